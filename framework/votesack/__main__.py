@@ -1,0 +1,3 @@
+from votesack._cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""The command line. It parses and prints; whatever it can do, one Python call can do.
+
+Commands import the rest of the package when they run, so that `--help` stays instant.
+"""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from votesack._cli import choosing, inspecting
+from votesack._errors import VotesackError, printable
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+for _command in (choosing.select, choosing.score, inspecting.pnk, inspecting.plugins):
+    app.command()(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"votesack {version('votesack')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the most accurate voting ensemble within a budget."""
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "warning: " if record.levelno >= logging.WARNING else ""
+        print(label + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log, handler = logging.getLogger("votesack"), _ToStandardError()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        app(arguments, prog_name="votesack")
+    except VotesackError as error:
+        print("error:", "\n       ".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("error: out of memory; use fewer members or examples", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,64 @@
+"""Options that several commands share, and how they become keyword arguments."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from votesack._errors import VotesackError, printable, quoted, suggestion
+from votesack._io.numbers import parse_number, settled
+from votesack._overrides import with_overrides
+
+Members = Annotated[Path, Argument(metavar="MEMBERS", help="A table with name, cost and accuracy.")]
+MembersOption = Annotated[Path | None, Option("--members", metavar="FILE", help="A members table.")]
+Votes = Annotated[Path | None, Option(metavar="FILE", help="A table with truth and each member's answers.")]
+Budget = Annotated[
+    list[str] | None,
+    Option(metavar="LIMIT", help="A limit on the column cost, or COLUMN=LIMIT. Repeat it for more columns."),
+]
+MaxMembers = Annotated[int | None, Option(metavar="N", help="The most members that an ensemble may have.")]
+Objective = Annotated[
+    str | None, Option(metavar="KIND", help="What to minimise. [default: binary, or measured with votes]")
+]
+Selector = Annotated[str, Option(metavar="KIND", help="How to search.")]
+Provider = Annotated[str, Option(metavar="KIND", help="Where p(n,k) comes from.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="PATH=VALUE", help="Set an option, like objective.classes=10.")
+]
+TimeLimit = Annotated[float, Option(metavar="SECONDS", help="Return the best so far after this long.")]
+Seed = Annotated[int, Option(metavar="N", help="Fixes every random choice.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+
+def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
+    """The command's flags with `--set` applied."""
+    options = with_overrides(given, overrides or [])
+    _refuse_unknown(options, given)
+    return options
+
+
+def _refuse_unknown(options: Collection[str], known: Collection[str]) -> None:
+    for name in options:
+        if name not in known:
+            raise VotesackError(f"--set {printable(name)}: unknown option; {suggestion(name, known)}")
+
+
+def budget_from(flags: list[str] | None) -> float | dict[str, float] | None:
+    limits: dict[str, float] = {}
+    for flag in flags or []:
+        column, _, text = flag.rpartition("=")
+        column = column.strip() or "cost"
+        if column in limits:
+            raise VotesackError(f"--budget: the column {quoted(column)} has two limits")
+        limits[column] = number_from(text, "--budget")
+    return limits["cost"] if list(limits) == ["cost"] else limits or None
+
+
+def number_from(text: str, flag: str) -> float:
+    if text.strip().lower() in ("inf", "infinity"):
+        return float("inf")
+    number = parse_number(text.strip())
+    if number is None or number.unit == "%" or (value := settled(number, set())) is None:
+        raise VotesackError(f"{flag}: {quoted(text)} is not a plain number, like 60 or 0.5")
+    return value

@@ -1,0 +1,55 @@
+"""What the four interfaces share: a `kind` that is looked up in the registry while validating."""
+
+from abc import ABC
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, cast
+
+from pydantic import BaseModel, GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
+
+from votesack._config import Config, as_user_error, invalid
+from votesack._errors import VotesackError, quoted
+
+
+class Component(Config, ABC):
+    """One frozen model that holds a plugin's options and its behaviour."""
+
+    role: ClassVar[str]
+    """The interface's name. Only the four interfaces set it."""
+
+    kind: str
+
+    @classmethod
+    def of(cls, spec: object) -> Self:
+        """Build a component from a kind, a mapping of options or an instance."""
+        with as_user_error(cls.role):
+            return cls._resolve(spec)
+
+    @classmethod
+    def _resolve(cls, spec: object) -> Self:
+        from votesack._registry import registry
+
+        if isinstance(spec, cls):
+            return spec
+        options = {"kind": spec} if isinstance(spec, str) else spec
+        if not isinstance(options, Mapping):
+            raise invalid([((), f"should be a kind, a table of options or a {cls.role}, not {quoted(spec)}")])
+        if not isinstance(kind := options.get("kind"), str):
+            raise invalid([(("kind",), f"should name the {cls.role}")])
+        try:
+            concrete = registry().find(cls.role, kind)
+        except VotesackError as error:
+            raise invalid([(() if isinstance(spec, str) else ("kind",), str(error))]) from None
+        return cast(Self, concrete.model_validate(dict(options)))
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /
+    ) -> CoreSchema:
+        if "role" not in cls.__dict__:
+            return handler(source)
+        # A plain validator dumps the instance's own class, so a subclass's options are kept.
+        marker: dict[str, Any] = {"x-interface": cls.role}
+        return core_schema.no_info_plain_validator_function(
+            cls._resolve, metadata={"pydantic_js_functions": [lambda *_: dict(marker)]}
+        )

@@ -1,0 +1,47 @@
+"""Reads a members table, and the votes that go with it, into a pool."""
+
+from dataclasses import replace
+
+from votesack import _limits
+from votesack._errors import VotesackError
+from votesack._io.sheet import TOTALS, Sheet, fold
+from votesack._io.table import Expected, TableSource, open_table
+from votesack._io.votes import read_recorded
+from votesack._pool import Pool
+
+_EXPECTED = Expected("members", {"name", "cost", "accuracy"}, _limits.MEMBERS, counts_cells=False)
+
+
+def read_pool(members: TableSource | Pool | None, votes: TableSource | None = None) -> Pool:
+    """Read the tables once, to use them in many calls. Every `members` argument takes the pool."""
+    if members is None:
+        raise VotesackError("members: a members table is required")
+    pool = members if isinstance(members, Pool) else _read_members(members)
+    if votes is None:
+        return pool
+    recorded, points = read_recorded(votes, pool.names)
+    return replace(pool, votes=recorded, points=points)
+
+
+def _read_members(source: TableSource) -> Pool:
+    with open_table(source, _EXPECTED) as table:
+        table.header.place("name")
+        sheet = table.sheet()
+    pool = Pool(_names(sheet), sheet)
+    _ = pool.cost
+    return pool
+
+
+def _names(sheet: Sheet) -> tuple[str, ...]:
+    rows: dict[str, int] = {}
+    for row, name in enumerate(sheet.text("name")):
+        if not name:
+            raise sheet.mistake(
+                "name", row, "is empty; name the member, or remove the row if it holds totals"
+            )
+        if fold(name).rstrip(":") in TOTALS:
+            raise sheet.mistake("name", row, "looks like a totals row; remove it, or rename the member")
+        if name in rows:
+            raise sheet.mistake("name", row, f"repeats the name in row {sheet.row_numbers[rows[name]]}")
+        rows[name] = row
+    return tuple(rows)

@@ -1,0 +1,118 @@
+"""Any table, from a file or a frame, as a header and a stream of rows of text."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from votesack import _limits
+from votesack._errors import VotesackError, printable, quoted
+from votesack._io.sheet import Header, Sheet, fold
+
+Row: TypeAlias = tuple[int, Sequence[str]]
+"""A row's number as its author sees it, and its cells."""
+
+HEADER_WITHIN = 100
+
+
+class Frame(Protocol):
+    """A pandas or polars data frame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+TableSource: TypeAlias = str | os.PathLike[str] | Frame | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the reader is after."""
+
+    what: str
+    """Names the table in messages when it has no file name."""
+    titles: Collection[str]
+    """Folded titles. The header is the early row that has the most of them."""
+    limit: _limits.Limit
+    counts_cells: bool = True
+
+    def matches(self, row: Sequence[str]) -> int:
+        return len({title for title in map(fold, row) if title in self.titles})
+
+    def most_rows(self, width: int) -> int:
+        return self.limit.most // (max(width, 1) if self.counts_cells else 1)
+
+    def check(self, rows: int, width: int, source: str) -> None:
+        self.limit.check(rows * (width if self.counts_cells else 1), source)
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Header
+    raw_rows: Iterable[Row]
+
+    def rows(self, *, keep_empty: bool = False) -> Iterator[Row]:
+        """Rows as wide as the header. `keep_empty` keeps those whose cells are all there, but empty."""
+        titles = self.header.titles
+        width = len(titles)
+        named = max((place + 1 for place, title in enumerate(titles) if title), default=0)
+        for number, cells in self.raw_rows:
+            if not any(map(str.strip, cells)):
+                if keep_empty and (len(cells) >= named or named == 1):
+                    yield number, [""] * width
+            elif len(cells) == named == width:
+                yield number, cells
+            elif len(cells) < named or any(map(str.strip, cells[named:] if len(cells) > width else ())):
+                hint = "; is a separator inside a cell without quotes?" if len(cells) > width else ""
+                raise VotesackError(
+                    f"{self.header.source}, row {number}: it has {len(cells)} cells but the header has "
+                    f"{named} (it starts with {quoted(cells[0])}){hint}"
+                )
+            else:
+                yield number, [*cells, *[""] * width][:width]
+
+    def sheet(self, *, keep_empty: bool = False) -> Sheet:
+        rows = list(self.rows(keep_empty=keep_empty))
+        if not rows and not keep_empty:
+            raise VotesackError(f"{self.header.source}: there are no rows below the header")
+        columns: list[Sequence[str]] = list(zip(*(cells for _, cells in rows), strict=True))
+        return Sheet(self.header, columns or [() for _ in self.header.titles], [number for number, _ in rows])
+
+
+@contextmanager
+def open_table(source: TableSource, expected: Expected) -> Iterator[Table]:
+    from votesack._io import delimited, frames, workbook
+
+    if not isinstance(source, str | os.PathLike):
+        yield frames.from_frame(source, expected)
+        return
+    path = Path(source)
+    name = printable(str(path))
+    with reading(path):
+        _limits.FILE_BYTES.check(path.stat().st_size, name)
+        suffix = path.suffix.lower()
+        if suffix in (".parquet", ".pq"):
+            yield frames.from_parquet(path, name, expected)
+        elif suffix in (".xlsx", ".xlsm"):
+            yield workbook.from_workbook(path, name, expected)
+        elif suffix in (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip", ".json", ".jsonl"):
+            raise VotesackError(f"{name}: cannot read {suffix} files; save the table as CSV, xlsx or Parquet")
+        else:
+            with path.open(encoding="utf-8-sig", newline="") as stream:
+                yield delimited.from_text(stream, path, name, expected)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Word whatever goes wrong while a user's file is read."""
+    name = printable(str(path))
+    if "\0" in str(path):
+        raise VotesackError(f"{name}: this is not a file name")
+    try:
+        yield
+    except OSError as error:
+        raise VotesackError(f"{name}: cannot read it: {error.strerror or error}") from None
+    except UnicodeDecodeError:
+        raise VotesackError(f"{name}: it is not UTF-8 text; save it with the encoding UTF-8") from None

@@ -1,0 +1,93 @@
+"""Reads recorded answers: a row per example, with the truth and a column per member."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+
+import numpy as np
+
+from votesack import _limits
+from votesack._errors import VotesackError, listed, quoted
+from votesack._io.labels import LabelCodes
+from votesack._io.sheet import TOTALS, Sheet, clean, fold
+from votesack._io.table import Expected, Table, TableSource, open_table
+from votesack._pool import ABSTAIN, Points, Votes
+from votesack._types import Floats
+
+_log = logging.getLogger("votesack")
+
+
+def _expected(names: Sequence[str]) -> Expected:
+    titles = {fold(name) + axis for name in ("truth", *names) for axis in ("", "_x", "_y")}
+    return Expected("votes", titles, _limits.VOTE_CELLS)
+
+
+def read_recorded(source: TableSource, names: Sequence[str]) -> tuple[Votes | None, Points | None]:
+    with open_table(source, _expected(names)) as table:
+        if table.header.has("truth_x") and not table.header.has("truth"):
+            sheet = table.sheet()
+            truth = np.stack([sheet.numbers("truth_x"), sheet.numbers("truth_y")], axis=-1)
+            return None, Points(_points(sheet, names), truth)
+        votes = _wide(table, names)
+        _warn_of_foreign_labels(votes, names, table.header.source)
+        return votes, None
+
+
+def _points(sheet: Sheet, names: Sequence[str]) -> Floats:
+    sheet.columns.places([name + axis for name in names for axis in ("_x", "_y")])
+    points = []
+    for name in names:
+        x, y = (sheet.numbers(name + axis, blanks=True) for axis in ("_x", "_y"))
+        sheet.refuse(f"{name}_x", np.isnan(x) & ~np.isnan(y), "is empty, but its y is not")
+        sheet.refuse(f"{name}_y", np.isnan(y) & ~np.isnan(x), "is empty, but its x is not")
+        points.append(np.stack([x, y], axis=-1))
+    return np.array(points)
+
+
+def _wide(table: Table, names: Sequence[str]) -> Votes:
+    source = table.header.source
+    truth_place = table.header.place("truth")
+    pick = itemgetter(*table.header.places(["truth", *names], "column for the member"))
+    last_row: tuple[int, Sequence[str]] = (0, ())
+
+    def answered() -> Iterator[Sequence[str]]:
+        nonlocal last_row
+        for last_row in table.rows():
+            number, cells = last_row
+            if not clean(cells[truth_place]):
+                raise VotesackError(
+                    f"{source}, row {number}, column 'truth': the cell is empty; fill it in or remove the row"
+                )
+            yield pick(cells)
+
+    coder = LabelCodes()
+    codes = coder.encode(answered(), len(names) + 1)
+    if not codes.size:
+        raise VotesackError(f"{source}: there are no rows below the header")
+    truth = codes[0]
+    number, cells = last_row
+    # "Total" can be a real label, but then it occurs on other rows too.
+    if (codes[:, :-1] != truth[-1]).all() and len(truth) > 1:
+        for cell in (cells[0], cells[truth_place]):
+            if fold(cell).rstrip(":") in TOTALS:
+                raise VotesackError(
+                    f"{source}, row {number}: {quoted(cell)} looks like a totals row; remove it"
+                )
+    return Votes(codes[1:], truth, tuple(coder.labels))
+
+
+def _warn_of_foreign_labels(votes: Votes, names: Sequence[str], source: str) -> None:
+    """A member whose labels never occur as a truth most likely spells them differently."""
+    is_truth = np.zeros(len(votes.labels) + 1, dtype=bool)
+    is_truth[votes.truth] = True
+    foreign = [
+        name
+        for name, answers in zip(names, votes.codes, strict=True)
+        if not is_truth[answers[:64]].any() and not is_truth[answers].any() and (answers != ABSTAIN).any()
+    ]
+    if foreign:
+        _log.warning(
+            "%s: no answer of %s occurs in the column 'truth'; labels must match in spelling and letter case",
+            source,
+            listed(foreign),
+        )

@@ -1,0 +1,47 @@
+"""The objective interface, and the scorer that an objective becomes once it is bound to a pool."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from votesack._component import Component
+from votesack._pool import Pool
+from votesack._types import Members
+
+
+class Scorer(ABC):
+    """An objective bound to a pool. It says how wrong any subset of that pool is."""
+
+    note: str | None = None
+    """What a reader must know about the accuracy, such as an assumption. It is shown beside the answer."""
+
+    max_size: int | None = None
+    """The largest ensemble that it can score. Where that cuts a search short, nothing is called optimal."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+
+    @abstractmethod
+    def error(self, members: Members) -> float:
+        """What selectors minimise, for a non-empty subset. The members' order must not matter."""
+
+    def accuracy(self, members: Members) -> float | None:
+        """The chance or share of right decisions. Return None where that has no meaning."""
+        return 1.0 - self.error(members)
+
+
+class Objective(Component):
+    """Defines what makes one subset of a pool better than another."""
+
+    role: ClassVar[str] = "objective"
+
+    needs: ClassVar[tuple[str, ...]] = ()
+    """Any of "accuracy", "votes", "points", and numeric columns of the members table."""
+
+    @abstractmethod
+    def bind(self, pool: Pool) -> Scorer:
+        """The scorer for this pool, which has all that `needs` names."""
+
+
+def bound(objective: Objective, pool: Pool) -> Scorer:
+    pool.require(objective.needs, f"the objective {objective.kind!r}")
+    return objective.bind(pool)

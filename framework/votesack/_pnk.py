@@ -1,0 +1,40 @@
+"""A provider's table, on its own."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from votesack._config import Config, as_user_error
+from votesack._io.members import read_pool
+from votesack._io.table import TableSource
+from votesack._pool import Pool
+from votesack._provider import Provider
+from votesack._types import Floats
+
+ProviderSpec = str | Mapping[str, Any] | Provider
+
+
+class TableRequest(Config):
+    n: Annotated[int, Field(ge=1)]
+    provider: Provider
+
+
+def pnk(
+    n: int,
+    provider: ProviderSpec = "majority",
+    *,
+    members: TableSource | Pool | None = None,
+    votes: TableSource | None = None,
+) -> Floats:
+    """p(n,k) for k = 0..n: the chance of a right decision when k of n members are right.
+
+    `members` and `votes` are for a provider that learns from recorded votes.
+
+    >>> pnk(3, {"kind": "closed-form", "classes": 3}).round(3).tolist()
+    [0.0, 0.167, 1.0, 1.0]
+    """
+    with as_user_error():
+        request = TableRequest.model_validate({"n": n, "provider": provider})
+    pool = None if members is None and votes is None else read_pool(members, votes)
+    return request.provider.bind(pool).table(request.n).copy()

@@ -1,0 +1,127 @@
+"""The main job: choose an ensemble, or score a given one."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from votesack._clock import running_clock
+from votesack._config import as_user_error
+from votesack._io.members import read_pool
+from votesack._io.table import TableSource
+from votesack._objective import Objective, Scorer, bound
+from votesack._pool import Pool
+from votesack._result import Result, Score, Single
+from votesack._search import Progress
+from votesack._selector import Selector
+from votesack._settings import Settings, default_objective
+from votesack._solve import solve
+from votesack._types import Members
+
+ObjectiveSpec = str | Mapping[str, Any] | Objective
+SelectorSpec = str | Mapping[str, Any] | Selector
+
+
+def select(
+    members: TableSource | Pool,
+    budget: float | Mapping[str, float] | None = None,
+    *,
+    votes: TableSource | None = None,
+    max_members: int | None = None,
+    objective: ObjectiveSpec | None = None,
+    selector: SelectorSpec = "auto",
+    time_limit: float = 10.0,
+    seed: int = 0,
+    progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    """Find the most accurate ensemble within a budget.
+
+    Args:
+        members: A table with `name`, `cost` and `accuracy`: a path, a data frame or a mapping of columns.
+        budget: A limit on the column `cost`, or a mapping from columns to limits.
+        votes: A table with `truth` and each member's answers.
+        max_members: The most members that the ensemble may have.
+        objective: A kind, a mapping of options or an instance. The default depends on `votes`.
+        selector: Likewise. `auto` proves its answer where it can.
+        time_limit: Seconds for searching. At the limit, or on Ctrl-C, the best so far is returned.
+        seed: Fixes every random choice.
+        progress: Called a few times a second during a long search.
+
+    >>> pool = {"name": list("abcd"), "cost": [1, 1, 1, 3], "accuracy": [0.8, 0.8, 0.8, 0.85]}
+    >>> result = select(pool, budget=3)
+    >>> result.members, round(result.accuracy, 3), result.status
+    (['a', 'b', 'c'], 0.896, 'optimal')
+    """
+    settings = settings_for(
+        members,
+        votes,
+        budget=budget,
+        max_members=max_members,
+        objective=objective,
+        selector=selector,
+        time_limit=time_limit,
+        seed=seed,
+    )
+    return select_from(read_pool(members, votes), settings, progress)
+
+
+def score(
+    members: TableSource | Pool,
+    names: Iterable[str],
+    *,
+    votes: TableSource | None = None,
+    objective: ObjectiveSpec | None = None,
+) -> Score:
+    """Score the ensemble of the named members. The arguments are those of `select`.
+
+    >>> pool = {"name": list("abc"), "accuracy": [0.8, 0.8, 0.8]}
+    >>> round(score(pool, ["a", "b", "c"]).error, 3)
+    0.104
+    """
+    settings = settings_for(members, votes, objective=objective)
+    pool = read_pool(members, votes)
+    chosen = pool.positions(names)
+    fields = _scored(bound(settings.objective, pool), chosen)
+    return Score(**fields, config=settings.model_dump(mode="json", include={"objective"}))
+
+
+def settings_for(members: object, votes: object, **options: Any) -> Settings:
+    has_votes = votes is not None or (isinstance(members, Pool) and members.examples > 0)
+    default = default_objective(has_votes)
+    if options.get("objective") is None:
+        options["objective"] = default
+    for role, kind in (("objective", default), ("selector", "auto")):
+        if isinstance(options.get(role), Mapping):
+            options[role] = {"kind": kind, **options[role]}
+    with as_user_error():
+        return Settings.model_validate(options)
+
+
+def select_from(pool: Pool, settings: Settings, progress: Callable[[Progress], None] | None = None) -> Result:
+    with running_clock() as clock:
+        scorer = bound(settings.objective, pool)
+        solution = solve(scorer, settings, clock, settings.time_limit, progress)
+        fields = _scored(scorer, solution.best.members)
+        single = _scored(scorer, solution.best_single.members)
+        error_bound = fields["error"] if solution.stop.optimal else solution.bound
+        return Result(
+            **fields,
+            costs=solution.budget.totals(solution.best.members),
+            status="optimal" if solution.stop.optimal else "feasible",
+            error_bound=None if error_bound is None else min(error_bound, fields["error"]),
+            best_single=Single(name=single["members"][0], **single),
+            evaluations=solution.evaluations,
+            seconds=clock.seconds,
+            stop_reason=solution.stop.reason,
+            config=settings.model_dump(mode="json"),
+        )
+
+
+def _scored(scorer: Scorer, members: Members) -> dict[str, Any]:
+    pool = scorer.pool
+    return {
+        "members": [pool.names[member] for member in members],
+        "cost": math.fsum(pool.cost[list(members)]),
+        "accuracy": scorer.accuracy(members),
+        "error": scorer.error(members),
+        "notes": [note for note in (scorer.note, *pool.notes) if note],
+    }

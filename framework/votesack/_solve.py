@@ -1,0 +1,64 @@
+"""Runs one selector on one problem, and decides what may be claimed about its answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from votesack._budget import Budget
+from votesack._capabilities import Bounding
+from votesack._clock import INTERRUPTED, Clock, SearchEnded, watched_by
+from votesack._errors import DeclinedError
+from votesack._objective import Scorer
+from votesack._search import Candidate, Progress, Search
+from votesack._selector import Selector, Stop
+from votesack._settings import Settings
+
+
+@dataclass(frozen=True)
+class Solution:
+    budget: Budget
+    best: Candidate
+    best_single: Candidate
+    stop: Stop
+    bound: float | None
+    evaluations: int
+
+
+def solve(
+    scorer: Scorer,
+    settings: Settings,
+    clock: Clock,
+    deadline: float,
+    progress: Callable[[Progress], None] | None = None,
+) -> Solution:
+    budget = Budget(scorer.pool, settings.limits, settings.max_members)
+    seats = budget.max_size
+    budget.max_size = min(seats, scorer.max_size or seats)
+    search = Search(scorer, budget, settings.seed, clock, deadline, progress)
+    if reason := settings.selector.declines(search):
+        raise DeclinedError(f"the selector {settings.selector.kind!r} declines: {reason}")
+
+    stop = _run(settings.selector, search, clock)
+    best = search.best or search.best_single
+    bound = search.bound
+    if budget.max_size < seats:
+        # Larger affordable ensembles were never open to the selector, so its claims do not cover them.
+        stop, bound = Stop("size-limit" if stop.optimal else stop.reason), None
+    if stop.optimal and search.best:
+        bound = best.error
+    else:
+        stop = Stop(stop.reason)
+        if bound is None and isinstance(scorer, Bounding):
+            bound = scorer.bound([], budget.affordable, seats)
+    bound = None if bound is None else min(bound, best.error)
+    return Solution(budget, best, search.best_single, stop, bound, search.evaluations)
+
+
+def _run(selector: Selector, search: Search, clock: Clock) -> Stop:
+    try:
+        with watched_by(search._watch):
+            return selector.run(search)
+    except SearchEnded as ended:
+        return Stop(ended.reason)
+    except KeyboardInterrupt:
+        clock.interrupted = True
+        return Stop(INTERRUPTED)

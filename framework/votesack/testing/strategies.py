@@ -1,0 +1,63 @@
+"""Hypothesis strategies that draw votesack's inputs, with the awkward cases well represented."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from votesack._types import Floats
+
+Columns = dict[str, list[Any]]
+
+# Few distinct values, so that members are often equal in one respect or in all.
+_ACCURACIES = st.sampled_from([0.0, 0.3, 0.5, 0.6, 0.7, 0.9, 1.0]) | st.integers(1, 999).map(
+    lambda it: it / 1000
+)
+_COSTS = st.sampled_from([0.0, 0.1, 0.2, 1.0, 2.0]) | st.integers(1, 60).map(lambda it: it / 10)
+
+
+@st.composite
+def pools(
+    draw: st.DrawFn, min_size: int = 1, max_size: int = 7, columns: Sequence[str] = ("memory",)
+) -> Columns:
+    """Members tables with `name`, `cost`, `accuracy` and further columns of amounts.
+
+    They include zero costs, equal members, and accuracies of 0, 1 and under one half.
+    """
+    size = draw(st.integers(min_size, max_size))
+    table: Columns = {"name": list(draw(st.permutations([f"m{place}" for place in range(size)])))}
+    for column in ("accuracy", "cost", *columns):
+        values = _ACCURACIES if column == "accuracy" else _COSTS
+        table[column] = draw(st.lists(values, min_size=size, max_size=size))
+    return table
+
+
+@st.composite
+def votes(draw: st.DrawFn, names: Sequence[str], max_examples: int = 12, max_labels: int = 5) -> Columns:
+    """Votes tables for the named members, with abstentions."""
+    examples = draw(st.integers(1, max_examples))
+    labels = [f"c{place}" for place in range(draw(st.integers(1, max_labels)))]
+
+    def column(choices: list[str]) -> list[str]:
+        return draw(st.lists(st.sampled_from(choices), min_size=examples, max_size=examples))
+
+    return {"truth": column(labels), **{name: column([*labels, ""]) for name in names}}
+
+
+@st.composite
+def budgets(draw: st.DrawFn, pool: Columns, columns: Sequence[str] = ("cost", "memory")) -> dict[str, float]:
+    """Limits on one or more of the pool's columns. Some member always fits, and a subset often fits exactly."""
+    places = st.integers(0, len(pool["name"]) - 1)
+    subset = draw(st.sets(places, min_size=1))
+    limited = [column for column in columns if column in pool]
+    return {
+        column: sum(pool[column][place] for place in subset) + draw(st.sampled_from([0.0, 0.05, 1.0]))
+        for column in limited[: draw(st.integers(1, len(limited)))]
+    }
+
+
+def tables(n: int) -> st.SearchStrategy[Floats]:
+    """Valid p(n,k) tables, flat stretches and jumps included."""
+    chances = st.sampled_from([0.0, 1.0]) | st.integers(0, 100).map(lambda it: it / 100)
+    return st.lists(chances, min_size=n + 1, max_size=n + 1).map(np.sort)
