@@ -1,0 +1,3 @@
+"""Built-in classifiers."""
+
+COMPONENTS: list[type] = []

@@ -1,0 +1,62 @@
+"""The scorer for objectives that work from accuracies: error = Σ_k (1 − p(n,k)) · P(exactly k are right)."""
+
+import numpy as np
+
+import votesack
+from votesack import Floats, Ints, Members
+
+INDEPENDENCE = (
+    "The accuracy is a prediction that assumes independent errors. Real members tend to fail on the same "
+    "examples, so expect less."
+)
+
+# Stands for every error that is too small for a float, so that none is mistaken for an exact zero.
+_UNDERFLOW = 1e-300
+_LARGEST_BOUNDED = 64
+
+
+class CountingScorer(votesack.Scorer):
+    """Members that err independently. A subclass may mix several scenarios."""
+
+    note = INDEPENDENCE
+    max_size = 2000
+
+    def __init__(self, pool: votesack.Pool, tables: votesack.Tables) -> None:
+        super().__init__(pool)
+        self._tables = tables
+        self._independent = np.ones(1), 1.0 - pool.accuracy[np.newaxis]
+
+    def miss(self, size: int) -> Floats:
+        return self._tables.miss(size)
+
+    def scenarios(self, size: int) -> tuple[Floats, Floats]:
+        return self._independent
+
+    def error(self, members: Members) -> float:
+        # A fixed order makes the rounding independent of the pool's order.
+        ordered = np.asarray(members, dtype=np.intp)
+        ordered = ordered[np.argsort(self.pool.accuracy[ordered])]
+        return float(self.errors_with(ordered[:-1], ordered[-1:])[0])
+
+    def errors_with(self, base: Members, candidates: Ints) -> Floats:
+        from votesack_plugins.objectives._counting_kernel import errors_with
+
+        chosen = np.asarray(base, dtype=np.intp)
+        miss = self.miss(len(chosen) + 1)
+        errors = np.zeros(len(candidates))
+        weights, wrong = self.scenarios(len(chosen) + 1)
+        least = errors_with(
+            miss, weights, wrong, chosen, np.asarray(candidates, np.intp), miss.copy(), errors
+        )
+        if least < _UNDERFLOW:
+            certain = self.pool.accuracy == 1
+            surely_right = certain[chosen].sum() + certain[candidates]
+            errors[(errors < _UNDERFLOW) & (miss[surely_right] > 0)] = _UNDERFLOW
+        return errors
+
+    def bound(self, chosen: Members, candidates: Ints, seats: int) -> float:
+        """At every size, nothing beats the most accurate candidates."""
+        if len(chosen) + seats > _LARGEST_BOUNDED:
+            return 0.0
+        strongest = candidates[np.argsort(-self.pool.accuracy[candidates])[:seats]]
+        return min(self.error([*chosen, *strongest[: last + 1]]) for last in range(len(strongest)))

@@ -1,0 +1,45 @@
+"""The voting paper's objectives: members with known accuracies that err independently (eqs. 1 and 2)."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+import votesack
+from votesack_plugins.objectives._counting import CountingScorer
+
+
+class Binary(votesack.Objective):
+    """The error of a majority vote among independent members."""
+
+    kind: Literal["binary"] = "binary"
+    ties: Literal["lose", "split", "win"] = "lose"
+    """What a tie earns: nothing, a fair draw, or a win (eq. 1 as printed)."""
+
+    needs: ClassVar[tuple[str, ...]] = ("accuracy",)
+
+    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+        return CountingScorer(pool, votesack.Provider.of({"kind": "majority", "ties": self.ties}).bind(pool))
+
+
+class Multiclass(votesack.Objective):
+    """The error of a plurality vote among independent members, or of any provider's vote."""
+
+    kind: Literal["multiclass"] = "multiclass"
+    classes: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
+    """The number of classes. It stands for the provider `closed-form`."""
+    provider: votesack.Provider | None = None
+    """Any p(n,k) provider, instead of `classes`."""
+
+    needs: ClassVar[tuple[str, ...]] = ("accuracy",)
+
+    @model_validator(mode="after")
+    def _has_one_table(self) -> Self:
+        if self.classes is None and self.provider is None:
+            raise ValueError("needs `classes` (such as objective.classes=10) or a `provider`")
+        if self.classes and self.provider and getattr(self.provider, "classes", None) != self.classes:
+            raise ValueError("takes `classes` or a `provider`, not both")
+        return self
+
+    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+        provider = self.provider or votesack.Provider.of({"kind": "closed-form", "classes": self.classes})
+        return CountingScorer(pool, provider.bind(pool))

@@ -1,0 +1,186 @@
+"""The exact search for `measured`: a depth-first walk over subsets that adds one member's votes at a time.
+
+A branch is cut when the examples that it cannot win back already outnumber the incumbent's. Blocks are
+tallied lazily, hardest first, so most subsets are dismissed on a small part of the examples.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+import votesack
+from votesack import Floats, Ints
+from votesack_plugins._jit import kernel
+from votesack_plugins._ties import Incumbent, incumbent, may_win
+from votesack_plugins.objectives.measured._lanes import count, load, nothing, store
+from votesack_plugins.objectives.measured._tally import (
+    Planes,
+    add_vote,
+    aligned_zeros,
+    examples_lost,
+    planes_in_tally,
+)
+
+_WORK_IN_SLICE = 2_000_000
+_LEVEL, _NEXT, _VISITED = range(3)
+
+
+class _Tree(NamedTuple):
+    """The problem, with members in search order. The last cost column is the one that breaks ties."""
+
+    packed: Planes
+    members: Ints
+    costs: Floats
+    ceilings: Floats
+    cheapest_from: Floats
+    right_from: Planes
+    """Per example, how many members from this place on are right, capped to the counter's range."""
+    examples: int
+    split_ties: bool
+
+
+class _Path(NamedTuple):
+    """Where the walk stands. `ready[level]` blocks of `tallies[level]` are up to date."""
+
+    cursor: Ints
+    places: Ints
+    chosen: Ints
+    spent: Floats
+    tallies: Planes
+    ready: Ints
+
+
+def prove(search: votesack.Search, packed: Planes, split_ties: bool, floor: float) -> Iterator[float]:
+    pool, budget = search.pool, search.budget
+    members = budget.affordable[np.argsort(-pool.accuracy[budget.affordable], kind="stable")]
+    costs = np.column_stack([budget.costs[members], pool.cost[members]])
+    deepest, digits = budget.max_size, budget.max_size.bit_length()
+    right_from = aligned_zeros(len(packed), len(members) + 1, digits)
+    _count_right(packed, members, right_from)
+    tree = _Tree(
+        packed,
+        members,
+        costs,
+        np.append(budget.ceilings, math.inf),
+        np.minimum.accumulate(costs[::-1])[::-1].copy(),
+        right_from,
+        pool.examples,
+        split_ties,
+    )
+    path = _Path(
+        np.zeros(3, dtype=np.intp),
+        np.zeros(deepest, dtype=np.intp),
+        np.zeros(deepest, dtype=np.intp),
+        np.zeros((deepest + 1, costs.shape[1])),
+        aligned_zeros(deepest + 1, len(packed), planes_in_tally(digits)),
+        np.zeros(deepest + 1, dtype=np.intp),
+    )
+    path.ready[0] = len(packed)
+    while path.cursor[_LEVEL] >= 0:
+        yield floor
+        path.cursor[_VISITED] = 0
+        size = _advance(tree, path, incumbent(search), _WORK_IN_SLICE)
+        search.evaluations += int(path.cursor[_VISITED])
+        if size:
+            search.consider(path.chosen[:size])
+    yield math.inf
+
+
+@kernel
+def _count_right(packed: Planes, members: Ints, right_from: Planes) -> None:
+    for block in range(len(packed)):
+        for place in range(len(members) - 1, -1, -1):
+            full = ~nothing()
+            for digit in range(right_from.shape[2]):
+                full &= load(right_from, (block, place + 1, digit))
+            carry = load(packed, (block, members[place], 0)) & ~full
+            for digit in range(right_from.shape[2]):
+                old = load(right_from, (block, place + 1, digit))
+                store(right_from, (block, place, digit), old ^ carry)
+                carry &= old
+
+
+@kernel
+def _advance(tree: _Tree, path: _Path, best: Incumbent, work: int) -> int:
+    """Walk on for about `work` steps. Return the size of `path.chosen` if it may win, and otherwise 0."""
+    level, place = path.cursor[_LEVEL], path.cursor[_NEXT]
+    columns, found = len(tree.ceilings), 0
+    while work > 0 and not found:
+        work -= 1
+        if place == len(tree.members):
+            level -= 1
+            if level < 0:
+                break
+            place = path.places[level] + 1
+            continue
+        fits, seats = True, min(len(path.chosen) - level - 1, len(tree.members) - place - 1)
+        for column in range(columns):
+            path.spent[level + 1, column] = path.spent[level, column] + tree.costs[place, column]
+            room = tree.ceilings[column] - path.spent[level + 1, column]
+            fits &= room >= 0
+            if fits and seats and tree.cheapest_from[place + 1, column] * seats > room:
+                seats = int(room / tree.cheapest_from[place + 1, column] + 1e-9)
+        if fits:
+            path.cursor[_VISITED] += 1
+            path.places[level], path.chosen[level] = place, tree.members[place]
+            wins, promising = _judge(tree, path, level + 1, seats, best)
+            work -= path.ready[level + 1] * (level + 2)
+            found = level + 1 if wins else 0
+            level += promising
+        place += 1
+    path.cursor[_LEVEL], path.cursor[_NEXT] = level, place
+    return found
+
+
+@kernel
+def _judge(tree: _Tree, path: _Path, size: int, seats: int, best: Incumbent) -> tuple[bool, bool]:
+    """Whether the chosen members may beat the incumbent, and whether they may with up to `seats` more."""
+    blocks, rest = len(tree.packed), path.places[size - 1] + 1
+    cost = path.spent[size, -1]
+    larger_cost = cost + tree.cheapest_from[rest, -1] if seats else cost
+    wins, promising = True, seats > 0
+    lost = beyond_saving = 0.0
+    path.ready[size] = 0
+    for block in range(blocks):
+        stale = size
+        while path.ready[stale - 1] <= block:
+            stale -= 1
+        for level in range(stale, size + 1):
+            add_vote(tree.packed, block, path.chosen, level - 1, path.tallies, block)
+            path.ready[level] = block + 1
+        if wins:
+            lost += examples_lost(path.tallies, size, block, tree.split_ties)
+            wins = may_win(lost / tree.examples, cost, size, best)
+        hopeless = 0.0
+        if promising:
+            hopeless = _beyond_saving(tree, path.tallies, size, block, rest, seats)
+            beyond_saving += hopeless
+            promising = may_win(beyond_saving / tree.examples, larger_cost, size + 1, best)
+        # Later blocks are easier. If even this rate would not cut the branch, stop tallying.
+        in_reach = beyond_saving + hopeless * (blocks - block - 1) >= best[0] * tree.examples
+        if not wins and not (promising and in_reach):
+            break
+    return wins, promising
+
+
+@kernel
+def _beyond_saving(tree: _Tree, tallies: Planes, level: int, block: int, rest: int, seats: int) -> float:
+    """Examples lost even if each free seat votes right, as far as members from `rest` on are right."""
+    digits = tree.right_from.shape[2]
+    by_seats, by_votes = nothing(), nothing()
+    level_by_seats, level_by_votes = ~nothing(), ~nothing()
+    for digit in range(digits):
+        lead = load(tallies, (level, block, 2 * digits + digit))
+        free = ~nothing() if seats >> digit & 1 else nothing()
+        right = load(tree.right_from, (block, rest, digit))
+        level_by_seats &= ~(lead ^ free ^ by_seats)
+        level_by_votes &= ~(lead ^ right ^ by_votes)
+        by_seats = (lead & free) | (by_seats & (lead ^ free))
+        by_votes = (lead & right) | (by_votes & (lead ^ right))
+    # A negative lead is made up exactly when the addition carries into the sign.
+    behind = load(tallies, (level, block, 3 * digits))
+    lost = behind & ~(by_seats & by_votes)
+    at_best_tied = ((level_by_seats & ~(behind ^ by_seats)) | (level_by_votes & ~(behind ^ by_votes))) & ~lost
+    return float(count(lost) + count(at_best_tied) * (0.5 if tree.split_ties else 1.0))

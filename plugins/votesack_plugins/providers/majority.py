@@ -1,0 +1,21 @@
+"""The classic majority vote (eq. 1 of the voting paper)."""
+
+from typing import Literal
+
+import numpy as np
+
+import votesack
+
+Ties = Literal["lose", "split", "win"]
+
+
+class Majority(votesack.Provider):
+    """Right when more than half of the members are right."""
+
+    kind: Literal["majority"] = "majority"
+    ties: Ties = "lose"
+    """What exactly half earns: nothing, a fair draw, or a win (eq. 1 as printed)."""
+
+    def table(self, n: int) -> votesack.Floats:
+        lead = 2 * np.arange(n + 1) - n
+        return np.where(lead == 0, {"lose": 0.0, "split": 0.5, "win": 1.0}[self.ties], lead > 0)

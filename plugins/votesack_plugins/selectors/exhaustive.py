@@ -1,0 +1,64 @@
+"""Tries every affordable subset."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+import votesack
+from votesack import Ints
+from votesack_plugins.selectors._proof import follow
+
+
+class Exhaustive(votesack.Selector):
+    """Scores every affordable ensemble. It proves any objective's optimum, for small pools."""
+
+    kind: Literal["exhaustive"] = "exhaustive"
+
+    def run(self, search: votesack.Search) -> votesack.Stop:
+        return follow(search, walk(search))
+
+
+def walk(search: votesack.Search, bounding: votesack.Bounding | None = None) -> Iterator[float]:
+    """Score the subsets depth first, all of a subset's extensions in one batch, as a proof in slices."""
+    budget = search.budget
+    floor = bounding.bound([], budget.affordable, budget.max_size) if bounding else -math.inf
+    search.consider_each([], budget.affordable)
+    branches: list[tuple[list[int], Ints]] = [([], budget.affordable)]
+    while branches:
+        yield floor
+        base, candidates = branches.pop()
+        if len(candidates) < 2 or len(base) + 2 > budget.max_size:
+            continue
+        branches.append((base, candidates[1:]))
+        members = [*base, int(candidates[0])]
+        joiners = budget.additions(members, candidates[1:])
+        if not joiners.size:
+            continue
+        if bounding and search.best:
+            seats = min(budget.seats(members, joiners), budget.max_size - len(members))
+            cheapest = search.pool.cost[members].sum() + search.pool.cost[joiners].min()
+            # Names that sort first, so that a branch survives whenever a name could decide.
+            names = ("",) * (len(members) + 1)
+            hope = votesack.Candidate((), names, bounding.bound(members, joiners, seats), cheapest)
+            if not hope.beats(search.best):
+                continue
+        search.consider_each(members, joiners)
+        branches.append((members, joiners))
+    yield math.inf
+
+
+def few_subsets(budget: votesack.Budget, most: int) -> bool:
+    """Whether at most `most` ensembles are affordable."""
+    branches: list[tuple[list[int], Ints]] = [([], budget.affordable)]
+    while branches:
+        votesack.checkpoint()
+        base, candidates = branches.pop()
+        most -= len(candidates)
+        if most < 0:
+            return False
+        if len(base) + 1 < budget.max_size:
+            for place, member in enumerate(candidates[:-1]):
+                members = [*base, int(member)]
+                if (joiners := budget.additions(members, candidates[place + 1 :])).size:
+                    branches.append((members, joiners))
+    return True
