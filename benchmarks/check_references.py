@@ -1,0 +1,65 @@
+"""Checks votesack against answers that were computed apart from it.
+
+Usage: python benchmarks/check_references.py FOLDER, where FOLDER holds data/ and reference/.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import votesack
+
+Check = tuple[str, bool]
+
+
+def cases(folder: Path, name: str) -> list[dict[str, Any]]:
+    return json.loads((folder / "reference" / f"{name}.json").read_text())
+
+
+def tables(folder: Path) -> Iterator[Check]:
+    for case in cases(folder, "pnk"):
+        table = votesack.pnk(case["n"], {"kind": "closed-form", "classes": case["classes"]})
+        yield f"p({case['n']},k) for {case['classes']} classes", np.abs(table - case["p"]).max() <= 1e-12
+
+
+def independent(folder: Path) -> Iterator[Check]:
+    for case in cases(folder, "independent"):
+        members = folder / "data" / case["pool"] / "members.csv"
+        result = votesack.select(members, case["budget"], objective=case["objective"], time_limit=60)
+        matches = math.isclose(result.error, case["error"], rel_tol=1e-9)
+        # Where the reference is only the best known, doing better is right too.
+        right = matches or (not case["proved"] and result.error < case["error"])
+        name = f"{case['pool']} at {case['budget']}, {case['objective']['kind']}"
+        yield name, right and result.status == "optimal" and result.cost <= case["budget"] * (1 + 1e-9)
+
+
+def measured(folder: Path) -> Iterator[Check]:
+    for case in cases(folder, "measured"):
+        data = folder / "data" / case["pool"]
+        result = votesack.select(
+            data / "members.csv",
+            case["budget"],
+            votes=data / "votes.csv",
+            objective="measured",
+            time_limit=60,
+        )
+        matches = math.isclose(result.accuracy, case["accuracy"], rel_tol=1e-9)
+        yield f"{case['pool']} at {case['budget']}, measured", matches and result.status == "optimal"
+
+
+def main(folder: Path) -> int:
+    checks = [check for group in (tables, independent, measured) for check in group(folder)]
+    failed = [name for name, passed in checks if not passed]
+    for name in failed:
+        print(f"FAILED: {name}")
+    print(f"references: {len(checks) - len(failed)} passed, {len(failed)} failed")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,190 @@
+import zipfile
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xlsxwriter
+
+import votesack
+from votesack import VotesackError
+
+COLUMNS = {"name": ["a", "b"], "cost": [1.5, 1200], "accuracy": [0.811, 0.9]}
+PAIR = {"name": ["a", "b"]}
+
+
+def contents(source):
+    pool = votesack.read_pool(source)
+    return {"name": list(pool.names), "cost": pool.cost.tolist(), "accuracy": pool.accuracy.tolist()}
+
+
+def labels(pool):
+    text = np.array([*pool.votes.labels, None])
+    return text[pool.votes.truth].tolist(), text[pool.votes.codes].tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,cost,accuracy\na,1.5,0.811\nb,1200,0.9",
+        "\ufeffName;COST; Accuracy \r\na;1,5;0,811\r\nb;1200;0,9\r\n",
+        "accuracy\tname\tcost\r81.1%\ta\t1.5\r90 %\tb\t1.2e3\r",
+        "name|cost|accuracy|\na|1.5|81.1|\n\n|||\nb|1 200|90|\n",
+        'Our models, May\nName,Sam\n\nname, cost, accuracy\n"a", "1.5", 0.811 \nb,"1,200",90%\n',
+        "sep=;\n;name;cost;accuracy\n;a;1,50 €;81,1%\n;b;1.200,00 €;90%\n",
+        'name,cost,accuracy,note\na,$1.5,.811,"two\nlines"\nb,$1200,.9,\n',
+    ],
+)
+def test_members_as_people_save_them(write, text):
+    assert contents(write(text)) == COLUMNS
+
+
+def test_frames_and_parquet(tmp_path):
+    pl.DataFrame(COLUMNS, strict=False).write_parquet(tmp_path / "[m].parquet")
+    narrow = pd.DataFrame(COLUMNS).astype({"accuracy": "float32"})
+    for source in (
+        narrow,
+        narrow.set_index("name"),
+        pl.DataFrame(COLUMNS, strict=False),
+        tmp_path / "[m].parquet",
+    ):
+        assert contents(source) == COLUMNS
+
+
+def workbook(path, sheets):
+    with xlsxwriter.Workbook(path) as book:
+        for cells in sheets:
+            sheet = book.add_worksheet()
+            for corner, row in cells.items():
+                sheet.write_row(corner, row)
+    return path
+
+
+SHEET = {
+    "B1": ["Models"],
+    "B3": ["Name", "Cost", "Accuracy"],
+    "B4": ["a", 1.5, 0.811],
+    "B6": ["b", "1200", 0.9],
+}
+
+
+def test_a_workbook_with_a_cover_sheet_and_a_title(tmp_path):
+    assert contents(workbook(tmp_path / "m.xlsx", [{"A1": ["Read me"]}, SHEET])) == COLUMNS
+
+
+@pytest.mark.parametrize(
+    ("sheets", "message"),
+    [
+        ([SHEET, SHEET], "'Sheet1', 'Sheet2' each hold"),
+        ([{**SHEET, "B7": ["c", -1, 0.5]}], "sheet 'Sheet1', row 7, column 'Cost': '-1' is negative"),
+        ([{**SHEET, "XFD1048576": [1]}], "limit of 20,000,000 cells"),
+        ([{}], "empty"),
+    ],
+)
+def test_a_faulty_workbook(tmp_path, sheets, message):
+    with pytest.raises(VotesackError, match=message):
+        votesack.read_pool(workbook(tmp_path / "m.xlsx", sheets))
+
+
+def test_a_formula_error_is_not_read_as_an_abstention(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "v.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["truth", "a", "b"])
+        sheet.write_row("A2", ["x", "x"])
+        sheet.write_formula("C2", "=NA()", None, "#N/A")
+    with pytest.raises(VotesackError, match="row 2, column C"):
+        votesack.read_pool(PAIR, tmp_path / "v.xlsx")
+
+
+def test_a_workbook_that_unpacks_too_large(tmp_path):
+    with zipfile.ZipFile(tmp_path / "m.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("xl/sharedStrings.xml", bytes(257 * 2**20))
+    with pytest.raises(VotesackError, match="bytes in an unpacked workbook"):
+        votesack.read_pool(tmp_path / "m.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,1,0.5\na,1,0.5", "row 3, column 'name': 'a' repeats the name in row 2"),
+        ("a,1,0.5\n\nb,-1,0.5", "row 4, column 'cost': '-1' is negative"),
+        ("a,,0.5", "row 2, column 'cost': the cell is empty"),
+        ("a,nan,0.5", "row 2, column 'cost': 'nan' is not a number"),
+        ("a,1e999,0.5", "is not a number"),
+        ("a,5%,0.5", "is a percentage"),
+        ("a,$1,0.5\nb,€1,0.5", r"row 3, column 'cost': '€1' is not in \$"),
+        ("a,1,0.5\nb,1,1.2", "row 3, column 'accuracy': '1.2' is out of range"),
+        ("a,1,120%", "row 2, column 'accuracy': '120%' is out of range"),
+        ("a,1,-0.1", "out of range"),
+        ("a,1,0.5\nTotal,1,", "row 3, column 'name': 'Total' looks like a totals row"),
+        ("a,1,0.5\n,1,0.5", "row 3, column 'name': the cell is empty"),
+        ("a,1,5,0,5", "row 2: it has 5 cells but the header has 3"),
+        ("a,1", "row 2: it has 2 cells"),
+        ('a,"1,200",1', "'1,200' is ambiguous: it could be 1.2 or 1200"),
+        ('a,1.200,"0,5"', "'1.200' is ambiguous"),
+        ('a,1,"0.5\nb,1,0.5', "row 2: a quote is misplaced or never closed"),
+        ("", "no rows below the header"),
+    ],
+)
+def test_a_faulty_members_table(write, rows, message):
+    with pytest.raises(VotesackError, match=message):
+        votesack.select(write(f"name,cost,accuracy\n{rows}\n"), 5)
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("name,Cost (USD),accuracy\na,9,1", "m.csv", "no column 'cost', but there is 'Cost \\(USD\\)'"),
+        ("names,accuracy\na,1", "m.csv", "no column 'name'; did you mean 'names'"),
+        ("name,cost,cost\na,1,2", "m.csv", "'cost' appears twice"),
+        ("name,cost\na,1", "m.csv", "no column 'accuracy'"),
+        ("name\né".encode("cp1252"), "m.csv", "not UTF-8"),
+        ("name\na".encode("utf-16"), "m.csv", "not UTF-8"),
+        ("", "m.csv", "empty"),
+        ("name\na", "m.xlsx", "not a readable xlsx"),
+        ("name\na", "m.parquet", "not a readable Parquet"),
+    ],
+)
+def test_a_faulty_file(write, content, name, message):
+    with pytest.raises(VotesackError, match=message):
+        votesack.select(write(content, name), 5)
+
+
+def test_labels_are_text(write):
+    pool = votesack.read_pool(PAIR, write("Run 7\nid;B;Truth;A\n1;NA; None ;01\n\n2;;1;1.0\n3;x;X;1.50\n"))
+    assert labels(pool) == (["None", "1", "X"], [["01", "1", "1.50"], ["NA", None, "x"]])
+
+
+@pytest.mark.parametrize(
+    "frame", [pd.DataFrame, lambda it: pd.DataFrame(it).convert_dtypes(), pl.DataFrame, dict]
+)
+def test_a_frame_s_missing_values_abstain(frame):
+    pool = votesack.read_pool(PAIR, frame({"truth": [1, 2], "a": [1.0, None], "b": [None, "2"]}))
+    assert labels(pool) == (["1", "2"], [["1", None], [None, "2"]])
+
+
+def test_votes_win_over_the_accuracy_column():
+    votes = {"truth": [1, 1, 2, 2], "a": [1, 1, 1, 2], "b": [1, 0, 0, 0]}
+    pool = votesack.read_pool({**PAIR, "accuracy": ["?", 1]}, votes)
+    assert pool.accuracy.tolist() == [0.75, 0.25]
+    assert pool.take(np.array([0, 2])).accuracy.tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("truth,a,bb\n1,1,1", "no column for the member 'b'; did you mean 'bb'"),
+        ("label,a,b\n1,1,1", "no column 'truth'"),
+        ("truth,a,b\n1,1,1\n,1,1", "row 3, column 'truth': the cell is empty"),
+        ("truth,a,b\n1,1,1\nTotal,1,1", "row 3: 'Total' looks like a totals row"),
+        ("truth,a,b\n1,1,1\n1,1", "row 3: it has 2 cells"),
+    ],
+)
+def test_a_faulty_votes_table(write, text, message):
+    with pytest.raises(VotesackError, match=message):
+        votesack.read_pool(PAIR, write(text))
+
+
+def test_a_member_that_spells_labels_its_own_way_is_pointed_out(caplog):
+    votesack.read_pool(PAIR, {"truth": ["yes", "no"], "a": ["yes", "yes"], "b": ["Yes", "No"]})
+    assert "no answer of 'b' occurs" in caplog.text

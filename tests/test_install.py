@@ -1,0 +1,31 @@
+"""The built wheel, unpacked outside the checkout, does the main job."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from hatchling.builders.wheel import WheelBuilder
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_wheel_runs_where_no_cache_can_be_written(tmp_path, write):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    site = tmp_path / "site"
+    zipfile.ZipFile(wheel).extractall(site)
+    assert (site / "votesack/py.typed").exists()
+    assert (site / "votesack_plugins/py.typed").exists()
+    # Permissions do not stop root, but a file where a folder is wanted stops everyone.
+    for package in site.rglob("__init__.py"):
+        (package.parent / "__pycache__").touch()
+    home = str(write("", "home"))
+    environment = {**os.environ, "PYTHONPATH": str(site), "HOME": home, "XDG_CACHE_HOME": home}
+    environment.pop("NUMBA_CACHE_DIR", None)
+    members = write("name,accuracy\na,0.8\nb,0.8\nc,0.8\n")
+    command = [sys.executable, "-m", "votesack", "select", members, "--budget", "3", "--json"]
+    ran = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert json.loads(ran.stdout)["members"] == ["a", "b", "c"]
+    assert "set NUMBA_CACHE_DIR" in ran.stderr

@@ -1,0 +1,61 @@
+"""Plain, slow versions of what the product computes quickly. They share no code with it."""
+
+import math
+from collections import Counter
+from fractions import Fraction
+from itertools import combinations, product
+
+
+def error_by_enumeration(accuracies, miss):
+    """Eq. 2 as printed: a sum over every set of right members."""
+    return math.fsum(
+        miss[sum(pattern)]
+        * math.prod(p if right else 1 - p for p, right in zip(accuracies, pattern, strict=True))
+        for pattern in product((0, 1), repeat=len(accuracies))
+    )
+
+
+def plurality_credit(answers, truth, ties="split"):
+    counts = Counter(answer for answer in answers if answer not in ("", None))
+    winners = [label for label, count in counts.items() if count == max(counts.values())]
+    if truth not in winners or (ties == "lose" and len(winners) > 1):
+        return Fraction(0)
+    return Fraction(1, len(winners))
+
+
+def plurality_error(votes, names, ties="split"):
+    rows = zip(votes["truth"], *(votes[name] for name in names), strict=True)
+    return float(
+        sum(1 - plurality_credit(answers, truth, ties) for truth, *answers in rows) / len(votes["truth"])
+    )
+
+
+def pnk_by_enumeration(n, k, classes):
+    cases = list(product(range(1, classes), repeat=n - k))
+    return sum(plurality_credit([0] * k + list(wrong), 0) for wrong in cases) / len(cases)
+
+
+def affordable_subsets(members, budget, max_members=None):
+    limits = budget if isinstance(budget, dict) else {"cost": budget}
+    count = len(members["name"])
+    for size in range(1, min(count, max_members or count) + 1):
+        for subset in combinations(range(count), size):
+            if all(sum(members[key][i] for i in subset) <= most * (1 + 1e-9) for key, most in limits.items()):
+                yield subset
+
+
+def brute_force(members, budget, error_of, max_members=None):
+    """The names and error of the optimum. Ties go to the cheaper, then the smaller, then by name."""
+    scored = [
+        (
+            error_of(subset),
+            sum(members["cost"][i] for i in subset),
+            sorted(members["name"][i] for i in subset),
+        )
+        for subset in affordable_subsets(members, budget, max_members)
+    ]
+    for field in (0, 1):
+        least = min(entry[field] for entry in scored)
+        scored = [entry for entry in scored if math.isclose(entry[field], least, rel_tol=1e-12)]
+    error, _, names = min(scored, key=lambda entry: (len(entry[2]), entry[2]))
+    return names, error
