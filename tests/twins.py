@@ -59,3 +59,25 @@ def brute_force(members, budget, error_of, max_members=None):
         scored = [entry for entry in scored if math.isclose(entry[field], least, rel_tol=1e-12)]
     error, _, names = min(scored, key=lambda entry: (len(entry[2]), entry[2]))
     return names, error
+
+
+def enclosing_radius(points):
+    """The smallest enclosing circle is fixed by two or three of the points."""
+    points = [complex(*point) for point in points]
+    centres = [(a + b) / 2 for a in points for b in points]
+    for a, b, c in combinations(points, 3):
+        b, c = b - a, c - a
+        if abs(cross := (b.conjugate() * c).imag) > 1e-12:
+            centres.append(a + (abs(b) ** 2 * c - abs(c) ** 2 * b) / (2j * cross))
+    return min(max(abs(point - centre) for point in points) for centre in centres)
+
+
+def largest_groups(points, diameter):
+    voters = [place for place, point in enumerate(points) if not math.isnan(point[0])]
+    for size in range(len(voters), 0, -1):
+        subsets = combinations(voters, size)
+        if groups := [
+            it for it in subsets if enclosing_radius([points[i] for i in it]) <= diameter / 2 + 1e-10
+        ]:
+            return groups
+    return []

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from votesack._classifier import Classifier as Classifier
     from votesack._clock import checkpoint as checkpoint
     from votesack._clock import off_the_clock as off_the_clock
+    from votesack._discs import largest_groups as largest_groups
     from votesack._errors import DeclinedError as DeclinedError
     from votesack._errors import VotesackError as VotesackError
     from votesack._io.members import read_pool as read_pool
@@ -37,6 +38,9 @@ if TYPE_CHECKING:
     from votesack._select import select as select
     from votesack._selector import Selector as Selector
     from votesack._selector import Stop as Stop
+    from votesack._theory import Theory as Theory
+    from votesack._theory import fit_beta as fit_beta
+    from votesack._theory import theory as theory
     from votesack._types import Floats as Floats
     from votesack._types import Ints as Ints
     from votesack._types import Members as Members
@@ -46,6 +50,7 @@ _EXPORTS = {
     "_capabilities": ["BatchScoring", "Bounding", "Counting", "Proving"],
     "_classifier": ["Classifier"],
     "_clock": ["checkpoint", "off_the_clock"],
+    "_discs": ["largest_groups"],
     "_errors": ["DeclinedError", "VotesackError"],
     "_io.members": ["read_pool"],
     "_objective": ["Objective", "Scorer"],
@@ -57,6 +62,7 @@ _EXPORTS = {
     "_search": ["Candidate", "Progress", "Search"],
     "_select": ["score", "select"],
     "_selector": ["Selector", "Stop"],
+    "_theory": ["Theory", "fit_beta", "theory"],
     "_types": ["Floats", "Ints", "Members"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -19,6 +19,8 @@ class Scorer(ABC):
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
+        self.details: dict[str, float] = {}
+        """What the objective learned from the pool. It is reported in the result."""
 
     @abstractmethod
     def error(self, members: Members) -> float:

@@ -56,6 +56,11 @@ class Pool:
         return len(recorded.truth) if recorded else 0
 
     @cached_property
+    def name_rank(self) -> Ints:
+        """Each member's place when sorted by name, which is the last word on ties."""
+        return np.argsort(sorted(range(len(self)), key=self.names.__getitem__))
+
+    @cached_property
     def cost(self) -> Floats:
         """The column `cost`. Without one, every member costs 1."""
         return self._amounts("cost") if self._sheet.has("cost") else np.ones(len(self))

@@ -69,6 +69,14 @@ class Provider(Component):
         """1 − p(n,k). Override it where that difference would lose a tiny value."""
         return np.asarray(np.subtract(1.0, self.table(n)))
 
+    def standard_error(self, n: int) -> Floats | None:
+        """Of each entry of a table that is estimated; None for an exact one."""
+        return None
+
+    def limit(self, share: float) -> float | None:
+        """F(share), if p(n,k) = F(k/n) for a distribution function F; otherwise None."""
+        return None
+
     def bind(self, pool: Pool | None) -> Tables:
         """The tables for this pool. Only a provider that learns from votes overrides it."""
         return Tables(self.kind, self.table, self.miss)

@@ -31,6 +31,8 @@ class Score(Record):
     """Computed directly, so it stays exact where the accuracy rounds to 1."""
     notes: list[str]
     """What the figures assume, and which rows they come from."""
+    details: dict[str, float]
+    """What the objective learned from the pool, such as a fitted correlation."""
     config: dict[str, Any]
     """Every option with defaults filled in. Pass it back as keyword arguments to repeat the call."""
 

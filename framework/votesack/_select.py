@@ -123,5 +123,6 @@ def _scored(scorer: Scorer, members: Members) -> dict[str, Any]:
         "cost": math.fsum(pool.cost[list(members)]),
         "accuracy": scorer.accuracy(members),
         "error": scorer.error(members),
+        "details": scorer.details,
         "notes": [note for note in (scorer.note, *pool.notes) if note],
     }

@@ -188,3 +188,8 @@ def test_a_faulty_votes_table(write, text, message):
 def test_a_member_that_spells_labels_its_own_way_is_pointed_out(caplog):
     votesack.read_pool(PAIR, {"truth": ["yes", "no"], "a": ["yes", "yes"], "b": ["Yes", "No"]})
     assert "no answer of 'b' occurs" in caplog.text
+    assert "'Yes' and 'yes' count as different labels" in caplog.text
+
+
+def test_a_no_break_space_is_a_space():
+    assert votesack.read_pool({"name": ["big\xa0model"]}).names == ("big model",)

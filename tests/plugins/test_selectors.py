@@ -114,3 +114,38 @@ def test_an_error_that_is_no_number_is_refused(monkeypatch):
     monkeypatch.setattr(ValueScorer, "error", lambda *_: math.nan)
     with pytest.raises(votesack.VotesackError, match="must be finite"):
         votesack.select(KNAPSACK, 8, objective=Value())
+
+
+def related_pool(seed, size=80):
+    rng = np.random.default_rng(seed)
+    accuracy = rng.uniform(0.55, 0.9, size)
+    return {
+        "name": range(size),
+        "accuracy": accuracy,
+        "cost": np.exp(4 * accuracy + rng.normal(0, 0.3, size)),
+    }
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_heuristics_beat_greedy_and_repeat_themselves(seed):
+    def run(selector):
+        return votesack.select(related_pool(seed), 200, selector=selector, seed=seed, time_limit=600)
+
+    assert run("local-search").error == pytest.approx(run("auto").error, rel=0.02)
+    assert run("stochastic").error <= run("greedy").error
+    for selector in ("local-search", "stochastic"):
+        assert run(selector).model_dump(exclude={"seconds"}) == run(selector).model_dump(exclude={"seconds"})
+
+
+@pytest.mark.parametrize(
+    ("law", "reason"), [({"a": 60, "b": 40}, "statistical"), ({"a": 99, "b": 1}, "stalled")]
+)
+def test_stochastic_says_which_rule_ended_it(law, reason):
+    result = votesack.select(related_pool(0), 200, selector={"kind": "stochastic", **law}, time_limit=600)
+    assert (result.stop_reason, result.status) == (reason, "feasible")
+
+
+def test_auto_searches_locally_where_a_proof_is_out_of_reach():
+    pool = {"name": range(40), "value": range(40)}
+    result = votesack.select(pool, 10, objective=Value(), time_limit=600)
+    assert (result.error, result.status, result.stop_reason) == (-sum(range(30, 40)), "feasible", "stalled")

@@ -3,6 +3,7 @@
 Commands import the rest of the package when they run, so that `--help` stays instant.
 """
 
+import io
 import logging
 import os
 import sys
@@ -16,7 +17,7 @@ from votesack._errors import VotesackError, printable
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for _command in (choosing.select, choosing.score, inspecting.pnk, inspecting.plugins):
+for _command in (choosing.select, choosing.score, inspecting.pnk, inspecting.theory, inspecting.plugins):
     app.command()(_command)
 
 
@@ -44,6 +45,9 @@ class _ToStandardError(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("votesack"), _ToStandardError()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

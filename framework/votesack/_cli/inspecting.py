@@ -4,7 +4,7 @@ import json as json_text
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 import votesack
 from votesack._cli import options
@@ -23,11 +23,45 @@ def pnk(
     """Show p(n,k): the chance of a right decision when k of n members are right."""
     from votesack._cli.terminal import show_table
 
-    table = votesack.pnk(n, members=members, votes=votes, **options.keywords(overrides, provider=provider))
+    chosen = votesack.Provider.of(options.keywords(overrides, provider=provider)["provider"])
+    table = votesack.pnk(n, chosen, members=members, votes=votes)
     if json:
         print(json_text.dumps(table.tolist()))
-    else:
-        show_table([">k", f"p({n},k)"], [(str(k), f"{chance:.10g}") for k, chance in enumerate(table)])
+        return
+    columns = {">k": list(map(str, range(n + 1))), f"p({n},k)": [f"{chance:.10g}" for chance in table]}
+    if (errors := chosen.standard_error(n)) is not None:
+        columns["standard error"] = [f"{error:.2g}" for error in errors]
+    show_table(list(columns), zip(*columns.values(), strict=True))
+
+
+def theory(
+    n: Size,
+    provider: options.Provider = "cdf",
+    a: Annotated[float | None, Option("--a", help="Accuracies follow Beta(a, b).")] = None,
+    b: Annotated[float | None, Option("--b", help="Without a and b, the law is fitted to --members.")] = None,
+    members: options.MembersOption = None,
+    votes: options.Votes = None,
+    accuracy: Annotated[float | None, Option(help="Show the chance of beating this accuracy.")] = None,
+    overrides: options.Overrides = None,
+    json: options.Json = False,
+) -> None:
+    """Show the mean and variance of a random ensemble's accuracy."""
+    from votesack._cli.terminal import show_table
+
+    given = options.keywords(overrides, provider=provider, a=a, b=b, accuracy=accuracy)
+    found = votesack.theory(n, members=members, votes=votes, **given)
+    if json:
+        print(found.model_dump_json(indent=2))
+        return
+    figures = {
+        "mean": found.mean,
+        "variance": found.variance,
+        "limit F(mu)": found.limit,
+        "the paper's variance bound": found.variance_bound,
+        f"chance to beat {found.accuracy}": found.chance,
+    }
+    rows = [(label, f"{figure:.10g}") for label, figure in figures.items() if figure is not None]
+    show_table([f"accuracy of {n} members from Beta({found.a:.4g}, {found.b:.4g})", ""], rows)
 
 
 def plugins(json: options.Json = False) -> None:

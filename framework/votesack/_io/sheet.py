@@ -29,9 +29,11 @@ def to_text(value: Any) -> str:
 
 
 def clean(cell: str) -> str:
-    """Trimmed, and with each accented letter in one spelling."""
+    """Trimmed, and with one spelling for what looks the same: accented letters and no-break spaces."""
     text = cell.strip()
-    return text if text.isascii() else unicodedata.normalize("NFC", text.strip(_INVISIBLE).strip())
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text.strip(_INVISIBLE).strip().replace("\xa0", " "))
 
 
 def fold(title: str) -> str:

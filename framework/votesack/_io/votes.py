@@ -1,6 +1,7 @@
 """Reads recorded answers: a row per example, with the truth and a column per member."""
 
 import logging
+import unicodedata
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
@@ -30,6 +31,7 @@ def read_recorded(source: TableSource, names: Sequence[str]) -> tuple[Votes | No
             return None, Points(_points(sheet, names), truth)
         votes = _wide(table, names)
         _warn_of_foreign_labels(votes, names, table.header.source)
+        _warn_of_lookalikes(votes, table.header.source)
         return votes, None
 
 
@@ -91,3 +93,17 @@ def _warn_of_foreign_labels(votes: Votes, names: Sequence[str], source: str) -> 
             source,
             listed(foreign),
         )
+
+
+def _warn_of_lookalikes(votes: Votes, source: str) -> None:
+    """Such labels stay distinct, but an answer that is wrong only by its spelling is worth a word."""
+
+    def outline(label: str) -> str:
+        return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+
+    truths = {votes.labels[code] for code in np.unique(votes.truth)}
+    by_outline = {outline(label): label for label in sorted(truths)}
+    for label in votes.labels:
+        if label not in truths and (truth := by_outline.get(outline(label))):
+            _log.warning("%s: %s and %s count as different labels", source, quoted(label), quoted(truth))
+            return

@@ -47,7 +47,7 @@ def votes(draw: st.DrawFn, names: Sequence[str], max_examples: int = 12, max_lab
 
 @st.composite
 def budgets(draw: st.DrawFn, pool: Columns, columns: Sequence[str] = ("cost", "memory")) -> dict[str, float]:
-    """Limits on one or more of the pool's columns. Some member always fits, and a subset often fits exactly."""
+    """Limits on one or more of the pool's columns. Something always fits, often exactly."""
     places = st.integers(0, len(pool["name"]) - 1)
     subset = draw(st.sets(places, min_size=1))
     limited = [column for column in columns if column in pool]

@@ -1,8 +1,10 @@
 """Built-in objectives."""
 
+from votesack_plugins.objectives.correlated import Correlated
 from votesack_plugins.objectives.independent import Binary, Multiclass
 from votesack_plugins.objectives.measured import Measured
+from votesack_plugins.objectives.spatial import MeasuredPoints, Spatial
 
-__all__ = ["Binary", "Measured", "Multiclass"]
+__all__ = ["Binary", "Correlated", "Measured", "MeasuredPoints", "Multiclass", "Spatial"]
 
-COMPONENTS: list[type] = [Binary, Multiclass, Measured]
+COMPONENTS: list[type] = [Binary, Multiclass, Spatial, Correlated, Measured, MeasuredPoints]

@@ -4,11 +4,7 @@ import numpy as np
 
 import votesack
 from votesack import Floats, Ints, Members
-
-INDEPENDENCE = (
-    "The accuracy is a prediction that assumes independent errors. Real members tend to fail on the same "
-    "examples, so expect less."
-)
+from votesack_plugins.objectives._notes import INDEPENDENCE
 
 # Stands for every error that is too small for a float, so that none is mistaken for an exact zero.
 _UNDERFLOW = 1e-300

@@ -21,25 +21,37 @@ class Binary(votesack.Objective):
         return CountingScorer(pool, votesack.Provider.of({"kind": "majority", "ties": self.ties}).bind(pool))
 
 
-class Multiclass(votesack.Objective):
-    """The error of a plurality vote among independent members, or of any provider's vote."""
+class WithProvider(votesack.Objective):
+    """The options of an objective that takes any provider."""
 
-    kind: Literal["multiclass"] = "multiclass"
     classes: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
     """The number of classes. It stands for the provider `closed-form`."""
     provider: votesack.Provider | None = None
     """Any p(n,k) provider, instead of `classes`."""
 
-    needs: ClassVar[tuple[str, ...]] = ("accuracy",)
-
     @model_validator(mode="after")
-    def _has_one_table(self) -> Self:
-        if self.classes is None and self.provider is None:
-            raise ValueError("needs `classes` (such as objective.classes=10) or a `provider`")
+    def _has_at_most_one_table(self) -> Self:
         if self.classes and self.provider and getattr(self.provider, "classes", None) != self.classes:
             raise ValueError("takes `classes` or a `provider`, not both")
         return self
 
+    def _tables(self, pool: votesack.Pool) -> votesack.Tables:
+        implied = {"kind": "closed-form", "classes": self.classes} if self.classes else "majority"
+        return votesack.Provider.of(self.provider or implied).bind(pool)
+
+
+class Multiclass(WithProvider):
+    """The error of a plurality vote among independent members, or of any provider's vote."""
+
+    kind: Literal["multiclass"] = "multiclass"
+
+    needs: ClassVar[tuple[str, ...]] = ("accuracy",)
+
+    @model_validator(mode="after")
+    def _has_a_table(self) -> Self:
+        if self.classes is None and self.provider is None:
+            raise ValueError("needs `classes` (such as objective.classes=10) or a `provider`")
+        return self
+
     def bind(self, pool: votesack.Pool) -> votesack.Scorer:
-        provider = self.provider or votesack.Provider.of({"kind": "closed-form", "classes": self.classes})
-        return CountingScorer(pool, provider.bind(pool))
+        return CountingScorer(pool, self._tables(pool))

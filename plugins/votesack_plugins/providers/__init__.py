@@ -1,8 +1,12 @@
 """Built-in p(n,k) providers."""
 
+from votesack_plugins.providers.cdf import Cdf
 from votesack_plugins.providers.closed_form import ClosedForm
+from votesack_plugins.providers.empirical import Empirical
 from votesack_plugins.providers.majority import Majority
+from votesack_plugins.providers.simulated import Simulated
+from votesack_plugins.providers.spatial import Spatial
 
-__all__ = ["ClosedForm", "Majority"]
+__all__ = ["Cdf", "ClosedForm", "Empirical", "Majority", "Simulated", "Spatial"]
 
-COMPONENTS: list[type] = [Majority, ClosedForm]
+COMPONENTS: list[type] = [Majority, ClosedForm, Simulated, Cdf, Spatial, Empirical]

@@ -4,7 +4,9 @@ from votesack_plugins.selectors.auto import Auto
 from votesack_plugins.selectors.branch_and_bound import BranchAndBound
 from votesack_plugins.selectors.exhaustive import Exhaustive
 from votesack_plugins.selectors.greedy import Greedy
+from votesack_plugins.selectors.local_search import LocalSearch
+from votesack_plugins.selectors.stochastic import Stochastic
 
-__all__ = ["Auto", "BranchAndBound", "Exhaustive", "Greedy"]
+__all__ = ["Auto", "BranchAndBound", "Exhaustive", "Greedy", "LocalSearch", "Stochastic"]
 
-COMPONENTS: list[type] = [Auto, BranchAndBound, Exhaustive, Greedy]
+COMPONENTS: list[type] = [Auto, BranchAndBound, Exhaustive, Greedy, LocalSearch, Stochastic]

@@ -3,19 +3,26 @@
 from typing import Literal
 
 import votesack
-from votesack_plugins.selectors._proof import follow
+from votesack_plugins.selectors._proof import advance, follow
 from votesack_plugins.selectors.branch_and_bound import proof_for
-from votesack_plugins.selectors.exhaustive import walk
-from votesack_plugins.selectors.greedy import Greedy
+from votesack_plugins.selectors.exhaustive import few_subsets, walk
+from votesack_plugins.selectors.local_search import LocalSearch
+
+_MOST_ENUMERATED = 70_000
 
 
 class Auto(votesack.Selector):
-    """Uses the strongest method that applies, and never returns less than the best single member."""
+    """Proves the optimum where it can, searches locally where it cannot, and keeps the best single member."""
 
     kind: Literal["auto"] = "auto"
 
     def run(self, search: votesack.Search) -> votesack.Stop:
         search.consider(search.best_single.members)
-        if not isinstance(search.scorer, votesack.Counting):
-            Greedy(order="gain").run(search)
-        return follow(search, proof_for(search) or walk(search))
+        proof = proof_for(search) or (walk(search) if few_subsets(search.budget, _MOST_ENUMERATED) else None)
+        if proof is None:
+            return LocalSearch().run(search)
+        # Most proofs take milliseconds. A longer one gets a strong incumbent, which prunes it or stands in.
+        if stop := advance(search, proof, min(0.25, search.seconds_left / 10)):
+            return stop
+        advance(search, LocalSearch().steps(search), search.seconds_left * 0.4)
+        return follow(search, proof)

@@ -6,6 +6,7 @@ import numpy as np
 
 import votesack
 from votesack import Floats, Ints, Members
+from votesack_plugins.objectives._notes import measured_on
 from votesack_plugins.objectives.measured import _tally
 from votesack_plugins.objectives.measured._lanes import ROWS
 
@@ -19,11 +20,7 @@ class PluralityScorer(votesack.Scorer):
     def __init__(self, pool: votesack.Pool, *, split_ties: bool) -> None:
         super().__init__(pool)
         assert pool.votes is not None
-        self.note = (
-            f"The accuracy is measured on the {pool.examples:,} given examples. Where these also chose the "
-            "ensemble, expect less on new ones."
-        )
-        self._votes = pool.votes
+        self.note = measured_on(pool)
         self._split_ties = split_ties
         self._packed = _packed(pool.votes)
 

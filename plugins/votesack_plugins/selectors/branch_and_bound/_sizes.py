@@ -70,12 +70,10 @@ class _Ordered:
     def __init__(self, search: votesack.Search, model: votesack.Counting) -> None:
         pool, budget = search.pool, search.budget
         self.search, self.model = search, model
-        name_rank = np.empty(len(pool), dtype=np.intp)
-        name_rank[sorted(range(len(pool)), key=pool.names.__getitem__)] = np.arange(len(pool))
-        order = np.lexsort((name_rank, pool.cost, -pool.accuracy))
+        order = np.lexsort((pool.name_rank, pool.cost, -pool.accuracy))
         self.members: Ints = order[np.isin(order, budget.affordable)]
         self.accuracy = pool.accuracy[self.members]
-        self.name_rank = name_rank[self.members]
+        self.name_rank = pool.name_rank[self.members]
         limited = budget.ceilings > 0
         shares = list((budget.costs[self.members][:, limited] / budget.ceilings[limited]).T)
         if len(shares) > 1:

@@ -1,0 +1,57 @@
+"""Tables from a distribution function: p(n,k) = F(k/n) (section 4 of the voting paper)."""
+
+from functools import lru_cache
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+import votesack
+
+_Shape = Annotated[float, Field(gt=0, le=1e6)]
+_PARAMETERS = {"arcsine": [], "generalized-arcsine": ["alpha"], "beta": ["a", "b"]}
+
+
+class Cdf(votesack.Provider):
+    """p(n,k) = F(k/n), where F is the distribution function of a Beta law."""
+
+    kind: Literal["cdf"] = "cdf"
+    law: Literal["arcsine", "generalized-arcsine", "beta"] = "arcsine"
+    """Beta(½, ½), Beta(1 − alpha, alpha) or Beta(a, b)."""
+    alpha: Annotated[float, Field(gt=0, lt=1)] | None = None
+    a: _Shape | None = None
+    b: _Shape | None = None
+
+    @model_validator(mode="after")
+    def _has_its_law_s_parameters(self) -> Self:
+        wanted = _PARAMETERS[self.law]
+        if [name for name in ("alpha", "a", "b") if getattr(self, name) is not None] != wanted:
+            raise ValueError(f"the law {self.law!r} takes {' and '.join(wanted) or 'no parameters'}")
+        return self
+
+    def table(self, n: int) -> votesack.Floats:
+        return _at_fractions(n, *self._shape).copy()
+
+    def miss(self, n: int) -> votesack.Floats:
+        # 1 − F(y) is the mirrored law's F(1 − y).
+        return _at_fractions(n, *self._shape[::-1])[::-1].copy()
+
+    def limit(self, share: float) -> float:
+        from scipy.special import betainc
+
+        return float(betainc(*self._shape, share))
+
+    @property
+    def _shape(self) -> tuple[float, float]:
+        if self.a and self.b:
+            return self.a, self.b
+        alpha = self.alpha or 0.5
+        return 1 - alpha, alpha
+
+
+@lru_cache(maxsize=4096)
+def _at_fractions(n: int, a: float, b: float) -> votesack.Floats:
+    with votesack.off_the_clock():
+        from scipy.special import betainc
+
+    return np.asarray(betainc(a, b, np.arange(n + 1) / n))
