@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import votesack
+from votesack_plugins.classifiers import EntropySoftClassifier
 
 Check = tuple[str, bool]
 
@@ -52,8 +53,25 @@ def measured(folder: Path) -> Iterator[Check]:
         yield f"{case['pool']} at {case['budget']}, measured", matches and result.status == "optimal"
 
 
+def entropy(folder: Path) -> Iterator[Check]:
+    for case in cases(folder, "entropy"):
+        options = {name: case[name] for name in ("bounds", "slope", "threshold", "noise")}
+        for solver, relative, nats, share in (("auto", 0.005, 0.01, 0.03), ("mcmc", 0.06, 0.2, 0.05)):
+            model = EntropySoftClassifier(
+                **options, standardize=False, probability="share", solver=solver, random_state=0
+            ).fit_soft(case["X"], case["y"])
+            shares = model.predict_proba(case["test_points"])[:, 1]
+            largest = np.abs(case["multipliers"]).max()
+            yield (
+                f"{case['name']}, {solver}",
+                np.abs(model.multipliers_ - case["multipliers"]).max() <= relative * largest
+                and abs(model.entropy_ - case["entropy"]) <= nats
+                and np.abs(shares - case["class_1_share"]).max() <= share,
+            )
+
+
 def main(folder: Path) -> int:
-    checks = [check for group in (tables, independent, measured) for check in group(folder)]
+    checks = [check for group in (tables, independent, measured, entropy) for check in group(folder)]
     failed = [name for name, passed in checks if not passed]
     for name in failed:
         print(f"FAILED: {name}")

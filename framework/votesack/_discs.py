@@ -23,10 +23,10 @@ def largest_groups(xy: Floats, diameter: float) -> tuple[Ints, NDArray[np.bool_]
     step = max(1, _CELLS_AT_ONCE // members**3)
     found_rows, found_masks = [np.empty(0, dtype=np.intp)], [np.empty((0, members), dtype=bool)]
     for start in range(0, examples, step):
-        inside = _discs(xy[:, start : start + step].transpose(1, 0, 2), diameter / 2)
-        sizes = inside.sum(axis=2)
-        rows, discs = np.nonzero((sizes == sizes.max(axis=1, keepdims=True)) & (sizes > 0))
-        masks = inside[rows, discs]
+        inside = _discs(xy[:, start : start + step], diameter / 2)
+        sizes = inside.sum(axis=1, dtype=np.int16)
+        discs, rows = np.nonzero((sizes == sizes.max(axis=0)) & (sizes > 0))
+        masks = inside[discs, :, rows]
         keys = np.column_stack([rows, np.packbits(~masks, axis=1)])
         order = np.lexsort(keys.T[::-1])
         distinct = order[np.diff(keys[order], axis=0, prepend=-1).any(axis=1)]
@@ -37,22 +37,20 @@ def largest_groups(xy: Floats, diameter: float) -> tuple[Ints, NDArray[np.bool_]
     return rows, masks, totals / masks.sum(axis=1, keepdims=True)
 
 
-def _discs(points: Floats, radius: float) -> NDArray[np.bool_]:
-    """An examples × discs × members mask of who is inside each candidate disc.
+def _discs(xy: Floats, radius: float) -> NDArray[np.bool_]:
+    """A discs × members × examples mask of who is inside each candidate disc.
 
     A disc that holds a group can be slid until two votes lie on its rim, unless they all coincide. So it is
     enough to try, for each ordered pair, the disc through both whose centre is on the left.
     """
+    discs = []
+    x, y = np.ascontiguousarray(xy.transpose(2, 0, 1))
     with np.errstate(all="ignore"):
-        # As complex numbers in units of the radius: offsets[e, a, b] leads from a to b.
-        place = points[..., 0] + 1j * points[..., 1]
-        offsets = (place[:, np.newaxis] - place[..., np.newaxis]) / radius
-        squared = offsets.real**2 + offsets.imag**2
-        sideways = np.sqrt(np.where(squared > 1e-30, np.maximum(0, 1 / squared - 0.25), 0))
-        centres = offsets * (0.5 + 1j * sideways)
-        # |v − c|² ≤ 1 is 2·v·c − |v|² ≥ |c|² − 1, whose left side is one matrix product.
-        plane = np.stack([offsets.real, offsets.imag, -squared], axis=-2)
-        doubled = np.stack([2 * centres.real, 2 * centres.imag, np.ones_like(squared)], axis=-1)
-        least = centres.real**2 + centres.imag**2 - (1 + _ROUNDING) ** 2
-        inside = (doubled @ plane >= least[..., np.newaxis]) & (squared <= 5)[..., np.newaxis]
-    return np.asarray(inside.reshape(len(points), -1, points.shape[1]))
+        for first in range(len(xy)):
+            dx, dy = (x - x[first]) / radius, (y - y[first]) / radius
+            squared = dx**2 + dy**2
+            sideways = np.sqrt(np.where(squared > 1e-30, np.maximum(0, 1 / squared - 0.25), 0))
+            centre_x, centre_y = dx / 2 - sideways * dy, dy / 2 + sideways * dx
+            distances = (dx - centre_x[:, np.newaxis]) ** 2 + (dy - centre_y[:, np.newaxis]) ** 2
+            discs.append(distances <= (1 + _ROUNDING) ** 2)
+    return np.concatenate(discs)

@@ -1,0 +1,142 @@
+"""The scikit-learn estimator."""
+
+import warnings
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from votesack import Floats
+from votesack_plugins.classifiers.entropy_soft import DEFAULT_THRESHOLD, EntropySoft, Interval
+from votesack_plugins.classifiers.entropy_soft._pair import Pair, fit_pair
+
+
+class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Entropy "2"-soft classification: random linear rules from the density of most entropy.
+
+    The parameters are documented on the plugin `EntropySoft`, and in docs/entropy.md. More than two classes
+    are fitted pair by pair; the attributes below are then lists, in the order of `itertools.combinations`.
+
+    Attributes:
+        multipliers_: θ for each training row, with the sign of the paper's eq. 9.
+        entropy_: The entropy of the parameters' density, in nats.
+        rules_: A row per sampled rule: its weights, slope and threshold, on the standardised features.
+        noise_densities_: The rows' noise, with `width`, `rates`, `mean`, `variance` and `pdf`.
+        diagnostics_: `solver`, `residual`, `r_hat`, `effective_sample_size` and `converged`.
+
+    >>> model = EntropySoftClassifier(random_state=0).fit([[0], [1], [5]], ["low", "low", "high"])
+    >>> model.predict([[-1], [6]]).tolist()
+    ['low', 'high']
+    """
+
+    def __init__(
+        self,
+        *,
+        bounds: ArrayLike | None = None,
+        slope: float | Interval = 1.0,
+        threshold: float | Interval = DEFAULT_THRESHOLD,
+        noise: float | None = None,
+        standardize: bool = True,
+        probability: str = "calibrated",
+        delta: float = 0.5,
+        balanced: bool = False,
+        solver: str = "auto",
+        n_rules: int = 4095,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.bounds = bounds
+        self.slope = slope
+        self.threshold = threshold
+        self.noise = noise
+        self.standardize = standardize
+        self.probability = probability
+        self.delta = delta
+        self.balanced = balanced
+        self.solver = solver
+        self.n_rules = n_rules
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from class labels of any type."""
+        features, labels = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(labels)
+        classes, codes = np.unique(labels, return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError(
+                "This classifier needs samples of at least 2 classes, but the data has one class."
+            )
+        pairs = [(np.isin(codes, pair), pair[1]) for pair in combinations(range(len(classes)), 2)]
+        return self._fit(classes, [(features[rows], 1.0 * (codes[rows] == second)) for rows, second in pairs])
+
+    def fit_soft(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from real-valued targets. `classes_` is then [0, 1], and 1 is the paper's first class."""
+        features, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        return self._fit(np.array([0, 1]), [(features, targets.astype(float))])
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Each class's probability, in the order of `classes_`."""
+        check_is_fitted(self, "classes_")
+        features = validate_data(self, X, reset=False, dtype=np.float64)
+        second = [pair.probability(features) for pair in self._pairs]
+        return (
+            np.column_stack([1 - second[0], second[0]])
+            if len(second) == 1
+            else _coupled(second, len(self.classes_))
+        )
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """With two classes, the second where its probability is at least `delta`; else the most probable."""
+        chances = self.predict_proba(X)
+        codes = chances[:, 1] >= self.delta if len(self.classes_) == 2 else chances.argmax(axis=1)
+        return np.asarray(self.classes_[codes.astype(int)])
+
+    def predict_or_abstain(self, X: ArrayLike, delta: float | None = None) -> NDArray[np.object_]:
+        """The most probable class, or None where no class reaches δ: the paper's unclassified objects."""
+        chances = self.predict_proba(X)
+        decisions = np.array(self.classes_[chances.argmax(axis=1)], dtype=object)
+        decisions[chances.max(axis=1) < (self.delta if delta is None else delta)] = None
+        return decisions
+
+    def _fit(self, classes: NDArray[Any], problems: list[tuple[Floats, Floats]]) -> Self:
+        given = {name: value for name, value in self.get_params().items() if name != "random_state"}
+        options = EntropySoft(**{name: np.asarray(value).tolist() for name, value in given.items()})
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        self._pairs: list[Pair] = [
+            fit_pair(options, features, targets, rng) for features, targets in problems
+        ]
+        self.classes_ = classes
+        self.multipliers_ = self._of_pairs("multipliers")
+        self.entropy_ = self._of_pairs("entropy")
+        self.rules_ = self._of_pairs("rules")
+        self.noise_densities_ = self._of_pairs("noise")
+        self.diagnostics_ = self._of_pairs("diagnostics")
+        if failed := [pair.diagnostics for pair in self._pairs if not pair.diagnostics.converged]:
+            warnings.warn(
+                f"The fit did not converge: {failed[0]}. It needs settled multipliers, a residual of at most "
+                "0.05, an R-hat of at most 1.1 and an effective sample of 400. A larger noise usually helps.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _of_pairs(self, name: str) -> Any:
+        values = [getattr(pair, name) for pair in self._pairs]
+        return values[0] if len(values) == 1 else values
+
+
+def _coupled(second: list[Floats], classes: int) -> Floats:
+    """The p that minimises Σ (r_ji·p_i − r_ij·p_j)², where r_ij is the chance that i beats j."""
+    beats = np.zeros((len(second[0]), classes, classes))
+    for (first, other), chance in zip(combinations(range(classes), 2), second, strict=True):
+        beats[:, other, first] = chance.clip(1e-7, 1 - 1e-7)
+        beats[:, first, other] = 1 - beats[:, other, first]
+    form = np.eye(classes) * (beats**2).sum(axis=1, keepdims=True) - beats * beats.transpose(0, 2, 1)
+    # Adding 1 everywhere changes the form by a constant where p sums to 1, and makes it invertible.
+    chances = np.linalg.solve(form + 1, np.ones((len(beats), classes, 1)))[..., 0].clip(0)
+    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
