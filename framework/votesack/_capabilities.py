@@ -16,6 +16,14 @@ class BatchScoring(Protocol):
 
 
 @runtime_checkable
+class Screening(Protocol):
+    """Offered by a scorer whose scores are dear, so that a selector should ask for few."""
+
+    def guesses_with(self, base: Members, candidates: Ints) -> Floats:
+        """Roughly the error of `base` plus one candidate, for each candidate. `base` may be empty."""
+
+
+@runtime_checkable
 class Bounding(Protocol):
     def bound(self, chosen: Members, candidates: Ints, seats: int) -> float:
         """No ensemble of `chosen` plus one to `seats` of the candidates has a lower error than this."""

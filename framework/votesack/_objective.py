@@ -1,10 +1,11 @@
 """The objective interface, and the scorer that an objective becomes once it is bound to a pool."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from votesack._component import Component
 from votesack._pool import Pool
+from votesack._serving.rules import Rule, Vote
 from votesack._types import Members
 
 
@@ -13,6 +14,12 @@ class Scorer(ABC):
 
     note: str | None = None
     """What a reader must know about the accuracy, such as an assumption. It is shown beside the answer."""
+
+    basis: Literal["predicted", "measured"] = "predicted"
+    """Whether the accuracy comes from a model, or is counted on the pool's recorded examples."""
+
+    surrogate: str | None = None
+    """What `error` is, if it only stands in for the real error. `accuracy` must then give the real figure."""
 
     max_size: int | None = None
     """The largest ensemble that it can score. Where that cuts a search short, nothing is called optimal."""
@@ -30,6 +37,10 @@ class Scorer(ABC):
         """The chance or share of right decisions. Return None where that has no meaning."""
         return 1.0 - self.error(members)
 
+    def rule(self, members: Members) -> Rule:
+        """How the ensemble of these members decides when it is served."""
+        return Vote()
+
 
 class Objective(Component):
     """Defines what makes one subset of a pool better than another."""
@@ -38,6 +49,9 @@ class Objective(Component):
 
     needs: ClassVar[tuple[str, ...]] = ()
     """Any of "accuracy", "votes", "points", and numeric columns of the members table."""
+
+    estimate_by_default: ClassVar[bool] = True
+    """Whether a selection from votes is cross-validated unless the user says otherwise."""
 
     @abstractmethod
     def bind(self, pool: Pool) -> Scorer:

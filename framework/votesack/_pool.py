@@ -108,7 +108,7 @@ class Pool:
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the named members stand in the pool, ascending."""
-        known = {name: place for place, name in enumerate(self.names)}
+        known = self._places
         found: set[int] = set()
         for given in [names] if isinstance(names, str) else names:
             name = clean(to_text(given))
@@ -133,6 +133,10 @@ class Pool:
                 _ = self.accuracy
             elif need not in ("votes", "points"):
                 self.column(need)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
 
     def _amounts(self, name: str) -> Floats:
         values = self.column(name)

@@ -2,7 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+from votesack._serving.ensemble import Ensemble
 
 
 class Record(BaseModel):
@@ -18,6 +20,39 @@ class Single(Record):
     error: float
 
 
+class Interval(Record):
+    """An accuracy on new examples, with a 95% interval."""
+
+    accuracy: float
+    low: float
+    high: float
+
+
+class Estimate(Interval):
+    """From cross-validating the whole selection: each fold chooses its own members and weights."""
+
+    best_single: Interval
+    """The same for choosing the best affordable single member."""
+    gain: float
+    gain_margin: float
+    """The ensemble's lead over the single member lies within gain ± this, at 95%."""
+    within_noise: bool
+    folds: int
+    examples: int
+    """The held-out examples that it rests on."""
+    hurried: bool
+    """Whether the time limit cut a fold's search, or the number of folds, short."""
+
+
+class Surrogate(Record):
+    """What the search minimised in place of the error."""
+
+    name: str
+    value: float
+    optimal: bool
+    """Whether no affordable ensemble has a lower value. That proves nothing about the accuracy."""
+
+
 class Score(Record):
     """How good one ensemble is."""
 
@@ -25,6 +60,10 @@ class Score(Record):
     """Names, in the pool's order."""
     cost: float
     """The members' total in the column `cost`."""
+    expected_cost: float | None
+    """The mean cost of one `ensemble.decide`, which stops asking once the answer is certain."""
+    basis: Literal["predicted", "measured"]
+    """Whether `accuracy` comes from a model, or is counted on the given examples."""
     accuracy: float | None
     """As the objective computes it; None where it has no meaning. Read `notes` before you quote it."""
     error: float
@@ -35,6 +74,7 @@ class Score(Record):
     """What the objective learned from the pool, such as a fitted correlation."""
     config: dict[str, Any]
     """Every option with defaults filled in. Pass it back as keyword arguments to repeat the call."""
+    ensemble: Ensemble = Field(exclude=True, repr=False)
 
 
 class Result(Score):
@@ -47,6 +87,9 @@ class Result(Score):
     error_bound: float | None
     """No affordable ensemble has a lower error; None where that is not known."""
     best_single: Single
+    estimate: Estimate | None
+    """The accuracy to expect on new examples; None without votes, or when switched off."""
+    surrogate: Surrogate | None
     evaluations: int
     """Ensembles scored and branches bounded."""
     seconds: float

@@ -1,6 +1,5 @@
 """The main job: choose an ensemble, or score a given one."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -8,14 +7,13 @@ from votesack._clock import running_clock
 from votesack._config import as_user_error
 from votesack._io.members import read_pool
 from votesack._io.table import TableSource
-from votesack._objective import Objective, Scorer, bound
+from votesack._objective import Objective, bound
 from votesack._pool import Pool
-from votesack._result import Result, Score, Single
+from votesack._result import Result, Score
 from votesack._search import Progress
+from votesack._selection import Selection, score_fields
 from votesack._selector import Selector
 from votesack._settings import Settings, default_objective
-from votesack._solve import solve
-from votesack._types import Members
 
 ObjectiveSpec = str | Mapping[str, Any] | Objective
 SelectorSpec = str | Mapping[str, Any] | Selector
@@ -26,9 +24,12 @@ def select(
     budget: float | Mapping[str, float] | None = None,
     *,
     votes: TableSource | None = None,
+    truth: TableSource | None = None,
     max_members: int | None = None,
     objective: ObjectiveSpec | None = None,
     selector: SelectorSpec = "auto",
+    estimate: bool | None = None,
+    folds: int = 5,
     time_limit: float = 10.0,
     seed: int = 0,
     progress: Callable[[Progress], None] | None = None,
@@ -38,10 +39,13 @@ def select(
     Args:
         members: A table with `name`, `cost` and `accuracy`: a path, a data frame or a mapping of columns.
         budget: A limit on the column `cost`, or a mapping from columns to limits.
-        votes: A table with `truth` and each member's answers.
+        votes: A table with `truth` and each member's answers, or in long form.
+        truth: A table with `task` and `truth`, for votes in long form.
         max_members: The most members that the ensemble may have.
         objective: A kind, a mapping of options or an instance. The default depends on `votes`.
         selector: Likewise. `auto` proves its answer where it can.
+        estimate: Whether to cross-validate the selection. By default, yes with votes, except for `measured`.
+        folds: The folds of that cross-validation.
         time_limit: Seconds for searching. At the limit, or on Ctrl-C, the best so far is returned.
         seed: Fixes every random choice.
         progress: Called a few times a second during a long search.
@@ -58,10 +62,12 @@ def select(
         max_members=max_members,
         objective=objective,
         selector=selector,
+        estimate=estimate,
+        folds=folds,
         time_limit=time_limit,
         seed=seed,
     )
-    return select_from(read_pool(members, votes), settings, progress)
+    return select_from(read_pool(members, votes, truth), settings, progress)
 
 
 def score(
@@ -69,6 +75,7 @@ def score(
     names: Iterable[str],
     *,
     votes: TableSource | None = None,
+    truth: TableSource | None = None,
     objective: ObjectiveSpec | None = None,
 ) -> Score:
     """Score the ensemble of the named members. The arguments are those of `select`.
@@ -78,9 +85,9 @@ def score(
     0.104
     """
     settings = settings_for(members, votes, objective=objective)
-    pool = read_pool(members, votes)
+    pool = read_pool(members, votes, truth)
     chosen = pool.positions(names)
-    fields = _scored(bound(settings.objective, pool), chosen)
+    fields = score_fields(bound(settings.objective, pool), chosen)
     return Score(**fields, config=settings.model_dump(mode="json", include={"objective"}))
 
 
@@ -98,31 +105,6 @@ def settings_for(members: object, votes: object, **options: Any) -> Settings:
 
 def select_from(pool: Pool, settings: Settings, progress: Callable[[Progress], None] | None = None) -> Result:
     with running_clock() as clock:
-        scorer = bound(settings.objective, pool)
-        solution = solve(scorer, settings, clock, settings.time_limit, progress)
-        fields = _scored(scorer, solution.best.members)
-        single = _scored(scorer, solution.best_single.members)
-        error_bound = fields["error"] if solution.stop.optimal else solution.bound
-        return Result(
-            **fields,
-            costs=solution.budget.totals(solution.best.members),
-            status="optimal" if solution.stop.optimal else "feasible",
-            error_bound=None if error_bound is None else min(error_bound, fields["error"]),
-            best_single=Single(name=single["members"][0], **single),
-            evaluations=solution.evaluations,
-            seconds=clock.seconds,
-            stop_reason=solution.stop.reason,
-            config=settings.model_dump(mode="json"),
-        )
-
-
-def _scored(scorer: Scorer, members: Members) -> dict[str, Any]:
-    pool = scorer.pool
-    return {
-        "members": [pool.names[member] for member in members],
-        "cost": math.fsum(pool.cost[list(members)]),
-        "accuracy": scorer.accuracy(members),
-        "error": scorer.error(members),
-        "details": scorer.details,
-        "notes": [note for note in (scorer.note, *pool.notes) if note],
-    }
+        selection = Selection(pool, settings, clock, progress)
+        solution = selection.solve(settings, settings.time_limit * (0.4 if selection.validation else 1))
+        return selection.result(settings, solution, selection.estimate(settings, settings.time_limit))

@@ -42,6 +42,10 @@ class Settings(Config):
     """What makes one ensemble better than another."""
     selector: Selector = Field(default="auto", validate_default=True)
     """How to search."""
+    estimate: bool | None = None
+    """Whether to cross-validate the whole selection. By default, yes with votes, except for `measured`."""
+    folds: Annotated[int, Field(ge=2, le=100)] = 5
+    """The folds of that cross-validation."""
     time_limit: Annotated[float, Field(ge=0)] = 10.0
     """Seconds for all searches together, apart from reading and compiling."""
     seed: Annotated[int, Field(ge=0)] = 0
@@ -66,4 +70,4 @@ class Settings(Config):
 
 
 def default_objective(has_votes: bool) -> str:
-    return "measured" if has_votes else "binary"
+    return "weighted" if has_votes else "binary"

@@ -12,6 +12,8 @@ from votesack._search import Candidate, Progress, Search
 from votesack._selector import Selector, Stop
 from votesack._settings import Settings
 
+_ERRORS_THAT_TEST_AN_ENSEMBLE = 20
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -23,34 +25,52 @@ class Solution:
     evaluations: int
 
 
-def solve(
-    scorer: Scorer,
-    settings: Settings,
-    clock: Clock,
-    deadline: float,
-    progress: Callable[[Progress], None] | None = None,
-) -> Solution:
-    budget = Budget(scorer.pool, settings.limits, settings.max_members)
-    seats = budget.max_size
-    budget.max_size = min(seats, scorer.max_size or seats)
-    search = Search(scorer, budget, settings.seed, clock, deadline, progress)
-    if reason := settings.selector.declines(search):
-        raise DeclinedError(f"the selector {settings.selector.kind!r} declines: {reason}")
+class Solver:
+    """Solves one scorer's problem under any number of budgets. Each search starts from earlier answers."""
 
-    stop = _run(settings.selector, search, clock)
-    best = search.best or search.best_single
-    bound = search.bound
-    if budget.max_size < seats:
-        # Larger affordable ensembles were never open to the selector, so its claims do not cover them.
-        stop, bound = Stop("size-limit" if stop.optimal else stop.reason), None
-    if stop.optimal and search.best:
-        bound = best.error
-    else:
-        stop = Stop(stop.reason)
-        if bound is None and isinstance(scorer, Bounding):
-            bound = scorer.bound([], budget.affordable, seats)
-    bound = None if bound is None else min(bound, best.error)
-    return Solution(budget, best, search.best_single, stop, bound, search.evaluations)
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer = scorer
+        self._earlier: list[Candidate] = []
+
+    def solve(
+        self, settings: Settings, clock: Clock, deadline: float, progress: Callable[[Progress], None] | None
+    ) -> Solution:
+        scorer = self.scorer
+        budget = Budget(scorer.pool, settings.limits, settings.max_members)
+        seats = budget.max_size
+        budget.max_size = min(seats, scorer.max_size or seats)
+        search = Search(scorer, budget, settings.seed, clock, deadline, progress)
+        if reason := settings.selector.declines(search):
+            raise DeclinedError(f"the selector {settings.selector.kind!r} declines: {reason}")
+        for candidate in self._earlier:
+            if budget.fits(candidate.members):
+                search._keep(candidate)
+
+        stop = _run(settings.selector, search, clock)
+        best, bound = search.best or search.best_single, search.bound
+        self._earlier.append(best)
+        if budget.max_size < seats:
+            # Larger affordable ensembles were never open to the selector, so its claims do not cover them.
+            stop, bound = Stop("size-limit" if stop.optimal else stop.reason), None
+        if scorer.surrogate and _single_serves_better(scorer, best, search.best_single):
+            best = search.best_single
+        if stop.optimal and best is search.best:
+            bound = best.error
+        else:
+            stop = Stop(stop.reason)
+            if bound is None and isinstance(scorer, Bounding):
+                bound = scorer.bound([], budget.affordable, seats)
+        bound = None if bound is None else min(bound, best.error)
+        return Solution(budget, best, search.best_single, stop, bound, search.evaluations)
+
+
+def _single_serves_better(scorer: Scorer, best: Candidate, single: Candidate) -> bool:
+    """A surrogate can prefer members that make the vote surer of itself, but no more often right."""
+    ours, theirs = scorer.accuracy(best.members), scorer.accuracy(single.members)
+    if ours is None or theirs is None or best.members == single.members:
+        return False
+    had_chances = (1 - theirs) * scorer.pool.examples >= _ERRORS_THAT_TEST_AN_ENSEMBLE
+    return ours < theirs or (ours == theirs and had_chances and single.cost <= best.cost)
 
 
 def _run(selector: Selector, search: Search, clock: Clock) -> Stop:

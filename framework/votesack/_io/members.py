@@ -12,14 +12,16 @@ from votesack._pool import Pool
 _EXPECTED = Expected("members", {"name", "cost", "accuracy"}, _limits.MEMBERS, counts_cells=False)
 
 
-def read_pool(members: TableSource | Pool | None, votes: TableSource | None = None) -> Pool:
+def read_pool(members: TableSource | Pool | None, votes: TableSource | None = None, truth: TableSource | None = None) -> Pool:
     """Read the tables once, to use them in many calls. Every `members` argument takes the pool."""
     if members is None:
         raise VotesackError("members: a members table is required")
     pool = members if isinstance(members, Pool) else _read_members(members)
     if votes is None:
+        if truth is not None:
+            raise VotesackError("truth: it goes with votes in long form, and there are no votes")
         return pool
-    recorded, points = read_recorded(votes, pool.names)
+    recorded, points = read_recorded(votes, pool.names, truth)
     return replace(pool, votes=recorded, points=points)
 
 

@@ -10,29 +10,54 @@ import numpy as np
 from votesack import _limits
 from votesack._errors import VotesackError, listed, quoted
 from votesack._io.labels import LabelCodes
+from votesack._io.long_form import TITLES, is_long, long_votes, read_long
 from votesack._io.sheet import TOTALS, Sheet, clean, fold
 from votesack._io.table import Expected, Table, TableSource, open_table
 from votesack._pool import ABSTAIN, Points, Votes
-from votesack._types import Floats
+from votesack._types import Floats, Ints
 
 _log = logging.getLogger("votesack")
 
 
 def _expected(names: Sequence[str]) -> Expected:
     titles = {fold(name) + axis for name in ("truth", *names) for axis in ("", "_x", "_y")}
-    return Expected("votes", titles, _limits.VOTE_CELLS)
+    return Expected("votes", {*titles, *TITLES}, _limits.VOTE_CELLS)
 
 
-def read_recorded(source: TableSource, names: Sequence[str]) -> tuple[Votes | None, Points | None]:
+def read_recorded(
+    source: TableSource, names: Sequence[str], truth: TableSource | None
+) -> tuple[Votes | None, Points | None]:
     with open_table(source, _expected(names)) as table:
-        if table.header.has("truth_x") and not table.header.has("truth"):
+        header = table.header
+        if is_long(header, names):
+            votes = long_votes(table, names, truth)
+        elif truth is not None:
+            raise VotesackError(f"{header.source}: a truth table goes with the columns {listed(TITLES)}")
+        elif header.has("truth_x") and not header.has("truth"):
             sheet = table.sheet()
-            truth = np.stack([sheet.numbers("truth_x"), sheet.numbers("truth_y")], axis=-1)
-            return None, Points(_points(sheet, names), truth)
-        votes = _wide(table, names)
-        _warn_of_foreign_labels(votes, names, table.header.source)
-        _warn_of_lookalikes(votes, table.header.source)
-        return votes, None
+            true_points = np.stack([sheet.numbers("truth_x"), sheet.numbers("truth_y")], axis=-1)
+            return None, Points(_points(sheet, names), true_points)
+        else:
+            votes = _wide(table, names)
+    _warn_of_foreign_labels(votes, names, header.source)
+    _warn_of_lookalikes(votes, header.source)
+    return votes, None
+
+
+def read_answers(source: TableSource, names: Sequence[str], coder: LabelCodes) -> tuple[list[str] | None, Ints]:
+    """Answers without a truth, as members × examples codes, and the tasks if they came in long form."""
+    with open_table(source, _expected(names)) as table:
+        if is_long(table.header, names):
+            form = read_long(table, names, coder, with_truth=False)
+            return form.tasks, form.codes
+        places = table.header.places(names, "column for the member")
+        rows = ([cells[place] for place in places] for _, cells in table.rows(keep_empty=True))
+        return None, coder.encode(rows, len(names))
+
+
+def read_points(source: TableSource, names: Sequence[str]) -> Floats:
+    with open_table(source, _expected(names)) as table:
+        return _points(table.sheet(keep_empty=True), names)
 
 
 def _points(sheet: Sheet, names: Sequence[str]) -> Floats:

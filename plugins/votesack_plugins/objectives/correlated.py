@@ -33,12 +33,12 @@ class Correlated(WithProvider):
                 "objective.correlation: give it (0.5 is a fair guess), or give votes to fit it to"
             )
         correlation = _fitted_correlation(pool) if self.correlation is None else self.correlation
-        return _CorrelatedScorer(pool, self._tables(pool), correlation)
+        return _CorrelatedScorer(pool, self._provider(), correlation)
 
 
 class _CorrelatedScorer(CountingScorer):
-    def __init__(self, pool: votesack.Pool, tables: votesack.Tables, correlation: float) -> None:
-        super().__init__(pool, tables)
+    def __init__(self, pool: votesack.Pool, provider: votesack.Provider, correlation: float) -> None:
+        super().__init__(pool, provider)
         self.details = {"correlation": correlation}
         self.note = (
             f"The accuracy is a prediction that assumes a shared difficulty with correlation "

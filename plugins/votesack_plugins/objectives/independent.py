@@ -18,7 +18,7 @@ class Binary(votesack.Objective):
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
 
     def bind(self, pool: votesack.Pool) -> votesack.Scorer:
-        return CountingScorer(pool, votesack.Provider.of({"kind": "majority", "ties": self.ties}).bind(pool))
+        return CountingScorer(pool, votesack.Provider.of({"kind": "majority", "ties": self.ties}))
 
 
 class WithProvider(votesack.Objective):
@@ -35,9 +35,9 @@ class WithProvider(votesack.Objective):
             raise ValueError("takes `classes` or a `provider`, not both")
         return self
 
-    def _tables(self, pool: votesack.Pool) -> votesack.Tables:
+    def _provider(self) -> votesack.Provider:
         implied = {"kind": "closed-form", "classes": self.classes} if self.classes else "majority"
-        return votesack.Provider.of(self.provider or implied).bind(pool)
+        return votesack.Provider.of(self.provider or implied)
 
 
 class Multiclass(WithProvider):
@@ -54,4 +54,4 @@ class Multiclass(WithProvider):
         return self
 
     def bind(self, pool: votesack.Pool) -> votesack.Scorer:
-        return CountingScorer(pool, self._tables(pool))
+        return CountingScorer(pool, self._provider())

@@ -30,7 +30,7 @@ class Spatial(votesack.Objective):
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
 
     def bind(self, pool: votesack.Pool) -> votesack.Scorer:
-        scorer = CountingScorer(pool, votesack.Provider.of(self.model_dump()).bind(pool))
+        scorer = CountingScorer(pool, votesack.Provider.of(self.model_dump()))
         scorer.max_size = _MAX_SIZE
         return scorer
 
@@ -45,6 +45,7 @@ class MeasuredPoints(votesack.Objective):
     """How far from the truth a right decision may lie. By default, half the diameter."""
 
     needs: ClassVar[tuple[str, ...]] = ("points",)
+    estimate_by_default: ClassVar[bool] = False
 
     def bind(self, pool: votesack.Pool) -> votesack.Scorer:
         return _PointScorer(
@@ -53,6 +54,7 @@ class MeasuredPoints(votesack.Objective):
 
 
 class _PointScorer(votesack.Scorer):
+    basis = "measured"
     max_size = _MAX_SIZE
 
     def __init__(self, pool: votesack.Pool, diameter: float, tolerance: float) -> None:
@@ -62,6 +64,9 @@ class _PointScorer(votesack.Scorer):
         self._points = pool.points
         self._diameter = diameter
         self._reach = tolerance + 1e-9 * max(tolerance, diameter)
+
+    def rule(self, members: Members) -> votesack.Disc:
+        return votesack.Disc(diameter=self._diameter)
 
     def error(self, members: Members) -> float:
         rows, _, means = votesack.largest_groups(self._points.xy[list(members)], self._diameter)

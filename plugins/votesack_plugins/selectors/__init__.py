@@ -5,8 +5,9 @@ from votesack_plugins.selectors.branch_and_bound import BranchAndBound
 from votesack_plugins.selectors.exhaustive import Exhaustive
 from votesack_plugins.selectors.greedy import Greedy
 from votesack_plugins.selectors.local_search import LocalSearch
+from votesack_plugins.selectors.stepwise import Stepwise
 from votesack_plugins.selectors.stochastic import Stochastic
 
-__all__ = ["Auto", "BranchAndBound", "Exhaustive", "Greedy", "LocalSearch", "Stochastic"]
+__all__ = ["Auto", "BranchAndBound", "Exhaustive", "Greedy", "LocalSearch", "Stepwise", "Stochastic"]
 
-COMPONENTS: list[type] = [Auto, BranchAndBound, Exhaustive, Greedy, LocalSearch, Stochastic]
+COMPONENTS: list[type] = [Auto, BranchAndBound, Exhaustive, Greedy, LocalSearch, Stepwise, Stochastic]

@@ -1,9 +1,13 @@
-"""One number for each member's merit and one for its price, whatever the objective and the budget."""
+"""Members by merit and by price, whatever the objective and the budget."""
+
+from typing import Literal
 
 import numpy as np
 
 import votesack
-from votesack import Floats
+from votesack import Floats, Ints
+
+Order = Literal["ratio", "accuracy", "gain"]
 
 
 def own_merit(search: votesack.Search) -> Floats:
@@ -23,3 +27,30 @@ def budget_share(search: votesack.Search) -> Floats:
         return search.pool.cost
     with np.errstate(over="ignore"):
         return np.asarray((budget.costs[:, limited] / budget.ceilings[limited]).sum(axis=1))
+
+
+def ranked(search: votesack.Search, order: Order) -> Ints:
+    """The affordable members, best first. Equals go by price, then by name."""
+    candidates = search.budget.affordable
+    merit = np.zeros(len(candidates)) if order == "gain" else own_merit(search)
+    price = budget_share(search)[candidates]
+    first = merit
+    if order == "ratio":
+        with np.errstate(over="ignore"):
+            first = np.divide(merit, price, out=np.full(len(price), np.inf), where=price > 0)
+    return np.asarray(candidates[np.lexsort((search.pool.name_rank[candidates], price, -merit, -first))])
+
+
+class Shortlist:
+    """The members worth a look. In a huge pool, these are the most promising and a sample of the rest."""
+
+    def __init__(self, search: votesack.Search, most: int) -> None:
+        self._search, self._share = search, most // 3
+        huge = len(search.budget.affordable) > most
+        self._promising = [ranked(search, it)[: self._share] for it in ("ratio", "accuracy") if huge]
+
+    def draw(self) -> Ints:
+        everyone = self._search.budget.affordable
+        if not self._promising:
+            return everyone
+        return np.unique([*self._promising, self._search.rng.choice(everyone, self._share)])

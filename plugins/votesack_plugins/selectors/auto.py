@@ -7,8 +7,10 @@ from votesack_plugins.selectors._proof import advance, follow
 from votesack_plugins.selectors.branch_and_bound import proof_for
 from votesack_plugins.selectors.exhaustive import few_subsets, walk
 from votesack_plugins.selectors.local_search import LocalSearch
+from votesack_plugins.selectors.stepwise import Stepwise
 
 _MOST_ENUMERATED = 70_000
+_MOST_ENUMERATED_WHEN_DEAR = 64
 
 
 class Auto(votesack.Selector):
@@ -18,6 +20,9 @@ class Auto(votesack.Selector):
 
     def run(self, search: votesack.Search) -> votesack.Stop:
         search.consider(search.best_single.members)
+        if isinstance(search.scorer, votesack.Screening):
+            few = few_subsets(search.budget, _MOST_ENUMERATED_WHEN_DEAR)
+            return follow(search, walk(search)) if few else Stepwise().run(search)
         proof = proof_for(search) or (walk(search) if few_subsets(search.budget, _MOST_ENUMERATED) else None)
         if proof is None:
             return LocalSearch().run(search)

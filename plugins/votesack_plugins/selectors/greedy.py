@@ -5,10 +5,7 @@ from typing import Literal
 import numpy as np
 
 import votesack
-from votesack import Ints
-from votesack_plugins.selectors._members import budget_share, own_merit
-
-Order = Literal["ratio", "accuracy", "gain"]
+from votesack_plugins.selectors._members import Order, ranked
 
 
 class Greedy(votesack.Selector):
@@ -39,13 +36,3 @@ def best_prefix(search: votesack.Search, order: Order, patience: int | None = No
     return members[:best_size]
 
 
-def ranked(search: votesack.Search, order: Order) -> Ints:
-    """The affordable members, best first. Equals go by price, then by name."""
-    candidates = search.budget.affordable
-    merit = np.zeros(len(candidates)) if order == "gain" else own_merit(search)
-    price = budget_share(search)[candidates]
-    first = merit
-    if order == "ratio":
-        with np.errstate(over="ignore"):
-            first = np.divide(merit, price, out=np.full(len(price), np.inf), where=price > 0)
-    return np.asarray(candidates[np.lexsort((search.pool.name_rank[candidates], price, -merit, -first))])

@@ -13,6 +13,7 @@ class Measured(votesack.Objective):
     """A tie that includes the truth earns a fair draw's share, or nothing."""
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
+    estimate_by_default: ClassVar[bool] = False
 
     def bind(self, pool: votesack.Pool) -> votesack.Scorer:
         from votesack_plugins.objectives.measured._scorer import PluralityScorer

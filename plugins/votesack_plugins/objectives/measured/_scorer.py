@@ -15,6 +15,7 @@ _WORK_IN_SLICE = 4_000_000
 
 
 class PluralityScorer(votesack.Scorer):
+    basis = "measured"
     max_size = 1023
 
     def __init__(self, pool: votesack.Pool, *, split_ties: bool) -> None:
@@ -23,6 +24,9 @@ class PluralityScorer(votesack.Scorer):
         self.note = measured_on(pool)
         self._split_ties = split_ties
         self._packed = _packed(pool.votes)
+
+    def rule(self, members: Members) -> votesack.Vote:
+        return votesack.Vote(ties="most-accurate" if self._split_ties else "lose")
 
     def error(self, members: Members) -> float:
         return float(self.errors_with(members[:-1], np.asarray(members[-1:]))[0])

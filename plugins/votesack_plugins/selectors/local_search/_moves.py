@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 import votesack
 from votesack import Floats, Ints
-from votesack_plugins.selectors._members import budget_share
-from votesack_plugins.selectors.greedy import ranked
+from votesack_plugins.selectors._members import Shortlist, budget_share
 
 _MOST_CANDIDATES = 2000
 _MOST_LEAVERS = 64
@@ -37,11 +35,8 @@ class Moves:
         self._search, self._budget, self._rng = search, search.budget, search.rng
         self._price = budget_share(search)
         self._explored: set[frozenset[int]] = set()
-        self._rankings = []
-        self._candidates = search.budget.affordable
-        if len(self._candidates) > _MOST_CANDIDATES:
-            self._rankings = [ranked(search, "ratio"), ranked(search, "accuracy")]
-            self._sample_candidates()
+        self._shortlist = Shortlist(search, _MOST_CANDIDATES)
+        self._candidates = self._shortlist.draw()
 
     def improved(self, members: list[int]) -> list[int] | None:
         """A better affordable neighbour; None at a local optimum, or on a path that was walked before."""
@@ -58,8 +53,7 @@ class Moves:
 
     def kicked(self, members: list[int]) -> list[int]:
         """A random affordable ensemble nearby. Sizes also change by two, since a majority likes them odd."""
-        if self._rankings:
-            self._sample_candidates()
+        self._candidates = self._shortlist.draw()
         size = np.clip(len(members) + self._rng.choice([-2, -1, 0, 1, 2, 2, -4, 4]), 1, self._budget.max_size)
         staying = max(0, min(len(members), size) - self._rng.integers(0, 4))
         members = [int(member) for member in self._rng.permutation(members)[:staying]]
@@ -158,12 +152,6 @@ class Moves:
         inside = np.zeros(len(self._price), dtype=bool)
         inside[members] = True
         return np.asarray(self._candidates[~inside[self._candidates]])
-
-    def _sample_candidates(self) -> None:
-        """In a huge pool, a descent looks at the most promising members and a fresh sample of the rest."""
-        share = _MOST_CANDIDATES // 3
-        parts = [ranking[:share] for ranking in self._rankings]
-        self._candidates = reduce(np.union1d, parts, self._rng.choice(self._budget.affordable, share))
 
 
 def _without(members: list[int], *leavers: int) -> list[int]:

@@ -1,0 +1,73 @@
+"""Reads TOML, YAML and JSON files as plain data, within limits on size and nesting."""
+
+import json
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from votesack import _limits
+from votesack._errors import VotesackError, printable, quoted
+from votesack._io.table import reading
+
+
+def read_document(path: Path, limit: _limits.Limit, syntax: str | None = None) -> dict[str, Any]:
+    name = printable(str(path))
+    parse = _PARSERS.get(syntax or path.suffix.lower())
+    if parse is None:
+        raise VotesackError(f"{name}: the name must end in .toml, .yaml, .yml or .json")
+    with reading(path), path.open("rb") as stream:
+        content = stream.read(limit.most + 1)
+        limit.check(len(content), name)
+        text = content.decode("utf-8-sig")
+    try:
+        document = parse(text)
+    except RecursionError:
+        _limits.NESTING.check(_limits.NESTING.most + 1, name)
+    except ValueError as error:
+        kind = (syntax or path.suffix)[1:].upper()
+        raise VotesackError(f"{name}: it is not valid {kind}: {printable(' '.join(str(error).split()))}") from None
+    if not isinstance(document, dict):
+        raise VotesackError(f"{name}: it should hold a table of keys and values")
+    check_shape(document, limit, name)
+    return document
+
+
+def check_shape(document: object, limit: _limits.Limit, name: str) -> None:
+    """Counts values as bytes, since YAML's aliases can make a small file unfold into a huge one."""
+    level, values = [document], 0
+    for depth in range(_limits.NESTING.most + 2):
+        containers = [it.values() if isinstance(it, Mapping) else it for it in level if isinstance(it, Mapping | list)]
+        if not containers:
+            return
+        values += sum(map(len, containers))
+        _limits.NESTING.check(depth + 1, name)
+        limit.check(values, f"{name}, with its aliases unfolded")
+        level = [value for container in containers for value in container]
+
+
+def _refuse_repeats(keys: list[str]) -> None:
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"the key {quoted(Counter(keys).most_common(1)[0][0])} appears twice")
+
+
+def _json(text: str) -> Any:
+    def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        _refuse_repeats([key for key, _ in pairs])
+        return dict(pairs)
+
+    return json.loads(text, object_pairs_hook=table)
+
+
+def _yaml(text: str) -> Any:
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        # YAML 1.2, where `no` is text and 1e-3 is a number. The safe loader builds no objects.
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, TypeError, LookupError, AttributeError, AssertionError) as error:
+        raise ValueError(str(error)) from None
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {".toml": tomllib.loads, ".json": _json, ".yaml": _yaml, ".yml": _yaml}

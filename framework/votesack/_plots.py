@@ -1,0 +1,66 @@
+"""Plots. Only this module imports matplotlib, and it never touches pyplot's global state."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from votesack._errors import VotesackError, printable
+from votesack._io.writing import write_atomically
+from votesack._pool import Pool
+from votesack._result import Result
+
+
+def new_axes() -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(7.5, 4.4), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    return figure, axes
+
+
+def against_cost(axes: Axes, costs: Sequence[float], accuracies: Sequence[float]) -> None:
+    """Label the axes, and draw the single members for comparison."""
+    if len(costs):
+        axes.scatter(costs, accuracies, s=14, color="0.6", label="single members", zorder=1)
+    if axes.dataLim.x0 > 0 and axes.dataLim.x1 > 20 * axes.dataLim.x0:
+        axes.set_xscale("log")
+    axes.set(xlabel="cost", ylabel="accuracy")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure:
+    """Accuracy against cost, with the estimates where there are any, and the pool's single members."""
+    figure, axes = new_axes()
+    costs = [result.cost for result in results]
+    if any(result.accuracy is None for result in results):
+        axes.step(costs, [result.error for result in results], "o-", where="post")
+        axes.set(xlabel="cost", ylabel="error")
+        return figure
+    label = "on the examples used to select" if results[0].basis == "measured" else "predicted"
+    axes.step(costs, [result.accuracy or 0 for result in results], "o-", where="post", markersize=4, label=label)
+    if estimated := [(result.cost, result.estimate) for result in results if result.estimate]:
+        axes.errorbar(
+            [cost for cost, _ in estimated],
+            [it.accuracy for _, it in estimated],
+            [[it.accuracy - it.low for _, it in estimated], [it.high - it.accuracy for _, it in estimated]],
+            fmt="s",
+            markersize=4,
+            capsize=3,
+            label="estimate for new examples, 95%",
+        )
+    singles = (pool.cost.tolist(), pool.accuracy.tolist()) if pool and pool.has_accuracy else ([], [])
+    against_cost(axes, *singles)
+    axes.legend(loc="lower right")
+    return figure
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise VotesackError(f"{printable(str(path))}: a plot's name must end in .png, .svg or .pdf")
+    content = io.BytesIO()
+    figure.savefig(content, format=path.suffix[1:].lower(), dpi=130)
+    write_atomically(path, content.getvalue())

@@ -1,0 +1,1 @@
+"""Ensembles in use: their decision rules, their file format, and early exit."""

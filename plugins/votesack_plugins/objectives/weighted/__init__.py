@@ -1,0 +1,20 @@
+"""A weighted vote that is learned to hold up on new examples. docs/weighted.md has the method."""
+
+from typing import ClassVar, Literal
+
+import votesack
+
+
+class Weighted(votesack.Objective):
+    """A vote with learned, regularised weights: per member, and per label where the data support it."""
+
+    kind: Literal["weighted"] = "weighted"
+    per_label: bool = True
+    """Whether a member's say may depend on the label. Without it, each member has one weight."""
+
+    needs: ClassVar[tuple[str, ...]] = ("votes",)
+
+    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+        from votesack_plugins.objectives.weighted._scorer import WeightedScorer
+
+        return WeightedScorer(pool, per_label=self.per_label)

@@ -1,0 +1,100 @@
+"""The model for a small, closed label set: every label is a slot, whether or not anyone voted for it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+import votesack
+from votesack import Floats, Ints
+from votesack_plugins.objectives.weighted._confusions import Confusions
+from votesack_plugins.objectives.weighted._softmax import (
+    Design,
+    Singles,
+    fit,
+    gradient,
+    prior_precision,
+    whitened,
+)
+
+_CELLS_IN_SEARCH = 60_000
+_CELLS_IN_FINAL_FIT = 20_000_000
+# A search tries many subsets, so it would exploit luck in accuracies per label that rest on few examples.
+_LEAST_PSEUDO_COUNT_IN_SEARCH = 60
+
+
+class ClosedModel:
+    def __init__(self, votes: votesack.Votes, labels: Ints, rows: Ints, *, closed: bool, per_label: bool) -> None:
+        self._votes, self._labels, self._rows = votes, labels, rows
+        self._closed = closed
+        size = len(labels)
+        # Abstentions, and answers that are no label of the set, share the last slot.
+        self._slot = np.full(len(votes.labels) + 1, size)
+        self._slot[labels] = np.arange(size)
+        truth = self._slot[votes.truth]
+        cell = self._slot * size
+        counts = [np.bincount(cell[answers] + truth, minlength=(size + 1) * size) for answers in votes.codes]
+        self._confusions = Confusions(np.reshape(counts, (-1, size + 1, size)).astype(float), per_label=per_label)
+        self._prior = _log_prior(np.bincount(truth, minlength=size)) * per_label
+        self._search_rows = rows[: max(3000, _CELLS_IN_SEARCH // size)]
+        self._search_truth = truth[self._search_rows]
+        self.examples = len(self._search_rows)
+        self._in_search = lru_cache(maxsize=300)(
+            lambda member: self._features(member, self._search_rows, _LEAST_PSEUDO_COUNT_IN_SEARCH)
+        )
+
+    def design(self, members: Sequence[int]) -> Design:
+        return Design(self._with_prior([self._in_search(it) for it in members], self.examples), self._search_truth)
+
+    def guesses(self, base: Sequence[int], weights: Floats, candidates: Ints) -> Floats:
+        """The value after one Newton step from the base's weights, with the candidate's at 0."""
+        design = self.design(base)
+        loss, chances = design.loss(weights)
+        theirs = np.array([self._in_search(it) for it in candidates.tolist()])
+        precision, start = prior_precision(len(base) + 1), np.append(weights, 0)
+        pull = precision @ start
+        ours, their_rows = whitened(design.features, chances), whitened(theirs, chances)
+        inverse = np.linalg.inv(ours @ ours.T + precision[:-1, :-1])
+        slope = gradient(design.features, chances, design.truth) + pull[:-1]
+        coupling = their_rows @ ours.T + precision[-1, :-1]
+        their_slope = gradient(theirs, chances, design.truth) + pull[-1] - coupling @ inverse @ slope
+        own = np.einsum("jc,jc->j", their_rows, their_rows) + precision[-1, -1]
+        curvature = np.maximum(own - ((coupling @ inverse) * coupling).sum(axis=1), 1e-6)
+        return np.asarray(loss + (start @ pull - slope @ inverse @ slope - their_slope**2 / curvature) / 2)
+
+    def rule(self, members: Sequence[int], names: Sequence[str]) -> votesack.Vote:
+        rows = self._rows[: _CELLS_IN_FINAL_FIT // (len(self._labels) * len(members))]
+        features = self._with_prior([self._features(it, rows, 0) for it in members], len(rows))
+        weights = fit(Design(features, self._slot[self._votes.truth[rows]])).weights
+        tables = [weight * self._confusions.evidence(it)[0][:-1] for it, weight in zip(members, weights[1:], strict=True)]
+        bias = weights[0] * self._prior
+        return votesack.Vote(
+            weights={name: round(float(it.diagonal().mean()), 4) for name, it in zip(names, tables, strict=True)},
+            labels=[self._votes.labels[code] for code in self._labels],
+            bias=((bias - bias.max()).round(4) + 0.0).tolist(),
+            tables={name: (it.round(4) + 0.0).tolist() for name, it in zip(names, tables, strict=True)},
+            closed=self._closed,
+        )
+
+    def _features(self, member: int, rows: Ints, least_pseudo_count: float) -> Singles:
+        """Slots × examples. The truth's entry leaves that example out, so no table can look better than it is."""
+        whole, left_out = self._confusions.evidence(member, least_pseudo_count)
+        voted, truth = self._slot[self._votes.codes[member, rows]], self._slot[self._votes.truth[rows]]
+        features = whole.T.astype(np.float32).take(voted, axis=1)
+        features[truth, np.arange(len(rows))] = left_out[voted, truth]
+        return features
+
+    def _with_prior(self, features: list[Singles], examples: int) -> Singles:
+        prior = np.broadcast_to(self._prior[:, np.newaxis], (len(self._prior), examples))
+        return np.stack([prior, *features], dtype=np.float32)
+
+
+def _log_prior(counts: Ints) -> Floats:
+    """The labels' log frequencies, flattened as far as leave-one-out likelihood asks."""
+
+    def likelihood(pseudo_count: float) -> float:
+        chances = ((counts - 1).clip(0) + pseudo_count) / (counts.sum() - 1 + pseudo_count * len(counts))
+        return float(counts @ np.log(chances)) + (pseudo_count == 1e9)
+
+    logs = np.log(counts + max((1e9, 1000, 100, 30, 10, 3, 1), key=likelihood))
+    return np.asarray(logs - logs.mean())

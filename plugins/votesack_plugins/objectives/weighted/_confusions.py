@@ -1,0 +1,87 @@
+"""What a member's vote says about the truth: log P(vote | truth), shrunk toward a single accuracy.
+
+P(vote | truth) is a product of four estimates. Each has a pseudo-count that pulls it toward the simplest
+model, in which a member is equally accurate on every label and equally likely to give each wrong one:
+
+0. its accuracy on that truth, pulled toward its overall accuracy;
+1. the labels that it gives when wrong, pulled toward uniform;
+2. the wrong labels that it gives for that truth, pulled toward those;
+3. how often it answers for that truth, pulled toward its overall rate.
+
+Leave-one-out likelihood picks the pseudo-counts, so a richer table is used only where it predicts better.
+"""
+
+import numpy as np
+
+from votesack import Floats
+
+_RIGID = 1e9
+_PSEUDO_COUNTS = np.array([_RIGID, 1000, 300, 100, 30, 10, 3])
+# In nats: what a looser pseudo-count must gain for the pool, and what a member's own must gain on that.
+_POOL_EVIDENCE, _MEMBER_EVIDENCE = 1.0, 5.0
+
+
+class Confusions:
+    """`counts` is members × votes × truths, where the last vote is an abstention."""
+
+    def __init__(self, counts: Floats, *, per_label: bool) -> None:
+        self._counts = counts
+        self._pseudo_counts = np.full((4, len(counts)), _RIGID)
+        for factor in range(4 if per_label else 0):
+            self._choose(factor)
+
+    def evidence(self, member: int, least_pseudo_count: float = 0) -> tuple[Floats, Floats]:
+        """Votes × truths tables of log likelihood: from all examples, and without one of that very cell.
+
+        A vote's row is shifted so that the labels it does not name average 0. An abstention's row is 0.
+        """
+        counts, pseudo_counts = self._counts[[member]], self._pseudo_counts[:, [member]].copy()
+        pseudo_counts[0] = np.maximum(pseudo_counts[0], least_pseudo_count)
+        whole, left_out = (_log_chances(counts, pseudo_counts, less)[0] for less in (0, 1))
+        # A member that always gives the same answer says nothing.
+        if np.count_nonzero(counts[0].sum(axis=1)) < 2:
+            whole = left_out = np.zeros_like(whole)
+        labels = whole.shape[1]
+        shift = ((whole[:-1].sum(axis=1) - whole.diagonal()) / (labels - 1))[:, np.newaxis]
+        silent = np.zeros((1, labels))
+        return np.vstack([whole[:-1] - shift, silent]), np.vstack([left_out[:-1] - shift, silent])
+
+    def _choose(self, factor: int) -> None:
+        scores = np.empty((len(_PSEUDO_COUNTS), len(self._counts)))
+        for place, pseudo_count in enumerate(_PSEUDO_COUNTS):
+            self._pseudo_counts[factor] = pseudo_count
+            scores[place] = (self._counts * _log_chances(self._counts, self._pseudo_counts, 1)).sum(axis=(1, 2))
+        # The median keeps one odd member from loosening everyone's tables.
+        gains = scores - scores[0]
+        typical = (gains.sum(axis=1) + np.median(gains, axis=1) * len(self._counts)) / 2
+        common = int(np.argmax(typical - _POOL_EVIDENCE * np.arange(len(typical))))
+        own = scores.max(axis=0) > scores[common] + _MEMBER_EVIDENCE
+        self._pseudo_counts[factor] = _PSEUDO_COUNTS[np.where(own, scores.argmax(axis=0), common)]
+
+
+def _log_chances(counts: Floats, pseudo_counts: Floats, less: int) -> Floats:
+    """log P(vote | truth), with `less` examples taken out of the cell in question."""
+    labels = counts.shape[2]
+    by_accuracy, by_habit, by_confusion, by_silence = pseudo_counts[:, :, np.newaxis, np.newaxis]
+    same = np.eye(labels, dtype=bool)
+    silent, wrong = counts[:, -1:], counts[:, :-1] * ~same
+    right = (counts[:, :-1] * same).sum(axis=1, keepdims=True)
+    missed = wrong.sum(axis=1, keepdims=True)
+    answered = right + missed
+
+    def shrunk(part: Floats, whole: Floats, pseudo_count: Floats, prior: Floats) -> Floats:
+        return np.asarray(((part - less).clip(0) + pseudo_count * prior) / ((whole - less).clip(0) + pseudo_count))
+
+    def overall(part: Floats, whole: Floats, guess: float) -> Floats:
+        return np.asarray((part.sum(axis=2, keepdims=True) + 2 * guess) / (whole.sum(axis=2, keepdims=True) + 2))
+
+    accuracy, rate = overall(right, answered, 1 / labels), overall(answered, answered + silent, 0.5)
+    given = wrong.sum(axis=2, keepdims=True)
+    others = given.sum(axis=1, keepdims=True) - given.transpose(0, 2, 1)
+    habit = shrunk(given, others, by_habit, np.asarray(1 / (labels - 1)))
+    when_wrong = shrunk(missed, answered, by_accuracy, 1 - accuracy) * shrunk(wrong, missed, by_confusion, habit)
+    when_answering = np.where(same, shrunk(right, answered, by_accuracy, accuracy), when_wrong)
+    answers, abstains = (
+        shrunk(part, answered + silent, by_silence, prior) for part, prior in ((answered, rate), (silent, 1 - rate))
+    )
+    return np.asarray(np.log(np.concatenate([answers * when_answering, abstains], axis=1)))

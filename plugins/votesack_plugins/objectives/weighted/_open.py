@@ -1,0 +1,86 @@
+"""The model for many or free-text labels: the slots are the answers given, and "none of these".
+
+It looks only at who agrees with whom, so its cost does not grow with the number of labels.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import votesack
+from votesack import Floats, Ints
+from votesack_plugins.objectives.weighted._softmax import Design, fit, prior_precision
+
+_EXAMPLES_IN_SEARCH = 4000
+_CELLS_IN_FINAL_FIT = 20_000_000
+_ABSENT = -1e4
+# The scale of the bias for "none of these": its weight has a standard deviation of 1.
+_NONE_OF_THESE = 3.0
+# What a truth that nobody gave costs, as the number of answers among which it would have to be guessed.
+_UNSEEN_ANSWERS = 20
+
+
+class OpenModel:
+    def __init__(self, votes: votesack.Votes, rows: Ints) -> None:
+        self._votes, self._rows = votes, rows
+        self._search_rows = rows[:_EXAMPLES_IN_SEARCH]
+        self.examples = len(self._search_rows)
+        right, answered = np.array([[(it == votes.truth).sum(), (it >= 0).sum()] for it in votes.codes]).T
+        accuracy = (right + 0.1) / (answered + 2)
+        odds = accuracy / (1 - accuracy) * _wrong_answers(votes, self._search_rows)
+        # Among many labels, a poor member's answer is still no evidence against that answer.
+        self._evidence = np.log1p(odds)
+
+    def design(self, members: Sequence[int], rows: Ints | None = None) -> Design:
+        rows = self._search_rows if rows is None else rows
+        size = len(members)
+        answers = self._votes.codes[np.ix_(members, rows)]
+        agree = answers[:, np.newaxis] == answers
+        # An answer's slot is that of the first member who gave it.
+        exists = (answers >= 0) & ~(agree & np.tri(size, k=-1, dtype=bool)[:, :, np.newaxis]).any(axis=1)
+        features = np.zeros((size + 1, size + 1, len(rows)), dtype=np.float32)
+        features[0, -1] = _NONE_OF_THESE
+        features[1:, :-1] = agree & exists
+        features[1:] *= self._evidence[list(members), np.newaxis, np.newaxis].astype(np.float32)
+        always = np.ones(len(rows), dtype=bool)
+        truth = np.vstack([answers == self._votes.truth[rows], always]).argmax(axis=0)
+        offsets = np.where(np.vstack([exists, always]), 0, _ABSENT).astype(np.float32)
+        return Design(features, truth, offsets, np.count_nonzero(truth == size) * math.log(_UNSEEN_ANSWERS))
+
+    def guesses(self, base: Sequence[int], weights: Floats, candidates: Ints) -> Floats:
+        """The value when the candidate joins at the others' mean weight or a part of it, and theirs stay."""
+        design, rows = self.design(base), self._search_rows
+        loss, chances = design.loss(weights)
+        truth, theirs = self._votes.truth[rows], self._votes.codes[np.ix_(candidates, rows)]
+        backed = np.zeros(theirs.shape, dtype=np.float32)
+        for answers, chance in zip(self._votes.codes[np.ix_(base, rows)], chances, strict=False):
+            backed += (theirs == answers) * chance
+        fresh = (backed == 0) & (theirs >= 0)
+        none_score = weights[0] * _NONE_OF_THESE
+        backed += fresh * (chances[-1] * np.float32(math.exp(-none_score)))
+        right = theirs == truth
+        newly_right = (right & (design.truth == len(base))).sum(axis=1)
+        guesses = []
+        for part in (0.3, 1):
+            say = part * (max(weights[1:].mean(), 0.05) if len(base) else 1) * self._evidence[candidates]
+            grown = np.log1p(backed * (np.exp(say).astype(np.float32)[:, np.newaxis] - ~fresh)).sum(axis=1)
+            guesses.append(grown - say * right.sum(axis=1) + newly_right * (none_score - math.log(_UNSEEN_ANSWERS)))
+        return np.asarray(loss + weights @ prior_precision(len(base)) @ weights / 2 + np.min(guesses, axis=0))
+
+    def rule(self, members: Sequence[int], names: Sequence[str]) -> votesack.Vote:
+        rows = self._rows[: max(self.examples, _CELLS_IN_FINAL_FIT // (len(members) + 1) ** 2)]
+        weights = fit(self.design(members, rows)).weights[1:] * self._evidence[list(members)]
+        return votesack.Vote(weights=dict(zip(names, weights.round(4).tolist(), strict=True)))
+
+
+def _wrong_answers(votes: votesack.Votes, rows: Ints) -> float:
+    """Among how many wrong answers the members seem to choose, going by how often two wrong ones agree."""
+    answers = np.sort(votes.codes[:200].take(rows, axis=1), axis=0)
+    wrong = (answers >= 0) & (answers != votes.truth[rows])
+    run, agreeing = np.zeros(len(rows)), 0.0
+    for place in range(1, len(answers)):
+        run = (run + 1) * (wrong[place] & (answers[place] == answers[place - 1]))
+        agreeing += run.sum()
+    counts = wrong.sum(axis=0)
+    return float(((counts * (counts - 1)).sum() / 2 + _UNSEEN_ANSWERS) / (agreeing + 1))

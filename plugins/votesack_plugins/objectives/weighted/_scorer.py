@@ -1,0 +1,82 @@
+"""Scores a subset by how well a weighted vote of its members explains the truth."""
+
+import hashlib
+from functools import lru_cache
+
+import numpy as np
+
+import votesack
+from votesack import Floats, Ints, Members
+from votesack_plugins.objectives._notes import measured_on
+from votesack_plugins.objectives.weighted._closed import ClosedModel
+from votesack_plugins.objectives.weighted._open import OpenModel
+from votesack_plugins.objectives.weighted._softmax import Fit, fit
+
+_MOST_CLOSED_LABELS = 32
+# In nats: what a member must explain to be worth having.
+_MEMBER_PENALTY = 0.5
+
+
+class WeightedScorer(votesack.Scorer):
+    basis = "measured"
+    surrogate = "penalised log loss"
+    max_size = 64
+
+    def __init__(self, pool: votesack.Pool, *, per_label: bool) -> None:
+        super().__init__(pool)
+        assert pool.votes is not None
+        self.note = measured_on(pool)
+        self._votes = pool.votes
+        self._model = _model_for(pool.votes, per_label)
+        self._fit = lru_cache(maxsize=100_000)(self._fitted)
+        self._served = lru_cache(maxsize=256)(self._serve)
+        self._fingerprint = lru_cache(maxsize=None)(lambda it: hashlib.sha1(self._votes.codes[it]).digest())
+
+    def error(self, members: Members) -> float:
+        return (self._fit(self._distinct(members)).value + _MEMBER_PENALTY * len(members)) / self._model.examples
+
+    def guesses_with(self, base: Members, candidates: Ints) -> Floats:
+        distinct = self._distinct(base)
+        if not distinct and len(candidates) <= 64:
+            return np.array([self.error([candidate]) for candidate in candidates])
+        values = self._model.guesses(distinct, self._fit(distinct).weights, candidates)
+        return (values + _MEMBER_PENALTY * (len(base) + 1)) / self._model.examples
+
+    def accuracy(self, members: Members) -> float:
+        return self._served(tuple(sorted(map(int, members))))[1]
+
+    def rule(self, members: Members) -> votesack.Vote:
+        return self._served(tuple(sorted(map(int, members))))[0]
+
+    def _distinct(self, members: Members) -> tuple[int, ...]:
+        """A copy adds nothing, and must not seem to by sharing a penalised weight."""
+        by_votes = {self._fingerprint(int(member)): int(member) for member in members}
+        return tuple(sorted(by_votes.values()))
+
+    def _fitted(self, members: tuple[int, ...]) -> Fit:
+        return fit(self._model.design(members))
+
+    def _serve(self, members: tuple[int, ...]) -> tuple[votesack.Vote, float]:
+        rule = self._model.rule(members, [self.pool.names[member] for member in members])
+        accuracy = float(votesack.Ensemble.of(self.pool, members, rule).right_on(self.pool).mean())
+        if len(members) == 1 and accuracy <= self.pool.accuracy[members[0]]:
+            return votesack.Vote(), float(self.pool.accuracy[members[0]])
+        return rule, accuracy
+
+
+def _model_for(votes: votesack.Votes, per_label: bool) -> ClosedModel | OpenModel:
+    # Large pools are searched on their first rows, so those must be a fair sample.
+    rows = np.random.default_rng(0).permutation(len(votes.truth))
+    as_truth = np.bincount(votes.truth, minlength=len(votes.labels))
+    as_vote = np.zeros(len(votes.labels) + 1, dtype=bool)
+    for answers in votes.codes:
+        as_vote[answers] = True
+    labels, closed = np.flatnonzero(as_vote[:-1] | (as_truth > 0)), False
+    if len(labels) > _MOST_CLOSED_LABELS:
+        # Few truths among many answers: the others are noise, unless new truths still keep turning up.
+        labels, closed = np.flatnonzero(as_truth), True
+    unsettled = closed and np.count_nonzero(as_truth == 1) > 0.01 * len(rows)
+    if unsettled or not 2 <= len(labels) <= _MOST_CLOSED_LABELS:
+        return OpenModel(votes, rows)
+    labels = labels[np.argsort(-as_truth[labels], kind="stable")]
+    return ClosedModel(votes, labels, rows, closed=closed, per_label=per_label)

@@ -1,0 +1,90 @@
+"""Forward selection with exchanges. It asks for few scores, so it suits objectives that fit a model."""
+
+import math
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+import votesack
+from votesack import Floats, Ints
+from votesack_plugins.selectors._members import Shortlist, budget_share
+
+_MOST_CANDIDATES = 240
+
+
+class Stepwise(votesack.Selector):
+    """Adds members by gain, and by gain per cost, then exchanges members while that helps."""
+
+    kind: Literal["stepwise"] = "stepwise"
+    width: Annotated[int, Field(ge=1)] = 2
+    """How many of the candidates that look best are scored at each step."""
+
+    def run(self, search: votesack.Search) -> votesack.Stop:
+        search.consider(search.best_single.members)
+        steps = _Steps(search, self.width)
+        steps.grown([], per_cost=False)
+        if not search.budget.fits(search.budget.affordable):
+            steps.grown([], per_cost=True)
+        while steps.exchanged():
+            pass
+        return votesack.Stop("stalled")
+
+
+class _Steps:
+    def __init__(self, search: votesack.Search, width: int) -> None:
+        self._search, self._budget, self._width = search, search.budget, width
+        self._candidates = Shortlist(search, _MOST_CANDIDATES).draw()
+        price = budget_share(search)
+        self._price = np.maximum(price, 1e-9 * max(price[self._candidates].max(), 1e-9))
+
+    def grown(self, members: list[int], *, per_cost: bool, barred: int | None = None) -> None:
+        """Add members while one helps. The search keeps the best ensemble on the way."""
+        error = self._search.consider(members) if members else math.nan
+        while (joiners := self._budget.additions(members, self._outsiders([*members, barred]))).size:
+            guesses = self._guesses(members, joiners)
+            price = self._price[joiners] if per_cost else np.ones(len(joiners))
+            # The first member's gain is over the worst single one, since nobody has no score.
+            start = error if members else guesses.max() + 1e-9
+            hopefuls = np.argsort((guesses - start) / price, kind="stable")[: self._width]
+            errors = np.array([self._search.consider([*members, joiners[it]]) for it in hopefuls])
+            best = ((errors - start) / price[hopefuls]).argmin()
+            if members and errors[best] >= error:
+                return
+            members, error = [*members, int(joiners[hopefuls[best]])], errors[best]
+
+    def exchanged(self) -> bool:
+        """One round of exchanges on the best ensemble. Returns whether any helped."""
+        before = self._search.best
+        for leaver in self._best():
+            if leaver in (members := self._best()):
+                self.grown([it for it in members if it != leaver], per_cost=False, barred=leaver)
+        members = self._best()
+        if (outsiders := self._outsiders([*members])).size:
+            for place in np.argsort(self._guesses(members, outsiders), kind="stable")[: self._width]:
+                self.grown(self._room_made_for(int(outsiders[place]), members), per_cost=True)
+        return self._search.best is not before
+
+    def _room_made_for(self, joiner: int, members: list[int]) -> list[int]:
+        """The joiner, and the members that are missed most for their price, as far as they fit."""
+        if self._budget.fits([*members, joiner]):
+            return [*members, joiner]
+        error = self._search.consider([*members, joiner])
+        without = [self._search.consider([*(it for it in members if it != left), joiner]) for left in members]
+        kept = [joiner]
+        for place in np.argsort((error - np.array(without)) / self._price[members], kind="stable"):
+            if self._budget.fits([*kept, members[place]]):
+                kept.append(members[place])
+        return kept
+
+    def _guesses(self, members: list[int], candidates: Ints) -> Floats:
+        if isinstance(self._search.scorer, votesack.Screening):
+            return self._search.scorer.guesses_with(members, candidates)
+        return self._search.consider_each(members, candidates)
+
+    def _outsiders(self, members: list[int | None]) -> Ints:
+        return np.setdiff1d(self._candidates, [it for it in members if it is not None], assume_unique=True)
+
+    def _best(self) -> list[int]:
+        assert self._search.best is not None
+        return list(self._search.best.members)
