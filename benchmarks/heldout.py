@@ -45,23 +45,29 @@ def run(members: Path, budget: float, seen: pl.DataFrame, new: pl.DataFrame) -> 
 
 
 def main(folder: Path) -> None:
-    print("| pool | budget | votesack | best single | Caruana | estimate's bias | early exit saves | seconds |")
+    print(
+        "| pool | budget | votesack | best single | Caruana | estimate's bias | early exit saves | seconds |"
+    )
     runs, rows = [], []
     for case in cases(folder, "heldout"):
         own = [run(members, case["budget"], seen, new) for members, seen, new in halves(folder, case)]
         mean = pl.DataFrame(own, schema_overrides={"saving": pl.Float64}).mean().row(0, named=True)
         runs += own
-        rows.append([mean["accuracy"], case["best_single"], case["caruana"], mean["bias"], mean["saving"] or np.nan])
+        rows.append(
+            [mean["accuracy"], case["best_single"], case["caruana"], mean["bias"], mean["saving"] or np.nan]
+        )
         figures = " | ".join(f"{100 * it:.2f}" for it in rows[-1])
         print(f"| {case['pool']} | {case['budget']} | {figures} | {mean['seconds']:.1f} |", flush=True)
     print(f"| mean | | {' | '.join(f'{100 * it:.2f}' for it in np.nanmean(rows, axis=0))} | |")
-    print(f"The interval covered the held-out accuracy in {sum(it['covered'] for it in runs)} of {len(runs)} runs.")
+    print(f"The interval covered it in {sum(it['covered'] for it in runs)} of {len(runs)} runs.")
     data = folder / "data" / "mmlu_pro"
     for budget in (30, 60, 150, 300):
         started = time.perf_counter()
         result = votesack.select(data / "members.csv", budget, votes=data / "votes.csv")
         seconds = time.perf_counter() - started
-        print(f"All of mmlu_pro at {budget}: {seconds:.1f} s, {result.stop_reason}, hurried: {result.estimate.hurried}")
+        print(
+            f"mmlu_pro at {budget}: {seconds:.1f} s, {result.stop_reason}, hurried: {result.estimate.hurried}"
+        )
 
 
 if __name__ == "__main__":

@@ -49,33 +49,37 @@ if TYPE_CHECKING:
     from votesack._theory import Theory as Theory
     from votesack._theory import fit_beta as fit_beta
     from votesack._theory import theory as theory
+    from votesack._training.pools import make_pool as make_pool
+    from votesack._training.voting_classifier import BudgetedVotingClassifier as BudgetedVotingClassifier
     from votesack._types import Floats as Floats
     from votesack._types import Ints as Ints
     from votesack._types import Members as Members
 
 _EXPORTS = {
-    "_budget": ['Budget'],
-    "_capabilities": ['BatchScoring', 'Bounding', 'Counting', 'Proving', 'Screening'],
-    "_classifier": ['Classifier'],
-    "_clock": ['checkpoint', 'off_the_clock'],
-    "_discs": ['largest_groups'],
-    "_errors": ['DeclinedError', 'VotesackError'],
-    "_frontier": ['frontier'],
-    "_io.members": ['read_pool'],
-    "_objective": ['Objective', 'Scorer'],
-    "_plots": ['plot_frontier'],
-    "_pnk": ['pnk'],
-    "_pool": ['Points', 'Pool', 'Votes'],
-    "_provider": ['Provider', 'Tables'],
-    "_registry": ['hookimpl', 'plugins'],
-    "_result": ['Estimate', 'Result', 'Score'],
-    "_search": ['Candidate', 'Progress', 'Search'],
-    "_select": ['score', 'select'],
-    "_selector": ['Selector', 'Stop'],
-    "_serving.ensemble": ['Ensemble', 'load'],
-    "_serving.rules": ['Disc', 'Vote'],
-    "_theory": ['Theory', 'fit_beta', 'theory'],
-    "_types": ['Floats', 'Ints', 'Members'],
+    "_budget": ["Budget"],
+    "_capabilities": ["BatchScoring", "Bounding", "Counting", "Proving", "Screening"],
+    "_classifier": ["Classifier"],
+    "_clock": ["checkpoint", "off_the_clock"],
+    "_discs": ["largest_groups"],
+    "_errors": ["DeclinedError", "VotesackError"],
+    "_frontier": ["frontier"],
+    "_io.members": ["read_pool"],
+    "_objective": ["Objective", "Scorer"],
+    "_plots": ["plot_frontier"],
+    "_pnk": ["pnk"],
+    "_pool": ["Points", "Pool", "Votes"],
+    "_provider": ["Provider", "Tables"],
+    "_registry": ["hookimpl", "plugins"],
+    "_result": ["Estimate", "Result", "Score"],
+    "_search": ["Candidate", "Progress", "Search"],
+    "_select": ["score", "select"],
+    "_selector": ["Selector", "Stop"],
+    "_serving.ensemble": ["Ensemble", "load"],
+    "_serving.rules": ["Disc", "Vote"],
+    "_theory": ["Theory", "fit_beta", "theory"],
+    "_training.pools": ["make_pool"],
+    "_training.voting_classifier": ["BudgetedVotingClassifier"],
+    "_types": ["Floats", "Ints", "Members"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

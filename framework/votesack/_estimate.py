@@ -87,4 +87,6 @@ def _wilson(right: Floats, effective: float) -> Interval:
     share, pull = float(right.mean()), _Z**2 / effective
     centre = (share + pull / 2) / (1 + pull)
     radius = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return Interval(accuracy=share, low=min(share, max(0, centre - radius)), high=max(share, min(1, centre + radius)))
+    return Interval(
+        accuracy=share, low=min(share, max(0, centre - radius)), high=max(share, min(1, centre + radius))
+    )

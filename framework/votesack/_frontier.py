@@ -76,7 +76,8 @@ def frontier(
         budget: The highest cost to look at. Limits on other columns hold for every ensemble.
         target: Return only the cheapest ensemble that reaches this accuracy; by its estimate, if it has one.
         steps: The most budgets to try: by default 40, or 10 with estimates. Each new one goes into the
-            widest gap, so a short frontier is found whole.
+            widest gap, so a short frontier is found whole. With votes, as many more may go to the costs
+            of single members that beat it.
 
     >>> pool = {"name": list("abc"), "accuracy": [0.8, 0.8, 0.8]}
     >>> [(result.cost, round(result.accuracy, 3)) for result in frontier(pool)]
@@ -84,8 +85,16 @@ def frontier(
     """
     with as_user_error():
         request = _Request.model_validate({"target": target, "steps": steps})
-    options = {"objective": objective, "selector": selector, "estimate": estimate, "folds": folds, "seed": seed}
-    settings = settings_for(members, votes, budget=budget, max_members=max_members, time_limit=time_limit, **options)
+    options = {
+        "objective": objective,
+        "selector": selector,
+        "estimate": estimate,
+        "folds": folds,
+        "seed": seed,
+    }
+    settings = settings_for(
+        members, votes, budget=budget, max_members=max_members, time_limit=time_limit, **options
+    )
     pool = read_pool(members, votes, truth)
     with running_clock() as clock:
         sweep = _Sweep(Selection(pool, settings, clock, progress), settings, clock)
@@ -115,6 +124,8 @@ class _Sweep:
             if not gaps:
                 break
             self._probe(max(gaps)[1], self._share(deadline, (steps - len(self._probes)) / 3))
+
+        self._probe_singles(deadline, most=steps)
 
         kept: list[_Probe] = []
         for probe in sorted(self._probes, key=lambda it: (it.cost, it.error, not it.solution.stop.optimal)):
@@ -148,13 +159,28 @@ class _Sweep:
             in_time = self._may_go_on(self._settings.time_limit)
             budget = min(4 * max(budget, self._floor), self._highest) if in_time else self._highest
         above = self._probes[-1]
-        while below and len(self._probes) < _MOST_STEPS_TO_TARGET and self._may_go_on(self._settings.time_limit):
+        while (
+            below and len(self._probes) < _MOST_STEPS_TO_TARGET and self._may_go_on(self._settings.time_limit)
+        ):
             if not (gap := self._gap(below, above)):
                 break
             reached = reaches(gap[1], 3)
             probe = next(it for it in self._probes if it.budget == gap[1])
             below, above = (below, probe) if reached else (probe, above)
         return above
+
+    def _probe_singles(self, deadline: float, most: int) -> None:
+        """Try the cost of each single member that beats everything found at that cost."""
+        scorer = self.selection.scorer
+        if scorer.basis != "measured" or scorer.pool.votes is None:
+            return
+        pool, members = scorer.pool, Budget(scorer.pool, self._settings.limits).affordable
+        for member in members[np.lexsort((-pool.accuracy[members], pool.cost[members]))]:
+            cost = float(pool.cost[member])
+            found = max((it.accuracy or 0 for it in self._probes if it.cost <= cost), default=0)
+            if most and pool.accuracy[member] > found + 1e-12 and not self._clock.interrupted:
+                most -= 1
+                self._probe(cost, self._share(deadline, 3))
 
     def _gap(self, lower: _Probe, upper: _Probe) -> tuple[float, float] | None:
         """The ratio of the budgets between two probes that may hide a better ensemble, and the one to try."""
@@ -169,7 +195,9 @@ class _Sweep:
 
     def _probe(self, budget: float, deadline: float) -> _Probe:
         others = {column: limit for column, limit in self._settings.limits.items() if column != "cost"}
-        settings = self._settings.model_copy(update={"budget": {"cost": budget, **others} if others else budget})
+        settings = self._settings.model_copy(
+            update={"budget": {"cost": budget, **others} if others else budget}
+        )
         solution, scorer = self.selection.solve(settings, deadline), self.selection.scorer
         accuracy = scorer.accuracy(solution.best.members)
         error = 1 - accuracy if scorer.surrogate and accuracy is not None else solution.best.error

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from votesack._errors import VotesackError, printable
 from votesack._io.writing import write_atomically
 from votesack._pool import Pool
 from votesack._result import Result
@@ -41,7 +40,9 @@ def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure
         axes.set(xlabel="cost", ylabel="error")
         return figure
     label = "on the examples used to select" if results[0].basis == "measured" else "predicted"
-    axes.step(costs, [result.accuracy or 0 for result in results], "o-", where="post", markersize=4, label=label)
+    axes.step(
+        costs, [result.accuracy or 0 for result in results], "o-", where="post", markersize=4, label=label
+    )
     if estimated := [(result.cost, result.estimate) for result in results if result.estimate]:
         axes.errorbar(
             [cost for cost, _ in estimated],
@@ -59,8 +60,6 @@ def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise VotesackError(f"{printable(str(path))}: a plot's name must end in .png, .svg or .pdf")
     content = io.BytesIO()
     figure.savefig(content, format=path.suffix[1:].lower(), dpi=130)
     write_atomically(path, content.getvalue())

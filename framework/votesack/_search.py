@@ -126,7 +126,12 @@ class Search:
         if self._progress and now >= self._next_report:
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
             self._progress(
-                Progress(now, self.evaluations, self.best.error if self.best else None, self.bound)
+                Progress(
+                    now,
+                    self.evaluations,
+                    self.best.error if self.best and not self.scorer.surrogate else None,
+                    self.bound,
+                )
             )
 
     def _error(self, members: Members) -> float:

@@ -106,5 +106,5 @@ def settings_for(members: object, votes: object, **options: Any) -> Settings:
 def select_from(pool: Pool, settings: Settings, progress: Callable[[Progress], None] | None = None) -> Result:
     with running_clock() as clock:
         selection = Selection(pool, settings, clock, progress)
-        solution = selection.solve(settings, settings.time_limit * (0.4 if selection.validation else 1))
+        solution = selection.solve(settings, settings.time_limit * (0.3 if selection.validation else 1))
         return selection.result(settings, solution, selection.estimate(settings, settings.time_limit))

@@ -193,3 +193,32 @@ def test_a_member_that_spells_labels_its_own_way_is_pointed_out(caplog):
 
 def test_a_no_break_space_is_a_space():
     assert votesack.read_pool({"name": ["big\xa0model"]}).names == ("big model",)
+
+
+LONG = "Worker,Task,Label\nb,t1,x\na,t2,y\na,t1,z\nstranger,t1,x\na,t1,z\nb,t3,x\n"
+
+
+def test_long_form_with_a_truth_table(write, caplog):
+    pool = votesack.read_pool(PAIR, write(LONG), {"task": ["t2", "t1"], "truth": ["y", "x"]})
+    assert labels(pool) == (["x", "y"], [["z", "y"], ["x", None]])
+    assert "left out 1 tasks without a truth" in caplog.text
+
+
+def test_long_form_with_a_truth_column():
+    votes = {"task": [1, 1, 2], "worker": ["a", "b", "b"], "label": [0, 1, 1], "truth": [0, None, 1]}
+    assert labels(votesack.read_pool(PAIR, votes)) == (["0", "1"], [["0", None], ["1", "1"]])
+
+
+@pytest.mark.parametrize(
+    ("text", "truth", "message"),
+    [
+        (LONG, None, "need a column 'truth', or a truth table"),
+        (LONG + "a,t1,x\n", ["x"], "row 8: the worker 'a' gave another label for the task 't1'"),
+        (LONG + ",t1,x\n", ["x"], "row 8: the worker is empty"),
+        (LONG.replace("\nb,", "\nB,"), ["x"], "no row for the member 'b'"),
+        (LONG, ["x", "y"], "row 2: the task 't1' has another truth"),
+    ],
+)
+def test_a_faulty_long_form(write, text, truth, message):
+    with pytest.raises(VotesackError, match=message):
+        votesack.read_pool(PAIR, write(text), truth and {"task": ["t1"] * len(truth), "truth": truth})

@@ -11,13 +11,22 @@ from typing import Annotated
 
 import typer
 
-from votesack._cli import choosing, inspecting
+from votesack._cli import choosing, inspecting, serving
 from votesack._errors import VotesackError, printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for _command in (choosing.select, choosing.score, inspecting.pnk, inspecting.theory, inspecting.plugins):
+for _command in (
+    choosing.select,
+    choosing.frontier,
+    choosing.score,
+    serving.predict,
+    serving.pool,
+    inspecting.pnk,
+    inspecting.theory,
+    inspecting.plugins,
+):
     app.command()(_command)
 
 

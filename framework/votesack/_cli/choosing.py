@@ -1,8 +1,10 @@
 """Commands that choose or score ensembles."""
 
+import json as json_text
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import votesack
 from votesack._cli import options
@@ -12,12 +14,15 @@ def select(
     members: options.Members,
     budget: options.Budget = None,
     votes: options.Votes = None,
+    truth: options.Truth = None,
     max_members: options.MaxMembers = None,
     objective: options.Objective = None,
     selector: options.Selector = "auto",
     overrides: options.Overrides = None,
+    estimate: options.Estimate = None,
     time_limit: options.TimeLimit = 10.0,
     seed: options.Seed = 0,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save the ensemble, for `predict`.")] = None,
     json: options.Json = False,
 ) -> None:
     """Find the most accurate ensemble within a budget."""
@@ -29,19 +34,73 @@ def select(
         max_members=max_members,
         objective=objective,
         selector=selector,
+        estimate=estimate,
+        folds=5,
         time_limit=time_limit,
         seed=seed,
     )
-    pool = _pool(members, votes, given)
+    options.check_output(out, members, votes, truth)
+    pool = _pool(members, votes, truth, given)
     with progress.shown() as report:
         result = votesack.select(pool, **given, progress=report)
     print(result.model_dump_json(indent=2)) if json else results.show_result(result, pool)
+    if out:
+        result.ensemble.save(out)
+
+
+def frontier(
+    members: options.Members,
+    budget: options.Budget = None,
+    votes: options.Votes = None,
+    truth: options.Truth = None,
+    target: Annotated[
+        str | None,
+        Option(metavar="ACCURACY", help="Find the cheapest ensemble that reaches this, like 0.95."),
+    ] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="The most budgets to try.")] = None,
+    max_members: options.MaxMembers = None,
+    objective: options.Objective = None,
+    selector: options.Selector = "auto",
+    overrides: options.Overrides = None,
+    estimate: options.Estimate = None,
+    time_limit: options.TimeLimit = 10.0,
+    seed: options.Seed = 0,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw it, as .png, .svg or .pdf.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save the last ensemble listed.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Find the best ensemble at every budget."""
+    from votesack._cli import progress, results
+
+    limits = {"budget": options.budget_from(budget), "max_members": max_members, "time_limit": time_limit}
+    given = options.keywords(
+        overrides, **limits, objective=objective, selector=selector, estimate=estimate, folds=5, seed=seed
+    )
+    for output in (out, plot):
+        options.check_output(output, members, votes, truth)
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise votesack.VotesackError("--plot: the name must end in .png, .svg or .pdf")
+    accuracy = None if target is None else options.fraction_from(target, "--target")
+    pool = _pool(members, votes, truth, given)
+    with progress.shown() as report:
+        found = votesack.frontier(pool, **given, target=accuracy, steps=steps, progress=report)
+    if json:
+        print(json_text.dumps([result.model_dump(mode="json") for result in found], indent=2))
+    else:
+        results.show_frontier(found) if target is None else results.show_result(found[0], pool)
+    if out:
+        found[-1].ensemble.save(out)
+    if plot:
+        from votesack._plots import save_figure
+
+        save_figure(votesack.plot_frontier(found, pool), plot)
 
 
 def score(
     members: options.Members,
     names: Annotated[list[str], Argument(metavar="NAME...", help="The ensemble's members.")],
     votes: options.Votes = None,
+    truth: options.Truth = None,
     objective: options.Objective = None,
     overrides: options.Overrides = None,
     json: options.Json = False,
@@ -50,16 +109,16 @@ def score(
     from votesack._cli import results
 
     given = options.keywords(overrides, objective=objective)
-    pool = _pool(members, votes, given)
+    pool = _pool(members, votes, truth, given)
     # A name may hold a comma itself, so only the others are taken for lists.
     listed = [part for name in names for part in ([name] if name in pool.names else name.split(","))]
     scored = votesack.score(pool, listed, **given)
     print(scored.model_dump_json(indent=2)) if json else results.show_score(scored, pool)
 
 
-def _pool(members: options.Members, votes: options.Votes, given: dict[str, object]) -> "votesack.Pool":
+def _pool(members: Path, votes: Path | None, truth: Path | None, given: dict[str, object]) -> "votesack.Pool":
     """Check the options first, so that a typing mistake does not wait for a large file."""
     from votesack._select import settings_for
 
     settings_for(members, votes, **given)
-    return votesack.read_pool(members, votes)
+    return votesack.read_pool(members, votes, truth)

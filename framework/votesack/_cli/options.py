@@ -13,13 +13,19 @@ from votesack._overrides import with_overrides
 Members = Annotated[Path, Argument(metavar="MEMBERS", help="A table with name, cost and accuracy.")]
 MembersOption = Annotated[Path | None, Option("--members", metavar="FILE", help="A members table.")]
 Votes = Annotated[Path | None, Option(metavar="FILE", help="A table with truth and each member's answers.")]
+Truth = Annotated[Path | None, Option(metavar="FILE", help="Each task's truth, for votes in long form.")]
+Estimate = Annotated[
+    bool | None,
+    Option("--estimate/--no-estimate", help="Cross-validate. [default: with votes, except for measured]"),
+]
+Folder = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
 Budget = Annotated[
     list[str] | None,
     Option(metavar="LIMIT", help="A limit on the column cost, or COLUMN=LIMIT. Repeat it for more columns."),
 ]
 MaxMembers = Annotated[int | None, Option(metavar="N", help="The most members that an ensemble may have.")]
 Objective = Annotated[
-    str | None, Option(metavar="KIND", help="What to minimise. [default: binary, or measured with votes]")
+    str | None, Option(metavar="KIND", help="What to minimise. [default: binary, or weighted with votes]")
 ]
 Selector = Annotated[str, Option(metavar="KIND", help="How to search.")]
 Provider = Annotated[str, Option(metavar="KIND", help="Where p(n,k) comes from.")]
@@ -36,6 +42,16 @@ def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
     options = with_overrides(given, overrides or [])
     _refuse_unknown(options, given)
     return options
+
+
+def check_output(output: Path | None, *inputs: Path | None) -> None:
+    """Before the work starts, so that neither the work nor an input is lost."""
+    if output is None:
+        return
+    if output.is_dir():
+        raise VotesackError(f"{printable(str(output))}: it is a folder; name a file")
+    if output.exists() and any(it and it.exists() and output.samefile(it) for it in inputs):
+        raise VotesackError(f"{printable(str(output))}: it is also an input, and would be overwritten")
 
 
 def _refuse_unknown(options: Collection[str], known: Collection[str]) -> None:
@@ -62,3 +78,7 @@ def number_from(text: str, flag: str) -> float:
     if number is None or number.unit == "%" or (value := settled(number, set())) is None:
         raise VotesackError(f"{flag}: {quoted(text)} is not a plain number, like 60 or 0.5")
     return value
+
+
+def fraction_from(text: str, flag: str) -> float:
+    return number_from(text.strip().removesuffix("%"), flag) / (100 if text.strip().endswith("%") else 1)

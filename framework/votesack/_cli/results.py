@@ -2,7 +2,7 @@
 
 from votesack._cli.terminal import say, show_table
 from votesack._pool import Pool
-from votesack._result import Result, Score, Single
+from votesack._result import Estimate, Interval, Result, Score, Single
 
 _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",
@@ -20,7 +20,7 @@ def quality(scored: Score | Single) -> str:
 
 def show_score(score: Score, pool: Pool) -> None:
     _show_members(score, pool)
-    _show_facts({"Cost": f"{score.cost:.6g}", "Accuracy": quality(score)}, score)
+    _show_facts({"Cost": f"{score.cost:.6g}", _quality_label(score): quality(score)}, score)
 
 
 def show_result(result: Result, pool: Pool) -> None:
@@ -28,12 +28,64 @@ def show_result(result: Result, pool: Pool) -> None:
     single = result.best_single
     facts = {
         "Cost": _spending(result),
-        "Score" if result.accuracy is None else "Accuracy": quality(result),
+        _quality_label(result): quality(result),
         "Best single": f"{quality(single)}: {single.name}, at cost {single.cost:.6g}",
+        **(_estimate_facts(result.estimate) if result.estimate else {}),
         "Status": _status(result),
         "Search": f"{result.evaluations:,} evaluations in {result.seconds:.2f} s",
     }
     _show_facts(facts, result)
+
+
+def show_frontier(results: list[Result]) -> None:
+    estimates = any(result.estimate for result in results)
+    titles = [
+        ">cost",
+        f">{_quality_label(results[0]).lower()}",
+        *["on new examples"] * estimates,
+        "status",
+        "members",
+    ]
+    rows = [
+        [
+            f"{result.cost:.6g}",
+            quality(result),
+            *[_interval(result.estimate) if result.estimate else ""] * estimates,
+            result.status,
+            ", ".join(result.members)
+            if len(result.members) <= 6
+            else f"{len(result.members)} (--json lists them)",
+        ]
+        for result in results
+    ]
+    show_table(titles, rows)
+    say()
+    for note in results[-1].notes:
+        say(note, "yellow")
+
+
+def _quality_label(score: Score) -> str:
+    if score.accuracy is None:
+        return "Score"
+    return "Accuracy here" if score.basis == "measured" else "Predicted accuracy"
+
+
+def _interval(interval: Interval) -> str:
+    return f"{interval.accuracy:.2%} ({interval.low:.2%} to {interval.high:.2%})"
+
+
+def _estimate_facts(estimate: Estimate) -> dict[str, str]:
+    gain = f"{100 * estimate.gain:+.2f} ± {100 * estimate.gain_margin:.2f} points"
+    if estimate.within_noise:
+        verdict = "within noise, so the single member may do as well"
+    else:
+        verdict = "a real gain" if estimate.gain > 0 else "a real loss, so use the single member"
+    hurry = ", cut short by the time limit" if estimate.hurried else ""
+    return {
+        "On new examples": f"{_interval(estimate)}, by cross-validating the selection{hurry}",
+        "  best single": _interval(estimate.best_single),
+        "  gain": f"{gain}: {verdict}",
+    }
 
 
 def _show_members(score: Score, pool: Pool) -> None:
@@ -65,12 +117,17 @@ def _spending(result: Result) -> str:
     parts += [f"{name} {result.costs[name]:.6g} of {it:.6g}" for name, it in limits.items() if name != "cost"]
     if most := result.config["max_members"]:
         parts.append(f"{len(result.members)} of at most {most} members")
+    if result.expected_cost is not None and result.expected_cost < result.cost * 0.9995:
+        parts.append(f"{result.expected_cost:.4g} on average with early exit")
     return "; ".join(parts)
 
 
 def _status(result: Result) -> str:
     if result.status == "optimal":
         return "optimal: proved, no affordable ensemble is better"
+    if result.surrogate and result.stop_reason in ("proved", "stalled"):
+        found = "the least" if result.surrogate.optimal else "a low"
+        return f"feasible: the search found {found} {result.surrogate.name}, which stands in for the error"
     why = _WHY_UNPROVED.get(result.stop_reason, f"the search ended with '{result.stop_reason}'")
     floor = f"; no affordable error is below {result.error_bound:.4g}" if result.error_bound else ""
     return f"feasible, not proved: {why}{floor}"

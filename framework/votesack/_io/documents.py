@@ -1,15 +1,31 @@
 """Reads TOML, YAML and JSON files as plain data, within limits on size and nesting."""
 
 import json
+import os
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from votesack import _limits
 from votesack._errors import VotesackError, printable, quoted
 from votesack._io.table import reading
+from votesack._overrides import with_overrides
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def read_config(source: ConfigSource, overrides: Iterable[str]) -> tuple[dict[str, Any], Path]:
+    """A config with its overrides applied, and the folder that its paths start from."""
+    if isinstance(source, Mapping):
+        check_shape(source, _limits.CONFIG_BYTES, "the config")
+        document, folder = dict(source), Path()
+    else:
+        document, folder = read_document(Path(source), _limits.CONFIG_BYTES), Path(source).parent
+    # Editors read this key to find the schema.
+    document.pop("$schema", None)
+    return with_overrides(document, overrides), folder
 
 
 def read_document(path: Path, limit: _limits.Limit, syntax: str | None = None) -> dict[str, Any]:
@@ -27,7 +43,9 @@ def read_document(path: Path, limit: _limits.Limit, syntax: str | None = None) -
         _limits.NESTING.check(_limits.NESTING.most + 1, name)
     except ValueError as error:
         kind = (syntax or path.suffix)[1:].upper()
-        raise VotesackError(f"{name}: it is not valid {kind}: {printable(' '.join(str(error).split()))}") from None
+        raise VotesackError(
+            f"{name}: it is not valid {kind}: {printable(' '.join(str(error).split()))}"
+        ) from None
     if not isinstance(document, dict):
         raise VotesackError(f"{name}: it should hold a table of keys and values")
     check_shape(document, limit, name)
@@ -38,7 +56,9 @@ def check_shape(document: object, limit: _limits.Limit, name: str) -> None:
     """Counts values as bytes, since YAML's aliases can make a small file unfold into a huge one."""
     level, values = [document], 0
     for depth in range(_limits.NESTING.most + 2):
-        containers = [it.values() if isinstance(it, Mapping) else it for it in level if isinstance(it, Mapping | list)]
+        containers = [
+            it.values() if isinstance(it, Mapping) else it for it in level if isinstance(it, Mapping | list)
+        ]
         if not containers:
             return
         values += sum(map(len, containers))
@@ -61,7 +81,8 @@ def _json(text: str) -> Any:
 
 
 def _yaml(text: str) -> Any:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         # YAML 1.2, where `no` is text and 1e-3 is a number. The safe loader builds no objects.
@@ -70,4 +91,9 @@ def _yaml(text: str) -> Any:
         raise ValueError(str(error)) from None
 
 
-_PARSERS: dict[str, Callable[[str], Any]] = {".toml": tomllib.loads, ".json": _json, ".yaml": _yaml, ".yml": _yaml}
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    ".toml": tomllib.loads,
+    ".json": _json,
+    ".yaml": _yaml,
+    ".yml": _yaml,
+}

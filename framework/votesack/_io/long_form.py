@@ -52,7 +52,8 @@ def read_long(table: Table, names: Sequence[str], coder: LabelCodes, *, with_tru
     _limits.VOTE_CELLS.check(len(names) * len(tasks.labels), f"{source}, as tasks × members")
     by, on, labels, numbers = np.asarray(entries).reshape(-1, 4).T
     codes = np.full((len(names), len(tasks.labels)), ABSTAIN, dtype=coder.dtype)
-    codes[by[::-1], on[::-1]] = labels[::-1]
+    _, first = np.unique(by.astype(np.int64) * len(tasks.labels) + on, return_index=True)
+    codes[by[first], on[first]] = labels[first]
     if (clashes := np.flatnonzero(codes[by, on] != labels)).size:
         clash = clashes[0]
         raise VotesackError(
@@ -70,7 +71,9 @@ def long_votes(table: Table, names: Sequence[str], truth_source: TableSource | N
         raise VotesackError(f"{source}: votes in long form need a column 'truth', or a truth table (--truth)")
     form = read_long(table, names, coder, with_truth=truth_source is None)
     if form.absent:
-        raise VotesackError(f"{source}, column 'worker': there is no row for the member {listed(form.absent)}")
+        raise VotesackError(
+            f"{source}, column 'worker': there is no row for the member {listed(form.absent)}"
+        )
     truth = form.truth if truth_source is None else _read_truth(truth_source, coder)
     known = [place for place, task in enumerate(form.tasks) if task in truth]
     if not known:
@@ -86,7 +89,9 @@ def _read_truth(source: TableSource, coder: LabelCodes) -> dict[str, int]:
     truth: dict[str, int] = {}
     with open_table(source, Expected("truth", {"task", "truth", "label"}, _limits.VOTE_CELLS)) as table:
         header = table.header
-        task, label = header.places(["task", "label" if header.has("label") and not header.has("truth") else "truth"])
+        task, label = header.places(
+            ["task", "label" if header.has("label") and not header.has("truth") else "truth"]
+        )
         for number, cells in table.rows():
             _note_truth(truth, label_of(cells[task]), coder[cells[label]], f"{header.source}, row {number}")
     return truth

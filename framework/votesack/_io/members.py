@@ -12,7 +12,9 @@ from votesack._pool import Pool
 _EXPECTED = Expected("members", {"name", "cost", "accuracy"}, _limits.MEMBERS, counts_cells=False)
 
 
-def read_pool(members: TableSource | Pool | None, votes: TableSource | None = None, truth: TableSource | None = None) -> Pool:
+def read_pool(
+    members: TableSource | Pool | None, votes: TableSource | None = None, truth: TableSource | None = None
+) -> Pool:
     """Read the tables once, to use them in many calls. Every `members` argument takes the pool."""
     if members is None:
         raise VotesackError("members: a members table is required")

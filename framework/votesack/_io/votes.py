@@ -44,7 +44,9 @@ def read_recorded(
     return votes, None
 
 
-def read_answers(source: TableSource, names: Sequence[str], coder: LabelCodes) -> tuple[list[str] | None, Ints]:
+def read_answers(
+    source: TableSource, names: Sequence[str], coder: LabelCodes
+) -> tuple[list[str] | None, Ints]:
     """Answers without a truth, as members × examples codes, and the tasks if they came in long form."""
     with open_table(source, _expected(names)) as table:
         if is_long(table.header, names):

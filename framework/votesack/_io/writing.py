@@ -31,7 +31,9 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as stream:
-                stream.write(content if isinstance(content, bytes) else content.encode(errors="backslashreplace"))
+                stream.write(
+                    content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+                )
                 stream.flush()
                 os.fsync(stream.fileno())
             draft.replace(path)
@@ -52,9 +54,15 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
+def is_inert(text: str) -> bool:
+    return _inert(text) == text
+
+
 def _inert(cell: object) -> object:
     """An apostrophe goes before text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
         return cell
     text = printable(cell)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
+    # A sign alone, or a plain number, is no formula.
+    runs = text.lstrip().startswith(("=", "+", "-", "@")) and len(text) > 1 and not _NUMBER.fullmatch(text)
+    return f"'{text}" if runs else text

@@ -49,7 +49,9 @@ class Ensemble(Config):
             lists += [self.rule.tables] if self.rule.labels or self.rule.tables else []
         names = sorted(set(self.members))
         if any(sorted(it) != names for it in [self.members, *lists]) or len(self.costs) != len(names):
-            raise ValueError("members, costs, priority, order, weights and tables must cover the same members")
+            raise ValueError(
+                "members, costs, priority, order, weights and tables must cover the same members"
+            )
         return self
 
     @classmethod
@@ -74,7 +76,7 @@ class Ensemble(Config):
         return self.decide_many(lambda name, _: [ask(name)], 1)[0]
 
     def decide_many(self, ask: Callable[[str, Ints], Sequence[Any]], examples: int) -> list[Decision]:
-        """`decide` for a batch: `ask(name, rows)` returns the member's answers on the rows still undecided."""
+        """`decide` for a batch: `ask(name, rows)` gives the answers on the rows still undecided."""
         rows = np.arange(examples)
 
         def answers(name: str, wanted: Ints) -> Sequence[Any]:
@@ -88,7 +90,9 @@ class Ensemble(Config):
             xy = np.array([points[name] for name in self.priority]).reshape(len(points), examples, 2)
             return _as_tuples(self._centres(xy))
         coder = LabelCodes(self.rule.labels)
-        decisions, _ = self._ask_in_turn(lambda name, it: [coder[to_text(a)] for a in answers(name, it)], examples)
+        decisions, _ = self._ask_in_turn(
+            lambda name, it: [coder[to_text(a)] for a in answers(name, it)], examples
+        )
         return _as_labels(decisions, coder)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -154,7 +158,9 @@ def _point(name: str, answer: Any) -> tuple[float, float]:
         x, y = (np.nan, np.nan) if answer is None else answer
         return float(x), float(y)
     except (TypeError, ValueError):
-        raise VotesackError(f"{quoted(name)} answered {quoted(answer)}; it should be (x, y) or None") from None
+        raise VotesackError(
+            f"{quoted(name)} answered {quoted(answer)}; it should be (x, y) or None"
+        ) from None
 
 
 def _as_labels(codes: Ints, coder: LabelCodes) -> list[Decision]:
@@ -175,7 +181,7 @@ def load(path: str | os.PathLike[str]) -> Ensemble:
         raise VotesackError(f"{name}: it is not a saved ensemble, since it has no format_version")
     if version > FORMAT_VERSION:
         raise VotesackError(
-            f"{name}: it has format {version}, which is newer than this votesack reads ({FORMAT_VERSION}); upgrade"
+            f"{name}: it has format {version}, newer than this votesack's {FORMAT_VERSION}; upgrade votesack"
         )
     try:
         with as_user_error():

@@ -37,9 +37,11 @@ class Tally:
         self._swings: Ints | None = None
 
     def outcome(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
-        """For the answers of the first members, by example: the leading code or −1, and whether it is final."""
+        """From the first members' answers, by example: the leading code or −1, and whether it is final."""
         step = max(1, _CELLS_AT_ONCE // (len(codes) + self._known))
-        parts = [self._outcome(codes[:, start : start + step]) for start in range(0, codes.shape[1] or 1, step)]
+        parts = [
+            self._outcome(codes[:, start : start + step]) for start in range(0, codes.shape[1] or 1, step)
+        ]
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
     def _outcome(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
@@ -79,7 +81,7 @@ class Tally:
         return decision, safe[: known if self._rule.closed else None].all(axis=0) & ~undecided
 
     def _worst_swings(self) -> Ints:
-        """[j, a, b]: the least that members from j on can add to a's lead over b. The last a or b is unknown."""
+        """[j, a, b]: the least that members from j on add to a's lead over b. The last label is any other."""
         if self._swings is None:
             swings = []
             for table, weight in zip(self._tables, self._weights * (not self._rule.closed), strict=True):

@@ -34,5 +34,3 @@ def best_prefix(search: votesack.Search, order: Order, patience: int | None = No
         if len(members) - best_size == patience:
             break
     return members[:best_size]
-
-

@@ -20,11 +20,13 @@ from votesack_plugins.objectives.weighted._softmax import (
 _CELLS_IN_SEARCH = 60_000
 _CELLS_IN_FINAL_FIT = 20_000_000
 # A search tries many subsets, so it would exploit luck in accuracies per label that rest on few examples.
-_LEAST_PSEUDO_COUNT_IN_SEARCH = 60
+_LEAST_PSEUDO_COUNT_IN_SEARCH = 300
 
 
 class ClosedModel:
-    def __init__(self, votes: votesack.Votes, labels: Ints, rows: Ints, *, closed: bool, per_label: bool) -> None:
+    def __init__(
+        self, votes: votesack.Votes, labels: Ints, rows: Ints, *, closed: bool, per_label: bool
+    ) -> None:
         self._votes, self._labels, self._rows = votes, labels, rows
         self._closed = closed
         size = len(labels)
@@ -34,7 +36,9 @@ class ClosedModel:
         truth = self._slot[votes.truth]
         cell = self._slot * size
         counts = [np.bincount(cell[answers] + truth, minlength=(size + 1) * size) for answers in votes.codes]
-        self._confusions = Confusions(np.reshape(counts, (-1, size + 1, size)).astype(float), per_label=per_label)
+        self._confusions = Confusions(
+            np.reshape(counts, (-1, size + 1, size)).astype(float), per_label=per_label
+        )
         self._prior = _log_prior(np.bincount(truth, minlength=size)) * per_label
         self._search_rows = rows[: max(3000, _CELLS_IN_SEARCH // size)]
         self._search_truth = truth[self._search_rows]
@@ -44,7 +48,9 @@ class ClosedModel:
         )
 
     def design(self, members: Sequence[int]) -> Design:
-        return Design(self._with_prior([self._in_search(it) for it in members], self.examples), self._search_truth)
+        return Design(
+            self._with_prior([self._in_search(it) for it in members], self.examples), self._search_truth
+        )
 
     def guesses(self, base: Sequence[int], weights: Floats, candidates: Ints) -> Floats:
         """The value after one Newton step from the base's weights, with the candidate's at 0."""
@@ -66,10 +72,15 @@ class ClosedModel:
         rows = self._rows[: _CELLS_IN_FINAL_FIT // (len(self._labels) * len(members))]
         features = self._with_prior([self._features(it, rows, 0) for it in members], len(rows))
         weights = fit(Design(features, self._slot[self._votes.truth[rows]])).weights
-        tables = [weight * self._confusions.evidence(it)[0][:-1] for it, weight in zip(members, weights[1:], strict=True)]
+        tables = [
+            weight * self._confusions.evidence(it)[0][:-1]
+            for it, weight in zip(members, weights[1:], strict=True)
+        ]
         bias = weights[0] * self._prior
         return votesack.Vote(
-            weights={name: round(float(it.diagonal().mean()), 4) for name, it in zip(names, tables, strict=True)},
+            weights={
+                name: round(float(it.diagonal().mean()), 4) for name, it in zip(names, tables, strict=True)
+            },
             labels=[self._votes.labels[code] for code in self._labels],
             bias=((bias - bias.max()).round(4) + 0.0).tolist(),
             tables={name: (it.round(4) + 0.0).tolist() for name, it in zip(names, tables, strict=True)},
@@ -77,10 +88,10 @@ class ClosedModel:
         )
 
     def _features(self, member: int, rows: Ints, least_pseudo_count: float) -> Singles:
-        """Slots × examples. The truth's entry leaves that example out, so no table can look better than it is."""
+        """Slots × examples. The truth's entry leaves that example out, so no table flatters itself."""
         whole, left_out = self._confusions.evidence(member, least_pseudo_count)
         voted, truth = self._slot[self._votes.codes[member, rows]], self._slot[self._votes.truth[rows]]
-        features = whole.T.astype(np.float32).take(voted, axis=1)
+        features: Singles = whole.T.astype(np.float32).take(voted, axis=1)
         features[truth, np.arange(len(rows))] = left_out[voted, truth]
         return features
 

@@ -50,7 +50,9 @@ class Confusions:
         scores = np.empty((len(_PSEUDO_COUNTS), len(self._counts)))
         for place, pseudo_count in enumerate(_PSEUDO_COUNTS):
             self._pseudo_counts[factor] = pseudo_count
-            scores[place] = (self._counts * _log_chances(self._counts, self._pseudo_counts, 1)).sum(axis=(1, 2))
+            scores[place] = (self._counts * _log_chances(self._counts, self._pseudo_counts, 1)).sum(
+                axis=(1, 2)
+            )
         # The median keeps one odd member from loosening everyone's tables.
         gains = scores - scores[0]
         typical = (gains.sum(axis=1) + np.median(gains, axis=1) * len(self._counts)) / 2
@@ -70,18 +72,25 @@ def _log_chances(counts: Floats, pseudo_counts: Floats, less: int) -> Floats:
     answered = right + missed
 
     def shrunk(part: Floats, whole: Floats, pseudo_count: Floats, prior: Floats) -> Floats:
-        return np.asarray(((part - less).clip(0) + pseudo_count * prior) / ((whole - less).clip(0) + pseudo_count))
+        return np.asarray(
+            ((part - less).clip(0) + pseudo_count * prior) / ((whole - less).clip(0) + pseudo_count)
+        )
 
     def overall(part: Floats, whole: Floats, guess: float) -> Floats:
-        return np.asarray((part.sum(axis=2, keepdims=True) + 2 * guess) / (whole.sum(axis=2, keepdims=True) + 2))
+        return np.asarray(
+            (part.sum(axis=2, keepdims=True) + 2 * guess) / (whole.sum(axis=2, keepdims=True) + 2)
+        )
 
     accuracy, rate = overall(right, answered, 1 / labels), overall(answered, answered + silent, 0.5)
     given = wrong.sum(axis=2, keepdims=True)
     others = given.sum(axis=1, keepdims=True) - given.transpose(0, 2, 1)
     habit = shrunk(given, others, by_habit, np.asarray(1 / (labels - 1)))
-    when_wrong = shrunk(missed, answered, by_accuracy, 1 - accuracy) * shrunk(wrong, missed, by_confusion, habit)
+    when_wrong = shrunk(missed, answered, by_accuracy, 1 - accuracy) * shrunk(
+        wrong, missed, by_confusion, habit
+    )
     when_answering = np.where(same, shrunk(right, answered, by_accuracy, accuracy), when_wrong)
     answers, abstains = (
-        shrunk(part, answered + silent, by_silence, prior) for part, prior in ((answered, rate), (silent, 1 - rate))
+        shrunk(part, answered + silent, by_silence, prior)
+        for part, prior in ((answered, rate), (silent, 1 - rate))
     )
     return np.asarray(np.log(np.concatenate([answers * when_answering, abstains], axis=1)))

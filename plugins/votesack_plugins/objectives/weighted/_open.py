@@ -35,7 +35,7 @@ class OpenModel:
     def design(self, members: Sequence[int], rows: Ints | None = None) -> Design:
         rows = self._search_rows if rows is None else rows
         size = len(members)
-        answers = self._votes.codes[np.ix_(members, rows)]
+        answers = self._answers(members, rows)
         agree = answers[:, np.newaxis] == answers
         # An answer's slot is that of the first member who gave it.
         exists = (answers >= 0) & ~(agree & np.tri(size, k=-1, dtype=bool)[:, :, np.newaxis]).any(axis=1)
@@ -52,9 +52,9 @@ class OpenModel:
         """The value when the candidate joins at the others' mean weight or a part of it, and theirs stay."""
         design, rows = self.design(base), self._search_rows
         loss, chances = design.loss(weights)
-        truth, theirs = self._votes.truth[rows], self._votes.codes[np.ix_(candidates, rows)]
+        truth, theirs = self._votes.truth[rows], self._answers(candidates, rows)
         backed = np.zeros(theirs.shape, dtype=np.float32)
-        for answers, chance in zip(self._votes.codes[np.ix_(base, rows)], chances, strict=False):
+        for answers, chance in zip(self._answers(base, rows), chances, strict=False):
             backed += (theirs == answers) * chance
         fresh = (backed == 0) & (theirs >= 0)
         none_score = weights[0] * _NONE_OF_THESE
@@ -65,13 +65,18 @@ class OpenModel:
         for part in (0.3, 1):
             say = part * (max(weights[1:].mean(), 0.05) if len(base) else 1) * self._evidence[candidates]
             grown = np.log1p(backed * (np.exp(say).astype(np.float32)[:, np.newaxis] - ~fresh)).sum(axis=1)
-            guesses.append(grown - say * right.sum(axis=1) + newly_right * (none_score - math.log(_UNSEEN_ANSWERS)))
+            guesses.append(
+                grown - say * right.sum(axis=1) + newly_right * (none_score - math.log(_UNSEEN_ANSWERS))
+            )
         return np.asarray(loss + weights @ prior_precision(len(base)) @ weights / 2 + np.min(guesses, axis=0))
 
     def rule(self, members: Sequence[int], names: Sequence[str]) -> votesack.Vote:
         rows = self._rows[: max(self.examples, _CELLS_IN_FINAL_FIT // (len(members) + 1) ** 2)]
         weights = fit(self.design(members, rows)).weights[1:] * self._evidence[list(members)]
         return votesack.Vote(weights=dict(zip(names, weights.round(4).tolist(), strict=True)))
+
+    def _answers(self, members: votesack.Members, rows: Ints) -> Ints:
+        return np.asarray(self._votes.codes[np.ix_(np.asarray(members, dtype=np.intp), rows)])
 
 
 def _wrong_answers(votes: votesack.Votes, rows: Ints) -> float:

@@ -9,12 +9,13 @@ import votesack
 from votesack import Floats, Ints, Members
 from votesack_plugins.objectives._notes import measured_on
 from votesack_plugins.objectives.weighted._closed import ClosedModel
+from votesack_plugins.objectives.weighted._independence import IMAGINED_EXAMPLES, error_factors
 from votesack_plugins.objectives.weighted._open import OpenModel
 from votesack_plugins.objectives.weighted._softmax import Fit, fit
 
 _MOST_CLOSED_LABELS = 32
 # In nats: what a member must explain to be worth having.
-_MEMBER_PENALTY = 0.5
+_MEMBER_PENALTY = 0.05
 
 
 class WeightedScorer(votesack.Scorer):
@@ -28,19 +29,29 @@ class WeightedScorer(votesack.Scorer):
         self.note = measured_on(pool)
         self._votes = pool.votes
         self._model = _model_for(pool.votes, per_label)
+        self._factors = error_factors(pool.votes)
         self._fit = lru_cache(maxsize=100_000)(self._fitted)
         self._served = lru_cache(maxsize=256)(self._serve)
-        self._fingerprint = lru_cache(maxsize=None)(lambda it: hashlib.sha1(self._votes.codes[it]).digest())
+        self._fingerprint = lru_cache(maxsize=None)(
+            lambda it: hashlib.sha256(self._votes.codes[it].data).digest()
+        )
 
     def error(self, members: Members) -> float:
-        return (self._fit(self._distinct(members)).value + _MEMBER_PENALTY * len(members)) / self._model.examples
+        distinct = self._distinct(members)
+        return float(
+            self._penalised(self._fit(distinct).value, len(members), self._factors[list(distinct)].prod())
+        )
 
     def guesses_with(self, base: Members, candidates: Ints) -> Floats:
         distinct = self._distinct(base)
         if not distinct and len(candidates) <= 64:
             return np.array([self.error([candidate]) for candidate in candidates])
         values = self._model.guesses(distinct, self._fit(distinct).weights, candidates)
-        return (values + _MEMBER_PENALTY * (len(base) + 1)) / self._model.examples
+        factors = self._factors[list(distinct)].prod() * self._factors[candidates]
+        guesses = self._penalised(values, len(base) + 1, factors)
+        taken = {self._fingerprint(member) for member in distinct}
+        guesses[[self._fingerprint(candidate) in taken for candidate in candidates.tolist()]] = guesses.max()
+        return guesses
 
     def accuracy(self, members: Members) -> float:
         return self._served(tuple(sorted(map(int, members))))[1]
@@ -48,10 +59,15 @@ class WeightedScorer(votesack.Scorer):
     def rule(self, members: Members) -> votesack.Vote:
         return self._served(tuple(sorted(map(int, members))))[0]
 
+    def _penalised(self, values: float | Floats, size: int, independent_errors: float | Floats) -> Floats:
+        total = values + _MEMBER_PENALTY * size + IMAGINED_EXAMPLES * independent_errors
+        return np.asarray(total / self._model.examples)
+
     def _distinct(self, members: Members) -> tuple[int, ...]:
         """A copy adds nothing, and must not seem to by sharing a penalised weight."""
         by_votes = {self._fingerprint(int(member)): int(member) for member in members}
-        return tuple(sorted(by_votes.values()))
+        # Ordered by their votes, so that swapping in a copy changes no rounding, and cost decides.
+        return tuple(by_votes[key] for key in sorted(by_votes))
 
     def _fitted(self, members: tuple[int, ...]) -> Fit:
         return fit(self._model.design(members))

@@ -81,7 +81,7 @@ def fit(design: Design) -> Fit:
 
     def penalised(weights: Floats) -> tuple[float, Singles]:
         loss, chances = design.loss(weights)
-        return loss + weights @ precision @ weights / 2, chances
+        return loss + float(weights @ precision @ weights) / 2, chances
 
     weights = np.append(0.5, np.full(members, max(members, 1) ** -0.6))
     value, chances = penalised(weights)

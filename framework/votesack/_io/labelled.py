@@ -1,0 +1,44 @@
+"""A labelled table to train on: numeric features, and a column of class labels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack import _limits
+from votesack._errors import VotesackError, quoted, suggestion
+from votesack._io.labels import label_of
+from votesack._io.sheet import fold
+from votesack._io.table import Expected, open_table
+from votesack._types import Floats
+
+_BUNDLED = ("breast_cancer", "digits", "iris", "wine")
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    features: Floats
+    labels: NDArray[np.str_]
+
+
+def read_labelled(data: str, target: str, ignore: tuple[str, ...], folder: Path) -> Labelled:
+    """`data` is a path from `folder`, or `sklearn:NAME` for a table that ships with scikit-learn."""
+    if data.startswith("sklearn:"):
+        from sklearn import datasets
+
+        if (name := data.removeprefix("sklearn:")) not in _BUNDLED:
+            raise VotesackError(f"data: unknown table {quoted(name)}; {suggestion(name, _BUNDLED)}")
+        features, labels = getattr(datasets, f"load_{name}")(return_X_y=True)
+        return Labelled(features, labels.astype(str))
+
+    with open_table(folder / data, Expected("data", {fold(target)}, _limits.LABELLED_CELLS)) as table:
+        skipped = table.header.places([target, *ignore])
+        sheet = table.sheet()
+    labels = [label_of(cell) for cell in sheet.text(target)]
+    sheet.refuse(target, [not label for label in labels], "is empty; fill it in or remove the row")
+    # A column without a title is a saved index, which must not be learned from.
+    titles = [title for place, title in enumerate(sheet.header) if title and place not in skipped]
+    if not titles or len(set(labels)) < 2:
+        raise VotesackError(f"{sheet.source}: it needs a column of features, and at least two classes")
+    return Labelled(np.column_stack([sheet.numbers(title) for title in titles]), np.array(labels))

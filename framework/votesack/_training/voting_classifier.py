@@ -1,0 +1,200 @@
+"""The whole job as one scikit-learn estimator."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.utils import assert_all_finite, check_random_state, column_or_1d, get_tags, indexable
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, validate_data
+
+from votesack._errors import VotesackError, listed
+from votesack._select import ObjectiveSpec, SelectorSpec, select
+from votesack._training.members import folds_of, milliseconds_per_batch, out_of_fold, rows_of
+from votesack._types import Ints
+
+
+class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Chooses the most accurate vote within a budget, and runs each member only on rows still undecided.
+
+    Args:
+        estimators: (name, classifier) pairs. An unfitted one is judged on out-of-fold predictions and then
+            trained on all rows. A fitted one is used as it is, so `fit` must get rows that it has not seen.
+            `clone`, as in a grid search, unfits it unless it is wrapped in `FrozenEstimator`.
+        budget: A limit on the chosen members' total cost.
+        costs: By name, or in the order of `estimators`. Without them, a member's cost is the milliseconds
+            that it takes to predict `batch_size` rows.
+        cv: The number of folds for unfitted members.
+
+    The other arguments are those of `votesack.select`. After `fit`, `result_` is its result, `members_`
+    names the chosen members, `estimators_` maps those names to fitted classifiers, and `costs_` has every
+    member's cost.
+    """
+
+    def __init__(
+        self,
+        estimators: Sequence[tuple[str, Any]],
+        budget: float | None = None,
+        *,
+        costs: Mapping[str, float] | Sequence[float] | None = None,
+        batch_size: int = 256,
+        cv: int = 5,
+        max_members: int | None = None,
+        objective: ObjectiveSpec = "weighted",
+        selector: SelectorSpec = "auto",
+        estimate: bool | None = None,
+        time_limit: float = 10.0,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.estimators = estimators
+        self.budget = budget
+        self.costs = costs
+        self.batch_size = batch_size
+        self.cv = cv
+        self.max_members = max_members
+        self.objective = objective
+        self.selector = selector
+        self.estimate = estimate
+        self.time_limit = time_limit
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        members = self._checked_members()
+        features, labels = self._features(X, y, reset=True), column_or_1d(y, warn=True)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
+        indexable(features, labels)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        given = {name: member for name, member in members.items() if _is_fitted(member)}
+        fitted = {
+            name: given[name] if name in given else clone(it).fit(features, labels)
+            for name, it in members.items()
+        }
+        folds = folds_of(labels, self.cv, seed) if len(given) < len(members) else []
+        answers = {
+            name: member.predict(features) if name in given else out_of_fold(member, features, labels, folds)
+            for name, member in members.items()
+        }
+
+        self.classes_ = np.unique(
+            np.concatenate([labels, *(getattr(it, "classes_", labels) for it in given.values())])
+        )
+        self._commonest = int(np.bincount(np.searchsorted(self.classes_, labels)).argmax())
+        self.costs_ = self._costs(fitted, features, len(labels))
+        self.result_ = select(
+            {"name": list(members), "cost": list(self.costs_.values())},
+            self.budget,
+            votes={name: self._codes(it, name) for name, it in {"truth": labels, **answers}.items()},
+            max_members=self.max_members,
+            objective=self.objective,
+            selector=self.selector,
+            estimate=self.estimate,
+            time_limit=self.time_limit,
+            seed=seed,
+        )
+        self.members_ = self.result_.members
+        self.estimators_ = {name: fitted[name] for name in self.members_}
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Where the vote gives no decision, the commonest class."""
+        check_is_fitted(self, "result_")
+        features = self._features(X, "no_validation", reset=False)
+
+        def ask(name: str, rows: Ints) -> list[int]:
+            return self._codes(self.estimators_[name].predict(rows_of(features, rows)), name)
+
+        decisions = self.result_.ensemble.decide_many(ask, _num_samples(features))
+        return np.asarray(
+            self.classes_[[int(it) if isinstance(it, str) else self._commonest for it in decisions]]
+        )
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also each member under its name, and its parameters as `name__parameter`."""
+        params: dict[str, Any] = super().get_params(deep=deep)
+        for name, member in self._pairs() if deep else []:
+            params |= {name: member} | {f"{name}__{key}": it for key, it in member.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        self.estimators = params.pop("estimators", self.estimators)
+        if any(name in params for name, _ in self._pairs()):
+            self.estimators = [(name, params.pop(name, member)) for name, member in self._pairs()]
+        super().set_params(**params)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        theirs = [get_tags(member).input_tags for _, member in self._pairs()]
+        tags.input_tags.sparse = all(it.sparse for it in theirs)
+        tags.input_tags.allow_nan = all(it.allow_nan for it in theirs)
+        return tags
+
+    def _pairs(self) -> list[tuple[str, Any]]:
+        """Tolerates any value of `estimators`, since scikit-learn validates nothing before `fit`."""
+        given = self.estimators if isinstance(self.estimators, list | tuple) else []
+        return [it for it in given if isinstance(it, tuple) and len(it) == 2 and hasattr(it[1], "get_params")]
+
+    def _checked_members(self) -> dict[str, Any]:
+        members = dict(self._pairs())
+        if not members or len(members) < len(self.estimators):
+            raise VotesackError(
+                "estimators: should be a list of (name, classifier) pairs with distinct names"
+            )
+        reserved = {"truth", *super().get_params(deep=False)}
+        if bad := [
+            it
+            for it in members
+            if not isinstance(it, str) or it != it.strip() or "__" in it or it in reserved
+        ]:
+            raise VotesackError(f"estimators: cannot use the name {listed(bad)}")
+        if self.cv < 2 or self.batch_size < 1:
+            raise VotesackError("cv must be at least 2, and batch_size at least 1")
+        return members
+
+    def _features(self, X: Any, y: Any, *, reset: bool) -> Any:
+        """Passed on as they are, so that members may take text or frames. Only arrays are checked here."""
+        (features,) = indexable(X)
+        if not hasattr(features, "shape") and hasattr(features, "__array__"):
+            features = np.asarray(features)
+        if isinstance(features, np.ndarray) and features.dtype.kind in "fiuc" and features.ndim <= 2:
+            # Checked here, or early exit would decide whether a member sees the NaN. Pipelines may impute.
+            judges = (it for _, it in self._pairs() if not isinstance(it, Pipeline))
+            check_array(
+                features, ensure_all_finite=any(not get_tags(it).input_tags.allow_nan for it in judges)
+            )
+        validate_data(self, features, y, reset=reset, skip_check_array=True)
+        return features
+
+    def _costs(self, fitted: dict[str, Any], features: Any, examples: int) -> dict[str, float]:
+        if self.costs is None:
+            # Without a budget, timings would only add noise to the choice among equals.
+            timed = self.budget is not None
+            return {
+                name: milliseconds_per_batch(member, features, examples, self.batch_size) if timed else 1.0
+                for name, member in fitted.items()
+            }
+        costs = self.costs if isinstance(self.costs, Mapping) else dict(zip(fitted, self.costs, strict=False))
+        if len(self.costs) != len(fitted) or set(costs) != set(fitted):
+            raise VotesackError(f"costs: there must be one for each of {listed(fitted)}")
+        return {name: costs[name] for name in fitted}
+
+    def _codes(self, labels: Any, name: str) -> list[int]:
+        """Places in `classes_`, since labels as text would merge some that are distinct here."""
+        code_of = {label: code for code, label in enumerate(self.classes_.tolist())}
+        try:
+            return [code_of[label] for label in np.asarray(labels).ravel().tolist()]
+        except KeyError as error:
+            raise VotesackError(f"the member {name!r} predicted {error}, which is no known class") from None
+
+
+def _is_fitted(estimator: Any) -> bool:
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True

@@ -1,0 +1,66 @@
+import json
+import math
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import twins
+import votesack
+from votesack import testing
+
+DIGITS = Path(__file__).parents[2] / "examples" / "digits"
+
+
+def true_frontier(pool):
+    scorer = votesack.Objective.of("binary").bind(votesack.read_pool(pool))
+    points = sorted(
+        (round(sum(pool["cost"][i] for i in it), 9), scorer.error(it))
+        for it in twins.affordable_subsets(pool, math.inf)
+    )
+    kept = points[:1]
+    for cost, error in points:
+        if error < kept[-1][1] * (1 - 1e-12):
+            kept.append((cost, error))
+    return kept
+
+
+@given(testing.pools(max_size=6))
+def test_a_short_frontier_is_found_whole(pool):
+    found = votesack.frontier(pool, steps=200, time_limit=600)
+    assert [(it.cost, it.error) for it in found] == [pytest.approx(it) for it in true_frontier(pool)]
+    assert all(it.status == "optimal" and it.cost <= it.config["budget"] * (1 + 1e-9) for it in found)
+
+
+@given(testing.pools(max_size=6), st.sampled_from([0.3141, 0.7071, 0.9313]))
+def test_a_target_gets_the_cheapest_ensemble_that_reaches_it(pool, target):
+    reaching = [cost for cost, error in true_frontier(pool) if 1 - error >= target]
+    if reaching:
+        (found,) = votesack.frontier(pool, target=target, time_limit=600)
+        assert found.cost == pytest.approx(reaching[0])
+    else:
+        with pytest.raises(votesack.VotesackError, match="no ensemble was found that reaches"):
+            votesack.frontier(pool, target=target, time_limit=600)
+
+
+def test_table_json_and_plot(cli, tmp_path):
+    arguments = [
+        "frontier",
+        DIGITS / "members.csv",
+        "--votes",
+        DIGITS / "votes.csv",
+        "--budget",
+        1,
+        "--time-limit",
+        600,
+    ]
+    assert "on new examples" in cli(*arguments, "--plot", tmp_path / "frontier.svg").out
+    assert "estimate for new examples" in (tmp_path / "frontier.svg").read_text()
+
+    found = json.loads(cli(*arguments, "--no-estimate", "--json").out)
+    pool = votesack.read_pool(DIGITS / "members.csv", DIGITS / "votes.csv")
+    for cost, accuracy in zip(pool.cost[pool.cost <= 1], pool.accuracy[pool.cost <= 1], strict=True):
+        assert max(it["accuracy"] for it in found if it["cost"] <= cost) >= accuracy
+    (cheapest,) = json.loads(cli(*arguments, "--target", "92%", "--json").out)
+    assert cheapest["estimate"]["accuracy"] >= 0.92

@@ -1,0 +1,152 @@
+import json
+from collections import Counter
+from itertools import product
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import twins
+import votesack
+from votesack import Ensemble, Vote, VotesackError, testing
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+LABELS = ["c0", "c1", "c2"]
+OBJECTIVES = ["binary", {"kind": "multiclass", "classes": 3}, "measured", "weighted"]
+
+
+@st.composite
+def ensembles(draw):
+    """Any vote at all. Small whole weights make ties and exact margins common."""
+    names = [f"m{place}" for place in range(draw(st.integers(1, 4)))]
+    weight = st.integers(-2, 3).map(float)
+    labels = LABELS[: draw(st.sampled_from([0, 2, 3]))]
+    row = st.lists(weight, min_size=len(labels), max_size=len(labels))
+    rule = Vote(
+        ties=draw(st.sampled_from(["most-accurate", "lose"])),
+        weights=draw(st.none() | st.fixed_dictionaries(dict.fromkeys(names, weight))),
+        labels=labels,
+        bias=draw(row),
+        tables={name: [draw(row) for _ in labels] for name in names if labels},
+        closed=bool(labels) and draw(st.booleans()),
+    )
+    priority, order = (list(draw(st.permutations(names))) for _ in range(2))
+    return Ensemble(
+        format_version=1, members=names, costs=[1] * len(names), priority=priority, order=order, rule=rule
+    )
+
+
+def plain_decision(ensemble, answers):
+    rule = ensemble.rule
+    cast = {name: it for name, it in answers.items() if it and (it in rule.labels or not rule.closed)}
+    scores = Counter(dict(zip(rule.labels, rule.bias, strict=True)))
+    for name, label in cast.items():
+        if label in rule.labels:
+            scores.update(dict(zip(rule.labels, rule.tables[name][rule.labels.index(label)], strict=True)))
+        else:
+            scores[label] += rule.weights[name] if rule.weights else 1
+    tied = [label for label in scores if scores[label] == max(scores.values())]
+    if not cast or (rule.ties == "lose" and len(tied) > 1):
+        return None
+    return next((cast[name] for name in ensemble.priority if cast.get(name) in tied), tied[0])
+
+
+@given(ensembles())
+def test_predict_and_early_exit_match_the_plain_rule_on_every_row(ensemble):
+    rows = list(product([*LABELS, "new", ""], repeat=len(ensemble.members)))
+    columns = dict(zip(ensemble.members, zip(*rows, strict=True), strict=True))
+    expected = [plain_decision(ensemble, dict(zip(ensemble.members, row, strict=True))) for row in rows]
+    assert ensemble.predict(columns) == expected
+    assert (
+        ensemble.decide_many(lambda name, wanted: [columns[name][it] for it in wanted], len(rows)) == expected
+    )
+
+
+@given(ensembles(), st.data())
+def test_many_distinct_labels_change_nothing(ensemble, data):
+    rows = [{name: f"{row}-{data.draw(st.integers(0, 1))}" for name in ensemble.members} for row in range(25)]
+    columns = {name: [row[name] for row in rows] for name in ensemble.members}
+    assert ensemble.predict(columns) == [plain_decision(ensemble, row) for row in rows]
+
+
+@given(st.data(), testing.pools(max_size=4), st.sampled_from(OBJECTIVES))
+def test_saving_and_loading_changes_nothing(tmp_path, data, pool, objective):
+    votes, new = (data.draw(testing.votes(pool["name"])) for _ in range(2))
+    ensemble = votesack.select(pool, votes=votes, objective=objective, estimate=False).ensemble
+    ensemble.save(tmp_path / "ensemble.json")
+    loaded = votesack.load(tmp_path / "ensemble.json")
+    assert (loaded.model_dump(), loaded.predict(new)) == (ensemble.model_dump(), ensemble.predict(new))
+
+
+@given(
+    st.data(), testing.pools(max_size=5), st.sampled_from(["weighted", {"kind": "measured", "ties": "lose"}])
+)
+def test_the_served_rule_is_the_scored_one(data, pool, objective):
+    votes = data.draw(testing.votes(pool["name"]))
+    result = votesack.select(pool, votes=votes, objective=objective, estimate=False)
+    right = [
+        twins.plurality_credit([it], truth)
+        for it, truth in zip(result.ensemble.predict(votes), votes["truth"], strict=True)
+    ]
+    assert sum(right) / len(right) == pytest.approx(result.accuracy)
+    assert result.accuracy >= result.best_single.accuracy - 1e-12
+
+    spent, cost_of = [], dict(zip(pool["name"], pool["cost"], strict=True))
+    for row in range(len(right)):
+        result.ensemble.decide(lambda name, row=row: spent.append(cost_of[name]) or votes[name][row])
+    assert sum(spent) / len(right) == pytest.approx(result.expected_cost)
+
+
+def test_decide_asks_the_cheap_first_and_stops():
+    result = votesack.select({"name": list("abc"), "cost": [9, 1, 2], "accuracy": [0.8] * 3})
+    asked = []
+    assert result.ensemble.decide(lambda name: asked.append(name) or 1.0) == "1"
+    assert asked == ["b", "c"]
+    assert result.expected_cost == pytest.approx(3 + 9 * 2 * 0.8 * 0.2)
+    assert result.ensemble.decide(lambda name: None) is None
+
+
+def test_points_are_served_by_their_disc(write):
+    pool = {"name": list("abc"), "accuracy": [0.6, 0.7, 0.8]}
+    ensemble = votesack.score(
+        pool, list("abc"), objective={"kind": "spatial", "diameter": 2, "width": 50}
+    ).ensemble
+    votes = write("a_x,a_y,b_x,b_y,c_x,c_y\n0,0,1,1,9,9\n0,0,5,5,9,9\n,,,,,\n")
+    assert ensemble.predict(votes) == [(0.5, 0.5), (9, 9), None]
+    assert ensemble.decide({"a": (0, 0), "b": (4, 4), "c": None}.get) == (4, 4)
+
+
+def test_a_format_1_file_still_loads():
+    ensemble = votesack.load(FIXTURES / "ensemble-format-1.json")
+    votes = {"a": ["cat", "dog", "eel", ""], "b": ["cat", "cat", "eel", ""], "c": ["dog", "dog", "", ""]}
+    assert ensemble.predict(votes) == ["cat", "dog", "eel", None]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda it: it.update(format_version=2, novelty=1), "format 2, newer than"),
+        (lambda it: it.pop("format_version"), "not a saved ensemble"),
+        (lambda it: it["order"].pop(), "damaged: .*same members"),
+        (lambda it: it["rule"].pop("ties"), "damaged: rule.ties: is required"),
+        (lambda it: it["rule"]["tables"]["a"][0].pop(), "damaged: .*an entry each"),
+        (lambda it: it["rule"]["weights"].update(a=float("nan")), "damaged: .*weights.a"),
+    ],
+)
+def test_a_newer_or_damaged_file_is_refused(write, damage, message):
+    document = json.loads((FIXTURES / "ensemble-format-1.json").read_text())
+    damage(document)
+    with pytest.raises(VotesackError, match=message):
+        votesack.load(write(json.dumps(document), "ensemble.json"))
+
+
+def test_select_then_predict_on_the_command_line(cli, write, tmp_path):
+    members, saved = write("name,accuracy\na,0.8\nb,0.8\nc,0.8\n"), tmp_path / "ensemble.json"
+    assert cli("select", members, "--out", saved).code == 0
+    votes = write("id,C,B,A\n1,x,y,x\n,,,\n3,=1+1,=1+1,\n4,-1,-1,\n", "new.csv")
+    assert cli("predict", saved, votes).out == 'prediction\nx\n""\n\'=1+1\n-1\n'
+    assert json.loads(cli("predict", saved, votes, "--json").out) == ["x", None, "=1+1", "-1"]
+    long = write("task,worker,label\nt2,a,x\nt1,c,y\nt2,b,x\nt3,z,x\n", "long.csv")
+    assert cli("predict", saved, long).out == "task,prediction\nt2,x\nt1,y\nt3,\n"
+    assert "would be overwritten" in cli("select", members, "--out", members).err

@@ -1,0 +1,105 @@
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris, make_classification
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import check_estimator
+
+import votesack
+from votesack import BudgetedVotingClassifier
+
+
+def members():
+    return [("logistic", LogisticRegression(max_iter=500)), ("tree", DecisionTreeClassifier(random_state=0))]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_scikit_learn_s_checks():
+    assert len(check_estimator(BudgetedVotingClassifier(members(), budget=2, costs=[1, 1]))) > 40
+
+
+@pytest.mark.parametrize("classes", [["x", "", " x"], [7, -1, 30], [2.0, 1.0, 0.0]])
+def test_labels_keep_their_type(classes):
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    labels = np.array(classes)[y]
+    model = BudgetedVotingClassifier(members(), budget=1000).fit(X, labels)
+    assert model.score(X, labels) > 0.9
+    assert model.predict(X).dtype == labels.dtype
+    assert 0 < model.result_.cost <= 1000
+
+
+def test_fitted_members_that_each_missed_a_class_are_not_refitted():
+    X, y = load_iris(return_X_y=True)
+    fitted = [(f"no-{it}", GaussianNB().fit(X[::2][y[::2] != it], y[::2][y[::2] != it])) for it in range(3)]
+    model = BudgetedVotingClassifier(fitted, 3, costs=[1, 1, 1]).fit(X[1::2], y[1::2])
+    assert model.score(X, y) > 0.9
+    assert all(model.estimators_[name] is dict(fitted)[name] for name in model.members_)
+
+
+class Counted(KNeighborsClassifier):
+    rows: ClassVar = []
+
+    def predict(self, X):
+        self.rows.append(len(X))
+        return super().predict(X)
+
+
+def test_only_chosen_members_run_and_only_on_undecided_rows():
+    X, y = make_classification(600, 12, n_informative=8, random_state=0)
+    estimators = [
+        *members(),
+        ("near", Counted(7)),
+        ("nearest", KNeighborsClassifier(1)),
+        ("dear", Counted(1)),
+    ]
+    costs = {"logistic": 1, "tree": 1, "near": 50, "nearest": 1, "dear": 999}
+    model = BudgetedVotingClassifier(estimators, 60, costs=costs).fit(X[:400], y[:400])
+    Counted.rows.clear()
+    predictions = model.predict(X[400:])
+    (asked,) = Counted.rows
+    assert 0 < asked < 150
+    everyone = {name: member.predict(X[400:]) for name, member in model.estimators_.items()}
+    assert predictions.astype(str).tolist() == model.result_.ensemble.predict(everyone)
+
+
+def test_text_goes_straight_to_the_members_and_their_parameters_can_be_searched():
+    texts, labels = ["good film", "bad film", "good play", "bad play"] * 6, ["+", "-"] * 12
+    model = BudgetedVotingClassifier([("words", make_pipeline(CountVectorizer(), MultinomialNB()))])
+    search = GridSearchCV(model, {"words__multinomialnb__alpha": [0.5, 1]}, cv=2).fit(texts, labels)
+    assert search.predict(["so good", "so bad"]).tolist() == ["+", "-"]
+
+
+CONFIG = """
+data = "iris.csv"
+target = "Species"
+ignore = ["id"]
+[members]
+soft = "entropy-soft"
+nearest = { kind = "sklearn", name = "KNeighborsClassifier", params = { n_neighbors = 1 } }
+"""
+
+
+def test_a_pool_holds_answers_on_unseen_rows(cli, write, tmp_path):
+    X, y = load_iris(return_X_y=True)
+    table = pd.DataFrame(X[50:], columns=list("abcd")).assign(
+        id="row", species=np.array(["", "01", "NA"])[y[50:]]
+    )
+    table.to_csv(tmp_path / "iris.csv", sep=";", decimal=",")
+    config = write(CONFIG, "pool.toml")
+    assert cli("pool", config, "--out", tmp_path / "pool").code == 0
+    pool = votesack.read_pool(tmp_path / "pool/members.csv", tmp_path / "pool/votes.csv")
+    assert (pool.names, pool.votes.labels, pool.examples) == (("soft", "nearest"), ("01", "NA"), 100)
+    assert all(0.85 < it < 1 for it in pool.accuracy)
+    assert pool.cost.min() > 0
+    failing = cli(
+        "pool", config, "--out", tmp_path, "--set", "members.soft.noise=0.01", "--set", "train_size=60"
+    )
+    assert (failing.code, "members.soft: the balances are infeasible" in failing.err) == (2, True)

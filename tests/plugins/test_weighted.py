@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+import votesack
+
+
+def simulated(accuracies, examples, labels=2, seed=0):
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(labels, size=examples)
+    wrong = (truth + rng.integers(1, labels, (len(accuracies), examples))) % labels
+    answers = np.where(rng.random(wrong.shape) < np.c_[accuracies], truth, wrong)
+    return {"truth": truth, **{f"m{place}": it for place, it in enumerate(answers)}}
+
+
+def held_out(votes, budget=None, seen=None, **options):
+    pool = votesack.read_pool({"name": [name for name in votes if name != "truth"]}, votes)
+    first, rest = np.split(np.arange(pool.examples), [seen or pool.examples // 2])
+    result = votesack.select(pool.take(first), budget, **{"estimate": False, "time_limit": 600, **options})
+    return result, result.ensemble.right_on(pool.take(rest)).mean()
+
+
+def test_it_is_the_default_and_claims_no_optimum():
+    result, _ = held_out(simulated([0.8, 0.7, 0.75], 400))
+    assert result.config["objective"]["kind"] == "weighted"
+    assert (result.status, result.error_bound, result.surrogate.optimal) == ("feasible", None, True)
+    assert result.error == pytest.approx(1 - result.accuracy)
+
+
+@pytest.mark.parametrize("labels", [2, 5, 1_000_000])
+def test_weak_members_do_not_outvote_a_strong_one(labels):
+    _, accuracy = held_out(simulated([0.92, 0.55, 0.55, 0.55, 0.55], 4000, labels))
+    assert accuracy > 0.905
+
+
+def test_an_inverted_member_is_turned_around():
+    result, accuracy = held_out(simulated([0.05, 0.7, 0.7], 1000), 1)
+    assert (result.members, accuracy) == (["m0"], pytest.approx(0.95, abs=0.03))
+
+
+def test_a_member_with_shifted_labels_is_decoded():
+    votes = simulated([0.95, 0.6, 0.6, 0.6], 2000, labels=4)
+    votes["m0"] = (votes["m0"] + 1) % 4
+    assert held_out(votes, 2)[1] > 0.92
+    assert held_out(votes, 2, objective={"per_label": False})[1] < 0.8
+
+
+@pytest.mark.parametrize("labels", [3, 1_000_000])
+def test_copies_constants_and_the_silent_are_not_bought(labels):
+    votes = simulated([0.8, 0.75, 0.7], 1000, labels)
+    votes |= {"m3": votes["m0"], "m4": [1] * 1000, "m5": [None] * 1000}
+    assert held_out(votes)[0].members == ["m0", "m1", "m2"]
+
+
+def test_specialists_who_mostly_abstain():
+    votes = simulated([0.7, 0.99, 0.99], 3000, labels=3)
+    for name, label in (("m1", 0), ("m2", 1)):
+        votes[name] = np.where(votes[name] == label, label, np.nan)
+    assert held_out(votes)[1] > 0.85
+
+
+def test_junk_answers_are_ignored_where_the_truths_are_few():
+    votes = simulated([0.95, 0.8], 2000, labels=3)
+    votes["m0"] = [f"sorry {row}" if row % 3 == 0 else it for row, it in enumerate(votes["m0"])]
+    result, accuracy = held_out(votes)
+    assert accuracy > 0.87
+    assert result.ensemble.predict({"m0": ["sorry again"], "m1": [2]}) == ["2"]
+
+
+def test_fifty_rows_are_enough_to_beat_the_best_member():
+    runs = [held_out(simulated([0.75] * 12, 2050, seed=seed), 7, seen=50)[1] for seed in range(5)]
+    assert np.mean(runs) > 0.88
+
+
+def test_the_estimate_sees_through_overfitting():
+    result, accuracy = held_out(simulated([0.5] * 25, 4100), 7, seen=100, estimate=True)
+    assert result.accuracy > 0.6
+    assert result.estimate.low < accuracy < result.estimate.high
+    assert result.estimate.within_noise
+
+
+def test_the_estimate_finds_a_real_gain():
+    result, accuracy = held_out(simulated([0.75] * 5, 4000), estimate=None)
+    assert result.estimate.low < accuracy < result.estimate.high
+    assert result.estimate.best_single.low < 0.75 < result.estimate.best_single.high < result.estimate.low
+    assert not result.estimate.within_noise
+
+
+def test_the_estimate_is_off_for_measured_unless_asked_for():
+    votes = simulated([0.75] * 3, 200)
+    assert held_out(votes, objective="measured", estimate=None)[0].estimate is None
+    assert held_out(votes, objective="measured", estimate=True)[0].estimate.examples == 100
+    with pytest.raises(votesack.VotesackError, match="an estimate needs a votes table"):
+        votesack.select({"name": ["a"], "accuracy": [1]}, estimate=True)
