@@ -3,8 +3,10 @@
 Usage: python benchmarks/check_references.py FOLDER, where FOLDER holds data/ and reference/.
 """
 
+import csv
 import json
 import math
+import runpy
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -70,8 +72,23 @@ def entropy(folder: Path) -> Iterator[Check]:
             )
 
 
+def knapsacks(folder: Path) -> Iterator[Check]:
+    data = folder / "data" / "knapsack_kplib"
+    plugin = runpy.run_path(
+        str(Path(__file__).parents[1] / "examples/votesack-knapsack/votesack_knapsack.py")
+    )
+    for case in csv.DictReader((data / "index.csv").read_text().splitlines()):
+        pool = votesack.read_pool(data / f"{case['instance']}.csv")
+        options = {"objective": plugin["Knapsack"](), "selector": plugin["Milp"](), "time_limit": 60}
+        result = votesack.select(pool, float(case["capacity"]), **options)
+        value = pool.column("value")[pool.positions(result.members)].sum()
+        yield case["instance"], value == float(case["optimum_recomputed"]) and result.status == "optimal"
+
+
 def main(folder: Path) -> int:
-    checks = [check for group in (tables, independent, measured, entropy) for check in group(folder)]
+    checks = [
+        check for group in (tables, independent, measured, entropy, knapsacks) for check in group(folder)
+    ]
     failed = [name for name, passed in checks if not passed]
     for name in failed:
         print(f"FAILED: {name}")

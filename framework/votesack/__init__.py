@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from votesack._discs import largest_groups as largest_groups
     from votesack._errors import DeclinedError as DeclinedError
     from votesack._errors import VotesackError as VotesackError
+    from votesack._experiments.records import Run as Run
+    from votesack._experiments.report import report as report
+    from votesack._experiments.running import run as run
+    from votesack._experiments.schema import schema as schema
+    from votesack._experiments.store import load_runs as load_runs
     from votesack._frontier import frontier as frontier
     from votesack._io.members import read_pool as read_pool
     from votesack._objective import Objective as Objective
@@ -62,6 +67,11 @@ _EXPORTS = {
     "_clock": ["checkpoint", "off_the_clock"],
     "_discs": ["largest_groups"],
     "_errors": ["DeclinedError", "VotesackError"],
+    "_experiments.records": ["Run"],
+    "_experiments.report": ["report"],
+    "_experiments.running": ["run"],
+    "_experiments.schema": ["schema"],
+    "_experiments.store": ["load_runs"],
     "_frontier": ["frontier"],
     "_io.members": ["read_pool"],
     "_objective": ["Objective", "Scorer"],

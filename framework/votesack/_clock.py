@@ -67,6 +67,11 @@ def running_clock() -> Iterator[Clock]:
         signal.signal(signal.SIGINT, ask_to_end)
     try:
         yield clock
+    except Exception:
+        # There is no answer to return, so a Ctrl-C must not be lost behind the error.
+        if clock.interrupted:
+            raise KeyboardInterrupt from None
+        raise
     finally:
         if owns_signal:
             signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -134,6 +134,11 @@ class Pool:
             elif need not in ("votes", "points"):
                 self.column(need)
 
+    def _contents(self) -> list[object]:
+        """All that can change a result, as arrays and plain data."""
+        recorded = self.votes or self.points
+        return [self._sheet.header, self._sheet.cells, *(vars(recorded).values() if recorded else ())]
+
     @cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.names)}

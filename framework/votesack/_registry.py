@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, entry_points, version
 
 import pluggy
 
@@ -56,6 +56,7 @@ class Registry:
     def __init__(self) -> None:
         self.installed: dict[tuple[str, str], Installed] = {}
         self.failures: list[Failure] = []
+        self.version = version("votesack")
         self._manager = pluggy.PluginManager("votesack")
         self._manager.add_hookspecs(_Hooks)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from votesack._clock import running_clock
+from votesack._clock import Clock, running_clock
 from votesack._config import as_user_error
 from votesack._io.members import read_pool
 from votesack._io.table import TableSource
@@ -67,7 +67,9 @@ def select(
         time_limit=time_limit,
         seed=seed,
     )
-    return select_from(read_pool(members, votes, truth), settings, progress)
+    pool = read_pool(members, votes, truth)
+    with running_clock() as clock:
+        return select_on(clock, pool, settings, progress)
 
 
 def score(
@@ -103,8 +105,9 @@ def settings_for(members: object, votes: object, **options: Any) -> Settings:
         return Settings.model_validate(options)
 
 
-def select_from(pool: Pool, settings: Settings, progress: Callable[[Progress], None] | None = None) -> Result:
-    with running_clock() as clock:
-        selection = Selection(pool, settings, clock, progress)
-        solution = selection.solve(settings, settings.time_limit * (0.3 if selection.validation else 1))
-        return selection.result(settings, solution, selection.estimate(settings, settings.time_limit))
+def select_on(
+    clock: Clock, pool: Pool, settings: Settings, progress: Callable[[Progress], None] | None
+) -> Result:
+    selection = Selection(pool, settings, clock, progress)
+    solution = selection.solve(settings, settings.time_limit * (0.3 if selection.validation else 1))
+    return selection.result(settings, solution, selection.estimate(settings, settings.time_limit))

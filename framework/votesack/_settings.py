@@ -33,8 +33,11 @@ def _checked_budget(budget: object) -> BudgetSpec:
     return limits if given is budget else limits.get("cost")
 
 
+CheckedBudget = Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=BudgetSpec)]
+
+
 class Settings(Config):
-    budget: Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=BudgetSpec)] = None
+    budget: CheckedBudget = None
     """A limit on the column `cost`, or a table of limits by column."""
     max_members: Annotated[int, Field(ge=1)] | None = None
     """The most members that an ensemble may have."""

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from votesack._cli import choosing, inspecting, serving
+from votesack._cli import choosing, experiments, inspecting, serving
 from votesack._errors import VotesackError, printable
 
 app = typer.Typer(
@@ -23,6 +23,9 @@ for _command in (
     choosing.score,
     serving.predict,
     serving.pool,
+    experiments.run,
+    experiments.report,
+    experiments.schema,
     inspecting.pnk,
     inspecting.theory,
     inspecting.plugins,

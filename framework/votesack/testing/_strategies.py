@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from votesack._io.members import read_pool
+from votesack._pool import Pool
 from votesack._types import Floats
 
 Columns = dict[str, list[Any]]
@@ -61,3 +63,20 @@ def tables(n: int) -> st.SearchStrategy[Floats]:
     """Valid p(n,k) tables, flat stretches and jumps included."""
     chances = st.sampled_from([0.0, 1.0]) | st.integers(0, 100).map(lambda it: it / 100)
     return st.lists(chances, min_size=n + 1, max_size=n + 1).map(np.sort)
+
+
+@st.composite
+def points(draw: st.DrawFn, names: Sequence[str], max_examples: int = 5) -> Columns:
+    """Votes tables of points on a small grid, so that they often coincide or line up."""
+    examples = draw(st.integers(1, max_examples))
+    column = st.lists(st.integers(0, 4), min_size=examples, max_size=examples)
+    return {f"{name}_{axis}": draw(column) for name in ("truth", *names) for axis in "xy"}
+
+
+@st.composite
+def problems(draw: st.DrawFn, needs: Sequence[str] = (), max_size: int = 6) -> tuple[Pool, dict[str, float]]:
+    """A pool that has votes or points, and all else that `Objective.needs` names, with a budget for it."""
+    columns = [need for need in needs if need not in ("accuracy", "cost", "memory", "votes", "points")]
+    members = draw(pools(max_size=max_size, columns=["memory", *columns]))
+    recorded = draw(points(members["name"]) if "points" in needs else votes(members["name"]))
+    return read_pool(members, recorded), draw(budgets(members))

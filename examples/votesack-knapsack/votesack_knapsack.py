@@ -1,0 +1,87 @@
+"""The classic 0/1 knapsack as a votesack objective, and a selector that solves any linear objective."""
+
+from typing import ClassVar, Literal, Protocol, runtime_checkable
+
+import numpy as np
+
+import votesack
+
+
+@runtime_checkable
+class Linear(Protocol):
+    """A capability: the error is `total` less the chosen members' `values`."""
+
+    values: votesack.Floats
+    total: float
+
+
+class Knapsack(votesack.Objective):
+    """The value that is left behind, read from the column `value`."""
+
+    kind: Literal["knapsack"] = "knapsack"
+
+    needs: ClassVar[tuple[str, ...]] = ("value",)
+
+    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+        return KnapsackScorer(pool)
+
+
+class KnapsackScorer(votesack.Scorer):
+    def __init__(self, pool: votesack.Pool) -> None:
+        super().__init__(pool)
+        self.values = pool.column("value")
+        self.total = float(self.values.sum())
+
+    def error(self, members: votesack.Members) -> float:
+        return float(np.delete(self.values, np.asarray(members)).sum())
+
+    def accuracy(self, members: votesack.Members) -> None:
+        return None
+
+
+class Milp(votesack.Selector):
+    """Mixed-integer programming, for linear objectives."""
+
+    kind: Literal["milp"] = "milp"
+
+    def declines(self, search: votesack.Search) -> str | None:
+        return None if isinstance(search.scorer, Linear) else "the objective is not linear"
+
+    def run(self, search: votesack.Search) -> votesack.Stop:
+        # Imported here, because every votesack command loads this module.
+        with votesack.off_the_clock():
+            from scipy.optimize import Bounds, LinearConstraint, milp
+
+        scorer, budget = search.scorer, search.budget
+        assert isinstance(scorer, Linear)
+        everyone = np.ones(len(search.pool))
+        constraints = [LinearConstraint(everyone, 1, budget.max_size)]
+        constraints += [
+            LinearConstraint(*it)
+            for it in zip(budget.costs.T, 0 * budget.ceilings, budget.ceilings, strict=True)
+        ]
+        # At its default gap of 1e-4, milp reports success for answers that are only nearly optimal.
+        options = {"mip_rel_gap": 0, "time_limit": search.seconds_left}
+        answer = milp(
+            -scorer.values,
+            constraints=constraints,
+            integrality=everyone,
+            bounds=Bounds(0, 1),
+            options=options,
+        )
+        if answer.x is None:
+            return votesack.Stop("time-limit" if answer.status == 1 else "solver-failed")
+
+        members = np.flatnonzero(answer.x > 0.5)
+        floor = scorer.total + answer.mip_dual_bound
+        search.bound = floor - 1e-6
+        error = search.consider(members)
+        # The solver has tolerances of its own, so its answer is checked in ours.
+        if answer.success and budget.fits(members) and error <= floor + 1e-9 * abs(scorer.total):
+            return votesack.Stop("proved", optimal=True)
+        return votesack.Stop("solver-tolerance" if answer.success else "time-limit")
+
+
+@votesack.hookimpl
+def votesack_components() -> list[type]:
+    return [Knapsack, Milp]

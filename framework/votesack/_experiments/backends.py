@@ -1,0 +1,95 @@
+"""Where tasks run. Each backend yields runs as they finish; only the caller writes to disk."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Generator, Mapping
+from contextlib import redirect_stdout
+from functools import cache
+
+from votesack._errors import VotesackError, quoted
+from votesack._experiments.records import Run
+from votesack._experiments.tasks import Task, perform
+from votesack._io.labelled import Labelled
+from votesack._pool import Pool
+
+Data = Mapping[str, Pool | Labelled]
+Runs = Generator[Run, None, None]
+
+_SECONDS_TO_CONNECT = 10
+
+
+def in_this_process(tasks: list[Task], data: Data) -> Runs:
+    for task in tasks:
+        yield _quietly(task, data[task.digest])
+
+
+def in_processes(tasks: list[Task], data: Data, jobs: int) -> Runs:
+    from joblib import Parallel, delayed
+    from joblib.externals.loky.process_executor import BrokenProcessPool
+
+    def attempt(batch: list[Task]) -> Runs:
+        calls = (delayed(_as_worker)(task, data[task.digest], os.getpid()) for task in batch)
+        yield from Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls)
+
+    pending = {task.key: task for task in tasks}
+    try:
+        for run in attempt(tasks):
+            del pending[run.key]
+            yield run
+    except BrokenProcessPool:
+        # A worker died, and took the others' runs with it. One at a time shows which run is to blame.
+        for task in pending.values():
+            try:
+                yield from attempt([task])
+            except BrokenProcessPool:
+                yield task.record(status="failed", reason="its worker process died")
+
+
+def on_cluster(tasks: list[Task], data: Data, address: str) -> Runs:
+    try:
+        from distributed import Client, as_completed
+    except ImportError:
+        raise VotesackError("scheduler: this needs Dask; install votesack with its extra `dask`") from None
+    try:
+        client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise VotesackError(f"scheduler: cannot connect to {quoted(address)}: {error}") from None
+    with client:
+        try:
+            sent = {it: client.scatter([data[it]], hash=False)[0] for it in {task.digest for task in tasks}}
+        except TimeoutError:
+            raise VotesackError(f"scheduler: {quoted(address)} has no workers") from None
+        running = {client.submit(perform, task, sent[task.digest], pure=False): task for task in tasks}
+        for future in as_completed(running, loop=client.loop):
+            try:
+                run = future.result()
+            except Exception as error:
+                run = running[future].record(status="failed", reason=f"{type(error).__name__}: {error}")
+            yield run
+
+
+def _quietly(task: Task, data: Pool | Labelled) -> Run:
+    """What a plugin prints must not spoil --json."""
+    with redirect_stdout(sys.stderr):
+        return perform(task, data)
+
+
+def _as_worker(task: Task, data: Pool | Labelled, parent: int) -> Run:
+    _end_with(parent)
+    return _quietly(task, data)
+
+
+@cache
+def _end_with(parent: int) -> None:
+    """After the parent is killed, a worker would otherwise run on for minutes, with nobody to report to."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    # Where a launcher stands between the two processes, the parent's id says nothing.
+    if os.getppid() == parent:
+        threading.Thread(target=watch, daemon=True).start()

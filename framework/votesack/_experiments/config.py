@@ -1,0 +1,92 @@
+"""What an experiment's config may hold."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, create_model, model_validator
+
+from votesack._classifier import Classifier
+from votesack._config import Config
+from votesack._objective import Objective
+from votesack._provider import Provider
+from votesack._selector import Selector
+from votesack._settings import CheckedBudget
+
+_File = Annotated[str, BeforeValidator(lambda it: str(it) if isinstance(it, PurePath) else it)]
+
+
+class PoolFiles(Config):
+    members: _File
+    votes: _File | None = None
+    truth: _File | None = None
+    name: str | None = None
+    """What to call it in results. By default, the path of its members table."""
+
+
+class Axes(Config):
+    """One value for each key. In `grid`, each key takes a list of them."""
+
+    pool: PoolFiles | None = None
+    """A pool's files together, so that a grid can range over pools."""
+    members: _File | None = None
+    """The members table, relative to this file."""
+    votes: _File | None = None
+    """The votes table."""
+    truth: _File | None = None
+    """The truth table, for votes in long form."""
+    budget: CheckedBudget = None
+    """A limit on the column `cost`, or a table of limits by column."""
+    max_members: Annotated[int, Field(ge=1)] | None = None
+    objective: Objective | None = None
+    provider: Provider | None = None
+    """For each objective that takes a provider and has none of its own."""
+    selector: Selector | None = None
+    estimate: bool | None = None
+    time_limit: Annotated[float, Field(ge=0)] | None = None
+    holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The share of the examples, drawn by the seed, that is kept from the selection and scored afterwards."""
+    classifier: Classifier | None = None
+    """To compare classifiers on `data`, instead of selecting from a pool."""
+    data: _File | None = None
+    """A labelled table; or sklearn:digits, :wine, :iris or :breast_cancer."""
+    target: str | None = None
+    """Its column of class labels; by default `truth`."""
+    train_size: Annotated[int, Field(ge=2)] | None = None
+    batch_size: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+
+
+def _many(name: str) -> Any:
+    field = Axes.model_fields[name]
+    one = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+    return list[one], Field(default=None, min_length=1, description=field.description)  # type: ignore[valid-type]
+
+
+Grid = create_model("Grid", __base__=Config, **{name: _many(name) for name in Axes.model_fields})
+
+FOR_CLASSIFIERS = ("classifier", "data", "target", "ignore", "train_size", "batch_size")
+FOR_BOTH = ("folds", "seed")
+
+
+class Experiment(Axes):
+    """An experiment for `votesack run`."""
+
+    ignore: tuple[str, ...] = ()
+    """Columns of `data` that are no features."""
+    grid: Grid | None = None  # type: ignore[valid-type]
+    """Every combination is one run. The last key varies fastest."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_lone_value_is_a_list(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or not isinstance(data.get("grid"), Mapping):
+            return data
+        grid = {key: it if isinstance(it, list | tuple | range) else [it] for key, it in data["grid"].items()}
+        return {**data, "grid": grid}
+
+    def axes(self: Self, order: list[str]) -> dict[str, list[Any]]:
+        """The values of every key that was given, with the grid's keys last and in `order`."""
+        fixed = {key: [getattr(self, key)] for key in sorted(self.model_fields_set - {"grid"})}
+        return fixed | {key: getattr(self.grid, key) for key in order}

@@ -1,0 +1,54 @@
+"""What is kept of a run, and of the grid that it belongs to."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from votesack._result import Record, Result
+
+
+class Run(Record):
+    """One combination of an experiment's grid, and how it went."""
+
+    key: str
+    """Made from the config, the data's contents and the plugins' versions."""
+    status: Literal["optimal", "feasible", "done", "declined", "failed"]
+    """A selection's own status; `done` for a classifier."""
+    reason: str | None = None
+    """Why it was declined or failed."""
+    pool: str
+    """The pool's name, or the labelled table's."""
+    config: dict[str, Any]
+    labels: dict[str, str]
+    """Each component as its kind and the options that differ from the defaults."""
+    versions: dict[str, str]
+    result: Result | None = Field(default=None, repr=False)
+    measured_accuracy: float | None = None
+    """Of the served ensemble, on the examples that selected it."""
+    heldout_accuracy: float | None = None
+    """On examples that played no part in selecting or training."""
+    cost: float | None = None
+    seconds: float | None = None
+
+    def flat(self) -> dict[str, Any]:
+        """The result's fields and the run's own, side by side."""
+        own = self.model_dump(mode="json", exclude={"result"})
+        if self.result is None:
+            return own
+        return self.result.model_dump(mode="json") | own | {"config": self.result.config | self.config}
+
+
+class Singles(Record):
+    """A pool's members, for comparison in plots."""
+
+    costs: list[float]
+    accuracies: list[float]
+
+
+class Manifest(Record):
+    """The latest grid that was run in a folder."""
+
+    format_version: Literal[1]
+    runs: list[tuple[str, str]]
+    """Each run's key and pool, in grid order."""
+    singles: dict[str, Singles]

@@ -1,0 +1,160 @@
+"""One run, with all that a worker needs for it except the data. It reads and writes no file."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController, threadpool_limits
+
+from votesack._classifier import Classifier
+from votesack._clock import running_clock
+from votesack._component import Component
+from votesack._config import Config
+from votesack._errors import DeclinedError, VotesackError
+from votesack._experiments.records import Run
+from votesack._io.labelled import Labelled
+from votesack._pool import Pool
+from votesack._registry import registry
+from votesack._select import select_on
+from votesack._settings import Settings
+from votesack._training.data import Protocol, trial
+
+
+class SelectionOptions(Settings):
+    holdout: float | None = None
+
+
+class TrialOptions(Protocol):
+    classifier: Classifier
+
+
+@dataclass(frozen=True)
+class Task:
+    pool: str
+    digest: str
+    """Of the data's contents."""
+    options: SelectionOptions | TrialOptions
+    unused_provider: Component | None = None
+    """The grid's provider, if the objective has no place for it."""
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        unused = {"provider": self.unused_provider.model_dump(mode="json")} if self.unused_provider else {}
+        return self.options.model_dump(mode="json") | unused
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        return _versions(self.options)
+
+    @cached_property
+    def key(self) -> str:
+        identity = json.dumps([self.config, self.digest, self.versions], sort_keys=True)
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+    def record(self, **outcome: Any) -> Run:
+        parts = [*(it for _, it in self.options if isinstance(it, Component)), self.unused_provider]
+        labels = {part.role: _label(part) for part in parts if part}
+        return Run(
+            key=self.key, pool=self.pool, config=self.config, labels=labels, versions=self.versions, **outcome
+        )
+
+
+def perform(task: Task, data: Pool | Labelled) -> Run:
+    try:
+        if (here := _versions(task.options)) != task.versions:
+            raise VotesackError(
+                f"this worker has {here}, but the experiment was planned with {task.versions}"
+            )
+        if isinstance(task.options, TrialOptions):
+            assert isinstance(data, Labelled)
+            return _try_classifier(task, task.options, data)
+        if task.unused_provider:
+            raise DeclinedError(f"the objective {task.options.objective.kind!r} has no place for a provider")
+        assert isinstance(data, Pool)
+        return _select(task, task.options, data)
+    except DeclinedError as error:
+        return task.record(status="declined", reason=str(error))
+    except VotesackError as error:
+        return task.record(status="failed", reason=str(error))
+    except (Exception, SystemExit) as error:
+        return task.record(status="failed", reason=f"{type(error).__name__}: {error}")
+
+
+def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
+    held_out = None
+    if options.holdout:
+        order = np.random.default_rng(options.seed).permutation(pool.examples)
+        seen, rest = np.split(order, [int(pool.examples * (1 - options.holdout) + 1e-9)])
+        if not seen.size or not rest.size:
+            raise VotesackError(f"holdout: {pool.examples} examples are too few to split")
+        pool, held_out = pool.take(seen), pool.take(rest)
+    settings = Settings.model_validate({name: it for name, it in options if name != "holdout"})
+    # One thread everywhere, so that sums round alike however the grid is run.
+    with _thread_pools().limit(limits=1), running_clock() as clock:
+        result = select_on(clock, pool, settings, None)
+    if clock.interrupted:
+        raise KeyboardInterrupt
+
+    def accuracy_on(examples: Pool | None) -> float | None:
+        if examples is None or result.accuracy is None:
+            return None
+        if examples.points and result.basis == "measured":
+            return options.objective.bind(examples).accuracy(examples.positions(result.members))
+        votes_on_labels = examples.votes and result.ensemble.rule.kind == "vote"
+        return float(result.ensemble.right_on(examples).mean()) if votes_on_labels else None
+
+    return task.record(
+        status=result.status,
+        result=result,
+        measured_accuracy=accuracy_on(pool),
+        heldout_accuracy=accuracy_on(held_out),
+        cost=result.cost,
+        seconds=result.seconds,
+    )
+
+
+@cache
+def _thread_pools() -> Any:
+    """Found once, since the search for them is slow and swallows a Ctrl-C."""
+    return ThreadpoolController()
+
+
+def _try_classifier(task: Task, options: TrialOptions, table: Labelled) -> Run:
+    # Building loads scikit-learn's native libraries, whose threads can be limited only afterwards.
+    options.classifier.build(options.seed)
+    with threadpool_limits(1):
+        done = trial(options.classifier, table, options)
+    return task.record(status="done", heldout_accuracy=done.accuracy, cost=done.cost, seconds=done.seconds)
+
+
+def _components(config: Config) -> Iterator[Component]:
+    for _, value in config:
+        for part in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(part, Component):
+                yield part
+                yield from _components(part)
+
+
+def _versions(options: Config) -> dict[str, str]:
+    versions = {"votesack": registry().version}
+    for component in _components(options):
+        entry, its_type = registry().installed.get((component.role, component.kind)), type(component)
+        if entry and entry.component is its_type:
+            versions[entry.package] = entry.version
+        else:
+            versions[f"{its_type.__module__}.{its_type.__name__}"] = "not installed"
+    return versions | ({"scikit-learn": version("scikit-learn")} if isinstance(options, TrialOptions) else {})
+
+
+def _label(component: Component) -> str:
+    changed = component.model_dump(exclude_defaults=True, exclude={"kind"})
+    values = {name: getattr(component, name) for name in changed}
+    options = ", ".join(
+        f"{name}={_label(it) if isinstance(it, Component) else it}" for name, it in values.items()
+    )
+    return f"{component.kind}({options})" if options else component.kind

@@ -1,0 +1,259 @@
+import csv
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+from distributed import LocalCluster
+
+import votesack
+from votesack import VotesackError
+
+FIXTURE = Path(__file__).parent.parent / "fixtures" / "experiment-format-1"
+CONFIG = """
+members = "members.csv"
+votes = "votes.csv"
+holdout = 0.5
+time_limit = 600
+
+[grid]
+budget = [2, 4]
+objective = ["weighted", "measured", { kind = "multiclass", provider = "empirical" }]
+selector = ["stochastic", "branch-and-bound"]
+"""
+NAMES = ["=cmd()", "<script>document.title='run'</script>", "$\\frac$", "plain"]
+
+
+@pytest.fixture
+def config(write, tmp_path):
+    rng = np.random.default_rng(0)
+    with (tmp_path / "members.csv").open("w") as members, (tmp_path / "votes.csv").open("w") as votes:
+        csv.writer(members).writerows([["name"], *([name] for name in NAMES)])
+        truth = rng.integers(3, size=(120, 1))
+        answers = np.where(rng.random((120, 4)) < 0.75, truth, rng.integers(3, size=(120, 4)))
+        csv.writer(votes).writerows([["truth", *NAMES], *np.hstack([truth, answers]).tolist()])
+    return write(CONFIG, "experiment.toml")
+
+
+def untimed(runs):
+    return [{name: it for name, it in run.flat().items() if name != "seconds"} for run in runs]
+
+
+def stored(folder):
+    return {path.name: (path.stat().st_ino, path.read_bytes()) for path in folder.glob("runs/*.json")}
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "votesack", *map(str, arguments)]
+
+
+def test_json_is_in_grid_order_and_a_declined_run_is_no_failure(cli, config, tmp_path):
+    ran = cli("run", config, "--out", tmp_path / "out", "--json")
+    runs = json.loads(ran.out)
+    assert ran.code == 0
+    assert [it["config"]["budget"] for it in runs] == [2] * 6 + [4] * 6
+    assert [it["status"] for it in runs[:6]] == ["feasible", "declined", *["feasible", "optimal"] * 2]
+    assert "no bound" in runs[1]["reason"]
+
+    pool = votesack.read_pool(tmp_path / "members.csv", tmp_path / "votes.csv")
+    seen, rest = np.split(np.random.default_rng(0).permutation(120), 2)
+    by_hand = votesack.select(pool.take(seen), 4, objective="measured")
+    assert runs[9]["members"] == by_hand.members
+    assert runs[9]["heldout_accuracy"] == by_hand.ensemble.right_on(pool.take(rest)).mean()
+
+
+def test_serial_processes_and_a_cluster_agree(config, tmp_path, monkeypatch):
+    serial = votesack.run(config, tmp_path / "serial")
+    assert untimed(votesack.run(config, tmp_path / "jobs", jobs=2)) == untimed(serial)
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as cluster:
+        # The workers started elsewhere, so these relative paths mean nothing to them.
+        monkeypatch.chdir(tmp_path)
+        remote = votesack.run(config.name, "cluster", scheduler=cluster.scheduler_address)
+    assert untimed(remote) == untimed(serial)
+
+
+def test_only_what_is_missing_or_changed_runs_again(config, tmp_path):
+    out = tmp_path / "out"
+    votesack.run(config, out, overrides=["budget=2"])
+    before = stored(out)
+    first = votesack.run(config, out)
+    assert (len(before), len(stored(out))) == (6, 12)
+    assert before.items() <= stored(out).items()
+
+    (out / "runs" / f"{first[0].key}.json").write_text("{")
+    assert untimed(votesack.run(config, out)) == untimed(first)
+    with (tmp_path / "votes.csv").open("a") as votes:
+        votes.write("0,0,0,0,1\n")
+    assert {run.key for run in votesack.run(config, out)}.isdisjoint(run.key for run in first)
+
+
+def test_a_failed_write_loses_no_finished_run(config, tmp_path, monkeypatch):
+    out, synced = tmp_path / "out", []
+
+    def full_disk(descriptor):
+        synced.append(descriptor)
+        if len(synced) > 4:
+            raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full_disk)
+        with pytest.raises(VotesackError, match="cannot write it: No space left"):
+            votesack.run(config, out)
+    before = stored(out)
+    assert len(before) == len(list(out.glob("runs/*"))) == 3
+    assert len(votesack.run(config, out)) == 12
+    assert before.items() <= stored(out).items()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_grid_is_completed_by_two_processes_at_once(config, tmp_path, ending):
+    out = tmp_path / "out"
+    arguments = command(
+        "run", config, "--out", out, "--set", "grid.seed=[0,1,2]", "--set", "estimate=false", "--json"
+    )
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while len(stored(out)) < 3 and process.poll() is None:
+            time.sleep(0.005)
+        process.send_signal(ending)
+    before = stored(out)
+    assert 3 <= len(before) < 36
+
+    both = [subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(2)]
+    first, second = (json.loads(process.communicate()[0]) for process in both)
+    assert [it.get("members") for it in first] == [it.get("members") for it in second]
+    assert before.items() <= stored(out).items()
+    assert len(votesack.load_runs(out)) == 36
+    assert all(it.get("stop_reason") != "interrupted" for it in first)
+
+
+def test_a_failure_is_recorded_and_the_rest_go_on(cli, config, tmp_path):
+    flags = ["--set", "grid.budget=[0.5, 1]", "--set", "objective=measured", "--set", "selector=auto"]
+    assert cli("run", config, "--out", tmp_path / "out", *flags).code == 1
+    failed, fine = csv.DictReader((tmp_path / "out/results.csv").read_text("utf-8-sig").splitlines())
+    assert (failed["status"], fine["status"]) == ("failed", "optimal")
+    assert "no member is affordable" in failed["reason"]
+
+
+def test_a_dying_worker_fails_only_its_own_run(config, tmp_path):
+    class Dying(votesack.Selector):
+        kind: str = "dying"
+
+        def run(self, search):
+            os._exit(1)
+
+    experiment = {"members": tmp_path / "members.csv", "votes": tmp_path / "votes.csv"}
+    runs = votesack.run({**experiment, "grid": {"selector": [Dying(), "greedy"]}}, tmp_path / "out", jobs=2)
+    assert [(run.status, run.reason) for run in runs] == [
+        ("failed", "its worker process died"),
+        ("feasible", None),
+    ]
+
+
+def test_users_text_stays_text_in_the_table(config, tmp_path):
+    pool = {"name": "=HYPERLINK(1)", "members": tmp_path / "members.csv", "votes": tmp_path / "votes.csv"}
+    votesack.run({"pool": pool}, tmp_path / "out")
+    _, row = csv.reader((tmp_path / "out/results.csv").read_text("utf-8-sig").splitlines())
+    assert row[0] == "'=HYPERLINK(1)"
+    assert not any(cell.startswith("=") for cell in row)
+
+
+def test_every_mistake_is_listed_before_any_work(write, tmp_path):
+    text = 'members = "gone.csv"\nseed = 1\ntime_limt = 3\n[grid]\nseed = [2]\nbudget = [1, -1]\n'
+    text += 'objective = ["binry", { kind = "multiclass", clases = 3 }]'
+    with pytest.raises(VotesackError) as refusal:
+        votesack.run(write(text, "experiment.toml"), tmp_path / "out")
+    paths = {line.partition(":")[0] for line in str(refusal.value).splitlines()}
+    assert paths == {
+        "members",
+        "grid.seed",
+        "time_limt",
+        "grid.budget[1]",
+        "grid.objective[0]",
+        "grid.objective[1].clases",
+    }
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_provider_goes_to_the_objectives_that_take_one(config, tmp_path):
+    overrides = ['grid.objective=["multiclass", "binary"]', "provider=cdf", "budget=2", "selector=auto"]
+    takes, refuses = votesack.run(config, tmp_path / "out", overrides=overrides)
+    assert takes.result.config["objective"]["provider"]["kind"] == "cdf"
+    assert (refuses.status, refuses.reason) == (
+        "declined",
+        "the objective 'binary' has no place for a provider",
+    )
+
+
+def test_a_format_1_folder_opens_whole(tmp_path):
+    folder = shutil.copytree(FIXTURE, tmp_path / "stored")
+    runs = votesack.load_runs(folder)
+    assert [run.status for run in runs] == ["failed", "failed", "feasible", "declined"]
+    assert runs[2].result.ensemble.predict({name: ["cat"] for name in "abc"}) == ["cat"]
+    assert "no member is affordable" in votesack.report(folder).read_text()
+
+    (folder / "votesack-store.json").write_text('{"format_version": 2}')
+    for use in (
+        votesack.report,
+        lambda it: votesack.run({"data": "sklearn:iris", "classifier": "entropy-soft"}, it),
+    ):
+        with pytest.raises(VotesackError, match="format 2, newer"):
+            use(folder)
+
+
+@pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="needs Chromium")
+def test_the_report_in_a_browser(cli, config, tmp_path):
+    votesack.run(config, tmp_path / "out")
+    assert cli("report", tmp_path / "out").code == 0
+    page = tmp_path / "out/report.html"
+    assert not re.search(r"(src|href)=\"(?!data:)", page.read_text())
+    # A second page holds the report in a frame and measures it, since the report itself may run no script.
+    probe = tmp_path / "out/probe.html"
+    probe.write_text(
+        '<iframe src="report.html" width="1200" onload="const d = this.contentDocument; '
+        "document.body.innerText = "
+        "JSON.stringify([d.title, [...d.images].map(it => it.naturalWidth > 0), d.scripts.length, "
+        "d.body.innerText.includes('<script>document')])\"></iframe>"
+    )
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]
+    flags += ["--disable-component-update", "--disable-sync", "--allow-file-access-from-files", "--dump-dom"]
+    flags += [f"--user-data-dir={tmp_path / 'profile'}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+    dom = subprocess.run(
+        ["chromium", *flags, probe.as_uri()], capture_output=True, text=True, timeout=120
+    ).stdout
+    assert json.loads(re.search(r"<body>(.*)</body>", dom)[1]) == ["out · votesack", [True, True], 0, True]
+
+
+@pytest.mark.parametrize(
+    ("grid", "valid"),
+    [
+        ({"objective": ["binary", {"kind": "correlated", "provider": {"kind": "cdf", "law": "beta"}}]}, True),
+        ({"budget": [1, {"memory": 2}], "seed": [0]}, True),
+        ({"objective": ["binry"]}, False),
+        ({"objective": [{"kind": "multiclass", "provider": {"kind": "cdf", "lwa": "beta"}}]}, False),
+        ({"selector": [{"kind": "greedy", "order": "random"}]}, False),
+        ({"provider": ["closed-form"]}, False),
+    ],
+)
+def test_the_schema_knows_every_kind(cli, grid, valid):
+    schema = json.loads(cli("schema").out)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    assert jsonschema.Draft202012Validator(schema).is_valid({"members": "m.csv", "grid": grid}) == valid

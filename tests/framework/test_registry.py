@@ -1,0 +1,86 @@
+"""Third parties' plugins, through real entry points and in a process of their own."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+TWO_THIRDS = re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1]
+BROKEN = {
+    "missing": ("import no_such_module", "No module named 'no_such_module'"),
+    "quitter": ("import sys; print('bye'); sys.exit(3)", "SystemExit: 3"),
+    "misspelt": (
+        TWO_THIRDS.replace("votesack_components", "votesack_component"),
+        "unknown hook 'votesack_component'",
+    ),
+    "unmarked": (TWO_THIRDS.replace("@votesack.hookimpl", ""), "is marked with @votesack.hookimpl"),
+    "duplicate": (
+        TWO_THIRDS.replace("two-thirds", "majority"),
+        "duplicate kind: the provider 'majority' belongs to votesack",
+    ),
+    "raising": (TWO_THIRDS.replace("[TwoThirds]", "1 / 0"), "ZeroDivisionError"),
+    "junk": (TWO_THIRDS.replace("[TwoThirds]", "[42]"), "is not a subclass"),
+    "abstract": (TWO_THIRDS.replace("def table", "def tabel"), "does not define table"),
+}
+
+
+def run_with(site, *arguments):
+    environment = {**os.environ, "PYTHONPATH": str(site)}
+    ran = subprocess.run(
+        [sys.executable, "-m", *map(str, arguments)],
+        env=environment,
+        cwd=site,
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stdout
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    for name, source in {"good": TWO_THIRDS, **{name: it for name, (it, _) in BROKEN.items()}}.items():
+        (folder / f"{name}.py").write_text(source)
+        (metadata := folder / f"{name}-1.0.dist-info").mkdir()
+        (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (metadata / "entry_points.txt").write_text(f"[votesack]\nplugin = {name}\n")
+    return folder
+
+
+def test_each_failure_is_listed_with_its_cause(site):
+    listing = json.loads(run_with(site, "votesack", "plugins", "--json"))
+    causes = {it["package"]: it["cause"] for it in listing["failures"]}
+    assert causes.keys() == BROKEN.keys()
+    for name, (_, cause) in BROKEN.items():
+        assert cause in causes[name]
+    assert [it["kind"] for it in listing["kinds"] if it["package"] != "votesack"] == ["two-thirds"]
+
+
+def test_a_good_plugin_works_among_broken_ones(site, write):
+    members = write("name,accuracy\na,0.8\nb,0.8\nc,0.8\n")
+    flags = ["--objective", "multiclass", "--set", "objective.provider=two-thirds", "--json"]
+    result = json.loads(run_with(site, "votesack", "select", members, *flags))
+    assert (result["accuracy"], result["status"]) == (pytest.approx(0.896), "optimal")
+    assert "provider.two-thirds" in json.loads(run_with(site, "votesack", "schema"))["$defs"]
+
+
+def test_the_example_plugin_installs_and_passes_its_own_tests(tmp_path):
+    package = ROOT / "examples/votesack-knapsack"
+    run_with(
+        tmp_path,
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+        "--target",
+        tmp_path,
+        package,
+    )
+    assert " passed" in run_with(tmp_path, "pytest", "-p", "no:cacheprovider", package / "tests")

@@ -1,0 +1,62 @@
+"""Every command and code block of the README and the docs, and every example, runs as written."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import votesack
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXPERIMENTS = sorted(path for path in ROOT.glob("examples/*") if path.suffix in (".toml", ".yaml", ".json"))
+
+
+def as_tested(script):
+    """This environment is installed already, the tests must not start themselves, and two seeds will do."""
+    script = script.replace("make demo", f"make demo BIN={BIN} --old-file=.venv/.installed")
+    script = script.replace("make test", "make test --dry-run").replace("--seeds 100", "--seeds 2")
+    return script.replace("source .venv/bin/activate", "true")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
+    text = page.read_text()
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for name in ("Makefile", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    commands = [["bash", "-euc", as_tested(it)] for it in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)]
+    program = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    for command in [*commands, [sys.executable, "-c", program]]:
+        ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert ran.returncode == 0, f"{command[-1]}\n{ran.stderr}"
+
+
+@pytest.mark.parametrize("config", EXPERIMENTS, ids=lambda path: path.name)
+def test_an_example_experiment_runs(config, tmp_path):
+    assert {run.status for run in votesack.run(config, tmp_path)} <= {"optimal", "feasible", "done"}
+    assert "Accuracy against cost" in votesack.report(tmp_path).read_text()
+    if parse := {".toml": tomllib.loads, ".json": json.loads}.get(config.suffix):
+        jsonschema.validate(parse(config.read_text()), votesack.schema())
+
+
+def test_the_demo_pool_comes_from_its_config(tmp_path):
+    digits = ROOT / "examples/digits"
+    jsonschema.validate(tomllib.loads((digits / "pool.toml").read_text()), votesack.schema("pool"))
+    made, kept = (
+        votesack.make_pool(digits / "pool.toml", tmp_path),
+        votesack.read_pool(digits / "members.csv"),
+    )
+    assert made.names == kept.names
+    assert made.accuracy == pytest.approx(kept.accuracy, abs=0.05)
