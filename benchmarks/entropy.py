@@ -1,4 +1,4 @@
-"""The entropy classifier beside logistic regression, and its speed. Usage: python benchmarks/entropy.py"""
+"""The entropy classifier beside logistic regression, and its speed."""
 
 import resource
 import time
@@ -14,7 +14,6 @@ from sklearn.preprocessing import StandardScaler
 
 from votesack_plugins.classifiers import EntropySoftClassifier
 
-SEEDS = 10
 MODELS = {
     "entropy-soft": lambda: EntropySoftClassifier(random_state=0),
     "logistic": lambda: make_pipeline(StandardScaler(), LogisticRegression()),
@@ -43,21 +42,21 @@ def scores(X: np.ndarray, y: np.ndarray, rows: int, flipped: float, seed: int) -
     ]
 
 
-def accuracy() -> None:
+def accuracy(seeds: int, most_rows: int) -> None:
     for flipped in (0, 0.15):
         print(f"\n| {flipped:.0%} flipped | {' | '.join(MODELS)} |")
         cells = []
         for name, X, y, sizes in tables():
-            for rows in sizes:
-                cells.append(np.mean([scores(X, y, rows, flipped, seed) for seed in range(SEEDS)], axis=0))
+            for rows in (it for it in sizes if it <= most_rows):
+                cells.append(np.mean([scores(X, y, rows, flipped, seed) for seed in range(seeds)], axis=0))
                 print(f"| {name}, {rows} rows | {' | '.join(f'{it:.1f}' for it in cells[-1])} |")
         print(f"| mean | {' | '.join(f'{it:.2f}' for it in np.mean(cells, axis=0))} |")
 
 
-def speed() -> None:
+def speed(largest: int) -> None:
     cancer = datasets.load_breast_cancer(return_X_y=True)
     problems = [train_test_split(*cancer, train_size=rows, random_state=0)[::2] for rows in (100, 400)]
-    for X, y in [*problems, datasets.make_classification(10_000, 100, n_informative=20, random_state=0)]:
+    for X, y in [*problems, datasets.make_classification(largest, 100, n_informative=20, random_state=0)]:
         started = time.perf_counter()
         diagnostics = EntropySoftClassifier(random_state=0).fit(X, y).diagnostics_
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
@@ -66,7 +65,7 @@ def speed() -> None:
         )
 
 
-if __name__ == "__main__":
-    speed()
+def main(*, quick: bool) -> None:
+    speed(200 if quick else 10_000)
     with warnings.catch_warnings(action="ignore"):
-        accuracy()
+        accuracy(*(1, 10) if quick else (10, 400))

@@ -1,12 +1,9 @@
-"""Held-out accuracy of the default selection, the honesty of its estimate, and what early exit saves.
+"""Held-out accuracy of the default selection, the honesty of its estimate, and what early exit saves."""
 
-Usage: python benchmarks/heldout.py FOLDER, where FOLDER holds data/ and reference/.
-"""
-
-import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -40,35 +37,39 @@ def run(members: Path, budget: float, seen: pl.DataFrame, new: pl.DataFrame) -> 
         "bias": result.estimate.accuracy - accuracy,
         "covered": result.estimate.low <= accuracy <= result.estimate.high,
         "saving": 1 - sum(spent) / len(new) / result.cost if len(result.members) >= 3 else None,
-        "seconds": result.seconds,
     }
 
 
-def main(folder: Path) -> None:
-    print(
-        "| pool | budget | votesack | best single | Caruana | estimate's bias | early exit saves | seconds |"
-    )
-    runs, rows = [], []
-    for case in cases(folder, "heldout"):
+def autogluon(peers: ModuleType, folder: Path, case: dict[str, Any]) -> float:
+    accuracies = []
+    for members, seen, new in halves(folder, case):
+        # Read together, so that both halves share their label codes.
+        pool = votesack.read_pool(members, pl.concat([seen, new]))
+        parts = map(pool.take, np.split(np.arange(pool.examples), [len(seen)]))
+        accuracies.append(peers.autogluon_heldout(*parts, case["budget"]))
+    return float(np.mean(accuracies))
+
+
+def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
+    print("| pool | budget | votesack | AutoGluon | Caruana | best single | bias | early exit saves |")
+    covered, rows = [], []
+    for case in cases(folder, "heldout")[: 1 if quick else None]:
         own = [run(members, case["budget"], seen, new) for members, seen, new in halves(folder, case)]
         mean = pl.DataFrame(own, schema_overrides={"saving": pl.Float64}).mean().row(0, named=True)
-        runs += own
-        rows.append(
-            [mean["accuracy"], case["best_single"], case["caruana"], mean["bias"], mean["saving"] or np.nan]
-        )
-        figures = " | ".join(f"{100 * it:.2f}" for it in rows[-1])
-        print(f"| {case['pool']} | {case['budget']} | {figures} | {mean['seconds']:.1f} |", flush=True)
-    print(f"| mean | | {' | '.join(f'{100 * it:.2f}' for it in np.nanmean(rows, axis=0))} | |")
-    print(f"The interval covered it in {sum(it['covered'] for it in runs)} of {len(runs)} runs.")
+        covered += [it["covered"] for it in own]
+        theirs = [autogluon(peers, folder, case) if peers else np.nan, case["caruana"], case["best_single"]]
+        rows.append([mean["accuracy"], *theirs, mean["bias"], mean["saving"] or np.nan])
+        print(f"| {case['pool']} | {case['budget']} | {percentages(rows[-1])} |", flush=True)
+    print(f"| mean | | {percentages(np.ma.masked_invalid(rows).mean(axis=0).filled(np.nan))} |")
+    print(f"The interval covered the held-out accuracy in {sum(covered)} of {len(covered)} runs.")
     data = folder / "data" / "mmlu_pro"
-    for budget in (30, 60, 150, 300):
+    for budget in (30,) if quick else (30, 60, 150, 300):
         started = time.perf_counter()
         result = votesack.select(data / "members.csv", budget, votes=data / "votes.csv")
-        seconds = time.perf_counter() - started
         print(
-            f"mmlu_pro at {budget}: {seconds:.1f} s, {result.stop_reason}, hurried: {result.estimate.hurried}"
+            f"mmlu_pro at {budget}: {time.perf_counter() - started:.1f} s, hurried: {result.estimate.hurried}"
         )
 
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+def percentages(shares: Iterable[float]) -> str:
+    return " | ".join("–" if np.isnan(it) else f"{100 * it:.2f}" for it in shares)

@@ -1,9 +1,5 @@
-"""The inexact selectors against proved optima, and predicted against measured accuracy.
+"""The inexact selectors against proved optima, and predicted against measured accuracy."""
 
-Usage: python benchmarks/voting.py FOLDER, where FOLDER holds data/ and reference/.
-"""
-
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +8,8 @@ from check_references import cases
 import votesack
 
 
-def heuristics(folder: Path) -> None:
-    proved = [case for case in cases(folder, "independent") if case["proved"]]
+def heuristics(folder: Path, stride: int) -> None:
+    proved = [case for case in cases(folder, "independent") if case["proved"]][::stride]
     gaps = {}
     for selector in ("greedy", "stochastic", "local-search"):
         errors = [
@@ -53,13 +49,14 @@ def predictions(folder: Path) -> None:
         print(f"{objective}: off by {100 * np.abs(accuracies(objective) - measured).mean():.2f} points")
 
 
-def points(folder: Path) -> None:
+def points(folder: Path, size: int) -> None:
     data = folder / "data" / "points_cephalometric"
     objective = {"kind": "measured-points", "diameter": 4}
-    result = votesack.select(data / "members.csv", 5, votes=data / "votes.csv", objective=objective)
+    result = votesack.select(data / "members.csv", size, votes=data / "votes.csv", objective=objective)
     print(f"points: {result.members}, {result.accuracy:.2%}, {result.status} in {result.seconds:.2f} s")
 
 
-if __name__ == "__main__":
-    for benchmark in (heuristics, predictions, points):
-        benchmark(Path(sys.argv[1]))
+def main(folder: Path, _: object, *, quick: bool) -> None:
+    heuristics(folder, 10 if quick else 1)
+    predictions(folder)
+    points(folder, 3 if quick else 5)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -18,8 +19,11 @@ _ROUNDING = 1e-12
 class Tables:
     """A provider's tables, checked and cached. Exact searches rely on the checks."""
 
-    def __init__(self, kind: str, table: Callable[[int], Floats], miss: Callable[[int], Floats]) -> None:
-        self._kind = kind
+    def __init__(
+        self, provider: "Provider", table: Callable[[int], Floats], miss: Callable[[int], Floats]
+    ) -> None:
+        self._kind = provider.kind
+        self._limit = replace(_limits.TABLE_SIZE, most=min(provider.max_size, _limits.TABLE_SIZE.most))
         self._table = table
         self._miss = miss
         self._checked: dict[int, tuple[Floats, Floats]] = {}
@@ -34,7 +38,7 @@ class Tables:
 
     def _pair(self, n: int) -> tuple[Floats, Floats]:
         if n not in self._checked:
-            _limits.TABLE_SIZE.check(n, f"n = {n}")
+            self._limit.check(n, f"provider {self._kind!r}, n = {n}")
             table, miss = (np.asarray(make(n), dtype=float) for make in (self._table, self._miss))
             if fault := _fault(n, table, miss):
                 raise VotesackError(f"provider {self._kind!r}: its table for n = {n} {fault}")
@@ -61,6 +65,9 @@ class Provider(Component):
 
     role: ClassVar[str] = "provider"
 
+    max_size: ClassVar[int] = _limits.TABLE_SIZE.most
+    """The largest n that it has a table for."""
+
     @abstractmethod
     def table(self, n: int) -> Floats:
         """p(n,k) for k = 0..n. It must not fall as k grows."""
@@ -79,4 +86,4 @@ class Provider(Component):
 
     def bind(self, pool: Pool | None) -> Tables:
         """The tables for this pool. Only a provider that learns from votes overrides it."""
-        return Tables(self.kind, self.table, self.miss)
+        return Tables(self, self.table, self.miss)

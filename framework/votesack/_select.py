@@ -7,6 +7,7 @@ from votesack._clock import Clock, running_clock
 from votesack._config import as_user_error
 from votesack._io.members import read_pool
 from votesack._io.table import TableSource
+from votesack._limits import Limit
 from votesack._objective import Objective, bound
 from votesack._pool import Pool
 from votesack._result import Result, Score
@@ -89,7 +90,12 @@ def score(
     settings = settings_for(members, votes, objective=objective)
     pool = read_pool(members, votes, truth)
     chosen = pool.positions(names)
-    fields = score_fields(bound(settings.objective, pool), chosen)
+    scorer = bound(settings.objective, pool)
+    if scorer.max_size:
+        Limit(scorer.max_size, "members in an ensemble").check(
+            len(chosen), f"the objective {settings.objective.kind!r}"
+        )
+    fields = score_fields(scorer, chosen)
     return Score(**fields, config=settings.model_dump(mode="json", include={"objective"}))
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from votesack._budget import Budget
-from votesack._capabilities import Bounding
-from votesack._clock import INTERRUPTED, Clock, SearchEnded, watched_by
+from votesack._capabilities import Bounding, Counting
+from votesack._clock import INTERRUPTED, TIME_LIMIT, Clock, SearchEnded, watched_by
 from votesack._errors import DeclinedError
 from votesack._objective import Scorer
 from votesack._search import Candidate, Progress, Search
@@ -13,6 +13,7 @@ from votesack._selector import Selector, Stop
 from votesack._settings import Settings
 
 _ERRORS_THAT_TEST_AN_ENSEMBLE = 20
+_SECONDS_FOR_BOUND = 0.5
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,24 @@ class Solver:
             bound = best.error
         else:
             stop = Stop(stop.reason)
-            if bound is None and isinstance(scorer, Bounding):
-                bound = scorer.bound([], budget.affordable, seats)
+            bound = _own_bound(scorer, budget, seats, clock) if bound is None else bound
         bound = None if bound is None else min(bound, best.error)
         return Solution(budget, best, search.best_single, stop, bound, search.evaluations)
+
+
+def _own_bound(scorer: Scorer, budget: Budget, seats: int, clock: Clock) -> float | None:
+    """The objective's bound, if it comes quickly: the time limit may be over already."""
+    deadline = clock.seconds + _SECONDS_FOR_BOUND
+
+    def watch() -> None:
+        if clock.seconds > deadline:
+            raise SearchEnded(TIME_LIMIT)
+
+    try:
+        with watched_by(watch):
+            return scorer.bound([], budget.affordable, seats) if isinstance(scorer, Bounding) else None
+    except SearchEnded:
+        return 0.0 if isinstance(scorer, Counting) else None
 
 
 def _single_serves_better(scorer: Scorer, best: Candidate, single: Candidate) -> bool:

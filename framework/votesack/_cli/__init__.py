@@ -3,6 +3,8 @@
 Commands import the rest of the package when they run, so that `--help` stays instant.
 """
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -57,6 +59,10 @@ class _ToStandardError(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        # A command's life is mostly imports, whose objects the collector would scan again and again.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -23,10 +23,10 @@ class CountingScorer(votesack.Scorer):
     """Members that err independently. A subclass may mix several scenarios."""
 
     note = INDEPENDENCE
-    max_size = 2000
 
     def __init__(self, pool: votesack.Pool, provider: votesack.Provider) -> None:
         super().__init__(pool)
+        self.max_size = provider.max_size
         self._tables = provider.bind(pool)
         self._rule = _rule_of(provider)
         self._independent = np.ones(1), 1.0 - pool.accuracy[np.newaxis]

@@ -11,8 +11,6 @@ from votesack_plugins.objectives._counting import CountingScorer
 from votesack_plugins.objectives._notes import measured_on
 
 _Length = Annotated[float, Field(ge=1e-50, le=1e50)]
-# The disc search takes size³ steps for each example.
-_MAX_SIZE = 128
 
 
 class Spatial(votesack.Objective):
@@ -30,9 +28,7 @@ class Spatial(votesack.Objective):
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
 
     def bind(self, pool: votesack.Pool) -> votesack.Scorer:
-        scorer = CountingScorer(pool, votesack.Provider.of(self.model_dump()))
-        scorer.max_size = _MAX_SIZE
-        return scorer
+        return CountingScorer(pool, votesack.Provider.of(self.model_dump()))
 
 
 class MeasuredPoints(votesack.Objective):
@@ -55,7 +51,8 @@ class MeasuredPoints(votesack.Objective):
 
 class _PointScorer(votesack.Scorer):
     basis = "measured"
-    max_size = _MAX_SIZE
+    # The disc search takes size³ steps for each example.
+    max_size = 256
 
     def __init__(self, pool: votesack.Pool, diameter: float, tolerance: float) -> None:
         super().__init__(pool)

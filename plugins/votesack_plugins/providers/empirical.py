@@ -26,7 +26,7 @@ class Empirical(votesack.Provider):
             return super().bind(pool)
         pool.require(["votes"], "the provider 'empirical'")
         miss = cache(partial(self._counted_miss, pool))
-        return votesack.Tables(self.kind, lambda n: 1 - miss(n), miss)
+        return votesack.Tables(self, lambda n: 1 - miss(n), miss)
 
     def _counted_miss(self, pool: votesack.Pool, n: int) -> Floats:
         with votesack.off_the_clock():

@@ -1,7 +1,7 @@
 """Spatial voting, where votes are points and those that fit one disc vote together."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -25,12 +25,14 @@ class Spatial(Simulation):
     height: _Length = 1.0
     trials: Trials = 20_000
 
+    # A trial can take n³ steps.
+    max_size: ClassVar[int] = 256
+
     def _groups(self, rng: np.random.Generator, votes: int, trials: int) -> Iterator[tuple[Ints, Ints]]:
         from votesack_plugins.providers._disc_kernel import growing_groups
 
         in_radii = np.array([self.width, self.height]) / (self.diameter / 2)
         points = (rng.random((votes, trials, 2)) * in_radii).transpose(1, 0, 2).copy()
-        # A trial can take votes³ steps, so large ones go a few at a time.
         step = max(1, 100_000_000 // votes**3)
         for start in range(0, trials, step):
             batch = points[start : start + step]

@@ -4,8 +4,12 @@ A branch is cut when the examples that it cannot win back already outnumber the 
 tallied lazily, hardest first, so most subsets are dismissed on a small part of the examples.
 """
 
+import itertools
 import math
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +27,9 @@ from votesack_plugins.objectives.measured._tally import (
     planes_in_tally,
 )
 
-_WORK_IN_SLICE = 2_000_000
+_WORK_IN_SLICE = 500_000
+# The tree is dealt out in a fixed number of shares, so that the number of cores changes no result.
+_SHARES = 4
 _LEVEL, _NEXT, _VISITED = range(3)
 
 
@@ -44,6 +50,7 @@ class _Tree(NamedTuple):
 class _Path(NamedTuple):
     """Where the walk stands. `ready[level]` blocks of `tallies[level]` are up to date."""
 
+    share: int
     cursor: Ints
     places: Ints
     chosen: Ints
@@ -69,23 +76,39 @@ def prove(search: votesack.Search, packed: Planes, split_ties: bool, floor: floa
         pool.examples,
         split_ties,
     )
-    path = _Path(
-        np.zeros(3, dtype=np.intp),
-        np.zeros(deepest, dtype=np.intp),
-        np.zeros(deepest, dtype=np.intp),
-        np.zeros((deepest + 1, costs.shape[1])),
-        aligned_zeros(deepest + 1, len(packed), planes_in_tally(digits)),
-        np.zeros(deepest + 1, dtype=np.intp),
-    )
-    path.ready[0] = len(packed)
-    while path.cursor[_LEVEL] >= 0:
-        yield floor
-        path.cursor[_VISITED] = 0
-        size = _advance(tree, path, incumbent(search), _WORK_IN_SLICE)
-        search.evaluations += int(path.cursor[_VISITED])
-        if size:
-            search.consider(path.chosen[:size])
+    paths = [_new_path(tree, deepest, share) for share in range(_SHARES)]
+    with ThreadPoolExecutor(min(_SHARES, _cores())) as threads:
+        for turn in itertools.count():
+            if not (paths := [path for path in paths if path.cursor[_LEVEL] >= 0]):
+                break
+            yield floor
+            step = partial(_advance, tree, best=incumbent(search), work=_WORK_IN_SLICE)
+            # The first turn stays in this thread, which can stop the clock while the kernel compiles.
+            sizes = list(threads.map(step, paths) if turn else map(step, paths))
+            for path, size in zip(paths, sizes, strict=True):
+                search.evaluations += int(path.cursor[_VISITED])
+                if size:
+                    search.consider(path.chosen[:size])
     yield math.inf
+
+
+def _new_path(tree: _Tree, deepest: int, share: int) -> _Path:
+    blocks = len(tree.packed)
+    ready = np.zeros(deepest + 1, dtype=np.intp)
+    ready[0] = blocks
+    return _Path(
+        share=share,
+        cursor=np.zeros(3, dtype=np.intp),
+        places=np.zeros(deepest, dtype=np.intp),
+        chosen=np.zeros(deepest, dtype=np.intp),
+        spent=np.zeros((deepest + 1, len(tree.ceilings))),
+        tallies=aligned_zeros(deepest + 1, blocks, planes_in_tally(tree.right_from.shape[2])),
+        ready=ready,
+    )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @kernel
@@ -107,6 +130,8 @@ def _advance(tree: _Tree, path: _Path, best: Incumbent, work: int) -> int:
     """Walk on for about `work` steps. Return the size of `path.chosen` if it may win, and otherwise 0."""
     level, place = path.cursor[_LEVEL], path.cursor[_NEXT]
     columns, found = len(tree.ceilings), 0
+    dealt_at = min(2, len(path.chosen) - 1)
+    path.cursor[_VISITED] = 0
     while work > 0 and not found:
         work -= 1
         if place == len(tree.members):
@@ -116,6 +141,8 @@ def _advance(tree: _Tree, path: _Path, best: Incumbent, work: int) -> int:
             place = path.places[level] + 1
             continue
         fits, seats = True, min(len(path.chosen) - level - 1, len(tree.members) - place - 1)
+        if level == dealt_at:
+            fits = (place + (path.places[level - 1] if level else 0)) % _SHARES == path.share
         for column in range(columns):
             path.spent[level + 1, column] = path.spent[level, column] + tree.costs[place, column]
             room = tree.ceilings[column] - path.spent[level + 1, column]

@@ -24,6 +24,8 @@ _LEAST_PSEUDO_COUNT_IN_SEARCH = 300
 
 
 class ClosedModel:
+    max_size = 256
+
     def __init__(
         self, votes: votesack.Votes, labels: Ints, rows: Ints, *, closed: bool, per_label: bool
     ) -> None:

@@ -22,6 +22,8 @@ _UNSEEN_ANSWERS = 20
 
 
 class OpenModel:
+    max_size = 64
+
     def __init__(self, votes: votesack.Votes, rows: Ints) -> None:
         self._votes, self._rows = votes, rows
         self._search_rows = rows[:_EXAMPLES_IN_SEARCH]

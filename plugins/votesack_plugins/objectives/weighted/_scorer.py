@@ -21,7 +21,6 @@ _MEMBER_PENALTY = 0.05
 class WeightedScorer(votesack.Scorer):
     basis = "measured"
     surrogate = "penalised log loss"
-    max_size = 64
 
     def __init__(self, pool: votesack.Pool, *, per_label: bool) -> None:
         super().__init__(pool)
@@ -29,6 +28,7 @@ class WeightedScorer(votesack.Scorer):
         self.note = measured_on(pool)
         self._votes = pool.votes
         self._model = _model_for(pool.votes, per_label)
+        self.max_size = self._model.max_size
         self._factors = error_factors(pool.votes)
         self._fit = lru_cache(maxsize=100_000)(self._fitted)
         self._served = lru_cache(maxsize=256)(self._serve)

@@ -7,6 +7,7 @@ import numpy as np
 
 import votesack
 from votesack import Floats, Ints
+from votesack_plugins._jit import kernel
 from votesack_plugins._ties import incumbent
 from votesack_plugins.selectors.branch_and_bound import _tree
 
@@ -18,21 +19,20 @@ _MOST_CELLS_IN_TREE = 30_000_000
 
 def prove(search: votesack.Search, model: votesack.Counting) -> Iterator[float]:
     pool = _Ordered(search, model)
-    everyone = np.arange(len(pool.members))
     open_sizes: dict[int, float] = {}
     for size in _coarse_to_fine(search.budget.max_size):
         yield 0.0
         if _underflows(search):
             return
         if not _never_better_than_smaller(model, size):
-            root = _Tree(pool, size, everyone, levels=2)
+            root = _Tree(pool, size, pool.contenders(size), levels=2)
             if root.step(work=1):
                 open_sizes[size] = root.bound
 
     for size in sorted(open_sizes, key=open_sizes.__getitem__):
         yield min(open_sizes.values())
         # The incumbent has improved since the first look, so the root now rules out more.
-        root = _Tree(pool, size, everyone, levels=2)
+        root = _Tree(pool, size, pool.contenders(size), levels=2)
         if root.step(work=1):
             if size * size * len(model.scenarios(size)[0]) > _MOST_CELLS_IN_TREE:
                 continue
@@ -81,6 +81,28 @@ class _Ordered:
             shares.append(np.mean(shares, axis=0))
         self.costs: Floats = np.array([*shares, pool.cost[self.members]])
         self.ceilings: Floats = np.array([1.0] * len(shares) + [math.inf])
+        self._dominators = np.zeros(len(self.members), dtype=np.intp)
+        if all(np.array_equal(column, pool.cost) for column in budget.costs.T):
+            _, cost_rank = np.unique(self.costs[-1], return_inverse=True)
+            _count_dominators(cost_rank, np.zeros(len(cost_rank) + 1, dtype=np.intp), self._dominators)
+
+    def contenders(self, size: int) -> Ints:
+        """A member with `size` dominators is never needed: one of them is always free to replace it."""
+        return np.flatnonzero(self._dominators < size)
+
+
+@kernel
+def _count_dominators(cost_rank: Ints, fenwick: Ints, counts: Ints) -> None:
+    """For each member, the earlier ones that cost no more."""
+    for member in range(len(cost_rank)):
+        node = cost_rank[member] + 1
+        while node:
+            counts[member] += fenwick[node]
+            node -= node & -node
+        node = cost_rank[member] + 1
+        while node < len(fenwick):
+            fenwick[node] += 1
+            node += node & -node
 
 
 class _Tree:

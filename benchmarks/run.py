@@ -1,0 +1,39 @@
+"""Runs the benchmarks, beside the peers of the extra `bench`. docs/performance.md has the figures."""
+
+import argparse
+import importlib
+from pathlib import Path
+
+import entropy
+import heldout
+import scale
+import speed
+import voting
+
+WITH_DATA = {
+    "independent": speed.independent,
+    "scoring": speed.scoring,
+    "measured": speed.measured,
+    "heldout": heldout.main,
+    "voting": voting.main,
+}
+WITHOUT_DATA = {"scale": scale.main, "entropy": entropy.main}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", help="holds data/ and reference/")
+    parser.add_argument("--only", nargs="+", choices=[*WITH_DATA, *WITHOUT_DATA])
+    parser.add_argument("--no-peers", action="store_true", help="run our own side alone")
+    parser.add_argument(
+        "--quick", action="store_true", help="a short pass without peers, to see that it runs"
+    )
+    given = parser.parse_args()
+    if not given.folder and set(given.only or ()) & set(WITH_DATA):
+        parser.error("these benchmarks need the folder")
+    peers = None if given.quick or given.no_peers or not given.folder else importlib.import_module("peers")
+    for name in given.only or [*(WITH_DATA if given.folder else ()), *WITHOUT_DATA]:
+        print(f"\n## {name}", flush=True)
+        if name in WITHOUT_DATA:
+            WITHOUT_DATA[name](quick=given.quick)
+        else:
+            WITH_DATA[name](given.folder, peers, quick=given.quick)
