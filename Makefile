@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/.installed
-	$(BIN)/votesack select examples/digits/members.csv --votes examples/digits/votes.csv --budget 5
+	$(BIN)/votesack select examples/digits/members.csv --votes examples/digits/votes.csv --budget 2
 
 test: .venv/.installed-test
 	$(BIN)/pytest --numprocesses 2

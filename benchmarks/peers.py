@@ -102,7 +102,8 @@ def constraint_solver(pool: votesack.Pool, budget: float, seconds: float) -> tup
         credits.append(int(count) * credit)
     model.maximize(sum(credits))
     solver = cp_model.CpSolver()
-    solver.parameters.max_time_in_seconds, solver.parameters.num_workers = seconds, 2
+    # Eight workers bring its full portfolio of strategies, which does better than two even on two cores.
+    solver.parameters.max_time_in_seconds, solver.parameters.num_workers = seconds, 8
     status = solver.solve(model)
     found = status in (cp_model.OPTIMAL, cp_model.FEASIBLE)
     return (

@@ -1,8 +1,9 @@
-"""Plots. Only this module imports matplotlib, and it never touches pyplot's global state."""
+"""Plots. They never touch pyplot's global state."""
 
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median_low
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -23,10 +24,14 @@ def new_axes() -> tuple[Figure, Axes]:
 
 def against_cost(axes: Axes, costs: Sequence[float], accuracies: Sequence[float]) -> None:
     """Label the axes, and draw the single members for comparison."""
-    if len(costs):
-        axes.scatter(costs, accuracies, s=14, color="0.6", label="single members", zorder=1)
+    # Members far below every result would squeeze the results into a corner. The better half always shows.
+    floor = min(axes.dataLim.y0 - max(axes.dataLim.height, 0.05), median_low(accuracies or [0]))
+    if shown := [it for it in zip(costs, accuracies, strict=True) if it[1] >= floor]:
+        hidden = f" ({len(costs) - len(shown)} more below)" if len(shown) < len(costs) else ""
+        axes.scatter(*zip(*shown, strict=True), s=14, color="0.6", label=f"single members{hidden}", zorder=1)
     if axes.dataLim.x0 > 0 and axes.dataLim.x1 > 20 * axes.dataLim.x0:
         axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="cost", ylabel="accuracy")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 

@@ -64,3 +64,16 @@ def test_table_json_and_plot(cli, tmp_path):
         assert max(it["accuracy"] for it in found if it["cost"] <= cost) >= accuracy
     (cheapest,) = json.loads(cli(*arguments, "--target", "92%", "--json").out)
     assert cheapest["estimate"]["accuracy"] >= 0.92
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "drawn", "label"),
+    [
+        ([0.9, 0.89, 0.88, 0.2], [0.9, 0.89, 0.88], "single members (1 more below)"),
+        ([0.7] * 9, [0.7] * 9, "single members"),
+    ],
+)
+def test_a_plot_leaves_out_only_members_far_below_the_rest(accuracies, drawn, label):
+    pool = votesack.read_pool({"name": range(len(accuracies)), "accuracy": accuracies})
+    (singles,) = votesack.plot_frontier([votesack.select(pool)], pool).axes[0].collections
+    assert (singles.get_offsets()[:, 1].tolist(), singles.get_label()) == (drawn, label)
