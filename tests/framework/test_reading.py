@@ -175,6 +175,8 @@ def test_votes_win_over_the_accuracy_column():
     [
         ("truth,a,bb\n1,1,1", "no column for the member 'b'; did you mean 'bb'"),
         ("label,a,b\n1,1,1", "no column 'truth'"),
+        ("task,worker,answer\n1,a,1", "no column 'label'"),
+        ("Truth X,Truth Y\n1,1", "no column 'truth_x'; did you mean 'Truth X'"),
         ("truth,a,b\n1,1,1\n,1,1", "row 3, column 'truth': the cell is empty"),
         ("truth,a,b\n1,1,1\nTotal,1,1", "row 3: 'Total' looks like a totals row"),
         ("truth,a,b\n1,1,1\n1,1", "row 3: it has 2 cells"),

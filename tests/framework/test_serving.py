@@ -147,6 +147,8 @@ def test_select_then_predict_on_the_command_line(cli, write, tmp_path):
     votes = write("id,C,B,A\n1,x,y,x\n,,,\n3,=1+1,=1+1,\n4,-1,-1,\n", "new.csv")
     assert cli("predict", saved, votes).out == 'prediction\nx\n""\n\'=1+1\n-1\n'
     assert json.loads(cli("predict", saved, votes, "--json").out) == ["x", None, "=1+1", "-1"]
+    padded = cli("predict", saved, write("a,b,c\nx,x,y\n,,\n", "padded.csv"), "--json")
+    assert (json.loads(padded.out), "its last row has no answer" in padded.err) == (["x", None], True)
     long = write("task,worker,label\nt2,a,x\nt1,c,y\nt2,b,x\nt3,z,x\n", "long.csv")
     assert cli("predict", saved, long).out == "task,prediction\nt2,x\nt1,y\nt3,\n"
     assert "would be overwritten" in cli("select", members, "--out", members).err

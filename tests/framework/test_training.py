@@ -103,3 +103,4 @@ def test_a_pool_holds_answers_on_unseen_rows(cli, write, tmp_path):
         "pool", config, "--out", tmp_path, "--set", "members.soft.noise=0.01", "--set", "train_size=60"
     )
     assert (failing.code, "members.soft: the balances are infeasible" in failing.err) == (2, True)
+    assert "list it under `ignore`" in cli("pool", config, "--out", tmp_path, "--set", "ignore=[]").err

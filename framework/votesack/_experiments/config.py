@@ -13,7 +13,9 @@ from votesack._provider import Provider
 from votesack._selector import Selector
 from votesack._settings import CheckedBudget
 
-_File = Annotated[str, BeforeValidator(lambda it: str(it) if isinstance(it, PurePath) else it)]
+_File = Annotated[
+    str, Field(min_length=1), BeforeValidator(lambda it: str(it) if isinstance(it, PurePath) else it)
+]
 
 
 class PoolFiles(Config):

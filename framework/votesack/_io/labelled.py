@@ -41,4 +41,7 @@ def read_labelled(data: str, target: str, ignore: tuple[str, ...], folder: Path)
     titles = [title for place, title in enumerate(sheet.header) if title and place not in skipped]
     if not titles or len(set(labels)) < 2:
         raise VotesackError(f"{sheet.source}: it needs a column of features, and at least two classes")
-    return Labelled(np.column_stack([sheet.numbers(title) for title in titles]), np.array(labels))
+    try:
+        return Labelled(np.column_stack([sheet.numbers(title) for title in titles]), np.array(labels))
+    except VotesackError as error:
+        raise VotesackError(f"{error} (if the column is no feature, list it under `ignore`)") from None

@@ -20,7 +20,9 @@ _log = logging.getLogger("votesack")
 
 
 def is_long(header: Header, names: Sequence[str]) -> bool:
-    return all(map(header.has, TITLES)) and not all(map(header.has, names))
+    """Also with one of the titles missing and no member in sight, so that the error names that title."""
+    titles, members = sum(map(header.has, TITLES)), sum(map(header.has, names))
+    return members < len(names) if titles == len(TITLES) else titles == len(TITLES) - 1 and not members
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ def read_long(table: Table, names: Sequence[str], coder: LabelCodes, *, with_tru
 
 def long_votes(table: Table, names: Sequence[str], truth_source: TableSource | None) -> Votes:
     source, coder = table.header.source, LabelCodes()
+    table.header.places(TITLES)
     if truth_source is None and not table.header.has("truth"):
         raise VotesackError(f"{source}: votes in long form need a column 'truth', or a truth table (--truth)")
     form = read_long(table, names, coder, with_truth=truth_source is None)

@@ -1,6 +1,7 @@
 """Reads recorded answers: a row per example, with the truth and a column per member."""
 
 import logging
+import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
@@ -33,7 +34,7 @@ def read_recorded(
             votes = long_votes(table, names, truth)
         elif truth is not None:
             raise VotesackError(f"{header.source}: a truth table goes with the columns {listed(TITLES)}")
-        elif header.has("truth_x") and not header.has("truth"):
+        elif not header.has("truth") and any(header.has(f"truth{gap}x") for gap in "_ -."):
             sheet = table.sheet()
             true_points = np.stack([sheet.numbers("truth_x"), sheet.numbers("truth_y")], axis=-1)
             return None, Points(_points(sheet, names), true_points)
@@ -54,7 +55,13 @@ def read_answers(
             return form.tasks, form.codes
         places = table.header.places(names, "column for the member")
         rows = ([cells[place] for place in places] for _, cells in table.rows(keep_empty=True))
-        return None, coder.encode(rows, len(names))
+        codes = coder.encode(rows, len(names))
+    # A spreadsheet leaves such rows below its data, and nothing tells them from examples.
+    if codes.size and (codes[:, -1] == ABSTAIN).all() and isinstance(source, str | os.PathLike):
+        _log.warning(
+            "%s: its last row has no answer, and counts as one where all abstain", table.header.source
+        )
+    return None, codes
 
 
 def read_points(source: TableSource, names: Sequence[str]) -> Floats:
