@@ -148,6 +148,8 @@ class _Sweep:
 
         # From the bottom up: small budgets are quick, and the largest may be far more than is needed.
         budget, below = self._lowest, None
+        # Estimates need not rise with the budget, so the steps must not pass over a member that is enough.
+        enough = [cost for cost, accuracy in self._singles() if accuracy >= target * (1 - 1e-12)]
         while not reaches(budget, 4):
             below = self._probes[-1]
             if budget >= self._highest:
@@ -157,7 +159,8 @@ class _Sweep:
                     f"{best.credible_accuracy:.2%}, at cost {best.cost:.6g}"
                 )
             in_time = self._may_go_on(self._settings.time_limit)
-            budget = min(4 * max(budget, self._floor), self._highest) if in_time else self._highest
+            step = 4 * max(budget, self._floor) if in_time else math.inf
+            budget = min(step, self._highest, *(cost for cost in enough if cost > budget))
         above = self._probes[-1]
         while (
             below and len(self._probes) < _MOST_STEPS_TO_TARGET and self._may_go_on(self._settings.time_limit)
@@ -171,16 +174,20 @@ class _Sweep:
 
     def _probe_singles(self, deadline: float, most: int) -> None:
         """Try the cost of each single member that beats everything found at that cost."""
-        scorer = self.selection.scorer
-        if scorer.basis != "measured" or scorer.pool.votes is None:
-            return
-        pool, members = scorer.pool, Budget(scorer.pool, self._settings.limits).affordable
-        for member in members[np.lexsort((-pool.accuracy[members], pool.cost[members]))]:
-            cost = float(pool.cost[member])
+        for cost, accuracy in self._singles():
             found = max((it.accuracy or 0 for it in self._probes if it.cost <= cost), default=0)
-            if most and pool.accuracy[member] > found + 1e-12 and not self._clock.interrupted:
+            if most and accuracy > found + 1e-12 and not self._clock.interrupted:
                 most -= 1
                 self._probe(cost, self._share(deadline, 3))
+
+    def _singles(self) -> list[tuple[float, float]]:
+        """Affordable members' costs and accuracies, cheapest first, where ensembles are scored on votes."""
+        scorer = self.selection.scorer
+        if scorer.basis != "measured" or scorer.pool.votes is None:
+            return []
+        pool, members = scorer.pool, Budget(scorer.pool, self._settings.limits).affordable
+        members = members[np.lexsort((-pool.accuracy[members], pool.cost[members]))]
+        return list(zip(pool.cost[members].tolist(), pool.accuracy[members].tolist(), strict=True))
 
     def _gap(self, lower: _Probe, upper: _Probe) -> tuple[float, float] | None:
         """The ratio of the budgets between two probes that may hide a better ensemble, and the one to try."""

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from votesack._errors import VotesackError
 from votesack._io.writing import write_atomically
 from votesack._pool import Pool
 from votesack._result import Result
@@ -28,7 +29,8 @@ def against_cost(axes: Axes, costs: Sequence[float], accuracies: Sequence[float]
     floor = min(axes.dataLim.y0 - max(axes.dataLim.height, 0.05), median_low(accuracies or [0]))
     if shown := [it for it in zip(costs, accuracies, strict=True) if it[1] >= floor]:
         hidden = f" ({len(costs) - len(shown)} more below)" if len(shown) < len(costs) else ""
-        axes.scatter(*zip(*shown, strict=True), s=14, color="0.6", label=f"single members{hidden}", zorder=1)
+        x, y = zip(*shown, strict=True)
+        axes.scatter(x, y, s=14, color="0.6", label=f"single members{hidden}", zorder=1)
     if axes.dataLim.x0 > 0 and axes.dataLim.x1 > 20 * axes.dataLim.x0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
@@ -38,6 +40,8 @@ def against_cost(axes: Axes, costs: Sequence[float], accuracies: Sequence[float]
 
 def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure:
     """Accuracy against cost, with the estimates where there are any, and the pool's single members."""
+    if not results:
+        raise VotesackError("results: there is nothing to plot")
     figure, axes = new_axes()
     costs = [result.cost for result in results]
     if any(result.accuracy is None for result in results):

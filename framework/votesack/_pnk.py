@@ -26,15 +26,16 @@ def pnk(
     *,
     members: TableSource | Pool | None = None,
     votes: TableSource | None = None,
+    truth: TableSource | None = None,
 ) -> Floats:
     """p(n,k) for k = 0..n: the chance of a right decision when k of n members are right.
 
-    `members` and `votes` are for a provider that learns from recorded votes.
+    `members`, `votes` and `truth` are for a provider that learns from recorded votes.
 
     >>> pnk(3, {"kind": "closed-form", "classes": 3}).round(3).tolist()
     [0.0, 0.167, 1.0, 1.0]
     """
     with as_user_error():
         request = TableRequest.model_validate({"n": n, "provider": provider})
-    pool = None if members is None and votes is None else read_pool(members, votes)
+    pool = None if members is None and votes is None else read_pool(members, votes, truth)
     return request.provider.bind(pool).table(request.n).copy()

@@ -110,7 +110,7 @@ class Pool:
         """Where the named members stand in the pool, ascending."""
         known = self._places
         found: set[int] = set()
-        for given in [names] if isinstance(names, str) else names:
+        for given in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
             name = clean(to_text(given))
             if name not in known:
                 raise VotesackError(f"unknown member {quoted(name)}; {suggestion(name, known)}")

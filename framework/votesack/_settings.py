@@ -1,6 +1,6 @@
 """Every option of one selection, validated together."""
 
-import math
+import sys
 from collections.abc import Mapping
 from numbers import Real
 from typing import Annotated, Any
@@ -23,10 +23,10 @@ def _checked_budget(budget: object) -> BudgetSpec:
     limits: dict[str, float] = {}
     mistakes: list[tuple[Location, str]] = []
     for column, limit in given.items():
-        if isinstance(limit, bool) or not isinstance(limit, Real) or not float(limit) >= 0:
+        if isinstance(limit, bool) or not isinstance(limit, Real) or limit < 0 or limit != limit:
             place = (str(column),) if given is budget else ()
             mistakes.append((place, f"should be a number, 0 or more, not {quoted(limit)}"))
-        elif math.isfinite(limit):
+        elif limit <= sys.float_info.max:
             limits[str(column)] = float(limit)
     if mistakes:
         raise invalid(mistakes)

@@ -107,6 +107,7 @@ def theory(
     b: float | None = None,
     members: TableSource | Pool | None = None,
     votes: TableSource | None = None,
+    truth: TableSource | None = None,
     accuracy: float | None = None,
 ) -> Theory:
     """Theorem 4.1 for ensembles of n members, with the exact variance beside the paper's bound.
@@ -123,7 +124,7 @@ def theory(
         request = _Request.model_validate(
             {"n": n, "provider": provider, "a": a, "b": b, "accuracy": accuracy}
         )
-    pool = None if members is None and votes is None else read_pool(members, votes)
+    pool = None if members is None and votes is None else read_pool(members, votes, truth)
     if request.a and request.b:
         a, b = request.a, request.b
     elif pool is not None:

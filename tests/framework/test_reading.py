@@ -31,6 +31,7 @@ def labels(pool):
         "accuracy\tname\tcost\r81.1%\ta\t1.5\r90 %\tb\t1.2e3\r",
         "name|cost|accuracy|\na|1.5|81.1|\n\n|||\nb|1 200|90|\n",
         'Our models, May\nName,Sam\n\nname, cost, accuracy\n"a", "1.5", 0.811 \nb,"1,200",90%\n',
+        "name,cost,accuracy\na,1.5,0.811\n\ufeffname,cost,accuracy\nb,1200,0.9",
         "sep=;\n;name;cost;accuracy\n;a;1,50 €;81,1%\n;b;1.200,00 €;90%\n",
         'name,cost,accuracy,note\na,$1.5,.811,"two\nlines"\nb,$1200,.9,\n',
     ],
@@ -179,6 +180,7 @@ def test_votes_win_over_the_accuracy_column():
         ("Truth X,Truth Y\n1,1", "no column 'truth_x'; did you mean 'Truth X'"),
         ("truth,a,b\n1,1,1\n,1,1", "row 3, column 'truth': the cell is empty"),
         ("truth,a,b\n1,1,1\nTotal,1,1", "row 3: 'Total' looks like a totals row"),
+        ('truth\ta\tb\nx\t"x\tx\ny\ty\ty\nz\tz"\tz', "row 2: a quote joins it with the rows up to 4"),
         ("truth,a,b\n1,1,1\n1,1", "row 3: it has 2 cells"),
     ],
 )
@@ -191,6 +193,23 @@ def test_a_member_that_spells_labels_its_own_way_is_pointed_out(caplog):
     votesack.read_pool(PAIR, {"truth": ["yes", "no"], "a": ["yes", "yes"], "b": ["Yes", "No"]})
     assert "no answer of 'b' occurs" in caplog.text
     assert "'Yes' and 'yes' count as different labels" in caplog.text
+
+
+def test_joined_files_and_answers_of_several_lines(write):
+    pool = votesack.read_pool(PAIR, write('truth\ta\tb\nx\t"x\ny"\tx\ntruth\ta\tb\ny\ta\tb'))
+    assert labels(pool) == (["x", "y"], [["x\ny", "a"], ["x", "b"]])
+
+
+@pytest.mark.parametrize("name", ["Total (2 models)", "TOTAL cost", "Average", "Sum:"])
+def test_a_summary_row_is_no_member(name):
+    with pytest.raises(VotesackError, match=r"row 3.*looks like a totals row"):
+        votesack.read_pool({"name": ["TotalNet", "sum-product", name]})
+
+
+def test_a_point_among_semicolons_needs_evidence(write):
+    assert votesack.read_pool(write("name;cost;accuracy\na;1.200;0.9")).cost.tolist() == [1.2]
+    with pytest.raises(VotesackError, match=r"could be 1\.2 or 1200"):
+        votesack.read_pool(write("name;cost;accuracy\na;1.200;90%\nb;900;70%"))
 
 
 def test_a_no_break_space_is_a_space():

@@ -3,6 +3,7 @@ from collections import Counter
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,6 +62,15 @@ def test_predict_and_early_exit_match_the_plain_rule_on_every_row(ensemble):
     assert (
         ensemble.decide_many(lambda name, wanted: [columns[name][it] for it in wanted], len(rows)) == expected
     )
+
+
+@given(ensembles())
+def test_no_tally_is_skipped_that_could_have_been_final(ensemble):
+    tally = ensemble._tally()
+    codes = np.array(list(product(range(-1, 4), repeat=len(ensemble.members)))).T
+    sway = np.cumsum(tally.sway[:, np.newaxis] * (codes >= 0), axis=0)
+    for asked, needed in enumerate(tally.sway_needed):
+        assert (sway[asked, tally.outcome(codes[: asked + 1])[1]] >= needed).all()
 
 
 @given(ensembles(), st.data())
@@ -151,4 +161,5 @@ def test_select_then_predict_on_the_command_line(cli, write, tmp_path):
     assert (json.loads(padded.out), "its last row has no answer" in padded.err) == (["x", None], True)
     long = write("task,worker,label\nt2,a,x\nt1,c,y\nt2,b,x\nt3,z,x\n", "long.csv")
     assert cli("predict", saved, long).out == "task,prediction\nt2,x\nt1,y\nt3,\n"
+    assert "no row for" in cli("predict", saved, write("task,worker,label\nt,A,x\n", "long.csv")).err
     assert "would be overwritten" in cli("select", members, "--out", members).err

@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_iris, make_classification
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -23,7 +23,22 @@ def members():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learn_s_checks():
-    assert len(check_estimator(BudgetedVotingClassifier(members(), budget=2, costs=[1, 1]))) > 40
+    pair = [("bayes", GaussianNB()), members()[1]]
+    assert len(check_estimator(BudgetedVotingClassifier(pair, budget=2, costs=[1, 1]))) > 40
+
+
+def test_the_saved_ensemble_speaks_in_the_real_labels(tmp_path):
+    X, y = make_classification(600, weights=[0.8], class_sep=0.7, random_state=0)
+    model = BudgetedVotingClassifier(members(), cv=KFold(3), estimate=False).fit(X, y + 1)
+    model.result_.ensemble.save(tmp_path / "ensemble.json")
+    answers = {name: member.predict(X) for name, member in model.estimators_.items()}
+    assert votesack.load(tmp_path / "ensemble.json").predict(answers) == list(map(str, model.predict(X)))
+
+
+@pytest.mark.parametrize("options", [{"cv": 1}, {"cv": ShuffleSplit(2)}, {"costs": 1}, {"batch_size": None}])
+def test_a_faulty_option_is_named(options):
+    with pytest.raises(votesack.VotesackError, match=f"^{next(iter(options))}: "):
+        BudgetedVotingClassifier(members(), **options).fit(*load_iris(return_X_y=True))
 
 
 @pytest.mark.parametrize("classes", [["x", "", " x"], [7, -1, 30], [2.0, 1.0, 0.0]])

@@ -91,3 +91,20 @@ def test_the_estimate_is_off_for_measured_unless_asked_for():
     assert held_out(votes, objective="measured", estimate=True)[0].estimate.examples == 100
     with pytest.raises(votesack.VotesackError, match="an estimate needs a votes table"):
         votesack.select({"name": ["a"], "accuracy": [1]}, estimate=True)
+
+
+@pytest.mark.parametrize(("members", "labels", "rows"), [(60, 2, 100), (300, 3, 600), (150, 100, 600)])
+def test_a_sparse_crowd_does_as_well_as_its_plurality(members, labels, rows):
+    rng = np.random.default_rng(1)
+    votes = simulated(rng.uniform(0.6, 0.95, members), rows + 1000, labels)
+    asked = rng.random((members, rows + 1000)).argsort(axis=0) < 5
+    votes |= {f"m{it}": np.where(asked[it], votes[f"m{it}"], np.nan) for it in range(members)}
+    new = {name: column[rows:] for name, column in votes.items()}
+    names = list(votes)[1:]
+    plurality = votesack.score({"name": names}, names, votes=new, objective="measured").accuracy
+    assert held_out(votes, seen=rows)[1] > plurality - 0.015
+
+
+def test_many_weak_members_are_bought_in_few_steps():
+    result, accuracy = held_out(simulated([0.6] * 101, 4000))
+    assert (accuracy > 0.96, result.evaluations < 120) == (True, True)

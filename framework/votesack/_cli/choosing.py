@@ -43,9 +43,12 @@ def select(
     pool = _pool(members, votes, truth, given)
     with progress.shown() as report:
         result = votesack.select(pool, **given, progress=report)
-    print(result.model_dump_json(indent=2)) if json else results.show_result(result, pool)
-    if out:
-        result.ensemble.save(out)
+    # Neither a closed pipe nor a failed write may lose the answer.
+    try:
+        if out:
+            result.ensemble.save(out)
+    finally:
+        print(result.model_dump_json(indent=2)) if json else results.show_result(result, pool)
 
 
 def frontier(
@@ -84,16 +87,18 @@ def frontier(
     pool = _pool(members, votes, truth, given)
     with progress.shown() as report:
         found = votesack.frontier(pool, **given, target=accuracy, steps=steps, progress=report)
-    if json:
-        print(json_text.dumps([result.model_dump(mode="json") for result in found], indent=2))
-    else:
-        results.show_frontier(found) if target is None else results.show_result(found[0], pool)
-    if out:
-        found[-1].ensemble.save(out)
-    if plot:
-        from votesack._plots import save_figure
+    try:
+        if out:
+            found[-1].ensemble.save(out)
+        if plot:
+            from votesack._plots import save_figure
 
-        save_figure(votesack.plot_frontier(found, pool), plot)
+            save_figure(votesack.plot_frontier(found, pool), plot)
+    finally:
+        if json:
+            print(json_text.dumps([result.model_dump(mode="json") for result in found], indent=2))
+        else:
+            results.show_frontier(found) if target is None else results.show_result(found[0], pool)
 
 
 def score(

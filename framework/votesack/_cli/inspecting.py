@@ -17,6 +17,7 @@ def pnk(
     provider: options.Provider = "majority",
     members: options.MembersOption = None,
     votes: options.Votes = None,
+    truth: options.Truth = None,
     overrides: options.Overrides = None,
     json: options.Json = False,
 ) -> None:
@@ -24,7 +25,7 @@ def pnk(
     from votesack._cli.terminal import show_table
 
     chosen = votesack.Provider.of(options.keywords(overrides, provider=provider)["provider"])
-    table = votesack.pnk(n, chosen, members=members, votes=votes)
+    table = votesack.pnk(n, chosen, members=members, votes=votes, truth=truth)
     if json:
         print(json_text.dumps(table.tolist()))
         return
@@ -41,6 +42,7 @@ def theory(
     b: Annotated[float | None, Option("--b", help="Without a and b, the law is fitted to --members.")] = None,
     members: options.MembersOption = None,
     votes: options.Votes = None,
+    truth: options.Truth = None,
     accuracy: Annotated[float | None, Option(help="Show the chance of beating this accuracy.")] = None,
     overrides: options.Overrides = None,
     json: options.Json = False,
@@ -49,7 +51,7 @@ def theory(
     from votesack._cli.terminal import show_table
 
     given = options.keywords(overrides, provider=provider, a=a, b=b, accuracy=accuracy)
-    found = votesack.theory(n, members=members, votes=votes, **given)
+    found = votesack.theory(n, members=members, votes=votes, truth=truth, **given)
     if json:
         print(found.model_dump_json(indent=2))
         return

@@ -80,7 +80,7 @@ def _estimate_facts(estimate: Estimate) -> dict[str, str]:
         verdict = "within noise, so the single member may do as well"
     else:
         verdict = "a real gain" if estimate.gain > 0 else "a real loss, so use the single member"
-    hurry = ", cut short by the time limit" if estimate.hurried else ""
+    hurry = "; the time limit cut it short, so it may be too low" if estimate.hurried else ""
     return {
         "On new examples": f"{_interval(estimate)}, by cross-validating the selection{hurry}",
         "  best single": _interval(estimate.best_single),

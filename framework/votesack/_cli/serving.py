@@ -28,8 +28,6 @@ def predict(
     options.check_output(out, ensemble, source)
     loaded = votesack.load(ensemble)
     tasks, decisions = loaded._predict(source)
-    if json:
-        print(json_text.dumps(decisions if tasks is None else dict(zip(tasks, decisions, strict=True))))
     if isinstance(loaded.rule, votesack.Disc):
         text = csv_text([("x", "y"), *(point or ("", "") for point in decisions)])
     elif tasks is None:
@@ -38,7 +36,9 @@ def predict(
         text = csv_text([("task", "prediction"), *zip(tasks, decisions, strict=True)])
     if out:
         write_atomically(out, text)
-    elif not json:
+    if json:
+        print(json_text.dumps(decisions if tasks is None else dict(zip(tasks, decisions, strict=True))))
+    elif not out:
         print(text, end="")
 
 

@@ -26,7 +26,7 @@ def from_text(stream: TextIO, path: Path, name: str, expected: Expected) -> Tabl
     rows = _rows(chain(opening[start:], lines), separator, start, name)
     _, titles = next(rows)
     _refuse_oversize(path, name, expected, len(titles))
-    return Table(Header(name, titles), _counted(rows, name, expected, len(titles)))
+    return Table(Header(name, titles, separator), _counted(rows, name, expected, len(titles)))
 
 
 def _lines(stream: TextIO, name: str) -> Iterator[str]:
@@ -62,10 +62,21 @@ def _rows(lines: Iterable[str], separator: str, skipped: int, name: str) -> Iter
     number = skipped + 1
     try:
         for cells in reader:
+            last = skipped + reader.line_num
+            if separator == "\t" and last > number and _are_whole_rows(cells):
+                raise VotesackError(
+                    f"{name}, row {number}: a quote joins it with the rows up to {last}; remove it, or quote "
+                    "the cell and double its own quotes"
+                )
             yield number, cells
-            number = skipped + reader.line_num + 1
+            number = last + 1
     except csv.Error as error:
         raise VotesackError(f"{name}, row {number}: a quote is misplaced or never closed ({error})") from None
+
+
+def _are_whole_rows(cells: list[str]) -> bool:
+    """Tab-separated files are often written without quoting, so that a quote in an answer swallows rows."""
+    return len(cells) > 1 and {it.count("\t") for it in "\t".join(cells).split("\n")} == {len(cells) - 1}
 
 
 def _refuse_oversize(path: Path, name: str, expected: Expected, width: int) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from votesack import _limits
 from votesack._errors import VotesackError
-from votesack._io.sheet import TOTALS, Sheet, fold
+from votesack._io.sheet import Sheet, is_summary
 from votesack._io.table import Expected, TableSource, open_table
 from votesack._io.votes import read_recorded
 from votesack._pool import Pool
@@ -43,7 +43,7 @@ def _names(sheet: Sheet) -> tuple[str, ...]:
             raise sheet.mistake(
                 "name", row, "is empty; name the member, or remove the row if it holds totals"
             )
-        if fold(name).rstrip(":") in TOTALS:
+        if is_summary(name):
             raise sheet.mistake("name", row, "looks like a totals row; remove it, or rename the member")
         if name in rows:
             raise sheet.mistake("name", row, f"repeats the name in row {sheet.row_numbers[rows[name]]}")

@@ -1,5 +1,6 @@
 """A small table held as text. Columns become numbers on demand, with errors that give row and column."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from votesack._errors import VotesackError, quoted, suggestion
 from votesack._io.numbers import Number, decimal_marks, parse_number, settled
 from votesack._types import Floats
 
-TOTALS = frozenset({"total", "totals", "grand total", "subtotal", "sum"})
+_SUMMARY = re.compile(r"(grand |sub)?totals?([ :(].*)?|(sum|averages?) ?(\(.*\))?:?")
 _INVISIBLE = "\ufeff\u200b"
 
 
@@ -41,11 +42,16 @@ def fold(title: str) -> str:
     return " ".join(clean(title).casefold().split())
 
 
+def is_summary(cell: str) -> bool:
+    """Whether a row with this name most likely sums up the others."""
+    return bool(_SUMMARY.fullmatch(fold(cell)))
+
+
 class Header:
     """Finds columns by title, in any letter case."""
 
-    def __init__(self, source: str, titles: Sequence[str]) -> None:
-        self.source = source
+    def __init__(self, source: str, titles: Sequence[str], separator: str = "") -> None:
+        self.source, self.separator = source, separator
         self.titles = [clean(title) for title in titles]
         self._places: dict[str, list[int]] = {}
         for place, title in enumerate(self.titles):
@@ -171,4 +177,6 @@ class Sheet:
     def _marks(self) -> set[str]:
         """The decimal marks that the wholly numeric columns prove."""
         columns = (self._numbers(place) for place, title in enumerate(self.header) if fold(title) != "name")
-        return decimal_marks(number for column in columns if all(column) for number in column)
+        marks = decimal_marks(number for column in columns if all(column) for number in column)
+        # Semicolons come from places that group digits with a point, so 1.200 must not pass by default.
+        return marks or ({",", "."} if self.columns.separator == ";" else set())

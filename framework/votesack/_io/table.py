@@ -9,12 +9,13 @@ from typing import Any, Protocol, TypeAlias
 
 from votesack import _limits
 from votesack._errors import VotesackError, printable, quoted
-from votesack._io.sheet import Header, Sheet, fold
+from votesack._io.sheet import Header, Sheet, clean, fold
 
 Row: TypeAlias = tuple[int, Sequence[str]]
 """A row's number as its author sees it, and its cells."""
 
 HEADER_WITHIN = 100
+_KEYS = ("truth", "truth_x", "task", "cost", "accuracy")
 
 
 class Frame(Protocol):
@@ -58,7 +59,11 @@ class Table:
         titles = self.header.titles
         width = len(titles)
         named = max((place + 1 for place, title in enumerate(titles) if title), default=0)
+        # Files that were joined repeat their header. Without such a key, the row might be real answers.
+        key = next((place for place, title in enumerate(titles) if fold(title) in _KEYS), width)
         for number, cells in self.raw_rows:
+            if key < width == len(cells) and titles[key] in cells[key] and list(map(clean, cells)) == titles:
+                continue
             if not any(map(str.strip, cells)):
                 if keep_empty and (len(cells) >= named or named == 1):
                     yield number, [""] * width

@@ -12,7 +12,7 @@ from votesack import _limits
 from votesack._errors import VotesackError, listed, quoted
 from votesack._io.labels import LabelCodes
 from votesack._io.long_form import TITLES, is_long, long_votes, read_long
-from votesack._io.sheet import TOTALS, Sheet, clean, fold
+from votesack._io.sheet import Sheet, clean, fold, is_summary
 from votesack._io.table import Expected, Table, TableSource, open_table
 from votesack._pool import ABSTAIN, Points, Votes
 from votesack._types import Floats, Ints
@@ -52,6 +52,8 @@ def read_answers(
     with open_table(source, _expected(names)) as table:
         if is_long(table.header, names):
             form = read_long(table, names, coder, with_truth=False)
+            if len(form.absent) == len(names):
+                _log.warning("%s: it has no row for %s, so all abstain", table.header.source, listed(names))
             return form.tasks, form.codes
         places = table.header.places(names, "column for the member")
         rows = ([cells[place] for place in places] for _, cells in table.rows(keep_empty=True))
@@ -105,7 +107,7 @@ def _wide(table: Table, names: Sequence[str]) -> Votes:
     # "Total" can be a real label, but then it occurs on other rows too.
     if (codes[:, :-1] != truth[-1]).all() and len(truth) > 1:
         for cell in (cells[0], cells[truth_place]):
-            if fold(cell).rstrip(":") in TOTALS:
+            if is_summary(cell):
                 raise VotesackError(
                     f"{source}, row {number}: {quoted(cell)} looks like a totals row; remove it"
                 )

@@ -73,6 +73,8 @@ class Ensemble(Config):
         `ask` returns the member's label, or None to abstain. A detector returns (x, y); since the mean of a
         group depends on every vote, all detectors are asked.
         """
+        if not callable(ask):
+            raise VotesackError("decide takes a function from a member's name to its answer")
         return self.decide_many(lambda name, _: [ask(name)], 1)[0]
 
     def decide_many(self, ask: Callable[[str, Ints], Sequence[Any]], examples: int) -> list[Decision]:
@@ -133,13 +135,17 @@ class Ensemble(Config):
         tally, cost_of = self._tally(), dict(zip(self.members, self.costs, strict=True))
         codes = np.empty((len(self.order), examples), dtype=np.int32)
         decisions, rows, spent = np.full(examples, ABSTAIN), np.arange(examples), 0.0
+        sway = np.zeros(examples, dtype=np.int64)
         for place, name in enumerate(self.order):
             if not rows.size:
                 break
             codes[place, rows] = ask(name, rows)
             spent += cost_of[name] * len(rows)
-            decisions[rows], final = tally.outcome(codes[: place + 1, rows])
-            rows = rows[~final]
+            sway[rows] += tally.sway[place] * (codes[place, rows] != ABSTAIN)
+            # A tally goes over all answers so far, so a large ensemble cannot afford one after each member.
+            if (ripe := rows[sway[rows] >= tally.sway_needed[place]]).size:
+                decisions[ripe], final = tally.outcome(codes[: place + 1, ripe])
+                rows = np.setdiff1d(rows, ripe[final], assume_unique=True)
         return decisions, spent
 
     def _centres(self, xy: Floats) -> Floats:

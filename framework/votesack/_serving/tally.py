@@ -1,6 +1,7 @@
 """Applies a `Vote` to some or all of the members' answers, and says whether the rest could change it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +35,6 @@ class Tally:
         self._tables = np.zeros((len(order), known + 1, known), dtype=np.int64)
         if known:
             self._tables[:, :known] = _whole([rule.tables[name] for name in order])
-        self._swings: Ints | None = None
 
     def outcome(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
         """From the first members' answers, by example: the leading code or −1, and whether it is final."""
@@ -74,24 +74,40 @@ class Tally:
             return decision, np.ones(len(rows), dtype=bool)
 
         rivals = np.arange(len(scores))[:, np.newaxis]
-        swing = self._worst_swings()[asked][np.minimum(leader, known), np.minimum(rivals, known)]
+        swing = self._worst_swings[asked][np.minimum(leader, known), np.minimum(rivals, known)]
         margin = scores[leader, rows] - scores + swing
         wins_tie = backer[leader, rows] < np.minimum(backer, self._ranks[asked:].min())
         safe = (margin > 0) | ((margin == 0) & wins_tie & (self._rule.ties != "lose")) | (rivals == leader)
         return decision, safe[: known if self._rule.closed else None].all(axis=0) & ~undecided
 
+    @cached_property
+    def sway(self) -> Ints:
+        """The most that each member's answer can add to any lead."""
+        return np.asarray(-self._swings.min(axis=(1, 2)))
+
+    @cached_property
+    def sway_needed(self) -> Ints:
+        """After j + 1 members, no decision is final unless the sways of those who answered add up to this."""
+        rivals = slice(self._known if self._rule.closed else None)
+        lead = (-self._worst_swings[1:, rivals, rivals]).max(axis=2).min(axis=1)
+        return np.append(lead - np.ptp(np.append(self._bias, 0)), 0)
+
+    @cached_property
+    def _swings(self) -> Ints:
+        """[j, a, b]: the least that member j adds to a's lead over b. The last label is any other."""
+        swings = []
+        for table, weight in zip(self._tables, self._weights * (not self._rule.closed), strict=True):
+            added = np.pad(table, ((0, 0), (0, 1)))
+            swing = (added[:, :, np.newaxis] - added[:, np.newaxis]).min(axis=0)
+            swing[-1], swing[:, -1] = np.minimum(swing[-1], weight), np.minimum(swing[:, -1], -weight)
+            swing[-1, -1] = -abs(weight)
+            swings.append(swing)
+        return np.array(swings)
+
+    @cached_property
     def _worst_swings(self) -> Ints:
-        """[j, a, b]: the least that members from j on add to a's lead over b. The last label is any other."""
-        if self._swings is None:
-            swings = []
-            for table, weight in zip(self._tables, self._weights * (not self._rule.closed), strict=True):
-                added = np.pad(table, ((0, 0), (0, 1)))
-                swing = (added[:, :, np.newaxis] - added[:, np.newaxis]).min(axis=0)
-                swing[-1], swing[:, -1] = np.minimum(swing[-1], weight), np.minimum(swing[:, -1], -weight)
-                swing[-1, -1] = -abs(weight)
-                swings.append(swing)
-            self._swings = np.cumsum(swings[::-1], axis=0)[::-1]
-        return self._swings
+        """The same for all members from j on."""
+        return np.cumsum(self._swings[::-1], axis=0)[::-1]
 
 
 def _slots(codes: Ints, known: int) -> Ints:

@@ -1,18 +1,22 @@
 """The whole job as one scikit-learn estimator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import assert_all_finite, check_random_state, column_or_1d, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, validate_data
 
 from votesack._errors import VotesackError, listed
+from votesack._io.labels import label_of
+from votesack._io.sheet import to_text
 from votesack._select import ObjectiveSpec, SelectorSpec, select
 from votesack._training.members import folds_of, milliseconds_per_batch, out_of_fold, rows_of
 from votesack._types import Ints
@@ -28,7 +32,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         budget: A limit on the chosen members' total cost.
         costs: By name, or in the order of `estimators`. Without them, a member's cost is the milliseconds
             that it takes to predict `batch_size` rows.
-        cv: The number of folds for unfitted members.
+        cv: The number of folds for unfitted members, or a scikit-learn splitter that tests each row once.
 
     The other arguments are those of `votesack.select`. After `fit`, `result_` is its result, `members_`
     names the chosen members, `estimators_` maps those names to fitted classifiers, and `costs_` has every
@@ -42,7 +46,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         *,
         costs: Mapping[str, float] | Sequence[float] | None = None,
         batch_size: int = 256,
-        cv: int = 5,
+        cv: Any = 5,
         max_members: int | None = None,
         objective: ObjectiveSpec = "weighted",
         selector: SelectorSpec = "auto",
@@ -68,13 +72,15 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         indexable(features, labels)
+        if len(labels) < 2:
+            raise VotesackError(f"choosing members needs at least two rows, but n_samples={len(labels)}")
         seed = int(check_random_state(self.random_state).randint(2**31))
         given = {name: member for name, member in members.items() if _is_fitted(member)}
         fitted = {
             name: given[name] if name in given else clone(it).fit(features, labels)
             for name, it in members.items()
         }
-        folds = folds_of(labels, self.cv, seed) if len(given) < len(members) else []
+        folds = self._folds(features, labels, seed) if len(given) < len(members) else []
         answers = {
             name: member.predict(features) if name in given else out_of_fold(member, features, labels, folds)
             for name, member in members.items()
@@ -83,12 +89,13 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         self.classes_ = np.unique(
             np.concatenate([labels, *(getattr(it, "classes_", labels) for it in given.values())])
         )
+        self._texts = _texts_of(self.classes_)
         self._commonest = int(np.bincount(np.searchsorted(self.classes_, labels)).argmax())
         self.costs_ = self._costs(fitted, features, len(labels))
         self.result_ = select(
             {"name": list(members), "cost": list(self.costs_.values())},
             self.budget,
-            votes={name: self._codes(it, name) for name, it in {"truth": labels, **answers}.items()},
+            votes={name: self._as_text(it, name) for name, it in {"truth": labels, **answers}.items()},
             max_members=self.max_members,
             objective=self.objective,
             selector=self.selector,
@@ -105,13 +112,12 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         check_is_fitted(self, "result_")
         features = self._features(X, "no_validation", reset=False)
 
-        def ask(name: str, rows: Ints) -> list[int]:
-            return self._codes(self.estimators_[name].predict(rows_of(features, rows)), name)
+        def ask(name: str, rows: Ints) -> list[str]:
+            return self._as_text(self.estimators_[name].predict(rows_of(features, rows)), name)
 
         decisions = self.result_.ensemble.decide_many(ask, _num_samples(features))
-        return np.asarray(
-            self.classes_[[int(it) if isinstance(it, str) else self._commonest for it in decisions]]
-        )
+        places: dict[object, int] = {text: place for place, text in enumerate(self._texts)}
+        return np.asarray(self.classes_[[places.get(it, self._commonest) for it in decisions]])
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also each member under its name, and its parameters as `name__parameter`."""
@@ -152,9 +158,21 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             if not isinstance(it, str) or it != it.strip() or "__" in it or it in reserved
         ]:
             raise VotesackError(f"estimators: cannot use the name {listed(bad)}")
-        if self.cv < 2 or self.batch_size < 1:
-            raise VotesackError("cv must be at least 2, and batch_size at least 1")
+        if not isinstance(self.batch_size, Integral) or self.batch_size < 1:
+            raise VotesackError("batch_size: should be a whole number, 1 or more")
         return members
+
+    def _folds(self, features: Any, labels: NDArray[Any], seed: int) -> list[tuple[Ints, Ints]]:
+        try:
+            splitter = check_cv(self.cv, labels, classifier=True)
+        except ValueError as error:
+            raise VotesackError(f"cv: {error}") from None
+        if self.cv is None or isinstance(self.cv, Integral):
+            return folds_of(labels, splitter.get_n_splits(), seed)
+        folds = list(splitter.split(features, labels))
+        if sorted(row for _, test in folds for row in test) != list(range(len(labels))):
+            raise VotesackError("cv: its folds must test each row exactly once")
+        return folds
 
     def _features(self, X: Any, y: Any, *, reset: bool) -> Any:
         """Passed on as they are, so that members may take text or frames. Only arrays are checked here."""
@@ -178,18 +196,24 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
                 name: milliseconds_per_batch(member, features, examples, self.batch_size) if timed else 1.0
                 for name, member in fitted.items()
             }
-        costs = self.costs if isinstance(self.costs, Mapping) else dict(zip(fitted, self.costs, strict=False))
-        if len(self.costs) != len(fitted) or set(costs) != set(fitted):
+        given = self.costs if isinstance(self.costs, Sized) else ()
+        costs = given if isinstance(given, Mapping) else dict(zip(fitted, given, strict=False))
+        if len(given) != len(fitted) or set(costs) != set(fitted):
             raise VotesackError(f"costs: there must be one for each of {listed(fitted)}")
         return {name: costs[name] for name in fitted}
 
-    def _codes(self, labels: Any, name: str) -> list[int]:
-        """Places in `classes_`, since labels as text would merge some that are distinct here."""
-        code_of = {label: code for code, label in enumerate(self.classes_.tolist())}
+    def _as_text(self, labels: Any, name: str) -> list[str]:
+        text_of = dict(zip(self.classes_.tolist(), self._texts, strict=True))
         try:
-            return [code_of[label] for label in np.asarray(labels).ravel().tolist()]
+            return [text_of[label] for label in np.asarray(labels).ravel().tolist()]
         except KeyError as error:
             raise VotesackError(f"the member {name!r} predicted {error}, which is no known class") from None
+
+
+def _texts_of(classes: NDArray[Any]) -> list[str]:
+    """The labels as a votes table holds them; or their places, if that would merge or blank any."""
+    texts = [label_of(to_text(label)) for label in classes.tolist()]
+    return texts if len(set(texts) - {""}) == len(texts) else list(map(str, range(len(texts))))
 
 
 def _is_fitted(estimator: Any) -> bool:

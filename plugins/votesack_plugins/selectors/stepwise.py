@@ -8,9 +8,11 @@ from pydantic import Field
 
 import votesack
 from votesack import Floats, Ints
-from votesack_plugins.selectors._members import Shortlist, budget_share
+from votesack_plugins.selectors._members import Shortlist, budget_share, ranked
 
 _MOST_CANDIDATES = 240
+# Past this size one member makes little difference, and moving one at a time would take all the time.
+_LARGE = 24
 
 
 class Stepwise(votesack.Selector):
@@ -24,7 +26,7 @@ class Stepwise(votesack.Selector):
         search.consider(search.best_single.members)
         steps = _Steps(search, self.width)
         steps.grown([], per_cost=False)
-        if not search.budget.fits(search.budget.affordable):
+        if steps.prices_matter:
             steps.grown([], per_cost=True)
         while steps.exchanged():
             pass
@@ -37,11 +39,16 @@ class _Steps:
         self._candidates = Shortlist(search, _MOST_CANDIDATES).draw()
         price = budget_share(search)
         self._price = np.maximum(price, 1e-9 * max(price[self._candidates].max(), 1e-9))
+        everyone = search.budget.affordable
+        self.prices_matter = np.ptp(price[everyone]) > 0 and not search.budget.fits(everyone)
 
     def grown(self, members: list[int], *, per_cost: bool, barred: int | None = None) -> None:
         """Add members while one helps. The search keeps the best ensemble on the way."""
         error = self._search.consider(members) if members else math.nan
         while (joiners := self._budget.additions(members, self._outsiders([*members, barred]))).size:
+            if len(members) >= _LARGE:
+                self._grown_in_batches(members, per_cost=per_cost)
+                return
             guesses = self._guesses(members, joiners)
             price = self._price[joiners] if per_cost else np.ones(len(joiners))
             # The first member's gain is over the worst single one, since nobody has no score.
@@ -56,6 +63,8 @@ class _Steps:
     def exchanged(self) -> bool:
         """One round of exchanges on the best ensemble. Returns whether any helped."""
         before = self._search.best
+        if len(self._best()) > _LARGE:
+            return False
         for leaver in self._best():
             if leaver in (members := self._best()):
                 self.grown([it for it in members if it != leaver], per_cost=False, barred=leaver)
@@ -65,17 +74,36 @@ class _Steps:
                 self.grown(self._room_made_for(int(outsiders[place]), members), per_cost=True)
         return self._search.best is not before
 
+    def _grown_in_batches(self, members: list[int], *, per_cost: bool) -> None:
+        """Add the members that look best, many at once, and fewer when that fails."""
+        error, most = self._search.consider(members), len(members) // 2
+        everyone = ranked(self._search, "ratio" if per_cost else "accuracy")
+        while (joiners := self._budget.additions(members, everyone[~np.isin(everyone, members)])).size:
+            joiners = joiners[: max(_MOST_CANDIDATES, 2 * len(members))]
+            losses = (self._guesses(members, joiners) - error) / (self._price[joiners] if per_cost else 1)
+            hopefuls = joiners[np.argsort(losses, kind="stable")[: max(1, np.count_nonzero(losses < 0))]]
+            while True:
+                larger = self._filled(members, hopefuls[:most].tolist())
+                if (larger_error := self._search.consider(larger)) < error:
+                    break
+                if not (most := (len(larger) - len(members)) // 2):
+                    return
+            members, error, most = larger, larger_error, min(2 * most, len(larger) // 2)
+
+    def _filled(self, members: list[int], joiners: list[int]) -> list[int]:
+        for joiner in joiners:
+            if self._budget.fits([*members, joiner]):
+                members = [*members, joiner]
+        return members
+
     def _room_made_for(self, joiner: int, members: list[int]) -> list[int]:
         """The joiner, and the members that are missed most for their price, as far as they fit."""
         if self._budget.fits([*members, joiner]):
             return [*members, joiner]
         error = self._search.consider([*members, joiner])
         without = [self._search.consider([*(it for it in members if it != left), joiner]) for left in members]
-        kept = [joiner]
-        for place in np.argsort((error - np.array(without)) / self._price[members], kind="stable"):
-            if self._budget.fits([*kept, members[place]]):
-                kept.append(members[place])
-        return kept
+        order = np.argsort((error - np.array(without)) / self._price[members], kind="stable")
+        return self._filled([joiner], [members[place] for place in order])
 
     def _guesses(self, members: list[int], candidates: Ints) -> Floats:
         if isinstance(self._search.scorer, votesack.Screening):

@@ -1,13 +1,14 @@
 """The model for a small, closed label set: every label is a slot, whether or not anyone voted for it."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 import votesack
 from votesack import Floats, Ints
 from votesack_plugins.objectives.weighted._confusions import Confusions
+from votesack_plugins.objectives.weighted._records import Records, by_member, shrunk_accuracy
 from votesack_plugins.objectives.weighted._softmax import (
     Design,
     Singles,
@@ -24,13 +25,20 @@ _LEAST_PSEUDO_COUNT_IN_SEARCH = 300
 
 
 class ClosedModel:
-    max_size = 256
+    max_size = 2000
 
     def __init__(
-        self, votes: votesack.Votes, labels: Ints, rows: Ints, *, closed: bool, per_label: bool
+        self,
+        votes: votesack.Votes,
+        records: Records,
+        labels: Ints,
+        rows: Ints,
+        *,
+        closed: bool,
+        per_label: bool,
     ) -> None:
         self._votes, self._labels, self._rows = votes, labels, rows
-        self._closed = closed
+        self._records, self._closed = records, closed
         size = len(labels)
         # Abstentions, and answers that are no label of the set, share the last slot.
         self._slot = np.full(len(votes.labels) + 1, size)
@@ -38,28 +46,28 @@ class ClosedModel:
         truth = self._slot[votes.truth]
         cell = self._slot * size
         counts = [np.bincount(cell[answers] + truth, minlength=(size + 1) * size) for answers in votes.codes]
-        self._confusions = Confusions(
-            np.reshape(counts, (-1, size + 1, size)).astype(float), per_label=per_label
-        )
+        tables = np.reshape(counts, (-1, size + 1, size))
+        # Answers outside a closed set count as abstentions here, so the records are counted anew.
+        accuracy = shrunk_accuracy(records.right, tables[:, :-1].sum(axis=(1, 2)), len(truth))
+        self._evidence = cache(Confusions(tables.astype(float), accuracy, per_label=per_label).evidence)
         self._prior = _log_prior(np.bincount(truth, minlength=size)) * per_label
         self._search_rows = rows[: max(3000, _CELLS_IN_SEARCH // size)]
         self._search_truth = truth[self._search_rows]
         self.examples = len(self._search_rows)
         self._in_search = lru_cache(maxsize=300)(
-            lambda member: self._features(member, self._search_rows, _LEAST_PSEUDO_COUNT_IN_SEARCH)
+            lambda *group: self._features(group, self._search_rows, _LEAST_PSEUDO_COUNT_IN_SEARCH)
         )
 
     def design(self, members: Sequence[int]) -> Design:
-        return Design(
-            self._with_prior([self._in_search(it) for it in members], self.examples), self._search_truth
-        )
+        features = [self._in_search(*group) for group in self._records.sharing_weights(members)]
+        return Design(self._with_prior(features, self.examples), self._search_truth)
 
     def guesses(self, base: Sequence[int], weights: Floats, candidates: Ints) -> Floats:
         """The value after one Newton step from the base's weights, with the candidate's at 0."""
         design = self.design(base)
         loss, chances = design.loss(weights)
         theirs = np.array([self._in_search(it) for it in candidates.tolist()])
-        precision, start = prior_precision(len(base) + 1), np.append(weights, 0)
+        precision, start = prior_precision(len(weights)), np.append(weights, 0)
         pull = precision @ start
         ours, their_rows = whitened(design.features, chances), whitened(theirs, chances)
         inverse = np.linalg.inv(ours @ ours.T + precision[:-1, :-1])
@@ -71,13 +79,12 @@ class ClosedModel:
         return np.asarray(loss + (start @ pull - slope @ inverse @ slope - their_slope**2 / curvature) / 2)
 
     def rule(self, members: Sequence[int], names: Sequence[str]) -> votesack.Vote:
-        rows = self._rows[: _CELLS_IN_FINAL_FIT // (len(self._labels) * len(members))]
-        features = self._with_prior([self._features(it, rows, 0) for it in members], len(rows))
+        groups = self._records.sharing_weights(members)
+        rows = self._rows[: _CELLS_IN_FINAL_FIT // (len(self._labels) * len(groups))]
+        features = self._with_prior([self._features(group, rows, 0) for group in groups], len(rows))
         weights = fit(Design(features, self._slot[self._votes.truth[rows]])).weights
-        tables = [
-            weight * self._confusions.evidence(it)[0][:-1]
-            for it, weight in zip(members, weights[1:], strict=True)
-        ]
+        weight_of = by_member(groups, weights[1:])
+        tables = [weight_of[it] * self._evidence(it, 0)[0][:-1] for it in members]
         bias = weights[0] * self._prior
         return votesack.Vote(
             weights={
@@ -89,12 +96,19 @@ class ClosedModel:
             closed=self._closed,
         )
 
-    def _features(self, member: int, rows: Ints, least_pseudo_count: float) -> Singles:
+    def _features(self, group: Sequence[int], rows: Ints, least_pseudo_count: float) -> Singles:
         """Slots × examples. The truth's entry leaves that example out, so no table flatters itself."""
-        whole, left_out = self._confusions.evidence(member, least_pseudo_count)
-        voted, truth = self._slot[self._votes.codes[member, rows]], self._slot[self._votes.truth[rows]]
-        features: Singles = whole.T.astype(np.float32).take(voted, axis=1)
-        features[truth, np.arange(len(rows))] = left_out[voted, truth]
+        truth = self._slot[self._votes.truth[rows]]
+        features, of_truth = np.zeros((len(self._labels), len(rows)), dtype=np.float32), np.zeros(len(rows))
+        for member in group:
+            whole, left_out = self._evidence(member, least_pseudo_count)
+            answers = self._votes.codes[member].take(rows)
+            sparse = 4 * self._records.answered[member] < len(self._rows)
+            where = np.flatnonzero(answers >= 0) if sparse else slice(None)
+            voted = self._slot[answers[where]]
+            features[:, where] += whole.T.astype(np.float32).take(voted, axis=1)
+            of_truth[where] += left_out[voted, truth[where]]
+        features[truth, np.arange(len(rows))] = of_truth
         return features
 
     def _with_prior(self, features: list[Singles], examples: int) -> Singles:

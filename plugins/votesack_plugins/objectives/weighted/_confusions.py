@@ -24,8 +24,8 @@ _POOL_EVIDENCE, _MEMBER_EVIDENCE = 1.0, 5.0
 class Confusions:
     """`counts` is members × votes × truths, where the last vote is an abstention."""
 
-    def __init__(self, counts: Floats, *, per_label: bool) -> None:
-        self._counts = counts
+    def __init__(self, counts: Floats, accuracy: Floats, *, per_label: bool) -> None:
+        self._counts, self._accuracy = counts, accuracy[:, np.newaxis, np.newaxis]
         self._pseudo_counts = np.full((4, len(counts)), _RIGID)
         for factor in range(4 if per_label else 0):
             self._choose(factor)
@@ -37,7 +37,8 @@ class Confusions:
         """
         counts, pseudo_counts = self._counts[[member]], self._pseudo_counts[:, [member]].copy()
         pseudo_counts[0] = np.maximum(pseudo_counts[0], least_pseudo_count)
-        whole, left_out = (_log_chances(counts, pseudo_counts, less)[0] for less in (0, 1))
+        accuracy = self._accuracy[[member]]
+        whole, left_out = (_log_chances(counts, accuracy, pseudo_counts, less)[0] for less in (0, 1))
         # A member that always gives the same answer says nothing.
         if np.count_nonzero(counts[0].sum(axis=1)) < 2:
             whole = left_out = np.zeros_like(whole)
@@ -50,9 +51,8 @@ class Confusions:
         scores = np.empty((len(_PSEUDO_COUNTS), len(self._counts)))
         for place, pseudo_count in enumerate(_PSEUDO_COUNTS):
             self._pseudo_counts[factor] = pseudo_count
-            scores[place] = (self._counts * _log_chances(self._counts, self._pseudo_counts, 1)).sum(
-                axis=(1, 2)
-            )
+            log_chances = _log_chances(self._counts, self._accuracy, self._pseudo_counts, 1)
+            scores[place] = (self._counts * log_chances).sum(axis=(1, 2))
         # The median keeps one odd member from loosening everyone's tables.
         gains = scores - scores[0]
         typical = (gains.sum(axis=1) + np.median(gains, axis=1) * len(self._counts)) / 2
@@ -61,7 +61,7 @@ class Confusions:
         self._pseudo_counts[factor] = _PSEUDO_COUNTS[np.where(own, scores.argmax(axis=0), common)]
 
 
-def _log_chances(counts: Floats, pseudo_counts: Floats, less: int) -> Floats:
+def _log_chances(counts: Floats, accuracy: Floats, pseudo_counts: Floats, less: int) -> Floats:
     """log P(vote | truth), with `less` examples taken out of the cell in question."""
     labels = counts.shape[2]
     by_accuracy, by_habit, by_confusion, by_silence = pseudo_counts[:, :, np.newaxis, np.newaxis]
@@ -76,12 +76,7 @@ def _log_chances(counts: Floats, pseudo_counts: Floats, less: int) -> Floats:
             ((part - less).clip(0) + pseudo_count * prior) / ((whole - less).clip(0) + pseudo_count)
         )
 
-    def overall(part: Floats, whole: Floats, guess: float) -> Floats:
-        return np.asarray(
-            (part.sum(axis=2, keepdims=True) + 2 * guess) / (whole.sum(axis=2, keepdims=True) + 2)
-        )
-
-    accuracy, rate = overall(right, answered, 1 / labels), overall(answered, answered + silent, 0.5)
+    rate = (answered.sum(axis=2, keepdims=True) + 1) / (counts.sum(axis=(1, 2), keepdims=True) + 2)
     given = wrong.sum(axis=2, keepdims=True)
     others = given.sum(axis=1, keepdims=True) - given.transpose(0, 2, 1)
     habit = shrunk(given, others, by_habit, np.asarray(1 / (labels - 1)))

@@ -8,20 +8,22 @@ import numpy as np
 
 import votesack
 from votesack import Floats
+from votesack_plugins.objectives.weighted._records import Records
 
-IMAGINED_EXAMPLES = 40
+_IMAGINED_ANSWERS = 40
 _MOST_CLASSES = 10
 
 
-def error_factors(votes: votesack.Votes) -> Floats:
+def imagined_examples(records: Records, examples: int) -> float:
+    """Enough for the mean member to answer a fixed number of them. A sparse table says little of each."""
+    return _IMAGINED_ANSWERS * examples / max(1.0, float(records.answered.mean()))
+
+
+def error_factors(votes: votesack.Votes, records: Records) -> Floats:
     """By what factor each independent member would shrink the error: its Bhattacharyya coefficient."""
     frequency = np.append(np.bincount(votes.truth, minlength=len(votes.labels)) / len(votes.truth), 0)
-    right, answered, by_luck = np.array(
-        [
-            (np.count_nonzero(it == votes.truth), np.count_nonzero(it >= 0), frequency[it].sum())
-            for it in votes.codes
-        ]
-    ).T
+    right, answered = records.accuracy * records.answered, records.answered
+    by_luck = np.array([frequency[answers].sum() for answers in votes.codes])
     classes = int(np.clip(np.count_nonzero(frequency), 2, _MOST_CLASSES))
     # Measured against luck, so that always naming the commonest label earns nothing.
     skill = ((right - by_luck) / (answered - by_luck + 1)).clip(-1 if classes == 2 else 0, 1)

@@ -1,21 +1,26 @@
 """Scores a subset by how well a weighted vote of its members explains the truth."""
 
 import hashlib
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 import votesack
 from votesack import Floats, Ints, Members
 from votesack_plugins.objectives._notes import measured_on
 from votesack_plugins.objectives.weighted._closed import ClosedModel
-from votesack_plugins.objectives.weighted._independence import IMAGINED_EXAMPLES, error_factors
+from votesack_plugins.objectives.weighted._independence import error_factors, imagined_examples
 from votesack_plugins.objectives.weighted._open import OpenModel
+from votesack_plugins.objectives.weighted._records import Records
 from votesack_plugins.objectives.weighted._softmax import Fit, fit
 
 _MOST_CLOSED_LABELS = 32
+_GUESSES_AT_ONCE = 256
 # In nats: what a member must explain to be worth having.
 _MEMBER_PENALTY = 0.05
+# The matrix products are small, and on a busy machine their threads mostly wait for each other.
+_one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 class WeightedScorer(votesack.Scorer):
@@ -27,9 +32,11 @@ class WeightedScorer(votesack.Scorer):
         assert pool.votes is not None
         self.note = measured_on(pool)
         self._votes = pool.votes
-        self._model = _model_for(pool.votes, per_label)
+        records = Records(pool.votes)
+        self._model = _model_for(pool.votes, records, per_label)
         self.max_size = self._model.max_size
-        self._factors = error_factors(pool.votes)
+        self._factors = error_factors(pool.votes, records)
+        self._imagined = imagined_examples(records, pool.examples)
         self._fit = lru_cache(maxsize=100_000)(self._fitted)
         self._served = lru_cache(maxsize=256)(self._serve)
         self._fingerprint = lru_cache(maxsize=None)(
@@ -46,7 +53,10 @@ class WeightedScorer(votesack.Scorer):
         distinct = self._distinct(base)
         if not distinct and len(candidates) <= 64:
             return np.array([self.error([candidate]) for candidate in candidates])
-        values = self._model.guesses(distinct, self._fit(distinct).weights, candidates)
+        batches = np.array_split(candidates, -(-len(candidates) // _GUESSES_AT_ONCE))
+        weights = self._fit(distinct).weights
+        with _one_thread():
+            values = np.concatenate([self._model.guesses(distinct, weights, it) for it in batches])
         factors = self._factors[list(distinct)].prod() * self._factors[candidates]
         guesses = self._penalised(values, len(base) + 1, factors)
         taken = {self._fingerprint(member) for member in distinct}
@@ -60,7 +70,7 @@ class WeightedScorer(votesack.Scorer):
         return self._served(tuple(sorted(map(int, members))))[0]
 
     def _penalised(self, values: float | Floats, size: int, independent_errors: float | Floats) -> Floats:
-        total = values + _MEMBER_PENALTY * size + IMAGINED_EXAMPLES * independent_errors
+        total = values + _MEMBER_PENALTY * size + self._imagined * independent_errors
         return np.asarray(total / self._model.examples)
 
     def _distinct(self, members: Members) -> tuple[int, ...]:
@@ -70,17 +80,19 @@ class WeightedScorer(votesack.Scorer):
         return tuple(by_votes[key] for key in sorted(by_votes))
 
     def _fitted(self, members: tuple[int, ...]) -> Fit:
-        return fit(self._model.design(members))
+        with _one_thread():
+            return fit(self._model.design(members))
 
     def _serve(self, members: tuple[int, ...]) -> tuple[votesack.Vote, float]:
-        rule = self._model.rule(members, [self.pool.names[member] for member in members])
+        with _one_thread():
+            rule = self._model.rule(members, [self.pool.names[member] for member in members])
         accuracy = float(votesack.Ensemble.of(self.pool, members, rule).right_on(self.pool).mean())
         if len(members) == 1 and accuracy <= self.pool.accuracy[members[0]]:
             return votesack.Vote(), float(self.pool.accuracy[members[0]])
         return rule, accuracy
 
 
-def _model_for(votes: votesack.Votes, per_label: bool) -> ClosedModel | OpenModel:
+def _model_for(votes: votesack.Votes, records: Records, per_label: bool) -> ClosedModel | OpenModel:
     # Large pools are searched on their first rows, so those must be a fair sample.
     rows = np.random.default_rng(0).permutation(len(votes.truth))
     as_truth = np.bincount(votes.truth, minlength=len(votes.labels))
@@ -93,6 +105,6 @@ def _model_for(votes: votesack.Votes, per_label: bool) -> ClosedModel | OpenMode
         labels, closed = np.flatnonzero(as_truth), True
     unsettled = closed and np.count_nonzero(as_truth == 1) > 0.01 * len(rows)
     if unsettled or not 2 <= len(labels) <= _MOST_CLOSED_LABELS:
-        return OpenModel(votes, rows)
+        return OpenModel(votes, records, rows)
     labels = labels[np.argsort(-as_truth[labels], kind="stable")]
-    return ClosedModel(votes, labels, rows, closed=closed, per_label=per_label)
+    return ClosedModel(votes, records, labels, rows, closed=closed, per_label=per_label)
