@@ -54,6 +54,20 @@ def test_hard_labels_need_noise(X, noise, least):
     assert refusal.value.least_noise == pytest.approx(least, abs=1e-4)
 
 
+def test_too_little_noise_is_refused_on_real_data():
+    X, y = load_breast_cancer(return_X_y=True)
+    with pytest.raises(InfeasibleError) as refusal:
+        EntropySoftClassifier(noise=0.1).fit(X[::2], y[::2])
+    assert 0.1 < refusal.value.least_noise < 0.5
+
+
+def test_one_telling_feature_among_many_is_found():
+    y = np.arange(600) % 2
+    X = np.random.default_rng(0).normal(size=(600, 100))
+    X[:, 7] += 5 * y
+    assert EntropySoftClassifier(random_state=0).fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.97
+
+
 def test_a_fit_that_does_not_converge_warns():
     X, y = make_classification(200, 20, random_state=0)
     with pytest.warns(ConvergenceWarning):
@@ -99,6 +113,8 @@ def test_decisions_follow_delta(cancer):
     chances = model.predict_proba(X_new)
     assert np.array_equal(model.predict(X_new) == "yes", chances[:, 1] >= 0.8)
     assert [it is None for it in model.predict_or_abstain(X_new)] == (chances.max(axis=1) < 0.8).tolist()
+    with pytest.raises(votesack.VotesackError, match="delta: should be less than or equal to 1"):
+        model.set_params(delta=80).predict(X_new)
 
 
 def test_balancing_finds_a_rare_class():
@@ -150,6 +166,7 @@ def test_the_plugins_build_estimators():
         ({"kind": "sklearn", "name": "os.system"}, "unknown scikit-learn classifier"),
         ({"kind": "sklearn", "name": "SVC", "params": {"kernal": "rbf"}}, "did you mean 'kernel'"),
         ({"kind": "entropy-soft", "slope": [2, 1]}, "slope must be given as"),
+        ({"kind": "entropy-soft", "bounds": 1}, "^classifier.bounds: should be a pair of numbers"),
     ],
 )
 def test_faulty_options(spec, message):

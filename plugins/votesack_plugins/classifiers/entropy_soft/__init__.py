@@ -3,7 +3,14 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 import votesack
 
@@ -17,7 +24,7 @@ class EntropySoft(votesack.Classifier):
 
     kind: Literal["entropy-soft"] = "entropy-soft"
     bounds: Interval | tuple[Interval, ...] | None = None
-    """The weights' interval, or one for each feature. By default ±2√(3/d), for d features."""
+    """The weights' interval, or one for each feature. By default ±2√(3/d), or more for a dominant one."""
     slope: float | Interval = 1.0
     """The sigmoid's α. An interval makes it random."""
     threshold: float | Interval = DEFAULT_THRESHOLD
@@ -36,6 +43,17 @@ class EntropySoft(votesack.Classifier):
     """Deterministic integration, Markov chains, or the first where it is accurate."""
     n_rules: Annotated[int, Field(ge=1, le=1_000_000)] = 4095
     """Rules to draw. An odd number never splits evenly."""
+
+    @field_validator("bounds", "slope", "threshold", mode="wrap")
+    @classmethod
+    def _one_message_for_all_forms(
+        cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            other = "one such pair for each feature" if info.field_name == "bounds" else "one number"
+            raise ValueError(f"should be a pair of numbers (low, high), or {other}") from None
 
     @model_validator(mode="after")
     def _intervals_ascend(self) -> Self:

@@ -93,14 +93,14 @@ class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """With two classes, the second where its probability is at least `delta`; else the most probable."""
         chances = self.predict_proba(X)
-        codes = chances[:, 1] >= self.delta if len(self.classes_) == 2 else chances.argmax(axis=1)
+        codes = chances[:, 1] >= _checked(self.delta) if len(self.classes_) == 2 else chances.argmax(axis=1)
         return np.asarray(self.classes_[codes.astype(int)])
 
     def predict_or_abstain(self, X: ArrayLike, delta: float | None = None) -> NDArray[np.object_]:
         """The most probable class, or None where no class reaches δ: the paper's unclassified objects."""
         chances = self.predict_proba(X)
         decisions = np.array(self.classes_[chances.argmax(axis=1)], dtype=object)
-        decisions[chances.max(axis=1) < (self.delta if delta is None else delta)] = None
+        decisions[chances.max(axis=1) < _checked(self.delta if delta is None else delta)] = None
         return decisions
 
     def _fit(self, classes: NDArray[Any], problems: list[tuple[Floats, Floats]]) -> Self:
@@ -128,6 +128,11 @@ class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     def _of_pairs(self, name: str) -> Any:
         values = [getattr(pair, name) for pair in self._pairs]
         return values[0] if len(values) == 1 else values
+
+
+def _checked(delta: float) -> float:
+    """It can be changed after the fit, so each use checks it."""
+    return EntropySoft(delta=np.asarray(delta).tolist()).delta
 
 
 def _coupled(second: list[Floats], classes: int) -> Floats:

@@ -27,16 +27,18 @@ class InfeasibleError(votesack.VotesackError):
 def require_feasible(problem: Problem) -> None:
     rng = np.random.default_rng(0)
     rows, allowed = len(problem.targets), problem.noise_width
-    if np.maximum(problem.targets, 1 - problem.targets).max() <= allowed:
+    enough, needed = float(np.maximum(problem.targets, 1 - problem.targets).max()), 0.0
+    if enough <= allowed:
         return
     # A sigmoid never reaches 0 or 1, however closely a programme gets there.
     unreachable = not allowed and bool(np.any((problem.targets <= 0) | (problem.targets >= 1)))
     cube = rng.uniform(-1, 1, (128, problem.dims))
     cube = np.concatenate([cube, -cube, np.zeros((1, problem.dims))])
-    enough, needed = math.inf, 0.0
     for _ in range(int(np.clip(8000 / rows, 2, 60))):
         outputs = problem.outputs(cube)
-        enough, mixture, prices = _closest_mixture(outputs, problem.targets)
+        if not (closest := _closest_mixture(outputs, problem.targets)):
+            break
+        enough, mixture, prices = closest
         if enough < max(allowed, _EXACT):
             break
         promising = cube[np.argsort(outputs @ prices)[:16]]
@@ -58,7 +60,7 @@ def require_feasible(problem: Problem) -> None:
         )
 
 
-def _closest_mixture(outputs: Array, targets: Floats) -> tuple[float, Floats, Floats]:
+def _closest_mixture(outputs: Array, targets: Floats) -> tuple[float, Floats, Floats] | None:
     """The least largest gap that a mixture of these rules leaves, that mixture, and the rows' dual prices."""
     rules, rows = outputs.shape
     gaps = outputs.T - targets[:, np.newaxis]
@@ -68,9 +70,12 @@ def _closest_mixture(outputs: Array, targets: Floats) -> tuple[float, Floats, Fl
         b_ub=np.zeros(2 * rows),
         A_eq=[np.append(np.ones(rules), 0)],
         b_eq=[1],
+        # The rules' outputs are nearly collinear, and the simplex method can cycle on them for ever.
+        method="highs-ipm",
+        options={"maxiter": 2000},
     )
     if not answer.success:
-        return float(np.abs(gaps.mean(axis=1)).max()), np.ones(rules), np.zeros(rows)
+        return None
     marginals = answer.ineqlin.marginals
     return float(answer.fun), answer.x[:-1], marginals[rows:] - marginals[:rows]
 

@@ -62,8 +62,7 @@ def fit_pair(options: EntropySoft, features: Floats, targets: Floats, rng: np.ra
 
 def _problem(options: EntropySoft, features: Floats, targets: Floats) -> Problem:
     rows, width = features.shape
-    reach = 2 * math.sqrt(3 / max(1, int(features.any(axis=0).sum())))
-    bounds = np.array(options.bounds or (-reach, reach))
+    bounds = np.array(options.bounds) if options.bounds else np.outer(_reach(features, targets), (-1, 1))
     if bounds.ndim == 2 and len(bounds) != width:
         raise votesack.VotesackError(f"bounds: there are {len(bounds)} intervals for {width} features")
     intervals = [np.broadcast_to(it, 2) for it in (options.slope, options.threshold)]
@@ -74,6 +73,16 @@ def _problem(options: EntropySoft, features: Floats, targets: Floats) -> Problem
         weights = rows / 2 / np.where(first, first.sum(), rows - first.sum())
     noise = max(1.0, (rows / 400) ** 0.25) if options.noise is None else options.noise
     return Problem(features, targets, low, high, noise, weights)
+
+
+def _reach(features: Floats, targets: Floats) -> Floats:
+    """The weights' half-widths by default. In an even box, a feature with all the signal would drown."""
+    width = max(1, int(features.any(axis=0).sum()))
+    centred, aims = features - features.mean(axis=0), targets - targets.mean()
+    explained = (aims @ centred) ** 2 / ((centred**2).sum(axis=0) * (aims @ aims) + 1e-300)
+    beyond_chance = (explained - 2 * math.log(10 * width) / len(targets)).clip(0)
+    share = beyond_chance / (beyond_chance.sum() + 0.25)
+    return np.asarray(2 * math.sqrt(3) * np.maximum(share, width**-0.5))
 
 
 def _solved(problem: Problem, options: EntropySoft, rng: np.random.Generator) -> Solution:

@@ -16,7 +16,6 @@ from numba.extending import intrinsic, models, overload, register_model
 WORDS = 8
 ROWS = 64 * WORDS
 
-Lanes = Any
 _VECTOR = ir.VectorType(ir.IntType(64), WORDS)
 
 
