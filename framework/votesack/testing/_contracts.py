@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import combinations
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 import votesack
 from votesack._component import Component
-from votesack.testing._strategies import problems
+from votesack.testing._strategies import problems, roomy_problems
 
 Problem = tuple[votesack.Pool, dict[str, float]]
 
@@ -21,13 +22,30 @@ def _close(value: Any) -> Any:
     return pytest.approx(value, rel=1e-9, abs=1e-15)
 
 
-def _subsets(members: range | list[int]) -> Iterator[list[int]]:
-    return (list(it) for size in range(1, len(members) + 1) for it in combinations(members, size))
+def _subsets(members: range | list[int], most: int | None) -> Iterator[list[int]]:
+    sizes = range(1, min(len(members), most or len(members)) + 1)
+    return (list(it) for size in sizes for it in combinations(members, size))
 
 
 def _least_error(objective: votesack.Objective, pool: votesack.Pool, limits: dict[str, float]) -> float:
     scorer, budget = objective.bind(pool), votesack.Budget(pool, limits)
-    return min(scorer.error(it) for it in _subsets(range(len(pool))) if budget.fits(it))
+    return min(scorer.error(it) for it in _subsets(range(len(pool)), scorer.max_size) if budget.fits(it))
+
+
+def _any_problems(objective: votesack.Objective) -> st.SearchStrategy[Problem]:
+    return problems(objective.needs) | roomy_problems(objective.needs)
+
+
+def _traced(selector: votesack.Selector, **options: Any) -> tuple[votesack.Result, list[list[int]]]:
+    """A selection, and the ensembles that the selector proposed one at a time."""
+    path, consider = [], votesack.Search.consider
+
+    def spy(search: votesack.Search, members: votesack.Members) -> float:
+        path.append(sorted(map(int, members)))
+        return consider(search, members)
+
+    with patch.object(votesack.Search, "consider", spy):
+        return votesack.select(**options, selector=selector, estimate=False, time_limit=600), path
 
 
 def _minimised(result: votesack.Result) -> float:
@@ -44,9 +62,11 @@ class _Contract:
     max_examples = 25
     """Problems drawn for each property. The draws are the same on every run."""
 
-    def _for_all(self, strategy: st.SearchStrategy[Any], check: Callable[[Any], None]) -> None:
+    def _for_all(
+        self, strategy: st.SearchStrategy[Any], check: Callable[[Any], None], examples: int = 0
+    ) -> None:
         options = settings(
-            max_examples=self.max_examples,
+            max_examples=examples or self.max_examples,
             derandomize=True,
             deadline=None,
             database=None,
@@ -68,7 +88,16 @@ class ProviderContract(_Contract):
             # Binding checks the length, the range, that it never falls, and that `miss` agrees.
             assert np.array_equal(provider.bind(pool).table(n), provider.bind(pool).table(n))
 
-        self._for_all(st.tuples(problems(), st.integers(1, 16)), check)
+        self._for_all(st.tuples(problems(), st.integers(1, min(16, provider.max_size))), check)
+
+    def test_its_limit_and_standard_errors_make_sense(self, provider: votesack.Provider) -> None:
+        limits = [it for share in range(21) if (it := provider.limit(share / 20)) is not None]
+        assert len(limits) in (0, 21), "`limit` must be defined everywhere or nowhere"
+        assert np.all(np.diff([0, *limits, 1]) >= -1e-12), "`limit` must be a distribution function"
+        for n in range(1, min(5, provider.max_size) + 1):
+            if (errors := provider.standard_error(n)) is not None:
+                assert np.shape(errors) == (n + 1,), "`standard_error` needs an entry for each k"
+                assert np.all(np.greater_equal(errors, 0)), "`standard_error` cannot be negative"
 
     def test_the_exact_search_works_with_it(self, provider: votesack.Provider) -> None:
         objective = votesack.Objective.of({"kind": "multiclass", "provider": provider})
@@ -91,27 +120,40 @@ class ObjectiveContract(_Contract):
     def test_scores_are_finite_repeatable_and_ignore_order(self, objective: votesack.Objective) -> None:
         def check(problem: Problem) -> None:
             scorer, again = objective.bind(problem[0]), objective.bind(problem[0])
-            for members in _subsets(range(len(problem[0]))):
+            scores = []
+            for members in _subsets(range(len(problem[0])), scorer.max_size):
                 error, accuracy = scorer.error(members), scorer.accuracy(members)
                 assert np.isfinite(error)
                 assert again.error(members[::-1]) == _close(error)
                 assert accuracy is None or 0 <= accuracy <= 1, "return None where accuracy has no meaning"
+                scores += [] if accuracy is None or scorer.surrogate else [(error, -accuracy)]
+            rising = np.diff([it for _, it in sorted(scores)])
+            assert np.all(rising >= -1e-9), "accuracy must fall as the error rises, or name a `surrogate`"
 
         self._for_all(problems(objective.needs, max_size=4), check)
 
     def test_batches_and_bounds_agree_with_single_scores(self, objective: votesack.Objective) -> None:
-        def check(drawn: tuple[Problem, int, int]) -> None:
-            (pool, _), cut, seats = drawn
-            scorer = objective.bind(pool)
-            base, others = list(range(cut % len(pool))), list(range(cut % len(pool), len(pool)))
+        def agree(scorer: votesack.Scorer, base: list[int], others: list[int], seats: int) -> None:
             if isinstance(scorer, votesack.BatchScoring):
                 singly = [scorer.error([*base, other]) for other in others]
                 assert scorer.errors_with(base, np.array(others)).tolist() == _close(singly)
+            if isinstance(scorer, votesack.Screening):
+                guesses = scorer.guesses_with(base, np.array(others))
+                assert np.isfinite(guesses).tolist() == [True] * len(others), "each needs a finite guess"
             if isinstance(scorer, votesack.Bounding):
-                least = min(scorer.error(base + it) for it in _subsets(others) if len(it) <= seats)
+                least = min(scorer.error(base + it) for it in _subsets(others, seats))
                 assert scorer.bound(base, np.array(others), seats) <= least + 1e-12 * abs(least)
 
-        self._for_all(st.tuples(problems(objective.needs), st.integers(0, 5), st.integers(1, 6)), check)
+        def check(drawn: tuple[Problem, int]) -> None:
+            (pool, _), seed = drawn
+            scorer, rng = objective.bind(pool), np.random.default_rng(seed)
+            most = min(len(pool), scorer.max_size or len(pool))
+            for size in range(most):
+                members = rng.permutation(len(pool)).tolist()
+                others = members[size : rng.integers(size, len(pool)) + 1]
+                agree(scorer, members[:size], others, int(rng.integers(most - size)) + 1)
+
+        self._for_all(st.tuples(_any_problems(objective), st.integers(0, 99)), check)
 
     def test_the_default_search_finds_the_optimum_and_it_can_be_saved(
         self, objective: votesack.Objective, tmp_path: Any
@@ -139,18 +181,19 @@ class SelectorContract(_Contract):
         for objective in self._objectives():
 
             def check(problem: Problem, objective: votesack.Objective = objective) -> None:
-                options: dict[str, Any] = {"objective": objective, "selector": selector, "estimate": False}
+                options = {"members": problem[0], "budget": problem[1], "objective": objective}
                 with suppress(votesack.DeclinedError):
-                    first, second = (votesack.select(*problem, **options, time_limit=600) for _ in range(2))
+                    (first, path), (second, again) = (_traced(selector, **options) for _ in range(2))
                     accepted.append(objective.kind)
                     least = _least_error(objective, *problem)
                     assert first.evaluations > 0, "it must show the search at least one ensemble"
-                    assert (first.members, first.evaluations) == (second.members, second.evaluations)
+                    assert (first.members, path) == (second.members, again), "draw from `search.rng`"
                     if first.status == "optimal" or (first.surrogate and first.surrogate.optimal):
                         assert _minimised(first) == _close(least), "it claimed an optimum that is none"
                     assert first.error_bound is None or first.error_bound <= least + 1e-9 * abs(least)
 
             self._for_all(problems(objective.needs), check)
+            self._for_all(roomy_problems(objective.needs), check, examples=1)
         assert accepted, "it declined every objective"
 
     def test_it_answers_when_there_is_no_time(self, selector: votesack.Selector) -> None:

@@ -80,3 +80,17 @@ def problems(draw: st.DrawFn, needs: Sequence[str] = (), max_size: int = 6) -> t
     members = draw(pools(max_size=max_size, columns=["memory", *columns]))
     recorded = draw(points(members["name"]) if "points" in needs else votes(members["name"]))
     return read_pool(members, recorded), draw(budgets(members))
+
+
+@st.composite
+def roomy_problems(draw: st.DrawFn, needs: Sequence[str] = ()) -> tuple[Pool, dict[str, float]]:
+    """Like `problems`, but with independent members and a wide budget, so that the optimum is large."""
+    rng, names = np.random.default_rng(draw(st.integers(0, 99))), [f"m{place}" for place in range(6)]
+    columns = ["cost", "memory", *(need for need in needs if need not in ("accuracy", "votes", "points"))]
+    members: Columns = {"name": names, **{it: rng.integers(2, 5, len(names)).tolist() for it in columns}}
+    if "points" in needs:
+        recorded = draw(points(names))
+    else:
+        recorded = {"truth": [0, 1] * 100}
+        recorded |= {name: (recorded["truth"] ^ (rng.random(200) < 0.3)).tolist() for name in names}
+    return read_pool(members, recorded), {"cost": sum(members["cost"]) - 1.0}
