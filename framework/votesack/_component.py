@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self, cast
 
 from pydantic import BaseModel, GetCoreSchemaHandler
-from pydantic_core import CoreSchema, core_schema
+from pydantic_core import CoreSchema, PydanticSerializationError, core_schema
 
 from votesack._config import Config, as_user_error, invalid
 from votesack._errors import VotesackError, quoted
@@ -27,6 +27,15 @@ class Component(Config, ABC):
 
     @classmethod
     def _resolve(cls, spec: object) -> Self:
+        component = cls._built(spec)
+        try:
+            component.model_dump(mode="json")
+        except PydanticSerializationError as error:
+            raise invalid([((), f"its options must be fit for JSON, to be recorded: {error}")]) from None
+        return component
+
+    @classmethod
+    def _built(cls, spec: object) -> Self:
         from votesack._registry import registry
 
         if isinstance(spec, cls):

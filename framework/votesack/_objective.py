@@ -57,7 +57,10 @@ class Objective(Component):
     def bind(self, pool: Pool) -> Scorer:
         """The scorer for this pool, which has all that `needs` names."""
 
+    def _require_of(self, pool: Pool) -> None:
+        pool.require(self.needs, f"the objective {self.kind!r}")
+
 
 def bound(objective: Objective, pool: Pool) -> Scorer:
-    pool.require(objective.needs, f"the objective {objective.kind!r}")
+    objective._require_of(pool)
     return objective.bind(pool)

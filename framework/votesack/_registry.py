@@ -74,7 +74,9 @@ class Registry:
             # A plugin that prints while loading must not spoil --json.
             with redirect_stdout(sys.stderr):
                 components = self._components_of(entry)
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             components = []
             causes.append(f"{type(error).__name__}: {error}")
         for component in components:
@@ -96,6 +98,8 @@ class Registry:
                 raise LookupError("no function `votesack_components` is marked with @votesack.hookimpl")
             others = self._manager.get_plugins() - {plugin}
             answers = self._manager.subset_hook_caller("votesack_components", others)()
+            if not answers:
+                raise TypeError("`votesack_components` returned nothing; return a list of classes")
             return [component for answer in answers for component in answer]
         except BaseException:
             self._manager.unregister(name=entry.value)
@@ -106,6 +110,9 @@ class Registry:
             raise TypeError("is not a subclass of Provider, Objective, Selector or Classifier")
         if inspect.isabstract(component):
             raise TypeError(f"does not define {', '.join(sorted(component.__abstractmethods__))}")
+        # Models are built on first use, which is too late to find a fault in a stranger's annotations.
+        if package != "votesack":
+            component.model_rebuild()
         kind = component.model_fields["kind"].default
         if not isinstance(kind, str):
             raise TypeError('needs a field such as kind: Literal["my-kind"] = "my-kind"')

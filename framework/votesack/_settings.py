@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, NonNegativeFloat, PlainValidator, model_validator
 
 from votesack._config import Config, Location, invalid
 from votesack._errors import quoted
@@ -33,7 +33,8 @@ def _checked_budget(budget: object) -> BudgetSpec:
     return limits if given is budget else limits.get("cost")
 
 
-CheckedBudget = Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=BudgetSpec)]
+_IN_SCHEMA = NonNegativeFloat | dict[str, NonNegativeFloat] | None
+CheckedBudget = Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=_IN_SCHEMA)]
 
 
 class Settings(Config):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from votesack._budget import Budget
 from votesack._capabilities import Bounding, Counting
 from votesack._clock import INTERRUPTED, TIME_LIMIT, Clock, SearchEnded, watched_by
-from votesack._errors import DeclinedError
+from votesack._errors import DeclinedError, VotesackError, quoted
 from votesack._objective import Scorer
 from votesack._search import Candidate, Progress, Search
 from votesack._selector import Selector, Stop
@@ -91,9 +91,12 @@ def _single_serves_better(scorer: Scorer, best: Candidate, single: Candidate) ->
 def _run(selector: Selector, search: Search, clock: Clock) -> Stop:
     try:
         with watched_by(search._watch):
-            return selector.run(search)
+            stop = selector.run(search)
     except SearchEnded as ended:
         return Stop(ended.reason)
     except KeyboardInterrupt:
         clock.interrupted = True
         return Stop(INTERRUPTED)
+    if not isinstance(stop, Stop):
+        raise VotesackError(f"the selector {selector.kind!r} must return a votesack.Stop, not {quoted(stop)}")
+    return stop

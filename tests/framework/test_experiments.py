@@ -29,6 +29,24 @@ budget = [2, 4]
 objective = ["weighted", "measured", { kind = "multiclass", provider = "empirical" }]
 selector = ["stochastic", "branch-and-bound"]
 """
+POOL = {"members": "members.csv", "votes": "votes.csv", "name": "one"}
+SCRIPT = """
+import votesack
+
+class Flat(votesack.Scorer):
+    def error(self, members):
+        return 0.25
+
+class Own(votesack.Objective):
+    kind: str = "own"
+    tags: frozenset[str] = frozenset("abcdef")
+
+    def bind(self, pool):
+        return Flat(pool)
+
+[run] = votesack.run({"members": "members.csv", "objective": Own()}, "out")
+print(run.key, run.result.error)
+"""
 NAMES = ["=cmd()", "<script>document.title='run'</script>", "$\\frac$", "plain"]
 
 
@@ -187,6 +205,89 @@ def test_every_mistake_is_listed_before_any_work(write, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"members": "members.csv", "objective": "measured"}, "objective: .* needs a votes table"),
+        ({"pool": POOL, "grid": {"budget": [1, {"memroy": 2}]}}, "budget: .*memroy"),
+        (
+            {"seed": -1, "grid": {"pool": [{"members": "gone.csv"}]}},
+            r"grid.pool\[0\].members: there is no file",
+        ),
+        (
+            {"grid": {"pool": [POOL, {"members": "members.csv", "name": "one"}]}},
+            "different pools have the name",
+        ),
+        (
+            {"data": "sklearn:iris", "classifier": "entropy-soft", "train_size": 150},
+            "train_size: 150 leaves none",
+        ),
+    ],
+)
+def test_what_does_not_suit_the_data_is_a_mistake_too(config, tmp_path, monkeypatch, keys, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(VotesackError, match=message):
+        votesack.run(keys, "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_option_is_set_on_each_value_of_the_grid_that_has_it(config, tmp_path):
+    overrides = ["objective.ties=lose", "selector=greedy", "selector.order=gain", "budget.cost=3"]
+    runs = votesack.run(config, tmp_path / "out", overrides=overrides)
+    assert [run.labels["objective"] for run in runs[:2]] == ["weighted", "measured(ties=lose)"]
+    assert {run.labels["selector"] for run in runs} == {"greedy(order=gain)"}
+    assert all(run.config["budget"] == {"cost": 3} for run in runs)
+    with pytest.raises(VotesackError, match=r"grid.objective\[1\].tise: unknown option; did you mean 'ties'"):
+        votesack.run(config, tmp_path / "out", overrides=["objective.tise=lose"])
+
+
+def test_a_script_s_own_plugin_is_stored_until_it_is_edited(write, tmp_path):
+    write("name,accuracy\na,0.8\n", "members.csv")
+
+    def run(source, hash_seed):
+        environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
+        arguments = [sys.executable, write(source, "script.py")]
+        return subprocess.check_output(arguments, cwd=tmp_path, env=environment, text=True).split()
+
+    first = run(SCRIPT, "1")
+    assert run(SCRIPT, "2") == first
+    assert (first[1], run(SCRIPT.replace("0.25", "0.5"), "1")[1]) == ("0.25", "0.5")
+
+
+def test_no_other_file_is_overwritten(config, write, tmp_path):
+    mine = write("my own results", "results.csv")
+    with pytest.raises(VotesackError, match="no experiment wrote it"):
+        votesack.run(config, tmp_path)
+    assert mine.read_text() == "my own results"
+    folder = shutil.copytree(FIXTURE, tmp_path / "stored")
+    for path in folder.rglob("*.*"):
+        with pytest.raises(VotesackError, match="holds the experiment's results"):
+            votesack.report(folder, path)
+
+
+def test_an_unfinished_grid_leaves_no_table_of_the_one_before(config, tmp_path):
+    class Interrupted(votesack.Classifier):
+        kind: str = "interrupted"
+
+        def build(self, seed):
+            raise KeyboardInterrupt
+
+    folder = shutil.copytree(FIXTURE, tmp_path / "stored")
+    with pytest.raises(KeyboardInterrupt):
+        votesack.run({"data": "sklearn:iris", "classifier": Interrupted()}, folder)
+    assert not (folder / "results.csv").exists()
+
+
+def test_warnings_are_kept_and_conditions_are_told_apart(tmp_path):
+    hasty = {"kind": "sklearn", "name": "LogisticRegression", "params": {"max_iter": 1}}
+    votesack.run({"data": "sklearn:iris", "classifier": hasty, "grid": {"batch_size": [1, 9]}}, tmp_path)
+    assert all("failed to converge" in run.warnings[0] for run in votesack.load_runs(tmp_path))
+    rows = csv.DictReader((tmp_path / "results.csv").read_text("utf-8-sig").splitlines())
+    assert [(it["batch_size"], "converge" in it["warnings"]) for it in rows] == [("1", True), ("9", True)]
+    page = votesack.report(tmp_path).read_text()
+    assert all(text in page for text in ("batch_size=1", "batch_size=9", "failed to converge"))
+
+
 def test_a_provider_goes_to_the_objectives_that_take_one(config, tmp_path):
     overrides = ['grid.objective=["multiclass", "binary"]', "provider=cdf", "budget=2", "selector=auto"]
     takes, refuses = votesack.run(config, tmp_path / "out", overrides=overrides)
@@ -247,6 +348,8 @@ def test_the_report_in_a_browser(cli, config, tmp_path):
     [
         ({"objective": ["binary", {"kind": "correlated", "provider": {"kind": "cdf", "law": "beta"}}]}, True),
         ({"budget": [1, {"memory": 2}], "seed": [0]}, True),
+        ({"budget": 1, "selector": "greedy"}, True),
+        ({"budget": [-1]}, False),
         ({"objective": ["binry"]}, False),
         ({"objective": [{"kind": "multiclass", "provider": {"kind": "cdf", "lwa": "beta"}}]}, False),
         ({"selector": [{"kind": "greedy", "order": "random"}]}, False),

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import votesack
+
 ROOT = Path(__file__).parents[2]
 TWO_THIRDS = re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1]
 BROKEN = {
@@ -24,6 +26,12 @@ BROKEN = {
         "duplicate kind: the provider 'majority' belongs to votesack",
     ),
     "raising": (TWO_THIRDS.replace("[TwoThirds]", "1 / 0"), "ZeroDivisionError"),
+    "skipping": ("import pytest; pytest.importorskip('no_such_module')", "Skipped"),
+    "silent": (TWO_THIRDS.replace("return [TwoThirds]", "pass"), "returned nothing"),
+    "undefined": (
+        TWO_THIRDS.replace("    def table", "    size: 'Size' = 1\n\n    def table"),
+        "'Size' is not defined",
+    ),
     "junk": (TWO_THIRDS.replace("[TwoThirds]", "[42]"), "is not a subclass"),
     "abstract": (TWO_THIRDS.replace("def table", "def tabel"), "does not define table"),
 }
@@ -84,3 +92,18 @@ def test_the_example_plugin_installs_and_passes_its_own_tests(tmp_path):
         package,
     )
     assert " passed" in run_with(tmp_path, "pytest", "-p", "no:cacheprovider", package / "tests")
+
+
+def test_a_selector_that_breaks_its_interface_gets_a_message():
+    class Forgetful(votesack.Selector):
+        kind: str = "forgetful"
+        option: object = None
+
+        def run(self, search):
+            search.consider([0])
+
+    pool = {"name": ["a"], "accuracy": [0.8]}
+    with pytest.raises(votesack.VotesackError, match=r"must return a votesack\.Stop, not None"):
+        votesack.select(pool, selector=Forgetful())
+    with pytest.raises(votesack.VotesackError, match="selector: its options must be fit for JSON"):
+        votesack.select(pool, selector=Forgetful(option=object()))

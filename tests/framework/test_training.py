@@ -119,3 +119,29 @@ def test_a_pool_holds_answers_on_unseen_rows(cli, write, tmp_path):
     )
     assert (failing.code, "members.soft: the balances are infeasible" in failing.err) == (2, True)
     assert "list it under `ignore`" in cli("pool", config, "--out", tmp_path, "--set", "ignore=[]").err
+
+
+def test_a_pool_replaces_only_an_earlier_version_of_itself(write, tmp_path):
+    bayes = {"kind": "sklearn", "name": "GaussianNB"}
+    votesack.make_pool({"data": "sklearn:iris", "members": {"a": bayes}}, tmp_path)
+    assert (
+        len(votesack.make_pool({"data": "sklearn:iris", "members": {"a": bayes, "b": bayes}}, tmp_path)) == 2
+    )
+    before = (tmp_path / "votes.csv").read_text()
+    with pytest.raises(votesack.VotesackError, match="belongs to another pool"):
+        votesack.make_pool({"data": "sklearn:iris", "members": {"c": bayes}}, tmp_path)
+    assert (tmp_path / "votes.csv").read_text() == before
+
+
+def test_a_pool_names_a_broken_member_and_a_target_that_is_no_class(write, tmp_path):
+    class Broken(votesack.Classifier):
+        kind: str = "broken"
+
+        def build(self, seed):
+            return [][seed]
+
+    with pytest.raises(votesack.VotesackError, match=r"members\.a: IndexError"):
+        votesack.make_pool({"data": "sklearn:iris", "members": {"a": Broken()}}, tmp_path)
+    prices = write("x,truth\n" + "".join(f"{row},{row / 7}\n" for row in range(30)))
+    with pytest.raises(votesack.VotesackError, match="30 values in 30 rows"):
+        votesack.make_pool({"data": str(prices), "members": {"a": "entropy-soft"}}, tmp_path)

@@ -44,6 +44,7 @@ def _show(runs: "list[votesack.Run]", out: Path) -> None:
         ">error": [cell(it.result and it.result.error, ".4g") for it in runs],
         ">held-out accuracy": [cell(it.heldout_accuracy, ".2%") for it in runs],
         "status": [f"{it.status}: {it.reason}" if it.reason else it.status for it in runs],
+        ">warnings": [cell(len(it.warnings) or None, "") for it in runs],
     }
     shown = {title: cells for title, cells in columns.items() if any(cells)}
     show_table(list(shown), zip(*shown.values(), strict=True))

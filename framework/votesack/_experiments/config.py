@@ -1,6 +1,6 @@
 """What an experiment's config may hold."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Annotated, Any, Self
 
@@ -60,6 +60,11 @@ class Axes(Config):
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
 
 
+def as_list(values: Any) -> Sequence[Any]:
+    """In the grid, a lone value is a list of one."""
+    return values if isinstance(values, list | tuple | range) else [values]
+
+
 def _many(name: str) -> Any:
     field = Axes.model_fields[name]
     one = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
@@ -68,6 +73,7 @@ def _many(name: str) -> Any:
 
 Grid = create_model("Grid", __base__=Config, **{name: _many(name) for name in Axes.model_fields})
 
+FILES = ("members", "votes", "truth")
 FOR_CLASSIFIERS = ("classifier", "data", "target", "ignore", "train_size", "batch_size")
 FOR_BOTH = ("folds", "seed")
 
@@ -85,8 +91,7 @@ class Experiment(Axes):
     def _a_lone_value_is_a_list(cls, data: Any) -> Any:
         if not isinstance(data, Mapping) or not isinstance(data.get("grid"), Mapping):
             return data
-        grid = {key: it if isinstance(it, list | tuple | range) else [it] for key, it in data["grid"].items()}
-        return {**data, "grid": grid}
+        return {**data, "grid": {key: as_list(it) for key, it in data["grid"].items()}}
 
     def axes(self: Self, order: list[str]) -> dict[str, list[Any]]:
         """The values of every key that was given, with the grid's keys last and in `order`."""

@@ -1,42 +1,22 @@
-"""Turns a config into tasks. Every mistake is found here, before any work starts."""
+"""Turns a config into tasks, and reads their data, before any work starts."""
 
-import hashlib
-import json
-import math
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from votesack import _limits
 from votesack._config import as_user_error
 from votesack._errors import VotesackError, quoted
-from votesack._experiments.config import FOR_BOTH, FOR_CLASSIFIERS, Axes, Experiment, PoolFiles
+from votesack._experiments.config import FILES, PoolFiles
+from votesack._experiments.document import OPEN, read_axes
+from votesack._experiments.identity import digest_of
 from votesack._experiments.tasks import SelectionOptions, Task, TrialOptions
-from votesack._io.documents import ConfigSource, read_config
+from votesack._io.documents import ConfigSource
 from votesack._io.labelled import Labelled, read_labelled
 from votesack._io.members import read_pool
 from votesack._pool import Pool
-from votesack._provider import Provider
-from votesack._registry import registry
 from votesack._settings import default_objective
-from votesack._types import Floats
-
-_FILES = ("members", "votes", "truth")
-
-
-class _OpenProvider(Provider):
-    kind: str = "open"
-
-    def table(self, n: int) -> Floats:
-        raise VotesackError("provider: it is empty, and the objective has none of its own")
-
-
-_OPEN = _OpenProvider()
 
 
 @dataclass
@@ -48,84 +28,44 @@ class Plan:
 
 
 def plan(config: ConfigSource, overrides: Iterable[str]) -> Plan:
-    overrides = list(overrides)
-    document, folder = read_config(config, overrides)
-    grid = document["grid"] = dict(it) if isinstance(it := document.get("grid") or {}, Mapping) else it
-    mistakes: list[str] = []
-    if isinstance(grid, dict):
-        _let_overrides_win(document, grid, overrides)
-        runs = math.prod(len(it) if isinstance(it, list | tuple | range) else 1 for it in grid.values())
-        _limits.RUNS.check(runs, f"grid, with {runs:,} combinations")
-        mistakes += _conflicts(document, grid)
-        _open_providers(document, grid)
-    try:
-        with as_user_error():
-            experiment = Experiment.model_validate(document)
-    except VotesackError as error:
-        raise VotesackError("\n".join([*mistakes, str(error), *_missing_files(document, folder)])) from None
-    if mistakes:
-        raise VotesackError("\n".join(mistakes))
-
-    planner, axes = _Planner(folder), experiment.axes(list(grid))
+    axes, folder = read_axes(config, overrides)
+    planner = _Planner(folder)
     for values in product(*axes.values()):
         planner.add({key: value for key, value in zip(axes, values, strict=True) if value is not None})
-    if planner.mistakes:
-        raise VotesackError("\n".join(dict.fromkeys(planner.mistakes)))
+    if mistakes := planner.mistakes or [*_shared_names(planner.plan), *_misfits(planner.plan)]:
+        raise VotesackError("\n".join(dict.fromkeys(mistakes)))
     return planner.plan
 
 
-def _let_overrides_win(document: dict[str, Any], grid: dict[str, Any], overrides: list[str]) -> None:
-    """`--set seed=1` replaces the grid's seeds, and `--set grid.seed=[1,2]` a seed at the top level."""
-    for path in (override.partition("=")[0].strip() for override in overrides):
-        key = path.removeprefix("grid.")
-        if key in document and key in grid:
-            del (grid if key == path else document)[key]
-
-
-def _conflicts(document: dict[str, Any], grid: dict[str, Any]) -> list[str]:
-    given = [key for key in (*document, *grid) if key in Axes.model_fields or key == "ignore"]
-    conflicts = [f"grid.{key}: is also given at the top level" for key in grid if key in document]
-    if "classifier" in given or "data" in given:
-        conflicts += [
-            f"{key}: is required to compare classifiers" for key in ("classifier", "data") if key not in given
-        ]
-        strays = [key for key in given if key not in FOR_CLASSIFIERS + FOR_BOTH]
-        return conflicts + [f"{key}: does not apply when comparing classifiers" for key in strays]
-    conflicts += [
-        f"{key}: applies only with `classifier` and `data`" for key in given if key in FOR_CLASSIFIERS
+def _shared_names(planned: Plan) -> list[str]:
+    digests: dict[str, str] = {}
+    return [
+        f"pool: different pools have the name {quoted(task.pool)}"
+        for task in planned.tasks
+        if digests.setdefault(task.pool, task.digest) != task.digest
     ]
-    if "pool" in given:
-        return conflicts + [f"{key}: is already given by `pool`" for key in _FILES if key in given]
-    return conflicts + ([] if "members" in given else ["members: is required"])
 
 
-def _missing_files(document: dict[str, Any], folder: Path) -> list[str]:
-    """So that they are listed with the other mistakes, although a faulty config's data is never read."""
-    paths = {key: it for key in _FILES if isinstance(it := document.get(key), str)}
-    with suppress(OSError, ValueError):
-        return [
-            f"{key}: there is no file {quoted(it)}" for key, it in paths.items() if not (folder / it).exists()
-        ]
-    return []
-
-
-def _open_providers(document: dict[str, Any], grid: dict[str, Any]) -> None:
-    """Let objectives that wait for the grid's provider pass validation. Each run fills in its own."""
-    if "provider" not in document and "provider" not in grid:
-        return
-
-    def opened(spec: Any) -> Any:
-        options = {"kind": spec} if isinstance(spec, str) else spec
-        if not isinstance(options, Mapping) or {"provider", "classes"} & set(options):
-            return spec
-        entry = registry().installed.get(("objective", str(options.get("kind"))))
-        return (
-            {**options, "provider": _OPEN} if entry and "provider" in entry.component.model_fields else spec
-        )
-
-    holder = grid if "objective" in grid else document
-    given = holder.get("objective", "multiclass")
-    holder["objective"] = list(map(opened, given)) if isinstance(given, list | tuple) else opened(given)
+def _misfits(planned: Plan) -> list[str]:
+    """A value that suits none of the grid's tables is a mistake. One that suits some fails on the others."""
+    checks: dict[tuple[str, object], Callable[[Any], object]] = {}
+    for options in (task.options for task in planned.tasks):
+        if isinstance(options, TrialOptions):
+            checks["", options.train_size] = options.require_rows
+        else:
+            checks["objective: ", type(options.objective)] = options.objective._require_of
+            for column in options.limits:
+                checks["budget: ", column] = lambda pool, column=column: pool.costs(column)  # type: ignore[misc]
+    mistakes = []
+    for (path, _), check in checks.items():
+        refusals = []
+        for data in planned.data.values():
+            try:
+                check(data)
+            except VotesackError as error:
+                refusals.append(f"{path}{error}")
+        mistakes += refusals if len(refusals) == len(planned.data) else []
+    return mistakes
 
 
 class _Planner:
@@ -151,13 +91,13 @@ class _Planner:
 
     def _selection(self, values: dict[str, Any]) -> Task | None:
         files = values.pop("pool", None) or PoolFiles.model_validate(
-            {it: values.pop(it, None) for it in _FILES}
+            {it: values.pop(it, None) for it in FILES}
         )
         if values.get("holdout") and not files.votes:
             raise VotesackError(f"holdout: it needs votes, and {quoted(files.members)} has none")
         objective = values.setdefault("objective", default_objective(files.votes is not None))
         provider = values.pop("provider", None)
-        if provider and getattr(objective, "provider", None) is _OPEN:
+        if provider and getattr(objective, "provider", None) is OPEN:
             values["objective"], provider = objective.model_copy(update={"provider": provider}), None
         options = SelectionOptions.model_validate(values)
         paths = [files.members, files.votes, files.truth]
@@ -175,18 +115,6 @@ class _Planner:
                 data = read()
             except VotesackError as error:
                 raise VotesackError(f"{key}: {error}") from None
-            digest = self._digests[identity] = _digest(data)
+            digest = self._digests[identity] = digest_of(data)
             self.plan.data[digest] = data
         return self._digests[identity]
-
-
-def _digest(data: Pool | Labelled) -> str:
-    parts: list[Any] = (
-        [data.features, data.labels.tolist()] if isinstance(data, Labelled) else data._contents()
-    )
-    digest = hashlib.sha256()
-    for part in parts:
-        is_array = isinstance(part, np.ndarray)
-        digest.update(json.dumps([part.dtype.str, part.shape] if is_array else part).encode())
-        digest.update(np.ascontiguousarray(part).data if is_array else b"")
-    return digest.hexdigest()

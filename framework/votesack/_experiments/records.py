@@ -16,6 +16,8 @@ class Run(Record):
     """A selection's own status; `done` for a classifier."""
     reason: str | None = None
     """Why it was declined or failed."""
+    warnings: list[str] = Field(default_factory=list)
+    """What a classifier warned of, such as a fit that did not converge."""
     pool: str
     """The pool's name, or the labelled table's."""
     config: dict[str, Any]

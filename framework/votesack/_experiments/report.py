@@ -16,7 +16,7 @@ import jinja2
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from votesack._errors import printable
+from votesack._errors import VotesackError, printable
 from votesack._experiments.records import Run, Singles
 from votesack._experiments.store import REPORT, Store, load_runs
 from votesack._io.writing import write_atomically
@@ -24,11 +24,15 @@ from votesack._plots import against_cost, new_axes
 
 _MARKERS = "osD^vP"
 _MOST_SERIES = 20
+_CONDITIONS = ("time_limit", "holdout", "estimate", "train_size", "batch_size", "folds")
 
 
 def report(folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
     """Write the page, by default as report.html in the folder, and return its path."""
-    manifest, runs = Store(folder).manifest(), load_runs(folder)
+    store, path = Store(folder), Path(out) if out else Path(folder, REPORT)
+    if store.owns(path):
+        raise VotesackError(f"{printable(str(path))}: it holds the experiment's results; name another file")
+    manifest, runs = store.manifest(), load_runs(folder)
     sections = [
         _section(pool, own, manifest.singles.get(pool)) for pool, own in _by(runs, lambda it: it.pool).items()
     ]
@@ -49,12 +53,12 @@ def report(folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = 
         counts=counts,
         missing=len(manifest.runs) - len(runs),
     )
-    path = Path(out) if out else Path(folder, REPORT)
     write_atomically(path, page)
     return path
 
 
 def _section(pool: str, runs: list[Run], singles: Singles | None) -> dict[str, Any]:
+    runs = _told_apart(runs)
     finished = [run for run in runs if run.reason is None]
     selections = [run for run in finished if run.result]
     return {
@@ -73,8 +77,20 @@ def _section(pool: str, runs: list[Run], singles: Singles | None) -> dict[str, A
             }
             for label, own in _by((it for it in finished if not it.result), _series).items()
         ],
-        "problems": [run for run in runs if run.reason is not None],
+        "problems": [run for run in runs if run.reason is not None or run.warnings],
     }
+
+
+def _told_apart(runs: list[Run]) -> list[Run]:
+    """Options that vary join the labels, so that runs under different conditions are never averaged."""
+    varying = [name for name in _CONDITIONS if len({run.config.get(name) for run in runs}) > 1]
+
+    def relabelled(run: Run) -> Run:
+        role = "selector" if "selector" in run.labels else "classifier"
+        label = ", ".join([run.labels[role], *(f"{name}={run.config.get(name)}" for name in varying)])
+        return run.model_copy(update={"labels": run.labels | {role: label}})
+
+    return list(map(relabelled, runs))
 
 
 def _selectors(runs: list[Run]) -> list[dict[str, Any]]:
@@ -183,8 +199,7 @@ def _image(figure: Figure, title: str, caption: str) -> dict[str, str]:
 
 
 def _series(run: Run) -> str:
-    size = run.config.get("train_size")
-    return ", ".join([*run.labels.values(), *([f"{size} rows"] if size else [])])
+    return ", ".join(run.labels.values())
 
 
 def _legend(label: str) -> str:

@@ -9,7 +9,7 @@ from votesack._errors import VotesackError, printable
 from votesack._experiments import backends
 from votesack._experiments.plan import Plan, plan
 from votesack._experiments.records import Manifest, Run, Singles
-from votesack._experiments.store import MANIFEST, TABLE, Store
+from votesack._experiments.store import Store
 from votesack._io.documents import ConfigSource
 from votesack._pool import Pool
 
@@ -41,9 +41,10 @@ def run(
         )
     planned, store = plan(config, overrides), Store(out)
     for path in planned.inputs:
-        if path.resolve() in ((store.folder / name).resolve() for name in (TABLE, MANIFEST)):
+        if store.owns(path):
             raise VotesackError(f"out: the results would overwrite the input {printable(str(path))}")
-    store.begin(_manifest(planned))
+    manifest = _manifest(planned)
+    store.begin(manifest)
 
     tasks = {task.key: task for task in planned.tasks}
     stored = {key: store.get(key, task.pool) for key, task in tasks.items()}
@@ -60,11 +61,14 @@ def run(
         for finished in finishing:
             store.put(finished)
             done[finished.key] = finished
-            _log.info(
-                "[%d/%d] %s: %s", len(done), len(tasks), ", ".join(finished.labels.values()), finished.status
-            )
+            label = ", ".join(finished.labels.values())
+            _log.info("[%d/%d] %s: %s", len(done), len(tasks), label, finished.status)
+            for message in finished.warnings:
+                _log.warning("%s: %s", label, message)
 
     runs = [done[task.key].model_copy(update={"pool": task.pool}) for task in planned.tasks]
+    # Another process may have begun a grid of its own here in the meantime.
+    store.begin(manifest)
     store.write_table(runs)
     return runs
 

@@ -1,5 +1,6 @@
 """JSON Schema for config files, with every installed kind, so that editors can complete them."""
 
+import math
 from typing import Any, Literal
 
 from pydantic import PydanticUserError
@@ -18,6 +19,9 @@ def schema(config: Literal["experiment", "pool"] = "experiment") -> dict[str, An
     root = models[config].model_json_schema()  # type: ignore[attr-defined]
     root["properties"]["$schema"] = {"type": "string"}
     definitions = root.setdefault("$defs", {})
+    for axis in definitions.get("Grid", {}).get("properties", {}).values():
+        lists = {key: axis.pop(key) for key in ("type", "items", "minItems")}
+        axis["anyOf"] = [lists, lists["items"]]
     installed = plugins().kinds
     for role in ROLES:
         entries = [entry for entry in installed if entry.role == role]
@@ -48,4 +52,10 @@ def _linked(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     link = {"$ref": f"#/$defs/{node['x-interface']}"} if "x-interface" in node else {}
-    return {key: _linked(value) for key, value in node.items() if key != "x-interface"} | link
+    return {
+        key: _linked(value) for key, value in node.items() if key != "x-interface" and _is_json(value)
+    } | link
+
+
+def _is_json(value: Any) -> bool:
+    return not isinstance(value, float) or math.isfinite(value)

@@ -15,7 +15,7 @@ from votesack import _limits
 from votesack._errors import VotesackError, printable
 from votesack._experiments.records import Manifest, Run
 from votesack._io.documents import read_document
-from votesack._io.writing import csv_text, readable_json, write_atomically
+from votesack._io.writing import csv_text, readable_json, write_atomically, writing
 
 FORMAT_VERSION = 1
 MANIFEST, TABLE, REPORT = "votesack-store.json", "results.csv", "report.html"
@@ -42,13 +42,29 @@ class Store:
             raise VotesackError(f"{printable(str(path))}: it is damaged; run the experiment again") from None
 
     def begin(self, manifest: Manifest) -> None:
-        path = self.folder / MANIFEST
+        """Make this grid the latest. Another grid's table goes, so that it cannot pass for this one's."""
+        path, table, document = self.folder / MANIFEST, self.folder / TABLE, manifest.model_dump(mode="json")
+        with writing(table):
+            foreign = table.exists() and not (path.exists() or (self.folder / "runs").exists())
+        if foreign:
+            raise VotesackError(
+                f"{printable(str(table))}: no experiment wrote it; move it, or name another folder"
+            )
         try:
             earlier = read_document(path, _limits.STORED_BYTES)
         except VotesackError:
             earlier = {}
         self._refuse_newer(earlier)
-        write_atomically(path, readable_json(manifest.model_dump(mode="json")))
+        if earlier != document:
+            write_atomically(path, readable_json(document))
+            with writing(table):
+                table.unlink(missing_ok=True)
+
+    def owns(self, path: Path) -> bool:
+        """Whether a run would write to this path."""
+        path, folder = path.resolve(), self.folder.resolve()
+        stored_run = path.parent == folder / "runs" and bool(_KEY.fullmatch(path.stem))
+        return stored_run or path in (folder / MANIFEST, folder / TABLE)
 
     def get(self, key: str, pool: str) -> Run | None:
         """The stored run, under the name that its pool has now."""
@@ -93,13 +109,28 @@ class Store:
 def _row(run: Run) -> dict[str, object]:
     flat = run.flat()
     estimate = flat.get("estimate") or {}
-    options = ("budget", "max_members", "time_limit", "holdout", "train_size", "folds", "seed")
+    options = (
+        "budget",
+        "max_members",
+        "estimate",
+        "time_limit",
+        "holdout",
+        "train_size",
+        "batch_size",
+        "folds",
+        "seed",
+    )
+    provider = run.config.get("objective", {}).get("provider")
+    labels = {"provider": provider.get("kind") if isinstance(provider, dict) else None} | run.labels
     figures = ("cost", "expected_cost", "basis", "accuracy", "error", "error_bound")
     row: dict[str, object] = {
         "pool": run.pool,
-        **{role: run.labels.get(role) for role in ("objective", "provider", "selector", "classifier")},
+        **{role: labels.get(role) for role in ("objective", "provider", "selector", "classifier")},
         **{name: run.config.get(name) for name in options},
-        **{name: flat.get(name) for name in ("status", "reason", "members", *figures)},
+        "status": run.status,
+        "reason": run.reason,
+        "warnings": " ".join(run.warnings) or None,
+        **{name: flat.get(name) for name in ("members", *figures)},
         **{f"estimate_{name}": estimate.get(name) for name in ("accuracy", "low", "high")},
         **{
             name: flat.get(name)

@@ -1,11 +1,7 @@
 """One run, with all that a worker needs for it except the data. It reads and writes no file."""
 
-import hashlib
-import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -14,12 +10,11 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 from votesack._classifier import Classifier
 from votesack._clock import running_clock
 from votesack._component import Component
-from votesack._config import Config
 from votesack._errors import DeclinedError, VotesackError
+from votesack._experiments import identity
 from votesack._experiments.records import Run
 from votesack._io.labelled import Labelled
 from votesack._pool import Pool
-from votesack._registry import registry
 from votesack._select import select_on
 from votesack._settings import Settings
 from votesack._training.data import Protocol, trial
@@ -44,17 +39,16 @@ class Task:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        unused = {"provider": self.unused_provider.model_dump(mode="json")} if self.unused_provider else {}
-        return self.options.model_dump(mode="json") | unused
+        unused = {"provider": identity.config_of(self.unused_provider)} if self.unused_provider else {}
+        return identity.config_of(self.options) | unused
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        return _versions(self.options)
+        return identity.versions_of(self.options)
 
     @cached_property
     def key(self) -> str:
-        identity = json.dumps([self.config, self.digest, self.versions], sort_keys=True)
-        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+        return identity.key_of(self.config, self.digest, self.versions)
 
     def record(self, **outcome: Any) -> Run:
         parts = [*(it for _, it in self.options if isinstance(it, Component)), self.unused_provider]
@@ -66,10 +60,9 @@ class Task:
 
 def perform(task: Task, data: Pool | Labelled) -> Run:
     try:
-        if (here := _versions(task.options)) != task.versions:
-            raise VotesackError(
-                f"this worker has {here}, but the experiment was planned with {task.versions}"
-            )
+        here, planned = map(identity.installed, (identity.versions_of(task.options), task.versions))
+        if here != planned:
+            raise VotesackError(f"this worker has {here}, but the experiment was planned with {planned}")
         if isinstance(task.options, TrialOptions):
             assert isinstance(data, Labelled)
             return _try_classifier(task, task.options, data)
@@ -129,26 +122,13 @@ def _try_classifier(task: Task, options: TrialOptions, table: Labelled) -> Run:
     options.classifier.build(options.seed)
     with threadpool_limits(1):
         done = trial(options.classifier, table, options)
-    return task.record(status="done", heldout_accuracy=done.accuracy, cost=done.cost, seconds=done.seconds)
-
-
-def _components(config: Config) -> Iterator[Component]:
-    for _, value in config:
-        for part in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(part, Component):
-                yield part
-                yield from _components(part)
-
-
-def _versions(options: Config) -> dict[str, str]:
-    versions = {"votesack": registry().version}
-    for component in _components(options):
-        entry, its_type = registry().installed.get((component.role, component.kind)), type(component)
-        if entry and entry.component is its_type:
-            versions[entry.package] = entry.version
-        else:
-            versions[f"{its_type.__module__}.{its_type.__name__}"] = "not installed"
-    return versions | ({"scikit-learn": version("scikit-learn")} if isinstance(options, TrialOptions) else {})
+    return task.record(
+        status="done",
+        heldout_accuracy=done.accuracy,
+        cost=done.cost,
+        seconds=done.seconds,
+        warnings=done.warnings,
+    )
 
 
 def _label(component: Component) -> str:

@@ -41,6 +41,11 @@ def read_labelled(data: str, target: str, ignore: tuple[str, ...], folder: Path)
     titles = [title for place, title in enumerate(sheet.header) if title and place not in skipped]
     if not titles or len(set(labels)) < 2:
         raise VotesackError(f"{sheet.source}: it needs a column of features, and at least two classes")
+    if len(labels) >= 20 and 2 * len(set(labels)) > len(labels) + 1:
+        raise VotesackError(
+            f"{sheet.source}: the column {quoted(target)} has {len(set(labels)):,} values in {len(labels):,} "
+            "rows, so it holds measurements or ids; name a column of classes as `target`"
+        )
     try:
         return Labelled(np.column_stack([sheet.numbers(title) for title in titles]), np.array(labels))
     except VotesackError as error:

@@ -1,6 +1,8 @@
 """The options that say what to train on, and one classifier's trial on that data."""
 
+import threading
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +16,9 @@ from votesack._config import Config
 from votesack._errors import VotesackError
 from votesack._io.labelled import Labelled, read_labelled
 
+# Catching warnings is global to a process, and a second trial in it would spoil the timings too.
+_one_at_a_time = threading.Lock()
+
 
 class Protocol(Config):
     """How a classifier is judged."""
@@ -25,6 +30,12 @@ class Protocol(Config):
     batch_size: Annotated[int, Field(ge=1, le=1_000_000)] = 500
     """The cost is the milliseconds taken to predict this many rows."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    def require_rows(self, table: Labelled) -> None:
+        if (self.train_size or 0) >= len(table.labels):
+            raise VotesackError(
+                f"train_size: {self.train_size} leaves none of the table's {len(table.labels)} rows to answer"
+            )
 
 
 class Data(Config):
@@ -45,6 +56,7 @@ class Trial:
     answers: NDArray[Any]
     cost: float
     seconds: float
+    warnings: list[str]
 
     @property
     def accuracy(self) -> float:
@@ -55,23 +67,23 @@ def trial(classifier: Classifier, table: Labelled, protocol: Protocol) -> Trial:
     """Answers on rows that the classifier was not trained on. They are the same rows for any classifier."""
     from votesack._training.members import folds_of, milliseconds_per_batch, out_of_fold
 
-    features, labels = table.features, table.labels
-    estimator, started = classifier.build(protocol.seed), time.perf_counter()
-    if protocol.train_size is None:
-        truth, answers = (
-            labels,
-            out_of_fold(estimator, features, labels, folds_of(labels, protocol.folds, protocol.seed)),
-        )
-        estimator.fit(features, labels)
-    elif protocol.train_size < len(labels):
-        train, test = np.split(
-            np.random.default_rng(protocol.seed).permutation(len(labels)), [protocol.train_size]
-        )
-        test = np.sort(test)
-        truth, answers = labels[test], estimator.fit(features[train], labels[train]).predict(features[test])
-    else:
-        raise VotesackError(f"train_size: it must be below the table's {len(labels)} rows")
-    seconds = time.perf_counter() - started
-    return Trial(
-        truth, answers, milliseconds_per_batch(estimator, features, len(labels), protocol.batch_size), seconds
-    )
+    protocol.require_rows(table)
+    features, labels, estimator = table.features, table.labels, classifier.build(protocol.seed)
+    with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        started = time.perf_counter()
+        if protocol.train_size is None:
+            folds = folds_of(labels, protocol.folds, protocol.seed)
+            truth, answers = labels, out_of_fold(estimator, features, labels, folds)
+            estimator.fit(features, labels)
+        else:
+            order = np.random.default_rng(protocol.seed).permutation(len(labels))
+            train, test = order[: protocol.train_size], np.sort(order[protocol.train_size :])
+            truth, answers = (
+                labels[test],
+                estimator.fit(features[train], labels[train]).predict(features[test]),
+            )
+        seconds = time.perf_counter() - started
+        cost = milliseconds_per_batch(estimator, features, len(labels), protocol.batch_size)
+    messages = dict.fromkeys(str(warning.message).partition("\n")[0] for warning in caught)
+    return Trial(truth, answers, cost, seconds, list(messages))

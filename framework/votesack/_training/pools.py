@@ -1,9 +1,9 @@
 """Makes a pool by training classifiers on a labelled table."""
 
+import csv
 import logging
 import os
-import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +11,10 @@ from pydantic import Field
 
 from votesack._classifier import Classifier
 from votesack._config import as_user_error
-from votesack._errors import VotesackError, quoted
+from votesack._errors import VotesackError, printable, quoted
 from votesack._io.documents import ConfigSource, read_config
 from votesack._io.members import read_pool
-from votesack._io.writing import csv_text, is_inert, write_atomically
+from votesack._io.writing import csv_text, is_inert, write_atomically, writing
 from votesack._pool import Pool
 from votesack._training.data import Data, Protocol, trial
 
@@ -32,9 +32,12 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
     with as_user_error():
         options = PoolConfig.model_validate(document)
     table = options.read(folder)
+    options.require_rows(table)
     members_path, votes_path = Path(out, "members.csv"), Path(out, "votes.csv")
     if (folder / options.data).resolve() in (members_path.resolve(), votes_path.resolve()):
         raise VotesackError(f"out: the pool would overwrite its own data, {quoted(options.data)}")
+    for path in (members_path, votes_path):
+        _refuse_another_pool(path, options.members)
     # Escaping would change a name or a label, and these files are read back.
     for text in (*options.members, *dict.fromkeys(table.labels.tolist())):
         if not is_inert(text):
@@ -44,11 +47,11 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
     trials = {}
     for name, classifier in options.members.items():
         try:
-            with warnings.catch_warnings(record=True) as caught:
-                trials[name] = done = trial(classifier, table, options)
-        except (ValueError, TypeError) as error:
-            raise VotesackError(f"members.{name}: {error}") from None
-        for message in dict.fromkeys(str(warning.message).partition("\n")[0] for warning in caught):
+            trials[name] = done = trial(classifier, table, options)
+        except Exception as error:
+            kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+            raise VotesackError(f"members.{name}: {kind}{error}") from error
+        for message in done.warnings:
             _log.warning("%s: %s", name, message)
         _log.info(
             "%s: %.2f%% right, %g ms for %d rows", name, 100 * done.accuracy, done.cost, options.batch_size
@@ -58,3 +61,20 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
     write_atomically(votes_path, csv_text([("truth", *trials), *votes]))
     write_atomically(members_path, csv_text([("name", "cost", "accuracy"), *members]))
     return read_pool(members_path, votes_path)
+
+
+def _refuse_another_pool(path: Path, names: Collection[str]) -> None:
+    """Votes can be dear, so a file is replaced only if it looks like an earlier version of this pool."""
+    with writing(path):
+        if not path.exists():
+            return
+        with path.open(encoding="utf-8", errors="replace") as stream:
+            header, *rows = csv.reader(stream.read(100_000).splitlines() or [""])
+    if header == ["name", "cost", "accuracy"]:
+        theirs = [row[0] for row in rows if row]
+    else:
+        theirs = header[1:] if header[:1] == ["truth"] else []
+    if not any(name in names for name in theirs):
+        raise VotesackError(
+            f"{printable(str(path))}: it belongs to another pool; move it, or name another folder"
+        )
