@@ -9,6 +9,7 @@ from types import ModuleType
 
 import numpy as np
 from check_references import cases
+from scale import timed
 from threadpoolctl import threadpool_limits
 
 import votesack
@@ -55,6 +56,9 @@ def independent(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     print(
         f"{proved} of {len(seconds)} proved; median {np.median(seconds):.4f} s, slowest {max(seconds):.4f} s"
     )
+    command = ("select", folder / "data/timm_imagenet/members.csv", "--budget", 1)
+    whole = np.median([timed(*command)[0] for _ in range(1 if quick else 9)])
+    print(f"timm_imagenet at 1, as a whole command: {whole:.2f} s")
     for name, column in zip(("pymoo", "Optuna"), np.transpose(ratios), strict=False):
         print(
             f"{name} in 10 s: optimal in {np.sum(column < 1 + 1e-9)}; its error is {column.min():.3f} to "
