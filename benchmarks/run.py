@@ -17,7 +17,8 @@ WITH_DATA = {
     "heldout": heldout.main,
     "voting": voting.main,
 }
-WITHOUT_DATA = {"scale": scale.main, "entropy": entropy.main}
+# `entropy` runs first, since it reports this process's peak memory.
+WITHOUT_DATA = {"entropy": entropy.main, "scale": scale.main}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -31,7 +32,7 @@ if __name__ == "__main__":
     if not given.folder and set(given.only or ()) & set(WITH_DATA):
         parser.error("these benchmarks need the folder")
     peers = None if given.quick or given.no_peers or not given.folder else importlib.import_module("peers")
-    for name in given.only or [*(WITH_DATA if given.folder else ()), *WITHOUT_DATA]:
+    for name in given.only or [*WITHOUT_DATA, *(WITH_DATA if given.folder else ())]:
         print(f"\n## {name}", flush=True)
         if name in WITHOUT_DATA:
             WITHOUT_DATA[name](quick=given.quick)
