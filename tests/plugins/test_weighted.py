@@ -93,16 +93,28 @@ def test_the_estimate_is_off_for_measured_unless_asked_for():
         votesack.select({"name": ["a"], "accuracy": [1]}, estimate=True)
 
 
-@pytest.mark.parametrize(("members", "labels", "rows"), [(60, 2, 100), (300, 3, 600), (150, 100, 600)])
-def test_a_sparse_crowd_does_as_well_as_its_plurality(members, labels, rows):
+@pytest.mark.parametrize(
+    ("members", "labels", "rows", "answers"),
+    [(60, 2, 100, 5), (300, 3, 600, 5), (150, 100, 600, 5), (100, 2, 1000, 1)],
+)
+def test_a_sparse_crowd_does_as_well_as_its_plurality(members, labels, rows, answers):
     rng = np.random.default_rng(1)
     votes = simulated(rng.uniform(0.6, 0.95, members), rows + 1000, labels)
-    asked = rng.random((members, rows + 1000)).argsort(axis=0) < 5
+    asked = rng.random((members, rows + 1000)).argsort(axis=0) < answers
     votes |= {f"m{it}": np.where(asked[it], votes[f"m{it}"], np.nan) for it in range(members)}
     new = {name: column[rows:] for name, column in votes.items()}
     names = list(votes)[1:]
     plurality = votesack.score({"name": names}, names, votes=new, objective="measured").accuracy
     assert held_out(votes, seen=rows)[1] > plurality - 0.015
+
+
+def test_one_recorded_answer_does_not_make_a_member_stand_for_its_label():
+    names, truth = [f"m{it}" for it in range(300)], ["a", "b", "c"] * 20
+    votes = {name: [truth[row] if row == it else "" for row in range(60)] for it, name in enumerate(names)}
+    ensemble = votesack.select({"name": names}, votes={"truth": truth, **votes}, estimate=False).ensemble
+    speaker = ensemble.members[0]
+    answers = {name: ["a", "b", "c"] if name == speaker else [""] * 3 for name in ensemble.members}
+    assert ensemble.predict(answers) == ["a", "b", "c"]
 
 
 def test_many_weak_members_are_bought_in_few_steps():

@@ -1,5 +1,6 @@
 """The model for a small, closed label set: every label is a slot, whether or not anyone voted for it."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
@@ -51,6 +52,8 @@ class ClosedModel:
         accuracy = shrunk_accuracy(records.right, tables[:, :-1].sum(axis=(1, 2)), len(truth))
         self._evidence = cache(Confusions(tables.astype(float), accuracy, per_label=per_label).evidence)
         self._prior = _log_prior(np.bincount(truth, minlength=size)) * per_label
+        # The loss takes a row that nobody answers for a guess, but serving forgoes even the lucky guesses.
+        self._silence_penalty = math.log(size) / (size - 1)
         self._search_rows = rows[: max(3000, _CELLS_IN_SEARCH // size)]
         self._search_truth = truth[self._search_rows]
         self.examples = len(self._search_rows)
@@ -60,7 +63,8 @@ class ClosedModel:
 
     def design(self, members: Sequence[int]) -> Design:
         features = [self._in_search(*group) for group in self._records.sharing_weights(members)]
-        return Design(self._with_prior(features, self.examples), self._search_truth)
+        silence = self._silence_penalty * len(self._unanswered(members, self._search_rows))
+        return Design(self._with_prior(features, self.examples), self._search_truth, constant=silence)
 
     def guesses(self, base: Sequence[int], weights: Floats, candidates: Ints) -> Floats:
         """The value after one Newton step from the base's weights, with the candidate's at 0."""
@@ -76,7 +80,10 @@ class ClosedModel:
         their_slope = gradient(theirs, chances, design.truth) + pull[-1] - coupling @ inverse @ slope
         own = np.einsum("jc,jc->j", their_rows, their_rows) + precision[-1, -1]
         curvature = np.maximum(own - ((coupling @ inverse) * coupling).sum(axis=1), 1e-6)
-        return np.asarray(loss + (start @ pull - slope @ inverse @ slope - their_slope**2 / curvature) / 2)
+        values = loss + (start @ pull - slope @ inverse @ slope - their_slope**2 / curvature) / 2
+        open_rows = self._unanswered(base, self._search_rows)
+        filled = [len(open_rows) - len(self._unanswered([it], open_rows)) for it in candidates]
+        return np.asarray(values - self._silence_penalty * np.array(filled))
 
     def rule(self, members: Sequence[int], names: Sequence[str]) -> votesack.Vote:
         groups = self._records.sharing_weights(members)
@@ -110,6 +117,11 @@ class ClosedModel:
             of_truth[where] += left_out[voted, truth[where]]
         features[truth, np.arange(len(rows))] = of_truth
         return features
+
+    def _unanswered(self, members: Sequence[int], rows: Ints) -> Ints:
+        for member in members:
+            rows = rows[self._slot[self._votes.codes[member].take(rows)] == len(self._labels)]
+        return rows
 
     def _with_prior(self, features: list[Singles], examples: int) -> Singles:
         prior = np.broadcast_to(self._prior[:, np.newaxis], (len(self._prior), examples))

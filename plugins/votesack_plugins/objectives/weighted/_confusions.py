@@ -76,7 +76,8 @@ def _log_chances(counts: Floats, accuracy: Floats, pseudo_counts: Floats, less: 
             ((part - less).clip(0) + pseudo_count * prior) / ((whole - less).clip(0) + pseudo_count)
         )
 
-    rate = (answered.sum(axis=2, keepdims=True) + 1) / (counts.sum(axis=(1, 2), keepdims=True) + 2)
+    # Hardly smoothed: a looser table would win on a sparse one just by undoing the smoothing.
+    rate = (answered.sum(axis=2, keepdims=True) + 0.01) / (counts.sum(axis=(1, 2), keepdims=True) + 0.02)
     given = wrong.sum(axis=2, keepdims=True)
     others = given.sum(axis=1, keepdims=True) - given.transpose(0, 2, 1)
     habit = shrunk(given, others, by_habit, np.asarray(1 / (labels - 1)))
