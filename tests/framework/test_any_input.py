@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import votesack
@@ -100,12 +100,13 @@ def test_any_table(write, content, name):
         assert 0 <= votesack.select({"name": ["a"]}, votes=path).accuracy <= 1
 
 
-@given(st.data(), st.sampled_from(["xlsx", "parquet"]))
-def test_any_damage_to_a_binary_table(write, data, suffix):
+@given(st.sampled_from(["xlsx", "parquet"]), st.integers(0, 9999), st.integers(1, 255))
+@example("parquet", 131, 119).via("a page on which polars aborts")
+def test_any_damage_to_a_binary_table(write, suffix, place, bits):
     frame, content = pl.DataFrame({"name": ["a", "b"], "accuracy": [0.5, 0.7]}), io.BytesIO()
     frame.write_excel(content) if suffix == "xlsx" else frame.write_parquet(content)
     damaged = bytearray(content.getvalue())
-    damaged[data.draw(st.integers(0, 9999)) % len(damaged)] ^= data.draw(st.integers(1, 255))
+    damaged[place % len(damaged)] ^= bits
     with suppress(VotesackError):
         assert len(votesack.read_pool(write(bytes(damaged), f"t.{suffix}"))) <= 2
 

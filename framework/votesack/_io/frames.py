@@ -1,5 +1,7 @@
 """Tables that come column by column: data frames, mappings and Parquet files."""
 
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from votesack._io.sheet import Header, fold, to_text
 from votesack._io.table import Expected, Row, Table
 
 _CELLS_AT_ONCE = 1_000_000
+_TRIAL_READ = "import sys, polars; polars.scan_parquet(sys.stdin.buffer).collect()"
 
 
 def from_frame(frame: Any, expected: Expected, name: str | None = None) -> Table:
@@ -51,6 +54,15 @@ def from_parquet(path: Path, name: str, expected: Expected) -> Table:
             scan = pl.scan_parquet(stream)
             titles = scan.collect_schema().names()
             expected.check(scan.select(pl.len()).collect().item(), len(titles), name)
+            # A damaged page can make polars abort, so another process reads the pages first.
+            stream.seek(0)
+            trial = subprocess.run(
+                [sys.executable, "-P", "-c", _TRIAL_READ], stdin=stream, capture_output=True
+            )
+            if trial.returncode:
+                raise VotesackError(
+                    f"{name}: it is not a readable Parquet file; its data is damaged or too large"
+                )
             return from_frame(scan.collect(), expected, name)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise VotesackError(f"{name}: it is not a readable Parquet file ({printable(str(error))})") from None
