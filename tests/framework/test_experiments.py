@@ -256,12 +256,13 @@ def test_a_script_s_own_plugin_is_stored_until_it_is_edited(write, tmp_path):
 
 def test_no_other_file_is_overwritten(config, write, tmp_path):
     mine = write("my own results", "results.csv")
+    (tmp_path / "runs").mkdir()
     with pytest.raises(VotesackError, match="no experiment wrote it"):
         votesack.run(config, tmp_path)
     assert mine.read_text() == "my own results"
     folder = shutil.copytree(FIXTURE, tmp_path / "stored")
-    for path in folder.rglob("*.*"):
-        with pytest.raises(VotesackError, match="holds the experiment's results"):
+    for path in (*folder.rglob("*.*"), tmp_path / "members.csv"):
+        with pytest.raises(VotesackError, match="must end in"):
             votesack.report(folder, path)
 
 
@@ -273,9 +274,11 @@ def test_an_unfinished_grid_leaves_no_table_of_the_one_before(config, tmp_path):
             raise KeyboardInterrupt
 
     folder = shutil.copytree(FIXTURE, tmp_path / "stored")
+    page = votesack.report(folder)
     with pytest.raises(KeyboardInterrupt):
         votesack.run({"data": "sklearn:iris", "classifier": Interrupted()}, folder)
     assert not (folder / "results.csv").exists()
+    assert not page.exists()
 
 
 def test_warnings_are_kept_and_conditions_are_told_apart(tmp_path):

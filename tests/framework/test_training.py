@@ -124,12 +124,11 @@ def test_a_pool_holds_answers_on_unseen_rows(cli, write, tmp_path):
 def test_a_pool_replaces_only_an_earlier_version_of_itself(write, tmp_path):
     bayes = {"kind": "sklearn", "name": "GaussianNB"}
     votesack.make_pool({"data": "sklearn:iris", "members": {"a": bayes}}, tmp_path)
-    assert (
-        len(votesack.make_pool({"data": "sklearn:iris", "members": {"a": bayes, "b": bayes}}, tmp_path)) == 2
-    )
+    assert votesack.make_pool({"data": "sklearn:iris", "members": {"b": bayes}}, tmp_path).names == ("b",)
+    write("truth,b,paid\ncat,cat,cat\n", "votes.csv")
     before = (tmp_path / "votes.csv").read_text()
-    with pytest.raises(votesack.VotesackError, match="belongs to another pool"):
-        votesack.make_pool({"data": "sklearn:iris", "members": {"c": bayes}}, tmp_path)
+    with pytest.raises(votesack.VotesackError, match="did not write it, or it was edited"):
+        votesack.make_pool({"data": "sklearn:iris", "members": {"b": bayes}}, tmp_path)
     assert (tmp_path / "votes.csv").read_text() == before
 
 

@@ -29,10 +29,11 @@ _CONDITIONS = ("time_limit", "holdout", "estimate", "train_size", "batch_size", 
 
 def report(folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
     """Write the page, by default as report.html in the folder, and return its path."""
-    store, path = Store(folder), Path(out) if out else Path(folder, REPORT)
-    if store.owns(path):
-        raise VotesackError(f"{printable(str(path))}: it holds the experiment's results; name another file")
-    manifest, runs = store.manifest(), load_runs(folder)
+    path = Path(out) if out else Path(folder, REPORT)
+    # This also keeps it from overwriting the experiment's inputs or results.
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise VotesackError(f"{printable(str(path))}: the name must end in .html")
+    manifest, runs = Store(folder).manifest(), load_runs(folder)
     sections = [
         _section(pool, own, manifest.singles.get(pool)) for pool, own in _by(runs, lambda it: it.pool).items()
     ]

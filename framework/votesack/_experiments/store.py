@@ -42,10 +42,12 @@ class Store:
             raise VotesackError(f"{printable(str(path))}: it is damaged; run the experiment again") from None
 
     def begin(self, manifest: Manifest) -> None:
-        """Make this grid the latest. Another grid's table goes, so that it cannot pass for this one's."""
+        """Make this grid the latest. Another grid's table and report go, lest they pass for this one's."""
         path, table, document = self.folder / MANIFEST, self.folder / TABLE, manifest.model_dump(mode="json")
         with writing(table):
-            foreign = table.exists() and not (path.exists() or (self.folder / "runs").exists())
+            foreign = table.exists() and not (
+                path.exists() or any(map(self.owns, self.folder.glob("runs/*")))
+            )
         if foreign:
             raise VotesackError(
                 f"{printable(str(table))}: no experiment wrote it; move it, or name another folder"
@@ -59,6 +61,8 @@ class Store:
             write_atomically(path, readable_json(document))
             with writing(table):
                 table.unlink(missing_ok=True)
+                if earlier:
+                    (self.folder / REPORT).unlink(missing_ok=True)
 
     def owns(self, path: Path) -> bool:
         """Whether a run would write to this path."""

@@ -1,9 +1,9 @@
 """Makes a pool by training classifiers on a labelled table."""
 
-import csv
+import hashlib
 import logging
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +14,8 @@ from votesack._config import as_user_error
 from votesack._errors import VotesackError, printable, quoted
 from votesack._io.documents import ConfigSource, read_config
 from votesack._io.members import read_pool
-from votesack._io.writing import csv_text, is_inert, write_atomically, writing
+from votesack._io.table import reading
+from votesack._io.writing import csv_text, is_inert, write_atomically
 from votesack._pool import Pool
 from votesack._training.data import Data, Protocol, trial
 
@@ -36,8 +37,8 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
     members_path, votes_path = Path(out, "members.csv"), Path(out, "votes.csv")
     if (folder / options.data).resolve() in (members_path.resolve(), votes_path.resolve()):
         raise VotesackError(f"out: the pool would overwrite its own data, {quoted(options.data)}")
-    for path in (members_path, votes_path):
-        _refuse_another_pool(path, options.members)
+    receipt = Path(out, ".votesack-pool")
+    earlier = _replaceable((members_path, votes_path), receipt)
     # Escaping would change a name or a label, and these files are read back.
     for text in (*options.members, *dict.fromkeys(table.labels.tolist())):
         if not is_inert(text):
@@ -58,23 +59,32 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
         )
     votes = zip(done.truth, *(it.answers for it in trials.values()), strict=True)
     members = ((name, it.cost, round(it.accuracy, 6)) for name, it in trials.items())
-    write_atomically(votes_path, csv_text([("truth", *trials), *votes]))
-    write_atomically(members_path, csv_text([("name", "cost", "accuracy"), *members]))
+    files = {
+        votes_path: csv_text([("truth", *trials), *votes]).encode(),
+        members_path: csv_text([("name", "cost", "accuracy"), *members]).encode(),
+    }
+    # The old digests stay, so that a crash between these writes leaves both files replaceable.
+    write_atomically(receipt, "\n".join([*earlier, *map(_digest, files.values()), ""]))
+    for path, content in files.items():
+        write_atomically(path, content)
     return read_pool(members_path, votes_path)
 
 
-def _refuse_another_pool(path: Path, names: Collection[str]) -> None:
-    """Votes can be dear, so a file is replaced only if it looks like an earlier version of this pool."""
-    with writing(path):
-        if not path.exists():
-            return
-        with path.open(encoding="utf-8", errors="replace") as stream:
-            header, *rows = csv.reader(stream.read(100_000).splitlines() or [""])
-    if header == ["name", "cost", "accuracy"]:
-        theirs = [row[0] for row in rows if row]
-    else:
-        theirs = header[1:] if header[:1] == ["truth"] else []
-    if not any(name in names for name in theirs):
-        raise VotesackError(
-            f"{printable(str(path))}: it belongs to another pool; move it, or name another folder"
-        )
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _replaceable(paths: Iterable[Path], receipt: Path) -> list[str]:
+    """The digests of the files that exist. Votes can be dear, so each must be one that we wrote, unedited."""
+    with reading(receipt):
+        ours = receipt.read_text("utf-8").split() if receipt.exists() else []
+    digests = []
+    for path in paths:
+        with reading(path):
+            digests += [_digest(path.read_bytes())] if path.exists() else []
+        if not set(digests) <= set(ours):
+            raise VotesackError(
+                f"{printable(str(path))}: `votesack pool` did not write it, or it was edited since; "
+                "move it, or name another folder"
+            )
+    return digests
