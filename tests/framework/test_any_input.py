@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import example, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 import votesack
@@ -119,9 +119,12 @@ LABEL = st.text(st.sampled_from('ab01NA ,;\t|"\n'), max_size=4).map(str.strip)
     st.sampled_from(",;\t|"),
     st.booleans(),
 )
+@example([("0 \n0", 'a" \n \nb')], ",", False)
 def test_what_a_csv_writer_wrote_is_read_back_exactly(write, rows, separator, quote_all):
     text = io.StringIO()
     csv.writer(text, delimiter=separator, quoting=int(quote_all)).writerows([("truth", "a"), *rows])
+    # In a tab-separated file, such a cell cannot be told from a stray quote, and may be refused.
+    assume(separator != "\t" or not any({"\t", "\n"} <= set("".join(row)) for row in rows))
     votes = votesack.read_pool({"name": ["a"]}, write(text.getvalue())).votes
     labels = [*votes.labels, ""]
     assert [

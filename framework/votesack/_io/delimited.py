@@ -36,8 +36,7 @@ def _lines(stream: TextIO, name: str) -> Iterator[str]:
             raise VotesackError(
                 f"{name}: it holds NUL bytes, so it is not UTF-8 text; save it as CSV in UTF-8"
             )
-        # Spaces after a closing quote would be an error to the strict reader.
-        yield line.rstrip(" \r\n") + "\n"
+        yield line.rstrip("\r\n") + "\n"
 
 
 def _find_header(opening: list[str], expected: Expected) -> tuple[int, str]:
@@ -57,16 +56,23 @@ def _find_header(opening: list[str], expected: Expected) -> tuple[int, str]:
 
 
 def _rows(lines: Iterable[str], separator: str, skipped: int, name: str) -> Iterator[Row]:
-    # Strict, or one unclosed quote would swallow the rows after it.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    def trimmed() -> Iterator[str]:
+        """Spaces after a closing quote would be an error to the strict reader. Those within quotes stay."""
+        quotes = 0
+        for place, line in enumerate(lines, skipped + 1):
+            quotes = line.count('"') + (quotes if place > number else 0)
+            yield line if quotes % 2 else line.rstrip(" \n") + "\n"
+
     number = skipped + 1
+    # Strict, or one unclosed quote would swallow the rows after it.
+    reader = csv.reader(trimmed(), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             last = skipped + reader.line_num
             if separator == "\t" and last > number and _are_whole_rows(cells):
                 raise VotesackError(
-                    f"{name}, row {number}: a quote joins it with the rows up to {last}; remove it, or quote "
-                    "the cell and double its own quotes"
+                    f"{name}, row {number}: a quote joins it with the rows up to {last}; remove it, or save "
+                    "the table with commas"
                 )
             yield number, cells
             number = last + 1
