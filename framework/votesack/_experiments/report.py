@@ -186,10 +186,11 @@ def _promise_plot(runs: list[Run]) -> dict[str, str] | None:
 
 
 def _image(figure: Figure, title: str, caption: str) -> dict[str, str]:
-    entries = len(figure.axes[0].get_legend_handles_labels()[0])
-    figure.set_figheight(figure.get_figheight() + 0.11 * entries)
+    labels = figure.axes[0].get_legend_handles_labels()[1]
+    columns = 2 if max(map(len, labels)) <= 42 else 1
+    figure.set_figheight(figure.get_figheight() + 0.22 * len(labels) / columns)
     for text in figure.legend(
-        loc="outside lower center", ncols=2, frameon=False, fontsize="small"
+        loc="outside lower center", ncols=columns, frameon=False, fontsize="small"
     ).get_texts():
         text.set_parse_math(False)
     svg = io.BytesIO()
@@ -205,7 +206,7 @@ def _series(run: Run) -> str:
 
 def _legend(label: str) -> str:
     shown = printable(label).lstrip("_")
-    return shown if len(shown) <= 60 else f"{shown[:28]}…{shown[-30:]}"
+    return shown if len(shown) <= 80 else f"{shown[:38]}…{shown[-40:]}"
 
 
 def _limits_of(config: dict[str, Any]) -> str:
