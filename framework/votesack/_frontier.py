@@ -85,15 +85,17 @@ def frontier(
     """
     with as_user_error():
         request = _Request.model_validate({"target": target, "steps": steps})
-    options = {
-        "objective": objective,
-        "selector": selector,
-        "estimate": estimate,
-        "folds": folds,
-        "seed": seed,
-    }
     settings = settings_for(
-        members, votes, budget=budget, max_members=max_members, time_limit=time_limit, **options
+        members,
+        votes,
+        budget=budget,
+        max_members=max_members,
+        objective=objective,
+        selector=selector,
+        estimate=estimate,
+        folds=folds,
+        time_limit=time_limit,
+        seed=seed,
     )
     pool = read_pool(members, votes, truth)
     with running_clock() as clock:

@@ -95,3 +95,7 @@ class Result(Score):
     seconds: float
     """Time spent searching, without reading and compiling."""
     stop_reason: str
+
+    @property
+    def _minimised(self) -> float:
+        return self.surrogate.value if self.surrogate else self.error

@@ -35,12 +35,15 @@ def _checked_budget(budget: object) -> BudgetSpec:
 
 _IN_SCHEMA = NonNegativeFloat | dict[str, NonNegativeFloat] | None
 CheckedBudget = Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=_IN_SCHEMA)]
+MaxMembers = Annotated[int, Field(ge=1)]
+Folds = Annotated[int, Field(ge=2, le=100)]
+TimeLimit = Annotated[float, Field(ge=0)]
 
 
 class Settings(Config):
     budget: CheckedBudget = None
     """A limit on the column `cost`, or a table of limits by column."""
-    max_members: Annotated[int, Field(ge=1)] | None = None
+    max_members: MaxMembers | None = None
     """The most members that an ensemble may have."""
     objective: Objective
     """What makes one ensemble better than another."""
@@ -48,9 +51,9 @@ class Settings(Config):
     """How to search."""
     estimate: bool | None = None
     """Whether to cross-validate the whole selection. By default, yes with votes, except for `measured`."""
-    folds: Annotated[int, Field(ge=2, le=100)] = 5
+    folds: Folds = 5
     """The folds of that cross-validation."""
-    time_limit: Annotated[float, Field(ge=0)] = 10.0
+    time_limit: TimeLimit = 10.0
     """Seconds for all searches together, apart from reading and compiling."""
     seed: Annotated[int, Field(ge=0)] = 0
     """Fixes every random choice."""

@@ -121,7 +121,7 @@ def test_a_pool_holds_answers_on_unseen_rows(cli, write, tmp_path):
     assert "list it under `ignore`" in cli("pool", config, "--out", tmp_path, "--set", "ignore=[]").err
 
 
-def test_a_pool_replaces_only_an_earlier_version_of_itself(write, tmp_path):
+def test_a_pool_replaces_only_unedited_files_that_it_wrote(write, tmp_path):
     bayes = {"kind": "sklearn", "name": "GaussianNB"}
     votesack.make_pool({"data": "sklearn:iris", "members": {"a": bayes}}, tmp_path)
     assert votesack.make_pool({"data": "sklearn:iris", "members": {"b": bayes}}, tmp_path).names == ("b",)

@@ -75,9 +75,16 @@ def frontier(
     """Find the best ensemble at every budget."""
     from votesack._cli import progress, results
 
-    limits = {"budget": options.budget_from(budget), "max_members": max_members, "time_limit": time_limit}
     given = options.keywords(
-        overrides, **limits, objective=objective, selector=selector, estimate=estimate, folds=5, seed=seed
+        overrides,
+        budget=options.budget_from(budget),
+        max_members=max_members,
+        objective=objective,
+        selector=selector,
+        estimate=estimate,
+        folds=5,
+        time_limit=time_limit,
+        seed=seed,
     )
     for output in (out, plot):
         options.check_output(output, members, votes, truth)

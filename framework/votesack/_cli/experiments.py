@@ -36,7 +36,7 @@ def _show(runs: "list[votesack.Run]", out: Path) -> None:
 
     columns = {
         "pool": [it.pool for it in runs] if len({it.pool for it in runs}) > 1 else [],
-        "run": [", ".join(it.labels.values()) for it in runs],
+        "run": [it._title for it in runs],
         ">budget": [cell(it.config.get("budget"), "g") for it in runs],
         ">train size": [cell(it.config.get("train_size"), "") for it in runs],
         ">seed": [cell(it.config["seed"], "") for it in runs],

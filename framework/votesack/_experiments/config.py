@@ -11,7 +11,8 @@ from votesack._config import Config
 from votesack._objective import Objective
 from votesack._provider import Provider
 from votesack._selector import Selector
-from votesack._settings import CheckedBudget
+from votesack._settings import CheckedBudget, Folds, MaxMembers, TimeLimit
+from votesack._training.data import BatchSize, Seed, TrainSize
 
 _File = Annotated[
     str, Field(min_length=1), BeforeValidator(lambda it: str(it) if isinstance(it, PurePath) else it)
@@ -39,13 +40,13 @@ class Axes(Config):
     """The truth table, for votes in long form."""
     budget: CheckedBudget = None
     """A limit on the column `cost`, or a table of limits by column."""
-    max_members: Annotated[int, Field(ge=1)] | None = None
+    max_members: MaxMembers | None = None
     objective: Objective | None = None
     provider: Provider | None = None
     """For each objective that takes a provider and has none of its own."""
     selector: Selector | None = None
     estimate: bool | None = None
-    time_limit: Annotated[float, Field(ge=0)] | None = None
+    time_limit: TimeLimit | None = None
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of the examples, drawn by the seed, that is kept from the selection and scored afterwards."""
     classifier: Classifier | None = None
@@ -54,10 +55,10 @@ class Axes(Config):
     """A labelled table; or sklearn:digits, :wine, :iris or :breast_cancer."""
     target: str | None = None
     """Its column of class labels; by default `truth`."""
-    train_size: Annotated[int, Field(ge=2)] | None = None
-    batch_size: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    folds: Annotated[int, Field(ge=2, le=100)] | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    train_size: TrainSize | None = None
+    batch_size: BatchSize | None = None
+    folds: Folds | None = None
+    seed: Seed | None = None
 
 
 def as_list(values: Any) -> Sequence[Any]:

@@ -32,6 +32,10 @@ class Run(Record):
     cost: float | None = None
     seconds: float | None = None
 
+    @property
+    def _title(self) -> str:
+        return ", ".join(self.labels.values())
+
     def flat(self) -> dict[str, Any]:
         """The result's fields and the run's own, side by side."""
         own = self.model_dump(mode="json", exclude={"result"})

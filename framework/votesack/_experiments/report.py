@@ -18,7 +18,7 @@ from matplotlib.ticker import PercentFormatter
 
 from votesack._errors import VotesackError, printable
 from votesack._experiments.records import Run, Singles
-from votesack._experiments.store import REPORT, Store, load_runs
+from votesack._experiments.store import REPORT, Store
 from votesack._io.writing import write_atomically
 from votesack._plots import against_cost, new_axes
 
@@ -33,7 +33,9 @@ def report(folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = 
     # This also keeps it from overwriting the experiment's inputs or results.
     if path.suffix.lower() not in (".html", ".htm"):
         raise VotesackError(f"{printable(str(path))}: the name must end in .html")
-    manifest, runs = Store(folder).manifest(), load_runs(folder)
+    store = Store(folder)
+    manifest = store.manifest()
+    runs = store.runs_of(manifest)
     sections = [
         _section(pool, own, manifest.singles.get(pool)) for pool, own in _by(runs, lambda it: it.pool).items()
     ]
@@ -76,7 +78,7 @@ def _section(pool: str, runs: list[Run], singles: Singles | None) -> dict[str, A
                     for name in ("heldout_accuracy", "cost", "seconds")
                 },
             }
-            for label, own in _by((it for it in finished if not it.result), _series).items()
+            for label, own in _by((it for it in finished if not it.result), lambda it: it._title).items()
         ],
         "problems": [run for run in runs if run.reason is not None or run.warnings],
     }
@@ -105,7 +107,7 @@ def _selectors(runs: list[Run]) -> list[dict[str, Any]]:
 
     def minimised(run: Run) -> float:
         assert run.result is not None
-        return run.result.surrogate.value if run.result.surrogate else run.result.error
+        return run.result._minimised
 
     least = {key: min(map(minimised, own)) for key, own in _by(runs, problem).items()}
 
@@ -141,7 +143,7 @@ def _cost_plot(runs: list[Run], singles: Singles | None) -> dict[str, str] | Non
         return None
     meaning, accuracy = next(it for it in figures.items() if all(it[1](run) is not None for run in runs))
     figure, axes = new_axes()
-    for place, (label, own) in enumerate(list(_by(runs, _series).items())[:_MOST_SERIES]):
+    for place, (label, own) in enumerate(list(_by(runs, lambda it: it._title).items())[:_MOST_SERIES]):
         groups = _by(
             own, lambda it: json.dumps([it.config.get("budget"), it.config.get("max_members")])
         ).values()
@@ -200,10 +202,6 @@ def _image(figure: Figure, title: str, caption: str) -> dict[str, str]:
     return {"title": title, "caption": caption, "data": base64.b64encode(svg.getvalue()).decode()}
 
 
-def _series(run: Run) -> str:
-    return ", ".join(run.labels.values())
-
-
 def _legend(label: str) -> str:
     shown = printable(label).lstrip("_")
     return shown if len(shown) <= 80 else f"{shown[:38]}…{shown[-40:]}"
@@ -211,17 +209,13 @@ def _legend(label: str) -> str:
 
 def _limits_of(config: dict[str, Any]) -> str:
     budget = config.get("budget")
-    limits = (
-        [f"{key} {it:g}" for key, it in budget.items()]
-        if isinstance(budget, dict)
-        else [f"{budget:g}"]
-        if budget is not None
-        else []
-    )
-    return (
-        ", ".join([*limits, *([f"{config['max_members']} members"] if config.get("max_members") else [])])
-        or "–"
-    )
+    if isinstance(budget, dict):
+        limits = [f"{column} {limit:g}" for column, limit in budget.items()]
+    else:
+        limits = [] if budget is None else [f"{budget:g}"]
+    if most := config.get("max_members"):
+        limits.append(f"{most} members")
+    return ", ".join(limits) or "–"
 
 
 def _by(runs: Iterable[Run], key: Callable[[Run], Any]) -> dict[Any, list[Run]]:

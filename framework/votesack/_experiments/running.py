@@ -61,10 +61,9 @@ def run(
         for finished in finishing:
             store.put(finished)
             done[finished.key] = finished
-            label = ", ".join(finished.labels.values())
-            _log.info("[%d/%d] %s: %s", len(done), len(tasks), label, finished.status)
+            _log.info("[%d/%d] %s: %s", len(done), len(tasks), finished._title, finished.status)
             for message in finished.warnings:
-                _log.warning("%s: %s", label, message)
+                _log.warning("%s: %s", finished._title, message)
 
     runs = [done[task.key].model_copy(update={"pool": task.pool}) for task in planned.tasks]
     # Another process may have begun a grid of its own here in the meantime.

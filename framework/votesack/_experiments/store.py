@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from votesack import _limits
 from votesack._errors import VotesackError, printable
 from votesack._experiments.records import Manifest, Run
-from votesack._io.documents import read_document
+from votesack._io.documents import read_document, refuse_newer
 from votesack._io.writing import csv_text, readable_json, write_atomically, writing
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ class Store:
                 f"{printable(str(self.folder))}: it is not a folder that `votesack run` wrote"
             )
         document = read_document(path, _limits.STORED_BYTES)
-        self._refuse_newer(document)
+        refuse_newer(document, FORMAT_VERSION, self.folder)
         try:
             return Manifest.model_validate(document)
         except ValidationError:
@@ -56,7 +56,7 @@ class Store:
             earlier = read_document(path, _limits.STORED_BYTES)
         except VotesackError:
             earlier = {}
-        self._refuse_newer(earlier)
+        refuse_newer(earlier, FORMAT_VERSION, self.folder)
         if earlier != document:
             write_atomically(path, readable_json(document))
             with writing(table):
@@ -84,6 +84,9 @@ class Store:
             return None
         return run.model_copy(update={"pool": pool})
 
+    def runs_of(self, manifest: Manifest) -> list[Run]:
+        return [run for key, pool in manifest.runs if (run := self.get(key, pool))]
+
     def put(self, run: Run) -> None:
         document = run.model_dump(mode="json")
         if run.result:
@@ -101,13 +104,6 @@ class Store:
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"
-
-    def _refuse_newer(self, document: dict[str, object]) -> None:
-        if isinstance(version := document.get("format_version"), int) and version > FORMAT_VERSION:
-            raise VotesackError(
-                f"{printable(str(self.folder))}: it has format {version}, newer than this votesack's "
-                f"{FORMAT_VERSION}; upgrade votesack"
-            )
 
 
 def _row(run: Run) -> dict[str, object]:
@@ -152,4 +148,4 @@ def _row(run: Run) -> dict[str, object]:
 def load_runs(folder: str | os.PathLike[str]) -> list[Run]:
     """The stored runs of a folder's latest grid, in grid order. Runs that are still missing are left out."""
     store = Store(folder)
-    return [run for key, pool in store.manifest().runs if (run := store.get(key, pool))]
+    return store.runs_of(store.manifest())

@@ -52,6 +52,14 @@ def read_document(path: Path, limit: _limits.Limit, syntax: str | None = None) -
     return document
 
 
+def refuse_newer(document: Mapping[str, Any], newest: int, path: str | os.PathLike[str]) -> None:
+    if isinstance(version := document.get("format_version"), int) and version > newest:
+        raise VotesackError(
+            f"{printable(str(path))}: it has format {version}, newer than this votesack's {newest}; "
+            "upgrade votesack"
+        )
+
+
 def check_shape(document: object, limit: _limits.Limit, name: str) -> None:
     """Counts values as bytes, since YAML's aliases can make a small file unfold into a huge one."""
     level, values = [document], 0

@@ -12,7 +12,7 @@ from votesack import _limits
 from votesack._config import Config, as_user_error
 from votesack._discs import largest_groups
 from votesack._errors import VotesackError, printable, quoted
-from votesack._io.documents import read_document
+from votesack._io.documents import read_document, refuse_newer
 from votesack._io.labels import LabelCodes
 from votesack._io.sheet import to_text
 from votesack._io.table import TableSource
@@ -182,13 +182,9 @@ def load(path: str | os.PathLike[str]) -> Ensemble:
     """Read an ensemble that `Ensemble.save` or `votesack select --out` wrote."""
     name = printable(str(path))
     document = read_document(Path(path), _limits.ENSEMBLE_BYTES, syntax=".json")
-    version = document.get("format_version")
-    if type(version) is not int:
+    if type(document.get("format_version")) is not int:
         raise VotesackError(f"{name}: it is not a saved ensemble, since it has no format_version")
-    if version > FORMAT_VERSION:
-        raise VotesackError(
-            f"{name}: it has format {version}, newer than this votesack's {FORMAT_VERSION}; upgrade votesack"
-        )
+    refuse_newer(document, FORMAT_VERSION, path)
     try:
         with as_user_error():
             ensemble = Ensemble.model_validate(document, strict=True)

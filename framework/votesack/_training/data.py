@@ -15,6 +15,11 @@ from votesack._classifier import Classifier
 from votesack._config import Config
 from votesack._errors import VotesackError
 from votesack._io.labelled import Labelled, read_labelled
+from votesack._settings import Folds
+
+TrainSize = Annotated[int, Field(ge=2)]
+BatchSize = Annotated[int, Field(ge=1, le=1_000_000)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 # Catching warnings is global to a process, and a second trial in it would spoil the timings too.
 _one_at_a_time = threading.Lock()
@@ -23,13 +28,13 @@ _one_at_a_time = threading.Lock()
 class Protocol(Config):
     """How a classifier is judged."""
 
-    train_size: Annotated[int, Field(ge=2)] | None = None
+    train_size: TrainSize | None = None
     """Train on this many random rows, and answer the rest. By default all rows are answered, out of fold."""
-    folds: Annotated[int, Field(ge=2, le=100)] = 5
+    folds: Folds = 5
     """The folds, when there is no `train_size`."""
-    batch_size: Annotated[int, Field(ge=1, le=1_000_000)] = 500
+    batch_size: BatchSize = 500
     """The cost is the milliseconds taken to predict this many rows."""
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seed: Seed = 0
 
     def require_rows(self, table: Labelled) -> None:
         if (self.train_size or 0) >= len(table.labels):

@@ -48,10 +48,6 @@ def _traced(selector: votesack.Selector, **options: Any) -> tuple[votesack.Resul
         return votesack.select(**options, selector=selector, estimate=False, time_limit=600), path
 
 
-def _minimised(result: votesack.Result) -> float:
-    return result.surrogate.value if result.surrogate else result.error
-
-
 def _assert_round_trips(component: Component) -> None:
     options = component.model_dump(mode="json")
     assert options["kind"] == type(component).model_fields["kind"].default, "`kind` needs a default"
@@ -161,7 +157,7 @@ class ObjectiveContract(_Contract):
         def check(problem: Problem) -> None:
             result = votesack.select(*problem, objective=objective, estimate=False, time_limit=600)
             if result.surrogate is None or result.surrogate.optimal:
-                assert _minimised(result) == _close(_least_error(objective, *problem))
+                assert result._minimised == _close(_least_error(objective, *problem))
             result.ensemble.save(tmp_path / "ensemble.json")
             assert votesack.load(tmp_path / "ensemble.json") == result.ensemble
 
@@ -189,7 +185,7 @@ class SelectorContract(_Contract):
                     assert first.evaluations > 0, "it must show the search at least one ensemble"
                     assert (first.members, path) == (second.members, again), "draw from `search.rng`"
                     if first.status == "optimal" or (first.surrogate and first.surrogate.optimal):
-                        assert _minimised(first) == _close(least), "it claimed an optimum that is none"
+                        assert first._minimised == _close(least), "it claimed an optimum that is none"
                     assert first.error_bound is None or first.error_bound <= least + 1e-9 * abs(least)
 
             self._for_all(problems(objective.needs), check)
