@@ -1,0 +1,40 @@
+"""What users stored with a release opens whole. The fixtures stand for their files: never regenerate them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import votesack
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RECORDED = json.loads((FIXTURES / "decisions-format-1.json").read_text())
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("ensembles-format-1/*")), ids=lambda path: path.stem)
+def test_each_kind_of_format_1_ensemble_decides_and_saves_as_it_did(path, tmp_path):
+    ensemble, votes, recorded = votesack.load(path), RECORDED["votes"], RECORDED[path.stem]
+    assert json.loads(json.dumps(ensemble.predict(votes))) == recorded["decisions"]
+    for row, expected in enumerate(recorded["asked"]):
+        asked = []
+        decision = ensemble.decide(lambda name, row=row, asked=asked: asked.append(name) or votes[name][row])
+        assert (decision, "".join(asked)) == (recorded["decisions"][row], expected)
+    ensemble.save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == path.read_text()
+
+
+def holds(loaded, stored):
+    if isinstance(stored, dict):
+        return all(holds(loaded[key], value) for key, value in stored.items())
+    return loaded == stored
+
+
+def test_every_field_of_a_format_1_run_is_read():
+    folder = FIXTURES / "experiment-format-1"
+    runs = votesack.load_runs(folder)
+    assert len(runs) == 4
+    for run in runs:
+        loaded = run.model_dump(mode="json")
+        if run.result:
+            loaded["result"]["ensemble"] = run.result.ensemble.model_dump(mode="json")
+        assert holds(loaded, json.loads((folder / "runs" / f"{run.key}.json").read_text()))
