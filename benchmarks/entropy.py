@@ -47,10 +47,10 @@ def accuracy(seeds: int, most_rows: int) -> None:
         print(f"\n| {flipped:.0%} flipped | {' | '.join(MODELS)} |")
         cells = []
         for name, X, y, sizes in tables():
-            for rows in (it for it in sizes if it <= most_rows):
+            for rows in (size for size in sizes if size <= most_rows):
                 cells.append(np.mean([scores(X, y, rows, flipped, seed) for seed in range(seeds)], axis=0))
-                print(f"| {name}, {rows} rows | {' | '.join(f'{it:.1f}' for it in cells[-1])} |")
-        print(f"| mean | {' | '.join(f'{it:.2f}' for it in np.mean(cells, axis=0))} |")
+                print(f"| {name}, {rows} rows | {' | '.join(f'{cell:.1f}' for cell in cells[-1])} |")
+        print(f"| mean | {' | '.join(f'{cell:.2f}' for cell in np.mean(cells, axis=0))} |")
 
 
 def speed(largest: int) -> None:

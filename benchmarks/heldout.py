@@ -56,7 +56,7 @@ def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     for case in cases(folder, "heldout")[: 1 if quick else None]:
         own = [run(members, case["budget"], seen, new) for members, seen, new in halves(folder, case)]
         mean = pl.DataFrame(own, schema_overrides={"saving": pl.Float64}).mean().row(0, named=True)
-        covered += [it["covered"] for it in own]
+        covered += [run["covered"] for run in own]
         theirs = [autogluon(peers, folder, case) if peers else np.nan, case["caruana"], case["best_single"]]
         rows.append([mean["accuracy"], *theirs, mean["bias"], mean["saving"] or np.nan])
         print(f"| {case['pool']} | {case['budget']} | {percentages(rows[-1])} |", flush=True)
@@ -72,4 +72,4 @@ def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
 
 
 def percentages(shares: Iterable[float]) -> str:
-    return " | ".join("–" if np.isnan(it) else f"{100 * it:.2f}" for it in shares)
+    return " | ".join("–" if np.isnan(share) else f"{100 * share:.2f}" for share in shares)

@@ -44,7 +44,10 @@ def genetic(scorer: votesack.Scorer, budget: float, seconds: float) -> float:
     class ToBudget(Repair):
         def _do(self, _: Problem, population: np.ndarray, **__: object) -> np.ndarray:
             return np.array(
-                [_repaired(it.astype(bool), cost, budget, rng.permutation(len(cost))) for it in population]
+                [
+                    _repaired(genome.astype(bool), cost, budget, rng.permutation(len(cost)))
+                    for genome in population
+                ]
             )
 
     # Each starting ensemble draws on the members below a price of its own, so that all sizes are present.
@@ -82,7 +85,8 @@ def constraint_solver(pool: votesack.Pool, budget: float, seconds: float) -> tup
     model, scale = cp_model.CpModel(), 2520
     chosen = np.array([model.new_bool_var(name) for name in pool.names])
     model.add(
-        sum(round(cost * 1e6) * it for cost, it in zip(pool.cost, chosen, strict=True)) <= round(budget * 1e6)
+        sum(round(cost * 1e6) * taken for cost, taken in zip(pool.cost, chosen, strict=True))
+        <= round(budget * 1e6)
     )
     patterns, counts = np.unique(np.vstack([pool.votes.truth, pool.votes.codes]), axis=1, return_counts=True)
     credits = []
@@ -97,8 +101,8 @@ def constraint_solver(pool: votesack.Pool, budget: float, seconds: float) -> tup
             model.add(right + ties[-1] > sum(chosen[np.equal(answers, label)])).only_enforce_if(alive)
         shares = [model.new_bool_var("") for _ in range(len(ties) + 1)]
         model.add(sum(shares) == alive)
-        model.add(sum(rivals * it for rivals, it in enumerate(shares)) >= sum(ties))
-        model.add(credit == sum(scale // (rivals + 1) * it for rivals, it in enumerate(shares)))
+        model.add(sum(rivals * share for rivals, share in enumerate(shares)) >= sum(ties))
+        model.add(credit == sum(scale // (rivals + 1) * share for rivals, share in enumerate(shares)))
         credits.append(int(count) * credit)
     model.maximize(sum(credits))
     solver = cp_model.CpSolver()

@@ -49,7 +49,7 @@ def write_votes(folder: Path, accuracy: np.ndarray, examples: int, labels: int |
         right = 0.6 * ease + 0.8 * rng.normal(size=examples) < score
         columns[f"m{place}"] = np.where(right, truth, (truth + rng.integers(1, choices, examples)) % choices)
     offsets = 0 if labels else np.arange(examples) * choices
-    table = pl.DataFrame({name: (it + offsets).astype(np.int32) for name, it in columns.items()})
+    table = pl.DataFrame({name: (column + offsets).astype(np.int32) for name, column in columns.items()})
     table.write_csv(folder / "votes.csv")
 
 

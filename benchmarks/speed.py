@@ -51,7 +51,10 @@ def independent(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
         if peers:
             scorer = votesack.Objective.of(case["objective"]).bind(pool)
             ratios.append(
-                [it(scorer, case["budget"], 10) / result.error for it in (peers.genetic, peers.tree_parzen)]
+                [
+                    peer(scorer, case["budget"], 10) / result.error
+                    for peer in (peers.genetic, peers.tree_parzen)
+                ]
             )
     print(
         f"{proved} of {len(seconds)} proved; median {np.median(seconds):.4f} s, slowest {max(seconds):.4f} s"
@@ -74,7 +77,7 @@ def scoring(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     scorer.errors_with(*rounds[0])
     with one_core():
         started = time.perf_counter()
-        rate = sum(len(scorer.errors_with(*it)) for it in rounds) / (time.perf_counter() - started)
+        rate = sum(len(scorer.errors_with(*a_round)) for a_round in rounds) / (time.perf_counter() - started)
         theirs = peers.autogluon_rate(pool) if peers else None
     print(f"votesack, one core: {rate:,.0f} ensembles a second")
     if theirs:

@@ -60,7 +60,7 @@ def section_4_trial(seed: int) -> tuple[np.ndarray, list[float], bool]:
     shares = model.predict_proba(objects[test])[:, 1]
     baselines = []
     for wanted in (targets[learn], targets[learn] >= 0.5):
-        weights = least_squares(lambda it, wanted=wanted: output(it, learn) - wanted, np.zeros(4)).x
+        weights = least_squares(lambda guess, wanted=wanted: output(guess, learn) - wanted, np.zeros(4)).x
         baselines.append(np.mean((output(weights, test) >= 0.5) == first_class))
     return (
         ((shares >= DELTAS[:, np.newaxis]) == first_class).mean(axis=1),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -38,7 +39,9 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    commands = [["bash", "-euc", as_tested(it)] for it in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)]
+    commands = [
+        ["bash", "-euc", as_tested(script)] for script in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    ]
     program = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     for command in [*commands, [sys.executable, "-c", program]]:
         ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
@@ -62,3 +65,8 @@ def test_the_demo_pool_comes_from_its_config(tmp_path):
     )
     assert made.names == kept.names
     assert made.accuracy == pytest.approx(kept.accuracy, abs=0.05)
+
+
+def test_the_api_reference_is_current():
+    written = runpy.run_path(str(ROOT / "docs/write_api.py"))["page"]()
+    assert written == (ROOT / "docs/api.md").read_text(), "run python docs/write_api.py"

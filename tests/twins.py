@@ -77,7 +77,38 @@ def largest_groups(points, diameter):
     for size in range(len(voters), 0, -1):
         subsets = combinations(voters, size)
         if groups := [
-            it for it in subsets if enclosing_radius([points[i] for i in it]) <= diameter / 2 + 1e-10
+            subset
+            for subset in subsets
+            if enclosing_radius([points[i] for i in subset]) <= diameter / 2 + 1e-10
         ]:
             return groups
     return []
+
+
+def weighted_vote(votes, names, labels):
+    """The weighted vote with one accuracy a member, for full tables: its weights, by a general optimiser.
+
+    A vote for a label is worth log(p / ((1 − p) / (K − 1))), times a weight. The weights share a level with
+    a standard normal prior, and differ from it with a standard deviation of 0.2.
+    """
+    from scipy.optimize import minimize
+
+    rows = list(zip(votes["truth"], *(votes[name] for name in names), strict=True))
+    chances = [
+        (sum(row[0] == row[place] for row in rows) + 0.5) / (len(rows) + 1)
+        for place in range(1, len(names) + 1)
+    ]
+    evidence = [math.log(chance * (len(labels) - 1) / (1 - chance)) for chance in chances]
+
+    def loss(point):
+        level, *weights = point
+        total = level**2 / 2 + sum((weight - level) ** 2 for weight in weights) / (2 * 0.2**2)
+        for (truth, *answers), count in Counter(rows).items():
+            scores = dict.fromkeys(labels, 0.0)
+            for answer, weight, worth in zip(answers, weights, evidence, strict=True):
+                scores[answer] += weight * worth
+            total += count * (math.log(sum(map(math.exp, scores.values()))) - scores[truth])
+        return total
+
+    weights = minimize(loss, [1.0] * (len(names) + 1)).x[1:]
+    return {name: weight * worth for name, weight, worth in zip(names, weights, evidence, strict=True)}

@@ -57,8 +57,8 @@ class Milp(votesack.Selector):
         everyone = np.ones(len(search.pool))
         constraints = [LinearConstraint(everyone, 1, budget.max_size)]
         constraints += [
-            LinearConstraint(*it)
-            for it in zip(budget.costs.T, 0 * budget.ceilings, budget.ceilings, strict=True)
+            LinearConstraint(*limit)
+            for limit in zip(budget.costs.T, 0 * budget.ceilings, budget.ceilings, strict=True)
         ]
         # At its default gap of 1e-4, milp reports success for answers that are only nearly optimal.
         options = {"mip_rel_gap": 0, "time_limit": search.seconds_left}

@@ -1,9 +1,10 @@
 """The built-in components. They reach the core through the same entry point as anyone's."""
 
 import votesack
-from votesack_plugins import classifiers, objectives, providers, selectors
+from votesack_plugins import classifiers, metrics, objectives, providers, rules, selectors
 
 
 @votesack.hookimpl
 def votesack_components() -> list[type]:
-    return [*objectives.COMPONENTS, *providers.COMPONENTS, *selectors.COMPONENTS, *classifiers.COMPONENTS]
+    folders = (objectives, providers, selectors, classifiers, rules, metrics)
+    return [component for folder in folders for component in folder.COMPONENTS]

@@ -91,8 +91,32 @@ VALUES = st.recursive(
 )
 
 
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.integers(0, 100)), min_size=1, max_size=4),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.none() | st.tuples(st.integers(0, 3), st.integers(0, 3), CELL),
+)
+def test_any_table(write, figures, separator, end, damage):
+    """Every case asserts: the right values, or else a refusal that names the file and follows from damage."""
+    rows = [[f"m{row}", str(cost), f"{percent}%", "note"] for row, (cost, percent) in enumerate(figures)]
+    row, column, cell = damage or (0, 3, "")
+    rows[row := row % len(rows)][column] = cell
+    path = write(end.join(map(separator.join, [["name", "cost", "accuracy", "remark"], *rows])))
+    try:
+        pool = votesack.read_pool(path)
+        read = dict(zip(pool.names, zip(pool.cost, (100 * pool.accuracy).round(9), strict=True), strict=True))
+    except VotesackError as error:
+        refusal = str(error)
+    else:
+        refusal = None
+        intact = {f"m{place}": pair for place, pair in enumerate(figures) if not damage or place != row}
+        assert intact.items() <= read.items()
+    assert refusal is None or (damage and str(path) in refusal)
+
+
 @given(TABLES | st.binary(max_size=60), st.sampled_from(["t.csv", "t.csv", "t.xlsx", "t.parquet"]))
-def test_any_table(write, content, name):
+def test_junk_raises_only_our_error(write, content, name):
     path = write(content, name)
     with suppress(VotesackError):
         assert 0 <= votesack.select(path, 10).accuracy <= 1
@@ -128,7 +152,7 @@ def test_what_a_csv_writer_wrote_is_read_back_exactly(write, rows, separator, qu
     votes = votesack.read_pool({"name": ["a"]}, write(text.getvalue())).votes
     labels = [*votes.labels, ""]
     assert [
-        (labels[truth], labels[it]) for truth, it in zip(votes.truth, votes.codes[0], strict=True)
+        (labels[truth], labels[answers]) for truth, answers in zip(votes.truth, votes.codes[0], strict=True)
     ] == rows
 
 
@@ -178,12 +202,12 @@ def test_any_change_to_an_ensemble(write, data, value):
         ),
         ("#" * 300_000, "toml", "bytes in a config file"),
         (
-            "[grid]\n" + "".join(f"{it} = {list(range(1, 51))}\n" for it in ("seed", "budget", "folds")),
+            "[grid]\n" + "".join(f"{key} = {list(range(1, 51))}\n" for key in ("seed", "budget", "folds")),
             "toml",
             "runs in a grid",
         ),
     ],
-    ids=lambda it: it[:16],
+    ids=lambda text: text[:16],
 )
 def test_a_hostile_config_is_refused(write, text, syntax, message):
     with pytest.raises(VotesackError, match=message):

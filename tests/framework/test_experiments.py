@@ -62,7 +62,7 @@ def config(write, tmp_path):
 
 
 def untimed(runs):
-    return [{name: it for name, it in run.flat().items() if name != "seconds"} for run in runs]
+    return [{name: value for name, value in run.flat().items() if name != "seconds"} for run in runs]
 
 
 def stored(folder):
@@ -77,8 +77,8 @@ def test_json_is_in_grid_order_and_a_declined_run_is_no_failure(cli, config, tmp
     ran = cli("run", config, "--out", tmp_path / "out", "--json")
     runs = json.loads(ran.out)
     assert ran.code == 0
-    assert [it["config"]["budget"] for it in runs] == [2] * 6 + [4] * 6
-    assert [it["status"] for it in runs[:6]] == ["feasible", "declined", *["feasible", "optimal"] * 2]
+    assert [run["config"]["budget"] for run in runs] == [2] * 6 + [4] * 6
+    assert [run["status"] for run in runs[:6]] == ["feasible", "declined", *["feasible", "optimal"] * 2]
     assert "no bound" in runs[1]["reason"]
 
     pool = votesack.read_pool(tmp_path / "members.csv", tmp_path / "votes.csv")
@@ -151,10 +151,10 @@ def test_a_killed_grid_is_completed_by_two_processes_at_once(config, tmp_path, e
 
     both = [subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for _ in range(2)]
     first, second = (json.loads(process.communicate()[0]) for process in both)
-    assert [it.get("members") for it in first] == [it.get("members") for it in second]
+    assert [run.get("members") for run in first] == [run.get("members") for run in second]
     assert before.items() <= stored(out).items()
     assert len(votesack.load_runs(out)) == 36
-    assert all(it.get("stop_reason") != "interrupted" for it in first)
+    assert all(run.get("stop_reason") != "interrupted" for run in first)
 
 
 def test_a_failure_is_recorded_and_the_rest_go_on(cli, config, tmp_path):
@@ -286,7 +286,7 @@ def test_warnings_are_kept_and_conditions_are_told_apart(tmp_path):
     votesack.run({"data": "sklearn:iris", "classifier": hasty, "grid": {"batch_size": [1, 9]}}, tmp_path)
     assert all("failed to converge" in run.warnings[0] for run in votesack.load_runs(tmp_path))
     rows = csv.DictReader((tmp_path / "results.csv").read_text("utf-8-sig").splitlines())
-    assert [(it["batch_size"], "converge" in it["warnings"]) for it in rows] == [("1", True), ("9", True)]
+    assert [(run["batch_size"], "converge" in run["warnings"]) for run in rows] == [("1", True), ("9", True)]
     page = votesack.report(tmp_path).read_text()
     assert all(text in page for text in ("batch_size=1", "batch_size=9", "failed to converge"))
 
@@ -308,12 +308,12 @@ def test_a_format_1_folder_opens_whole(tmp_path):
     assert runs[2].result.ensemble.predict({name: ["cat"] for name in "abc"}) == ["cat"]
     assert "no member is affordable" in votesack.report(folder).read_text()
 
-    (folder / "votesack-store.json").write_text('{"format_version": 2}')
+    (folder / "votesack-store.json").write_text('{"format_version": 3}')
     for use in (
         votesack.report,
-        lambda it: votesack.run({"data": "sklearn:iris", "classifier": "entropy-soft"}, it),
+        lambda out: votesack.run({"data": "sklearn:iris", "classifier": "entropy-soft"}, out),
     ):
-        with pytest.raises(VotesackError, match="format 2, newer"):
+        with pytest.raises(VotesackError, match="format 3, newer"):
             use(folder)
 
 

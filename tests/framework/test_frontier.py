@@ -16,8 +16,8 @@ DIGITS = Path(__file__).parents[2] / "examples" / "digits"
 def true_frontier(pool):
     scorer = votesack.Objective.of("binary").bind(votesack.read_pool(pool))
     points = sorted(
-        (round(sum(pool["cost"][i] for i in it), 9), scorer.error(it))
-        for it in twins.affordable_subsets(pool, math.inf)
+        (round(sum(pool["cost"][i] for i in subset), 9), scorer.error(subset))
+        for subset in twins.affordable_subsets(pool, math.inf)
     )
     kept = points[:1]
     for cost, error in points:
@@ -29,8 +29,12 @@ def true_frontier(pool):
 @given(testing.pools(max_size=6))
 def test_a_short_frontier_is_found_whole(pool):
     found = votesack.frontier(pool, steps=200, time_limit=600)
-    assert [(it.cost, it.error) for it in found] == [pytest.approx(it) for it in true_frontier(pool)]
-    assert all(it.status == "optimal" and it.cost <= it.config["budget"] * (1 + 1e-9) for it in found)
+    assert [(result.cost, result.error) for result in found] == [
+        pytest.approx(point) for point in true_frontier(pool)
+    ]
+    assert all(
+        result.status == "optimal" and result.cost <= result.config["budget"] * (1 + 1e-9) for result in found
+    )
 
 
 @given(testing.pools(max_size=6), st.sampled_from([0.3141, 0.7071, 0.9313]))
@@ -61,7 +65,7 @@ def test_table_json_and_plot(cli, tmp_path):
     found = json.loads(cli(*arguments, "--no-estimate", "--json").out)
     pool = votesack.read_pool(DIGITS / "members.csv", DIGITS / "votes.csv")
     for cost, accuracy in zip(pool.cost[pool.cost <= 1], pool.accuracy[pool.cost <= 1], strict=True):
-        assert max(it["accuracy"] for it in found if it["cost"] <= cost) >= accuracy
+        assert max(result["accuracy"] for result in found if result["cost"] <= cost) >= accuracy
     (cheapest,) = json.loads(cli(*arguments, "--target", "92%", "--json").out)
     assert cheapest["estimate"]["accuracy"] >= 0.92
 

@@ -157,7 +157,7 @@ def test_labels_are_text(write):
 
 
 @pytest.mark.parametrize(
-    "frame", [pd.DataFrame, lambda it: pd.DataFrame(it).convert_dtypes(), pl.DataFrame, dict]
+    "frame", [pd.DataFrame, lambda columns: pd.DataFrame(columns).convert_dtypes(), pl.DataFrame, dict]
 )
 def test_a_frame_s_missing_values_abstain(frame):
     pool = votesack.read_pool(PAIR, frame({"truth": [1, 2], "a": [1.0, None], "b": [None, "2"]}))

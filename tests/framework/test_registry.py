@@ -53,7 +53,10 @@ def run_with(site, *arguments):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    for name, source in {"good": TWO_THIRDS, **{name: it for name, (it, _) in BROKEN.items()}}.items():
+    for name, source in {
+        "good": TWO_THIRDS,
+        **{name: source for name, (source, _) in BROKEN.items()},
+    }.items():
         (folder / f"{name}.py").write_text(source)
         (metadata := folder / f"{name}-1.0.dist-info").mkdir()
         (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
@@ -63,11 +66,11 @@ def site(tmp_path_factory):
 
 def test_each_failure_is_listed_with_its_cause(site):
     listing = json.loads(run_with(site, "votesack", "plugins", "--json"))
-    causes = {it["package"]: it["cause"] for it in listing["failures"]}
+    causes = {entry["package"]: entry["cause"] for entry in listing["failures"]}
     assert causes.keys() == BROKEN.keys()
     for name, (_, cause) in BROKEN.items():
         assert cause in causes[name]
-    assert [it["kind"] for it in listing["kinds"] if it["package"] != "votesack"] == ["two-thirds"]
+    assert [entry["kind"] for entry in listing["kinds"] if entry["package"] != "votesack"] == ["two-thirds"]
 
 
 def test_a_good_plugin_works_among_broken_ones(site, write):
@@ -78,8 +81,9 @@ def test_a_good_plugin_works_among_broken_ones(site, write):
     assert "provider.two-thirds" in json.loads(run_with(site, "votesack", "schema"))["$defs"]
 
 
-def test_the_example_plugin_installs_and_passes_its_own_tests(tmp_path):
-    package = ROOT / "examples/votesack-knapsack"
+@pytest.mark.parametrize("name", ["knapsack", "overrule"])
+def test_an_example_plugin_installs_and_passes_its_own_tests(tmp_path, name):
+    package = ROOT / f"examples/votesack-{name}"
     run_with(
         tmp_path,
         "pip",

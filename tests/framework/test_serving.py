@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import twins
 import votesack
 from votesack import Ensemble, Vote, VotesackError, testing
+from votesack.testing._served import assert_serves_alike
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 LABELS = ["c0", "c1", "c2"]
@@ -40,7 +41,11 @@ def ensembles(draw):
 
 def plain_decision(ensemble, answers):
     rule = ensemble.rule
-    cast = {name: it for name, it in answers.items() if it and (it in rule.labels or not rule.closed)}
+    cast = {
+        name: answer
+        for name, answer in answers.items()
+        if answer and (answer in rule.labels or not rule.closed)
+    }
     scores = Counter(dict(zip(rule.labels, rule.bias, strict=True)))
     for name, label in cast.items():
         if label in rule.labels:
@@ -60,13 +65,20 @@ def test_predict_and_early_exit_match_the_plain_rule_on_every_row(ensemble):
     expected = [plain_decision(ensemble, dict(zip(ensemble.members, row, strict=True))) for row in rows]
     assert ensemble.predict(columns) == expected
     assert (
-        ensemble.decide_many(lambda name, wanted: [columns[name][it] for it in wanted], len(rows)) == expected
+        ensemble.decide_many(lambda name, wanted: [columns[name][row] for row in wanted], len(rows))
+        == expected
     )
 
 
 @given(ensembles())
+def test_a_session_asks_and_decides_as_the_batch_does(tmp_path, ensemble):
+    rows = list(product([*LABELS, "new", "newer", ""], repeat=len(ensemble.members)))
+    assert_serves_alike(ensemble, dict(zip(ensemble.members, zip(*rows, strict=True), strict=True)), tmp_path)
+
+
+@given(ensembles())
 def test_no_tally_is_skipped_that_could_have_been_final(ensemble):
-    tally = ensemble._tally()
+    tally = ensemble._policy._tally
     codes = np.array(list(product(range(-1, 4), repeat=len(ensemble.members)))).T
     sway = np.cumsum(tally.sway[:, np.newaxis] * (codes >= 0), axis=0)
     for asked, needed in enumerate(tally.sway_needed):
@@ -96,8 +108,8 @@ def test_the_served_rule_is_the_scored_one(data, pool, objective):
     votes = data.draw(testing.votes(pool["name"]))
     result = votesack.select(pool, votes=votes, objective=objective, estimate=False)
     right = [
-        twins.plurality_credit([it], truth)
-        for it, truth in zip(result.ensemble.predict(votes), votes["truth"], strict=True)
+        twins.plurality_credit([answer], truth)
+        for answer, truth in zip(result.ensemble.predict(votes), votes["truth"], strict=True)
     ]
     assert sum(right) / len(right) == pytest.approx(result.accuracy)
     assert result.accuracy >= result.best_single.accuracy - 1e-12
@@ -136,12 +148,12 @@ def test_a_format_1_file_still_loads():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda it: it.update(format_version=2, novelty=1), "format 2, newer than"),
-        (lambda it: it.pop("format_version"), "not a saved ensemble"),
-        (lambda it: it["order"].pop(), "damaged: .*same members"),
-        (lambda it: it["rule"].pop("ties"), "damaged: rule.ties: is required"),
-        (lambda it: it["rule"]["tables"]["a"][0].pop(), "damaged: .*an entry each"),
-        (lambda it: it["rule"]["weights"].update(a=float("nan")), "damaged: .*weights.a"),
+        (lambda document: document.update(format_version=3, novelty=1), "format 3, newer than"),
+        (lambda document: document.pop("format_version"), "not a saved ensemble"),
+        (lambda document: document["order"].pop(), "damaged: .*same members"),
+        (lambda document: document["rule"].pop("ties"), "damaged: rule.ties: is required"),
+        (lambda document: document["rule"]["tables"]["a"][0].pop(), "damaged: .*an entry each"),
+        (lambda document: document["rule"]["weights"].update(a=float("nan")), "damaged: .*weights.a"),
     ],
 )
 def test_a_newer_or_damaged_file_is_refused(write, damage, message):

@@ -53,7 +53,10 @@ def test_labels_keep_their_type(classes):
 
 def test_fitted_members_that_each_missed_a_class_are_not_refitted():
     X, y = load_iris(return_X_y=True)
-    fitted = [(f"no-{it}", GaussianNB().fit(X[::2][y[::2] != it], y[::2][y[::2] != it])) for it in range(3)]
+    fitted = [
+        (f"no-{place}", GaussianNB().fit(X[::2][y[::2] != place], y[::2][y[::2] != place]))
+        for place in range(3)
+    ]
     model = BudgetedVotingClassifier(fitted, 3, costs=[1, 1, 1]).fit(X[1::2], y[1::2])
     assert model.score(X, y) > 0.9
     assert all(model.estimators_[name] is dict(fitted)[name] for name in model.members_)
@@ -112,7 +115,7 @@ def test_a_pool_holds_answers_on_unseen_rows(cli, write, tmp_path):
     assert cli("pool", config, "--out", tmp_path / "pool").code == 0
     pool = votesack.read_pool(tmp_path / "pool/members.csv", tmp_path / "pool/votes.csv")
     assert (pool.names, pool.votes.labels, pool.examples) == (("soft", "nearest"), ("01", "NA"), 100)
-    assert all(0.85 < it < 1 for it in pool.accuracy)
+    assert all(0.85 < accuracy < 1 for accuracy in pool.accuracy)
     assert pool.cost.min() > 0
     failing = cli(
         "pool", config, "--out", tmp_path, "--set", "members.soft.noise=0.01", "--set", "train_size=60"

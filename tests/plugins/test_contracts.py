@@ -10,9 +10,11 @@ from sklearn.dummy import DummyClassifier
 
 import votesack
 from votesack import testing
+from votesack_plugins.selectors import LocalSearch
 
 OPTIONS = {
     "closed-form": {"classes": 4},
+    "disc": {"diameter": 2},
     "measured-points": {"diameter": 2},
     "multiclass": {"classes": 4},
     "simulated": {"classes": 4, "trials": 500},
@@ -48,6 +50,14 @@ class TestSelectors(testing.SelectorContract):
 
 class TestClassifiers(testing.ClassifierContract):
     classifier = every("classifier")
+
+
+class TestRules(testing.RuleContract):
+    rule = every("rule")
+
+
+class TestMetrics(testing.MetricContract):
+    metric = every("metric")
 
 
 class Falling(votesack.Provider):
@@ -123,7 +133,7 @@ class MeanScorer(votesack.Scorer):
 
     def errors_with(self, base, candidates):
         base = range(len(base)) if self.flaw == "batch" else base
-        return np.array([self.error([*base, it]) for it in candidates])
+        return np.array([self.error([*base, candidate]) for candidate in candidates])
 
 
 class Small(votesack.Provider):
@@ -156,6 +166,87 @@ class Unseeded(votesack.Classifier):
 
     def build(self, seed):
         return DummyClassifier(strategy="uniform")
+
+
+class FixedSeed(votesack.Classifier):
+    kind: str = "fixed-seed"
+
+    def build(self, seed):
+        return DummyClassifier(strategy="uniform", random_state=0)
+
+
+class Overconfident(LocalSearch):
+    kind: str = "overconfident"
+
+    def run(self, search):
+        super().run(search)
+        return votesack.Stop("proved", optimal=True)
+
+
+class LoadedDice(votesack.Selector):
+    kind: str = "loaded-dice"
+    maker: str
+
+    def run(self, search):
+        rng = random.Random(0) if self.maker == "random" else getattr(np.random, self.maker)(0)
+        search.consider([rng.choice(list(search.budget.affordable))])
+        return votesack.Stop("done")
+
+
+class WrongLimit(Small):
+    def limit(self, share):
+        return share**2
+
+
+class TwoThirdsByPlurality(votesack.Provider):
+    kind: str = "two-thirds"
+
+    def table(self, n):
+        return (3 * np.arange(n + 1) >= 2 * n).astype(float)
+
+    def rule(self):
+        return votesack.Vote()
+
+
+class Unanimous(votesack.Objective):
+    """Scores a unanimous vote, and serves plurality."""
+
+    kind: str = "unanimous"
+    needs: ClassVar = ("votes",)
+
+    def bind(self, pool):
+        return UnanimousScorer(pool)
+
+
+class UnanimousScorer(votesack.Scorer):
+    def error(self, members):
+        return (self.pool.votes.codes[list(members)] != self.pool.votes.truth).any(axis=0).mean()
+
+
+class Hasty(votesack.Vote):
+    kind: str = "hasty"
+
+    def bind(self, panel):
+        policy = super().bind(panel)
+        first = panel.order[0]
+        policy.step = lambda answers: (
+            votesack.Verdict(answers[first].label) if answers else votesack.Ask([first])
+        )
+        return policy
+
+
+class Unweighted(votesack.Metric):
+    kind: str = "unweighted"
+
+    def value(self, outcomes):
+        return np.mean(outcomes.decisions == outcomes.truth)
+
+
+def test_the_rule_suite_fails_a_step_that_differs_from_its_batch(tmp_path):
+    suite = testing.RuleContract()
+    suite.shrink = False
+    with pytest.raises(AssertionError, match="`step` and `run` must"):
+        suite.test_every_driver_and_the_saved_file_decide_alike(Hasty(), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -195,8 +286,44 @@ class Unseeded(votesack.Classifier):
         ),
         (testing.SelectorContract().test_its_claims_are_true_and_its_runs_repeat, Dice(), "search.rng"),
         (testing.ClassifierContract().test_it_predicts_text_labels_repeatably, Unseeded(), "the same seed"),
+        (
+            testing.ClassifierContract().test_its_seed_reaches_whatever_is_random,
+            FixedSeed(),
+            "ignores its seed",
+        ),
+        (
+            testing.SelectorContract().test_it_claims_no_optimum_that_it_merely_found,
+            Overconfident(),
+            "that is none",
+        ),
+        *(
+            (testing.SelectorContract().test_it_has_no_seed_of_its_own, LoadedDice(maker=maker), "hard-coded")
+            for maker in ("random", "default_rng", "RandomState")
+        ),
+        (testing.ProviderContract().test_its_limit_and_standard_errors_make_sense, WrongLimit(), "at k/n"),
+        (
+            testing.ProviderContract().test_its_rule_is_the_one_that_its_table_describes,
+            TwoThirdsByPlurality(),
+            "cannot give",
+        ),
+        (
+            testing.ObjectiveContract().test_the_served_rule_is_the_scored_one,
+            Unanimous(),
+            "not the scored one",
+        ),
+        (
+            testing.ObjectiveContract().test_the_served_rule_is_the_scored_one,
+            votesack.Objective.of({"kind": "multiclass", "provider": TwoThirdsByPlurality()}),
+            "not the scored one",
+        ),
+        (
+            testing.MetricContract().test_a_weight_counts_like_repeats_and_credits_add_up,
+            Unweighted(),
+            "weights",
+        ),
     ],
 )
 def test_each_suite_fails_a_wrong_plugin(check, wrong, message):
+    check.__self__.shrink = False
     with pytest.raises((AssertionError, votesack.VotesackError), match=message):
         check(wrong)

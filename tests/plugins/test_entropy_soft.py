@@ -100,7 +100,7 @@ def cancer():
 def test_calibration_sharpens_and_changes_no_decision(cancer):
     X, X_new, y, y_new = cancer
     calibrated, share = (
-        EntropySoftClassifier(probability=it, random_state=0).fit(X, y) for it in ("calibrated", "share")
+        EntropySoftClassifier(probability=kind, random_state=0).fit(X, y) for kind in ("calibrated", "share")
     )
     assert np.array_equal(calibrated.predict(X_new), share.predict(X_new))
     assert log_loss(y_new, calibrated.predict_proba(X_new)) < log_loss(y_new, share.predict_proba(X_new))
@@ -112,7 +112,9 @@ def test_decisions_follow_delta(cancer):
     model = EntropySoftClassifier(delta=0.8, random_state=0).fit(X, np.array(["no", "yes"])[y])
     chances = model.predict_proba(X_new)
     assert np.array_equal(model.predict(X_new) == "yes", chances[:, 1] >= 0.8)
-    assert [it is None for it in model.predict_or_abstain(X_new)] == (chances.max(axis=1) < 0.8).tolist()
+    assert [decision is None for decision in model.predict_or_abstain(X_new)] == (
+        chances.max(axis=1) < 0.8
+    ).tolist()
     with pytest.raises(votesack.VotesackError, match="delta: should be less than or equal to 1"):
         model.set_params(delta=80).predict(X_new)
 
@@ -121,9 +123,10 @@ def test_balancing_finds_a_rare_class():
     X, y = make_classification(2300, 8, weights=[0.94], random_state=1)
     plain, balanced = (
         balanced_accuracy_score(
-            y[300:], EntropySoftClassifier(balanced=it, random_state=0).fit(X[:300], y[:300]).predict(X[300:])
+            y[300:],
+            EntropySoftClassifier(balanced=balanced, random_state=0).fit(X[:300], y[:300]).predict(X[300:]),
         )
-        for it in (False, True)
+        for balanced in (False, True)
     )
     assert balanced > plain + 0.05
 

@@ -118,7 +118,7 @@ def test_equal_members_at_the_shifted_mean_are_never_worse(data, wrong):
     tail = 1 - data.draw(testing.tables(seats))
     shift = _relaxation.safe_shift(-np.diff(tail), seats, min(wrong), np.empty(seats + 1))
     bound = _relaxation.error_of_equals(tail, seats, np.log(np.array(wrong) + shift).sum(), shift)
-    assert bound <= twins.error_by_enumeration([1 - it for it in wrong], tail) * (1 + 1e-12) + 1e-18
+    assert bound <= twins.error_by_enumeration([1 - chance for chance in wrong], tail) * (1 + 1e-12) + 1e-18
 
 
 @given(st.data(), testing.pools(min_size=2))

@@ -18,8 +18,8 @@ def closed_form(classes):
 @given(st.integers(1, 7), st.integers(2, 4))
 def test_closed_form_matches_enumeration(n, classes):
     exact = [twins.pnk_by_enumeration(n, k, classes) for k in range(n + 1)]
-    assert closed_form(classes).table(n).tolist() == [float(it) for it in exact]
-    assert closed_form(classes).miss(n).tolist() == [float(1 - it) for it in exact]
+    assert closed_form(classes).table(n).tolist() == [float(chance) for chance in exact]
+    assert closed_form(classes).miss(n).tolist() == [float(1 - chance) for chance in exact]
 
 
 @pytest.mark.parametrize(("n", "classes"), [(6, 3), (31, 4), (32, 4), (70, 100), (150, 10)])
@@ -62,7 +62,9 @@ def test_measured_matches_a_plain_count_across_blocks(members, labels):
     rng = np.random.default_rng(members)
     names = [f"m{place}" for place in range(members)]
     offsets = rng.integers(labels, size=1300)
-    votes = {name: [f"c{(it + rng.integers(4)) % labels}" for it in offsets] for name in ["truth", *names]}
+    votes = {
+        name: [f"c{(offset + rng.integers(4)) % labels}" for offset in offsets] for name in ["truth", *names]
+    }
     votes["m0"][::3] = [""] * len(votes["m0"][::3])
     scored = votesack.score({"name": names}, names, votes=votes, objective="measured")
     assert scored.error == pytest.approx(twins.plurality_error(votes, names), rel=1e-12)

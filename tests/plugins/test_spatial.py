@@ -21,7 +21,9 @@ def test_the_disc_search_matches_brute_force(points, diameter):
     _, masks, means = votesack.largest_groups(np.array(points, dtype=float)[:, np.newaxis], diameter)
     expected = twins.largest_groups(points, diameter)
     assert [tuple(np.flatnonzero(mask)) for mask in masks] == expected
-    assert np.allclose(means.ravel(), np.ravel([np.mean([points[i] for i in it], axis=0) for it in expected]))
+    assert np.allclose(
+        means.ravel(), np.ravel([np.mean([points[i] for i in group], axis=0) for group in expected])
+    )
 
 
 @given(st.lists(POINT, min_size=1, max_size=7), DIAMETER)
@@ -30,7 +32,7 @@ def test_the_simulation_s_kernel_matches_brute_force_on_every_prefix(points, dia
     growing_groups(np.array([points], dtype=float) / (diameter / 2), sizes, counts)
     expected = [twins.largest_groups(points[: last + 1], diameter) for last in range(len(points))]
     assert (sizes[0].tolist(), counts[0].tolist()) == (
-        [len(it[0]) for it in expected],
+        [len(group[0]) for group in expected],
         list(map(len, expected)),
     )
 

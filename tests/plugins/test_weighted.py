@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+import twins
 import votesack
 
 
@@ -9,7 +12,7 @@ def simulated(accuracies, examples, labels=2, seed=0):
     truth = rng.integers(labels, size=examples)
     wrong = (truth + rng.integers(1, labels, (len(accuracies), examples))) % labels
     answers = np.where(rng.random(wrong.shape) < np.c_[accuracies], truth, wrong)
-    return {"truth": truth, **{f"m{place}": it for place, it in enumerate(answers)}}
+    return {"truth": truth, **{f"m{place}": answer for place, answer in enumerate(answers)}}
 
 
 def held_out(votes, budget=None, seen=None, **options):
@@ -60,7 +63,7 @@ def test_specialists_who_mostly_abstain():
 
 def test_junk_answers_are_ignored_where_the_truths_are_few():
     votes = simulated([0.95, 0.8], 2000, labels=3)
-    votes["m0"] = [f"sorry {row}" if row % 3 == 0 else it for row, it in enumerate(votes["m0"])]
+    votes["m0"] = [f"sorry {row}" if row % 3 == 0 else answer for row, answer in enumerate(votes["m0"])]
     result, accuracy = held_out(votes)
     assert accuracy > 0.87
     assert result.ensemble.predict({"m0": ["sorry again"], "m1": [2]}) == ["2"]
@@ -101,7 +104,7 @@ def test_a_sparse_crowd_does_as_well_as_its_plurality(members, labels, rows, ans
     rng = np.random.default_rng(1)
     votes = simulated(rng.uniform(0.6, 0.95, members), rows + 1000, labels)
     asked = rng.random((members, rows + 1000)).argsort(axis=0) < answers
-    votes |= {f"m{it}": np.where(asked[it], votes[f"m{it}"], np.nan) for it in range(members)}
+    votes |= {f"m{place}": np.where(asked[place], votes[f"m{place}"], np.nan) for place in range(members)}
     new = {name: column[rows:] for name, column in votes.items()}
     names = list(votes)[1:]
     plurality = votesack.score({"name": names}, names, votes=new, objective="measured").accuracy
@@ -109,8 +112,10 @@ def test_a_sparse_crowd_does_as_well_as_its_plurality(members, labels, rows, ans
 
 
 def test_one_recorded_answer_does_not_make_a_member_stand_for_its_label():
-    names, truth = [f"m{it}" for it in range(300)], ["a", "b", "c"] * 20
-    votes = {name: [truth[row] if row == it else "" for row in range(60)] for it, name in enumerate(names)}
+    names, truth = [f"m{place}" for place in range(300)], ["a", "b", "c"] * 20
+    votes = {
+        name: [truth[row] if row == place else "" for row in range(60)] for place, name in enumerate(names)
+    }
     ensemble = votesack.select({"name": names}, votes={"truth": truth, **votes}, estimate=False).ensemble
     speaker = ensemble.members[0]
     answers = {name: ["a", "b", "c"] if name == speaker else [""] * 3 for name in ensemble.members}
@@ -120,3 +125,11 @@ def test_one_recorded_answer_does_not_make_a_member_stand_for_its_label():
 def test_many_weak_members_are_bought_in_few_steps():
     result, accuracy = held_out(simulated([0.6] * 101, 4000))
     assert (accuracy > 0.96, result.evaluations < 120) == (True, True)
+
+
+@given(st.lists(st.floats(0.55, 0.9), min_size=2, max_size=4), st.integers(2, 4), st.integers(0, 99))
+def test_the_weights_match_the_plain_twin(accuracies, labels, seed):
+    votes = simulated(accuracies, 400, labels, seed)
+    names = list(votes)[1:]
+    rule = votesack.score({"name": names}, names, votes=votes, objective={"per_label": False}).ensemble.rule
+    assert rule.weights == pytest.approx(twins.weighted_vote(votes, names, range(labels)), abs=0.02)

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import json
+from collections import defaultdict
 
 import typer.main
 from pydantic import BaseModel
@@ -35,7 +36,9 @@ def fields(model):
     return {
         name: [
             "KEYWORD_ONLY",
-            "required" if field.is_required() else repr(field.get_default(call_default_factory=True)),
+            "required"
+            if field.is_required()
+            else repr(field.get_default(call_default_factory=True, validated_data=defaultdict(int))),
         ]
         for name, field in model.model_fields.items()
     }

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from votesack._cli import choosing, experiments, inspecting, serving
-from votesack._errors import VotesackError, printable
+from votesack._plugin.errors import VotesackError, printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False

@@ -2,43 +2,30 @@
 
 import json as json_text
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import votesack
+from votesack._api.options import OPTIONS
 from votesack._cli import options
 
 
+@options.with_flags(*OPTIONS)
 def select(
     members: options.Members,
-    budget: options.Budget = None,
     votes: options.Votes = None,
     truth: options.Truth = None,
-    max_members: options.MaxMembers = None,
-    objective: options.Objective = None,
-    selector: options.Selector = "auto",
+    *,
     overrides: options.Overrides = None,
-    estimate: options.Estimate = None,
-    time_limit: options.TimeLimit = 10.0,
-    seed: options.Seed = 0,
     out: Annotated[Path | None, Option(metavar="FILE", help="Save the ensemble, for `predict`.")] = None,
     json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Find the most accurate ensemble within a budget."""
     from votesack._cli import progress, results
 
-    given = options.keywords(
-        overrides,
-        budget=options.budget_from(budget),
-        max_members=max_members,
-        objective=objective,
-        selector=selector,
-        estimate=estimate,
-        folds=5,
-        time_limit=time_limit,
-        seed=seed,
-    )
+    given = options.keywords(overrides, **flags)
     options.check_output(out, members, votes, truth)
     pool = _pool(members, votes, truth, given)
     with progress.shown() as report:
@@ -51,9 +38,9 @@ def select(
         print(result.model_dump_json(indent=2)) if json else results.show_result(result, pool)
 
 
+@options.with_flags(*OPTIONS)
 def frontier(
     members: options.Members,
-    budget: options.Budget = None,
     votes: options.Votes = None,
     truth: options.Truth = None,
     target: Annotated[
@@ -61,31 +48,17 @@ def frontier(
         Option(metavar="ACCURACY", help="Find the cheapest ensemble that reaches this, like 0.95."),
     ] = None,
     steps: Annotated[int | None, Option(metavar="N", help="The most budgets to try.")] = None,
-    max_members: options.MaxMembers = None,
-    objective: options.Objective = None,
-    selector: options.Selector = "auto",
+    *,
     overrides: options.Overrides = None,
-    estimate: options.Estimate = None,
-    time_limit: options.TimeLimit = 10.0,
-    seed: options.Seed = 0,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw it, as .png, .svg or .pdf.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Save the last ensemble listed.")] = None,
     json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Find the best ensemble at every budget."""
     from votesack._cli import progress, results
 
-    given = options.keywords(
-        overrides,
-        budget=options.budget_from(budget),
-        max_members=max_members,
-        objective=objective,
-        selector=selector,
-        estimate=estimate,
-        folds=5,
-        time_limit=time_limit,
-        seed=seed,
-    )
+    given = options.keywords(overrides, **flags)
     for output in (out, plot):
         options.check_output(output, members, votes, truth)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -98,7 +71,7 @@ def frontier(
         if out:
             found[-1].ensemble.save(out)
         if plot:
-            from votesack._plots import save_figure
+            from votesack._api.plots import save_figure
 
             save_figure(votesack.plot_frontier(found, pool), plot)
     finally:
@@ -108,19 +81,21 @@ def frontier(
             results.show_frontier(found) if target is None else results.show_result(found[0], pool)
 
 
+@options.with_flags("objective")
 def score(
     members: options.Members,
     names: Annotated[list[str], Argument(metavar="NAME...", help="The ensemble's members.")],
     votes: options.Votes = None,
     truth: options.Truth = None,
-    objective: options.Objective = None,
+    *,
     overrides: options.Overrides = None,
     json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Score the ensemble of the named members."""
     from votesack._cli import results
 
-    given = options.keywords(overrides, objective=objective)
+    given = options.keywords(overrides, **flags)
     pool = _pool(members, votes, truth, given)
     # A name may hold a comma itself, so only the others are taken for lists.
     listed = [part for name in names for part in ([name] if name in pool.names else name.split(","))]
@@ -130,7 +105,7 @@ def score(
 
 def _pool(members: Path, votes: Path | None, truth: Path | None, given: dict[str, object]) -> "votesack.Pool":
     """Check the options first, so that a typing mistake does not wait for a large file."""
-    from votesack._select import settings_for
+    from votesack._api.settings import settings_for
 
     settings_for(members, votes, **given)
     return votesack.read_pool(members, votes, truth)

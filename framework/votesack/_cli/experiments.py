@@ -21,10 +21,10 @@ def run(
     """Run an experiment's grid, or what is missing of it."""
     runs = votesack.run(experiment, out, overrides=overrides or [], jobs=jobs, scheduler=scheduler)
     if json:
-        print(json_text.dumps([it.flat() for it in runs], indent=2))
+        print(json_text.dumps([run.flat() for run in runs], indent=2))
     else:
         _show(runs, out)
-    if any(it.status == "failed" for it in runs):
+    if any(run.status == "failed" for run in runs):
         raise Exit(1)
 
 
@@ -35,16 +35,16 @@ def _show(runs: "list[votesack.Run]", out: Path) -> None:
         return "" if value is None else format(value, form) if isinstance(value, float) else str(value)
 
     columns = {
-        "pool": [it.pool for it in runs] if len({it.pool for it in runs}) > 1 else [],
-        "run": [it._title for it in runs],
-        ">budget": [cell(it.config.get("budget"), "g") for it in runs],
-        ">train size": [cell(it.config.get("train_size"), "") for it in runs],
-        ">seed": [cell(it.config["seed"], "") for it in runs],
-        ">cost": [cell(it.cost, ".4g") for it in runs],
-        ">error": [cell(it.result and it.result.error, ".4g") for it in runs],
-        ">held-out accuracy": [cell(it.heldout_accuracy, ".2%") for it in runs],
-        "status": [f"{it.status}: {it.reason}" if it.reason else it.status for it in runs],
-        ">warnings": [cell(len(it.warnings) or None, "") for it in runs],
+        "pool": [run.pool for run in runs] if len({run.pool for run in runs}) > 1 else [],
+        "run": [run._title for run in runs],
+        ">budget": [cell(run.config.get("budget"), "g") for run in runs],
+        ">train size": [cell(run.config.get("train_size"), "") for run in runs],
+        ">seed": [cell(run.config["seed"], "") for run in runs],
+        ">cost": [cell(run.cost, ".4g") for run in runs],
+        ">error": [cell(run.result and run.result.error, ".4g") for run in runs],
+        ">held-out accuracy": [cell(run.heldout_accuracy, ".2%") for run in runs],
+        "status": [f"{run.status}: {run.reason}" if run.reason else run.status for run in runs],
+        ">warnings": [cell(len(run.warnings) or None, "") for run in runs],
     }
     shown = {title: cells for title, cells in columns.items() if any(cells)}
     show_table(list(shown), zip(*shown.values(), strict=True))

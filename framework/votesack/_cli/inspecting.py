@@ -8,13 +8,14 @@ from typer import Argument, Option
 
 import votesack
 from votesack._cli import options
+from votesack._plugin import defaults
 
 Size = Annotated[int, Argument(metavar="N", help="The ensemble's size.")]
 
 
 def pnk(
     n: Size,
-    provider: options.Provider = "majority",
+    provider: options.Provider = defaults.PROVIDER,
     members: options.MembersOption = None,
     votes: options.Votes = None,
     truth: options.Truth = None,
@@ -37,7 +38,7 @@ def pnk(
 
 def theory(
     n: Size,
-    provider: options.Provider = "cdf",
+    provider: options.Provider = defaults.PROVIDER_IN_THEORY,
     a: Annotated[float | None, Option("--a", help="Accuracies follow Beta(a, b).")] = None,
     b: Annotated[float | None, Option("--b", help="Without a and b, the law is fitted to --members.")] = None,
     members: options.MembersOption = None,

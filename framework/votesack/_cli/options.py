@@ -1,44 +1,54 @@
 """Options that several commands share, and how they become keyword arguments."""
 
-from collections.abc import Collection
+import inspect
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from votesack._errors import VotesackError, printable, quoted, suggestion
-from votesack._io.numbers import parse_number, settled
-from votesack._overrides import with_overrides
+from votesack._api.options import OPTIONS
+from votesack._data.numbers import parse_number, settled
+from votesack._plugin.errors import VotesackError, printable, quoted, suggestion
+from votesack._plugin.overrides import with_overrides
 
 Members = Annotated[Path, Argument(metavar="MEMBERS", help="A table with name, cost and accuracy.")]
 MembersOption = Annotated[Path | None, Option("--members", metavar="FILE", help="A members table.")]
 Votes = Annotated[Path | None, Option(metavar="FILE", help="A table with truth and each member's answers.")]
 Truth = Annotated[Path | None, Option(metavar="FILE", help="Each task's truth, for votes in long form.")]
-Estimate = Annotated[
-    bool | None,
-    Option("--estimate/--no-estimate", help="Cross-validate. [default: with votes, except for measured]"),
-]
 Folder = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
-Budget = Annotated[
-    list[str] | None,
-    Option(metavar="LIMIT", help="A limit on the column cost, or COLUMN=LIMIT. Repeat it for more columns."),
-]
-MaxMembers = Annotated[int | None, Option(metavar="N", help="The most members that an ensemble may have.")]
-Objective = Annotated[
-    str | None, Option(metavar="KIND", help="What to minimise. [default: binary, or weighted with votes]")
-]
-Selector = Annotated[str, Option(metavar="KIND", help="How to search.")]
 Provider = Annotated[str, Option(metavar="KIND", help="Where p(n,k) comes from.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="PATH=VALUE", help="Set an option, like objective.classes=10.")
 ]
-TimeLimit = Annotated[float, Option(metavar="SECONDS", help="Return the best so far after this long.")]
-Seed = Annotated[int, Option(metavar="N", help="Fixes every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+
+def with_flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each of these options of a selection. They arrive in its `**flags`."""
+
+    def flag(name: str) -> inspect.Parameter:
+        option, spelt = OPTIONS[name], name.replace("_", "-")
+        spelling = f"--{spelt}/--no-{spelt}" if option.flag is bool else f"--{spelt}"
+        its_type = option.flag | None if option.default is None else option.flag
+        annotation = Annotated[its_type, Option(spelling, metavar=option.metavar, help=option.meaning)]  # type: ignore[valid-type]
+        return inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation
+        )
+
+    def extended(command: Callable[..., None]) -> Callable[..., None]:
+        own = list(inspect.signature(command).parameters.values())[:-1]
+        place = sum(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in own)
+        command.__signature__ = inspect.Signature([*own[:place], *map(flag, names), *own[place:]])  # type: ignore[attr-defined]
+        return command
+
+    return extended
 
 
 def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
     """The command's flags with `--set` applied."""
+    if "budget" in given:
+        given["budget"] = budget_from(given["budget"])
     options = with_overrides(given, overrides or [])
     _refuse_unknown(options, given)
     return options
@@ -50,7 +60,7 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
         return
     if output.is_dir():
         raise VotesackError(f"{printable(str(output))}: it is a folder; name a file")
-    if output.exists() and any(it and it.exists() and output.samefile(it) for it in inputs):
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
         raise VotesackError(f"{printable(str(output))}: it is also an input, and would be overwritten")
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from votesack._search import Progress
+from votesack._search.search import Progress
 
 _SECONDS_BETWEEN_LINES = 2.0
 

@@ -1,8 +1,10 @@
 """Results as a person wants to read them."""
 
+from votesack._api.result import Result, Score, Single
 from votesack._cli.terminal import say, show_table
-from votesack._pool import Pool
-from votesack._result import Estimate, Interval, Result, Score, Single
+from votesack._data.pool import Pool
+from votesack._evaluate.estimate import Estimate
+from votesack._evaluate.intervals import Interval
 
 _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",
@@ -114,7 +116,9 @@ def _spending(result: Result) -> str:
     budget = result.config["budget"]
     limits = budget if isinstance(budget, dict) else {} if budget is None else {"cost": budget}
     parts = [f"{result.cost:.6g} of {limits['cost']:.6g}" if "cost" in limits else f"{result.cost:.6g}"]
-    parts += [f"{name} {result.costs[name]:.6g} of {it:.6g}" for name, it in limits.items() if name != "cost"]
+    parts += [
+        f"{name} {result.costs[name]:.6g} of {limit:.6g}" for name, limit in limits.items() if name != "cost"
+    ]
     if most := result.config["max_members"]:
         parts.append(f"{len(result.members)} of at most {most} members")
     if result.expected_cost is not None and result.expected_cost < result.cost * 0.9995:

@@ -20,7 +20,7 @@ def predict(
     json: options.Json = False,
 ) -> None:
     """Apply a saved ensemble to new votes, and print CSV."""
-    from votesack._io.writing import csv_text, write_atomically
+    from votesack._formats.writing import csv_text, write_atomically
 
     source = answers or votes
     if source is None or (answers and votes):
@@ -28,7 +28,7 @@ def predict(
     options.check_output(out, ensemble, source)
     loaded = votesack.load(ensemble)
     tasks, decisions = loaded._predict(source)
-    if isinstance(loaded.rule, votesack.Disc):
+    if loaded.rule.takes == "points":
         text = csv_text([("x", "y"), *(point or ("", "") for point in decisions)])
     elif tasks is None:
         text = csv_text([label] for label in ["prediction", *decisions])

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from votesack._errors import printable
+from votesack._plugin.errors import printable
 
 
 def say(line: str = "", style: str = "") -> None:
@@ -17,7 +17,9 @@ def say(line: str = "", style: str = "") -> None:
 
 def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Aligned columns that are never cut or wrapped. A title that starts with > aligns its column right."""
-    lines = [[printable(cell) for cell in row] for row in ([it.removeprefix(">") for it in titles], *rows)]
+    lines = [
+        [printable(cell) for cell in row] for row in ([title.removeprefix(">") for title in titles], *rows)
+    ]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     text = Text()
     for number, cells in enumerate(lines):

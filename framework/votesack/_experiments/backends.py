@@ -8,11 +8,11 @@ from collections.abc import Generator, Mapping
 from contextlib import redirect_stdout
 from functools import cache
 
-from votesack._errors import VotesackError, quoted
+from votesack._data.pool import Pool
 from votesack._experiments.records import Run
 from votesack._experiments.tasks import Task, perform
-from votesack._io.labelled import Labelled
-from votesack._pool import Pool
+from votesack._formats.labelled import Labelled
+from votesack._plugin.errors import VotesackError, quoted
 
 Data = Mapping[str, Pool | Labelled]
 Runs = Generator[Run, None, None]
@@ -58,7 +58,10 @@ def on_cluster(tasks: list[Task], data: Data, address: str) -> Runs:
         raise VotesackError(f"scheduler: cannot connect to {quoted(address)}: {error}") from None
     with client:
         try:
-            sent = {it: client.scatter([data[it]], hash=False)[0] for it in {task.digest for task in tasks}}
+            sent = {
+                digest: client.scatter([data[digest]], hash=False)[0]
+                for digest in {task.digest for task in tasks}
+            }
         except TimeoutError:
             raise VotesackError(f"scheduler: {quoted(address)} has no workers") from None
         running = {client.submit(perform, task, sent[task.digest], pure=False): task for task in tasks}

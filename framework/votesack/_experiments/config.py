@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
-from votesack._classifier import Classifier
-from votesack._config import Config
-from votesack._objective import Objective
-from votesack._provider import Provider
-from votesack._selector import Selector
-from votesack._settings import CheckedBudget, Folds, MaxMembers, TimeLimit
+from votesack._api.options import OPTIONS
+from votesack._api.settings import checked_type
+from votesack._interfaces.classifier import Classifier
+from votesack._interfaces.provider import Provider
+from votesack._plugin.config import Config
 from votesack._training.data import BatchSize, Seed, TrainSize
 
 _File = Annotated[
-    str, Field(min_length=1), BeforeValidator(lambda it: str(it) if isinstance(it, PurePath) else it)
+    str, Field(min_length=1), BeforeValidator(lambda path: str(path) if isinstance(path, PurePath) else path)
 ]
 
 
@@ -27,7 +26,7 @@ class PoolFiles(Config):
     """What to call it in results. By default, the path of its members table."""
 
 
-class Axes(Config):
+class _OwnAxes(Config):
     """One value for each key. In `grid`, each key takes a list of them."""
 
     pool: PoolFiles | None = None
@@ -38,15 +37,8 @@ class Axes(Config):
     """The votes table."""
     truth: _File | None = None
     """The truth table, for votes in long form."""
-    budget: CheckedBudget = None
-    """A limit on the column `cost`, or a table of limits by column."""
-    max_members: MaxMembers | None = None
-    objective: Objective | None = None
     provider: Provider | None = None
     """For each objective that takes a provider and has none of its own."""
-    selector: Selector | None = None
-    estimate: bool | None = None
-    time_limit: TimeLimit | None = None
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of the examples, drawn by the seed, that is kept from the selection and scored afterwards."""
     classifier: Classifier | None = None
@@ -57,8 +49,22 @@ class Axes(Config):
     """Its column of class labels; by default `truth`."""
     train_size: TrainSize | None = None
     batch_size: BatchSize | None = None
-    folds: Folds | None = None
     seed: Seed | None = None
+    """Fixes every random choice."""
+
+
+if TYPE_CHECKING:
+    Axes = _OwnAxes
+else:
+    Axes = create_model(
+        "Axes",
+        __base__=_OwnAxes,
+        **{
+            name: (checked_type(name) | None, Field(None, description=option.meaning))
+            for name, option in OPTIONS.items()
+            if name not in _OwnAxes.model_fields
+        },
+    )
 
 
 def as_list(values: Any) -> Sequence[Any]:
@@ -92,7 +98,7 @@ class Experiment(Axes):
     def _a_lone_value_is_a_list(cls, data: Any) -> Any:
         if not isinstance(data, Mapping) or not isinstance(data.get("grid"), Mapping):
             return data
-        return {**data, "grid": {key: as_list(it) for key, it in data["grid"].items()}}
+        return {**data, "grid": {key: as_list(value) for key, value in data["grid"].items()}}
 
     def axes(self: Self, order: list[str]) -> dict[str, list[Any]]:
         """The values of every key that was given, with the grid's keys last and in `order`."""

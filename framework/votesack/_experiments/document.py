@@ -4,17 +4,19 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from votesack import _limits
-from votesack._config import as_user_error
-from votesack._errors import VotesackError, quoted
+from votesack._data import limits
+from votesack._data.types import Floats
 from votesack._experiments.config import FILES, FOR_BOTH, FOR_CLASSIFIERS, Axes, Experiment, as_list
-from votesack._io.documents import ConfigSource, read_config
-from votesack._overrides import with_overrides
-from votesack._provider import Provider
-from votesack._registry import registry
-from votesack._types import Floats
+from votesack._formats.documents import ConfigSource, read_config
+from votesack._interfaces.objective import Objective
+from votesack._interfaces.provider import Provider
+from votesack._plugin import defaults
+from votesack._plugin.config import as_user_error
+from votesack._plugin.errors import VotesackError, quoted
+from votesack._plugin.overrides import with_overrides
+from votesack._plugin.registry import registry
 
 
 class _OpenProvider(Provider):
@@ -33,11 +35,13 @@ def read_axes(config: ConfigSource, overrides: Iterable[str]) -> tuple[dict[str,
     document, folder = read_config(config, ())
     for override in overrides:
         document = _overridden(document, override)
-    grid = document["grid"] = dict(it) if isinstance(it := document.get("grid") or {}, Mapping) else it
+    grid = document["grid"] = (
+        dict(written) if isinstance(written := document.get("grid") or {}, Mapping) else written
+    )
     mistakes: list[str] = []
     if isinstance(grid, dict):
         runs = math.prod(len(as_list(values)) for values in grid.values())
-        _limits.RUNS.check(runs, f"grid, with {runs:,} combinations")
+        limits.RUNS.check(runs, f"grid, with {runs:,} combinations")
         mistakes += _conflicts(document, grid)
         _open_providers(document, grid)
     try:
@@ -51,12 +55,12 @@ def read_axes(config: ConfigSource, overrides: Iterable[str]) -> tuple[dict[str,
 
 
 def _overridden(document: dict[str, Any], override: str) -> dict[str, Any]:
-    """An override finds its key at the top level or in the grid, wherever the config has it."""
+    """An override finds its key at the top level or in the grid, wherever the config has written."""
     path, _, value = override.partition("=")
     key, *rest = (step.strip() for step in path.split("."))
-    grid = dict(it) if isinstance(it := document.get("grid"), Mapping) else {}
+    grid = dict(written) if isinstance(written := document.get("grid"), Mapping) else {}
     if key == "grid" and len(rest) == 1:
-        document = {name: it for name, it in document.items() if name != rest[0]}
+        document = {name: value for name, value in document.items() if name != rest[0]}
     elif key in grid and rest and "=" in override:
         specs = list(as_list(grid[key]))
         takers = [place for place, spec in enumerate(specs) if _has_option(key, spec, rest[0])]
@@ -64,7 +68,7 @@ def _overridden(document: dict[str, Any], override: str) -> dict[str, Any]:
             specs[place] = with_overrides({key: specs[place]}, [f"{path}={value}"])[key]
         return {**document, "grid": grid | {key: specs}}
     elif key in grid:
-        document = {**document, "grid": {name: it for name, it in grid.items() if name != key}}
+        document = {**document, "grid": {name: value for name, value in grid.items() if name != key}}
     return with_overrides(document, [override])
 
 
@@ -116,10 +120,14 @@ def _open_providers(document: dict[str, Any], grid: dict[str, Any]) -> None:
 
     def opened(spec: Any) -> Any:
         options = {"kind": spec} if isinstance(spec, str) else spec
-        if not isinstance(options, Mapping) or {"provider", "classes"} & set(options):
-            return spec
-        return {**options, "provider": OPEN} if _has_option("objective", options, "provider") else spec
+        entry = (
+            registry().installed.get(("objective", str(options.get("kind"))))
+            if isinstance(options, Mapping)
+            else None
+        )
+        option = entry and cast(type[Objective], entry.component).open_provider(options)
+        return {**options, option: OPEN} if option else spec
 
     holder = grid if "objective" in grid else document
-    given = holder.get("objective", "multiclass")
+    given = holder.get("objective", defaults.OBJECTIVE_WITH_PROVIDER)
     holder["objective"] = list(map(opened, given)) if isinstance(given, list | tuple) else opened(given)

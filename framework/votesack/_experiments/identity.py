@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from votesack._classifier import Classifier
-from votesack._component import Component
-from votesack._io.labelled import Labelled
-from votesack._pool import Pool
-from votesack._registry import registry
+from votesack._data.pool import Pool
+from votesack._formats.labelled import Labelled
+from votesack._interfaces.classifier import Classifier
+from votesack._plugin.component import Component
+from votesack._plugin.registry import registry
 
 _NOT_INSTALLED = "not installed"
 
@@ -68,7 +68,7 @@ def versions_of(options: BaseModel) -> dict[str, str]:
 
 def installed(versions: dict[str, str]) -> dict[str, str]:
     """The part that a worker must have too. Other classes travel to it with the task."""
-    return {name: it for name, it in versions.items() if not it.startswith(_NOT_INSTALLED)}
+    return {name: number for name, number in versions.items() if not number.startswith(_NOT_INSTALLED)}
 
 
 @cache

@@ -6,17 +6,18 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from votesack._config import as_user_error
-from votesack._errors import VotesackError, quoted
+from votesack._api.settings import default_objective
+from votesack._data.pool import Pool
 from votesack._experiments.config import FILES, PoolFiles
 from votesack._experiments.document import OPEN, read_axes
 from votesack._experiments.identity import digest_of
 from votesack._experiments.tasks import SelectionOptions, Task, TrialOptions
-from votesack._io.documents import ConfigSource
-from votesack._io.labelled import Labelled, read_labelled
-from votesack._io.members import read_pool
-from votesack._pool import Pool
-from votesack._settings import default_objective
+from votesack._formats.documents import ConfigSource
+from votesack._formats.labelled import Labelled, read_labelled
+from votesack._formats.members import read_pool
+from votesack._interfaces.objective import Objective
+from votesack._plugin.config import as_user_error
+from votesack._plugin.errors import VotesackError, quoted
 
 
 @dataclass
@@ -91,17 +92,25 @@ class _Planner:
 
     def _selection(self, values: dict[str, Any]) -> Task | None:
         files = values.pop("pool", None) or PoolFiles.model_validate(
-            {it: values.pop(it, None) for it in FILES}
+            {key: values.pop(key, None) for key in FILES}
         )
         if values.get("holdout") and not files.votes:
             raise VotesackError(f"holdout: it needs votes, and {quoted(files.members)} has none")
         objective = values.setdefault("objective", default_objective(files.votes is not None))
         provider = values.pop("provider", None)
-        if provider and getattr(objective, "provider", None) is OPEN:
-            values["objective"], provider = objective.model_copy(update={"provider": provider}), None
+        waiting = (
+            [name for name, value in objective if value is OPEN] if isinstance(objective, Objective) else []
+        )
+        if provider and waiting:
+            values["objective"], provider = (
+                objective.model_copy(update=dict.fromkeys(waiting, provider)),
+                None,
+            )
         options = SelectionOptions.model_validate(values)
         paths = [files.members, files.votes, files.truth]
-        digest = self._read("pool", paths, lambda: read_pool(*(it and self._folder / it for it in paths)))
+        digest = self._read(
+            "pool", paths, lambda: read_pool(*(path and self._folder / path for path in paths))
+        )
         name = files.name or " + ".join(filter(None, paths))
         return Task(name, digest, options, provider) if digest else None
 

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from votesack._result import Record, Result
+from votesack._api.result import Result
+from votesack._plugin.config import Record
 
 
 class Run(Record):
@@ -54,7 +55,6 @@ class Singles(Record):
 class Manifest(Record):
     """The latest grid that was run in a folder."""
 
-    format_version: Literal[1]
     runs: list[tuple[str, str]]
     """Each run's key and pool, in grid order."""
     singles: dict[str, Singles]

@@ -16,11 +16,11 @@ import jinja2
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from votesack._errors import VotesackError, printable
+from votesack._api.plots import against_cost, new_axes
 from votesack._experiments.records import Run, Singles
 from votesack._experiments.store import REPORT, Store
-from votesack._io.writing import write_atomically
-from votesack._plots import against_cost, new_axes
+from votesack._formats.writing import write_atomically
+from votesack._plugin.errors import VotesackError, printable
 
 _MARKERS = "osD^vP"
 _MOST_SERIES = 20
@@ -37,19 +37,22 @@ def report(folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = 
     manifest = store.manifest()
     runs = store.runs_of(manifest)
     sections = [
-        _section(pool, own, manifest.singles.get(pool)) for pool, own in _by(runs, lambda it: it.pool).items()
+        _section(pool, own, manifest.singles.get(pool))
+        for pool, own in _by(runs, lambda run: run.pool).items()
     ]
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {
-        "percent": lambda it: "–" if it is None else f"{it:.2%}",
-        "number": lambda it: "–" if it is None else f"{it:.4g}" if abs(it) < 1e4 else f"{it:,.0f}",
+        "percent": lambda figure: "–" if figure is None else f"{figure:.2%}",
+        "number": lambda figure: (
+            "–" if figure is None else f"{figure:.4g}" if abs(figure) < 1e4 else f"{figure:,.0f}"
+        ),
         "limits": _limits_of,
         "plain": printable,
     }
     template = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
-    counts = {status: len(own) for status, own in _by(runs, lambda it: it.status).items()}
+    counts = {status: len(own) for status, own in _by(runs, lambda run: run.status).items()}
     page = template.render(
         title=Path(folder).resolve().name,
         sections=sections,
@@ -66,7 +69,7 @@ def _section(pool: str, runs: list[Run], singles: Singles | None) -> dict[str, A
     selections = [run for run in finished if run.result]
     return {
         "pool": pool,
-        "plots": [it for it in (_cost_plot(finished, singles), _promise_plot(selections)) if it],
+        "plots": [plot for plot in (_cost_plot(finished, singles), _promise_plot(selections)) if plot],
         "selectors": _selectors(selections),
         "selections": selections,
         "classifiers": [
@@ -74,11 +77,11 @@ def _section(pool: str, runs: list[Run], singles: Singles | None) -> dict[str, A
                 "label": label,
                 "runs": len(own),
                 **{
-                    name: mean(getattr(it, name) for it in own)
+                    name: mean(getattr(run, name) for run in own)
                     for name in ("heldout_accuracy", "cost", "seconds")
                 },
             }
-            for label, own in _by((it for it in finished if not it.result), lambda it: it._title).items()
+            for label, own in _by((run for run in finished if not run.result), lambda run: run._title).items()
         ],
         "problems": [run for run in runs if run.reason is not None or run.warnings],
     }
@@ -102,7 +105,7 @@ def _selectors(runs: list[Run]) -> list[dict[str, Any]]:
     def problem(run: Run) -> str:
         rows = run.config["seed"] if run.config["holdout"] else None
         return json.dumps(
-            [rows, *(run.config[it] for it in ("budget", "max_members", "objective", "holdout"))]
+            [rows, *(run.config[key] for key in ("budget", "max_members", "objective", "holdout"))]
         )
 
     def minimised(run: Run) -> float:
@@ -126,7 +129,7 @@ def _selectors(runs: list[Run]) -> list[dict[str, Any]]:
             "seconds": median(run.seconds or 0 for run in own),
         }
         for (objective, selector), own in _by(
-            runs, lambda it: (it.labels["objective"], it.labels["selector"])
+            runs, lambda run: (run.labels["objective"], run.labels["selector"])
         ).items()
     ]
 
@@ -141,14 +144,17 @@ def _cost_plot(runs: list[Run], singles: Singles | None) -> dict[str, str] | Non
     runs = [run for run in runs if not run.result or run.result.accuracy is not None]
     if not runs:
         return None
-    meaning, accuracy = next(it for it in figures.items() if all(it[1](run) is not None for run in runs))
+    meaning, accuracy = next(
+        choice for choice in figures.items() if all(choice[1](run) is not None for run in runs)
+    )
     figure, axes = new_axes()
-    for place, (label, own) in enumerate(list(_by(runs, lambda it: it._title).items())[:_MOST_SERIES]):
+    for place, (label, own) in enumerate(list(_by(runs, lambda run: run._title).items())[:_MOST_SERIES]):
         groups = _by(
-            own, lambda it: json.dumps([it.config.get("budget"), it.config.get("max_members")])
+            own, lambda run: json.dumps([run.config.get("budget"), run.config.get("max_members")])
         ).values()
         points = sorted(
-            (mean(it.cost or 0 for it in group), mean(accuracy(it) or 0 for it in group)) for group in groups
+            (mean(run.cost or 0 for run in group), mean(accuracy(run) or 0 for run in group))
+            for group in groups
         )
         axes.plot(
             *zip(*points, strict=True),
@@ -169,7 +175,7 @@ def _promise_plot(runs: list[Run]) -> dict[str, str] | None:
         return None
     figure, axes = new_axes()
     for place, (label, own) in enumerate(
-        list(_by(runs, lambda it: it.labels["objective"]).items())[:_MOST_SERIES]
+        list(_by(runs, lambda run: run.labels["objective"]).items())[:_MOST_SERIES]
     ):
         claimed = [run.result.accuracy or 0 for run in own if run.result]
         measured = [(run.heldout_accuracy if held_out else run.measured_accuracy) or 0 for run in own]

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable
 from contextlib import closing
 
-from votesack._errors import VotesackError, printable
+from votesack._data.pool import Pool
 from votesack._experiments import backends
 from votesack._experiments.plan import Plan, plan
 from votesack._experiments.records import Manifest, Run, Singles
 from votesack._experiments.store import Store
-from votesack._io.documents import ConfigSource
-from votesack._pool import Pool
+from votesack._formats.documents import ConfigSource
+from votesack._plugin.errors import VotesackError, printable
 
 _log = logging.getLogger("votesack")
 _MOST_SINGLES = 2000
@@ -48,7 +48,7 @@ def run(
 
     tasks = {task.key: task for task in planned.tasks}
     stored = {key: store.get(key, task.pool) for key, task in tasks.items()}
-    done = {key: it for key, it in stored.items() if it and it.status != "failed"}
+    done = {key: earlier for key, earlier in stored.items() if earlier and earlier.status != "failed"}
     missing = [task for key, task in tasks.items() if key not in done]
     _log.info("%d runs: %d stored, %d to do", len(tasks), len(done), len(missing))
     if scheduler and missing:
@@ -79,4 +79,4 @@ def _manifest(planned: Plan) -> Manifest:
         if isinstance(pool, Pool) and pool.has_accuracy:
             shown = slice(None, None, -(-len(pool) // _MOST_SINGLES))
             singles[name] = Singles(costs=pool.cost[shown].tolist(), accuracies=pool.accuracy[shown].tolist())
-    return Manifest(format_version=1, runs=[(task.key, task.pool) for task in planned.tasks], singles=singles)
+    return Manifest(runs=[(task.key, task.pool) for task in planned.tasks], singles=singles)

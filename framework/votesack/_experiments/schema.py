@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import PydanticUserError
 
-from votesack._errors import VotesackError, quoted, suggestion
 from votesack._experiments.config import Experiment
-from votesack._registry import ROLES, Installed, plugins
+from votesack._plugin.errors import VotesackError, quoted, suggestion
+from votesack._plugin.registry import ROLES, Installed, plugins
 from votesack._training.pools import PoolConfig
 
 
@@ -28,7 +28,9 @@ def schema(config: Literal["experiment", "pool"] = "experiment") -> dict[str, An
         for entry in entries:
             definitions |= _definitions_of(entry)
         tables = [{"$ref": f"#/$defs/{role}.{entry.kind}"} for entry in entries]
-        bare = [it.kind for it in entries if definitions[f"{role}.{it.kind}"]["required"] == ["kind"]]
+        bare = [
+            entry.kind for entry in entries if definitions[f"{role}.{entry.kind}"]["required"] == ["kind"]
+        ]
         definitions[role] = {"anyOf": [{"enum": bare}, *tables]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_linked(root)}
 
@@ -42,7 +44,7 @@ def _definitions_of(entry: Installed) -> dict[str, Any]:
         own = {"type": "object"}
     own.setdefault("properties", {})["kind"] = {"const": entry.kind}
     own["required"] = ["kind", *own.get("required", [])]
-    return {f"{name}.{model}": it for model, it in own.pop("$defs", {}).items()} | {name: own}
+    return {f"{name}.{model}": value for model, value in own.pop("$defs", {}).items()} | {name: own}
 
 
 def _linked(node: Any) -> Any:

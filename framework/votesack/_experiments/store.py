@@ -7,17 +7,22 @@ import json
 import logging
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from votesack import _limits
-from votesack._errors import VotesackError, printable
+from votesack._api.options import OPTIONS
+from votesack._data import limits
 from votesack._experiments.records import Manifest, Run
-from votesack._io.documents import read_document, refuse_newer
-from votesack._io.writing import csv_text, readable_json, write_atomically, writing
+from votesack._formats.documents import read_document, refuse_newer
+from votesack._formats.stored.folder import NEWEST_FOLDER, read_manifest, read_run, stored_run
+from votesack._formats.writing import csv_text, readable_json, write_atomically, writing
+from votesack._interfaces.rule import Rule
+from votesack._plugin.errors import VotesackError, printable
+from votesack._plugin.registry import ROLES
+from votesack._serve.loading import MissingPluginError, ensemble_from
 
-FORMAT_VERSION = 1
 MANIFEST, TABLE, REPORT = "votesack-store.json", "results.csv", "report.html"
 
 _log = logging.getLogger("votesack")
@@ -25,8 +30,8 @@ _KEY = re.compile("[0-9a-f]{32}")
 
 
 class Store:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: str | os.PathLike[str], rules: Iterable[type[Rule]] = ()) -> None:
+        self.folder, self._rules = Path(folder), tuple(rules)
 
     def manifest(self) -> Manifest:
         path = self.folder / MANIFEST
@@ -34,16 +39,17 @@ class Store:
             raise VotesackError(
                 f"{printable(str(self.folder))}: it is not a folder that `votesack run` wrote"
             )
-        document = read_document(path, _limits.STORED_BYTES)
-        refuse_newer(document, FORMAT_VERSION, self.folder)
+        document = read_document(path, limits.STORED_BYTES)
+        refuse_newer(document, NEWEST_FOLDER, self.folder)
         try:
-            return Manifest.model_validate(document)
+            return Manifest.model_validate(read_manifest(document))
         except ValidationError:
             raise VotesackError(f"{printable(str(path))}: it is damaged; run the experiment again") from None
 
     def begin(self, manifest: Manifest) -> None:
         """Make this grid the latest. Another grid's table and report go, lest they pass for this one's."""
-        path, table, document = self.folder / MANIFEST, self.folder / TABLE, manifest.model_dump(mode="json")
+        path, table = self.folder / MANIFEST, self.folder / TABLE
+        document = {"format_version": NEWEST_FOLDER, **manifest.model_dump(mode="json")}
         with writing(table):
             foreign = table.exists() and not (
                 path.exists() or any(map(self.owns, self.folder.glob("runs/*")))
@@ -53,10 +59,10 @@ class Store:
                 f"{printable(str(table))}: no experiment wrote it; move it, or name another folder"
             )
         try:
-            earlier = read_document(path, _limits.STORED_BYTES)
+            earlier = read_document(path, limits.STORED_BYTES)
         except VotesackError:
             earlier = {}
-        refuse_newer(earlier, FORMAT_VERSION, self.folder)
+        refuse_newer(earlier, NEWEST_FOLDER, self.folder)
         if earlier != document:
             write_atomically(path, readable_json(document))
             with writing(table):
@@ -76,7 +82,13 @@ class Store:
         if not _KEY.fullmatch(key) or not path.is_file():
             return None
         try:
-            run = Run.model_validate(read_document(path, _limits.STORED_BYTES))
+            fields = read_run(read_document(path, limits.STORED_BYTES))
+            if fields["result"]:
+                fields["result"]["ensemble"] = ensemble_from(fields["result"]["ensemble"], self._rules)
+            run = Run.model_validate(fields)
+        except MissingPluginError as error:
+            _log.warning("%s: %s; until then its run counts as missing", path, error)
+            return None
         except ValueError:
             run = None
         if run is None or run.key != key:
@@ -90,8 +102,8 @@ class Store:
     def put(self, run: Run) -> None:
         document = run.model_dump(mode="json")
         if run.result:
-            document["result"]["ensemble"] = run.result.ensemble.model_dump(mode="json")
-        write_atomically(self._path(run.key), readable_json(document))
+            document["result"]["ensemble"] = run.result.ensemble._document()
+        write_atomically(self._path(run.key), readable_json(stored_run(document)))
 
     def write_table(self, runs: list[Run]) -> None:
         rows = [_row(run) for run in runs]
@@ -99,7 +111,7 @@ class Store:
         # The byte-order mark is what makes Excel read the names as UTF-8.
         write_atomically(
             self.folder / TABLE,
-            "\ufeff" + csv_text([columns, *([row[it] for it in columns] for row in rows)]),
+            "\ufeff" + csv_text([columns, *([row[column] for column in columns] for row in rows)]),
         )
 
     def _path(self, key: str) -> Path:
@@ -109,17 +121,9 @@ class Store:
 def _row(run: Run) -> dict[str, object]:
     flat = run.flat()
     estimate = flat.get("estimate") or {}
-    options = (
-        "budget",
-        "max_members",
-        "estimate",
-        "time_limit",
-        "holdout",
-        "train_size",
-        "batch_size",
-        "folds",
-        "seed",
-    )
+    options = [*(name for name in OPTIONS if name not in ROLES), "holdout", "train_size", "batch_size"]
+    # These two have always come last, and a program may count on their places.
+    options.sort(key=lambda name: name in ("folds", "seed"))
     provider = run.config.get("objective", {}).get("provider")
     labels = {"provider": provider.get("kind") if isinstance(provider, dict) else None} | run.labels
     figures = ("cost", "expected_cost", "basis", "accuracy", "error", "error_bound")
@@ -140,12 +144,16 @@ def _row(run: Run) -> dict[str, object]:
         "key": run.key,
     }
     return {
-        name: json.dumps(it, ensure_ascii=False) if isinstance(it, list | dict) else it
-        for name, it in row.items()
+        name: json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+        for name, value in row.items()
     }
 
 
-def load_runs(folder: str | os.PathLike[str]) -> list[Run]:
-    """The stored runs of a folder's latest grid, in grid order. Runs that are still missing are left out."""
-    store = Store(folder)
+def load_runs(folder: str | os.PathLike[str], *, rules: Iterable[type[Rule]] = ()) -> list[Run]:
+    """The stored runs of a folder's latest grid, in grid order. Runs that are still missing are left out.
+
+    Args:
+        rules: As for `load`.
+    """
+    store = Store(folder, rules)
     return store.runs_of(store.manifest())

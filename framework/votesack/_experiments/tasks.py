@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from votesack._classifier import Classifier
-from votesack._clock import running_clock
-from votesack._component import Component
-from votesack._errors import DeclinedError, VotesackError
+from votesack._api.selection import Selection
+from votesack._api.settings import Settings
+from votesack._data.pool import Pool
 from votesack._experiments import identity
 from votesack._experiments.records import Run
-from votesack._io.labelled import Labelled
-from votesack._pool import Pool
-from votesack._select import select_on
-from votesack._settings import Settings
+from votesack._formats.labelled import Labelled
+from votesack._interfaces.classifier import Classifier
+from votesack._plugin.component import Component
+from votesack._plugin.errors import DeclinedError, VotesackError
+from votesack._search.clock import running_clock
 from votesack._training.data import Protocol, trial
 
 
@@ -51,7 +51,7 @@ class Task:
         return identity.key_of(self.config, self.digest, self.versions)
 
     def record(self, **outcome: Any) -> Run:
-        parts = [*(it for _, it in self.options if isinstance(it, Component)), self.unused_provider]
+        parts = [*(value for _, value in self.options if isinstance(value, Component)), self.unused_provider]
         labels = {part.role: _label(part) for part in parts if part}
         return Run(
             key=self.key, pool=self.pool, config=self.config, labels=labels, versions=self.versions, **outcome
@@ -86,20 +86,22 @@ def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
         if not seen.size or not rest.size:
             raise VotesackError(f"holdout: {pool.examples} examples are too few to split")
         pool, held_out = pool.take(seen), pool.take(rest)
-    settings = Settings.model_validate({name: it for name, it in options if name != "holdout"})
+    settings = Settings.model_validate({name: value for name, value in options if name != "holdout"})
     # One thread everywhere, so that sums round alike however the grid is run.
     with _thread_pools().limit(limits=1), running_clock() as clock:
-        result = select_on(clock, pool, settings, None)
+        selection = Selection(pool, settings, clock, None)
+        result = selection.chosen()
     if clock.interrupted:
         raise KeyboardInterrupt
 
     def accuracy_on(examples: Pool | None) -> float | None:
-        if examples is None or result.accuracy is None:
+        if (
+            examples is None
+            or result.accuracy is None
+            or not selection.judge.can_judge(result.ensemble, examples)
+        ):
             return None
-        if examples.points and result.basis == "measured":
-            return options.objective.bind(examples).accuracy(examples.positions(result.members))
-        votes_on_labels = examples.votes and result.ensemble.rule.kind == "vote"
-        return float(result.ensemble.right_on(examples).mean()) if votes_on_labels else None
+        return selection.judge(result.ensemble, examples).accuracy
 
     return task.record(
         status=result.status,
@@ -135,6 +137,6 @@ def _label(component: Component) -> str:
     changed = component.model_dump(exclude_defaults=True, exclude={"kind"})
     values = {name: getattr(component, name) for name in changed}
     options = ", ".join(
-        f"{name}={_label(it) if isinstance(it, Component) else it}" for name, it in values.items()
+        f"{name}={_label(value) if isinstance(value, Component) else value}" for name, value in values.items()
     )
     return f"{component.kind}({options})" if options else component.kind

@@ -5,18 +5,22 @@ import time
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from votesack._classifier import Classifier
-from votesack._config import Config
-from votesack._errors import VotesackError
-from votesack._io.labelled import Labelled, read_labelled
-from votesack._settings import Folds
+from votesack._api.settings import checked_type
+from votesack._formats.labelled import Labelled, read_labelled
+from votesack._interfaces.classifier import Classifier
+from votesack._plugin.config import Config
+from votesack._plugin.errors import VotesackError
 
+if TYPE_CHECKING:
+    Folds = int
+else:
+    Folds = checked_type("folds")
 TrainSize = Annotated[int, Field(ge=2)]
 BatchSize = Annotated[int, Field(ge=1, le=1_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.utils import _safe_indexing
 
-from votesack._types import Ints
+from votesack._data.types import Ints
 
 _TIMINGS = 5
 

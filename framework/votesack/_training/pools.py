@@ -9,14 +9,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from votesack._classifier import Classifier
-from votesack._config import as_user_error
-from votesack._errors import VotesackError, printable, quoted
-from votesack._io.documents import ConfigSource, read_config
-from votesack._io.members import read_pool
-from votesack._io.table import reading
-from votesack._io.writing import csv_text, is_inert, write_atomically
-from votesack._pool import Pool
+from votesack._data.pool import Pool
+from votesack._formats.documents import ConfigSource, read_config
+from votesack._formats.members import read_pool
+from votesack._formats.reading import reading
+from votesack._formats.writing import csv_text, is_inert, write_atomically
+from votesack._interfaces.classifier import Classifier
+from votesack._plugin.config import as_user_error
+from votesack._plugin.errors import VotesackError, printable, quoted
 from votesack._training.data import Data, Protocol, trial
 
 _log = logging.getLogger("votesack")
@@ -57,8 +57,10 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
         _log.info(
             "%s: %.2f%% right, %g ms for %d rows", name, 100 * done.accuracy, done.cost, options.batch_size
         )
-    votes = zip(done.truth, *(it.answers for it in trials.values()), strict=True)
-    members = ((name, it.cost, round(it.accuracy, 6)) for name, it in trials.items())
+    votes = zip(done.truth, *(member_trial.answers for member_trial in trials.values()), strict=True)
+    members = (
+        (name, member_trial.cost, round(member_trial.accuracy, 6)) for name, member_trial in trials.items()
+    )
     files = {
         votes_path: csv_text([("truth", *trials), *votes]).encode(),
         members_path: csv_text([("name", "cost", "accuracy"), *members]).encode(),

@@ -14,12 +14,14 @@ from sklearn.utils import assert_all_finite, check_random_state, column_or_1d, g
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, validate_data
 
-from votesack._errors import VotesackError, listed
-from votesack._io.labels import label_of
-from votesack._io.sheet import to_text
-from votesack._select import ObjectiveSpec, SelectorSpec, select
+from votesack._api.options import ObjectiveSpec, SelectorSpec
+from votesack._api.select import select
+from votesack._data.labels import label_of
+from votesack._data.text import to_text
+from votesack._data.types import Ints
+from votesack._plugin import defaults
+from votesack._plugin.errors import VotesackError, listed
 from votesack._training.members import folds_of, milliseconds_per_batch, out_of_fold, rows_of
-from votesack._types import Ints
 
 
 class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -48,8 +50,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         batch_size: int = 256,
         cv: Any = 5,
         max_members: int | None = None,
-        objective: ObjectiveSpec = "weighted",
-        selector: SelectorSpec = "auto",
+        objective: ObjectiveSpec = defaults.OBJECTIVE_WITH_VOTES,
+        selector: SelectorSpec = defaults.SELECTOR,
         estimate: bool | None = None,
         time_limit: float = 10.0,
         random_state: int | np.random.RandomState | None = 0,
@@ -77,8 +79,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         seed = int(check_random_state(self.random_state).randint(2**31))
         given = {name: member for name, member in members.items() if _is_fitted(member)}
         fitted = {
-            name: given[name] if name in given else clone(it).fit(features, labels)
-            for name, it in members.items()
+            name: given[name] if name in given else clone(member).fit(features, labels)
+            for name, member in members.items()
         }
         folds = self._folds(features, labels, seed) if len(given) < len(members) else []
         answers = {
@@ -87,7 +89,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         }
 
         self.classes_ = np.unique(
-            np.concatenate([labels, *(getattr(it, "classes_", labels) for it in given.values())])
+            np.concatenate([labels, *(getattr(member, "classes_", labels) for member in given.values())])
         )
         self._texts = _texts_of(self.classes_)
         self._commonest = int(np.bincount(np.searchsorted(self.classes_, labels)).argmax())
@@ -95,7 +97,9 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         self.result_ = select(
             {"name": list(members), "cost": list(self.costs_.values())},
             self.budget,
-            votes={name: self._as_text(it, name) for name, it in {"truth": labels, **answers}.items()},
+            votes={
+                name: self._as_text(column, name) for name, column in {"truth": labels, **answers}.items()
+            },
             max_members=self.max_members,
             objective=self.objective,
             selector=self.selector,
@@ -117,13 +121,13 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
         decisions = self.result_.ensemble.decide_many(ask, _num_samples(features))
         places: dict[object, int] = {text: place for place, text in enumerate(self._texts)}
-        return np.asarray(self.classes_[[places.get(it, self._commonest) for it in decisions]])
+        return np.asarray(self.classes_[[places.get(decision, self._commonest) for decision in decisions]])
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also each member under its name, and its parameters as `name__parameter`."""
         params: dict[str, Any] = super().get_params(deep=deep)
         for name, member in self._pairs() if deep else []:
-            params |= {name: member} | {f"{name}__{key}": it for key, it in member.get_params().items()}
+            params |= {name: member} | {f"{name}__{key}": value for key, value in member.get_params().items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
@@ -136,14 +140,18 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         theirs = [get_tags(member).input_tags for _, member in self._pairs()]
-        tags.input_tags.sparse = all(it.sparse for it in theirs)
-        tags.input_tags.allow_nan = all(it.allow_nan for it in theirs)
+        tags.input_tags.sparse = all(member_tags.sparse for member_tags in theirs)
+        tags.input_tags.allow_nan = all(member_tags.allow_nan for member_tags in theirs)
         return tags
 
     def _pairs(self) -> list[tuple[str, Any]]:
         """Tolerates any value of `estimators`, since scikit-learn validates nothing before `fit`."""
         given = self.estimators if isinstance(self.estimators, list | tuple) else []
-        return [it for it in given if isinstance(it, tuple) and len(it) == 2 and hasattr(it[1], "get_params")]
+        return [
+            pair
+            for pair in given
+            if isinstance(pair, tuple) and len(pair) == 2 and hasattr(pair[1], "get_params")
+        ]
 
     def _checked_members(self) -> dict[str, Any]:
         members = dict(self._pairs())
@@ -153,9 +161,9 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             )
         reserved = {"truth", *super().get_params(deep=False)}
         if bad := [
-            it
-            for it in members
-            if not isinstance(it, str) or it != it.strip() or "__" in it or it in reserved
+            member
+            for member in members
+            if not isinstance(member, str) or member != member.strip() or "__" in member or member in reserved
         ]:
             raise VotesackError(f"estimators: cannot use the name {listed(bad)}")
         if not isinstance(self.batch_size, Integral) or self.batch_size < 1:
@@ -181,9 +189,10 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             features = np.asarray(features)
         if isinstance(features, np.ndarray) and features.dtype.kind in "fiuc" and features.ndim <= 2:
             # Checked here, or early exit would decide whether a member sees the NaN. Pipelines may impute.
-            judges = (it for _, it in self._pairs() if not isinstance(it, Pipeline))
+            judges = (member for _, member in self._pairs() if not isinstance(member, Pipeline))
             check_array(
-                features, ensure_all_finite=any(not get_tags(it).input_tags.allow_nan for it in judges)
+                features,
+                ensure_all_finite=any(not get_tags(member).input_tags.allow_nan for member in judges),
             )
         validate_data(self, features, y, reset=reset, skip_check_array=True)
         return features

@@ -8,22 +8,26 @@ They need the extra `testing`. Subclass a suite in a test file, and give it one 
             return TwoThirds()
 """
 
+import pkgutil
+
 import pytest
 
-pytest.register_assert_rewrite("votesack.testing._contracts")
+pytest.register_assert_rewrite(*(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)))
 
-from votesack.testing._contracts import (  # noqa: E402
-    ClassifierContract,
-    ObjectiveContract,
-    ProviderContract,
-    SelectorContract,
-)
+from votesack.testing._classifiers import ClassifierContract  # noqa: E402
+from votesack.testing._metrics import MetricContract  # noqa: E402
+from votesack.testing._objectives import ObjectiveContract  # noqa: E402
+from votesack.testing._providers import ProviderContract  # noqa: E402
+from votesack.testing._rules import RuleContract  # noqa: E402
+from votesack.testing._selectors import SelectorContract  # noqa: E402
 from votesack.testing._strategies import budgets, points, pools, problems, tables, votes  # noqa: E402
 
 __all__ = [
     "ClassifierContract",
+    "MetricContract",
     "ObjectiveContract",
     "ProviderContract",
+    "RuleContract",
     "SelectorContract",
     "budgets",
     "points",

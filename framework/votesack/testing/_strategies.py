@@ -1,22 +1,22 @@
 """Hypothesis strategies that draw votesack's inputs, with the awkward cases well represented."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from votesack._io.members import read_pool
-from votesack._pool import Pool
-from votesack._types import Floats
+from votesack._data.pool import Pool
+from votesack._data.types import Floats
+from votesack._formats.members import read_pool
 
 Columns = dict[str, list[Any]]
 
 # Few distinct values, so that members are often equal in one respect or in all.
 _ACCURACIES = st.sampled_from([0.0, 0.3, 0.5, 0.6, 0.7, 0.9, 1.0]) | st.integers(1, 999).map(
-    lambda it: it / 1000
+    lambda steps: steps / 1000
 )
-_COSTS = st.sampled_from([0.0, 0.1, 0.2, 1.0, 2.0]) | st.integers(1, 60).map(lambda it: it / 10)
+_COSTS = st.sampled_from([0.0, 0.1, 0.2, 1.0, 2.0]) | st.integers(1, 60).map(lambda steps: steps / 10)
 
 
 @st.composite
@@ -61,7 +61,7 @@ def budgets(draw: st.DrawFn, pool: Columns, columns: Sequence[str] = ("cost", "m
 
 def tables(n: int) -> st.SearchStrategy[Floats]:
     """Valid p(n,k) tables, flat stretches and jumps included."""
-    chances = st.sampled_from([0.0, 1.0]) | st.integers(0, 100).map(lambda it: it / 100)
+    chances = st.sampled_from([0.0, 1.0]) | st.integers(0, 100).map(lambda steps: steps / 100)
     return st.lists(chances, min_size=n + 1, max_size=n + 1).map(np.sort)
 
 
@@ -87,10 +87,29 @@ def roomy_problems(draw: st.DrawFn, needs: Sequence[str] = ()) -> tuple[Pool, di
     """Like `problems`, but with independent members and a wide budget, so that the optimum is large."""
     rng, names = np.random.default_rng(draw(st.integers(0, 99))), [f"m{place}" for place in range(6)]
     columns = ["cost", "memory", *(need for need in needs if need not in ("accuracy", "votes", "points"))]
-    members: Columns = {"name": names, **{it: rng.integers(2, 5, len(names)).tolist() for it in columns}}
+    members: Columns = {
+        "name": names,
+        **{column: rng.integers(2, 5, len(names)).tolist() for column in columns},
+    }
     if "points" in needs:
         recorded = draw(points(names))
     else:
         recorded = {"truth": [0, 1] * 100}
         recorded |= {name: (recorded["truth"] ^ (rng.random(200) < 0.3)).tolist() for name in names}
     return read_pool(members, recorded), {"cost": sum(members["cost"]) - 1.0}
+
+
+def hard_problems() -> Iterator[tuple[Pool, dict[str, float]]]:
+    """Pools that are too large for luck: costs follow accuracy closely, and the votes are mostly noise."""
+    for seed in range(3):
+        rng, names = np.random.default_rng(seed), [f"m{place}" for place in range(26)]
+        accuracy = rng.uniform(0.52, 0.7, len(names))
+        cost = np.log(accuracy / (1 - accuracy)) + rng.uniform(0.2, 0.22, len(names))
+        truth = rng.integers(2, size=300)
+        recorded = {
+            name: truth ^ (rng.random(300) > chance) for name, chance in zip(names, accuracy, strict=True)
+        }
+        yield (
+            read_pool({"name": names, "cost": cost}, {"truth": truth, **recorded}),
+            {"cost": cost.sum() / 3.5},
+        )

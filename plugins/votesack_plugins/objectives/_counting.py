@@ -11,28 +11,25 @@ _UNDERFLOW = 1e-300
 _LARGEST_BOUNDED = 64
 
 
-def _rule_of(provider: votesack.Provider) -> votesack.Vote | votesack.Disc:
-    """The plain vote that a provider models, going by its options."""
-    options = provider.model_dump()
-    if options["kind"] == "spatial":
-        return votesack.Disc(diameter=options["diameter"])
-    return votesack.Vote(ties="lose" if options.get("ties") == "lose" else "most-accurate")
-
-
 class CountingScorer(votesack.Scorer):
     """Members that err independently. A subclass may mix several scenarios."""
 
     note = INDEPENDENCE
+    capabilities = (votesack.BatchScoring, votesack.Bounding, votesack.Counting)
 
     def __init__(self, pool: votesack.Pool, provider: votesack.Provider) -> None:
         super().__init__(pool)
         self.max_size = provider.max_size
         self._tables = provider.bind(pool)
-        self._rule = _rule_of(provider)
+        self._rule = provider.rule()
+        if self._rule is None:
+            self.mismatch = (
+                f"The provider {provider.kind!r} names no rule for its table, so plurality is served."
+            )
         self._independent = np.ones(1), 1.0 - pool.accuracy[np.newaxis]
 
-    def rule(self, members: Members) -> votesack.Vote | votesack.Disc:
-        return self._rule
+    def rule(self, members: Members) -> votesack.Rule:
+        return self._rule or votesack.Vote()
 
     def miss(self, size: int) -> Floats:
         return self._tables.miss(size)

@@ -1,6 +1,7 @@
 """The voting paper's objectives: members with known accuracies that err independently (eqs. 1 and 2)."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -34,6 +35,10 @@ class WithProvider(votesack.Objective):
         if self.classes and self.provider and getattr(self.provider, "classes", None) != self.classes:
             raise ValueError("takes `classes` or a `provider`, not both")
         return self
+
+    @classmethod
+    def open_provider(cls, options: Mapping[str, Any]) -> str | None:
+        return None if "classes" in options else super().open_provider(options)
 
     def _provider(self) -> votesack.Provider:
         implied = {"kind": "closed-form", "classes": self.classes} if self.classes else "majority"

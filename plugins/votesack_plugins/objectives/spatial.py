@@ -53,6 +53,8 @@ class _PointScorer(votesack.Scorer):
     basis = "measured"
     # The disc search takes size³ steps for each example.
     max_size = 256
+    capabilities = ()
+    mismatch = "The score splits ties among groups, and serving gives them to the most accurate member's."
 
     def __init__(self, pool: votesack.Pool, diameter: float, tolerance: float) -> None:
         super().__init__(pool)
@@ -61,6 +63,7 @@ class _PointScorer(votesack.Scorer):
         self._points = pool.points
         self._diameter = diameter
         self._reach = tolerance + 1e-9 * max(tolerance, diameter)
+        self.metric = votesack.Metric.of({"kind": "accuracy", "tolerance": self._reach})
 
     def rule(self, members: Members) -> votesack.Disc:
         return votesack.Disc(diameter=self._diameter)

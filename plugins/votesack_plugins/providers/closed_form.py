@@ -36,6 +36,9 @@ class ClosedForm(votesack.Provider):
     def miss(self, n: int) -> votesack.Floats:
         return _tables(self.classes, n // _SIZES_AT_ONCE)[n][1].copy()
 
+    def rule(self) -> votesack.Rule:
+        return votesack.Vote()
+
 
 @lru_cache(maxsize=256)
 def _tables(classes: int, batch: int) -> dict[int, tuple[votesack.Floats, votesack.Floats]]:

@@ -21,6 +21,9 @@ class Empirical(votesack.Provider):
     def table(self, n: int) -> Floats:
         raise votesack.VotesackError("the provider 'empirical' needs a members table and its votes")
 
+    def rule(self) -> votesack.Rule:
+        return votesack.Vote()
+
     def bind(self, pool: votesack.Pool | None) -> votesack.Tables:
         if pool is None:
             return super().bind(pool)

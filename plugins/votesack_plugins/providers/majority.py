@@ -19,3 +19,11 @@ class Majority(votesack.Provider):
     def table(self, n: int) -> votesack.Floats:
         lead = 2 * np.arange(n + 1) - n
         return np.where(lead == 0, {"lose": 0.0, "split": 0.5, "win": 1.0}[self.ties], lead > 0)
+
+    def rule(self) -> votesack.Rule | None:
+        """No rule can win every tie."""
+        return (
+            None
+            if self.ties == "win"
+            else votesack.Vote(ties="lose" if self.ties == "lose" else "most-accurate")
+        )

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+import votesack
 from votesack import Ints
 from votesack_plugins.providers._simulation import Simulation, Trials
 from votesack_plugins.providers.closed_form import Classes
@@ -29,6 +30,9 @@ class Simulated(Simulation):
                 f"wrong_chances needs {self.classes - 1} numbers, one per wrong class, not all 0"
             )
         return self
+
+    def rule(self) -> votesack.Rule:
+        return votesack.Vote()
 
     def _groups(self, rng: np.random.Generator, votes: int, trials: int) -> Iterator[tuple[Ints, Ints]]:
         from votesack_plugins.providers._label_kernels import leading_labels

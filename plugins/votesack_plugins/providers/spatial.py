@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+import votesack
 from votesack import Ints
 from votesack_plugins.providers._simulation import Simulation, Trials
 
@@ -27,6 +28,9 @@ class Spatial(Simulation):
 
     # A trial can take n³ steps.
     max_size: ClassVar[int] = 256
+
+    def rule(self) -> votesack.Rule:
+        return votesack.Disc(diameter=self.diameter)
 
     def _groups(self, rng: np.random.Generator, votes: int, trials: int) -> Iterator[tuple[Ints, Ints]]:
         from votesack_plugins.providers._disc_kernel import growing_groups

@@ -47,7 +47,7 @@ class Shortlist:
     def __init__(self, search: votesack.Search, most: int) -> None:
         self._search, self._share = search, most // 3
         huge = len(search.budget.affordable) > most
-        self._promising = [ranked(search, it)[: self._share] for it in ("ratio", "accuracy") if huge]
+        self._promising = [ranked(search, order)[: self._share] for order in ("ratio", "accuracy") if huge]
 
     def draw(self) -> Ints:
         everyone = self._search.budget.affordable

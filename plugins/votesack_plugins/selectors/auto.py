@@ -20,7 +20,7 @@ class Auto(votesack.Selector):
 
     def run(self, search: votesack.Search) -> votesack.Stop:
         search.consider(search.best_single.members)
-        if isinstance(search.scorer, votesack.Screening):
+        if search.scorer.offered(votesack.Screening):
             few = few_subsets(search.budget, _MOST_ENUMERATED_WHEN_DEAR)
             return follow(search, walk(search)) if few else Stepwise().run(search)
         proof = proof_for(search) or (walk(search) if few_subsets(search.budget, _MOST_ENUMERATED) else None)

@@ -54,7 +54,7 @@ class _Steps:
             # The first member's gain is over the worst single one, since nobody has no score.
             start = error if members else guesses.max() + 1e-9
             hopefuls = np.argsort((guesses - start) / price, kind="stable")[: self._width]
-            errors = np.array([self._search.consider([*members, joiners[it]]) for it in hopefuls])
+            errors = np.array([self._search.consider([*members, joiners[place]]) for place in hopefuls])
             best = ((errors - start) / price[hopefuls]).argmin()
             if members and errors[best] >= error:
                 return
@@ -67,7 +67,7 @@ class _Steps:
             return False
         for leaver in self._best():
             if leaver in (members := self._best()):
-                self.grown([it for it in members if it != leaver], per_cost=False, barred=leaver)
+                self.grown([member for member in members if member != leaver], per_cost=False, barred=leaver)
         members = self._best()
         if (outsiders := self._outsiders([*members])).size:
             for place in np.argsort(self._guesses(members, outsiders), kind="stable")[: self._width]:
@@ -101,17 +101,22 @@ class _Steps:
         if self._budget.fits([*members, joiner]):
             return [*members, joiner]
         error = self._search.consider([*members, joiner])
-        without = [self._search.consider([*(it for it in members if it != left), joiner]) for left in members]
+        without = [
+            self._search.consider([*(member for member in members if member != left), joiner])
+            for left in members
+        ]
         order = np.argsort((error - np.array(without)) / self._price[members], kind="stable")
         return self._filled([joiner], [members[place] for place in order])
 
     def _guesses(self, members: list[int], candidates: Ints) -> Floats:
-        if isinstance(self._search.scorer, votesack.Screening):
-            return self._search.scorer.guesses_with(members, candidates)
+        if screening := self._search.scorer.offered(votesack.Screening):
+            return screening.guesses_with(members, candidates)
         return self._search.consider_each(members, candidates)
 
     def _outsiders(self, members: list[int | None]) -> Ints:
-        return np.setdiff1d(self._candidates, [it for it in members if it is not None], assume_unique=True)
+        return np.setdiff1d(
+            self._candidates, [member for member in members if member is not None], assume_unique=True
+        )
 
     def _best(self) -> list[int]:
         assert self._search.best is not None

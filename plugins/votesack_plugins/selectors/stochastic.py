@@ -62,12 +62,11 @@ class Stochastic(votesack.Selector):
         """By Theorem 4.1, which needs independent members and a p(n,k) table."""
         assert search.best is not None
         size = len(search.best.members)
-        if not isinstance(search.scorer, votesack.Counting) or len(search.scorer.scenarios(size)[0]) > 1:
+        model = search.scorer.offered(votesack.Counting)
+        if model is None or len(model.scenarios(size)[0]) > 1:
             return 1.0
         a, b = (self.a, self.b) if self.a and self.b else votesack.fit_beta(own_merit(search))
-        return votesack.Theory.from_miss(search.scorer.miss(size), a, b).chance_of_error_below(
-            search.best.error
-        )
+        return votesack.Theory.from_miss(model.miss(size), a, b).chance_of_error_below(search.best.error)
 
 
 class _Efficiency:
@@ -78,7 +77,7 @@ class _Efficiency:
         self._has_accuracy = search.pool.has_accuracy
         self._merit = np.zeros(len(search.pool))
         self._merit[search.budget.affordable] = own_merit(search)
-        model = search.scorer if isinstance(search.scorer, votesack.Counting) else None
+        model = search.scorer.offered(votesack.Counting)
         self._miss = (model or votesack.Provider.of("majority")).miss
         self._errors = cache(self._errors_up_to)
 

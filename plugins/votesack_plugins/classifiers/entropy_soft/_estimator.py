@@ -13,14 +13,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from votesack import Floats
-from votesack_plugins.classifiers.entropy_soft import DEFAULT_THRESHOLD, EntropySoft, Interval
+from votesack_plugins.classifiers.entropy_soft._options import DEFAULT_THRESHOLD, Interval, Options
 from votesack_plugins.classifiers.entropy_soft._pair import Pair, fit_pair
 
 
 class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Entropy "2"-soft classification: random linear rules from the density of most entropy.
 
-    The parameters are documented on the plugin `EntropySoft`, and in docs/entropy.md. More than two classes
+    The parameters are documented on the plugin `Options`, and in docs/entropy.md. More than two classes
     are fitted pair by pair; the attributes below are then lists, in the order of `itertools.combinations`.
 
     Attributes:
@@ -105,7 +105,7 @@ class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
 
     def _fit(self, classes: NDArray[Any], problems: list[tuple[Floats, Floats]]) -> Self:
         given = {name: value for name, value in self.get_params().items() if name != "random_state"}
-        options = EntropySoft(**{name: np.asarray(value).tolist() for name, value in given.items()})
+        options = Options(**{name: np.asarray(value).tolist() for name, value in given.items()})
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         self._pairs: list[Pair] = [
             fit_pair(options, features, targets, rng) for features, targets in problems
@@ -132,7 +132,7 @@ class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
 
 def _checked(delta: float) -> float:
     """It can be changed after the fit, so each use checks it."""
-    return EntropySoft(delta=np.asarray(delta).tolist()).delta
+    return Options(delta=np.asarray(delta).tolist()).delta
 
 
 def _coupled(second: list[Floats], classes: int) -> Floats:

@@ -10,9 +10,10 @@ from threadpoolctl import threadpool_limits
 
 import votesack
 from votesack import Floats
-from votesack_plugins.classifiers.entropy_soft import EntropySoft, _mcmc, _quadrature
+from votesack_plugins.classifiers.entropy_soft import _mcmc, _quadrature
 from votesack_plugins.classifiers.entropy_soft._feasibility import require_feasible
 from votesack_plugins.classifiers.entropy_soft._model import Diagnostics, NoiseDensities, Problem, Solution
+from votesack_plugins.classifiers.entropy_soft._options import Options
 
 _ROWS_AT_ONCE = 1000
 _LOG_POINTS = (15, 18)
@@ -40,7 +41,7 @@ class Pair:
         return np.asarray(expit(self.temperature * _log_odds(share, len(self.rules))))
 
 
-def fit_pair(options: EntropySoft, features: Floats, targets: Floats, rng: np.random.Generator) -> Pair:
+def fit_pair(options: Options, features: Floats, targets: Floats, rng: np.random.Generator) -> Pair:
     centre, scale = np.zeros(features.shape[1]), np.ones(features.shape[1])
     if options.standardize:
         centre, spread = features.mean(axis=0), features.std(axis=0)
@@ -60,12 +61,12 @@ def fit_pair(options: EntropySoft, features: Floats, targets: Floats, rng: np.ra
     )
 
 
-def _problem(options: EntropySoft, features: Floats, targets: Floats) -> Problem:
+def _problem(options: Options, features: Floats, targets: Floats) -> Problem:
     rows, width = features.shape
     bounds = np.array(options.bounds) if options.bounds else np.outer(_reach(features, targets), (-1, 1))
     if bounds.ndim == 2 and len(bounds) != width:
         raise votesack.VotesackError(f"bounds: there are {len(bounds)} intervals for {width} features")
-    intervals = [np.broadcast_to(it, 2) for it in (options.slope, options.threshold)]
+    intervals = [np.broadcast_to(ends, 2) for ends in (options.slope, options.threshold)]
     low, high = np.vstack([np.broadcast_to(bounds, (width, 2)), *intervals]).T
     first = targets >= 0.5
     weights = np.ones(rows)
@@ -85,7 +86,7 @@ def _reach(features: Floats, targets: Floats) -> Floats:
     return np.asarray(2 * math.sqrt(3) * np.maximum(share, width**-0.5))
 
 
-def _solved(problem: Problem, options: EntropySoft, rng: np.random.Generator) -> Solution:
+def _solved(problem: Problem, options: Options, rng: np.random.Generator) -> Solution:
     rows = len(problem.targets)
     forced = options.solver == "quadrature" or not problem.dims
     if forced or (options.solver == "auto" and problem.dims <= 6 and rows <= 24):

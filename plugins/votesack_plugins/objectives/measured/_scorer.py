@@ -17,12 +17,15 @@ _WORK_IN_SLICE = 4_000_000
 class PluralityScorer(votesack.Scorer):
     basis = "measured"
     max_size = 1023
+    capabilities = (votesack.BatchScoring, votesack.Bounding, votesack.Proving)
 
     def __init__(self, pool: votesack.Pool, *, split_ties: bool) -> None:
         super().__init__(pool)
         assert pool.votes is not None
         self.note = measured_on(pool)
         self._split_ties = split_ties
+        if split_ties:
+            self.mismatch = "The score splits ties, and serving gives them to the most accurate member."
         self._packed = _packed(pool.votes)
 
     def rule(self, members: Members) -> votesack.Vote:

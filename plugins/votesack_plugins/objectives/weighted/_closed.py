@@ -70,7 +70,7 @@ class ClosedModel:
         """The value after one Newton step from the base's weights, with the candidate's at 0."""
         design = self.design(base)
         loss, chances = design.loss(weights)
-        theirs = np.array([self._in_search(it) for it in candidates.tolist()])
+        theirs = np.array([self._in_search(candidate) for candidate in candidates.tolist()])
         precision, start = prior_precision(len(weights)), np.append(weights, 0)
         pull = precision @ start
         ours, their_rows = whitened(design.features, chances), whitened(theirs, chances)
@@ -82,7 +82,7 @@ class ClosedModel:
         curvature = np.maximum(own - ((coupling @ inverse) * coupling).sum(axis=1), 1e-6)
         values = loss + (start @ pull - slope @ inverse @ slope - their_slope**2 / curvature) / 2
         open_rows = self._unanswered(base, self._search_rows)
-        filled = [len(open_rows) - len(self._unanswered([it], open_rows)) for it in candidates]
+        filled = [len(open_rows) - len(self._unanswered([candidate], open_rows)) for candidate in candidates]
         return np.asarray(values - self._silence_penalty * np.array(filled))
 
     def rule(self, members: Sequence[int], names: Sequence[str]) -> votesack.Vote:
@@ -91,15 +91,16 @@ class ClosedModel:
         features = self._with_prior([self._features(group, rows, 0) for group in groups], len(rows))
         weights = fit(Design(features, self._slot[self._votes.truth[rows]])).weights
         weight_of = by_member(groups, weights[1:])
-        tables = [weight_of[it] * self._evidence(it, 0)[0][:-1] for it in members]
+        tables = [weight_of[member] * self._evidence(member, 0)[0][:-1] for member in members]
         bias = weights[0] * self._prior
         return votesack.Vote(
             weights={
-                name: round(float(it.diagonal().mean()), 4) for name, it in zip(names, tables, strict=True)
+                name: round(float(table.diagonal().mean()), 4)
+                for name, table in zip(names, tables, strict=True)
             },
             labels=[self._votes.labels[code] for code in self._labels],
             bias=((bias - bias.max()).round(4) + 0.0).tolist(),
-            tables={name: (it.round(4) + 0.0).tolist() for name, it in zip(names, tables, strict=True)},
+            tables={name: (table.round(4) + 0.0).tolist() for name, table in zip(names, tables, strict=True)},
             closed=self._closed,
         )
 

@@ -79,7 +79,7 @@ class OpenModel:
         groups = self._records.sharing_weights(members)
         rows = self._rows[: max(self.examples, _CELLS_IN_FINAL_FIT // (len(groups) + 1) ** 2)]
         weight_of = by_member(groups, fit(self.design(members, rows)).weights[1:])
-        weights = np.array([weight_of[it] * self._evidence[it] for it in members])
+        weights = np.array([weight_of[member] * self._evidence[member] for member in members])
         return votesack.Vote(weights=dict(zip(names, weights.round(4).tolist(), strict=True)))
 
     def _answers(self, members: votesack.Members, rows: Ints) -> Ints:

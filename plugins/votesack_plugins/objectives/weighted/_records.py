@@ -18,8 +18,8 @@ class Records:
     """How many examples each member answered and got right, and its accuracy when it answers."""
 
     def __init__(self, votes: votesack.Votes) -> None:
-        self.right: Ints = np.array([np.count_nonzero(it == votes.truth) for it in votes.codes])
-        self.answered: Ints = np.array([np.count_nonzero(it >= 0) for it in votes.codes])
+        self.right: Ints = np.array([np.count_nonzero(answers == votes.truth) for answers in votes.codes])
+        self.answered: Ints = np.array([np.count_nonzero(answers >= 0) for answers in votes.codes])
         self.accuracy = shrunk_accuracy(self.right, self.answered, len(votes.truth))
 
     def sharing_weights(self, members: Sequence[int]) -> list[list[int]]:
@@ -31,7 +31,7 @@ class Records:
 
 
 def by_member(groups: list[list[int]], weights: Floats) -> dict[int, float]:
-    return {member: float(it) for group, it in zip(groups, weights, strict=True) for member in group}
+    return {member: float(weight) for group, weight in zip(groups, weights, strict=True) for member in group}
 
 
 def shrunk_accuracy(right: Ints, answered: Ints, examples: int) -> Floats:

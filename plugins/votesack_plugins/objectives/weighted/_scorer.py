@@ -1,6 +1,7 @@
 """Scores a subset by how well a weighted vote of its members explains the truth."""
 
 import hashlib
+import math
 from functools import lru_cache, partial
 
 import numpy as np
@@ -19,6 +20,7 @@ _MOST_CLOSED_LABELS = 32
 _GUESSES_AT_ONCE = 256
 # In nats: what a member must explain to be worth having.
 _MEMBER_PENALTY = 0.05
+_ERRORS_THAT_TEST_AN_ENSEMBLE = 20
 # The matrix products are small, and on a busy machine their threads mostly wait for each other.
 _one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
@@ -26,6 +28,7 @@ _one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 class WeightedScorer(votesack.Scorer):
     basis = "measured"
     surrogate = "penalised log loss"
+    capabilities = (votesack.Screening,)
 
     def __init__(self, pool: votesack.Pool, *, per_label: bool) -> None:
         super().__init__(pool)
@@ -40,7 +43,7 @@ class WeightedScorer(votesack.Scorer):
         self._fit = lru_cache(maxsize=100_000)(self._fitted)
         self._served = lru_cache(maxsize=256)(self._serve)
         self._fingerprint = lru_cache(maxsize=None)(
-            lambda it: hashlib.sha256(self._votes.codes[it].data).digest()
+            lambda member: hashlib.sha256(self._votes.codes[member].data).digest()
         )
 
     def error(self, members: Members) -> float:
@@ -56,7 +59,7 @@ class WeightedScorer(votesack.Scorer):
         batches = np.array_split(candidates, -(-len(candidates) // _GUESSES_AT_ONCE))
         weights = self._fit(distinct).weights
         with _one_thread():
-            values = np.concatenate([self._model.guesses(distinct, weights, it) for it in batches])
+            values = np.concatenate([self._model.guesses(distinct, weights, batch) for batch in batches])
         factors = self._factors[list(distinct)].prod() * self._factors[candidates]
         guesses = self._penalised(values, len(base) + 1, factors)
         taken = {self._fingerprint(member) for member in distinct}
@@ -68,6 +71,13 @@ class WeightedScorer(votesack.Scorer):
 
     def rule(self, members: Members) -> votesack.Vote:
         return self._served(tuple(sorted(map(int, members))))[0]
+
+    def prefers_single(self, best: Members, single: Members) -> bool:
+        """The loss can prefer members that make the vote surer of itself, but no more often right."""
+        ours, theirs = self.accuracy(best), self.accuracy(single)
+        had_chances = (1 - theirs) * self.pool.examples >= _ERRORS_THAT_TEST_AN_ENSEMBLE
+        no_dearer = math.fsum(self.pool.cost[list(single)]) <= math.fsum(self.pool.cost[list(best)])
+        return ours < theirs or (ours == theirs and had_chances and no_dearer)
 
     def _penalised(self, values: float | Floats, size: int, independent_errors: float | Floats) -> Floats:
         total = values + _MEMBER_PENALTY * size + self._imagined * independent_errors

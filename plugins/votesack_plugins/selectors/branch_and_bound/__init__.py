@@ -14,7 +14,7 @@ class BranchAndBound(votesack.Selector):
     kind: Literal["branch-and-bound"] = "branch-and-bound"
 
     def declines(self, search: votesack.Search) -> str | None:
-        if isinstance(search.scorer, votesack.Counting | votesack.Proving | votesack.Bounding):
+        if any(map(search.scorer.offered, (votesack.Counting, votesack.Proving, votesack.Bounding))):
             return None
         return "the objective offers no p(n,k) table and no bound; try 'auto' or 'exhaustive'"
 
@@ -26,10 +26,10 @@ class BranchAndBound(votesack.Selector):
 def proof_for(search: votesack.Search) -> Iterator[float] | None:
     """The quickest exact search that the scorer supports. The best single member must be considered first."""
     scorer = search.scorer
-    if isinstance(scorer, votesack.Proving):
-        return scorer.prove(search)
-    if isinstance(scorer, votesack.Counting):
+    if proving := scorer.offered(votesack.Proving):
+        return proving.prove(search)
+    if counting := scorer.offered(votesack.Counting):
         from votesack_plugins.selectors.branch_and_bound._sizes import prove
 
-        return prove(search, scorer)
-    return walk(search, scorer) if isinstance(scorer, votesack.Bounding) else None
+        return prove(search, counting)
+    return walk(search, bounding) if (bounding := scorer.offered(votesack.Bounding)) else None

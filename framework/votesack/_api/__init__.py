@@ -1,0 +1,1 @@
+"""The public calls, their options and their results."""

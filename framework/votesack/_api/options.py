@@ -1,0 +1,109 @@
+"""Every option of a selection, declared once.
+
+Python's signatures, the command line's flags, an experiment's keys and the schema all derive from `Options`.
+This module imports nothing heavy, so that `--help` stays instant.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypedDict, TypeVar, cast
+
+from votesack._plugin import defaults
+from votesack._plugin.errors import suggestion
+
+if TYPE_CHECKING:
+    from votesack._interfaces.objective import Objective
+    from votesack._search.selector import Selector
+
+ObjectiveSpec: TypeAlias = "str | Mapping[str, Any] | Objective"
+SelectorSpec: TypeAlias = "str | Mapping[str, Any] | Selector"
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    default: Any
+    meaning: str
+    flag: Any
+    """The type of its flag on the command line."""
+    metavar: str | None = None
+    bounds: Mapping[str, float] = field(default_factory=dict)
+    """As arguments of pydantic's Field."""
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `select` and `frontier`, beside `BUDGET`, which may also be given by position."""
+
+    max_members: Annotated[
+        int | None, Option(None, "The most members that an ensemble may have.", int, "N", {"ge": 1})
+    ]
+    objective: Annotated[
+        "ObjectiveSpec | None",
+        Option(
+            None,
+            f"What makes one ensemble better than another. By default `{defaults.OBJECTIVE_WITH_VOTES}` with "
+            f"votes, and otherwise `{defaults.OBJECTIVE_WITH_ACCURACIES}`.",
+            str,
+            "KIND",
+        ),
+    ]
+    selector: Annotated["SelectorSpec", Option(defaults.SELECTOR, "How to search.", str, "KIND")]
+    estimate: Annotated[
+        bool | None,
+        Option(
+            None,
+            "Whether to cross-validate the whole selection. By default, yes for most objectives with votes.",
+            bool,
+        ),
+    ]
+    folds: Annotated[int, Option(5, "The folds of that cross-validation.", int, "N", {"ge": 2, "le": 100})]
+    time_limit: Annotated[
+        float,
+        Option(
+            10.0,
+            "Seconds for all searches together. At the limit, or on Ctrl-C, the best so far is returned.",
+            float,
+            "SECONDS",
+            {"ge": 0},
+        ),
+    ]
+    seed: Annotated[int, Option(0, "Fixes every random choice.", int, "N", {"ge": 0})]
+
+
+BUDGET = Option(None, "A limit on the column `cost`, or limits by column.", list[str], "[COLUMN=]LIMIT")
+TYPES: dict[str, Any] = {name: hint.__origin__ for name, hint in Options.__annotations__.items()}
+OPTIONS: dict[str, Option] = {"budget": BUDGET} | {
+    name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()
+}
+
+
+def taking_options(function: _Function) -> _Function:
+    """Spell out `**options` in the function's signature and docstring, and refuse other keywords."""
+    signature = inspect.signature(function)
+    own = [
+        parameter
+        for parameter in signature.parameters.values()
+        if parameter.kind is not parameter.VAR_KEYWORD
+    ]
+    shared = [
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=OPTIONS[name].default, annotation=hint
+        )
+        for name, hint in TYPES.items()
+    ]
+    spelt_out = signature.replace(parameters=[*own, *shared])
+
+    @wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        for name in keywords.keys() - spelt_out.parameters.keys():
+            hint = suggestion(name, spelt_out.parameters)
+            raise TypeError(f"{function.__name__}() got an unexpected keyword argument {name!r}; {hint}")
+        return function(*arguments, **keywords)
+
+    meanings = "\n        ".join(f"{name}: {option.meaning}" for name, option in OPTIONS.items())
+    checked.__doc__ = (function.__doc__ or "").replace("{options}", meanings)
+    checked.__signature__ = spelt_out  # type: ignore[attr-defined]
+    return cast(_Function, checked)

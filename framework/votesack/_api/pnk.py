@@ -1,0 +1,42 @@
+"""A provider's table, on its own."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from votesack._data.pool import Pool
+from votesack._data.types import Floats
+from votesack._formats.members import read_pool
+from votesack._formats.tables.table import TableSource
+from votesack._interfaces.provider import Provider
+from votesack._plugin import defaults
+from votesack._plugin.config import Config, as_user_error
+
+ProviderSpec = str | Mapping[str, Any] | Provider
+
+
+class TableRequest(Config):
+    n: Annotated[int, Field(ge=1)]
+    provider: Provider
+
+
+def pnk(
+    n: int,
+    provider: ProviderSpec = defaults.PROVIDER,
+    *,
+    members: TableSource | Pool | None = None,
+    votes: TableSource | None = None,
+    truth: TableSource | None = None,
+) -> Floats:
+    """p(n,k) for k = 0..n: the chance of a right decision when k of n members are right.
+
+    `members`, `votes` and `truth` are for a provider that learns from recorded votes.
+
+    >>> pnk(3, {"kind": "closed-form", "classes": 3}).round(3).tolist()
+    [0.0, 0.167, 1.0, 1.0]
+    """
+    with as_user_error():
+        request = TableRequest.model_validate({"n": n, "provider": provider})
+    pool = None if members is None and votes is None else read_pool(members, votes, truth)
+    return request.provider.bind(pool).table(request.n).copy()

@@ -1,0 +1,82 @@
+"""What `select` and `score` return."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from votesack._evaluate.estimate import Estimate
+from votesack._plugin import defaults
+from votesack._plugin.config import Record
+from votesack._serve.ensemble import Ensemble
+
+
+class Single(Record):
+    """The best affordable single member, for comparison."""
+
+    name: str
+    cost: float
+    accuracy: float | None
+    error: float
+    value: float | None = Field(default_factory=lambda fields: fields["accuracy"])
+    """In the result's metric."""
+
+
+class Surrogate(Record):
+    """What the search minimised in place of the error."""
+
+    name: str
+    value: float
+    optimal: bool
+    """Whether no affordable ensemble has a lower value. That proves nothing about the accuracy."""
+
+
+class Score(Record):
+    """How good one ensemble is."""
+
+    members: list[str]
+    """Names, in the pool's order."""
+    cost: float
+    """The members' total in the column `cost`."""
+    expected_cost: float | None
+    """The mean cost of one `ensemble.decide`, which stops asking once the answer is certain."""
+    basis: Literal["predicted", "measured"]
+    """Whether `accuracy` comes from a model, or is counted on the given examples."""
+    accuracy: float | None
+    """As the objective computes it; None where it has no meaning. Read `notes` before you quote it."""
+    error: float
+    """Computed directly, so it stays exact where the accuracy rounds to 1."""
+    metric: str = defaults.METRIC
+    """The kind of metric that `value` is in."""
+    value: float | None = Field(default_factory=lambda fields: fields["accuracy"])
+    """Like `accuracy`, but in that metric."""
+    notes: list[str]
+    """What the figures assume, and which rows they come from."""
+    details: dict[str, float]
+    """What the objective learned from the pool, such as a fitted correlation."""
+    config: dict[str, Any]
+    """Every option with defaults filled in. Pass it back as keyword arguments to repeat the call."""
+    ensemble: Ensemble = Field(exclude=True, repr=False)
+
+
+class Result(Score):
+    """The ensemble that a search chose, and what is known about it."""
+
+    costs: dict[str, float]
+    """The members' total in each budgeted column."""
+    status: Literal["optimal", "feasible"]
+    """`optimal` only when proved."""
+    error_bound: float | None
+    """No affordable ensemble has a lower error; None where that is not known."""
+    best_single: Single
+    estimate: Estimate | None
+    """The accuracy to expect on new examples; None without votes, or when switched off."""
+    surrogate: Surrogate | None
+    evaluations: int
+    """Ensembles scored and branches bounded."""
+    seconds: float
+    """Time spent searching, without reading and compiling."""
+    stop_reason: str
+
+    @property
+    def _minimised(self) -> float:
+        return self.surrogate.value if self.surrogate else self.error

@@ -1,0 +1,74 @@
+"""The main job: choose an ensemble, or score a given one."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Unpack
+
+from votesack._api.options import ObjectiveSpec, Options, taking_options
+from votesack._api.result import Result, Score
+from votesack._api.scoring import score_fields
+from votesack._api.selection import Selection
+from votesack._api.settings import settings_for
+from votesack._data.limits import Limit
+from votesack._data.pool import Pool
+from votesack._evaluate.judge import Judge
+from votesack._formats.members import read_pool
+from votesack._formats.tables.table import TableSource
+from votesack._interfaces.objective import bound
+from votesack._search.clock import running_clock
+from votesack._search.search import Progress
+
+
+@taking_options
+def select(
+    members: TableSource | Pool,
+    budget: float | Mapping[str, float] | None = None,
+    *,
+    votes: TableSource | None = None,
+    truth: TableSource | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Find the most accurate ensemble within a budget.
+
+    Args:
+        members: A table with `name`, `cost` and `accuracy`: a path, a data frame or a mapping of columns.
+        votes: A table with `truth` and each member's answers, or in long form.
+        truth: A table with `task` and `truth`, for votes in long form.
+        {options}
+        progress: Called a few times a second during a long search.
+
+    >>> pool = {"name": list("abcd"), "cost": [1, 1, 1, 3], "accuracy": [0.8, 0.8, 0.8, 0.85]}
+    >>> result = select(pool, budget=3)
+    >>> result.members, round(result.accuracy, 3), result.status
+    (['a', 'b', 'c'], 0.896, 'optimal')
+    """
+    settings = settings_for(members, votes, budget=budget, **options)
+    pool = read_pool(members, votes, truth)
+    with running_clock() as clock:
+        return Selection(pool, settings, clock, progress).chosen()
+
+
+def score(
+    members: TableSource | Pool,
+    names: Iterable[str],
+    *,
+    votes: TableSource | None = None,
+    truth: TableSource | None = None,
+    objective: "ObjectiveSpec | None" = None,
+) -> Score:
+    """Score the ensemble of the named members. The arguments are those of `select`.
+
+    >>> pool = {"name": list("abc"), "accuracy": [0.8, 0.8, 0.8]}
+    >>> round(score(pool, ["a", "b", "c"]).error, 3)
+    0.104
+    """
+    settings = settings_for(members, votes, objective=objective)
+    pool = read_pool(members, votes, truth)
+    chosen = pool.positions(names)
+    scorer = bound(settings.objective, pool)
+    if scorer.max_size:
+        Limit(scorer.max_size, "members in an ensemble").check(
+            len(chosen), f"the objective {settings.objective.kind!r}"
+        )
+    fields = score_fields(scorer, Judge(settings.objective, scorer), chosen)
+    return Score(**fields, config=settings.model_dump(mode="json", include={"objective"}))

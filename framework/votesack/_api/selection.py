@@ -1,0 +1,79 @@
+"""One pool and one objective, searched under one or many budgets, with the answers made into results."""
+
+from collections.abc import Callable
+from functools import partial
+
+from votesack._api.result import Result, Single, Surrogate
+from votesack._api.scoring import quality, score_fields
+from votesack._api.settings import Settings
+from votesack._data.pool import Pool
+from votesack._evaluate.estimate import FEWEST_EXAMPLES, CrossValidation, Estimate
+from votesack._evaluate.judge import Judge
+from votesack._interfaces.objective import bound
+from votesack._search.clock import INTERRUPTED, Clock
+from votesack._search.search import Progress
+from votesack._search.solve import Solution, Solver
+
+
+class Selection:
+    def __init__(
+        self, pool: Pool, settings: Settings, clock: Clock, progress: Callable[[Progress], None] | None
+    ) -> None:
+        self.scorer, self._settings = bound(settings.objective, pool), settings
+        self.judge = Judge(settings.objective, self.scorer)
+        self._solver, self._clock, self._progress = Solver(self.scorer), clock, progress
+        recorded = pool.votes is not None or "points" in settings.objective.needs
+        if settings.estimate:
+            pool.require([] if recorded else ["votes"], "an estimate")
+        wanted = settings.estimate or (
+            settings.estimate is None and recorded and settings.objective.estimate_by_default
+        )
+        self.validation = None
+        if wanted and pool.examples >= FEWEST_EXAMPLES and self.scorer.accuracy([0]) is not None:
+            bind = partial(bound, settings.objective)
+            self.validation = CrossValidation(pool, bind, self.judge, settings.folds, settings.seed)
+
+    def chosen(self) -> Result:
+        settings = self._settings
+        solution = self.solve(settings, settings.time_limit * (0.3 if self.validation else 1))
+        return self.result(settings, solution, self.estimate(settings, settings.time_limit))
+
+    def solve(self, settings: Settings, deadline: float) -> Solution:
+        return self._solver.solve(settings.problem, self._clock, deadline, self._progress)
+
+    def estimate(self, settings: Settings, deadline: float) -> Estimate | None:
+        if self.validation is None or self._clock.interrupted:
+            return None
+        return self.validation.estimate(settings.problem, self._clock, deadline, self._progress)
+
+    def result(self, settings: Settings, solution: Solution, estimate: Estimate | None) -> Result:
+        seconds, scorer = self._clock.seconds, self.scorer
+        fields = score_fields(scorer, self.judge, solution.best.members, estimated=estimate is not None)
+        proved, floor, surrogate = solution.stop.optimal, solution.bound, None
+        if scorer.surrogate:
+            surrogate = Surrogate(name=scorer.surrogate, value=solution.best.error, optimal=proved)
+            proved, floor = False, None
+        settings = settings.model_copy(update={"estimate": self.validation is not None})
+        return Result(
+            **fields,
+            costs=solution.budget.totals(solution.best.members),
+            status="optimal" if proved else "feasible",
+            error_bound=fields["error"] if proved else None if floor is None else min(floor, fields["error"]),
+            best_single=self._single(solution.best_single.members[0]),
+            estimate=estimate,
+            surrogate=surrogate,
+            evaluations=solution.evaluations,
+            seconds=seconds,
+            stop_reason=INTERRUPTED if self._clock.interrupted and not proved else solution.stop.reason,
+            config=settings.model_dump(mode="json"),
+        )
+
+    def _single(self, member: int) -> Single:
+        pool, scorer = self.scorer.pool, self.scorer
+        if scorer.surrogate and pool.has_accuracy:
+            # The member as it is, without what the objective would learn on top of it.
+            accuracy = float(pool.accuracy[member])
+            figures = {"accuracy": accuracy, "error": 1 - accuracy, "value": accuracy}
+        else:
+            figures = quality(scorer, [member])
+        return Single(name=pool.names[member], cost=pool.cost[member], **figures)

@@ -1,0 +1,125 @@
+"""The data that a selection works on: members, their columns, and what they answered."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from votesack._data.examples import Points, Votes
+from votesack._data.sheet import Sheet
+from votesack._data.text import clean, to_text
+from votesack._data.types import Floats, Ints
+from votesack._plugin.errors import VotesackError, listed, quoted, suggestion
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The members to choose from. Build one with `votesack.read_pool`."""
+
+    names: tuple[str, ...]
+    _sheet: Sheet
+    votes: Votes | None = None
+    points: Points | None = None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def examples(self) -> int:
+        recorded = self.votes or self.points
+        return len(recorded.truth) if recorded else 0
+
+    @cached_property
+    def name_rank(self) -> Ints:
+        """Each member's place when sorted by name, which is the last word on ties."""
+        return np.argsort(sorted(range(len(self)), key=self.names.__getitem__))
+
+    @cached_property
+    def cost(self) -> Floats:
+        """The column `cost`. Without one, every member costs 1."""
+        return self._amounts("cost") if self._sheet.has("cost") else np.ones(len(self))
+
+    @cached_property
+    def accuracy(self) -> Floats:
+        """Each member's share of right votes or, without votes, the column `accuracy`."""
+        if self.votes:
+            right = [np.count_nonzero(answers == self.votes.truth) for answers in self.votes.codes]
+            return np.array(right) / self.examples
+        return self._sheet.fractions("accuracy")
+
+    @property
+    def has_accuracy(self) -> bool:
+        """Whether `accuracy` can be read. An objective that does not need it runs without."""
+        try:
+            return self.accuracy is not None
+        except VotesackError:
+            return False
+
+    @property
+    def notes(self) -> list[str]:
+        return [] if self._sheet.has("cost") else ["There is no column `cost`, so each member costs 1."]
+
+    def column(self, name: str) -> Floats:
+        """Any column of the members table, as numbers."""
+        return self._sheet.numbers(name)
+
+    def costs(self, name: str) -> Floats:
+        """A column that a budget limits, so none of it may be negative."""
+        if name.casefold() != "cost":
+            return self._amounts(name)
+        lookalikes = [title for title in self._sheet.header if "cost" in title.casefold()]
+        if lookalikes and not self._sheet.has("cost"):
+            raise VotesackError(
+                f"{self._sheet.source}: there is no column 'cost', but there is {listed(lookalikes)}; "
+                "rename it, or name it in the budget (to limit the head count, use max_members)"
+            )
+        return self.cost
+
+    def take(self, rows: Ints) -> "Pool":
+        """The same members with only these examples. Accuracies are counted anew."""
+        votes = self.votes.take(rows) if self.votes else None
+        return replace(self, votes=votes, points=self.points.take(rows) if self.points else None)
+
+    def positions(self, names: Iterable[str]) -> list[int]:
+        """Where the named members stand in the pool, ascending."""
+        known = self._places
+        found: set[int] = set()
+        for given in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+            name = clean(to_text(given))
+            if name not in known:
+                raise VotesackError(f"unknown member {quoted(name)}; {suggestion(name, known)}")
+            if known[name] in found:
+                raise VotesackError(f"the member {quoted(name)} is named twice")
+            found.add(known[name])
+        if not found:
+            raise VotesackError("name at least one member")
+        return sorted(found)
+
+    def require(self, needs: Iterable[str], by: str) -> None:
+        """Raise unless the pool has all of `needs`, which is as in `Objective.needs`."""
+        for need in needs:
+            if need == "votes" and not self.votes:
+                hint = "; this one holds points, which are for 'measured-points'" if self.points else ""
+                raise VotesackError(f"{by} needs a votes table with the column 'truth'{hint}")
+            if need == "points" and not self.points:
+                raise VotesackError(f"{by} needs a votes table with the columns 'truth_x' and 'truth_y'")
+            if need == "accuracy":
+                _ = self.accuracy
+            elif need not in ("votes", "points"):
+                self.column(need)
+
+    def _contents(self) -> list[object]:
+        """All that can change a result, as arrays and plain data."""
+        recorded = self.votes or self.points
+        return [self._sheet.header, self._sheet.cells, *(vars(recorded).values() if recorded else ())]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    def _amounts(self, name: str) -> Floats:
+        values = self.column(name)
+        self._sheet.refuse(name, values < 0, "is negative")
+        self._sheet.refuse(name, values > 1e300, "is too large to add up")
+        return values

@@ -1,0 +1,1 @@
+"""How good a choice is on examples that did not make it."""

@@ -1,0 +1,104 @@
+"""The metric on new examples, from cross-validating the whole selection."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from votesack._data.pool import Pool
+from votesack._evaluate.evaluate import Judged
+from votesack._evaluate.intervals import Interval, influences, interval, margin
+from votesack._evaluate.judge import Judge
+from votesack._interfaces.metric import Outcomes
+from votesack._interfaces.objective import Scorer
+from votesack._plugin import defaults
+from votesack._search.clock import TIME_LIMIT, Clock
+from votesack._search.search import Progress
+from votesack._search.solve import Problem, Solver
+from votesack._serve.building import lone_member, scored_ensemble
+
+FEWEST_EXAMPLES = 2
+# More held-out examples than this would narrow the interval by less than a further fold is worth.
+_ENOUGH_EXAMPLES = 20_000
+
+
+class Estimate(Interval):
+    """From cross-validating the whole selection: each fold chooses its own members and weights."""
+
+    best_single: Interval
+    """The same for choosing the best affordable single member."""
+    gain: float
+    gain_margin: float
+    """The ensemble's lead over the single member lies within gain ± this, at 95%."""
+    within_noise: bool
+    folds: int
+    examples: int
+    """The held-out examples that it rests on."""
+    hurried: bool
+    """Whether the time limit cut a fold's search, or the number of folds, short."""
+    metric: str = defaults.METRIC
+    """The kind of metric that `value`, its interval and the gain are in."""
+
+
+class CrossValidation:
+    """The folds of one pool. Their solvers last, so several budgets share their work."""
+
+    def __init__(
+        self, pool: Pool, bind: Callable[[Pool], Scorer], judge: Judge, folds: int, seed: int
+    ) -> None:
+        self._pool, self._bind, self._judge = pool, bind, judge
+        order = np.random.default_rng(seed).permutation(pool.examples)
+        self._parts = np.array_split(order, min(folds, pool.examples))
+        self.folds = min(len(self._parts), math.ceil(_ENOUGH_EXAMPLES / len(self._parts[0])))
+        self._solvers: dict[int, Solver] = {}
+
+    def estimate(
+        self, problem: Problem, clock: Clock, deadline: float, progress: Callable[[Progress], None] | None
+    ) -> Estimate | None:
+        """None if interrupted. Once time is up, it makes do with the folds that it has."""
+        ours, singles, hurried = [], [], False
+        for fold in range(self.folds):
+            if fold and clock.seconds >= deadline:
+                hurried = True
+                break
+            solver = self._solver(fold)
+            share = (deadline - clock.seconds) / (self.folds - fold)
+            solution = solver.solve(problem, clock, clock.seconds + share, progress)
+            if clock.interrupted:
+                return None
+            hurried |= solution.stop.reason == TIME_LIMIT
+            held_out = self._pool.take(self._parts[fold])
+            ours.append(self._judge(scored_ensemble(solver.scorer, solution.best.members), held_out).outcomes)
+            singles.append(
+                self._judge(lone_member(solver.scorer, solution.best_single.members[0]), held_out).outcomes
+            )
+
+        metric = self._judge.metric
+        ensemble, single = (Judged(Outcomes._joined(parts), metric) for parts in (ours, singles))
+        # Folds share most of their training rows, so they vary more than independent ones would. This is
+        # Nadeau and Bengio's correction for that.
+        inflation = 1 + len(ours) / (len(self._parts) - 1)
+        examples, our_parts, single_parts = (
+            len(ensemble.outcomes.truth),
+            influences(ensemble),
+            influences(single),
+        )
+        gain = ensemble.value - single.value if metric.higher_is_better else single.value - ensemble.value
+        gain_margin = margin(our_parts - single_parts, examples, inflation)
+        return Estimate(
+            **interval(ensemble, our_parts, inflation).model_dump(),
+            best_single=interval(single, single_parts, inflation),
+            gain=gain,
+            gain_margin=gain_margin,
+            within_noise=abs(gain) <= gain_margin,
+            folds=len(ours),
+            examples=examples,
+            hurried=hurried,
+            metric=metric.kind,
+        )
+
+    def _solver(self, fold: int) -> Solver:
+        if fold not in self._solvers:
+            rows = np.sort(np.concatenate(self._parts[:fold] + self._parts[fold + 1 :]))
+            self._solvers[fold] = Solver(self._bind(self._pool.take(rows)))
+        return self._solvers[fold]

@@ -1,0 +1,47 @@
+"""How an objective's choices are judged on recorded examples."""
+
+import numpy as np
+
+from votesack._data.pool import Pool
+from votesack._data.types import Floats
+from votesack._evaluate.evaluate import Judged, can_run, evaluate
+from votesack._interfaces.metric import Metric, Outcomes
+from votesack._interfaces.objective import Objective, Scorer, bound
+from votesack._plugin import defaults
+from votesack._serve.ensemble import Ensemble
+
+
+class _OwnVerdict(Metric):
+    """For an objective on points that names no metric: only it knows when a point is right.
+
+    Its outcomes hold, in place of each decision, the objective's accuracy on that example.
+    """
+
+    kind: str = defaults.METRIC
+
+    def value(self, outcomes: Outcomes) -> float:
+        return outcomes.mean(self.credits(outcomes))
+
+    def credits(self, outcomes: Outcomes) -> Floats:
+        return outcomes.decisions
+
+
+class Judge:
+    def __init__(self, objective: Objective, scorer: Scorer) -> None:
+        self._objective = objective
+        self._by_objective = scorer.metric is None and "points" in objective.needs
+        self.metric = _OwnVerdict() if self._by_objective else scorer.metric or Metric.of(defaults.METRIC)
+        self._knows_points = self._by_objective or scorer.metric is not None
+
+    def can_judge(self, ensemble: Ensemble, examples: Pool) -> bool:
+        return self._by_objective or (
+            can_run(ensemble, examples) and (self._knows_points or not examples.points)
+        )
+
+    def __call__(self, ensemble: Ensemble, examples: Pool) -> Judged:
+        if not self._by_objective:
+            return evaluate(ensemble, examples, self.metric)
+        assert examples.points is not None
+        members, rows = examples.positions(ensemble.members), np.arange(examples.examples)[:, np.newaxis]
+        credits = np.array([bound(self._objective, examples.take(row)).accuracy(members) for row in rows])
+        return Judged(Outcomes(examples.points.truth, credits, (), np.ones(len(rows))), self.metric)

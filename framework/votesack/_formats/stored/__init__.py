@@ -1,0 +1,1 @@
+"""A frozen model for each stored format. Users' files depend on them, so a released one never changes."""

@@ -1,0 +1,139 @@
+"""Experiment folders: the manifest, and a file for each run."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from votesack._plugin.config import Record
+
+NEWEST_FOLDER = 2
+
+
+class _Singles1(Record):
+    costs: list[float]
+    accuracies: list[float]
+
+
+class _Manifest(Record):
+    """The same in both formats. Its version is that of the newest runs in the folder."""
+
+    format_version: Literal[1, 2]
+    runs: list[tuple[str, str]]
+    singles: dict[str, _Singles1]
+
+
+class _Single1(Record):
+    name: str
+    cost: float
+    accuracy: float | None
+    error: float
+
+
+class _Interval1(Record):
+    accuracy: float
+    low: float
+    high: float
+
+
+class _Estimate1(_Interval1):
+    best_single: _Interval1
+    gain: float
+    gain_margin: float
+    within_noise: bool
+    folds: int
+    examples: int
+    hurried: bool
+
+
+class _Surrogate1(Record):
+    name: str
+    value: float
+    optimal: bool
+
+
+class _Result1(Record):
+    members: list[str]
+    cost: float
+    expected_cost: float | None
+    basis: Literal["predicted", "measured"]
+    accuracy: float | None
+    error: float
+    notes: list[str]
+    details: dict[str, float]
+    config: dict[str, Any]
+    ensemble: dict[str, Any]
+    costs: dict[str, float]
+    status: Literal["optimal", "feasible"]
+    error_bound: float | None
+    best_single: _Single1
+    estimate: _Estimate1 | None
+    surrogate: _Surrogate1 | None
+    evaluations: int
+    seconds: float
+    stop_reason: str
+
+
+class _Run1(Record):
+    key: str
+    status: Literal["optimal", "feasible", "done", "declined", "failed"]
+    reason: str | None = None
+    warnings: list[str] = Field(default_factory=list)
+    pool: str
+    config: dict[str, Any]
+    labels: dict[str, str]
+    versions: dict[str, str]
+    result: _Result1 | None = None
+    measured_accuracy: float | None = None
+    heldout_accuracy: float | None = None
+    cost: float | None = None
+    seconds: float | None = None
+
+
+class _Single2(_Single1):
+    value: float | None
+
+
+class _Interval2(_Interval1):
+    value: float
+
+
+class _Estimate2(_Estimate1):
+    metric: str
+    value: float
+    best_single: _Interval2
+
+
+class _Result2(_Result1):
+    metric: str
+    value: float | None
+    best_single: _Single2
+    estimate: _Estimate2 | None
+
+
+class _Run2(_Run1):
+    format_version: Literal[2]
+    result: _Result2 | None = None
+
+
+def read_manifest(document: dict[str, Any]) -> dict[str, Any]:
+    return _Manifest.model_validate(document).model_dump()
+
+
+def read_run(document: dict[str, Any]) -> dict[str, Any]:
+    """A run of any format, in the newest."""
+    if "format_version" not in document:
+        document = _run_1_to_2(_Run1.model_validate(document).model_dump())
+    return _Run2.model_validate(document).model_dump()
+
+
+def stored_run(fields: dict[str, Any]) -> dict[str, Any]:
+    return _Run2.model_validate({**fields, "format_version": 2}).model_dump(mode="json")
+
+
+def _run_1_to_2(run: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 knew no metric but accuracy."""
+    if result := run["result"]:
+        estimates = [result["estimate"], result["estimate"]["best_single"]] if result["estimate"] else []
+        for figures in (result, result["best_single"], *estimates):
+            figures |= {"metric": "accuracy", "value": figures["accuracy"]}
+    return {**run, "format_version": 2}

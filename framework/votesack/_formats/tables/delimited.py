@@ -1,0 +1,104 @@
+"""CSV and its relatives. The separator is the one under which the expected titles appear."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+from votesack._data import limits
+from votesack._data.sheet import Header
+from votesack._formats.tables.table import HEADER_WITHIN, Expected, Row, Table
+from votesack._plugin.errors import VotesackError
+
+_SEPARATORS = ",;\t|"
+
+
+def from_text(stream: TextIO, path: Path, name: str, expected: Expected) -> Table:
+    # The module's own cap is 128 kB a cell, which a model's free-text answer can pass.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_LENGTH.most))
+    lines = _lines(stream, name)
+    opening = list(islice(lines, HEADER_WITHIN))
+    if not any(map(str.strip, opening)):
+        raise VotesackError(f"{name}: the file is empty")
+    start, separator = _find_header(opening, expected)
+    rows = _rows(chain(opening[start:], lines), separator, start, name)
+    _, titles = next(rows)
+    _refuse_oversize(path, name, expected, len(titles))
+    return Table(Header(name, titles, separator), _counted(rows, name, expected, len(titles)))
+
+
+def _lines(stream: TextIO, name: str) -> Iterator[str]:
+    while line := stream.readline(limits.LINE_LENGTH.most + 1):
+        limits.LINE_LENGTH.check(len(line), name)
+        if "\0" in line:
+            raise VotesackError(
+                f"{name}: it holds NUL bytes, so it is not UTF-8 text; save it as CSV in UTF-8"
+            )
+        yield line.rstrip("\r\n") + "\n"
+
+
+def _find_header(opening: list[str], expected: Expected) -> tuple[int, str]:
+    """The header's line and the separator. With no expected title in sight, the first widest row."""
+    best, best_rank = (0, ","), (-1, 0, 0)
+    for separator in _SEPARATORS:
+        reader = csv.reader(opening, delimiter=separator, skipinitialspace=True)
+        start = 0
+        with suppress(csv.Error):
+            for cells in reader:
+                matches = expected.matches(cells)
+                rank = (matches, -start, len(cells)) if matches else (0, len(cells), -start)
+                if rank > best_rank:
+                    best, best_rank = (start, separator), rank
+                start = reader.line_num
+    return best
+
+
+def _rows(lines: Iterable[str], separator: str, skipped: int, name: str) -> Iterator[Row]:
+    def trimmed() -> Iterator[str]:
+        """Spaces after a closing quote would be an error to the strict reader. Those within quotes stay."""
+        quotes = 0
+        for place, line in enumerate(lines, skipped + 1):
+            quotes = line.count('"') + (quotes if place > number else 0)
+            yield line if quotes % 2 else line.rstrip(" \n") + "\n"
+
+    number = skipped + 1
+    # Strict, or one unclosed quote would swallow the rows after it.
+    reader = csv.reader(trimmed(), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            last = skipped + reader.line_num
+            if separator == "\t" and last > number and _are_whole_rows(cells):
+                raise VotesackError(
+                    f"{name}, row {number}: a quote joins it with the rows up to {last}; remove it, or save "
+                    "the table with commas"
+                )
+            yield number, cells
+            number = last + 1
+    except csv.Error as error:
+        raise VotesackError(f"{name}, row {number}: a quote is misplaced or never closed ({error})") from None
+
+
+def _are_whole_rows(cells: list[str]) -> bool:
+    """Tab-separated files are often written without quoting, so that a quote in an answer swallows rows."""
+    return len(cells) > 1 and {line.count("\t") for line in "\t".join(cells).split("\n")} == {len(cells) - 1}
+
+
+def _refuse_oversize(path: Path, name: str, expected: Expected, width: int) -> None:
+    """Counting line ends is far quicker than parsing, and is needed only if the file could be too long."""
+    most = expected.most_rows(width) + HEADER_WITHIN
+    if path.stat().st_size < most * width:
+        return
+    ends = 0
+    with path.open("rb") as stream:
+        while chunk := stream.read(2**22):
+            ends += chunk.count(b"\n")
+            expected.check(ends - HEADER_WITHIN, width, name)
+
+
+def _counted(rows: Iterator[Row], name: str, expected: Expected, width: int) -> Iterator[Row]:
+    most = expected.most_rows(width)
+    yield from islice(rows, most)
+    if any(any(cells) for _, cells in rows):
+        expected.check(most + 1, width, name)

@@ -1,0 +1,68 @@
+"""Writing files: whole or not at all, and with users' text kept as text."""
+
+import csv
+import io
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from votesack._plugin.errors import VotesackError, printable
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_LIST_OF_NUMBERS = re.compile(r"\[\n[-+\d\s.,e]*\]")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise VotesackError(f"{printable(str(path))}: cannot write it: {error.strerror or error}") from None
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """A reader, or a crash, sees the old file or the new one, never a part."""
+    draft = path.parent / f".{uuid.uuid4().hex}.part"
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as stream:
+                stream.write(
+                    content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+                )
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(path)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def readable_json(document: object) -> str:
+    """Indented, but with each list of numbers on one line."""
+    text = json.dumps(document, indent=2, ensure_ascii=False)
+    return _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[0][1:-1].split())}]", text) + "\n"
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
+    return text.getvalue()
+
+
+def is_inert(text: str) -> bool:
+    return _inert(text) == text
+
+
+def _inert(cell: object) -> object:
+    """An apostrophe goes before text that a spreadsheet would run as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    # A sign alone, or a plain number, is no formula.
+    runs = text.lstrip().startswith(("=", "+", "-", "@")) and len(text) > 1 and not _NUMBER.fullmatch(text)
+    return f"'{text}" if runs else text

@@ -1,0 +1,117 @@
+"""The objective interface, and the scorer that an objective becomes once it is bound to a pool."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
+
+from votesack._data.pool import Pool
+from votesack._data.types import Members
+from votesack._interfaces.metric import Metric
+from votesack._interfaces.provider import Provider
+from votesack._interfaces.rule import Rule
+from votesack._plugin import defaults
+from votesack._plugin.component import Component
+
+_Capability = TypeVar("_Capability")
+
+
+class Scorer(ABC):
+    """An objective bound to a pool. It says how wrong any subset of that pool is."""
+
+    note: str | None = None
+    """What a reader must know about the accuracy, such as an assumption. It is shown beside the answer."""
+
+    basis: Literal["predicted", "measured"] = "predicted"
+    """Whether the accuracy comes from a model, or is counted on the pool's recorded examples."""
+
+    surrogate: str | None = None
+    """What `error` is, if it only stands in for the real error. `accuracy` must then give the real figure."""
+
+    max_size: int | None = None
+    """The largest ensemble that it can score. Where that cuts a search short, nothing is called optimal."""
+
+    capabilities: ClassVar[tuple[type, ...] | None] = None
+    """The protocols that it offers to selectors, such as `BatchScoring`."""
+
+    metric: Metric | None = None
+    """What `accuracy` is a value of, if not the share of right labels. The estimate is then in it too."""
+
+    mismatch: str | None = None
+    """How the served rule differs from what `error` scores, if it does. The result says so."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.details: dict[str, float] = {}
+        """What the objective learned from the pool. It is reported in the result."""
+
+    @abstractmethod
+    def error(self, members: Members) -> float:
+        """What selectors minimise, for a non-empty subset. The members' order must not matter."""
+
+    def accuracy(self, members: Members) -> float | None:
+        """The chance or share of right decisions. Return None where that has no meaning."""
+        return 1.0 - self.error(members)
+
+    def rule(self, members: Members) -> Rule:
+        """How the ensemble of these members decides when it is served. By default, by plurality."""
+        return Rule.of(defaults.RULE)
+
+    def prefers_single(self, best: Members, single: Members) -> bool:
+        """Whether to serve the best single member after all, although `best` has the lower surrogate."""
+        ours, theirs = self.accuracy(best), self.accuracy(single)
+        return ours is not None and theirs is not None and ours < theirs
+
+    def offered(self, capability: Callable[..., _Capability]) -> _Capability | None:
+        """The scorer as that protocol, or None if it does not offer it."""
+        protocol = cast(type, capability)
+        offers = _has_methods(self, protocol) if self.capabilities is None else protocol in self.capabilities
+        return cast(_Capability, self) if offers or protocol in type(self).__mro__ else None
+
+
+def _has_methods(scorer: Scorer, protocol: type) -> bool:
+    """For a scorer that declares nothing, as those written for 0.1 cannot. A mere name is not enough."""
+    if not isinstance(scorer, protocol):
+        return False
+    try:
+        for name, method in inspect.getmembers(protocol, inspect.isfunction):
+            if not name.startswith("_"):
+                inspect.signature(getattr(scorer, name)).bind(*list(inspect.signature(method).parameters)[1:])
+    except TypeError:
+        return False
+    except ValueError:
+        # A compiled function may not tell its signature.
+        return True
+    return True
+
+
+class Objective(Component):
+    """Defines what makes one subset of a pool better than another."""
+
+    role: ClassVar[str] = "objective"
+
+    needs: ClassVar[tuple[str, ...]] = ()
+    """Any of "accuracy", "votes", "points", and numeric columns of the members table."""
+
+    estimate_by_default: ClassVar[bool] = True
+    """Whether a selection from votes is cross-validated unless the user says otherwise."""
+
+    @abstractmethod
+    def bind(self, pool: Pool) -> Scorer:
+        """The scorer for this pool, which has all that `needs` names."""
+
+    @classmethod
+    def open_provider(cls, options: Mapping[str, Any]) -> str | None:
+        """The option that an experiment's `provider` fills: by default, a `Provider` that is not given."""
+        for name, option in cls.model_fields.items():
+            if name not in options and Provider in (option.annotation, *get_args(option.annotation)):
+                return name
+        return None
+
+    def _require_of(self, pool: Pool) -> None:
+        pool.require(self.needs, f"the objective {self.kind!r}")
+
+
+def bound(objective: Objective, pool: Pool) -> Scorer:
+    objective._require_of(pool)
+    return objective.bind(pool)

@@ -1,0 +1,145 @@
+"""The rule interface: given the answers so far, decide, or say whom to ask next. It does no I/O."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack._data.answer import Answer, Answers, Point
+from votesack._data.types import Ints
+from votesack._plugin.component import Component
+from votesack._plugin.errors import VotesackError, quoted
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The members that a rule may ask.
+
+    Attributes:
+        costs: By name, in the pool's order.
+        priority: The names by falling accuracy.
+        order: The names in the order of asking that costs least.
+    """
+
+    costs: Mapping[str, float]
+    priority: Sequence[str]
+    order: Sequence[str]
+
+
+class Ask(NamedTuple):
+    """Members that are all needed, whatever any of them answers. They may be asked at once."""
+
+    names: Sequence[str]
+
+
+class Verdict(NamedTuple):
+    """A rule's decision: a label or a point, or None for no decision."""
+
+    label: str | Point | None
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """A rule's decisions on a batch, as label codes or points, like `Answers.values`."""
+
+    values: NDArray[Any]
+
+
+class Batch(ABC):
+    """Many examples, whose answers a policy asks for member by member.
+
+    Attributes:
+        examples: The number of rows.
+        metered: Whether questions count. If not, a policy may ask everyone where that is quicker.
+    """
+
+    examples: int
+    metered: bool
+
+    @abstractmethod
+    def ask(self, name: str, rows: Ints) -> Answers:
+        """The member's answers on these rows, which ascend. The policy's `labels` have the first codes."""
+
+    @abstractmethod
+    def each(self, answers: Answers) -> list[Answer]:
+        """The same answers one by one, as `Policy.step` takes them."""
+
+    @abstractmethod
+    def joined(self, verdicts: Sequence[Verdict]) -> Verdicts:
+        """A verdict for each row, as arrays."""
+
+
+class Policy(ABC):
+    """A rule bound to its members. It keeps no state between calls, so threads can share it."""
+
+    labels: Sequence[str] = ()
+    """The labels that it knows, if it knows any."""
+
+    def __init__(self, panel: Panel) -> None:
+        self.panel = panel
+
+    @abstractmethod
+    def step(self, answers: Mapping[str, Answer]) -> Ask | Verdict:
+        """Given the answers of all who were asked so far: whom to ask next, or the decision."""
+
+    def run(self, batch: Batch) -> Verdicts:
+        """`step` for a whole batch. Override it only to be faster: it must ask and decide the same."""
+        heard: list[dict[str, Answer]] = [{} for _ in range(batch.examples)]
+        verdicts, rows = [Verdict(None)] * batch.examples, list(range(batch.examples))
+        while rows:
+            questions = defaultdict(list)
+            for row in rows:
+                step = checked_step(self, heard[row])
+                if isinstance(step, Verdict):
+                    verdicts[row] = step
+                else:
+                    for turn, name in enumerate(step.names):
+                        questions[turn, name].append(row)
+            for (_, name), asked in sorted(questions.items()):
+                for row, answer in zip(asked, batch.each(batch.ask(name, np.array(asked))), strict=True):
+                    heard[row][name] = answer
+            rows = sorted(set().union(*questions.values()))
+        return batch.joined(verdicts)
+
+    def orders(self) -> Iterable[Sequence[str]]:
+        """Orders of asking that are worth a try. The cheapest on the recorded votes becomes `panel.order`."""
+        return [self.panel.order]
+
+    def predicted_cost(self, accuracy: Mapping[str, float] | None) -> float | None:
+        """The mean cost of a decision, where no votes show it. None if that is not known."""
+        return None
+
+
+class Rule(Component):
+    """How an ensemble decides. Its options are saved with the ensemble."""
+
+    role: ClassVar[str] = "rule"
+
+    takes: ClassVar[Literal["labels", "points"]] = "labels"
+    """What the members answer with."""
+
+    @abstractmethod
+    def bind(self, panel: Panel) -> Policy:
+        """The policy for these members. Raise a ValueError if the options are about other members."""
+
+
+def checked_step(policy: Policy, answers: Mapping[str, Answer]) -> Ask | Verdict:
+    """A policy that asked twice would never end, and one that asked a stranger would pass the budget."""
+    step = policy.step(answers)
+    if isinstance(step, Verdict):
+        return step
+    names = step.names if isinstance(step, Ask) else ()
+    if (
+        not names
+        or len(policy.panel.costs.keys() & names) < len(names)
+        or not answers.keys().isdisjoint(names)
+    ):
+        raise VotesackError(
+            f"{type(policy).__name__}.step gave {quoted(step)}; it must give a Verdict, or Ask for a list of "
+            "members of the ensemble that have not answered yet"
+        )
+    return step

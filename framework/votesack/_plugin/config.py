@@ -1,0 +1,92 @@
+"""The base of every config model: frozen, strict about names, and with errors that give their path."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from votesack._plugin.errors import VotesackError, printable, quoted, suggestion
+
+Location = tuple[str | int, ...]
+
+
+def invalid(mistakes: list[tuple[Location, str]]) -> ValidationError:
+    """An error to raise inside a validator. Pydantic puts the enclosing path before each location."""
+    details = [
+        InitErrorDetails(type=PydanticCustomError("worded", "{text}", {"text": text}), loc=place, input=None)
+        for place, text in mistakes
+    ]
+    return ValidationError.from_exception_data("config", details)
+
+
+def _worded(mistake: ErrorDetails) -> str:
+    if mistake["type"] == "missing":
+        return "is required"
+    if mistake["type"] in ("worded", "value_error"):
+        return mistake["msg"].removeprefix("Value error, ")
+    text = mistake["msg"].removeprefix("Input ")
+    text = f"{text[0].lower()}{text[1:]}, not {quoted(mistake['input'])}"
+    if mistake["type"] == "literal_error" and isinstance(mistake["input"], str):
+        hint = suggestion(mistake["input"], mistake["ctx"]["expected"].split("'")[1::2])
+        return f"{text}; {hint}" if hint.endswith("?") else text
+    return text
+
+
+def mistakes_in(error: ValidationError) -> list[tuple[Location, str]]:
+    return [(mistake["loc"], _worded(mistake)) for mistake in error.errors()]
+
+
+def path_of(place: Location) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{printable(step)}" for step in place)
+    return "".join(steps).removeprefix(".")
+
+
+@contextmanager
+def as_user_error(*root: str) -> Iterator[None]:
+    """Turn pydantic's error into ours, with a line for each mistake."""
+    try:
+        yield
+    except ValidationError as error:
+        paths = ((path_of((*root, *place)), text) for place, text in mistakes_in(error))
+        lines = dict.fromkeys(f"{path}: {text}" if path else text for path, text in paths)
+        raise VotesackError("\n".join(lines)) from None
+
+
+class Config(BaseModel):
+    """A frozen pydantic model that refuses unknown options, and raises `VotesackError`."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, **options: Any) -> None:
+            with as_user_error():
+                super().__init__(**options)
+
+        # Without this mark pydantic would route nested validation through __init__ and lose the paths.
+        __init__.__pydantic_base_init__ = True
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _suggest_options(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            return handler(data)
+        except ValidationError as error:
+            options = [name for name in cls.model_fields if name != "kind"]
+            mistakes = [
+                (mistake["loc"], f"unknown option; {suggestion(str(mistake['loc'][-1]), options)}")
+                if mistake["type"] == "extra_forbidden"
+                else (mistake["loc"], _worded(mistake))
+                for mistake in error.errors()
+            ]
+            raise invalid(mistakes) from None
+
+
+class Record(BaseModel):
+    """What we report, as opposed to what a user configures."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)

@@ -1,0 +1,50 @@
+"""Applies settings of the form `objective.classes=10` to a config."""
+
+import copy
+import json
+import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from votesack._plugin.errors import VotesackError, quoted
+
+
+def with_overrides(config: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    config = copy.deepcopy(config)
+    for override in overrides:
+        path, equals, text = override.partition("=")
+        steps = [step.strip() for step in path.split(".")]
+        if not equals or not all(steps) or len(steps) > 20:
+            raise VotesackError(
+                f"--set {quoted(override)}: write it as path=value, like objective.classes=10"
+            )
+        config = _replaced(config, steps, _value(text.strip()), "", override)
+    return config
+
+
+def _replaced(old: Any, steps: list[str], value: Any, key: str, override: str) -> Any:
+    if not steps:
+        return value
+    step, *rest = steps
+    if isinstance(old, list):
+        if not (step.isdecimal() and int(step) < len(old)):
+            raise VotesackError(
+                f"--set {quoted(override)}: {key} is a list; name a place, 0 to {len(old) - 1}"
+            )
+        old[int(step)] = _replaced(old[int(step)], rest, value, key, override)
+        return old
+    if old is not None and not isinstance(old, dict):
+        # A bare value is short for a table with one key.
+        old = {"cost" if key == "budget" else "kind": old}
+    table = old or {}
+    return {**table, step: _replaced(table.get(step), rest, value, step, override)}
+
+
+def _value(text: str) -> Any:
+    """JSON or TOML, and otherwise the text itself, so that a kind needs no quotes."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, RecursionError):
+        return tomllib.loads(f"value = {text}")["value"]
+    return text

@@ -1,0 +1,162 @@
+"""Finds components through the `votesack` entry points. A plugin that fails is recorded and left out."""
+
+import inspect
+import sys
+import threading
+from abc import ABC
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint, entry_points, version
+from typing import ClassVar
+
+import pluggy
+
+from votesack._plugin.config import Config
+from votesack._plugin.errors import VotesackError, printable, quoted, suggestion
+
+ROLES = ("objective", "provider", "selector", "classifier", "rule", "metric")
+
+hookimpl = pluggy.HookimplMarker("votesack")
+_hookspec = pluggy.HookspecMarker("votesack")
+
+
+class Registered(Config, ABC):
+    """All that the registry knows of a component."""
+
+    role: ClassVar[str]
+    """The interface's name. Only the interfaces set it."""
+
+    kind: str
+
+
+class _Hooks:
+    @_hookspec
+    def votesack_components(self) -> Iterable[type[Registered]]:
+        """Return the classes that this plugin adds."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Installed:
+    """A kind that can be used, and the distribution that it came from."""
+
+    role: str
+    kind: str
+    package: str
+    version: str
+    component: type[Registered]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A plugin, or one class of it, that could not be used."""
+
+    plugin: str
+    package: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Plugins:
+    kinds: list[Installed]
+    failures: list[Failure]
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.installed: dict[tuple[str, str], Installed] = {}
+        self.failures: list[Failure] = []
+        self.version = version("votesack")
+        self._manager = pluggy.PluginManager("votesack")
+        self._manager.add_hookspecs(_Hooks)
+
+    def find(self, role: str, kind: str) -> type[Registered]:
+        if entry := self.installed.get((role, kind)):
+            return entry.component
+        kinds = [name for its_role, name in self.installed if its_role == role]
+        broken = " (a plugin failed to load: see `votesack plugins`)" if self.failures else ""
+        raise VotesackError(f"unknown {role} {quoted(kind)}; {suggestion(kind, kinds)}{broken}")
+
+    def load(self, entry: EntryPoint) -> None:
+        package, version = (entry.dist.name, entry.dist.version) if entry.dist else (entry.module, "")
+        causes = []
+        try:
+            # A plugin that prints while loading must not spoil --json.
+            with redirect_stdout(sys.stderr):
+                components = self._components_of(entry)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            components = []
+            causes.append(f"{type(error).__name__}: {error}")
+        for component in components:
+            try:
+                self._add(component, package, version)
+            except Exception as error:
+                causes.append(f"{getattr(component, '__name__', quoted(component))}: {error}")
+        self.failures += [Failure(entry.value, package, printable(cause)) for cause in causes]
+
+    def _components_of(self, entry: EntryPoint) -> list[object]:
+        plugin = entry.load()
+        if self._manager.is_registered(plugin):
+            return []
+        try:
+            self._manager.register(plugin, name=entry.value)
+            self._manager.check_pending()
+            hooks = self._manager.hook.votesack_components.get_hookimpls()
+            if not any(hook.plugin is plugin for hook in hooks):
+                raise LookupError("no function `votesack_components` is marked with @votesack.hookimpl")
+            others = self._manager.get_plugins() - {plugin}
+            answers = self._manager.subset_hook_caller("votesack_components", others)()
+            if not answers:
+                raise TypeError("`votesack_components` returned nothing; return a list of classes")
+            return [component for answer in answers for component in answer]
+        except BaseException:
+            self._manager.unregister(name=entry.value)
+            raise
+
+    def _add(self, component: object, package: str, version: str) -> None:
+        if not (isinstance(component, type) and issubclass(component, Registered)):
+            raise TypeError(f"is not a subclass of one of {', '.join(map(str.title, ROLES))}")
+        if inspect.isabstract(component):
+            raise TypeError(f"does not define {', '.join(sorted(component.__abstractmethods__))}")
+        # Models are built on first use, which is too late to find a fault in a stranger's annotations.
+        if package != "votesack":
+            component.model_rebuild()
+        kind = component.model_fields["kind"].default
+        if not isinstance(kind, str):
+            raise TypeError('needs a field such as kind: Literal["my-kind"] = "my-kind"')
+        if taken := self.installed.get((component.role, kind)):
+            raise TypeError(f"duplicate kind: the {component.role} {kind!r} belongs to {taken.package}")
+        self.installed[component.role, kind] = Installed(component.role, kind, package, version, component)
+
+
+_lock = threading.RLock()
+_registry: Registry | None = None
+
+
+def registry() -> Registry:
+    global _registry
+    with _lock:
+        if _registry is None:
+            # Set before loading, since a plugin may build a component while it is being imported.
+            _registry = Registry()
+            found = entry_points(group="votesack")
+            try:
+                # Our own distribution goes first, so that nobody takes over a built-in kind.
+                for entry in sorted(
+                    found, key=lambda entry: (not entry.dist or entry.dist.name != "votesack", entry.value)
+                ):
+                    _registry.load(entry)
+            except KeyboardInterrupt:
+                _registry = None
+                raise
+        return _registry
+
+
+def plugins() -> Plugins:
+    """Every installed kind, and every plugin that failed with its cause."""
+    loaded = registry()
+    kinds = sorted(loaded.installed.values(), key=lambda entry: (ROLES.index(entry.role), entry.kind))
+    return Plugins(kinds, list(loaded.failures))

@@ -1,0 +1,1 @@
+"""One search: its incumbent, its clock, and what may be claimed of it."""

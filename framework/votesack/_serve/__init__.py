@@ -1,0 +1,1 @@
+"""Ensembles in use: sessions, their drivers, and the rules of format 1."""

@@ -1,1 +1,0 @@
-"""Ensembles in use: their decision rules, their file format, and early exit."""
