@@ -15,6 +15,8 @@ with votesack.off_the_clock():
     import numba
     from numba.core import event
 
+    from votesack_plugins._kernel_cache import KernelCache
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _log = logging.getLogger("votesack")
 _cache_is_writable = True
@@ -33,12 +35,13 @@ def allocating_kernel(function: _Function) -> _Function:
 def _compiled(function: _Function, **options: object) -> _Function:
     global _cache_is_writable
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(**options)(function)
     try:
-        return cast(_Function, numba.njit(cache=True, **options)(function))
+        compiled._cache = KernelCache(function)
     except RuntimeError:
         # Neither the install nor the home folder can be written, as in many containers.
         _cache_is_writable = False
-        return cast(_Function, numba.njit(**options)(function))
+    return cast(_Function, compiled)
 
 
 class _StopTheClock(event.Listener):  # type: ignore[misc]

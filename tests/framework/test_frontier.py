@@ -81,3 +81,26 @@ def test_a_plot_leaves_out_only_members_far_below_the_rest(accuracies, drawn, la
     pool = votesack.read_pool({"name": range(len(accuracies)), "accuracy": accuracies})
     (singles,) = votesack.plot_frontier([votesack.select(pool)], pool).axes[0].collections
     assert (singles.get_offsets()[:, 1].tolist(), singles.get_label()) == (drawn, label)
+
+
+def test_a_frontier_that_was_cut_short_says_so(cli):
+    arguments = ["frontier", DIGITS / "members.csv", "--votes", DIGITS / "votes.csv", "--time-limit", 0]
+    shown = cli(*arguments).out
+    assert "feasible, cut short" in shown
+    assert "cut the frontier short" in shown
+    assert "the time limit cut the search short" in cli(*arguments, "--target", 0.99).err
+    assert "no ensemble was found" in cli(*arguments[:2], "--budget", 1, "--target", 0.999).err
+
+
+def test_a_frontier_covers_its_range_before_it_refines():
+    budgets = []
+
+    class Watching(votesack.Selector):
+        kind: str = "watching"
+
+        def run(self, search):
+            budgets.append(search.budget.limits["cost"])
+            return votesack.Selector.of("auto").run(search)
+
+    votesack.frontier({"name": range(64), "accuracy": [0.6] * 64}, selector=Watching(), steps=8)
+    assert budgets[:4] == pytest.approx([1, 4, 16, 64])

@@ -1,3 +1,4 @@
+import csv
 import zipfile
 
 import numpy as np
@@ -243,3 +244,39 @@ def test_long_form_with_a_truth_column():
 def test_a_faulty_long_form(write, text, truth, message):
     with pytest.raises(VotesackError, match=message):
         votesack.read_pool(PAIR, write(text), truth and {"task": ["t1"] * len(truth), "truth": truth})
+
+
+def test_only_the_used_sheet_and_its_values_matter(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "m.xlsx") as book:
+        book.add_worksheet().write_formula("A1", "=1/0", None, "#DIV/0!")
+        sheet = book.add_worksheet()
+        for corner, row in SHEET.items():
+            sheet.write_row(corner, row)
+        sheet.write_blank("XFD100000", None, book.add_format({"bg_color": "yellow"}))
+    assert contents(tmp_path / "m.xlsx") == COLUMNS
+
+
+def test_a_formula_without_a_stored_value_is_named(tmp_path):
+    pd.DataFrame({"truth": ["x"], "a": ["=A2"], "b": ["x"]}).to_excel(
+        tmp_path / "v.xlsx", engine="openpyxl", index=False
+    )
+    with pytest.raises(VotesackError, match="row 2, column B: its formula has no stored value"):
+        votesack.read_pool(PAIR, tmp_path / "v.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("row", "note"),
+    [("(label),(text),(text)", "units"), ("#N/A,x,x", "'#N/A', a spreadsheet's error, is the truth of 1")],
+)
+def test_a_row_that_is_no_example_is_noted(write, row, note):
+    votes = write(f"truth,a,b\n{row}\n" + "x,x,y\ny,y,y\n" * 3)
+    assert any(note in said for said in votesack.select(PAIR, votes=votes).notes)
+
+
+def test_spaces_after_a_quote_and_long_cells_change_no_global(write):
+    limit, long = csv.field_size_limit(), "z" * 200_000
+    pool = votesack.read_pool(PAIR, write(f'truth,a,b\n"y" ,"p"" ,\nq"  ,"y" \n{long},5" disk,"x"\n'))
+    assert labels(pool) == (["y", long], [['p" ,\nq', '5" disk'], ["y", "x"]])
+    assert csv.field_size_limit() == limit == 131072
+    with pytest.raises(VotesackError, match="row 2: a quote is misplaced"):
+        votesack.read_pool(PAIR, write('truth,a,b\nx,"x,x\ny,"y,y\n'))

@@ -3,8 +3,11 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_iris, make_classification
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
@@ -147,3 +150,49 @@ def test_a_pool_names_a_broken_member_and_a_target_that_is_no_class(write, tmp_p
     prices = write("x,truth\n" + "".join(f"{row},{row / 7}\n" for row in range(30)))
     with pytest.raises(votesack.VotesackError, match="30 values in 30 rows"):
         votesack.make_pool({"data": str(prices), "members": {"a": "entropy-soft"}}, tmp_path)
+
+
+def test_costs_in_a_series_go_by_name():
+    X, y = load_iris(return_X_y=True)
+    model = BudgetedVotingClassifier(members(), 2, costs=pd.Series({"tree": 1, "logistic": 9})).fit(X, y)
+    assert (model.members_, model.costs_) == (["tree"], {"logistic": 9, "tree": 1})
+    with pytest.raises(votesack.VotesackError, match="costs: unknown member 'tre'; did you mean 'tree'"):
+        model.set_params(costs=pd.Series({"tre": 1, "logistic": 9})).fit(X, y)
+
+
+def test_a_dropped_member_is_left_out():
+    model = BudgetedVotingClassifier(members(), costs=[1, 2]).set_params(logistic="drop")
+    assert clone(model).fit(*load_iris(return_X_y=True)).costs_ == {"tree": 2}
+
+
+def test_a_frozen_pipeline_may_impute():
+    X, y = load_iris(return_X_y=True)
+    X[::7, 0] = np.nan
+    frozen = FrozenEstimator(make_pipeline(SimpleImputer(), GaussianNB()).fit(X[::2], y[::2]))
+    assert BudgetedVotingClassifier([("imputing", frozen)]).fit(X[1::2], y[1::2]).score(X, y) > 0.9
+
+
+def test_ragged_rows_go_to_members_that_take_them():
+    rows, labels = [["good"], ["very", "bad"], ["so", "very", "good"], ["bad"]] * 6, ["+", "-"] * 12
+    words = make_pipeline(CountVectorizer(analyzer=list), MultinomialNB())
+    model = BudgetedVotingClassifier([("words", words)]).fit(rows, labels)
+    assert model.predict([["a", "b", "bad"], ["good"]]).tolist() == ["-", "+"]
+
+
+def test_a_fitted_member_that_has_seen_the_rows_is_pointed_out():
+    X, y = load_iris(return_X_y=True)
+    with pytest.warns(UserWarning, match="'tree' is right on all 150 rows"):
+        BudgetedVotingClassifier([("tree", DecisionTreeClassifier().fit(X, y))]).fit(X, y)
+
+
+@pytest.mark.parametrize("keys", [("0", "1"), (0, 1)])
+def test_class_weights_reach_numbered_labels(tmp_path, keys):
+    def ones(weight):
+        params = {"class_weight": dict(zip(keys, (1, weight), strict=True))}
+        member = {"kind": "sklearn", "name": "RidgeClassifier", "params": params}
+        votes = votesack.make_pool(
+            {"data": "sklearn:breast_cancer", "members": {"a": member}}, tmp_path
+        ).votes
+        return np.count_nonzero(votes.codes == votes.labels.index("1"))
+
+    assert ones(5) > ones(1) + 10

@@ -65,6 +65,12 @@ def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure
             capsize=3,
             label="estimate for new examples, 95%",
         )
+    if unfinished := [result for result in results if result.cut_short]:
+        spots = [(result.cost, result.accuracy or 0) for result in unfinished]
+        axes.plot(
+            *zip(*spots, strict=True), "x", color="C3", markersize=9, label="cut short by the time limit"
+        )
+    pool = pool and pool._priced_for(results[0].config["budget"])
     singles = (pool.cost.tolist(), pool.accuracy.tolist()) if pool and pool.has_accuracy else ([], [])
     against_cost(axes, *singles)
     axes.legend(loc="lower right")

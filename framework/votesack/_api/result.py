@@ -7,6 +7,7 @@ from pydantic import Field
 from votesack._evaluate.estimate import Estimate
 from votesack._plugin import defaults
 from votesack._plugin.config import Record
+from votesack._search.clock import INTERRUPTED, TIME_LIMIT
 from votesack._serve.ensemble import Ensemble
 
 
@@ -76,6 +77,11 @@ class Result(Score):
     seconds: float
     """Time spent searching, without reading and compiling."""
     stop_reason: str
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the time limit or an interrupt ended the search or its estimate."""
+        return self.stop_reason in (TIME_LIMIT, INTERRUPTED) or bool(self.estimate and self.estimate.hurried)
 
     @property
     def _minimised(self) -> float:

@@ -1,6 +1,6 @@
 """One pool and one objective, searched under one or many budgets, with the answers made into results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from votesack._api.result import Result, Single, Surrogate
@@ -10,15 +10,26 @@ from votesack._data.pool import Pool
 from votesack._evaluate.estimate import FEWEST_EXAMPLES, CrossValidation, Estimate
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.objective import bound
-from votesack._search.clock import INTERRUPTED, Clock
+from votesack._plugin.errors import DeclinedError
+from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
 from votesack._search.search import Progress
 from votesack._search.solve import Solution, Solver
+from votesack._serve.building import scored_ensemble
+
+
+def _cut_short(solution: Solution, estimate: Estimate | None, interrupted: bool) -> Iterator[str]:
+    if not solution.stop.optimal and (interrupted or solution.stop.reason == TIME_LIMIT):
+        cause = "An interrupt" if interrupted else "The time limit"
+        yield f"{cause} cut the search short, so a better ensemble may exist."
+    if estimate and estimate.hurried:
+        yield "The time limit cut the estimate short, so it may be too poor."
 
 
 class Selection:
     def __init__(
         self, pool: Pool, settings: Settings, clock: Clock, progress: Callable[[Progress], None] | None
     ) -> None:
+        pool = pool._priced_for(settings.budget)
         self.scorer, self._settings = bound(settings.objective, pool), settings
         self.judge = Judge(settings.objective, self.scorer)
         self._solver, self._clock, self._progress = Solver(self.scorer), clock, progress
@@ -30,6 +41,13 @@ class Selection:
         )
         self.validation = None
         if wanted and pool.examples >= FEWEST_EXAMPLES and self.scorer.accuracy([0]) is not None:
+            if not self.judge.can_judge(scored_ensemble(self.scorer, [0]), pool):
+                raise DeclinedError(
+                    f"the objective {settings.objective.kind!r} declines: its rule cannot be tried on "
+                    f"these votes, "
+                    "since one is about points and the other about labels; give accuracies in place "
+                    "of the votes"
+                )
             bind = partial(bound, settings.objective)
             self.validation = CrossValidation(pool, bind, self.judge, settings.folds, settings.seed)
 
@@ -49,6 +67,7 @@ class Selection:
     def result(self, settings: Settings, solution: Solution, estimate: Estimate | None) -> Result:
         seconds, scorer = self._clock.seconds, self.scorer
         fields = score_fields(scorer, self.judge, solution.best.members, estimated=estimate is not None)
+        fields["notes"] += _cut_short(solution, estimate, self._clock.interrupted)
         proved, floor, surrogate = solution.stop.optimal, solution.bound, None
         if scorer.surrogate:
             surrogate = Surrogate(name=scorer.surrogate, value=solution.best.error, optimal=proved)

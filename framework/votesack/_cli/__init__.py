@@ -4,6 +4,7 @@ Commands import the rest of the package when they run, so that `--help` stays in
 """
 
 import atexit
+import codecs
 import gc
 import io
 import logging
@@ -13,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from votesack._cli import choosing, experiments, inspecting, serving
+from votesack._cli import choosing, experiments, inspecting, options, serving
 from votesack._plugin.errors import VotesackError, printable
 
 app = typer.Typer(
@@ -54,8 +55,16 @@ def _root(
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        options.warned.add(record.getMessage())
         label = "warning: " if record.levelno >= logging.WARNING else ""
         print(label + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """For a console that lacks a character: our own signs get a stand-in, and users' letters an escape."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate({ord("±"): "+/-", ord("×"): "x", ord("−"): "-"})
+    return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -63,9 +72,11 @@ def main(arguments: list[str] | None = None) -> None:
         # A command's life is mostly imports, whose objects the collector would scan again and again.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+    codecs.register_error("votesack", _in_ascii)
+    options.warned.clear()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(errors="votesack")
     log, handler = logging.getLogger("votesack"), _ToStandardError()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

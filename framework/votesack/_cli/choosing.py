@@ -1,6 +1,5 @@
 """Commands that choose or score ensembles."""
 
-import json as json_text
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,7 +34,7 @@ def select(
         if out:
             result.ensemble.save(out)
     finally:
-        print(result.model_dump_json(indent=2)) if json else results.show_result(result, pool)
+        options.print_json(result.model_dump(mode="json")) if json else results.show_result(result, pool)
 
 
 @options.with_flags(*OPTIONS)
@@ -76,7 +75,7 @@ def frontier(
             save_figure(votesack.plot_frontier(found, pool), plot)
     finally:
         if json:
-            print(json_text.dumps([result.model_dump(mode="json") for result in found], indent=2))
+            options.print_json([result.model_dump(mode="json") for result in found])
         else:
             results.show_frontier(found) if target is None else results.show_result(found[0], pool)
 
@@ -100,12 +99,12 @@ def score(
     # A name may hold a comma itself, so only the others are taken for lists.
     listed = [part for name in names for part in ([name] if name in pool.names else name.split(","))]
     scored = votesack.score(pool, listed, **given)
-    print(scored.model_dump_json(indent=2)) if json else results.show_score(scored, pool)
+    options.print_json(scored.model_dump(mode="json")) if json else results.show_score(scored, pool)
 
 
 def _pool(members: Path, votes: Path | None, truth: Path | None, given: dict[str, object]) -> "votesack.Pool":
     """Check the options first, so that a typing mistake does not wait for a large file."""
     from votesack._api.settings import settings_for
 
-    settings_for(members, votes, **given)
-    return votesack.read_pool(members, votes, truth)
+    settings = settings_for(members, votes, **given)
+    return votesack.read_pool(members, votes, truth)._priced_for(settings.budget)

@@ -43,7 +43,7 @@ def _show(runs: "list[votesack.Run]", out: Path) -> None:
         ">cost": [cell(run.cost, ".4g") for run in runs],
         ">error": [cell(run.result and run.result.error, ".4g") for run in runs],
         ">held-out accuracy": [cell(run.heldout_accuracy, ".2%") for run in runs],
-        "status": [f"{run.status}: {run.reason}" if run.reason else run.status for run in runs],
+        "status": [f"{run.status}: {run.reason}" if run.reason else run._standing for run in runs],
         ">warnings": [cell(len(run.warnings) or None, "") for run in runs],
     }
     shown = {title: cells for title, cells in columns.items() if any(cells)}

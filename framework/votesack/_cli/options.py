@@ -1,6 +1,9 @@
 """Options that several commands share, and how they become keyword arguments."""
 
 import inspect
+import io
+import json
+import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +14,9 @@ from votesack._api.options import OPTIONS
 from votesack._data.numbers import parse_number, settled
 from votesack._plugin.errors import VotesackError, printable, quoted, suggestion
 from votesack._plugin.overrides import with_overrides
+
+warned: set[str] = set()
+"""What this command has said on standard error, and need not repeat among a result's notes."""
 
 Members = Annotated[Path, Argument(metavar="MEMBERS", help="A table with name, cost and accuracy.")]
 MembersOption = Annotated[Path | None, Option("--members", metavar="FILE", help="A members table.")]
@@ -92,3 +98,15 @@ def number_from(text: str, flag: str) -> float:
 
 def fraction_from(text: str, flag: str) -> float:
     return number_from(text.strip().removesuffix("%"), flag) / (100 if text.strip().endswith("%") else 1)
+
+
+def print_json(document: object) -> None:
+    """In ASCII, which is valid on any console."""
+    print(json.dumps(document, indent=2))
+
+
+def print_csv(text: str) -> None:
+    """A file or a pipe gets UTF-8, like every table that we write, whatever the console's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    print(text, end="")

@@ -24,7 +24,7 @@ def _worded(progress: Progress) -> str:
 def shown() -> Iterator[Callable[[Progress], None]]:
     console = Console(stderr=True)
     if console.is_terminal:
-        with console.status("Searching") as status:
+        with console.status("Searching", spinner="line") as status:
             yield lambda progress: status.update(_worded(progress))
         return
     due = _SECONDS_BETWEEN_LINES

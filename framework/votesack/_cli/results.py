@@ -1,6 +1,9 @@
 """Results as a person wants to read them."""
 
+from collections.abc import Iterable
+
 from votesack._api.result import Result, Score, Single
+from votesack._cli.options import warned
 from votesack._cli.terminal import say, show_table
 from votesack._data.pool import Pool
 from votesack._evaluate.estimate import Estimate
@@ -29,7 +32,7 @@ def show_result(result: Result, pool: Pool) -> None:
     _show_members(result, pool)
     single = result.best_single
     facts = {
-        "Cost": _spending(result),
+        "Cost": _spending(result, pool._cost_column),
         _quality_label(result): quality(result),
         "Best single": f"{quality(single)}: {single.name}, at cost {single.cost:.6g}",
         **(_estimate_facts(result.estimate) if result.estimate else {}),
@@ -53,7 +56,7 @@ def show_frontier(results: list[Result]) -> None:
             f"{result.cost:.6g}",
             quality(result),
             *[_interval(result.estimate) if result.estimate else ""] * estimates,
-            result.status,
+            result.status + ", cut short" * result.cut_short,
             ", ".join(result.members)
             if len(result.members) <= 6
             else f"{len(result.members)} (--json lists them)",
@@ -61,8 +64,15 @@ def show_frontier(results: list[Result]) -> None:
         for result in results
     ]
     show_table(titles, rows)
-    say()
-    for note in results[-1].notes:
+    _show_notes(
+        note for result in results for note in result.notes if note in results[-1].notes or result.cut_short
+    )
+
+
+def _show_notes(notes: Iterable[str]) -> None:
+    if shown := [note for note in dict.fromkeys(notes) if note not in warned]:
+        say()
+    for note in shown:
         say(note, "yellow")
 
 
@@ -82,9 +92,8 @@ def _estimate_facts(estimate: Estimate) -> dict[str, str]:
         verdict = "within noise, so the single member may do as well"
     else:
         verdict = "a real gain" if estimate.gain > 0 else "a real loss, so use the single member"
-    hurry = "; the time limit cut it short, so it may be too low" if estimate.hurried else ""
     return {
-        "On new examples": f"{_interval(estimate)}, by cross-validating the selection{hurry}",
+        "On new examples": f"{_interval(estimate)}, by cross-validating the selection",
         "  best single": _interval(estimate.best_single),
         "  gain": f"{gain}: {verdict}",
     }
@@ -106,18 +115,15 @@ def _show_facts(facts: dict[str, str], score: Score) -> None:
     width = max(map(len, facts))
     for label, fact in facts.items():
         say(f"{label:<{width}}  {fact}")
-    if score.notes:
-        say()
-    for note in score.notes:
-        say(note, "yellow")
+    _show_notes(score.notes)
 
 
-def _spending(result: Result) -> str:
+def _spending(result: Result, column: str) -> str:
     budget = result.config["budget"]
     limits = budget if isinstance(budget, dict) else {} if budget is None else {"cost": budget}
-    parts = [f"{result.cost:.6g} of {limits['cost']:.6g}" if "cost" in limits else f"{result.cost:.6g}"]
+    parts = [f"{result.cost:.6g} of {limits[column]:.6g}" if column in limits else f"{result.cost:.6g}"]
     parts += [
-        f"{name} {result.costs[name]:.6g} of {limit:.6g}" for name, limit in limits.items() if name != "cost"
+        f"{name} {result.costs[name]:.6g} of {limit:.6g}" for name, limit in limits.items() if name != column
     ]
     if most := result.config["max_members"]:
         parts.append(f"{len(result.members)} of at most {most} members")

@@ -39,7 +39,7 @@ def predict(
     if json:
         print(json_text.dumps(decisions if tasks is None else dict(zip(tasks, decisions, strict=True))))
     elif not out:
-        print(text, end="")
+        options.print_csv(text)
 
 
 def pool(

@@ -1,55 +1,86 @@
-"""Turns cells into small integer codes as they stream by. Held as text, a large table would not fit."""
+"""Labels as small integer codes. Held as text, a large table would not fit."""
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
-from votesack._data.text import clean
+from votesack._data.text import clean, to_text
 from votesack._data.types import Ints
+from votesack._plugin.errors import VotesackError, listed
 
 ABSTAIN = -1
 
 _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
-_CELLS_AT_ONCE = 500_000
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?", re.ASCII)
+_BOOLEANS = ("True", "False")
 
 
 def label_of(cell: str) -> str:
     """Labels are trimmed text, but 1.0 is 1: that is how a data frame saves integers beside blanks."""
     text = clean(cell)
     whole = _WHOLE_FLOAT.fullmatch(text)
-    return whole[1] if whole else text
+    return (whole[1] if whole[1] != "-0" else "0") if whole else text
+
+
+def value_spelt(label: str) -> Decimal | str | None:
+    """The number or the boolean that a label spells, if any."""
+    if _NUMBER.fullmatch(label):
+        return Decimal(label)
+    return label.title() if len(label) <= 5 and label.title() in _BOOLEANS else None
 
 
 class LabelCodes(dict[str, int]):
-    """Maps a cell to its label's code. Labels are numbered as they first appear."""
+    """Maps a cell of text to its label's code. Labels are numbered as they first appear."""
 
-    def __init__(self, known: Iterable[str] = ()) -> None:
+    def __init__(self, known: Iterable[str] = (), *, serving: bool = False) -> None:
+        """When `serving`, the text `true` also matches a label that a typed boolean gave."""
         self.labels = list(known)
         super().__init__({label: code for code, label in enumerate(self.labels)})
         self[""] = ABSTAIN
+        self._serving = serving
+        self._spellings: dict[Decimal | str | None, list[int]] = {}
+        self._spelt = 0
 
     def __missing__(self, cell: str) -> int:
         label = label_of(cell)
         if label not in self:
-            self[label] = len(self.labels)
-            self.labels.append(label)
+            if self._serving and label.title() in _BOOLEANS and label.title() in self:
+                label = label.title()
+            else:
+                self[label] = len(self.labels)
+                self.labels.append(label)
         self[cell] = self[label]
         return self[cell]
+
+    def of_value(self, value: Any) -> int:
+        """The code of any plain value. A typed boolean or number matches the one label that spells it."""
+        text = to_text(value)
+        if isinstance(value, str) or text in self:
+            return self[text]
+        for code in range(self._spelt, len(self.labels)):
+            self._spellings.setdefault(value_spelt(self.labels[code]), []).append(code)
+        self._spelt = len(self.labels)
+        codes = self._spellings.get(spelt, []) if (spelt := value_spelt(text)) is not None else []
+        if len(codes) > 1:
+            raise VotesackError(
+                f"the value {text} could be {listed(self.labels[code] for code in codes)}; give it as text"
+            )
+        return codes[0] if codes else self[text]
+
+    def renumbered(self, newest: list[int]) -> Ints:
+        """Put the newest labels in this order. Returns each old code's new one."""
+        start, moved = len(self.labels) - len(newest), np.append(np.arange(len(self.labels)), ABSTAIN)
+        if newest != sorted(newest):
+            moved[newest] = np.arange(start, len(self.labels))
+            self.labels[start:] = [self.labels[code] for code in newest]
+            self.update({cell: int(moved[code]) for cell, code in self.items()})
+            self._spellings, self._spelt = {}, 0
+        return moved
 
     @property
     def dtype(self) -> np.dtype[np.signedinteger]:
         """One byte for a closed label set. Only two widths, since each width compiles its own kernels."""
         return np.dtype(np.int8 if len(self.labels) <= 127 else np.int32)
-
-    def encode(self, rows: Iterable[Sequence[str]], width: int) -> Ints:
-        """A columns × rows array of codes."""
-        stream = iter(rows)
-        batches = [np.empty((width, 0), dtype=np.int8)]
-        while True:
-            cells = chain.from_iterable(islice(stream, max(1, _CELLS_AT_ONCE // width)))
-            codes = np.fromiter(map(self.__getitem__, cells), dtype=np.int32)
-            if not codes.size:
-                return np.ascontiguousarray(np.concatenate(batches, axis=1))
-            batches.append(np.ascontiguousarray(codes.reshape(-1, width).T, dtype=self.dtype))

@@ -1,6 +1,7 @@
 """The data that a selection works on: members, their columns, and what they answered."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from votesack._data.examples import Points, Votes
 from votesack._data.sheet import Sheet
-from votesack._data.text import clean, to_text
+from votesack._data.text import clean, fold, to_text
 from votesack._data.types import Floats, Ints
 from votesack._plugin.errors import VotesackError, listed, quoted, suggestion
 
@@ -21,6 +22,8 @@ class Pool:
     _sheet: Sheet
     votes: Votes | None = None
     points: Points | None = None
+    _cost_column: str = "cost"
+    _notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -37,8 +40,8 @@ class Pool:
 
     @cached_property
     def cost(self) -> Floats:
-        """The column `cost`. Without one, every member costs 1."""
-        return self._amounts("cost") if self._sheet.has("cost") else np.ones(len(self))
+        """The column `cost`, or else the one that the budget names. Without either, every member costs 1."""
+        return self._amounts(self._cost_column) if self._sheet.has(self._cost_column) else np.ones(len(self))
 
     @cached_property
     def accuracy(self) -> Floats:
@@ -58,7 +61,12 @@ class Pool:
 
     @property
     def notes(self) -> list[str]:
-        return [] if self._sheet.has("cost") else ["There is no column `cost`, so each member costs 1."]
+        """What a reader of any result should know about the tables."""
+        if self._sheet.has("cost"):
+            return [*self._notes]
+        stand_in = f"costs are those of {quoted(self._cost_column)}"
+        outcome = stand_in if self._sheet.has(self._cost_column) else "each member costs 1"
+        return [*self._notes, f"There is no column `cost`, so {outcome}."]
 
     def column(self, name: str) -> Floats:
         """Any column of the members table, as numbers."""
@@ -109,10 +117,22 @@ class Pool:
             elif need not in ("votes", "points"):
                 self.column(need)
 
+    def _priced_for(self, budget: object) -> "Pool":
+        """Without a column `cost`, the costs are in the column that the budget names first, or as a price."""
+        limited = list(budget) if isinstance(budget, Mapping) else []
+        named = [column for column in limited if fold(column) == "cost"]
+        if not named and not self._sheet.has("cost"):
+            named = sorted(limited, key=lambda column: not re.search("cost|price", fold(column)))
+        return replace(self, _cost_column=named[0]) if named and named[0] != self._cost_column else self
+
     def _contents(self) -> list[object]:
         """All that can change a result, as arrays and plain data."""
         recorded = self.votes or self.points
-        return [self._sheet.header, self._sheet.cells, *(vars(recorded).values() if recorded else ())]
+        return [
+            self._sheet.header,
+            list(map(list, self._sheet.cells)),
+            *(vars(recorded).values() if recorded else ()),
+        ]
 
     @cached_property
     def _places(self) -> dict[str, int]:

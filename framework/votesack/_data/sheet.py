@@ -1,5 +1,6 @@
-"""A small table held as text. Columns become numbers on demand, with errors that give row and column."""
+"""A small table, held whole. Columns become numbers on demand, with errors that give row and column."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,10 +8,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from votesack._data.column import Column
 from votesack._data.numbers import Number, decimal_marks, parse_number, settled
 from votesack._data.text import clean, fold
 from votesack._data.types import Floats
 from votesack._plugin.errors import VotesackError, quoted, suggestion
+
+_UNUSUAL = re.compile(r"[^0-9.eE+\n-]")
+_MAYBE_GROUPED = re.compile(r"(?m)^[+-]?[1-9]\d{0,2}\.\d{3}$")
 
 
 class Header:
@@ -18,6 +23,8 @@ class Header:
 
     def __init__(self, source: str, titles: Sequence[str], separator: str = "") -> None:
         self.source, self.separator = source, separator
+        self.index: set[int] = set()
+        """The places of columns that were a data frame's index."""
         self.titles = [clean(title) for title in titles]
         self._places: dict[str, list[int]] = {}
         for place, title in enumerate(self.titles):
@@ -53,6 +60,17 @@ class Header:
                 f"as columns {places[0] + 1} and {places[1] + 1}"
             )
         return exact[0]
+
+
+def _plain_numbers(cells: Sequence[str]) -> Floats | None:
+    """The quick way, for a column that could be read no other way: none of it looks like 1.200."""
+    text = "\n".join(cells)
+    if _UNUSUAL.search(text) or _MAYBE_GROUPED.search(text):
+        return None
+    try:
+        return np.array([cell or "nan" for cell in cells], dtype=float)
+    except ValueError:
+        return None
 
 
 @dataclass(eq=False)
@@ -105,7 +123,7 @@ class Sheet:
         values, units = self._values(name, blanks=False)
         self.refuse(name, [unit not in ("", "%") for unit in units], "is not a fraction or a percentage")
         self.refuse(name, (values < 0) | (values > 100), "is out of range: use 0 to 1, or 0% to 100%")
-        percent = np.array(units) == "%"
+        percent = np.array(units) == "%" if units else np.zeros(len(values), dtype=bool)
         if (values[~percent] > 1).all():
             percent[:] = True
         self.refuse(
@@ -119,6 +137,11 @@ class Sheet:
 
     def _values(self, name: str, blanks: bool) -> tuple[Floats, list[str]]:
         place = self.columns.place(name)
+        cells = self.cells[place]
+        if (typed := cells.numbers() if isinstance(cells, Column) else _plain_numbers(cells)) is not None:
+            self.refuse(name, np.isinf(typed), "is not a number")
+            self.refuse(name, np.isnan(typed) & (not blanks), "is empty; it needs a number")
+            return typed, []
         numbers = self._numbers(place)
         marks = decimal_marks(numbers)
         values = np.full(len(numbers), np.nan)

@@ -37,6 +37,10 @@ class Run(Record):
     def _title(self) -> str:
         return ", ".join(self.labels.values())
 
+    @property
+    def _standing(self) -> str:
+        return self.status + ", cut short" * bool(self.result and self.result.cut_short)
+
     def flat(self) -> dict[str, Any]:
         """The result's fields and the run's own, side by side."""
         own = self.model_dump(mode="json", exclude={"result"})

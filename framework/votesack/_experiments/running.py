@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from votesack._data.pool import Pool
 from votesack._experiments import backends
@@ -74,9 +74,12 @@ def run(
 
 def _manifest(planned: Plan) -> Manifest:
     singles = {}
-    for name, digest in {task.pool: task.digest for task in planned.tasks}.items():
-        pool = planned.data[digest]
+    for name, task in {task.pool: task for task in planned.tasks}.items():
+        pool = planned.data[task.digest]
         if isinstance(pool, Pool) and pool.has_accuracy:
+            with suppress(VotesackError):
+                priced = pool._priced_for(task.config["budget"])
+                _, pool = priced.cost, priced
             shown = slice(None, None, -(-len(pool) // _MOST_SINGLES))
             singles[name] = Singles(costs=pool.cost[shown].tolist(), accuracies=pool.accuracy[shown].tolist())
     return Manifest(runs=[(task.key, task.pool) for task in planned.tasks], singles=singles)

@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -108,11 +108,8 @@ class Store:
     def write_table(self, runs: list[Run]) -> None:
         rows = [_row(run) for run in runs]
         columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-        # The byte-order mark is what makes Excel read the names as UTF-8.
-        write_atomically(
-            self.folder / TABLE,
-            "\ufeff" + csv_text([columns, *([row[column] for column in columns] for row in rows)]),
-        )
+        table: list[Sequence[object]] = [columns, *([row[column] for column in columns] for row in rows)]
+        write_atomically(self.folder / TABLE, csv_text(table))
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"
@@ -141,6 +138,7 @@ def _row(run: Run) -> dict[str, object]:
             for name in ("measured_accuracy", "heldout_accuracy", "evaluations", "seconds")
         },
         "stop_reason": flat.get("stop_reason"),
+        "cut_short": (run.result and run.result.cut_short) or None,
         "key": run.key,
     }
     return {

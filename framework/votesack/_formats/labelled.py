@@ -1,5 +1,7 @@
 """A labelled table to train on: numeric features, and a column of class labels."""
 
+import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,8 @@ from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected
 from votesack._plugin.errors import VotesackError, quoted, suggestion
 
+_log = logging.getLogger("votesack")
+_SAVED_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 _BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 
 
@@ -38,8 +42,13 @@ def read_labelled(data: str, target: str, ignore: tuple[str, ...], folder: Path)
         sheet = table.sheet()
     labels = [label_of(cell) for cell in sheet.text(target)]
     sheet.refuse(target, [not label for label in labels], "is empty; fill it in or remove the row")
-    # A column without a title is a saved index, which must not be learned from.
-    titles = [title for place, title in enumerate(sheet.header) if title and place not in skipped]
+    # A saved index must not be learned from: in a table sorted by class, it gives the class away.
+    skipped += sheet.columns.index
+    titles = [
+        title
+        for place, title in enumerate(sheet.header)
+        if place not in skipped and not _SAVED_INDEX.fullmatch(title)
+    ]
     if not titles or len(set(labels)) < 2:
         raise VotesackError(f"{sheet.source}: it needs a column of features, and at least two classes")
     if len(labels) >= 20 and 2 * len(set(labels)) > len(labels) + 1:
@@ -48,6 +57,11 @@ def read_labelled(data: str, target: str, ignore: tuple[str, ...], folder: Path)
             "rows, so it holds measurements or ids; name a column of classes as `target`"
         )
     try:
-        return Labelled(np.column_stack([sheet.numbers(title) for title in titles]), np.array(labels))
+        features = np.column_stack([sheet.numbers(title) for title in titles])
     except VotesackError as error:
         raise VotesackError(f"{error} (if the column is no feature, list it under `ignore`)") from None
+    for title, steps in zip(titles, np.diff(features, axis=0).T, strict=True):
+        if len(labels) >= 20 and ((steps > 0).all() or (steps < 0).all()):
+            message = "%s: the column %s follows the rows' order; if it is an id, list it under `ignore`"
+            _log.warning(message, sheet.source, quoted(title))
+    return Labelled(features, np.array(labels))

@@ -1,7 +1,6 @@
 """Votes as crowd platforms export them: a row per answer, with `task`, `worker` and `label`."""
 
 import logging
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from votesack._data import limits
 from votesack._data.examples import Votes
-from votesack._data.labels import ABSTAIN, LabelCodes, label_of
+from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.sheet import Header
 from votesack._data.types import Ints
 from votesack._formats.tables.opening import open_table
@@ -28,32 +27,32 @@ def is_long(header: Header, names: Sequence[str]) -> bool:
 
 @dataclass(frozen=True)
 class LongForm:
-    tasks: list[str]
+    tasks: LabelCodes
     """In the order of their first rows."""
     codes: Ints
-    truth: dict[str, int]
+    truth: Ints
+    """By task; −1 where it is not given."""
     absent: list[str]
 
 
 def read_long(table: Table, names: Sequence[str], coder: LabelCodes, *, with_truth: bool) -> LongForm:
     source = table.header.source
     task_place, worker_place, label_place = table.header.places(TITLES)
-    truth_place = table.header.place("truth") if with_truth else None
+    places = [*([table.header.place("truth")] if with_truth else []), label_place]
     tasks, workers = LabelCodes(), LabelCodes()
     members = [workers[name] for name in names]
-    truth: dict[str, int] = {}
-    entries = array("i")
-    for number, cells in table.rows():
-        task, worker = tasks[cells[task_place]], workers[cells[worker_place]]
-        if min(task, worker) == ABSTAIN:
-            raise VotesackError(f"{source}, row {number}: the {TITLES[task != ABSTAIN]} is empty")
-        if truth_place is not None:
-            _note_truth(truth, tasks.labels[task], coder[cells[truth_place]], f"{source}, row {number}")
-        if worker < len(names):
-            entries.extend((worker, task, coder[cells[label_place]], number))
+    parts = [np.empty((len(places) + 3, 0), dtype=np.int32)]
+    for block in table.blocks():
+        keys = [block.codes([task_place], tasks), block.codes([worker_place], workers)]
+        parts.append(np.vstack([*keys, [block.row_numbers], block.codes(places, coder)], dtype=np.int32))
+    entries = np.hstack(parts)
+    for key, title in zip(entries, TITLES[:2], strict=False):
+        if (key == ABSTAIN).any():
+            raise VotesackError(f"{source}, row {entries[2, key.argmin()]}: the {title} is empty")
+    truth = _by_task(tasks, entries[0], entries[3] if with_truth else entries[3, :0], entries[2], source)
 
     limits.VOTE_CELLS.check(len(names) * len(tasks.labels), f"{source}, as tasks × members")
-    by, on, labels, numbers = np.asarray(entries).reshape(-1, 4).T
+    on, by, numbers, *_, labels = entries[:, entries[1] < len(names)]
     codes = np.full((len(names), len(tasks.labels)), ABSTAIN, dtype=coder.dtype)
     _, first = np.unique(by.astype(np.int64) * len(tasks.labels) + on, return_index=True)
     codes[by[first], on[first]] = labels[first]
@@ -65,7 +64,7 @@ def read_long(table: Table, names: Sequence[str], coder: LabelCodes, *, with_tru
         )
     present = set(np.unique(by).tolist())
     absent = [name for name, member in zip(names, members, strict=True) if member not in present]
-    return LongForm(tasks.labels, codes[members], truth, absent)
+    return LongForm(tasks, codes[members], truth, absent)
 
 
 def long_votes(table: Table, names: Sequence[str], truth_source: TableSource | None) -> Votes:
@@ -78,29 +77,40 @@ def long_votes(table: Table, names: Sequence[str], truth_source: TableSource | N
         raise VotesackError(
             f"{source}, column 'worker': there is no row for the member {listed(form.absent)}"
         )
-    truth = form.truth if truth_source is None else _read_truth(truth_source, coder)
-    known = [place for place, task in enumerate(form.tasks) if task in truth]
-    if not known:
+    tasks = len(form.tasks.labels)
+    truth = form.truth if truth_source is None else _read_truth(truth_source, form.tasks, coder)
+    known, truths = np.flatnonzero(truth[:tasks] != ABSTAIN), int(np.count_nonzero(truth != ABSTAIN))
+    if not known.size:
         raise VotesackError(f"{source}: none of its tasks has a truth")
-    if len(known) < max(len(form.tasks), len(truth)):
+    if len(known) < max(tasks, truths):
         message = "%s: left out %d tasks without a truth, and %d truths without a task"
-        _log.warning(message, source, len(form.tasks) - len(known), len(truth) - len(known))
-    truths = np.array([truth[form.tasks[place]] for place in known], dtype=coder.dtype)
-    return Votes(form.codes.take(known, axis=1).astype(coder.dtype, copy=False), truths, tuple(coder.labels))
+        _log.warning(message, source, tasks - len(known), truths - len(known))
+    codes = form.codes.take(known, axis=1).astype(coder.dtype, copy=False)
+    return Votes(codes, truth[known].astype(coder.dtype), tuple(coder.labels))
 
 
-def _read_truth(source: TableSource, coder: LabelCodes) -> dict[str, int]:
-    truth: dict[str, int] = {}
+def _read_truth(source: TableSource, tasks: LabelCodes, coder: LabelCodes) -> Ints:
     with open_table(source, Expected("truth", {"task", "truth", "label"}, limits.VOTE_CELLS)) as table:
         header = table.header
         task, label = header.places(
             ["task", "label" if header.has("label") and not header.has("truth") else "truth"]
         )
-        for number, cells in table.rows():
-            _note_truth(truth, label_of(cells[task]), coder[cells[label]], f"{header.source}, row {number}")
+        parts = [
+            np.vstack([block.codes([task], tasks), block.codes([label], coder), [block.row_numbers]])
+            for block in table.blocks()
+        ]
+    on, truths, numbers = np.hstack([np.empty((3, 0), dtype=np.int32), *parts])
+    return _by_task(tasks, on, truths, numbers, header.source)
+
+
+def _by_task(tasks: LabelCodes, on: Ints, truths: Ints, numbers: Ints, source: str) -> Ints:
+    given = np.flatnonzero((truths != ABSTAIN) & (on[: len(truths)] != ABSTAIN))
+    first = given[np.unique(on[given], return_index=True)[1]]
+    truth = np.full(len(tasks.labels), ABSTAIN)
+    truth[on[first]] = truths[first]
+    if (clashes := given[truth[on[given]] != truths[given]]).size:
+        task = quoted(tasks.labels[on[clashes[0]]])
+        raise VotesackError(
+            f"{source}, row {numbers[clashes[0]]}: the task {task} has another truth in an earlier row"
+        )
     return truth
-
-
-def _note_truth(truth: dict[str, int], task: str, code: int, where: str) -> None:
-    if code != ABSTAIN and truth.setdefault(task, code) != code:
-        raise VotesackError(f"{where}: the task {quoted(task)} has another truth in an earlier row")

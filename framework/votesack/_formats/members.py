@@ -25,8 +25,8 @@ def read_pool(
         if truth is not None:
             raise VotesackError("truth: it goes with votes in long form, and there are no votes")
         return pool
-    recorded, points = read_recorded(votes, pool.names, truth)
-    return replace(pool, votes=recorded, points=points)
+    recorded, points, notes = read_recorded(votes, pool.names, truth)
+    return replace(pool, votes=recorded, points=points, _notes=tuple(notes))
 
 
 def _read_members(source: TableSource) -> Pool:

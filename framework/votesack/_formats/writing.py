@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import stat
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -26,20 +27,35 @@ def writing(path: Path) -> Iterator[None]:
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     """A reader, or a crash, sees the old file or the new one, never a part."""
-    draft = path.parent / f".{uuid.uuid4().hex}.part"
+    data = content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        earlier = path.stat() if path.exists() else None
+        if earlier and not stat.S_ISREG(earlier.st_mode):
+            # A pipe or a device is written to, never replaced.
+            path.write_bytes(data)
+            return
+        target = Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid.uuid4().hex}.part")
         try:
             with draft.open("wb") as stream:
-                stream.write(
-                    content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
-                )
+                if earlier:
+                    _inherit(draft, earlier)
+                stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())
-            draft.replace(path)
+            draft.replace(target)
         finally:
             with suppress(OSError):
                 draft.unlink()
+
+
+def _inherit(draft: Path, earlier: os.stat_result) -> None:
+    if hasattr(os, "chown"):
+        # Only root may give a file away.
+        with suppress(OSError):
+            os.chown(draft, earlier.st_uid, earlier.st_gid)
+    draft.chmod(stat.S_IMODE(earlier.st_mode))
 
 
 def readable_json(document: object) -> str:

@@ -15,8 +15,7 @@ from votesack._data.pool import Pool
 from votesack._data.text import to_text
 from votesack._data.types import Ints
 from votesack._interfaces.rule import Batch, Policy, Verdict, Verdicts
-from votesack._plugin.errors import VotesackError, quoted
-from votesack._serve.replies import point_of
+from votesack._serve.replies import code_of, point_of, replies_for
 
 
 class Metered(Batch):
@@ -31,7 +30,7 @@ class Metered(Batch):
     @cached_property
     def coder(self) -> LabelCodes:
         """Made on demand, since an open label set can be huge and most policies need only the codes."""
-        coder = LabelCodes(self._labels or ())
+        coder = LabelCodes(self._labels or (), serving=True)
         self._labels = coder.labels
         return coder
 
@@ -82,10 +81,10 @@ class Asking(Metered):
         self._ask, self._points = ask, points
 
     def _answers(self, name: str, rows: Ints) -> Answers:
-        given = self._ask(name, rows)
-        if len(given) != len(rows):
-            raise VotesackError(f"{quoted(name)} gave {len(given)} answers for {len(rows)} rows")
-        return Answers(self.encoded([point_of(name, point) for point in given] if self._points else given))
+        replies = replies_for(name, self._ask(name, rows), len(rows))
+        if self._points:
+            return Answers(self.encoded([point_of(name, reply) for reply in replies]))
+        return Answers(np.array([code_of(name, reply, self.coder) for reply in replies], dtype=np.int32))
 
 
 def recorded_in(pool: Pool, policy: Policy, *, points: bool, metered: bool) -> tuple[Recorded, NDArray[Any]]:
@@ -100,7 +99,7 @@ def recorded_in(pool: Pool, policy: Policy, *, points: bool, metered: bool) -> t
     if not policy.labels:
         answers = {name: Answers(votes.codes[place]) for name, place in places.items()}
         return Recorded(policy, answers, votes.labels, metered=metered), votes.truth
-    coder = LabelCodes(policy.labels)
+    coder = LabelCodes(policy.labels, serving=True)
     ours = np.array([*map(coder.__getitem__, votes.labels), ABSTAIN], dtype=np.int32)
     answers = {name: Answers(ours[votes.codes[place]]) for name, place in places.items()}
     return Recorded(policy, answers, coder.labels, metered=metered), ours[votes.truth]

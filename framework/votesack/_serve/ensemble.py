@@ -116,7 +116,7 @@ class Ensemble(Config):
 
     def _predict(self, votes: TableSource) -> tuple[list[str] | None, list[Label]]:
         """Also gives the tasks, if the table is in long form."""
-        coder = LabelCodes(self._policy.labels)
+        coder = LabelCodes(self._policy.labels, serving=True)
         tasks, values = (
             (None, read_points(votes, self.order))
             if self._takes_points

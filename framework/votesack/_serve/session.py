@@ -4,10 +4,9 @@ from typing import Any
 
 from votesack._data.answer import Answer, Point
 from votesack._data.labels import ABSTAIN, LabelCodes
-from votesack._data.text import to_text
 from votesack._interfaces.rule import Policy, Verdict, checked_step
 from votesack._plugin.errors import VotesackError, listed, quoted
-from votesack._serve.replies import point_of
+from votesack._serve.replies import code_of, point_of
 
 
 class Session:
@@ -19,7 +18,7 @@ class Session:
 
     def __init__(self, policy: Policy, *, points: bool) -> None:
         self._policy, self._points = policy, points
-        self._coder = LabelCodes(policy.labels)
+        self._coder = LabelCodes(policy.labels, serving=True)
         self._answers: dict[str, Answer] = {}
         self._verdict: Verdict | None = None
         self.wanted: tuple[str, ...] = ()
@@ -29,7 +28,7 @@ class Session:
         """Take a wanted member's answer: a label, a point, an `Answer`, or None to abstain."""
         if name not in self.wanted:
             raise VotesackError(f"{quoted(name)} is not wanted now; these are: {listed(self.wanted)}")
-        self._answers[name] = Answer(point_of(name, answer) if self._points else self._label(answer))
+        self._answers[name] = Answer(point_of(name, answer) if self._points else self._label(name, answer))
         self.wanted = tuple(other for other in self.wanted if other != name)
         if not self.wanted:
             self._advance()
@@ -41,8 +40,8 @@ class Session:
             raise VotesackError(f"there is no decision yet; ask {listed(self.wanted)}")
         return self._verdict.label
 
-    def _label(self, answer: Any) -> str | None:
-        code = self._coder[to_text(answer)]
+    def _label(self, name: str, answer: Any) -> str | None:
+        code = code_of(name, answer, self._coder)
         return None if code == ABSTAIN else self._coder.labels[code]
 
     def _advance(self) -> None:

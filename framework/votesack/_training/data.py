@@ -1,5 +1,6 @@
 """The options that say what to train on, and one classifier's trial on that data."""
 
+import re
 import threading
 import time
 import warnings
@@ -72,12 +73,18 @@ class Trial:
         return float(np.mean(self.answers == self.truth))
 
 
+def _typed(labels: NDArray[np.str_]) -> NDArray[Any]:
+    """Whole numbers as numbers, which is how a parameter such as `class_weight` names them."""
+    whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", label) for label in set(labels.tolist()))
+    return labels.astype(np.int64) if whole else labels
+
+
 def trial(classifier: Classifier, table: Labelled, protocol: Protocol) -> Trial:
     """Answers on rows that the classifier was not trained on. They are the same rows for any classifier."""
     from votesack._training.members import folds_of, milliseconds_per_batch, out_of_fold
 
     protocol.require_rows(table)
-    features, labels, estimator = table.features, table.labels, classifier.build(protocol.seed)
+    features, labels, estimator = table.features, _typed(table.labels), classifier.build(protocol.seed)
     with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         started = time.perf_counter()

@@ -1,5 +1,6 @@
 """The whole job as one scikit-learn estimator."""
 
+import warnings
 from collections.abc import Mapping, Sequence, Sized
 from numbers import Integral
 from typing import Any, Self
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import check_cv
-from sklearn.pipeline import Pipeline
 from sklearn.utils import assert_all_finite, check_random_state, column_or_1d, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, validate_data
@@ -20,17 +20,20 @@ from votesack._data.labels import label_of
 from votesack._data.text import to_text
 from votesack._data.types import Ints
 from votesack._plugin import defaults
-from votesack._plugin.errors import VotesackError, listed
+from votesack._plugin.errors import VotesackError, listed, quoted, suggestion
 from votesack._training.members import folds_of, milliseconds_per_batch, out_of_fold, rows_of
+
+_ROWS_THAT_SHOW_A_LEAK = 20
 
 
 class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Chooses the most accurate vote within a budget, and runs each member only on rows still undecided.
 
     Args:
-        estimators: (name, classifier) pairs. An unfitted one is judged on out-of-fold predictions and then
-            trained on all rows. A fitted one is used as it is, so `fit` must get rows that it has not seen.
-            `clone`, as in a grid search, unfits it unless it is wrapped in `FrozenEstimator`.
+        estimators: (name, classifier) pairs; "drop" in place of a classifier leaves it out. An unfitted one
+            is judged on out-of-fold predictions and then trained on all rows. A fitted one is used as it is,
+            so `fit` must get rows that it has not seen. `clone`, as in a grid search, unfits it unless it is
+            wrapped in `FrozenEstimator`.
         budget: A limit on the chosen members' total cost.
         costs: By name, or in the order of `estimators`. Without them, a member's cost is the milliseconds
             that it takes to predict `batch_size` rows.
@@ -88,6 +91,15 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             for name, member in members.items()
         }
 
+        for name in given:
+            if len(labels) >= _ROWS_THAT_SHOW_A_LEAK and np.array_equal(np.ravel(answers[name]), labels):
+                warnings.warn(
+                    f"the fitted member {name!r} is right on all {len(labels)} rows, so it has "
+                    f"probably seen them; "
+                    "give it unfitted, or fit the ensemble on other rows",
+                    stacklevel=2,
+                )
+
         self.classes_ = np.unique(
             np.concatenate([labels, *(getattr(member, "classes_", labels) for member in given.values())])
         )
@@ -127,7 +139,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         """With `deep`, also each member under its name, and its parameters as `name__parameter`."""
         params: dict[str, Any] = super().get_params(deep=deep)
         for name, member in self._pairs() if deep else []:
-            params |= {name: member} | {f"{name}__{key}": value for key, value in member.get_params().items()}
+            theirs = {} if _is_dropped(member) else member.get_params()
+            params |= {name: member} | {f"{name}__{key}": value for key, value in theirs.items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
@@ -139,7 +152,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        theirs = [get_tags(member).input_tags for _, member in self._pairs()]
+        theirs = [get_tags(member).input_tags for _, member in self._pairs() if not _is_dropped(member)]
         tags.input_tags.sparse = all(member_tags.sparse for member_tags in theirs)
         tags.input_tags.allow_nan = all(member_tags.allow_nan for member_tags in theirs)
         return tags
@@ -147,17 +160,17 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     def _pairs(self) -> list[tuple[str, Any]]:
         """Tolerates any value of `estimators`, since scikit-learn validates nothing before `fit`."""
         given = self.estimators if isinstance(self.estimators, list | tuple) else []
+        pairs = (pair for pair in given if isinstance(pair, tuple | list) and len(pair) == 2)
         return [
-            pair
-            for pair in given
-            if isinstance(pair, tuple) and len(pair) == 2 and hasattr(pair[1], "get_params")
+            (name, member) for name, member in pairs if _is_dropped(member) or hasattr(member, "get_params")
         ]
 
     def _checked_members(self) -> dict[str, Any]:
-        members = dict(self._pairs())
-        if not members or len(members) < len(self.estimators):
+        members = {name: member for name, member in self._pairs() if not _is_dropped(member)}
+        if not members or len(dict(self._pairs())) < len(self.estimators):
             raise VotesackError(
-                "estimators: should be a list of (name, classifier) pairs with distinct names"
+                "estimators: should be a list of (name, classifier) pairs with distinct names, not "
+                "all dropped"
             )
         reserved = {"truth", *super().get_params(deep=False)}
         if bad := [
@@ -187,14 +200,19 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         (features,) = indexable(X)
         if not hasattr(features, "shape") and hasattr(features, "__array__"):
             features = np.asarray(features)
-        if isinstance(features, np.ndarray) and features.dtype.kind in "fiuc" and features.ndim <= 2:
-            # Checked here, or early exit would decide whether a member sees the NaN. Pipelines may impute.
-            judges = (member for _, member in self._pairs() if not isinstance(member, Pipeline))
-            check_array(
-                features,
-                ensure_all_finite=any(not get_tags(member).input_tags.allow_nan for member in judges),
-            )
-        validate_data(self, features, y, reset=reset, skip_check_array=True)
+        # What a pipeline, a wrapper or a third party's estimator accepts is its own affair.
+        plain = [get_tags(member).input_tags for _, member in self._pairs() if _is_plain(member)]
+        tabular = [tags for tags in plain if tags.two_d_array and not tags.one_d_array]
+        if (
+            tabular
+            and isinstance(features, np.ndarray)
+            and features.dtype.kind in "fiuc"
+            and features.ndim <= 2
+        ):
+            # Checked here, or early exit would decide whether a member sees the NaN.
+            check_array(features, ensure_all_finite=not all(tags.allow_nan for tags in tabular))
+        shaped = tabular or len(getattr(features, "shape", ())) > 1
+        validate_data(self, features if shaped else None, y, reset=reset, skip_check_array=True)
         return features
 
     def _costs(self, fitted: dict[str, Any], features: Any, examples: int) -> dict[str, float]:
@@ -205,9 +223,19 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
                 name: milliseconds_per_batch(member, features, examples, self.batch_size) if timed else 1.0
                 for name, member in fitted.items()
             }
-        given = self.costs if isinstance(self.costs, Sized) else ()
-        costs = given if isinstance(given, Mapping) else dict(zip(fitted, given, strict=False))
-        if len(given) != len(fitted) or set(costs) != set(fitted):
+        given: Any = self.costs if isinstance(self.costs, Sized) else ()
+        names = [name for name, _ in self._pairs()]
+        # A pandas Series names its members by its index, unless that only counts the rows.
+        if hasattr(given, "items") and list(given.keys()) != list(range(len(given))):
+            costs = dict(given.items())
+            if unknown := [name for name in costs if name not in names]:
+                raise VotesackError(
+                    f"costs: unknown member {quoted(unknown[0])}; {suggestion(str(unknown[0]), names)}"
+                )
+        else:
+            values = given.values() if isinstance(given, Mapping) else given
+            costs = dict(zip(names if len(given) == len(names) else fitted, values, strict=False))
+        if len(costs) != len(given) or not costs.keys() >= fitted.keys():
             raise VotesackError(f"costs: there must be one for each of {listed(fitted)}")
         return {name: costs[name] for name in fitted}
 
@@ -223,6 +251,16 @@ def _texts_of(classes: NDArray[Any]) -> list[str]:
     """The labels as a votes table holds them; or their places, if that would merge or blank any."""
     texts = [label_of(to_text(label)) for label in classes.tolist()]
     return texts if len(set(texts) - {""}) == len(texts) else list(map(str, range(len(texts))))
+
+
+def _is_dropped(member: Any) -> bool:
+    return isinstance(member, str) and member == "drop"
+
+
+def _is_plain(member: Any) -> bool:
+    """Whether it is one of scikit-learn's own, with no other estimator inside."""
+    ours = type(member).__module__.startswith("sklearn.") and type(member).__name__ != "DummyClassifier"
+    return ours and not any(hasattr(value, "fit") for value in member.get_params().values())
 
 
 def _is_fitted(estimator: Any) -> bool:

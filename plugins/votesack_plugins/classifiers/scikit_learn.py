@@ -1,6 +1,7 @@
 """Any of scikit-learn's own classifiers, from a config."""
 
 import difflib
+import re
 from functools import cache
 from typing import Any, Literal, Self
 
@@ -41,6 +42,14 @@ class Sklearn(votesack.Classifier):
             raise _unknown("scikit-learn classifier", name, _classifiers())
         return short
 
+    @field_validator("params", mode="before")
+    @classmethod
+    def _keys_are_text(cls, params: Any) -> Any:
+        """YAML and Python give whole numbers as keys, where TOML and JSON give text."""
+        if isinstance(params, dict) and isinstance(weights := params.get("class_weight"), dict):
+            return params | {"class_weight": {str(label): weight for label, weight in weights.items()}}
+        return params
+
     @model_validator(mode="after")
     def _takes_these_parameters(self) -> Self:
         known = _classifiers()[self.name]._get_param_names()
@@ -57,7 +66,13 @@ class Sklearn(votesack.Classifier):
         from sklearn.pipeline import make_pipeline
         from sklearn.preprocessing import StandardScaler
 
-        estimator = _classifiers()[self.name](**self.params)
+        params: dict[str, Any] = dict(self.params)
+        if isinstance(weights := params.get("class_weight"), dict):
+            params["class_weight"] = {
+                int(label) if re.fullmatch(r"-?\d+", label) else label: weight
+                for label, weight in weights.items()
+            }
+        estimator = _classifiers()[self.name](**params)
         if "random_state" in estimator.get_params(deep=False) and "random_state" not in self.params:
             estimator.set_params(random_state=seed)
         return make_pipeline(StandardScaler(), estimator) if self.standardize else estimator

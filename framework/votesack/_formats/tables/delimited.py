@@ -1,23 +1,41 @@
 """CSV and its relatives. The separator is the one under which the expected titles appear."""
 
-import csv
+import importlib.util
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from votesack._data import limits
 from votesack._data.sheet import Header
-from votesack._formats.tables.table import HEADER_WITHIN, Expected, Row, Table
+from votesack._formats.tables.rows import Row, RowTable
+from votesack._formats.tables.table import HEADER_WITHIN, Expected, Table
 from votesack._plugin.errors import VotesackError
 
 _SEPARATORS = ",;\t|"
 
 
+@cache
+def _parser() -> Any:
+    """A private copy of the csv module's parser. Its cap of 128 kB a cell, which a model's answer can pass,
+    is otherwise a setting of the whole process."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None
+    assert spec.loader is not None
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(limits.LINE_LENGTH.most)
+    return parser
+
+
+def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    return _parser().reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
 def from_text(stream: TextIO, path: Path, name: str, expected: Expected) -> Table:
-    # The module's own cap is 128 kB a cell, which a model's free-text answer can pass.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_LENGTH.most))
     lines = _lines(stream, name)
     opening = list(islice(lines, HEADER_WITHIN))
     if not any(map(str.strip, opening)):
@@ -26,7 +44,7 @@ def from_text(stream: TextIO, path: Path, name: str, expected: Expected) -> Tabl
     rows = _rows(chain(opening[start:], lines), separator, start, name)
     _, titles = next(rows)
     _refuse_oversize(path, name, expected, len(titles))
-    return Table(Header(name, titles, separator), _counted(rows, name, expected, len(titles)))
+    return RowTable(Header(name, titles, separator), _counted(rows, name, expected, len(titles)))
 
 
 def _lines(stream: TextIO, name: str) -> Iterator[str]:
@@ -43,9 +61,9 @@ def _find_header(opening: list[str], expected: Expected) -> tuple[int, str]:
     """The header's line and the separator. With no expected title in sight, the first widest row."""
     best, best_rank = (0, ","), (-1, 0, 0)
     for separator in _SEPARATORS:
-        reader = csv.reader(opening, delimiter=separator, skipinitialspace=True)
+        reader = _reader(opening, separator)
         start = 0
-        with suppress(csv.Error):
+        with suppress(_parser().Error):
             for cells in reader:
                 matches = expected.matches(cells)
                 rank = (matches, -start, len(cells)) if matches else (0, len(cells), -start)
@@ -56,28 +74,45 @@ def _find_header(opening: list[str], expected: Expected) -> tuple[int, str]:
 
 
 def _rows(lines: Iterable[str], separator: str, skipped: int, name: str) -> Iterator[Row]:
-    def trimmed() -> Iterator[str]:
-        """Spaces after a closing quote would be an error to the strict reader. Those within quotes stay."""
-        quotes = 0
-        for place, line in enumerate(lines, skipped + 1):
-            quotes = line.count('"') + (quotes if place > number else 0)
-            yield line if quotes % 2 else line.rstrip(" \n") + "\n"
+    record: list[str] = []
 
-    number = skipped + 1
+    def recorded() -> Iterator[str]:
+        for line in lines:
+            record.append(line)
+            yield line
+
+    source, number = recorded(), skipped + 1
     # Strict, or one unclosed quote would swallow the rows after it.
-    reader = csv.reader(trimmed(), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for cells in reader:
-            last = skipped + reader.line_num
-            if separator == "\t" and last > number and _are_whole_rows(cells):
-                raise VotesackError(
-                    f"{name}, row {number}: a quote joins it with the rows up to {last}; remove it, or save "
-                    "the table with commas"
+    reader = _reader(source, separator, strict=True)
+    while True:
+        try:
+            cells = next(reader, None)
+        except _parser().Error:
+            try:
+                cells = next(_reader(chain(record.copy(), source), separator))
+                # Only spaces after a closing quote are forgiven.
+                next(
+                    _reader(
+                        (re.sub(f'" +(?=[\\n{separator}])', '"', line) for line in record),
+                        separator,
+                        strict=True,
+                    )
                 )
-            yield number, cells
-            number = last + 1
-    except csv.Error as error:
-        raise VotesackError(f"{name}, row {number}: a quote is misplaced or never closed ({error})") from None
+            except _parser().Error as error:
+                raise VotesackError(
+                    f"{name}, row {number}: a quote is misplaced or never closed ({error})"
+                ) from None
+        if cells is None:
+            return
+        if separator == "\t" and len(record) > 1 and _are_whole_rows(cells):
+            raise VotesackError(
+                f"{name}, row {number}: a quote joins it with the rows up to "
+                f"{number + len(record) - 1}; remove "
+                "it, or save the table with commas"
+            )
+        yield number, cells
+        number += len(record)
+        record.clear()
 
 
 def _are_whole_rows(cells: list[str]) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from votesack._data import limits
 from votesack._formats.reading import reading
-from votesack._formats.tables import delimited, frames, workbook
+from votesack._formats.tables import delimited, frames, parquet, workbook
 from votesack._formats.tables.table import Expected, Table, TableSource
 from votesack._plugin.errors import VotesackError, printable
 
@@ -23,7 +23,7 @@ def open_table(source: TableSource, expected: Expected) -> Iterator[Table]:
         limits.FILE_BYTES.check(path.stat().st_size, name)
         suffix = path.suffix.lower()
         if suffix in (".parquet", ".pq"):
-            yield frames.from_parquet(path, name, expected)
+            yield parquet.from_parquet(path, name, expected)
         elif suffix in (".xlsx", ".xlsm"):
             yield workbook.from_workbook(path, name, expected)
         elif suffix in (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip", ".json", ".jsonl"):

@@ -1,19 +1,20 @@
-"""Any table, from a file or a frame, as a header and a stream of rows of text."""
+"""Any table, from a file or a frame, as a header and a stream of blocks of rows."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from votesack._data import limits
+from votesack._data.labels import LabelCodes
 from votesack._data.sheet import Header, Sheet
-from votesack._data.text import clean, fold
-from votesack._plugin.errors import VotesackError, quoted
-
-Row: TypeAlias = tuple[int, Sequence[str]]
-"""A row's number as its author sees it, and its cells."""
+from votesack._data.text import fold
+from votesack._data.types import Ints
+from votesack._plugin.errors import VotesackError
 
 HEADER_WITHIN = 100
+# Files that were joined repeat their header. Without one of these titles, the row might be real answers.
 _KEYS = ("truth", "truth_x", "task", "cost", "accuracy")
 
 
@@ -48,38 +49,39 @@ class Expected:
         self.limit.check(rows * (width if self.counts_cells else 1), source)
 
 
-@dataclass(frozen=True)
-class Table:
-    header: Header
-    raw_rows: Iterable[Row]
+class Block(ABC):
+    """Some rows of a table."""
 
-    def rows(self, *, keep_empty: bool = False) -> Iterator[Row]:
-        """Rows as wide as the header. `keep_empty` keeps those whose cells are all there, but empty."""
-        titles = self.header.titles
-        width = len(titles)
-        named = max((place + 1 for place, title in enumerate(titles) if title), default=0)
-        # Files that were joined repeat their header. Without such a key, the row might be real answers.
-        key = next((place for place, title in enumerate(titles) if fold(title) in _KEYS), width)
-        for number, cells in self.raw_rows:
-            if key < width == len(cells) and titles[key] in cells[key] and list(map(clean, cells)) == titles:
-                continue
-            if not any(map(str.strip, cells)):
-                if keep_empty and (len(cells) >= named or named == 1):
-                    yield number, [""] * width
-            elif len(cells) == named == width:
-                yield number, cells
-            elif len(cells) < named or any(map(str.strip, cells[named:] if len(cells) > width else ())):
-                hint = "; is a separator inside a cell without quotes?" if len(cells) > width else ""
-                raise VotesackError(
-                    f"{self.header.source}, row {number}: it has {len(cells)} cells but the header has "
-                    f"{named} (it starts with {quoted(cells[0])}){hint}"
-                )
-            else:
-                yield number, [*cells, *[""] * width][:width]
+    row_numbers: Sequence[int]
+    """As the table's author sees them."""
+
+    @abstractmethod
+    def codes(self, places: Sequence[int], coder: LabelCodes) -> Ints:
+        """These columns as labels: a columns × rows array. New labels are numbered row by row."""
+
+    @abstractmethod
+    def cells(self, place: int) -> Sequence[str]: ...
+
+
+class Table(ABC):
+    header: Header
+
+    @abstractmethod
+    def blocks(self, *, keep_empty: bool = False) -> Iterator[Block]:
+        """Without empty rows and repeats of the header. `keep_empty` keeps rows that have all their cells."""
 
     def sheet(self, *, keep_empty: bool = False) -> Sheet:
-        rows = list(self.rows(keep_empty=keep_empty))
-        if not rows and not keep_empty:
+        blocks = list(self.blocks(keep_empty=keep_empty))
+        if not blocks and not keep_empty:
             raise VotesackError(f"{self.header.source}: there are no rows below the header")
-        columns: list[Sequence[str]] = list(zip(*(cells for _, cells in rows), strict=True))
-        return Sheet(self.header, columns or [() for _ in self.header.titles], [number for number, _ in rows])
+        columns = [
+            blocks[0].cells(place)
+            if len(blocks) == 1
+            else [cell for block in blocks for cell in block.cells(place)]
+            for place in range(len(self.header.titles))
+        ]
+        return Sheet(self.header, columns, [number for block in blocks for number in block.row_numbers])
+
+    @property
+    def _key(self) -> int | None:
+        return next((place for place, title in enumerate(self.header.titles) if fold(title) in _KEYS), None)

@@ -1,74 +1,96 @@
 """Excel workbooks. The table is on the sheet whose header has the most of the expected titles."""
 
-import re
+import warnings
 import zipfile
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from votesack._data import limits
 from votesack._data.sheet import Header
 from votesack._data.text import to_text
+from votesack._formats.tables.columns import ColumnTable
 from votesack._formats.tables.table import HEADER_WITHIN, Expected, Table
 from votesack._plugin.errors import VotesackError, listed, printable, quoted
 
-_CELL_ADDRESS = re.compile(rb"""\br=["']([A-Za-z]{1,7})(\d{1,10})["']""")
-_ERROR_CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]{0,200}?\bt=["']e["'][^>]{0,200}>""")
-
 
 def from_workbook(path: Path, name: str, expected: Expected) -> Table:
-    from python_calamine import CalamineError, CalamineWorkbook
+    with _opened(path, name, values=True) as book:
+        title, start = _find_table(book, name, expected)
+        source = f"{name}, sheet {quoted(title)}"
+        cells, unsure = _cells(book[title], start, source)
+    if unsure:
+        with _opened(path, name, values=False) as book:
+            for cell in _each_cell(book[title], start):
+                if cell.data_type == "f" and (cell.row, cell.column) in unsure:
+                    raise VotesackError(
+                        f"{source}, row {cell.row}, column {cell.column_letter}: its formula has no stored "
+                        "value; open the workbook in a spreadsheet and save it"
+                    )
+    last, width = (max(place) for place in zip(*cells, strict=True))
+    limits.SHEET_CELLS.check(last * width, name)
+    expected.check(last - start, width, source)
+    columns = [[cells.get((row, column)) for row in range(start, last + 1)] for column in range(1, width + 1)]
+    header = Header(source, [to_text(column[0]) for column in columns])
+    return ColumnTable(header, [column[1:] for column in columns], start + 1)
 
-    try:
-        _inspect(path, name)
-        with CalamineWorkbook.from_path(str(path)) as book:
-            sheets = {
-                title: book.get_sheet_by_name(title).to_python(skip_empty_area=False)
-                for title in book.sheet_names
-            }
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise VotesackError(f"{name}: it is not a readable xlsx workbook ({printable(str(error))})") from None
 
-    headers = {
-        title: max(
-            (expected.matches([to_text(cell) for cell in row]), -place)
-            for place, row in enumerate(rows[:HEADER_WITHIN])
-        )
-        for title, rows in sheets.items()
-        if rows
-    }
+@contextmanager
+def _opened(path: Path, name: str, *, values: bool) -> Iterator[Any]:
+    from openpyxl import load_workbook
+
+    with path.open("rb") as stream, warnings.catch_warnings(action="ignore", category=UserWarning):
+        try:
+            limits.WORKBOOK_BYTES.check(
+                sum(part.file_size for part in zipfile.ZipFile(stream).infolist()), name
+            )
+            yield load_workbook(stream, read_only=True, data_only=values, keep_links=False)
+        except (VotesackError, MemoryError):
+            raise
+        except Exception as error:
+            # Damage surfaces as whatever the zip, XML or cell parser happens to raise.
+            raise VotesackError(
+                f"{name}: it is not a readable xlsx workbook ({printable(str(error))})"
+            ) from None
+
+
+def _find_table(book: Any, name: str, expected: Expected) -> tuple[str, int]:
+    """The sheet's title, and the header's row."""
+    headers = {}
+    for sheet in book.worksheets:
+        # The stated range is often wrong, or reaches to a far cell that is only coloured.
+        sheet.reset_dimensions()
+        rows = enumerate(islice(sheet.iter_rows(values_only=True), HEADER_WITHIN), 1)
+        texts = ((number, [to_text(value) for value in row if value is not None]) for number, row in rows)
+        if ranks := [(expected.matches(row), -number) for number, row in texts if row]:
+            headers[sheet.title] = max(ranks)
     if not headers:
         raise VotesackError(f"{name}: the workbook is empty")
     most = max(matches for matches, _ in headers.values())
     title, *rivals = (title for title, (matches, _) in headers.items() if matches == most)
     if rivals and most:
         raise VotesackError(f"{name}: the sheets {listed([title, *rivals])} each hold such a table; keep one")
-    start = -headers[title][1]
-    titles, *rows = ([to_text(cell) for cell in row] for row in sheets[title][start:])
-    source = f"{name}, sheet {quoted(title)}"
-    expected.check(len(rows), len(titles), source)
-    return Table(Header(source, titles), enumerate(rows, start + 2))
+    return title, -headers[title][1]
 
 
-def _inspect(path: Path, name: str) -> None:
-    """Refuse what the reader would mishandle: it fills a sheet's whole range, and reads errors as blanks."""
-    with zipfile.ZipFile(path) as archive:
-        limits.WORKBOOK_BYTES.check(sum(part.file_size for part in archive.infolist()), name)
-        for part in archive.namelist():
-            if "worksheets/" not in part or not part.endswith(".xml"):
-                continue
-            content = archive.read(part)
-            rows, letters = 0, {b"A"}
-            for address in _CELL_ADDRESS.finditer(content):
-                rows = max(rows, int(address[2]))
-                letters.add(address[1])
-            limits.SHEET_CELLS.check(rows * max(map(_column_number, letters)), name)
-            if broken := _ERROR_CELL.search(content):
-                cell = _CELL_ADDRESS.search(broken[0])
-                where = f"row {cell[2].decode()}, column {cell[1].decode()}" if cell else "a cell"
-                raise VotesackError(
-                    f"{name}, {where}: it holds a formula's error, such as #N/A; fix or clear it"
-                )
+def _each_cell(sheet: Any, start: int) -> Iterator[Any]:
+    sheet.reset_dimensions()
+    return (cell for row in sheet.iter_rows(min_row=start) for cell in row if hasattr(cell, "row"))
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters.upper()[::-1]))
+def _cells(sheet: Any, start: int, source: str) -> tuple[dict[tuple[int, int], Any], set[tuple[int, int]]]:
+    """The values by row and column, and the cells that exist without one, as an unsaved formula does."""
+    cells, unsure = {}, set()
+    for cell in _each_cell(sheet, start):
+        if cell.data_type == "e":
+            raise VotesackError(
+                f"{source}, row {cell.row}, column {cell.column_letter}: it holds a formula's error, "
+                f"{printable(str(cell.value))}; fix or clear it"
+            )
+        if cell.value is not None:
+            cells[cell.row, cell.column] = cell.value
+        elif cell.data_type == "n":
+            unsure.add((cell.row, cell.column))
+    return cells, unsure

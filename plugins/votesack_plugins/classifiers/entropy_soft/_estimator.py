@@ -20,7 +20,7 @@ from votesack_plugins.classifiers.entropy_soft._pair import Pair, fit_pair
 class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Entropy "2"-soft classification: random linear rules from the density of most entropy.
 
-    The parameters are documented on the plugin `Options`, and in docs/entropy.md. More than two classes
+    The parameters are documented on the plugin `EntropySoft`, and in docs/entropy.md. More than two classes
     are fitted pair by pair; the attributes below are then lists, in the order of `itertools.combinations`.
 
     Attributes:

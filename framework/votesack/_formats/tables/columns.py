@@ -1,0 +1,85 @@
+"""A table that comes column by column, with its types."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack._data.column import Column
+from votesack._data.labels import ABSTAIN, LabelCodes
+from votesack._data.sheet import Header, Sheet
+from votesack._data.types import Ints
+from votesack._formats.tables.table import Block, Table
+from votesack._plugin.errors import VotesackError, quoted
+
+
+class _ColumnBlock(Block):
+    def __init__(self, table: "ColumnTable", kept: NDArray[np.bool_]) -> None:
+        self._table, self._kept = table, kept
+        self.row_numbers = (np.flatnonzero(kept) + table.first_row).tolist()
+
+    def codes(self, places: Sequence[int], coder: LabelCodes) -> Ints:
+        before, indexes, found = len(coder.labels), [], list[tuple[int, int, Any]]()
+        for turn, place in enumerate(places):
+            values, first_rows, index = self.cells(place).factorized()
+            indexes.append((index.astype(np.int8) if len(values) < 128 else index, len(found), len(values)))
+            found += zip(first_rows.tolist(), [turn] * len(values), values, strict=True)
+        row_by_row = sorted(range(len(found)), key=lambda entry: found[entry][:2])
+        # Text goes first, so that a typed value finds the label that spells it.
+        codes = np.empty(len(found), dtype=np.int32)
+        for entry in sorted(row_by_row, key=lambda entry: not isinstance(found[entry][2], str)):
+            codes[entry] = coder.of_value(found[entry][2])
+        codes = coder.renumbered(
+            [code for code in dict.fromkeys(codes[row_by_row].tolist()) if code >= before]
+        )[codes]
+        return np.array(
+            [
+                np.append(codes[start : start + count], ABSTAIN).astype(coder.dtype)[index]
+                for index, start, count in indexes
+            ]
+        )
+
+    def cells(self, place: int) -> Column:
+        column = self._table.column(place)
+        return column if len(self.row_numbers) == len(column) else column.take(self._kept)
+
+
+class ColumnTable(Table):
+    def __init__(self, header: Header, columns: Sequence[Any], first_row: int = 1) -> None:
+        self.header, self.first_row, self._given = header, first_row, columns
+        self._columns: dict[int, Column] = {}
+
+    def column(self, place: int) -> Column:
+        if place not in self._columns:
+            try:
+                self._columns[place] = Column.of(self._given[place])
+            except TypeError as error:
+                title = quoted(self.header.titles[place])
+                raise VotesackError(f"{self.header.source}, column {title}: {error}") from None
+        return self._columns[place]
+
+    def blocks(self, *, keep_empty: bool = False) -> Iterator[Block]:
+        filled = np.full(len(self._given[0]), keep_empty)
+        for place in range(len(self._given)):
+            if filled.all():
+                break
+            filled |= self._lenient(place).present
+        if (key := self._key) is not None:
+            repeats = self._lenient(key).has_text(self.header.titles[key])
+            for place, title in enumerate(self.header.titles if repeats.any() else ()):
+                repeats &= self._lenient(place).has_text(title)
+            filled &= ~repeats
+        if filled.any():
+            yield _ColumnBlock(self, filled)
+
+    def sheet(self, *, keep_empty: bool = False) -> Sheet:
+        self._columns = {place: self._lenient(place) for place in range(len(self._given))}
+        return super().sheet(keep_empty=keep_empty)
+
+    def _lenient(self, place: int) -> Column:
+        """A column that nobody reads as labels may hold anything, such as lists or the models themselves."""
+        try:
+            return self.column(place)
+        except VotesackError:
+            return Column.of([str(cell) for cell in self._given[place]])
