@@ -7,6 +7,7 @@ from pathlib import Path
 import entropy
 import heldout
 import scale
+import soft
 import speed
 import voting
 
@@ -15,6 +16,7 @@ WITH_DATA = {
     "scoring": speed.scoring,
     "measured": speed.measured,
     "heldout": heldout.main,
+    "soft": soft.main,
     "voting": voting.main,
 }
 # `entropy` runs first, since it reports this process's peak memory.

@@ -2,6 +2,7 @@
 from ._api.frontier import frontier as frontier
 from ._api.plots import plot_frontier as plot_frontier
 from ._api.pnk import pnk as pnk
+from ._api.reading import read_pool as read_pool
 from ._api.result import Result as Result
 from ._api.result import Score as Score
 from ._api.select import score as score
@@ -25,7 +26,6 @@ from ._experiments.report import report as report
 from ._experiments.running import run as run
 from ._experiments.schema import schema as schema
 from ._experiments.store import load_runs as load_runs
-from ._formats.members import read_pool as read_pool
 from ._interfaces.capabilities import BatchScoring as BatchScoring
 from ._interfaces.capabilities import Bounding as Bounding
 from ._interfaces.capabilities import Counting as Counting
@@ -33,6 +33,7 @@ from ._interfaces.capabilities import Screening as Screening
 from ._interfaces.classifier import Classifier as Classifier
 from ._interfaces.metric import Metric as Metric
 from ._interfaces.metric import Outcomes as Outcomes
+from ._interfaces.objective import Goal as Goal
 from ._interfaces.objective import Objective as Objective
 from ._interfaces.objective import Scorer as Scorer
 from ._interfaces.provider import Provider as Provider
@@ -60,6 +61,7 @@ from ._search.selector import Stop as Stop
 from ._serve.disc import Disc as Disc
 from ._serve.ensemble import Ensemble as Ensemble
 from ._serve.loading import load as load
+from ._serve.service import Decision as Decision
 from ._serve.session import Session as Session
 from ._serve.vote import Vote as Vote
 from ._training.pools import make_pool as make_pool

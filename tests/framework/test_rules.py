@@ -130,14 +130,14 @@ def test_a_policy_that_would_never_end_gets_a_message(step, monkeypatch):
 
 def test_a_session_can_be_driven_by_hand():
     session = votesack.Ensemble.of(POOL, [0, 1, 2], votesack.Vote(ties="lose")).session()
-    assert session.wanted == ("a", "b")
+    assert session.wanted == ["a", "b"]
     with pytest.raises(VotesackError, match="'c' is not wanted"):
         session.tell("c", "x")
     session.tell("b", "x")
     with pytest.raises(VotesackError, match="no decision yet"):
         _ = session.label
     session.tell("a", "x")
-    assert (session.wanted, session.label) == ((), "x")
+    assert (session.wanted, session.label) == ([], "x")
 
 
 class Proposing(votesack.Selector):

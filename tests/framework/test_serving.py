@@ -78,7 +78,7 @@ def test_a_session_asks_and_decides_as_the_batch_does(tmp_path, ensemble):
 
 @given(ensembles())
 def test_no_tally_is_skipped_that_could_have_been_final(ensemble):
-    tally = ensemble._policy._tally
+    tally = ensemble._service.policy._tally
     codes = np.array(list(product(range(-1, 4), repeat=len(ensemble.members)))).T
     sway = np.cumsum(tally.sway[:, np.newaxis] * (codes >= 0), axis=0)
     for asked, needed in enumerate(tally.sway_needed):

@@ -9,6 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -32,7 +33,7 @@ def test_scikit_learn_s_checks():
 
 def test_the_saved_ensemble_speaks_in_the_real_labels(tmp_path):
     X, y = make_classification(600, weights=[0.8], class_sep=0.7, random_state=0)
-    model = BudgetedVotingClassifier(members(), cv=KFold(3), estimate=False).fit(X, y + 1)
+    model = BudgetedVotingClassifier(members(), cv=KFold(3), estimate=False, evidence="labels").fit(X, y + 1)
     model.result_.ensemble.save(tmp_path / "ensemble.json")
     answers = {name: member.predict(X) for name, member in model.estimators_.items()}
     assert votesack.load(tmp_path / "ensemble.json").predict(answers) == list(map(str, model.predict(X)))
@@ -82,7 +83,7 @@ def test_only_chosen_members_run_and_only_on_undecided_rows():
         ("dear", Counted(1)),
     ]
     costs = {"logistic": 1, "tree": 1, "near": 50, "nearest": 1, "dear": 999}
-    model = BudgetedVotingClassifier(estimators, 60, costs=costs).fit(X[:400], y[:400])
+    model = BudgetedVotingClassifier(estimators, 60, costs=costs, evidence="labels").fit(X[:400], y[:400])
     Counted.rows.clear()
     predictions = model.predict(X[400:])
     (asked,) = Counted.rows
@@ -120,6 +121,7 @@ def test_a_pool_holds_answers_on_unseen_rows(cli, write, tmp_path):
     assert (pool.names, pool.votes.labels, pool.examples) == (("soft", "nearest"), ("01", "NA"), 100)
     assert all(0.85 < accuracy < 1 for accuracy in pool.accuracy)
     assert pool.cost.min() > 0
+    assert pool.votes.answers(0).probabilities.sum(axis=1) == pytest.approx(1)
     failing = cli(
         "pool", config, "--out", tmp_path, "--set", "members.soft.noise=0.01", "--set", "train_size=60"
     )
@@ -196,3 +198,35 @@ def test_class_weights_reach_numbered_labels(tmp_path, keys):
         return np.count_nonzero(votes.codes == votes.labels.index("1"))
 
     assert ones(5) > ones(1) + 10
+
+
+def test_probabilities_go_in_and_come_out():
+    X, y = make_classification(1500, weights=[0.9], class_sep=0.7, random_state=1)
+    pair = [members()[0], ("bayes", GaussianNB())]
+    soft, hard = (
+        BudgetedVotingClassifier(pair, scoring="neg_log_loss", evidence=evidence, estimate=False).fit(
+            X[:900], y[:900]
+        )
+        for evidence in ("all", "labels")
+    )
+    assert (
+        log_loss(y[900:], soft.predict_proba(X[900:]))
+        < log_loss(y[900:], hard.predict_proba(X[900:])) - 0.005
+    )
+    assert np.array_equal(soft.predict_proba(X).argmax(axis=1), soft.predict(X))
+    balanced = BudgetedVotingClassifier(pair, scoring="balanced_accuracy", estimate=False).fit(
+        X[:900], y[:900]
+    )
+    assert balanced.predict(X).mean() > 1.5 * soft.predict(X).mean()
+
+
+def test_weights_and_groups_reach_the_members_and_the_estimate():
+    rng = np.random.default_rng(0)
+    X, y, groups = (
+        np.repeat(part, 5, axis=0) for part in (rng.random((60, 3)), rng.integers(2, size=60), np.arange(60))
+    )
+    model = BudgetedVotingClassifier([members()[1]])
+    assert model.fit(X, y).result_.estimate.accuracy > 0.95
+    assert model.fit(X, y, groups=groups).result_.estimate.accuracy < 0.7
+    model = BudgetedVotingClassifier([("logistic", make_pipeline(SimpleImputer(), LogisticRegression()))])
+    assert model.fit(X, y, sample_weight=1 + 30 * y).estimators_["logistic"].predict(X).mean() == 1

@@ -14,6 +14,14 @@ from votesack_plugins.selectors import LocalSearch
 
 OPTIONS = {
     "closed-form": {"classes": 4},
+    "cost_matrix": {"costs": {"c0": {"c1": 5}}},
+    ("rule", "average"): {"labels": ["c0", "c1"]},
+    "f1": {"positive": "c0"},
+    "soft": {
+        "labels": [],
+        "bias": [0],
+        "says": {name: {"bare": [[weight]]} for name, weight in zip("abc", (1, 1, 2), strict=True)},
+    },
     "disc": {"diameter": 2},
     "measured-points": {"diameter": 2},
     "multiclass": {"classes": 4},
@@ -31,7 +39,8 @@ def every(role):
 
     @pytest.fixture(params=entries, ids=lambda entry: entry.kind)
     def component(self, request):
-        return request.param.component(**OPTIONS.get(request.param.kind, {}))
+        kind = request.param.kind
+        return request.param.component(**OPTIONS.get((role, kind), OPTIONS.get(kind, {})))
 
     return component
 

@@ -5,13 +5,13 @@ from typing import Annotated, Unpack
 
 from pydantic import Field
 
-from votesack._api.options import Options, taking_options
+from votesack._api.options import Options, taking
 from votesack._api.result import Result
 from votesack._api.selection import Selection
 from votesack._api.settings import settings_for
 from votesack._api.sweep import Sweep
 from votesack._data.pool import Pool
-from votesack._formats.members import read_pool
+from votesack._formats.members import pool_from
 from votesack._formats.tables.table import TableSource
 from votesack._plugin.config import Config, as_user_error
 from votesack._search.clock import running_clock
@@ -23,7 +23,7 @@ class _Request(Config):
     steps: Annotated[int, Field(ge=2, le=1000)] | None
 
 
-@taking_options
+@taking(Options)
 def frontier(
     members: TableSource | Pool,
     budget: float | Mapping[str, float] | None = None,
@@ -51,7 +51,7 @@ def frontier(
     with as_user_error():
         request = _Request.model_validate({"target": target, "steps": steps})
     settings = settings_for(members, votes, budget=budget, **options)
-    pool = read_pool(members, votes, truth)
+    pool = pool_from(members, votes, truth, settings.reading)
     with running_clock() as clock:
         sweep = Sweep(Selection(pool, settings, clock, progress), settings, clock)
         return sweep.whole(request.steps) if request.target is None else [sweep.cheapest(request.target)]

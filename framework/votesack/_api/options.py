@@ -7,18 +7,21 @@ This module imports nothing heavy, so that `--help` stays instant.
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypedDict, TypeVar, cast
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar, cast
 
 from votesack._plugin import defaults
 from votesack._plugin.errors import suggestion
 
 if TYPE_CHECKING:
+    from votesack._interfaces.metric import Metric
     from votesack._interfaces.objective import Objective
     from votesack._search.selector import Selector
 
 ObjectiveSpec: TypeAlias = "str | Mapping[str, Any] | Objective"
 SelectorSpec: TypeAlias = "str | Mapping[str, Any] | Selector"
+
+MetricSpec: TypeAlias = "str | Mapping[str, Any] | Metric"
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -34,7 +37,27 @@ class Option:
     """As arguments of pydantic's Field."""
 
 
-class Options(TypedDict, total=False):
+class DataOptions(TypedDict, total=False):
+    """The keywords that describe the votes."""
+
+    evidence: Annotated[
+        Literal["all", "labels"],
+        Option("all", "With `labels`, confidences and probabilities are ignored.", str, "all|labels"),
+    ]
+    weights: Annotated[
+        str | None, Option(None, "The column of the votes with each example's weight.", str, "COLUMN")
+    ]
+    groups: Annotated[
+        str | None,
+        Option(None, "The column whose equal values mark examples that folds must not split.", str, "COLUMN"),
+    ]
+    time: Annotated[
+        str | None,
+        Option(None, "The column with each example's time. Folds then test on the future.", str, "COLUMN"),
+    ]
+
+
+class Options(DataOptions, total=False):
     """The keywords of `select` and `frontier`, beside `BUDGET`, which may also be given by position."""
 
     max_members: Annotated[
@@ -50,6 +73,7 @@ class Options(TypedDict, total=False):
             "KIND",
         ),
     ]
+    metric: Annotated["MetricSpec", Option(defaults.METRIC, "What to optimise and report.", str, "KIND")]
     selector: Annotated["SelectorSpec", Option(defaults.SELECTOR, "How to search.", str, "KIND")]
     estimate: Annotated[
         bool | None,
@@ -80,8 +104,26 @@ OPTIONS: dict[str, Option] = {"budget": BUDGET} | {
 }
 
 
-def taking_options(function: _Function) -> _Function:
-    """Spell out `**options` in the function's signature and docstring, and refuse other keywords."""
+DATA_OPTIONS = tuple(DataOptions.__annotations__)
+ALWAYS_RECORDED = (
+    "budget",
+    "max_members",
+    "objective",
+    "selector",
+    "estimate",
+    "folds",
+    "time_limit",
+    "seed",
+)
+"""Other options are recorded only when set, so that the runs which 0.1 stored keep their keys."""
+
+
+def taking(declared: type) -> Callable[[_Function], _Function]:
+    """Spell out `**options` in a function's signature and docstring, and refuse other keywords."""
+    return partial(_spelt_out, list(declared.__annotations__))
+
+
+def _spelt_out(names: list[str], function: _Function) -> _Function:
     signature = inspect.signature(function)
     own = [
         parameter
@@ -90,9 +132,9 @@ def taking_options(function: _Function) -> _Function:
     ]
     shared = [
         inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=OPTIONS[name].default, annotation=hint
+            name, inspect.Parameter.KEYWORD_ONLY, default=OPTIONS[name].default, annotation=TYPES[name]
         )
-        for name, hint in TYPES.items()
+        for name in names
     ]
     spelt_out = signature.replace(parameters=[*own, *shared])
 
@@ -103,7 +145,9 @@ def taking_options(function: _Function) -> _Function:
             raise TypeError(f"{function.__name__}() got an unexpected keyword argument {name!r}; {hint}")
         return function(*arguments, **keywords)
 
-    meanings = "\n        ".join(f"{name}: {option.meaning}" for name, option in OPTIONS.items())
+    meanings = "\n        ".join(
+        f"{name}: {OPTIONS[name].meaning}" for name in spelt_out.parameters if name in OPTIONS
+    )
     checked.__doc__ = (function.__doc__ or "").replace("{options}", meanings)
     checked.__signature__ = spelt_out  # type: ignore[attr-defined]
     return cast(_Function, checked)

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from votesack._api.reading import read_pool
 from votesack._data.pool import Pool
 from votesack._data.types import Floats
-from votesack._formats.members import read_pool
 from votesack._formats.tables.table import TableSource
 from votesack._interfaces.provider import Provider
 from votesack._plugin import defaults

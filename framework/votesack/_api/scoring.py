@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
+from votesack._data.pool import Pool
 from votesack._data.types import Members
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.objective import Scorer
-from votesack._serve.building import scored_ensemble, with_early_exit
+from votesack._serve.building import calibrated, scored_ensemble, with_early_exit
 from votesack._serve.ensemble import Ensemble
 
 _SAME = 1e-9
@@ -17,6 +18,7 @@ def score_fields(
 ) -> dict[str, Any]:
     pool = scorer.pool
     ensemble, expected_cost = with_early_exit(scored_ensemble(scorer, members), pool)
+    ensemble = calibrated(ensemble, pool)
     figures = quality(scorer, members)
     mismatch = _mismatch(scorer, judge, ensemble, figures["value"], estimated)
     return {
@@ -27,7 +29,9 @@ def score_fields(
         **figures,
         "metric": judge.metric.kind,
         "details": scorer.details,
-        "notes": [note for note in (scorer.note, mismatch, *pool.notes) if note],
+        "notes": [
+            note for note in (scorer.note, mismatch, _details_note(ensemble, pool), *pool.notes) if note
+        ],
         "ensemble": ensemble,
     }
 
@@ -35,7 +39,26 @@ def score_fields(
 def quality(scorer: Scorer, members: Members) -> dict[str, Any]:
     accuracy = scorer.accuracy(members)
     error = 1 - accuracy if scorer.surrogate and accuracy is not None else scorer.error(members)
-    return {"accuracy": accuracy, "error": error, "value": accuracy}
+    return {"accuracy": accuracy, "error": error, "value": scorer.value(members)}
+
+
+def _details_note(ensemble: Ensemble, pool: Pool) -> str | None:
+    detailed = pool.votes.detailed if pool.votes else {}
+    sure = [
+        pool.names[member]
+        for member, own in detailed.items()
+        if own.confidence is not None or own.probabilities is not None
+    ]
+    notes = []
+    if sure:
+        reads = ensemble._service.policy.reads_details
+        use = (
+            'The rule uses them; evidence="labels" would not.' if reads else "The rule goes by labels alone."
+        )
+        notes.append(f"There are confidences or probabilities for {len(sure)} of the members. {use}")
+    if any(own.cost is not None for own in detailed.values()):
+        notes.append("The mean cost is that of the recorded calls.")
+    return " ".join(notes) or None
 
 
 def _mismatch(
@@ -55,7 +78,11 @@ def _mismatch(
         served = judge(ensemble, scorer.pool).value
         if abs(served - scored) <= _SAME:
             return None
-        facts.append(f"Here its {judge.metric.kind} is {served:.2%}, and the objective's is {scored:.2%}.")
+        metric = judge.metric
+        facts.append(
+            f"Here its {metric.kind} is {metric._shown(served)}, and the objective's is "
+            f"{metric._shown(scored)}."
+        )
     elif reason is None:
         return None
     if estimated:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Unpack
 
-from votesack._api.options import ObjectiveSpec, Options, taking_options
+from votesack._api.options import DATA_OPTIONS, DataOptions, MetricSpec, ObjectiveSpec, Options, taking
 from votesack._api.result import Result, Score
 from votesack._api.scoring import score_fields
 from votesack._api.selection import Selection
@@ -11,14 +11,15 @@ from votesack._api.settings import settings_for
 from votesack._data.limits import Limit
 from votesack._data.pool import Pool
 from votesack._evaluate.judge import Judge
-from votesack._formats.members import read_pool
+from votesack._formats.members import pool_from
 from votesack._formats.tables.table import TableSource
 from votesack._interfaces.objective import bound
+from votesack._plugin import defaults
 from votesack._search.clock import running_clock
 from votesack._search.search import Progress
 
 
-@taking_options
+@taking(Options)
 def select(
     members: TableSource | Pool,
     budget: float | Mapping[str, float] | None = None,
@@ -43,11 +44,12 @@ def select(
     (['a', 'b', 'c'], 0.896, 'optimal')
     """
     settings = settings_for(members, votes, budget=budget, **options)
-    pool = read_pool(members, votes, truth)
+    pool = pool_from(members, votes, truth, settings.reading)
     with running_clock() as clock:
         return Selection(pool, settings, clock, progress).chosen()
 
 
+@taking(DataOptions)
 def score(
     members: TableSource | Pool,
     names: Iterable[str],
@@ -55,20 +57,27 @@ def score(
     votes: TableSource | None = None,
     truth: TableSource | None = None,
     objective: "ObjectiveSpec | None" = None,
+    metric: "MetricSpec" = defaults.METRIC,
+    **options: Unpack[DataOptions],
 ) -> Score:
-    """Score the ensemble of the named members. The arguments are those of `select`.
+    """Fit a rule for the named members on these tables, and score it on them. Arguments are as for `select`.
+
+    To check a saved ensemble on new examples, without fitting anything, use `Ensemble.evaluate`.
 
     >>> pool = {"name": list("abc"), "accuracy": [0.8, 0.8, 0.8]}
     >>> round(score(pool, ["a", "b", "c"]).error, 3)
     0.104
     """
-    settings = settings_for(members, votes, objective=objective)
-    pool = read_pool(members, votes, truth)
+    settings = settings_for(members, votes, objective=objective, metric=metric, **options)
+    pool = pool_from(members, votes, truth, settings.reading)
+    settings.metric.check_labels(pool.votes.labels if pool.votes else ())
     chosen = pool.positions(names)
-    scorer = bound(settings.objective, pool)
+    scorer = bound(settings.objective, pool, settings.goal)
     if scorer.max_size:
         Limit(scorer.max_size, "members in an ensemble").check(
             len(chosen), f"the objective {settings.objective.kind!r}"
         )
     fields = score_fields(scorer, Judge(settings.objective, scorer), chosen)
-    return Score(**fields, config=settings.model_dump(mode="json", include={"objective"}))
+    return Score(
+        **fields, config=settings.model_dump(mode="json", include={"objective", "metric", *DATA_OPTIONS})
+    )

@@ -7,14 +7,14 @@ from votesack._api.result import Result, Single, Surrogate
 from votesack._api.scoring import quality, score_fields
 from votesack._api.settings import Settings
 from votesack._data.pool import Pool
-from votesack._evaluate.estimate import FEWEST_EXAMPLES, CrossValidation, Estimate
+from votesack._evaluate.estimate import CrossValidation, Estimate
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.objective import bound
-from votesack._plugin.errors import DeclinedError
+from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
 from votesack._search.search import Progress
 from votesack._search.solve import Solution, Solver
-from votesack._serve.building import scored_ensemble
+from votesack._serve.building import lone_member, scored_ensemble
 
 
 def _cut_short(solution: Solution, estimate: Estimate | None, interrupted: bool) -> Iterator[str]:
@@ -30,7 +30,9 @@ class Selection:
         self, pool: Pool, settings: Settings, clock: Clock, progress: Callable[[Progress], None] | None
     ) -> None:
         pool = pool._priced_for(settings.budget)
-        self.scorer, self._settings = bound(settings.objective, pool), settings
+        settings.metric.check_labels(pool.votes.labels if pool.votes else ())
+        bind = partial(bound, settings.objective, goal=settings.goal)
+        self.scorer, self._settings = bind(pool), settings
         self.judge = Judge(settings.objective, self.scorer)
         self._solver, self._clock, self._progress = Solver(self.scorer), clock, progress
         recorded = pool.votes is not None or "points" in settings.objective.needs
@@ -40,16 +42,17 @@ class Selection:
             settings.estimate is None and recorded and settings.objective.estimate_by_default
         )
         self.validation = None
-        if wanted and pool.examples >= FEWEST_EXAMPLES and self.scorer.accuracy([0]) is not None:
+        if wanted and pool.examples > 1 and self.scorer.accuracy([0]) is not None:
             if not self.judge.can_judge(scored_ensemble(self.scorer, [0]), pool):
-                raise DeclinedError(
-                    f"the objective {settings.objective.kind!r} declines: its rule cannot be tried on "
-                    f"these votes, "
-                    "since one is about points and the other about labels; give accuracies in place "
-                    "of the votes"
+                raise settings.objective.decline(
+                    "its rule cannot be tried on these votes, since one is about points and the other about "
+                    "labels; give accuracies in place of the votes"
                 )
-            bind = partial(bound, settings.objective)
             self.validation = CrossValidation(pool, bind, self.judge, settings.folds, settings.seed)
+            if not self.validation.folds:
+                raise VotesackError(
+                    "estimate: `groups` or `time` leave no way to split the examples; turn it off"
+                )
 
     def chosen(self) -> Result:
         settings = self._settings
@@ -72,7 +75,9 @@ class Selection:
         if scorer.surrogate:
             surrogate = Surrogate(name=scorer.surrogate, value=solution.best.error, optimal=proved)
             proved, floor = False, None
-        settings = settings.model_copy(update={"estimate": self.validation is not None})
+        settings = settings.model_copy(
+            update={"estimate": self.validation is not None, **scorer.pool._reading.given}
+        )
         return Result(
             **fields,
             costs=solution.budget.totals(solution.best.members),
@@ -89,10 +94,11 @@ class Selection:
 
     def _single(self, member: int) -> Single:
         pool, scorer = self.scorer.pool, self.scorer
-        if scorer.surrogate and pool.has_accuracy:
-            # The member as it is, without what the objective would learn on top of it.
-            accuracy = float(pool.accuracy[member])
-            figures = {"accuracy": accuracy, "error": 1 - accuracy, "value": accuracy}
+        if scorer.surrogate and pool.votes:
+            judged = self.judge(lone_member(scorer, member), pool)
+            figures = {"accuracy": judged.accuracy, "error": 1 - judged.accuracy, "value": judged.value}
+        elif scorer.surrogate and pool.has_accuracy:
+            figures = {"accuracy": pool.accuracy[member], "error": 1 - pool.accuracy[member]}
         else:
             figures = quality(scorer, [member])
         return Single(name=pool.names[member], cost=pool.cost[member], **figures)

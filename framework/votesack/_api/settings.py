@@ -1,15 +1,17 @@
 """Every option of one selection, validated together."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field, NonNegativeFloat, PlainValidator, create_model, model_validator
+from pydantic import Field, NonNegativeFloat, PlainValidator, create_model, model_serializer, model_validator
 
-from votesack._api.options import OPTIONS, TYPES
+from votesack._api.options import ALWAYS_RECORDED, DATA_OPTIONS, OPTIONS, TYPES
 from votesack._data.pool import Pool
-from votesack._interfaces.objective import Objective
+from votesack._data.reading import Reading
+from votesack._interfaces.metric import Metric
+from votesack._interfaces.objective import Goal, Objective
 from votesack._plugin import defaults
 from votesack._plugin.config import Config, Location, as_user_error, invalid
 from votesack._plugin.errors import quoted
@@ -40,7 +42,12 @@ def _checked_budget(budget: object) -> BudgetSpec:
 _IN_SCHEMA = NonNegativeFloat | dict[str, NonNegativeFloat] | None
 CheckedBudget = Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=_IN_SCHEMA)]
 # Where what is kept differs from what may be given.
-_CHECKED: dict[str, Any] = {"budget": CheckedBudget, "objective": Objective, "selector": Selector}
+_CHECKED: dict[str, Any] = {
+    "budget": CheckedBudget,
+    "objective": Objective,
+    "selector": Selector,
+    "metric": Metric,
+}
 
 
 def checked_type(name: str) -> Any:
@@ -48,26 +55,49 @@ def checked_type(name: str) -> Any:
     return Annotated[_CHECKED.get(name) or TYPES[name], Field(**OPTIONS[name].bounds)]  # type: ignore[call-overload]
 
 
+def _fields(names: Iterable[str]) -> dict[str, Any]:
+    return {
+        name: (
+            checked_type(name),
+            Field(OPTIONS[name].default, description=OPTIONS[name].meaning, validate_default=True),
+        )
+        for name in names
+    }
+
+
 if TYPE_CHECKING:
 
-    class _Fields(Config):
+    class _DataFields(Config):
         def __getattr__(self, name: str) -> Any: ...
 
+    class _OtherFields(Config): ...
+
 else:
-    _Fields = create_model(
-        "_Fields",
-        __base__=Config,
-        **{
-            name: (
-                checked_type(name),
-                Field(option.default, description=option.meaning, validate_default=True),
-            )
-            for name, option in OPTIONS.items()
-        },
+    _DataFields = create_model("_DataFields", __base__=Config, **_fields(DATA_OPTIONS))
+    _OtherFields = create_model(
+        "_OtherFields", __base__=Config, **_fields(name for name in OPTIONS if name not in DATA_OPTIONS)
     )
 
 
-class Settings(_Fields):
+class DataSettings(_DataFields):
+    @property
+    def reading(self) -> Reading:
+        return Reading(**{name: getattr(self, name) for name in DATA_OPTIONS})
+
+
+class Settings(DataSettings, _OtherFields):
+    @model_serializer(mode="wrap")
+    def _without_idle_options(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        idle = {name for name, option in OPTIONS.items() if getattr(self, name) == option.default}
+        idle |= {"metric"} if self.goal.is_accuracy else set()
+        return {
+            name: value for name, value in dump(self).items() if name in ALWAYS_RECORDED or name not in idle
+        }
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.metric)
+
     @model_validator(mode="before")
     @classmethod
     def _size_may_stand_in_the_budget(cls, data: Any) -> Any:
@@ -99,7 +129,7 @@ def settings_for(members: object, votes: object, **options: Any) -> Settings:
     default = default_objective(has_votes)
     if options.get("objective") is None:
         options["objective"] = default
-    for role, kind in (("objective", default), ("selector", defaults.SELECTOR)):
+    for role, kind in (("objective", default), ("selector", defaults.SELECTOR), ("metric", defaults.METRIC)):
         if isinstance(options.get(role), Mapping):
             options[role] = {"kind": kind, **options[role]}
     with as_user_error():

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from votesack._api.pnk import ProviderSpec, TableRequest
+from votesack._api.reading import read_pool
 from votesack._data.pool import Pool
 from votesack._data.types import Floats
-from votesack._formats.members import read_pool
 from votesack._formats.tables.table import TableSource
 from votesack._plugin import defaults
 from votesack._plugin.config import Record, as_user_error

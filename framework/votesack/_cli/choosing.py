@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import votesack
-from votesack._api.options import OPTIONS
+from votesack._api.options import DATA_OPTIONS, OPTIONS
 from votesack._cli import options
 
 
@@ -80,7 +80,7 @@ def frontier(
             results.show_frontier(found) if target is None else results.show_result(found[0], pool)
 
 
-@options.with_flags("objective")
+@options.with_flags("objective", "metric", *DATA_OPTIONS)
 def score(
     members: options.Members,
     names: Annotated[list[str], Argument(metavar="NAME...", help="The ensemble's members.")],
@@ -91,7 +91,7 @@ def score(
     json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Score the ensemble of the named members."""
+    """Fit a rule for the named members, and score it on the same rows."""
     from votesack._cli import results
 
     given = options.keywords(overrides, **flags)
@@ -105,6 +105,7 @@ def score(
 def _pool(members: Path, votes: Path | None, truth: Path | None, given: dict[str, object]) -> "votesack.Pool":
     """Check the options first, so that a typing mistake does not wait for a large file."""
     from votesack._api.settings import settings_for
+    from votesack._formats.members import pool_from
 
     settings = settings_for(members, votes, **given)
-    return votesack.read_pool(members, votes, truth)._priced_for(settings.budget)
+    return pool_from(members, votes, truth, settings.reading)._priced_for(settings.budget)

@@ -7,7 +7,7 @@ from votesack._cli.options import warned
 from votesack._cli.terminal import say, show_table
 from votesack._data.pool import Pool
 from votesack._evaluate.estimate import Estimate
-from votesack._evaluate.intervals import Interval
+from votesack._interfaces.intervals import Interval
 
 _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",

@@ -2,7 +2,7 @@
 
 import json as json_text
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -17,6 +17,12 @@ def predict(
     ] = None,
     votes: Annotated[Path | None, Option(metavar="FILE", help="The same as VOTES.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the CSV here instead.")] = None,
+    proba: Annotated[
+        bool, Option("--proba", help="Add a column p_LABEL with each label's probability.")
+    ] = False,
+    trace: Annotated[
+        bool, Option("--trace", help="Add the rows' ids, and each decision's confidence and cost.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Apply a saved ensemble to new votes, and print CSV."""
@@ -26,18 +32,30 @@ def predict(
     if source is None or (answers and votes):
         raise votesack.VotesackError("name one votes table: votesack predict ENSEMBLE VOTES")
     options.check_output(out, ensemble, source)
-    loaded = votesack.load(ensemble)
-    tasks, decisions = loaded._predict(source)
-    if loaded.rule.takes == "points":
-        text = csv_text([("x", "y"), *(point or ("", "") for point in decisions)])
-    elif tasks is None:
-        text = csv_text([label] for label in ["prediction", *decisions])
+    service = votesack.load(ensemble)._service
+    new_batch, transcript = service.from_table(source)
+    served = service.run(new_batch(metered=trace or service.least_confidence is not None))
+    labels, is_long = served.labels(), bool(transcript and transcript.is_long)
+    columns: dict[str, Any] = dict(transcript.ids) if transcript and (is_long or trace or proba) else {}
+    if service.takes_points:
+        columns |= {axis: [point and point[place] for point in labels] for place, axis in enumerate("xy")}
     else:
-        text = csv_text([("task", "prediction"), *zip(tasks, decisions, strict=True)])
+        columns["prediction"] = labels
+    if trace:
+        decisions = served.decisions()
+        for part in ("confidence", "deferred", "asked", "cost"):
+            columns[part] = [getattr(decision, part) for decision in decisions]
+    if proba:
+        chances = service.probabilities(new_batch).T.tolist()
+        columns |= {f"p_{label}": column for label, column in zip(service.labels, chances, strict=True)}
+    rows = list(zip(*columns.values(), strict=True))
+    text = csv_text([list(columns), *rows])
     if out:
         write_atomically(out, text)
-    if json:
-        print(json_text.dumps(decisions if tasks is None else dict(zip(tasks, decisions, strict=True))))
+    if json and (trace or proba):
+        options.print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    elif json:
+        print(json_text.dumps(dict(zip(columns["task"], labels, strict=True)) if is_long else labels))
     elif not out:
         options.print_csv(text)
 

@@ -1,11 +1,13 @@
 """What one member says about one example, or about many."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
-from votesack._data.types import Ints
+from votesack._data.types import Floats, Ints
 
 Point: TypeAlias = tuple[float, float]
 
@@ -15,21 +17,71 @@ class Answer:
     """A member's answer. A callback returns one, or a bare label.
 
     Attributes:
-        label: None abstains. A detector's label is a point, (x, y). A rule sees labels as text.
+        label: None abstains, unless there are probabilities: then it is the likeliest. A detector's label is
+            a point, (x, y). A rule sees labels as text.
+        confidence: Any number that rises with the member's certainty, on the scale that it had in the votes.
+        probabilities: By label. A top-k list may sum to less than 1.
+        cost: What this call cost, if not the member's usual cost.
     """
 
-    label: Any
+    label: Any = None
+    confidence: float | None = None
+    probabilities: Mapping[Any, float] | None = None
+    cost: float | None = None
 
 
 @dataclass(frozen=True)
 class Answers:
-    """One member's answers on some rows of a batch.
+    """One member's answers on many examples. A figure that is not given is NaN, or None on all of them.
 
     Attributes:
         values: Label codes, with −1 for an abstention; or rows × 2 points, with NaN.
+        probabilities: A rows × columns array, whose columns are the labels with the codes `listed`.
     """
 
     values: NDArray[Any]
+    confidence: Floats | None = None
+    probabilities: Floats | None = None
+    listed: Sequence[int] = ()
+    cost: Floats | None = None
 
     def take(self, rows: Ints) -> "Answers":
-        return Answers(self.values[rows])
+        confidence, probabilities, cost = (
+            None if given is None else given[rows]
+            for given in (self.confidence, self.probabilities, self.cost)
+        )
+        return Answers(self.values[rows], confidence, probabilities, self.listed, cost)
+
+    def recoded(self, codes: Ints) -> "Answers":
+        """With `codes[old]` for each code. Its last entry is for an abstention."""
+        return replace(self, values=codes[self.values], listed=codes[list(self.listed)].tolist())
+
+    def distribution(self, labels: int) -> Floats:
+        """Rows × the first `labels` codes.
+
+        What a top-k list leaves is shared among the labels that it omits.
+        """
+        if self.probabilities is None:
+            return np.full((len(self.values), labels), np.nan)
+        given = ~np.isnan(self.probabilities)
+        known = np.where(given, self.probabilities, 0)
+        chances, omitted = np.zeros((len(known), labels)), np.ones((len(known), labels), dtype=bool)
+        for column, code in enumerate(self.listed):
+            if 0 <= code < labels:
+                chances[:, code] += known[:, column]
+                omitted[:, code] &= ~given[:, column]
+        left = (1 - known.sum(axis=1)).clip(0) / omitted.sum(axis=1).clip(1)
+        chances += omitted * left[:, np.newaxis] + 1e-300
+        return np.asarray(chances / np.where(given.any(axis=1), chances.sum(axis=1), np.nan)[:, np.newaxis])
+
+    def own_probability(self) -> Floats:
+        """What each answer gave its own label."""
+        if self.probabilities is None:
+            return np.full(len(self.values), np.nan)
+        own = (self.values[:, np.newaxis] == np.array(self.listed)) & ~np.isnan(self.probabilities)
+        return np.asarray(np.where(own.any(axis=1), np.where(own, self.probabilities, 0).sum(axis=1), np.nan))
+
+
+def sum_tolerance(labels: int) -> float:
+    """How far from 1 probabilities may sum: enough for rounding to two decimals."""
+    return min(max(0.02, 0.005 * labels), 0.1) + 1e-9

@@ -58,7 +58,7 @@ class Column(Sequence[str]):
         )
         return values, rows[first], places
 
-    def numbers(self) -> Floats | None:
+    def numbers(self, *, exact: bool = True) -> Floats | None:
         """With NaN for a blank; None unless every cell is a typed number."""
         if self._distinct is not None:
             values = [value if to_text(value).strip() else math.nan for value in self._distinct]
@@ -70,7 +70,7 @@ class Column(Sequence[str]):
         if self._values.dtype.kind == "b":
             return None
         # Through its shortest text, or a float32 of 0.1 would widen to 0.10000000149.
-        narrow = self._values.dtype.kind == "f" and self._values.itemsize < 8
+        narrow = exact and self._values.dtype.kind == "f" and self._values.itemsize < 8
         wide = (self._values.astype(str) if narrow else self._values).astype(float)
         return np.asarray(np.where(self.present, wide, np.nan))
 

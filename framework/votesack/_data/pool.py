@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from votesack._data.examples import Points, Votes
+from votesack._data.examples import Points, Sampling, Votes
+from votesack._data.reading import Reading
 from votesack._data.sheet import Sheet
 from votesack._data.text import clean, fold, to_text
 from votesack._data.types import Floats, Ints
@@ -24,6 +25,8 @@ class Pool:
     points: Points | None = None
     _cost_column: str = "cost"
     _notes: tuple[str, ...] = ()
+    _sampling: Sampling = field(default_factory=Sampling)
+    _reading: Reading = field(default_factory=Reading)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -32,6 +35,16 @@ class Pool:
     def examples(self) -> int:
         recorded = self.votes or self.points
         return len(recorded.truth) if recorded else 0
+
+    @property
+    def weights(self) -> Floats | None:
+        """What each example counts for; None if all count alike."""
+        return self._sampling.weights
+
+    @property
+    def groups(self) -> Ints | None:
+        """A number for each example, which is the same for examples that are not independent."""
+        return self._sampling.groups
 
     @cached_property
     def name_rank(self) -> Ints:
@@ -46,6 +59,9 @@ class Pool:
     @cached_property
     def accuracy(self) -> Floats:
         """Each member's share of right votes or, without votes, the column `accuracy`."""
+        if self.votes and self.weights is not None:
+            right_weights = [self.weights[answers == self.votes.truth].sum() for answers in self.votes.codes]
+            return np.asarray(np.minimum(np.array(right_weights) / self.weights.sum(), 1))
         if self.votes:
             right = [np.count_nonzero(answers == self.votes.truth) for answers in self.votes.codes]
             return np.array(right) / self.examples
@@ -87,7 +103,8 @@ class Pool:
     def take(self, rows: Ints) -> "Pool":
         """The same members with only these examples. Accuracies are counted anew."""
         votes = self.votes.take(rows) if self.votes else None
-        return replace(self, votes=votes, points=self.points.take(rows) if self.points else None)
+        points = self.points.take(rows) if self.points else None
+        return replace(self, votes=votes, points=points, _sampling=self._sampling.take(rows))
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the named members stand in the pool, ascending."""
@@ -127,12 +144,14 @@ class Pool:
 
     def _contents(self) -> list[object]:
         """All that can change a result, as arrays and plain data."""
-        recorded = self.votes or self.points
-        return [
-            self._sheet.header,
-            list(map(list, self._sheet.cells)),
-            *(vars(recorded).values() if recorded else ()),
-        ]
+        parts: list[object] = [self._sheet.header, list(map(list, self._sheet.cells))]
+        if self.points:
+            parts += [self.points.xy, self.points.truth]
+        if self.votes:
+            parts += [self.votes.codes, self.votes.truth, self.votes.labels]
+            for member, answers in self.votes.detailed.items():
+                parts += [member, *vars(answers).values()]
+        return parts + ([self._reading.given, *vars(self._sampling).values()] if self._reading.given else [])
 
     @cached_property
     def _places(self) -> dict[str, int]:

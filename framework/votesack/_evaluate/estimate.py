@@ -3,13 +3,10 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from votesack._data.pool import Pool
-from votesack._evaluate.evaluate import Judged
-from votesack._evaluate.intervals import Interval, influences, interval, margin
+from votesack._evaluate.folds import folds_in
 from votesack._evaluate.judge import Judge
-from votesack._interfaces.metric import Outcomes
+from votesack._interfaces.intervals import Interval, Judged
 from votesack._interfaces.objective import Scorer
 from votesack._plugin import defaults
 from votesack._search.clock import TIME_LIMIT, Clock
@@ -17,7 +14,6 @@ from votesack._search.search import Progress
 from votesack._search.solve import Problem, Solver
 from votesack._serve.building import lone_member, scored_ensemble
 
-FEWEST_EXAMPLES = 2
 # More held-out examples than this would narrow the interval by less than a further fold is worth.
 _ENOUGH_EXAMPLES = 20_000
 
@@ -47,9 +43,13 @@ class CrossValidation:
         self, pool: Pool, bind: Callable[[Pool], Scorer], judge: Judge, folds: int, seed: int
     ) -> None:
         self._pool, self._bind, self._judge = pool, bind, judge
-        order = np.random.default_rng(seed).permutation(pool.examples)
-        self._parts = np.array_split(order, min(folds, pool.examples))
-        self.folds = min(len(self._parts), math.ceil(_ENOUGH_EXAMPLES / len(self._parts[0])))
+        self._splits = folds_in(pool, folds, seed)
+        self._asked_for = max(2, min(folds, pool.examples))
+        self.folds = (
+            min(len(self._splits), math.ceil(_ENOUGH_EXAMPLES / len(self._splits[0][1])))
+            if self._splits
+            else 0
+        )
         self._solvers: dict[int, Solver] = {}
 
     def estimate(
@@ -67,38 +67,28 @@ class CrossValidation:
             if clock.interrupted:
                 return None
             hurried |= solution.stop.reason == TIME_LIMIT
-            held_out = self._pool.take(self._parts[fold])
-            ours.append(self._judge(scored_ensemble(solver.scorer, solution.best.members), held_out).outcomes)
-            singles.append(
-                self._judge(lone_member(solver.scorer, solution.best_single.members[0]), held_out).outcomes
-            )
+            held_out, scorer = self._pool.take(self._splits[fold][1]), solver.scorer
+            ours.append(self._judge(scored_ensemble(scorer, solution.best.members), held_out))
+            singles.append(self._judge(lone_member(scorer, solution.best_single.members[0]), held_out))
 
-        metric = self._judge.metric
-        ensemble, single = (Judged(Outcomes._joined(parts), metric) for parts in (ours, singles))
+        ensemble, single = Judged.joined(ours), Judged.joined(singles)
         # Folds share most of their training rows, so they vary more than independent ones would. This is
         # Nadeau and Bengio's correction for that.
-        inflation = 1 + len(ours) / (len(self._parts) - 1)
-        examples, our_parts, single_parts = (
-            len(ensemble.outcomes.truth),
-            influences(ensemble),
-            influences(single),
-        )
-        gain = ensemble.value - single.value if metric.higher_is_better else single.value - ensemble.value
-        gain_margin = margin(our_parts - single_parts, examples, inflation)
+        inflation = 1 + len(ours) / (self._asked_for - 1)
+        gain, gain_margin = ensemble.lead_over(single, inflation)
         return Estimate(
-            **interval(ensemble, our_parts, inflation).model_dump(),
-            best_single=interval(single, single_parts, inflation),
+            **ensemble.interval(inflation).model_dump(),
+            best_single=single.interval(inflation),
             gain=gain,
             gain_margin=gain_margin,
             within_noise=abs(gain) <= gain_margin,
             folds=len(ours),
-            examples=examples,
+            examples=len(ensemble.spent),
             hurried=hurried,
-            metric=metric.kind,
+            metric=ensemble.metric.kind,
         )
 
     def _solver(self, fold: int) -> Solver:
         if fold not in self._solvers:
-            rows = np.sort(np.concatenate(self._parts[:fold] + self._parts[fold + 1 :]))
-            self._solvers[fold] = Solver(self._bind(self._pool.take(rows)))
+            self._solvers[fold] = Solver(self._bind(self._pool.take(self._splits[fold][0])))
         return self._solvers[fold]

@@ -4,11 +4,12 @@ import numpy as np
 
 from votesack._data.pool import Pool
 from votesack._data.types import Floats
-from votesack._evaluate.evaluate import Judged, can_run, evaluate
+from votesack._interfaces.intervals import Judged
 from votesack._interfaces.metric import Metric, Outcomes
 from votesack._interfaces.objective import Objective, Scorer, bound
 from votesack._plugin import defaults
 from votesack._serve.ensemble import Ensemble
+from votesack._serve.evaluate import evaluate
 
 
 class _OwnVerdict(Metric):
@@ -34,14 +35,17 @@ class Judge:
         self._knows_points = self._by_objective or scorer.metric is not None
 
     def can_judge(self, ensemble: Ensemble, examples: Pool) -> bool:
-        return self._by_objective or (
-            can_run(ensemble, examples) and (self._knows_points or not examples.points)
-        )
+        if ensemble.rule.takes == "points":
+            return examples.points is not None and self._knows_points
+        return self._by_objective or examples.votes is not None
 
-    def __call__(self, ensemble: Ensemble, examples: Pool) -> Judged:
+    def __call__(self, ensemble: Ensemble, examples: Pool, *, metered: bool = False) -> Judged:
         if not self._by_objective:
-            return evaluate(ensemble, examples, self.metric)
+            return evaluate(ensemble._service, examples, self.metric, metered=metered)
         assert examples.points is not None
         members, rows = examples.positions(ensemble.members), np.arange(examples.examples)[:, np.newaxis]
         credits = np.array([bound(self._objective, examples.take(row)).accuracy(members) for row in rows])
-        return Judged(Outcomes(examples.points.truth, credits, (), np.ones(len(rows))), self.metric)
+        outcomes = Outcomes(examples.points.truth, credits, (), np.ones(len(rows)))
+        return Judged(
+            outcomes, self.metric, np.full(len(rows), sum(ensemble.costs)), np.zeros(len(rows), dtype=bool)
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from votesack._experiments.identity import digest_of
 from votesack._experiments.tasks import SelectionOptions, Task, TrialOptions
 from votesack._formats.documents import ConfigSource
 from votesack._formats.labelled import Labelled, read_labelled
-from votesack._formats.members import read_pool
+from votesack._formats.members import pool_from
 from votesack._interfaces.objective import Objective
 from votesack._plugin.config import as_user_error
 from votesack._plugin.errors import VotesackError, quoted
@@ -39,11 +40,11 @@ def plan(config: ConfigSource, overrides: Iterable[str]) -> Plan:
 
 
 def _shared_names(planned: Plan) -> list[str]:
-    digests: dict[str, str] = {}
+    digests: dict[tuple[str, object], str] = {}
     return [
         f"pool: different pools have the name {quoted(task.pool)}"
         for task in planned.tasks
-        if digests.setdefault(task.pool, task.digest) != task.digest
+        if digests.setdefault((task.pool, getattr(task.options, "reading", None)), task.digest) != task.digest
     ]
 
 
@@ -108,9 +109,9 @@ class _Planner:
             )
         options = SelectionOptions.model_validate(values)
         paths = [files.members, files.votes, files.truth]
-        digest = self._read(
-            "pool", paths, lambda: read_pool(*(path and self._folder / path for path in paths))
-        )
+        members, votes, truth = (self._folder / path if path else None for path in paths)
+        read = partial(pool_from, members, votes, truth, options.reading)
+        digest = self._read("pool", paths, read, repr(options.reading))
         name = files.name or " + ".join(filter(None, paths))
         return Task(name, digest, options, provider) if digest else None
 

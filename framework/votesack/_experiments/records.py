@@ -30,6 +30,9 @@ class Run(Record):
     """Of the served ensemble, on the examples that selected it."""
     heldout_accuracy: float | None = None
     """On examples that played no part in selecting or training."""
+    measured_value: float | None = Field(default_factory=lambda fields: fields["measured_accuracy"])
+    heldout_value: float | None = Field(default_factory=lambda fields: fields["heldout_accuracy"])
+    """The same two figures in the run's metric."""
     cost: float | None = None
     seconds: float | None = None
 

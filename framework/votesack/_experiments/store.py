@@ -3,7 +3,6 @@
 Every file is replaced in one step, so a crash or a second process leaves each of them whole.
 """
 
-import json
 import logging
 import os
 import re
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from votesack._api.options import OPTIONS
+from votesack._api.options import ALWAYS_RECORDED, OPTIONS
 from votesack._data import limits
 from votesack._experiments.records import Manifest, Run
 from votesack._formats.documents import read_document, refuse_newer
@@ -118,7 +117,12 @@ class Store:
 def _row(run: Run) -> dict[str, object]:
     flat = run.flat()
     estimate = flat.get("estimate") or {}
-    options = [*(name for name in OPTIONS if name not in ROLES), "holdout", "train_size", "batch_size"]
+    options = [
+        *(name for name in dict.fromkeys([*ALWAYS_RECORDED, *OPTIONS]) if name not in ROLES),
+        "holdout",
+        "train_size",
+        "batch_size",
+    ]
     # These two have always come last, and a program may count on their places.
     options.sort(key=lambda name: name in ("folds", "seed"))
     provider = run.config.get("objective", {}).get("provider")
@@ -126,7 +130,7 @@ def _row(run: Run) -> dict[str, object]:
     figures = ("cost", "expected_cost", "basis", "accuracy", "error", "error_bound")
     row: dict[str, object] = {
         "pool": run.pool,
-        **{role: labels.get(role) for role in ("objective", "provider", "selector", "classifier")},
+        **{role: labels.get(role) for role in ("objective", "provider", "selector", "classifier", "metric")},
         **{name: run.config.get(name) for name in options},
         "status": run.status,
         "reason": run.reason,
@@ -137,14 +141,16 @@ def _row(run: Run) -> dict[str, object]:
             name: flat.get(name)
             for name in ("measured_accuracy", "heldout_accuracy", "evaluations", "seconds")
         },
+        **{
+            name: flat.get(name) if "metric" in labels else None
+            for name in ("value", "measured_value", "heldout_value")
+        },
+        "estimate_value": estimate.get("value") if "metric" in labels else None,
         "stop_reason": flat.get("stop_reason"),
         "cut_short": (run.result and run.result.cut_short) or None,
         "key": run.key,
     }
-    return {
-        name: json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
-        for name, value in row.items()
-    }
+    return row
 
 
 def load_runs(folder: str | os.PathLike[str], *, rules: Iterable[type[Rule]] = ()) -> list[Run]:

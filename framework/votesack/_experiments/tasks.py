@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
-import numpy as np
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from votesack._api.selection import Selection
 from votesack._api.settings import Settings
 from votesack._data.pool import Pool
+from votesack._evaluate.folds import halves
 from votesack._experiments import identity
 from votesack._experiments.records import Run
 from votesack._formats.labelled import Labelled
@@ -52,7 +52,7 @@ class Task:
 
     def record(self, **outcome: Any) -> Run:
         parts = [*(value for _, value in self.options if isinstance(value, Component)), self.unused_provider]
-        labels = {part.role: _label(part) for part in parts if part}
+        labels = {part.role: _label(part) for part in parts if part and part.role in self.config}
         return Run(
             key=self.key, pool=self.pool, config=self.config, labels=labels, versions=self.versions, **outcome
         )
@@ -81,8 +81,7 @@ def perform(task: Task, data: Pool | Labelled) -> Run:
 def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
     held_out = None
     if options.holdout:
-        order = np.random.default_rng(options.seed).permutation(pool.examples)
-        seen, rest = np.split(order, [int(pool.examples * (1 - options.holdout) + 1e-9)])
+        seen, rest = halves(pool, options.holdout, options.seed)
         if not seen.size or not rest.size:
             raise VotesackError(f"holdout: {pool.examples} examples are too few to split")
         pool, held_out = pool.take(seen), pool.take(rest)
@@ -94,20 +93,21 @@ def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
     if clock.interrupted:
         raise KeyboardInterrupt
 
-    def accuracy_on(examples: Pool | None) -> float | None:
+    def figures(prefix: str, examples: Pool | None) -> dict[str, float]:
         if (
             examples is None
             or result.accuracy is None
             or not selection.judge.can_judge(result.ensemble, examples)
         ):
-            return None
-        return selection.judge(result.ensemble, examples).accuracy
+            return {}
+        judged = selection.judge(result.ensemble, examples)
+        return {f"{prefix}_accuracy": judged.accuracy, f"{prefix}_value": judged.value}
 
     return task.record(
         status=result.status,
         result=result,
-        measured_accuracy=accuracy_on(pool),
-        heldout_accuracy=accuracy_on(held_out),
+        **figures("measured", pool),
+        **figures("heldout", held_out),
         cost=result.cost,
         seconds=result.seconds,
     )

@@ -2,17 +2,22 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from votesack._data import limits
-from votesack._data.examples import Votes
+from votesack._data.answer import Answers
 from votesack._data.labels import ABSTAIN, LabelCodes
+from votesack._data.reading import Reading
 from votesack._data.sheet import Header
 from votesack._data.types import Ints
+from votesack._formats.details import DetailReader, Details, find_details
+from votesack._formats.sampling import SamplingReader
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected, Table, TableSource
+from votesack._formats.wide_form import Transcript
 from votesack._plugin.errors import VotesackError, listed, quoted
 
 TITLES = ("task", "worker", "label")
@@ -25,68 +30,107 @@ def is_long(header: Header, names: Sequence[str]) -> bool:
     return members < len(names) if titles == len(TITLES) else titles == len(TITLES) - 1 and not members
 
 
-@dataclass(frozen=True)
-class LongForm:
-    tasks: LabelCodes
-    """In the order of their first rows."""
-    codes: Ints
-    truth: Ints
-    """By task; −1 where it is not given."""
-    absent: list[str]
-
-
-def read_long(table: Table, names: Sequence[str], coder: LabelCodes, *, with_truth: bool) -> LongForm:
-    source = table.header.source
-    task_place, worker_place, label_place = table.header.places(TITLES)
-    places = [*([table.header.place("truth")] if with_truth else []), label_place]
-    tasks, workers = LabelCodes(), LabelCodes()
+def read_long(
+    table: Table,
+    names: Sequence[str],
+    coder: LabelCodes,
+    reading: Reading,
+    truth_source: TableSource | None,
+    *,
+    serving: bool,
+) -> Transcript:
+    header, source = table.header, table.header.source
+    sampler = SamplingReader(header, reading)
+    details = find_details(header, [""], sampler.places.values()).get("", Details())
+    task_place, worker_place, *places = header.places(
+        TITLES if header.has("label") or not details.probabilities else TITLES[:2]
+    )
+    if reading.evidence == "labels":
+        details = Details(cost=details.cost, probabilities={} if places else details.probabilities)
+    has_labels = bool(places)
+    if not serving and truth_source is None:
+        if not header.has("truth"):
+            raise VotesackError(
+                f"{source}: votes in long form need a column 'truth', or a truth table (--truth)"
+            )
+        places.insert(0, header.place("truth"))
+    tasks, workers, reader = LabelCodes(), LabelCodes(), DetailReader(header, [details])
     members = [workers[name] for name in names]
     parts = [np.empty((len(places) + 3, 0), dtype=np.int32)]
     for block in table.blocks():
         keys = [block.codes([task_place], tasks), block.codes([worker_place], workers)]
-        parts.append(np.vstack([*keys, [block.row_numbers], block.codes(places, coder)], dtype=np.int32))
-    entries = np.hstack(parts)
-    for key, title in zip(entries, TITLES[:2], strict=False):
+        parts.append(
+            np.vstack(
+                [*keys, [block.row_numbers], *([block.codes(places, coder)] if places else [])],
+                dtype=np.int32,
+            )
+        )
+        reader.add(block)
+        sampler.add(block)
+    on, by, numbers, *cells = np.hstack(parts)
+    for key, title in zip((on, by), TITLES, strict=False):
         if (key == ABSTAIN).any():
-            raise VotesackError(f"{source}, row {entries[2, key.argmin()]}: the {title} is empty")
-    truth = _by_task(tasks, entries[0], entries[3] if with_truth else entries[3, :0], entries[2], source)
+            raise VotesackError(f"{source}, row {numbers[key.argmin()]}: the {title} is empty")
 
-    limits.VOTE_CELLS.check(len(names) * len(tasks.labels), f"{source}, as tasks × members")
-    on, by, numbers, *_, labels = entries[:, entries[1] < len(names)]
-    codes = np.full((len(names), len(tasks.labels)), ABSTAIN, dtype=coder.dtype)
-    _, first = np.unique(by.astype(np.int64) * len(tasks.labels) + on, return_index=True)
-    codes[by[first], on[first]] = labels[first]
-    if (clashes := np.flatnonzero(codes[by, on] != labels)).size:
-        clash = clashes[0]
-        raise VotesackError(
-            f"{source}, row {numbers[clash]}: the worker {quoted(workers.labels[by[clash]])} gave another "
-            f"label for the task {quoted(tasks.labels[on[clash]])} too; keep one"
+    present = np.bincount(by, minlength=len(workers.labels)) > 0
+    absent = [name for name, member in zip(names, members, strict=True) if not present[member]]
+    if serving and len(absent) == len(names):
+        _log.warning("%s: it has no row for %s, so all abstain", source, listed(names))
+    elif absent and not serving:
+        raise VotesackError(f"{source}, column 'worker': there is no row for the member {listed(absent)}")
+    truth, kept = None, np.arange(len(tasks.labels))
+    if not serving:
+        truth = (
+            _by_task(tasks, on, cells[0], numbers, source)
+            if truth_source is None
+            else _read_truth(truth_source, tasks, coder)
         )
-    present = set(np.unique(by).tolist())
-    absent = [name for name, member in zip(names, members, strict=True) if member not in present]
-    return LongForm(tasks, codes[members], truth, absent)
+        kept = _with_truth(truth, len(kept), source)
+    limits.VOTE_CELLS.check(len(names) * len(kept), f"{source}, as tasks × members")
+    example_of = np.full(len(tasks.labels), -1)
+    example_of[kept] = np.arange(len(kept))
+
+    answers, by_worker = [], np.argsort(by, kind="stable")
+    starts = np.searchsorted(by[by_worker], np.arange(len(workers.labels) + 1))
+    for name, member in zip(names, members, strict=True):
+        rows = by_worker[starts[member] : starts[member + 1]]
+        given = reader.answers(details, cells[-1][rows] if has_labels else None, coder, name, rows)
+        _, first, again = np.unique(on[rows], return_index=True, return_inverse=True)
+        if (clashes := rows[given.values != given.values[first][again]]).size:
+            raise VotesackError(
+                f"{source}, row {numbers[clashes[0]]}: the worker {quoted(name)} gave another label "
+                f"for the task {quoted(tasks.labels[on[clashes[0]]])} too; keep one"
+            )
+        first = first[example_of[on[rows[first]]] >= 0]
+        answers.append(_spread(given.take(first), example_of[on[rows[first]]], len(kept), coder))
+    transcript = Transcript.of(
+        answers, coder, None if truth is None else truth[kept], sampler.sampling(example_of[on]), reader.notes
+    )
+    transcript.ids = {"task": [tasks.labels[task] for task in kept.tolist()]}
+    return transcript
 
 
-def long_votes(table: Table, names: Sequence[str], truth_source: TableSource | None) -> Votes:
-    source, coder = table.header.source, LabelCodes()
-    table.header.places(TITLES)
-    if truth_source is None and not table.header.has("truth"):
-        raise VotesackError(f"{source}: votes in long form need a column 'truth', or a truth table (--truth)")
-    form = read_long(table, names, coder, with_truth=truth_source is None)
-    if form.absent:
-        raise VotesackError(
-            f"{source}, column 'worker': there is no row for the member {listed(form.absent)}"
-        )
-    tasks = len(form.tasks.labels)
-    truth = form.truth if truth_source is None else _read_truth(truth_source, form.tasks, coder)
+def _spread(given: Answers, examples: Ints, count: int, coder: LabelCodes) -> Answers:
+    def spread(values: NDArray[Any], blank: float, its_type: Any) -> NDArray[Any]:
+        whole = np.full((count, *values.shape[1:]), blank, dtype=its_type)
+        whole[examples] = values
+        return whole
+
+    confidence, chances, cost = (
+        None if values is None else spread(values, np.nan, float)
+        for values in (given.confidence, given.probabilities, given.cost)
+    )
+    return Answers(spread(given.values, ABSTAIN, coder.dtype), confidence, chances, given.listed, cost)
+
+
+def _with_truth(truth: Ints, tasks: int, source: str) -> Ints:
     known, truths = np.flatnonzero(truth[:tasks] != ABSTAIN), int(np.count_nonzero(truth != ABSTAIN))
     if not known.size:
         raise VotesackError(f"{source}: none of its tasks has a truth")
     if len(known) < max(tasks, truths):
         message = "%s: left out %d tasks without a truth, and %d truths without a task"
         _log.warning(message, source, tasks - len(known), truths - len(known))
-    codes = form.codes.take(known, axis=1).astype(coder.dtype, copy=False)
-    return Votes(codes, truth[known].astype(coder.dtype), tuple(coder.labels))
+    return known
 
 
 def _read_truth(source: TableSource, tasks: LabelCodes, coder: LabelCodes) -> Ints:
@@ -104,7 +148,7 @@ def _read_truth(source: TableSource, tasks: LabelCodes, coder: LabelCodes) -> In
 
 
 def _by_task(tasks: LabelCodes, on: Ints, truths: Ints, numbers: Ints, source: str) -> Ints:
-    given = np.flatnonzero((truths != ABSTAIN) & (on[: len(truths)] != ABSTAIN))
+    given = np.flatnonzero((truths != ABSTAIN) & (on != ABSTAIN))
     first = given[np.unique(on[given], return_index=True)[1]]
     truth = np.full(len(tasks.labels), ABSTAIN)
     truth[on[first]] = truths[first]

@@ -72,3 +72,31 @@ def _row_of_units(votes: Votes) -> Iterator[str]:
             f"with the rest; "
             "it counts as an example, so remove it if it holds units or descriptions"
         )
+
+
+def repeats(votes: Votes) -> Iterator[str]:
+    """Rows that recur far more than the members' habits explain, be it side by side or anywhere."""
+    table = np.vstack([votes.truth, votes.codes[:40]])[:, :20_000].astype(np.int64)
+    # Copies of a member would make any table look repetitive, and so would rows where everyone is right.
+    table = np.array(list({column.tobytes(): column for column in table}.values()))
+    telling = np.flatnonzero(((table != table[0]) & (table >= 0)).any(axis=0))
+    if len(telling) < 30:
+        return
+    rng = np.random.default_rng(0)
+    salt = rng.integers(2**62, size=len(table))
+    keys = salt @ table
+    counts = np.unique(keys[telling], return_counts=True)[1]
+    by_truth = telling[np.lexsort((rng.random(len(telling)), table[0, telling]))]
+    mixed = [column[telling[np.lexsort((rng.random(len(telling)), table[0, telling]))]] for column in table]
+    mixed_counts = np.unique(salt @ mixed, return_counts=True)[1]
+    never_alone = len(counts) >= 8 and np.mean(counts == 1) < 0.1 and np.mean(mixed_counts == 1) > 0.4
+    neighbours = telling[telling > 0]
+    neighbours = neighbours[table[0, neighbours] == table[0, neighbours - 1]]
+    twins, by_chance = np.sum(keys[neighbours] == keys[neighbours - 1]), np.mean(np.diff(keys[by_truth]) == 0)
+    adjacent = twins > max(0.25 * len(telling), (1.5 * by_chance + 0.15) * len(neighbours))
+    if never_alone or adjacent:
+        yield (
+            "many rows look like repeats of others, which makes the estimate too hopeful; name the "
+            "column that "
+            "tells which belong together, with `groups`"
+        )

@@ -76,6 +76,8 @@ def is_inert(text: str) -> bool:
 
 def _inert(cell: object) -> object:
     """An apostrophe goes before text that a spreadsheet would run as a formula."""
+    if isinstance(cell, list | dict):
+        cell = json.dumps(cell, ensure_ascii=False)
     if not isinstance(cell, str):
         return cell
     text = printable(cell)

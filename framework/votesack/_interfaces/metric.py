@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack._data.types import Floats
+from votesack._data.types import Floats, Ints
 from votesack._plugin.component import Component
 
 
@@ -20,12 +21,18 @@ class Outcomes:
         truth: Positions in `labels`; or rows × 2 points.
         decisions: Likewise, with −1 or NaN where there is none.
         weights: What each example counts for.
+        probabilities: Rows × `classes`, for a metric that needs them.
+        classes: The positions in `labels` of the probabilities' columns.
+        groups: Equal for examples that are not independent.
     """
 
     truth: NDArray[Any]
     decisions: NDArray[Any]
     labels: Sequence[str]
     weights: Floats
+    probabilities: Floats | None = None
+    classes: Sequence[int] = ()
+    groups: Ints | None = None
 
     @property
     def are_points(self) -> bool:
@@ -42,7 +49,24 @@ class Outcomes:
             np.concatenate([getattr(part, name) for part in parts])
             for name in ("truth", "decisions", "weights")
         )
-        return Outcomes(truth, decisions, max((part.labels for part in parts), key=len), weights)
+        classes = sorted({code for part in parts for code in part.classes})
+        probabilities = np.zeros((len(truth), len(classes))) if classes else None
+        for part, end in zip(parts, accumulate(len(part.truth) for part in parts), strict=True):
+            if probabilities is not None:
+                probabilities[end - len(part.truth) : end, np.searchsorted(classes, part.classes)] = (
+                    part.probabilities
+                )
+        groups = [part.groups for part in parts if part.groups is not None]
+        labels = max((part.labels for part in parts), key=len)
+        return Outcomes(
+            truth,
+            decisions,
+            labels,
+            weights,
+            probabilities,
+            classes,
+            np.concatenate(groups) if groups else None,
+        )
 
 
 class Metric(Component):
@@ -54,6 +78,8 @@ class Metric(Component):
     is_share: ClassVar[bool] = True
     """Whether its values lie from 0 to 1. They are then shown as percentages."""
 
+    needs_probabilities: ClassVar[bool] = False
+
     @abstractmethod
     def value(self, outcomes: Outcomes) -> float:
         """The metric over all the examples. It must honour their weights, some of which may be 0."""
@@ -61,3 +87,20 @@ class Metric(Component):
     def credits(self, outcomes: Outcomes) -> Floats | None:
         """A number for each example, if the value is their weighted mean. It makes intervals quicker."""
         return None
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats | None:
+        """What each decision is worth, as truths × decisions, given typical examples' label probabilities.
+
+        The decision with the highest expected gain is served. With None, it is the likeliest label.
+        """
+        return None
+
+    def check_labels(self, labels: Sequence[str]) -> None:
+        """Raise if an option names a label that is not among the votes'."""
+
+    def loss(self, value: float) -> float:
+        """The value as an error: the lower, the better."""
+        return (1 - value if self.is_share else -value) if self.higher_is_better else value
+
+    def _shown(self, value: float) -> str:
+        return f"{value:.2%}" if self.is_share else f"{value:.4g}"

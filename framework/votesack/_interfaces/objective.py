@@ -3,17 +3,30 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
 
 from votesack._data.pool import Pool
-from votesack._data.types import Members
+from votesack._data.types import Floats, Ints, Members
 from votesack._interfaces.metric import Metric
 from votesack._interfaces.provider import Provider
 from votesack._interfaces.rule import Rule
 from votesack._plugin import defaults
 from votesack._plugin.component import Component
+from votesack._plugin.errors import DeclinedError
 
 _Capability = TypeVar("_Capability")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the user asks of an objective."""
+
+    metric: Metric = field(default_factory=lambda: Metric.of(defaults.METRIC))
+
+    @property
+    def is_accuracy(self) -> bool:
+        return self.metric == Metric.of(defaults.METRIC)
 
 
 class Scorer(ABC):
@@ -35,7 +48,7 @@ class Scorer(ABC):
     """The protocols that it offers to selectors, such as `BatchScoring`."""
 
     metric: Metric | None = None
-    """What `accuracy` is a value of, if not the share of right labels. The estimate is then in it too."""
+    """What `value` is in, if not the share of right labels. The estimate is then in it too."""
 
     mismatch: str | None = None
     """How the served rule differs from what `error` scores, if it does. The result says so."""
@@ -53,9 +66,21 @@ class Scorer(ABC):
         """The chance or share of right decisions. Return None where that has no meaning."""
         return 1.0 - self.error(members)
 
+    def value(self, members: Members) -> float | None:
+        """The figure in the scorer's `metric`. By default it is `accuracy`."""
+        return self.accuracy(members)
+
     def rule(self, members: Members) -> Rule:
         """How the ensemble of these members decides when it is served. By default, by plurality."""
         return Rule.of(defaults.RULE)
+
+    def lone_rule(self, member: int) -> Rule:
+        """How a member decides as it is, for comparison: with nothing learned on top of its answers."""
+        return self.rule([member]) if self.pool.votes is None else Rule.of(defaults.RULE)
+
+    def lone_errors(self, members: Ints) -> Floats | None:
+        """What ranks members as they are, if `error` does not. The least is the best single member."""
+        return 1 - self.pool.accuracy[members] if self.surrogate and self.pool.has_accuracy else None
 
     def prefers_single(self, best: Members, single: Members) -> bool:
         """Whether to serve the best single member after all, although `best` has the lower surrogate."""
@@ -100,6 +125,18 @@ class Objective(Component):
     def bind(self, pool: Pool) -> Scorer:
         """The scorer for this pool, which has all that `needs` names."""
 
+    def bind_for(self, pool: Pool, goal: Goal) -> Scorer:
+        """`bind`, for the user's goal. Override it to serve other metrics, or to honour `pool.weights`."""
+        if not goal.is_accuracy:
+            raise self.decline(f"it cannot optimise the metric {goal.metric.kind!r}")
+        if pool.weights is not None and "votes" in self.needs:
+            raise self.decline("it counts every example alike, so it cannot honour `weights`")
+        return self.bind(pool)
+
+    def decline(self, reason: str) -> DeclinedError:
+        """The error to raise for a goal or a pool that it cannot serve."""
+        return DeclinedError(f"the objective {self.kind!r} declines: {reason}")
+
     @classmethod
     def open_provider(cls, options: Mapping[str, Any]) -> str | None:
         """The option that an experiment's `provider` fills: by default, a `Provider` that is not given."""
@@ -112,6 +149,6 @@ class Objective(Component):
         pool.require(self.needs, f"the objective {self.kind!r}")
 
 
-def bound(objective: Objective, pool: Pool) -> Scorer:
+def bound(objective: Objective, pool: Pool, goal: Goal | None = None) -> Scorer:
     objective._require_of(pool)
-    return objective.bind(pool)
+    return objective.bind_for(pool, goal or Goal())

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from votesack._data.answer import Answer, Answers, Point
-from votesack._data.types import Ints
+from votesack._data.types import Floats, Ints
 from votesack._plugin.component import Component
 from votesack._plugin.errors import VotesackError, quoted
 
@@ -37,16 +37,24 @@ class Ask(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """A rule's decision: a label or a point, or None for no decision."""
+    """A label or a point, or None for no decision; and the rule's own idea of the chance that it is right."""
 
     label: str | Point | None
+    confidence: float | None = None
 
 
 @dataclass(frozen=True)
 class Verdicts:
-    """A rule's decisions on a batch, as label codes or points, like `Answers.values`."""
+    """A rule's decisions on a batch.
+
+    Attributes:
+        values: Label codes or points, like `Answers.values`.
+        probabilities: Rows × the policy's `labels`, if it has calibrated ones.
+    """
 
     values: NDArray[Any]
+    confidence: Floats | None = None
+    probabilities: Floats | None = None
 
 
 class Batch(ABC):
@@ -78,6 +86,9 @@ class Policy(ABC):
 
     labels: Sequence[str] = ()
     """The labels that it knows, if it knows any."""
+
+    reads_details: bool = True
+    """Whether it looks at confidences or probabilities. If not, their columns are left unread."""
 
     def __init__(self, panel: Panel) -> None:
         self.panel = panel

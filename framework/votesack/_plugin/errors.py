@@ -12,7 +12,7 @@ class VotesackError(ValueError):
 
 
 class DeclinedError(VotesackError):
-    """A selector cannot take this problem. The message gives its reason."""
+    """An objective or a selector cannot take this problem. The message gives its reason."""
 
 
 def printable(text: str) -> str:

@@ -91,8 +91,8 @@ class Search:
         self._batch = batching.errors_with if (batching := scorer.offered(BatchScoring)) else None
         # No search watches the clock yet, so this is complete however short the time limit.
         singles = budget.affordable
-        if scorer.surrogate and self.pool.has_accuracy:
-            singles = np.array(self._best_of([], singles, 1 - self.pool.accuracy[singles]).members)
+        if (ranking := scorer.lone_errors(singles)) is not None:
+            singles = np.array(self._best_of([], singles, ranking).members)
         self.best_single = self._best_of([], singles, self._errors_with([], singles))
 
     @property

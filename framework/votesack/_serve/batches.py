@@ -2,69 +2,116 @@
 
 import math
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from votesack._data import limits
 from votesack._data.answer import Answer, Answers
-from votesack._data.labels import ABSTAIN, LabelCodes
-from votesack._data.pool import Pool
+from votesack._data.labels import LabelCodes
 from votesack._data.text import to_text
-from votesack._data.types import Ints
+from votesack._data.types import Floats, Ints
 from votesack._interfaces.rule import Batch, Policy, Verdict, Verdicts
-from votesack._serve.replies import code_of, point_of, replies_for
+from votesack._plugin.errors import quoted
+from votesack._serve.replies import FAILED, answer_of, attempted, replies_for
 
 
 class Metered(Batch):
-    """Keeps count of the questions. Subclasses say where the answers come from."""
+    """Keeps count of the questions. Subclasses say where the answers come from.
 
-    def __init__(self, policy: Policy, examples: int, labels: Sequence[str] | None, *, metered: bool) -> None:
+    Attributes:
+        heard: Each question in turn: the member, the rows, and the values that it answered.
+        failures: Likewise, the rows on which a member's call failed.
+    """
+
+    def __init__(
+        self, policy: Policy, examples: int, labels: Sequence[str] | LabelCodes | None, *, metered: bool
+    ) -> None:
         """`labels` are those that have codes so far; None for points."""
         self.examples, self.metered = examples, metered
         self.spent = np.zeros(examples)
+        self.heard: list[tuple[str, Ints, NDArray[Any]]] = []
+        self.failures: list[tuple[str, Ints]] = []
         self._policy, self._labels = policy, labels
 
-    @cached_property
+    @property
     def coder(self) -> LabelCodes:
         """Made on demand, since an open label set can be huge and most policies need only the codes."""
-        coder = LabelCodes(self._labels or (), serving=True)
-        self._labels = coder.labels
-        return coder
+        if not isinstance(self._labels, LabelCodes):
+            self._labels = LabelCodes(self._labels or ())
+        return self._labels
 
     @property
     def labels(self) -> Sequence[str]:
-        return self._labels or ()
+        return self._labels.labels if isinstance(self._labels, LabelCodes) else self._labels or ()
 
     @abstractmethod
     def _answers(self, name: str, rows: Ints) -> Answers: ...
 
     def ask(self, name: str, rows: Ints) -> Answers:
-        self.spent[rows] += self._policy.panel.costs[name]
-        return self._answers(name, rows)
+        answers, usual = self._answers(name, rows), self._policy.panel.costs[name]
+        if self.metered:
+            self.spent[rows] += usual if answers.cost is None else np.nan_to_num(answers.cost, nan=usual)
+            self.heard.append((name, rows, answers.values))
+        return answers
 
     def each(self, answers: Answers) -> list[Answer]:
-        return list(map(Answer, self.decoded(answers.values)))
+        def given(values: Floats | None) -> list[float | None]:
+            return (
+                [None] * len(answers.values)
+                if values is None
+                else [None if value != value else value for value in values.tolist()]
+            )
+
+        def by_label(row: Floats) -> dict[str, float] | None:
+            found: dict[str, float] = defaultdict(float)
+            for code, chance in zip(answers.listed, row.tolist(), strict=True):
+                if chance == chance:
+                    found["" if code < 0 else self.labels[code]] += chance
+            return dict(found) or None
+
+        chances = (
+            [None] * len(answers.values)
+            if answers.probabilities is None
+            else map(by_label, answers.probabilities)
+        )
+        return list(
+            map(Answer, self.decoded(answers.values), given(answers.confidence), chances, given(answers.cost))
+        )
 
     def joined(self, verdicts: Sequence[Verdict]) -> Verdicts:
-        return Verdicts(self.encoded([verdict.label for verdict in verdicts]))
+        confidence = [verdict.confidence for verdict in verdicts]
+        known = any(figure is not None for figure in confidence)
+        return Verdicts(
+            self.encoded([verdict.label for verdict in verdicts]),
+            np.array(confidence, dtype=float) if known else None,
+        )
 
     def encoded(self, labels: Sequence[Any]) -> NDArray[Any]:
         if self._labels is None:
             return np.array([point or (np.nan, np.nan) for point in labels], dtype=float).reshape(-1, 2)
-        return np.array([self.coder[to_text(label)] for label in labels], dtype=np.int32)
+        coder = self.coder
+        return np.array([coder[to_text(label)] for label in labels], dtype=np.int32)
 
     def decoded(self, values: NDArray[Any]) -> list[Any]:
         if self._labels is None:
             return [None if math.isnan(x) else (x, y) for x, y in values.tolist()]
-        return [None if code < 0 else self._labels[code] for code in values.tolist()]
+        labels = self.labels
+        return [None if code < 0 else labels[code] for code in values.tolist()]
 
 
 class Recorded(Metered):
     def __init__(
-        self, policy: Policy, answers: Mapping[str, Answers], labels: Sequence[str] | None, *, metered: bool
+        self,
+        policy: Policy,
+        answers: Mapping[str, Answers],
+        labels: Sequence[str] | LabelCodes | None,
+        *,
+        metered: bool,
     ) -> None:
         super().__init__(policy, len(next(iter(answers.values())).values), labels, metered=metered)
         self._recorded = answers
@@ -75,31 +122,50 @@ class Recorded(Metered):
 
 class Asking(Metered):
     def __init__(
-        self, policy: Policy, ask: Callable[[str, Ints], Sequence[Any]], examples: int, *, points: bool
+        self,
+        policy: Policy,
+        ask: Callable[[str, Ints], Sequence[Any]],
+        examples: int,
+        coder: LabelCodes | None,
+        *,
+        forgiving: bool,
     ) -> None:
-        super().__init__(policy, examples, None if points else policy.labels, metered=True)
-        self._ask, self._points = ask, points
+        super().__init__(policy, examples, coder, metered=True)
+        self._ask, self._coder, self._forgiving = ask, coder, forgiving
 
     def _answers(self, name: str, rows: Ints) -> Answers:
-        replies = replies_for(name, self._ask(name, rows), len(rows))
-        if self._points:
-            return Answers(self.encoded([point_of(name, reply) for reply in replies]))
-        return Answers(np.array([code_of(name, reply, self.coder) for reply in replies], dtype=np.int32))
-
-
-def recorded_in(pool: Pool, policy: Policy, *, points: bool, metered: bool) -> tuple[Recorded, NDArray[Any]]:
-    """The answers of the policy's members in a pool, and the truth in the same codes."""
-    pool.require(["points" if points else "votes"], "checking an ensemble")
-    places = {name: pool.positions(name)[0] for name in policy.panel.order}
-    if pool.points:
-        xy = {name: Answers(pool.points.xy[place]) for name, place in places.items()}
-        return Recorded(policy, xy, None, metered=metered), pool.points.truth
-    assert pool.votes is not None
-    votes = pool.votes
-    if not policy.labels:
-        answers = {name: Answers(votes.codes[place]) for name, place in places.items()}
-        return Recorded(policy, answers, votes.labels, metered=metered), votes.truth
-    coder = LabelCodes(policy.labels, serving=True)
-    ours = np.array([*map(coder.__getitem__, votes.labels), ABSTAIN], dtype=np.int32)
-    answers = {name: Answers(ours[votes.codes[place]]) for name, place in places.items()}
-    return Recorded(policy, answers, coder.labels, metered=metered), ours[votes.truth]
+        # A copy, so that a callback cannot change the rows that the policy goes on with.
+        given = attempted(partial(self._ask, name, rows.copy()), forgiving=self._forgiving)
+        replies = [FAILED] * len(rows) if given is FAILED else replies_for(name, given, len(rows))
+        if self._coder is not None and set(map(type, replies)) <= {str}:
+            return Answers(
+                np.fromiter(map(self._coder.__getitem__, replies), dtype=np.int32, count=len(rows))
+            )
+        checked = [answer_of(name, reply, self._coder, forgiving=self._forgiving) for reply in replies]
+        if failed := [answer is FAILED for answer in checked]:
+            self.failures.append((name, rows[failed]))
+        confidence, cost = (
+            np.array([getattr(answer, part) for answer in checked], dtype=float)
+            for part in ("confidence", "cost")
+        )
+        columns = {
+            label: place
+            for place, label in enumerate(
+                dict.fromkeys(label for answer in checked for label in answer.probabilities or ())
+            )
+        }
+        limits.PROBABILITY_CELLS.check(
+            len(rows) * len(columns), f"the probabilities of {quoted(name)}; ask for fewer rows at once"
+        )
+        chances = np.full((len(rows), len(columns)), np.nan)
+        for row, answer in enumerate(checked if columns else ()):
+            for label, chance in (answer.probabilities or {}).items():
+                chances[row, columns[label]] = chance
+        listed = self.encoded(list(columns)).tolist() if columns else ()
+        return Answers(
+            self.encoded([answer.label for answer in checked]),
+            confidence,
+            chances if columns else None,
+            listed,
+            cost,
+        )

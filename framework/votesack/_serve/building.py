@@ -1,4 +1,4 @@
-"""Turns chosen members into an ensemble, with the order of asking that costs least."""
+"""Turns chosen members into an ensemble: its order of asking, its mean cost and its calibration."""
 
 import math
 
@@ -7,45 +7,59 @@ import numpy as np
 from votesack._data.pool import Pool
 from votesack._data.types import Members
 from votesack._interfaces.objective import Scorer
-from votesack._serve.batches import recorded_in
+from votesack._interfaces.rule import Rule
+from votesack._serve.calibration import fit_calibration
 from votesack._serve.ensemble import Ensemble
-from votesack._serve.vote import Vote
 
 _WORK_PER_ORDER = 4_000_000
+_ROWS_TO_CALIBRATE = 20_000
 
 
-def scored_ensemble(scorer: Scorer, members: Members) -> Ensemble:
+def scored_ensemble(scorer: Scorer, members: Members, rule: Rule | None = None) -> Ensemble:
     """The ensemble that serves the rule which `scorer` scored."""
     pool = scorer.pool
     errors = None if pool.has_accuracy and not pool.points else [scorer.error([member]) for member in members]
-    return Ensemble.of(pool, members, scorer.rule(members), errors)
+    return Ensemble.of(pool, members, rule or scorer.rule(members), errors)
 
 
 def lone_member(scorer: Scorer, member: int) -> Ensemble:
-    """The member as it is, without what the objective would learn on top of it."""
-    if scorer.pool.votes is None:
-        return scored_ensemble(scorer, [member])
-    return Ensemble.of(scorer.pool, [member], Vote())
+    return scored_ensemble(scorer, [member], scorer.lone_rule(member))
 
 
 def with_early_exit(ensemble: Ensemble, pool: Pool) -> tuple[Ensemble, float | None]:
     """The ensemble with its cheapest order of asking, and the mean cost of a decision in that order."""
-    policy, size, points = ensemble._policy, len(ensemble.members), ensemble._takes_points
-    if size == 1:
-        return ensemble, ensemble.costs[0]
-    if points or pool.votes is None:
+    policy, size = ensemble._service.policy, len(ensemble.members)
+    if ensemble._service.takes_points or pool.votes is None:
         accuracy = dict(zip(pool.names, pool.accuracy, strict=True)) if pool.has_accuracy else None
-        return ensemble, policy.predicted_cost(accuracy)
+        return ensemble, ensemble.costs[0] if size == 1 else policy.predicted_cost(accuracy)
 
-    step = -(-pool.examples // max(50, _WORK_PER_ORDER // (size * (size + len(policy.labels)))))
-    sample = pool if step == 1 else pool.take(np.arange(0, pool.examples, step))
+    def mean_cost(trial: Ensemble, examples: Pool) -> float:
+        spent = trial._service.run(trial._service.from_pool(examples)[0](metered=True)).batch.spent
+        mean, total = float(np.average(spent, weights=examples.weights)), math.fsum(trial.costs)
+        return total if math.isclose(mean, total, rel_tol=1e-12) else mean
 
-    def mean_cost(trial: Ensemble) -> float:
-        batch, _ = recorded_in(sample, trial._policy, points=False, metered=True)
-        trial._policy.run(batch)
-        return min(float(batch.spent.mean()), math.fsum(trial.costs))
-
-    orders = dict.fromkeys(map(tuple, policy.orders()))
-    trials = [ensemble.model_copy(update={"order": list(order)}) for order in orders]
-    costs = list(map(mean_cost, trials))
+    trials = [ensemble._with(order=list(order)) for order in dict.fromkeys(map(tuple, policy.orders()))]
+    sample = _sample(pool, max(50, _WORK_PER_ORDER // (size * (size + len(policy.labels)))))
+    costs = [mean_cost(trial, sample) for trial in trials]
     return trials[int(np.argmin(costs))], min(costs)
+
+
+def calibrated(ensemble: Ensemble, pool: Pool) -> Ensemble:
+    service, size = ensemble._service, len(ensemble.members)
+    if pool.votes is None or service.takes_points:
+        return ensemble
+    closed = pool.votes.closed_labels()
+    labels = service.labels or ([] if closed is None else [pool.votes.labels[code] for code in closed])
+    sample = _sample(pool, min(_ROWS_TO_CALIBRATE, max(200, 10 * _WORK_PER_ORDER // size**2)))
+    new_batch, truth = service.from_pool(sample)
+    served = service.run(new_batch(metered=True))
+    weights = np.ones(len(truth)) if sample.weights is None else sample.weights
+    classes = [served.batch.coder[label] for label in labels]
+    return ensemble._with(
+        calibration=fit_calibration(served.verdicts, served.batch, truth, weights, ensemble.members, classes)
+    )
+
+
+def _sample(pool: Pool, most: int) -> Pool:
+    step = -(-pool.examples // most)
+    return pool if step == 1 else pool.take(np.arange(0, pool.examples, step))

@@ -2,29 +2,34 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias, cast
+from typing import Annotated, Any, Literal, Self, TypeAlias, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, model_serializer, model_validator
 
-from votesack._data.answer import Answers, Point
-from votesack._data.labels import LabelCodes
 from votesack._data.pool import Pool
-from votesack._data.types import Ints, Members
+from votesack._data.types import Floats, Ints, Members
 from votesack._formats.stored.ensemble import checked_ensemble, oldest_format
 from votesack._formats.tables.table import TableSource
-from votesack._formats.votes import read_answers, read_points
 from votesack._formats.writing import readable_json, write_atomically
-from votesack._interfaces.rule import Panel, Policy, Rule
+from votesack._interfaces.metric import Metric, Outcomes
+from votesack._interfaces.rule import Panel, Rule
+from votesack._plugin import defaults
 from votesack._plugin.config import Config
 from votesack._plugin.errors import VotesackError
 from votesack._plugin.registry import registry
-from votesack._serve.batches import Asking, Recorded, recorded_in
+from votesack._serve.batches import Asking
+from votesack._serve.calibration import Calibration
+from votesack._serve.evaluate import evaluate
+from votesack._serve.replies import attempted, is_forgiving
+from votesack._serve.service import Decision, Label, Service
 from votesack._serve.session import Session
 
-Label: TypeAlias = str | Point | None
+AskMany: TypeAlias = Callable[[str, Ints], Sequence[Any]]
+OnError: TypeAlias = Literal["raise", "abstain"]
 
 
 class Ensemble(Config):
@@ -43,6 +48,12 @@ class Ensemble(Config):
     order: list[str]
     """The order in which `decide` asks them."""
     rule: Rule
+    calibration: Calibration | None = Field(default=None, repr=False)
+    """What gives a decision its confidence, if the ensemble was learned from votes."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_parts(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if value is not None}
 
     @model_validator(mode="after")
     def _is_about_one_set_of_members(self) -> Self:
@@ -50,7 +61,12 @@ class Ensemble(Config):
         lists = (self.members, self.priority, self.order)
         if any(sorted(given) != names for given in lists) or len(self.costs) != len(names):
             raise ValueError("members, costs, priority and order must cover the same members")
-        _ = self._policy
+        if (
+            self.calibration
+            and not sorted(self.calibration.agreeing) == sorted(self.calibration.disagreeing) == names
+        ):
+            raise ValueError("the calibration must cover the same members")
+        _ = self._service
         return self
 
     @classmethod
@@ -66,31 +82,76 @@ class Ensemble(Config):
             format_version=version, members=names, costs=costs, priority=priority, order=order, rule=rule
         )
 
-    def predict(self, votes: TableSource) -> list[Label]:
-        """A decision for each row of a votes table, which needs only the members' columns."""
-        return self._predict(votes)[1]
+    @property
+    def labels(self) -> list[str]:
+        """The closed set of labels, in the order of `predict_proba`'s columns; empty if it is open."""
+        return list(self._service.labels)
+
+    @overload
+    def predict(self, votes: TableSource, *, trace: Literal[False] = False) -> list[Label]: ...
+    @overload
+    def predict(self, votes: TableSource, *, trace: Literal[True]) -> list[Decision]: ...
+    def predict(self, votes: TableSource, *, trace: bool = False) -> list[Label] | list[Decision]:
+        """A label for each row of a votes table, which needs only the members' columns.
+
+        With `trace`, the `Decision` that `decide` would give for each.
+        """
+        service = self._service
+        served = service.run(
+            service.from_table(votes)[0](metered=trace or service.least_confidence is not None)
+        )
+        return served.decisions() if trace else served.labels()
+
+    def predict_proba(self, votes: TableSource) -> Floats:
+        """Calibrated probabilities, as rows × `labels`."""
+        return self._service.probabilities(self._service.from_table(votes)[0])
 
     def session(self) -> Session:
         """Start one decision, to drive by hand. `decide` does that for a function."""
-        return Session(self._policy, points=self._takes_points)
+        return Session(self._service)
 
-    def decide(self, ask: Callable[[str], Any]) -> Label:
+    @overload
+    def decide(
+        self, ask: Callable[[str], Any], *, trace: Literal[False] = False, on_error: OnError = "raise"
+    ) -> Label: ...
+    @overload
+    def decide(
+        self, ask: Callable[[str], Any], *, trace: Literal[True], on_error: OnError = "raise"
+    ) -> Decision: ...
+    def decide(
+        self, ask: Callable[[str], Any], *, trace: bool = False, on_error: OnError = "raise"
+    ) -> Label | Decision:
         """Call `ask(name)` for one member at a time, and stop once the rule has its decision.
 
-        `ask` returns the member's label, or None to abstain. A detector returns (x, y).
+        Args:
+            ask: Returns the member's label, an `Answer`, or None to abstain. A detector returns (x, y).
+            trace: Return a `Decision` in place of its label.
+            on_error: With "abstain", a call that raises or returns no label counts as no answer.
         """
         if not callable(ask):
             raise VotesackError("decide takes a function from a member's name to its answer")
-        session = self.session()
+        session = Session(self._service, forgiving=(forgiving := is_forgiving(on_error)))
         while session.wanted:
             name = session.wanted[0]
-            session.tell(name, ask(name))
-        return session.label
+            session.tell(name, attempted(partial(ask, name), forgiving=True) if forgiving else ask(name))
+        return session.decision if trace else session.label
 
-    def decide_many(self, ask: Callable[[str, Ints], Sequence[Any]], examples: int) -> list[Label]:
+    @overload
+    def decide_many(
+        self, ask: AskMany, examples: int, *, trace: Literal[False] = False, on_error: OnError = "raise"
+    ) -> list[Label]: ...
+    @overload
+    def decide_many(
+        self, ask: AskMany, examples: int, *, trace: Literal[True], on_error: OnError = "raise"
+    ) -> list[Decision]: ...
+    def decide_many(
+        self, ask: AskMany, examples: int, *, trace: bool = False, on_error: OnError = "raise"
+    ) -> list[Label] | list[Decision]:
         """`decide` for a batch: `ask(name, rows)` gives the answers on the rows still undecided."""
-        batch = Asking(self._policy, ask, examples, points=self._takes_points)
-        return batch.decoded(self._policy.run(batch).values)
+        service = self._service
+        coder = None if service.takes_points else service.coder()
+        served = service.run(Asking(service.policy, ask, examples, coder, forgiving=is_forgiving(on_error)))
+        return served.decisions() if trace else served.labels()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a small JSON file that `votesack.load` reads."""
@@ -98,33 +159,28 @@ class Ensemble(Config):
 
     def right_on(self, pool: Pool) -> NDArray[np.bool_]:
         """Whether the decision is right, for each recorded example of a pool that has these members."""
-        batch, truth = recorded_in(pool, self._policy, points=False, metered=False)
-        return np.asarray(self._policy.run(batch).values == truth)
+        pool.require(["votes"], "checking an ensemble")
+        judged = evaluate(self._service, pool, Metric.of(defaults.METRIC))
+        return np.asarray((judged.outcomes.decisions == judged.outcomes.truth) & ~judged.deferred)
+
+    def outcomes(self, pool: Pool, metric: Metric | None = None) -> Outcomes:
+        """The decisions on a pool's examples, with all that the metric needs: `metric.value` takes them."""
+        return evaluate(self._service, pool, metric or Metric.of(defaults.METRIC)).outcomes
 
     @property
-    def _policy(self) -> Policy:
+    def _service(self) -> Service:
         try:
-            return cast(Policy, object.__getattribute__(self, "_bound"))
+            return cast(Service, object.__getattribute__(self, "_bound"))
         except AttributeError:
             panel = Panel(dict(zip(self.members, self.costs, strict=True)), self.priority, self.order)
-            object.__setattr__(self, "_bound", policy := self.rule.bind(panel))
-            return policy
+            service = Service(self.rule.bind(panel), self.rule.takes == "points", self.calibration, None)
+            object.__setattr__(self, "_bound", service)
+            return service
 
-    @property
-    def _takes_points(self) -> bool:
-        return self.rule.takes == "points"
-
-    def _predict(self, votes: TableSource) -> tuple[list[str] | None, list[Label]]:
-        """Also gives the tasks, if the table is in long form."""
-        coder = LabelCodes(self._policy.labels, serving=True)
-        tasks, values = (
-            (None, read_points(votes, self.order))
-            if self._takes_points
-            else read_answers(votes, self.order, coder)
-        )
-        answers = dict(zip(self.order, map(Answers, values), strict=True))
-        batch = Recorded(self._policy, answers, None if self._takes_points else coder.labels, metered=False)
-        return tasks, batch.decoded(self._policy.run(batch).values)
+    def _with(self, **parts: Any) -> Self:
+        changed = self.model_copy(update=parts)
+        used = [name for name, value in changed if value is not None]
+        return changed.model_copy(update={"format_version": oldest_format(self.rule.kind, used)})
 
     def _document(self) -> dict[str, Any]:
         _refuse_borrowed_kind(self.rule)

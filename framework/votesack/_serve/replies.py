@@ -2,21 +2,95 @@
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
 
-from votesack._data.answer import Answer, Point
+from votesack._data.answer import Answer, Point, sum_tolerance
 from votesack._data.column import Column
-from votesack._data.labels import LabelCodes
-from votesack._data.text import one_value
+from votesack._data.labels import ABSTAIN, LabelCodes
+from votesack._data.text import one_value, to_text
 from votesack._plugin.errors import VotesackError, quoted
 
+FAILED = Answer(None)
+"""Stands for a call that failed. It abstains."""
 
-def point_of(name: str, reply: Any) -> Point | None:
-    reply = reply.label if isinstance(reply, Answer) else reply
+
+class _NoAnswerError(VotesackError):
+    """A reply that holds no answer, which may be the member's fault."""
+
+
+def is_forgiving(on_error: str) -> bool:
+    if on_error not in ("raise", "abstain"):
+        raise VotesackError(f"on_error: should be 'raise' or 'abstain', not {quoted(on_error)}")
+    return on_error == "abstain"
+
+
+def attempted(call: Callable[[], Any], *, forgiving: bool) -> Any:
+    try:
+        return call()
+    except Exception:
+        if forgiving:
+            return FAILED
+        raise
+
+
+def answer_of(name: str, reply: Any, coder: LabelCodes | None, *, forgiving: bool = False) -> Answer:
+    """With labels as the coder spells them. Without a coder, the answers are points."""
+    if reply is FAILED:
+        return FAILED
+    try:
+        if not isinstance(reply, Answer):
+            return Answer(_point(name, reply) if coder is None else _label(name, reply, coder))
+        confidence, cost = (_number(name, reply, value) for value in (reply.confidence, reply.cost))
+        if cost is not None and not 0 <= cost < math.inf:
+            raise _refusal(name, reply, "an Answer whose cost is 0 or more")
+        if coder is None:
+            return Answer(_point(name, reply.label), confidence, None, cost)
+        label = _label(name, reply.label, coder)
+        chances = None if reply.probabilities is None else _probabilities(name, reply, coder)
+        if label is None and chances and not to_text(reply.label).strip():
+            label = max(chances, key=chances.__getitem__) or None
+        return Answer(label, confidence, chances, cost)
+    except _NoAnswerError:
+        if forgiving:
+            return FAILED
+        raise
+
+
+def _number(name: str, reply: Answer, value: Any) -> float | None:
+    try:
+        plain = value if type(value) is float else one_value(value)
+        if isinstance(plain, str):
+            raise TypeError
+        is_given = plain == plain if type(plain) is float else to_text(plain)
+        return float(plain) if is_given else None
+    except (TypeError, ValueError, OverflowError):
+        raise _refusal(
+            name, reply, "an Answer whose confidence, probabilities and cost are numbers"
+        ) from None
+
+
+def _probabilities(name: str, reply: Answer, coder: LabelCodes) -> dict[str, float] | None:
+    """Those of labels that are not valid go to the empty label."""
+    given: Any = reply.probabilities
+    if not hasattr(given, "items"):
+        raise _refusal(name, reply, "an Answer whose probabilities are a mapping from labels")
+    chances: dict[str, float] = {}
+    for key, value in given.items():
+        if (chance := _number(name, reply, value)) is not None:
+            if chance < 0:
+                raise _refusal(name, reply, "an Answer whose probabilities are not negative")
+            label = _label(name, key, coder) or ""
+            chances[label] = chances.get(label, 0) + chance
+    if (total := sum(chances.values())) > 1 + sum_tolerance(len(chances)):
+        raise _refusal(name, reply, f"an Answer whose probabilities sum to at most 1, not {total:.4g}")
+    return chances if total else None
+
+
+def _point(name: str, reply: Any) -> Point | None:
     try:
         if isinstance(reply, str | bytes | Mapping | set):
             raise TypeError
@@ -28,13 +102,12 @@ def point_of(name: str, reply: Any) -> Point | None:
     return None if math.isnan(x) else (x, y)
 
 
-def code_of(name: str, reply: Any, coder: LabelCodes) -> int:
-    if type(reply) is str:
-        return coder[reply]
+def _label(name: str, reply: Any, coder: LabelCodes) -> str | None:
     try:
-        return coder.of_value(one_value(reply.label if isinstance(reply, Answer) else reply))
+        code = coder[reply] if type(reply) is str else coder.of_value(one_value(reply))
     except TypeError:
         raise _refusal(name, reply, "one label, a votesack.Answer, or None") from None
+    return None if code == ABSTAIN else coder.labels[code]
 
 
 def replies_for(name: str, given: Any, rows: int) -> Sequence[Any]:
@@ -60,4 +133,4 @@ def _refusal(name: str, reply: Any, wanted: str) -> VotesackError:
     if inspect.iscoroutine(reply):
         reply.close()
         return VotesackError(f"{quoted(name)} answered with a coroutine; await it, or use `adecide`")
-    return VotesackError(f"{quoted(name)} answered {quoted(reply)}; it should be {wanted}")
+    return _NoAnswerError(f"{quoted(name)} answered {quoted(reply)}; it should be {wanted}")

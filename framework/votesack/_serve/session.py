@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from votesack._data.answer import Answer, Point
-from votesack._data.labels import ABSTAIN, LabelCodes
-from votesack._interfaces.rule import Policy, Verdict, checked_step
+from votesack._data.answer import Answer
+from votesack._interfaces.rule import Verdict, checked_step
 from votesack._plugin.errors import VotesackError, listed, quoted
-from votesack._serve.replies import code_of, point_of
+from votesack._serve.replies import FAILED, answer_of
+from votesack._serve.service import Decision, Label, Service
 
 
 class Session:
@@ -16,37 +16,58 @@ class Session:
         wanted: The members to ask now, in any order or all at once. It is empty once there is a decision.
     """
 
-    def __init__(self, policy: Policy, *, points: bool) -> None:
-        self._policy, self._points = policy, points
-        self._coder = LabelCodes(policy.labels, serving=True)
+    def __init__(self, service: Service, *, forgiving: bool = False) -> None:
+        self._service, self._forgiving = service, forgiving
+        self._coder = None if service.takes_points else service.coder()
         self._answers: dict[str, Answer] = {}
+        self._asked: list[str] = []
         self._verdict: Verdict | None = None
-        self.wanted: tuple[str, ...] = ()
+        self.wanted: list[str] = []
         self._advance()
 
     def tell(self, name: str, answer: Any) -> None:
         """Take a wanted member's answer: a label, a point, an `Answer`, or None to abstain."""
         if name not in self.wanted:
             raise VotesackError(f"{quoted(name)} is not wanted now; these are: {listed(self.wanted)}")
-        self._answers[name] = Answer(point_of(name, answer) if self._points else self._label(name, answer))
-        self.wanted = tuple(other for other in self.wanted if other != name)
+        self._answers[name] = answer_of(name, answer, self._coder, forgiving=self._forgiving)
+        # A new list, so that a driver may loop over the old one.
+        self.wanted = self.wanted.copy()
+        self.wanted.remove(name)
         if not self.wanted:
             self._advance()
 
+    def fail(self, name: str) -> None:
+        """Note that a wanted member's call failed. It abstains."""
+        self.tell(name, FAILED)
+
     @property
-    def label(self) -> str | Point | None:
-        """The decision; None if the rule gave none."""
+    def label(self) -> Label:
+        """The decision's label; None if it is deferred, or if the rule gave none."""
+        return self._decided().label if self._service.least_confidence is None else self.decision.label
+
+    @property
+    def decision(self) -> Decision:
+        verdict, costs = self._decided(), self._service.policy.panel.costs
+        confidence, deferred = self._service.judged(verdict, self._answers)
+        failed, spent = [], 0.0
+        for name in self._asked:
+            answer = self._answers[name]
+            spent += costs[name] if answer.cost is None else answer.cost
+            if answer is FAILED:
+                failed.append(name)
+        return Decision(
+            None if deferred else verdict.label, confidence, deferred, self._asked.copy(), failed, spent
+        )
+
+    def _decided(self) -> Verdict:
         if self._verdict is None:
             raise VotesackError(f"there is no decision yet; ask {listed(self.wanted)}")
-        return self._verdict.label
-
-    def _label(self, name: str, answer: Any) -> str | None:
-        code = code_of(name, answer, self._coder)
-        return None if code == ABSTAIN else self._coder.labels[code]
+        return self._verdict
 
     def _advance(self) -> None:
-        step = checked_step(self._policy, self._answers)
+        step = checked_step(self._service.policy, self._answers)
         if isinstance(step, Verdict):
             self._verdict = step
         else:
-            self.wanted = tuple(step.names)
+            self.wanted = list(step.names)
+            self._asked += self.wanted

@@ -7,7 +7,9 @@ from operator import add
 
 import numpy as np
 
-from votesack._serve.tally import Tally
+from votesack._serve.tally import WEIGHT_DECIMALS, Tally
+
+_UNIT = 10.0**-WEIGHT_DECIMALS
 
 
 class SingleTally:
@@ -28,8 +30,8 @@ class SingleTally:
         self._sway_before = [0, *np.cumsum(tally.sway).tolist()]
         self._reach = (np.cumsum(tally.sway) - least_lead).tolist()
 
-    def outcome(self, votes: Sequence[str | None]) -> tuple[str | None, int]:
-        """From the first members' votes: the decision, and how many more are sure to be needed first."""
+    def outcome(self, votes: Sequence[str | None]) -> tuple[str | None, float | None, int]:
+        """From the first votes: the decision, its probability, and how many more votes it needs for sure."""
         known, nobody, asked = len(self._labels), len(self._ranks), len(votes)
         scores, backers, strangers = self._bias, dict[int, int](), dict[str, int]()
         extra: list[int] = []
@@ -54,17 +56,23 @@ class SingleTally:
             if tie:
                 tied = (slot for slot, score in enumerate(scores) if score == top)
                 leader = min(tied, key=lambda slot: backers.get(slot, nobody))
-            if tie and self._ties_lose:
-                pass
-            elif asked == nobody or self._is_safe(leader, rivals, backers, asked):
-                return self._labels[leader] if leader < known else list(strangers)[leader - known], 0
+            if not (tie and self._ties_lose) and (
+                asked == nobody or self._is_safe(leader, rivals, backers, asked)
+            ):
+                if leader >= known:
+                    return list(strangers)[leader - known], None, 0
+                return (
+                    self._labels[leader],
+                    1 / sum([math.exp((score - top) * _UNIT) for score in scores[:known]]),
+                    0,
+                )
         if asked == nobody:
-            return None, 0
+            return None, None, 0
         *_, second, first = (
             sorted(rivals) if len(rivals) > 1 else (0 if not self._closed else -math.inf, rivals[0])
         )
         last = bisect_left(self._reach, self._sway_before[asked] - (first - second), asked)
-        return None, min(last + 1, nobody) - asked
+        return None, None, min(last + 1, nobody) - asked
 
     def _is_safe(self, leader: int, rivals: list[int], backers: dict[int, int], asked: int) -> bool:
         known, nobody, top = len(self._labels), len(self._ranks), rivals[leader]

@@ -9,9 +9,10 @@ from pydantic import Field, model_validator
 
 from votesack._data.answer import Answer
 from votesack._data.labels import ABSTAIN
+from votesack._data.types import Ints
 from votesack._interfaces.rule import Ask, Batch, Panel, Policy, Rule, Verdict, Verdicts
 from votesack._serve.single_tally import SingleTally
-from votesack._serve.tally import Tally
+from votesack._serve.tally import WEIGHT_DECIMALS, Tally
 
 MOST_LABELS = 256
 
@@ -64,6 +65,8 @@ class Vote(Rule):
 class _VotePolicy(Policy):
     """Asks in the panel's order, and stops once the rest cannot change the answer."""
 
+    reads_details = False
+
     def __init__(self, rule: Vote, panel: Panel) -> None:
         super().__init__(panel)
         self._rule, self.labels = rule, rule.labels
@@ -87,16 +90,15 @@ class _VotePolicy(Policy):
 
     def step(self, answers: Mapping[str, Answer]) -> Ask | Verdict:
         order, asked = self.panel.order, len(answers)
-        label, needed = self._single.outcome([answers[name].label for name in order[:asked]])
-        return Ask(order[asked : asked + needed]) if needed else Verdict(label)
+        label, confidence, needed = self._single.outcome([answers[name].label for name in order[:asked]])
+        return Ask(order[asked : asked + needed]) if needed else Verdict(label, confidence)
 
     def run(self, batch: Batch) -> Verdicts:
         tally, rows = self._tally, np.arange(batch.examples)
         if not batch.metered:
-            return Verdicts(
-                tally.outcome(np.array([batch.ask(name, rows).values for name in self.panel.order]))[0]
-            )
-        codes = np.empty((len(self.panel.order), batch.examples), dtype=np.int32)
+            codes = np.array([batch.ask(name, rows).values for name in self.panel.order])
+            return self._verdicts(tally.outcome(codes)[0], codes)
+        codes = np.full((len(self.panel.order), batch.examples), ABSTAIN, dtype=np.int32)
         decisions, sway = np.full(batch.examples, ABSTAIN), np.zeros(batch.examples, dtype=np.int64)
         for place, name in enumerate(self.panel.order):
             if not rows.size:
@@ -107,7 +109,22 @@ class _VotePolicy(Policy):
             if (ripe := rows[sway[rows] >= tally.sway_needed[place]]).size:
                 decisions[ripe], final = tally.outcome(codes[: place + 1, ripe])
                 rows = np.setdiff1d(rows, ripe[final], assume_unique=True)
-        return Verdicts(decisions)
+        return self._verdicts(decisions, codes)
+
+    def _verdicts(self, decisions: Ints, codes: Ints) -> Verdicts:
+        """The scores of known labels are log probabilities. A label that is new gets no confidence."""
+        if not (known := len(self.labels)):
+            return Verdicts(decisions)
+        scores = np.tile(self._tally.bias, (len(decisions), 1))
+        for table, votes in zip(self._tally.tables, codes, strict=True):
+            scores += table[np.minimum(votes, known, dtype=np.intp)]
+        chances = np.exp((scores - scores.max(axis=1, keepdims=True)) / 10**WEIGHT_DECIMALS)
+        chances /= chances.sum(axis=1, keepdims=True)
+        is_known = (decisions >= 0) & (decisions < known)
+        confidence = np.where(is_known, chances.max(axis=1), np.nan)
+        # The label that won a tie must be the likeliest.
+        chances[is_known, decisions[is_known]] *= 1 + 1e-12
+        return Verdicts(decisions, confidence, chances)
 
     def orders(self) -> Iterable[Sequence[str]]:
         """By cost, to some power, for each unit of say in the vote."""

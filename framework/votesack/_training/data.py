@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from votesack._api.settings import checked_type
+from votesack._data.types import Floats
 from votesack._formats.labelled import Labelled, read_labelled
 from votesack._interfaces.classifier import Classifier
 from votesack._plugin.config import Config
@@ -67,6 +68,8 @@ class Trial:
     cost: float
     seconds: float
     warnings: list[str]
+    probabilities: dict[str, Floats]
+    """By label; empty if none were asked for, or the classifier has none."""
 
     @property
     def accuracy(self) -> float:
@@ -79,27 +82,35 @@ def _typed(labels: NDArray[np.str_]) -> NDArray[Any]:
     return labels.astype(np.int64) if whole else labels
 
 
-def trial(classifier: Classifier, table: Labelled, protocol: Protocol) -> Trial:
+def trial(
+    classifier: Classifier, table: Labelled, protocol: Protocol, *, probabilities: bool = False
+) -> Trial:
     """Answers on rows that the classifier was not trained on. They are the same rows for any classifier."""
-    from votesack._training.members import folds_of, milliseconds_per_batch, out_of_fold
+    from votesack._training.members import answers_of, folds_of, milliseconds_per_batch, out_of_fold
 
     protocol.require_rows(table)
     features, labels, estimator = table.features, _typed(table.labels), classifier.build(protocol.seed)
+    classes, probabilities = np.unique(labels), probabilities and hasattr(estimator, "predict_proba")
     with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         started = time.perf_counter()
         if protocol.train_size is None:
             folds = folds_of(labels, protocol.folds, protocol.seed)
-            truth, answers = labels, out_of_fold(estimator, features, labels, folds)
+            truth, answers = (
+                labels,
+                out_of_fold(estimator, features, labels, classes, folds, probabilities=probabilities),
+            )
             estimator.fit(features, labels)
         else:
             order = np.random.default_rng(protocol.seed).permutation(len(labels))
             train, test = order[: protocol.train_size], np.sort(order[protocol.train_size :])
+            estimator.fit(features[train], labels[train])
             truth, answers = (
                 labels[test],
-                estimator.fit(features[train], labels[train]).predict(features[test]),
+                answers_of(estimator, features[test], classes, probabilities=probabilities),
             )
         seconds = time.perf_counter() - started
         cost = milliseconds_per_batch(estimator, features, len(labels), protocol.batch_size)
     messages = dict.fromkeys(str(warning.message).partition("\n")[0] for warning in caught)
-    return Trial(truth, answers, cost, seconds, list(messages))
+    by_label = dict(zip(map(str, classes.tolist()), answers[:, 1:].T, strict=False))
+    return Trial(truth, classes[answers[:, 0].astype(int)], cost, seconds, list(messages), by_label)

@@ -5,13 +5,13 @@ import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
+from votesack._api.reading import read_pool
 from votesack._data.pool import Pool
 from votesack._formats.documents import ConfigSource, read_config
-from votesack._formats.members import read_pool
 from votesack._formats.reading import reading
 from votesack._formats.writing import csv_text, is_inert, write_atomically
 from votesack._interfaces.classifier import Classifier
@@ -25,6 +25,8 @@ _log = logging.getLogger("votesack")
 class PoolConfig(Data, Protocol):
     members: Annotated[dict[str, Classifier], Field(min_length=1)]
     """Classifiers, by the names that they get in the pool."""
+    probabilities: bool = True
+    """Whether to record the probabilities of the classifiers that have them."""
 
 
 def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: Iterable[str] = ()) -> Pool:
@@ -48,7 +50,7 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
     trials = {}
     for name, classifier in options.members.items():
         try:
-            trials[name] = done = trial(classifier, table, options)
+            trials[name] = done = trial(classifier, table, options, probabilities=options.probabilities)
         except Exception as error:
             kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
             raise VotesackError(f"members.{name}: {kind}{error}") from error
@@ -57,12 +59,18 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
         _log.info(
             "%s: %.2f%% right, %g ms for %d rows", name, 100 * done.accuracy, done.cost, options.batch_size
         )
-    votes = zip(done.truth, *(member_trial.answers for member_trial in trials.values()), strict=True)
+    columns: dict[str, Any] = {"truth": done.truth, **{name: own.answers for name, own in trials.items()}}
+    for name, own in trials.items():
+        decimals = 3 if len(own.probabilities) <= 20 else 5
+        for label, chances in own.probabilities.items():
+            if (title := f"{name}_p_{label}") in columns:
+                raise VotesackError(f"members.{title}: that is also the title of a probability; rename it")
+            columns[title] = [f"{chance:g}" for chance in chances.round(decimals).tolist()]
     members = (
         (name, member_trial.cost, round(member_trial.accuracy, 6)) for name, member_trial in trials.items()
     )
     files = {
-        votes_path: csv_text([("truth", *trials), *votes]).encode(),
+        votes_path: csv_text([list(columns), *zip(*columns.values(), strict=True)]).encode(),
         members_path: csv_text([("name", "cost", "accuracy"), *members]).encode(),
     }
     # The old digests stay, so that a crash between these writes leaves both files replaceable.

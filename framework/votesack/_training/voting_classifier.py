@@ -1,27 +1,37 @@
 """The whole job as one scikit-learn estimator."""
 
 import warnings
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
+from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import check_cv
 from sklearn.utils import assert_all_finite, check_random_state, column_or_1d, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, validate_data
 
-from votesack._api.options import ObjectiveSpec, SelectorSpec
+from votesack._api.options import MetricSpec, ObjectiveSpec, SelectorSpec
 from votesack._api.select import select
 from votesack._data.labels import label_of
 from votesack._data.text import to_text
-from votesack._data.types import Ints
+from votesack._data.types import Floats, Ints
 from votesack._plugin import defaults
 from votesack._plugin.errors import VotesackError, listed, quoted, suggestion
-from votesack._training.members import folds_of, milliseconds_per_batch, out_of_fold, rows_of
+from votesack._serve.batches import Metered
+from votesack._serve.service import Service
+from votesack._training.asking import Classifiers
+from votesack._training.members import (
+    answers_of,
+    fitted_on,
+    folds_of,
+    milliseconds_per_batch,
+    out_of_fold,
+)
 
 _ROWS_THAT_SHOW_A_LEAK = 20
 
@@ -38,11 +48,16 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         costs: By name, or in the order of `estimators`. Without them, a member's cost is the milliseconds
             that it takes to predict `batch_size` rows.
         cv: The number of folds for unfitted members, or a scikit-learn splitter that tests each row once.
+        scoring: A metric, as for `votesack.select`; scikit-learn's `neg_log_loss` is understood too.
+        evidence: With "labels", the members' `predict_proba` is not used.
 
     The other arguments are those of `votesack.select`. After `fit`, `result_` is its result, `members_`
     names the chosen members, `estimators_` maps those names to fitted classifiers, and `costs_` has every
     member's cost.
     """
+
+    # Weights say how much a row matters, not how often it was seen. They are taken as in VotingClassifier.
+    __metadata_request__fit: ClassVar[dict[str, None]] = {"sample_weight": None, "groups": None}
 
     def __init__(
         self,
@@ -58,6 +73,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         estimate: bool | None = None,
         time_limit: float = 10.0,
         random_state: int | np.random.RandomState | None = 0,
+        scoring: MetricSpec = defaults.METRIC,
+        evidence: Literal["all", "labels"] = "all",
     ) -> None:
         self.estimators = estimators
         self.budget = budget
@@ -70,48 +87,64 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         self.estimate = estimate
         self.time_limit = time_limit
         self.random_state = random_state
+        self.scoring = scoring
+        self.evidence = evidence
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+        """Takes `sample_weight`, which also goes to the members that take it, and `groups`, which no fold
+        splits."""
+        weights, groups = (fit_params.pop(name, None) for name in ("sample_weight", "groups"))
+        if fit_params:
+            raise TypeError(f"fit() takes sample_weight and groups, not {listed(fit_params)}")
         members = self._checked_members()
         features, labels = self._features(X, y, reset=True), column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
-        indexable(features, labels)
+        indexable(features, labels, weights, groups)
+        weights = None if weights is None else np.asarray(weights, dtype=float)
         if len(labels) < 2:
             raise VotesackError(f"choosing members needs at least two rows, but n_samples={len(labels)}")
         seed = int(check_random_state(self.random_state).randint(2**31))
         given = {name: member for name, member in members.items() if _is_fitted(member)}
         fitted = {
-            name: given[name] if name in given else clone(member).fit(features, labels)
+            name: given[name] if name in given else fitted_on(member, features, labels, weights)
             for name, member in members.items()
         }
-        folds = self._folds(features, labels, seed) if len(given) < len(members) else []
-        answers = {
-            name: member.predict(features) if name in given else out_of_fold(member, features, labels, folds)
-            for name, member in members.items()
-        }
-
-        for name in given:
-            if len(labels) >= _ROWS_THAT_SHOW_A_LEAK and np.array_equal(np.ravel(answers[name]), labels):
-                warnings.warn(
-                    f"the fitted member {name!r} is right on all {len(labels)} rows, so it has "
-                    f"probably seen them; "
-                    "give it unfitted, or fit the ensemble on other rows",
-                    stacklevel=2,
-                )
-
         self.classes_ = np.unique(
             np.concatenate([labels, *(getattr(member, "classes_", labels) for member in given.values())])
         )
         self._texts = _texts_of(self.classes_)
-        self._commonest = int(np.bincount(np.searchsorted(self.classes_, labels)).argmax())
+        texts, truth = np.array(self._texts), np.searchsorted(self.classes_, labels)
+        self._commonest = int(np.bincount(truth, weights).argmax())
+
+        folds = self._folds(features, labels, groups, seed) if len(given) < len(members) else []
+        # Members' names cannot hold two underscores, so these titles are free.
+        votes = {
+            "truth": texts[truth],
+            "__weights": weights,
+            "__groups": None if groups is None else np.asarray(groups),
+        }
+        for name, member in members.items():
+            soft = self.evidence != "labels" and hasattr(fitted[name], "predict_proba")
+            if name in given:
+                table = answers_of(member, features, self.classes_, probabilities=soft)
+                _warn_if_seen(name, table[:, 0], truth)
+            else:
+                table = out_of_fold(
+                    member, features, labels, self.classes_, folds, probabilities=soft, weights=weights
+                )
+            votes[name] = texts[table[:, 0].astype(int)]
+            votes |= {f"{name}_p_{text}": column for text, column in zip(texts, table[:, 1:].T, strict=False)}
+
         self.costs_ = self._costs(fitted, features, len(labels))
         self.result_ = select(
             {"name": list(members), "cost": list(self.costs_.values())},
             self.budget,
-            votes={
-                name: self._as_text(column, name) for name, column in {"truth": labels, **answers}.items()
-            },
+            votes={title: column for title, column in votes.items() if column is not None},
+            weights=None if weights is None else "__weights",
+            groups=None if groups is None else "__groups",
+            metric=self.scoring.removeprefix("neg_") if isinstance(self.scoring, str) else self.scoring,
+            evidence=self.evidence,
             max_members=self.max_members,
             objective=self.objective,
             selector=self.selector,
@@ -125,15 +158,31 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Where the vote gives no decision, the commonest class."""
-        check_is_fitted(self, "result_")
-        features = self._features(X, "no_validation", reset=False)
-
-        def ask(name: str, rows: Ints) -> list[str]:
-            return self._as_text(self.estimators_[name].predict(rows_of(features, rows)), name)
-
-        decisions = self.result_.ensemble.decide_many(ask, _num_samples(features))
+        service, new_batch = self._asking(X)
         places: dict[object, int] = {text: place for place, text in enumerate(self._texts)}
+        decisions = service.run(new_batch(metered=True)).labels()
         return np.asarray(self.classes_[[places.get(decision, self._commonest) for decision in decisions]])
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities, with a column for each of `classes_`."""
+        service, new_batch = self._asking(X)
+        known = service.probabilities(new_batch)
+        chances = np.zeros((len(known), len(self._texts)))
+        chances[:, [self._texts.index(label) for label in service.labels]] = known
+        return chances
+
+    def _asking(self, X: Any) -> tuple[Service, Callable[..., Metered]]:
+        check_is_fitted(self, "result_")
+        features, service = self._features(X, "no_validation", reset=False), self.result_.ensemble._service
+        return service, partial(
+            Classifiers,
+            service,
+            self.estimators_,
+            self.classes_,
+            self._texts,
+            features,
+            _num_samples(features),
+        )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also each member under its name, and its parameters as `name__parameter`."""
@@ -172,7 +221,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
                 "estimators: should be a list of (name, classifier) pairs with distinct names, not "
                 "all dropped"
             )
-        reserved = {"truth", *super().get_params(deep=False)}
+        # These came after 0.1, when a member could already bear their names.
+        reserved = {"truth", *super().get_params(deep=False)} - {"scoring", "evidence", "mean_budget"}
         if bad := [
             member
             for member in members
@@ -183,14 +233,14 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             raise VotesackError("batch_size: should be a whole number, 1 or more")
         return members
 
-    def _folds(self, features: Any, labels: NDArray[Any], seed: int) -> list[tuple[Ints, Ints]]:
+    def _folds(self, features: Any, labels: NDArray[Any], groups: Any, seed: int) -> list[tuple[Ints, Ints]]:
         try:
             splitter = check_cv(self.cv, labels, classifier=True)
         except ValueError as error:
             raise VotesackError(f"cv: {error}") from None
         if self.cv is None or isinstance(self.cv, Integral):
-            return folds_of(labels, splitter.get_n_splits(), seed)
-        folds = list(splitter.split(features, labels))
+            return folds_of(labels, splitter.get_n_splits(), seed, groups)
+        folds = list(splitter.split(features, labels, groups))
         if sorted(row for _, test in folds for row in test) != list(range(len(labels))):
             raise VotesackError("cv: its folds must test each row exactly once")
         return folds
@@ -239,12 +289,14 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             raise VotesackError(f"costs: there must be one for each of {listed(fitted)}")
         return {name: costs[name] for name in fitted}
 
-    def _as_text(self, labels: Any, name: str) -> list[str]:
-        text_of = dict(zip(self.classes_.tolist(), self._texts, strict=True))
-        try:
-            return [text_of[label] for label in np.asarray(labels).ravel().tolist()]
-        except KeyError as error:
-            raise VotesackError(f"the member {name!r} predicted {error}, which is no known class") from None
+
+def _warn_if_seen(name: str, answers: Floats, truth: Ints) -> None:
+    if len(truth) >= _ROWS_THAT_SHOW_A_LEAK and np.array_equal(answers, truth):
+        warnings.warn(
+            f"the fitted member {name!r} is right on all {len(truth)} rows, so it has probably seen "
+            f"them; give it unfitted, or fit the ensemble on other rows",
+            stacklevel=3,
+        )
 
 
 def _texts_of(classes: NDArray[Any]) -> list[str]:

@@ -13,7 +13,10 @@ def _outcomes(
     rng = np.random.default_rng(seed)
     truth = np.arange(30) % 3
     decisions = np.where(rng.random(30) < noise, rng.integers(-1, 3, 30), truth)
-    return votesack.Outcomes(truth[rows], decisions[rows], ("c0", "c1", "c2"), weights)
+    chances = 0.1 + 0.7 * np.eye(3)[decisions]
+    return votesack.Outcomes(
+        truth[rows], decisions[rows], ("c0", "c1", "c2"), weights, chances[rows], range(3)
+    )
 
 
 class MetricContract(Contract):

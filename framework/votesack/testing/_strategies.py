@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from votesack._api.reading import read_pool
 from votesack._data.pool import Pool
 from votesack._data.types import Floats
-from votesack._formats.members import read_pool
 
 Columns = dict[str, list[Any]]
 

@@ -1,11 +1,14 @@
 """The share of right decisions."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
 import votesack
+from votesack import Floats
+from votesack_plugins.metrics._labels import totals
 
 
 class Accuracy(votesack.Metric):
@@ -24,3 +27,18 @@ class Accuracy(votesack.Metric):
         if self.tolerance is None:
             return np.asarray(outcomes.decisions == outcomes.truth, dtype=float)
         return np.asarray(np.hypot(*(outcomes.decisions - outcomes.truth).T) <= self.tolerance, dtype=float)
+
+
+class BalancedAccuracy(votesack.Metric):
+    """The mean, over the true labels, of the share of their examples that is decided right."""
+
+    kind: Literal["balanced_accuracy"] = "balanced_accuracy"
+
+    def value(self, outcomes: votesack.Outcomes) -> float:
+        true, _, hits = totals(outcomes)
+        return float(np.mean(hits[true > 0] / true[true > 0]))
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
+        """A label counts in inverse proportion to its share. One that is hardly ever true gets no boost."""
+        counts = weights @ probabilities / weights.mean()
+        return np.diag(counts.mean() * counts / (counts + 1) ** 2)

@@ -1,11 +1,30 @@
 """Built-in objectives."""
 
+from votesack_plugins.objectives.average import Average
 from votesack_plugins.objectives.correlated import Correlated
 from votesack_plugins.objectives.independent import Binary, Multiclass
 from votesack_plugins.objectives.measured import Measured
 from votesack_plugins.objectives.spatial import MeasuredPoints, Spatial
 from votesack_plugins.objectives.weighted import Weighted
 
-__all__ = ["Binary", "Correlated", "Measured", "MeasuredPoints", "Multiclass", "Spatial", "Weighted"]
+__all__ = [
+    "Average",
+    "Binary",
+    "Correlated",
+    "Measured",
+    "MeasuredPoints",
+    "Multiclass",
+    "Spatial",
+    "Weighted",
+]
 
-COMPONENTS: list[type] = [Binary, Multiclass, Spatial, Correlated, Measured, MeasuredPoints, Weighted]
+COMPONENTS: list[type] = [
+    Binary,
+    Multiclass,
+    Spatial,
+    Correlated,
+    Measured,
+    MeasuredPoints,
+    Weighted,
+    Average,
+]

@@ -81,7 +81,7 @@ def _fitted_correlation(pool: votesack.Pool) -> float:
     right = np.zeros(pool.examples)
     for answers in pool.votes.codes:
         right += answers == pool.votes.truth
-    observed = np.mean(right * (right - 1))
+    observed = np.average(right * (right - 1), weights=pool.weights)
 
     def surplus(correlation: float) -> float:
         weights, wrong = _quadrature(pool.accuracy, correlation, 4)

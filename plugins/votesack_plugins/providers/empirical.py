@@ -28,6 +28,8 @@ class Empirical(votesack.Provider):
         if pool is None:
             return super().bind(pool)
         pool.require(["votes"], "the provider 'empirical'")
+        if pool.weights is not None:
+            raise votesack.DeclinedError("the provider 'empirical' declines: it cannot honour `weights`")
         miss = cache(partial(self._counted_miss, pool))
         return votesack.Tables(self, lambda n: 1 - miss(n), miss)
 

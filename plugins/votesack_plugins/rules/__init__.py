@@ -1,7 +1,9 @@
 """Built-in rules. `Vote` and `Disc` are in the core, as format 1's rules, but enter like any other."""
 
 from votesack import Disc, Vote
+from votesack_plugins.rules.average import Average
+from votesack_plugins.rules.soft import Soft
 
-__all__ = ["Disc", "Vote"]
+__all__ = ["Average", "Disc", "Soft", "Vote"]
 
-COMPONENTS: list[type] = [Vote, Disc]
+COMPONENTS: list[type] = [Vote, Disc, Soft, Average]

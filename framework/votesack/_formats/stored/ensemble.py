@@ -36,10 +36,20 @@ class _Ensemble1(Config):
     rule: dict[str, Any]
 
 
+class _Calibration2(Config):
+    intercept: float
+    slope: float
+    agreeing: dict[str, float]
+    disagreeing: dict[str, float]
+    by_label: dict[str, float]
+    mistakes: list[list[float]]
+
+
 class _Ensemble2(_Ensemble1):
     """Holds any rule, as its kind and its options."""
 
     format_version: Literal[2]  # type: ignore[assignment]
+    calibration: _Calibration2 | None = None
 
 
 def oldest_format(kind: str, keys: Iterable[str]) -> Literal[1, 2]:

@@ -113,6 +113,8 @@ class _Result2(_Result1):
 class _Run2(_Run1):
     format_version: Literal[2]
     result: _Result2 | None = None
+    measured_value: float | None
+    heldout_value: float | None
 
 
 def read_manifest(document: dict[str, Any]) -> dict[str, Any]:
@@ -136,4 +138,5 @@ def _run_1_to_2(run: dict[str, Any]) -> dict[str, Any]:
         estimates = [result["estimate"], result["estimate"]["best_single"]] if result["estimate"] else []
         for figures in (result, result["best_single"], *estimates):
             figures |= {"metric": "accuracy", "value": figures["accuracy"]}
-    return {**run, "format_version": 2}
+    values = {f"{rows}_value": run[f"{rows}_accuracy"] for rows in ("measured", "heldout")}
+    return {**run, **values, "format_version": 2}

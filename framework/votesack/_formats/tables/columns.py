@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from votesack._data.column import Column
 from votesack._data.labels import ABSTAIN, LabelCodes
-from votesack._data.sheet import Header, Sheet
+from votesack._data.sheet import Header
 from votesack._data.types import Ints
 from votesack._formats.tables.table import Block, Table
 from votesack._plugin.errors import VotesackError, quoted
@@ -22,6 +22,7 @@ class _ColumnBlock(Block):
     def codes(self, places: Sequence[int], coder: LabelCodes) -> Ints:
         before, indexes, found = len(coder.labels), [], list[tuple[int, int, Any]]()
         for turn, place in enumerate(places):
+            self._table.require_labels(place)
             values, first_rows, index = self.cells(place).factorized()
             indexes.append((index.astype(np.int8) if len(values) < 128 else index, len(found), len(values)))
             found += zip(first_rows.tolist(), [turn] * len(values), values, strict=True)
@@ -41,7 +42,7 @@ class _ColumnBlock(Block):
         )
 
     def cells(self, place: int) -> Column:
-        column = self._table.column(place)
+        column = self._table.lenient(place)
         return column if len(self.row_numbers) == len(column) else column.take(self._kept)
 
 
@@ -50,36 +51,33 @@ class ColumnTable(Table):
         self.header, self.first_row, self._given = header, first_row, columns
         self._columns: dict[int, Column] = {}
 
-    def column(self, place: int) -> Column:
+        self._faults: dict[int, str] = {}
+
+    def lenient(self, place: int) -> Column:
+        """A column that nobody reads as labels may hold anything, such as lists or the models themselves."""
         if place not in self._columns:
             try:
                 self._columns[place] = Column.of(self._given[place])
             except TypeError as error:
-                title = quoted(self.header.titles[place])
-                raise VotesackError(f"{self.header.source}, column {title}: {error}") from None
+                self._columns[place] = Column.of([str(cell) for cell in self._given[place]])
+                self._faults[place] = str(error)
         return self._columns[place]
+
+    def require_labels(self, place: int) -> None:
+        self.lenient(place)
+        if fault := self._faults.get(place):
+            raise VotesackError(f"{self.header.source}, column {quoted(self.header.titles[place])}: {fault}")
 
     def blocks(self, *, keep_empty: bool = False) -> Iterator[Block]:
         filled = np.full(len(self._given[0]), keep_empty)
         for place in range(len(self._given)):
             if filled.all():
                 break
-            filled |= self._lenient(place).present
+            filled |= self.lenient(place).present
         if (key := self._key) is not None:
-            repeats = self._lenient(key).has_text(self.header.titles[key])
+            repeats = self.lenient(key).has_text(self.header.titles[key])
             for place, title in enumerate(self.header.titles if repeats.any() else ()):
-                repeats &= self._lenient(place).has_text(title)
+                repeats &= self.lenient(place).has_text(title)
             filled &= ~repeats
         if filled.any():
             yield _ColumnBlock(self, filled)
-
-    def sheet(self, *, keep_empty: bool = False) -> Sheet:
-        self._columns = {place: self._lenient(place) for place in range(len(self._given))}
-        return super().sheet(keep_empty=keep_empty)
-
-    def _lenient(self, place: int) -> Column:
-        """A column that nobody reads as labels may hold anything, such as lists or the models themselves."""
-        try:
-            return self.column(place)
-        except VotesackError:
-            return Column.of([str(cell) for cell in self._given[place]])

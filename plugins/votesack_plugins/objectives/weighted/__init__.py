@@ -15,6 +15,13 @@ class Weighted(votesack.Objective):
     needs: ClassVar[tuple[str, ...]] = ("votes",)
 
     def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+        return self.bind_for(pool, votesack.Goal())
+
+    def bind_for(self, pool: votesack.Pool, goal: votesack.Goal) -> votesack.Scorer:
+        from votesack_plugins.objectives.weighted._models import model_for
         from votesack_plugins.objectives.weighted._scorer import WeightedScorer
 
-        return WeightedScorer(pool, per_label=self.per_label)
+        model = model_for(pool, goal, per_label=self.per_label)
+        if not model.labels and not goal.is_accuracy:
+            raise self.decline(f"the metric {goal.metric.kind!r} needs a closed set of 2 to 256 labels")
+        return WeightedScorer(pool, goal, model)

@@ -14,20 +14,23 @@ _IMAGINED_ANSWERS = 40
 _MOST_CLASSES = 10
 
 
-def imagined_examples(records: Records, examples: int) -> float:
+def imagined_examples(records: Records) -> float:
     """Enough for the mean member to answer a fixed number of them. A sparse table says little of each."""
-    return _IMAGINED_ANSWERS * examples / max(1.0, float(records.answered.mean()))
+    return _IMAGINED_ANSWERS * records.examples / max(1.0, float(records.answered.mean()))
 
 
 def error_factors(votes: votesack.Votes, records: Records) -> Floats:
     """By what factor each independent member would shrink the error: its Bhattacharyya coefficient."""
-    frequency = np.append(np.bincount(votes.truth, minlength=len(votes.labels)) / len(votes.truth), 0)
+    frequency = np.append(np.bincount(votes.truth, records.weights, len(votes.labels)) / records.examples, 0)
     right, answered = records.accuracy * records.answered, records.answered
-    by_luck = np.array([frequency[answers].sum() for answers in votes.codes])
+    shifted = (answers.astype(np.intp) + 1 for answers in votes.codes)
+    by_luck = np.array(
+        [np.bincount(answers, records.weights, len(frequency))[1:] @ frequency[:-1] for answers in shifted]
+    )
     classes = int(np.clip(np.count_nonzero(frequency), 2, _MOST_CLASSES))
     # Measured against luck, so that always naming the commonest label earns nothing.
     skill = ((right - by_luck) / (answered - by_luck + 1)).clip(-1 if classes == 2 else 0, 1)
     accuracy = (1 + skill * (classes - 1)) / classes
     wrong = (1 - accuracy) / (classes - 1)
     when_answering = 2 * np.sqrt(accuracy * wrong) + (classes - 2) * wrong
-    return np.asarray(1 - answered / len(votes.truth) * (1 - when_answering))
+    return np.asarray(1 - answered / records.examples * (1 - when_answering))

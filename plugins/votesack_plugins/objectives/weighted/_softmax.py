@@ -6,7 +6,7 @@ correlated members, but holds each member near that level until the data say oth
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,16 @@ _MEMBER_SPREAD = 0.2
 _CELLS_FOR_CURVATURE = 12_000
 
 
-@cache
-def prior_precision(members: int) -> Floats:
+def prior_covariance(members: int) -> Floats:
     covariance = np.eye(members + 1) * _MEMBER_SPREAD**2
     covariance[1:, 1:] += 1
     covariance[0, 0] = 1
-    return np.asarray(np.linalg.inv(covariance))
+    return covariance
+
+
+@cache
+def prior_precision(members: int) -> Floats:
+    return np.asarray(np.linalg.inv(prior_covariance(members)))
 
 
 @dataclass(frozen=True)
@@ -39,18 +43,49 @@ class Design:
     """Added to the scores; very negative where a slot does not exist."""
     constant: float = 0.0
     """The part of the loss that no weight changes."""
+    counts: Singles | None = None
+    """What each example counts for."""
+
+    @cached_property
+    def _true_cells(self) -> Ints:
+        return np.asarray(self.truth * np.intp(len(self.truth)) + np.arange(len(self.truth)))
+
+    def scores(self, weights: Floats) -> Singles:
+        scores = (weights.astype(np.float32) @ self.features.reshape(len(weights), -1)).reshape(
+            self.features.shape[1:]
+        )
+        if self.offsets is not None:
+            scores += self.offsets
+        return np.asarray(scores)
 
     def loss(self, weights: Floats) -> tuple[float, Singles]:
         """The negative log likelihood, and the slots × examples probabilities."""
-        scores = np.tensordot(weights.astype(np.float32), self.features, 1)
-        if self.offsets is not None:
-            scores += self.offsets
+        scores = self.scores(weights)
         scores -= scores.max(axis=0)
-        of_truth = scores[self.truth, np.arange(len(self.truth))]
+        of_truth = scores.take(self._true_cells)
         chances = np.exp(scores, out=scores)
         totals = chances.sum(axis=0)
         chances /= totals
-        return float((np.log(totals) - of_truth).sum(dtype=float)) + self.constant, chances
+        return float(self.counted(np.log(totals) - of_truth).sum(dtype=float)) + self.constant, chances
+
+    def counted(self, values: Singles) -> Singles:
+        return values if self.counts is None else values * self.counts
+
+    def residuals(self, chances: Singles) -> Singles:
+        """The loss's gradient is their inner product with each feature."""
+        residuals = chances.copy()
+        residuals.ravel()[self._true_cells] -= 1
+        return self.counted(residuals)
+
+    def whitened(self, features: Singles, chances: Singles, cells: int = _CELLS_FOR_CURVATURE) -> Singles:
+        """Rows whose inner products are the loss's second derivatives, estimated on the first examples."""
+        rows = min(chances.shape[1], max(500, cells // len(chances)))
+        features, sample = features[:, :, :rows], chances[:, :rows]
+        centred = features - np.einsum("jkr,kr->jr", features, sample)[:, np.newaxis]
+        centred *= np.sqrt(
+            sample * (1 if self.counts is None else self.counts[:rows]) * np.float32(chances.shape[1] / rows)
+        )
+        return np.asarray(centred.reshape(len(features), -1))
 
 
 @dataclass(frozen=True)
@@ -60,35 +95,27 @@ class Fit:
     weights: Floats
 
 
-def gradient(features: Singles, chances: Singles, truth: Ints) -> Floats:
-    residuals = chances.copy()
-    residuals[truth, np.arange(len(truth))] -= 1
+def gradient(features: Singles, residuals: Singles) -> Floats:
     return np.asarray(features.reshape(len(features), -1) @ residuals.ravel(), dtype=float)
 
 
-def whitened(features: Singles, chances: Singles) -> Singles:
-    """Rows whose inner products are the loss's second derivatives, estimated on the first examples."""
-    rows = min(chances.shape[1], max(500, _CELLS_FOR_CURVATURE // len(chances)))
-    features, sample = features[:, :, :rows], chances[:, :rows]
-    centred = features - np.einsum("jkr,kr->jr", features, sample)[:, np.newaxis]
-    centred *= np.sqrt(sample * (chances.shape[1] / rows))
-    return np.asarray(centred.reshape(len(features), -1))
-
-
-def fit(design: Design) -> Fit:
+def fit(
+    design: Design, start: Floats | None = None, precision: Floats | None = None, centre: Floats | float = 0.0
+) -> Fit:
+    """`precision` and `centre` describe another prior than the usual one."""
     members = len(design.features) - 1
-    precision = prior_precision(members)
+    prior = prior_precision(members) if precision is None else precision
 
     def penalised(weights: Floats) -> tuple[float, Singles]:
         loss, chances = design.loss(weights)
-        return loss + float(weights @ precision @ weights) / 2, chances
+        return loss + float((weights - centre) @ prior @ (weights - centre)) / 2, chances
 
-    weights = np.append(0.5, np.full(members, max(members, 1) ** -0.6))
+    weights = np.append(0.5, np.full(members, max(members, 1) ** -0.6)) if start is None else start
     value, chances = penalised(weights)
     for _ in range(40):
-        slope = gradient(design.features, chances, design.truth) + precision @ weights
-        rows = whitened(design.features, chances)
-        step = np.linalg.solve(rows @ rows.T + precision, slope)
+        slope = gradient(design.features, design.residuals(chances)) + prior @ (weights - centre)
+        rows = design.whitened(design.features, chances)
+        step = np.linalg.solve(rows @ rows.T + prior, slope)
         if (gain := slope @ step / 2) < 0.02:
             return Fit(value - gain, weights - step)
         for length in 0.4 ** np.arange(8):

@@ -1,0 +1,118 @@
+"""Votes with a row for each example, and a column for each member."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from votesack._data.answer import Answers
+from votesack._data.examples import Sampling
+from votesack._data.labels import ABSTAIN, LabelCodes
+from votesack._data.reading import Reading
+from votesack._data.text import fold, is_summary
+from votesack._data.types import Ints
+from votesack._formats.details import DetailReader, Details, find_details
+from votesack._formats.sampling import SamplingReader
+from votesack._formats.tables.table import Block, Table
+from votesack._plugin.errors import VotesackError, quoted
+
+
+@dataclass
+class Transcript:
+    """What a table holds for each member and example, whichever its form."""
+
+    codes: Ints
+    detailed: dict[int, Answers]
+    truth: Ints | None
+    sampling: Sampling
+    notes: list[str]
+    ids: dict[str, list[str]] = field(default_factory=dict)
+    """Columns that name the examples, by title."""
+    is_long: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        answers: Sequence[Answers],
+        coder: LabelCodes,
+        truth: Ints | None,
+        sampling: Sampling,
+        notes: list[str],
+    ) -> "Transcript":
+        codes = np.array([member.values for member in answers], dtype=coder.dtype)
+        detailed = {
+            place: replace(member, values=codes[place])
+            for place, member in enumerate(answers)
+            if any(given is not None for given in (member.confidence, member.probabilities, member.cost))
+        }
+        return cls(codes, detailed, None if truth is None else truth.astype(coder.dtype), sampling, notes)
+
+
+_ID = re.compile(r"(.+[ _-])?(id|uuid)|task|key|row|index")
+
+
+def read_wide(
+    table: Table, names: Sequence[str], coder: LabelCodes, reading: Reading, *, serving: bool
+) -> Transcript:
+    """When `serving` there is no truth, an empty row is one where all abstain, and ids are kept."""
+    header = table.header
+    sampler = SamplingReader(header, reading)
+    truth = [] if serving else ["truth"]
+    header.places(truth)
+    taken = {header.place(name) for name in (*truth, *names) if header.has(name)} | set(
+        sampler.places.values()
+    )
+    found = find_details(header, [f"{name}_" for name in names], taken)
+    details = [found.get(f"{name}_", Details()) for name in names]
+    labelled = [
+        name for name, own in zip(names, details, strict=True) if header.has(name) or not own.probabilities
+    ]
+    if reading.evidence == "labels":
+        details = [
+            Details(cost=own.cost, probabilities={} if header.has(name) else own.probabilities)
+            for name, own in zip(names, details, strict=True)
+        ]
+    places = header.places([*truth, *labelled], "column for the member")
+    id_places = [
+        place
+        for place, title in enumerate(header.titles)
+        if serving and place not in taken and (place in header.index or _ID.fullmatch(fold(title)))
+    ]
+    ids: dict[int, list[str]] = {place: [] for place in id_places}
+    reader, parts, block = DetailReader(header, details), [np.empty((len(places), 0), dtype=np.int8)], None
+    for block in table.blocks(keep_empty=serving):
+        parts.append(
+            block.codes(places, coder) if places else np.empty((0, len(block.row_numbers)), dtype=np.int8)
+        )
+        if truth and (parts[-1][0] == ABSTAIN).any():
+            raise VotesackError(
+                f"{header.source}, row {block.row_numbers[parts[-1][0].argmin()]}, column 'truth': "
+                f"the cell is empty; fill it in or remove the row"
+            )
+        reader.add(block)
+        sampler.add(block)
+        for place, cells in ids.items():
+            cells += block.cells(place)
+    codes = np.hstack(parts)
+    del parts
+    if truth:
+        if block is None:
+            raise VotesackError(f"{header.source}: there are no rows below the header")
+        _refuse_totals(codes, block, places[0], header.source)
+    values = dict(zip(labelled, codes[len(truth) :], strict=True))
+    answers = [
+        reader.answers(own, values.get(name), coder, name) for name, own in zip(names, details, strict=True)
+    ]
+    transcript = Transcript.of(answers, coder, codes[0] if truth else None, sampler.sampling(), reader.notes)
+    transcript.ids = {header.titles[place]: cells for place, cells in ids.items()}
+    return transcript
+
+
+def _refuse_totals(codes: Ints, last: Block, truth_place: int, source: str) -> None:
+    """The word can be a real label, but then it occurs on other rows too."""
+    for cell in (last.cells(0)[-1], last.cells(truth_place)[-1]):
+        if is_summary(cell) and codes.shape[1] > 1 and not (codes[:, :-1] == codes[0, -1]).any():
+            raise VotesackError(
+                f"{source}, row {last.row_numbers[-1]}: {quoted(cell)} looks like a totals row; remove it"
+            )

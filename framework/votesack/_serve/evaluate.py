@@ -1,0 +1,38 @@
+"""The one way in which an ensemble is judged: by running the rule that it serves."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from votesack._data.labels import ABSTAIN, LabelCodes
+from votesack._data.pool import Pool
+from votesack._interfaces.intervals import Judged
+from votesack._interfaces.metric import Metric, Outcomes
+from votesack._serve.service import Service
+
+
+def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool = False) -> Judged:
+    """Costs are counted only if `metered`, which is slower. Deferred examples are decided all the same."""
+    new_batch, truth = service.from_pool(examples)
+    served = service.run(new_batch(metered=metered or service.least_confidence is not None))
+    decisions, labels, classes = served.verdicts.values, served.batch.labels, list(range(len(service.labels)))
+    if examples.votes and labels is not examples.votes.labels:
+        # Back to the pool's codes, so that the outcomes of different rules can be joined.
+        coder = LabelCodes(examples.votes.labels)
+        theirs = np.array([*map(coder.__getitem__, labels), ABSTAIN])
+        truth, decisions, labels, classes = (
+            theirs[truth],
+            theirs[decisions],
+            coder.labels,
+            theirs[classes].tolist(),
+        )
+    outcomes = Outcomes(
+        truth,
+        decisions,
+        labels,
+        np.ones(len(truth)) if examples.weights is None else examples.weights,
+        groups=examples.groups,
+    )
+    if metric.needs_probabilities:
+        outcomes = replace(outcomes, probabilities=service.probabilities(new_batch), classes=classes)
+    return Judged(outcomes, metric, served.batch.spent, served.deferred)

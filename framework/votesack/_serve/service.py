@@ -1,0 +1,172 @@
+"""An ensemble's policy, with all that surrounds it when it runs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack._data.answer import Answer, Answers, Point
+from votesack._data.labels import ABSTAIN, LabelCodes
+from votesack._data.pool import Pool
+from votesack._data.reading import Reading
+from votesack._data.types import Floats
+from votesack._formats.tables.table import TableSource
+from votesack._formats.votes import read_answers, read_points
+from votesack._formats.wide_form import Transcript
+from votesack._interfaces.rule import Policy, Verdict, Verdicts
+from votesack._plugin.errors import VotesackError
+from votesack._serve.batches import Metered, Recorded
+from votesack._serve.calibration import Calibration
+
+Label: TypeAlias = str | Point | None
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """A decision, and how it came about.
+
+    Attributes:
+        label: None if it was deferred, or if the rule gave none.
+        confidence: The calibrated chance that the rule's label is right, given the answers seen. None without
+            a label, or if the ensemble was not learned from votes.
+        deferred: Whether it was too unsure for the promise, and is left to a person.
+        asked: The members, in the order of asking.
+        failed: Those of them whose call failed.
+    """
+
+    label: Label
+    confidence: float | None
+    deferred: bool
+    asked: list[str]
+    failed: list[str]
+    cost: float
+
+
+@dataclass(frozen=True, eq=False)
+class Served:
+    """A batch, decided."""
+
+    batch: Metered
+    verdicts: Verdicts
+    confidence: Floats
+    deferred: NDArray[np.bool_]
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return (
+            np.where(self.deferred, ABSTAIN, self.verdicts.values)
+            if self.deferred.any()
+            else self.verdicts.values
+        )
+
+    def labels(self) -> list[Label]:
+        return self.batch.decoded(self.values)
+
+    def decisions(self) -> list[Decision]:
+        def by_row(questions: Iterable[Any]) -> list[list[str]]:
+            names: list[list[str]] = [[] for _ in range(self.batch.examples)]
+            for name, rows, *_ in questions:
+                for row in rows.tolist():
+                    names[row].append(name)
+            return names
+
+        confidence = [None if figure != figure else figure for figure in self.confidence.tolist()]
+        asked, failed = by_row(self.batch.heard), by_row(self.batch.failures)
+        return list(
+            map(
+                Decision,
+                self.labels(),
+                confidence,
+                self.deferred.tolist(),
+                asked,
+                failed,
+                self.batch.spent.tolist(),
+            )
+        )
+
+
+# Enough that sums in another order give the same figure.
+_CONFIDENCE_DECIMALS = 9
+
+
+@dataclass(frozen=True, eq=False)
+class Service:
+    policy: Policy
+    takes_points: bool
+    calibration: Calibration | None
+    least_confidence: float | None
+    """Below this, a decision is deferred."""
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return list(self.policy.labels or (self.calibration.by_label if self.calibration else ()))
+
+    def coder(self) -> LabelCodes:
+        return LabelCodes(self.labels, serving=True)
+
+    def run(self, batch: Metered) -> Served:
+        verdicts = self.policy.run(batch)
+        confidence = np.full(batch.examples, np.nan)
+        if batch.metered and not self.takes_points:
+            figures = self.calibration.many(verdicts, batch) if self.calibration else verdicts.confidence
+            if figures is not None:
+                confidence = np.where(verdicts.values == ABSTAIN, np.nan, figures.round(_CONFIDENCE_DECIMALS))
+        if self.least_confidence is None:
+            return Served(batch, verdicts, confidence, np.zeros(batch.examples, dtype=bool))
+        return Served(batch, verdicts, confidence, ~(confidence >= self.least_confidence))
+
+    def judged(self, verdict: Verdict, answers: Mapping[str, Answer]) -> tuple[float | None, bool]:
+        """`run`'s confidence and deferral, for one example."""
+        figure = self.calibration.one(verdict, answers) if self.calibration else verdict.confidence
+        confidence = None if figure is None or verdict.label is None else round(figure, _CONFIDENCE_DECIMALS)
+        return confidence, self.least_confidence is not None and (
+            confidence is None or confidence < self.least_confidence
+        )
+
+    def probabilities(self, batch: Callable[..., Metered]) -> Floats:
+        """The rule's own, from all the answers; or else the calibration's. `batch` takes `metered`."""
+        by_calibration = self.calibration if self.calibration and self.calibration.mistakes else None
+        served = self.run(batch(metered=by_calibration is not None))
+        if by_calibration:
+            return by_calibration.probabilities(served.verdicts.values, served.confidence)
+        if served.verdicts.probabilities is None:
+            raise VotesackError(
+                "this ensemble has no probabilities: it must be learned from votes with a closed set "
+                "of labels"
+            )
+        return served.verdicts.probabilities
+
+    def from_table(self, votes: TableSource) -> tuple[Callable[..., Metered], Transcript | None]:
+        """What makes a batch of the table's rows, and the table as it was read."""
+        names = self.policy.panel.order
+        if self.takes_points:
+            points = dict(zip(names, map(Answers, read_points(votes, names)), strict=True))
+            return partial(Recorded, self.policy, points, None), None
+        coder = self.coder()
+        transcript = read_answers(
+            votes, names, coder, Reading(evidence="all" if self.policy.reads_details else "labels")
+        )
+        answers = {
+            name: transcript.detailed.get(place) or Answers(transcript.codes[place])
+            for place, name in enumerate(names)
+        }
+        return partial(Recorded, self.policy, answers, coder), transcript
+
+    def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
+        """Likewise for a pool's examples, with the truth in the batch's codes."""
+        pool.require(["points" if self.takes_points else "votes"], "checking an ensemble")
+        places = {name: pool.positions(name)[0] for name in self.policy.panel.order}
+        if pool.points:
+            xy = {name: Answers(pool.points.xy[place]) for name, place in places.items()}
+            return partial(Recorded, self.policy, xy, None), pool.points.truth
+        assert pool.votes is not None
+        answers = {name: pool.votes.answers(place) for name, place in places.items()}
+        if not self.labels:
+            return partial(Recorded, self.policy, answers, pool.votes.labels), pool.votes.truth
+        coder = self.coder()
+        ours = np.array([*map(coder.__getitem__, pool.votes.labels), ABSTAIN], dtype=np.int32)
+        answers = {name: given.recoded(ours) for name, given in answers.items()}
+        return partial(Recorded, self.policy, answers, coder), ours[pool.votes.truth]

@@ -1,0 +1,103 @@
+"""A member's confidences and probabilities as evidence on a closed set of labels.
+
+They are three terms beside the member's table: its sureness, on the label that it gave; its log
+probabilities; and its probabilities. Each is centred on what is usual for that label, so a row without them
+falls back on the table.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import votesack
+from votesack import Floats, Ints
+from votesack_plugins.objectives.weighted._softmax import Design, Singles, fit
+from votesack_plugins.objectives.weighted._sureness import fit_sureness
+from votesack_plugins.rules._say import FLOOR, Say
+
+# The prior for a lone member's weights on its table and on the three terms.
+_CENTRE = np.array([1.0, 0.7, 0.1, 0.0])
+_SPREAD = np.array([0.3, 0.4, 0.3, 1.0])
+_LEAST_GAIN = 3.0
+
+
+class Details:
+    """`answers` are in slots, with −1 for an abstention."""
+
+    def __init__(self, answers: votesack.Answers, truth: Ints, size: int, weights: Floats | None) -> None:
+        self._answers, self._size = answers, size
+        slots = answers.values
+        self.sureness = fit_sureness(answers, slots, size, slots == truth, weights)
+        self._usual: Floats | None = None
+        """Terms × labels given × labels scored."""
+        self._chances = np.empty((size, 0), dtype=np.float32)
+        if answers.probabilities is not None:
+            self._chances = np.ascontiguousarray(answers.distribution(size).T, dtype=np.float32)
+            given = np.flatnonzero(~np.isnan(self._chances[0]) & (slots >= 0))
+            if 2 * len(given) > np.count_nonzero(slots >= 0):
+                # One imagined answer that is certain stands in for a label that was never given.
+                chances, labels = (
+                    np.hstack([self._chances[:, given], np.eye(size)]),
+                    np.append(slots[given], np.arange(size)),
+                )
+                means = [[np.bincount(labels, row) for row in term] for term in _transforms(chances)]
+                self._usual = (np.array(means) / np.bincount(labels)).transpose(0, 2, 1)
+        self.used = np.array([True, self.sureness is not None, *[self._usual is not None] * 2])
+        self.mix = _CENTRE * self.used
+        """The weights of the table and the terms that make the member's evidence calibrated."""
+
+    def terms(self, table: Singles, rows: Ints) -> Singles:
+        """The table's evidence and the terms in use, each as slots × rows."""
+        slots, terms = self._answers.values[rows], [table]
+        if self.sureness:
+            shifts = self.sureness.of(self._answers.take(rows), slots).astype(np.float32)
+            terms.append((slots == np.arange(self._size)[:, np.newaxis]) * shifts)
+        if self._usual is not None:
+            chances = self._chances.take(rows, axis=1)
+            missing = np.isnan(chances[0]) | (slots < 0)
+            for term, usual in zip(_transforms(chances), self._usual.astype(np.float32), strict=True):
+                terms.append(term - usual.T.take(slots, axis=1))
+                terms[-1][:, missing] = 0
+        return np.array(terms)
+
+    def calibrate(self, design: Design) -> bool:
+        """Fit `mix` on a design of the prior and the terms.
+
+        Returns whether they add anything to the table.
+        """
+        centre, precision = (
+            np.append(1, _CENTRE[self.used]),
+            np.diag(np.append(1, _SPREAD[self.used]) ** -2.0),
+        )
+        whole = fit(design, centre, precision, centre)
+        self.mix[self.used] = whole.weights[1:]
+        plain = fit(replace(design, features=design.features[:2]), centre[:2], precision[:2, :2], centre[:2])
+        return whole.value < plain.value - _LEAST_GAIN
+
+    def say(self, bare: Floats, table: Floats, weights: Floats) -> Say:
+        """For these weights on the table and the terms in use."""
+        full = np.zeros(len(self.used))
+        full[self.used] = weights.round(5)
+        centred = full[0] * table - (0 if self._usual is None else np.tensordot(full[2:], self._usual, 1))
+        sureness = self.sureness
+        if not sureness and not full[2:].any():
+            return Say(bare=rounded(bare))
+        return Say(
+            bare=rounded(bare),
+            table=rounded(centred),
+            edges=sureness.edges.tolist() if sureness else [],
+            sureness=rounded(full[1] * sureness.shifts) if sureness else [],
+            by_probability=bool(sureness and sureness.by_probability),
+            log_weight=full[2],
+            weight=full[3],
+        )
+
+
+def _transforms(chances: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    return np.log(chances + np.float32(FLOOR)), chances
+
+
+def rounded(scores: Floats) -> Any:
+    return (scores.round(4) + 0.0).tolist()

@@ -1,0 +1,114 @@
+"""What one member's answer adds to the labels' scores."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+import votesack
+from votesack import Floats, Ints
+
+FLOOR = 0.002
+"""Added to a probability before its logarithm is taken, since members' zeros are not to be believed."""
+
+Score = Annotated[float, Field(ge=-1e6, le=1e6)]
+Table = list[list[Score]]
+
+
+class Say(votesack.Config):
+    """Tables have a row for each label answered, and a column for each label scored.
+
+    Among open labels they have one row and one column, and score only the label that was answered.
+    """
+
+    bare: Table
+    """For an answer without the details that the rest needs."""
+    table: Table = Field(default=[])
+    edges: list[float] = Field(default=[])
+    """Ascending. They cut the confidences into bins."""
+    sureness: Table = Field(default=[])
+    """By label answered and by bin: what is added to that label."""
+    by_probability: bool = False
+    """Whether the answer's own probability stands for its confidence."""
+    log_weight: Score = 0.0
+    weight: Score = 0.0
+    """A label with the probability p gets log_weight · log(p + 0.002) + weight · p."""
+
+    def check(self, size: int) -> None:
+        shapes = ((self.bare, size), (self.table or self.bare, size), (self.sureness, len(self.edges) + 1))
+        if not self.bare or any(
+            rows and [len(row) for row in rows] != [width] * size for rows, width in shapes
+        ):
+            raise ValueError("each member's tables need a row for each label, of the right length")
+        if self.edges != sorted(self.edges) or bool(self.table) != bool(
+            self.sureness or self.reads_probabilities
+        ):
+            raise ValueError("a member's edges must ascend, and its table goes with its details")
+
+    @property
+    def reads_probabilities(self) -> bool:
+        return bool(self.log_weight or self.weight)
+
+    def one(self, answer: votesack.Answer, code: int, labels: Sequence[str]) -> list[float]:
+        """For an answer whose label has this row."""
+        if not self.table:
+            return self.bare[code]
+        chances = answer.probabilities
+        sure = (chances.get(answer.label) if chances else None) if self.by_probability else answer.confidence
+        if not chances if self.reads_probabilities else sure is None:
+            return self.bare[code]
+        scores = self.table[code].copy()
+        if chances and self.reads_probabilities:
+            left = max(0.0, 1 - sum(chances.values())) / max(1, sum(label not in chances for label in labels))
+            full = [chances.get(label, left) + 1e-300 for label in labels]
+            total = sum(full)
+            for place, chance in enumerate(full):
+                scores[place] += (
+                    self.log_weight * math.log(chance / total + FLOOR) + self.weight * chance / total
+                )
+        if self.sureness and sure is not None:
+            scores[code] += self.sureness[code][bisect_right(self.edges, sure)]
+        return scores
+
+    def many(self, answers: votesack.Answers, codes: Ints) -> Floats:
+        """`one` for each answer, as rows × labels. A code of −1 adds nothing."""
+        size = len(self.bare)
+        scores: Floats = np.array([*self.bare, [0] * size], dtype=float)[codes]
+        if not self.table:
+            return scores
+        sure = answers.own_probability() if self.by_probability else answers.confidence
+        sure = np.full(len(codes), np.nan) if sure is None else sure
+        rich, is_given = np.array(self.table)[codes], ~np.isnan(sure)
+        if self.sureness:
+            rows = np.flatnonzero(is_given)
+            rich[rows, codes[rows]] += np.array(self.sureness)[
+                codes[rows], np.searchsorted(self.edges, sure[rows], "right")
+            ]
+        if self.reads_probabilities:
+            chances = answers.distribution(size)
+            rich += self.log_weight * np.log(chances + FLOOR) + self.weight * chances
+            is_given = ~np.isnan(chances[:, 0])
+        return np.where((is_given & (codes >= 0))[:, np.newaxis], rich, scores)
+
+    def worst_swings(self) -> Floats:
+        """[a, b]: no answer adds less than this to a's lead over b."""
+        bare = np.array(self.bare)
+        lows, highs = [bare], [bare]
+        if self.table:
+            sureness = np.array(self.sureness or [[0]] * len(bare))
+            ends = (self.log_weight * math.log(1 + 1 / FLOOR), self.weight)
+            lows.append(
+                self.table + np.diag(sureness.min(axis=1, initial=0)) + sum(min(0, end) for end in ends)
+            )
+            highs.append(
+                self.table + np.diag(sureness.max(axis=1, initial=0)) + sum(max(0, end) for end in ends)
+            )
+        if len(bare) == 1:
+            return -np.abs([*lows, *highs]).max(axis=0) * np.ones((2, 2))
+        swings = np.zeros_like(bare, dtype=float)
+        for low, high in zip(np.vstack(lows), np.vstack(highs), strict=True):
+            swings = np.minimum(swings, low[:, np.newaxis] - high)
+        return swings

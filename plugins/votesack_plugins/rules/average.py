@@ -1,0 +1,71 @@
+"""The rule `average`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+import votesack
+from votesack import Floats
+
+
+class Average(votesack.Rule):
+    """The plain mean of the members' probabilities. An answer without any gives its label all of it."""
+
+    kind: Literal["average"] = "average"
+    labels: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
+    """Any other answer abstains. A tie goes to the first."""
+
+    @model_validator(mode="after")
+    def _labels_differ(self) -> Self:
+        if len(set(self.labels)) < len(self.labels):
+            raise ValueError("the labels must be distinct")
+        return self
+
+    def bind(self, panel: votesack.Panel) -> votesack.Policy:
+        return _AveragePolicy(panel, self.labels)
+
+
+def shares(answers: votesack.Answers, size: int) -> Floats:
+    """Rows × labels: what each answer adds to the sum. An abstention adds nothing."""
+    codes = np.where(answers.values < np.intp(size), answers.values, -1)
+    chances = answers.distribution(size)
+    return np.where(
+        (np.isnan(chances[:, 0]) | (codes < 0))[:, np.newaxis], np.eye(size + 1, size)[codes], chances
+    )
+
+
+def averaged(sums: Floats) -> votesack.Verdicts:
+    totals = sums.sum(axis=1, keepdims=True)
+    chances = np.divide(sums, totals, out=np.full(sums.shape, 1 / sums.shape[1]), where=totals > 0)
+    top = chances.max(axis=1)
+    codes = (chances >= top[:, np.newaxis] - 1e-9).argmax(axis=1)
+    chances[np.arange(len(codes)), codes] = top * (1 + 1e-12)
+    return votesack.Verdicts(np.where(totals[:, 0] > 0, codes, -1), top, chances)
+
+
+class _AveragePolicy(votesack.Policy):
+    def __init__(self, panel: votesack.Panel, labels: Sequence[str]) -> None:
+        super().__init__(panel)
+        self.labels, self._codes = labels, {label: code for code, label in enumerate(labels)}
+
+    def step(self, answers: Mapping[str, votesack.Answer]) -> votesack.Ask | votesack.Verdict:
+        if not answers:
+            return votesack.Ask(self.panel.order)
+        verdicts = self._decided(map(self._as_batch, answers.values()))
+        assert verdicts.confidence is not None
+        return votesack.Verdict([*self.labels, None][verdicts.values[0]], float(verdicts.confidence[0]))
+
+    def run(self, batch: votesack.Batch) -> votesack.Verdicts:
+        return self._decided(batch.ask(name, np.arange(batch.examples)) for name in self.panel.order)
+
+    def _decided(self, heard: Iterable[votesack.Answers]) -> votesack.Verdicts:
+        return averaged(np.asarray(sum(shares(answers, len(self.labels)) for answers in heard)))
+
+    def _as_batch(self, answer: votesack.Answer) -> votesack.Answers:
+        given = answer.probabilities or {}
+        listed = [self._codes.get(label, -1) for label in given]
+        return votesack.Answers(
+            np.array([self._codes.get(answer.label, -1)]), None, np.array([list(given.values())]), listed
+        )
