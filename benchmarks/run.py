@@ -4,6 +4,7 @@ import argparse
 import importlib
 from pathlib import Path
 
+import cascades
 import entropy
 import heldout
 import scale
@@ -17,6 +18,7 @@ WITH_DATA = {
     "measured": speed.measured,
     "heldout": heldout.main,
     "soft": soft.main,
+    "cascades": cascades.main,
     "voting": voting.main,
 }
 # `entropy` runs first, since it reports this process's peak memory.

@@ -60,7 +60,7 @@ def robustness(folder: Path, case: dict[str, Any]) -> list[float]:
     )
     logged, noisy = (
         votesack.read_pool(data / "members.csv", votes)
-        for votes in (table.with_columns((100 * sure + 1).log()), noise)
+        for votes in (table.with_columns((sure * 100 + 1).log()), noise)
     )
 
     def accuracy(chosen_on: votesack.Pool, served_on: votesack.Pool) -> float:

@@ -31,6 +31,8 @@ from ._interfaces.capabilities import Bounding as Bounding
 from ._interfaces.capabilities import Counting as Counting
 from ._interfaces.capabilities import Screening as Screening
 from ._interfaces.classifier import Classifier as Classifier
+from ._interfaces.constraint import Constraint as Constraint
+from ._interfaces.constraint import Restriction as Restriction
 from ._interfaces.metric import Metric as Metric
 from ._interfaces.metric import Outcomes as Outcomes
 from ._interfaces.objective import Goal as Goal
@@ -56,6 +58,7 @@ from ._search.search import Candidate as Candidate
 from ._search.search import Progress as Progress
 from ._search.search import Search as Search
 from ._search.selector import Proving as Proving
+from ._search.selector import Searching as Searching
 from ._search.selector import Selector as Selector
 from ._search.selector import Stop as Stop
 from ._serve.disc import Disc as Disc

@@ -1,10 +1,10 @@
 """The built-in components. They reach the core through the same entry point as anyone's."""
 
 import votesack
-from votesack_plugins import classifiers, metrics, objectives, providers, rules, selectors
+from votesack_plugins import classifiers, constraints, metrics, objectives, providers, rules, selectors
 
 
 @votesack.hookimpl
 def votesack_components() -> list[type]:
-    folders = (objectives, providers, selectors, classifiers, rules, metrics)
+    folders = (objectives, providers, selectors, classifiers, rules, metrics, constraints)
     return [component for folder in folders for component in folder.COMPONENTS]

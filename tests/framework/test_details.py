@@ -96,7 +96,7 @@ def test_weights_change_the_choice_and_the_figures():
 
 def repeated(seed, distinct=40, times=10):
     votes = sure_votes(distinct, [0.0] * 12, seed=seed, detail=None).assign(question=range(distinct))
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng([seed, 1])
     votes = votes.assign(**{f"m{place}": rng.integers(3, size=distinct) for place in range(12)})
     return votes.loc[rng.permutation(votes.index.repeat(times))]
 

@@ -69,6 +69,8 @@ def test_with_no_time_there_is_still_an_honest_answer(selector):
 
 @pytest.mark.parametrize("selector", ["exhaustive", "branch-and-bound", "auto"])
 def test_ctrl_c_returns_the_best_so_far(selector):
+    # A shell starts a background job with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     seen = []
 
     def press_ctrl_c(progress):

@@ -1,5 +1,6 @@
 """The best ensemble across budgets, and the cheapest that reaches an accuracy."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Unpack
 
@@ -14,12 +15,13 @@ from votesack._data.pool import Pool
 from votesack._formats.members import pool_from
 from votesack._formats.tables.table import TableSource
 from votesack._plugin.config import Config, as_user_error
+from votesack._plugin.errors import VotesackError
 from votesack._search.clock import running_clock
 from votesack._search.search import Progress
 
 
 class _Request(Config):
-    target: Annotated[float, Field(gt=0, le=1)] | None
+    target: float | None
     steps: Annotated[int, Field(ge=2, le=1000)] | None
 
 
@@ -30,7 +32,8 @@ def frontier(
     *,
     votes: TableSource | None = None,
     truth: TableSource | None = None,
-    target: float | None = None,
+    target: float | str | None = None,
+    cascade: bool = False,
     steps: int | None = None,
     progress: Callable[[Progress], None] | None = None,
     **options: Unpack[Options],
@@ -39,7 +42,10 @@ def frontier(
 
     Args:
         budget: The highest cost to look at. Limits on other columns hold for every ensemble.
-        target: Return only the cheapest ensemble that reaches this accuracy; by its estimate, if it has one.
+        mean_budget: The highest mean cost to look at, which asks for cascades. `budget` then holds for each.
+        cascade: Find cascades, with no need for a `mean_budget`.
+        target: Return only the cheapest ensemble that reaches this value of the metric, or that of the member
+            with this name; by its estimate, if it has one.
         steps: The most budgets to try: by default 40, or 10 with estimates. They first cover the range
             coarsely, and then go into the widest gap, so a short frontier is found whole. With votes, as many
             more may go to the costs of single members that beat it.
@@ -49,9 +55,21 @@ def frontier(
     [(1.0, 0.8), (3.0, 0.896)]
     """
     with as_user_error():
-        request = _Request.model_validate({"target": target, "steps": steps})
+        request = _Request.model_validate(
+            {"target": None if isinstance(target, str) else target, "steps": steps}
+        )
     settings = settings_for(members, votes, budget=budget, **options)
     pool = pool_from(members, votes, truth, settings.reading)
+    if request.target is not None and settings.metric.is_share and not 0 < request.target <= 1:
+        raise VotesackError(f"target: should be above 0 and at most 1, not {request.target:g}")
+    if cascade and settings.mean_budget is None:
+        settings = settings.model_copy(update={"mean_budget": math.inf})
     with running_clock() as clock:
-        sweep = Sweep(Selection(pool, settings, clock, progress), settings, clock)
-        return sweep.whole(request.steps) if request.target is None else [sweep.cheapest(request.target)]
+        selection = Selection(pool, settings, clock, progress)
+        value = (
+            selection.single(pool.positions(target)[0]).value if isinstance(target, str) else request.target
+        )
+        if value is None and target is not None:
+            raise VotesackError("target: this objective has no accuracy to reach")
+        sweep = Sweep(selection, settings, clock)
+        return sweep.whole(request.steps) if value is None else [sweep.cheapest(value)]

@@ -5,7 +5,7 @@ This module imports nothing heavy, so that `--help` stays instant.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar, cast
@@ -14,6 +14,7 @@ from votesack._plugin import defaults
 from votesack._plugin.errors import suggestion
 
 if TYPE_CHECKING:
+    from votesack._interfaces.constraint import Constraint
     from votesack._interfaces.metric import Metric
     from votesack._interfaces.objective import Objective
     from votesack._search.selector import Selector
@@ -62,6 +63,29 @@ class Options(DataOptions, total=False):
 
     max_members: Annotated[
         int | None, Option(None, "The most members that an ensemble may have.", int, "N", {"ge": 1})
+    ]
+    mean_budget: Annotated[
+        float | None,
+        Option(
+            None,
+            "A limit on the mean cost of an example. The result is then a cascade.",
+            float,
+            "LIMIT",
+            {"ge": 0},
+        ),
+    ]
+    include: Annotated[Sequence[str] | None, Option(None, "Members that must be chosen.", list[str], "NAME")]
+    exclude: Annotated[
+        Sequence[str] | None, Option(None, "Members that must not be chosen.", list[str], "NAME")
+    ]
+    constraints: Annotated[
+        "Sequence[Mapping[str, Any] | Constraint] | None",
+        Option(
+            None,
+            'What else is ruled out, each like {"kind": "at-most", "column": "vendor", "count": 1}.',
+            list[str],
+            "JSON",
+        ),
     ]
     objective: Annotated[
         "ObjectiveSpec | None",

@@ -1,10 +1,12 @@
 """Plots. They never touch pyplot's global state."""
 
 import io
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median_low
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -12,7 +14,12 @@ from matplotlib.ticker import PercentFormatter
 from votesack._api.result import Result
 from votesack._data.pool import Pool
 from votesack._formats.writing import write_atomically
+from votesack._interfaces.metric import Metric
+from votesack._interfaces.objective import Goal
+from votesack._interfaces.rule import Rule
+from votesack._plugin import defaults
 from votesack._plugin.errors import VotesackError
+from votesack._serve.ensemble import Ensemble
 
 
 def new_axes() -> tuple[Figure, Axes]:
@@ -23,61 +30,100 @@ def new_axes() -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def against_cost(axes: Axes, costs: Sequence[float], accuracies: Sequence[float]) -> None:
+def against_cost(
+    axes: Axes,
+    costs: Sequence[float],
+    values: Sequence[float],
+    metric: Metric,
+    *,
+    mean: bool = False,
+    singles: str = "single members",
+) -> None:
     """Label the axes, and draw the single members for comparison."""
-    # Members far below every result would squeeze the results into a corner. The better half always shows.
-    floor = min(axes.dataLim.y0 - max(axes.dataLim.height, 0.05), median_low(accuracies or [0]))
-    if shown := [single for single in zip(costs, accuracies, strict=True) if single[1] >= floor]:
-        hidden = f" ({len(costs) - len(shown)} more below)" if len(shown) < len(costs) else ""
+    # Members far worse than every result would squeeze the results into a corner. The better half shows.
+    sign, reach = 1 if metric.higher_is_better else -1, axes.dataLim
+    floor = min(sign * reach.y0, sign * reach.y1) - max(reach.height, 0.05)
+    floor = min(floor, median_low([sign * value for value in values] or [0]))
+    if shown := [single for single in zip(costs, values, strict=True) if sign * single[1] >= floor]:
+        hidden = f" ({len(costs) - len(shown)} more {'below' if sign > 0 else 'above'})" * (
+            len(shown) < len(costs)
+        )
         x, y = zip(*shown, strict=True)
-        axes.scatter(x, y, s=14, color="0.6", label=f"single members{hidden}", zorder=1)
+        axes.scatter(x, y, s=14, color="0.6", label=f"{singles}{hidden}", zorder=1)
     if axes.dataLim.x0 > 0 and axes.dataLim.x1 > 20 * axes.dataLim.x0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
-    axes.set(xlabel="cost", ylabel="accuracy")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel="mean cost" if mean else "cost", ylabel=metric.kind)
+    if metric.is_share:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure:
-    """Accuracy against cost, with the estimates where there are any, and the pool's single members."""
+    """The metric against cost, with the estimates where there are any, and the pool's single members."""
     if not results:
         raise VotesackError("results: there is nothing to plot")
     figure, axes = new_axes()
-    costs = [result.cost for result in results]
-    if any(result.accuracy is None for result in results):
+    costs, first = [result._spending for result in results], results[0]
+    if any(result.value is None for result in results):
         axes.step(costs, [result.error for result in results], "o-", where="post")
         axes.set(xlabel="cost", ylabel="error")
         return figure
-    label = "on the examples used to select" if results[0].basis == "measured" else "predicted"
-    axes.step(
-        costs, [result.accuracy or 0 for result in results], "o-", where="post", markersize=4, label=label
+    label = "on the examples used to select" if first.basis == "measured" else "predicted"
+    style = "default" if first._is_cascade else "steps-post"
+    axes.plot(
+        costs, [result.value or 0 for result in results], "o-", drawstyle=style, markersize=4, label=label
     )
-    if estimated := [(result.cost, result.estimate) for result in results if result.estimate]:
+    if estimated := [(result._spending, result.estimate) for result in results if result.estimate]:
+        value, low, high = np.transpose([(own.value, own.low, own.high) for _, own in estimated])
+        spent = [cost if own.mean_cost is None else own.mean_cost for cost, own in estimated]
         axes.errorbar(
-            [cost for cost, _ in estimated],
-            [estimate.accuracy for _, estimate in estimated],
-            [
-                [estimate.accuracy - estimate.low for _, estimate in estimated],
-                [estimate.high - estimate.accuracy for _, estimate in estimated],
-            ],
+            spent,
+            value,
+            [value - low, high - value],
             fmt="s",
             markersize=4,
             capsize=3,
             label="estimate for new examples, 95%",
         )
-    if unfinished := [result for result in results if result.cut_short]:
-        spots = [(result.cost, result.accuracy or 0) for result in unfinished]
-        axes.plot(
-            *zip(*spots, strict=True), "x", color="C3", markersize=9, label="cut short by the time limit"
-        )
-    pool = pool and pool._priced_for(results[0].config["budget"])
-    singles = (pool.cost.tolist(), pool.accuracy.tolist()) if pool and pool.has_accuracy else ([], [])
-    against_cost(axes, *singles)
-    axes.legend(loc="lower right")
+    marks = {
+        "cheapest within noise of the best": (
+            "o",
+            "C2",
+            [result for result in results if result.cheapest_within_noise],
+        ),
+        "cut short by the time limit": ("x", "C3", [result for result in results if result.cut_short]),
+    }
+    for label, (marker, colour, marked) in marks.items():
+        if spots := [(result._spending, result.value or 0) for result in marked]:
+            axes.plot(
+                *zip(*spots, strict=True), marker, color=colour, markersize=12, fillstyle="none", label=label
+            )
+    pool = pool and pool._priced_for(first.config["budget"])
+    values = _lone_values(pool, first._metric) if pool else []
+    single_costs = (pool.mean_cost if first._is_cascade else pool.cost).tolist() if pool and values else []
+    against_cost(axes, single_costs, values, first._metric, mean=first._is_cascade)
+    axes.legend(loc="lower right" if first._metric.higher_is_better else "upper right")
     return figure
+
+
+def _lone_values(pool: Pool, metric: Metric) -> list[float]:
+    """Bare labels have no probabilities, so a metric on those shows no single members."""
+    if Goal(metric).is_accuracy:
+        return pool.accuracy.tolist() if pool.has_accuracy else []
+    if not pool.votes or metric.needs_probabilities:
+        return []
+    rule = Rule.of(defaults.RULE)
+    return [metric.value(Ensemble.of(pool, [member], rule).outcomes(pool)) for member in range(len(pool))]
+
+
+def check_figure_name(path: Path, option: str) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise VotesackError(f"{option}: the name must end in .png, .svg or .pdf")
 
 
 def save_figure(figure: Figure, path: Path) -> None:
     content = io.BytesIO()
-    figure.savefig(content, format=path.suffix[1:].lower(), dpi=130)
+    # A name may hold letters that the plot's font lacks. The tables show it in full.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        figure.savefig(content, format=path.suffix[1:].lower(), dpi=130)
     write_atomically(path, content.getvalue())

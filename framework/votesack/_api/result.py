@@ -1,12 +1,15 @@
 """What `select` and `score` return."""
 
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import Field
 
 from votesack._evaluate.estimate import Estimate
+from votesack._interfaces.metric import Metric
 from votesack._plugin import defaults
 from votesack._plugin.config import Record
+from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT
 from votesack._serve.ensemble import Ensemble
 
@@ -29,6 +32,15 @@ class Surrogate(Record):
     value: float
     optimal: bool
     """Whether no affordable ensemble has a lower value. That proves nothing about the accuracy."""
+
+
+class Match(Record):
+    """A dearer member that a cascade did at least as well as, on the held-out examples."""
+
+    name: str
+    value: float
+    cost_share: float
+    """The cascade's mean cost, as a share of the member's."""
 
 
 class Score(Record):
@@ -58,6 +70,13 @@ class Score(Record):
     """Every option with defaults filled in. Pass it back as keyword arguments to repeat the call."""
     ensemble: Ensemble = Field(exclude=True, repr=False)
 
+    @property
+    def _metric(self) -> Metric:
+        """For showing values. One that is not installed is taken for a share."""
+        with suppress(VotesackError):
+            return Metric.of(self.config.get("metric", self.metric))
+        return Metric.of(defaults.METRIC).model_copy(update={"kind": self.metric})
+
 
 class Result(Score):
     """The ensemble that a search chose, and what is known about it."""
@@ -77,11 +96,24 @@ class Result(Score):
     seconds: float
     """Time spent searching, without reading and compiling."""
     stop_reason: str
+    matches: Match | None = None
+    """For a cascade with an estimate: the best such member, unless a cheaper one is as good."""
+    cheapest_within_noise: bool = False
+    """On a frontier: whether it is the cheapest whose estimate is within noise of the best one's."""
 
     @property
     def cut_short(self) -> bool:
         """Whether the time limit or an interrupt ended the search or its estimate."""
         return self.stop_reason in (TIME_LIMIT, INTERRUPTED) or bool(self.estimate and self.estimate.hurried)
+
+    @property
+    def _is_cascade(self) -> bool:
+        return self.config.get("mean_budget") is not None
+
+    @property
+    def _spending(self) -> float:
+        """The cost that its budget is about."""
+        return self.expected_cost or 0.0 if self._is_cascade else self.cost
 
     @property
     def _minimised(self) -> float:

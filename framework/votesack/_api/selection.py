@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from votesack._api.comparing import best_match, cheaper_note
 from votesack._api.result import Result, Single, Surrogate
 from votesack._api.scoring import quality, score_fields
 from votesack._api.settings import Settings
 from votesack._data.pool import Pool
-from votesack._evaluate.estimate import CrossValidation, Estimate
+from votesack._evaluate.estimate import CrossValidation, Estimate, Validated
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.objective import bound
 from votesack._plugin.errors import VotesackError
@@ -57,18 +58,24 @@ class Selection:
     def chosen(self) -> Result:
         settings = self._settings
         solution = self.solve(settings, settings.time_limit * (0.3 if self.validation else 1))
-        return self.result(settings, solution, self.estimate(settings, settings.time_limit))
+        result = self.result(settings, solution, self.estimate(settings, settings.time_limit))
+        tips = list(cheaper_note(solution, self.judge, result.estimate)) if result.estimate else []
+        return result.model_copy(update={"notes": [*result.notes, *tips]})
 
     def solve(self, settings: Settings, deadline: float) -> Solution:
         return self._solver.solve(settings.problem, self._clock, deadline, self._progress)
 
-    def estimate(self, settings: Settings, deadline: float) -> Estimate | None:
+    def estimate(self, settings: Settings, deadline: float) -> Validated | None:
         if self.validation is None or self._clock.interrupted:
             return None
         return self.validation.estimate(settings.problem, self._clock, deadline, self._progress)
 
-    def result(self, settings: Settings, solution: Solution, estimate: Estimate | None) -> Result:
-        seconds, scorer = self._clock.seconds, self.scorer
+    def result(self, settings: Settings, solution: Solution, validated: Validated | None) -> Result:
+        seconds, scorer, estimate = (
+            self._clock.seconds,
+            solution.scorer,
+            validated.estimate if validated else None,
+        )
         fields = score_fields(scorer, self.judge, solution.best.members, estimated=estimate is not None)
         fields["notes"] += _cut_short(solution, estimate, self._clock.interrupted)
         proved, floor, surrogate = solution.stop.optimal, solution.bound, None
@@ -83,7 +90,8 @@ class Selection:
             costs=solution.budget.totals(solution.best.members),
             status="optimal" if proved else "feasible",
             error_bound=fields["error"] if proved else None if floor is None else min(floor, fields["error"]),
-            best_single=self._single(solution.best_single.members[0]),
+            best_single=self.single(solution.best_single.members[0]),
+            matches=best_match(self.scorer, self.judge, validated) if validated else None,
             estimate=estimate,
             surrogate=surrogate,
             evaluations=solution.evaluations,
@@ -92,7 +100,7 @@ class Selection:
             config=settings.model_dump(mode="json"),
         )
 
-    def _single(self, member: int) -> Single:
+    def single(self, member: int) -> Single:
         pool, scorer = self.scorer.pool, self.scorer
         if scorer.surrogate and pool.votes:
             judged = self.judge(lone_member(scorer, member), pool)
@@ -101,4 +109,5 @@ class Selection:
             figures = {"accuracy": pool.accuracy[member], "error": 1 - pool.accuracy[member]}
         else:
             figures = quality(scorer, [member])
-        return Single(name=pool.names[member], cost=pool.cost[member], **figures)
+        costs = pool.cost if self._settings.mean_budget is None else pool.mean_cost
+        return Single(name=pool.names[member], cost=costs[member], **figures)

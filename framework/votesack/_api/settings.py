@@ -3,13 +3,23 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
-from pydantic import Field, NonNegativeFloat, PlainValidator, create_model, model_serializer, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PlainValidator,
+    create_model,
+    model_serializer,
+    model_validator,
+)
 
 from votesack._api.options import ALWAYS_RECORDED, DATA_OPTIONS, OPTIONS, TYPES
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
+from votesack._data.text import clean, to_text
+from votesack._interfaces.constraint import Constraint
 from votesack._interfaces.metric import Metric
 from votesack._interfaces.objective import Goal, Objective
 from votesack._plugin import defaults
@@ -39,10 +49,27 @@ def _checked_budget(budget: object) -> BudgetSpec:
     return limits if given is budget else limits.get("cost")
 
 
+def _as_list(given: object) -> object:
+    """One value is a list of one, and an empty list is none."""
+    if given is None:
+        return None
+    is_one = isinstance(given, str | Mapping | Constraint) or not isinstance(given, Iterable)
+    return [given] if is_one else list(cast(Iterable[Any], given)) or None
+
+
+def _as_texts(given: object) -> object:
+    values = cast(list[Any] | None, _as_list(given))
+    return values and [clean(to_text(value)) for value in values]
+
+
 _IN_SCHEMA = NonNegativeFloat | dict[str, NonNegativeFloat] | None
 CheckedBudget = Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=_IN_SCHEMA)]
 # Where what is kept differs from what may be given.
+Texts = Annotated[list[str] | None, BeforeValidator(_as_texts)]
 _CHECKED: dict[str, Any] = {
+    "include": Texts,
+    "exclude": Texts,
+    "constraints": Annotated[list[Constraint] | None, BeforeValidator(_as_list)],
     "budget": CheckedBudget,
     "objective": Objective,
     "selector": Selector,
@@ -96,7 +123,7 @@ class Settings(DataSettings, _OtherFields):
 
     @property
     def goal(self) -> Goal:
-        return Goal(self.metric)
+        return Goal(self.metric, cascade=self.mean_budget is not None)
 
     @model_validator(mode="before")
     @classmethod
@@ -117,7 +144,13 @@ class Settings(DataSettings, _OtherFields):
 
     @property
     def problem(self) -> Problem:
-        return Problem(self.limits, self.max_members, self.selector, self.seed)
+        by_name = [
+            Constraint.of({"kind": kind, "members": names})
+            for keyword, kind in defaults.CONSTRAINT_OF_KEYWORD.items()
+            if (names := getattr(self, keyword))
+        ]
+        constraints = [*by_name, *(self.constraints or ())]
+        return Problem(self.limits, self.max_members, self.selector, self.seed, constraints, self.mean_budget)
 
 
 def default_objective(has_votes: bool) -> str:

@@ -9,12 +9,12 @@ import numpy as np
 from votesack._api.result import Result
 from votesack._api.selection import Selection
 from votesack._api.settings import Settings
-from votesack._data.budget import Budget
-from votesack._evaluate.estimate import Estimate
+from votesack._evaluate.estimate import Validated
 from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
 from votesack._search.search import tied
 from votesack._search.solve import Solution
+from votesack._serve.building import scored_ensemble
 
 # Far enough below a cost that the allowance for rounding does not reach it.
 _JUST_BELOW = 1 - 1e-8
@@ -32,22 +32,19 @@ class _Probe:
     budget: float
     settings: Settings
     solution: Solution
-    accuracy: float | None
+    cost: float
+    value: float | None
     error: float
-    estimate: Estimate | None = None
+    validated: Validated | None = None
 
     @property
-    def cost(self) -> float:
-        return self.solution.best.cost
-
-    @property
-    def credible_accuracy(self) -> float:
-        return self.estimate.accuracy if self.estimate else self.accuracy or 0.0
+    def credible_value(self) -> float:
+        return self.validated.estimate.value if self.validated else self.value or 0.0
 
     @property
     def cut_short(self) -> bool:
         return self.solution.stop.reason in (TIME_LIMIT, INTERRUPTED) or bool(
-            self.estimate and self.estimate.hurried
+            self.validated and self.validated.estimate.hurried
         )
 
 
@@ -55,10 +52,22 @@ class Sweep:
     def __init__(self, selection: Selection, settings: Settings, clock: Clock) -> None:
         self._selection, self._settings, self._clock = selection, settings, clock
         pool = selection.scorer.pool
-        self._column = pool._cost_column
-        costs = pool.costs(self._column)[Budget(pool, settings.limits).affordable]
-        self._lowest = float(costs.min())
-        self._highest = min(math.fsum(costs), settings.limits.get(self._column, math.inf))
+        self._column, self._metric = pool._cost_column, selection.judge.metric
+        self._is_cascade = settings.mean_budget is not None
+        self._costs = pool.mean_cost if self._is_cascade else pool.costs(self._column)
+        budget, self._required = settings.problem.allowed(pool)
+        self._affordable = budget.affordable
+        costs = self._costs[self._affordable]
+        self._lowest = (
+            float(costs.min())
+            if self._is_cascade or not self._required
+            else math.fsum(self._costs[self._required])
+        )
+        limit = settings.mean_budget if self._is_cascade else settings.limits.get(self._column, math.inf)
+        self._highest = min(math.fsum(costs), limit)
+        if self._is_cascade:
+            # A budget below every member is refused by the first probe. Required members may need far more.
+            self._lowest = min(self._highest, max([self._lowest, *np.sort(self._costs[self._required])[:1]]))
         # Stands in for a budget of 0 on the logarithmic scale.
         self._floor = float(costs[costs > 0].min(initial=self._highest or 1)) / 2
         self._probes: list[_Probe] = []
@@ -90,25 +99,31 @@ class Sweep:
         # Dearer ensembles take longer to find, so what the cheap ones leave over goes to them.
         for place, probe in enumerate(kept):
             share = self._share(self._settings.time_limit, (len(kept) - place + 1) / 2)
-            probe.estimate = self._selection.estimate(probe.settings, share)
-        return [self._result(probe, [_UNFINISHED] * unfinished) for probe in kept]
+            probe.validated = self._selection.estimate(probe.settings, share)
+        results = [self._result(probe, [_UNFINISHED] * unfinished) for probe in kept]
+        if validated := {place: probe.validated for place, probe in enumerate(kept) if probe.validated}:
+            best = min(validated.values(), key=lambda own: self._metric.loss(own.estimate.value))
+            enough = next(place for place, own in validated.items() if own.is_within_noise_of(best))
+            results[enough] = results[enough].model_copy(update={"cheapest_within_noise": True})
+        return results
 
     def cheapest(self, target: float) -> Result:
-        limit = self._settings.time_limit
+        limit, loss = self._settings.time_limit, self._metric.loss
+        allowed_loss = loss(target) + 1e-12
 
         def reaches(budget: float) -> tuple[_Probe, bool]:
             probe = self._probe(budget, self._share(limit, 4))
-            if probe.accuracy is None:
+            if probe.value is None:
                 raise VotesackError("target: this objective has no accuracy to reach")
             # An estimate is dear, and is hardly above a figure that was measured on the selecting rows.
-            if self._selection.scorer.basis != "measured" or probe.accuracy >= target - 0.01:
-                probe.estimate = self._selection.estimate(probe.settings, self._share(limit, 1.5))
-            return probe, probe.credible_accuracy >= target * (1 - 1e-12)
+            if self._selection.scorer.basis != "measured" or loss(probe.value) <= allowed_loss + 0.01:
+                probe.validated = self._selection.estimate(probe.settings, self._share(limit, 1.5))
+            return probe, loss(probe.credible_value) <= allowed_loss
 
         # From the bottom up: small budgets are quick, and the largest may be far more than is needed.
         budget, below = self._lowest, None
         # Estimates need not rise with the budget, so the steps must not pass over a member that is enough.
-        enough = [cost for cost, accuracy in self._singles() if accuracy >= target * (1 - 1e-12)]
+        enough = [cost for cost, error in self._singles() if error <= allowed_loss]
         while not (tried := reaches(budget))[1]:
             below = tried[0]
             if budget >= self._highest:
@@ -125,21 +140,24 @@ class Sweep:
         return self._result(above, [_MAYBE_CHEAPER] * doubtful)
 
     def _unreached(self, target: float) -> str:
-        best = max(self._probes, key=lambda probe: probe.credible_accuracy)
-        where = " on the examples used to select" * (
-            not best.estimate and self._selection.scorer.basis == "measured"
+        best, shown = (
+            min(self._probes, key=lambda probe: self._metric.loss(probe.credible_value)),
+            self._metric._shown,
         )
-        found = f"{best.credible_accuracy:.2%}{where}, at cost {best.cost:.6g}"
+        where = " on the examples used to select" * (
+            not best.validated and self._selection.scorer.basis == "measured"
+        )
+        found = f"{shown(best.credible_value)}{where}, at cost {best.cost:.6g}"
         if any(probe.cut_short for probe in self._probes):
             return (
-                f"target: the time limit cut the search short before it reached {target:.2%}, which "
+                f"target: the time limit cut the search short before it reached {shown(target)}, which "
                 f"may still be "
                 f"possible; raise time_limit. The best so far has {found}"
             )
-        return f"target: no ensemble was found that reaches {target:.2%}; the best has {found}"
+        return f"target: no ensemble was found that reaches {shown(target)}; the best has {found}"
 
     def _result(self, probe: _Probe, notes: list[str]) -> Result:
-        result = self._selection.result(probe.settings, probe.solution, probe.estimate)
+        result = self._selection.result(probe.settings, probe.solution, probe.validated)
         return result.model_copy(update={"notes": [*result.notes, *notes]})
 
     def _ladder(self, most: int) -> list[float]:
@@ -153,20 +171,28 @@ class Sweep:
 
     def _probe_singles(self, deadline: float, most: int) -> None:
         """Try the cost of each single member that beats everything found at that cost."""
-        for cost, accuracy in self._singles():
-            found = max((probe.accuracy or 0 for probe in self._probes if probe.cost <= cost), default=0)
-            if most and accuracy > found + 1e-12 and not self._clock.interrupted:
+        for cost, error in self._singles():
+            found = min((probe.error for probe in self._probes if probe.cost <= cost), default=math.inf)
+            if most and error < found - 1e-12 and not self._clock.interrupted:
                 most -= 1
                 self._probe(cost, self._share(deadline, 3))
 
     def _singles(self) -> list[tuple[float, float]]:
-        """Affordable members' costs and accuracies, cheapest first, where ensembles are scored on votes."""
-        scorer = self._selection.scorer
-        if scorer.basis != "measured" or scorer.pool.votes is None:
+        """Affordable members' costs and losses, cheapest first, where ensembles are scored on votes."""
+        scorer, members = (
+            self._selection.scorer,
+            self._affordable[self._costs[self._affordable] <= self._highest],
+        )
+        if scorer.basis != "measured" or scorer.pool.votes is None or self._required:
             return []
-        pool, members = scorer.pool, Budget(scorer.pool, self._settings.limits).affordable
-        members = members[np.lexsort((-pool.accuracy[members], pool.cost[members]))]
-        return list(zip(pool.cost[members].tolist(), pool.accuracy[members].tolist(), strict=True))
+        losses = (
+            1 - scorer.pool.accuracy[members]
+            if self._settings.goal.is_accuracy
+            else scorer.lone_errors(members)
+        )
+        return (
+            [] if losses is None else sorted(zip(self._costs[members].tolist(), losses.tolist(), strict=True))
+        )
 
     def _gaps(self) -> list[tuple[float, float]]:
         return [gap for pair in pairwise(self._probes) if (gap := self._gap(*pair))]
@@ -186,13 +212,21 @@ class Sweep:
 
     def _probe(self, budget: float, deadline: float) -> _Probe:
         limits = {self._column: budget, **self._settings.limits} | {self._column: budget}
-        settings = self._settings.model_copy(
-            update={"budget": budget if list(limits) == ["cost"] else limits}
+        change = (
+            {"mean_budget": budget}
+            if self._is_cascade
+            else {"budget": budget if list(limits) == ["cost"] else limits}
         )
-        solution, scorer = self._selection.solve(settings, deadline), self._selection.scorer
-        accuracy = scorer.accuracy(solution.best.members)
-        error = 1 - accuracy if scorer.surrogate and accuracy is not None else solution.best.error
-        probe = _Probe(budget, settings, solution, accuracy, error)
+        settings = self._settings.model_copy(update=change)
+        solution = self._selection.solve(settings, deadline)
+        scorer, members, cost = solution.scorer, solution.best.members, solution.best.cost
+        value = scorer.value(members)
+        error = self._metric.loss(value) if scorer.surrogate and value is not None else solution.best.error
+        if self._is_cascade:
+            cost = self._selection.judge(
+                scored_ensemble(scorer, members), scorer.pool, metered=True
+            ).mean_cost()[0]
+        probe = _Probe(budget, settings, solution, cost, value, error)
         others = (other for other in self._probes if other.budget != budget)
         self._probes = sorted([*others, probe], key=lambda probe: probe.budget)
         return probe

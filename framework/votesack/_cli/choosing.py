@@ -8,6 +8,7 @@ from typer import Argument, Option
 import votesack
 from votesack._api.options import DATA_OPTIONS, OPTIONS
 from votesack._cli import options
+from votesack._data.numbers import parse_number
 
 
 @options.with_flags(*OPTIONS)
@@ -44,8 +45,9 @@ def frontier(
     truth: options.Truth = None,
     target: Annotated[
         str | None,
-        Option(metavar="ACCURACY", help="Find the cheapest ensemble that reaches this, like 0.95."),
+        Option(metavar="VALUE|NAME", help="Find the cheapest ensemble that reaches this value or member."),
     ] = None,
+    cascade: Annotated[bool, Option("--cascade", help="Find cascades, by their mean cost.")] = False,
     steps: Annotated[int | None, Option(metavar="N", help="The most budgets to try.")] = None,
     *,
     overrides: options.Overrides = None,
@@ -62,10 +64,11 @@ def frontier(
         options.check_output(output, members, votes, truth)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise votesack.VotesackError("--plot: the name must end in .png, .svg or .pdf")
-    accuracy = None if target is None else options.fraction_from(target, "--target")
     pool = _pool(members, votes, truth, given)
+    is_figure = target is not None and target not in pool.names and parse_number(target.strip())
+    goal = options.fraction_from(target or "", "--target") if is_figure else target
     with progress.shown() as report:
-        found = votesack.frontier(pool, **given, target=accuracy, steps=steps, progress=report)
+        found = votesack.frontier(pool, **given, target=goal, cascade=cascade, steps=steps, progress=report)
     try:
         if out:
             found[-1].ensemble.save(out)
@@ -96,16 +99,21 @@ def score(
 
     given = options.keywords(overrides, **flags)
     pool = _pool(members, votes, truth, given)
-    # A name may hold a comma itself, so only the others are taken for lists.
-    listed = [part for name in names for part in ([name] if name in pool.names else name.split(","))]
-    scored = votesack.score(pool, listed, **given)
+    scored = votesack.score(pool, _names(names, pool), **given)
     options.print_json(scored.model_dump(mode="json")) if json else results.show_score(scored, pool)
 
 
-def _pool(members: Path, votes: Path | None, truth: Path | None, given: dict[str, object]) -> "votesack.Pool":
+def _pool(members: Path, votes: Path | None, truth: Path | None, given: dict[str, Any]) -> "votesack.Pool":
     """Check the options first, so that a typing mistake does not wait for a large file."""
     from votesack._api.settings import settings_for
     from votesack._formats.members import pool_from
 
     settings = settings_for(members, votes, **given)
-    return pool_from(members, votes, truth, settings.reading)._priced_for(settings.budget)
+    pool = pool_from(members, votes, truth, settings.reading)._priced_for(settings.budget)
+    given |= {key: _names(names, pool) for key in ("include", "exclude") if (names := getattr(settings, key))}
+    return pool
+
+
+def _names(given: list[str], pool: "votesack.Pool") -> list[str]:
+    """A name may hold a comma itself, so only the others are taken for lists."""
+    return [part for name in given for part in ([name] if name in pool.names else name.split(","))]

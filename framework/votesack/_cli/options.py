@@ -13,7 +13,7 @@ from typer import Argument, Option
 from votesack._api.options import OPTIONS
 from votesack._data.numbers import parse_number, settled
 from votesack._plugin.errors import VotesackError, printable, quoted, suggestion
-from votesack._plugin.overrides import with_overrides
+from votesack._plugin.overrides import parsed_value, with_overrides
 
 warned: set[str] = set()
 """What this command has said on standard error, and need not repeat among a result's notes."""
@@ -55,6 +55,9 @@ def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
     """The command's flags with `--set` applied."""
     if "budget" in given:
         given["budget"] = budget_from(given["budget"])
+    if given.get("constraints"):
+        specs = map(parsed_value, given["constraints"])
+        given["constraints"] = [one for spec in specs for one in (spec if isinstance(spec, list) else [spec])]
     options = with_overrides(given, overrides or [])
     _refuse_unknown(options, given)
     return options

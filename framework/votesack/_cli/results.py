@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
-from votesack._api.result import Result, Score, Single
+from votesack._api.result import Match, Result, Score, Single
 from votesack._cli.options import warned
 from votesack._cli.terminal import say, show_table
 from votesack._data.pool import Pool
 from votesack._evaluate.estimate import Estimate
 from votesack._interfaces.intervals import Interval
+from votesack._interfaces.metric import Metric
+from votesack._interfaces.objective import Goal
 
 _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",
@@ -17,25 +19,31 @@ _WHY_UNPROVED = {
 }
 
 
-def quality(scored: Score | Single) -> str:
-    if scored.accuracy is None:
+def quality(scored: Score | Single, metric: Metric) -> str:
+    if scored.accuracy is None or scored.value is None:
         return f"error {scored.error:.10g}"
-    return f"{scored.accuracy:.2%} (error {scored.error:.4g})"
+    if Goal(metric).is_accuracy:
+        return f"{scored.accuracy:.2%} (error {scored.error:.4g})"
+    return f"{metric._shown(scored.value)} (accuracy {scored.accuracy:.2%})"
 
 
 def show_score(score: Score, pool: Pool) -> None:
     _show_members(score, pool)
-    _show_facts({"Cost": f"{score.cost:.6g}", _quality_label(score): quality(score)}, score)
+    _show_facts({"Cost": f"{score.cost:.6g}", _quality_label(score): quality(score, score._metric)}, score)
 
 
 def show_result(result: Result, pool: Pool) -> None:
     _show_members(result, pool)
-    single = result.best_single
+    single, metric = result.best_single, result._metric
+    if steps := result.ensemble.rule.steps():
+        for number, step in enumerate(steps, 1):
+            say(f"  {number}. {step}")
+        say()
     facts = {
         "Cost": _spending(result, pool._cost_column),
-        _quality_label(result): quality(result),
-        "Best single": f"{quality(single)}: {single.name}, at cost {single.cost:.6g}",
-        **(_estimate_facts(result.estimate) if result.estimate else {}),
+        _quality_label(result): quality(result, metric),
+        "Best single": f"{quality(single, metric)}: {single.name}, at cost {single.cost:.6g}",
+        **(_estimate_facts(result.estimate, result.matches, metric) if result.estimate else {}),
         "Status": _status(result),
         "Search": f"{result.evaluations:,} evaluations in {result.seconds:.2f} s",
     }
@@ -45,7 +53,7 @@ def show_result(result: Result, pool: Pool) -> None:
 def show_frontier(results: list[Result]) -> None:
     estimates = any(result.estimate for result in results)
     titles = [
-        ">cost",
+        ">mean cost" if results[0]._is_cascade else ">cost",
         f">{_quality_label(results[0]).lower()}",
         *["on new examples"] * estimates,
         "status",
@@ -53,9 +61,14 @@ def show_frontier(results: list[Result]) -> None:
     ]
     rows = [
         [
-            f"{result.cost:.6g}",
-            quality(result),
-            *[_interval(result.estimate) if result.estimate else ""] * estimates,
+            f"{result._spending:.6g}",
+            quality(result, result._metric),
+            *[
+                _interval(result.estimate, result._metric) + " *" * result.cheapest_within_noise
+                if result.estimate
+                else ""
+            ]
+            * estimates,
             result.status + ", cut short" * result.cut_short,
             ", ".join(result.members)
             if len(result.members) <= 6
@@ -64,6 +77,12 @@ def show_frontier(results: list[Result]) -> None:
         for result in results
     ]
     show_table(titles, rows)
+    if any(result.cheapest_within_noise for result in results):
+        say()
+        say("* The cheapest that is within noise of the best.")
+    if matches := [result.matches for result in results if result.matches]:
+        best = min(matches, key=lambda match: (results[0]._metric.loss(match.value), match.cost_share))
+        say(f"A cascade {_matching(best)}.")
     _show_notes(
         note for result in results for note in result.notes if note in results[-1].notes or result.cut_short
     )
@@ -79,24 +98,34 @@ def _show_notes(notes: Iterable[str]) -> None:
 def _quality_label(score: Score) -> str:
     if score.accuracy is None:
         return "Score"
-    return "Accuracy here" if score.basis == "measured" else "Predicted accuracy"
+    name = "Accuracy" if Goal(score._metric).is_accuracy else score.metric
+    return f"{name} here" if score.basis == "measured" else f"Predicted {score.metric}"
 
 
-def _interval(interval: Interval) -> str:
-    return f"{interval.accuracy:.2%} ({interval.low:.2%} to {interval.high:.2%})"
+def _interval(interval: Interval, metric: Metric) -> str:
+    return "{} ({} to {})".format(*map(metric._shown, (interval.value, interval.low, interval.high)))
 
 
-def _estimate_facts(estimate: Estimate) -> dict[str, str]:
+def _matching(match: Match) -> str:
+    return f"matches {match.name} at {max(match.cost_share, 0.01):.0%} of its cost"
+
+
+def _estimate_facts(estimate: Estimate, match: Match | None, metric: Metric) -> dict[str, str]:
     gain = f"{100 * estimate.gain:+.2f} ± {100 * estimate.gain_margin:.2f} points"
+    gain = gain if metric.is_share else f"{estimate.gain:+.3g} ± {estimate.gain_margin:.2g}"
     if estimate.within_noise:
         verdict = "within noise, so the single member may do as well"
     else:
         verdict = "a real gain" if estimate.gain > 0 else "a real loss, so use the single member"
-    return {
-        "On new examples": f"{_interval(estimate)}, by cross-validating the selection",
-        "  best single": _interval(estimate.best_single),
-        "  gain": f"{gain}: {verdict}",
-    }
+    facts = {"On new examples": f"{_interval(estimate, metric)}, by cross-validating the selection"}
+    if estimate.mean_cost is not None:
+        facts["  mean cost"] = (
+            f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
+        )
+    facts |= {"  best single": _interval(estimate.best_single, metric), "  gain": f"{gain}: {verdict}"}
+    return facts | (
+        {"  so it": f"{_matching(match)}: that member has {metric._shown(match.value)}"} if match else {}
+    )
 
 
 def _show_members(score: Score, pool: Pool) -> None:
@@ -127,7 +156,11 @@ def _spending(result: Result, column: str) -> str:
     ]
     if most := result.config["max_members"]:
         parts.append(f"{len(result.members)} of at most {most} members")
-    if result.expected_cost is not None and result.expected_cost < result.cost * 0.9995:
+    if result._is_cascade:
+        parts[0] = (
+            f"{result._spending:.4g} on average, of {result.config['mean_budget']:.6g}; at most {parts[0]}"
+        )
+    elif result.expected_cost is not None and result.expected_cost < result.cost * 0.9995:
         parts.append(f"{result.expected_cost:.4g} on average with early exit")
     return "; ".join(parts)
 

@@ -1,7 +1,8 @@
 """Limits on cost columns and on size, bound to a pool."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,7 +18,9 @@ class Budget:
 
     Attributes:
         limits: The limit on each column, as given.
-        costs: A members × columns array, in the order of `limits`.
+        costs: A members × columns array, in the order of `limits`. Constraints add further columns.
+        required: Members that join whatever a selector proposes. They are paid for already, and all else
+            here is about the others.
         ceilings: The largest totals that fit, which are the limits plus an allowance for rounding.
         affordable: The members that fit on their own; never empty.
         max_size: No affordable ensemble is larger.
@@ -25,6 +28,7 @@ class Budget:
 
     def __init__(self, pool: Pool, limits: Mapping[str, float], max_members: int | None = None) -> None:
         self.limits = dict(limits)
+        self.required: list[int] = []
         self.costs: Floats = np.empty((len(pool), len(limits)))
         for place, column in enumerate(limits):
             self.costs[:, place] = pool.costs(column)
@@ -61,6 +65,18 @@ class Budget:
     def totals(self, members: Members) -> dict[str, float]:
         chosen = self.costs[np.asarray(members, dtype=np.intp)]
         return {column: math.fsum(chosen[:, place]) for place, column in enumerate(self.limits)}
+
+    def _narrowed(
+        self, amounts: Sequence[Floats], ceilings: Sequence[float], required: Sequence[int] = ()
+    ) -> "Budget":
+        """With further columns, and with these members paid for. It may leave nobody affordable."""
+        narrow = copy.copy(self)
+        narrow.costs = np.column_stack([self.costs, *amounts])
+        narrow.ceilings = np.append(self.ceilings, np.multiply(ceilings, 1 + FIT_TOLERANCE))
+        narrow.ceilings, narrow.required = narrow.room(required), [*self.required, *required]
+        narrow.affordable = np.flatnonzero((narrow.costs <= narrow.ceilings).all(axis=1))
+        narrow.max_size = min(self.max_size - len(required), narrow.seats([], narrow.affordable))
+        return narrow
 
     def _nothing_fits(self, pool: Pool) -> str:
         cheapest = self.costs.argmin(axis=0)

@@ -88,6 +88,22 @@ class Pool:
         """Any column of the members table, as numbers."""
         return self._sheet.numbers(name)
 
+    def texts(self, name: str) -> list[str]:
+        """Any column of the members table, as trimmed text."""
+        return self._sheet.text(name)
+
+    @cached_property
+    def mean_cost(self) -> Floats:
+        """Each member's mean cost on the recorded examples, which is `cost` unless its calls have their
+        own."""
+        costs = self.cost.copy()
+        for member, answers in self.votes.detailed.items() if self.votes else ():
+            if answers.cost is not None:
+                costs[member] = np.average(
+                    np.nan_to_num(answers.cost, nan=costs[member]), weights=self.weights
+                )
+        return costs
+
     def costs(self, name: str) -> Floats:
         """A column that a budget limits, so none of it may be negative."""
         if name.casefold() != "cost":

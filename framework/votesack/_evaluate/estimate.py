@@ -2,8 +2,12 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from votesack._data.pool import Pool
+from votesack._data.types import Ints
 from votesack._evaluate.folds import folds_in
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.intervals import Interval, Judged
@@ -34,6 +38,26 @@ class Estimate(Interval):
     """Whether the time limit cut a fold's search, or the number of folds, short."""
     metric: str = defaults.METRIC
     """The kind of metric that `value`, its interval and the gain are in."""
+    mean_cost: float | None = None
+    mean_cost_low: float | None = None
+    mean_cost_high: float | None = None
+    """For a cascade: the mean cost on the held-out examples, with its 95% interval."""
+
+
+@dataclass(frozen=True)
+class Validated:
+    """An estimate, with the held-out outcomes that it rests on."""
+
+    estimate: Estimate
+    judged: Judged
+    rows: Ints
+    inflation: float
+
+    def is_within_noise_of(self, other: "Validated") -> bool:
+        if len(self.rows) != len(other.rows):
+            return other.estimate.low <= self.estimate.value <= other.estimate.high
+        gain, margin = self.judged.lead_over(other.judged, self.inflation)
+        return gain >= -margin
 
 
 class CrossValidation:
@@ -54,7 +78,7 @@ class CrossValidation:
 
     def estimate(
         self, problem: Problem, clock: Clock, deadline: float, progress: Callable[[Progress], None] | None
-    ) -> Estimate | None:
+    ) -> Validated | None:
         """None if interrupted. Once time is up, it makes do with the folds that it has."""
         ours, singles, hurried = [], [], False
         for fold in range(self.folds):
@@ -63,12 +87,15 @@ class CrossValidation:
                 break
             solver = self._solver(fold)
             share = (deadline - clock.seconds) / (self.folds - fold)
-            solution = solver.solve(problem, clock, clock.seconds + share, progress)
+            solution = solver.solve(
+                _attainable(problem, solver.scorer.pool), clock, clock.seconds + share, progress
+            )
             if clock.interrupted:
                 return None
             hurried |= solution.stop.reason == TIME_LIMIT
-            held_out, scorer = self._pool.take(self._splits[fold][1]), solver.scorer
-            ours.append(self._judge(scored_ensemble(scorer, solution.best.members), held_out))
+            held_out, scorer = self._pool.take(self._splits[fold][1]), solution.scorer
+            chosen = scored_ensemble(scorer, solution.best.members)
+            ours.append(self._judge(chosen, held_out, metered=problem.mean_budget is not None))
             singles.append(self._judge(lone_member(scorer, solution.best_single.members[0]), held_out))
 
         ensemble, single = Judged.joined(ours), Judged.joined(singles)
@@ -76,7 +103,10 @@ class CrossValidation:
         # Nadeau and Bengio's correction for that.
         inflation = 1 + len(ours) / (self._asked_for - 1)
         gain, gain_margin = ensemble.lead_over(single, inflation)
-        return Estimate(
+        cost, margin = ensemble.mean_cost(inflation)
+        costs = {"mean_cost": cost, "mean_cost_low": max(0, cost - margin), "mean_cost_high": cost + margin}
+        estimate = Estimate(
+            **({} if problem.mean_budget is None else costs),
             **ensemble.interval(inflation).model_dump(),
             best_single=single.interval(inflation),
             gain=gain,
@@ -87,8 +117,19 @@ class CrossValidation:
             hurried=hurried,
             metric=ensemble.metric.kind,
         )
+        return Validated(
+            estimate, ensemble, np.concatenate([new for _, new in self._splits[: len(ours)]]), inflation
+        )
 
     def _solver(self, fold: int) -> Solver:
         if fold not in self._solvers:
             self._solvers[fold] = Solver(self._bind(self._pool.take(self._splits[fold][0])))
         return self._solvers[fold]
+
+
+def _attainable(problem: Problem, pool: Pool) -> Problem:
+    """Where calls have their own costs, the cheapest member may be a little dearer in a fold than overall."""
+    if problem.mean_budget is None:
+        return problem
+    cheapest = float(pool.mean_cost[problem.allowed(pool)[0].affordable].min())
+    return replace(problem, mean_budget=max(problem.mean_budget, cheapest))

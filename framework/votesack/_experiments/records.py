@@ -33,6 +33,10 @@ class Run(Record):
     measured_value: float | None = Field(default_factory=lambda fields: fields["measured_accuracy"])
     heldout_value: float | None = Field(default_factory=lambda fields: fields["heldout_accuracy"])
     """The same two figures in the run's metric."""
+    heldout_cost: float | None = None
+    """The mean cost of a decision on the held-out examples."""
+    single_heldout_value: float | None = None
+    """What the best affordable single member, chosen on the same examples, gets on the held-out ones."""
     cost: float | None = None
     seconds: float | None = None
 

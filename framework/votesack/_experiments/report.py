@@ -20,6 +20,8 @@ from votesack._api.plots import against_cost, new_axes
 from votesack._experiments.records import Run, Singles
 from votesack._experiments.store import REPORT, Store
 from votesack._formats.writing import write_atomically
+from votesack._interfaces.metric import Metric
+from votesack._plugin import defaults
 from votesack._plugin.errors import VotesackError, printable
 
 _MARKERS = "osD^vP"
@@ -162,7 +164,12 @@ def _cost_plot(runs: list[Run], singles: Singles | None) -> dict[str, str] | Non
             alpha=0.85,
             label=_legend(label),
         )
-    against_cost(axes, singles.costs if singles else [], singles.accuracies if singles else [])
+    against_cost(
+        axes,
+        singles.costs if singles else [],
+        singles.accuracies if singles else [],
+        Metric.of(defaults.METRIC),
+    )
     return _image(
         figure, "Accuracy against cost", f"Accuracy {meaning}; a point is the mean of a budget's runs."
     )

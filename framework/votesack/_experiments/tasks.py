@@ -17,6 +17,7 @@ from votesack._interfaces.classifier import Classifier
 from votesack._plugin.component import Component
 from votesack._plugin.errors import DeclinedError, VotesackError
 from votesack._search.clock import running_clock
+from votesack._serve.building import lone_member
 from votesack._training.data import Protocol, trial
 
 
@@ -90,6 +91,7 @@ def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
     with _thread_pools().limit(limits=1), running_clock() as clock:
         selection = Selection(pool, settings, clock, None)
         result = selection.chosen()
+        single = lone_member(selection.scorer, pool.positions(result.best_single.name)[0])
     if clock.interrupted:
         raise KeyboardInterrupt
 
@@ -100,8 +102,14 @@ def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
             or not selection.judge.can_judge(result.ensemble, examples)
         ):
             return {}
-        judged = selection.judge(result.ensemble, examples)
-        return {f"{prefix}_accuracy": judged.accuracy, f"{prefix}_value": judged.value}
+        judged = selection.judge(result.ensemble, examples, metered=examples is held_out)
+        found = {f"{prefix}_accuracy": judged.accuracy, f"{prefix}_value": judged.value}
+        if examples is held_out:
+            found |= {
+                "heldout_cost": judged.mean_cost()[0],
+                "single_heldout_value": selection.judge(single, examples).value,
+            }
+        return found
 
     return task.record(
         status=result.status,

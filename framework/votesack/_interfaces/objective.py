@@ -23,6 +23,8 @@ class Goal:
     """What the user asks of an objective."""
 
     metric: Metric = field(default_factory=lambda: Metric.of(defaults.METRIC))
+    cascade: bool = False
+    """Whether the mean cost is limited. The scorer's `under` then gets the limit."""
 
     @property
     def is_accuracy(self) -> bool:
@@ -50,6 +52,9 @@ class Scorer(ABC):
     metric: Metric | None = None
     """What `value` is in, if not the share of right labels. The estimate is then in it too."""
 
+    honours_required: ClassVar[bool] = False
+    """Whether its own search, if it has one, adds `search.budget.required` to what it scores by itself."""
+
     mismatch: str | None = None
     """How the served rule differs from what `error` scores, if it does. The result says so."""
 
@@ -73,6 +78,10 @@ class Scorer(ABC):
     def rule(self, members: Members) -> Rule:
         """How the ensemble of these members decides when it is served. By default, by plurality."""
         return Rule.of(defaults.RULE)
+
+    def under(self, mean_budget: float) -> "Scorer":
+        """For a cascade: the scorer whose rules keep to this mean cost. It may share this one's work."""
+        raise DeclinedError("the objective declines: it cannot keep to a `mean_budget`")
 
     def lone_rule(self, member: int) -> Rule:
         """How a member decides as it is, for comparison: with nothing learned on top of its answers."""
@@ -129,6 +138,8 @@ class Objective(Component):
         """`bind`, for the user's goal. Override it to serve other metrics, or to honour `pool.weights`."""
         if not goal.is_accuracy:
             raise self.decline(f"it cannot optimise the metric {goal.metric.kind!r}")
+        if goal.cascade:
+            raise self.decline("it cannot learn a cascade, which `mean_budget` asks for")
         if pool.weights is not None and "votes" in self.needs:
             raise self.decline("it counts every example alike, so it cannot honour `weights`")
         return self.bind(pool)

@@ -137,6 +137,10 @@ class Rule(Component):
     def bind(self, panel: Panel) -> Policy:
         """The policy for these members. Raise a ValueError if the options are about other members."""
 
+    def steps(self) -> list[str]:
+        """How it decides, in a few plain sentences for the command line; none if that needs no telling."""
+        return []
+
 
 def checked_step(policy: Policy, answers: Mapping[str, Answer]) -> Ask | Verdict:
     """A policy that asked twice would never end, and one that asked a stranger would pass the budget."""

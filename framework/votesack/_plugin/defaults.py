@@ -8,3 +8,4 @@ PROVIDER = "majority"
 PROVIDER_IN_THEORY = "cdf"
 RULE = "vote"
 METRIC = "accuracy"
+CONSTRAINT_OF_KEYWORD = {"include": "include", "exclude": "exclude"}

@@ -19,7 +19,7 @@ def with_overrides(config: dict[str, Any], overrides: Iterable[str]) -> dict[str
             raise VotesackError(
                 f"--set {quoted(override)}: write it as path=value, like objective.classes=10"
             )
-        config = _replaced(config, steps, _value(text.strip()), "", override)
+        config = _replaced(config, steps, parsed_value(text.strip()), "", override)
     return config
 
 
@@ -41,7 +41,7 @@ def _replaced(old: Any, steps: list[str], value: Any, key: str, override: str) -
     return {**table, step: _replaced(table.get(step), rest, value, step, override)}
 
 
-def _value(text: str) -> Any:
+def parsed_value(text: str) -> Any:
     """JSON or TOML, and otherwise the text itself, so that a kind needs no quotes."""
     with suppress(ValueError, RecursionError):
         return json.loads(text)

@@ -84,6 +84,8 @@ class Search:
         self.best: Candidate | None = None
         self.bound: float | None = None
         self.evaluations = 0
+        self._trail: list[Candidate] = []
+        """Each affordable ensemble that was considered singly, where scores are dear and so few."""
         self._clock = clock
         self._deadline = deadline
         self._progress = progress
@@ -106,7 +108,8 @@ class Search:
         error = self._error(members)
         self.evaluations += 1
         if self.budget.fits(members):
-            self._keep(self._candidate(members, error))
+            self._keep(candidate := self._candidate(members, error))
+            self._trail += [candidate] if self.scorer.surrogate else []
         checkpoint()
         return error
 

@@ -40,3 +40,11 @@ class Proving(Protocol):
 
         After each slice, yield a lower bound on the errors not yet ruled out: infinity once none is left.
         """
+
+
+@runtime_checkable
+class Searching(Protocol):
+    """A scorer's capability: a search of its own that proves nothing, but knows where to look."""
+
+    def explore(self, search: Search) -> None:
+        """Show `search` the promising ensembles, the most promising first."""

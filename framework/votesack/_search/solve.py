@@ -1,12 +1,16 @@
 """Runs one selector on one problem, and decides what may be claimed about its answer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from votesack._data.budget import Budget
+from votesack._data.budget import FIT_TOLERANCE, Budget
+from votesack._data.pool import Pool
 from votesack._interfaces.capabilities import Bounding, Counting
+from votesack._interfaces.constraint import Constraint
 from votesack._interfaces.objective import Scorer
 from votesack._plugin.errors import DeclinedError, VotesackError, quoted
+from votesack._search.allowed import allowed, beside
+from votesack._search.beside import Beside
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock, SearchEnded, watched_by
 from votesack._search.search import Candidate, Progress, Search
 from votesack._search.selector import Selector, Stop
@@ -22,16 +26,23 @@ class Problem:
     max_members: int | None
     selector: Selector
     seed: int
+    constraints: Sequence[Constraint] = ()
+    mean_budget: float | None = None
+
+    def allowed(self, pool: Pool) -> tuple[Budget, list[int]]:
+        return allowed(pool, self.limits, self.max_members, self.constraints)
 
 
 @dataclass(frozen=True)
 class Solution:
+    scorer: Scorer
     budget: Budget
     best: Candidate
     best_single: Candidate
     stop: Stop
     bound: float | None
     evaluations: int
+    trail: Sequence[Candidate] = ()
 
 
 class Solver:
@@ -39,38 +50,86 @@ class Solver:
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer = scorer
-        self._earlier: list[Candidate] = []
+        self._earlier: dict[tuple[int, ...], None] = {}
 
     def solve(
         self, problem: Problem, clock: Clock, deadline: float, progress: Callable[[Progress], None] | None
     ) -> Solution:
-        scorer = self.scorer
-        budget = Budget(scorer.pool, problem.limits, problem.max_members)
+        scorer = self.scorer if problem.mean_budget is None else self.scorer.under(problem.mean_budget)
+        budget, required = problem.allowed(scorer.pool)
         seats = budget.max_size
         budget.max_size = min(seats, scorer.max_size or seats)
-        search = Search(scorer, budget, problem.seed, clock, deadline, progress)
-        if reason := problem.selector.declines(search):
-            raise DeclinedError(f"the selector {problem.selector.kind!r} declines: {reason}")
-        for candidate in self._earlier:
-            if budget.fits(candidate.members):
-                search._keep(candidate)
+        if len(required) > budget.max_size:
+            raise VotesackError(
+                f"constraints: they require {len(required)} members, and the objective can score "
+                f"{budget.max_size}"
+            )
+        if problem.mean_budget is not None:
+            _require_one_within(problem.mean_budget, scorer.pool, budget)
+        whole = search = Search(scorer, budget, problem.seed, clock, deadline, progress)
+        if required:
+            whole._keep(whole._candidate(required, whole._error(required)))
+            rest = beside(budget, required)
+            search = (
+                Search(Beside(scorer, required), rest, problem.seed, clock, deadline, progress)
+                if rest.max_size
+                else whole
+            )
+        stop = (
+            Stop("proved", optimal=True)
+            if required and search is whole
+            else self._run(problem.selector, search, clock)
+        )
+        found = search.best or search.best_single
+        self._earlier |= dict.fromkeys([] if required and search is whole else [found.members])
+        if search is not whole:
+            whole._keep(whole._candidate([*required, *found.members], found.error))
+        best, single, bound = whole.best or found, whole.best_single, search.bound
 
-        stop = _run(problem.selector, search, clock)
-        best, bound = search.best or search.best_single, search.bound
-        self._earlier.append(best)
         if budget.max_size < seats:
             # Larger affordable ensembles were never open to the selector, so its claims do not cover them.
             stop, bound = Stop("size-limit" if stop.optimal else stop.reason), None
-        single = search.best_single.members
-        if scorer.surrogate and best.members != single and scorer.prefers_single(best.members, single):
-            best = search.best_single
-        if stop.optimal and best is search.best:
+        may_stand_in = (
+            scorer.surrogate and best.members != single.members and set(required) <= set(single.members)
+        )
+        if may_stand_in and scorer.prefers_single(best.members, single.members):
+            best = single
+        if stop.optimal and search.best and best is whole.best:
             bound = best.error
         else:
             stop = Stop(stop.reason)
             bound = _own_bound(scorer, budget, seats, clock) if bound is None else bound
         bound = None if bound is None else min(bound, best.error)
-        return Solution(budget, best, search.best_single, stop, bound, search.evaluations)
+        return Solution(scorer, budget, best, single, stop, bound, search.evaluations, whole._trail)
+
+    def _run(self, selector: Selector, search: Search, clock: Clock) -> Stop:
+        if reason := selector.declines(search):
+            raise DeclinedError(f"the selector {selector.kind!r} declines: {reason}")
+        for members in self._earlier:
+            if search.budget.fits(members):
+                search._keep(search._candidate(members, search._error(members)))
+        try:
+            with watched_by(search._watch):
+                stop = selector.run(search)
+        except SearchEnded as ended:
+            return Stop(ended.reason)
+        except KeyboardInterrupt:
+            clock.interrupted = True
+            return Stop(INTERRUPTED)
+        if not isinstance(stop, Stop):
+            raise VotesackError(
+                f"the selector {selector.kind!r} must return a votesack.Stop, not {quoted(stop)}"
+            )
+        return stop
+
+
+def _require_one_within(mean_budget: float, pool: Pool, budget: Budget) -> None:
+    cheapest = budget.affordable[pool.mean_cost[budget.affordable].argmin()]
+    if pool.mean_cost[cheapest] > mean_budget * (1 + FIT_TOLERANCE):
+        raise VotesackError(
+            f"mean_budget: {mean_budget:.10g} is less than the cheapest member costs: "
+            f"{quoted(pool.names[cheapest])} at {pool.mean_cost[cheapest]:.10g}"
+        )
 
 
 def _own_bound(scorer: Scorer, budget: Budget, seats: int, clock: Clock) -> float | None:
@@ -87,17 +146,3 @@ def _own_bound(scorer: Scorer, budget: Budget, seats: int, clock: Clock) -> floa
             return bounding.bound([], budget.affordable, seats) if bounding else None
     except SearchEnded:
         return 0.0 if scorer.offered(Counting) else None
-
-
-def _run(selector: Selector, search: Search, clock: Clock) -> Stop:
-    try:
-        with watched_by(search._watch):
-            stop = selector.run(search)
-    except SearchEnded as ended:
-        return Stop(ended.reason)
-    except KeyboardInterrupt:
-        clock.interrupted = True
-        return Stop(INTERRUPTED)
-    if not isinstance(stop, Stop):
-        raise VotesackError(f"the selector {selector.kind!r} must return a votesack.Stop, not {quoted(stop)}")
-    return stop

@@ -41,7 +41,11 @@ def with_early_exit(ensemble: Ensemble, pool: Pool) -> tuple[Ensemble, float | N
     trials = [ensemble._with(order=list(order)) for order in dict.fromkeys(map(tuple, policy.orders()))]
     sample = _sample(pool, max(50, _WORK_PER_ORDER // (size * (size + len(policy.labels)))))
     costs = [mean_cost(trial, sample) for trial in trials]
-    return trials[int(np.argmin(costs))], min(costs)
+    best = trials[int(np.argmin(costs))]
+    # Where the order is not open to choice, the mean cost is what a budget limits, and must be exact.
+    return best, mean_cost(best, pool) if len(trials) == 1 and size <= 20 and sample is not pool else min(
+        costs
+    )
 
 
 def calibrated(ensemble: Ensemble, pool: Pool) -> Ensemble:

@@ -75,6 +75,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         random_state: int | np.random.RandomState | None = 0,
         scoring: MetricSpec = defaults.METRIC,
         evidence: Literal["all", "labels"] = "all",
+        mean_budget: float | None = None,
     ) -> None:
         self.estimators = estimators
         self.budget = budget
@@ -89,6 +90,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         self.random_state = random_state
         self.scoring = scoring
         self.evidence = evidence
+        self.mean_budget = mean_budget
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """Takes `sample_weight`, which also goes to the members that take it, and `groups`, which no fold
@@ -145,6 +147,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             groups=None if groups is None else "__groups",
             metric=self.scoring.removeprefix("neg_") if isinstance(self.scoring, str) else self.scoring,
             evidence=self.evidence,
+            mean_budget=self.mean_budget,
             max_members=self.max_members,
             objective=self.objective,
             selector=self.selector,
@@ -268,7 +271,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     def _costs(self, fitted: dict[str, Any], features: Any, examples: int) -> dict[str, float]:
         if self.costs is None:
             # Without a budget, timings would only add noise to the choice among equals.
-            timed = self.budget is not None
+            timed = self.budget is not None or self.mean_budget is not None
             return {
                 name: milliseconds_per_batch(member, features, examples, self.batch_size) if timed else 1.0
                 for name, member in fitted.items()

@@ -2,8 +2,9 @@
 
 from votesack import Disc, Vote
 from votesack_plugins.rules.average import Average
+from votesack_plugins.rules.cascade import Cascade
 from votesack_plugins.rules.soft import Soft
 
-__all__ = ["Average", "Disc", "Soft", "Vote"]
+__all__ = ["Average", "Cascade", "Disc", "Soft", "Vote"]
 
-COMPONENTS: list[type] = [Vote, Disc, Soft, Average]
+COMPONENTS: list[type] = [Vote, Disc, Soft, Average, Cascade]

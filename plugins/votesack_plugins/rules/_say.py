@@ -11,7 +11,7 @@ from pydantic import Field
 import votesack
 from votesack import Floats, Ints
 
-FLOOR = 0.002
+FLOOR = 0.01
 """Added to a probability before its logarithm is taken, since members' zeros are not to be believed."""
 
 Score = Annotated[float, Field(ge=-1e6, le=1e6)]
@@ -35,7 +35,7 @@ class Say(votesack.Config):
     """Whether the answer's own probability stands for its confidence."""
     log_weight: Score = 0.0
     weight: Score = 0.0
-    """A label with the probability p gets log_weight · log(p + 0.002) + weight · p."""
+    """A label with the probability p gets log_weight · log(p + 0.01) + weight · p."""
 
     def check(self, size: int) -> None:
         shapes = ((self.bare, size), (self.table or self.bare, size), (self.sureness, len(self.edges) + 1))

@@ -20,9 +20,14 @@ class Auto(votesack.Selector):
 
     def run(self, search: votesack.Search) -> votesack.Stop:
         search.consider(search.best_single.members)
-        if search.scorer.offered(votesack.Screening):
-            few = few_subsets(search.budget, _MOST_ENUMERATED_WHEN_DEAR)
-            return follow(search, walk(search)) if few else Stepwise().run(search)
+        searching = search.scorer.offered(votesack.Searching)
+        if searching or search.scorer.offered(votesack.Screening):
+            if few_subsets(search.budget, _MOST_ENUMERATED_WHEN_DEAR):
+                return follow(search, walk(search))
+            if not searching:
+                return Stepwise().run(search)
+            searching.explore(search)
+            return votesack.Stop("stalled")
         proof = proof_for(search) or (walk(search) if few_subsets(search.budget, _MOST_ENUMERATED) else None)
         if proof is None:
             return LocalSearch().run(search)

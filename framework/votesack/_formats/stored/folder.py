@@ -101,6 +101,15 @@ class _Estimate2(_Estimate1):
     metric: str
     value: float
     best_single: _Interval2
+    mean_cost: float | None = None
+    mean_cost_low: float | None = None
+    mean_cost_high: float | None = None
+
+
+class _Match2(Record):
+    name: str
+    value: float
+    cost_share: float
 
 
 class _Result2(_Result1):
@@ -108,11 +117,15 @@ class _Result2(_Result1):
     value: float | None
     best_single: _Single2
     estimate: _Estimate2 | None
+    matches: _Match2 | None = None
+    cheapest_within_noise: bool = False
 
 
 class _Run2(_Run1):
     format_version: Literal[2]
     result: _Result2 | None = None
+    heldout_cost: float | None = None
+    single_heldout_value: float | None = None
     measured_value: float | None
     heldout_value: float | None
 

@@ -45,6 +45,8 @@ class _Tree(NamedTuple):
     """Per example, how many members from this place on are right, capped to the counter's range."""
     examples: int
     split_ties: bool
+    required: int
+    """So many members come first, are always chosen, and count for neither cost nor size."""
 
 
 class _Path(NamedTuple):
@@ -62,8 +64,10 @@ class _Path(NamedTuple):
 def prove(search: votesack.Search, packed: Planes, split_ties: bool, floor: float) -> Iterator[float]:
     pool, budget = search.pool, search.budget
     members = budget.affordable[np.argsort(-pool.accuracy[budget.affordable], kind="stable")]
+    members, required = np.append(np.array(budget.required, dtype=np.intp), members), len(budget.required)
     costs = np.column_stack([budget.costs[members], pool.cost[members]])
-    deepest, digits = budget.max_size, budget.max_size.bit_length()
+    deepest = budget.max_size + required
+    digits = deepest.bit_length()
     right_from = aligned_zeros(len(packed), len(members) + 1, digits)
     _count_right(packed, members, right_from)
     tree = _Tree(
@@ -75,11 +79,12 @@ def prove(search: votesack.Search, packed: Planes, split_ties: bool, floor: floa
         right_from,
         pool.examples,
         split_ties,
+        required,
     )
     paths = [_new_path(tree, deepest, share) for share in range(_SHARES)]
     with ThreadPoolExecutor(min(_SHARES, _cores())) as threads:
         for turn in itertools.count():
-            if not (paths := [path for path in paths if path.cursor[_LEVEL] >= 0]):
+            if not (paths := [path for path in paths if path.cursor[_LEVEL] >= required]):
                 break
             yield floor
             step = partial(_advance, tree, best=incumbent(search), work=_WORK_IN_SLICE)
@@ -88,7 +93,7 @@ def prove(search: votesack.Search, packed: Planes, split_ties: bool, floor: floa
             for path, size in zip(paths, sizes, strict=True):
                 search.evaluations += int(path.cursor[_VISITED])
                 if size:
-                    search.consider(path.chosen[:size])
+                    search.consider(path.chosen[required:size])
     yield math.inf
 
 
@@ -98,9 +103,9 @@ def _new_path(tree: _Tree, deepest: int, share: int) -> _Path:
     ready[0] = blocks
     return _Path(
         share=share,
-        cursor=np.zeros(3, dtype=np.intp),
-        places=np.zeros(deepest, dtype=np.intp),
-        chosen=np.zeros(deepest, dtype=np.intp),
+        cursor=np.array([tree.required, tree.required, 0], dtype=np.intp),
+        places=np.arange(deepest, dtype=np.intp),
+        chosen=tree.members[:deepest].copy(),
         spent=np.zeros((deepest + 1, len(tree.ceilings))),
         tallies=aligned_zeros(deepest + 1, blocks, planes_in_tally(tree.right_from.shape[2])),
         ready=ready,
@@ -130,13 +135,13 @@ def _advance(tree: _Tree, path: _Path, best: Incumbent, work: int) -> int:
     """Walk on for about `work` steps. Return the size of `path.chosen` if it may win, and otherwise 0."""
     level, place = path.cursor[_LEVEL], path.cursor[_NEXT]
     columns, found = len(tree.ceilings), 0
-    dealt_at = min(2, len(path.chosen) - 1)
+    dealt_at = min(tree.required + 2, len(path.chosen) - 1)
     path.cursor[_VISITED] = 0
     while work > 0 and not found:
         work -= 1
         if place == len(tree.members):
             level -= 1
-            if level < 0:
+            if level < tree.required:
                 break
             place = path.places[level] + 1
             continue
@@ -179,12 +184,12 @@ def _judge(tree: _Tree, path: _Path, size: int, seats: int, best: Incumbent) -> 
             path.ready[level] = block + 1
         if wins:
             lost += examples_lost(path.tallies, size, block, tree.split_ties)
-            wins = may_win(lost / tree.examples, cost, size, best)
+            wins = may_win(lost / tree.examples, cost, size - tree.required, best)
         hopeless = 0.0
         if promising:
             hopeless = _beyond_saving(tree, path.tallies, size, block, rest, seats)
             beyond_saving += hopeless
-            promising = may_win(beyond_saving / tree.examples, larger_cost, size + 1, best)
+            promising = may_win(beyond_saving / tree.examples, larger_cost, size - tree.required + 1, best)
         # Later blocks are easier. If even this rate would not cut the branch, stop tallying.
         in_reach = beyond_saving + hopeless * (blocks - block - 1) >= best[0] * tree.examples
         if not wins and not (promising and in_reach):

@@ -17,6 +17,7 @@ _WORK_IN_SLICE = 4_000_000
 class PluralityScorer(votesack.Scorer):
     basis = "measured"
     max_size = 1023
+    honours_required = True
     capabilities = (votesack.BatchScoring, votesack.Bounding, votesack.Proving)
 
     def __init__(self, pool: votesack.Pool, *, split_ties: bool) -> None:
@@ -56,7 +57,7 @@ class PluralityScorer(votesack.Scorer):
     def prove(self, search: votesack.Search) -> Iterator[float]:
         from votesack_plugins.objectives.measured._proof import prove
 
-        floor = self.bound([], search.budget.affordable, search.budget.max_size)
+        floor = self.bound(search.budget.required, search.budget.affordable, search.budget.max_size)
         return prove(search, self._packed, self._split_ties, floor)
 
 

@@ -18,10 +18,11 @@ class Weighted(votesack.Objective):
         return self.bind_for(pool, votesack.Goal())
 
     def bind_for(self, pool: votesack.Pool, goal: votesack.Goal) -> votesack.Scorer:
+        from votesack_plugins.objectives.weighted._chains import CascadeScorer
         from votesack_plugins.objectives.weighted._models import model_for
         from votesack_plugins.objectives.weighted._scorer import WeightedScorer
 
         model = model_for(pool, goal, per_label=self.per_label)
         if not model.labels and not goal.is_accuracy:
             raise self.decline(f"the metric {goal.metric.kind!r} needs a closed set of 2 to 256 labels")
-        return WeightedScorer(pool, goal, model)
+        return (CascadeScorer if goal.cascade else WeightedScorer)(pool, goal, model)

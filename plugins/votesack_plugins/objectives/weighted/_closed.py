@@ -86,28 +86,34 @@ class ClosedModel:
         """Labels given × labels scored."""
         return self._evidence(member, 0)[0][:-1]
 
-    def evidence(self, group: Sequence[int], rows: Ints, least_pseudo_count: float = 0) -> Singles:
+    def evidence(
+        self, group: Sequence[int], rows: Ints, least_pseudo_count: float = 0, *, left_out: bool = True
+    ) -> Singles:
         """Slots × rows: all that the members' answers say, each calibrated on its own."""
         plain = [member for member in group if not self.details(member)]
-        evidence = self.label_evidence(plain, rows, least_pseudo_count)
+        evidence = self.label_evidence(plain, rows, least_pseudo_count, left_out=left_out)
         for member in group:
             if details := self.details(member):
-                terms = details.terms(self.label_evidence([member], rows, least_pseudo_count), rows)
+                terms = details.terms(
+                    self.label_evidence([member], rows, least_pseudo_count, left_out=left_out), rows
+                )
                 evidence += np.tensordot(details.mix[details.used].astype(np.float32), terms, 1)
         return evidence
 
-    def label_evidence(self, group: Sequence[int], rows: Ints, least_pseudo_count: float = 0) -> Singles:
+    def label_evidence(
+        self, group: Sequence[int], rows: Ints, least_pseudo_count: float = 0, *, left_out: bool = True
+    ) -> Singles:
         """Slots × rows. The truth's entry leaves that example out, so no table flatters itself."""
         truth = self.truth[rows]
         features, of_truth = np.zeros((len(self.labels), len(rows)), dtype=np.float32), np.zeros(len(rows))
         for member in group:
-            whole, left_out = self._evidence(member, least_pseudo_count)
+            whole, without = self._evidence(member, least_pseudo_count)
             answers = self.votes.codes[member].take(rows)
             sparse = 4 * self.records.answered[member] < self.records.examples
             where = np.flatnonzero(answers >= 0) if sparse else slice(None)
             voted = self._slot[answers[where]]
             features[:, where] += whole.T.astype(np.float32).take(voted, axis=1)
-            of_truth[where] += left_out[voted, truth[where]]
+            of_truth[where] += (without if left_out else whole)[voted, truth[where]]
         features[truth, np.arange(len(rows))] = of_truth
         return features
 

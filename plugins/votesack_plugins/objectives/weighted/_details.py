@@ -18,8 +18,8 @@ from votesack_plugins.objectives.weighted._sureness import fit_sureness
 from votesack_plugins.rules._say import FLOOR, Say
 
 # The prior for a lone member's weights on its table and on the three terms.
-_CENTRE = np.array([1.0, 0.7, 0.1, 0.0])
-_SPREAD = np.array([0.3, 0.4, 0.3, 1.0])
+_CENTRE = np.array([1.0, 0.5, 0.3, 0.7])
+_SPREAD = np.array([0.5, 0.4, 0.4, 2.0])
 _LEAST_GAIN = 3.0
 
 

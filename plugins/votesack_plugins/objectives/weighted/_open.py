@@ -28,7 +28,7 @@ class OpenModel:
     labels: Sequence[str] = ()
 
     def __init__(self, votes: votesack.Votes, records: Records) -> None:
-        self.votes, self.records = votes, records
+        self.votes, self.records, self.truth = votes, records, votes.truth
         self.search_rows = records.rows[:_EXAMPLES_IN_SEARCH]
         self.examples = records.total(self.search_rows)
         # Memory grows with the slots, which only a small ensemble or a sparse table keeps few.
@@ -49,7 +49,7 @@ class OpenModel:
     def design(self, members: Sequence[int], rows: Ints | None = None, *, plain: bool = False) -> Design:
         """With `plain`, confidences are left out."""
         rows = self.search_rows if rows is None else rows
-        slots = _distinct_answers(self._answers(members, rows))
+        slots = self.candidates(members, rows)
         exists, groups = slots >= 0, self.records.sharing_weights(members)
         features = np.zeros((len(groups) + 1, len(slots) + 1, len(rows)), dtype=np.float32)
         features[0, -1] = NONE_OF_THESE
@@ -89,6 +89,15 @@ class OpenModel:
         return np.asarray(
             loss + weights @ prior_precision(len(weights) - 1) @ weights / 2 + np.min(guesses, axis=0)
         )
+
+    def candidates(self, members: Sequence[int], rows: Ints) -> Ints:
+        return _distinct_answers(self._answers(members, rows))
+
+    def unanswered(self, members: Sequence[int], rows: Ints) -> Ints:
+        return np.asarray(rows[(self._answers(members, rows) < 0).all(axis=0)])
+
+    def answers(self, member: int) -> votesack.Answers:
+        return self.votes.answers(member)
 
     def _worths(self, member: int, rows: Ints) -> Singles:
         """For each row, or one for all."""

@@ -22,7 +22,7 @@ _CELLS_IN_FINAL_FIT = 20_000_000
 # together, and each one's own.
 _SHARED_SPREAD = np.array([0.3, 0.3, 0.3, 1.0])
 _OWN_SPREAD = np.array([0.1, 0.1, 0.1, 0.4])
-_BIAS_SPREAD = 0.3
+_BIAS_SPREAD = 0.6
 
 
 def learned_rule(
@@ -56,8 +56,13 @@ def learned_rule(
 
 
 def soft_rule(
-    model: Model, members: Sequence[int], names: Sequence[str], metric: votesack.Metric | None
+    model: Model,
+    members: Sequence[int],
+    names: Sequence[str],
+    metric: votesack.Metric | None,
+    emphasis: Floats | None = None,
 ) -> Soft:
+    """`emphasis` multiplies the examples' weights."""
     if isinstance(model, OpenModel):
         return _open_rule(model, members, names)
     groups = model.records.sharing_weights(members)
@@ -70,6 +75,8 @@ def soft_rule(
         for own, table, group in zip(details, tables, groups, strict=True)
     ]
     design = model.design_of(chain.from_iterable(terms), rows)
+    if emphasis is not None:
+        design = replace(design, counts=design.counted(emphasis[rows].astype(np.float32)))
     weights, bias, chances = _fit_with_bias(model, design, *_prior(details))
     shares = np.split(weights[1:], np.cumsum([len(own) for own in terms])[:-1])
 

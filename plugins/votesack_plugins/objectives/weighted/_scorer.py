@@ -25,7 +25,7 @@ _ERRORS_THAT_TEST_AN_ENSEMBLE = 20
 one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
-class _Served(NamedTuple):
+class Served(NamedTuple):
     rule: votesack.Rule
     accuracy: float
     value: float
@@ -115,7 +115,7 @@ class WeightedScorer(votesack.Scorer):
         with one_thread():
             return fit(self._model.design(members))
 
-    def _serve(self, members: tuple[int, ...]) -> _Served:
+    def _serve(self, members: tuple[int, ...]) -> Served:
         names = [self.pool.names[member] for member in members]
         with one_thread():
             served = self._judged(
@@ -128,12 +128,12 @@ class WeightedScorer(votesack.Scorer):
         # Where they decide equally well, a rule that reads confidences still knows better when it is unsure.
         return served if lead > 1e-12 or (lead > -1e-12 and self._model.details(members[0])) else alone
 
-    def _alone(self, member: int) -> _Served:
+    def _alone(self, member: int) -> Served:
         return self._judged([member], votesack.Vote())
 
-    def _judged(self, members: Sequence[int], rule: votesack.Rule) -> _Served:
+    def _judged(self, members: Sequence[int], rule: votesack.Rule) -> Served:
         outcomes = votesack.Ensemble.of(self.pool, members, rule).outcomes(self.pool, self.metric)
-        return _Served(rule, outcomes.mean(outcomes.decisions == outcomes.truth), self.metric.value(outcomes))
+        return Served(rule, outcomes.mean(outcomes.decisions == outcomes.truth), self.metric.value(outcomes))
 
 
 def _key(members: Members) -> tuple[int, ...]:

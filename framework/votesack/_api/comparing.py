@@ -1,0 +1,55 @@
+"""What a choice is worth beside other ways to spend: a dearer member, or a much cheaper ensemble."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from votesack._api.result import Match
+from votesack._evaluate.estimate import Estimate, Validated
+from votesack._evaluate.judge import Judge
+from votesack._interfaces.objective import Scorer
+from votesack._plugin.errors import listed
+from votesack._search.solve import Solution
+from votesack._serve.building import lone_member, scored_ensemble
+
+_MOST_RIVALS = 30
+
+
+def best_match(scorer: Scorer, judge: Judge, validated: Validated) -> Match | None:
+    pool, cost = scorer.pool, validated.estimate.mean_cost
+    if cost is None:
+        return None
+    held_out, loss = pool.take(validated.rows), judge.metric.loss
+    rivals = np.argsort(-pool.accuracy, kind="stable")[:_MOST_RIVALS]
+    match, least = None, math.inf
+    for member in rivals[np.argsort(pool.mean_cost[rivals], kind="stable")].tolist():
+        value = judge(lone_member(scorer, member), held_out).value
+        if (
+            loss(validated.estimate.value) <= loss(value) + 1e-12
+            and loss(value) < least
+            and cost < 0.95 * pool.mean_cost[member]
+        ):
+            match = Match(name=pool.names[member], value=value, cost_share=cost / pool.mean_cost[member])
+        least = min(least, loss(value))
+    return match
+
+
+def cheaper_note(solution: Solution, judge: Judge, estimate: Estimate) -> Iterator[str]:
+    """The examples that chose the ensemble favour it, so a rival within noise on them is a fair tip."""
+    scorer, best, pool = solution.scorer, solution.best, solution.scorer.pool
+    if estimate.mean_cost is not None or not scorer.surrogate or not solution.trail or not best.cost:
+        return
+    ours = judge(scored_ensemble(scorer, best.members), pool)
+    for share in (0.25, 0.5):
+        if not (cheap := [rival for rival in solution.trail if rival.cost <= share * best.cost]):
+            continue
+        rival = min(cheap, key=lambda rival: rival.error)
+        lead, margin = ours.lead_over(judge(scored_ensemble(scorer, rival.members), pool))
+        if lead <= max(margin, estimate.gain_margin if estimate.within_noise else 0):
+            gap = f"{100 * abs(lead):.2f} points" if judge.metric.is_share else f"{abs(lead):.3g}"
+            yield (
+                f"A much cheaper choice is within noise: {listed(rival.names, 5)}, at cost {rival.cost:.6g}, "
+                f"is {gap} {'behind' if lead >= 0 else 'ahead'} on these examples."
+            )
+            return

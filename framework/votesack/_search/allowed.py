@@ -1,0 +1,57 @@
+"""Turns limits and constraints into a budget, or says which of them clash."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from votesack._data.budget import Budget
+from votesack._data.pool import Pool
+from votesack._interfaces.constraint import Constraint
+from votesack._plugin.errors import VotesackError, quoted
+
+
+def allowed(
+    pool: Pool, limits: Mapping[str, float], max_members: int | None, constraints: Sequence[Constraint]
+) -> tuple[Budget, list[int]]:
+    """The budget under the constraints' bars and caps, and the members that they require, which fit it."""
+    budget = Budget(pool, limits, max_members)
+    if not constraints:
+        return budget, []
+    bound_to = [(str(constraint), constraint.bind(pool)) for constraint in constraints]
+    required = {int(member): name for name, restriction in bound_to for member in restriction.required}
+    caps = {
+        f"{name}, for {part}": cap for name, restriction in bound_to for part, cap in restriction.caps.items()
+    }
+    barred = np.zeros(len(pool))
+    for name, restriction in bound_to:
+        barred[list(restriction.barred)] = 1
+        for member in required.keys() & set(restriction.barred):
+            raise VotesackError(
+                f"constraints: {required[member]} clashes with {name}, over {quoted(pool.names[member])}"
+            )
+    for name, (amounts, _) in caps.items():
+        if np.shape(amounts) != (len(pool),) or not (np.asarray(amounts) >= 0).all():
+            raise VotesackError(f"constraints: {name} needs an amount of 0 or more for each member")
+
+    members, columns = sorted(required), [*caps.values(), *([(barred, 0)] if barred.any() else [])]
+    budget = budget._narrowed([amounts for amounts, _ in columns], [ceiling for _, ceiling in columns])
+    titles = [*(f"the budget of {limit:g} for {quoted(column)}" for column, limit in limits.items()), *caps]
+    passed = [title for title, room in zip(titles, budget.room(members), strict=False) if room < 0]
+    if members and (
+        passed := passed + [f"max_members={max_members}"] * (len(members) > (max_members or len(pool)))
+    ):
+        raise VotesackError(
+            f"constraints: {' and '.join(dict.fromkeys(required.values()))} clashes with {passed[0]}"
+        )
+    if not budget.affordable.size:
+        names = " and ".join(
+            name for name, restriction in bound_to if len(restriction.barred) or restriction.caps
+        )
+        raise VotesackError(f"constraints: no affordable member is left by {names}")
+    return budget, members
+
+
+def beside(budget: Budget, required: Sequence[int]) -> Budget:
+    """What is left for other members. A column of its own keeps the required ones from being bought twice."""
+    is_required = np.isin(np.arange(len(budget.costs)), required).astype(float)
+    return budget._narrowed([], [], required)._narrowed([is_required], [0])

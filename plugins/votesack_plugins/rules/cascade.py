@@ -1,0 +1,143 @@
+"""The rule `cascade`: ask a cheap member first, and a dearer one only when in doubt."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+import votesack
+from votesack import Floats
+from votesack_plugins.rules._boards import ClosedBoard, OpenBoard, empty_verdicts, record
+from votesack_plugins.rules.soft import Soft
+
+
+class Step(votesack.Config):
+    ask: str
+    vote: Soft | None = None
+    """How all who were asked so far decide. Without it, the next step follows in any case."""
+    stop_at: float | None = None
+    """The assurance from which that decision stands. The last step needs none."""
+    share: Annotated[float, Field(ge=0, le=1)]
+    """Of the examples that it was learned from, those that came this far."""
+
+
+def assurance(confidence: Floats, probabilities: Floats | None, gains: Floats | None) -> Floats:
+    """The confidence; or with gains, 1 less what knowing the truth would be expected to gain."""
+    if gains is None or probabilities is None:
+        return confidence
+    return np.asarray(1 - probabilities @ gains.max(axis=1) + (probabilities @ gains).max(axis=-1))
+
+
+class Cascade(votesack.Rule):
+    """Asks one member at each step, and stops once it is sure enough. It never stops on a missing answer."""
+
+    kind: Literal["cascade"] = "cascade"
+    chain: Annotated[list[Step], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _steps_agree(self) -> Self:
+        last = self.chain[-1].vote
+        for place, step in enumerate(self.chain, 1):
+            asked = {earlier.ask for earlier in self.chain[:place]}
+            if (
+                last is None
+                or len(asked) < place
+                or (step.vote and (step.vote.says.keys() != asked or step.vote.labels != last.labels))
+            ):
+                raise ValueError(
+                    "each step asks a new member, and its vote is of all so far, on the same labels"
+                )
+            if place < len(self.chain) and (step.vote is None) != (step.stop_at is None):
+                raise ValueError("before the last step, a vote and `stop_at` go together")
+        return self
+
+    def bind(self, panel: votesack.Panel) -> votesack.Policy:
+        if {step.ask for step in self.chain} != set(panel.order):
+            raise ValueError("the ensemble and its steps must cover the same members")
+        return _CascadePolicy(self.chain, panel)
+
+    def steps(self) -> list[str]:
+        lines, waiting = [], []
+        for step in self.chain:
+            waiting.append(step.ask)
+            if step.vote is None:
+                continue
+            if step is self.chain[-1] or step.stop_at is None:
+                outcome = "Decide."
+            elif step.stop_at < -1:
+                outcome = "Stop if it answers."
+            else:
+                outcome = (
+                    f"Stop if the expected regret is under {1 - step.stop_at:.3g}."
+                    if step.vote.gains
+                    else f"Stop if {step.stop_at:.1%} sure."
+                )
+            lines.append(f"{step.share:6.1%} of the examples: ask {' and '.join(waiting)}. {outcome}")
+            waiting = []
+        return lines
+
+
+class _Stage(NamedTuple):
+    """The steps up to one with a vote."""
+
+    ask: list[str]
+    board: ClosedBoard | OpenBoard
+    stop_at: float | None
+    gains: Floats | None
+
+
+class _CascadePolicy(votesack.Policy):
+    def __init__(self, chain: Sequence[Step], panel: votesack.Panel) -> None:
+        super().__init__(panel)
+        self._order = [step.ask for step in chain]
+        self._stages: dict[int, _Stage] = {}
+        """By how many members have been asked before."""
+        start = 0
+        for end, step in enumerate(chain, 1):
+            if vote := step.vote:
+                stop_at, gains = (
+                    step.stop_at if end < len(chain) else None,
+                    np.array(vote.gains) if vote.gains else None,
+                )
+                self._stages[start], start = (
+                    _Stage(self._order[start:end], vote._board(panel.priority), stop_at, gains),
+                    end,
+                )
+                self.labels = vote.labels
+        self._just_done = {start + len(stage.ask): stage for start, stage in self._stages.items()}
+        self._known = set(self.labels)
+        self.reads_details = any(say.table for step in chain if step.vote for say in step.vote.says.values())
+
+    def step(self, answers: Mapping[str, votesack.Answer]) -> votesack.Ask | votesack.Verdict:
+        if stage := self._just_done.get(len(answers)):
+            label, confidence, _, chances = stage.board.one(answers)
+            latest = answers[stage.ask[-1]].label
+            sure = (
+                confidence if stage.gains is None else assurance(confidence, np.array(chances), stage.gains)
+            )
+            if stage.stop_at is None or (
+                sure >= stage.stop_at and (latest in self._known if self._known else latest is not None)
+            ):
+                return votesack.Verdict(label, confidence)
+        return votesack.Ask(self._stages[len(answers)].ask)
+
+    def run(self, batch: votesack.Batch) -> votesack.Verdicts:
+        rows, heard = np.arange(batch.examples), dict[str, votesack.Answers]()
+        verdicts = empty_verdicts(batch.examples, self.labels)
+        for stage in self._stages.values():
+            if not rows.size:
+                break
+            heard |= {name: batch.ask(name, rows) for name in stage.ask}
+            standing, final = stage.board.many(heard, len(rows)), np.ones(len(rows), dtype=bool)
+            if stage.stop_at is not None:
+                latest = heard[stage.ask[-1]].values
+                final = assurance(standing.confidence, standing.probabilities, stage.gains) >= stage.stop_at
+                final &= (latest >= 0) & (latest < np.intp(len(self.labels) or 2**31))
+            record(verdicts, rows, standing, final)
+            going_on = np.flatnonzero(~final)
+            rows, heard = rows[going_on], {name: answers.take(going_on) for name, answers in heard.items()}
+        return verdicts
+
+    def orders(self) -> Iterable[Sequence[str]]:
+        return [self._order]
