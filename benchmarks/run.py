@@ -5,8 +5,10 @@ import importlib
 from pathlib import Path
 
 import cascades
+import crowds
 import entropy
 import heldout
+import production
 import scale
 import soft
 import speed
@@ -19,10 +21,18 @@ WITH_DATA = {
     "heldout": heldout.main,
     "soft": soft.main,
     "cascades": cascades.main,
+    "promises": production.promises,
+    "no-truth": crowds.no_truth,
     "voting": voting.main,
 }
 # `entropy` runs first, since it reports this process's peak memory.
-WITHOUT_DATA = {"entropy": entropy.main, "scale": scale.main}
+WITHOUT_DATA = {
+    "entropy": entropy.main,
+    "scale": scale.main,
+    "crowd": crowds.large_crowd,
+    "serving": production.serving,
+    "guarantees": production.guarantees,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

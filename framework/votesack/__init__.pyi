@@ -1,6 +1,7 @@
 # The public names, listed once: type checkers read this file, and `__init__.py` loads from it.
 from ._api.frontier import frontier as frontier
 from ._api.plots import plot_frontier as plot_frontier
+from ._api.plots import plot_promise as plot_promise
 from ._api.pnk import pnk as pnk
 from ._api.reading import read_pool as read_pool
 from ._api.result import Result as Result
@@ -10,11 +11,14 @@ from ._api.select import select as select
 from ._api.theory import Theory as Theory
 from ._api.theory import fit_beta as fit_beta
 from ._api.theory import theory as theory
+from ._api.truth import InferredTruth as InferredTruth
+from ._api.truth import infer_truth as infer_truth
 from ._data.answer import Answer as Answer
 from ._data.answer import Answers as Answers
 from ._data.budget import Budget as Budget
 from ._data.discs import largest_groups as largest_groups
 from ._data.examples import Points as Points
+from ._data.examples import SparseVotes as SparseVotes
 from ._data.examples import Votes as Votes
 from ._data.pool import Pool as Pool
 from ._data.types import Floats as Floats
@@ -61,9 +65,12 @@ from ._search.selector import Proving as Proving
 from ._search.selector import Searching as Searching
 from ._search.selector import Selector as Selector
 from ._search.selector import Stop as Stop
+from ._serve.checking import Evaluation as Evaluation
 from ._serve.disc import Disc as Disc
+from ._serve.drift import Drift as Drift
 from ._serve.ensemble import Ensemble as Ensemble
 from ._serve.loading import load as load
+from ._serve.parts import Promise as Promise
 from ._serve.service import Decision as Decision
 from ._serve.session import Session as Session
 from ._serve.vote import Vote as Vote

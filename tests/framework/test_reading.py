@@ -226,6 +226,12 @@ def test_long_form_with_a_truth_table(write, caplog):
     assert "left out 1 tasks without a truth" in caplog.text
 
 
+def test_a_worker_s_last_answer_to_a_task_is_taken(write):
+    pool = votesack.read_pool(PAIR, write(LONG + "a,t1,x\na,t1,\n"), {"task": ["t1"], "truth": ["x"]})
+    assert labels(pool) == (["x"], [["x"], ["x"]])
+    assert "3 rows repeat a worker's task" in pool.notes[0]
+
+
 def test_long_form_with_a_truth_column():
     votes = {"task": [1, 1, 2], "worker": ["a", "b", "b"], "label": [0, 1, 1], "truth": [0, None, 1]}
     assert labels(votesack.read_pool(PAIR, votes)) == (["0", "1"], [["0", None], ["1", "1"]])
@@ -235,7 +241,6 @@ def test_long_form_with_a_truth_column():
     ("text", "truth", "message"),
     [
         (LONG, None, "need a column 'truth', or a truth table"),
-        (LONG + "a,t1,x\n", ["x"], "row 8: the worker 'a' gave another label for the task 't1'"),
         (LONG + ",t1,x\n", ["x"], "row 8: the worker is empty"),
         (LONG.replace("\nb,", "\nB,"), ["x"], "no row for the member 'b'"),
         (LONG, ["x", "y"], "row 2: the task 't1' has another truth"),

@@ -22,6 +22,22 @@ OPTIONS = {
         "bias": [0],
         "says": {name: {"bare": [[weight]]} for name, weight in zip("abc", (1, 1, 2), strict=True)},
     },
+    "cascade": {
+        "chain": [
+            {"ask": "a", "share": 1},
+            {
+                "ask": "c",
+                "share": 1,
+                "stop_at": 0.8,
+                "vote": {"labels": [], "bias": [0], "says": {name: {"bare": [[1]]} for name in "ac"}},
+            },
+            {
+                "ask": "b",
+                "share": 0.5,
+                "vote": {"labels": [], "bias": [0], "says": {name: {"bare": [[1]]} for name in "abc"}},
+            },
+        ]
+    },
     "disc": {"diameter": 2},
     "measured-points": {"diameter": 2},
     "multiclass": {"classes": 4},

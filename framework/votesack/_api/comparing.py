@@ -20,7 +20,7 @@ def best_match(scorer: Scorer, judge: Judge, validated: Validated) -> Match | No
     pool, cost = scorer.pool, validated.estimate.mean_cost
     if cost is None:
         return None
-    held_out, loss = pool.take(validated.rows), judge.metric.loss
+    held_out, loss = pool.take(validated.rows)._verified(), judge.metric.loss
     rivals = np.argsort(-pool.accuracy, kind="stable")[:_MOST_RIVALS]
     match, least = None, math.inf
     for member in rivals[np.argsort(pool.mean_cost[rivals], kind="stable")].tolist():

@@ -7,12 +7,12 @@ from typing import Annotated, Unpack
 from pydantic import Field
 
 from votesack._api.options import Options, taking
+from votesack._api.reading import pool_from
 from votesack._api.result import Result
 from votesack._api.selection import Selection
 from votesack._api.settings import settings_for
 from votesack._api.sweep import Sweep
 from votesack._data.pool import Pool
-from votesack._formats.members import pool_from
 from votesack._formats.tables.table import TableSource
 from votesack._plugin.config import Config, as_user_error
 from votesack._plugin.errors import VotesackError
@@ -27,7 +27,7 @@ class _Request(Config):
 
 @taking(Options)
 def frontier(
-    members: TableSource | Pool,
+    members: TableSource | Pool | None = None,
     budget: float | Mapping[str, float] | None = None,
     *,
     votes: TableSource | None = None,
@@ -62,6 +62,8 @@ def frontier(
     pool = pool_from(members, votes, truth, settings.reading)
     if request.target is not None and settings.metric.is_share and not 0 < request.target <= 1:
         raise VotesackError(f"target: should be above 0 and at most 1, not {request.target:g}")
+    if target is not None and settings.promise:
+        raise VotesackError("target: it is about all examples, so it does not go with a promise")
     if cascade and settings.mean_budget is None:
         settings = settings.model_copy(update={"mean_budget": math.inf})
     with running_clock() as clock:

@@ -57,6 +57,35 @@ class DataOptions(TypedDict, total=False):
         Option(None, "The column with each example's time. Folds then test on the future.", str, "COLUMN"),
     ]
 
+    labels: Annotated[
+        Sequence[Any] | None, Option(None, "The valid answers. Any other abstains.", list[str], "LABEL,...")
+    ]
+    match: Annotated[
+        Literal["exact", "loose"],
+        Option(
+            "exact",
+            "With `loose`, case, quotes, a final full stop and numbers' spelling do not matter.",
+            str,
+            "exact|loose",
+        ),
+    ]
+    quorum: Annotated[int, Option(1, "The fewest answers that make a decision.", int, "N", {"ge": 1})]
+    missing: Annotated[
+        Literal["abstain", "unasked"],
+        Option(
+            "abstain",
+            "What a blank means: the member gave no answer, or was not asked.",
+            str,
+            "abstain|unasked",
+        ),
+    ]
+    infer_truth: Annotated[
+        bool, Option(False, "Infer blank or absent truths from the members' agreement.", bool)
+    ]
+    reference: Annotated[
+        str | None, Option(None, "The member whose answers stand in for the truth.", str, "NAME")
+    ]
+
 
 class Options(DataOptions, total=False):
     """The keywords of `select` and `frontier`, beside `BUDGET`, which may also be given by position."""
@@ -72,6 +101,16 @@ class Options(DataOptions, total=False):
             float,
             "LIMIT",
             {"ge": 0},
+        ),
+    ]
+    promise: Annotated[
+        float | None,
+        Option(
+            None,
+            "Answer only where this accuracy holds, with 90% confidence, and defer the rest.",
+            float,
+            "ACCURACY",
+            {"gt": 0, "lt": 1},
         ),
     ]
     include: Annotated[Sequence[str] | None, Option(None, "Members that must be chosen.", list[str], "NAME")]

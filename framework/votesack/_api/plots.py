@@ -116,9 +116,23 @@ def _lone_values(pool: Pool, metric: Metric) -> list[float]:
     return [metric.value(Ensemble.of(pool, [member], rule).outcomes(pool)) for member in range(len(pool))]
 
 
-def check_figure_name(path: Path, option: str) -> None:
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise VotesackError(f"{option}: the name must end in .png, .svg or .pdf")
+def plot_promise(result: Result) -> Figure:
+    """Accuracy against the share answered, on the examples that the promise was tested on."""
+    if (promise := result.promise) is None:
+        raise VotesackError("result: it has no promise to plot")
+    figure, axes = new_axes()
+    if promise.curve:
+        axes.plot(
+            *zip(*promise.curve, strict=True),
+            label=f"on {promise.examples:,} examples that did not select it",
+        )
+    axes.axhline(promise.accuracy, color="0.5", linestyle="--", label=f"the promise, {promise.accuracy:.4g}")
+    axes.axvline(promise.coverage, color="C2", label=f"answers {promise.coverage:.1%}")
+    axes.set(xlabel="share answered, surest first", ylabel="accuracy on those answered", xlim=(-0.01, 1.01))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower left")
+    return figure
 
 
 def save_figure(figure: Figure, path: Path) -> None:

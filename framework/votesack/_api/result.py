@@ -12,6 +12,7 @@ from votesack._plugin.config import Record
 from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT
 from votesack._serve.ensemble import Ensemble
+from votesack._serve.parts import Promise
 
 
 class Single(Record):
@@ -62,6 +63,8 @@ class Score(Record):
     """The kind of metric that `value` is in."""
     value: float | None = Field(default_factory=lambda fields: fields["accuracy"])
     """Like `accuracy`, but in that metric."""
+    stand_in: str | None = None
+    """What took the truth's place, if anything. `accuracy` and `value` then measure agreement with that."""
     notes: list[str]
     """What the figures assume, and which rows they come from."""
     details: dict[str, float]
@@ -96,10 +99,16 @@ class Result(Score):
     seconds: float
     """Time spent searching, without reading and compiling."""
     stop_reason: str
+    promise: Promise | None = None
     matches: Match | None = None
     """For a cascade with an estimate: the best such member, unless a cheaper one is as good."""
     cheapest_within_noise: bool = False
     """On a frontier: whether it is the cheapest whose estimate is within noise of the best one's."""
+
+    @property
+    def coverage(self) -> float | None:
+        """With a promise, the share of the examples that is answered."""
+        return self.promise.coverage if self.promise else None
 
     @property
     def cut_short(self) -> bool:

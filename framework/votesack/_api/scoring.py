@@ -5,22 +5,32 @@ from typing import Any
 
 from votesack._data.pool import Pool
 from votesack._data.types import Members
+from votesack._evaluate.estimate import Estimate
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.objective import Scorer
-from votesack._serve.building import calibrated, scored_ensemble, with_early_exit
+from votesack._plugin.errors import VotesackError
+from votesack._serve.building import calibrated, scored_ensemble, with_baseline, with_early_exit
 from votesack._serve.ensemble import Ensemble
 
 _SAME = 1e-9
 
 
 def score_fields(
-    scorer: Scorer, judge: Judge, members: Members, *, estimated: bool = False
+    scorer: Scorer, judge: Judge, members: Members, estimate: Estimate | None = None
 ) -> dict[str, Any]:
     pool = scorer.pool
+    if len(members) < pool.quorum:
+        raise VotesackError(
+            f"quorum: it is {pool.quorum}, but the ensemble has only {len(members)} members, so it "
+            f"could never decide"
+        )
     ensemble, expected_cost = with_early_exit(scored_ensemble(scorer, members), pool)
-    ensemble = calibrated(ensemble, pool)
+    ensemble = with_baseline(
+        calibrated(ensemble, pool), pool, judge.metric, None if estimate and estimate.stand_in else estimate
+    )
     figures = quality(scorer, members)
-    mismatch = _mismatch(scorer, judge, ensemble, figures["value"], estimated)
+    mismatch = _mismatch(scorer, judge, ensemble, figures["value"], estimate is not None)
+    stand_in = _stand_in_note(pool, estimate, figures["accuracy"], expected_cost)
     return {
         "members": ensemble.members,
         "cost": math.fsum(ensemble.costs),
@@ -28,9 +38,12 @@ def score_fields(
         "basis": scorer.basis,
         **figures,
         "metric": judge.metric.kind,
+        "stand_in": pool._reading.stand_in,
         "details": scorer.details,
         "notes": [
-            note for note in (scorer.note, mismatch, _details_note(ensemble, pool), *pool.notes) if note
+            note
+            for note in (stand_in, scorer.note, mismatch, _details_note(ensemble, pool), *pool.notes)
+            if note
         ],
         "ensemble": ensemble,
     }
@@ -40,6 +53,27 @@ def quality(scorer: Scorer, members: Members) -> dict[str, Any]:
     accuracy = scorer.accuracy(members)
     error = 1 - accuracy if scorer.surrogate and accuracy is not None else scorer.error(members)
     return {"accuracy": accuracy, "error": error, "value": scorer.value(members)}
+
+
+def _stand_in_note(
+    pool: Pool, estimate: Estimate | None, agreement: float | None, mean_cost: float | None
+) -> str | None:
+    reading = pool._reading
+    if not reading.stand_in:
+        return None
+    note = f"The figures here measure agreement with {reading.stand_in}, not accuracy on the truth."
+    if estimate and not estimate.stand_in:
+        note += f" Only the estimate rests on the truth, of {estimate.examples:,} examples."
+    if not reading.reference:
+        return f"{note} The members' own answers made those labels, which flatters them."
+    rows, agreement = ("new", estimate.accuracy) if estimate and estimate.stand_in else ("these", agreement)
+    cost = pool.mean_cost[pool.positions(reading.reference)[0]]
+    share = f", at {mean_cost / cost:.0%} of its cost" if mean_cost is not None and cost else ""
+    return (
+        note
+        if agreement is None
+        else f"It agrees with {reading.reference} on {agreement:.1%} of {rows} examples{share}. {note}"
+    )
 
 
 def _details_note(ensemble: Ensemble, pool: Pool) -> str | None:

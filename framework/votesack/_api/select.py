@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Unpack
 
 from votesack._api.options import DATA_OPTIONS, DataOptions, MetricSpec, ObjectiveSpec, Options, taking
+from votesack._api.reading import pool_from
 from votesack._api.result import Result, Score
 from votesack._api.scoring import score_fields
 from votesack._api.selection import Selection
@@ -11,7 +12,6 @@ from votesack._api.settings import settings_for
 from votesack._data.limits import Limit
 from votesack._data.pool import Pool
 from votesack._evaluate.judge import Judge
-from votesack._formats.members import pool_from
 from votesack._formats.tables.table import TableSource
 from votesack._interfaces.objective import bound
 from votesack._plugin import defaults
@@ -21,7 +21,7 @@ from votesack._search.search import Progress
 
 @taking(Options)
 def select(
-    members: TableSource | Pool,
+    members: TableSource | Pool | None = None,
     budget: float | Mapping[str, float] | None = None,
     *,
     votes: TableSource | None = None,
@@ -33,6 +33,7 @@ def select(
 
     Args:
         members: A table with `name`, `cost` and `accuracy`: a path, a data frame or a mapping of columns.
+            With votes it may be left out.
         votes: A table with `truth` and each member's answers, or in long form.
         truth: A table with `task` and `truth`, for votes in long form.
         {options}
@@ -78,6 +79,10 @@ def score(
             len(chosen), f"the objective {settings.objective.kind!r}"
         )
     fields = score_fields(scorer, Judge(settings.objective, scorer), chosen)
+    if pool.votes and scorer.basis == "measured":
+        fields["notes"].append(
+            "The rule was fitted anew to these examples. To check a saved ensemble as it is, use `evaluate`."
+        )
     return Score(
         **fields, config=settings.model_dump(mode="json", include={"objective", "metric", *DATA_OPTIONS})
     )

@@ -9,13 +9,15 @@ from votesack._api.scoring import quality, score_fields
 from votesack._api.settings import Settings
 from votesack._data.pool import Pool
 from votesack._evaluate.estimate import CrossValidation, Estimate, Validated
+from votesack._evaluate.folds import halves
 from votesack._evaluate.judge import Judge
+from votesack._evaluate.promise import HELD_OUT_FOR_PROMISE, promise_note, promised
 from votesack._interfaces.objective import bound
 from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
 from votesack._search.search import Progress
 from votesack._search.solve import Solution, Solver
-from votesack._serve.building import lone_member, scored_ensemble
+from votesack._serve.building import lone_member, scored_ensemble, with_baseline
 
 
 def _cut_short(solution: Solution, estimate: Estimate | None, interrupted: bool) -> Iterator[str]:
@@ -26,11 +28,28 @@ def _cut_short(solution: Solution, estimate: Estimate | None, interrupted: bool)
         yield "The time limit cut the estimate short, so it may be too poor."
 
 
+def _split_for_promise(pool: Pool, settings: Settings) -> tuple[Pool, Pool]:
+    pool.require(["votes"], "a promise")
+    if pool.weights is not None or not settings.goal.is_accuracy:
+        raise VotesackError(
+            "promise: it is about plain accuracy, so it does not go with `weights` or another `metric`"
+        )
+    if pool._reading.infer_truth and pool._sampling.known is None:
+        raise VotesackError("promise: it needs known truths, and all of these are inferred")
+    seen, new = halves(pool, HELD_OUT_FOR_PROMISE, settings.seed)
+    if not seen.size or not (tested := pool.take(new)._verified()).examples:
+        raise VotesackError("promise: the examples are too few to promise anything")
+    return pool.take(seen), tested
+
+
 class Selection:
     def __init__(
         self, pool: Pool, settings: Settings, clock: Clock, progress: Callable[[Progress], None] | None
     ) -> None:
         pool = pool._priced_for(settings.budget)
+        self._for_promise: Pool | None = None
+        if settings.promise:
+            pool, self._for_promise = _split_for_promise(pool, settings)
         settings.metric.check_labels(pool.votes.labels if pool.votes else ())
         bind = partial(bound, settings.objective, goal=settings.goal)
         self.scorer, self._settings = bind(pool), settings
@@ -76,7 +95,17 @@ class Selection:
             solution.scorer,
             validated.estimate if validated else None,
         )
-        fields = score_fields(scorer, self.judge, solution.best.members, estimated=estimate is not None)
+        fields = score_fields(scorer, self.judge, solution.best.members, estimate)
+        if self._for_promise is not None:
+            promise = fields["promise"] = promised(
+                fields["ensemble"], self._for_promise, settings.promise, settings.seed
+            )
+            # What is expected of it now includes its deferrals, and is best taken from examples that it never
+            # saw.
+            fields["ensemble"] = with_baseline(
+                fields["ensemble"]._with(promise=promise), self._for_promise, self.judge.metric, None
+            )
+            fields["notes"].append(promise_note(promise))
         fields["notes"] += _cut_short(solution, estimate, self._clock.interrupted)
         proved, floor, surrogate = solution.stop.optimal, solution.bound, None
         if scorer.surrogate:

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from votesack._api.options import ALWAYS_RECORDED, DATA_OPTIONS, OPTIONS, TYPES
+from votesack._data.labels import label_of
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
 from votesack._data.text import clean, to_text
@@ -62,11 +63,17 @@ def _as_texts(given: object) -> object:
     return values and [clean(to_text(value)) for value in values]
 
 
+def _as_labels(given: object) -> object:
+    texts = cast(list[str] | None, _as_texts(given))
+    return texts and list(dict.fromkeys(map(label_of, texts)))
+
+
 _IN_SCHEMA = NonNegativeFloat | dict[str, NonNegativeFloat] | None
 CheckedBudget = Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=_IN_SCHEMA)]
 # Where what is kept differs from what may be given.
 Texts = Annotated[list[str] | None, BeforeValidator(_as_texts)]
 _CHECKED: dict[str, Any] = {
+    "labels": Annotated[list[Annotated[str, Field(min_length=1)]] | None, BeforeValidator(_as_labels)],
     "include": Texts,
     "exclude": Texts,
     "constraints": Annotated[list[Constraint] | None, BeforeValidator(_as_list)],
@@ -153,13 +160,16 @@ class Settings(DataSettings, _OtherFields):
         return Problem(self.limits, self.max_members, self.selector, self.seed, constraints, self.mean_budget)
 
 
-def default_objective(has_votes: bool) -> str:
+def default_objective(has_votes: bool, missing: object) -> str:
+    if missing == "unasked":
+        return defaults.OBJECTIVE_WITH_SPARSE_VOTES
     return defaults.OBJECTIVE_WITH_VOTES if has_votes else defaults.OBJECTIVE_WITH_ACCURACIES
 
 
 def settings_for(members: object, votes: object, **options: Any) -> Settings:
     has_votes = votes is not None or (isinstance(members, Pool) and members.examples > 0)
-    default = default_objective(has_votes)
+    is_sparse = isinstance(members, Pool) and members.sparse and votes is None
+    default = default_objective(has_votes, "unasked" if is_sparse else options.get("missing"))
     if options.get("objective") is None:
         options["objective"] = default
     for role, kind in (("objective", default), ("selector", defaults.SELECTOR), ("metric", defaults.METRIC)):

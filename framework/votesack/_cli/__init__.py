@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from votesack._cli import choosing, experiments, inspecting, options, serving
+from votesack._cli import choosing, experiments, gathering, inspecting, options, serving
 from votesack._plugin.errors import VotesackError, printable
 
 app = typer.Typer(
@@ -25,6 +25,9 @@ for _command in (
     choosing.frontier,
     choosing.score,
     serving.predict,
+    serving.evaluate,
+    gathering.collect,
+    gathering.truth,
     serving.pool,
     experiments.run,
     experiments.report,

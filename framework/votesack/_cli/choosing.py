@@ -13,12 +13,15 @@ from votesack._data.numbers import parse_number
 
 @options.with_flags(*OPTIONS)
 def select(
-    members: options.Members,
+    members: options.OptionalMembers = None,
     votes: options.Votes = None,
     truth: options.Truth = None,
     *,
     overrides: options.Overrides = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Save the ensemble, for `predict`.")] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw a promise's accuracy against coverage.")
+    ] = None,
     json: options.Json = False,
     **flags: Any,
 ) -> None:
@@ -27,6 +30,11 @@ def select(
 
     given = options.keywords(overrides, **flags)
     options.check_output(out, members, votes, truth)
+    options.check_plot(plot, members, votes, truth)
+    if plot and given["promise"] is None:
+        raise votesack.VotesackError(
+            "--plot: it draws a --promise; for accuracy against cost, use `frontier`"
+        )
     pool = _pool(members, votes, truth, given)
     with progress.shown() as report:
         result = votesack.select(pool, **given, progress=report)
@@ -34,13 +42,17 @@ def select(
     try:
         if out:
             result.ensemble.save(out)
+        if plot:
+            from votesack._api.plots import save_figure
+
+            save_figure(votesack.plot_promise(result), plot)
     finally:
         options.print_json(result.model_dump(mode="json")) if json else results.show_result(result, pool)
 
 
 @options.with_flags(*OPTIONS)
 def frontier(
-    members: options.Members,
+    members: options.OptionalMembers = None,
     votes: options.Votes = None,
     truth: options.Truth = None,
     target: Annotated[
@@ -60,10 +72,8 @@ def frontier(
     from votesack._cli import progress, results
 
     given = options.keywords(overrides, **flags)
-    for output in (out, plot):
-        options.check_output(output, members, votes, truth)
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise votesack.VotesackError("--plot: the name must end in .png, .svg or .pdf")
+    options.check_output(out, members, votes, truth)
+    options.check_plot(plot, members, votes, truth)
     pool = _pool(members, votes, truth, given)
     is_figure = target is not None and target not in pool.names and parse_number(target.strip())
     goal = options.fraction_from(target or "", "--target") if is_figure else target
@@ -103,10 +113,12 @@ def score(
     options.print_json(scored.model_dump(mode="json")) if json else results.show_score(scored, pool)
 
 
-def _pool(members: Path, votes: Path | None, truth: Path | None, given: dict[str, Any]) -> "votesack.Pool":
+def _pool(
+    members: Path | None, votes: Path | None, truth: Path | None, given: dict[str, Any]
+) -> "votesack.Pool":
     """Check the options first, so that a typing mistake does not wait for a large file."""
+    from votesack._api.reading import pool_from
     from votesack._api.settings import settings_for
-    from votesack._formats.members import pool_from
 
     settings = settings_for(members, votes, **given)
     pool = pool_from(members, votes, truth, settings.reading)._priced_for(settings.budget)

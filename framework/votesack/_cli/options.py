@@ -19,6 +19,10 @@ warned: set[str] = set()
 """What this command has said on standard error, and need not repeat among a result's notes."""
 
 Members = Annotated[Path, Argument(metavar="MEMBERS", help="A table with name, cost and accuracy.")]
+OptionalMembers = Annotated[
+    Path | None,
+    Argument(metavar="[MEMBERS]", help="A table with name, cost and accuracy. With votes it is optional."),
+]
 MembersOption = Annotated[Path | None, Option("--members", metavar="FILE", help="A members table.")]
 Votes = Annotated[Path | None, Option(metavar="FILE", help="A table with truth and each member's answers.")]
 Truth = Annotated[Path | None, Option(metavar="FILE", help="Each task's truth, for votes in long form.")]
@@ -55,6 +59,8 @@ def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
     """The command's flags with `--set` applied."""
     if "budget" in given:
         given["budget"] = budget_from(given["budget"])
+    if len(given.get("labels") or ()) == 1:
+        given["labels"] = given["labels"][0].split(",")
     if given.get("constraints"):
         specs = map(parsed_value, given["constraints"])
         given["constraints"] = [one for spec in specs for one in (spec if isinstance(spec, list) else [spec])]
@@ -113,3 +119,9 @@ def print_csv(text: str) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     print(text, end="")
+
+
+def check_plot(plot: Path | None, *inputs: Path | None) -> None:
+    check_output(plot, *inputs)
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise VotesackError("--plot: the name must end in .png, .svg or .pdf")

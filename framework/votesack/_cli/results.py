@@ -10,6 +10,10 @@ from votesack._evaluate.estimate import Estimate
 from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._interfaces.objective import Goal
+from votesack._plugin import defaults
+from votesack._serve.checking import Evaluation
+from votesack._serve.ensemble import Ensemble
+from votesack._serve.parts import Promise
 
 _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",
@@ -29,7 +33,9 @@ def quality(scored: Score | Single, metric: Metric) -> str:
 
 def show_score(score: Score, pool: Pool) -> None:
     _show_members(score, pool)
-    _show_facts({"Cost": f"{score.cost:.6g}", _quality_label(score): quality(score, score._metric)}, score)
+    _show_facts(
+        {"Cost": f"{score.cost:.6g}", _quality_label(score): quality(score, score._metric)}, score.notes
+    )
 
 
 def show_result(result: Result, pool: Pool) -> None:
@@ -44,10 +50,11 @@ def show_result(result: Result, pool: Pool) -> None:
         _quality_label(result): quality(result, metric),
         "Best single": f"{quality(single, metric)}: {single.name}, at cost {single.cost:.6g}",
         **(_estimate_facts(result.estimate, result.matches, metric) if result.estimate else {}),
+        **({"Promise": _promised(result.promise)} if result.promise else {}),
         "Status": _status(result),
         "Search": f"{result.evaluations:,} evaluations in {result.seconds:.2f} s",
     }
-    _show_facts(facts, result)
+    _show_facts(facts, result.notes)
 
 
 def show_frontier(results: list[Result]) -> None:
@@ -56,6 +63,7 @@ def show_frontier(results: list[Result]) -> None:
         ">mean cost" if results[0]._is_cascade else ">cost",
         f">{_quality_label(results[0]).lower()}",
         *["on new examples"] * estimates,
+        *[">answers"] * bool(results[0].promise),
         "status",
         "members",
     ]
@@ -69,6 +77,7 @@ def show_frontier(results: list[Result]) -> None:
                 else ""
             ]
             * estimates,
+            *([f"{result.promise.coverage:.1%}"] if result.promise else []),
             result.status + ", cut short" * result.cut_short,
             ", ".join(result.members)
             if len(result.members) <= 6
@@ -88,6 +97,22 @@ def show_frontier(results: list[Result]) -> None:
     )
 
 
+def show_evaluation(found: Evaluation, ensemble: Ensemble) -> None:
+    facts = {"Examples": f"{found.examples:,}, of which {found.checked:,} have a truth"}
+    if found.accuracy is not None:
+        form = ".2%" if found.value == found.accuracy else ".4g"
+        rows = ", on those answered" if ensemble.promise else ""
+        facts["Accuracy"] = f"{found.accuracy:.2%}{rows}"
+        name = "Accuracy" if found.metric == defaults.METRIC else found.metric
+        facts[name] = f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}}){rows}"
+    if ensemble.promise:
+        facts["Promised"] = f"{ensemble.promise.accuracy:.2%}"
+    facts |= {"Answered": f"{found.coverage:.2%}", "Mean cost": f"{found.mean_cost:.4g}"}
+    if ensemble.expected and not found.drift:
+        facts["Drift"] = "nothing has moved beyond noise"
+    _show_facts(facts, [*(f"{drift}." for drift in found.drift), *found.notes])
+
+
 def _show_notes(notes: Iterable[str]) -> None:
     if shown := [note for note in dict.fromkeys(notes) if note not in warned]:
         say()
@@ -98,8 +123,12 @@ def _show_notes(notes: Iterable[str]) -> None:
 def _quality_label(score: Score) -> str:
     if score.accuracy is None:
         return "Score"
-    name = "Accuracy" if Goal(score._metric).is_accuracy else score.metric
-    return f"{name} here" if score.basis == "measured" else f"Predicted {score.metric}"
+    name = ("agreement" if score.stand_in else score.metric) if Goal(score._metric).is_accuracy else None
+    return (
+        f"{name.title() if name else score.metric} here"
+        if score.basis == "measured"
+        else f"Predicted {name or score.metric}"
+    )
 
 
 def _interval(interval: Interval, metric: Metric) -> str:
@@ -118,6 +147,8 @@ def _estimate_facts(estimate: Estimate, match: Match | None, metric: Metric) -> 
     else:
         verdict = "a real gain" if estimate.gain > 0 else "a real loss, so use the single member"
     facts = {"On new examples": f"{_interval(estimate, metric)}, by cross-validating the selection"}
+    if estimate.stand_in:
+        facts["On new examples"] += f", as agreement with {estimate.stand_in}"
     if estimate.mean_cost is not None:
         facts["  mean cost"] = (
             f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
@@ -135,16 +166,18 @@ def _show_members(score: Score, pool: Pool) -> None:
     places = pool.positions(score.members)
     columns = {"member": score.members, ">cost": [f"{cost:.6g}" for cost in pool.cost[places]]}
     if pool.has_accuracy:
-        columns[">accuracy"] = [f"{accuracy:.2%}" for accuracy in pool.accuracy[places]]
+        columns[">agreement" if score.stand_in else ">accuracy"] = [
+            f"{accuracy:.2%}" for accuracy in pool.accuracy[places]
+        ]
     show_table(list(columns), zip(*columns.values(), strict=True))
     say()
 
 
-def _show_facts(facts: dict[str, str], score: Score) -> None:
+def _show_facts(facts: dict[str, str], notes: Iterable[str]) -> None:
     width = max(map(len, facts))
     for label, fact in facts.items():
         say(f"{label:<{width}}  {fact}")
-    _show_notes(score.notes)
+    _show_notes(notes)
 
 
 def _spending(result: Result, column: str) -> str:
@@ -163,6 +196,15 @@ def _spending(result: Result, column: str) -> str:
     elif result.expected_cost is not None and result.expected_cost < result.cost * 0.9995:
         parts.append(f"{result.expected_cost:.4g} on average with early exit")
     return "; ".join(parts)
+
+
+def _promised(promise: Promise) -> str:
+    if promise.threshold is None:
+        return f"{promise.accuracy:.4g} cannot be promised, so every example is deferred"
+    return (
+        f"answers {promise.coverage:.1%} of the examples with an accuracy of at least "
+        f"{promise.accuracy:.2%}, at 90% confidence"
+    )
 
 
 def _status(result: Result) -> str:

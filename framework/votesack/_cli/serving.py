@@ -4,9 +4,10 @@ import json as json_text
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import votesack
+from votesack._api.options import OPTIONS
 from votesack._cli import options
 
 
@@ -34,7 +35,7 @@ def predict(
     options.check_output(out, ensemble, source)
     service = votesack.load(ensemble)._service
     new_batch, transcript = service.from_table(source)
-    served = service.run(new_batch(metered=trace or service.least_confidence is not None))
+    served = service.run(new_batch(metered=trace))
     labels, is_long = served.labels(), bool(transcript and transcript.is_long)
     columns: dict[str, Any] = dict(transcript.ids) if transcript and (is_long or trace or proba) else {}
     if service.takes_points:
@@ -58,6 +59,45 @@ def predict(
         print(json_text.dumps(dict(zip(columns["task"], labels, strict=True)) if is_long else labels))
     elif not out:
         options.print_csv(text)
+
+
+def evaluate(
+    ensemble: Annotated[Path, Argument(metavar="ENSEMBLE", help="A file from `select --out`.")],
+    votes: Annotated[
+        Path, Argument(metavar="VOTES", help="The members' answers on new rows, with or without truths.")
+    ],
+    truth: options.Truth = None,
+    metric: Annotated[
+        str | None, Option(metavar="KIND", help="[default: the one that it was chosen for]")
+    ] = None,
+    weights: Annotated[str | None, Option(metavar="COLUMN", help=OPTIONS["weights"].meaning)] = None,
+    groups: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that marks related examples.")
+    ] = None,
+    overrides: options.Overrides = None,
+    fail_under: Annotated[
+        str | None, Option(metavar="ACCURACY", help="Exit with 1 if the accuracy is lower.")
+    ] = None,
+    fail_on_drift: Annotated[
+        bool, Option("--fail-on-drift", help="Exit with 1 if anything has moved.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
+    """Run a saved ensemble, unchanged, on new rows, and say what has moved."""
+    from votesack._cli import results
+
+    least = None if fail_under is None else options.fraction_from(fail_under, "--fail-under")
+    if least is not None and not 0 <= least <= 1:
+        raise votesack.VotesackError("--fail-under: should be from 0 to 1, or a percentage like 90%")
+    loaded = votesack.load(ensemble)
+    found = loaded.evaluate(
+        votes, truth=truth, **options.keywords(overrides, metric=metric, weights=weights, groups=groups)
+    )
+    options.print_json(found.model_dump(mode="json")) if json else results.show_evaluation(found, loaded)
+    if least is not None and not found.checked:
+        raise votesack.VotesackError("--fail-under: it needs truths, and the votes have none")
+    if (least is not None and (found.accuracy or 0) < least) or (fail_on_drift and found.drift):
+        raise Exit(1)
 
 
 def pool(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from votesack._data.loose import loose_form
 from votesack._data.text import clean, to_text
 from votesack._data.types import Ints
 from votesack._plugin.errors import VotesackError, listed
@@ -35,20 +36,32 @@ def value_spelt(label: str) -> Decimal | str | None:
 class LabelCodes(dict[str, int]):
     """Maps a cell of text to its label's code. Labels are numbered as they first appear."""
 
-    def __init__(self, known: Iterable[str] = (), *, serving: bool = False) -> None:
-        """When `serving`, the text `true` also matches a label that a typed boolean gave."""
+    def __init__(
+        self, known: Iterable[str] = (), *, serving: bool = False, loose: bool = False, closed: bool = False
+    ) -> None:
+        """When `serving`, the text `true` also matches a label that a typed boolean gave.
+
+        When `loose`, a new label is spelt in its loose form. When `closed`, there are no new labels.
+        """
         self.labels = list(known)
-        super().__init__({label: code for code, label in enumerate(self.labels)})
+        super().__init__(zip(self.labels, range(len(self.labels)), strict=True))
         self[""] = ABSTAIN
-        self._serving = serving
+        self._serving, self._loose, self._closed = serving, loose, closed
+        self._by_form: dict[str, str] | None = None
         self._spellings: dict[Decimal | str | None, list[int]] = {}
         self._spelt = 0
 
     def __missing__(self, cell: str) -> int:
         label = label_of(cell)
+        if label not in self and self._loose:
+            if self._by_form is None:
+                self._by_form = {loose_form(known): known for known in reversed(self.labels)}
+            label = self._by_form.get(form := loose_form(label), form)
         if label not in self:
             if self._serving and label.title() in _BOOLEANS and label.title() in self:
                 label = label.title()
+            elif self._closed:
+                label = ""
             else:
                 self[label] = len(self.labels)
                 self.labels.append(label)
@@ -69,6 +82,10 @@ class LabelCodes(dict[str, int]):
                 f"the value {text} could be {listed(self.labels[code] for code in codes)}; give it as text"
             )
         return codes[0] if codes else self[text]
+
+    def codes_of(self, labels: Iterable[str]) -> Ints:
+        """The code for each of these labels, and a last one for an abstention, so that codes can index it."""
+        return np.array([*map(self.__getitem__, labels), ABSTAIN], dtype=np.int32)
 
     def renumbered(self, newest: list[int]) -> Ints:
         """Put the newest labels in this order. Returns each old code's new one."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from votesack._data.examples import Points, Sampling, Votes
+from votesack._data.examples import Points, Sampling, SparseVotes, Votes
 from votesack._data.reading import Reading
 from votesack._data.sheet import Sheet
 from votesack._data.text import clean, fold, to_text
@@ -27,13 +27,16 @@ class Pool:
     _notes: tuple[str, ...] = ()
     _sampling: Sampling = field(default_factory=Sampling)
     _reading: Reading = field(default_factory=Reading)
+    _source: str = "the votes"
+    sparse: SparseVotes | None = None
+    """In place of `votes`, where a blank means that the member was not asked."""
 
     def __len__(self) -> int:
         return len(self.names)
 
     @property
     def examples(self) -> int:
-        recorded = self.votes or self.points
+        recorded = self.votes or self.points or self.sparse
         return len(recorded.truth) if recorded else 0
 
     @property
@@ -45,6 +48,11 @@ class Pool:
     def groups(self) -> Ints | None:
         """A number for each example, which is the same for examples that are not independent."""
         return self._sampling.groups
+
+    @property
+    def quorum(self) -> int:
+        """The fewest answers that make a decision."""
+        return self._reading.quorum
 
     @cached_property
     def name_rank(self) -> Ints:
@@ -59,6 +67,8 @@ class Pool:
     @cached_property
     def accuracy(self) -> Floats:
         """Each member's share of right votes or, without votes, the column `accuracy`."""
+        if self.sparse:
+            return self.sparse.accuracy(len(self), self.weights)
         if self.votes and self.weights is not None:
             right_weights = [self.weights[answers == self.votes.truth].sum() for answers in self.votes.codes]
             return np.asarray(np.minimum(np.array(right_weights) / self.weights.sum(), 1))
@@ -120,7 +130,8 @@ class Pool:
         """The same members with only these examples. Accuracies are counted anew."""
         votes = self.votes.take(rows) if self.votes else None
         points = self.points.take(rows) if self.points else None
-        return replace(self, votes=votes, points=points, _sampling=self._sampling.take(rows))
+        sparse = self.sparse.take(rows) if self.sparse else None
+        return replace(self, votes=votes, points=points, sparse=sparse, _sampling=self._sampling.take(rows))
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the named members stand in the pool, ascending."""
@@ -140,6 +151,10 @@ class Pool:
     def require(self, needs: Iterable[str], by: str) -> None:
         """Raise unless the pool has all of `needs`, which is as in `Objective.needs`."""
         for need in needs:
+            if need == "votes" and self.sparse:
+                raise VotesackError(
+                    f'{by} needs answers side by side, so it does not go with missing="unasked"'
+                )
             if need == "votes" and not self.votes:
                 hint = "; this one holds points, which are for 'measured-points'" if self.points else ""
                 raise VotesackError(f"{by} needs a votes table with the column 'truth'{hint}")
@@ -158,11 +173,28 @@ class Pool:
             named = sorted(limited, key=lambda column: not re.search("cost|price", fold(column)))
         return replace(self, _cost_column=named[0]) if named and named[0] != self._cost_column else self
 
+    def _answered(self) -> "Votes | SparseVotes | None":
+        return self.votes or self.sparse
+
+    def _with_answers(self, answered: Votes | SparseVotes) -> "Pool":
+        return (
+            replace(self, votes=answered) if isinstance(answered, Votes) else replace(self, sparse=answered)
+        )
+
+    def _verified(self) -> "Pool":
+        """The examples whose real truth is known, with that truth, if something stands in for it."""
+        known, answered = self._sampling.known, self._answered()
+        if known is None or answered is None:
+            return self
+        return self._with_answers(replace(answered, truth=known)).take(np.flatnonzero(known >= 0))
+
     def _contents(self) -> list[object]:
         """All that can change a result, as arrays and plain data."""
         parts: list[object] = [self._sheet.header, list(map(list, self._sheet.cells))]
         if self.points:
             parts += [self.points.xy, self.points.truth]
+        if self.sparse:
+            parts += vars(self.sparse).values()
         if self.votes:
             parts += [self.votes.codes, self.votes.truth, self.votes.labels]
             for member, answers in self.votes.detailed.items():

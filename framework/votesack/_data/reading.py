@@ -1,5 +1,6 @@
 """How a votes table is to be understood."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,23 @@ class Reading:
     weights: str | None = None
     groups: str | None = None
     time: str | None = None
+    labels: Sequence[str] | None = None
+    match: str = "exact"
+    quorum: int = 1
+    missing: str = "abstain"
+    infer_truth: bool = False
+    reference: str | None = None
+
+    @property
+    def stand_in(self) -> str | None:
+        """What takes the truth's place, if anything does."""
+        return (
+            f"the answers of {self.reference}"
+            if self.reference
+            else "the inferred labels"
+            if self.infer_truth
+            else None
+        )
 
     @property
     def given(self) -> dict[str, Any]:

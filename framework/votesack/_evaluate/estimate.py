@@ -38,6 +38,8 @@ class Estimate(Interval):
     """Whether the time limit cut a fold's search, or the number of folds, short."""
     metric: str = defaults.METRIC
     """The kind of metric that `value`, its interval and the gain are in."""
+    stand_in: str | None = None
+    """What took the truth's place, if no truth was known. The figures are then agreement with that."""
     mean_cost: float | None = None
     mean_cost_low: float | None = None
     mean_cost_high: float | None = None
@@ -68,6 +70,11 @@ class CrossValidation:
     ) -> None:
         self._pool, self._bind, self._judge = pool, bind, judge
         self._splits = folds_in(pool, folds, seed)
+        if (known := pool._sampling.known) is not None:
+            # Only real truths test a choice.
+            self._splits = [
+                (seen, new[known[new] >= 0]) for seen, new in self._splits if (known[new] >= 0).any()
+            ]
         self._asked_for = max(2, min(folds, pool.examples))
         self.folds = (
             min(len(self._splits), math.ceil(_ENOUGH_EXAMPLES / len(self._splits[0][1])))
@@ -93,7 +100,7 @@ class CrossValidation:
             if clock.interrupted:
                 return None
             hurried |= solution.stop.reason == TIME_LIMIT
-            held_out, scorer = self._pool.take(self._splits[fold][1]), solution.scorer
+            held_out, scorer = self._pool.take(self._splits[fold][1])._verified(), solution.scorer
             chosen = scored_ensemble(scorer, solution.best.members)
             ours.append(self._judge(chosen, held_out, metered=problem.mean_budget is not None))
             singles.append(self._judge(lone_member(scorer, solution.best_single.members[0]), held_out))
@@ -116,6 +123,7 @@ class CrossValidation:
             examples=len(ensemble.spent),
             hurried=hurried,
             metric=ensemble.metric.kind,
+            stand_in=self._pool._reading.stand_in if self._pool._sampling.known is None else None,
         )
         return Validated(
             estimate, ensemble, np.concatenate([new for _, new in self._splits[: len(ours)]]), inflation

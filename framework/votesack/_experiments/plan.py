@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from votesack._api.reading import pool_from
 from votesack._api.settings import default_objective
 from votesack._data.pool import Pool
 from votesack._experiments.config import FILES, PoolFiles
@@ -15,7 +16,6 @@ from votesack._experiments.identity import digest_of
 from votesack._experiments.tasks import SelectionOptions, Task, TrialOptions
 from votesack._formats.documents import ConfigSource
 from votesack._formats.labelled import Labelled, read_labelled
-from votesack._formats.members import pool_from
 from votesack._interfaces.objective import Objective
 from votesack._plugin.config import as_user_error
 from votesack._plugin.errors import VotesackError, quoted
@@ -97,7 +97,9 @@ class _Planner:
         )
         if values.get("holdout") and not files.votes:
             raise VotesackError(f"holdout: it needs votes, and {quoted(files.members)} has none")
-        objective = values.setdefault("objective", default_objective(files.votes is not None))
+        objective = values.setdefault(
+            "objective", default_objective(files.votes is not None, values.get("missing"))
+        )
         provider = values.pop("provider", None)
         waiting = (
             [name for name, value in objective if value is OPEN] if isinstance(objective, Objective) else []

@@ -35,6 +35,8 @@ class Run(Record):
     """The same two figures in the run's metric."""
     heldout_cost: float | None = None
     """The mean cost of a decision on the held-out examples."""
+    heldout_coverage: float | None = None
+    """With a promise, the share of them that was answered. The held-out figures are then about those."""
     single_heldout_value: float | None = None
     """What the best affordable single member, chosen on the same examples, gets on the held-out ones."""
     cost: float | None = None

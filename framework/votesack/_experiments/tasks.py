@@ -85,7 +85,11 @@ def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
         seen, rest = halves(pool, options.holdout, options.seed)
         if not seen.size or not rest.size:
             raise VotesackError(f"holdout: {pool.examples} examples are too few to split")
-        pool, held_out = pool.take(seen), pool.take(rest)
+        pool, held_out = pool.take(seen), pool.take(rest)._verified()
+        if pool.sparse or not held_out.examples:
+            raise DeclinedError(
+                "holdout: it needs held-out examples with a truth, that all members were asked about"
+            )
     settings = Settings.model_validate({name: value for name, value in options if name != "holdout"})
     # One thread everywhere, so that sums round alike however the grid is run.
     with _thread_pools().limit(limits=1), running_clock() as clock:
@@ -103,7 +107,12 @@ def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
         ):
             return {}
         judged = selection.judge(result.ensemble, examples, metered=examples is held_out)
-        found = {f"{prefix}_accuracy": judged.accuracy, f"{prefix}_value": judged.value}
+        answered = judged.answered()
+        found = (
+            {f"{prefix}_accuracy": answered.accuracy, f"{prefix}_value": answered.value} if answered else {}
+        )
+        if examples is held_out and result.promise:
+            found["heldout_coverage"] = judged.outcomes.mean(~judged.deferred)
         if examples is held_out:
             found |= {
                 "heldout_cost": judged.mean_cost()[0],

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from votesack._data import limits
 from votesack._data.answer import Answers, sum_tolerance
@@ -102,7 +102,7 @@ class DetailReader:
                 self._parts[place] = [np.concatenate([np.empty(0), *self._parts[place]])]
             return self._parts[place][0] if rows is None else self._parts[place][0][rows]
 
-        def refuse(wrong: NDArray[np.bool_], problem: Callable[[int], str]) -> None:
+        def refuse(wrong: Any, problem: Callable[[int], str]) -> None:
             if wrong.any():
                 row = int(wrong.argmax())
                 number = self._row_numbers[row if rows is None else rows[row]]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from votesack._data import limits
 from votesack._data.answer import Answers
+from votesack._data.examples import SparseVotes
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.reading import Reading
 from votesack._data.sheet import Header
@@ -17,7 +18,7 @@ from votesack._formats.details import DetailReader, Details, find_details
 from votesack._formats.sampling import SamplingReader
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected, Table, TableSource
-from votesack._formats.wide_form import Transcript
+from votesack._formats.wide_form import Transcript, Truths
 from votesack._plugin.errors import VotesackError, listed, quoted
 
 TITLES = ("task", "worker", "label")
@@ -35,9 +36,8 @@ def read_long(
     names: Sequence[str],
     coder: LabelCodes,
     reading: Reading,
-    truth_source: TableSource | None,
-    *,
-    serving: bool,
+    truths: Truths,
+    truth_source: TableSource | None = None,
 ) -> Transcript:
     header, source = table.header, table.header.source
     sampler = SamplingReader(header, reading)
@@ -47,13 +47,13 @@ def read_long(
     )
     if reading.evidence == "labels":
         details = Details(cost=details.cost, probabilities={} if places else details.probabilities)
-    has_labels = bool(places)
-    if not serving and truth_source is None:
-        if not header.has("truth"):
-            raise VotesackError(
-                f"{source}: votes in long form need a column 'truth', or a truth table (--truth)"
-            )
-        places.insert(0, header.place("truth"))
+    has_labels, has_truths = (
+        bool(places),
+        truths != "ignored" and truth_source is None and header.has("truth"),
+    )
+    if truths == "required" and truth_source is None and not has_truths:
+        raise VotesackError(f"{source}: votes in long form need a column 'truth', or a truth table (--truth)")
+    places = [header.place("truth"), *places] if has_truths else places
     tasks, workers, reader = LabelCodes(), LabelCodes(), DetailReader(header, [details])
     members = [workers[name] for name in names]
     parts = [np.empty((len(places) + 3, 0), dtype=np.int32)]
@@ -71,43 +71,76 @@ def read_long(
     for key, title in zip((on, by), TITLES, strict=False):
         if (key == ABSTAIN).any():
             raise VotesackError(f"{source}, row {numbers[key.argmin()]}: the {title} is empty")
-
     present = np.bincount(by, minlength=len(workers.labels)) > 0
-    absent = [name for name, member in zip(names, members, strict=True) if not present[member]]
-    if serving and len(absent) == len(names):
-        _log.warning("%s: it has no row for %s, so all abstain", source, listed(names))
-    elif absent and not serving:
-        raise VotesackError(f"{source}, column 'worker': there is no row for the member {listed(absent)}")
-    truth, kept = None, np.arange(len(tasks.labels))
-    if not serving:
-        truth = (
-            _by_task(tasks, on, cells[0], numbers, source)
-            if truth_source is None
-            else _read_truth(truth_source, tasks, coder)
-        )
+    _check_presence(
+        [name for name, member in zip(names, members, strict=True) if not present[member]],
+        names,
+        source,
+        truths,
+    )
+
+    kept = np.arange(len(tasks.labels))
+    truth = _by_task(tasks, on, cells[0], numbers, source) if has_truths else None
+    truth = truth if truth_source is None else _read_truth(truth_source, tasks, coder)
+    if truth is not None and truths == "required":
         kept = _with_truth(truth, len(kept), source)
-    limits.VOTE_CELLS.check(len(names) * len(kept), f"{source}, as tasks × members")
     example_of = np.full(len(tasks.labels), -1)
     example_of[kept] = np.arange(len(kept))
 
-    answers, by_worker = [], np.argsort(by, kind="stable")
+    given, repeated = list[tuple[Answers, Ints]](), 0
+    by_worker = np.argsort(by, kind="stable")
     starts = np.searchsorted(by[by_worker], np.arange(len(workers.labels) + 1))
     for name, member in zip(names, members, strict=True):
         rows = by_worker[starts[member] : starts[member + 1]]
-        given = reader.answers(details, cells[-1][rows] if has_labels else None, coder, name, rows)
-        _, first, again = np.unique(on[rows], return_index=True, return_inverse=True)
-        if (clashes := rows[given.values != given.values[first][again]]).size:
-            raise VotesackError(
-                f"{source}, row {numbers[clashes[0]]}: the worker {quoted(name)} gave another label "
-                f"for the task {quoted(tasks.labels[on[clashes[0]]])} too; keep one"
-            )
-        first = first[example_of[on[rows[first]]] >= 0]
-        answers.append(_spread(given.take(first), example_of[on[rows[first]]], len(kept), coder))
-    transcript = Transcript.of(
-        answers, coder, None if truth is None else truth[kept], sampler.sampling(example_of[on]), reader.notes
-    )
-    transcript.ids = {"task": [tasks.labels[task] for task in kept.tolist()]}
+        own = reader.answers(details, cells[-1][rows] if has_labels else None, coder, name, rows)
+        # Of a worker's rows for one task, the last that holds an answer counts.
+        latest_first = np.argsort(own.values[::-1] < 0, kind="stable")
+        last = len(rows) - 1 - latest_first[np.unique(on[rows[::-1]][latest_first], return_index=True)[1]]
+        repeated += len(rows) - len(last)
+        last = last[example_of[on[rows[last]]] >= 0]
+        given.append((own.take(last), example_of[on[rows[last]]]))
+
+    notes = reader.notes + [
+        f"{source}: {repeated:,} rows repeat a worker's task; the last answer is taken"
+    ] * bool(repeated)
+    truth, sampling = None if truth is None else truth[kept], sampler.sampling(example_of[on])
+    if reading.missing == "unasked":
+        transcript = Transcript(np.empty((len(names), 0), dtype=np.int8), {}, truth, sampling, notes)
+        transcript.sparse = _entries(given, np.full(len(kept), ABSTAIN) if truth is None else truth, coder)
+    else:
+        limits.VOTE_CELLS.check(
+            len(names) * len(kept), f'{source}, as tasks × members (try missing="unasked")'
+        )
+        transcript = Transcript.of(
+            [_spread(*own, len(kept), coder) for own in given], coder, truth, sampling, notes
+        )
+    transcript.ids, transcript.is_long = {"task": [tasks.labels[task] for task in kept.tolist()]}, True
     return transcript
+
+
+def workers_in(table: Table) -> list[str]:
+    workers, place = LabelCodes(), table.header.place("worker")
+    for block in table.blocks():
+        block.codes([place], workers)
+    return workers.labels
+
+
+def _check_presence(absent: Sequence[str], names: Sequence[str], source: str, truths: Truths) -> None:
+    if truths == "required" and absent:
+        raise VotesackError(f"{source}, column 'worker': there is no row for the member {listed(absent)}")
+    if len(absent) == len(names):
+        _log.warning("%s: it has no row for %s, so all abstain", source, listed(names))
+
+
+def _entries(given: Sequence[tuple[Answers, Ints]], truth: Ints, coder: LabelCodes) -> SparseVotes:
+    members = np.repeat(np.arange(len(given)), [len(examples) for _, examples in given])
+    codes, examples = (
+        np.concatenate([own.values for own, _ in given]),
+        np.concatenate([rows for _, rows in given]),
+    )
+    return SparseVotes(
+        members[codes >= 0], examples[codes >= 0], codes[codes >= 0], truth, tuple(coder.labels)
+    )
 
 
 def _spread(given: Answers, examples: Ints, count: int, coder: LabelCodes) -> Answers:

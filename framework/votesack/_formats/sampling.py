@@ -20,7 +20,9 @@ from votesack._plugin.errors import VotesackError, quoted
 class SamplingReader:
     def __init__(self, header: Header, reading: Reading) -> None:
         self._header, self._groups = header, LabelCodes()
-        named = {option: title for option in vars(Sampling()) if (title := getattr(reading, option))}
+        named = {
+            option: title for option in ("weights", "groups", "time") if (title := getattr(reading, option))
+        }
         self.places = {
             option: header.place(title, f"column for `{option}`,") for option, title in named.items()
         }

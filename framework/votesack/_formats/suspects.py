@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import islice
 
 import numpy as np
 
 from votesack._data.examples import Votes
 from votesack._data.labels import ABSTAIN
+from votesack._data.loose import loose_form
+from votesack._data.types import Ints
 from votesack._plugin.errors import listed, quoted
 
 _FORMULA_ERROR = re.compile(r"#(N/A|N/V|NV|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)|Err:\d+")
@@ -19,6 +22,37 @@ def suspects(votes: Votes, names: Sequence[str]) -> Iterator[str]:
     yield from islice(_lookalikes(votes), 1)
     yield from _formula_errors(votes)
     yield from _row_of_units(votes)
+    # A sample is enough to see what is frequent.
+    sample = (
+        votes.codes[:, :: -(-votes.codes.size // 200_000)],
+        votes.truth[:: -(-votes.codes.size // 200_000)],
+    )
+    yield from _never_true(votes, sample[0])
+    yield from _loosely_right(votes.labels, *sample)
+    if len(names) > 2 and (blank := np.mean(sample[0] == ABSTAIN)) > 0.5:
+        hint = 'if those members were not asked, use missing="unasked"'
+        yield f"{blank:.0%} of the cells are blank, and count as no answer; {hint}"
+
+
+def _never_true(votes: Votes, codes: Ints) -> Iterator[str]:
+    counts = np.bincount(codes[codes >= 0], minlength=len(votes.labels))
+    counts[votes.truth] = 0
+    if counts.max() >= max(10, min(0.03 * codes.size, 0.3 * codes.shape[1])):
+        yield (
+            f"{quoted(votes.labels[counts.argmax()])} is {counts.max() / codes.size:.0%} of the "
+            f"answers, but never the truth; "
+            "if it is a refusal, declare the valid answers with `labels`"
+        )
+
+
+def _loosely_right(labels: Sequence[str], codes: Ints, truth: Ints) -> Iterator[str]:
+    members, rows = np.nonzero((codes != truth) & (codes >= 0))
+    step, form = max(1, len(rows) // 1000), cache(lambda code: loose_form(labels[code]))
+    pairs = zip(codes[members[::step], rows[::step]].tolist(), truth[rows[::step]].tolist(), strict=True)
+    mended = step * sum(form(answer) == form(true) for answer, true in pairs)
+    if mended >= max(2, min(0.02 * codes.size, 0.1 * codes.shape[1])):
+        hint = 'match="loose" would count them right'
+        yield f"{mended / codes.size:.0%} of the answers are wrong only in case, quotes or spelling; {hint}"
 
 
 def _foreign_labels(votes: Votes, names: Sequence[str]) -> Iterator[str]:

@@ -3,12 +3,11 @@
 import logging
 import os
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 
 from votesack._data import limits
-from votesack._data.examples import Points, Votes
+from votesack._data.examples import Points, SparseVotes, Votes
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
@@ -16,28 +15,34 @@ from votesack._data.sheet import Sheet
 from votesack._data.text import fold
 from votesack._data.types import Floats
 from votesack._formats.long_form import TITLES, is_long, read_long
-from votesack._formats.suspects import repeats, suspects
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected, TableSource
-from votesack._formats.wide_form import Transcript, read_wide
+from votesack._formats.wide_form import Transcript, Truths, read_wide
 from votesack._plugin.errors import VotesackError, listed
 
 _log = logging.getLogger("votesack")
 
 
-def _expected(names: Sequence[str]) -> Expected:
+def expected_votes(names: Sequence[str]) -> Expected:
     endings = ("", "_x", "_y", "_confidence")
     titles = {fold(name) + ending for name in ("truth", *names) for ending in endings}
     return Expected("votes", {*titles, *TITLES}, limits.VOTE_CELLS)
 
 
-def with_recorded(pool: Pool, source: TableSource, truth: TableSource | None, reading: Reading) -> Pool:
-    """The pool with this table's examples, and with notes on what looks amiss."""
-    names, coder = pool.names, LabelCodes()
-    with open_table(source, _expected(names)) as table:
+def with_recorded(
+    pool: Pool,
+    source: TableSource,
+    truth: TableSource | None,
+    reading: Reading,
+    truths: Truths,
+    coder: LabelCodes,
+) -> tuple[Pool, dict[str, list[str]]]:
+    """The pool with this table's examples, and their ids. A truth that is optional and missing is −1."""
+    names = pool.names
+    with open_table(source, expected_votes(names)) as table:
         header = table.header
         if is_long(header, names):
-            transcript = read_long(table, names, coder, reading, truth, serving=False)
+            found = read_long(table, names, coder, reading, truths, truth)
         elif truth is not None:
             raise VotesackError(f"{header.source}: a truth table goes with the columns {listed(TITLES)}")
         elif not header.has("truth") and any(header.has(f"truth{gap}x") for gap in "_ -."):
@@ -45,32 +50,32 @@ def with_recorded(pool: Pool, source: TableSource, truth: TableSource | None, re
                 raise VotesackError(f"{option}: it applies to votes on labels, and these are points")
             sheet = table.sheet()
             true_points = np.stack([sheet.numbers("truth_x"), sheet.numbers("truth_y")], axis=-1)
-            return Pool(names, pool._sheet, points=Points(_points(sheet, names), true_points))
+            return Pool(names, pool._sheet, points=Points(_points(sheet, names), true_points)), {}
         else:
-            transcript = read_wide(table, names, coder, reading, serving=False)
-    assert transcript.truth is not None
-    votes = Votes(transcript.codes, transcript.truth, tuple(coder.labels), transcript.detailed)
-    doubts = chain(suspects(votes, names), repeats(votes) if transcript.sampling.groups is None else ())
-    notes = [*transcript.notes, *(f"{header.source}: {doubt}" for doubt in doubts)]
-    for note in notes:
+            found = read_wide(table, names, coder, reading, truths)
+    known = np.full(found.codes.shape[1], ABSTAIN, dtype=coder.dtype) if found.truth is None else found.truth
+    answered = found.sparse or Votes(found.codes, known, tuple(coder.labels), found.detailed)
+    if reading.missing == "unasked" and isinstance(answered, Votes):
+        answered = SparseVotes.of(answered)
+    for note in found.notes:
         _log.warning("%s", note)
     pool = Pool(
-        names, pool._sheet, votes, _notes=tuple(notes), _sampling=transcript.sampling, _reading=reading
-    )
+        names, pool._sheet, _notes=tuple(found.notes), _sampling=found.sampling, _source=header.source
+    )._with_answers(answered)
     # An example without weight plays no part, and must not leave a fold empty.
-    return pool if pool.weights is None or pool.weights.all() else pool.take(np.flatnonzero(pool.weights))
+    return pool if pool.weights is None or pool.weights.all() else pool.take(
+        np.flatnonzero(pool.weights)
+    ), found.ids
 
 
 def read_answers(
     source: TableSource, names: Sequence[str], coder: LabelCodes, reading: Reading
 ) -> Transcript:
     """Answers without a truth."""
-    with open_table(source, _expected(names)) as table:
-        if is_long(table.header, names):
-            transcript = read_long(table, names, coder, reading, None, serving=True)
-            transcript.is_long = True
-        else:
-            transcript = read_wide(table, names, coder, reading, serving=True)
+    with open_table(source, expected_votes(names)) as table:
+        transcript = (read_long if is_long(table.header, names) else read_wide)(
+            table, names, coder, reading, "ignored"
+        )
     # A spreadsheet leaves such rows below its data, and nothing tells them from examples.
     last_is_empty = transcript.codes.size and (transcript.codes[:, -1] == ABSTAIN).all()
     if last_is_empty and not transcript.is_long and isinstance(source, str | os.PathLike):
@@ -83,7 +88,7 @@ def read_answers(
 
 
 def read_points(source: TableSource, names: Sequence[str]) -> Floats:
-    with open_table(source, _expected(names)) as table:
+    with open_table(source, expected_votes(names)) as table:
         return _points(table.sheet(keep_empty=True), names)
 
 

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from votesack._data.answer import Answers
-from votesack._data.examples import Sampling
+from votesack._data.examples import Sampling, SparseVotes
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.reading import Reading
 from votesack._data.text import fold, is_summary
@@ -30,6 +31,8 @@ class Transcript:
     ids: dict[str, list[str]] = field(default_factory=dict)
     """Columns that name the examples, by title."""
     is_long: bool = False
+    sparse: SparseVotes | None = None
+    """In place of the codes, for a long table that is not to be spread out."""
 
     @classmethod
     def of(
@@ -49,16 +52,21 @@ class Transcript:
         return cls(codes, detailed, None if truth is None else truth.astype(coder.dtype), sampling, notes)
 
 
-_ID = re.compile(r"(.+[ _-])?(id|uuid)|task|key|row|index")
+Truths: TypeAlias = Literal["required", "optional", "ignored"]
+
+ID_TITLE = re.compile(r"(.+[ _-])?(id|uuid)|task|key|row|index")
 
 
 def read_wide(
-    table: Table, names: Sequence[str], coder: LabelCodes, reading: Reading, *, serving: bool
+    table: Table, names: Sequence[str], coder: LabelCodes, reading: Reading, truths: Truths
 ) -> Transcript:
-    """When `serving` there is no truth, an empty row is one where all abstain, and ids are kept."""
+    """Where truths are ignored, an empty row is one where all abstain.
+
+    Unless they are required, ids are kept.
+    """
     header = table.header
     sampler = SamplingReader(header, reading)
-    truth = [] if serving else ["truth"]
+    truth = ["truth"] if truths == "required" or (truths == "optional" and header.has("truth")) else []
     header.places(truth)
     taken = {header.place(name) for name in (*truth, *names) if header.has(name)} | set(
         sampler.places.values()
@@ -77,18 +85,20 @@ def read_wide(
     id_places = [
         place
         for place, title in enumerate(header.titles)
-        if serving and place not in taken and (place in header.index or _ID.fullmatch(fold(title)))
+        if truths != "required"
+        and place not in taken
+        and (place in header.index or ID_TITLE.fullmatch(fold(title)))
     ]
     ids: dict[int, list[str]] = {place: [] for place in id_places}
     reader, parts, block = DetailReader(header, details), [np.empty((len(places), 0), dtype=np.int8)], None
-    for block in table.blocks(keep_empty=serving):
+    for block in table.blocks(keep_empty=truths == "ignored"):
         parts.append(
             block.codes(places, coder) if places else np.empty((0, len(block.row_numbers)), dtype=np.int8)
         )
-        if truth and (parts[-1][0] == ABSTAIN).any():
+        if truths == "required" and (parts[-1][0] == ABSTAIN).any():
             raise VotesackError(
                 f"{header.source}, row {block.row_numbers[parts[-1][0].argmin()]}, column 'truth': "
-                f"the cell is empty; fill it in or remove the row"
+                f"the cell is empty; fill it in, remove the row, or use infer_truth"
             )
         reader.add(block)
         sampler.add(block)
@@ -96,9 +106,9 @@ def read_wide(
             cells += block.cells(place)
     codes = np.hstack(parts)
     del parts
-    if truth:
-        if block is None:
-            raise VotesackError(f"{header.source}: there are no rows below the header")
+    if block is None and truths != "ignored":
+        raise VotesackError(f"{header.source}: there are no rows below the header")
+    if block and truth:
         _refuse_totals(codes, block, places[0], header.source)
     values = dict(zip(labelled, codes[len(truth) :], strict=True))
     answers = [

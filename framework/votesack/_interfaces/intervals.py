@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +53,20 @@ class Judged:
         """Only the metric knows when a point is right."""
         outcomes = self.outcomes
         return self.value if outcomes.are_points else outcomes.mean(outcomes.decisions == outcomes.truth)
+
+    def answered(self) -> "Judged | None":
+        """Without the deferred examples; None if that leaves none."""
+        if not self.deferred.any():
+            return self
+        kept, outcomes = ~self.deferred, self.outcomes
+        arrays: dict[str, Any] = {
+            name: part[kept] for name, part in vars(outcomes).items() if isinstance(part, np.ndarray)
+        }
+        return (
+            Judged(replace(outcomes, **arrays), self.metric, self.spent[kept], self.deferred[kept])
+            if kept.any()
+            else None
+        )
 
     def interval(self, inflation: float = 1.0) -> Interval:
         """Wilson's for a share, and otherwise the normal one. `inflation` multiplies the variance."""

@@ -140,6 +140,8 @@ class Objective(Component):
             raise self.decline(f"it cannot optimise the metric {goal.metric.kind!r}")
         if goal.cascade:
             raise self.decline("it cannot learn a cascade, which `mean_budget` asks for")
+        if pool.quorum > 1 and "votes" in self.needs:
+            raise self.decline("it does not count answers, so it cannot honour a `quorum`")
         if pool.weights is not None and "votes" in self.needs:
             raise self.decline("it counts every example alike, so it cannot honour `weights`")
         return self.bind(pool)

@@ -9,3 +9,4 @@ PROVIDER_IN_THEORY = "cdf"
 RULE = "vote"
 METRIC = "accuracy"
 CONSTRAINT_OF_KEYWORD = {"include": "include", "exclude": "exclude"}
+OBJECTIVE_WITH_SPARSE_VOTES = "crowd"

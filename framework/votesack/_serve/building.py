@@ -6,9 +6,13 @@ import numpy as np
 
 from votesack._data.pool import Pool
 from votesack._data.types import Members
+from votesack._interfaces.intervals import Interval
+from votesack._interfaces.metric import Metric
 from votesack._interfaces.objective import Scorer
 from votesack._interfaces.rule import Rule
 from votesack._serve.calibration import fit_calibration
+from votesack._serve.checking import without_stand_in
+from votesack._serve.drift import observed
 from votesack._serve.ensemble import Ensemble
 
 _WORK_PER_ORDER = 4_000_000
@@ -23,7 +27,7 @@ def scored_ensemble(scorer: Scorer, members: Members, rule: Rule | None = None) 
 
 
 def lone_member(scorer: Scorer, member: int) -> Ensemble:
-    return scored_ensemble(scorer, [member], scorer.lone_rule(member))
+    return scored_ensemble(scorer, [member], scorer.lone_rule(member))._with(quorum=None)
 
 
 def with_early_exit(ensemble: Ensemble, pool: Pool) -> tuple[Ensemble, float | None]:
@@ -49,19 +53,31 @@ def with_early_exit(ensemble: Ensemble, pool: Pool) -> tuple[Ensemble, float | N
 
 
 def calibrated(ensemble: Ensemble, pool: Pool) -> Ensemble:
-    service, size = ensemble._service, len(ensemble.members)
+    service = ensemble._service
     if pool.votes is None or service.takes_points:
         return ensemble
     closed = pool.votes.closed_labels()
     labels = service.labels or ([] if closed is None else [pool.votes.labels[code] for code in closed])
-    sample = _sample(pool, min(_ROWS_TO_CALIBRATE, max(200, 10 * _WORK_PER_ORDER // size**2)))
+    sample = _sample(pool, _most_rows(ensemble))
     new_batch, truth = service.from_pool(sample)
     served = service.run(new_batch(metered=True))
     weights = np.ones(len(truth)) if sample.weights is None else sample.weights
-    classes = [served.batch.coder[label] for label in labels]
+    classes = {served.batch.coder[label]: label for label in labels}
     return ensemble._with(
         calibration=fit_calibration(served.verdicts, served.batch, truth, weights, ensemble.members, classes)
     )
+
+
+def with_baseline(ensemble: Ensemble, pool: Pool, metric: Metric, estimate: Interval | None) -> Ensemble:
+    if pool.votes is None or ensemble.rule.takes == "points":
+        return ensemble
+    sample = _sample(without_stand_in(pool), _most_rows(ensemble))
+    return ensemble._with(expected=observed(ensemble._service, sample, metric, estimate))
+
+
+def _most_rows(ensemble: Ensemble) -> int:
+    """Early exit takes time in the square of the size."""
+    return min(_ROWS_TO_CALIBRATE, max(200, 10 * _WORK_PER_ORDER // len(ensemble.members) ** 2))
 
 
 def _sample(pool: Pool, most: int) -> Pool:

@@ -90,9 +90,10 @@ def fit_calibration(
     truth: Ints,
     weights: Floats,
     members: Sequence[str],
-    classes: Sequence[int],
+    labels: Mapping[int, str],
 ) -> Calibration:
-    """A logistic regression of being right. `classes` are the codes of a closed set of labels, if any."""
+    """A logistic regression of being right. `labels` are a closed set by their codes, if there is one."""
+    classes = list(labels)
     decisions, size = verdicts.values, len(members)
     sides, place_of = np.zeros((2, size, len(truth))), {name: place for place, name in enumerate(members)}
     for name, rows, values in batch.heard:
@@ -113,7 +114,7 @@ def fit_calibration(
         slope=1 + fitted[1],
         agreeing=dict(zip(members, (fitted[2] + own_terms[0]).round(5).tolist(), strict=True)),
         disagreeing=dict(zip(members, (fitted[3] + own_terms[1]).round(5).tolist(), strict=True)),
-        by_label={batch.labels[code]: term for code, term in zip(classes, by_label.tolist(), strict=True)},
+        by_label={labels[code]: term for code, term in zip(classes, by_label.tolist(), strict=True)},
         mistakes=_mistakes(decisions, truth, weights / weights.mean(), classes, len(batch.labels))
         if len(classes) and verdicts.probabilities is None
         else [],

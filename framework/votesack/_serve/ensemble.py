@@ -1,7 +1,8 @@
 """Members plus a decision rule: what a selection leaves behind to be used."""
 
+import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, cast, overload
@@ -10,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_serializer, model_validator
 
+from votesack._data.labels import LabelCodes
 from votesack._data.pool import Pool
+from votesack._data.reading import Reading
 from votesack._data.types import Floats, Ints, Members
+from votesack._formats.members import read_members
 from votesack._formats.stored.ensemble import checked_ensemble, oldest_format
 from votesack._formats.tables.table import TableSource
+from votesack._formats.votes import with_recorded
 from votesack._formats.writing import readable_json, write_atomically
 from votesack._interfaces.metric import Metric, Outcomes
 from votesack._interfaces.rule import Panel, Rule
@@ -23,7 +28,9 @@ from votesack._plugin.errors import VotesackError
 from votesack._plugin.registry import registry
 from votesack._serve.batches import Asking
 from votesack._serve.calibration import Calibration
+from votesack._serve.checking import Evaluation, check, without_stand_in
 from votesack._serve.evaluate import evaluate
+from votesack._serve.parts import Baseline, Promise
 from votesack._serve.replies import attempted, is_forgiving
 from votesack._serve.service import Decision, Label, Service
 from votesack._serve.session import Session
@@ -51,6 +58,13 @@ class Ensemble(Config):
     calibration: Calibration | None = Field(default=None, repr=False)
     """What gives a decision its confidence, if the ensemble was learned from votes."""
 
+    valid: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)] | None = None
+    """The declared labels. Any other answer abstains."""
+    match: Literal["loose"] | None = None
+    quorum: Annotated[int, Field(ge=2)] | None = None
+    promise: Promise | None = None
+    expected: Baseline | None = Field(default=None, repr=False)
+
     @model_serializer(mode="wrap")
     def _without_unused_parts(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
         return {name: value for name, value in dump(self).items() if value is not None}
@@ -66,6 +80,10 @@ class Ensemble(Config):
             and not sorted(self.calibration.agreeing) == sorted(self.calibration.disagreeing) == names
         ):
             raise ValueError("the calibration must cover the same members")
+        if self.expected and not sorted(self.expected.overall) == sorted(self.expected.when_asked) == names:
+            raise ValueError("what was expected must cover the same members")
+        if self.rule.takes == "points" and (self.valid or self.match or self.quorum or self.promise):
+            raise ValueError("`labels`, `match`, `quorum` and `promise` do not apply to points")
         _ = self._service
         return self
 
@@ -77,9 +95,22 @@ class Ensemble(Config):
         priority = [name for _, name in sorted(zip(ranking, names, strict=True))]
         order = sorted(priority, key=dict(zip(names, costs, strict=True)).__getitem__)
         rule = Rule.of(rule)
-        version = oldest_format(rule.kind, ())
+        reading = pool._reading
+        given = {
+            "valid": reading.labels,
+            "match": reading.given.get("match"),
+            "quorum": reading.given.get("quorum"),
+        }
+        parts: dict[str, Any] = {name: value for name, value in given.items() if value}
+        version = oldest_format(rule.kind, parts)
         return cls(
-            format_version=version, members=names, costs=costs, priority=priority, order=order, rule=rule
+            format_version=version,
+            members=names,
+            costs=costs,
+            priority=priority,
+            order=order,
+            rule=rule,
+            **parts,
         )
 
     @property
@@ -97,9 +128,7 @@ class Ensemble(Config):
         With `trace`, the `Decision` that `decide` would give for each.
         """
         service = self._service
-        served = service.run(
-            service.from_table(votes)[0](metered=trace or service.least_confidence is not None)
-        )
+        served = service.run(service.from_table(votes)[0](metered=trace))
         return served.decisions() if trace else served.labels()
 
     def predict_proba(self, votes: TableSource) -> Floats:
@@ -153,6 +182,80 @@ class Ensemble(Config):
         served = service.run(Asking(service.policy, ask, examples, coder, forgiving=is_forgiving(on_error)))
         return served.decisions() if trace else served.labels()
 
+    @overload
+    async def adecide(
+        self,
+        ask: Callable[[str], Any],
+        *,
+        timeout: float | None = None,
+        on_error: OnError = "raise",
+        parallel: bool = False,
+        trace: Literal[False] = False,
+    ) -> Label: ...
+    @overload
+    async def adecide(
+        self,
+        ask: Callable[[str], Any],
+        *,
+        timeout: float | None = None,
+        on_error: OnError = "raise",
+        parallel: bool = False,
+        trace: Literal[True],
+    ) -> Decision: ...
+    async def adecide(
+        self,
+        ask: Callable[[str], Any],
+        *,
+        timeout: float | None = None,
+        on_error: OnError = "raise",
+        parallel: bool = False,
+        trace: bool = False,
+    ) -> Label | Decision:
+        """`decide` for an async `ask`. Cancelling it cancels the calls that are under way.
+
+        Args:
+            timeout: Seconds for each call. One that takes longer fails with a TimeoutError.
+            parallel: Ask at once all who are sure to be needed. It cuts the wait, and never raises the cost.
+        """
+        from votesack._serve.asynchronous import drive
+
+        if not callable(ask) or not (timeout is None or timeout > 0):
+            raise VotesackError(
+                "adecide takes a function from a member's name to its answer, and a timeout above 0"
+            )
+        session = Session(self._service, forgiving=(forgiving := is_forgiving(on_error)))
+        await drive(session, ask, timeout, forgiving=forgiving, parallel=parallel)
+        return session.decision if trace else session.label
+
+    def evaluate(
+        self,
+        votes: TableSource | Pool,
+        *,
+        truth: TableSource | None = None,
+        metric: str | Mapping[str, Any] | Metric | None = None,
+        weights: str | None = None,
+        groups: str | None = None,
+    ) -> Evaluation:
+        """Run the rule, unchanged, on new examples, and compare with what was expected. Truths are optional.
+
+        Args:
+            metric: By default, the one that the ensemble was chosen for. Points need a `tolerance`.
+            truth, weights, groups: As for `read_pool`.
+        """
+        if not isinstance(votes, Pool):
+            members, reading = read_members({"name": self.members}), Reading(weights=weights, groups=groups)
+            # Declared labels are applied later, since a truth outside them is no blank.
+            coder = LabelCodes(self.labels, serving=True, loose=self.match == "loose")
+            votes = with_recorded(members, votes, truth, reading, "optional", coder)[0]
+        elif truth is not None or weights or groups:
+            raise VotesackError("truth, weights, groups: the pool was read already; pass them to read_pool")
+        elif votes._reading.stand_in:
+            votes = without_stand_in(votes)
+        if isinstance(metric, Mapping):
+            metric = {"kind": defaults.METRIC, **metric}
+        chosen = Metric.of(metric or (self.expected.metric if self.expected else defaults.METRIC))
+        return check(self._service, self.expected, votes, chosen)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a small JSON file that `votesack.load` reads."""
         write_atomically(Path(path), readable_json(self._document()))
@@ -173,7 +276,16 @@ class Ensemble(Config):
             return cast(Service, object.__getattribute__(self, "_bound"))
         except AttributeError:
             panel = Panel(dict(zip(self.members, self.costs, strict=True)), self.priority, self.order)
-            service = Service(self.rule.bind(panel), self.rule.takes == "points", self.calibration, None)
+            least = None if self.promise is None else _or_never(self.promise.threshold)
+            service = Service(
+                self.rule.bind(panel),
+                self.rule.takes == "points",
+                self.calibration,
+                least,
+                self.valid,
+                self.match == "loose",
+                self.quorum or 1,
+            )
             object.__setattr__(self, "_bound", service)
             return service
 
@@ -186,6 +298,10 @@ class Ensemble(Config):
         _refuse_borrowed_kind(self.rule)
         document = self.model_dump(mode="json")
         return checked_ensemble(document | {"format_version": oldest_format(self.rule.kind, document)})
+
+
+def _or_never(threshold: float | None) -> float:
+    return math.inf if threshold is None else threshold
 
 
 def _refuse_borrowed_kind(rule: Rule) -> None:

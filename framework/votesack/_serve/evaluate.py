@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from votesack._data.labels import ABSTAIN, LabelCodes
+from votesack._data.labels import LabelCodes
 from votesack._data.pool import Pool
 from votesack._interfaces.intervals import Judged
 from votesack._interfaces.metric import Metric, Outcomes
@@ -14,18 +14,17 @@ from votesack._serve.service import Service
 def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool = False) -> Judged:
     """Costs are counted only if `metered`, which is slower. Deferred examples are decided all the same."""
     new_batch, truth = service.from_pool(examples)
-    served = service.run(new_batch(metered=metered or service.least_confidence is not None))
+    served = service.run(new_batch(metered=metered))
     decisions, labels, classes = served.verdicts.values, served.batch.labels, list(range(len(service.labels)))
     if examples.votes and labels is not examples.votes.labels:
         # Back to the pool's codes, so that the outcomes of different rules can be joined.
-        coder = LabelCodes(examples.votes.labels)
-        theirs = np.array([*map(coder.__getitem__, labels), ABSTAIN])
-        truth, decisions, labels, classes = (
-            theirs[truth],
-            theirs[decisions],
-            coder.labels,
-            theirs[classes].tolist(),
-        )
+        coder = LabelCodes(examples.votes.labels, loose=service.loose)
+        theirs = coder.codes_of(labels)
+        # The rule may spell a truth its own way, as with True for true.
+        truths = np.flatnonzero(truth < len(labels))
+        theirs[truth[truths]] = examples.votes.truth[truths]
+        truth = np.where(truth < len(labels), theirs[truth.clip(max=len(labels))], examples.votes.truth)
+        decisions, labels, classes = theirs[decisions], coder.labels, theirs[classes].tolist()
     outcomes = Outcomes(
         truth,
         decisions,

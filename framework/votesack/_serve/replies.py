@@ -39,7 +39,7 @@ def attempted(call: Callable[[], Any], *, forgiving: bool) -> Any:
 
 def answer_of(name: str, reply: Any, coder: LabelCodes | None, *, forgiving: bool = False) -> Answer:
     """With labels as the coder spells them. Without a coder, the answers are points."""
-    if reply is FAILED:
+    if isinstance(reply, Answer) and reply is FAILED:
         return FAILED
     try:
         if not isinstance(reply, Answer):

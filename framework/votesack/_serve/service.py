@@ -1,7 +1,8 @@
 """An ensemble's policy, with all that surrounds it when it runs."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
@@ -99,16 +100,42 @@ class Service:
     calibration: Calibration | None
     least_confidence: float | None
     """Below this, a decision is deferred."""
+    valid: Sequence[str] | None = None
+    loose: bool = False
+    quorum: int = 1
+
+    @property
+    def counts_answers(self) -> bool:
+        """Whether the label depends on who was asked, so that every batch must be metered."""
+        return self.least_confidence is not None or self.quorum > 1
 
     @cached_property
     def labels(self) -> list[str]:
         return list(self.policy.labels or (self.calibration.by_label if self.calibration else ()))
 
     def coder(self) -> LabelCodes:
-        return LabelCodes(self.labels, serving=True)
+        return LabelCodes(self._known, serving=True, loose=self.loose, closed=bool(self.valid))
+
+    @cached_property
+    def _known(self) -> list[str]:
+        return list(dict.fromkeys([*self.labels, *(self.valid or ())]))
+
+    def _with_quorum(self, verdicts: Verdicts, batch: Metered) -> Verdicts:
+        """Where the rule decided on too few answers, ask on until there are enough, or decide nothing."""
+        answers, asked = np.zeros(batch.examples, dtype=int), defaultdict(list)
+        for name, rows, values in batch.heard:
+            answers[rows] += values >= 0
+            asked[name].append(rows)
+        for name in self.policy.panel.order:
+            short = np.flatnonzero((answers < self.quorum) & (verdicts.values >= 0))
+            if (rows := np.setdiff1d(short, np.concatenate([short[:0], *asked[name]]))).size:
+                answers[rows] += batch.ask(name, rows).values >= 0
+        return replace(verdicts, values=np.where(answers < self.quorum, ABSTAIN, verdicts.values))
 
     def run(self, batch: Metered) -> Served:
+        batch.metered |= self.counts_answers
         verdicts = self.policy.run(batch)
+        verdicts = verdicts if self.quorum == 1 else self._with_quorum(verdicts, batch)
         confidence = np.full(batch.examples, np.nan)
         if batch.metered and not self.takes_points:
             figures = self.calibration.many(verdicts, batch) if self.calibration else verdicts.confidence
@@ -164,9 +191,11 @@ class Service:
             return partial(Recorded, self.policy, xy, None), pool.points.truth
         assert pool.votes is not None
         answers = {name: pool.votes.answers(place) for name, place in places.items()}
-        if not self.labels:
+        if not (self._known or self.loose):
             return partial(Recorded, self.policy, answers, pool.votes.labels), pool.votes.truth
         coder = self.coder()
-        ours = np.array([*map(coder.__getitem__, pool.votes.labels), ABSTAIN], dtype=np.int32)
+        ours = coder.codes_of(pool.votes.labels)
         answers = {name: given.recoded(ours) for name, given in answers.items()}
-        return partial(Recorded, self.policy, answers, coder), ours[pool.votes.truth]
+        # A truth that is no valid answer is still a truth, which no decision can match.
+        truths = np.append(np.where(ours[:-1] < 0, len(coder.labels), ours[:-1]), ABSTAIN)
+        return partial(Recorded, self.policy, answers, coder), truths[pool.votes.truth]

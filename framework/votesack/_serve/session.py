@@ -3,7 +3,7 @@
 from typing import Any
 
 from votesack._data.answer import Answer
-from votesack._interfaces.rule import Verdict, checked_step
+from votesack._interfaces.rule import Ask, Verdict, checked_step
 from votesack._plugin.errors import VotesackError, listed, quoted
 from votesack._serve.replies import FAILED, answer_of
 from votesack._serve.service import Decision, Label, Service
@@ -22,6 +22,8 @@ class Session:
         self._answers: dict[str, Answer] = {}
         self._asked: list[str] = []
         self._verdict: Verdict | None = None
+        self._pending: Verdict | None = None
+        """The rule's verdict, while it waits for a quorum."""
         self.wanted: list[str] = []
         self._advance()
 
@@ -65,7 +67,16 @@ class Session:
         return self._verdict
 
     def _advance(self) -> None:
-        step = checked_step(self._service.policy, self._answers)
+        service = self._service
+        step = self._pending or checked_step(service.policy, self._answers)
+        if service.quorum > 1 and isinstance(step, Verdict) and step.label is not None:
+            self._pending, short = (
+                step,
+                service.quorum - sum(answer.label is not None for answer in self._answers.values()),
+            )
+            if short > 0:
+                others = [name for name in service.policy.panel.order if name not in self._answers]
+                step = Ask(others[:short]) if others else Verdict(None)
         if isinstance(step, Verdict):
             self._verdict = step
         else:

@@ -2,6 +2,7 @@
 
 from votesack_plugins.objectives.average import Average
 from votesack_plugins.objectives.correlated import Correlated
+from votesack_plugins.objectives.crowd import Crowd
 from votesack_plugins.objectives.independent import Binary, Multiclass
 from votesack_plugins.objectives.measured import Measured
 from votesack_plugins.objectives.spatial import MeasuredPoints, Spatial
@@ -11,6 +12,7 @@ __all__ = [
     "Average",
     "Binary",
     "Correlated",
+    "Crowd",
     "Measured",
     "MeasuredPoints",
     "Multiclass",
@@ -27,4 +29,5 @@ COMPONENTS: list[type] = [
     MeasuredPoints,
     Weighted,
     Average,
+    Crowd,
 ]

@@ -23,6 +23,10 @@ class Average(votesack.Objective):
 
     def bind_for(self, pool: votesack.Pool, goal: votesack.Goal) -> votesack.Scorer:
         assert pool.votes is not None
+        if goal.cascade or pool.quorum > 1:
+            raise self.decline(
+                "it asks everyone and takes any answer, so it takes no `mean_budget` or `quorum`"
+            )
         if (labels := pool.votes.closed_labels()) is None:
             raise self.decline("it needs a closed set of labels")
         return _AverageScorer(pool, goal.metric, labels)

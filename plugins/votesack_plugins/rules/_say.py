@@ -107,7 +107,7 @@ class Say(votesack.Config):
                 self.table + np.diag(sureness.max(axis=1, initial=0)) + sum(max(0, end) for end in ends)
             )
         if len(bare) == 1:
-            return -np.abs([*lows, *highs]).max(axis=0) * np.ones((2, 2))
+            return np.full((2, 2), -float(np.abs([*lows, *highs]).max()))
         swings = np.zeros_like(bare, dtype=float)
         for low, high in zip(np.vstack(lows), np.vstack(highs), strict=True):
             swings = np.minimum(swings, low[:, np.newaxis] - high)

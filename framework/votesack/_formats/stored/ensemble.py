@@ -45,11 +45,43 @@ class _Calibration2(Config):
     mistakes: list[list[float]]
 
 
+class _Promise2(Config):
+    accuracy: float
+    threshold: float | None
+    coverage: float
+    examples: int
+    curve: list[list[float]]
+
+
+class _Counts2(Config):
+    examples: int
+    blank: int
+    agreeing: int
+    checked: int
+    right: int
+
+
+class _Baseline2(Config):
+    examples: int
+    undecided: int
+    mean_cost: float
+    cost_spread: float
+    metric: dict[str, Any]
+    estimate: list[float] | None
+    overall: dict[str, _Counts2]
+    when_asked: dict[str, _Counts2]
+
+
 class _Ensemble2(_Ensemble1):
     """Holds any rule, as its kind and its options."""
 
     format_version: Literal[2]  # type: ignore[assignment]
     calibration: _Calibration2 | None = None
+    valid: list[str] | None = None
+    match: Literal["loose"] | None = None
+    quorum: int | None = None
+    promise: _Promise2 | None = None
+    expected: _Baseline2 | None = None
 
 
 def oldest_format(kind: str, keys: Iterable[str]) -> Literal[1, 2]:

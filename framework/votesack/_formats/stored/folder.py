@@ -101,6 +101,7 @@ class _Estimate2(_Estimate1):
     metric: str
     value: float
     best_single: _Interval2
+    stand_in: str | None = None
     mean_cost: float | None = None
     mean_cost_low: float | None = None
     mean_cost_high: float | None = None
@@ -112,7 +113,17 @@ class _Match2(Record):
     cost_share: float
 
 
+class _Promise2(Record):
+    accuracy: float
+    threshold: float | None
+    coverage: float
+    examples: int
+    curve: list[list[float]]
+
+
 class _Result2(_Result1):
+    stand_in: str | None = None
+    promise: _Promise2 | None = None
     metric: str
     value: float | None
     best_single: _Single2
@@ -125,6 +136,7 @@ class _Run2(_Run1):
     format_version: Literal[2]
     result: _Result2 | None = None
     heldout_cost: float | None = None
+    heldout_coverage: float | None = None
     single_heldout_value: float | None = None
     measured_value: float | None
     heldout_value: float | None

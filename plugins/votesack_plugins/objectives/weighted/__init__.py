@@ -22,6 +22,8 @@ class Weighted(votesack.Objective):
         from votesack_plugins.objectives.weighted._models import model_for
         from votesack_plugins.objectives.weighted._scorer import WeightedScorer
 
+        if goal.cascade and pool.quorum > 1:
+            raise self.decline("a cascade may stop at one answer, so `mean_budget` does not go with `quorum`")
         model = model_for(pool, goal, per_label=self.per_label)
         if not model.labels and not goal.is_accuracy:
             raise self.decline(f"the metric {goal.metric.kind!r} needs a closed set of 2 to 256 labels")

@@ -23,7 +23,7 @@ _LONGEST = 6
 _CELLS_IN_SEARCH = 1_200_000
 _ROWS_IN_FINAL_FIT = 30_000
 # In standard errors of the reward: what a further member must earn, and of the cost: what is kept in hand.
-_MEMBER_PENALTY, _RESERVE = 0.15, 0.25
+_MEMBER_PENALTY, _RESERVE = 0.06, 0.25
 # A stage's vote is fitted mainly to the examples that reach it.
 _UNREACHED_EMPHASIS = 0.3
 _TOO_DEAR = 1e3
@@ -153,7 +153,9 @@ class CascadeScorer(WeightedScorer):
             raise votesack.VotesackError("mean_budget: it is too low for a cascade of these members")
         spent = chain.spent(plan.cuts)
         reserve = _RESERVE * float(np.linalg.norm(spent - stages.weights * spent.sum()))
-        plan = (chain.within(self._budget - reserve) if plan.cost > self._budget - reserve else None) or plan
+        safer = chain.within(self._budget - reserve) if plan.cost > self._budget - reserve else None
+        # Where many examples are equally sure, the next cheaper plan may be far worse.
+        plan = safer if safer and safer.cost >= plan.cost - 3 * reserve else plan
         thresholds = [*(stage.threshold(cut) for stage, cut in zip(standings, plan.cuts, strict=False)), None]
         shares = [min(1.0, round(float(stages.weights @ reached), 4)) for reached in chain.reach(plan.cuts)]
         return Cascade(

@@ -25,7 +25,7 @@ def model_for(pool: votesack.Pool, goal: votesack.Goal, *, per_label: bool) -> M
         if as_vote[:-1].all():
             break
         as_vote[answers] = True
-    labels, closed = np.flatnonzero(as_vote[:-1] | (as_truth > 0)), False
+    labels, closed = np.flatnonzero(as_vote[:-1] | (as_truth > 0) | votes.declared), False
     if len(labels) > _MOST_CLOSED_LABELS:
         # Few truths among many answers: the others are noise, unless new truths still keep turning up.
         labels, closed = np.flatnonzero(as_truth), True

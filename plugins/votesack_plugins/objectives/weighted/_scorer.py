@@ -20,6 +20,7 @@ from votesack_plugins.objectives.weighted._softmax import Fit, fit
 _GUESSES_AT_ONCE = 256
 # In nats: what a member must explain to be worth having.
 _MEMBER_PENALTY = 0.05
+_NATS_PER_MISSING_ANSWER = 3.0
 _ERRORS_THAT_TEST_AN_ENSEMBLE = 20
 # The matrix products are small, and on a busy machine their threads mostly wait for each other.
 one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
@@ -52,6 +53,7 @@ class WeightedScorer(votesack.Scorer):
         distinct = self._distinct(members)
         return float(
             self._penalised(self._fit(distinct).value, len(members), self._factors[list(distinct)].prod())
+            + self._shortfall(members)
         )
 
     def guesses_with(self, base: Members, candidates: Ints) -> Floats:
@@ -66,6 +68,8 @@ class WeightedScorer(votesack.Scorer):
         guesses = self._penalised(values, len(base) + 1, factors)
         taken = {self._fingerprint(member) for member in distinct}
         guesses[[self._fingerprint(candidate) in taken for candidate in candidates.tolist()]] = guesses.max()
+        if self.pool.quorum > 1:
+            guesses += [self._shortfall([*base, candidate]) for candidate in candidates.tolist()]
         return guesses
 
     def accuracy(self, members: Members) -> float:
@@ -82,8 +86,8 @@ class WeightedScorer(votesack.Scorer):
         return self.rule([member]) if self.metric.needs_probabilities else votesack.Vote()
 
     def lone_errors(self, members: Ints) -> Floats | None:
-        if self._by_accuracy or self.metric.needs_probabilities:
-            return super().lone_errors(members) if self._by_accuracy else None
+        if self._by_accuracy or self.metric.needs_probabilities or self.pool.quorum > 1:
+            return None if self.metric.needs_probabilities else super().lone_errors(members)
         return np.array([self.metric.loss(self._lone(member).value) for member in members.tolist()])
 
     def prefers_single(self, best: Members, single: Members) -> bool:
@@ -91,7 +95,14 @@ class WeightedScorer(votesack.Scorer):
         ours, theirs = (self.metric.loss(self.value(members)) for members in (best, single))
         had_chances = (1 - self.accuracy(single)) * self.pool.examples >= _ERRORS_THAT_TEST_AN_ENSEMBLE
         no_dearer = math.fsum(self.pool.cost[list(single)]) <= math.fsum(self.pool.cost[list(best)])
-        return ours > theirs or (ours == theirs and had_chances and no_dearer)
+        return self.pool.quorum == 1 and (ours > theirs or (ours == theirs and had_chances and no_dearer))
+
+    def _shortfall(self, members: Members) -> float:
+        """The answers missing from a quorum. Each loses its example, which is worse than any usual loss."""
+        if self.pool.quorum == 1:
+            return 0.0
+        answers = (self._votes.codes[np.ix_(np.asarray(members), self._model.search_rows)] >= 0).sum(axis=0)
+        return _NATS_PER_MISSING_ANSWER * float(np.mean((self.pool.quorum - answers).clip(0)))
 
     def _penalised(self, values: float | Floats, size: int, independent_errors: float | Floats) -> Floats:
         total = values + _MEMBER_PENALTY * size + self._imagined * independent_errors

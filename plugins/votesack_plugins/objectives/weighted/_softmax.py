@@ -116,7 +116,7 @@ def fit(
         slope = gradient(design.features, design.residuals(chances)) + prior @ (weights - centre)
         rows = design.whitened(design.features, chances)
         step = np.linalg.solve(rows @ rows.T + prior, slope)
-        if (gain := slope @ step / 2) < 0.02:
+        if (gain := float(slope @ step) / 2) < 0.02:
             return Fit(value - gain, weights - step)
         for length in 0.4 ** np.arange(8):
             trial, trial_chances = penalised(weights - length * step)

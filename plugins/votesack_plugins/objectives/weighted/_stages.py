@@ -6,8 +6,10 @@ members together. Hits alone are too noisy to place a threshold, and the teacher
 
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import votesack
 from votesack import Floats, Ints
@@ -50,7 +52,7 @@ class Stages:
             )
             self._worth = self._belief if self.gains is None else self.gains.T @ self._belief
 
-    def judged(self, decisions: Ints, confidence: Floats, probabilities: Floats | None) -> Stage:
+    def judged(self, decisions: Ints, confidence: Floats, probabilities: NDArray[Any] | None) -> Stage:
         """For a rule's own decisions, with probabilities as rows × labels."""
         candidates, chances = self._teacher
         if candidates is not None:

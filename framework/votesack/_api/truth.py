@@ -1,0 +1,81 @@
+"""Labels for examples that have none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from votesack._api.reading import answers_from
+from votesack._api.settings import DataSettings
+from votesack._data.pool import Pool
+from votesack._evaluate.truth import infer
+from votesack._formats.tables.table import TableSource
+from votesack._plugin.config import as_user_error
+from votesack._plugin.errors import VotesackError
+
+
+@dataclass(frozen=True)
+class InferredTruth:
+    """The likeliest truths, going by the members' agreement. Each list has an entry for each example.
+
+    Attributes:
+        labels: None where nobody answered. A known truth stays as it is.
+        confidences: Each label's probability under the model. Members that err together make it too high.
+        accuracies: By member: its expected share of right answers, among those that it gave.
+        known: Whether the truth was given.
+        ids: The table's columns that name the examples, by title.
+    """
+
+    labels: list[str | None]
+    confidences: list[float]
+    accuracies: dict[str, float]
+    known: list[bool]
+    ids: dict[str, list[str]]
+    notes: list[str]
+
+    @property
+    def label_next(self) -> list[int]:
+        """The rows without a known truth, the least certain first: a person's label helps most there."""
+        return sorted(
+            (row for row, known in enumerate(self.known) if not known), key=self.confidences.__getitem__
+        )
+
+
+def infer_truth(
+    votes: TableSource,
+    missing: Literal["abstain", "unasked"] = "abstain",
+    *,
+    members: TableSource | Pool | None = None,
+    truth: TableSource | None = None,
+    labels: Sequence[str] | None = None,
+    match: Literal["exact", "loose"] = "exact",
+) -> InferredTruth:
+    """Infer each example's label and each member's accuracy, from votes with some truths or none.
+
+    A blank tells nothing of the label either way. With missing="abstain" it lowers the member's accuracy.
+    The other arguments are those of `read_pool`.
+
+    >>> infer_truth({"a": ["x", "y"], "b": ["x", "y"], "c": ["x", "x"]}).labels
+    ['x', 'y']
+    """
+    with as_user_error():
+        reading = DataSettings.model_validate({"missing": missing, "labels": labels, "match": match}).reading
+    pool, ids = answers_from(members, votes, truth, replace(reading, missing="unasked"), "optional")
+    if pool.sparse is None:
+        raise VotesackError("votes: truths can be inferred for labels, not for points")
+    found, texts = infer(pool.sparse, len(pool)), [*pool.sparse.labels, None]
+    valid = np.bincount(pool.sparse.members[pool.sparse.codes >= 0], minlength=len(pool))
+    asked = (
+        np.bincount(pool.sparse.members, minlength=len(pool)).clip(1)
+        if missing == "unasked"
+        else pool.examples
+    )
+    return InferredTruth(
+        labels=[texts[code] for code in found.codes.tolist()],
+        confidences=found.confidences.tolist(),
+        accuracies=dict(zip(pool.names, (found.accuracies * valid / asked).tolist(), strict=True)),
+        known=(pool.sparse.truth >= 0).tolist(),
+        ids=ids,
+        notes=list(pool._notes),
+    )

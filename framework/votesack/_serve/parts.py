@@ -1,0 +1,58 @@
+"""What a saved ensemble may hold beside its rule: a promise, and what was expected of it."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from votesack._plugin.config import Config
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Count = Annotated[int, Field(ge=0, le=10**12)]
+
+
+class Promise(Config):
+    """An accuracy that holds, with 90% confidence, on the new examples that are answered."""
+
+    accuracy: _Share
+    threshold: float | None
+    """The least confidence that is answered. None if no promise could be made, so that all is deferred."""
+    coverage: _Share
+    """The share of the tested examples that was answered."""
+    examples: _Count
+    """Those that it was tested on, which played no part in the selection."""
+    curve: list[list[_Share]] = Field(repr=False)
+    """Pairs of a share answered and its accuracy, on the tested examples."""
+
+
+class Counts(Config):
+    """A member's record on some examples."""
+
+    examples: _Count
+    blank: _Count
+    agreeing: _Count
+    """With the ensemble's decision."""
+    checked: _Count
+    """Those of the examples whose truth is known."""
+    right: _Count
+
+    @model_validator(mode="after")
+    def _are_parts_of_the_whole(self) -> Self:
+        if max(self.blank, self.agreeing, self.checked) > self.examples or self.right > self.checked:
+            raise ValueError("no count may pass the number of examples")
+        return self
+
+
+class Baseline(Config):
+    """How the ensemble and its members did when it was chosen, for `evaluate` to compare with."""
+
+    examples: _Count
+    undecided: _Count
+    """Examples that were deferred, or got no decision."""
+    mean_cost: float
+    cost_spread: float
+    """The standard deviation of an example's cost."""
+    metric: dict[str, Any]
+    estimate: Annotated[list[float], Field(min_length=3, max_length=3)] | None
+    """The estimate's value, low and high, if there was one on the truth."""
+    overall: dict[str, Counts]
+    when_asked: dict[str, Counts]
