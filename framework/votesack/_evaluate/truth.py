@@ -1,8 +1,7 @@
 """Truths from the members' agreement: Dawid and Skene's method, guarded against families of members.
 
 Their method takes members to err independently, so a family that shares its mistakes passes for a set of
-experts. Here each member's evidence is divided by the number of members that it effectively repeats, going by
-how their errors correlate. Known truths stay fixed, and so anchor the rest.
+experts. Here a family has the say of one member. Known truths stay fixed, and so anchor the rest.
 """
 
 from dataclasses import dataclass, replace
@@ -14,12 +13,12 @@ from numpy.typing import NDArray
 from votesack._data.examples import SparseVotes
 from votesack._data.labels import ABSTAIN
 from votesack._data.types import Floats, Ints
+from votesack._evaluate.kinship import says_of
 
 _MOST_CLOSED_LABELS = 32
 _ROUNDS = 60
 # Imagined examples that pull a member's confusions toward its one accuracy, and that toward the pool's.
 _CONFUSION_PULL, _ACCURACY_PULL = 3.0, 4.0
-_MOST_RELATED_MEMBERS = 300
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,14 @@ def infer(votes: SparseVotes, members: int) -> Inference:
     if not votes.codes.size:
         return Inference(votes.truth, (votes.truth >= 0).astype(float), np.zeros(members))
     model = (_Closed if 2 <= len(votes.labels) <= _MOST_CLOSED_LABELS else _Open)(votes, members)
-    chances, says = model.start(), np.ones(members)
-    for turn in range(_ROUNDS):
-        if turn in (0, 2, 5, 10):
-            says = _says(votes, members, model.decided(chances))
-        before, chances = chances, model.updated(chances, says / says.mean())
-        if turn > 10 and np.abs(chances - before).max() < 1e-3:
+    says = says_of(votes, members)
+    chances = model.start(says)
+    for _ in range(_ROUNDS):
+        before, chances = chances, model.updated(chances, says)
+        if np.abs(chances - before).max() < 1e-3:
             break
     codes = model.decided(chances)
-    # Related members say less than their number, which matters for how sure to be, and not for the label.
-    confidences = model.chance_of(model.updated(chances, says), codes)
+    confidences = model.chance_of(chances, codes)
     answered = np.bincount(votes.members, minlength=members)
     right = np.bincount(votes.members, model.right(chances), members)
     heard = (np.bincount(votes.examples, minlength=len(codes)) > 0) | (votes.truth >= 0)
@@ -60,30 +57,6 @@ def infer(votes: SparseVotes, members: int) -> Inference:
 def _shrunk(right: NDArray[Any], answered: NDArray[Any]) -> Floats:
     mean = (right.sum() + 0.5) / (answered.sum() + 1)
     return np.asarray((right + _ACCURACY_PULL * mean) / (answered + _ACCURACY_PULL))
-
-
-def _says(votes: SparseVotes, members: int, truth: Ints) -> Floats:
-    """One over the sum of a member's error correlations with all members, itself included."""
-    if members > _MOST_RELATED_MEMBERS or members < 3:
-        return np.ones(members)
-    kept = votes.examples % -(-len(truth) // 20_000) == 0
-    who, rows = votes.members[kept], votes.examples[kept]
-    wrong = (votes.codes[kept] != truth[rows]).astype(float)
-    # Against the member's usual error for that truth, or a shared lean toward one label would pass for
-    # kinship.
-    cells = (
-        who * (size := len(votes.labels) if len(votes.labels) <= _MOST_CLOSED_LABELS else 1)
-        + truth[rows] % size
-    )
-    usual = np.bincount(cells, wrong) / np.bincount(cells).clip(1)
-    surprise, met = np.zeros((2, members, min(len(truth), 20_000)), dtype=np.float32)
-    columns = rows // -(-len(truth) // 20_000)
-    surprise[who, columns], met[who, columns] = wrong - usual[cells], 1
-    spread = surprise**2 @ met.T
-    correlation = (surprise @ surprise.T) / np.sqrt(spread * spread.T + 1e-9)
-    kinship = (correlation - 2 / np.sqrt(met @ met.T + 1)).clip(0).astype(float)
-    np.fill_diagonal(kinship, 1)
-    return np.asarray(1 / kinship.sum(axis=1))
 
 
 class _Closed:
@@ -100,8 +73,8 @@ class _Closed:
         )
         self._known = np.flatnonzero(votes.truth >= 0)
 
-    def start(self) -> Floats:
-        counts = self._heard @ np.tile(np.eye(self._size), (self._members, 1))
+    def start(self, says: Floats) -> Floats:
+        counts = self._heard @ np.kron(says[:, np.newaxis], np.eye(self._size))
         return self._anchored(counts + 1e-9)
 
     def updated(self, chances: Floats, says: Floats) -> Floats:
@@ -138,8 +111,8 @@ class _Open:
         self._example, self._code = np.divmod(pairs, len(votes.labels))
         self._truth = votes.truth[self._example]
 
-    def start(self) -> Floats:
-        return self._normalised(np.log(np.bincount(self._candidate)) * 3)
+    def start(self, says: Floats) -> Floats:
+        return self._normalised(2 * np.bincount(self._candidate, says[self._votes.members]))
 
     def updated(self, chances: Floats, says: Floats) -> Floats:
         who = self._votes.members
