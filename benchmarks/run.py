@@ -7,6 +7,7 @@ from pathlib import Path
 import cascades
 import crowds
 import entropy
+import few_rows
 import heldout
 import production
 import scale
@@ -29,6 +30,7 @@ WITH_DATA = {
 WITHOUT_DATA = {
     "entropy": entropy.main,
     "scale": scale.main,
+    "few-rows": few_rows.main,
     "crowd": crowds.large_crowd,
     "serving": production.serving,
     "guarantees": production.guarantees,

@@ -26,6 +26,7 @@ def test_the_wheel_runs_where_no_cache_can_be_written(tmp_path, write):
     environment.pop("NUMBA_CACHE_DIR", None)
     members = write("name,accuracy\na,0.8\nb,0.8\nc,0.8\n")
     command = [sys.executable, "-m", "votesack", "select", members, "--budget", "3", "--json"]
+    command += ["--objective", "multiclass", "--set", 'objective.provider={kind = "simulated", classes = 3}']
     ran = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert json.loads(ran.stdout)["members"] == ["a", "b", "c"]
     assert "set NUMBA_CACHE_DIR" in ran.stderr

@@ -56,11 +56,13 @@ from ._plugin.errors import DeclinedError as DeclinedError
 from ._plugin.errors import VotesackError as VotesackError
 from ._plugin.registry import hookimpl as hookimpl
 from ._plugin.registry import plugins as plugins
+from ._plugin.registry import warm as warm
 from ._search.clock import checkpoint as checkpoint
 from ._search.clock import off_the_clock as off_the_clock
 from ._search.search import Candidate as Candidate
 from ._search.search import Progress as Progress
 from ._search.search import Search as Search
+from ._search.selector import Enumerating as Enumerating
 from ._search.selector import Proving as Proving
 from ._search.selector import Searching as Searching
 from ._search.selector import Selector as Selector

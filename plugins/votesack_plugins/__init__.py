@@ -8,3 +8,10 @@ from votesack_plugins import classifiers, constraints, metrics, objectives, prov
 def votesack_components() -> list[type]:
     folders = (objectives, providers, selectors, classifiers, rules, metrics, constraints)
     return [component for folder in folders for component in folder.COMPONENTS]
+
+
+@votesack.hookimpl
+def votesack_warm() -> None:
+    from votesack_plugins._warm import warm
+
+    warm()

@@ -285,3 +285,17 @@ def test_spaces_after_a_quote_and_long_cells_change_no_global(write):
     assert csv.field_size_limit() == limit == 131072
     with pytest.raises(VotesackError, match="row 2: a quote is misplaced"):
         votesack.read_pool(PAIR, write('truth,a,b\nx,"x,x\ny,"y,y\n'))
+
+
+@pytest.mark.parametrize("oddity", ["", '"q,r",x,y\n', "truth,a,b\n", ",,\n", "é,a longer label,x\n"])
+def test_a_long_file_reads_the_same_where_it_stops_being_plain(write, oddity):
+    rows = [
+        (f"{row % 7}", f" {row % 300}", "" if row % 5 else "a longer label" * (row > 29_000))
+        for row in range(30_000)
+    ]
+    text = "truth,a,b\n" + "".join(f"{','.join(row)}\n" for row in rows) + oddity + "1,2,3"
+    frame = pd.read_csv(write(text), dtype=str, keep_default_na=False)
+    quick, typed = (votesack.read_pool(PAIR, source) for source in (write(text), frame))
+    assert (quick.votes.labels, labels(quick)) == (typed.votes.labels, labels(typed))
+    with pytest.raises(VotesackError, match="row 30002: it has 2 cells"):
+        votesack.read_pool(PAIR, write(text.removesuffix(oddity + "1,2,3") + "1,2"))

@@ -68,7 +68,9 @@ class Selection:
                     "its rule cannot be tried on these votes, since one is about points and the other about "
                     "labels; give accuracies in place of the votes"
                 )
-            self.validation = CrossValidation(pool, bind, self.judge, settings.folds, settings.seed)
+            self.validation = CrossValidation(
+                pool, bind, self.judge, settings.folds, settings.seed, concurrent=self.scorer.concurrent
+            )
             if not self.validation.folds:
                 raise VotesackError(
                     "estimate: `groups` or `time` leave no way to split the examples; turn it off"
@@ -76,7 +78,9 @@ class Selection:
 
     def chosen(self) -> Result:
         settings = self._settings
-        solution = self.solve(settings, settings.time_limit * (0.3 if self.validation else 1))
+        # The answer comes first. Only a search that cannot end leaves part of its time to the estimate.
+        ends_soon = self.scorer.surrogate or not self.validation
+        solution = self.solve(settings, settings.time_limit * (1 if ends_soon else 0.5))
         result = self.result(settings, solution, self.estimate(settings, settings.time_limit))
         tips = list(cheaper_note(solution, self.judge, result.estimate)) if result.estimate else []
         return result.model_copy(update={"notes": [*result.notes, *tips]})

@@ -35,6 +35,7 @@ for _command in (
     inspecting.pnk,
     inspecting.theory,
     inspecting.plugins,
+    inspecting.warm,
 ):
     app.command()(_command)
 

@@ -90,3 +90,9 @@ def plugins(json: options.Json = False) -> None:
     show_table(["interface", "kind", "package", "options"], rows)
     for failure in found.failures:
         say(f"failed: {failure.plugin} (package {failure.package}): {failure.cause}", "red")
+
+
+def warm() -> None:
+    """Compile and cache every kernel now, such as while an image is built."""
+    votesack.warm()
+    print("The kernels are compiled.")

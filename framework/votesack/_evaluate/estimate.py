@@ -1,8 +1,12 @@
 """The metric on new examples, from cross-validating the whole selection."""
 
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +24,7 @@ from votesack._serve.building import lone_member, scored_ensemble
 
 # More held-out examples than this would narrow the interval by less than a further fold is worth.
 _ENOUGH_EXAMPLES = 20_000
+_MOST_THREADS = 3
 
 
 class Estimate(Interval):
@@ -62,13 +67,38 @@ class Validated:
         return gain >= -margin
 
 
+class _Fold(NamedTuple):
+    ours: Judged
+    single: Judged
+    cut_short: bool
+
+
+def _in_lanes(run: Callable[[int], Any], folds: int, lanes: int) -> list[Any]:
+    """Folds share no state, so the number of threads changes no result."""
+    if lanes == 1:
+        return list(map(run, range(folds)))
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(lanes) as threads:
+        return list(threads.map(run, range(folds)))
+
+
 class CrossValidation:
     """The folds of one pool. Their solvers last, so several budgets share their work."""
 
     def __init__(
-        self, pool: Pool, bind: Callable[[Pool], Scorer], judge: Judge, folds: int, seed: int
+        self,
+        pool: Pool,
+        bind: Callable[[Pool], Scorer],
+        judge: Judge,
+        folds: int,
+        seed: int,
+        *,
+        concurrent: bool,
     ) -> None:
         self._pool, self._bind, self._judge = pool, bind, judge
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._threads = min(cores, _MOST_THREADS) if concurrent else 1
         self._splits = folds_in(pool, folds, seed)
         if (known := pool._sampling.known) is not None:
             # Only real truths test a choice.
@@ -87,24 +117,31 @@ class CrossValidation:
         self, problem: Problem, clock: Clock, deadline: float, progress: Callable[[Progress], None] | None
     ) -> Validated | None:
         """None if interrupted. Once time is up, it makes do with the folds that it has."""
-        ours, singles, hurried = [], [], False
-        for fold in range(self.folds):
-            if fold and clock.seconds >= deadline:
-                hurried = True
-                break
-            solver = self._solver(fold)
-            share = (deadline - clock.seconds) / (self.folds - fold)
-            solution = solver.solve(
-                _attainable(problem, solver.scorer.pool), clock, clock.seconds + share, progress
-            )
-            if clock.interrupted:
-                return None
-            hurried |= solution.stop.reason == TIME_LIMIT
-            held_out, scorer = self._pool.take(self._splits[fold][1])._verified(), solution.scorer
-            chosen = scored_ensemble(scorer, solution.best.members)
-            ours.append(self._judge(chosen, held_out, metered=problem.mean_budget is not None))
-            singles.append(self._judge(lone_member(scorer, solution.best_single.members[0]), held_out))
+        lanes = min(self._threads, self.folds)
 
+        def run(fold: int) -> _Fold | None:
+            if clock.interrupted or (fold and clock.seconds >= deadline):
+                return None
+            solver = self._solver(fold)
+            # A fold may run over its share, since stopping it loses more than going without the last folds.
+            share = (deadline - clock.seconds) * min(1, 2 * lanes / (self.folds - fold))
+            attainable = _attainable(problem, solver.scorer.pool)
+            solution = solver.solve(
+                attainable, clock, clock.seconds + share, progress if lanes == 1 else None
+            )
+            held_out, scorer = self._pool.take(self._splits[fold][1])._verified(), solution.scorer
+            chosen, single = (
+                scored_ensemble(scorer, solution.best.members),
+                lone_member(scorer, solution.best_single.members[0]),
+            )
+            ours = self._judge(chosen, held_out, metered=problem.mean_budget is not None)
+            return _Fold(ours, self._judge(single, held_out), solution.stop.reason == TIME_LIMIT)
+
+        done = list(takewhile(bool, _in_lanes(run, self.folds, lanes)))
+        if clock.interrupted:
+            return None
+        ours, singles, cut_short = zip(*done, strict=True)
+        hurried = any(cut_short) or len(done) < self.folds
         ensemble, single = Judged.joined(ours), Judged.joined(singles)
         # Folds share most of their training rows, so they vary more than independent ones would. This is
         # Nadeau and Bengio's correction for that.

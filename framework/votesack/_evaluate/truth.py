@@ -18,7 +18,7 @@ from votesack._evaluate.kinship import says_of
 _MOST_CLOSED_LABELS = 32
 _ROUNDS = 60
 # Imagined examples that pull a member's confusions toward its one accuracy, and that toward the pool's.
-_CONFUSION_PULL, _ACCURACY_PULL = 3.0, 4.0
+_CONFUSION_PULL, _ACCURACY_PULL = 1.0, 4.0
 
 
 @dataclass(frozen=True)

@@ -147,6 +147,13 @@ def checked_step(policy: Policy, answers: Mapping[str, Answer]) -> Ask | Verdict
     step = policy.step(answers)
     if isinstance(step, Verdict):
         return step
+    if (
+        type(step) is Ask
+        and len(step.names) == 1
+        and (name := step.names[0]) in policy.panel.costs
+        and name not in answers
+    ):
+        return step
     names = step.names if isinstance(step, Ask) else ()
     if (
         not names

@@ -36,6 +36,10 @@ class _Hooks:
         """Return the classes that this plugin adds."""
         raise NotImplementedError
 
+    @_hookspec
+    def votesack_warm(self) -> None:
+        """Optional: compile and cache whatever would otherwise delay a first call."""
+
 
 @dataclass(frozen=True)
 class Installed:
@@ -160,3 +164,8 @@ def plugins() -> Plugins:
     loaded = registry()
     kinds = sorted(loaded.installed.values(), key=lambda entry: (ROLES.index(entry.role), entry.kind))
     return Plugins(kinds, list(loaded.failures))
+
+
+def warm() -> None:
+    """Compile and cache every plugin's kernels now, such as while an image is built."""
+    registry()._manager.hook.votesack_warm()

@@ -8,7 +8,7 @@ import numpy as np
 from votesack._data.types import Floats, Ints, Members
 from votesack._interfaces.capabilities import BatchScoring, Bounding, Counting, Screening
 from votesack._interfaces.objective import Scorer
-from votesack._search.selector import Proving, Searching
+from votesack._search.selector import Enumerating, Proving, Searching
 
 
 class Beside(Scorer):
@@ -22,7 +22,7 @@ class Beside(Scorer):
             # With a shared difficulty, the required members' votes would need a table for each scenario.
             counting = self._inner.offered(Counting)
             return self if counting and len(counting.scenarios(1)[0]) == 1 else None
-        if capability in (Proving, Searching):
+        if capability in (Proving, Searching, Enumerating):
             return self._inner.offered(capability) if self._inner.honours_required else None
         return (
             self

@@ -48,3 +48,11 @@ class Searching(Protocol):
 
     def explore(self, search: Search) -> None:
         """Show `search` the promising ensembles, the most promising first."""
+
+
+@runtime_checkable
+class Enumerating(Protocol):
+    """A scorer's capability: a quick walk over every affordable ensemble."""
+
+    def score_all(self, search: Search) -> Iterator[float] | None:
+        """As `Proving.prove`, but it skips no ensemble. None if it cannot do that for this problem."""

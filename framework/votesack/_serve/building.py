@@ -16,7 +16,8 @@ from votesack._serve.drift import observed
 from votesack._serve.ensemble import Ensemble
 
 _WORK_PER_ORDER = 4_000_000
-_ROWS_TO_CALIBRATE = 20_000
+_ROWS_TO_CHOOSE_AN_ORDER = 2_000
+_ROWS_TO_CALIBRATE = 10_000
 
 
 def scored_ensemble(scorer: Scorer, members: Members, rule: Rule | None = None) -> Ensemble:
@@ -44,12 +45,13 @@ def with_early_exit(ensemble: Ensemble, pool: Pool) -> tuple[Ensemble, float | N
 
     trials = [ensemble._with(order=list(order)) for order in dict.fromkeys(map(tuple, policy.orders()))]
     sample = _sample(pool, max(50, _WORK_PER_ORDER // (size * (size + len(policy.labels)))))
-    costs = [mean_cost(trial, sample) for trial in trials]
-    best = trials[int(np.argmin(costs))]
-    # Where the order is not open to choice, the mean cost is what a budget limits, and must be exact.
-    return best, mean_cost(best, pool) if len(trials) == 1 and size <= 20 and sample is not pool else min(
-        costs
-    )
+    if len(trials) > 1:
+        few = _sample(sample, _ROWS_TO_CHOOSE_AN_ORDER)
+        trials = [min(trials, key=lambda trial: mean_cost(trial, few))]
+    elif size <= 20:
+        # Where the order is not open to choice, a budget may limit the mean cost, so it must be exact.
+        sample = pool
+    return trials[0], mean_cost(trials[0], sample)
 
 
 def calibrated(ensemble: Ensemble, pool: Pool) -> Ensemble:

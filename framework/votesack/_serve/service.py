@@ -116,6 +116,23 @@ class Service:
     def coder(self) -> LabelCodes:
         return LabelCodes(self._known, serving=True, loose=self.loose, closed=bool(self.valid))
 
+    def as_it_is(self, reply: Any) -> Answer | None:
+        """The usual replies, which need no checking: a known label, perhaps with a plain confidence."""
+        if type(reply) is str:
+            return self._bare.get(reply)
+        if type(reply) is not Answer or reply.probabilities is not None or reply.cost is not None:
+            return None
+        is_plain = (
+            type(reply.label) is str
+            and type(reply.confidence) is float
+            and reply.confidence == reply.confidence
+        )
+        return reply if is_plain and reply.label in self._bare else None
+
+    @cached_property
+    def _bare(self) -> dict[str, Answer]:
+        return {label: Answer(label) for label in self._known}
+
     @cached_property
     def _known(self) -> list[str]:
         return list(dict.fromkeys([*self.labels, *(self.valid or ())]))

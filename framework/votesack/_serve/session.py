@@ -3,6 +3,7 @@
 from typing import Any
 
 from votesack._data.answer import Answer
+from votesack._data.labels import LabelCodes
 from votesack._interfaces.rule import Ask, Verdict, checked_step
 from votesack._plugin.errors import VotesackError, listed, quoted
 from votesack._serve.replies import FAILED, answer_of
@@ -18,7 +19,7 @@ class Session:
 
     def __init__(self, service: Service, *, forgiving: bool = False) -> None:
         self._service, self._forgiving = service, forgiving
-        self._coder = None if service.takes_points else service.coder()
+        self._coder: LabelCodes | None = None
         self._answers: dict[str, Answer] = {}
         self._asked: list[str] = []
         self._verdict: Verdict | None = None
@@ -31,7 +32,7 @@ class Session:
         """Take a wanted member's answer: a label, a point, an `Answer`, or None to abstain."""
         if name not in self.wanted:
             raise VotesackError(f"{quoted(name)} is not wanted now; these are: {listed(self.wanted)}")
-        self._answers[name] = answer_of(name, answer, self._coder, forgiving=self._forgiving)
+        self._answers[name] = self._service.as_it_is(answer) or self._checked(name, answer)
         # A new list, so that a driver may loop over the old one.
         self.wanted = self.wanted.copy()
         self.wanted.remove(name)
@@ -60,6 +61,11 @@ class Session:
         return Decision(
             None if deferred else verdict.label, confidence, deferred, self._asked.copy(), failed, spent
         )
+
+    def _checked(self, name: str, reply: Any) -> Answer:
+        if self._coder is None and not self._service.takes_points:
+            self._coder = self._service.coder()
+        return answer_of(name, reply, self._coder, forgiving=self._forgiving)
 
     def _decided(self) -> Verdict:
         if self._verdict is None:

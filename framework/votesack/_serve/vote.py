@@ -88,8 +88,14 @@ class _VotePolicy(Policy):
     def _single(self) -> SingleTally:
         return SingleTally(self._tally, self.labels)
 
+    @cached_property
+    def _opening(self) -> Ask:
+        return Ask(self.panel.order[: self._single.outcome([])[2]])
+
     def step(self, answers: Mapping[str, Answer]) -> Ask | Verdict:
         order, asked = self.panel.order, len(answers)
+        if not asked:
+            return self._opening
         label, confidence, needed = self._single.outcome([answers[name].label for name in order[:asked]])
         return Ask(order[asked : asked + needed]) if needed else Verdict(label, confidence)
 
@@ -97,7 +103,7 @@ class _VotePolicy(Policy):
         tally, rows = self._tally, np.arange(batch.examples)
         if not batch.metered:
             codes = np.array([batch.ask(name, rows).values for name in self.panel.order])
-            return self._verdicts(tally.outcome(codes)[0], codes)
+            return self._verdicts(None, codes)
         codes = np.full((len(self.panel.order), batch.examples), ABSTAIN, dtype=np.int32)
         decisions, sway = np.full(batch.examples, ABSTAIN), np.zeros(batch.examples, dtype=np.int64)
         for place, name in enumerate(self.panel.order):
@@ -111,13 +117,19 @@ class _VotePolicy(Policy):
                 rows = np.setdiff1d(rows, ripe[final], assume_unique=True)
         return self._verdicts(decisions, codes)
 
-    def _verdicts(self, decisions: Ints, codes: Ints) -> Verdicts:
+    def _verdicts(self, decisions: Ints | None, codes: Ints) -> Verdicts:
         """The scores of known labels are log probabilities. A label that is new gets no confidence."""
         if not (known := len(self.labels)):
-            return Verdicts(decisions)
-        scores = np.tile(self._tally.bias, (len(decisions), 1))
+            return Verdicts(self._tally.outcome(codes)[0] if decisions is None else decisions)
+        scores = np.tile(self._tally.bias, (codes.shape[1], 1))
         for table, votes in zip(self._tally.tables, codes, strict=True):
-            scores += table[np.minimum(votes, known, dtype=np.intp)]
+            scores += table.take(np.minimum(votes, known, dtype=np.intp), axis=0)
+        if decisions is None:
+            # Only ties, new labels and silence need the whole tally.
+            decisions, highest = scores.argmax(axis=1), codes.max(axis=0).astype(np.intp)
+            tied = (scores == scores[np.arange(len(scores)), decisions][:, np.newaxis]).sum(axis=1) > 1
+            odd = tied | (highest < 0) | (highest >= known)
+            decisions[odd] = self._tally.outcome(codes[:, odd])[0]
         chances = np.exp((scores - scores.max(axis=1, keepdims=True)) / 10**WEIGHT_DECIMALS)
         chances /= chances.sum(axis=1, keepdims=True)
         is_known = (decisions >= 0) & (decisions < known)

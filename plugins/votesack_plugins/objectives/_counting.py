@@ -1,9 +1,12 @@
 """The scorer for objectives that work from accuracies: error = Σ_k (1 − p(n,k)) · P(exactly k are right)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 import votesack
 from votesack import Floats, Ints, Members
+from votesack_plugins._small import Allowance
 from votesack_plugins.objectives._notes import INDEPENDENCE
 
 # Stands for every error that is too small for a float, so that none is mistaken for an exact zero.
@@ -15,12 +18,13 @@ class CountingScorer(votesack.Scorer):
     """Members that err independently. A subclass may mix several scenarios."""
 
     note = INDEPENDENCE
-    capabilities = (votesack.BatchScoring, votesack.Bounding, votesack.Counting)
+    capabilities = (votesack.BatchScoring, votesack.Bounding, votesack.Counting, votesack.Enumerating)
 
     def __init__(self, pool: votesack.Pool, provider: votesack.Provider) -> None:
         super().__init__(pool)
         self.max_size = provider.max_size
         self._tables = provider.bind(pool)
+        self._small = Allowance(pool)
         self._rule = provider.rule()
         if self._rule is None:
             self.mismatch = (
@@ -44,20 +48,36 @@ class CountingScorer(votesack.Scorer):
         return float(self.errors_with(ordered[:-1], ordered[-1:])[0])
 
     def errors_with(self, base: Members, candidates: Ints) -> Floats:
-        from votesack_plugins.objectives._counting_kernel import errors_with
 
         chosen = np.asarray(base, dtype=np.intp)
         miss = self.miss(len(chosen) + 1)
         errors = np.zeros(len(candidates))
         weights, wrong = self.scenarios(len(chosen) + 1)
-        least = errors_with(
-            miss, weights, wrong, chosen, np.asarray(candidates, np.intp), miss.copy(), errors
-        )
+        if self._small.spend():
+            tail = np.tile(miss, (len(weights), 1))
+            for fails in wrong[:, chosen].T[:, :, np.newaxis]:
+                tail = fails * tail[:, :-1] + (1 - fails) * tail[:, 1:]
+            fails = wrong[:, candidates]
+            errors = np.minimum(weights @ (fails * tail[:, :1] + (1 - fails) * tail[:, 1:]), 1)
+            least = float(errors.min(initial=1))
+        else:
+            from votesack_plugins.objectives._counting_kernel import errors_with
+
+            least = errors_with(
+                miss, weights, wrong, chosen, np.asarray(candidates, np.intp), miss.copy(), errors
+            )
         if least < _UNDERFLOW:
             certain = self.pool.accuracy == 1
             surely_right = certain[chosen].sum() + certain[candidates]
             errors[(errors < _UNDERFLOW) & (miss[surely_right] > 0)] = _UNDERFLOW
         return errors
+
+    def score_all(self, search: votesack.Search) -> Iterator[float] | None:
+        if len(self.scenarios(1)[0]) > 1:
+            return None
+        from votesack_plugins.objectives._counting_walk import walk_all
+
+        return walk_all(search, self)
 
     def bound(self, chosen: Members, candidates: Ints, seats: int) -> float:
         """At every size, nothing beats the most accurate candidates."""

@@ -81,8 +81,8 @@ class _SoftPolicy(votesack.Policy):
 
     def step(self, answers: Mapping[str, votesack.Answer]) -> votesack.Ask | votesack.Verdict:
         order, asked = self.panel.order, len(answers)
-        if self._rule.gains and not asked:
-            return votesack.Ask(order)
+        if not asked:
+            return self._opening
         label, confidence, scores, _ = self._board.one(answers)
         top = max(scores)
         leader = scores.index(top) if self.labels else 0
@@ -94,10 +94,16 @@ class _SoftPolicy(votesack.Policy):
             )
         ):
             return votesack.Verdict(label, confidence)
+        return self._next(asked, top - sorted(scores)[-2])
+
+    def _next(self, asked: int, lead: float) -> votesack.Ask:
         sway, reach = self._reach
-        return votesack.Ask(
-            order[asked : bisect_left(reach, sway[asked] - (top - sorted(scores)[-2]), asked) + 1]
-        )
+        return votesack.Ask(self.panel.order[asked : bisect_left(reach, sway[asked] - lead, asked) + 1])
+
+    @cached_property
+    def _opening(self) -> votesack.Ask:
+        *_, second, first = sorted(self._board.one({}).scores)
+        return votesack.Ask(self.panel.order) if self._rule.gains else self._next(0, first - second)
 
     def run(self, batch: votesack.Batch) -> votesack.Verdicts:
         order, rows = self.panel.order, np.arange(batch.examples)

@@ -5,7 +5,7 @@ from typing import Literal
 import votesack
 from votesack_plugins.selectors._proof import advance, follow
 from votesack_plugins.selectors.branch_and_bound import proof_for
-from votesack_plugins.selectors.exhaustive import few_subsets, walk
+from votesack_plugins.selectors.exhaustive import few_subsets, is_quick, walk
 from votesack_plugins.selectors.local_search import LocalSearch
 from votesack_plugins.selectors.stepwise import Stepwise
 
@@ -28,6 +28,8 @@ class Auto(votesack.Selector):
                 return Stepwise().run(search)
             searching.explore(search)
             return votesack.Stop("stalled")
+        if search.scorer.offered(votesack.Enumerating) and is_quick(search):
+            return follow(search, walk(search))
         proof = proof_for(search) or (walk(search) if few_subsets(search.budget, _MOST_ENUMERATED) else None)
         if proof is None:
             return LocalSearch().run(search)

@@ -6,7 +6,10 @@ from typing import Literal
 
 import votesack
 from votesack import Ints
+from votesack_plugins._small import is_small
 from votesack_plugins.selectors._proof import follow
+
+_MOST_WALKED = 1500
 
 
 class Exhaustive(votesack.Selector):
@@ -15,7 +18,13 @@ class Exhaustive(votesack.Selector):
     kind: Literal["exhaustive"] = "exhaustive"
 
     def run(self, search: votesack.Search) -> votesack.Stop:
-        return follow(search, walk(search))
+        enumerating = None if is_quick(search) else search.scorer.offered(votesack.Enumerating)
+        return follow(search, (enumerating and enumerating.score_all(search)) or walk(search))
+
+
+def is_quick(search: votesack.Search) -> bool:
+    """Whether a plain walk is done before a kernel would even have loaded."""
+    return is_small(search.pool) and few_subsets(search.budget, _MOST_WALKED)
 
 
 def walk(search: votesack.Search, bounding: votesack.Bounding | None = None) -> Iterator[float]:

@@ -13,6 +13,10 @@ from votesack_plugins.selectors._members import Shortlist, budget_share, ranked
 _MOST_CANDIDATES = 240
 # Past this size one member makes little difference, and moving one at a time would take all the time.
 _LARGE = 24
+# Once the first few members are in, only so many of the candidates that then look best stay on the list.
+_SETTLED, _KEPT_CANDIDATES = 2, 40
+# Gains overlap, so a second joiner is credited with this share of what it would add alone.
+_OVERLAP = 0.6
 
 
 class Stepwise(votesack.Selector):
@@ -36,6 +40,7 @@ class Stepwise(votesack.Selector):
 class _Steps:
     def __init__(self, search: votesack.Search, width: int) -> None:
         self._search, self._budget, self._width = search, search.budget, width
+        self._screens = search.scorer.offered(votesack.Screening) is not None
         self._candidates = Shortlist(search, _MOST_CANDIDATES).draw()
         price = budget_share(search)
         self._price = np.maximum(price, 1e-9 * max(price[self._candidates].max(), 1e-9))
@@ -54,17 +59,37 @@ class _Steps:
             # The first member's gain is over the worst single one, since nobody has no score.
             start = error if members else guesses.max() + 1e-9
             hopefuls = np.argsort((guesses - start) / price, kind="stable")[: self._width]
-            errors = np.array([self._search.consider([*members, joiners[place]]) for place in hopefuls])
-            best = ((errors - start) / price[hopefuls]).argmin()
+            errors: dict[int, float] = {}
+            for place in hopefuls.tolist():
+                # A dear score is worth asking for only if its guess would win.
+                rates = ((found - start) / price[other] for other, found in errors.items())
+                if not (self._screens and errors) or (guesses[place] - start) / price[place] < min(rates):
+                    errors[place] = self._search.consider([*members, joiners[place]])
+            best = min(errors, key=lambda place: (errors[place] - start) / price[place])
             if members and errors[best] >= error:
                 return
-            members, error = [*members, int(joiners[hopefuls[best]])], errors[best]
+            if self._screens and len(members) == _SETTLED and len(self._candidates) > 3 * _KEPT_CANDIDATES:
+                self._narrow(members, joiners, guesses - error)
+            members, error = [*members, int(joiners[best])], errors[best]
+
+    def _narrow(self, members: list[int], joiners: Ints, changes: Floats) -> None:
+        best = [
+            joiners[np.argsort(key, kind="stable")[:_KEPT_CANDIDATES]]
+            for key in (changes, changes / self._price[joiners])
+        ]
+        unjudged = np.setdiff1d(self._candidates, joiners)
+        strongest = ranked(self._search, "accuracy")
+        self._candidates = np.unique(
+            [*members, *best[0], *best[1], *strongest[np.isin(strongest, unjudged)][:_KEPT_CANDIDATES]]
+        )
 
     def exchanged(self) -> bool:
         """One round of exchanges on the best ensemble. Returns whether any helped."""
         before = self._search.best
         if len(self._best()) > _LARGE:
             return False
+        if self._screens and len(self._best()) > 2:
+            return self._exchanged_by_guesses()
         for leaver in self._best():
             if leaver in (members := self._best()):
                 self.grown([member for member in members if member != leaver], per_cost=False, barred=leaver)
@@ -72,6 +97,37 @@ class _Steps:
         if (outsiders := self._outsiders([*members])).size:
             for place in np.argsort(self._guesses(members, outsiders), kind="stable")[: self._width]:
                 self.grown(self._room_made_for(int(outsiders[place]), members), per_cost=True)
+        return self._search.best is not before
+
+    def _exchanged_by_guesses(self) -> bool:
+        """Guess what each exchange would bring, and try only the few that promise a gain."""
+        before, members = self._search.best, self._best()
+        outsiders = self._outsiders([*members])
+        if before is None or not outsiders.size:
+            return False
+        added = self._guesses(members, outsiders)
+        rests = [[member for member in members if member != leaver] for leaver in members]
+        swapped = np.array([self._guesses(rest, outsiders) for rest in rests])
+        dropped = np.array([self._guesses(rest[1:], np.array(rest[:1]))[0] for rest in rests])
+        moves = []
+        for rest, alone, guesses in zip(rests, dropped, swapped, strict=True):
+            for key in (guesses - alone, (guesses - alone) / self._price[outsiders]):
+                fitting = np.isin(outsiders, self._budget.additions(rest, outsiders)) & (key < 0)
+                order = np.flatnonzero(fitting)[np.argsort(key[fitting], kind="stable")][:8]
+                larger = self._filled(rest, outsiders[order].tolist())
+                gains = np.sort(guesses[np.isin(outsiders, larger)] - alone)
+                moves.append((alone + gains @ _OVERLAP ** np.arange(len(gains)).clip(max=2), sorted(larger)))
+        for place in np.argsort(added, kind="stable")[: 4 * self._width]:
+            losses = swapped[:, place] - added[place]
+            order = np.argsort(-losses / self._price[members], kind="stable")
+            kept = self._filled([int(outsiders[place])], [members[other] for other in order])
+            moves.append((added[place] + losses[~np.isin(members, kept)].sum(), sorted(kept)))
+        best_guess = {tuple(move): guess for guess, move in sorted(moves, reverse=True)}
+        for move in sorted(best_guess, key=best_guess.__getitem__)[: 2 * self._width]:
+            if best_guess[move] < before.error + abs(before.error) * 2e-3 and self._search.best is before:
+                self._search.consider(move)
+        if self._search.best is not before:
+            self.grown(self._best(), per_cost=True)
         return self._search.best is not before
 
     def _grown_in_batches(self, members: list[int], *, per_cost: bool) -> None:

@@ -11,10 +11,12 @@ from typing import Any, TextIO
 
 from votesack._data import limits
 from votesack._data.sheet import Header
+from votesack._formats.tables.plain import PlainBlock
 from votesack._formats.tables.rows import Row, RowTable
-from votesack._formats.tables.table import HEADER_WITHIN, Expected, Table
+from votesack._formats.tables.table import HEADER_WITHIN, Block, Expected, Table
 from votesack._plugin.errors import VotesackError
 
+_CHARACTERS_AT_ONCE = 200_000
 _SEPARATORS = ",;\t|"
 
 
@@ -41,10 +43,47 @@ def from_text(stream: TextIO, path: Path, name: str, expected: Expected) -> Tabl
     if not any(map(str.strip, opening)):
         raise VotesackError(f"{name}: the file is empty")
     start, separator = _find_header(opening, expected)
-    rows = _rows(chain(opening[start:], lines), separator, start, name)
-    _, titles = next(rows)
+    rest = _Counted(chain(opening[start:], lines), start)
+    _, titles = next(_rows(rest, separator, start, name))
     _refuse_oversize(path, name, expected, len(titles))
-    return RowTable(Header(name, titles, separator), _counted(rows, name, expected, len(titles)))
+    return _TextTable(Header(name, titles, separator), rest, expected)
+
+
+class _Counted(Iterator[str]):
+    def __init__(self, lines: Iterator[str], read: int) -> None:
+        self.lines, self.read = lines, read
+
+    def __next__(self) -> str:
+        self.read += 1
+        return next(self.lines)
+
+
+class _TextTable(Table):
+    def __init__(self, header: Header, rest: _Counted, expected: Expected) -> None:
+        self.header, self._rest, self._expected = header, rest, expected
+
+    def blocks(self, *, keep_empty: bool = False) -> Iterator[Block]:
+        """Plain blocks for as long as the lines allow it, and the csv parser from then on."""
+        header, lines, read, rows = self.header, self._rest.lines, self._rest.read, 0
+        width = len(header.titles)
+        while chunk := _chunk(lines):
+            if not (block := PlainBlock.of(chunk, header.separator, header, read + 1)):
+                parsed = _rows(chain(chunk, lines), header.separator, read, header.source)
+                counted = _counted(parsed, header.source, self._expected, width, rows)
+                yield from RowTable(header, counted).blocks(keep_empty=keep_empty)
+                return
+            read, rows = read + len(chunk), rows + len(chunk)
+            self._expected.check(rows, width, header.source)
+            yield block
+
+
+def _chunk(lines: Iterator[str]) -> list[str]:
+    chunk, length = [], 0
+    for line in lines:
+        chunk.append(line)
+        if (length := length + len(line)) > _CHARACTERS_AT_ONCE:
+            break
+    return chunk
 
 
 def _lines(stream: TextIO, name: str) -> Iterator[str]:
@@ -132,8 +171,8 @@ def _refuse_oversize(path: Path, name: str, expected: Expected, width: int) -> N
             expected.check(ends - HEADER_WITHIN, width, name)
 
 
-def _counted(rows: Iterator[Row], name: str, expected: Expected, width: int) -> Iterator[Row]:
+def _counted(rows: Iterator[Row], name: str, expected: Expected, width: int, read: int) -> Iterator[Row]:
     most = expected.most_rows(width)
-    yield from islice(rows, most)
+    yield from islice(rows, most - read)
     if any(any(cells) for _, cells in rows):
         expected.check(most + 1, width, name)

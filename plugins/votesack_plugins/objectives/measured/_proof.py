@@ -45,6 +45,7 @@ class _Tree(NamedTuple):
     """Per example, how many members from this place on are right, capped to the counter's range."""
     examples: int
     split_ties: bool
+    prunes: bool
     required: int
     """So many members come first, are always chosen, and count for neither cost nor size."""
 
@@ -61,7 +62,9 @@ class _Path(NamedTuple):
     ready: Ints
 
 
-def prove(search: votesack.Search, packed: Planes, split_ties: bool, floor: float) -> Iterator[float]:
+def prove(
+    search: votesack.Search, packed: Planes, split_ties: bool, floor: float, *, prunes: bool
+) -> Iterator[float]:
     pool, budget = search.pool, search.budget
     members = budget.affordable[np.argsort(-pool.accuracy[budget.affordable], kind="stable")]
     members, required = np.append(np.array(budget.required, dtype=np.intp), members), len(budget.required)
@@ -79,6 +82,7 @@ def prove(search: votesack.Search, packed: Planes, split_ties: bool, floor: floa
         right_from,
         pool.examples,
         split_ties,
+        prunes,
         required,
     )
     paths = [_new_path(tree, deepest, share) for share in range(_SHARES)]
@@ -186,13 +190,13 @@ def _judge(tree: _Tree, path: _Path, size: int, seats: int, best: Incumbent) -> 
             lost += examples_lost(path.tallies, size, block, tree.split_ties)
             wins = may_win(lost / tree.examples, cost, size - tree.required, best)
         hopeless = 0.0
-        if promising:
+        if promising and tree.prunes:
             hopeless = _beyond_saving(tree, path.tallies, size, block, rest, seats)
             beyond_saving += hopeless
             promising = may_win(beyond_saving / tree.examples, larger_cost, size - tree.required + 1, best)
         # Later blocks are easier. If even this rate would not cut the branch, stop tallying.
         in_reach = beyond_saving + hopeless * (blocks - block - 1) >= best[0] * tree.examples
-        if not wins and not (promising and in_reach):
+        if not wins and not (promising and tree.prunes and in_reach):
             break
     return wins, promising
 

@@ -13,7 +13,7 @@ from votesack import Floats, Ints, Members
 from votesack_plugins.objectives.weighted._explorer import Explorer
 from votesack_plugins.objectives.weighted._models import Model
 from votesack_plugins.objectives.weighted._rules import soft_rule
-from votesack_plugins.objectives.weighted._scorer import Served, WeightedScorer, one_thread
+from votesack_plugins.objectives.weighted._scorer import WeightedScorer, one_thread
 from votesack_plugins.objectives.weighted._stages import Stages
 from votesack_plugins.objectives.weighted._stopping import Chain, Plan
 from votesack_plugins.rules.cascade import Cascade, Step
@@ -21,7 +21,7 @@ from votesack_plugins.rules.soft import Soft
 
 _LONGEST = 6
 _CELLS_IN_SEARCH = 1_200_000
-_ROWS_IN_FINAL_FIT = 30_000
+_ROWS_IN_FINAL_FIT = 20_000
 # In standard errors of the reward: what a further member must earn, and of the cost: what is kept in hand.
 _MEMBER_PENALTY, _RESERVE = 0.06, 0.25
 # A stage's vote is fitted mainly to the examples that reach it.
@@ -47,14 +47,18 @@ class CascadeScorer(WeightedScorer):
             min(len(pool), 30) * max(len(model.labels), 5),
         )
         self._stages_on = cache(lambda rows: Stages(pool, model, metric, model.records.rows[:rows]))
-        self._search_rows = min(pool.examples, 10_000, max(3000, _CELLS_IN_SEARCH // cells))
+        self._search_rows = min(pool.examples, 6000, max(3000, _CELLS_IN_SEARCH // cells))
         self._soft_rule = lru_cache(maxsize=64)(self._vote_of)
         self._planned = cache(self._plan)
 
     def under(self, mean_budget: float) -> "CascadeScorer":
         limited = copy.copy(self)
         limited._budget = mean_budget * (1 + 1e-9)
-        limited._planned, limited._served = cache(limited._plan), cache(limited._serve)
+        limited._planned, limited._rule, limited._served = (
+            cache(limited._plan),
+            lru_cache(limited._learned),
+            lru_cache(limited._serve),
+        )
         return limited
 
     def error(self, members: Members) -> float:
@@ -121,15 +125,15 @@ class CascadeScorer(WeightedScorer):
                         order, best = other, plan
         return best and _Planned(order, best)
 
-    def _serve(self, members: tuple[int, ...]) -> Served:
+    def _learned(self, members: tuple[int, ...]) -> votesack.Rule:
         if len(members) == 1:
-            return super()._serve(members)
+            return super()._learned(members)
         if (planned := self._planned(frozenset(members))) is None:
             raise votesack.VotesackError(
                 "mean_budget: it is too low for any cascade of the members that are required"
             )
         with one_thread():
-            return self._judged(members, self._cascade(planned))
+            return self._cascade(planned)
 
     def _cascade(self, planned: _Planned) -> Cascade:
         """Each stage's vote is fitted in full, and the thresholds are placed anew for those very votes."""

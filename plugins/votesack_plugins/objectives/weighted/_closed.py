@@ -1,7 +1,7 @@
 """The model for a small, closed label set: every label is a slot, whether or not anyone voted for it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -10,10 +10,12 @@ import votesack
 from votesack import Floats, Ints
 from votesack_plugins.objectives.weighted._confusions import Confusions
 from votesack_plugins.objectives.weighted._details import Details
+from votesack_plugins.objectives.weighted._neighbours import Neighbours
 from votesack_plugins.objectives.weighted._records import Records, shrunk_accuracy
-from votesack_plugins.objectives.weighted._softmax import Design, Singles, gradient, prior_precision
+from votesack_plugins.objectives.weighted._softmax import Design, Fit, Singles
 
-_CELLS_IN_SEARCH = 60_000
+_CELLS_IN_SEARCH = 50_000
+_CELLS_TO_CALIBRATE = 20_000
 # A search tries many subsets, so it would exploit luck in accuracies per label that rest on few examples.
 _LEAST_PSEUDO_COUNT_IN_SEARCH = 300
 
@@ -35,7 +37,7 @@ class ClosedModel:
         counts = [
             np.bincount(cell[answers] + truth, records.weights, (size + 1) * size) for answers in votes.codes
         ]
-        tables = np.reshape(counts, (-1, size + 1, size)).astype(float)
+        tables = self._tables = np.reshape(counts, (-1, size + 1, size)).astype(float)
         # Answers outside a closed set count as abstentions here, so the records are counted anew.
         accuracy = shrunk_accuracy(records.right, tables[:, :-1].sum(axis=(1, 2)), records.examples)
         self._evidence = cache(Confusions(tables, accuracy, per_label=per_label).evidence)
@@ -45,6 +47,8 @@ class ClosedModel:
         self.search_rows = records.rows[: max(3000, _CELLS_IN_SEARCH // size)]
         self.examples = records.total(self.search_rows)
         self.details = cache(self._details)
+        self._neighbours: Neighbours | None = None
+        self._cells = lru_cache(maxsize=600)(self._by_cell)
         self._in_search = lru_cache(maxsize=300)(
             lambda *group: self.evidence(group, self.search_rows, _LEAST_PSEUDO_COUNT_IN_SEARCH)
         )
@@ -61,26 +65,40 @@ class ClosedModel:
             np.stack([prior, *features]), self.truth[rows], None, constant, self.records.weights_of(rows)
         )
 
-    def guesses(self, base: Sequence[int], weights: Floats, candidates: Ints) -> Floats:
-        """The value after one Newton step from the base's weights, with the candidate's at 0."""
-        design = self.design(base)
-        loss, chances = design.loss(weights)
-        theirs = np.array([self._in_search(candidate) for candidate in candidates.tolist()])
-        precision, start = prior_precision(len(weights)), np.append(weights, 0)
-        pull, residuals = precision @ start, design.residuals(chances)
-        ours, their_rows = design.whitened(design.features, chances), design.whitened(theirs, chances)
-        inverse = np.linalg.inv(ours @ ours.T + precision[:-1, :-1])
-        slope = gradient(design.features, residuals) + pull[:-1]
-        coupling = their_rows @ ours.T + precision[-1, :-1]
-        their_slope = gradient(theirs, residuals) + pull[-1] - coupling @ inverse @ slope
-        own = np.einsum("jc,jc->j", their_rows, their_rows) + precision[-1, -1]
-        curvature = np.maximum(own - ((coupling @ inverse) * coupling).sum(axis=1), 1e-6)
-        values = loss + (start @ pull - slope @ inverse @ slope - their_slope**2 / curvature) / 2
+    def guesses(
+        self, base: tuple[int, ...], fitted: Callable[[tuple[int, ...]], Fit], candidates: Ints
+    ) -> Floats:
+        """By a second-order model of the loss, which serves for as long as the base is much the same."""
+        if not base:
+            values = np.array([self._alone(candidate) for candidate in candidates.tolist()])
+        else:
+            leaders = [group[0] for group in self.records.sharing_weights(base)]
+            if self._neighbours is None or not self._neighbours.covers(leaders):
+                self._neighbours = Neighbours(
+                    leaders, fitted(base).weights, self.design(base), self._in_search
+                )
+            values = self._neighbours.values(leaders, candidates.tolist())
         open_rows, total = self.unanswered(base, self.search_rows), self.records.total
-        filled = [
-            total(open_rows) - total(self.unanswered([candidate], open_rows)) for candidate in candidates
-        ]
-        return np.asarray(values - self._silence_penalty * np.array(filled))
+        silent = [total(self.unanswered([candidate], open_rows)) for candidate in candidates.tolist()]
+        return np.asarray(values + self._silence_penalty * np.array(silent))
+
+    def _alone(self, member: int) -> float:
+        """The member's evidence is calibrated, so its best weights are near 1."""
+        if self.details(member) or len(self.labels) > 32:
+            return self.design_of([self._in_search(member)], self.search_rows).loss(np.ones(2))[0]
+        scores = self._cells(member, _LEAST_PSEUDO_COUNT_IN_SEARCH, True) + self.prior[:, np.newaxis]
+        cells = np.arange(scores.shape[1])
+        losses = np.log(np.exp(scores).sum(axis=0)) - scores[cells % len(scores), cells]
+        return float(self._tables[member].ravel() @ losses) * self.examples / self.records.examples
+
+    def _by_cell(self, member: int, least_pseudo_count: float, left_out: bool) -> Singles:
+        """Slots × cells, where a cell is a vote and a truth."""
+        whole, without = self._evidence(member, least_pseudo_count)
+        size = len(self.labels)
+        table = np.repeat(whole.T.astype(np.float32), size, axis=1)
+        if left_out:
+            table[np.arange(table.shape[1]) % size, np.arange(table.shape[1])] = without.ravel()
+        return table
 
     def table(self, member: int) -> Floats:
         """Labels given × labels scored."""
@@ -104,7 +122,10 @@ class ClosedModel:
         self, group: Sequence[int], rows: Ints, least_pseudo_count: float = 0, *, left_out: bool = True
     ) -> Singles:
         """Slots × rows. The truth's entry leaves that example out, so no table flatters itself."""
-        truth = self.truth[rows]
+        truth, size = self.truth[rows], len(self.labels)
+        if len(group) == 1 and size**2 <= len(rows):
+            cells = self._slot.take(self.votes.codes[group[0]].take(rows)) * size + truth
+            return self._cells(group[0], least_pseudo_count, left_out).take(cells, axis=1)
         features, of_truth = np.zeros((len(self.labels), len(rows)), dtype=np.float32), np.zeros(len(rows))
         for member in group:
             whole, without = self._evidence(member, least_pseudo_count)
@@ -133,7 +154,7 @@ class ClosedModel:
             return None
         details, rows = (
             Details(self.answers(member), self.truth, len(self.labels), self.records.weights),
-            self.search_rows,
+            self.search_rows[: max(1500, _CELLS_TO_CALIBRATE // len(self.labels))],
         )
         if details.used.sum() == 1:
             return None

@@ -11,10 +11,13 @@ model, in which a member is equally accurate on every label and equally likely t
 Leave-one-out likelihood picks the pseudo-counts, so a richer table is used only where it predicts better.
 """
 
+from functools import cache
+
 import numpy as np
 
 from votesack import Floats
 
+_CELLS_AT_ONCE = 10_000
 _RIGID = 1e9
 _PSEUDO_COUNTS = np.array([_RIGID, 1000, 300, 100, 30, 10, 3])
 # In nats: what a looser pseudo-count must gain for the pool, and what a member's own must gain on that.
@@ -27,6 +30,7 @@ class Confusions:
     def __init__(self, counts: Floats, accuracy: Floats, *, per_label: bool) -> None:
         self._counts, self._accuracy = counts, accuracy[:, np.newaxis, np.newaxis]
         self._pseudo_counts = np.full((4, len(counts)), _RIGID)
+        self._batches = cache(self._batch)
         for factor in range(4 if per_label else 0):
             self._choose(factor)
 
@@ -35,17 +39,25 @@ class Confusions:
 
         A vote's row is shifted so that the labels it does not name average 0. An abstention's row is 0.
         """
-        counts, pseudo_counts = self._counts[[member]], self._pseudo_counts[:, [member]].copy()
+        # Several members at once cost no more than one, since the tables are small.
+        together = max(1, _CELLS_AT_ONCE // self._counts[0].size)
+        whole, left_out = self._batches(member - member % together, together, least_pseudo_count)
+        return whole[member % together], left_out[member % together]
+
+    def _batch(self, start: int, size: int, least_pseudo_count: float) -> tuple[Floats, Floats]:
+        members = slice(start, start + size)
+        counts, pseudo_counts = self._counts[members], self._pseudo_counts[:, members].copy()
         pseudo_counts[0] = np.maximum(pseudo_counts[0], least_pseudo_count)
-        accuracy = self._accuracy[[member]]
-        whole, left_out = (_log_chances(counts, accuracy, pseudo_counts, less)[0] for less in (0, 1))
+        whole, left_out = (
+            _log_chances(counts, self._accuracy[members], pseudo_counts, less) for less in (0, 1)
+        )
+        shift = (whole[:, :-1].sum(axis=2) - whole.diagonal(axis1=1, axis2=2)) / (whole.shape[2] - 1)
         # A member that always gives the same answer says nothing.
-        if np.count_nonzero(counts[0].sum(axis=1)) < 2:
-            whole = left_out = np.zeros_like(whole)
-        labels = whole.shape[1]
-        shift = ((whole[:-1].sum(axis=1) - whole.diagonal()) / (labels - 1))[:, np.newaxis]
-        silent = np.zeros((1, labels))
-        return np.vstack([whole[:-1] - shift, silent]), np.vstack([left_out[:-1] - shift, silent])
+        is_constant = np.count_nonzero(counts.sum(axis=2), axis=1) < 2
+        for table in (whole, left_out):
+            table[:, :-1] -= shift[:, :, np.newaxis]
+            table[:, -1] = table[is_constant] = 0
+        return whole, left_out
 
     def _choose(self, factor: int) -> None:
         scores = np.empty((len(_PSEUDO_COUNTS), len(self._counts)))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import votesack
 from votesack import Floats, Ints
-from votesack_plugins.objectives.weighted._softmax import Design, Singles, fit
+from votesack_plugins.objectives.weighted._softmax import ROUGH, Design, Singles, fit
 from votesack_plugins.objectives.weighted._sureness import fit_sureness
 from votesack_plugins.rules._say import FLOOR, Say
 
@@ -71,9 +71,15 @@ class Details:
             np.append(1, _CENTRE[self.used]),
             np.diag(np.append(1, _SPREAD[self.used]) ** -2.0),
         )
-        whole = fit(design, centre, precision, centre)
+        whole = fit(design, centre, precision, centre, ROUGH / 2)
         self.mix[self.used] = whole.weights[1:]
-        plain = fit(replace(design, features=design.features[:2]), centre[:2], precision[:2, :2], centre[:2])
+        plain = fit(
+            replace(design, features=design.features[:2]),
+            centre[:2],
+            precision[:2, :2],
+            centre[:2],
+            ROUGH / 2,
+        )
         return whole.value < plain.value - _LEAST_GAIN
 
     def say(self, bare: Floats, table: Floats, weights: Floats) -> Say:

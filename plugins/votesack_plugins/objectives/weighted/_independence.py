@@ -19,10 +19,10 @@ def imagined_examples(records: Records) -> float:
     return _IMAGINED_ANSWERS * records.examples / max(1.0, float(records.answered.mean()))
 
 
-def error_factors(votes: votesack.Votes, records: Records) -> Floats:
+def error_factors(votes: votesack.Votes, records: Records, accuracy: Floats) -> Floats:
     """By what factor each independent member would shrink the error: its Bhattacharyya coefficient."""
     frequency = np.append(np.bincount(votes.truth, records.weights, len(votes.labels)) / records.examples, 0)
-    right, answered = records.accuracy * records.answered, records.answered
+    right, answered = accuracy * records.answered, records.answered
     shifted = (answers.astype(np.intp) + 1 for answers in votes.codes)
     by_luck = np.array(
         [np.bincount(answers, records.weights, len(frequency))[1:] @ frequency[:-1] for answers in shifted]

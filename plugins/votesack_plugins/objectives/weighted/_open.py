@@ -4,7 +4,7 @@ It looks only at who agrees with whom, so its cost does not grow with the number
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -12,10 +12,10 @@ import numpy as np
 import votesack
 from votesack import Floats, Ints
 from votesack_plugins.objectives.weighted._records import Records
-from votesack_plugins.objectives.weighted._softmax import Design, Singles, prior_precision
+from votesack_plugins.objectives.weighted._softmax import Design, Fit, Singles, prior_precision
 from votesack_plugins.objectives.weighted._sureness import Sureness, fit_sureness
 
-_EXAMPLES_IN_SEARCH = 4000
+_EXAMPLES_IN_SEARCH = 3000
 _MOST_SLOTS = 64
 _ABSENT = -1e4
 # The scale of the bias for "none of these": its weight has a standard deviation of 1.
@@ -65,9 +65,11 @@ class OpenModel:
         unseen = self.records.total(rows[truth == len(slots)]) * math.log(_UNSEEN_ANSWERS)
         return Design(features, truth, offsets, unseen, self.records.weights_of(rows))
 
-    def guesses(self, base: Sequence[int], weights: Floats, candidates: Ints) -> Floats:
+    def guesses(
+        self, base: tuple[int, ...], fitted: Callable[[tuple[int, ...]], Fit], candidates: Ints
+    ) -> Floats:
         """The value when the candidate joins at the others' mean weight or a part of it, and theirs stay."""
-        design, rows = self.design(base), self.search_rows
+        design, rows, weights = self.design(base), self.search_rows, fitted(base).weights
         loss, chances = design.loss(weights)
         truth, theirs = self.votes.truth[rows], self._answers(candidates, rows)
         backed = np.zeros(theirs.shape, dtype=np.float32)

@@ -13,11 +13,12 @@ from votesack_plugins.objectives.weighted._details import Details, rounded
 from votesack_plugins.objectives.weighted._models import Model
 from votesack_plugins.objectives.weighted._open import NONE_OF_THESE, OpenModel
 from votesack_plugins.objectives.weighted._records import by_member
-from votesack_plugins.objectives.weighted._softmax import Design, Singles, fit, prior_covariance
+from votesack_plugins.objectives.weighted._softmax import ROUGH, Design, Singles, fit, prior_covariance
 from votesack_plugins.rules._say import Say
 from votesack_plugins.rules.soft import Soft
 
 _CELLS_IN_FINAL_FIT = 20_000_000
+_CELLS_THAT_SETTLE_A_WEIGHT = 150_000
 # How far the weights of a member's table and terms may stray from the mix that suits it alone: all members'
 # together, and each one's own.
 _SHARED_SPREAD = np.array([0.3, 0.3, 0.3, 1.0])
@@ -100,7 +101,8 @@ def soft_rule(
 
 
 def _rows(model: ClosedModel, features: int) -> Ints:
-    return model.records.rows[: max(1000, _CELLS_IN_FINAL_FIT // (len(model.labels) * features))]
+    most = min(_CELLS_IN_FINAL_FIT // features, _CELLS_THAT_SETTLE_A_WEIGHT) // len(model.labels)
+    return model.records.rows[: max(1000, most)]
 
 
 def _prior(details: Sequence[Details | None]) -> tuple[Floats, Floats]:
@@ -120,7 +122,7 @@ def _fit_with_bias(
     model: ClosedModel, design: Design, start: Floats, precision: Floats
 ) -> tuple[Floats, Floats, Singles]:
     """Each label's bias may also stray from the prior's, by Newton steps between two fits."""
-    weights, shifts = fit(design, start, precision).weights, np.zeros(len(model.labels))
+    weights, shifts = fit(design, start, precision, tolerance=ROUGH).weights, np.zeros(len(model.labels))
     for turn in range(4 if model.per_label else 0):
         chances = design.loss(weights)[1]
         counted = design.counted(chances)

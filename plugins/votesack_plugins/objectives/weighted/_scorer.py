@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import deque
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from typing import ClassVar, NamedTuple
@@ -13,11 +14,14 @@ import votesack
 from votesack import Floats, Ints, Members
 from votesack_plugins.objectives._notes import measured_on
 from votesack_plugins.objectives.weighted._independence import error_factors, imagined_examples
+from votesack_plugins.objectives.weighted._luck import FEW_EXAMPLES, are_weak, is_proven
 from votesack_plugins.objectives.weighted._models import Model
 from votesack_plugins.objectives.weighted._rules import learned_rule
-from votesack_plugins.objectives.weighted._softmax import Fit, fit
+from votesack_plugins.objectives.weighted._softmax import ROUGH, Fit, fit
 
 _GUESSES_AT_ONCE = 256
+_CLEARLY_BETTER = 0.6
+_ROWS_OF_A_LARGE_POOL = 1000
 # In nats: what a member must explain to be worth having.
 _MEMBER_PENALTY = 0.05
 _NATS_PER_MISSING_ANSWER = 3.0
@@ -42,10 +46,14 @@ class WeightedScorer(votesack.Scorer):
         super().__init__(pool)
         self.note, self.metric, self.max_size = measured_on(pool), goal.metric, model.max_size
         self._model, self._votes, self._by_accuracy = model, model.votes, goal.is_accuracy
-        self._factors = error_factors(model.votes, model.records)
+        self._factors = error_factors(model.votes, model.records, model.records.accuracy)
         self._imagined = imagined_examples(model.records)
         self._fit = lru_cache(maxsize=100_000)(self._fitted)
+        self._rule = lru_cache(maxsize=256)(self._learned)
         self._served = lru_cache(maxsize=256)(self._serve)
+        # Only then are fits rough, and started from their neighbours, which moves their last digits.
+        self._is_large = self.concurrent = len(model.search_rows) >= _ROWS_OF_A_LARGE_POOL
+        self._latest: deque[dict[int, float]] = deque(maxlen=30)
         self._lone = cache(self._alone)
         self._fingerprint = cache(self._digest)
 
@@ -58,12 +66,11 @@ class WeightedScorer(votesack.Scorer):
 
     def guesses_with(self, base: Members, candidates: Ints) -> Floats:
         distinct = self._distinct(base)
-        if not distinct and len(candidates) <= 64:
+        if not distinct and len(candidates) <= 64 and not (self._is_large and self._model.labels):
             return np.array([self.error([candidate]) for candidate in candidates])
         batches = np.array_split(candidates, -(-len(candidates) // _GUESSES_AT_ONCE))
-        weights = self._fit(distinct).weights
         with one_thread():
-            values = np.concatenate([self._model.guesses(distinct, weights, batch) for batch in batches])
+            values = np.concatenate([self._model.guesses(distinct, self._fit, batch) for batch in batches])
         factors = self._factors[list(distinct)].prod() * self._factors[candidates]
         guesses = self._penalised(values, len(base) + 1, factors)
         taken = {self._fingerprint(member) for member in distinct}
@@ -79,7 +86,7 @@ class WeightedScorer(votesack.Scorer):
         return self._served(_key(members)).value
 
     def rule(self, members: Members) -> votesack.Rule:
-        return self._served(_key(members)).rule
+        return self._served(_key(members)).rule if len(members) == 1 else self._rule(_key(members))
 
     def lone_rule(self, member: int) -> votesack.Rule:
         """A bare label has no probabilities, so for a metric on those the member is calibrated."""
@@ -92,10 +99,23 @@ class WeightedScorer(votesack.Scorer):
 
     def prefers_single(self, best: Members, single: Members) -> bool:
         """The loss can prefer members that make the vote surer of itself, but no more often right."""
+        if self._is_large and self._by_accuracy and self.error(best) < _CLEARLY_BETTER * self.error(single):
+            return False
+        if self._by_accuracy and self.pool.quorum == 1 and self._overrules_by_luck(best, int(single[0])):
+            return True
         ours, theirs = (self.metric.loss(self.value(members)) for members in (best, single))
         had_chances = (1 - self.accuracy(single)) * self.pool.examples >= _ERRORS_THAT_TEST_AN_ENSEMBLE
         no_dearer = math.fsum(self.pool.cost[list(single)]) <= math.fsum(self.pool.cost[list(best)])
         return self.pool.quorum == 1 and (ours > theirs or (ours == theirs and had_chances and no_dearer))
+
+    def _overrules_by_luck(self, members: Members, leader: int) -> bool:
+        records, helpers = self._model.records, [member for member in members if member != leader]
+        if records.examples >= FEW_EXAMPLES or any(map(self._model.details, members)):
+            return False
+        if not are_weak(self._votes, records, helpers, leader):
+            return False
+        ours = votesack.Ensemble.of(self.pool, members, self.rule(members)).right_on(self.pool)
+        return not is_proven(ours, self._votes.codes[leader] == self._votes.truth)
 
     def _shortfall(self, members: Members) -> float:
         """The answers missing from a quorum. Each loses its example, which is worse than any usual loss."""
@@ -124,14 +144,29 @@ class WeightedScorer(votesack.Scorer):
 
     def _fitted(self, members: tuple[int, ...]) -> Fit:
         with one_thread():
-            return fit(self._model.design(members))
+            design = self._model.design(members)
+            if not self._is_large or len(design.features) <= len(members):
+                return fit(design)
+            found = fit(design, self._start(members), tolerance=ROUGH)
+        self._latest.append(dict(zip((-1, *members), found.weights.tolist(), strict=True)))
+        return found
 
-    def _serve(self, members: tuple[int, ...]) -> Served:
+    def _start(self, members: Sequence[int]) -> Floats | None:
+        """The weights of the most similar recent fit, scaled to say as much in all."""
+        nearest = min(self._latest, key=lambda weights: len(weights.keys() ^ set(members)), default={})
+        shared = [nearest[member] for member in members if member in nearest]
+        if not shared:
+            return np.append(0.9, np.full(len(members), 1.0)) if len(members) == 1 else None
+        scale = ((len(nearest) - 1) / len(members)) ** 0.4
+        return np.array([nearest[-1], *(nearest.get(member, np.mean(shared)) * scale for member in members)])
+
+    def _learned(self, members: tuple[int, ...]) -> votesack.Rule:
         names = [self.pool.names[member] for member in members]
         with one_thread():
-            served = self._judged(
-                members, learned_rule(self._model, members, names, None if self._by_accuracy else self.metric)
-            )
+            return learned_rule(self._model, members, names, None if self._by_accuracy else self.metric)
+
+    def _serve(self, members: tuple[int, ...]) -> Served:
+        served = self._judged(members, self._rule(members))
         if len(members) > 1 or self.metric.needs_probabilities:
             return served
         alone = self._lone(members[0])

@@ -18,6 +18,8 @@ Singles = NDArray[np.float32]
 _MEMBER_SPREAD = 0.2
 # Newton's method needs the curvature only roughly, and it is the dear part.
 _CELLS_FOR_CURVATURE = 12_000
+# In nats: the gain below which one more step is predicted instead of taken.
+EXACT, ROUGH = 0.02, 1.0
 
 
 def prior_covariance(members: int) -> Floats:
@@ -82,10 +84,13 @@ class Design:
         rows = min(chances.shape[1], max(500, cells // len(chances)))
         features, sample = features[:, :, :rows], chances[:, :rows]
         centred = features - np.einsum("jkr,kr->jr", features, sample)[:, np.newaxis]
-        centred *= np.sqrt(
-            sample * (1 if self.counts is None else self.counts[:rows]) * np.float32(chances.shape[1] / rows)
-        )
+        centred *= np.sqrt(sample * self.sampled_counts(rows))
         return np.asarray(centred.reshape(len(features), -1))
+
+    def sampled_counts(self, rows: int) -> Singles:
+        """What each of the first rows counts for, when they stand for all."""
+        counts = np.ones(rows, dtype=np.float32) if self.counts is None else self.counts[:rows]
+        return counts * np.float32(len(self.truth) / rows)
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,11 @@ def gradient(features: Singles, residuals: Singles) -> Floats:
 
 
 def fit(
-    design: Design, start: Floats | None = None, precision: Floats | None = None, centre: Floats | float = 0.0
+    design: Design,
+    start: Floats | None = None,
+    precision: Floats | None = None,
+    centre: Floats | float = 0.0,
+    tolerance: float = EXACT,
 ) -> Fit:
     """`precision` and `centre` describe another prior than the usual one."""
     members = len(design.features) - 1
@@ -112,11 +121,14 @@ def fit(
 
     weights = np.append(0.5, np.full(members, max(members, 1) ** -0.6)) if start is None else start
     value, chances = penalised(weights)
+    curvature = None
     for _ in range(40):
         slope = gradient(design.features, design.residuals(chances)) + prior @ (weights - centre)
-        rows = design.whitened(design.features, chances)
-        step = np.linalg.solve(rows @ rows.T + prior, slope)
-        if (gain := float(slope @ step) / 2) < 0.02:
+        # Near the end, the last step's curvature is still good.
+        if curvature is None or slope @ (step := np.linalg.solve(curvature, slope)) / 2 > tolerance:
+            rows = design.whitened(design.features, chances)
+            step = np.linalg.solve(curvature := rows @ rows.T + prior, slope)
+        if (gain := float(slope @ step) / 2) <= tolerance:
             return Fit(value - gain, weights - step)
         for length in 0.4 ** np.arange(8):
             trial, trial_chances = penalised(weights - length * step)

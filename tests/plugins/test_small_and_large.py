@@ -1,0 +1,72 @@
+"""Small problems skip the kernels, and large ones take short cuts. Neither changes the answer."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import votesack
+from pools import chosen, sure_votes
+from votesack import testing
+from votesack_plugins import _small
+from votesack_plugins.selectors import exhaustive
+
+
+@given(
+    testing.problems(),
+    st.sampled_from(
+        [
+            "binary",
+            "measured",
+            {"kind": "measured", "ties": "lose"},
+            {"kind": "correlated", "correlation": 0.5},
+        ]
+    ),
+)
+def test_numpy_and_the_compiled_walk_agree(monkeypatch, problem, objective):
+    results = []
+    for most in (20, 0):
+        monkeypatch.setattr(_small, "_MOST_MEMBERS", most)
+        results.append(
+            votesack.select(*problem, objective=objective, selector=exhaustive.Exhaustive(), estimate=False)
+        )
+    plain, compiled = results
+    assert (compiled.members, compiled.error, compiled.status) == (
+        plain.members,
+        pytest.approx(plain.error),
+        "optimal",
+    )
+    assert compiled.evaluations >= plain.evaluations
+
+
+def test_a_small_proof_loads_no_compiler():
+    tables = "{'name': list('abc')}, votes=dict.fromkeys(['truth', *'abc'], [1, 2])"
+    calls = "; ".join(
+        f"votesack.select({tables}, objective={kind!r})" for kind in ("binary", "measured", "weighted")
+    )
+    probe = f"import sys, votesack; {calls}; print('numba' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "False"
+
+
+def test_the_number_of_threads_changes_nothing(monkeypatch):
+    votes, results = sure_votes(1500, np.linspace(0.8, 1.6, 9), shared=0.3), []
+    for cores in ({0}, {0, 1, 2}):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: cores, raising=False)
+        results.append(chosen(votes, 4, estimate=True))
+    assert results[0].ensemble == results[1].ensemble
+    assert results[0].estimate == results[1].estimate
+
+
+def test_guessed_exchanges_come_close_to_trying_everything():
+    votes, costs = (
+        sure_votes(1200, np.linspace(0.8, 1.8, 9), shared=0.3, detail=None),
+        [1, 1, 2, 2, 3, 4, 5, 7, 9],
+    )
+    found, best = (
+        chosen(votes, 11, costs, selector=selector).surrogate.value for selector in ("stepwise", "exhaustive")
+    )
+    assert found == pytest.approx(best, rel=0.003)
