@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint
 
 demo: .venv/.installed
-	$(BIN)/votesack select examples/digits/members.csv --votes examples/digits/votes.csv --budget 2
+	$(BIN)/votesack select examples/digits/members.csv --votes examples/digits/votes.csv --mean-budget 0.8
 
 test: .venv/.installed-test
 	$(BIN)/pytest --numprocesses 2

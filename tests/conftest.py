@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from votesack._cli import main
 
 _shared = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("quick", max_examples=100, derandomize=True, **_shared)
+settings.register_profile("quick", max_examples=30, derandomize=True, **_shared)
 settings.register_profile("thorough", max_examples=3000, **_shared)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

@@ -70,3 +70,12 @@ def test_the_demo_pool_comes_from_its_config(tmp_path):
 def test_the_api_reference_is_current():
     written = runpy.run_path(str(ROOT / "docs/write_api.py"))["page"]()
     assert written == (ROOT / "docs/api.md").read_text(), "run python docs/write_api.py"
+
+
+def test_the_jury_falls_through_its_slow_and_failing_members():
+    shown = subprocess.check_output([sys.executable, ROOT / "examples/llm_jury.py"], text=True)
+    troubled = shown.partition("'failing'}")[2].split("\n")[1:-1]
+    assert len(troubled) == 4
+    assert all(
+        re.match(r"truth (\w): Decision\(label='\1'.*failed=\['\w+', '\w+'\]", line) for line in troubled
+    )
