@@ -38,7 +38,7 @@ class PluralityScorer(votesack.Scorer):
     def errors_with(self, base: Members, candidates: Ints) -> Floats:
         if not self._small.spend():
             return self._packed.lost_with(base, candidates, self._split_ties) / self.pool.examples
-        return np.array([self._lost([*base, candidate]) for candidate in candidates]) / self.pool.examples
+        return np.array([self._lost([*base, candidate]) / self.pool.examples for candidate in candidates])
 
     def bound(self, chosen: Members, candidates: Ints, seats: int) -> float:
         """An example on which nobody is right is lost."""

@@ -23,7 +23,7 @@ _LONGEST = 6
 _CELLS_IN_SEARCH = 1_200_000
 _ROWS_IN_FINAL_FIT = 20_000
 # In standard errors of the reward: what a further member must earn, and of the cost: what is kept in hand.
-_MEMBER_PENALTY, _RESERVE = 0.06, 0.25
+_MEMBER_PENALTY, _RESERVE = 0.15, 0.25
 # A stage's vote is fitted mainly to the examples that reach it.
 _UNREACHED_EMPHASIS = 0.3
 _TOO_DEAR = 1e3

@@ -125,7 +125,7 @@ class ClosedModel:
         truth, size = self.truth[rows], len(self.labels)
         if len(group) == 1 and size**2 <= len(rows):
             cells = self._slot.take(self.votes.codes[group[0]].take(rows)) * size + truth
-            return self._cells(group[0], least_pseudo_count, left_out).take(cells, axis=1)
+            return np.asarray(self._cells(group[0], least_pseudo_count, left_out).take(cells, axis=1))
         features, of_truth = np.zeros((len(self.labels), len(rows)), dtype=np.float32), np.zeros(len(rows))
         for member in group:
             whole, without = self._evidence(member, least_pseudo_count)

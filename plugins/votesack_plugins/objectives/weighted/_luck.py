@@ -15,8 +15,8 @@ from votesack_plugins.objectives.weighted._independence import error_factors
 from votesack_plugins.objectives.weighted._records import Records
 
 FEW_EXAMPLES = 300
-# Helpers count as weak while together they are worth less than this share of the leader.
-_WEAK = 0.6
+# Helpers count as weak while together they are worth less than this many leaders.
+_WEAK = 1.0
 # In standard errors: the lead over the leader that shows weak helpers to be of use all the same.
 _PROVEN = 3.0
 # Rounds of expectation and maximisation, and the imagined members of any accuracy that keep the prior wide.
