@@ -1,4 +1,5 @@
 # The public names, listed once: type checkers read this file, and `__init__.py` loads from it.
+from ._api.collecting import collect as collect
 from ._api.frontier import frontier as frontier
 from ._api.plots import plot_frontier as plot_frontier
 from ._api.plots import plot_promise as plot_promise
@@ -21,6 +22,7 @@ from ._data.examples import Points as Points
 from ._data.examples import SparseVotes as SparseVotes
 from ._data.examples import Votes as Votes
 from ._data.pool import Pool as Pool
+from ._data.sheet import Sheet as Sheet
 from ._data.types import Floats as Floats
 from ._data.types import Ints as Ints
 from ._data.types import Members as Members
@@ -44,6 +46,9 @@ from ._interfaces.objective import Objective as Objective
 from ._interfaces.objective import Scorer as Scorer
 from ._interfaces.provider import Provider as Provider
 from ._interfaces.provider import Tables as Tables
+from ._interfaces.reader import Entry as Entry
+from ._interfaces.reader import LogFile as LogFile
+from ._interfaces.reader import Reader as Reader
 from ._interfaces.rule import Ask as Ask
 from ._interfaces.rule import Batch as Batch
 from ._interfaces.rule import Panel as Panel

@@ -1,5 +1,6 @@
 """Faults in reading a user's file, in words."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,5 +18,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise VotesackError(f"{name}: cannot read it: {error.strerror or error}") from None
+    except (EOFError, zlib.error):
+        raise VotesackError(f"{name}: cannot unpack it: it is damaged or cut short") from None
     except UnicodeDecodeError:
         raise VotesackError(f"{name}: it is not UTF-8 text; save it with the encoding UTF-8") from None

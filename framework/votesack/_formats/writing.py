@@ -7,7 +7,7 @@ import os
 import re
 import stat
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -70,6 +70,24 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
+def storable(text: str) -> str:
+    """With control characters spelt out, other than tabs and line ends."""
+    if text.isprintable():
+        return text
+    lines = re.split(r"\r\n?|\n", text.encode(errors="backslashreplace").decode())
+    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines)
+
+
+def lossless_csv_text(columns: Mapping[str, Sequence[str]]) -> str:
+    """For `storable` text that is read back. A zero-width space stops a formula, and reading trims it."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [f"\u200b{cell}" if _is_formula(cell) else cell for cell in row]
+        for row in [list(columns), *zip(*columns.values(), strict=True)]
+    )
+    return text.getvalue()
+
+
 def is_inert(text: str) -> bool:
     return _inert(text) == text
 
@@ -81,6 +99,9 @@ def _inert(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     text = printable(cell)
+    return f"'{text}" if _is_formula(text) else text
+
+
+def _is_formula(text: str) -> bool:
     # A sign alone, or a plain number, is no formula.
-    runs = text.lstrip().startswith(("=", "+", "-", "@")) and len(text) > 1 and not _NUMBER.fullmatch(text)
-    return f"'{text}" if runs else text
+    return text.lstrip().startswith(("=", "+", "-", "@")) and len(text) > 1 and not _NUMBER.fullmatch(text)

@@ -15,7 +15,7 @@ import pluggy
 from votesack._plugin.config import Config
 from votesack._plugin.errors import VotesackError, printable, quoted, suggestion
 
-ROLES = ("objective", "provider", "selector", "classifier", "rule", "metric", "constraint")
+ROLES = ("objective", "provider", "selector", "classifier", "rule", "metric", "constraint", "reader")
 
 hookimpl = pluggy.HookimplMarker("votesack")
 _hookspec = pluggy.HookspecMarker("votesack")

@@ -1,6 +1,5 @@
 """Makes a pool by training classifiers on a labelled table."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Iterable
@@ -12,11 +11,11 @@ from pydantic import Field
 from votesack._api.reading import read_pool
 from votesack._data.pool import Pool
 from votesack._formats.documents import ConfigSource, read_config
-from votesack._formats.reading import reading
-from votesack._formats.writing import csv_text, is_inert, write_atomically
+from votesack._formats.receipts import PoolFolder
+from votesack._formats.writing import csv_text, is_inert
 from votesack._interfaces.classifier import Classifier
 from votesack._plugin.config import as_user_error
-from votesack._plugin.errors import VotesackError, printable, quoted
+from votesack._plugin.errors import VotesackError, quoted
 from votesack._training.data import Data, Protocol, trial
 
 _log = logging.getLogger("votesack")
@@ -36,11 +35,10 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
         options = PoolConfig.model_validate(document)
     table = options.read(folder)
     options.require_rows(table)
-    members_path, votes_path = Path(out, "members.csv"), Path(out, "votes.csv")
-    if (folder / options.data).resolve() in (members_path.resolve(), votes_path.resolve()):
+    target = PoolFolder(Path(out))
+    if target.holds(folder / options.data):
         raise VotesackError(f"out: the pool would overwrite its own data, {quoted(options.data)}")
-    receipt = Path(out, ".votesack-pool")
-    earlier = _replaceable((members_path, votes_path), receipt)
+    target.check()
     # Escaping would change a name or a label, and these files are read back.
     for text in (*options.members, *dict.fromkeys(table.labels.tolist())):
         if not is_inert(text):
@@ -69,32 +67,8 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
     members = (
         (name, member_trial.cost, round(member_trial.accuracy, 6)) for name, member_trial in trials.items()
     )
-    files = {
-        votes_path: csv_text([list(columns), *zip(*columns.values(), strict=True)]).encode(),
-        members_path: csv_text([("name", "cost", "accuracy"), *members]).encode(),
-    }
-    # The old digests stay, so that a crash between these writes leaves both files replaceable.
-    write_atomically(receipt, "\n".join([*earlier, *map(_digest, files.values()), ""]))
-    for path, content in files.items():
-        write_atomically(path, content)
-    return read_pool(members_path, votes_path)
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _replaceable(paths: Iterable[Path], receipt: Path) -> list[str]:
-    """The digests of the files that exist. Votes can be dear, so each must be one that we wrote, unedited."""
-    with reading(receipt):
-        ours = receipt.read_text("utf-8").split() if receipt.exists() else []
-    digests = []
-    for path in paths:
-        with reading(path):
-            digests += [_digest(path.read_bytes())] if path.exists() else []
-        if not set(digests) <= set(ours):
-            raise VotesackError(
-                f"{printable(str(path))}: `votesack pool` did not write it, or it was edited since; "
-                "move it, or name another folder"
-            )
-    return digests
+    target.write(
+        csv_text([("name", "cost", "accuracy"), *members]),
+        csv_text([list(columns), *zip(*columns.values(), strict=True)]),
+    )
+    return read_pool(target.members, target.votes)

@@ -17,7 +17,7 @@ from votesack._plugin.errors import VotesackError, quoted
 class _ColumnBlock(Block):
     def __init__(self, table: "ColumnTable", kept: NDArray[np.bool_]) -> None:
         self._table, self._kept = table, kept
-        self.row_numbers = (np.flatnonzero(kept) + table.first_row).tolist()
+        self.row_numbers = table.row_numbers[kept].tolist()
 
     def codes(self, places: Sequence[int], coder: LabelCodes) -> Ints:
         before, indexes, found = len(coder.labels), [], list[tuple[int, int, Any]]()
@@ -47,8 +47,11 @@ class _ColumnBlock(Block):
 
 
 class ColumnTable(Table):
-    def __init__(self, header: Header, columns: Sequence[Any], first_row: int = 1) -> None:
-        self.header, self.first_row, self._given = header, first_row, columns
+    def __init__(
+        self, header: Header, columns: Sequence[Any], first_row: int = 1, row_numbers: Sequence[int] = ()
+    ) -> None:
+        self.header, self._given = header, columns
+        self.row_numbers = np.array(row_numbers) if row_numbers else np.arange(len(columns[0])) + first_row
         self._columns: dict[int, Column] = {}
 
         self._faults: dict[int, str] = {}

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from votesack._data import limits
 from votesack._data.sheet import Header
+from votesack._formats.tables.lines import lines_of, refuse_oversize
 from votesack._formats.tables.rows import Row, RowTable
 from votesack._formats.tables.table import HEADER_WITHIN, Expected, Table
 from votesack._plugin.errors import VotesackError
@@ -35,26 +36,16 @@ def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> An
     return _parser().reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def from_text(stream: TextIO, path: Path, name: str, expected: Expected) -> Table:
-    lines = _lines(stream, name)
+def from_text(stream: TextIO, path: Path, size: int, name: str, expected: Expected) -> Table:
+    lines = lines_of(stream, name)
     opening = list(islice(lines, HEADER_WITHIN))
     if not any(map(str.strip, opening)):
         raise VotesackError(f"{name}: the file is empty")
     start, separator = _find_header(opening, expected)
     rows = _rows(chain(opening[start:], lines), separator, start, name)
     _, titles = next(rows)
-    _refuse_oversize(path, name, expected, len(titles))
+    refuse_oversize(path, size, name, expected, len(titles))
     return RowTable(Header(name, titles, separator), _counted(rows, name, expected, len(titles)))
-
-
-def _lines(stream: TextIO, name: str) -> Iterator[str]:
-    while line := stream.readline(limits.LINE_LENGTH.most + 1):
-        limits.LINE_LENGTH.check(len(line), name)
-        if "\0" in line:
-            raise VotesackError(
-                f"{name}: it holds NUL bytes, so it is not UTF-8 text; save it as CSV in UTF-8"
-            )
-        yield line.rstrip("\r\n") + "\n"
 
 
 def _find_header(opening: list[str], expected: Expected) -> tuple[int, str]:
@@ -118,18 +109,6 @@ def _rows(lines: Iterable[str], separator: str, skipped: int, name: str) -> Iter
 def _are_whole_rows(cells: list[str]) -> bool:
     """Tab-separated files are often written without quoting, so that a quote in an answer swallows rows."""
     return len(cells) > 1 and {line.count("\t") for line in "\t".join(cells).split("\n")} == {len(cells) - 1}
-
-
-def _refuse_oversize(path: Path, name: str, expected: Expected, width: int) -> None:
-    """Counting line ends is far quicker than parsing, and is needed only if the file could be too long."""
-    most = expected.most_rows(width) + HEADER_WITHIN
-    if path.stat().st_size < most * width:
-        return
-    ends = 0
-    with path.open("rb") as stream:
-        while chunk := stream.read(2**22):
-            ends += chunk.count(b"\n")
-            expected.check(ends - HEADER_WITHIN, width, name)
 
 
 def _counted(rows: Iterator[Row], name: str, expected: Expected, width: int) -> Iterator[Row]:

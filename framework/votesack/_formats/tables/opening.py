@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from votesack._data import limits
 from votesack._formats.reading import reading
-from votesack._formats.tables import delimited, frames, parquet, workbook
+from votesack._formats.tables import delimited, frames, json_lines, parquet, workbook
 from votesack._formats.tables.table import Expected, Table, TableSource
+from votesack._formats.unpacking import is_gzipped, open_text, plain_name, unpacked_size
 from votesack._plugin.errors import VotesackError, printable
+
+_PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
+_UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip", ".tar", ".json")
 
 
 @contextmanager
@@ -20,14 +23,17 @@ def open_table(source: TableSource, expected: Expected) -> Iterator[Table]:
     path = Path(source)
     name = printable(str(path))
     with reading(path):
-        limits.FILE_BYTES.check(path.stat().st_size, name)
-        suffix = path.suffix.lower()
-        if suffix in (".parquet", ".pq"):
+        size, suffix = unpacked_size(path, name), plain_name(path).suffix.lower()
+        if suffix in _UNREADABLE or (is_gzipped(path) and suffix in _PARQUET + _WORKBOOKS):
+            raise VotesackError(
+                f"{name}: cannot read {suffix}{'.gz' * is_gzipped(path)} files; "
+                "save the table as CSV, JSON Lines, xlsx or Parquet"
+            )
+        if suffix in _PARQUET:
             yield parquet.from_parquet(path, name, expected)
-        elif suffix in (".xlsx", ".xlsm"):
+        elif suffix in _WORKBOOKS:
             yield workbook.from_workbook(path, name, expected)
-        elif suffix in (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip", ".json", ".jsonl"):
-            raise VotesackError(f"{name}: cannot read {suffix} files; save the table as CSV, xlsx or Parquet")
         else:
-            with path.open(encoding="utf-8-sig", newline="") as stream:
-                yield delimited.from_text(stream, path, name, expected)
+            read = json_lines.from_json_lines if suffix in json_lines.SUFFIXES else delimited.from_text
+            with open_text(path) as stream:
+                yield read(stream, path, size, name, expected)

@@ -1,0 +1,1 @@
+"""From logs to the two tables: finding files, joining their answers, and pricing them."""

@@ -1,0 +1,87 @@
+"""JSON Lines: an object for each row, whose keys are the titles."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TextIO
+
+from votesack._data import limits
+from votesack._data.sheet import Header
+from votesack._data.text import fold
+from votesack._formats.tables.columns import ColumnTable
+from votesack._formats.tables.lines import lines_of, refuse_oversize
+from votesack._formats.tables.table import Expected, Table
+from votesack._plugin.errors import VotesackError, quoted
+
+SUFFIXES = (".jsonl", ".ndjson")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {quoted(key)} appears twice")
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def parsed_json(text: str, where: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+    except ValueError as error:
+        problem = str(error).partition(";")[0]
+    except RecursionError:
+        problem = "it is nested too deeply"
+    raise VotesackError(f"{where}: it is not valid JSON ({problem})")
+
+
+def records_in(stream: TextIO, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object, after the number of its line."""
+    for number, line in enumerate(lines_of(stream, name), 1):
+        # Files that were joined have a byte order mark in the middle.
+        if text := line.lstrip("\ufeff").strip():
+            record = parsed_json(text, f"{name}, line {number}")
+            if not isinstance(record, dict):
+                raise VotesackError(f"{name}, line {number}: it should be an object, not {quoted(record)}")
+            yield number, record
+
+
+def from_json_lines(stream: TextIO, path: Path, size: int, name: str, expected: Expected) -> Table:
+    # Unlike CSV, the table is held whole, since a column may first appear in the last row.
+    held = replace(expected, limit=limits.JSON_CELLS, counts_cells=True)
+    refuse_oversize(path, size, name, held, 1)
+    columns: dict[str, list[Any]] = {}
+    titles: dict[str, str] = {}
+    first_spellings: dict[str, str] = {}
+    numbers: list[int] = []
+    for number, record in records_in(stream, name):
+        row = len(numbers)
+        for key, value in record.items():
+            if key not in titles:
+                first = first_spellings.setdefault(fold(key), key)
+                # Two spellings are one column, unless they stand side by side.
+                titles[key] = key if first in record else first
+                columns.setdefault(titles[key], [])
+            cells = columns[titles[key]]
+            if len(cells) > row:
+                raise VotesackError(f"{name}, line {number}: the key {quoted(key)} appears twice")
+            if len(cells) < row:
+                held.check(row, len(columns), name)
+                cells += [None] * (row - len(cells))
+            cells.append(value)
+        numbers.append(number)
+        held.check(len(numbers), len(columns), name)
+        expected.check(len(numbers), len(columns), name)
+        if not row:
+            refuse_oversize(path, size, name, expected, len(columns))
+            refuse_oversize(path, size, name, held, len(columns))
+    if not columns:
+        raise VotesackError(f"{name}: the file is empty")
+    for cells in columns.values():
+        cells += [None] * (len(numbers) - len(cells))
+    return ColumnTable(Header(name, list(columns)), list(columns.values()), row_numbers=numbers)
