@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import votesack
+from votesack import testing
 from votesack._data import limits
 from votesack._formats.logs.file import DiskFile
 
@@ -55,6 +56,19 @@ def edited_json(source, folder, edit):
     edit(document)
     (folder / "log.json").write_text(json.dumps(document))
     return folder / "log.json"
+
+
+class TestBuiltInReaders(testing.ReaderContract):
+    @pytest.fixture(params=["table", "lm-eval", "inspect", "promptfoo"])
+    def reader(self, request):
+        return votesack.Reader.of(request.param)
+
+    @pytest.fixture
+    def log(self, reader, tmp_path_factory):
+        if reader.kind == "table":
+            return write(tmp_path_factory.mktemp("log"), a_csv="id,truth,answer\n1,x,x\n2,y,x\n") / "a.csv"
+        patterns = {"lm-eval": "*/*/samples_pick_*", "inspect": "*/*.eval", "promptfoo": "*/results.json"}
+        return min(LOGS.glob(patterns[reader.kind]))
 
 
 @pytest.mark.parametrize(
@@ -215,7 +229,7 @@ def test_an_unknown_price_is_an_error(costs, words, tmp_path):
     [
         {"wide_csv": "id,truth,a,b\n1,x,x,x\n2,y,y,x\n"},
         {"wide_csv": "truth,a,b_p_x,b_p_y\nx,x,0.9,0.1\ny,y,0.6,0.4\n"},
-        {"long_csv": "task,worker,label,truth\n1,a,x,x\n2,b,x,y\n2,a,y,y\n1,b,x,x\n"},
+        {"long_csv": "id,task,worker,label,truth\n5,1,a,x,x\n6,2,b,x,y\n7,2,a,y,y\n8,1,b,x,x\n"},
         {"a_csv": "id,label,prediction\n1,x,x\n2,y,y\n3,y,y\n", "b_tsv": "ID\tAnswer\n2\tx\n1.0\tx\n"},
         {
             "a_csv": "id,answer\n1,x\n2,y\n",

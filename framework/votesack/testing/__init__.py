@@ -18,6 +18,7 @@ from votesack.testing._classifiers import ClassifierContract  # noqa: E402
 from votesack.testing._metrics import MetricContract  # noqa: E402
 from votesack.testing._objectives import ObjectiveContract  # noqa: E402
 from votesack.testing._providers import ProviderContract  # noqa: E402
+from votesack.testing._readers import ReaderContract  # noqa: E402
 from votesack.testing._rules import RuleContract  # noqa: E402
 from votesack.testing._selectors import SelectorContract  # noqa: E402
 from votesack.testing._strategies import budgets, points, pools, problems, tables, votes  # noqa: E402
@@ -27,6 +28,7 @@ __all__ = [
     "MetricContract",
     "ObjectiveContract",
     "ProviderContract",
+    "ReaderContract",
     "RuleContract",
     "SelectorContract",
     "budgets",

@@ -35,7 +35,8 @@ class Table(votesack.Reader):
     def read(self, file: votesack.LogFile) -> Iterator[votesack.Entry]:
         named = [title.casefold() for title in (self.id, self.answer, self.truth) if title]
         sheet = file.table([*_IDS, *_MEMBERS, *_ANSWERS, *_TRUTHS, *named])
-        key = self.id or _first(sheet, _IDS)
+        # In a crowd's export, `id` numbers the answers.
+        key = self.id or ("task" if sheet.has("task") and sheet.has("worker") else _first(sheet, _IDS))
         only_truths = file.stem.casefold() in ("truth", "truths", "gold")
         answer = None if only_truths else self.answer or _first(sheet, _ANSWERS, but=self.truth)
         truth = self.truth if self.truth and sheet.has(self.truth) else _first(sheet, _TRUTHS, but=answer)

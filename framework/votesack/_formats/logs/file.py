@@ -11,11 +11,14 @@ from votesack._data.sheet import Sheet
 from votesack._formats.guessed_members import members_in
 from votesack._formats.reading import reading
 from votesack._formats.tables.json_lines import parsed_json, records_in
+from votesack._formats.tables.lines import refuse_oversize
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected
 from votesack._formats.unpacking import open_text, plain_name, unpacked_size, zip_parts
 from votesack._interfaces.reader import LogFile
 from votesack._plugin.errors import printable
+
+_RECORDS = Expected("answers", (), limits.LOGGED_ANSWERS)
 
 
 class DiskFile(LogFile):
@@ -39,7 +42,7 @@ class DiskFile(LogFile):
 
     def records(self) -> Iterator[dict[str, Any]]:
         with reading(self.path), open_text(self.path) as stream:
-            limits.FILE_BYTES.check(self._size, self._name)
+            refuse_oversize(self.path, self._size, self._name, _RECORDS, 1)
             for number, record in records_in(stream, self._name):
                 self.place = f"line {number}"
                 yield record
