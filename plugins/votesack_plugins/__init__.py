@@ -17,3 +17,10 @@ from votesack_plugins import (
 def votesack_components() -> list[type]:
     folders = (objectives, providers, selectors, classifiers, rules, metrics, constraints, readers)
     return [component for folder in folders for component in folder.COMPONENTS]
+
+
+@votesack.hookimpl
+def votesack_warm() -> None:
+    from votesack_plugins._warm import warm
+
+    warm()
