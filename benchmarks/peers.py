@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 
 import numba
 import numpy as np
@@ -16,6 +17,7 @@ from pymoo.operators.crossover.ux import UniformCrossover
 from pymoo.operators.mutation.bitflip import BitflipMutation
 from pymoo.optimize import minimize
 from pymoo.termination.max_time import TimeBasedTermination
+from sklearn.linear_model import LogisticRegression
 
 import votesack
 
@@ -145,3 +147,20 @@ def autogluon_heldout(seen: votesack.Pool, new: votesack.Pool, budget: float) ->
                 np.mean(selection.predict_proba(_one_hot(new, allowed)).argmax(axis=1) == new.votes.truth)
             )
         allowed = np.delete(allowed, used[np.argmin(selection.weights_[used] / seen.cost[allowed[used]])])
+
+
+def on_probabilities(seen: votesack.Pool, new: votesack.Pool) -> Iterator[tuple[float, float]]:
+    """The held-out accuracy and the seconds to fit, of AutoGluon's selection and then of stacking."""
+    train, test = (
+        [pool.votes.answers(member).distribution(len(pool.votes.labels)) for member in range(len(pool))]
+        for pool in (seen, new)
+    )
+    started = time.perf_counter()
+    selection = _selection(25).fit(train, seen.votes.truth)
+    seconds = time.perf_counter() - started
+    yield float(np.mean(selection.predict_proba(test).argmax(axis=1) == new.votes.truth)), seconds
+    # StackingClassifier's default final estimator, on the members' recorded probabilities.
+    started = time.perf_counter()
+    stacked = LogisticRegression(max_iter=1000).fit(np.hstack(train), seen.votes.truth)
+    seconds = time.perf_counter() - started
+    yield stacked.score(np.hstack(test), new.votes.truth), seconds

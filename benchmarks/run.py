@@ -14,6 +14,7 @@ import scale
 import soft
 import speed
 import voting
+import whole_job
 
 WITH_DATA = {
     "independent": speed.independent,
@@ -24,12 +25,14 @@ WITH_DATA = {
     "cascades": cascades.main,
     "promises": production.promises,
     "no-truth": crowds.no_truth,
+    "peers": whole_job.beside_peers,
     "voting": voting.main,
 }
 # `entropy` runs first, since it reports this process's peak memory.
 WITHOUT_DATA = {
     "entropy": entropy.main,
     "scale": scale.main,
+    "default": whole_job.default,
     "few-rows": few_rows.main,
     "crowd": crowds.large_crowd,
     "serving": production.serving,

@@ -69,15 +69,18 @@ def main(*, quick: bool) -> None:
         ):
             print(f"{label}: {np.median([timed(*arguments)[0] for _ in range(2 if quick else 9)]):.2f} s")
 
+        digits = Path(__file__).parents[1] / "examples/digits"
+        first = timed("select", digits / "members.csv", "--votes", digits / "votes.csv", "--mean-budget", 0.8)
+        print(f"the README's first select: {first[0]:.1f} s")
+
         write_members(folder, 100_000 // shrink)
         for budget in (300, 3000):
             spent, result = select(folder, "--budget", budget, "--time-limit", 10 / shrink)
             facts = ", ".join(f"{key} {result[key]:.4g}" for key in ("seconds", "error", "error_bound"))
             print(f"binary, {100_000 // shrink:,} members at {budget}: {spent}; {result['status']}, {facts}")
 
-        shapes = [(30, 10_000, 10), (300, 10_000, 10), (30, 100_000, 10), (30, 10_000, 100)]
-        shapes += [(30, 10_000, None), (30, 100_000, None), (1000, 100_000, 10)]
-        for members, examples, labels in shapes[::4] if quick else shapes:
+        shapes = [(30, 100_000, 10), (30, 100_000, None), (1000, 100_000, 10)]
+        for members, examples, labels in shapes[:1] if quick else shapes:
             write_votes(folder, write_members(folder, members), examples // shrink, labels)
             spent, result = select(folder, "--budget", 300, "--votes", folder / "votes.csv")
             estimate = result["estimate"]

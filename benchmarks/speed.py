@@ -82,6 +82,16 @@ def scoring(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     print(f"votesack, one core: {rate:,.0f} ensembles a second")
     if theirs:
         print(f"AutoGluon, one core: {theirs:,.0f}, so votesack does {rate / theirs:,.0f} times as many")
+    with one_core():
+        for objective in ("measured", "binary"):
+            options = {
+                "objective": objective,
+                "selector": "exhaustive",
+                "estimate": False,
+                "max_members": 2 if quick else 8,
+            }
+            result = [votesack.select(pool, **options) for _ in range(2)][-1]
+            print(f"exhaustive on {objective}: {result.evaluations / result.seconds:,.0f} ensembles a second")
     larger = read(folder, "mmlu_pro_all")
     with one_core():
         _, alone = timed_select(larger, 9, "measured")

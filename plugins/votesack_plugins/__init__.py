@@ -1,26 +1,36 @@
 """The built-in components. They reach the core through the same entry point as anyone's."""
 
+from collections.abc import Iterator
+from importlib import import_module
+from types import ModuleType
+
 import votesack
-from votesack_plugins import (
-    classifiers,
-    constraints,
-    metrics,
-    objectives,
-    providers,
-    readers,
-    rules,
-    selectors,
+
+# What serving needs comes first: the registry reads on only until it has the kind that it was asked for.
+_FOLDERS = (
+    "rules",
+    "metrics",
+    "objectives",
+    "selectors",
+    "providers",
+    "constraints",
+    "classifiers",
+    "readers",
 )
 
 
 @votesack.hookimpl
-def votesack_components() -> list[type]:
-    folders = (objectives, providers, selectors, classifiers, rules, metrics, constraints, readers)
-    return [component for folder in folders for component in folder.COMPONENTS]
+def votesack_components() -> Iterator[type]:
+    for folder in _FOLDERS:
+        yield from import_module(f"{__name__}.{folder}").COMPONENTS
 
 
 @votesack.hookimpl
 def votesack_warm() -> None:
-    from votesack_plugins._warm import warm
+    import_module(f"{__name__}._warm").warm()
 
-    warm()
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _FOLDERS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")

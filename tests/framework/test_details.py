@@ -67,6 +67,15 @@ def test_a_faulty_answer_names_the_member(answer):
         votesack.select({"name": ["a"], "accuracy": [1]}).ensemble.decide(lambda name: answer)
 
 
+def test_a_p_value_is_no_probability_of_a_label():
+    pool = votesack.read_pool({"name": ["a"]}, {"truth": [1, 2], "a": [1, 2], "a_p_value": [0.5, 0.1]})
+    assert (pool.votes.detailed, pool.votes.labels, "names no label" in pool.notes[0]) == (
+        {},
+        ("1", "2"),
+        True,
+    )
+
+
 def test_predict_writes_probabilities(cli, write, tmp_path):
     votes = sure_votes(200)
     ensemble = chosen(votes).ensemble

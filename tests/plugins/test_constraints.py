@@ -3,7 +3,7 @@ from collections import Counter
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import twins
@@ -25,6 +25,7 @@ POOL = {
 }
 
 
+@settings(max_examples=5 * settings().max_examples)
 @given(
     st.data(),
     testing.pools(min_size=2),

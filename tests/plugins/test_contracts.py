@@ -62,14 +62,17 @@ def every(role):
 
 
 class TestProviders(testing.ProviderContract):
+    max_examples = 12
     provider = every("provider")
 
 
 class TestObjectives(testing.ObjectiveContract):
+    max_examples = 10
     objective = every("objective")
 
 
 class TestSelectors(testing.SelectorContract):
+    max_examples = 4
     selector = every("selector")
 
 

@@ -114,6 +114,14 @@ class DetailReader:
         if cost is not None:
             refuse((cost < 0) | np.isinf(cost), lambda row: f"a cost of {cost[row]:g} is not possible")
         columns = {place: found for place in details.probabilities if (found := column(place)) is not None}
+        if (
+            len(columns) == 1
+            and values is not None
+            and fold(details.probabilities[min(columns)]) not in map(fold, coder.labels)
+        ):
+            title = quoted(self._header.titles[columns.popitem()[0]])
+            note = f"{self._header.source}: the column {title} is ignored, since it names no label"
+            self.notes += [note] * (note not in self.notes)
         # With one column unreadable, the others would pass for a top-k list.
         if (
             len(columns) < len(details.probabilities)

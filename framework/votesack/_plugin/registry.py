@@ -4,10 +4,12 @@ import inspect
 import sys
 import threading
 from abc import ABC
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import cache, cached_property
 from importlib.metadata import EntryPoint, entry_points, version
+from itertools import chain
 from typing import ClassVar
 
 import pluggy
@@ -68,43 +70,85 @@ class Plugins:
 
 
 class Registry:
+    """Loads plugins in order, and only as far as it must, so that serving starts quickly."""
+
     def __init__(self) -> None:
-        self.installed: dict[tuple[str, str], Installed] = {}
         self.failures: list[Failure] = []
-        self.version = version("votesack")
+        self._known: dict[tuple[str, str], Installed] = {}
         self._manager = pluggy.PluginManager("votesack")
         self._manager.add_hookspecs(_Hooks)
+        self._lock, self._is_loading = threading.RLock(), False
+        self._steps = self._loading()
+
+    @cached_property
+    def version(self) -> str:
+        return version("votesack")
+
+    @property
+    def installed(self) -> dict[tuple[str, str], Installed]:
+        self._load_until(None)
+        return self._known
+
+    def entry(self, role: str, kind: str) -> Installed | None:
+        if (role, kind) not in self._known:
+            self._load_until((role, kind))
+        return self._known.get((role, kind))
 
     def find(self, role: str, kind: str) -> type[Registered]:
-        if entry := self.installed.get((role, kind)):
+        if entry := self.entry(role, kind):
             return entry.component
-        kinds = [name for its_role, name in self.installed if its_role == role]
+        kinds = [name for its_role, name in self._known if its_role == role]
         broken = " (a plugin failed to load: see `votesack plugins`)" if self.failures else ""
         raise VotesackError(f"unknown {role} {quoted(kind)}; {suggestion(kind, kinds)}{broken}")
 
-    def load(self, entry: EntryPoint) -> None:
-        package, version = (entry.dist.name, entry.dist.version) if entry.dist else (entry.module, "")
-        causes = []
-        try:
-            # A plugin that prints while loading must not spoil --json.
-            with redirect_stdout(sys.stderr):
-                components = self._components_of(entry)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            components = []
-            causes.append(f"{type(error).__name__}: {error}")
-        for component in components:
-            try:
-                self._add(component, package, version)
-            except Exception as error:
-                causes.append(f"{getattr(component, '__name__', quoted(component))}: {error}")
-        self.failures += [Failure(entry.value, package, printable(cause)) for cause in causes]
+    def warm(self) -> None:
+        self._load_until(None)
+        self._manager.hook.votesack_warm()
 
-    def _components_of(self, entry: EntryPoint) -> list[object]:
+    def _load_until(self, wanted: tuple[str, str] | None) -> None:
+        with self._lock:
+            # A plugin may build a component while it is being imported.
+            if self._is_loading:
+                return
+            self._is_loading = True
+            try:
+                while wanted not in self._known and next(self._steps, False):
+                    pass
+            except KeyboardInterrupt:
+                registry.cache_clear()
+                raise
+            finally:
+                self._is_loading = False
+
+    def _loading(self) -> Iterator[bool]:
+        """Pauses after each component. Our own distribution goes first, so that nobody takes over a kind."""
+        found = [
+            (entry.dist.name if entry.dist else entry.module, entry)
+            for entry in entry_points(group="votesack")
+        ]
+        for package, entry in sorted(found, key=lambda named: (named[0] != "votesack", named[1].value)):
+            causes, version = [], entry.dist.version if entry.dist else ""
+            try:
+                # A plugin that prints while loading must not spoil --json.
+                with redirect_stdout(sys.stderr):
+                    components = self._components_of(entry)
+                    components = components if package == "votesack" else iter(list(components))
+                for component in components:
+                    try:
+                        self._add(component, package, version)
+                    except Exception as error:
+                        causes.append(f"{getattr(component, '__name__', quoted(component))}: {error}")
+                    yield True
+            except (KeyboardInterrupt, GeneratorExit):
+                raise
+            except BaseException as error:
+                causes.append(f"{type(error).__name__}: {error}")
+            self.failures += [Failure(entry.value, package, printable(cause)) for cause in causes]
+
+    def _components_of(self, entry: EntryPoint) -> Iterator[object]:
         plugin = entry.load()
         if self._manager.is_registered(plugin):
-            return []
+            return iter(())
         try:
             self._manager.register(plugin, name=entry.value)
             self._manager.check_pending()
@@ -115,7 +159,7 @@ class Registry:
             answers = self._manager.subset_hook_caller("votesack_components", others)()
             if not answers:
                 raise TypeError("`votesack_components` returned nothing; return a list of classes")
-            return [component for answer in answers for component in answer]
+            return chain.from_iterable(answers)
         except BaseException:
             self._manager.unregister(name=entry.value)
             raise
@@ -131,32 +175,14 @@ class Registry:
         kind = component.model_fields["kind"].default
         if not isinstance(kind, str):
             raise TypeError('needs a field such as kind: Literal["my-kind"] = "my-kind"')
-        if taken := self.installed.get((component.role, kind)):
+        if taken := self._known.get((component.role, kind)):
             raise TypeError(f"duplicate kind: the {component.role} {kind!r} belongs to {taken.package}")
-        self.installed[component.role, kind] = Installed(component.role, kind, package, version, component)
+        self._known[component.role, kind] = Installed(component.role, kind, package, version, component)
 
 
-_lock = threading.RLock()
-_registry: Registry | None = None
-
-
+@cache
 def registry() -> Registry:
-    global _registry
-    with _lock:
-        if _registry is None:
-            # Set before loading, since a plugin may build a component while it is being imported.
-            _registry = Registry()
-            found = entry_points(group="votesack")
-            try:
-                # Our own distribution goes first, so that nobody takes over a built-in kind.
-                for entry in sorted(
-                    found, key=lambda entry: (not entry.dist or entry.dist.name != "votesack", entry.value)
-                ):
-                    _registry.load(entry)
-            except KeyboardInterrupt:
-                _registry = None
-                raise
-        return _registry
+    return Registry()
 
 
 def plugins() -> Plugins:
@@ -168,4 +194,4 @@ def plugins() -> Plugins:
 
 def warm() -> None:
     """Compile and cache every plugin's kernels now, such as while an image is built."""
-    registry()._manager.hook.votesack_warm()
+    registry().warm()

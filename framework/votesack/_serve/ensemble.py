@@ -306,7 +306,7 @@ def _or_never(threshold: float | None) -> float:
 
 def _refuse_borrowed_kind(rule: Rule) -> None:
     """A subclass that keeps its parent's kind would be loaded as the parent, and decide otherwise."""
-    owner, its_class = registry().installed.get((Rule.role, rule.kind)), type(rule)
+    owner, its_class = registry().entry(Rule.role, rule.kind), type(rule)
     if owner is None or its_class is owner.component:
         return
     same_options = its_class.model_fields.keys() == owner.component.model_fields.keys()

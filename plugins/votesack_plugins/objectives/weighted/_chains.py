@@ -114,16 +114,24 @@ class CascadeScorer(WeightedScorer):
         if costs[order[0]] > self._budget:
             return None
         with one_thread():
-            best = self._chain(order).within(self._budget)
+            best = self._within(order)
             for place in range(len(order) - 1):
                 first, second = order[place : place + 2]
                 right = self._model.records.right
                 if costs[second] <= 3 * costs[first] and (right[second] > right[first] or best is None):
                     other = (*order[:place], second, first, *order[place + 2 :])
-                    plan = self._chain(other).within(self._budget)
+                    plan = self._within(other)
                     if plan and (best is None or plan.reward > best.reward + self._penalty / 4):
                         order, best = other, plan
         return best and _Planned(order, best)
+
+    def _within(self, order: Sequence[int]) -> Plan | None:
+        """A missing answer is always passed on, and that must be affordable on the final fit's rows too."""
+        stages = self._stages_on(min(self.pool.examples, _ROWS_IN_FINAL_FIT))
+        silent, least = np.ones(len(stages.rows), dtype=bool), 0.0
+        for member in order:
+            least, silent = least + float(stages.cost(member) @ silent), silent & ~stages.answered(member)
+        return self._chain(order).within(self._budget) if least <= self._budget * (1 - 1e-12) else None
 
     def _learned(self, members: tuple[int, ...]) -> votesack.Rule:
         if len(members) == 1:
