@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, Validatio
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from votesack._plugin.errors import VotesackError, printable, quoted, suggestion
+from votesack._plugin.overrides import Spelt
 
 Location = tuple[str | int, ...]
 
@@ -54,6 +55,16 @@ def as_user_error(*root: str) -> Iterator[None]:
         raise VotesackError("\n".join(lines)) from None
 
 
+def _meant_as_text(error: ValidationError, data: Any) -> dict[str | int, str]:
+    """The options that want text, but got what `--set` took for a number, or a bare true or false."""
+    return {
+        mistake["loc"][0]: given.text if isinstance(given, Spelt) else str(given).lower()
+        for mistake in error.errors()
+        if mistake["type"] == "string_type" and mistake["loc"] and isinstance(data, dict)
+        if isinstance(given := data.get(mistake["loc"][0]), Spelt | bool)
+    }
+
+
 class Config(BaseModel):
     """A frozen pydantic model that refuses unknown options, and raises `VotesackError`."""
 
@@ -76,6 +87,8 @@ class Config(BaseModel):
         try:
             return handler(data)
         except ValidationError as error:
+            if texts := _meant_as_text(error, data):
+                return cls.model_validate(data | texts)
             options = [name for name in cls.model_fields if name != "kind"]
             mistakes = [
                 (mistake["loc"], f"unknown option; {suggestion(str(mistake['loc'][-1]), options)}")

@@ -5,9 +5,22 @@ import json
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import date, time
 from typing import Any
 
 from votesack._plugin.errors import VotesackError, quoted
+
+
+class Spelt:
+    """A number that keeps its spelling, since only the option that gets it knows whether it wants text."""
+
+    text: str
+
+
+class _SpeltInteger(Spelt, int): ...
+
+
+class _SpeltFloat(Spelt, float): ...
 
 
 def with_overrides(config: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
@@ -19,8 +32,17 @@ def with_overrides(config: dict[str, Any], overrides: Iterable[str]) -> dict[str
             raise VotesackError(
                 f"--set {quoted(override)}: write it as path=value, like objective.classes=10"
             )
-        config = _replaced(config, steps, parsed_value(text.strip()), "", override)
+        config = _replaced(config, steps, _setting(text.strip()), "", override)
     return config
+
+
+def _setting(text: str) -> Any:
+    value = parsed_value(text)
+    if type(value) not in (int, float):
+        return text if isinstance(value, date | time) else value
+    number = _SpeltInteger(value) if isinstance(value, int) else _SpeltFloat(value)
+    number.text = text
+    return number
 
 
 def _replaced(old: Any, steps: list[str], value: Any, key: str, override: str) -> Any:
