@@ -25,11 +25,14 @@ from ._data.types import Floats as Floats
 from ._data.types import Ints as Ints
 from ._data.types import Members as Members
 from ._evaluate.estimate import Estimate as Estimate
+from ._experiments.frame import runs_frame as runs_frame
 from ._experiments.records import Run as Run
 from ._experiments.report import report as report
 from ._experiments.running import run as run
 from ._experiments.schema import schema as schema
 from ._experiments.store import load_runs as load_runs
+from ._experiments.summary import summary as summary
+from ._experiments.summary_table import Summary as Summary
 from ._interfaces.capabilities import BatchScoring as BatchScoring
 from ._interfaces.capabilities import Bounding as Bounding
 from ._interfaces.capabilities import Counting as Counting

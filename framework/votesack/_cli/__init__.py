@@ -30,6 +30,7 @@ for _command in (
     gathering.truth,
     serving.pool,
     experiments.run,
+    experiments.summary,
     experiments.report,
     experiments.schema,
     inspecting.pnk,

@@ -8,6 +8,12 @@ from typer import Argument, Exit, Option
 
 import votesack
 from votesack._cli import options
+from votesack._plugin.errors import VotesackError, printable
+
+_Stored = Annotated[Path, Argument(metavar="DIR", help="A folder that `run` wrote.")]
+_Baseline = Annotated[
+    str | None, Option(metavar="METHOD", help="What to compare with. [default: best single]")
+]
 
 
 def run(
@@ -16,10 +22,13 @@ def run(
     overrides: options.Overrides = None,
     jobs: Annotated[int, Option(metavar="N", help="Processes to run in; -1 for one on each core.")] = 1,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    root: Annotated[
+        Path | None, Option(metavar="DIR", help="Where the config's paths start. [default: its folder]")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Run an experiment's grid, or what is missing of it."""
-    runs = votesack.run(experiment, out, overrides=overrides or [], jobs=jobs, scheduler=scheduler)
+    runs = votesack.run(experiment, out, overrides=overrides or [], jobs=jobs, scheduler=scheduler, root=root)
     if json:
         print(json_text.dumps([run.flat() for run in runs], indent=2))
     else:
@@ -30,36 +39,78 @@ def run(
 
 def _show(runs: "list[votesack.Run]", out: Path) -> None:
     from votesack._cli.terminal import say, show_table
+    from votesack._experiments.naming import BUDGETS, limits_text, title, varying
 
     def cell(value: Any, form: str) -> str:
         return "" if value is None else format(value, form) if isinstance(value, float) else str(value)
 
+    differing = varying(runs, but=(*BUDGETS, "train_size"))
     columns = {
         "pool": [run.pool for run in runs] if len({run.pool for run in runs}) > 1 else [],
-        "run": [run._title for run in runs],
-        ">budget": [cell(run.config.get("budget"), "g") for run in runs],
+        "run": [title(run, differing) for run in runs],
+        ">budget": [limits_text(run.config) for run in runs],
         ">train size": [cell(run.config.get("train_size"), "") for run in runs],
         ">seed": [cell(run.config["seed"], "") for run in runs],
         ">cost": [cell(run.cost, ".4g") for run in runs],
+        ">mean cost": [cell(run._spending if "mean_budget" in run.config else None, ".4g") for run in runs],
         ">error": [cell(run.result and run.result.error, ".4g") for run in runs],
         ">held-out accuracy": [cell(run.heldout_accuracy, ".2%") for run in runs],
+        ">held-out metric": [
+            run.result._metric._shown(run.heldout_value)
+            if run.result and run.heldout_value is not None and "metric" in run.labels
+            else ""
+            for run in runs
+        ],
+        ">answered": [cell(run.heldout_coverage, ".1%") for run in runs],
+        "in place of the truth": [run.heldout_stand_in or "" for run in runs],
         "status": [f"{run.status}: {run.reason}" if run.reason else run._standing for run in runs],
         ">warnings": [cell(len(run.warnings) or None, "") for run in runs],
     }
-    shown = {title: cells for title, cells in columns.items() if any(cells)}
+    shown = {heading: cells for heading, cells in columns.items() if any(cells)}
     show_table(list(shown), zip(*shown.values(), strict=True))
     say()
     say(f"The table is in {out / 'results.csv'}. For plots: votesack report {out}")
 
 
+def summary(
+    folder: _Stored,
+    baseline: _Baseline = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write it as .csv, .md or .tex.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Compare an experiment's methods, with intervals and tests."""
+    from votesack._cli.terminal import say, show_table
+    from votesack._experiments.store import Store
+
+    if out and Store(folder).owns(out):
+        raise VotesackError(f"{printable(str(out))}: it holds the experiment's results; name another file")
+    compared = votesack.summary(folder, baseline=baseline)
+    if out:
+        compared.save(out)
+    if json:
+        options.print_json(compared.model_dump(mode="json"))
+        return
+    for table in compared._tables():
+        say(table.caption, "bold")
+        show_table(table.titles, table.rows)
+        say()
+    for line in compared.notes + ([f"Wrote {out}"] if out else []):
+        say(line)
+
+
 def report(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that `run` wrote.")],
+    folder: _Stored,
     out: Annotated[Path | None, Option(metavar="FILE", help="[default: DIR/report.html]")] = None,
+    baseline: _Baseline = None,
+    figures: Annotated[
+        str | None, Option(metavar="svg|pdf|png", help="Also write each plot, to a folder beside the page.")
+    ] = None,
 ) -> None:
     """Write an experiment's results as one HTML page."""
     from votesack._cli.terminal import say
 
-    say(f"Wrote {votesack.report(folder, out)}")
+    page = votesack.report(folder, out, baseline=baseline, figures=figures)
+    say(f"Wrote {page}" + (f", and its plots in {page.with_name(f'{page.stem}-figures')}" if figures else ""))
 
 
 def schema(config: Annotated[str, Argument(metavar="[experiment|pool]")] = "experiment") -> None:

@@ -13,13 +13,11 @@ from contextlib import redirect_stdout
 from functools import cache
 from typing import Any
 
-from votesack._data.pool import Pool
 from votesack._experiments.records import Run
-from votesack._experiments.tasks import Task, perform
-from votesack._formats.labelled import Labelled
+from votesack._experiments.tasks import Tables, Task, perform
 from votesack._plugin.errors import VotesackError, quoted
 
-Data = Mapping[str, Pool | Labelled]
+Data = Mapping[str, Tables]
 Runs = Generator[Run, None, None]
 
 _SECONDS_TO_CONNECT = 10
@@ -120,13 +118,13 @@ def _await_workers(client: Any, address: str, seconds: float) -> None:
         ) from None
 
 
-def _quietly(task: Task, data: Pool | Labelled) -> Run:
+def _quietly(task: Task, data: Tables) -> Run:
     """What a plugin prints must not spoil --json."""
     with redirect_stdout(sys.stderr):
         return perform(task, data)
 
 
-def _as_worker(task: Task, data: Pool | Labelled, parent: int) -> Run:
+def _as_worker(task: Task, data: Tables, parent: int) -> Run:
     _end_with(parent)
     return _quietly(task, data)
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from votesack._api.options import OPTIONS
 from votesack._api.settings import checked_type
+from votesack._experiments.shares import LIMITS, or_share
 from votesack._interfaces.classifier import Classifier
 from votesack._interfaces.provider import Provider
 from votesack._plugin.config import Config
@@ -18,12 +19,36 @@ _File = Annotated[
 ]
 
 
+def as_list(values: Any) -> Sequence[Any]:
+    """In the grid, a lone value is a list of one."""
+    return values if isinstance(values, list | tuple | range) else [values]
+
+
+def _one_or_more(one: Any) -> Any:
+    many = Annotated[list[one], Field(min_length=1)]
+    return Annotated[many, BeforeValidator(as_list, json_schema_input_type=many | one)]
+
+
+if TYPE_CHECKING:
+    _Budgets = list[Any]
+    _MeanBudgets = list[Any]
+    _Seeds = list[int]
+else:
+    _Budgets, _MeanBudgets, _Seeds = map(_one_or_more, (or_share("budget"), or_share("mean_budget"), Seed))
+
+
 class PoolFiles(Config):
     members: _File
     votes: _File | None = None
     truth: _File | None = None
+    test: _File | None = None
+    test_truth: _File | None = None
     name: str | None = None
-    """What to call it in results. By default, the path of its members table."""
+    """What to call it in results. By default, the paths of its tables."""
+    budget: _Budgets | None = None
+    """One or more, for this pool, in place of the experiment's. Likewise `mean_budget` and `seed`."""
+    mean_budget: _MeanBudgets | None = None
+    seed: _Seeds | None = None
 
 
 class _OwnAxes(Config):
@@ -37,6 +62,10 @@ class _OwnAxes(Config):
     """The votes table."""
     truth: _File | None = None
     """The truth table, for votes in long form."""
+    test: _File | None = None
+    """A second votes table, on which the chosen ensemble is scored, in place of a `holdout`."""
+    test_truth: _File | None = None
+    """Its truth table, if it is in long form."""
     provider: Provider | None = None
     """For each objective that takes a provider and has none of its own."""
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -60,16 +89,14 @@ else:
         "Axes",
         __base__=_OwnAxes,
         **{
-            name: (checked_type(name) | None, Field(None, description=option.meaning))
+            name: (
+                (or_share if name in LIMITS else checked_type)(name) | None,
+                Field(None, description=option.meaning),
+            )
             for name, option in OPTIONS.items()
             if name not in _OwnAxes.model_fields
         },
     )
-
-
-def as_list(values: Any) -> Sequence[Any]:
-    """In the grid, a lone value is a list of one."""
-    return values if isinstance(values, list | tuple | range) else [values]
 
 
 def _many(name: str) -> Any:
@@ -80,7 +107,8 @@ def _many(name: str) -> Any:
 
 Grid = create_model("Grid", __base__=Config, **{name: _many(name) for name in Axes.model_fields})
 
-FILES = ("members", "votes", "truth")
+FILES = ("members", "votes", "truth", "test", "test_truth")
+OF_A_POOL = (*LIMITS, "seed")
 FOR_CLASSIFIERS = ("classifier", "data", "target", "ignore", "train_size", "batch_size")
 FOR_BOTH = ("folds", "seed")
 

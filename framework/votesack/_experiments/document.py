@@ -30,9 +30,12 @@ OPEN = _OpenProvider()
 """Stands in for the grid's provider, so that an objective which waits for it passes validation."""
 
 
-def read_axes(config: ConfigSource, overrides: Iterable[str]) -> tuple[dict[str, list[Any]], Path]:
+def read_axes(
+    config: ConfigSource, overrides: Iterable[str], root: Path | None
+) -> tuple[dict[str, list[Any]], Path]:
     """The values of every key, with the grid's last, and the folder that paths start from."""
     document, folder = read_config(config, ())
+    folder = root or folder
     for override in overrides:
         document = _overridden(document, override)
     grid = document["grid"] = (

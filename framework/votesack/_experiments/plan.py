@@ -1,7 +1,7 @@
 """Turns a config into tasks, and reads their data, before any work starts."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -9,13 +9,15 @@ from typing import Any
 
 from votesack._api.reading import pool_from
 from votesack._api.settings import default_objective
-from votesack._data.pool import Pool
-from votesack._experiments.config import FILES, PoolFiles
+from votesack._data import limits
+from votesack._data.reading import Reading
+from votesack._experiments.config import FILES, OF_A_POOL, PoolFiles
 from votesack._experiments.document import OPEN, read_axes
 from votesack._experiments.identity import digest_of
-from votesack._experiments.tasks import SelectionOptions, Task, TrialOptions
+from votesack._experiments.shares import LIMITS, Share
+from votesack._experiments.tasks import SelectionOptions, Split, Tables, Task, TrialOptions, selected_from
 from votesack._formats.documents import ConfigSource
-from votesack._formats.labelled import Labelled, read_labelled
+from votesack._formats.labelled import read_labelled
 from votesack._interfaces.objective import Objective
 from votesack._plugin.config import as_user_error
 from votesack._plugin.errors import VotesackError, quoted
@@ -24,19 +26,34 @@ from votesack._plugin.errors import VotesackError, quoted
 @dataclass
 class Plan:
     tasks: list[Task] = field(default_factory=list)
-    data: dict[str, Pool | Labelled] = field(default_factory=dict)
+    data: dict[str, Tables] = field(default_factory=dict)
     """By digest."""
     inputs: set[Path] = field(default_factory=set)
 
 
-def plan(config: ConfigSource, overrides: Iterable[str]) -> Plan:
-    axes, folder = read_axes(config, overrides)
+def plan(config: ConfigSource, overrides: Iterable[str], root: Path | None = None) -> Plan:
+    axes, folder = read_axes(config, overrides, root)
     planner = _Planner(folder)
-    for values in product(*axes.values()):
-        planner.add({key: value for key, value in zip(axes, values, strict=True) if value is not None})
+    for count, values in enumerate(_combinations(axes), 1):
+        limits.RUNS.check(count, "grid, with the pools' own budgets and seeds")
+        planner.add({key: value for key, value in values.items() if value is not None})
     if mistakes := planner.mistakes or [*_shared_names(planner.plan), *_misfits(planner.plan)]:
         raise VotesackError("\n".join(dict.fromkeys(mistakes)))
     return planner.plan
+
+
+def _combinations(axes: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    """A pool's own budgets and seeds take the place of the experiment's."""
+    for key in OF_A_POOL:
+        if key in axes and all(getattr(pool, key, None) for pool in axes.get("pool", [None])):
+            raise VotesackError(f"{key}: it would go unused, since every pool has its own")
+    for places in product(*(range(len(values)) for values in axes.values())):
+        place_of = dict(zip(axes, places, strict=True))
+        values = {key: axes[key][place] for key, place in place_of.items()}
+        own = {key: given for key in OF_A_POOL if (given := getattr(values.get("pool"), key, None))}
+        if not any(place_of.get(key) for key in own):
+            for chosen in product(*own.values()):
+                yield values | dict(zip(own, chosen, strict=True))
 
 
 def _shared_names(planned: Plan) -> list[str]:
@@ -44,26 +61,28 @@ def _shared_names(planned: Plan) -> list[str]:
     return [
         f"pool: different pools have the name {quoted(task.pool)}"
         for task in planned.tasks
-        if digests.setdefault((task.pool, getattr(task.options, "reading", None)), task.digest) != task.digest
+        if digests.setdefault((task.pool, repr(getattr(task.options, "reading", None))), task.digest)
+        != task.digest
     ]
 
 
 def _misfits(planned: Plan) -> list[str]:
     """A value that suits none of the grid's tables is a mistake. One that suits some fails on the others."""
     checks: dict[tuple[str, object], Callable[[Any], object]] = {}
-    for options in (task.options for task in planned.tasks):
+    for task in planned.tasks:
+        options = task.options
         if isinstance(options, TrialOptions):
             checks["", options.train_size] = options.require_rows
         else:
             checks["objective: ", type(options.objective)] = options.objective._require_of
-            for column in options.limits:
+            for column in task.limited_columns:
                 checks["budget: ", column] = lambda pool, column=column: pool.costs(column)  # type: ignore[misc]
     mistakes = []
     for (path, _), check in checks.items():
         refusals = []
         for data in planned.data.values():
             try:
-                check(data)
+                check(selected_from(data))
             except VotesackError as error:
                 refusals.append(f"{path}{error}")
         mistakes += refusals if len(refusals) == len(planned.data) else []
@@ -97,6 +116,13 @@ class _Planner:
         )
         if values.get("holdout") and not files.votes:
             raise VotesackError(f"holdout: it needs votes, and {quoted(files.members)} has none")
+        if files.test and (values.get("holdout") or not files.votes):
+            raise VotesackError("test: it goes with `votes` to select on, and takes the place of `holdout`")
+        if files.test_truth and not files.test:
+            raise VotesackError("test_truth: it goes with `test`, and there is none")
+        shares = {name: values.pop(name) for name in LIMITS if isinstance(values.get(name), Share)}
+        if "mean_budget" in shares and shares["mean_budget"].column != "cost":
+            raise VotesackError("mean_budget.column: a mean budget is always about the cost")
         objective = values.setdefault(
             "objective", default_objective(files.votes is not None, values.get("missing"))
         )
@@ -110,12 +136,23 @@ class _Planner:
                 None,
             )
         options = SelectionOptions.model_validate(values)
-        paths = [files.members, files.votes, files.truth]
-        members, votes, truth = (self._folder / path if path else None for path in paths)
-        read = partial(pool_from, members, votes, truth, options.reading)
+        paths = [getattr(files, key) for key in FILES]
+        read = partial(self._tables, paths, options.reading)
         digest = self._read("pool", paths, read, repr(options.reading))
         name = files.name or " + ".join(filter(None, paths))
-        return Task(name, digest, options, provider) if digest else None
+        return Task(name, digest, options, provider, shares, bool(files.test)) if digest else None
+
+    def _tables(self, paths: list[str | None], reading: Reading) -> Tables:
+        members, votes, truth, test, test_truth = (self._folder / path if path else None for path in paths)
+        pool = pool_from(members, votes, truth, reading)
+        if test is None:
+            return pool
+        # Nothing splits the test table, so it needs no groups or times.
+        unsplit = replace(reading, groups=None, time=None)
+        split = Split(pool, pool_from(members, test, test_truth, unsplit))
+        if votes and test.samefile(votes):
+            raise VotesackError("test: it is the votes table itself, so nothing would be held out")
+        return split
 
     def _read(self, key: str, paths: list[str | None], read: Any, *variant: str) -> str | None:
         """The data's digest. It is read once, and hashed as read, so no later edit can slip in between."""
@@ -127,6 +164,8 @@ class _Planner:
                 data = read()
             except VotesackError as error:
                 raise VotesackError(f"{key}: {error}") from None
-            digest = self._digests[identity] = digest_of(data)
+            digest = self._digests[identity] = (
+                digest_of(data.seen) + digest_of(data.test) if isinstance(data, Split) else digest_of(data)
+            )
             self.plan.data[digest] = data
         return self._digests[identity]

@@ -39,12 +39,22 @@ class Run(Record):
     """With a promise, the share of them that was answered. The held-out figures are then about those."""
     single_heldout_value: float | None = None
     """What the best affordable single member, chosen on the same examples, gets on the held-out ones."""
+    heldout_examples: int | None = None
+    heldout_stand_in: str | None = None
+    """What took the truth's place on the held-out examples. Their figures are then agreement with that."""
     cost: float | None = None
     seconds: float | None = None
 
     @property
     def _title(self) -> str:
         return ", ".join(self.labels.values())
+
+    @property
+    def _spending(self) -> float | None:
+        """The cost that its budget is about. A cascade's is taken from held-out examples, if it can be."""
+        if self.result is None or not self.result._is_cascade:
+            return self.cost
+        return self.result._spending if self.heldout_cost is None else self.heldout_cost
 
     @property
     def _standing(self) -> str:

@@ -4,12 +4,14 @@ import logging
 import os
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from pathlib import Path
 
 from votesack._data.pool import Pool
 from votesack._experiments import backends
 from votesack._experiments.plan import Plan, plan
 from votesack._experiments.records import Manifest, Run, Singles
 from votesack._experiments.store import Store
+from votesack._experiments.tasks import selected_from
 from votesack._formats.documents import ConfigSource
 from votesack._plugin.errors import VotesackError, printable
 
@@ -25,6 +27,7 @@ def run(
     overrides: Iterable[str] = (),
     jobs: int = 1,
     scheduler: str | None = None,
+    root: str | os.PathLike[str] | None = None,
 ) -> list[Run]:
     """Run an experiment's grid, and return a record for each run, in grid order.
 
@@ -34,12 +37,15 @@ def run(
         overrides: Settings such as `grid.seed=[0, 1]`.
         jobs: Processes to run in; −1 for one on each core.
         scheduler: The address of a Dask scheduler, to run on its workers instead.
+        root: The folder that the config's paths start from. By default, the config's own.
     """
     if not (jobs == -1 or 1 <= jobs <= _MOST_JOBS) or (scheduler and jobs != 1):
         raise VotesackError(
             f"jobs: should be 1 to {_MOST_JOBS}, or -1 for every core; and 1 with a scheduler"
         )
-    planned, store = plan(config, overrides), Store(out)
+    if root is not None and not Path(root).is_dir():
+        raise VotesackError(f"root: there is no folder {printable(str(root))}")
+    planned, store = plan(config, overrides, None if root is None else Path(root)), Store(out)
     for path in planned.inputs:
         if store.owns(path):
             raise VotesackError(f"out: the results would overwrite the input {printable(str(path))}")
@@ -61,7 +67,7 @@ def run(
         for finished in finishing:
             store.put(finished)
             done[finished.key] = finished
-            _log.info("[%d/%d] %s: %s", len(done), len(tasks), finished._title, finished.status)
+            _log.info("[%d/%d] %s: %s", len(done), len(tasks), finished._title, finished._standing)
             for message in finished.warnings:
                 _log.warning("%s: %s", finished._title, message)
 
@@ -75,10 +81,10 @@ def run(
 def _manifest(planned: Plan) -> Manifest:
     singles = {}
     for name, task in {task.pool: task for task in planned.tasks}.items():
-        pool = planned.data[task.digest]
+        pool = selected_from(planned.data[task.digest])
         if isinstance(pool, Pool) and pool.has_accuracy:
             with suppress(VotesackError):
-                priced = pool._priced_for(task.config["budget"])
+                priced = pool._priced_for(task.limited_columns)
                 _, pool = priced.cost, priced
             shown = slice(None, None, -(-len(pool) // _MOST_SINGLES))
             singles[name] = Singles(costs=pool.cost[shown].tolist(), accuracies=pool.accuracy[shown].tolist())

@@ -6,20 +6,19 @@ Every file is replaced in one step, so a crash or a second process leaves each o
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from votesack._api.options import ALWAYS_RECORDED, OPTIONS
 from votesack._data import limits
 from votesack._experiments.records import Manifest, Run
+from votesack._experiments.rows import columns_of
 from votesack._formats.documents import read_document, refuse_newer
 from votesack._formats.stored.folder import NEWEST_FOLDER, read_manifest, read_run, stored_run
 from votesack._formats.writing import csv_text, readable_json, write_atomically, writing
 from votesack._interfaces.rule import Rule
 from votesack._plugin.errors import VotesackError, printable
-from votesack._plugin.registry import ROLES
 from votesack._serve.loading import MissingPluginError, ensemble_from
 
 MANIFEST, TABLE, REPORT = "votesack-store.json", "results.csv", "report.html"
@@ -105,52 +104,11 @@ class Store:
         write_atomically(self._path(run.key), readable_json(stored_run(document)))
 
     def write_table(self, runs: list[Run]) -> None:
-        rows = [_row(run) for run in runs]
-        columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-        table: list[Sequence[object]] = [columns, *([row[column] for column in columns] for row in rows)]
-        write_atomically(self.folder / TABLE, csv_text(table))
+        columns = columns_of(runs)
+        write_atomically(self.folder / TABLE, csv_text([list(columns), *zip(*columns.values(), strict=True)]))
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"
-
-
-def _row(run: Run) -> dict[str, object]:
-    flat = run.flat()
-    estimate = flat.get("estimate") or {}
-    options = [
-        *(name for name in dict.fromkeys([*ALWAYS_RECORDED, *OPTIONS]) if name not in ROLES),
-        "holdout",
-        "train_size",
-        "batch_size",
-    ]
-    # These two have always come last, and a program may count on their places.
-    options.sort(key=lambda name: name in ("folds", "seed"))
-    provider = run.config.get("objective", {}).get("provider")
-    labels = {"provider": provider.get("kind") if isinstance(provider, dict) else None} | run.labels
-    figures = ("cost", "expected_cost", "basis", "accuracy", "error", "error_bound")
-    row: dict[str, object] = {
-        "pool": run.pool,
-        **{role: labels.get(role) for role in ("objective", "provider", "selector", "classifier", "metric")},
-        **{name: run.config.get(name) for name in options},
-        "status": run.status,
-        "reason": run.reason,
-        "warnings": " ".join(run.warnings) or None,
-        **{name: flat.get(name) for name in ("members", *figures)},
-        **{f"estimate_{name}": estimate.get(name) for name in ("accuracy", "low", "high")},
-        **{
-            name: flat.get(name)
-            for name in ("measured_accuracy", "heldout_accuracy", "evaluations", "seconds")
-        },
-        **{
-            name: flat.get(name) if "metric" in labels else None
-            for name in ("value", "measured_value", "heldout_value")
-        },
-        "estimate_value": estimate.get("value") if "metric" in labels else None,
-        "stop_reason": flat.get("stop_reason"),
-        "cut_short": (run.result and run.result.cut_short) or None,
-        "key": run.key,
-    }
-    return row
 
 
 def load_runs(folder: str | os.PathLike[str], *, rules: Iterable[type[Rule]] = ()) -> list[Run]:
@@ -161,3 +119,16 @@ def load_runs(folder: str | os.PathLike[str], *, rules: Iterable[type[Rule]] = (
     """
     store = Store(folder, rules)
     return store.runs_of(store.manifest())
+
+
+def runs_in(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[Run], int]:
+    """The given runs, or a folder's; and how many of that folder's are missing."""
+    if isinstance(source, str | os.PathLike):
+        store = Store(source)
+        manifest = store.manifest()
+        runs = store.runs_of(manifest)
+        return runs, len(manifest.runs) - len(runs)
+    runs = list(source) if isinstance(source, Iterable) else [source]
+    if not all(isinstance(run, Run) for run in runs):
+        raise VotesackError("runs: should be a folder that `votesack run` wrote, or a list of runs")
+    return runs, 0

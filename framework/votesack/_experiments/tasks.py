@@ -1,6 +1,7 @@
 """One run, with all that a worker needs for it except the data. It reads and writes no file."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from votesack._data.pool import Pool
 from votesack._evaluate.folds import halves
 from votesack._experiments import identity
 from votesack._experiments.records import Run
+from votesack._experiments.shares import Share, resolved
 from votesack._formats.labelled import Labelled
 from votesack._interfaces.classifier import Classifier
 from votesack._plugin.component import Component
@@ -30,6 +32,21 @@ class TrialOptions(Protocol):
 
 
 @dataclass(frozen=True)
+class Split:
+    """A pool with a fixed test table."""
+
+    seen: Pool
+    test: Pool
+
+
+Tables = Pool | Split | Labelled
+
+
+def selected_from(data: Tables) -> Pool | Labelled:
+    return data.seen if isinstance(data, Split) else data
+
+
+@dataclass(frozen=True)
 class Task:
     pool: str
     digest: str
@@ -37,11 +54,21 @@ class Task:
     options: SelectionOptions | TrialOptions
     unused_provider: Component | None = None
     """The grid's provider, if the objective has no place for it."""
+    shares: Mapping[str, Share] = field(default_factory=dict)
+    """The limits that are relative to the pool, and so are not among the options yet."""
+    has_test: bool = False
+
+    @property
+    def limited_columns(self) -> dict[str, object]:
+        if share := self.shares.get("budget"):
+            return {share.column: share}
+        return dict(self.options.limits) if isinstance(self.options, SelectionOptions) else {}
 
     @cached_property
     def config(self) -> dict[str, Any]:
         unused = {"provider": identity.config_of(self.unused_provider)} if self.unused_provider else {}
-        return identity.config_of(self.options) | unused
+        shares = {name: identity.config_of(share) for name, share in self.shares.items()}
+        return identity.config_of(self.options) | unused | shares | ({"test": True} if self.has_test else {})
 
     @cached_property
     def versions(self) -> dict[str, str]:
@@ -59,7 +86,7 @@ class Task:
         )
 
 
-def perform(task: Task, data: Pool | Labelled) -> Run:
+def perform(task: Task, data: Tables) -> Run:
     try:
         here, planned = map(identity.installed, (identity.versions_of(task.options), task.versions))
         if here != planned:
@@ -69,7 +96,7 @@ def perform(task: Task, data: Pool | Labelled) -> Run:
             return _try_classifier(task, task.options, data)
         if task.unused_provider:
             raise DeclinedError(f"the objective {task.options.objective.kind!r} has no place for a provider")
-        assert isinstance(data, Pool)
+        assert not isinstance(data, Labelled)
         return _select(task, task.options, data)
     except DeclinedError as error:
         return task.record(status="declined", reason=str(error))
@@ -79,18 +106,29 @@ def perform(task: Task, data: Pool | Labelled) -> Run:
         return task.record(status="failed", reason=f"{type(error).__name__}: {error}")
 
 
-def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
-    held_out = None
-    if options.holdout:
-        seen, rest = halves(pool, options.holdout, options.seed)
+def _apart(data: Pool | Split, options: SelectionOptions) -> tuple[Pool, Pool | None]:
+    """The examples to select on, and those to score on."""
+    if isinstance(data, Split):
+        key, pool, held_out = "test", data.seen, data.test._verified()
+    elif options.holdout:
+        seen, rest = halves(data, options.holdout, options.seed)
         if not seen.size or not rest.size:
-            raise VotesackError(f"holdout: {pool.examples} examples are too few to split")
-        pool, held_out = pool.take(seen), pool.take(rest)._verified()
-        if pool.sparse or not held_out.examples:
-            raise DeclinedError(
-                "holdout: it needs held-out examples with a truth, that all members were asked about"
-            )
-    settings = Settings.model_validate({name: value for name, value in options if name != "holdout"})
+            raise VotesackError(f"holdout: {data.examples} examples are too few to split")
+        key, pool, held_out = "holdout", data.take(seen), data.take(rest)._verified()
+    else:
+        return data, None
+    if held_out.sparse or not held_out.examples:
+        raise DeclinedError(
+            f"{key}: it needs held-out examples with a truth, that all members were asked about"
+        )
+    return pool, held_out
+
+
+def _select(task: Task, options: SelectionOptions, data: Pool | Split) -> Run:
+    pool, held_out = _apart(data, options)
+    given = {name: value for name, value in options if name != "holdout"}
+    settings = Settings.model_validate(given | resolved(task.shares, pool, options.budget))
+    unverified = held_out is not None and held_out._sampling.known is None
     # One thread everywhere, so that sums round alike however the grid is run.
     with _thread_pools().limit(limits=1), running_clock() as clock:
         selection = Selection(pool, settings, clock, None)
@@ -125,6 +163,8 @@ def _select(task: Task, options: SelectionOptions, pool: Pool) -> Run:
         result=result,
         **figures("measured", pool),
         **figures("heldout", held_out),
+        heldout_examples=held_out.examples if held_out else None,
+        heldout_stand_in=held_out._reading.stand_in if held_out and unverified else None,
         cost=result.cost,
         seconds=result.seconds,
     )
@@ -144,6 +184,7 @@ def _try_classifier(task: Task, options: TrialOptions, table: Labelled) -> Run:
     return task.record(
         status="done",
         heldout_accuracy=done.accuracy,
+        heldout_examples=len(done.truth),
         cost=done.cost,
         seconds=done.seconds,
         warnings=done.warnings,

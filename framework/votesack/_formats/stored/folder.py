@@ -138,6 +138,8 @@ class _Run2(_Run1):
     heldout_cost: float | None = None
     heldout_coverage: float | None = None
     single_heldout_value: float | None = None
+    heldout_examples: int | None = None
+    heldout_stand_in: str | None = None
     measured_value: float | None
     heldout_value: float | None
 
