@@ -1,6 +1,8 @@
 """Held-out accuracy of the default selection, the honesty of its estimate, and what early exit saves."""
 
+import tempfile
 import time
+import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -22,21 +24,29 @@ def halves(folder: Path, case: dict[str, Any]) -> Iterator[tuple[Path, pl.DataFr
         yield data / "members.csv", votes[order[: len(votes) // 2]], votes[order[len(votes) // 2 :]]
 
 
-def run(members: Path, budget: float, seen: pl.DataFrame, new: pl.DataFrame) -> dict[str, Any]:
-    result = votesack.select(members, budget, votes=seen)
-    accuracy = np.mean(np.array(result.ensemble.predict(new.drop("truth"))) == new["truth"].to_numpy())
-    cost_of, spent = dict(zip(result.members, result.ensemble.costs, strict=True)), []
+def study(folder: Path, chosen: list[dict[str, Any]]) -> list[votesack.Run]:
+    """The runs of heldout.toml, for these cases."""
+    config = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    budgets = {(case["pool"], case["budget"]) for case in chosen}
+    config["grid"]["pool"] = [
+        pool | {"budget": own}
+        for pool in config["grid"]["pool"]
+        if (own := [budget for budget in pool["budget"] if (pool["name"], budget) in budgets])
+    ]
+    with tempfile.TemporaryDirectory() as out:
+        runs = votesack.run(config, out, root=folder / "data")
+    if reasons := {run.reason for run in runs if run.reason}:
+        raise SystemExit("\n".join(reasons))
+    return runs
 
-    def ask(name: str, rows: np.ndarray) -> list[str | None]:
-        spent.append(cost_of[name] * len(rows))
-        return new[name].gather(rows).to_list()
 
-    result.ensemble.decide_many(ask, len(new))
+def figures(run: votesack.Run) -> dict[str, Any]:
+    estimate, accuracy = run.result.estimate, run.heldout_accuracy
     return {
         "accuracy": accuracy,
-        "bias": result.estimate.accuracy - accuracy,
-        "covered": result.estimate.low <= accuracy <= result.estimate.high,
-        "saving": 1 - sum(spent) / len(new) / result.cost if len(result.members) >= 3 else None,
+        "bias": estimate.accuracy - accuracy,
+        "covered": estimate.low <= accuracy <= estimate.high,
+        "saving": 1 - run.heldout_cost / run.cost if len(run.result.members) >= 3 else None,
     }
 
 
@@ -51,10 +61,14 @@ def autogluon(peers: ModuleType, folder: Path, case: dict[str, Any]) -> float:
 
 
 def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
+    chosen = cases(folder, "heldout")[: 1 if quick else None]
+    runs = study(folder, chosen)
     print("| pool | budget | votesack | AutoGluon | Caruana | best single | bias | early exit saves |")
     covered, rows = [], []
-    for case in cases(folder, "heldout")[: 1 if quick else None]:
-        own = [run(members, case["budget"], seen, new) for members, seen, new in halves(folder, case)]
+    for case in chosen:
+        own = [
+            figures(run) for run in runs if (run.pool, run.config["budget"]) == (case["pool"], case["budget"])
+        ]
         mean = pl.DataFrame(own, schema_overrides={"saving": pl.Float64}).mean().row(0, named=True)
         covered += [run["covered"] for run in own]
         theirs = [autogluon(peers, folder, case) if peers else np.nan, case["caruana"], case["best_single"]]
@@ -62,6 +76,7 @@ def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
         print(f"| {case['pool']} | {case['budget']} | {percentages(rows[-1])} |", flush=True)
     print(f"| mean | | {percentages(np.ma.masked_invalid(rows).mean(axis=0).filled(np.nan))} |")
     print(f"The interval covered the held-out accuracy in {sum(covered)} of {len(covered)} runs.")
+    print(f"\n{votesack.summary(runs).to_markdown()}")
     data = folder / "data" / "mmlu_pro"
     for budget in (30,) if quick else (30, 60, 150, 300):
         started = time.perf_counter()
