@@ -192,7 +192,7 @@ def test_every_option_is_told_apart(study, tmp_path, key, values):
 
 def test_a_relative_budget_does_not_peek(study, tmp_path):
     seen = np.isin(np.arange(120), np.random.default_rng(0).permutation(120)[:60])
-    votes = answers([0.5, 0.5, 0.5, 0.9]).with_columns(b=pl.when(seen).then("truth").otherwise(0))
+    votes = answers([0.5, 0.5, 0.5, 0.9]).with_columns(b=pl.when(pl.Series(seen)).then("truth").otherwise(0))
     votes.write_csv(tmp_path / "votes.csv")
     budgets = [{"share": 1.5, "of": "best"}, {"share": 0.5, "of": "total"}, 4]
     runs = study(holdout=0.5, grid={"budget": budgets})

@@ -86,6 +86,9 @@ def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None
     cascades = [run.config.get("mean_budget") is not None for run in runs]
     costs, values = [cost for cost, _ in members], [value for _, value in members]
     against_cost(axes, costs, values, metric_of(runs[0]), mean=all(cascades), singles=legend)
+    # As rings, since a run that chose the single member would hide a dot.
+    for dots in axes.collections if lone else ():
+        dots.set(sizes=[130], facecolor="none", edgecolor="0.3")
     axes.set_ylabel(f"{_legend(measure)}\n{rows}", parse_math=False)
     caption = f"{_capital(measure)} {rows}; a point is the mean of a budget's runs."
     caption += " A cascade stands at its mean cost." * any(cascades)

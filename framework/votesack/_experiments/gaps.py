@@ -20,16 +20,19 @@ _CAPTION = (
 
 def selectors_table(runs: Sequence[Run]) -> Table:
     differing = varying(runs, but=BUDGETS)
-    least = {
-        problem: min(_result(run)._minimised for run in own)
-        for problem, own in grouped(runs, _problem).items()
-    }
+    rivals = grouped(runs, _problem)
+    least = {problem: min(_result(run)._minimised for run in own) for problem, own in rivals.items()}
 
     def gap(run: Run) -> tuple[float, float]:
         """As a share of the least, and as it is."""
         floor = least[_problem(run)]
         above = _result(run)._minimised - floor
         return above / abs(floor) if floor else math.inf if above else 0.0, above
+
+    def gaps(own: list[Run]) -> list[str]:
+        # An unproved run without a rival would only be compared with itself.
+        known = [gap(run) for run in own if _is_proved(run) or len(rivals[_problem(run)]) > 1]
+        return [_gap_text(*pick(known)) if known else "–" for pick in (median_high, max)]
 
     def names(run: Run) -> tuple[str, ...]:
         surrogate = _result(run).surrogate
@@ -46,8 +49,7 @@ def selectors_table(runs: Sequence[Run]) -> Table:
             str(len(own)),
             str(sum(map(_is_proved, own))),
             str(sum(_result(run).cut_short for run in own)),
-            _gap_text(*median_high(map(gap, own))),
-            _gap_text(*max(map(gap, own))),
+            *gaps(own),
             f"{median(run.seconds or 0 for run in own):.3f}",
         ]
         for shown, own in grouped(runs, names).items()
