@@ -343,7 +343,7 @@ def test_the_report_in_a_browser(cli, config, tmp_path):
     dom = subprocess.run(
         ["chromium", *flags, probe.as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
-    assert json.loads(re.search(r"<body>(.*)</body>", dom)[1]) == ["out · votesack", [True, True], 0, True]
+    assert json.loads(re.search(r"<body>(.*)</body>", dom)[1]) == ["out · votesack", [True] * 3, 0, True]
 
 
 @pytest.mark.parametrize(

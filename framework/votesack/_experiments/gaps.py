@@ -38,7 +38,7 @@ def selectors_table(runs: Sequence[Run]) -> Table:
         surrogate = _result(run).surrogate
         objective = [run.labels[role] for role in ("objective", "metric") if role in run.labels]
         return (
-            ", ".join(objective + ["cascade"] * _result(run)._is_cascade),
+            ", ".join(objective) + ", cascade" * _result(run)._is_cascade,
             ", ".join([run.labels["selector"], *settings_text(run, differing)]),
             surrogate.name if surrogate else "error",
         )
