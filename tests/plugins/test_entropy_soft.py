@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.integrate import trapezoid
 from sklearn.datasets import load_breast_cancer, load_iris, make_classification
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
@@ -81,6 +81,56 @@ def test_the_noise_densities_close_the_balances():
     outputs = 1 / (1 + np.exp(-model.rules_[:, :2] @ TABLE_1[:, :2].T))
     assert trapezoid(density, grid) == pytest.approx(1, abs=1e-5)
     assert outputs.mean(axis=0) + trapezoid(density * grid, grid) == pytest.approx(TARGETS, abs=0.02)
+
+
+def midpoints(*intervals, steps=40):
+    """The centres of a grid's cells, and one cell's volume. A number is a fixed parameter."""
+    fractions = (np.arange(steps) + 0.5) / steps
+    axes = [ends[0] + np.ptp(ends) * fractions if np.ndim(ends) else [ends] for ends in intervals]
+    volume = np.prod([np.ptp(ends) / steps for ends in intervals if np.ndim(ends)])
+    return np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(intervals)), volume
+
+
+@pytest.mark.parametrize(("solver", "tolerance"), [("quadrature", 0.005), ("mcmc", 0.1)])
+def test_the_density_has_unit_mass_and_the_entropy_and_meets_the_balances(solver, tolerance):
+    model = paper(noise=0.2, solver=solver).fit_soft(TABLE_1[:, :2], TARGETS)
+    rules, volume = midpoints((-10, 10), (-10, 10), 1, 0, steps=300)
+    masses = model.density(rules) * volume
+    outputs = 1 / (1 + np.exp(-rules[:, :2] @ TABLE_1[:, :2].T))
+    assert masses.sum() == pytest.approx(1, abs=tolerance)
+    assert np.average(-model.log_density(rules), weights=masses) == pytest.approx(
+        model.entropy_, abs=tolerance
+    )
+    assert np.average(outputs, 0, masses) + model.noise_densities_.mean == pytest.approx(TARGETS, abs=0.02)
+
+
+@pytest.mark.parametrize(("solver", "tolerance"), [("quadrature", 0.005), ("mcmc", 0.1)])
+def test_each_pair_has_a_density_over_scaled_weights_slope_and_threshold(solver, tolerance):
+    box = {"bounds": (-3, 3), "slope": (0.5, 2), "threshold": (-1, 1)}
+    model = EntropySoftClassifier(**box, solver=solver, random_state=0)
+    model.fit([[10], [30], [20], [50], [90], [70]], list("aabbcc"))
+    rules, volume = midpoints(*box.values())
+    for classes, entropy in zip([("a", "b"), ("c", "a"), ("b", "c")], model.entropy_, strict=True):
+        masses = model.density(rules, classes) * volume
+        mean_surprise = np.average(-model.log_density(rules, classes), weights=masses)
+        assert masses.sum() == pytest.approx(1, abs=tolerance)
+        assert mean_surprise == pytest.approx(entropy, abs=tolerance)
+    for classes in (None, ("a", "a"), ("a", "z"), "a"):
+        with pytest.raises(votesack.VotesackError, match=r"name two of \['a', 'b', 'c'\]"):
+            model.density(rules, classes)
+
+
+def test_the_density_ends_at_the_box_and_needs_whole_rules():
+    model = paper(noise=0.2)
+    with pytest.raises(NotFittedError):
+        model.density([[0, 0, 1, 0]])
+    model.fit_soft(TABLE_1[:, :2], TARGETS)
+    assert model.density([[10, -10, 1, 0]]) > 0
+    assert model.density([[10.01, 0, 1, 0], [0, 0, 2, 0], [0, 0, 1, 0.1]]).tolist() == [0, 0, 0]
+    with pytest.raises(votesack.VotesackError, match="a row needs 4 numbers"):
+        model.density([[0, 0]])
+    with pytest.raises(ValueError, match="rules contains NaN"):
+        model.density([[np.nan, 0, 1, 0]])
 
 
 def test_the_gradient_with_a_random_slope_and_threshold():

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from votesack import Floats
+from votesack import Floats, VotesackError
 from votesack_plugins.classifiers.entropy_soft._options import DEFAULT_THRESHOLD, Interval, Options
 from votesack_plugins.classifiers.entropy_soft._pair import Pair, fit_pair
 
@@ -102,6 +102,41 @@ class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         decisions = np.array(self.classes_[chances.argmax(axis=1)], dtype=object)
         decisions[chances.max(axis=1) < _checked(self.delta if delta is None else delta)] = None
         return decisions
+
+    def density(self, rules: ArrayLike, classes: tuple[Any, Any] | None = None) -> Floats:
+        """The fitted density P(a) = exp(−θ·s(a)) / Z at each rule, over the parameters that are random.
+
+        It is 0 outside the box, and so wherever a fixed parameter has another value than its own.
+
+        Args:
+            rules: A row per rule, as in `rules_`: the weights, the slope and the threshold.
+            classes: The two classes whose model is meant. Needed where there are more than two.
+
+        >>> model = EntropySoftClassifier(bounds=(-2, 2), threshold=0).fit([[0], [1]], ["no", "yes"])
+        >>> rising, falling, outside = model.density([[1, 1, 0], [-1, 1, 0], [3, 1, 0]])
+        >>> bool(rising > falling > outside == 0)
+        True
+        """
+        return np.exp(self.log_density(rules, classes))
+
+    def log_density(self, rules: ArrayLike, classes: tuple[Any, Any] | None = None) -> Floats:
+        """The logarithm of `density`, which stays in a float's range with hundreds of features."""
+        check_is_fitted(self, "classes_")
+        checked = check_array(rules, dtype=np.float64, input_name="rules")
+        if checked.shape[1] != self.n_features_in_ + 2:
+            raise VotesackError(
+                f"rules: a row needs {self.n_features_in_ + 2} numbers (the weights, the slope and the "
+                f"threshold), but has {checked.shape[1]}"
+            )
+        return self._pair_of(classes).log_density(checked)
+
+    def _pair_of(self, classes: tuple[Any, Any] | None) -> Pair:
+        known = self.classes_.tolist()
+        wanted = set(known if classes is None else np.ravel(classes).tolist())
+        for labels, pair in zip(combinations(known, 2), self._pairs, strict=True):
+            if set(labels) == wanted:
+                return pair
+        raise VotesackError(f"classes: each pair of classes has its own density, so name two of {known}")
 
     def _fit(self, classes: NDArray[Any], problems: list[tuple[Floats, Floats]]) -> Self:
         given = {name: value for name, value in self.get_params().items() if name != "random_state"}

@@ -27,9 +27,10 @@ def solve(problem: Problem, n_rules: int, rng: np.random.Generator) -> Solution:
         diagnostics = Diagnostics("mcmc", residual, *mixing(draws), settled)
         if diagnostics.converged:
             break
-    entropy = _log_z(problem, multipliers, Chains(problem, count, rng), rng) + multipliers @ mean
+    log_z = _log_z(problem, multipliers, Chains(problem, count, rng), rng)
+    entropy = float(log_z + multipliers @ mean)
     cube = draws.reshape(-1, problem.dims)
-    return Solution(multipliers, float(entropy), cube[rng.permutation(len(cube))[:n_rules]], diagnostics)
+    return Solution(multipliers, entropy, log_z, cube[rng.permutation(len(cube))[:n_rules]], diagnostics)
 
 
 def _newton(problem: Problem, chains: Chains) -> tuple[Floats, bool]:

@@ -91,6 +91,11 @@ class Problem:
         rules[:, self.free] += cube * self._half_widths.astype(cube.dtype)
         return rules
 
+    def contains(self, rules: Floats) -> NDArray[np.bool_]:
+        """Which rules lie in the box. The slack keeps those that rounding put just past a wall."""
+        slack = 1e-12 * np.maximum(np.abs(self.low), np.abs(self.high))
+        return np.asarray(((rules >= self.low - slack) & (rules <= self.high + slack)).all(axis=1))
+
     def outputs(self, cube: Array) -> Array:
         """A points × rows array of s, in the precision of `cube`."""
         outputs = self._tanh(self.rules(cube))
@@ -165,6 +170,8 @@ class Diagnostics:
 class Solution:
     multipliers: Floats
     entropy: float
+    log_z: float
+    """ln ∫ exp(−θ·s) over the box of the random parameters."""
     cube: Array
     """The rules drawn, as points of the cube."""
     diagnostics: Diagnostics

@@ -1,7 +1,7 @@
 """One fitted two-class model: scaling, the choice of solver, the rules, and their calibration."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -30,6 +30,8 @@ class Pair:
     noise: NoiseDensities
     diagnostics: Diagnostics
     temperature: float
+    problem: Problem
+    log_z: float
 
     def probability(self, features: Floats) -> Floats:
         """Of the class whose target is 1."""
@@ -39,6 +41,15 @@ class Pair:
         if math.isnan(self.temperature):
             return share
         return np.asarray(expit(self.temperature * _log_odds(share, len(self.rules))))
+
+    def log_density(self, rules: Floats) -> Floats:
+        """−θ·s(a) − ln Z in the box, and −∞ outside it."""
+        logs = np.full(len(rules), -np.inf)
+        inside = np.flatnonzero(self.problem.contains(rules))
+        for start in range(0, len(inside), _ROWS_AT_ONCE):
+            part = inside[start : start + _ROWS_AT_ONCE]
+            logs[part] = -expit(_margins(rules[part], self.problem.features)) @ self.multipliers - self.log_z
+        return logs
 
 
 def fit_pair(options: Options, features: Floats, targets: Floats, rng: np.random.Generator) -> Pair:
@@ -57,7 +68,16 @@ def fit_pair(options: Options, features: Floats, targets: Floats, rng: np.random
         temperature = _temperature(problem, rules, solution.multipliers, rng) if calibrated else math.nan
     noise = problem.noise(solution.multipliers)
     return Pair(
-        centre, scale, rules, solution.multipliers, solution.entropy, noise, solution.diagnostics, temperature
+        centre,
+        scale,
+        rules,
+        solution.multipliers,
+        solution.entropy,
+        noise,
+        solution.diagnostics,
+        temperature,
+        replace(problem),  # Without the solvers' cached copies of the features.
+        solution.log_z,
     )
 
 

@@ -56,6 +56,7 @@ def solve(problem: Problem, n_rules: int, rng: np.random.Generator, log_points: 
     return Solution(
         multipliers,
         float(log_z + multipliers @ mean),
+        float(log_z),
         cube[rng.permutation(picks.clip(max=len(cube) - 1))],
         Diagnostics("quadrature", residual, 1.0, effective, settled),
     )
