@@ -22,9 +22,10 @@ EXPERIMENTS = sorted(path for path in ROOT.glob("examples/*") if path.suffix in 
 
 
 def as_tested(script):
-    """This environment is installed already, the tests must not start themselves, and two seeds will do."""
+    """This environment is installed already, the tests must not start themselves, and quick runs will do."""
     script = script.replace("make demo", f"make demo BIN={BIN} --old-file=.venv/.installed")
-    script = script.replace("make test", "make test --dry-run").replace("--seeds 100", "--seeds 2")
+    script = script.replace("make test", "make test --dry-run")
+    script = re.sub(r"examples/(voting_paper|entropy_paper|entropy_in_a_pool)\.py", r"\g<0> --quick", script)
     return script.replace("source .venv/bin/activate", "true")
 
 
