@@ -85,14 +85,17 @@ class Alone(NamedTuple):
 
 def tables() -> Iterator[tuple[str, Floats, Ints]]:
     """Each source once, since two tasks cut from one source would not be independent."""
-    yield "cancer", *datasets.load_breast_cancer(return_X_y=True)
+    features, labels = datasets.load_breast_cancer(return_X_y=True)
+    yield "cancer", features, labels
     features, progression = datasets.load_diabetes(return_X_y=True)
     yield "diabetes", features, (progression > np.median(progression)).astype(int)
     features, digits = datasets.load_digits(return_X_y=True)
     kept = np.isin(digits, (3, 8))
     yield "digits", features[kept], (digits[kept] == 8).astype(int)
-    yield "iris", *datasets.load_iris(return_X_y=True)
-    yield "wine", *datasets.load_wine(return_X_y=True)
+    features, labels = datasets.load_iris(return_X_y=True)
+    yield "iris", features, labels
+    features, labels = datasets.load_wine(return_X_y=True)
+    yield "wine", features, labels
 
 
 def split(labels: Ints, seed: int) -> tuple[Ints, Ints, Ints]:

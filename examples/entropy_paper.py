@@ -45,7 +45,8 @@ def figure_1() -> Figure:
 
 def density_section(model: EntropySoftClassifier, through: Floats, title: str) -> Figure:
     """The density over the first two weights, with the other parameters as in the rule `through`."""
-    first, second = np.meshgrid(*[np.linspace(*model.get_params()["bounds"], 200)] * 2)
+    low, high = model.get_params()["bounds"]
+    first, second = np.meshgrid(*[np.linspace(low, high, 200)] * 2)
     rules = np.tile(through, (first.size, 1))
     rules[:, 0], rules[:, 1] = first.ravel(), second.ravel()
     figure = Figure(figsize=(6.5, 4.5), layout="constrained")

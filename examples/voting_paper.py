@@ -196,8 +196,8 @@ def compare_laws(budget: float, sizes: tuple[int, ...] = (1, 2, 3, 5, 9, 17, 33,
         means.axhline(theories[0].limit, color=line.get_color(), linestyle="--", linewidth=0.8)
         best = votesack.select(pool, budget, objective={"kind": "multiclass", "provider": provider})
         print(
-            f"{label}: F(μ) = {theories[0].limit:.4f}; at budget {budget:g}, the {best.status} ensemble has size "
-            f"{len(best.members)} and accuracy {best.accuracy:.4f}"
+            f"{label}: F(μ) = {theories[0].limit:.4f}; at budget {budget:g}, the {best.status} "
+            f"ensemble has size {len(best.members)} and accuracy {best.accuracy:.4f}"
         )
     laws.plot([0, 1], [0, 1], "k:", label="F(y) = y")
     laws.set(xlabel="share of right members y", ylabel="F(y)")
