@@ -10,7 +10,7 @@ demo: .venv/.installed
 	$(BIN)/votesack select examples/digits/members.csv --votes examples/digits/votes.csv --mean-budget 0.8
 
 test: .venv/.installed-test
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .

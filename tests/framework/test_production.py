@@ -101,7 +101,8 @@ def test_timeouts_errors_and_cancelling_leave_nothing_running():
         with pytest.raises(KeyError):
             await ensemble.adecide(partial(ask, fault=KeyError), parallel=True)
         decision = await ensemble_of("vote").adecide(ask, timeout=0.01, on_error="abstain", trace=True)
-        assert (decision.label, set(decision.failed)) == ("1", set(ensemble_of("vote").members) - {first})
+        assert (decision.label, set(decision.failed)) == ("1", set(decision.asked) - {first})
+        assert decision.failed
         task = asyncio.create_task(ensemble.adecide(ask, parallel=True))
         while len(running) < 2:
             await asyncio.sleep(0)

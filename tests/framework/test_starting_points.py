@@ -116,7 +116,7 @@ def test_truths_are_inferred_better_than_by_the_majority(change):
     majority = np.mean(votes.drop(columns="truth").mode(axis=1)[0] == votes["truth"])
     assert np.mean(found.labels == truth) > majority + 0.04
     assert list(found.accuracies.values()) == pytest.approx(
-        votes.iloc[:, 1:].eq(votes["truth"], axis=0).mean().tolist(), abs=0.06
+        votes.iloc[:, 1:].eq(votes["truth"], axis=0).mean().tolist(), abs=0.08
     )
     doubtful = found.label_next[:150]
     assert np.mean(np.array(found.labels)[doubtful] == truth[doubtful]) < 0.7

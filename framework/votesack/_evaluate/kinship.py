@@ -17,6 +17,7 @@ from votesack._data.types import Floats
 
 _MOST_MEMBERS = 300
 _CELLS = 600_000
+_FEWEST_SHARED = 50
 # The correlations of errors from which two members begin to count as one, and wholly do.
 _UNRELATED, _COPIES = 0.3, 0.55
 # How much farther than from each other a family's members are from anyone else.
@@ -53,7 +54,7 @@ def _set_apart(distances: Floats) -> NDArray[np.bool_]:
     return np.asarray(together & together.T)
 
 
-def _agreement(votes: SparseVotes, members: int) -> tuple[Floats, Floats]:
+def _agreement(votes: SparseVotes, members: int) -> Floats:
     """Cohen's kappa for each pair, on a sample of the examples that both answered, and its standard error."""
     step = -(-len(votes.truth) * members // _CELLS)
     kept = votes.examples % step == 0
@@ -65,6 +66,6 @@ def _agreement(votes: SparseVotes, members: int) -> tuple[Floats, Floats]:
     common = np.argsort(-np.bincount(votes.codes))[:64]
     habits = np.array([(table == code).sum(axis=1) for code in common]) / answered.sum(axis=1).clip(1)
     chance = (habits.T @ habits).clip(max=0.999)
-    return (same - chance) / (1 - chance), np.sqrt((same * (1 - same) + 1 / (met + 1)) / (met + 1)) / (
-        1 - chance
-    )
+    noise = np.sqrt((same * (1 - same) + 1 / (met + 1)) / (met + 1)) / (1 - chance)
+    # Among the many pairs of a sparse crowd, some agree on their few shared examples by luck.
+    return np.where(met >= _FEWEST_SHARED, [(same - chance) / (1 - chance), noise], [[[0]], [[1]]])
