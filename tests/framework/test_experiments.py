@@ -27,7 +27,7 @@ time_limit = 600
 [grid]
 budget = [2, 4]
 objective = ["weighted", "measured", { kind = "multiclass", provider = "empirical" }]
-selector = ["stochastic", "branch-and-bound"]
+selector = [{ kind = "stochastic", patience = 25 }, "branch-and-bound"]
 """
 POOL = {"members": "members.csv", "votes": "votes.csv", "name": "one"}
 SCRIPT = """

@@ -1,9 +1,9 @@
 """From the answers heard so far to a decision. Each board does it for one example, and for many at once."""
 
 import math
-from collections.abc import Mapping, Sequence
-from operator import mul
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from operator import add, mul
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from votesack import Ints
 from votesack_plugins.rules._say import Say, Table
 
 # Sums in another order must not settle a tie another way.
-DECIMALS = 7
+_TIE = 1e-7
 
 
 class Standing(NamedTuple):
@@ -40,22 +40,27 @@ class ClosedBoard:
         self._codes = {label: code for code, label in enumerate(labels)}
         self._gains_by_decision = list(zip(*gains, strict=True))
 
+    def scores(self, answers: Mapping[str, votesack.Answer]) -> list[float] | None:
+        """None until someone has answered."""
+        scores: Iterable[float] = self._bias
+        for name, answer in answers.items():
+            if (code := self._codes.get(answer.label)) is not None:
+                scores = list(map(add, scores, self._says[name].one(answer, code, self._labels)))
+        return None if scores is self._bias else cast(list[float], scores)
+
     def one(self, answers: Mapping[str, votesack.Answer]) -> Standing:
-        rows = [
-            self._says[name].one(answer, code, self._labels)
-            for name, answer in answers.items()
-            if (code := self._codes.get(answer.label)) is not None
-        ]
-        scores = list(map(sum, zip(self._bias, *rows, strict=True)))
+        heard = self.scores(answers)
+        scores = heard or self._bias
         top = max(scores)
         odds = [math.exp(score - top) for score in scores]
         total = sum(odds)
         chances = worths = [share / total for share in odds]
         if self._gains_by_decision:
             worths = [sum(map(mul, chances, gains)) for gains in self._gains_by_decision]
-        enough = max(worths) - 10**-DECIMALS
-        code = next(place for place, worth in enumerate(worths) if worth >= enough)
-        return Standing(self._labels[code] if rows else None, chances[code], scores, chances)
+        code, enough = 0, max(worths) - _TIE
+        while worths[code] < enough:
+            code += 1
+        return Standing(self._labels[code] if heard else None, chances[code], scores, chances)
 
     def many(self, heard: Mapping[str, votesack.Answers], examples: int) -> Standing:
         scores, answered = (
@@ -69,7 +74,7 @@ class ClosedBoard:
         chances = np.exp(scores - scores.max(axis=1, keepdims=True))
         chances /= chances.sum(axis=1, keepdims=True)
         worths = chances @ np.transpose(self._gains_by_decision) if self._gains_by_decision else chances
-        codes = (worths >= worths.max(axis=1, keepdims=True) - 10**-DECIMALS).argmax(axis=1)
+        codes = (worths >= worths.max(axis=1, keepdims=True) - _TIE).argmax(axis=1)
         rows = np.arange(examples)
         if not self._gains_by_decision:
             # The label that won a tie must be the likeliest.
@@ -83,6 +88,10 @@ class OpenBoard:
     def __init__(self, none_score: float, says: Mapping[str, Say], priority: Sequence[str]) -> None:
         self._none, self._says, self._priority = none_score, says, priority
 
+    def scores(self, answers: Mapping[str, votesack.Answer]) -> list[float] | None:
+        standing = self.one(answers)
+        return None if standing.decision is None else cast(list[float], standing.scores)
+
     def one(self, answers: Mapping[str, votesack.Answer]) -> Standing:
         scores: dict[str, float] = {}
         for name in self._priority:
@@ -90,7 +99,7 @@ class OpenBoard:
                 scores[answer.label] = scores.get(answer.label, 0) + self._says[name].one(answer, 0, ())[0]
         if not scores:
             return Standing(None, 0.0, [0.0, 0.0])
-        enough = max(scores.values()) - 10**-DECIMALS
+        enough = max(scores.values()) - _TIE
         leader = next(label for label, score in scores.items() if score >= enough)
         top = scores.pop(leader)
         odds = sum(math.exp(min(score - top, 700)) for score in (self._none, *scores.values()))
@@ -105,7 +114,7 @@ class OpenBoard:
             scores += same * self._says[name].many(heard[name], np.minimum(values[place], 0))[:, 0]
             is_first[place + 1 :] &= ~same[place + 1 :]
         scores = np.where(is_first, scores, -np.inf)
-        leader, rows = (scores >= scores.max(axis=0) - 10**-DECIMALS).argmax(axis=0), np.arange(examples)
+        leader, rows = (scores >= scores.max(axis=0) - _TIE).argmax(axis=0), np.arange(examples)
         answered = is_first.any(axis=0)
         top = np.where(answered, scores[leader, rows], 0)
         scores[leader, rows] = -np.inf

@@ -56,12 +56,12 @@ class Say(votesack.Config):
         """For an answer whose label has this row."""
         if not self.table:
             return self.bare[code]
-        chances = answer.probabilities
+        chances, reads_probabilities = answer.probabilities, self.log_weight or self.weight
         sure = (chances.get(answer.label) if chances else None) if self.by_probability else answer.confidence
-        if not chances if self.reads_probabilities else sure is None:
+        if not chances if reads_probabilities else sure is None:
             return self.bare[code]
         scores = self.table[code].copy()
-        if chances and self.reads_probabilities:
+        if chances and reads_probabilities:
             left = max(0.0, 1 - sum(chances.values())) / max(1, sum(label not in chances for label in labels))
             full = [chances.get(label, left) + 1e-300 for label in labels]
             total = sum(full)

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import add
 from typing import Annotated, Literal, Self, cast
 
 import numpy as np
@@ -83,18 +84,14 @@ class _SoftPolicy(votesack.Policy):
         order, asked = self.panel.order, len(answers)
         if not asked:
             return self._opening
-        label, confidence, scores, _ = self._board.one(answers)
-        top = max(scores)
-        leader = scores.index(top) if self.labels else 0
-        if asked == len(order) or (
-            label is not None
-            and all(
-                scores[leader] - score >= lead
-                for score, lead in zip(scores, self._needed[asked][leader], strict=True)
-            )
-        ):
-            return votesack.Verdict(label, confidence)
-        return self._next(asked, top - sorted(scores)[-2])
+        if asked < len(order):
+            heard = self._board.scores(answers)
+            scores = heard or self._board.one({}).scores
+            *_, second, top = sorted(scores)
+            leader = scores.index(top) if self.labels else 0
+            if heard is None or scores[leader] < max(map(add, scores, self._needed[asked][leader])):
+                return self._next(asked, top - second)
+        return votesack.Verdict(*self._board.one(answers)[:2])
 
     def _next(self, asked: int, lead: float) -> votesack.Ask:
         sway, reach = self._reach
