@@ -92,9 +92,8 @@ def show_frontier(results: list[Result]) -> None:
     if matches := [result.matches for result in results if result.matches]:
         best = min(matches, key=lambda match: (results[0]._metric.loss(match.value), match.cost_share))
         say(f"A cascade {_matching(best)}.")
-    _show_notes(
-        note for result in results for note in result.notes if note in results[-1].notes or result.cut_short
-    )
+    # The points' notes can differ, and together would contradict each other.
+    _show_notes(results[-1].notes)
 
 
 def show_evaluation(found: Evaluation, ensemble: Ensemble) -> None:
