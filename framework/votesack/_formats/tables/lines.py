@@ -17,7 +17,7 @@ def lines_of(stream: TextIO, name: str) -> Iterator[str]:
             raise VotesackError(
                 f"{name}: it holds NUL bytes, so it is not UTF-8 text; save it as CSV in UTF-8"
             )
-        yield line.rstrip("\r\n") + "\n"
+        yield line if line[-1] == "\n" else line + "\n"
 
 
 def refuse_oversize(path: Path, size: int, name: str, expected: Expected, width: int) -> None:

@@ -40,7 +40,7 @@ class Expected:
     counts_cells: bool = True
 
     def matches(self, row: Sequence[str]) -> int:
-        return len({title for title in map(fold, row) if title in self.titles})
+        return len({title for title in map(fold, set(row)) if title in self.titles})
 
     def most_rows(self, width: int) -> int:
         return self.limit.most // (max(width, 1) if self.counts_cells else 1)
