@@ -9,7 +9,7 @@ from votesack._evaluate.estimate import Estimate
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.objective import Scorer
 from votesack._plugin.errors import VotesackError
-from votesack._serve.building import calibrated, scored_ensemble, with_baseline, with_early_exit
+from votesack._serve.building import ready_to_serve, scored_ensemble
 from votesack._serve.ensemble import Ensemble
 
 _SAME = 1e-9
@@ -24,10 +24,8 @@ def score_fields(
             f"quorum: it is {pool.quorum}, but the ensemble has only {len(members)} members, so it "
             f"could never decide"
         )
-    ensemble, expected_cost = with_early_exit(scored_ensemble(scorer, members), pool)
-    ensemble = with_baseline(
-        calibrated(ensemble, pool), pool, judge.metric, None if estimate and estimate.stand_in else estimate
-    )
+    on_truth = None if estimate and estimate.stand_in else estimate
+    ensemble, expected_cost = ready_to_serve(scored_ensemble(scorer, members), pool, judge.metric, on_truth)
     figures = quality(scorer, members)
     mismatch = _mismatch(scorer, judge, ensemble, figures["value"], estimate is not None)
     stand_in = _stand_in_note(pool, estimate, figures["accuracy"], expected_cost)

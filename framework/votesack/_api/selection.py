@@ -107,7 +107,7 @@ class Selection:
             # What is expected of it now includes its deferrals, and is best taken from examples that it never
             # saw.
             fields["ensemble"] = with_baseline(
-                fields["ensemble"]._with(promise=promise), self._for_promise, self.judge.metric, None
+                fields["ensemble"]._with(promise=promise), self._for_promise, self.judge.metric
             )
             fields["notes"].append(promise_note(promise))
         fields["notes"] += _cut_short(solution, estimate, self._clock.interrupted)

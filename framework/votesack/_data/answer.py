@@ -47,7 +47,7 @@ class Answers:
 
     def take(self, rows: Ints) -> "Answers":
         confidence, probabilities, cost = (
-            None if given is None else given[rows]
+            None if given is None else _rows_of(given, rows)
             for given in (self.confidence, self.probabilities, self.cost)
         )
         return Answers(self.values[rows], confidence, probabilities, self.listed, cost)
@@ -63,6 +63,13 @@ class Answers:
         """
         if self.probabilities is None:
             return np.full((len(self.values), labels), np.nan)
+        if sorted(self.listed) == list(range(labels)):
+            # With a row for each label, the sums run along the examples, which is several times faster.
+            by_label = self.probabilities.T[np.argsort(self.listed)].astype(float, copy=False)
+            if (totals := by_label.sum(axis=0)).min(initial=1) > 0:
+                by_label *= 1 / totals
+                by_label += 1e-300
+                return np.asarray(by_label.T)
         given = ~np.isnan(self.probabilities)
         known = np.where(given, self.probabilities, 0)
         chances, omitted = np.zeros((len(known), labels)), np.ones((len(known), labels), dtype=bool)
@@ -78,8 +85,18 @@ class Answers:
         """What each answer gave its own label."""
         if self.probabilities is None:
             return np.full(len(self.values), np.nan)
+        if sorted(self.listed) == list(range(size := len(self.listed))) and size:
+            columns = np.argsort(self.listed).take(self.values, mode="clip")
+            found = self.probabilities.take(columns + np.arange(0, size * len(columns), size))
+            return np.asarray(np.where((self.values >= 0) & (self.values < np.intp(size)), found, np.nan))
         own = (self.values[:, np.newaxis] == np.array(self.listed)) & ~np.isnan(self.probabilities)
         return np.asarray(np.where(own.any(axis=1), np.where(own, self.probabilities, 0).sum(axis=1), np.nan))
+
+
+def _rows_of(figures: Floats, rows: Ints) -> Floats:
+    """`take` copies whole rows at once, but would read a mask as positions."""
+    is_positions = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
+    return figures.take(rows, axis=0) if is_positions else figures[rows]
 
 
 def sum_tolerance(labels: int) -> float:

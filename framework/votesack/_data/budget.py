@@ -40,7 +40,7 @@ class Budget:
 
     def room(self, members: Members) -> Floats:
         """What is left in each column after paying for the members; negative where they are too dear."""
-        room: Floats = self.ceilings - self.costs[np.asarray(members, dtype=np.intp)].sum(axis=0)
+        room: Floats = self.ceilings - self.costs.take(np.asarray(members, dtype=np.intp), axis=0).sum(axis=0)
         return room
 
     def fits(self, members: Members) -> bool:

@@ -11,7 +11,7 @@ from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._plugin.config import Record
 from votesack._serve.parts import Baseline, Counts
-from votesack._serve.service import Service
+from votesack._serve.service import Served, Service
 
 # The chance of any false alarm is shared out: most of it to what matters most, a member that got worse.
 _FOR_FALLS, _FOR_THE_REST = 0.03, 0.01
@@ -35,10 +35,16 @@ class Drift(Record):
         )
 
 
-def observed(service: Service, pool: Pool, metric: Metric, estimate: Interval | None = None) -> Baseline:
-    """The figures on a pool whose truth is −1 where it is not known."""
+def observed(
+    service: Service,
+    pool: Pool,
+    metric: Metric,
+    estimate: Interval | None = None,
+    served: Served | None = None,
+) -> Baseline:
+    """The figures on a pool whose truth is −1 where it is not known. `served` spares running it again."""
     new_batch, truth = service.from_pool(pool)
-    served, everyone = service.run(new_batch(metered=True)), new_batch(metered=False)
+    served, everyone = served or service.run(new_batch(metered=True)), new_batch(metered=False)
     rows, decisions, spent = np.arange(pool.examples), served.verdicts.values, served.batch.spent
     asked: dict[str, Ints] = dict.fromkeys(service.policy.panel.costs, rows[:0])
     for name, heard, _ in served.batch.heard:

@@ -42,6 +42,13 @@ class Tally:
         if known:
             self.tables[:, :known] = _whole(tables)
 
+    def scores(self, codes: Ints) -> Ints:
+        """Known labels × examples, from the first members' answers."""
+        scores = np.tile(self.bias, (codes.shape[1], 1))
+        for table, votes in zip(self.tables, np.minimum(codes, self._known, dtype=np.intp), strict=False):
+            scores += table.take(votes, axis=0)
+        return np.ascontiguousarray(scores.T)
+
     def outcome(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
         """From the first members' answers, by example: the leading code or −1, and whether it is final."""
         step = max(1, _CELLS_AT_ONCE // (len(codes) + self._known))
@@ -51,6 +58,25 @@ class Tally:
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
     def _outcome(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+        """The known labels' scores settle most examples. Ties, new labels and silence need the full count."""
+        if not (known := self._known):
+            return self._in_full(codes)
+        scores, highest = self.scores(codes), codes.max(axis=0).astype(np.intp)
+        top = scores.max(axis=0)
+        leads = top - scores
+        decision, final = leads.argmin(axis=0), np.ones(len(top), dtype=bool)
+        odd = (highest < 0) | (highest >= known) | ((leads == 0).sum(axis=0, dtype=np.int16) > 1)
+        if len(codes) < len(self.ranks):
+            swings = self.worst_swings[len(codes)].T.take(decision, axis=1)
+            leads += swings[:known]
+            leads[decision, np.arange(len(top))] = 1 if self.closed else top + swings[known]
+            margin = leads.min(axis=0)
+            final, odd = margin > 0, odd | (margin == 0)
+        if odd.any():
+            decision[odd], final[odd] = self._in_full(codes[:, odd])
+        return decision, final
+
+    def _in_full(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
         asked, rows, known = len(codes), np.arange(codes.shape[1]), self._known
         nobody = len(self.ranks)
         if self.closed:

@@ -103,40 +103,32 @@ class _VotePolicy(Policy):
         tally, rows = self._tally, np.arange(batch.examples)
         if not batch.metered:
             codes = np.array([batch.ask(name, rows).values for name in self.panel.order])
-            return self._verdicts(None, codes)
+            return self._verdicts(tally.outcome(codes)[0], codes)
         codes = np.full((len(self.panel.order), batch.examples), ABSTAIN, dtype=np.int32)
         decisions, sway = np.full(batch.examples, ABSTAIN), np.zeros(batch.examples, dtype=np.int64)
         for place, name in enumerate(self.panel.order):
             if not rows.size:
                 break
-            codes[place, rows] = batch.ask(name, rows).values
-            sway[rows] += tally.sway[place] * (codes[place, rows] != ABSTAIN)
+            codes[place, rows] = answers = batch.ask(name, rows).values
+            sway += tally.sway[place] * (answers != ABSTAIN)
             # A tally goes over all answers so far, so a large ensemble cannot afford one after each member.
-            if (ripe := rows[sway[rows] >= tally.sway_needed[place]]).size:
-                decisions[ripe], final = tally.outcome(codes[: place + 1, ripe])
-                rows = np.setdiff1d(rows, ripe[final], assume_unique=True)
+            if (ripe := np.flatnonzero(sway >= tally.sway_needed[place])).size:
+                decisions[rows[ripe]], final = tally.outcome(codes[: place + 1].take(rows[ripe], axis=1))
+                rows, sway = np.delete(rows, ripe[final]), np.delete(sway, ripe[final])
         return self._verdicts(decisions, codes)
 
-    def _verdicts(self, decisions: Ints | None, codes: Ints) -> Verdicts:
+    def _verdicts(self, decisions: Ints, codes: Ints) -> Verdicts:
         """The scores of known labels are log probabilities. A label that is new gets no confidence."""
         if not (known := len(self.labels)):
-            return Verdicts(self._tally.outcome(codes)[0] if decisions is None else decisions)
-        scores = np.tile(self._tally.bias, (codes.shape[1], 1))
-        for table, votes in zip(self._tally.tables, codes, strict=True):
-            scores += table.take(np.minimum(votes, known, dtype=np.intp), axis=0)
-        if decisions is None:
-            # Only ties, new labels and silence need the whole tally.
-            decisions, highest = scores.argmax(axis=1), codes.max(axis=0).astype(np.intp)
-            tied = (scores == scores[np.arange(len(scores)), decisions][:, np.newaxis]).sum(axis=1) > 1
-            odd = tied | (highest < 0) | (highest >= known)
-            decisions[odd] = self._tally.outcome(codes[:, odd])[0]
-        chances = np.exp((scores - scores.max(axis=1, keepdims=True)) / 10**WEIGHT_DECIMALS)
-        chances /= chances.sum(axis=1, keepdims=True)
+            return Verdicts(decisions)
+        scores = self._tally.scores(codes)
+        chances = np.exp((scores - scores.max(axis=0)) / 10**WEIGHT_DECIMALS)
+        chances /= chances.sum(axis=0)
         is_known = (decisions >= 0) & (decisions < known)
-        confidence = np.where(is_known, chances.max(axis=1), np.nan)
+        confidence = np.where(is_known, chances.max(axis=0), np.nan)
         # The label that won a tie must be the likeliest.
-        chances[is_known, decisions[is_known]] *= 1 + 1e-12
-        return Verdicts(decisions, confidence, chances)
+        chances[decisions[is_known], is_known] *= 1 + 1e-12
+        return Verdicts(decisions, confidence, chances.T)
 
     def orders(self) -> Iterable[Sequence[str]]:
         """By cost, to some power, for each unit of say in the vote."""

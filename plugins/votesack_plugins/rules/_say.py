@@ -14,6 +14,8 @@ from votesack import Floats, Ints
 FLOOR = 0.01
 """Added to a probability before its logarithm is taken, since members' zeros are not to be believed."""
 
+_ANSWERS_AT_ONCE = 32
+
 Score = Annotated[float, Field(ge=-1e6, le=1e6)]
 Table = list[list[Score]]
 
@@ -74,24 +76,26 @@ class Say(votesack.Config):
         return scores
 
     def many(self, answers: votesack.Answers, codes: Ints) -> Floats:
-        """`one` for each answer, as rows × labels. A code of −1 adds nothing."""
+        """`one` for each answer, as labels × rows. A code of −1 adds nothing."""
         size = len(self.bare)
-        scores: Floats = np.array([*self.bare, [0] * size], dtype=float)[codes]
+        bare = np.array([*self.bare, [0] * size], dtype=float).T
         if not self.table:
-            return scores
+            return bare.take(codes, axis=1)
         sure = answers.own_probability() if self.by_probability else answers.confidence
         sure = np.full(len(codes), np.nan) if sure is None else sure
-        rich, is_given = np.array(self.table)[codes], ~np.isnan(sure)
+        scores, is_given = np.array(self.table, dtype=float).T.take(codes, axis=1), ~np.isnan(sure)
         if self.sureness:
-            rows = np.flatnonzero(is_given)
-            rich[rows, codes[rows]] += np.array(self.sureness)[
-                codes[rows], np.searchsorted(self.edges, sure[rows], "right")
-            ]
+            rows, voted = np.arange(len(codes)), np.maximum(codes, 0, dtype=np.intp)
+            shifts = np.take(self.sureness, voted * (len(self.edges) + 1) + _bins(self.edges, sure))
+            scores.ravel()[voted * len(rows) + rows] += shifts * is_given
         if self.reads_probabilities:
-            chances = answers.distribution(size)
-            rich += self.log_weight * np.log(chances + FLOOR) + self.weight * chances
-            is_given = ~np.isnan(chances[:, 0])
-        return np.where((is_given & (codes >= 0))[:, np.newaxis], rich, scores)
+            chances = answers.distribution(size).T
+            is_given, logs = ~np.isnan(chances[0]), chances + FLOOR
+            scores += np.multiply(np.log(logs, out=logs), self.log_weight, out=logs)
+            scores += np.multiply(chances, self.weight, out=chances)
+        without = np.flatnonzero(~is_given | (codes < 0))
+        scores[:, without] = bare[:, codes[without]]
+        return scores
 
     def worst_swings(self) -> Floats:
         """[a, b]: no answer adds less than this to a's lead over b."""
@@ -108,7 +112,17 @@ class Say(votesack.Config):
             )
         if len(bare) == 1:
             return np.full((2, 2), -float(np.abs([*lows, *highs]).max()))
-        swings = np.zeros_like(bare, dtype=float)
-        for low, high in zip(np.vstack(lows), np.vstack(highs), strict=True):
-            swings = np.minimum(swings, low[:, np.newaxis] - high)
+        swings, low, high = np.zeros_like(bare, dtype=float), np.vstack(lows), np.vstack(highs)
+        for start in range(0, len(low), _ANSWERS_AT_ONCE):
+            some = np.s_[start : start + _ANSWERS_AT_ONCE]
+            swings = np.minimum(swings, (low[some, :, np.newaxis] - high[some, np.newaxis]).min(axis=0))
         return swings
+
+
+def _bins(edges: list[float], confidences: Floats) -> Ints:
+    """Comparing with each edge beats a binary search, whose branches cannot be foreseen."""
+    if len(edges) > np.iinfo(np.int8).max:
+        return np.searchsorted(edges, confidences, "right")
+    return np.asarray(
+        (confidences >= np.array(edges)[:, np.newaxis]).view(np.int8).sum(axis=0, dtype=np.int8)
+    )

@@ -8,7 +8,8 @@ from pydantic import Field, model_validator
 
 import votesack
 from votesack import Floats
-from votesack_plugins.rules._boards import ClosedBoard, OpenBoard, empty_verdicts, record
+from votesack_plugins.rules._boards import ClosedBoard, OpenBoard
+from votesack_plugins.rules._counts import empty_verdicts, record
 from votesack_plugins.rules.soft import Soft
 
 
@@ -129,7 +130,7 @@ class _CascadePolicy(votesack.Policy):
             if not rows.size:
                 break
             heard |= {name: batch.ask(name, rows) for name in stage.ask}
-            standing, final = stage.board.many(heard, len(rows)), np.ones(len(rows), dtype=bool)
+            standing, final = stage.board.count(len(rows)).of(heard), np.ones(len(rows), dtype=bool)
             if stage.stop_at is not None:
                 latest = heard[stage.ask[-1]].values
                 final = assurance(standing.confidence, standing.probabilities, stage.gains) >= stage.stop_at

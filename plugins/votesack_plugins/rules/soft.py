@@ -11,7 +11,8 @@ from pydantic import Field, model_validator
 
 import votesack
 from votesack import Floats
-from votesack_plugins.rules._boards import ClosedBoard, OpenBoard, empty_verdicts, record
+from votesack_plugins.rules._boards import ClosedBoard, OpenBoard
+from votesack_plugins.rules._counts import empty_verdicts, record
 from votesack_plugins.rules._say import Say, Score, Table
 
 _MARGIN = 1e-5
@@ -104,28 +105,19 @@ class _SoftPolicy(votesack.Policy):
 
     def run(self, batch: votesack.Batch) -> votesack.Verdicts:
         order, rows = self.panel.order, np.arange(batch.examples)
-        verdicts, heard = empty_verdicts(batch.examples, self.labels), dict[str, votesack.Answers]()
-        reach = self._reach[1] if batch.metered else []
+        verdicts, count = empty_verdicts(batch.examples, self.labels), self._board.count(batch.examples)
+        may_stop, spread = batch.metered and not self._rule.gains, np.ptp(self._rule.bias)
         for asked, name in enumerate(order, 1):
             if not rows.size:
                 break
-            heard[name] = batch.ask(name, rows)
-            is_last = asked == len(order)
-            if not is_last and (
-                self._rule.gains or not batch.metered or reach[asked - 1] + np.ptp(self._rule.bias) < 0
-            ):
-                continue
-            standing = self._board.many(heard, len(rows))
-            final = np.ones(len(rows), dtype=bool)
-            if not is_last:
-                leader = standing.scores.argmax(axis=1) * bool(self.labels)
-                leads = standing.scores[np.arange(len(rows)), leader][:, np.newaxis] - standing.scores
-                final = (standing.decision >= 0) & (leads >= np.array(self._needed[asked])[leader]).all(
-                    axis=1
-                )
-            record(verdicts, rows, standing, final)
-            going_on = np.flatnonzero(~final)
-            rows, heard = rows[going_on], {name: answers.take(going_on) for name, answers in heard.items()}
+            count.add(name, batch.ask(name, rows))
+            if asked == len(order):
+                record(verdicts, rows, count.standing())
+            elif may_stop and self._reach[1][asked - 1] + spread >= 0:
+                settled = count.settled(np.array(self._needed[asked]))
+                if (done := np.flatnonzero(settled)).size:
+                    record(verdicts, rows[done], count.on(done).standing())
+                    rows, count = rows[~settled], count.on(np.flatnonzero(~settled))
         return verdicts
 
     def orders(self) -> Iterable[Sequence[str]]:
