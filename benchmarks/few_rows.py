@@ -32,7 +32,8 @@ def lead(accuracy: np.ndarray, rows: int, labels: int, shared: float, seed: int)
 def main(*, quick: bool, first_seed: int = 0) -> None:
     wide = np.linspace(0.3, 0.7, 98)
     for name, accuracy, rows, labels, shared, runs in (
-        ("one at 85% and nine at 55%, 50 rows, 2 labels", [0.85, *[0.55] * 9], 50, 2, 0, 100),
+        ("one at 85% and nine at 55%, 50 rows, 2 labels", [0.85, *[0.55] * 9], 50, 2, 0, 400),
+        ("ten independent members at 60%, 50 rows, 2 labels", [0.6] * 10, 50, 2, 0, 100),
         (
             "two ahead of 98 related members, 140 rows, 2 labels",
             [0.88, 0.8, *(0.3 + wide * 0.6)],

@@ -16,7 +16,7 @@ from votesack_plugins.objectives.weighted._records import Records
 
 FEW_EXAMPLES = 300
 # Helpers count as weak while together they are worth less than this many leaders.
-_WEAK = 1.0
+_WEAK = 0.85
 # In standard errors: the lead over the leader that shows weak helpers to be of use all the same.
 _PROVEN = 3.0
 # Rounds of expectation and maximisation, and the imagined members of any accuracy that keep the prior wide.
@@ -24,7 +24,10 @@ _ROUNDS, _STRANGERS = 30, 0.5
 
 
 def are_weak(votes: votesack.Votes, records: Records, helpers: Sequence[int], leader: int) -> bool:
-    worth = -np.log(error_factors(votes, records, _among_their_like(records.right, records.answered)))
+    """The helpers' luck is taken out, but not the leader's: a single member that stands out sets no prior."""
+    accuracy = _among_their_like(records.right, records.answered)
+    accuracy[leader] = records.accuracy[leader]
+    worth = -np.log(error_factors(votes, records, accuracy))
     return bool(worth[list(helpers)].sum() < _WEAK * worth[leader])
 
 
