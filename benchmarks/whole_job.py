@@ -95,7 +95,7 @@ def beside_peers(folder: Path, peers: ModuleType | None, *, quick: bool) -> None
         pools if quick else pools | {"30 × 10,000 × 10, generated": on_probabilities(30, 20_000, 10)}
     ).items():
         runs = []
-        for seen, new in halves(pool, 1 if quick else 3):
+        for seen, new in halves(pool, 1 if quick else 3 if pool.examples > 10_000 else 10):
             result, seconds = timed(lambda seen=seen: votesack.select(seen, estimate=False))
             theirs = [*peers.on_probabilities(seen, new)] if peers else []
             runs.append([(result.ensemble.right_on(new).mean(), seconds), *theirs])

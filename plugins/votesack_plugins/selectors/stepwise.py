@@ -1,6 +1,7 @@
 """Forward selection with exchanges. It asks for few scores, so it suits objectives that fit a model."""
 
 import math
+from operator import le, sub
 from typing import Annotated, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ _LARGE = 24
 _SETTLED, _KEPT_CANDIDATES = 2, 40
 # Gains overlap, so a second joiner is credited with this share of what it would add alone.
 _OVERLAP = 0.6
+_PRUNED_SIZES = range(7, 65)
 
 
 class Stepwise(votesack.Selector):
@@ -29,7 +31,10 @@ class Stepwise(votesack.Selector):
     def run(self, search: votesack.Search) -> votesack.Stop:
         search.consider(search.best_single.members)
         steps = _Steps(search, self.width)
-        steps.grown([], per_cost=False)
+        if steps.all_can_join:
+            steps.pruned()
+        else:
+            steps.grown([], per_cost=False)
         if steps.prices_matter:
             steps.grown([], per_cost=True)
         while steps.exchanged():
@@ -46,6 +51,36 @@ class _Steps:
         self._price = np.maximum(price, 1e-9 * max(price[self._candidates].max(), 1e-9))
         everyone = search.budget.affordable
         self.prices_matter = np.ptp(price[everyone]) > 0 and not search.budget.fits(everyone)
+        self.all_can_join = self._screens and len(everyone) in _PRUNED_SIZES and search.budget.fits(everyone)
+
+    def pruned(self) -> None:
+        """Start from everyone and drop those who are not missed: far fewer steps, when most of them help."""
+        members = self._candidates.tolist()
+        error = self._search.consider(members)
+        while len(members) > 2:
+            losses, prices = self._without_each(members) - error, self._price[members]
+            # Of two that stand in for each other, the dearer leaves first.
+            order = [
+                members[place] for place in np.lexsort((-prices, (losses / (abs(error) + 1e-300)).round(5)))
+            ]
+            leavers = min(np.count_nonzero(losses < 0), len(members) // 3)
+            while leavers and (smaller := self._search.consider(order[leavers:])) >= error:
+                leavers //= 2
+            if not leavers:
+                self._cheaper_parts([members[place] for place in np.argsort(-losses / prices, kind="stable")])
+                break
+            members, error = sorted(order[leavers:]), smaller
+        self.grown(self._best(), per_cost=False)
+
+    def _cheaper_parts(self, by_worth: list[int]) -> None:
+        """Growing passes through cheap ensembles, one of which may do as well. This makes up for those."""
+        spent = np.cumsum(self._price[by_worth])
+        for share in (0.25, 0.5):
+            if size := np.count_nonzero(spent <= share * spent[-1]):
+                self._search.consider(by_worth[:size])
+
+    def _without_each(self, members: list[int]) -> Floats:
+        return np.array([self._guesses(rest[1:], np.array(rest[:1]))[0] for rest in _rests(members)])
 
     def grown(self, members: list[int], *, per_cost: bool, barred: int | None = None) -> None:
         """Add members while one helps. The search keeps the best ensemble on the way."""
@@ -106,22 +141,24 @@ class _Steps:
         if before is None or not outsiders.size:
             return False
         added = self._guesses(members, outsiders)
-        rests = [[member for member in members if member != leaver] for leaver in members]
+        rests = _rests(members)
         swapped = np.array([self._guesses(rest, outsiders) for rest in rests])
-        dropped = np.array([self._guesses(rest[1:], np.array(rest[:1]))[0] for rest in rests])
-        moves = []
-        for rest, alone, guesses in zip(rests, dropped, swapped, strict=True):
-            for key in (guesses - alone, (guesses - alone) / self._price[outsiders]):
-                fitting = np.isin(outsiders, self._budget.additions(rest, outsiders)) & (key < 0)
-                order = np.flatnonzero(fitting)[np.argsort(key[fitting], kind="stable")][:8]
-                larger = self._filled(rest, outsiders[order].tolist())
-                gains = np.sort(guesses[np.isin(outsiders, larger)] - alone)
-                moves.append((alone + gains @ _OVERLAP ** np.arange(len(gains)).clip(max=2), sorted(larger)))
+        moves, place_of = [], {member: place for place, member in enumerate(outsiders.tolist())}
+        for rest, alone, guesses in zip(rests, self._without_each(members), swapped, strict=True):
+            fitting = self._budget.additions(rest, outsiders[guesses < alone])
+            changes = guesses[[place_of[member] for member in fitting.tolist()]] - alone
+            for key in (changes, changes / self._price[fitting]):
+                larger = self._filled(rest, fitting[np.argsort(key, kind="stable")[:8]].tolist())
+                gains = sorted(guesses[place_of[member]] - alone for member in larger[len(rest) :])
+                total = sum(gain * _OVERLAP ** min(place, 2) for place, gain in enumerate(gains))
+                moves.append((alone + total, sorted(larger)))
         for place in np.argsort(added, kind="stable")[: 4 * self._width]:
             losses = swapped[:, place] - added[place]
             order = np.argsort(-losses / self._price[members], kind="stable")
             kept = self._filled([int(outsiders[place])], [members[other] for other in order])
-            moves.append((added[place] + losses[~np.isin(members, kept)].sum(), sorted(kept)))
+            moves.append(
+                (added[place] + losses[[member not in kept for member in members]].sum(), sorted(kept))
+            )
         best_guess = {tuple(move): guess for guess, move in sorted(moves, reverse=True)}
         for move in sorted(best_guess, key=best_guess.__getitem__)[: 2 * self._width]:
             if best_guess[move] < before.error + abs(before.error) * 2e-3 and self._search.best is before:
@@ -147,9 +184,11 @@ class _Steps:
             members, error, most = larger, larger_error, min(2 * most, len(larger) // 2)
 
     def _filled(self, members: list[int], joiners: list[int]) -> list[int]:
-        for joiner in joiners:
-            if self._budget.fits([*members, joiner]):
-                members = [*members, joiner]
+        members, room = list(members), self._budget.room(members).tolist()
+        for joiner, costs in zip(joiners, self._budget.costs[joiners].tolist(), strict=True):
+            if len(members) < self._budget.max_size and all(map(le, costs, room)):
+                members.append(joiner)
+                room = list(map(sub, room, costs))
         return members
 
     def _room_made_for(self, joiner: int, members: list[int]) -> list[int]:
@@ -170,10 +209,13 @@ class _Steps:
         return self._search.consider_each(members, candidates)
 
     def _outsiders(self, members: list[int | None]) -> Ints:
-        return np.setdiff1d(
-            self._candidates, [member for member in members if member is not None], assume_unique=True
-        )
+        inside = set(members)
+        return self._candidates[[member not in inside for member in self._candidates.tolist()]]
 
     def _best(self) -> list[int]:
         assert self._search.best is not None
         return list(self._search.best.members)
+
+
+def _rests(members: list[int]) -> list[list[int]]:
+    return [members[:place] + members[place + 1 :] for place in range(len(members))]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial, reduce
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from votesack_plugins.objectives.weighted._confusions import Confusions
 from votesack_plugins.objectives.weighted._details import Details
 from votesack_plugins.objectives.weighted._neighbours import Neighbours
 from votesack_plugins.objectives.weighted._records import Records, shrunk_accuracy
+from votesack_plugins.objectives.weighted._sample import Sample
 from votesack_plugins.objectives.weighted._softmax import Design, Fit, Singles
 
 _CELLS_IN_SEARCH = 50_000
-_CELLS_TO_CALIBRATE = 20_000
+_CELLS_TO_CALIBRATE = 12_000
 # A search tries many subsets, so it would exploit luck in accuracies per label that rest on few examples.
 _LEAST_PSEUDO_COUNT_IN_SEARCH = 300
 
@@ -33,59 +34,82 @@ class ClosedModel:
         self._slot = np.full(len(votes.labels) + 1, size)
         self._slot[labels] = np.arange(size)
         truth = self.truth = self._slot[votes.truth]
-        cell = self._slot * size
-        counts = [
-            np.bincount(cell[answers] + truth, records.weights, (size + 1) * size) for answers in votes.codes
-        ]
-        tables = self._tables = np.reshape(counts, (-1, size + 1, size)).astype(float)
+        tables = self._tables = self._confusions(labels)
         # Answers outside a closed set count as abstentions here, so the records are counted anew.
         accuracy = shrunk_accuracy(records.right, tables[:, :-1].sum(axis=(1, 2)), records.examples)
         self._evidence = cache(Confusions(tables, accuracy, per_label=per_label).evidence)
         self.prior = _log_prior(np.bincount(truth, records.weights, size).astype(float)) * per_label
         # The loss takes a row that nobody answers for a guess, but serving forgoes even the lucky guesses.
         self._silence_penalty = math.log(size) / (size - 1)
-        self.search_rows = records.rows[: max(3000, _CELLS_IN_SEARCH // size)]
-        self.examples = records.total(self.search_rows)
-        self.details = cache(self._details)
+        self.search = records.thinned_sample(max(3000, _CELLS_IN_SEARCH // size))
+        self.examples = self.search.total(self.search.rows)
+        self._is_ever_silent = tables[:, -1].any(axis=1)
+        self.details, self._lone_loss = cache(self._details), cache(self._alone)
         self._neighbours: Neighbours | None = None
         self._cells = lru_cache(maxsize=600)(self._by_cell)
         self._in_search = lru_cache(maxsize=300)(
-            lambda *group: self.evidence(group, self.search_rows, _LEAST_PSEUDO_COUNT_IN_SEARCH)
+            lambda *group: self.evidence(group, self.search.rows, _LEAST_PSEUDO_COUNT_IN_SEARCH)
         )
+
+    def _confusions(self, labels: Ints) -> Floats:
+        """Members × slots voted × true slots."""
+        size, weights = len(labels), self.records.weights
+        # Unless some answers are no label, the codes are counted as they are, and put in order afterwards.
+        as_given = size == len(self.votes.labels)
+        cells = self.truth * (size + 1) + as_given
+        counts = [
+            np.bincount(
+                cells + (answers if as_given else self._slot.take(answers)), weights, size * (size + 1)
+            )
+            for answers in self.votes.codes
+        ]
+        tables = np.reshape(counts, (-1, size, size + 1)).transpose(0, 2, 1)
+        return np.ascontiguousarray(tables[:, np.append(labels + 1, 0)] if as_given else tables, dtype=float)
 
     def design(self, members: Sequence[int]) -> Design:
         features = [self._in_search(*group) for group in self.records.sharing_weights(members)]
-        silence = self._silence_penalty * self.records.total(self.unanswered(members, self.search_rows))
-        return self.design_of(features, self.search_rows, silence)
+        silence = self._silence_penalty * self.search.total(self.unanswered(members, self.search.rows))
+        return self.design_of(features, self.search, silence)
 
-    def design_of(self, features: Iterable[Singles], rows: Ints, constant: float = 0.0) -> Design:
+    def design_of(self, features: Iterable[Singles], sample: Sample, constant: float = 0.0) -> Design:
         """The prior, and then these features."""
-        prior = np.broadcast_to(self.prior.astype(np.float32)[:, np.newaxis], (len(self.prior), len(rows)))
-        return Design(
-            np.stack([prior, *features]), self.truth[rows], None, constant, self.records.weights_of(rows)
-        )
+        features = list(features)
+        stacked = np.empty((len(features) + 1, len(self.prior), len(sample.rows)), dtype=np.float32)
+        for place, feature in enumerate([self.prior[:, np.newaxis], *features]):
+            stacked[place] = feature
+        return Design(stacked, self.truth[sample.rows], None, constant, sample.counts)
 
     def guesses(
-        self, base: tuple[int, ...], fitted: Callable[[tuple[int, ...]], Fit], candidates: Ints
+        self,
+        base: Sequence[int],
+        candidates: Ints,
+        fitted: Callable[[Sequence[int]], Fit],
+        near: Sequence[int],
     ) -> Floats:
-        """By a second-order model of the loss, which serves for as long as the base is much the same."""
+        """By a second-order model of the loss at `near`, which serves while the base is much the same."""
         if not base:
-            values = np.array([self._alone(candidate) for candidate in candidates.tolist()])
+            values = np.array([self._lone_loss(candidate) for candidate in candidates.tolist()])
         else:
-            leaders = [group[0] for group in self.records.sharing_weights(base)]
+            leaders = self._leaders(base)
             if self._neighbours is None or not self._neighbours.covers(leaders):
                 self._neighbours = Neighbours(
-                    leaders, fitted(base).weights, self.design(base), self._in_search
+                    self._leaders(near), fitted(near).weights, self.design(near), self._in_search
                 )
             values = self._neighbours.values(leaders, candidates.tolist())
-        open_rows, total = self.unanswered(base, self.search_rows), self.records.total
-        silent = [total(self.unanswered([candidate], open_rows)) for candidate in candidates.tolist()]
+        if not (open_rows := self.unanswered(base, self.search.rows)).size:
+            return values
+        silent = [
+            self.search.total(self.unanswered([candidate], open_rows)) for candidate in candidates.tolist()
+        ]
         return np.asarray(values + self._silence_penalty * np.array(silent))
+
+    def _leaders(self, members: Sequence[int]) -> list[int]:
+        return [group[0] for group in self.records.sharing_weights(members)]
 
     def _alone(self, member: int) -> float:
         """The member's evidence is calibrated, so its best weights are near 1."""
         if self.details(member) or len(self.labels) > 32:
-            return self.design_of([self._in_search(member)], self.search_rows).loss(np.ones(2))[0]
+            return self.design_of([self._in_search(member)], self.search).loss(np.ones(2))[0]
         scores = self._cells(member, _LEAST_PSEUDO_COUNT_IN_SEARCH, True) + self.prior[:, np.newaxis]
         cells = np.arange(scores.shape[1])
         losses = np.log(np.exp(scores).sum(axis=0)) - scores[cells % len(scores), cells]
@@ -108,15 +132,12 @@ class ClosedModel:
         self, group: Sequence[int], rows: Ints, least_pseudo_count: float = 0, *, left_out: bool = True
     ) -> Singles:
         """Slots × rows: all that the members' answers say, each calibrated on its own."""
+        tables = partial(
+            self.label_evidence, rows=rows, least_pseudo_count=least_pseudo_count, left_out=left_out
+        )
         plain = [member for member in group if not self.details(member)]
-        evidence = self.label_evidence(plain, rows, least_pseudo_count, left_out=left_out)
-        for member in group:
-            if details := self.details(member):
-                terms = details.terms(
-                    self.label_evidence([member], rows, least_pseudo_count, left_out=left_out), rows
-                )
-                evidence += np.tensordot(details.mix[details.used].astype(np.float32), terms, 1)
-        return evidence
+        parts = [own.mixed(tables([member]), rows) for member in group if (own := self.details(member))]
+        return reduce(np.add, [*parts, tables(plain)] if plain else parts)
 
     def label_evidence(
         self, group: Sequence[int], rows: Ints, least_pseudo_count: float = 0, *, left_out: bool = True
@@ -139,6 +160,8 @@ class ClosedModel:
         return features
 
     def unanswered(self, members: Sequence[int], rows: Ints) -> Ints:
+        if not all(self._is_ever_silent[member] for member in members):
+            return rows[:0]
         for member in members:
             if rows.size:
                 rows = rows[self._slot[self.votes.codes[member].take(rows)] == len(self.labels)]
@@ -152,19 +175,12 @@ class ClosedModel:
         own = self.votes.detailed.get(member)
         if own is None or (own.confidence is None and own.probabilities is None):
             return None
-        details, rows = (
-            Details(self.answers(member), self.truth, len(self.labels), self.records.weights),
-            self.search_rows[: max(1500, _CELLS_TO_CALIBRATE // len(self.labels))],
-        )
+        details = Details(self.answers(member), self.truth, len(self.labels), self.records.weights)
         if details.used.sum() == 1:
             return None
-        return (
-            details
-            if details.calibrate(
-                self.design_of(details.terms(self.label_evidence([member], rows), rows), rows)
-            )
-            else None
-        )
+        sample = self.records.sample(max(1200, _CELLS_TO_CALIBRATE // len(self.labels)))
+        terms = details.terms(self.label_evidence([member], sample.rows), sample.rows)
+        return details if details.calibrate(self.design_of(terms, sample)) else None
 
 
 def _log_prior(counts: Floats) -> Floats:

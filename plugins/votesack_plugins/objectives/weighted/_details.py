@@ -5,6 +5,7 @@ probabilities; and its probabilities. Each is centred on what is usual for that 
 falls back on the table.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -27,40 +28,48 @@ class Details:
     """`answers` are in slots, with −1 for an abstention."""
 
     def __init__(self, answers: votesack.Answers, truth: Ints, size: int, weights: Floats | None) -> None:
-        self._answers, self._size = answers, size
-        slots = answers.values
+        slots = self._slots = answers.values
         self.sureness = fit_sureness(answers, slots, size, slots == truth, weights)
         self._usual: Floats | None = None
         """Terms × labels given × labels scored."""
-        self._chances = np.empty((size, 0), dtype=np.float32)
         if answers.probabilities is not None:
             self._chances = np.ascontiguousarray(answers.distribution(size).T, dtype=np.float32)
-            given = np.flatnonzero(~np.isnan(self._chances[0]) & (slots >= 0))
-            if 2 * len(given) > np.count_nonzero(slots >= 0):
-                # One imagined answer that is certain stands in for a label that was never given.
-                chances, labels = (
-                    np.hstack([self._chances[:, given], np.eye(size)]),
-                    np.append(slots[given], np.arange(size)),
-                )
-                means = [[np.bincount(labels, row) for row in term] for term in _transforms(chances)]
-                self._usual = (np.array(means) / np.bincount(labels)).transpose(0, 2, 1)
+            self._missing = np.isnan(self._chances[0]) | (slots < 0)
+            self._chances[:, np.flatnonzero(self._missing)] = 0
+            if 2 * np.count_nonzero(~self._missing) > np.count_nonzero(slots >= 0):
+                self._usual = self._means(size)
         self.used = np.array([True, self.sureness is not None, *[self._usual is not None] * 2])
         self.mix = _CENTRE * self.used
         """The weights of the table and the terms that make the member's evidence calibrated."""
 
-    def terms(self, table: Singles, rows: Ints) -> Singles:
+    def _means(self, size: int) -> Floats:
+        """One imagined answer that is certain stands in for a label that was never given."""
+        slots, certain = np.where(self._missing, size, self._slots), np.eye(size + 1, size, dtype=np.float32)
+        given = certain.take(slots, axis=0)
+        sums = [
+            (term @ given).T + imagined
+            for term, imagined in zip(_transforms(self._chances), _transforms(certain[:-1]), strict=True)
+        ]
+        return np.asarray(np.array(sums) / (np.bincount(slots, minlength=size)[:size, np.newaxis] + 1.0))
+
+    def terms(self, table: Singles, rows: Ints) -> list[Singles]:
         """The table's evidence and the terms in use, each as slots × rows."""
-        slots, terms = self._answers.values[rows], [table]
+        slots, terms = self._slots.take(rows), [table]
         if self.sureness:
-            shifts = self.sureness.of(self._answers.take(rows), slots).astype(np.float32)
-            terms.append((slots == np.arange(self._size)[:, np.newaxis]) * shifts)
+            terms.append(np.zeros_like(table))
+            terms[-1][slots, np.arange(len(rows))] = self.sureness.by_example.take(rows)
         if self._usual is not None:
-            chances = self._chances.take(rows, axis=1)
-            missing = np.isnan(chances[0]) | (slots < 0)
+            chances, missing = self._chances.take(rows, axis=1), np.flatnonzero(self._missing.take(rows))
             for term, usual in zip(_transforms(chances), self._usual.astype(np.float32), strict=True):
-                terms.append(term - usual.T.take(slots, axis=1))
-                terms[-1][:, missing] = 0
-        return np.array(terms)
+                term -= usual.T.take(slots, axis=1)
+                term[:, missing] = 0
+                terms.append(term)
+        return terms
+
+    def mixed(self, table: Singles, rows: Ints) -> Singles:
+        """The member's calibrated evidence."""
+        weights = self.mix[self.used].astype(np.float32)
+        return np.asarray(sum(map(np.multiply, weights, self.terms(table, rows))))
 
     def calibrate(self, design: Design) -> bool:
         """Fit `mix` on a design of the prior and the terms.
@@ -73,12 +82,9 @@ class Details:
         )
         whole = fit(design, centre, precision, centre, ROUGH / 2)
         self.mix[self.used] = whole.weights[1:]
+        # The table is calibrated already, so one step predicts its fit well.
         plain = fit(
-            replace(design, features=design.features[:2]),
-            centre[:2],
-            precision[:2, :2],
-            centre[:2],
-            ROUGH / 2,
+            replace(design, features=design.features[:2]), centre[:2], precision[:2, :2], centre[:2], math.inf
         )
         return whole.value < plain.value - _LEAST_GAIN
 

@@ -12,6 +12,8 @@ from votesack_plugins.objectives.weighted._records import Records
 
 _IMAGINED_ANSWERS = 40
 _MOST_CLASSES = 10
+# Enough to see how often a member would be right by luck, from the labels that it likes to give.
+_ROWS_FOR_HABITS = 3000
 
 
 def imagined_examples(records: Records) -> float:
@@ -23,10 +25,11 @@ def error_factors(votes: votesack.Votes, records: Records, accuracy: Floats) -> 
     """By what factor each independent member would shrink the error: its Bhattacharyya coefficient."""
     frequency = np.append(np.bincount(votes.truth, records.weights, len(votes.labels)) / records.examples, 0)
     right, answered = accuracy * records.answered, records.answered
-    shifted = (answers.astype(np.intp) + 1 for answers in votes.codes)
-    by_luck = np.array(
-        [np.bincount(answers, records.weights, len(frequency))[1:] @ frequency[:-1] for answers in shifted]
-    )
+    codes = votes.codes.take(records.rows[:_ROWS_FOR_HABITS], axis=1)
+    counts = records.sample(_ROWS_FOR_HABITS).counts
+    counts = np.ones(codes.shape[1]) if counts is None else counts.astype(float)
+    habit = np.array([frequency.take(own) @ counts / (counts @ (own >= 0) + 1e-300) for own in codes])
+    by_luck = habit * answered
     classes = int(np.clip(np.count_nonzero(frequency), 2, _MOST_CLASSES))
     # Measured against luck, so that always naming the commonest label earns nothing.
     skill = ((right - by_luck) / (answered - by_luck + 1)).clip(-1 if classes == 2 else 0, 1)

@@ -7,6 +7,9 @@ import numpy as np
 from votesack import Floats
 from votesack_plugins.objectives.weighted._softmax import Design, Singles, gradient, prior_precision
 
+# As many as stay in the processor's cache.
+_LEARNED_AT_ONCE = 16
+
 
 class Neighbours:
     """`features_of` gives a member's slots × examples evidence."""
@@ -18,7 +21,7 @@ class Neighbours:
         self._features_of = features_of
         loss, chances = design.loss(weights)
         self._residuals = design.residuals(chances).ravel()
-        whitened = design.whitened(design.features, chances)
+        whitened = design.whitened(chances)
         self._curvature = (whitened @ whitened.T).astype(float)
         rows = whitened.shape[1] // len(chances)
         self._chances, self._counts = np.ascontiguousarray(chances[:, :rows]), design.sampled_counts(rows)
@@ -37,13 +40,15 @@ class Neighbours:
 
     def values(self, base: Sequence[int], candidates: Sequence[int]) -> Floats:
         """The least penalised loss of some of the members plus each candidate."""
-        self._learn([candidate for candidate in candidates if candidate not in self._known])
+        unknown = [candidate for candidate in candidates if candidate not in self._known]
+        for start in range(0, len(unknown), _LEARNED_AT_ONCE):
+            self._learn(unknown[start : start + _LEARNED_AT_ONCE])
         kept, theirs = (
             [0, *map(self._places.__getitem__, base)],
             np.array([self._known[own] for own in candidates]),
         )
         precision = prior_precision(len(kept))
-        inverse = np.linalg.inv(self._curvature[np.ix_(kept, kept)] + precision[:-1, :-1])
+        inverse = np.linalg.inv(self._curvature[kept][:, kept] + precision[:-1, :-1])
         coupling, ours = theirs[:, 2:][:, kept] + precision[-1, :-1], inverse @ self._pulls[kept]
         curvature = np.maximum(
             theirs[:, 1] + precision[-1, -1] - ((coupling @ inverse) * coupling).sum(axis=1), 1e-6
@@ -53,8 +58,6 @@ class Neighbours:
         )
 
     def _learn(self, candidates: list[int]) -> None:
-        if not candidates:
-            return
         features = list(map(self._features_of, candidates))
         slopes = np.array([own.ravel() @ self._residuals for own in features])
         sample = np.array([own[:, : self._chances.shape[1]] for own in features])

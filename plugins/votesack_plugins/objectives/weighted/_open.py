@@ -5,13 +5,14 @@ It looks only at who agrees with whom, so its cost does not grow with the number
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 import votesack
 from votesack import Floats, Ints
 from votesack_plugins.objectives.weighted._records import Records
+from votesack_plugins.objectives.weighted._sample import Sample
 from votesack_plugins.objectives.weighted._softmax import Design, Fit, Singles, prior_precision
 from votesack_plugins.objectives.weighted._sureness import Sureness, fit_sureness
 
@@ -29,71 +30,84 @@ class OpenModel:
 
     def __init__(self, votes: votesack.Votes, records: Records) -> None:
         self.votes, self.records, self.truth = votes, records, votes.truth
-        self.search_rows = records.rows[:_EXAMPLES_IN_SEARCH]
-        self.examples = records.total(self.search_rows)
+        self.search = records.thinned_sample(_EXAMPLES_IN_SEARCH)
+        self.examples = self.search.total(self.search.rows)
+        self._in_search = votes.codes.take(self.search.rows, axis=1)
         # Memory grows with the slots, which only a small ensemble or a sparse table keeps few.
-        few_slots = (
-            len(votes.codes) <= _MOST_SLOTS
-            or len(_distinct_answers(votes.codes.take(self.search_rows, axis=1))) <= _MOST_SLOTS
-        )
+        few_slots = len(votes.codes) <= _MOST_SLOTS or len(_distinct_answers(self._in_search)) <= _MOST_SLOTS
         self.max_size = 2000 if few_slots else _MOST_SLOTS
-        self._odds = records.accuracy / (1 - records.accuracy) * _wrong_answers(votes, self.search_rows)
+        spread = _wrong_answers(votes, records.rows[:_EXAMPLES_IN_SEARCH])
+        self._odds = records.accuracy / (1 - records.accuracy) * spread
         # Among many labels, a poor member's answer is still no evidence against that answer.
         self.worth = np.log1p(self._odds)
         self.details = cache(self._sureness)
+        self._latest = lru_cache(maxsize=2)(lambda members: self.slotted(members, self.search))
 
     def worth_with(self, member: int, shifts: Floats) -> Floats:
         """An answer's worth, when its confidence shifts the log odds of its being right by this much."""
         return np.asarray(np.log1p(self._odds[member] * np.exp(shifts)))
 
-    def design(self, members: Sequence[int], rows: Ints | None = None, *, plain: bool = False) -> Design:
-        """With `plain`, confidences are left out."""
-        rows = self.search_rows if rows is None else rows
-        slots = self.candidates(members, rows)
-        exists, groups = slots >= 0, self.records.sharing_weights(members)
+    def design(self, members: Sequence[int]) -> Design:
+        return self._latest(tuple(members))[1]
+
+    def slotted(self, members: Sequence[int], sample: Sample, *, plain: bool = False) -> tuple[Ints, Design]:
+        """The answer in each slot, and the design. With `plain`, confidences are left out."""
+        rows, groups = sample.rows, self.records.sharing_weights(members)
+        given = self._answers(members, rows)
+        slots, answers_of = _distinct_answers(given), dict(zip(members, given, strict=True))
+        exists = slots >= 0
+        # An empty slot must not match an abstention.
+        filled = np.where(exists, slots, -2)
         features = np.zeros((len(groups) + 1, len(slots) + 1, len(rows)), dtype=np.float32)
         features[0, -1] = NONE_OF_THESE
         for feature, group in zip(features[1:, :-1], groups, strict=True):
-            for member, answers in zip(group, self._answers(group, rows), strict=True):
-                feature += (slots == answers) * (
-                    np.float32(self.worth[member]) if plain else self._worths(member, rows)
-                )
-            feature *= exists
+            for member in group:
+                worths = np.float32(self.worth[member]) if plain else self._worths(member, rows)
+                feature += (filled == answers_of[member]) * worths
         always = np.ones(len(rows), dtype=bool)
         truth = np.vstack([slots == self.votes.truth[rows], always]).argmax(axis=0)
-        offsets = np.where(np.vstack([exists, always]), np.float32(0), np.float32(_ABSENT))
-        unseen = self.records.total(rows[truth == len(slots)]) * math.log(_UNSEEN_ANSWERS)
-        return Design(features, truth, offsets, unseen, self.records.weights_of(rows))
+        offsets = ~np.vstack([exists, always]) * np.float32(_ABSENT)
+        unseen = sample.total(rows[truth == len(slots)]) * math.log(_UNSEEN_ANSWERS)
+        return slots, Design(features, truth, offsets, unseen, sample.counts)
 
     def guesses(
-        self, base: tuple[int, ...], fitted: Callable[[tuple[int, ...]], Fit], candidates: Ints
+        self,
+        base: Sequence[int],
+        candidates: Ints,
+        fitted: Callable[[Sequence[int]], Fit],
+        near: Sequence[int],
     ) -> Floats:
         """The value when the candidate joins at the others' mean weight or a part of it, and theirs stay."""
-        design, rows, weights = self.design(base), self.search_rows, fitted(base).weights
+        if len(candidates) == 1:
+            return np.array([fitted([*base, candidates[0]]).value])
+        rows, weights = self.search.rows, fitted(base).weights
+        slots, design = self._latest(tuple(base))
         loss, chances = design.loss(weights)
-        truth, theirs = self.votes.truth[rows], self._answers(candidates, rows)
-        backed = np.zeros(theirs.shape, dtype=np.float32)
-        for answers, chance in zip(_distinct_answers(self._answers(base, rows)), chances, strict=False):
-            backed += (theirs == answers) * chance
-        fresh = (backed == 0) & (theirs >= 0)
+        truth, theirs = self.votes.truth[rows], self._in_search[candidates]
+        slot = np.zeros(theirs.shape, dtype=np.int8)
+        for place, answers in enumerate(np.where(slots >= 0, slots, -2), 1):
+            slot += (theirs == answers).view(np.int8) * np.int8(place)
+        by_slot = np.vstack([np.zeros_like(chances[0]), chances])
+        backed = by_slot.take(slot * np.intp(len(rows)) + np.arange(len(rows)))
+        fresh = (slot == 0) & (theirs >= 0)
         none_score = weights[0] * NONE_OF_THESE
         backed += fresh * (chances[-1] * np.float32(math.exp(-none_score)))
         right = theirs == truth
-        newly_right = design.counted(right & (design.truth == len(chances) - 1)).sum(axis=1)
-        worths = np.array(
-            np.broadcast_arrays(*(self._worths(candidate, rows) for candidate in candidates.tolist()))
-        )
+        counts = design.counted(np.ones(len(rows), dtype=np.float32))
+        newly_right = (right & (design.truth == len(chances) - 1)) @ counts
+        worths = self.worth[candidates, np.newaxis].astype(np.float32)
+        if self.votes.detailed:
+            worths = np.array(
+                np.broadcast_arrays(*(self._worths(other, rows) for other in candidates.tolist()))
+            )
         guesses = []
         for part in (0.3, 1):
             say = np.float32(part * (max(weights[1:].mean(), 0.05) if len(base) else 1)) * worths
-            grown = design.counted(np.log1p(backed * (np.exp(say) - ~fresh)) - say * right).sum(axis=1)
+            grown = (np.log(1 + backed * (np.exp(say) - ~fresh)) - say * right) @ counts
             guesses.append(grown + newly_right * (none_score - math.log(_UNSEEN_ANSWERS)))
         return np.asarray(
             loss + weights @ prior_precision(len(weights) - 1) @ weights / 2 + np.min(guesses, axis=0)
         )
-
-    def candidates(self, members: Sequence[int], rows: Ints) -> Ints:
-        return _distinct_answers(self._answers(members, rows))
 
     def unanswered(self, members: Sequence[int], rows: Ints) -> Ints:
         return np.asarray(rows[(self._answers(members, rows) < 0).all(axis=0)])
@@ -105,8 +119,7 @@ class OpenModel:
         """For each row, or one for all."""
         if not (sureness := self.details(member)):
             return np.array([self.worth[member]], dtype=np.float32)
-        answers = self.votes.answers(member).take(rows)
-        return self.worth_with(member, sureness.of(answers, np.minimum(answers.values, 0))).astype(np.float32)
+        return self.worth_with(member, sureness.by_example.take(rows)).astype(np.float32)
 
     def _sureness(self, member: int) -> Sureness | None:
         if (own := self.votes.detailed.get(member)) is None:
@@ -115,16 +128,26 @@ class OpenModel:
             own, np.minimum(own.values, 0), 1, own.values == self.votes.truth, self.records.weights
         )
 
-    def _answers(self, members: votesack.Members, rows: Ints) -> Ints:
-        return np.asarray(self.votes.codes[np.ix_(np.asarray(members, dtype=np.intp), rows)])
+    def _answers(self, members: Sequence[int], rows: Ints) -> Ints:
+        if rows is self.search.rows:
+            return self._in_search.take(np.asarray(members, dtype=np.intp), axis=0)
+        return np.array([self.votes.codes[member].take(rows) for member in members])
 
 
 def _distinct_answers(answers: Ints) -> Ints:
     """Slots × examples: each example's different answers, padded with −1."""
-    ordered = np.sort(answers, axis=0)
-    ordered[1:][ordered[1:] == ordered[:-1]] = -1
-    ordered.sort(axis=0)
-    return np.asarray(ordered[(ordered >= 0).any(axis=1)])
+    is_first = answers >= 0
+    if len(answers) > _MOST_SLOTS:
+        answers = np.sort(answers, axis=0)
+        is_first = np.diff(answers, axis=0, prepend=-1) != 0
+    else:
+        for place, own in enumerate(answers[:-1], 1):
+            is_first[place:] &= answers[place:] != own
+    # Each new answer goes to the next slot, and all others to a spare one at the start.
+    places = np.cumsum(is_first, axis=0, dtype=np.int32)
+    slots = np.full((int(places.max(initial=0)) + 1, answers.shape[1]), -1, dtype=answers.dtype)
+    slots.ravel()[places * is_first * np.intp(answers.shape[1]) + np.arange(answers.shape[1])] = answers
+    return slots[1:]
 
 
 def _wrong_answers(votes: votesack.Votes, rows: Ints) -> float:

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import votesack
-from votesack import Floats, Ints
-from votesack_plugins.objectives.weighted._softmax import Singles
+from votesack import Floats
+from votesack_plugins.objectives.weighted._sample import Sample
 
-_MOST_OWN_WEIGHTS = 64
+MOST_OWN_WEIGHTS = 64
+# Fewer members cannot tell which examples are easy.
+_LEAST_JUDGES, _MOST_JUDGES = 10, 60
 _PSEUDO_COUNTS = (2, 4, 8, 16, 32, 64)
 
 
@@ -26,7 +28,7 @@ class Records:
     def __init__(self, pool: votesack.Pool) -> None:
         votes = pool.votes
         assert votes is not None
-        self.weights = _independent_weights(pool, votes)
+        self._votes, self.weights = votes, _independent_weights(pool, votes)
         self.examples = pool.examples if self.weights is None else float(self.weights.sum())
         self.rows = np.random.default_rng(0).permutation(pool.examples)
         self.right = np.array([self.count(answers == votes.truth) for answers in votes.codes])
@@ -36,18 +38,22 @@ class Records:
     def count(self, where: NDArray[np.bool_]) -> float:
         return float(np.count_nonzero(where) if self.weights is None else self.weights @ where)
 
-    def weights_of(self, rows: Ints) -> Singles | None:
-        return None if self.weights is None else self.weights[rows].astype(np.float32)
+    def sample(self, size: int) -> Sample:
+        return Sample(self.rows[:size], self.weights)
 
-    def total(self, rows: Ints) -> float:
-        return len(rows) if self.weights is None else float(self.weights[rows].sum())
+    def thinned_sample(self, size: int) -> Sample:
+        """Compares ensembles as well as `sample` does. Weights that are to be served need the whole one."""
+        if len(self.right) < _LEAST_JUDGES:
+            return self.sample(size)
+        judges = np.argsort(-self.right, kind="stable")
+        return self.sample(size).thinned(self._votes, judges[:: -(-len(judges) // _MOST_JUDGES)])
 
     def sharing_weights(self, members: Sequence[int]) -> list[list[int]]:
         """Groups with a weight each. In a large ensemble, those with the fewest right votes share one."""
-        if len(members) <= _MOST_OWN_WEIGHTS:
+        if len(members) <= MOST_OWN_WEIGHTS:
             return [[member] for member in members]
         ranked = sorted(members, key=lambda member: -self.right[member])
-        return [*([member] for member in ranked[:_MOST_OWN_WEIGHTS]), ranked[_MOST_OWN_WEIGHTS:]]
+        return [*([member] for member in ranked[:MOST_OWN_WEIGHTS]), ranked[MOST_OWN_WEIGHTS:]]
 
 
 def _independent_weights(pool: votesack.Pool, votes: votesack.Votes) -> Floats | None:

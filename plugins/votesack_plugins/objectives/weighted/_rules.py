@@ -7,23 +7,26 @@ from itertools import chain
 import numpy as np
 
 import votesack
-from votesack import Floats, Ints
+from votesack import Floats
 from votesack_plugins.objectives.weighted._closed import ClosedModel
 from votesack_plugins.objectives.weighted._details import Details, rounded
 from votesack_plugins.objectives.weighted._models import Model
 from votesack_plugins.objectives.weighted._open import NONE_OF_THESE, OpenModel
 from votesack_plugins.objectives.weighted._records import by_member
-from votesack_plugins.objectives.weighted._softmax import ROUGH, Design, Singles, fit, prior_covariance
+from votesack_plugins.objectives.weighted._sample import Sample
+from votesack_plugins.objectives.weighted._softmax import EXACT, ROUGH, Design, Singles, fit, prior_covariance
 from votesack_plugins.rules._say import Say
 from votesack_plugins.rules.soft import Soft
 
 _CELLS_IN_FINAL_FIT = 20_000_000
-_CELLS_THAT_SETTLE_A_WEIGHT = 150_000
+# On a closed set of labels, and on an open one.
+_CELLS_THAT_SETTLE_A_WEIGHT, _ROWS_THAT_SETTLE_A_WEIGHT = 150_000, 15_000
 # How far the weights of a member's table and terms may stray from the mix that suits it alone: all members'
 # together, and each one's own.
 _SHARED_SPREAD = np.array([0.3, 0.3, 0.3, 1.0])
 _OWN_SPREAD = np.array([0.1, 0.1, 0.1, 0.4])
 _BIAS_SPREAD = 0.6
+_LOSS_THAT_MATTERS = 4e-5
 
 
 def learned_rule(
@@ -41,8 +44,8 @@ def learned_rule(
             }
         )
     groups = model.records.sharing_weights(members)
-    rows = _rows(model, len(groups))
-    fitted = fit(model.design_of((model.label_evidence(group, rows) for group in groups), rows)).weights
+    sample = _sample(model, len(groups))
+    fitted = _settled(model.design_of((model.label_evidence(group, sample.rows) for group in groups), sample))
     weight_of, bias = by_member(groups, fitted[1:]), fitted[0] * model.prior
     tables = {
         name: weight_of[member] * model.table(member) for member, name in zip(members, names, strict=True)
@@ -69,20 +72,21 @@ def soft_rule(
     groups = model.records.sharing_weights(members)
     # Members that share a weight keep the mix that suits each of them alone.
     details = [model.details(group[0]) if len(group) == 1 else None for group in groups]
-    rows = _rows(model, sum(own.used.sum() if own else 1 for own in details))
+    sample = _sample(model, sum(own.used.sum() if own else 1 for own in details))
+    rows = sample.rows
     tables = [model.label_evidence(group, rows) for group in groups]
     terms = [
         own.terms(table, rows) if own else [model.evidence(group, rows)]
         for own, table, group in zip(details, tables, groups, strict=True)
     ]
-    design = model.design_of(chain.from_iterable(terms), rows)
+    design = model.design_of(chain.from_iterable(terms), sample)
     if emphasis is not None:
         design = replace(design, counts=design.counted(emphasis[rows].astype(np.float32)))
     weights, bias, chances = _fit_with_bias(model, design, *_prior(details))
     shares = np.split(weights[1:], np.cumsum([len(own) for own in terms])[:-1])
 
     says = {}
-    bare = _bare_tables(model, groups, tables, shares, bias, rows)
+    bare = _bare_tables(model, groups, tables, shares, bias, sample)
     for group, share in zip(groups, shares, strict=True):
         for member in group:
             own = model.details(member)
@@ -100,9 +104,14 @@ def soft_rule(
     )
 
 
-def _rows(model: ClosedModel, features: int) -> Ints:
+def _sample(model: ClosedModel, features: int) -> Sample:
     most = min(_CELLS_IN_FINAL_FIT // features, _CELLS_THAT_SETTLE_A_WEIGHT) // len(model.labels)
-    return model.records.rows[: max(1000, most)]
+    return model.records.sample(max(1000, most))
+
+
+def _settled(design: Design, start: Floats | None = None, precision: Floats | None = None) -> Floats:
+    """The weights, as exactly as matters for each example's loss."""
+    return fit(design, start, precision, tolerance=max(EXACT, _LOSS_THAT_MATTERS * len(design.truth))).weights
 
 
 def _prior(details: Sequence[Details | None]) -> tuple[Floats, Floats]:
@@ -131,7 +140,7 @@ def _fit_with_bias(
         shifts = shifts - np.linalg.solve(curvature, slope).clip(-1, 1)
         design = replace(design, offsets=shifts.astype(np.float32)[:, np.newaxis])
         if turn == 1:
-            weights = fit(design, weights, precision).weights
+            weights = _settled(design, weights, precision)
     return weights, weights[0] * model.prior + shifts, design.loss(weights)[1]
 
 
@@ -141,7 +150,7 @@ def _bare_tables(
     tables: list[Singles],
     shares: list[Floats],
     bias: Floats,
-    rows: Ints,
+    sample: Sample,
 ) -> dict[int, Floats]:
     """For answers without details: weights fitted as if no member gave any, while the rest stay as they
     are."""
@@ -151,9 +160,8 @@ def _bare_tables(
     if refitted:
         for place in set(range(len(groups))) - set(refitted):
             offsets = offsets + np.float32(weights[place]) * tables[place]
-        fitted = fit(
-            replace(model.design_of((tables[place] for place in refitted), rows), offsets=offsets)
-        ).weights
+        design = model.design_of((tables[place] for place in refitted), sample)
+        fitted = _settled(replace(design, offsets=offsets))
         weights[refitted] = fitted[1:]
         extra[refitted] = fitted[0] * model.prior / sum(len(groups[place]) for place in refitted)
     return {
@@ -165,8 +173,8 @@ def _bare_tables(
 
 def _open_weights(model: OpenModel, members: Sequence[int], *, plain: bool) -> tuple[dict[int, float], float]:
     groups = model.records.sharing_weights(members)
-    rows = model.records.rows[: max(len(model.search_rows), _CELLS_IN_FINAL_FIT // (len(groups) + 1) ** 2)]
-    weights = fit(model.design(members, rows, plain=plain)).weights
+    rows = min(_ROWS_THAT_SETTLE_A_WEIGHT, _CELLS_IN_FINAL_FIT // (len(groups) + 1) ** 2)
+    weights = _settled(model.slotted(members, model.records.sample(max(1000, rows)), plain=plain)[1])
     return by_member(groups, weights[1:]), weights[0] * NONE_OF_THESE
 
 

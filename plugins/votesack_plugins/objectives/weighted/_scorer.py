@@ -1,6 +1,5 @@
 """Scores a subset by how well a weighted vote of its members explains the truth."""
 
-import hashlib
 import math
 from collections import deque
 from collections.abc import Sequence
@@ -13,9 +12,11 @@ from threadpoolctl import ThreadpoolController
 import votesack
 from votesack import Floats, Ints, Members
 from votesack_plugins.objectives._notes import measured_on
+from votesack_plugins.objectives.weighted._copies import Copies
 from votesack_plugins.objectives.weighted._independence import error_factors, imagined_examples
 from votesack_plugins.objectives.weighted._luck import FEW_EXAMPLES, are_weak, is_proven
 from votesack_plugins.objectives.weighted._models import Model
+from votesack_plugins.objectives.weighted._records import MOST_OWN_WEIGHTS
 from votesack_plugins.objectives.weighted._rules import learned_rule
 from votesack_plugins.objectives.weighted._softmax import ROUGH, Fit, fit
 
@@ -52,29 +53,37 @@ class WeightedScorer(votesack.Scorer):
         self._rule = lru_cache(maxsize=256)(self._learned)
         self._served = lru_cache(maxsize=256)(self._serve)
         # Only then are fits rough, and started from their neighbours, which moves their last digits.
-        self._is_large = self.concurrent = len(model.search_rows) >= _ROWS_OF_A_LARGE_POOL
+        self._is_large = self.concurrent = pool.examples >= _ROWS_OF_A_LARGE_POOL
         self._latest: deque[dict[int, float]] = deque(maxlen=30)
         self._lone = cache(self._alone)
-        self._fingerprint = cache(self._digest)
+        self._copies = Copies(model.votes)
+        self._last_scored: tuple[int, ...] = ()
 
     def error(self, members: Members) -> float:
-        distinct = self._distinct(members)
+        distinct = self._last_scored = self._copies.distinct(members)
         return float(
             self._penalised(self._fit(distinct).value, len(members), self._factors[list(distinct)].prod())
             + self._shortfall(members)
         )
 
     def guesses_with(self, base: Members, candidates: Ints) -> Floats:
-        distinct = self._distinct(base)
-        if not distinct and len(candidates) <= 64 and not (self._is_large and self._model.labels):
+        distinct = near = self._copies.distinct(base)
+        if not distinct and len(candidates) <= 64 and not self._is_large:
             return np.array([self.error([candidate]) for candidate in candidates])
-        batches = np.array_split(candidates, -(-len(candidates) // _GUESSES_AT_ONCE))
+        # A selector that drops members asks about parts of what it has just scored.
+        if len(last := self._last_scored) <= min(len(distinct) + 2, MOST_OWN_WEIGHTS) and {*distinct} <= {
+            *last
+        }:
+            near = last
+        values = np.empty(len(candidates))
         with one_thread():
-            values = np.concatenate([self._model.guesses(distinct, self._fit, batch) for batch in batches])
+            for start in range(0, len(candidates), _GUESSES_AT_ONCE):
+                batch = np.s_[start : start + _GUESSES_AT_ONCE]
+                values[batch] = self._model.guesses(distinct, candidates[batch], self._fit_of, near)
         factors = self._factors[list(distinct)].prod() * self._factors[candidates]
         guesses = self._penalised(values, len(base) + 1, factors)
-        taken = {self._fingerprint(member) for member in distinct}
-        guesses[[self._fingerprint(candidate) in taken for candidate in candidates.tolist()]] = guesses.max()
+        taken = set(distinct)
+        guesses[[self._copies.original(other) in taken for other in candidates.tolist()]] = guesses.max()
         if self.pool.quorum > 1:
             guesses += [self._shortfall([*base, candidate]) for candidate in candidates.tolist()]
         return guesses
@@ -121,26 +130,17 @@ class WeightedScorer(votesack.Scorer):
         """The answers missing from a quorum. Each loses its example, which is worse than any usual loss."""
         if self.pool.quorum == 1:
             return 0.0
-        answers = (self._votes.codes[np.ix_(np.asarray(members), self._model.search_rows)] >= 0).sum(axis=0)
-        return _NATS_PER_MISSING_ANSWER * float(np.mean((self.pool.quorum - answers).clip(0)))
+        sample = self._model.search
+        answers = (self._votes.codes[np.ix_(np.asarray(members), sample.rows)] >= 0).sum(axis=0)
+        missing = np.average((self.pool.quorum - answers).clip(0), weights=sample.counts)
+        return _NATS_PER_MISSING_ANSWER * float(missing)
 
     def _penalised(self, values: float | Floats, size: int, independent_errors: float | Floats) -> Floats:
         total = values + _MEMBER_PENALTY * size + self._imagined * independent_errors
         return np.asarray(total / self._model.examples)
 
-    def _distinct(self, members: Members) -> tuple[int, ...]:
-        """A copy adds nothing, and must not seem to by sharing a penalised weight."""
-        by_votes = {self._fingerprint(int(member)): int(member) for member in members}
-        # Ordered by their votes, so that swapping in a copy changes no rounding, and cost decides.
-        return tuple(by_votes[key] for key in sorted(by_votes))
-
-    def _digest(self, member: int) -> bytes:
-        digest, own = hashlib.sha256(self._votes.codes[member].data), self._votes.answers(member)
-        # By rank, so that no rising transform of the confidences changes the members' order.
-        ranks = None if own.confidence is None else np.argsort(own.confidence, kind="stable")
-        for given in (ranks, own.probabilities):
-            digest.update(b"" if given is None else given.tobytes())
-        return digest.digest()
+    def _fit_of(self, members: Members) -> Fit:
+        return self._fit(self._copies.distinct(members))
 
     def _fitted(self, members: tuple[int, ...]) -> Fit:
         with one_thread():
@@ -153,12 +153,13 @@ class WeightedScorer(votesack.Scorer):
 
     def _start(self, members: Sequence[int]) -> Floats | None:
         """The weights of the most similar recent fit, scaled to say as much in all."""
-        nearest = min(self._latest, key=lambda weights: len(weights.keys() ^ set(members)), default={})
+        wanted = set(members)
+        nearest = min(self._latest, key=lambda weights: len(wanted.symmetric_difference(weights)), default={})
         shared = [nearest[member] for member in members if member in nearest]
         if not shared:
             return np.append(0.9, np.full(len(members), 1.0)) if len(members) == 1 else None
-        scale = ((len(nearest) - 1) / len(members)) ** 0.4
-        return np.array([nearest[-1], *(nearest.get(member, np.mean(shared)) * scale for member in members)])
+        scale, usual = ((len(nearest) - 1) / len(members)) ** 0.4, sum(shared) / len(shared)
+        return np.array([nearest[-1], *(nearest.get(member, usual) * scale for member in members)])
 
     def _learned(self, members: tuple[int, ...]) -> votesack.Rule:
         names = [self.pool.names[member] for member in members]

@@ -17,9 +17,10 @@ Singles = NDArray[np.float32]
 
 _MEMBER_SPREAD = 0.2
 # Newton's method needs the curvature only roughly, and it is the dear part.
-_CELLS_FOR_CURVATURE = 12_000
+_CELLS_FOR_CURVATURE, _LEAST_ROWS, _ROWS_PER_WEIGHT = 6000, 500, 8
 # In nats: the gain below which one more step is predicted instead of taken.
 EXACT, ROUGH = 0.02, 1.0
+_STEP_LENGTHS = 0.4 ** np.arange(8)
 
 
 def prior_covariance(members: int) -> Floats:
@@ -79,13 +80,14 @@ class Design:
         residuals.ravel()[self._true_cells] -= 1
         return self.counted(residuals)
 
-    def whitened(self, features: Singles, chances: Singles, cells: int = _CELLS_FOR_CURVATURE) -> Singles:
+    def whitened(self, chances: Singles) -> Singles:
         """Rows whose inner products are the loss's second derivatives, estimated on the first examples."""
-        rows = min(chances.shape[1], max(500, cells // len(chances)))
-        features, sample = features[:, :, :rows], chances[:, :rows]
-        centred = features - np.einsum("jkr,kr->jr", features, sample)[:, np.newaxis]
+        wanted = max(_CELLS_FOR_CURVATURE // len(chances), _LEAST_ROWS, _ROWS_PER_WEIGHT * len(self.features))
+        rows = min(chances.shape[1], wanted)
+        centred, sample = self.features[:, :, :rows].copy(), chances[:, :rows].copy()
+        centred -= np.einsum("jkr,kr->jr", centred, sample)[:, np.newaxis]
         centred *= np.sqrt(sample * self.sampled_counts(rows))
-        return np.asarray(centred.reshape(len(features), -1))
+        return np.asarray(centred.reshape(len(centred), -1))
 
     def sampled_counts(self, rows: int) -> Singles:
         """What each of the first rows counts for, when they stand for all."""
@@ -126,11 +128,11 @@ def fit(
         slope = gradient(design.features, design.residuals(chances)) + prior @ (weights - centre)
         # Near the end, the last step's curvature is still good.
         if curvature is None or slope @ (step := np.linalg.solve(curvature, slope)) / 2 > tolerance:
-            rows = design.whitened(design.features, chances)
+            rows = design.whitened(chances)
             step = np.linalg.solve(curvature := rows @ rows.T + prior, slope)
         if (gain := float(slope @ step) / 2) <= tolerance:
             return Fit(value - gain, weights - step)
-        for length in 0.4 ** np.arange(8):
+        for length in _STEP_LENGTHS:
             trial, trial_chances = penalised(weights - length * step)
             if trial < value:
                 break

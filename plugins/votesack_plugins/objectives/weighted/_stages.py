@@ -16,7 +16,7 @@ from votesack import Floats, Ints
 from votesack_plugins.objectives.weighted._closed import ClosedModel
 from votesack_plugins.objectives.weighted._models import Model
 from votesack_plugins.objectives.weighted._open import OpenModel
-from votesack_plugins.objectives.weighted._softmax import Singles, fit
+from votesack_plugins.objectives.weighted._softmax import ROUGH, Singles, fit
 from votesack_plugins.objectives.weighted._stopping import Stage
 from votesack_plugins.rules.cascade import assurance
 
@@ -72,7 +72,7 @@ class Stages:
 
     def _stage(self, members: frozenset[int]) -> Stage:
         ordered = sorted(members)
-        candidates, chances = self._forecast(ordered, _ROWS_TO_FIT)
+        candidates, chances = self._forecast(ordered, min(_ROWS_TO_FIT, len(self.rows)))
         rows, heard = np.arange(len(self.rows)), np.any([self.answered(member) for member in ordered], axis=0)
         if candidates is not None:
             leader = chances[:-1].argmax(axis=0) if len(candidates) else 0 * rows
@@ -83,15 +83,15 @@ class Stages:
 
     def _forecast(self, members: Sequence[int], fitted_on: int) -> tuple[Ints | None, Singles]:
         """Among open labels the candidate answers, and the slots × rows probabilities."""
-        model, rows = self._model, self.rows
+        model, sample = self._model, self._model.records.sample(fitted_on)
         if isinstance(model, OpenModel):
-            weights = fit(model.design(members, rows[:fitted_on])).weights
-            return model.candidates(members, rows), model.design(members, rows).loss(weights)[1]
+            weights = fit(model.slotted(members, sample)[1], tolerance=ROUGH).weights
+            candidates, design = model.slotted(members, model.records.sample(len(self.rows)))
+            return candidates, design.loss(weights)[1]
         # Weights are fitted with each row left out of its tables. Thresholds must not see that: it tells the
         # truth.
-        weights = fit(
-            model.design_of((self._fair(member)[:, :fitted_on] for member in members), rows[:fitted_on])
-        ).weights
+        design = model.design_of((self._fair(member)[:, :fitted_on] for member in members), sample)
+        weights = fit(design, tolerance=ROUGH).weights
         scores = np.float32(weights[0]) * model.prior.astype(np.float32)[:, np.newaxis]
         for member, weight in zip(members, weights[1:].astype(np.float32), strict=True):
             scores = scores + weight * self._plain(member)

@@ -19,6 +19,8 @@ _KNOTS = 7
 _SLOPE, _BEND, _LABEL_LEVEL, _LABEL_TILT = 2.0, 0.5, 1.5, 0.7
 # In nats: what the confidences must explain before they count at all, beyond paying for their own terms.
 _LEAST_GAIN = 1.0
+# In nats: the gain below which the last step of a fit is taken unchecked.
+_SETTLED = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,8 @@ class Sureness:
     shifts: Floats
     """Labels × bins: the log odds of being right, less those for that label on the whole."""
     by_probability: bool
-
-    def of(self, answers: votesack.Answers, slots: Ints) -> Floats:
-        """The shift of each answer, whose label has this row; 0 without a confidence or a row."""
-        sure = _confidence(answers, self.by_probability)
-        known = ~np.isnan(sure) & (slots >= 0)
-        return np.asarray(self.shifts[slots, np.searchsorted(self.edges, sure, "right")] * known)
-
-
-def _confidence(answers: votesack.Answers, by_probability: bool) -> Floats:
-    sure = answers.own_probability() if by_probability else answers.confidence
-    assert sure is not None
-    return sure
+    by_example: Floats
+    """The shift of each answer that it was fitted on; 0 for an abstention, or without a confidence."""
 
 
 def fit_sureness(
@@ -46,14 +38,15 @@ def fit_sureness(
 ) -> Sureness | None:
     """None where the member has no confidences, or they tell nothing. A slot of −1 is an abstention."""
     by_probability = answers.confidence is None
-    sure = _confidence(answers, by_probability)
+    sure = answers.own_probability() if answers.confidence is None else answers.confidence
     rows = np.flatnonzero(~np.isnan(sure) & (slots >= 0))
-    ordered = np.sort(sure[rows])
+    rows = rows[np.argsort(sure[rows])]
+    ordered = sure[rows]
     if not rows.size or ordered[0] == ordered[-1]:
         return None
     edges = _edges(ordered)
     bins, counted = len(edges) + 1, np.ones(len(rows)) if weights is None else weights[rows]
-    cells = slots[rows] * np.intp(bins) + np.searchsorted(edges, sure[rows], "right")
+    cells = slots[rows] * np.intp(bins) + np.searchsorted(edges, ordered, "right")
     seen, hits = (
         np.bincount(cells, part, labels * bins).astype(float) for part in (counted, counted * right[rows])
     )
@@ -69,12 +62,22 @@ def fit_sureness(
     spread = np.array(
         [5, *[_LABEL_LEVEL] * len(own), _SLOPE, *[_BEND] * len(bends), *[_LABEL_TILT] * len(own)]
     )
-    logits, evidence = _binomial_fit(features, spread, hits, seen)
-    if evidence < _binomial_fit(level, spread[: len(level)], hits, seen)[1] + _LEAST_GAIN:
+    # Without a curve, all the bins of a label are alike.
+    by_label = (part.reshape(labels, bins).sum(axis=1) for part in (hits, seen))
+    flat, flat_evidence = _binomial_fit(
+        level[:, ::bins], spread[: len(level)], *by_label, np.zeros(len(level))
+    )
+    terms, evidence = _binomial_fit(
+        features, spread, hits, seen, np.append(flat, np.zeros(len(features) - len(flat)))
+    )
+    if evidence < flat_evidence + _LEAST_GAIN:
         return None
-    logits, counts = logits.reshape(labels, bins), seen.reshape(labels, bins) + shares
+    logits = (terms * spread @ features).clip(-15, 15).reshape(labels, bins)
+    counts = seen.reshape(labels, bins) + shares
     usual = (counts / (1 + np.exp(-logits))).sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
-    return Sureness(edges, logits - np.log(usual / (1 - usual)), by_probability)
+    shifts, by_example = logits - np.log(usual / (1 - usual)), np.zeros(len(slots))
+    by_example[rows] = shifts.take(cells)
+    return Sureness(edges, shifts, by_probability, by_example)
 
 
 def _edges(ordered: Floats) -> Floats:
@@ -84,28 +87,33 @@ def _edges(ordered: Floats) -> Floats:
         np.searchsorted(ordered, ordered[places]), np.searchsorted(ordered, ordered[places - 1], "right")
     )
     starts = starts[(starts > 0) & (starts < len(ordered))]
-    below, above = ordered.clip(-1e300, 1e300)[starts - 1], ordered.clip(-1e300, 1e300)[starts]
+    below, above = ordered[[starts - 1, starts]].clip(-1e300, 1e300)
     # The slack lets a value through that was rounded on its way, as to a float32.
     return np.asarray(above - np.minimum(1e-6 * np.abs(above), (above - below) / 2))
 
 
-def _binomial_fit(features: Floats, spread: Floats, hits: Floats, seen: Floats) -> tuple[Floats, float]:
-    """Each cell's log odds, and Laplace's approximation to the log evidence."""
-    scaled, terms = features * spread[:, np.newaxis], np.zeros(len(features))
+def _binomial_fit(
+    features: Floats, spread: Floats, hits: Floats, seen: Floats, terms: Floats
+) -> tuple[Floats, float]:
+    """From these terms, in units of `spread`: the best ones, and Laplace's approximation to the log
+    evidence."""
+    scaled, prior = features * spread[:, np.newaxis], np.eye(len(terms))
 
-    def loss(terms: Floats) -> float:
+    def loss(terms: Floats) -> tuple[float, Floats]:
         logits = terms @ scaled
-        return float(seen @ np.logaddexp(0, logits) - hits @ logits + terms @ terms / 2)
+        normalisers = np.logaddexp(0, logits)
+        return float(seen @ normalisers - hits @ logits + terms @ terms / 2), np.exp(logits - normalisers)
 
-    value = loss(terms)
+    value, chances = loss(terms)
     for _ in range(50):
-        chances = 0.5 + np.tanh(terms @ scaled / 2) / 2
-        curvature = (scaled * (seen * chances * (1 - chances))) @ scaled.T + np.eye(len(terms))
-        slope = scaled @ (seen * chances - hits) + terms
+        expected = seen * chances
+        curvature = (scaled * (expected * (1 - chances))) @ scaled.T + prior
+        slope = scaled @ (expected - hits) + terms
         step = np.linalg.solve(curvature, slope)
-        if slope @ step < 1e-3:
+        if (gain := float(slope @ step) / 2) < _SETTLED:
+            terms, value = terms - step, value - gain
             break
-        while (trial := loss(terms - step)) > value:
+        while (trial := loss(terms - step))[0] > value:
             step /= 2
-        terms, value = terms - step, trial
-    return (terms @ scaled).clip(-15, 15), -value - float(np.linalg.slogdet(curvature)[1]) / 2
+        terms, (value, chances) = terms - step, trial
+    return terms, -value - float(np.linalg.slogdet(curvature)[1]) / 2
