@@ -225,3 +225,25 @@ def test_the_plugins_build_estimators():
 def test_faulty_options(spec, message):
     with pytest.raises(votesack.VotesackError, match=message):
         votesack.Classifier.of(spec)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("n_rules", [1024, 4095, 4096])
+@pytest.mark.parametrize("targets", [TARGETS, [0.5, 0.5, 0.5]])
+def test_quadrature_draws_rules_with_the_mean_and_spread_of_the_density(targets, n_rules, seed):
+    model = EntropySoftClassifier(
+        bounds=(-1, 1),
+        threshold=0,
+        standardize=False,
+        solver="quadrature",
+        n_rules=n_rules,
+        random_state=seed,
+    ).fit_soft(TABLE_1[:, :2], targets)
+    steps = np.linspace(-0.995, 0.995, 200)
+    grid = np.stack(np.meshgrid(steps, steps, 1, 0), axis=-1).reshape(-1, 4)
+    density, drawn = model.density(grid), model.rules_[:, :2]
+    mean = np.average(grid[:, :2], axis=0, weights=density)
+    spread = np.average((grid[:, :2] - mean) ** 2, axis=0, weights=density) ** 0.5
+    # Four standard errors of independent draws.
+    assert drawn.mean(axis=0) == pytest.approx(mean, abs=4 * spread.max() / n_rules**0.5)
+    assert drawn.std(axis=0) == pytest.approx(spread, rel=4 / (2 * n_rules) ** 0.5)

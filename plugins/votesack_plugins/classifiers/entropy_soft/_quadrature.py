@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import qmc
 
-from votesack import Floats
+from votesack import Floats, Ints
 from votesack_plugins.classifiers.entropy_soft._model import Diagnostics, Problem, Solution
 
 MOST_CELLS = 2**26
@@ -16,6 +16,13 @@ MOST_CELLS = 2**26
 def sobol_cube(dims: int, log_points: int) -> Floats:
     """Scrambled with a fixed seed, so the multipliers never depend on `random_state`."""
     return np.asarray(2 * qmc.Sobol(dims, seed=0).random_base2(log_points) - 1) if dims else np.zeros((1, 0))
+
+
+def _resampled(weights: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """Systematic, over shuffled points: Sobol points at an even stride all lie in one part of the cube."""
+    order = rng.permutation(len(weights))
+    picks = np.searchsorted(np.cumsum(weights[order]), (np.arange(count) + rng.random()) / count)
+    return np.asarray(order[rng.permutation(picks.clip(max=len(weights) - 1))])
 
 
 def solve(problem: Problem, n_rules: int, rng: np.random.Generator, log_points: int) -> Solution:
@@ -50,13 +57,12 @@ def solve(problem: Problem, n_rules: int, rng: np.random.Generator, log_points: 
 
     mean = weights @ outputs
     log_z = problem.log_volume + logsumexp(-outputs @ multipliers) - np.log(len(cube))
-    picks = np.searchsorted(np.cumsum(weights), (np.arange(n_rules) + rng.random()) / n_rules)
     residual = float(np.abs(problem.imbalance(multipliers, mean)).max())
     effective = float(1 / (weights @ weights)) if problem.dims else np.inf
     return Solution(
         multipliers,
         float(log_z + multipliers @ mean),
         float(log_z),
-        cube[rng.permutation(picks.clip(max=len(cube) - 1))],
+        cube[_resampled(weights, n_rules, rng)],
         Diagnostics("quadrature", residual, 1.0, effective, settled),
     )
