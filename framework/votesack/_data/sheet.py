@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from votesack._data.column import Column
 from votesack._data.numbers import Number, decimal_marks, parse_number, settled
-from votesack._data.text import clean, fold
+from votesack._data.text import clean, fold, words
 from votesack._data.types import Floats
 from votesack._plugin.errors import VotesackError, quoted, suggestion
 
@@ -19,7 +19,7 @@ _MAYBE_GROUPED = re.compile(r"(?m)^[+-]?[1-9]\d{0,2}\.\d{3}$")
 
 
 class Header:
-    """Finds columns by title, in any letter case."""
+    """Finds columns by title, in any letter case and, failing that, with any gaps between the words."""
 
     def __init__(self, source: str, titles: Sequence[str], separator: str = "") -> None:
         self.source, self.separator = source, separator
@@ -31,10 +31,10 @@ class Header:
             self._places.setdefault(fold(title), []).append(place)
 
     def has(self, name: str) -> bool:
-        return fold(name) in self._places
+        return bool(self._like(name))
 
     def place(self, name: str, what: str = "column") -> int:
-        places = self._places.get(fold(name))
+        places = self._like(name)
         if not places:
             hint = suggestion(name, filter(None, self.titles)).replace("choose from", "the columns are")
             raise VotesackError(f"{self.source}: there is no {what} {quoted(name)}; {hint}")
@@ -51,6 +51,18 @@ class Header:
                 )
             owners[place] = name
         return list(owners)
+
+    def _like(self, name: str) -> list[int]:
+        if places := self._places.get(fold(name)):
+            return places
+        return self._by_words.get(spaced, []) if " " in (spaced := words(name)) else []
+
+    @cached_property
+    def _by_words(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place, title in enumerate(self.titles):
+            places.setdefault(words(title), []).append(place)
+        return places
 
     def _exact(self, name: str, places: list[int]) -> int:
         exact = [place for place in places if self.titles[place] == name]

@@ -18,6 +18,9 @@ _MISSING = ("NAType", "NaTType", "MaskedConstant")
 _PLAIN = (str, int, float, type(None), np.bool_, np.datetime64, Number, Enum, date, time, timedelta, UUID)
 _MOST_WRAPPERS = 5
 _INVISIBLE = "\ufeff\u200b"
+GAP = r"[\s_\u2010-\u2015-]"
+"""What people put between words: a space, an underscore, a hyphen or a dash."""
+_INNER_GAPS = re.compile(rf"(?<=.)(?<!{GAP}){GAP}++(?=.)")
 
 
 def to_text(value: Any) -> str:
@@ -59,6 +62,11 @@ def clean(cell: str) -> str:
 def fold(title: str) -> str:
     """The form in which headers are compared."""
     return " ".join(clean(title).casefold().split())
+
+
+def words(title: str) -> str:
+    """Folded, with a space for each gap between words. A sign at either end stays, so −1 is not 1."""
+    return _INNER_GAPS.sub(" ", fold(title))
 
 
 def is_summary(cell: str) -> bool:

@@ -1,11 +1,8 @@
 """The optional columns beside a member's label: its confidence, its probabilities and its cost."""
 
 import math
-import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,58 +10,20 @@ import numpy as np
 from votesack._data import limits
 from votesack._data.answer import Answers, sum_tolerance
 from votesack._data.column import Column
-from votesack._data.labels import ABSTAIN, LabelCodes, label_of
+from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.numbers import decimal_marks, parse_number, settled
 from votesack._data.sheet import Header
-from votesack._data.text import clean, fold
+from votesack._data.text import clean
 from votesack._data.types import Floats, Ints
+from votesack._formats.detail_titles import Details, Spellings, twice
 from votesack._formats.tables.table import Block
-from votesack._plugin.errors import VotesackError, quoted
+from votesack._plugin.errors import VotesackError, listed, quoted
 
 _BLANK = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-"}
 
 
 class _NotNumericError(Exception):
     pass
-
-
-@dataclass
-class Details:
-    """The columns of one member in a wide table, or of all in a long one."""
-
-    confidence: int | None = None
-    cost: int | None = None
-    probabilities: dict[int, str] = field(default_factory=dict)
-    """The label of each column, as its title spells it."""
-
-    @property
-    def places(self) -> list[int]:
-        return [place for place in (self.confidence, self.cost, *self.probabilities) if place is not None]
-
-
-def find_details(header: Header, prefixes: Sequence[str], taken: Collection[int]) -> dict[str, Details]:
-    """By prefix, which is `NAME_` or nothing. Columns that are `taken`, as by another member, stay theirs."""
-    exact, folded = set(prefixes), {fold(prefix): prefix for prefix in prefixes}
-    found: dict[str, Details] = defaultdict(Details)
-    for place, title in enumerate(header.titles):
-        # The longest prefix wins, since a name or a label may itself hold "_p_".
-        for mark in reversed(list(re.finditer(r"(?i)(?:^|(?<=_))(?=(confidence$|cost$|p_)(.*))", title))):
-            start, part = title[: mark.start()], mark[1].lower()
-            prefix = start if start in exact else folded.get(fold(start))
-            if prefix is None or place in taken or (part == "p_" and not mark[2]):
-                continue
-            details = found[prefix]
-            if (
-                label_of(mark[2]) in details.probabilities.values()
-                or getattr(details, part, None) is not None
-            ):
-                raise VotesackError(f"{header.source}: the column {quoted(title)} appears twice")
-            if part == "p_":
-                details.probabilities[place] = label_of(mark[2])
-            else:
-                setattr(details, part, place)
-            break
-    return dict(found)
 
 
 class DetailReader:
@@ -74,6 +33,8 @@ class DetailReader:
         self._header, self._cells = header, 0
         self._parts: dict[int, list[Floats]] = {place: [] for one in details for place in one.places}
         self._row_numbers: list[int] = []
+        self._unread: dict[int, str] = {}
+        self._failed_lookups: set[int] = set()
         self.notes: list[str] = []
 
     def add(self, block: Block) -> None:
@@ -84,11 +45,15 @@ class DetailReader:
         self._row_numbers += block.row_numbers
         for place in list(self._parts):
             try:
-                self._parts[place].append(_numbers(block, place))
+                numbers, failed_row = _numbers(block, place)
             except _NotNumericError as error:
                 del self._parts[place]
-                title = quoted(self._header.titles[place])
-                self.notes.append(f"{self._header.source}: the column {title} is ignored, since {error}")
+                self._unread[place] = self._note(place, f"is ignored, since {error}")
+                continue
+            self._parts[place].append(numbers)
+            if failed_row is not None and place not in self._failed_lookups:
+                self._failed_lookups.add(place)
+                self._note(place, f"has '#N/A' in row {failed_row}; such cells count as blank")
 
     def answers(
         self, details: Details, values: Ints | None, coder: LabelCodes, name: str, rows: Ints | None = None
@@ -113,64 +78,78 @@ class DetailReader:
         confidence, cost = (_if_any(column(place)) for place in (details.confidence, details.cost))
         if cost is not None:
             refuse((cost < 0) | np.isinf(cost), lambda row: f"a cost of {cost[row]:g} is not possible")
-        columns = {place: found for place in details.probabilities if (found := column(place)) is not None}
-        if (
-            len(columns) == 1
-            and values is not None
-            and fold(details.probabilities[min(columns)]) not in map(fold, coder.labels)
-        ):
-            title = quoted(self._header.titles[columns.popitem()[0]])
-            note = f"{self._header.source}: the column {title} is ignored, since it names no label"
-            self.notes += [note] * (note not in self.notes)
+        labels = self._labels(details, coder, has_answers=values is not None)
+        columns = {place: found for place in labels if (found := column(place)) is not None}
         # With one column unreadable, the others would pass for a top-k list.
         if (
-            len(columns) < len(details.probabilities)
+            len(columns) < len(labels)
             or not columns
             or (values is not None and _if_any(np.array([*columns.values()])) is None)
         ):
             if values is None:
-                raise VotesackError(f"{self.notes[-1]}; so {quoted(name)} has no answers")
+                cause = next(self._unread[place] for place in labels if place in self._unread)
+                raise VotesackError(f"{cause}; so {quoted(name)} has no answers")
             return Answers(values, confidence, cost=cost)
 
         chances = np.column_stack([*columns.values()])
-        listed = [_code(details.probabilities[place], coder) for place in columns]
-        total, slack = np.nansum(chances, axis=1), sum_tolerance(len(listed))
+        codes = [coder[label] for label in labels.values()]
+        total, slack = np.nansum(chances, axis=1), sum_tolerance(len(codes))
         refuse(
             (chances < 0).any(axis=1),
             lambda _: "a probability is negative; log probabilities go in a confidence",
         )
-        whole = (chances > 0).all(axis=1) & (1 < len(coder.labels) <= len(listed))
+        whole = (chances > 0).all(axis=1) & (1 < len(coder.labels) <= len(codes))
         refuse(
             (total > 1 + slack) | (whole & (total < 1 - slack)),
             lambda row: f"its probabilities sum to {total[row]:.4g}, not 1",
         )
-        likeliest = np.where(total > 0, np.array(listed)[np.nan_to_num(chances).argmax(axis=1)], ABSTAIN)
+        likeliest = np.where(total > 0, np.array(codes)[np.nan_to_num(chances).argmax(axis=1)], ABSTAIN)
         chances[total == 0] = np.nan
         return Answers(
             likeliest if values is None else np.where(values < 0, likeliest, values),
             confidence,
             chances,
-            listed,
+            codes,
             cost,
         )
+
+    def _labels(self, details: Details, coder: LabelCodes, *, has_answers: bool) -> dict[int, str]:
+        """The label of each column of probabilities. A title's letter case and gaps are not to be trusted."""
+        spelt = set(details.probabilities.values())
+        is_exact = all(label in coder for label in spelt)
+        known = Spellings(() if is_exact else (label for label in coder.labels if label not in spelt))
+        # Beside titles with `_p_`, one like `bert-p-tuning` is more likely another member's.
+        doubtful = details.worded if len(details.worded) < len(details.probabilities) else set()
+        places: dict[str, int] = {}
+        for place, label in details.probabilities.items():
+            alike = [label] if label in coder else known.nearest(label)
+            if not alike and (place in doubtful or (has_answers and len(details.probabilities) == 1)):
+                if place in self._parts:
+                    self._note(place, "is ignored, since it names no label")
+                continue
+            if len(alike) > 1:
+                self._note(place, f"counts as a label of its own, since it could be any of {listed(alike)}")
+            if (first := places.setdefault(alike[0] if len(alike) == 1 else label, place)) != place:
+                raise twice(self._header, first, place)
+        return {place: label for label, place in places.items()}
+
+    def _note(self, place: int, remark: str) -> str:
+        note = f"{self._header.source}: the column {quoted(self._header.titles[place])} {remark}"
+        self.notes += [note] * (note not in self.notes)
+        return note
 
 
 def _if_any(values: Floats | None) -> Floats | None:
     return None if values is None or np.isnan(values).all() else values
 
 
-def _code(label: str, coder: LabelCodes) -> int:
-    """A title's letter case is not to be trusted, so it may stand for a label that differs only in that."""
-    alike = [] if label in coder else [known for known in coder.labels if fold(known) == fold(label)]
-    return coder[alike[0] if len(alike) == 1 else label]
-
-
-def _numbers(block: Block, place: int) -> Floats:
+def _numbers(block: Block, place: int) -> tuple[Floats, int | None]:
+    """And the first row with a spreadsheet's #N/A, which may be a lookup that failed."""
     cells = block.cells(place)
     if isinstance(cells, Column) and (typed := cells.numbers(exact=False)) is not None:
-        return typed
+        return typed, None
     with suppress(ValueError):
-        return np.array([cell or "nan" for cell in cells], dtype=float)
+        return np.array([cell or "nan" for cell in cells], dtype=float), None
     texts = list(map(clean, cells))
     parsed = {text: parse_number(text) for text in set(texts)}
     marks, values = decimal_marks(parsed.values()), {}
@@ -182,4 +161,5 @@ def _numbers(block: Block, place: int) -> Floats:
     for number_of_row, text in zip(block.row_numbers, texts, strict=True):
         if text not in values:
             raise _NotNumericError(f"{quoted(text)} in row {number_of_row} is not a plain number")
-    return np.array([values[text] for text in texts])
+    failed_row = block.row_numbers[texts.index("#N/A")] if "#N/A" in values else None
+    return np.array([values[text] for text in texts]), failed_row

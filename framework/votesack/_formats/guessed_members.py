@@ -7,8 +7,11 @@ from functools import lru_cache
 from itertools import islice
 
 from votesack._data.loose import loose_form
+from votesack._data.numbers import parse_number
 from votesack._data.reading import Reading
-from votesack._data.text import fold
+from votesack._data.sheet import Header
+from votesack._data.text import fold, words
+from votesack._formats.detail_titles import Split, splits
 from votesack._formats.long_form import TITLES, workers_in
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Table, TableSource
@@ -18,7 +21,6 @@ from votesack._plugin.errors import VotesackError, listed
 
 _SAMPLE_ROWS = 2000
 _NOT_MEMBERS = re.compile(r"|truth|Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
-_DETAIL = re.compile(r"(.+?)_(confidence|cost|p_.+)", re.IGNORECASE)
 
 
 def members_in(source: TableSource, reading: Reading) -> tuple[list[str], str]:
@@ -28,24 +30,38 @@ def members_in(source: TableSource, reading: Reading) -> tuple[list[str], str]:
         if all(map(header.has, TITLES[:2])):
             names = workers_in(table)
             return names, f"There is no members table, so the {len(names):,} workers are the members."
-        spoken_for = {fold(title) for title in (reading.weights, reading.groups, reading.time) if title}
+        spoken_for = {words(title) for title in (reading.weights, reading.groups, reading.time) if title}
         titles = {
             place: title
             for place, title in enumerate(header.titles)
-            if not (_NOT_MEMBERS.fullmatch(title) or place in header.index or fold(title) in spoken_for)
+            if not (_NOT_MEMBERS.fullmatch(title) or place in header.index or words(title) in spoken_for)
         }
-        details = {place: found for place, title in titles.items() if (found := _DETAIL.fullmatch(title))}
-        chances = Counter(found[1] for found in details.values() if found[2].lower().startswith("p_"))
-        implied = [name for name, columns in chances.items() if columns > 1 and not header.has(name)]
-        for place, found in details.items():
-            if header.has(found[1]) or found[1] in implied:
-                del titles[place]
-        columns = _samples(table, [*titles, *([header.place("truth")] if header.has("truth") else [])])
+        details = {place: split for place, title in titles.items() if (split := _split(header, title))}
+        owners = {words(name) for name in _implied(header, details)}
+        doubtful = {place for place, split in details.items() if split.part == "p" and split.worded}
+        sampled = [
+            place
+            for place in titles
+            if place not in details
+            or place in doubtful
+            or not (header.has(details[place].name) or words(details[place].name) in owners)
+        ]
+        columns = _samples(table, [*sampled, *([header.place("truth")] if header.has("truth") else [])])
     truth = columns.pop() if header.has("truth") else []
+    samples = dict(zip(sampled, columns, strict=True))
+    for place in _not_probabilities({place: details[place] for place in doubtful}, samples, truth):
+        del details[place]
+    implied = _implied(header, details)
+    owners = set(map(words, implied))
+    for place, split in details.items():
+        if header.has(split.name) or words(split.name) in owners:
+            del titles[place]
+    samples = {place: cells for place, cells in samples.items() if place in titles}
+    columns = list(samples.values())
     names = [
-        title
-        for (_, title), cells in zip(titles.items(), columns, strict=True)
-        if not ID_TITLE.fullmatch(fold(title)) and _holds_answers(cells, truth, columns)
+        titles[place]
+        for place, cells in samples.items()
+        if not ID_TITLE.fullmatch(fold(titles[place])) and _holds_answers(cells, truth, columns)
     ] + implied
     if not names:
         raise VotesackError(
@@ -57,6 +73,36 @@ def members_in(source: TableSource, reading: Reading) -> tuple[list[str], str]:
         names,
         f"There is no members table, so these columns are the members: {listed(names, 40)}.{left_out}",
     )
+
+
+def _split(header: Header, title: str) -> Split | None:
+    """For the longest name that has a column, or else the shortest. Underscores outrank other gaps."""
+    found = [split for split in splits(title) if split.name]
+    with_column = (split for split in found if header.has(split.name))
+    return next(with_column, min(reversed(found), key=lambda split: split.worded, default=None))
+
+
+def _implied(header: Header, details: dict[int, Split]) -> list[str]:
+    """The members that have probabilities, but no column of labels."""
+    chances = Counter(split.name for split in details.values() if split.part == "p")
+    return [name for name, columns in chances.items() if columns > 1 and not header.has(name)]
+
+
+def _not_probabilities(
+    doubtful: dict[int, Split], samples: dict[int, list[str]], truth: list[str]
+) -> list[int]:
+    """`bert-p-tuning` is a name, unless one of bert's such columns names a label or holds a fraction."""
+    if not doubtful:
+        return []
+    answers = set(truth).union(*(cells for place, cells in samples.items() if place not in doubtful))
+    labels = set(map(words, answers))
+    proved = {
+        words(split.name)
+        for place, split in doubtful.items()
+        if words(_form(split.label)) in labels
+        or any(number and (number.value % 1 or number.unit) for number in map(parse_number, samples[place]))
+    }
+    return [place for place, split in doubtful.items() if words(split.name) not in proved]
 
 
 def _samples(table: Table, places: Sequence[int]) -> list[list[str]]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.reading import Reading
 from votesack._data.sheet import Header
 from votesack._data.types import Ints
-from votesack._formats.details import DetailReader, Details, find_details
+from votesack._formats.detail_titles import Details, find_details
+from votesack._formats.details import DetailReader
 from votesack._formats.sampling import SamplingReader
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected, Table, TableSource
@@ -41,12 +43,13 @@ def read_long(
 ) -> Transcript:
     header, source = table.header, table.header.source
     sampler = SamplingReader(header, reading)
-    details = find_details(header, [""], sampler.places.values()).get("", Details())
+    found, notes = find_details(header, [""], sampler.places.values())
+    details = found.get("", Details())
     task_place, worker_place, *places = header.places(
         TITLES if header.has("label") or not details.probabilities else TITLES[:2]
     )
     if reading.evidence == "labels":
-        details = Details(cost=details.cost, probabilities={} if places else details.probabilities)
+        details = Details(cost=details.cost) if places else replace(details, confidence=None)
     has_labels, has_truths = (
         bool(places),
         truths != "ignored" and truth_source is None and header.has("truth"),
@@ -100,7 +103,7 @@ def read_long(
         last = last[example_of[on[rows[last]]] >= 0]
         given.append((own.take(last), example_of[on[rows[last]]]))
 
-    notes = reader.notes + [
+    notes += reader.notes + [
         f"{source}: {repeated:,} rows repeat a worker's task; the last answer is taken"
     ] * bool(repeated)
     truth, sampling = None if truth is None else truth[kept], sampler.sampling(example_of[on])

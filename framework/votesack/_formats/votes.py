@@ -12,7 +12,7 @@ from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
 from votesack._data.sheet import Sheet
-from votesack._data.text import fold
+from votesack._data.text import fold, words
 from votesack._data.types import Floats
 from votesack._formats.long_form import TITLES, is_long, read_long
 from votesack._formats.tables.opening import open_table
@@ -26,6 +26,9 @@ _log = logging.getLogger("votesack")
 def expected_votes(names: Sequence[str]) -> Expected:
     endings = ("", "_x", "_y", "_confidence")
     titles = {fold(name) + ending for name in ("truth", *names) for ending in endings}
+    titles.update(
+        name + ending for name in map(words, ("truth", *names)) for ending in ("", " x", " confidence")
+    )
     return Expected("votes", {*titles, *TITLES}, limits.VOTE_CELLS)
 
 
@@ -45,7 +48,7 @@ def with_recorded(
             found = read_long(table, names, coder, reading, truths, truth)
         elif truth is not None:
             raise VotesackError(f"{header.source}: a truth table goes with the columns {listed(TITLES)}")
-        elif not header.has("truth") and any(header.has(f"truth{gap}x") for gap in "_ -."):
+        elif not header.has("truth") and any(header.has(f"truth{gap}x") for gap in "_."):
             for option in reading.given:
                 raise VotesackError(f"{option}: it applies to votes on labels, and these are points")
             sheet = table.sheet()

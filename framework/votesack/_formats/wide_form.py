@@ -13,7 +13,8 @@ from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.reading import Reading
 from votesack._data.text import fold, is_summary
 from votesack._data.types import Ints
-from votesack._formats.details import DetailReader, Details, find_details
+from votesack._formats.detail_titles import Details, find_details
+from votesack._formats.details import DetailReader
 from votesack._formats.sampling import SamplingReader
 from votesack._formats.tables.table import Block, Table
 from votesack._plugin.errors import VotesackError, quoted
@@ -71,14 +72,14 @@ def read_wide(
     taken = {header.place(name) for name in (*truth, *names) if header.has(name)} | set(
         sampler.places.values()
     )
-    found = find_details(header, [f"{name}_" for name in names], taken)
-    details = [found.get(f"{name}_", Details()) for name in names]
+    found, notes = find_details(header, names, taken)
+    details = [found.get(name, Details()) for name in names]
     labelled = [
         name for name, own in zip(names, details, strict=True) if header.has(name) or not own.probabilities
     ]
     if reading.evidence == "labels":
         details = [
-            Details(cost=own.cost, probabilities={} if header.has(name) else own.probabilities)
+            Details(cost=own.cost) if header.has(name) else replace(own, confidence=None)
             for name, own in zip(names, details, strict=True)
         ]
     places = header.places([*truth, *labelled], "column for the member")
@@ -114,7 +115,8 @@ def read_wide(
     answers = [
         reader.answers(own, values.get(name), coder, name) for name, own in zip(names, details, strict=True)
     ]
-    transcript = Transcript.of(answers, coder, codes[0] if truth else None, sampler.sampling(), reader.notes)
+    notes += reader.notes
+    transcript = Transcript.of(answers, coder, codes[0] if truth else None, sampler.sampling(), notes)
     transcript.ids = {header.titles[place]: cells for place, cells in ids.items()}
     return transcript
 

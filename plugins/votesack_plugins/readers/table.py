@@ -1,6 +1,8 @@
 """Tables of answers: wide, long, or one for each model."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, Literal
 
@@ -43,11 +45,15 @@ class Table(votesack.Reader):
         if truth and answer and truth in _ANSWERS:
             file.notes.append(f"Took the column {answer!r} as the answer, and {truth!r} as the truth.")
         blank = [""] * len(sheet.row_numbers)
+        truths = sheet.text(truth) if truth else blank
         columns: list[tuple[Sequence[str | None], list[votesack.Answer]]]
         if answer or _first(sheet, _MEMBERS) or (_probability_titles(sheet, "") and not only_truths):
             by = _first(sheet, _MEMBERS)
             columns = [
-                (sheet.text(by) if by else [_model_of(file)] * len(blank), _answers(sheet, answer, ""))
+                (
+                    sheet.text(by) if by else [_model_of(file)] * len(blank),
+                    _answers(sheet, answer, "", truths),
+                )
             ]
         elif only_truths or {title.casefold() for title in sheet.header} <= {*named, key, truth, *_QUESTIONS}:
             columns = [([None] * len(blank), [votesack.Answer(None)] * len(blank))]
@@ -55,7 +61,7 @@ class Table(votesack.Reader):
             names = [
                 name for name in file.answer_columns() if name.casefold() not in (*named, truth, *_REPEATS)
             ]
-            columns = [([name] * len(blank), _answers(sheet, name, f"{name}_")) for name in names]
+            columns = [([name] * len(blank), _answers(sheet, name, f"{name}_", truths)) for name in names]
         if not key and len(columns) < 2:
             raise file.mistake(
                 "there is no column 'id', and rows are never joined by position; add one, or name it in the "
@@ -63,9 +69,7 @@ class Table(votesack.Reader):
             )
         # Without ids, the rows of a wide table match those of no other file.
         examples = sheet.text(key) if key else [f"{file.path}:{number}" for number in sheet.row_numbers]
-        truths, questions = (
-            sheet.text(title) if title else blank for title in (truth, _first(sheet, _QUESTIONS))
-        )
+        questions = sheet.text(title) if (title := _first(sheet, _QUESTIONS)) else blank
         repeats, tokens = _figures(sheet, _first(sheet, _REPEATS)), _tokens(sheet)
         for row, number in enumerate(sheet.row_numbers):
             file.place = f"row {number}"
@@ -106,14 +110,37 @@ def _tokens(sheet: votesack.Sheet) -> list[tuple[float, float] | None]:
 
 def _probability_titles(sheet: votesack.Sheet, prefix: str) -> dict[str, str]:
     """By label."""
-    start = f"{prefix}p_"
-    return {title[len(start) :]: title for title in sheet.header if title.lower().startswith(start.lower())}
+    gap = r"(?:\s[_-]\s|[\s_-])"
+    name = r"[\s_-]+".join(map(re.escape, re.split(r"[\s_-]+", prefix)))
+    found = [match for title in sheet.header if (match := re.fullmatch(f"(?i){name}p{gap}(.+)", title))]
+    # Beside titles with `_p_`, one like `bert-p-tuning` is more likely another member's.
+    plain = [match for match in found if match[0].lower().startswith(f"{prefix}p_".lower())]
+    return {match[1]: match[0] for match in plain or found}
 
 
-def _answers(sheet: votesack.Sheet, title: str | None, prefix: str) -> list[votesack.Answer]:
-    chances = {label: _figures(sheet, own) for label, own in _probability_titles(sheet, prefix).items()}
-    implied = chances and not (title and sheet.has(title))
+def _words(label: str) -> str:
+    return re.sub(r"(?<=[^\s_-])[\s_-]+(?=.)", " ", label.casefold())
+
+
+def _as_in_cells(titles: dict[str, str], cells: set[str]) -> dict[str, str]:
+    """By label as the cells spell it, since a title's letter case and gaps are not to be trusted."""
+    spellings = defaultdict(list)
+    for label in cells - set(titles) if titles else ():
+        spellings[_words(label)].append(label)
+    respelt = {}
+    for label, title in titles.items():
+        alike = [] if label in cells else spellings.pop(_words(label), [])
+        respelt[alike[0] if len(alike) == 1 else label] = title
+    return respelt
+
+
+def _answers(
+    sheet: votesack.Sheet, title: str | None, prefix: str, truths: list[str]
+) -> list[votesack.Answer]:
+    titles = _probability_titles(sheet, prefix)
+    implied = titles and not (title and sheet.has(title))
     labels = [""] * len(sheet.row_numbers) if implied else sheet.text(title or "answer")
+    chances = {label: _figures(sheet, own) for label, own in _as_in_cells(titles, {*truths, *labels}).items()}
     confidences, costs = _figures(sheet, f"{prefix}confidence"), _figures(sheet, f"{prefix}cost")
     answers = []
     for row, label in enumerate(labels):
