@@ -198,7 +198,7 @@ def test_in_a_pipeline_a_grid_search_and_a_pickle():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learn_s_checks():
-    assert len(check_estimator(EntropySoftClassifier())) > 40
+    assert len(check_estimator(EntropySoftClassifier(n_rules=255))) > 40
 
 
 def test_the_plugins_build_estimators():

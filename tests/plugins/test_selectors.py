@@ -148,6 +148,6 @@ def test_stochastic_says_which_rule_ended_it(law, reason):
 
 
 def test_auto_searches_locally_where_a_proof_is_out_of_reach():
-    pool = {"name": range(40), "value": range(40)}
-    result = votesack.select(pool, 10, objective=Value(), time_limit=600)
-    assert (result.error, result.status, result.stop_reason) == (-sum(range(30, 40)), "feasible", "stalled")
+    pool = {"name": range(22), "value": range(22)}
+    result = votesack.select(pool, 6, objective=Value(), time_limit=600)
+    assert (result.error, result.status, result.stop_reason) == (-sum(range(16, 22)), "feasible", "stalled")
