@@ -6,6 +6,8 @@ import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
 
 import votesack
 from votesack import VotesackError
@@ -300,3 +302,21 @@ def test_a_long_file_reads_the_same_where_it_stops_being_plain(write, oddity):
     assert (quick.votes.labels, labels(quick)) == (typed.votes.labels, labels(typed))
     with pytest.raises(VotesackError, match="row 30002: it has 2 cells"):
         votesack.read_pool(PAIR, write(text.removesuffix(oddity + "1,2,3") + "1,2"))
+
+
+@given(st.data(), st.sampled_from([(1, 1), (0, 2), (0, 3), (0, 9)]), st.sampled_from(["\n", "\r\n", "\r"]))
+def test_short_cells_read_like_quoted_ones(tmp_path, data, lengths, ending):
+    cell = st.text("ab1 ", min_size=lengths[0], max_size=lengths[1])
+    truth = st.text("ab1", min_size=1, max_size=lengths[1])
+    rows = [("x", "truth", "y"), *data.draw(st.lists(st.tuples(cell, truth, cell), min_size=1, max_size=8))]
+    found = []
+    for form in ("{},{},{}", '"{}","{}","{}"'):
+        (tmp_path / "votes.csv").write_bytes(ending.join(form.format(*row) for row in rows).encode())
+        votes = votesack.read_pool({"name": ["y", "x"]}, tmp_path / "votes.csv").votes
+        found.append((votes.labels, votes.truth.tolist(), votes.codes.tolist()))
+    assert found[0] == found[1]
+
+
+def test_a_totals_row_without_a_truth_is_named_as_such(write):
+    with pytest.raises(votesack.VotesackError, match="row 4: 'Total' looks like a totals row"):
+        votesack.read_pool({"name": ["a"]}, write("id,truth,a\n1,x,x\n2,y,x\nTotal,,2\n"))

@@ -97,10 +97,7 @@ def read_wide(
             block.codes(places, coder) if places else np.empty((0, len(block.row_numbers)), dtype=np.int8)
         )
         if truths == "required" and (parts[-1][0] == ABSTAIN).any():
-            raise VotesackError(
-                f"{header.source}, row {block.row_numbers[parts[-1][0].argmin()]}, column 'truth': "
-                f"the cell is empty; fill it in, remove the row, or use infer_truth"
-            )
+            _refuse_blank_truth(block, int(parts[-1][0].argmin()), header.source)
         reader.add(block)
         sampler.add(block)
         for place, cells in ids.items():
@@ -119,6 +116,16 @@ def read_wide(
     transcript = Transcript.of(answers, coder, codes[0] if truth else None, sampler.sampling(), notes)
     transcript.ids = {header.titles[place]: cells for place, cells in ids.items()}
     return transcript
+
+
+def _refuse_blank_truth(block: Block, row: int, source: str) -> None:
+    where, first = f"{source}, row {block.row_numbers[row]}", block.cells(0)[row]
+    if is_summary(first):
+        raise VotesackError(f"{where}: {quoted(first)} looks like a totals row; remove it")
+    raise VotesackError(
+        f"{where}, column 'truth': the cell is empty; fill it in, remove the row, or use infer_truth "
+        f"or reference"
+    )
 
 
 def _refuse_totals(codes: Ints, last: Block, truth_place: int, source: str) -> None:

@@ -63,7 +63,7 @@ class _Steps:
             order = [
                 members[place] for place in np.lexsort((-prices, (losses / (abs(error) + 1e-300)).round(5)))
             ]
-            leavers = min(np.count_nonzero(losses < 0), len(members) // 3)
+            leavers = min(int(np.count_nonzero(losses < 0)), len(members) // 3)
             while leavers and (smaller := self._search.consider(order[leavers:])) >= error:
                 leavers //= 2
             if not leavers:

@@ -43,7 +43,7 @@ class ClosedModel:
         self._silence_penalty = math.log(size) / (size - 1)
         self.search = records.thinned_sample(max(3000, _CELLS_IN_SEARCH // size))
         self.examples = self.search.total(self.search.rows)
-        self._is_ever_silent = tables[:, -1].any(axis=1)
+        self._is_ever_silent = [bool(table[-1].any()) for table in tables]
         self.details, self._lone_loss = cache(self._details), cache(self._alone)
         self._neighbours: Neighbours | None = None
         self._cells = lru_cache(maxsize=600)(self._by_cell)
@@ -75,7 +75,8 @@ class ClosedModel:
         """The prior, and then these features."""
         features = list(features)
         stacked = np.empty((len(features) + 1, len(self.prior), len(sample.rows)), dtype=np.float32)
-        for place, feature in enumerate([self.prior[:, np.newaxis], *features]):
+        stacked[0] = self.prior[:, np.newaxis]
+        for place, feature in enumerate(features, 1):
             stacked[place] = feature
         return Design(stacked, self.truth[sample.rows], None, constant, sample.counts)
 

@@ -25,11 +25,10 @@ def error_factors(votes: votesack.Votes, records: Records, accuracy: Floats) -> 
     """By what factor each independent member would shrink the error: its Bhattacharyya coefficient."""
     frequency = np.append(np.bincount(votes.truth, records.weights, len(votes.labels)) / records.examples, 0)
     right, answered = accuracy * records.answered, records.answered
-    codes = votes.codes.take(records.rows[:_ROWS_FOR_HABITS], axis=1)
-    counts = records.sample(_ROWS_FOR_HABITS).counts
-    counts = np.ones(codes.shape[1]) if counts is None else counts.astype(float)
-    habit = np.array([frequency.take(own) @ counts / (counts @ (own >= 0) + 1e-300) for own in codes])
-    by_luck = habit * answered
+    rows = records.rows[:_ROWS_FOR_HABITS]
+    counts = np.ones(len(rows)) if records.weights is None else records.weights[rows]
+    given = votes.codes.take(rows, axis=1)
+    by_luck = answered * [frequency.take(own) @ counts / (counts @ (own >= 0) + 1e-300) for own in given]
     classes = int(np.clip(np.count_nonzero(frequency), 2, _MOST_CLASSES))
     # Measured against luck, so that always naming the commonest label earns nothing.
     skill = ((right - by_luck) / (answered - by_luck + 1)).clip(-1 if classes == 2 else 0, 1)

@@ -63,9 +63,9 @@ def fit_sureness(
         [5, *[_LABEL_LEVEL] * len(own), _SLOPE, *[_BEND] * len(bends), *[_LABEL_TILT] * len(own)]
     )
     # Without a curve, all the bins of a label are alike.
-    by_label = (part.reshape(labels, bins).sum(axis=1) for part in (hits, seen))
+    all_hits, all_seen = (part.reshape(labels, bins).sum(axis=1) for part in (hits, seen))
     flat, flat_evidence = _binomial_fit(
-        level[:, ::bins], spread[: len(level)], *by_label, np.zeros(len(level))
+        level[:, ::bins], spread[: len(level)], all_hits, all_seen, np.zeros(len(level))
     )
     terms, evidence = _binomial_fit(
         features, spread, hits, seen, np.append(flat, np.zeros(len(features) - len(flat)))
