@@ -1,6 +1,5 @@
 """Small problems skip the kernels, and large ones take short cuts. Neither changes the answer."""
 
-import os
 import subprocess
 import sys
 
@@ -50,15 +49,6 @@ def test_a_small_proof_loads_no_compiler():
     )
     probe = f"import sys, votesack; {calls}; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "False"
-
-
-def test_the_number_of_threads_changes_nothing(monkeypatch):
-    votes, results = sure_votes(1500, np.linspace(0.8, 1.6, 9), shared=0.3), []
-    for cores in ({0}, {0, 1, 2}):
-        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: cores, raising=False)
-        results.append(chosen(votes, 4, estimate=True))
-    assert results[0].ensemble == results[1].ensemble
-    assert results[0].estimate == results[1].estimate
 
 
 def test_guessed_exchanges_come_close_to_trying_everything():

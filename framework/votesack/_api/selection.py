@@ -1,6 +1,7 @@
 """One pool and one objective, searched under one or many budgets, with the answers made into results."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 
 from votesack._api.comparing import best_match, cheaper_note
@@ -68,9 +69,7 @@ class Selection:
                     "its rule cannot be tried on these votes, since one is about points and the other about "
                     "labels; give accuracies in place of the votes"
                 )
-            self.validation = CrossValidation(
-                pool, bind, self.judge, settings.folds, settings.seed, concurrent=self.scorer.concurrent
-            )
+            self.validation = CrossValidation(pool, bind, self.judge, settings.folds, settings.seed)
             if not self.validation.folds:
                 raise VotesackError(
                     "estimate: `groups` or `time` leave no way to split the examples; turn it off"
@@ -80,8 +79,16 @@ class Selection:
         settings = self._settings
         # The answer comes first. Only a search that cannot end leaves part of its time to the estimate.
         ends_soon = self.scorer.surrogate or not self.validation
-        solution = self.solve(settings, settings.time_limit * (1 if ends_soon else 0.5))
-        result = self.result(settings, solution, self.estimate(settings, settings.time_limit))
+        with ExitStack() as helpers:
+            if self.validation and all(
+                part.survives_fork for part in (settings.objective, settings.selector, settings.metric)
+            ):
+                helpers.enter_context(
+                    self.validation.helped(settings.problem, self._clock, settings.time_limit)
+                )
+            solution = self.solve(settings, settings.time_limit * (1 if ends_soon else 0.5))
+            validated = self.estimate(settings, settings.time_limit)
+        result = self.result(settings, solution, validated)
         tips = list(cheaper_note(solution, self.judge, result.estimate)) if result.estimate else []
         return result.model_copy(update={"notes": [*result.notes, *tips]})
 

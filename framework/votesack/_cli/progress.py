@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
 
 from votesack._search.search import Progress
 
@@ -24,8 +26,16 @@ def _worded(progress: Progress) -> str:
 def shown() -> Iterator[Callable[[Progress], None]]:
     console = Console(stderr=True)
     if console.is_terminal:
-        with console.status("Searching", spinner="line") as status:
-            yield lambda progress: status.update(_worded(progress))
+        # Refreshed by hand, since a thread for that would keep the estimate from using other cores.
+        with Live(Spinner("line", "Searching"), console=console, auto_refresh=False, transient=True) as line:
+            line.refresh()
+            spinner = Spinner("line")
+
+            def show(progress: Progress) -> None:
+                spinner.update(text=_worded(progress))
+                line.update(spinner, refresh=True)
+
+            yield show
         return
     due = _SECONDS_BETWEEN_LINES
 

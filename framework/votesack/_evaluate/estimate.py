@@ -1,18 +1,19 @@
 """The metric on new examples, from cross-validating the whole selection."""
 
 import math
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from votesack._data.pool import Pool
 from votesack._data.types import Ints
 from votesack._evaluate.folds import folds_in
+from votesack._evaluate.helper import Helper, spare_cores
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.intervals import Interval, Judged
 from votesack._interfaces.objective import Scorer
@@ -24,7 +25,9 @@ from votesack._serve.building import lone_member, scored_ensemble
 
 # More held-out examples than this would narrow the interval by less than a further fold is worth.
 _ENOUGH_EXAMPLES = 20_000
-_MOST_THREADS = 3
+_MOST_HELPERS, _WORTH_HELP = 2, 500
+# A helper keeps to the time limit by itself, and then needs a moment to finish its fold.
+_SECONDS_OF_GRACE = 5.0
 
 
 class Estimate(Interval):
@@ -73,32 +76,13 @@ class _Fold(NamedTuple):
     cut_short: bool
 
 
-def _in_lanes(run: Callable[[int], Any], folds: int, lanes: int) -> list[Any]:
-    """Folds share no state, so the number of threads changes no result."""
-    if lanes == 1:
-        return list(map(run, range(folds)))
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(lanes) as threads:
-        return list(threads.map(run, range(folds)))
-
-
 class CrossValidation:
     """The folds of one pool. Their solvers last, so several budgets share their work."""
 
     def __init__(
-        self,
-        pool: Pool,
-        bind: Callable[[Pool], Scorer],
-        judge: Judge,
-        folds: int,
-        seed: int,
-        *,
-        concurrent: bool,
+        self, pool: Pool, bind: Callable[[Pool], Scorer], judge: Judge, folds: int, seed: int
     ) -> None:
         self._pool, self._bind, self._judge = pool, bind, judge
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._threads = min(cores, _MOST_THREADS) if concurrent else 1
         self._splits = folds_in(pool, folds, seed)
         if (known := pool._sampling.known) is not None:
             # Only real truths test a choice.
@@ -112,34 +96,42 @@ class CrossValidation:
             else 0
         )
         self._solvers: dict[int, Solver] = {}
+        self._helpers: list[tuple[list[int], Helper[list[_Fold]]]] = []
+
+    @contextmanager
+    def helped(self, problem: Problem, clock: Clock, deadline: float) -> Iterator[None]:
+        """Spare cores start on the first folds of this problem, while this one searches for the answer.
+
+        Folds share no state, so it changes no result.
+        """
+        helpers = min(spare_cores(), _MOST_HELPERS, self.folds) if self._pool.examples >= _WORTH_HELP else 0
+        # One more place stands for the caller's own search.
+        *parts, _ = np.array_split(range(self.folds + 1), helpers + 1)
+        try:
+            for folds in (part.tolist() for part in parts):
+                self._helpers.append(
+                    (folds, Helper(partial(self._run, folds, problem, clock, deadline, None)))
+                )
+            yield
+        finally:
+            while self._helpers:
+                self._helpers.pop()[1].close()
 
     def estimate(
         self, problem: Problem, clock: Clock, deadline: float, progress: Callable[[Progress], None] | None
     ) -> Validated | None:
         """None if interrupted. Once time is up, it makes do with the folds that it has."""
-        lanes = min(self._threads, self.folds)
-
-        def run(fold: int) -> _Fold | None:
-            if clock.interrupted or (fold and clock.seconds >= deadline):
-                return None
-            solver = self._solver(fold)
-            # A fold may run over its share, since stopping it loses more than going without the last folds.
-            share = (deadline - clock.seconds) * min(1, 2 * lanes / (self.folds - fold))
-            attainable = _attainable(problem, solver.scorer.pool)
-            solution = solver.solve(
-                attainable, clock, clock.seconds + share, progress if lanes == 1 else None
+        run = partial(self._run, problem=problem, clock=clock, deadline=deadline, progress=progress)
+        own = range(sum(len(folds) for folds, _ in self._helpers), self.folds)
+        found = dict(zip(own, run(own), strict=False))
+        for folds, helper in self._helpers:
+            theirs = helper.result(
+                lambda: not clock.interrupted and clock.seconds < deadline + _SECONDS_OF_GRACE
             )
-            held_out, scorer = self._pool.take(self._splits[fold][1])._verified(), solution.scorer
-            chosen, single = (
-                scored_ensemble(scorer, solution.best.members),
-                lone_member(scorer, solution.best_single.members[0]),
-            )
-            ours = self._judge(chosen, held_out, metered=problem.mean_budget is not None)
-            return _Fold(ours, self._judge(single, held_out), solution.stop.reason == TIME_LIMIT)
-
-        done = list(takewhile(bool, _in_lanes(run, self.folds, lanes)))
+            found.update(zip(folds, theirs or run(folds), strict=False))
         if clock.interrupted:
             return None
+        done = [found[fold] for fold in takewhile(found.__contains__, range(self.folds))]
         ours, singles, cut_short = zip(*done, strict=True)
         hurried = any(cut_short) or len(done) < self.folds
         ensemble, single = Judged.joined(ours), Judged.joined(singles)
@@ -165,6 +157,34 @@ class CrossValidation:
         return Validated(
             estimate, ensemble, np.concatenate([new for _, new in self._splits[: len(ours)]]), inflation
         )
+
+    def _run(
+        self,
+        folds: Sequence[int],
+        problem: Problem,
+        clock: Clock,
+        deadline: float,
+        progress: Callable[[Progress], None] | None,
+    ) -> list[_Fold]:
+        """As many of these folds as time allows. The very first is run in any case."""
+        done: list[_Fold] = []
+        for fold in folds:
+            if clock.interrupted or (fold and clock.seconds >= deadline):
+                break
+            solver = self._solver(fold)
+            # A fold may run over its share, since stopping it loses more than going without the last folds.
+            share = (deadline - clock.seconds) * min(1, 2 / (len(folds) - len(done)))
+            solution = solver.solve(
+                _attainable(problem, solver.scorer.pool), clock, clock.seconds + share, progress
+            )
+            held_out, scorer = self._pool.take(self._splits[fold][1])._verified(), solution.scorer
+            chosen, single = (
+                scored_ensemble(scorer, solution.best.members),
+                lone_member(scorer, solution.best_single.members[0]),
+            )
+            ours = self._judge(chosen, held_out, metered=problem.mean_budget is not None)
+            done.append(_Fold(ours, self._judge(single, held_out), solution.stop.reason == TIME_LIMIT))
+        return done
 
     def _solver(self, fold: int) -> Solver:
         if fold not in self._solvers:

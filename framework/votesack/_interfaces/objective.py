@@ -52,9 +52,6 @@ class Scorer(ABC):
     metric: Metric | None = None
     """What `value` is in, if not the share of right labels. The estimate is then in it too."""
 
-    concurrent: bool = False
-    """Whether the folds of an estimate should run in threads, each with a scorer of its own."""
-
     honours_required: ClassVar[bool] = False
     """Whether its own search, if it has one, adds `search.budget.required` to what it scores by itself."""
 

@@ -1,7 +1,7 @@
 """What the interfaces share: a `kind` that is looked up in the registry while validating."""
 
 from collections.abc import Mapping
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 from pydantic import BaseModel, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, PydanticSerializationError, core_schema
@@ -13,6 +13,9 @@ from votesack._plugin.registry import Registered, registry
 
 class Component(Registered):
     """One frozen model that holds a plugin's options and its behaviour."""
+
+    survives_fork: ClassVar[bool] = False
+    """Whether it may run in a forked process: it has no side effects, and uses no library's threads."""
 
     @classmethod
     def of(cls, spec: object) -> Self:

@@ -1,7 +1,7 @@
 """The share of right decisions."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -18,6 +18,8 @@ class Accuracy(votesack.Metric):
     tolerance: Annotated[float, Field(ge=0)] | None = None
     """For points: how far from the truth a right decision may lie."""
 
+    survives_fork: ClassVar[bool] = True
+
     def value(self, outcomes: votesack.Outcomes) -> float:
         return outcomes.mean(self.credits(outcomes))
 
@@ -33,6 +35,8 @@ class BalancedAccuracy(votesack.Metric):
     """The mean, over the true labels, of the share of their examples that is decided right."""
 
     kind: Literal["balanced_accuracy"] = "balanced_accuracy"
+
+    survives_fork: ClassVar[bool] = True
 
     def value(self, outcomes: votesack.Outcomes) -> float:
         true, _, hits = totals(outcomes)

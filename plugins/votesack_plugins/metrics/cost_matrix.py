@@ -24,6 +24,7 @@ class CostMatrix(votesack.Metric):
 
     higher_is_better: ClassVar[bool] = False
     is_share: ClassVar[bool] = False
+    survives_fork: ClassVar[bool] = True
 
     def value(self, outcomes: votesack.Outcomes) -> float:
         return outcomes.mean(self.credits(outcomes))

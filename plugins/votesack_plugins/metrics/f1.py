@@ -1,7 +1,7 @@
 """The harmonic mean of precision and recall."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -17,6 +17,8 @@ class F1Macro(votesack.Metric):
 
     kind: Literal["f1_macro"] = "f1_macro"
 
+    survives_fork: ClassVar[bool] = True
+
     def value(self, outcomes: votesack.Outcomes) -> float:
         true, decided, hits = totals(outcomes)
         occurs = true + decided > 0
@@ -31,6 +33,8 @@ class F1(votesack.Metric):
 
     kind: Literal["f1"] = "f1"
     positive: Label = "1"
+
+    survives_fork: ClassVar[bool] = True
 
     def value(self, outcomes: votesack.Outcomes) -> float:
         if (place := place_of(self.positive, outcomes.labels)) is None:

@@ -19,6 +19,7 @@ class LogLoss(votesack.Metric):
     higher_is_better: ClassVar[bool] = False
     is_share: ClassVar[bool] = False
     needs_probabilities: ClassVar[bool] = True
+    survives_fork: ClassVar[bool] = True
 
     def value(self, outcomes: votesack.Outcomes) -> float:
         return outcomes.mean(self.credits(outcomes))

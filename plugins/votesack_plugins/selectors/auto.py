@@ -1,6 +1,6 @@
 """The default selector."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import votesack
 from votesack_plugins.selectors._proof import advance, follow
@@ -17,6 +17,8 @@ class Auto(votesack.Selector):
     """Proves the optimum where it can, searches locally where it cannot, and keeps the best single member."""
 
     kind: Literal["auto"] = "auto"
+
+    survives_fork: ClassVar[bool] = True
 
     def run(self, search: votesack.Search) -> votesack.Stop:
         search.consider(search.best_single.members)

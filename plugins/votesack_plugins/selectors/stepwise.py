@@ -2,7 +2,7 @@
 
 import math
 from operator import le, sub
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -27,6 +27,8 @@ class Stepwise(votesack.Selector):
     kind: Literal["stepwise"] = "stepwise"
     width: Annotated[int, Field(ge=1)] = 2
     """How many of the candidates that look best are scored at each step."""
+
+    survives_fork: ClassVar[bool] = True
 
     def run(self, search: votesack.Search) -> votesack.Stop:
         search.consider(search.best_single.members)

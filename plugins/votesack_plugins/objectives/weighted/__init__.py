@@ -13,6 +13,7 @@ class Weighted(votesack.Objective):
     """Whether a member's say may depend on the label. Without it, each member has one weight."""
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
+    survives_fork: ClassVar[bool] = True
 
     def bind(self, pool: votesack.Pool) -> votesack.Scorer:
         return self.bind_for(pool, votesack.Goal())

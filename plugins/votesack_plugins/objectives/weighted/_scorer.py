@@ -53,7 +53,7 @@ class WeightedScorer(votesack.Scorer):
         self._rule = lru_cache(maxsize=256)(self._learned)
         self._served = lru_cache(maxsize=256)(self._serve)
         # Only then are fits rough, and started from their neighbours, which moves their last digits.
-        self._is_large = self.concurrent = pool.examples >= _ROWS_OF_A_LARGE_POOL
+        self._is_large = pool.examples >= _ROWS_OF_A_LARGE_POOL
         self._latest: deque[dict[int, float]] = deque(maxlen=30)
         self._lone = cache(self._alone)
         self._copies = Copies(model.votes)

@@ -1,0 +1,91 @@
+"""An estimate's folds on other cores: the same result, whatever happens to the helpers."""
+
+import multiprocessing
+import os
+import sys
+import threading
+from typing import ClassVar
+
+import numpy as np
+import pytest
+
+import votesack
+from pools import chosen, sure_votes
+from votesack._evaluate import estimate, helper
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="folds are forked only on Linux")
+VOTES = sure_votes(1100, np.linspace(0.8, 1.6, 8), shared=0.3)
+
+
+@pytest.fixture
+def spare(monkeypatch):
+    return lambda cores: monkeypatch.setattr(estimate, "spare_cores", lambda: cores)
+
+
+def selector_that(act, *, may_fork=True):
+    class Acting(votesack.Selector):
+        kind: str = "acting"
+        survives_fork: ClassVar[bool] = may_fork
+
+        def run(self, search):
+            act()
+            search.consider([5, 6, 7])
+            return votesack.Stop("done")
+
+    return Acting()
+
+
+@pytest.mark.parametrize("options", [{"budget": 3}, {"mean_budget": 1.5, "metric": "f1_macro", "folds": 3}])
+def test_the_number_of_cores_changes_nothing(spare, options):
+    results = []
+    for cores in (0, 1, 7):
+        spare(cores)
+        result = chosen(VOTES, estimate=True, **options)
+        results.append((result.ensemble, result.estimate, result.notes))
+    assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.parametrize(("may_fork", "searches_here"), [(True, 3), (False, 6)])
+def test_only_what_survives_a_fork_is_run_in_one(spare, may_fork, searches_here):
+    spare(1)
+    searches = []
+    result = chosen(
+        VOTES, estimate=True, selector=selector_that(lambda: searches.append(1), may_fork=may_fork)
+    )
+    assert (len(searches), result.estimate.folds) == (searches_here, 5)
+
+
+@pytest.mark.parametrize("mishap", [lambda: os._exit(1), lambda: 1 / 0], ids=["death", "error"])
+def test_a_failed_helper_s_folds_are_run_all_the_same(spare, mishap, capfd):
+    caller, estimates = os.getpid(), []
+    for cores in (0, 1):
+        spare(cores)
+        selector = selector_that(lambda: os.getpid() == caller or mishap())
+        estimates.append(chosen(VOTES, estimate=True, selector=selector).estimate)
+    assert estimates[0] == estimates[1]
+    assert not capfd.readouterr().err
+
+
+def test_a_helper_that_hangs_is_left_at_the_time_limit(spare, monkeypatch):
+    spare(1)
+    monkeypatch.setattr(estimate, "_SECONDS_OF_GRACE", 0)
+    caller, before = os.getpid(), multiprocessing.active_children()
+    selector = selector_that(lambda: os.getpid() == caller or threading.Event().wait())
+    result = chosen(VOTES, estimate=True, selector=selector, time_limit=0.5)
+    assert (result.estimate.hurried, result.cut_short) == (True, True)
+    assert set(multiprocessing.active_children()) <= set(before)
+
+
+def test_an_error_in_the_search_leaves_no_helper_behind(spare):
+    spare(2)
+    before = multiprocessing.active_children()
+    with pytest.raises(votesack.VotesackError, match="no member is affordable"):
+        chosen(VOTES, 0.5, estimate=True)
+    assert set(multiprocessing.active_children()) <= set(before)
+
+
+def test_no_core_is_spare_beside_another_thread(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})
+    for threads, cores in ((1, 2), (2, 0)):
+        monkeypatch.setattr(threading, "active_count", lambda threads=threads: threads)
+        assert helper.spare_cores() == cores
