@@ -21,11 +21,9 @@ class Neighbours:
         self._features_of = features_of
         loss, chances = design.loss(weights)
         self._residuals = design.residuals(chances).ravel()
-        whitened = design.whitened(chances)
-        self._curvature = (whitened @ whitened.T).astype(float)
-        rows = whitened.shape[1] // len(chances)
-        self._chances, self._counts = np.ascontiguousarray(chances[:, :rows]), design.sampled_counts(rows)
-        self._coupling = whitened * np.sqrt(self._chances * self._counts).ravel()
+        self._doubts = design.in_doubt(chances)
+        self._whitened = self._doubts.whitened(design.features.take(self._doubts.rows, axis=2))
+        self._curvature = (self._whitened @ self._whitened.T).astype(float)
         slope = gradient(design.features, self._residuals)
         self._weights, self._pulls = weights, self._curvature @ weights - slope
         self._at_zero = loss - design.constant - slope @ weights + weights @ self._curvature @ weights / 2
@@ -60,10 +58,9 @@ class Neighbours:
     def _learn(self, candidates: list[int]) -> None:
         features = list(map(self._features_of, candidates))
         slopes = np.array([own.ravel() @ self._residuals for own in features])
-        sample = np.array([own[:, : self._chances.shape[1]] for own in features])
-        shared = sample.reshape(len(sample), -1) @ self._coupling.T
-        weighted = sample * self._chances
-        own = (np.einsum("jkr,jkr->jr", weighted, sample) - weighted.sum(axis=1) ** 2) @ self._counts
+        sample = np.array([own.take(self._doubts.rows, axis=1) for own in features])
+        whitened = self._doubts.whitened(sample)
+        shared, own = whitened @ self._whitened.T, np.einsum("jc,jc->j", whitened, whitened)
         self._known.update(
             zip(candidates, np.column_stack([shared @ self._weights - slopes, own, shared]), strict=True)
         )

@@ -132,16 +132,27 @@ def _fit_with_bias(
 ) -> tuple[Floats, Floats, Singles]:
     """Each label's bias may also stray from the prior's, by Newton steps between two fits."""
     weights, shifts = fit(design, start, precision, tolerance=ROUGH).weights, np.zeros(len(model.labels))
-    for turn in range(4 if model.per_label else 0):
-        chances = design.loss(weights)[1]
-        counted = design.counted(chances)
+    if not model.per_label:
+        return weights, weights[0] * model.prior, design.loss(weights)[1]
+    shifts, _ = _shifted(design, weights, shifts)
+    weights = _settled(replace(design, offsets=shifts.astype(np.float32)[:, np.newaxis]), weights, precision)
+    shifts, chances = _shifted(design, weights, shifts)
+    return weights, weights[0] * model.prior + shifts, chances
+
+
+def _shifted(design: Design, weights: Floats, shifts: Floats) -> tuple[Floats, Singles]:
+    """The labels' shifts after two Newton steps, and the probabilities with them."""
+    summed = replace(design, features=design.scores(weights)[np.newaxis])
+
+    def chances_with(shifts: Floats) -> Singles:
+        return replace(summed, offsets=shifts.astype(np.float32)[:, np.newaxis]).loss(np.ones(1))[1]
+
+    for _ in range(2):
+        counted = design.counted(chances := chances_with(shifts))
         curvature = np.diag(counted.sum(axis=1) + _BIAS_SPREAD**-2) - counted @ chances.T
         slope = design.residuals(chances).sum(axis=1) + shifts / _BIAS_SPREAD**2
         shifts = shifts - np.linalg.solve(curvature, slope).clip(-1, 1)
-        design = replace(design, offsets=shifts.astype(np.float32)[:, np.newaxis])
-        if turn == 1:
-            weights = _settled(design, weights, precision)
-    return weights, weights[0] * model.prior + shifts, design.loss(weights)[1]
+    return shifts, chances_with(shifts)
 
 
 def _bare_tables(

@@ -7,6 +7,7 @@ correlated members, but holds each member near that level until the data say oth
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,8 @@ Singles = NDArray[np.float32]
 
 _MEMBER_SPREAD = 0.2
 # Newton's method needs the curvature only roughly, and it is the dear part.
-_CELLS_FOR_CURVATURE, _LEAST_ROWS, _ROWS_PER_WEIGHT = 6000, 500, 8
+_CELLS_FOR_CURVATURE, _LEAST_ROWS, _ROWS_PER_WEIGHT = 3000, 300, 6
+_LEAST_DOUBT = 1e-3
 # In nats: the gain below which one more step is predicted instead of taken.
 EXACT, ROUGH = 0.02, 1.0
 _STEP_LENGTHS = 0.4 ** np.arange(8)
@@ -80,19 +82,33 @@ class Design:
         residuals.ravel()[self._true_cells] -= 1
         return self.counted(residuals)
 
-    def whitened(self, chances: Singles) -> Singles:
-        """Rows whose inner products are the loss's second derivatives, estimated on the first examples."""
+    def in_doubt(self, chances: Singles) -> "Doubts":
+        """Examples in proportion to their doubt: the certain ones add nothing to the curvature."""
         wanted = max(_CELLS_FOR_CURVATURE // len(chances), _LEAST_ROWS, _ROWS_PER_WEIGHT * len(self.features))
-        rows = min(chances.shape[1], wanted)
-        centred, sample = self.features[:, :, :rows].copy(), chances[:, :rows].copy()
-        centred -= np.einsum("jkr,kr->jr", centred, sample)[:, np.newaxis]
-        centred *= np.sqrt(sample * self.sampled_counts(rows))
-        return np.asarray(centred.reshape(len(centred), -1))
+        rows, counts = np.arange(len(self.truth)), self.counted(np.ones(len(self.truth), dtype=np.float32))
+        if len(rows) > 2 * wanted:
+            doubt = np.float32(1 + _LEAST_DOUBT) - np.einsum("kr,kr->r", chances, chances)
+            passed = np.cumsum(doubt * counts, dtype=float)
+            step = passed[-1] / wanted
+            draws = np.diff(np.floor(passed / step + 0.5), prepend=0)
+            rows = np.flatnonzero(draws)
+            counts = (draws[rows] * step / doubt[rows]).astype(np.float32)
+        return Doubts(rows, chances.take(rows, axis=1), counts)
 
-    def sampled_counts(self, rows: int) -> Singles:
-        """What each of the first rows counts for, when they stand for all."""
-        counts = np.ones(rows, dtype=np.float32) if self.counts is None else self.counts[:rows]
-        return counts * np.float32(len(self.truth) / rows)
+
+class Doubts(NamedTuple):
+    """The examples that stand for all in the loss's second derivatives."""
+
+    rows: Ints
+    chances: Singles
+    counts: Singles
+
+    def whitened(self, centred: Singles) -> Singles:
+        """From features on these examples, which it overwrites: rows whose inner products are the
+        derivatives."""
+        centred -= np.einsum("jkr,kr->jr", centred, self.chances)[:, np.newaxis]
+        centred *= np.sqrt(self.chances * self.counts)
+        return np.asarray(centred.reshape(len(centred), -1))
 
 
 @dataclass(frozen=True)
@@ -128,7 +144,8 @@ def fit(
         slope = gradient(design.features, design.residuals(chances)) + prior @ (weights - centre)
         # Near the end, the last step's curvature is still good.
         if curvature is None or slope @ (step := np.linalg.solve(curvature, slope)) / 2 > tolerance:
-            rows = design.whitened(chances)
+            doubts = design.in_doubt(chances)
+            rows = doubts.whitened(design.features.take(doubts.rows, axis=2))
             step = np.linalg.solve(curvature := rows @ rows.T + prior, slope)
         if (gain := float(slope @ step) / 2) <= tolerance:
             return Fit(value - gain, weights - step)
