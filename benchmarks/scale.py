@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,17 @@ def timed(*arguments: object) -> tuple[float, float, str]:
     output, _, figures = printed.rstrip().rpartition("\n")
     seconds, gigabytes = map(float, figures.split())
     return seconds, gigabytes, output
+
+
+@contextmanager
+def busy(processes: int) -> Iterator[None]:
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(processes)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
 
 
 def write_members(folder: Path, members: int) -> np.ndarray:
@@ -58,6 +71,14 @@ def select(folder: Path, *flags: object) -> tuple[str, dict[str, Any]]:
     return f"{seconds:.1f} s, {gigabytes:.2f} GB", json.loads(output)
 
 
+def under_load(quiet: dict[str, Any], folder: Path, *flags: object) -> str:
+    with busy(4):
+        _, loaded = select(folder, *flags)
+    same = all(loaded[key] == quiet[key] for key in ("members", "accuracy", "expected_cost"))
+    outcome = "the same ensemble" if same else f"{100 * (loaded['accuracy'] - quiet['accuracy']):+.2f} points"
+    return f"  beside four busy processes: {outcome}{', cut short' * loaded['cut_short']}"
+
+
 def main(*, quick: bool) -> None:
     shrink = 20 if quick else 1
     with tempfile.TemporaryDirectory() as name:
@@ -70,11 +91,14 @@ def main(*, quick: bool) -> None:
             print(f"{label}: {np.median([timed(*arguments)[0] for _ in range(2 if quick else 9)]):.2f} s")
 
         digits = Path(__file__).parents[1] / "examples/digits"
-        first = timed("select", digits / "members.csv", "--votes", digits / "votes.csv", "--mean-budget", 0.8)
-        print(f"the README's first select: {first[0]:.1f} s")
+        flags = ("--votes", digits / "votes.csv", "--mean-budget", 0.8)
+        spent, result = select(digits, *flags)
+        print(f"the README's first select: {spent}")
+        if not quick:
+            print(under_load(result, digits, *flags))
 
         write_members(folder, 100_000 // shrink)
-        for budget in (300, 3000):
+        for budget in (300,) if quick else (300, 3000):
             spent, result = select(folder, "--budget", budget, "--time-limit", 10 / shrink)
             facts = ", ".join(f"{key} {result[key]:.4g}" for key in ("seconds", "error", "error_bound"))
             print(f"binary, {100_000 // shrink:,} members at {budget}: {spent}; {result['status']}, {facts}")
@@ -82,7 +106,8 @@ def main(*, quick: bool) -> None:
         shapes = [(30, 100_000, 10), (30, 100_000, None), (1000, 100_000, 10)]
         for members, examples, labels in shapes[:1] if quick else shapes:
             write_votes(folder, write_members(folder, members), examples // shrink, labels)
-            spent, result = select(folder, "--budget", 300, "--votes", folder / "votes.csv")
+            flags = ("--budget", 300, "--votes", folder / "votes.csv")
+            spent, result = select(folder, *flags)
             estimate = result["estimate"]
             print(
                 f"default, {members:,} × {examples // shrink:,} × {labels or 'free text'}: {spent}; search "
@@ -90,3 +115,5 @@ def main(*, quick: bool) -> None:
                 f"{estimate['best_single']['accuracy']:.1%}, {estimate['folds']} folds",
                 flush=True,
             )
+        if not quick:
+            print(under_load(result, folder, *flags))

@@ -1,17 +1,15 @@
 """The default selection with its estimate: on a quiet machine, on a busy one, and beside peers."""
 
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-from scale import write_members, write_votes
+from scale import busy, write_members, write_votes
 from soft import halves, read
 
 import votesack
@@ -46,17 +44,6 @@ def on_probabilities(members: int, examples: int, labels: int) -> votesack.Pool:
     return votesack.read_pool({"name": [f"m{place}" for place in range(members)], "cost": cost}, votes)
 
 
-@contextmanager
-def busy(processes: int) -> Iterator[None]:
-    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(processes)]
-    try:
-        yield
-    finally:
-        for spinner in spinners:
-            spinner.kill()
-            spinner.wait()
-
-
 def default(*, quick: bool) -> None:
     examples = 500 if quick else 10_000
     pools = {
@@ -66,10 +53,14 @@ def default(*, quick: bool) -> None:
         "30 members, 100 labels": lambda: on_labels(30, examples, 100),
         "30 members, open answers": lambda: on_labels(30, examples, None),
     }
-    print(f"| {examples:,} rows | seconds | estimate | cut short | beside four busy processes |")
+    print(
+        f"| {examples:,} rows | first call | median of five more | estimate | cut short | beside four "
+        f"busy processes |"
+    )
     for name, make in list(pools.items())[: 1 if quick else None]:
         pool = make()
-        quiet, seconds = timed(lambda pool=pool: votesack.select(pool, 300))
+        calls = [timed(partial(votesack.select, pool, 300)) for _ in range(2 if quick else 6)]
+        (quiet, *_), (first, *later) = zip(*calls, strict=True)
         with busy(0 if quick else 4):
             loaded = votesack.select(pool, 300)
         same = (
@@ -78,7 +69,8 @@ def default(*, quick: bool) -> None:
             else f"{100 * (loaded.accuracy - quiet.accuracy):+.2f} points"
         )
         print(
-            f"| {name} | {seconds:.1f} | {quiet.estimate.accuracy:.2%} | {quiet.cut_short} | "
+            f"| {name} | {first:.1f} | {np.median(later):.1f} | {quiet.estimate.accuracy:.2%} | "
+            f"{quiet.cut_short} | "
             f"{same}{', cut short' * loaded.cut_short} |",
             flush=True,
         )

@@ -18,11 +18,13 @@ _LARGE = 24
 _SETTLED, _KEPT_CANDIDATES = 2, 40
 # Gains overlap, so a second joiner is credited with this share of what it would add alone.
 _OVERLAP = 0.6
+# Gain per cost to this power. Plain gain per cost buys cheap members early, whom later ones make needless.
+_THRIFT = 0.7
 _PRUNED_SIZES = range(7, 65)
 
 
 class Stepwise(votesack.Selector):
-    """Adds members by gain, and by gain per cost, then exchanges members while that helps."""
+    """Adds members by gain and by gain for their cost, or drops them from all; then exchanges members."""
 
     kind: Literal["stepwise"] = "stepwise"
     width: Annotated[int, Field(ge=1)] = 2
@@ -92,7 +94,7 @@ class _Steps:
                 self._grown_in_batches(members, per_cost=per_cost)
                 return
             guesses = self._guesses(members, joiners)
-            price = self._price[joiners] if per_cost else np.ones(len(joiners))
+            price = self._price[joiners] ** (_THRIFT if per_cost else 0)
             # The first member's gain is over the worst single one, since nobody has no score.
             start = error if members else guesses.max() + 1e-9
             hopefuls = np.argsort((guesses - start) / price, kind="stable")[: self._width]
