@@ -77,7 +77,10 @@ class OpenModel:
         fitted: Callable[[Sequence[int]], Fit],
         near: Sequence[int],
     ) -> Floats:
-        """The value when the candidate joins at the others' mean weight or a part of it, and theirs stay."""
+        """The value when the candidate joins at the others' mean weight or a part of it, and theirs stay.
+
+        Slots change with the members, so `near` is of no use here. One candidate is simply fitted.
+        """
         if len(candidates) == 1:
             return np.array([fitted([*base, candidates[0]]).value])
         rows, weights = self.search.rows, fitted(base).weights

@@ -71,9 +71,8 @@ class WeightedScorer(votesack.Scorer):
         if not distinct and len(candidates) <= 64 and not self._is_large:
             return np.array([self.error([candidate]) for candidate in candidates])
         # A selector that drops members asks about parts of what it has just scored.
-        if len(last := self._last_scored) <= min(len(distinct) + 2, MOST_OWN_WEIGHTS) and {*distinct} <= {
-            *last
-        }:
+        last, most = self._last_scored, min(len(distinct) + 2, MOST_OWN_WEIGHTS)
+        if len(last) <= most and set(distinct) <= set(last):
             near = last
         values = np.empty(len(candidates))
         with one_thread():

@@ -103,12 +103,11 @@ class Doubts(NamedTuple):
     chances: Singles
     counts: Singles
 
-    def whitened(self, centred: Singles) -> Singles:
-        """From features on these examples, which it overwrites: rows whose inner products are the
-        derivatives."""
-        centred -= np.einsum("jkr,kr->jr", centred, self.chances)[:, np.newaxis]
-        centred *= np.sqrt(self.chances * self.counts)
-        return np.asarray(centred.reshape(len(centred), -1))
+    def whitened(self, features: Singles) -> Singles:
+        """Overwrites these examples' features, so that their inner products are the second derivatives."""
+        features -= np.einsum("jkr,kr->jr", features, self.chances)[:, np.newaxis]
+        features *= np.sqrt(self.chances * self.counts)
+        return np.asarray(features.reshape(len(features), -1))
 
 
 @dataclass(frozen=True)
