@@ -71,3 +71,9 @@ def test_whole_probabilities_are_read_like_those_with_a_column_to_spare(listed, 
     spare = votesack.Answers(values, None, np.c_[chances, np.full(20, np.nan)], [*listed, 9])
     np.testing.assert_allclose(whole.distribution(4), spare.distribution(4), atol=1e-12)
     np.testing.assert_array_equal(whole.own_probability(), spare.own_probability())
+
+
+@pytest.mark.parametrize("budget", [None, 4])
+def test_a_member_that_is_flawless_on_many_rows_gets_no_helpers(budget):
+    votes = sure_votes(1200, SKILLS[:8])
+    assert chosen(votes.assign(m3=votes["truth"]), budget).members == ["m3"]

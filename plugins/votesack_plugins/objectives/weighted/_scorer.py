@@ -107,12 +107,19 @@ class WeightedScorer(votesack.Scorer):
 
     def prefers_single(self, best: Members, single: Members) -> bool:
         """The loss can prefer members that make the vote surer of itself, but no more often right."""
-        if self._is_large and self._by_accuracy and self.error(best) < _CLEARLY_BETTER * self.error(single):
+        can_be_mended = (
+            1 - self.pool.accuracy[single[0]]
+        ) * self.pool.examples >= _ERRORS_THAT_TEST_AN_ENSEMBLE
+        loss_decides = self._is_large and self._by_accuracy and can_be_mended
+        if loss_decides and self.error(best) < _CLEARLY_BETTER * self.error(single):
             return False
         if self._by_accuracy and self.pool.quorum == 1 and self._overrules_by_luck(best, int(single[0])):
             return True
         ours, theirs = (self.metric.loss(self.value(members)) for members in (best, single))
-        had_chances = (1 - self.accuracy(single)) * self.pool.examples >= _ERRORS_THAT_TEST_AN_ENSEMBLE
+        had_chances = (
+            self._is_large
+            or (1 - self.accuracy(single)) * self.pool.examples >= _ERRORS_THAT_TEST_AN_ENSEMBLE
+        )
         no_dearer = math.fsum(self.pool.cost[list(single)]) <= math.fsum(self.pool.cost[list(best)])
         return self.pool.quorum == 1 and (ours > theirs or (ours == theirs and had_chances and no_dearer))
 
