@@ -76,7 +76,8 @@ def under_load(quiet: dict[str, Any], folder: Path, *flags: object) -> str:
         _, loaded = select(folder, *flags)
     same = all(loaded[key] == quiet[key] for key in ("members", "accuracy", "expected_cost"))
     outcome = "the same ensemble" if same else f"{100 * (loaded['accuracy'] - quiet['accuracy']):+.2f} points"
-    return f"  beside four busy processes: {outcome}{', cut short' * loaded['cut_short']}"
+    cut_short = loaded["stop_reason"] == "time-limit" or loaded["estimate"]["hurried"]
+    return f"  beside four busy processes: {outcome}{', cut short' * cut_short}"
 
 
 def main(*, quick: bool) -> None:
