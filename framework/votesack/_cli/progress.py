@@ -26,14 +26,13 @@ def _worded(progress: Progress) -> str:
 def shown() -> Iterator[Callable[[Progress], None]]:
     console = Console(stderr=True)
     if console.is_terminal:
+        spinner = Spinner("line", "Searching")
         # Refreshed by hand, since a thread for that would keep the estimate from using other cores.
-        with Live(Spinner("line", "Searching"), console=console, auto_refresh=False, transient=True) as line:
-            line.refresh()
-            spinner = Spinner("line")
+        with Live(spinner, console=console, auto_refresh=False, transient=True) as line:
 
             def show(progress: Progress) -> None:
                 spinner.update(text=_worded(progress))
-                line.update(spinner, refresh=True)
+                line.refresh()
 
             yield show
         return

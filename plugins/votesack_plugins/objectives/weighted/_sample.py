@@ -6,7 +6,7 @@ import numpy as np
 
 import votesack
 from votesack import Floats, Ints
-from votesack_plugins.objectives.weighted._softmax import Singles
+from votesack_plugins.objectives.weighted._softmax import Singles, draws_along
 
 _LEAST_ROWS_TO_THIN = 1500
 # The share of wrong members from which on an example is always kept, and the least chance of any example.
@@ -42,9 +42,9 @@ class Sample:
         # Where members err apart from each other, far fewer than half of them already make an example hard.
         hard = min(_HARD, hardness[wrong[0]].mean())
         chances = np.maximum((hardness / hard) ** 2, wrong[0]).clip(_LEAST_CHANCE, 1)
-        # At even steps through each degree of hardness, which leaves less to luck than drawing lots.
+        # In order of hardness, so that each degree of it keeps its share.
         order = np.argsort(chances, kind="stable")
-        kept = np.sort(order[np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0) > 0])
+        kept = np.sort(order[draws_along(np.cumsum(chances[order])) > 0])
         weights = np.ones(len(votes.truth)) if self.weights is None else self.weights.copy()
         weights[self.rows] /= chances
         return Sample(self.rows[kept], weights)

@@ -37,6 +37,14 @@ def prior_precision(members: int) -> Floats:
     return np.asarray(np.linalg.inv(prior_covariance(members)))
 
 
+def draws_along(passed: Floats) -> Floats:
+    """How often each example is drawn, from the running total of the draws that they deserve.
+
+    Even steps leave less to luck than drawing lots.
+    """
+    return np.diff(np.floor(passed + 0.5), prepend=0)
+
+
 @dataclass(frozen=True)
 class Design:
     """Each example has some slots, one of which is the truth."""
@@ -90,7 +98,7 @@ class Design:
             doubt = np.float32(1 + _LEAST_DOUBT) - np.einsum("kr,kr->r", chances, chances)
             passed = np.cumsum(doubt * counts, dtype=float)
             step = passed[-1] / wanted
-            draws = np.diff(np.floor(passed / step + 0.5), prepend=0)
+            draws = draws_along(passed / step)
             rows = np.flatnonzero(draws)
             counts = (draws[rows] * step / doubt[rows]).astype(np.float32)
         return Doubts(rows, chances.take(rows, axis=1), counts)
