@@ -1,11 +1,14 @@
 """What users stored with a release opens whole. The fixtures stand for their files: never regenerate them."""
 
 import json
+from dataclasses import astuple
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import votesack
+from pools import assert_drivers_agree
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORDED = json.loads((FIXTURES / "decisions-format-1.json").read_text())
@@ -23,18 +26,30 @@ def test_each_kind_of_format_1_ensemble_decides_and_saves_as_it_did(path, tmp_pa
     assert (tmp_path / "again.json").read_text() == path.read_text()
 
 
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("ensembles-format-2/*")), ids=lambda path: path.stem)
+def test_each_kind_of_format_2_ensemble_decides_and_saves_as_it_did(path, tmp_path):
+    ensemble, recorded = votesack.load(path), json.loads((FIXTURES / "decisions-format-2.json").read_text())
+    assert_drivers_agree(ensemble, pd.DataFrame(recorded["votes"]))
+    decisions = ensemble.predict(recorded["votes"], trace=True)
+    for decision, expected in zip(decisions, recorded[path.stem], strict=True):
+        assert list(astuple(decision)[: len(expected)]) == pytest.approx(expected)
+    ensemble.save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == path.read_text()
+
+
 def holds(loaded, stored):
     if isinstance(stored, dict):
         return all(holds(loaded[key], value) for key, value in stored.items())
     return loaded == stored
 
 
-def test_every_field_of_a_format_1_run_is_read():
-    folder = FIXTURES / "experiment-format-1"
+@pytest.mark.parametrize(("version", "count"), [(1, 4), (2, 2)])
+def test_every_field_of_a_stored_run_is_read(version, count):
+    folder = FIXTURES / f"experiment-format-{version}"
     runs = votesack.load_runs(folder)
-    assert len(runs) == 4
+    assert len(runs) == count
     for run in runs:
-        loaded = run.model_dump(mode="json")
+        loaded = run.model_dump(mode="json") | {"format_version": version}
         if run.result:
             loaded["result"]["ensemble"] = run.result.ensemble.model_dump(mode="json")
         assert holds(loaded, json.loads((folder / "runs" / f"{run.key}.json").read_text()))

@@ -8,7 +8,7 @@ import pytest
 import votesack
 from release.surface import surface
 
-RELEASED = json.loads((Path(__file__).parents[1] / "fixtures/surface-0.1.json").read_text())
+RECORDS = sorted(Path(__file__).parents[1].glob("fixtures/surface-*.json"))
 
 
 def breaks(released, current):
@@ -29,10 +29,11 @@ def breaks(released, current):
     return changed + moved + demanded
 
 
-def test_every_released_name_parameter_and_flag_remains():
-    current = surface()
-    assert [name for name in RELEASED if name not in current] == []
-    assert {name: found for name, taken in RELEASED.items() if (found := breaks(taken, current[name]))} == {}
+@pytest.mark.parametrize("record", RECORDS, ids=lambda path: path.stem)
+def test_every_released_name_parameter_and_flag_remains(record):
+    released, current = json.loads(record.read_text()), surface()
+    assert [name for name in released if name not in current] == []
+    assert {name: found for name, taken in released.items() if (found := breaks(taken, current[name]))} == {}
 
 
 @pytest.mark.parametrize(
