@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import subprocess
 import sys
 import threading
 from typing import ClassVar
@@ -89,3 +90,12 @@ def test_no_core_is_spare_beside_another_thread(monkeypatch):
     for threads, cores in ((1, 2), (2, 0)):
         monkeypatch.setattr(threading, "active_count", lambda threads=threads: threads)
         assert helper.spare_cores() == cores
+
+
+def test_a_helper_ends_with_its_caller():
+    program = (
+        "import os, threading; from votesack._evaluate.helper import Helper; "
+        "Helper(threading.Event().wait); os._exit(0)"
+    )
+    # The helper holds the pipe open, so this returns only once it has ended too.
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120).returncode == 0

@@ -1,6 +1,7 @@
 """Files, consoles, caches and workers that are not as they are on a developer's machine."""
 
 import csv
+import gzip
 import importlib.util
 import json
 import os
@@ -8,6 +9,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import joblib
@@ -117,3 +119,30 @@ def test_an_objective_on_points_declines_votes_on_labels():
             votes={"truth": [1, 2], "a": [1, 2]},
             objective={"kind": "spatial", "diameter": 1},
         )
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("arguments", [["pnk", "3", "--json"], ["pnk", "3"], ["schema"]], ids=" ".join)
+def test_a_full_disk_gets_a_message(arguments):
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "votesack", *arguments]
+        ran = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (ran.returncode, ran.stderr) == (2, "error: cannot write the output: No space left on device\n")
+
+
+def test_nested_json_that_nobody_reads_is_not_kept(write):
+    line = '{"truth": "A", "a": ["A"], "meta": [' + "[]," * 5000 + "0]}\n"
+    path = write(line * 100, "votes.jsonl")
+    votesack.read_pool({"name": ["a"]}, write(line, "first.jsonl"))
+    tracemalloc.start()
+    accuracy, peak = votesack.read_pool({"name": ["a"]}, path).accuracy, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (accuracy.tolist(), peak < 10_000_000) == ([1], True)
+    with pytest.raises(votesack.VotesackError, match=r"column 'meta': \[\[\], \[\], .*\.\.\. is no label"):
+        votesack.read_pool({"name": ["meta"]}, path)
+
+
+def test_a_json_log_of_empty_lists_is_refused_unparsed(write):
+    log = write(gzip.compress(b'{"results": [' + b"[]," * 10_000_000 + b"0]}"), "log.json.gz")
+    with pytest.raises(votesack.VotesackError, match="over the limit of 10,000,000 opening brackets"):
+        votesack.collect([log])

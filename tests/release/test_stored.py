@@ -32,7 +32,8 @@ def test_each_kind_of_format_2_ensemble_decides_and_saves_as_it_did(path, tmp_pa
     assert_drivers_agree(ensemble, pd.DataFrame(recorded["votes"]))
     decisions = ensemble.predict(recorded["votes"], trace=True)
     for decision, expected in zip(decisions, recorded[path.stem], strict=True):
-        assert list(astuple(decision)[: len(expected)]) == pytest.approx(expected)
+        label, confidence, *rest = astuple(decision)[: len(expected)]
+        assert [label, pytest.approx(confidence), *rest] == expected
     ensemble.save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_text() == path.read_text()
 

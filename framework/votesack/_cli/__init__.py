@@ -10,6 +10,8 @@ import io
 import logging
 import os
 import sys
+import warnings
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -72,6 +74,22 @@ def _in_ascii(error: UnicodeError) -> tuple[str, int]:
     return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
+def _run(arguments: list[str] | None) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: logging.getLogger("votesack").warning("%s", message)
+            app(arguments, prog_name="votesack")
+    finally:
+        # Short output would otherwise meet a full disk only as Python exits, too late for a message.
+        sys.stdout.flush()
+
+
+def _drop_output() -> None:
+    """Python would complain again when it flushes."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         # A command's life is mostly imports, whose objects the collector would scan again and again.
@@ -86,7 +104,7 @@ def main(arguments: list[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        app(arguments, prog_name="votesack")
+        _run(arguments)
     except VotesackError as error:
         print("error:", "\n       ".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2)
@@ -94,8 +112,13 @@ def main(arguments: list[str] | None = None) -> None:
         print("error: out of memory; use fewer members or examples", file=sys.stderr)
         sys.exit(2)
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again when it flushes.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader, such as `head`, has had enough.
+        _drop_output()
         sys.exit(1)
+    except OSError as error:
+        _drop_output()
+        place = f"{error.filename}: " if error.filename else "cannot write the output: "
+        print("error:", printable(f"{place}{error.strerror or error}"), file=sys.stderr)
+        sys.exit(2)
     finally:
         log.removeHandler(handler)

@@ -8,9 +8,11 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from typing import Generic, TypeVar
 
@@ -25,22 +27,33 @@ def spare_cores() -> int:
     return len(os.sched_getaffinity(0)) - 1
 
 
+@cache
+def end_with(parent: int) -> None:
+    """End this process once its parent is gone. It would run on for minutes, with nobody to report to."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 class Helper(Generic[_Result]):
     """It only ever saves time: if it fails in any way there is no result, and the caller does the work."""
 
     def __init__(self, work: Callable[[], _Result]) -> None:
         self._results, sender = multiprocessing.Pipe(duplex=False)
         self._process = multiprocessing.get_context("fork").Process(
-            target=self._serve, args=(work, sender), daemon=True
+            target=self._serve, args=(work, sender, os.getpid()), daemon=True
         )
         with sender, suppress(OSError), warnings.catch_warnings():
             # Python warns of the idle threads of native libraries too, which the work does not use.
             warnings.simplefilter("ignore", DeprecationWarning)
             self._process.start()
 
-    def _serve(self, work: Callable[[], _Result], sender: Connection) -> None:
-        # So that sending fails, and does not wait for ever, if the caller has died.
-        self._results.close()
+    def _serve(self, work: Callable[[], _Result], sender: Connection, caller: int) -> None:
+        end_with(caller)
         with suppress(BaseException):
             sender.send(work())
 

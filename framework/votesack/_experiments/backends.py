@@ -4,15 +4,13 @@ import os
 import pickle
 import queue
 import sys
-import threading
-import time
 import warnings
 from collections.abc import Generator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import redirect_stdout
-from functools import cache
 from typing import Any
 
+from votesack._evaluate.helper import end_with
 from votesack._experiments.records import Run
 from votesack._experiments.tasks import Tables, Task, perform
 from votesack._plugin.errors import VotesackError, quoted
@@ -125,19 +123,7 @@ def _quietly(task: Task, data: Tables) -> Run:
 
 
 def _as_worker(task: Task, data: Tables, parent: int) -> Run:
-    _end_with(parent)
-    return _quietly(task, data)
-
-
-@cache
-def _end_with(parent: int) -> None:
-    """After the parent is killed, a worker would otherwise run on for minutes, with nobody to report to."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
     # Where a launcher stands between the two processes, the parent's id says nothing.
     if os.getppid() == parent:
-        threading.Thread(target=watch, daemon=True).start()
+        end_with(parent)
+    return _quietly(task, data)

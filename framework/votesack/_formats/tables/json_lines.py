@@ -3,13 +3,14 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
 from votesack._data import limits
 from votesack._data.sheet import Header
-from votesack._data.text import fold
+from votesack._data.text import fold, one_value
 from votesack._formats.tables.columns import ColumnTable
 from votesack._formats.tables.lines import lines_of, refuse_oversize
 from votesack._formats.tables.table import Expected, Table
@@ -29,6 +30,9 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def parsed_json(text: str, where: str) -> Any:
+    if len(text) > limits.JSON_BRACKETS.most:
+        # An empty list is three characters of text, and twenty times that in memory.
+        limits.JSON_BRACKETS.check(text.count("[") + text.count("{"), where)
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
@@ -49,6 +53,28 @@ def records_in(stream: TextIO, name: str) -> Iterator[tuple[int, dict[str, Any]]
             if not isinstance(record, dict):
                 raise VotesackError(f"{name}, line {number}: it should be an object, not {quoted(record)}")
             yield number, record
+
+
+@dataclass(frozen=True, slots=True)
+class _Nested:
+    """In place of a list or an object, which no column can use: just enough of it for a message."""
+
+    outline: str
+
+    def __repr__(self) -> str:
+        return self.outline
+
+
+# Such cells tend to repeat, and then share one object.
+_nested = lru_cache(maxsize=1024)(_Nested)
+
+
+def _flat(value: list[Any] | dict[str, Any]) -> Any:
+    """A list of one value counts as that value."""
+    try:
+        return one_value(value)
+    except TypeError:
+        return _nested(quoted(value))
 
 
 def from_json_lines(stream: TextIO, path: Path, size: int, name: str, expected: Expected) -> Table:
@@ -73,7 +99,7 @@ def from_json_lines(stream: TextIO, path: Path, size: int, name: str, expected: 
             if len(cells) < row:
                 held.check(row, len(columns), name)
                 cells += [None] * (row - len(cells))
-            cells.append(value)
+            cells.append(_flat(value) if isinstance(value, list | dict) else value)
         numbers.append(number)
         held.check(len(numbers), len(columns), name)
         expected.check(len(numbers), len(columns), name)
