@@ -1,16 +1,19 @@
 """A classifier's answers on rows that it was not trained on, and what they cost."""
 
+import copy
 import timeit
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, cross_val_predict
+from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RandomizedSearchCV, StratifiedKFold, cross_val_predict
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import _check_method_params, has_fit_parameter
 
 from votesack._data.types import Floats, Ints
 from votesack._plugin.errors import VotesackError
@@ -53,31 +56,51 @@ def answers_of(estimator: Any, features: Any, classes: NDArray[Any], *, probabil
     return np.column_stack([table, chances])
 
 
-def fitted_on(estimator: Any, features: Any, labels: NDArray[Any], weights: Floats | None) -> Any:
-    """A fresh copy. The weights go to it, or to a pipeline's last step, if that takes any."""
-    fresh, prefix, last = clone(estimator), "", estimator
-    while isinstance(last, Pipeline):
-        prefix, last = f"{prefix}{last.steps[-1][0]}__", last.steps[-1][1]
-    takes = weights is not None and has_fit_parameter(last, "sample_weight")
-    return fresh.fit(features, labels, **({f"{prefix}sample_weight": weights} if takes else {}))
+def weight_keyword(estimator: Any) -> str | None:
+    """The keyword under which its `fit` takes weights when metadata is not routed; None if it takes none."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        keyword = weight_keyword(last)
+        return keyword and f"{name}__{keyword}"
+    if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
+        return weight_keyword(estimator.estimator)
+    if isinstance(estimator, VotingClassifier | StackingClassifier):
+        parts = [part for _, part in estimator.estimators if part != "drop"]
+        return "sample_weight" if all(weight_keyword(part) == "sample_weight" for part in parts) else None
+    return "sample_weight" if hasattr(estimator, "fit") and has_fit_parameter(estimator, "sample_weight") else None
 
 
-class _ByCode(BaseEstimator):  # type: ignore[misc]
-    """A member for `cross_val_predict`, which then gives its labels and its probabilities in one pass."""
+class _FoldMember(BaseEstimator):  # type: ignore[misc]
+    """A member for `cross_val_predict`, which then gives its labels and its probabilities in one pass.
 
-    def __init__(self, estimator: Any, classes: NDArray[Any], probabilities: bool) -> None:
-        self.estimator, self.classes, self.probabilities = estimator, classes, probabilities
+    Its targets are the rows' numbers, by which it finds their labels and their metadata.
+    """
 
-    def fit(self, X: Any, y: Floats) -> Self:
-        """`y` holds each row's class, as its place, and its weight."""
-        labels, weights = self.classes[y[:, 0].astype(int)], y[:, 1]
-        # Most classifiers refuse a single class, and all would have to answer with it.
-        learner = DummyClassifier() if len(np.unique(labels)) == 1 else self.estimator
-        self.fitted_ = fitted_on(learner, X, labels, None if (weights == 1).all() else weights)
+    def __init__(
+        self, estimator: Any, labels: Any, classes: Any, metadata: Mapping[str, Any], probabilities: bool
+    ) -> None:
+        self.estimator = estimator
+        self.labels = labels
+        self.classes = classes
+        self.metadata = metadata
+        self.probabilities = probabilities
+
+    def fit(self, X: Any, y: Ints) -> Self:
+        labels = self.labels[y]
+        if len(np.unique(labels)) == 1:
+            # Most classifiers refuse a single class, and all would have to answer with it.
+            self.fitted_ = DummyClassifier().fit(X, labels)
+        else:
+            metadata = _check_method_params(self.labels, self.metadata, indices=y)
+            self.fitted_ = clone(self.estimator).fit(X, labels, **metadata)
         return self
 
     def predict(self, X: Any) -> Floats:
         return answers_of(self.fitted_, X, self.classes, probabilities=self.probabilities)
+
+    def __sklearn_clone__(self) -> Self:
+        """Folds only read the labels and the metadata, so they can share them."""
+        return copy.copy(self)
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)
@@ -91,15 +114,11 @@ def out_of_fold(
     folds: list[tuple[Ints, Ints]],
     *,
     probabilities: bool,
-    weights: Floats | None = None,
+    metadata: Mapping[str, Any] | None = None,
 ) -> Floats:
-    """As `answers_of`."""
-    targets = np.column_stack(
-        [np.searchsorted(classes, labels), np.ones(len(labels)) if weights is None else weights]
-    )
-    return np.asarray(
-        cross_val_predict(_ByCode(estimator, classes, probabilities), features, targets, cv=folds)
-    )
+    """As `answers_of`. `metadata` holds the keywords for the estimator's `fit` on all rows."""
+    member = _FoldMember(estimator, labels, classes, metadata or {}, probabilities)
+    return np.asarray(cross_val_predict(member, features, np.arange(len(labels)), cv=folds))
 
 
 def milliseconds_per_batch(estimator: Any, features: Any, examples: int, batch_size: int) -> float:

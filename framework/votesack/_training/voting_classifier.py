@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import check_cv
 from sklearn.utils import assert_all_finite, check_random_state, column_or_1d, get_tags, indexable
@@ -27,11 +27,11 @@ from votesack._serve.service import Service
 from votesack._training.asking import Classifiers
 from votesack._training.members import (
     answers_of,
-    fitted_on,
     folds_of,
     milliseconds_per_batch,
     out_of_fold,
 )
+from votesack._training.routing import OWN_KEYWORDS, metadata_by_member, router_of
 
 _ROWS_THAT_SHOW_A_LEAK = 20
 
@@ -56,8 +56,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     member's cost.
     """
 
-    # Weights say how much a row matters, not how often it was seen. They are taken as in VotingClassifier.
-    __metadata_request__fit: ClassVar[dict[str, None]] = {"sample_weight": None, "groups": None}
+    # Requested by default, so that only the members need a request, as in VotingClassifier.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(OWN_KEYWORDS, True)
 
     def __init__(
         self,
@@ -93,12 +93,14 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         self.mean_budget = mean_budget
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
-        """Takes `sample_weight`, which also goes to the members that take it, and `groups`, which no fold
-        splits."""
-        weights, groups = (fit_params.pop(name, None) for name in ("sample_weight", "groups"))
-        if fit_params:
-            raise TypeError(f"fit() takes sample_weight and groups, not {listed(fit_params)}")
+        """`sample_weight` weighs the selection and the members' training, and no fold splits `groups`.
+
+        With metadata routing enabled, each unfitted member gets just the keywords that it has requested.
+        """
         members = self._checked_members()
+        metadata = metadata_by_member(self, self._unfitted(), fit_params)
+        requests = self._get_metadata_request().fit.requests
+        weights, groups = (None if requests[name] is False else fit_params.get(name) for name in OWN_KEYWORDS)
         features, labels = self._features(X, y, reset=True), column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
@@ -107,9 +109,9 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         if len(labels) < 2:
             raise VotesackError(f"choosing members needs at least two rows, but n_samples={len(labels)}")
         seed = int(check_random_state(self.random_state).randint(2**31))
-        given = {name: member for name, member in members.items() if _is_fitted(member)}
+        given = {name: member for name, member in members.items() if name not in metadata}
         fitted = {
-            name: given[name] if name in given else fitted_on(member, features, labels, weights)
+            name: given[name] if name in given else clone(member).fit(features, labels, **metadata[name])
             for name, member in members.items()
         }
         self.classes_ = np.unique(
@@ -133,7 +135,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
                 _warn_if_seen(name, table[:, 0], truth)
             else:
                 table = out_of_fold(
-                    member, features, labels, self.classes_, folds, probabilities=soft, weights=weights
+                    member, features, labels, self.classes_, folds, probabilities=soft, metadata=metadata[name]
                 )
             votes[name] = texts[table[:, 0].astype(int)]
             votes |= {f"{name}_p_{text}": column for text, column in zip(texts, table[:, 1:].T, strict=False)}
@@ -202,6 +204,10 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         super().set_params(**params)
         return self
 
+    def get_metadata_routing(self) -> Any:
+        """For scikit-learn's metadata routing."""
+        return router_of(self, self._unfitted())
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         theirs = [get_tags(member).input_tags for _, member in self._pairs() if not _is_dropped(member)]
@@ -216,6 +222,9 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         return [
             (name, member) for name, member in pairs if _is_dropped(member) or hasattr(member, "get_params")
         ]
+
+    def _unfitted(self) -> dict[str, Any]:
+        return {name: member for name, member in self._pairs() if not (_is_dropped(member) or _is_fitted(member))}
 
     def _checked_members(self) -> dict[str, Any]:
         members = {name: member for name, member in self._pairs() if not _is_dropped(member)}
