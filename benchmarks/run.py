@@ -5,6 +5,7 @@ import importlib
 from pathlib import Path
 
 import cascades
+import claims
 import crowds
 import entropy
 import few_rows
@@ -36,7 +37,7 @@ WITHOUT_DATA = {
     "few-rows": few_rows.main,
     "crowd": crowds.large_crowd,
     "serving": production.serving,
-    "guarantees": production.guarantees,
+    "claims": claims.main,
 }
 
 if __name__ == "__main__":

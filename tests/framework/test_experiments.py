@@ -308,7 +308,7 @@ def test_a_format_1_folder_opens_whole(tmp_path):
     assert runs[2].result.ensemble.predict({name: ["cat"] for name in "abc"}) == ["cat"]
     assert "no member is affordable" in votesack.report(folder).read_text()
 
-    (folder / "votesack-store.json").write_text('{"format_version": 3}')
+    (folder / "votesack-store.json").write_text('{"format_version": 4}')
     for use in (
         votesack.report,
         lambda out: votesack.run({"data": "sklearn:iris", "classifier": "entropy-soft"}, out),

@@ -118,7 +118,7 @@ def test_the_newest_stored_run_has_every_live_field():
                 found |= {name} | ({f"{name}.{inner}" for inner in fields(part)} if nested else set())
         return found
 
-    assert fields(folder._Run2) - {"format_version"} == fields(votesack.Run)
+    assert fields(folder._Run3) - {"format_version"} == fields(votesack.Run)
 
 
 @pytest.mark.parametrize("step", [votesack.Ask([]), votesack.Ask(["z"]), votesack.Ask(["a"]), "x"])

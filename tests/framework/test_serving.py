@@ -148,7 +148,7 @@ def test_a_format_1_file_still_loads():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda document: document.update(format_version=3, novelty=1), "format 3, newer than"),
+        (lambda document: document.update(format_version=4, novelty=1), "format 4, newer than"),
         (lambda document: document.pop("format_version"), "not a saved ensemble"),
         (lambda document: document["order"].pop(), "damaged: .*same members"),
         (lambda document: document["rule"].pop("ties"), "damaged: rule.ties: is required"),

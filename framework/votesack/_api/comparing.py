@@ -1,38 +1,12 @@
-"""What a choice is worth beside other ways to spend: a dearer member, or a much cheaper ensemble."""
+"""What a choice is worth beside a much cheaper ensemble."""
 
-import math
 from collections.abc import Iterator
 
-import numpy as np
-
-from votesack._api.result import Match
-from votesack._evaluate.estimate import Estimate, Validated
+from votesack._evaluate.estimate import Estimate
 from votesack._evaluate.judge import Judge
-from votesack._interfaces.objective import Scorer
 from votesack._plugin.errors import listed
 from votesack._search.solve import Solution
-from votesack._serve.building import lone_member, scored_ensemble
-
-_MOST_RIVALS = 30
-
-
-def best_match(scorer: Scorer, judge: Judge, validated: Validated) -> Match | None:
-    pool, cost = scorer.pool, validated.estimate.mean_cost
-    if cost is None:
-        return None
-    held_out, loss = pool.take(validated.rows)._verified(), judge.metric.loss
-    rivals = np.argsort(-pool.accuracy, kind="stable")[:_MOST_RIVALS]
-    match, least = None, math.inf
-    for member in rivals[np.argsort(pool.mean_cost[rivals], kind="stable")].tolist():
-        value = judge(lone_member(scorer, member), held_out).value
-        if (
-            loss(validated.estimate.value) <= loss(value) + 1e-12
-            and loss(value) < least
-            and cost < 0.95 * pool.mean_cost[member]
-        ):
-            match = Match(name=pool.names[member], value=value, cost_share=cost / pool.mean_cost[member])
-        least = min(least, loss(value))
-    return match
+from votesack._serve.building import scored_ensemble
 
 
 def cheaper_note(solution: Solution, judge: Judge, estimate: Estimate) -> Iterator[str]:

@@ -12,6 +12,7 @@ from votesack._api.result import Result
 from votesack._api.selection import Selection
 from votesack._api.settings import settings_for
 from votesack._api.sweep import Sweep
+from votesack._api.targets import MemberTarget, Target
 from votesack._data.pool import Pool
 from votesack._formats.tables.table import TableSource
 from votesack._plugin.config import Config, as_user_error
@@ -44,8 +45,8 @@ def frontier(
         budget: The highest cost to look at. Limits on other columns hold for every ensemble.
         mean_budget: The highest mean cost to look at, which asks for cascades. `budget` then holds for each.
         cascade: Find cascades, with no need for a `mean_budget`.
-        target: Return only the cheapest ensemble that reaches this value of the metric, or that of the member
-            with this name; by its estimate, if it has one.
+        target: Return only the cheapest ensemble that reaches this value of the metric, by its estimate if
+            it has one. For a member's name, it must pass the test of `Result.matches`, or is that member.
         steps: The most budgets to try: by default 40, or 10 with estimates. They first cover the range
             coarsely, and then go into the widest gap, so a short frontier is found whole. With votes, as many
             more may go to the costs of single members that beat it.
@@ -68,10 +69,9 @@ def frontier(
         settings = settings.model_copy(update={"mean_budget": math.inf})
     with running_clock() as clock:
         selection = Selection(pool, settings, clock, progress)
-        value = (
-            selection.single(pool.positions(target)[0]).value if isinstance(target, str) else request.target
-        )
-        if value is None and target is not None:
-            raise VotesackError("target: this objective has no accuracy to reach")
         sweep = Sweep(selection, settings, clock)
-        return sweep.whole(request.steps) if value is None else [sweep.cheapest(value)]
+        if isinstance(target, str):
+            return [sweep.cheapest(MemberTarget(selection, settings, pool.positions(target)[0]))]
+        if request.target is not None:
+            return [sweep.cheapest(Target(selection, request.target))]
+        return sweep.whole(request.steps)

@@ -128,7 +128,9 @@ def plot_promise(result: Result) -> Figure:
         )
     axes.axhline(promise.accuracy, color="0.5", linestyle="--", label=f"the promise, {promise.accuracy:.4g}")
     axes.axvline(promise.coverage, color="C2", label=f"answers {promise.coverage:.1%}")
-    axes.set(xlabel="share answered, surest first", ylabel="accuracy on those answered", xlim=(-0.01, 1.01))
+    figure_name = f"agreement with {promise.stand_in}" if promise.stand_in else "accuracy"
+    axes.set(xlabel="share answered, surest first", xlim=(-0.01, 1.01))
+    axes.set_ylabel(f"{figure_name} on those answered", parse_math=False)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="lower left")

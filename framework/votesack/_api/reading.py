@@ -1,6 +1,8 @@
 """From the user's tables and options to a pool."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Unpack, cast
@@ -9,14 +11,14 @@ import numpy as np
 
 from votesack._api.options import DataOptions, taking
 from votesack._api.settings import DataSettings
+from votesack._api.stand_in import with_stand_in
 from votesack._data.answer import Answers
-from votesack._data.examples import SparseVotes, Votes
+from votesack._data.examples import Votes
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.loose import loose_form
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
 from votesack._data.types import Floats
-from votesack._evaluate.truth import infer
 from votesack._formats.guessed_members import members_in
 from votesack._formats.members import read_members
 from votesack._formats.suspects import repeats, suspects
@@ -74,8 +76,8 @@ def pool_from(
         if not changes:
             return pool
         pool = _relabelled(replace(pool, _reading=replace(pool._reading, **changes)))
-        return _with_stand_in(pool) if "reference" in changes else pool
-    pool = _with_stand_in(pool) if reading.stand_in else pool
+        return with_stand_in(pool) if "reference" in changes else pool
+    pool = with_stand_in(pool) if reading.stand_in else pool
     if not pool.votes:
         return pool
     doubts = chain(suspects(pool.votes, pool.names), repeats(pool.votes) if pool.groups is None else ())
@@ -130,6 +132,7 @@ def _relabelled(pool: Pool) -> Pool:
     if strays := [label for label in truths if coder[label] == ABSTAIN]:
         raise VotesackError(f"labels: the truth {listed(strays)} is not among them")
     codes = coder.codes_of(answered.labels)
+    pool = replace(pool, _notes=(*pool._notes, *_merged_truths(truths, coder)))
     recoded, known = answered._recoded(codes, coder.labels), pool._sampling.known
     recoded = replace(recoded, declared=bool(reading.labels)) if isinstance(recoded, Votes) else recoded
     return replace(
@@ -138,25 +141,14 @@ def _relabelled(pool: Pool) -> Pool:
     )
 
 
-def _with_stand_in(pool: Pool) -> Pool:
-    reading, answered = pool._reading, pool._answered()
-    assert answered is not None
-    if reading.reference and reading.infer_truth:
-        raise VotesackError("reference: it stands in for the truth, so it does not go with infer_truth")
-    if reading.reference:
-        (member,), entries = pool.positions(reading.reference), pool.sparse
-        truth = pool.votes.codes[member] if pool.votes else np.full(pool.examples, ABSTAIN)
-        if entries:
-            truth[entries.examples[entries.members == member]] = entries.codes[entries.members == member]
-    elif (answered.truth >= 0).all():
-        return replace(pool, _reading=replace(reading, infer_truth=False))
-    else:
-        truth = infer(SparseVotes.of(answered) if isinstance(answered, Votes) else answered, len(pool)).codes
-    if not (truth >= 0).any():
-        raise VotesackError(f"{pool._source}: there are no answers to stand in for the truth")
-    known = answered.truth if (answered.truth >= 0).any() else None
-    pool = replace(
-        pool._with_answers(replace(answered, truth=truth.astype(answered.codes.dtype))),
-        _sampling=replace(pool._sampling, known=known),
-    )
-    return pool if (truth >= 0).all() else pool.take(np.flatnonzero(truth >= 0))
+def _merged_truths(truths: list[str], coder: LabelCodes) -> Iterator[str]:
+    """Two truths that differ only in spelling may be a slip, or two classes, as versions 3.1 and 3.10 are."""
+    spellings: dict[int, list[str]] = defaultdict(list)
+    for truth in truths:
+        spellings[coder[truth]].append(truth)
+    if merged := [alike for alike in spellings.values() if len(alike) > 1]:
+        more = f", and likewise in {len(merged) - 1} more cases" if len(merged) > 1 else ""
+        yield (
+            f"The truths {listed(merged[0], 4)} count as one label{more}. If they are different classes, "
+            'declare each in `labels`, or do without match="loose".'
+        )

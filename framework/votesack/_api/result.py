@@ -36,12 +36,14 @@ class Surrogate(Record):
 
 
 class Match(Record):
-    """A dearer member that a cascade did at least as well as, on the held-out examples."""
+    """A member that the ensemble is at most `margin` worse than on new examples, with 95% confidence."""
 
     name: str
     value: float
     cost_share: float
-    """The cascade's mean cost, as a share of the member's."""
+    """The ensemble's cost, as a share of the member's. For a cascade, these are mean costs."""
+    margin: float | None = None
+    """One point, or 1% of `value` in a metric that is no share. None in an old run, which had no test."""
 
 
 class Score(Record):
@@ -92,7 +94,7 @@ class Result(Score):
     """No affordable ensemble has a lower error; None where that is not known."""
     best_single: Single
     estimate: Estimate | None
-    """The accuracy to expect on new examples; None without votes, or when switched off."""
+    """The accuracy to expect on new examples; None without votes, if switched off, or if withheld."""
     surrogate: Surrogate | None
     evaluations: int
     """Ensembles scored and branches bounded."""
@@ -101,7 +103,7 @@ class Result(Score):
     stop_reason: str
     promise: Promise | None = None
     matches: Match | None = None
-    """For a cascade with an estimate: the best such member, unless a cheaper one is as good."""
+    """For a cascade with an estimate, the best member that it matches for less; or the `target`."""
     cheapest_within_noise: bool = False
     """On a frontier: whether it is the cheapest whose estimate is within noise of the best one's."""
 

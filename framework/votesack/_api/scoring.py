@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+from votesack._api.misleading import no_better_than_a_constant, overridden_prices
 from votesack._data.pool import Pool
 from votesack._data.types import Members
 from votesack._evaluate.estimate import Estimate
 from votesack._evaluate.judge import Judge
-from votesack._interfaces.objective import Scorer
+from votesack._interfaces.objective import Goal, Scorer
 from votesack._plugin.errors import VotesackError
 from votesack._serve.building import ready_to_serve, scored_ensemble
 from votesack._serve.ensemble import Ensemble
@@ -29,6 +30,9 @@ def score_fields(
     figures = quality(scorer, members)
     mismatch = _mismatch(scorer, judge, ensemble, figures["value"], estimate is not None)
     stand_in = _stand_in_note(pool, estimate, figures["accuracy"], expected_cost)
+    notes = [stand_in, scorer.note, mismatch, _details_note(ensemble, pool), *overridden_prices(pool)]
+    if scorer.basis == "measured" and Goal(judge.metric).is_accuracy:
+        notes += no_better_than_a_constant(pool, figures["accuracy"])
     return {
         "members": ensemble.members,
         "cost": math.fsum(ensemble.costs),
@@ -38,11 +42,7 @@ def score_fields(
         "metric": judge.metric.kind,
         "stand_in": pool._reading.stand_in,
         "details": scorer.details,
-        "notes": [
-            note
-            for note in (stand_in, scorer.note, mismatch, _details_note(ensemble, pool), *pool.notes)
-            if note
-        ],
+        "notes": [note for note in (*notes, *pool.notes) if note],
         "ensemble": ensemble,
     }
 

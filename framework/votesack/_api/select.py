@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Unpack
 
+from votesack._api.misleading import refuse_one_truth
 from votesack._api.options import DATA_OPTIONS, DataOptions, MetricSpec, ObjectiveSpec, Options, taking
 from votesack._api.reading import pool_from
 from votesack._api.result import Result, Score
@@ -74,6 +75,7 @@ def score(
     settings.metric.check_labels(pool.votes.labels if pool.votes else ())
     chosen = pool.positions(names)
     scorer = bound(settings.objective, pool, settings.goal)
+    refuse_one_truth(scorer, pool)
     if scorer.max_size:
         Limit(scorer.max_size, "members in an ensemble").check(
             len(chosen), f"the objective {settings.objective.kind!r}"

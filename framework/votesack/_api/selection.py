@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 
-from votesack._api.comparing import best_match, cheaper_note
+from votesack._api.comparing import cheaper_note
+from votesack._api.matching import best_match
+from votesack._api.misleading import refuse_one_truth
 from votesack._api.result import Result, Single, Surrogate
 from votesack._api.scoring import quality, score_fields
 from votesack._api.settings import Settings
 from votesack._data.pool import Pool
+from votesack._data.verification import NOT_TYPICAL, REMEDY
 from votesack._evaluate.estimate import CrossValidation, Estimate, Validated
 from votesack._evaluate.folds import halves
 from votesack._evaluate.judge import Judge
@@ -18,7 +21,8 @@ from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
 from votesack._search.search import Progress
 from votesack._search.solve import Solution, Solver
-from votesack._serve.building import lone_member, scored_ensemble, with_baseline
+from votesack._serve.building import lone_member, scored_ensemble, with_baseline, with_forms
+from votesack._serve.ensemble import Ensemble
 
 
 def _cut_short(solution: Solution, estimate: Estimate | None, interrupted: bool) -> Iterator[str]:
@@ -35,25 +39,41 @@ def _split_for_promise(pool: Pool, settings: Settings) -> tuple[Pool, Pool]:
         raise VotesackError(
             "promise: it is about plain accuracy, so it does not go with `weights` or another `metric`"
         )
-    if pool._reading.infer_truth and pool._sampling.known is None:
+    if pool._has_only_inferred_truths:
         raise VotesackError("promise: it needs known truths, and all of these are inferred")
+    if _has_no_usable_truths(pool):
+        raise VotesackError(f"promise: it cannot be tested. {NOT_TYPICAL}. {REMEDY}")
     seen, new = halves(pool, HELD_OUT_FOR_PROMISE, settings.seed)
-    if not seen.size or not (tested := pool.take(new)._verified()).examples:
+    if not seen.size or not (held_out := pool.take(new))._verified().examples:
         raise VotesackError("promise: the examples are too few to promise anything")
-    return pool.take(seen), tested
+    return pool.take(seen), held_out
+
+
+def _has_no_usable_truths(pool: Pool) -> bool:
+    verification = pool._sampling.verification
+    return verification is not None and not verification.any()
+
+
+def _trend_note(validated: Validated | None) -> Iterator[str]:
+    if validated and (trend := validated.judged.trend):
+        yield (
+            f"The {validated.estimate.metric} has been {'rising' if trend > 0 else 'falling'} with time, "
+            "so its interval is widened to where that leads next. Select again before long."
+        )
 
 
 class Selection:
     def __init__(
         self, pool: Pool, settings: Settings, clock: Clock, progress: Callable[[Progress], None] | None
     ) -> None:
-        pool = pool._priced_for(settings.budget)
+        pool = self._recorded = pool._priced_for(settings.budget)
         self._for_promise: Pool | None = None
         if settings.promise:
             pool, self._for_promise = _split_for_promise(pool, settings)
         settings.metric.check_labels(pool.votes.labels if pool.votes else ())
         bind = partial(bound, settings.objective, goal=settings.goal)
         self.scorer, self._settings = bind(pool), settings
+        refuse_one_truth(self.scorer, self._recorded)
         self.judge = Judge(settings.objective, self.scorer)
         self._solver, self._clock, self._progress = Solver(self.scorer), clock, progress
         recorded = pool.votes is not None or "points" in settings.objective.needs
@@ -63,7 +83,8 @@ class Selection:
             settings.estimate is None and recorded and settings.objective.estimate_by_default
         )
         self.validation = None
-        if wanted and pool.examples > 1 and self.scorer.accuracy([0]) is not None:
+        can_be_tested = pool.examples > 1 and not _has_no_usable_truths(pool)
+        if wanted and can_be_tested and self.scorer.accuracy([0]) is not None:
             if not self.judge.can_judge(scored_ensemble(self.scorer, [0]), pool):
                 raise settings.objective.decline(
                     "its rule cannot be tried on these votes, since one is about points and the other about "
@@ -100,7 +121,10 @@ class Selection:
             return None
         return self.validation.estimate(settings.problem, self._clock, deadline, self._progress)
 
-    def result(self, settings: Settings, solution: Solution, validated: Validated | None) -> Result:
+    def result(
+        self, settings: Settings, solution: Solution, validated: Validated | None, looks: int = 1
+    ) -> Result:
+        """`looks` counts the results among which a reader will pick the best claim."""
         seconds, scorer, estimate = (
             self._clock.seconds,
             solution.scorer,
@@ -108,15 +132,11 @@ class Selection:
         )
         fields = score_fields(scorer, self.judge, solution.best.members, estimate)
         if self._for_promise is not None:
-            promise = fields["promise"] = promised(
-                fields["ensemble"], self._for_promise, settings.promise, settings.seed
-            )
-            # What is expected of it now includes its deferrals, and is best taken from examples that it never
-            # saw.
-            fields["ensemble"] = with_baseline(
-                fields["ensemble"]._with(promise=promise), self._for_promise, self.judge.metric
-            )
-            fields["notes"].append(promise_note(promise))
+            ensemble = self._with_promise(fields["ensemble"], self._for_promise, settings.promise)
+            assert ensemble.promise is not None
+            fields |= {"ensemble": ensemble, "promise": ensemble.promise}
+            fields["notes"].append(promise_note(ensemble.promise, self._for_promise))
+        fields["notes"] += _trend_note(validated)
         fields["notes"] += _cut_short(solution, estimate, self._clock.interrupted)
         proved, floor, surrogate = solution.stop.optimal, solution.bound, None
         if scorer.surrogate:
@@ -131,7 +151,9 @@ class Selection:
             status="optimal" if proved else "feasible",
             error_bound=fields["error"] if proved else None if floor is None else min(floor, fields["error"]),
             best_single=self.single(solution.best_single.members[0]),
-            matches=best_match(self.scorer, self.judge, validated) if validated else None,
+            matches=best_match(self.scorer, self.judge, validated, fields["expected_cost"] or 0, looks)
+            if validated
+            else None,
             estimate=estimate,
             surrogate=surrogate,
             evaluations=solution.evaluations,
@@ -139,6 +161,13 @@ class Selection:
             stop_reason=INTERRUPTED if self._clock.interrupted and not proved else solution.stop.reason,
             config=settings.model_dump(mode="json"),
         )
+
+    def _with_promise(self, ensemble: Ensemble, held_out: Pool, accuracy: float) -> Ensemble:
+        whole = self._recorded._whole
+        ensemble = with_forms(ensemble, whole or self._recorded)
+        ensemble = ensemble._with(promise=promised(ensemble, held_out._verified(), accuracy))
+        # What is expected of it now includes its deferrals, and is best taken from unseen examples.
+        return with_baseline(ensemble, whole or held_out, self.judge.metric)
 
     def single(self, member: int) -> Single:
         pool, scorer = self.scorer.pool, self.scorer

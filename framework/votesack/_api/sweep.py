@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from votesack._api.result import Result
 from votesack._api.selection import Selection
 from votesack._api.settings import Settings
+from votesack._api.targets import LOOKS, Target
 from votesack._evaluate.estimate import Validated
 from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
@@ -42,6 +44,10 @@ class _Probe:
         return self.validated.estimate.value if self.validated else self.value or 0.0
 
     @property
+    def can_decide(self) -> bool:
+        return len(self.solution.best.members) >= self.solution.scorer.pool.quorum
+
+    @property
     def cut_short(self) -> bool:
         return self.solution.stop.reason in (TIME_LIMIT, INTERRUPTED) or bool(
             self.validated and self.validated.estimate.hurried
@@ -58,19 +64,20 @@ class Sweep:
         budget, self._required = settings.problem.allowed(pool)
         self._affordable = budget.affordable
         costs = self._costs[self._affordable]
-        self._lowest = (
-            float(costs.min())
-            if self._is_cascade or not self._required
-            else math.fsum(self._costs[self._required])
-        )
+        self._lowest = float(costs.min()) if self._is_cascade else self._cheapest_vote(pool.quorum)
         limit = settings.mean_budget if self._is_cascade else settings.limits.get(self._column, math.inf)
         self._highest = min(math.fsum(costs), limit)
+        self._lowest = min(self._lowest, self._highest)
         if self._is_cascade:
             # A budget below every member is refused by the first probe. Required members may need far more.
             self._lowest = min(self._highest, max([self._lowest, *np.sort(self._costs[self._required])[:1]]))
         # Stands in for a budget of 0 on the logarithmic scale.
         self._floor = float(costs[costs > 0].min(initial=self._highest or 1)) / 2
         self._probes: list[_Probe] = []
+
+    def _cheapest_vote(self, quorum: int) -> float:
+        others = np.sort(self._costs[np.setdiff1d(self._affordable, self._required)])
+        return math.fsum([*self._costs[self._required], *others[: max(0, quorum - len(self._required))]])
 
     def whole(self, steps: int | None) -> list[Result]:
         validating = self._selection.validation is not None
@@ -91,8 +98,10 @@ class Sweep:
         unfinished |= any(probe.cut_short for probe in self._probes)
 
         kept: list[_Probe] = []
+        # If none has enough members for the quorum, the result of the last one says so.
+        deciding = [probe for probe in self._probes if probe.can_decide] or self._probes[-1:]
         for probe in sorted(
-            self._probes, key=lambda probe: (probe.cost, probe.error, not probe.solution.stop.optimal)
+            deciding, key=lambda probe: (probe.cost, probe.error, not probe.solution.stop.optimal)
         ):
             if not kept or (probe.error < kept[-1].error and not tied(probe.error, kept[-1].error)):
                 kept.append(probe)
@@ -100,31 +109,21 @@ class Sweep:
         for place, probe in enumerate(kept):
             share = self._share(self._settings.time_limit, (len(kept) - place + 1) / 2)
             probe.validated = self._selection.estimate(probe.settings, share)
-        results = [self._result(probe, [_UNFINISHED] * unfinished) for probe in kept]
+        results = [self._result(probe, [_UNFINISHED] * unfinished, len(kept)) for probe in kept]
         if validated := {place: probe.validated for place, probe in enumerate(kept) if probe.validated}:
             best = min(validated.values(), key=lambda own: self._metric.loss(own.estimate.value))
             enough = next(place for place, own in validated.items() if own.is_within_noise_of(best))
             results[enough] = results[enough].model_copy(update={"cheapest_within_noise": True})
         return results
 
-    def cheapest(self, target: float) -> Result:
-        limit, loss = self._settings.time_limit, self._metric.loss
-        allowed_loss = loss(target) + 1e-12
-
-        def reaches(budget: float) -> tuple[_Probe, bool]:
-            probe = self._probe(budget, self._share(limit, 4))
-            if probe.value is None:
-                raise VotesackError("target: this objective has no accuracy to reach")
-            # An estimate is dear, and is hardly above a figure that was measured on the selecting rows.
-            if self._selection.scorer.basis != "measured" or loss(probe.value) <= allowed_loss + 0.01:
-                probe.validated = self._selection.estimate(probe.settings, self._share(limit, 1.5))
-            return probe, loss(probe.credible_value) <= allowed_loss
-
+    def cheapest(self, target: Target) -> Result:
+        limit = self._settings.time_limit
         # From the bottom up: small budgets are quick, and the largest may be far more than is needed.
         budget, below = self._lowest, None
         # Estimates need not rise with the budget, so the steps must not pass over a member that is enough.
-        enough = [cost for cost, error in self._singles() if error <= allowed_loss]
-        while not (tried := reaches(budget))[1]:
+        enough = [cost for cost, error in self._singles() if error <= target.allowed_loss]
+        enough += [target.fallback[1]] if target.fallback else []
+        while not (tried := self._try(target, budget))[1]:
             below = tried[0]
             if budget >= self._highest:
                 raise VotesackError(self._unreached(target))
@@ -133,31 +132,41 @@ class Sweep:
         above = tried[0]
         while below and (gap := self._gap(below, above)) and len(self._probes) < _MOST_STEPS_TO_TARGET:
             if not self._may_go_on(limit):
-                return self._result(above, [_MAYBE_CHEAPER])
-            probe, reached = reaches(gap[1])
+                return target.described(self._result(above, [_MAYBE_CHEAPER], LOOKS), above.validated)
+            probe, reached = self._try(target, gap[1])
             below, above = (below, probe) if reached else (probe, above)
         doubtful = any(probe.cut_short for probe in self._probes if probe.budget < above.budget)
-        return self._result(above, [_MAYBE_CHEAPER] * doubtful)
+        return target.described(self._result(above, [_MAYBE_CHEAPER] * doubtful, LOOKS), above.validated)
 
-    def _unreached(self, target: float) -> str:
-        best, shown = (
-            min(self._probes, key=lambda probe: self._metric.loss(probe.credible_value)),
-            self._metric._shown,
-        )
+    def _try(self, target: Target, budget: float) -> tuple[_Probe, bool]:
+        """The best ensemble within this budget, and whether it reaches the target."""
+        limit, scorer = self._settings.time_limit, self._selection.scorer
+        options = target.fallback[0] if target.fallback and budget >= target.fallback[1] else {}
+        probe = self._probe(budget, self._share(limit, 4), **options)
+        if probe.value is None:
+            raise VotesackError("target: this objective has no accuracy to reach")
+        # An estimate is dear, and is hardly above the same figure on the selecting rows.
+        is_same_figure = scorer.basis == "measured" and scorer.pool._sampling.known is None
+        if not is_same_figure or self._metric.loss(probe.value) <= target.allowed_loss + 0.01:
+            probe.validated = self._selection.estimate(probe.settings, self._share(limit, 1.5))
+        members = list(probe.solution.best.members)
+        return probe, probe.can_decide and target.is_reached(members, probe.credible_value, probe.validated)
+
+    def _unreached(self, target: Target) -> str:
+        best = min(self._probes, key=lambda probe: self._metric.loss(probe.credible_value))
         where = " on the examples used to select" * (
             not best.validated and self._selection.scorer.basis == "measured"
         )
-        found = f"{shown(best.credible_value)}{where}, at cost {best.cost:.6g}"
+        found = f"{self._metric._shown(best.credible_value)}{where}, at cost {best.cost:.6g}"
         if any(probe.cut_short for probe in self._probes):
             return (
-                f"target: the time limit cut the search short before it reached {shown(target)}, which "
-                f"may still be "
-                f"possible; raise time_limit. The best so far has {found}"
+                f"target: the time limit cut the search short before it found an ensemble that {target}, "
+                f"which may still be possible; raise time_limit. The best so far has {found}"
             )
-        return f"target: no ensemble was found that reaches {shown(target)}; the best has {found}"
+        return f"target: no ensemble was found that {target}; the best has {found}"
 
-    def _result(self, probe: _Probe, notes: list[str]) -> Result:
-        result = self._selection.result(probe.settings, probe.solution, probe.validated)
+    def _result(self, probe: _Probe, notes: list[str], looks: int) -> Result:
+        result = self._selection.result(probe.settings, probe.solution, probe.validated, looks)
         return result.model_copy(update={"notes": [*result.notes, *notes]})
 
     def _ladder(self, most: int) -> list[float]:
@@ -183,7 +192,12 @@ class Sweep:
             self._selection.scorer,
             self._affordable[self._costs[self._affordable] <= self._highest],
         )
-        if scorer.basis != "measured" or scorer.pool.votes is None or self._required:
+        if (
+            scorer.basis != "measured"
+            or scorer.pool.votes is None
+            or self._required
+            or scorer.pool.quorum > 1
+        ):
             return []
         losses = (
             1 - scorer.pool.accuracy[members]
@@ -210,14 +224,14 @@ class Sweep:
         middle = float(np.sqrt(low) * np.sqrt(high))
         return high / low, high if proved and (barren or high < low * 1.3) else middle
 
-    def _probe(self, budget: float, deadline: float) -> _Probe:
+    def _probe(self, budget: float, deadline: float, **options: Any) -> _Probe:
         limits = {self._column: budget, **self._settings.limits} | {self._column: budget}
         change = (
             {"mean_budget": budget}
             if self._is_cascade
             else {"budget": budget if list(limits) == ["cost"] else limits}
         )
-        settings = self._settings.model_copy(update=change)
+        settings = self._settings.model_copy(update=change | options)
         solution = self._selection.solve(settings, deadline)
         scorer, members, cost = solution.scorer, solution.best.members, solution.best.cost
         value = scorer.value(members)

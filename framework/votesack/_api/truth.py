@@ -1,7 +1,7 @@
 """Labels for examples that have none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from votesack._api.reading import answers_from
 from votesack._api.settings import DataSettings
 from votesack._data.pool import Pool
-from votesack._evaluate.truth import infer
+from votesack._evaluate.truth import infer, labelling_order
 from votesack._formats.tables.table import TableSource
 from votesack._plugin.config import as_user_error
 from votesack._plugin.errors import VotesackError
@@ -33,13 +33,17 @@ class InferredTruth:
     known: list[bool]
     ids: dict[str, list[str]]
     notes: list[str]
+    _doubts: list[float] | None = field(default=None, repr=False)
 
     @property
     def label_next(self) -> list[int]:
-        """The rows without a known truth, the least certain first: a person's label helps most there."""
-        return sorted(
-            (row for row, known in enumerate(self.known) if not known), key=self.confidences.__getitem__
-        )
+        """The rows without a known truth, in the order in which to label them. Stop anywhere, but skip none.
+
+        It takes in turn the most doubtful row, which teaches most, and a random one, which an estimate needs.
+        """
+        doubts = 1 - np.array(self.confidences) if self._doubts is None else np.array(self._doubts)
+        unknown = np.flatnonzero(np.logical_not(self.known))
+        return [int(row) for row in unknown[labelling_order(doubts[unknown])]]
 
 
 def infer_truth(
@@ -64,7 +68,8 @@ def infer_truth(
     pool, ids = answers_from(members, votes, truth, replace(reading, missing="unasked"), "optional")
     if pool.sparse is None:
         raise VotesackError("votes: truths can be inferred for labels, not for points")
-    found, texts = infer(pool.sparse, len(pool)), [*pool.sparse.labels, None]
+    inference = infer(pool.sparse, len(pool))
+    found, texts = inference.posterior, [*pool.sparse.labels, None]
     valid = np.bincount(pool.sparse.members[pool.sparse.codes >= 0], minlength=len(pool))
     asked = (
         np.bincount(pool.sparse.members, minlength=len(pool)).clip(1)
@@ -77,5 +82,6 @@ def infer_truth(
         accuracies=dict(zip(pool.names, (found.accuracies * valid / asked).tolist(), strict=True)),
         known=(pool.sparse.truth >= 0).tolist(),
         ids=ids,
-        notes=list(pool._notes),
+        notes=[*pool._notes, *inference.notes],
+        _doubts=inference.blind.doubts.tolist(),
     )

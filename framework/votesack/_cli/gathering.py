@@ -1,5 +1,6 @@
 """Commands that make a pool's tables from what people have."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,7 +41,8 @@ def truth(
     if out:
         write_atomically(out, text)
     if json:
-        options.print_json({**vars(found), "label_next": found.label_next})
+        fields = {name: value for name, value in vars(found).items() if not name.startswith("_")}
+        options.print_json({**fields, "label_next": list(rank)})
     elif out:
         best_first = sorted(found.accuracies.items(), key=lambda member: -member[1])
         show_table(
@@ -50,12 +52,15 @@ def truth(
         title, names = next(iter(ids.items()))
         say(
             f"Wrote {len(found.labels):,} labels to {out}. Label next, by {title}: "
-            f"{', '.join(names[row] for row in found.label_next[:10])}"
+            f"{', '.join(names[row] for row in list(rank)[:10])}"
         )
         for note in ["These accuracies rest on inferred labels, not on the truth.", *found.notes]:
             say(note, "yellow")
     else:
         options.print_csv(text)
+        for note in found.notes:
+            if note not in options.warned:
+                logging.getLogger("votesack").warning("%s", note)
 
 
 def collect(

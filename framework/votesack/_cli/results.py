@@ -11,6 +11,7 @@ from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._interfaces.objective import Goal
 from votesack._plugin import defaults
+from votesack._plugin.errors import listed
 from votesack._serve.checking import Evaluation
 from votesack._serve.ensemble import Ensemble
 from votesack._serve.parts import Promise
@@ -59,10 +60,11 @@ def show_result(result: Result, pool: Pool) -> None:
 
 def show_frontier(results: list[Result]) -> None:
     estimates = any(result.estimate for result in results)
+    agreement = any(result.estimate and result.estimate.stand_in for result in results)
     titles = [
         ">mean cost" if results[0]._is_cascade else ">cost",
         f">{_quality_label(results[0]).lower()}",
-        *["on new examples"] * estimates,
+        *["on new examples" + ", agreement" * agreement] * estimates,
         *[">answers"] * bool(results[0].promise),
         "status",
         "members",
@@ -91,7 +93,7 @@ def show_frontier(results: list[Result]) -> None:
         say("* The cheapest that is within noise of the best.")
     if matches := [result.matches for result in results if result.matches]:
         best = min(matches, key=lambda match: (results[0]._metric.loss(match.value), match.cost_share))
-        say(f"A cascade {_matching(best)}.")
+        say(f"A cascade {_matching(best, results[-1].estimate, results[0]._metric)}.")
     # The points' notes can differ, and together would contradict each other.
     _show_notes(results[-1].notes)
 
@@ -105,7 +107,7 @@ def show_evaluation(found: Evaluation, ensemble: Ensemble) -> None:
         name = "Accuracy" if found.metric == defaults.METRIC else found.metric
         facts[name] = f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}}){rows}"
     if ensemble.promise:
-        facts["Promised"] = f"{ensemble.promise.accuracy:.2%}"
+        facts["Promised"] = _promised_figure(ensemble.promise)
     facts |= {"Answered": f"{found.coverage:.2%}", "Mean cost": f"{found.mean_cost:.4g}"}
     if ensemble.expected and not found.drift:
         facts["Drift"] = "nothing has moved beyond noise"
@@ -134,8 +136,13 @@ def _interval(interval: Interval, metric: Metric) -> str:
     return "{} ({} to {})".format(*map(metric._shown, (interval.value, interval.low, interval.high)))
 
 
-def _matching(match: Match) -> str:
-    return f"matches {match.name} at {max(match.cost_share, 0.01):.0%} of its cost"
+def _matching(match: Match, estimate: Estimate | None, metric: Metric) -> str:
+    margin = "1 point" if metric.is_share else f"{match.margin:.2g}"
+    figure = f"{metric._shown(match.value)}{' agreement' if estimate and estimate.stand_in else ''}"
+    return (
+        f"matches {match.name} at {max(match.cost_share, 0.01):.0%} of its cost: it is at most {margin} "
+        f"worse than that member's {figure}, at 95% confidence"
+    )
 
 
 def _estimate_facts(estimate: Estimate, match: Match | None, metric: Metric) -> dict[str, str]:
@@ -143,6 +150,8 @@ def _estimate_facts(estimate: Estimate, match: Match | None, metric: Metric) -> 
     gain = gain if metric.is_share else f"{estimate.gain:+.3g} ± {estimate.gain_margin:.2g}"
     if estimate.within_noise:
         verdict = "within noise, so the single member may do as well"
+    elif estimate.stand_in:
+        verdict = "beyond noise, but in agreement and not in accuracy"
     else:
         verdict = "a real gain" if estimate.gain > 0 else "a real loss, so use the single member"
     facts = {"On new examples": f"{_interval(estimate, metric)}, by cross-validating the selection"}
@@ -153,9 +162,7 @@ def _estimate_facts(estimate: Estimate, match: Match | None, metric: Metric) -> 
             f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
         )
     facts |= {"  best single": _interval(estimate.best_single, metric), "  gain": f"{gain}: {verdict}"}
-    return facts | (
-        {"  so it": f"{_matching(match)}: that member has {metric._shown(match.value)}"} if match else {}
-    )
+    return facts | ({"  so it": _matching(match, estimate, metric)} if match else {})
 
 
 def _show_members(score: Score, pool: Pool) -> None:
@@ -168,8 +175,13 @@ def _show_members(score: Score, pool: Pool) -> None:
         columns[">agreement" if score.stand_in else ">accuracy"] = [
             f"{accuracy:.2%}" for accuracy in pool.accuracy[places]
         ]
+    if forms := score.ensemble.forms:
+        columns["must reply with"] = [str(forms[name]) for name in score.members]
     show_table(list(columns), zip(*columns.values(), strict=True))
     say()
+    if labels := sorted({label for form in (forms or {}).values() for label in form.labels or ()}):
+        say(f"  The labels are {listed(labels)}.")
+        say()
 
 
 def _show_facts(facts: dict[str, str], notes: Iterable[str]) -> None:
@@ -201,9 +213,14 @@ def _promised(promise: Promise) -> str:
     if promise.threshold is None:
         return f"{promise.accuracy:.4g} cannot be promised, so every example is deferred"
     return (
-        f"answers {promise.coverage:.1%} of the examples with an accuracy of at least "
-        f"{promise.accuracy:.2%}, at 90% confidence"
+        f"answers {promise.coverage:.1%} of the examples with {_promised_figure(promise)}, at 90% confidence"
     )
+
+
+def _promised_figure(promise: Promise) -> str:
+    if promise.stand_in:
+        return f"at least {promise.accuracy:.2%} agreement with {promise.stand_in} (not accuracy)"
+    return f"an accuracy of at least {promise.accuracy:.2%}"
 
 
 def _status(result: Result) -> str:

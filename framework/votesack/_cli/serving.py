@@ -49,6 +49,10 @@ def predict(
     if proba:
         chances = service.probabilities(new_batch).T.tolist()
         columns |= {f"p_{label}": column for label, column in zip(service.labels, chances, strict=True)}
+    if trace:
+        # These come last, so that the columns before them keep their places.
+        columns["member"] = [decision.member for decision in decisions]
+        columns["problems"] = [decision.problems for decision in decisions]
     rows = list(zip(*columns.values(), strict=True))
     text = csv_text([list(columns), *rows])
     if out:

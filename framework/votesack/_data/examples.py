@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from votesack._data import limits
 from votesack._data.answer import Answers
@@ -115,6 +116,22 @@ class Sampling:
     time: Floats | None = None
     known: Ints | None = None
     """Where something stands in for the truth: the real one, or −1."""
+    verification: Floats | None = None
+    """Where those real truths are not typical: what each counts for, or 0 for all if none can be used."""
+
+    @property
+    def verified(self) -> NDArray[np.bool_] | None:
+        """Which examples have a real truth that can test a claim; None if all truths are of one kind."""
+        if self.known is None:
+            return None
+        return self.known >= 0 if self.verification is None else self.verification > 0
 
     def take(self, rows: Ints) -> "Sampling":
         return Sampling(*(None if given is None else given[rows] for given in vars(self).values()))
+
+
+def random_rows(count: int, most: int) -> Ints:
+    """The same random ones each time, ascending. Even steps could fall in with a table's order."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from votesack._data.examples import Points, Sampling, SparseVotes, Votes
+from votesack._data.examples import Points, Sampling, SparseVotes, Votes, random_rows
 from votesack._data.reading import Reading
 from votesack._data.sheet import Sheet
 from votesack._data.text import clean, fold, to_text
@@ -30,6 +30,8 @@ class Pool:
     _source: str = "the votes"
     sparse: SparseVotes | None = None
     """In place of `votes`, where a blank means that the member was not asked."""
+    _whole: "Pool | None" = None
+    """If examples were left out because nothing could stand in for their truth: the pool with them."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -131,7 +133,8 @@ class Pool:
         votes = self.votes.take(rows) if self.votes else None
         points = self.points.take(rows) if self.points else None
         sparse = self.sparse.take(rows) if self.sparse else None
-        return replace(self, votes=votes, points=points, sparse=sparse, _sampling=self._sampling.take(rows))
+        sampling = self._sampling.take(rows)
+        return replace(self, votes=votes, points=points, sparse=sparse, _sampling=sampling, _whole=None)
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the named members stand in the pool, ascending."""
@@ -182,11 +185,23 @@ class Pool:
         )
 
     def _verified(self) -> "Pool":
-        """The examples whose real truth is known, with that truth, if something stands in for it."""
-        known, answered = self._sampling.known, self._answered()
-        if known is None or answered is None:
+        """If something stands in for the truth: the examples with a real one, weighted to stand for all."""
+        sampling, answered = self._sampling, self._answered()
+        known, verified = sampling.known, sampling.verified
+        if known is None or verified is None or answered is None:
             return self
-        return self._with_answers(replace(answered, truth=known)).take(np.flatnonzero(known >= 0))
+        if (weights := sampling.verification) is not None:
+            weights = weights if sampling.weights is None else weights * sampling.weights
+            sampling = replace(sampling, weights=weights, verification=None)
+        with_real_truths = self._with_answers(replace(answered, truth=known))
+        return replace(with_real_truths, _sampling=sampling).take(np.flatnonzero(verified))
+
+    @property
+    def _has_only_inferred_truths(self) -> bool:
+        return self._reading.infer_truth and self._sampling.known is None
+
+    def _sample(self, most: int) -> "Pool":
+        return self if self.examples <= most else self.take(random_rows(self.examples, most))
 
     def _contents(self) -> list[object]:
         """All that can change a result, as arrays and plain data."""
@@ -199,7 +214,9 @@ class Pool:
             parts += [self.votes.codes, self.votes.truth, self.votes.labels]
             for member, answers in self.votes.detailed.items():
                 parts += [member, *vars(answers).values()]
-        return parts + ([self._reading.given, *vars(self._sampling).values()] if self._reading.given else [])
+        sampling = self._sampling
+        columns = [sampling.weights, sampling.groups, sampling.time, sampling.known]
+        return parts + ([self._reading.given, *columns] if self._reading.given else [])
 
     @cached_property
     def _places(self) -> dict[str, int]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from votesack._data.periods import periods_of
 from votesack._data.pool import Pool
-from votesack._data.types import Ints
 from votesack._evaluate.folds import folds_in
 from votesack._evaluate.helper import Helper, spare_cores
 from votesack._evaluate.judge import Judge
@@ -60,11 +60,12 @@ class Validated:
 
     estimate: Estimate
     judged: Judged
-    rows: Ints
+    held_out: Pool
+    """Those examples, in the same order. With a `time`, their groups are periods."""
     inflation: float
 
     def is_within_noise_of(self, other: "Validated") -> bool:
-        if len(self.rows) != len(other.rows):
+        if self.held_out.examples != other.held_out.examples:
             return other.estimate.low <= self.estimate.value <= other.estimate.high
         gain, margin = self.judged.lead_over(other.judged, self.inflation)
         return gain >= -margin
@@ -84,11 +85,9 @@ class CrossValidation:
     ) -> None:
         self._pool, self._bind, self._judge = pool, bind, judge
         self._splits = folds_in(pool, folds, seed)
-        if (known := pool._sampling.known) is not None:
+        if (verified := pool._sampling.verified) is not None:
             # Only real truths test a choice.
-            self._splits = [
-                (seen, new[known[new] >= 0]) for seen, new in self._splits if (known[new] >= 0).any()
-            ]
+            self._splits = [(seen, new[verified[new]]) for seen, new in self._splits if verified[new].any()]
         self._asked_for = max(2, min(folds, pool.examples))
         self.folds = (
             min(len(self._splits), math.ceil(_ENOUGH_EXAMPLES / len(self._splits[0][1])))
@@ -135,6 +134,11 @@ class CrossValidation:
         ours, singles, cut_short = zip(*done, strict=True)
         hurried = any(cut_short) or len(done) < self.folds
         ensemble, single = Judged.joined(ours), Judged.joined(singles)
+        held_out = self._pool.take(np.concatenate([new for _, new in self._splits[: len(ours)]]))._verified()
+        if (time := held_out._sampling.time) is not None:
+            periods = periods_of(time, held_out.groups)
+            ensemble, single = ensemble.by_period(periods), single.by_period(periods)
+            held_out = replace(held_out, _sampling=replace(held_out._sampling, groups=periods))
         # Folds share most of their training rows, so they vary more than independent ones would. This is
         # Nadeau and Bengio's correction for that.
         inflation = 1 + len(ours) / (self._asked_for - 1)
@@ -154,9 +158,7 @@ class CrossValidation:
             metric=ensemble.metric.kind,
             stand_in=self._pool._reading.stand_in if self._pool._sampling.known is None else None,
         )
-        return Validated(
-            estimate, ensemble, np.concatenate([new for _, new in self._splits[: len(ours)]]), inflation
-        )
+        return Validated(estimate, ensemble, held_out, inflation)
 
     def _run(
         self,

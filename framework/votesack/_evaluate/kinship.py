@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack._data.examples import SparseVotes
+from votesack._data.examples import SparseVotes, random_rows
 from votesack._data.labels import ABSTAIN
 from votesack._data.types import Floats
 
@@ -56,10 +56,9 @@ def _set_apart(distances: Floats) -> NDArray[np.bool_]:
 
 def _agreement(votes: SparseVotes, members: int) -> Floats:
     """Cohen's kappa for each pair, on a sample of the examples that both answered, and its standard error."""
-    step = -(-len(votes.truth) * members // _CELLS)
-    kept = votes.examples % step == 0
-    table = np.full((members, len(votes.truth) // step + 1), ABSTAIN, dtype=np.int32)
-    table[votes.members[kept], votes.examples[kept] // step] = votes.codes[kept]
+    sample = votes.take(random_rows(len(votes.truth), _CELLS // members))
+    table = np.full((members, len(sample.truth)), ABSTAIN, dtype=np.int32)
+    table[sample.members, sample.examples] = sample.codes
     answered = (table >= 0).astype(np.float32)
     met = (answered @ answered.T).astype(float)
     same = np.array([((table == own) & (own >= 0)).sum(axis=1) for own in table]) / met.clip(1)

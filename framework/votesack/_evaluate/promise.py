@@ -1,14 +1,26 @@
 """The least confidence at which an accuracy can be promised.
 
-It is tested on examples that played no part in the selection. The threshold is lowered while an exact
-binomial test shows the accuracy kept. A fixed sequence of tests needs no correction for their number.
+It is tested on examples that played no part in the selection. The threshold is lowered while a binomial test
+shows the accuracy kept. A fixed sequence of tests needs no correction for their number.
+
+The promise is about rows. Where they are not independent, the test takes their error rate p at an effective
+number of rows, as Korn and Graubard do for surveys:
+
+    effective = (p(1 − p) + m) / (Σ_g r_g² + m²)
+
+r_g is group g's errors less p times its answers, and m the largest group's answers, both as shares of all
+answers. m stands for one more such group that is wholly wrong, which a sample can easily miss. For
+independent rows this is their number, and the test is exact.
 """
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
+from votesack._data.periods import periods_of, trend
 from votesack._data.pool import Pool
+from votesack._data.types import Floats, Ints
 from votesack._serve.ensemble import Ensemble
 from votesack._serve.parts import Promise
 
@@ -22,57 +34,87 @@ def fewest_examples(accuracy: float) -> int:
     return math.ceil(math.log(_RISK) / math.log(accuracy))
 
 
-def promised(ensemble: Ensemble, examples: Pool, accuracy: float, seed: int) -> Promise:
-    from scipy.special import bdtr
-
-    if examples.groups is not None:
-        # The test needs independent examples, so each group gives one.
-        order = np.random.default_rng(seed).permutation(examples.examples)
-        examples = examples.take(order[np.unique(examples.groups[order], return_index=True)[1]])
+def promised(ensemble: Ensemble, examples: Pool, accuracy: float) -> Promise:
     new_batch, truth = ensemble._service.from_pool(examples)
     served = ensemble._service.run(new_batch(metered=True))
-    decided = np.flatnonzero(~np.isnan(served.confidence))
-    surest_first = decided[np.argsort(-served.confidence[decided], kind="stable")]
-    confidence, errors = (
-        served.confidence[surest_first],
-        np.cumsum(served.values[surest_first] != truth[surest_first]),
-    )
+    covered = np.flatnonzero(~np.isnan(served.confidence) & ~served.batch.untested)
+    surest_first = covered[np.argsort(-served.confidence[covered], kind="stable")]
+    confidence = served.confidence[surest_first]
+    test = _Test(examples, surest_first, served.values[surest_first] != truth[surest_first])
+
     # Equal confidences are answered together.
     sizes = np.flatnonzero(np.diff(confidence, append=-1) < -1e-8) + 1
     sizes = sizes[np.diff(sizes * _STEPS // max(1, len(truth)), append=_STEPS + 1) > 0]
-    curve = [[round(size / len(truth), 4), round(1 - errors[size - 1] / size, 4)] for size in sizes.tolist()]
-
-    sizes, kept = sizes[sizes >= fewest_examples(accuracy)], 0
-    if sizes.size:
-        # The sequence starts where the confidences, which know nothing of these truths, expect the clearest
-        # pass.
-        start = int(((np.cumsum(confidence)[sizes - 1] - accuracy * sizes) / np.sqrt(sizes)).argmax())
-        failed = np.append(bdtr(errors[sizes[start:] - 1], sizes[start:], 1 - accuracy) > _RISK, True)
-        kept = int(sizes[start + failed.argmax() - 1]) if failed.argmax() else 0
-    threshold = float(confidence[kept - 1]) - 5e-9 if kept else None
+    kept = 0
+    for size in _sequence(sizes, confidence, accuracy).tolist():
+        if test.p_value(size, accuracy) > _RISK:
+            break
+        kept = size
     return Promise(
         accuracy=accuracy,
-        threshold=threshold,
-        coverage=kept / max(1, len(truth)),
+        threshold=float(confidence[kept - 1]) - 5e-9 if kept else None,
+        coverage=test.coverage(kept),
         examples=len(truth),
-        curve=curve,
+        curve=[[round(test.coverage(size), 4), round(1 - test.error(size), 4)] for size in sizes.tolist()],
+        stand_in=examples._reading.stand_in if examples._sampling.known is None else None,
     )
 
 
-def promise_note(promise: Promise) -> str:
+def _sequence(sizes: Ints, confidence: Floats, accuracy: float) -> Ints:
+    """It starts where the confidences, which know nothing of these truths, expect the clearest pass."""
+    sizes = sizes[sizes >= fewest_examples(accuracy)]
+    clarity = (np.cumsum(confidence)[sizes - 1] - accuracy * sizes) / np.sqrt(sizes)
+    return sizes[clarity.argmax() :] if sizes.size else sizes
+
+
+class _Test:
+    """Each method is about the first `size` of the given rows."""
+
+    def __init__(self, examples: Pool, rows: Ints, wrong: NDArray[np.bool_]) -> None:
+        weights = np.ones(examples.examples) if examples.weights is None else examples.weights
+        time, groups = examples._sampling.time, examples.groups
+        self._total = weights.sum()
+        self._weights = weights[rows]
+        self._wrong = wrong
+        self._groups = np.arange(len(rows)) if groups is None else groups[rows]
+        self._periods = None if time is None else periods_of(time, groups)[rows]
+
+    def coverage(self, size: int) -> float:
+        return min(1.0, float(self._weights[:size].sum() / self._total))
+
+    def error(self, size: int) -> float:
+        return float(np.average(self._wrong[:size], weights=self._weights[:size]))
+
+    def p_value(self, size: int, accuracy: float) -> float:
+        """The chance of so few errors if the accuracy were no higher than this."""
+        from scipy.special import betainc
+
+        error = self.error(size)
+        shares = self._weights[:size] / self._weights[:size].sum()
+        residuals = shares * (self._wrong[:size] - error)
+        by_group = np.bincount(self._groups[:size], residuals)
+        largest = np.bincount(self._groups[:size], shares).max()
+        effective = min(size, (error * (1 - error) + largest) / (by_group @ by_group + largest**2))
+        if self._periods is not None and 0 < error < 1:
+            by_period = np.bincount(self._periods[:size], residuals).astype(float)
+            effective = min(effective, error * (1 - error) / (by_period @ by_period + 1e-300))
+            error += max(0.0, trend(by_period))
+        return float(betainc(effective * (1 - error), effective * error + 1, accuracy)) if error < 1 else 1.0
+
+
+def promise_note(promise: Promise, examples: Pool) -> str:
     if promise.threshold is not None:
         return (
-            f"The promise was tested on {promise.examples:,} examples that played no part in the "
-            f"selection. It "
-            "holds for examples like these; the other figures are about all examples, deferred or not."
+            f"The promise was tested on {promise.examples:,} examples that played no part in the selection. "
+            "It holds for examples like these; the other figures are about all examples, deferred or not."
         )
     if promise.examples < 3 * (needed := fewest_examples(promise.accuracy)):
         return (
-            f"The examples are too few to promise {promise.accuracy:.4g}: {promise.examples:,} were "
-            f"left to test it, and "
-            f"even with no mistake it takes {needed:,}. Every example will be deferred."
+            f"The examples are too few to promise {promise.accuracy:.4g}: {promise.examples:,} were left to "
+            f"test it, and even with no mistake it takes {needed:,}. Every example will be deferred."
         )
+    too_few = "they are too few" if examples.groups is None else "the groups are too few or too unequal"
     return (
-        f"No share of the examples is sure enough to promise {promise.accuracy:.4g}, or they are too few "
-        f"to show it. Every example will be deferred."
+        f"No share of the examples is sure enough to promise {promise.accuracy:.4g}, or {too_few} to show "
+        "it. Every example will be deferred."
     )

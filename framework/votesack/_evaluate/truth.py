@@ -1,11 +1,11 @@
-"""Truths from the members' agreement: Dawid and Skene's method, guarded against families of members.
+"""Truths from the members' agreement, checked against those that are known.
 
-Their method takes members to err independently, so a family that shares its mistakes passes for a set of
-experts. Here a family has the say of one member. Known truths stay fixed, and so anchor the rest.
+Dawid and Skene's method can lock on to mistakes that most members share, and a few anchored rows do not pull
+it away. So where a vote that is fitted to the known truths predicts them better, that vote takes its place.
 """
 
+import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,131 +13,86 @@ from numpy.typing import NDArray
 from votesack._data.examples import SparseVotes
 from votesack._data.labels import ABSTAIN
 from votesack._data.types import Floats, Ints
-from votesack._evaluate.kinship import says_of
+from votesack._evaluate.candidates import Candidates
+from votesack._evaluate.dawid_skene import Posterior, dawid_skene
+from votesack._evaluate.fitted_vote import FittedVote
 
-_MOST_CLOSED_LABELS = 32
-_ROUNDS = 60
-# Imagined examples that pull a member's confusions toward its one accuracy, and that toward the pool's.
-_CONFUSION_PULL, _ACCURACY_PULL = 1.0, 4.0
+# On fewer, neither method could be told from the other.
+_FEWEST_TRUTHS_TO_COMPARE = 10
+# The fitted vote must lead by this many standard errors. The bar is low, since a close call costs little.
+_LEAD_TO_OVERRULE = 1.0
+# About so many random truths tell two methods apart that differ widely.
+_TRUTHS_THAT_SETTLE_IT = 100
+# The share of the examples on which the method overturns the majority. On public pools where both do about
+# equally well, it is mostly under this.
+_WIDE_DISAGREEMENT = 0.1
 
 
 @dataclass(frozen=True)
 class Inference:
-    codes: Ints
-    """−1 for an example that nobody answered."""
-    confidences: Floats
-    accuracies: Floats
+    posterior: Posterior
+    blind: Posterior
+    """From the answers alone. Labelling more rows does not move it."""
+    notes: list[str]
+
+
+def infer_blind(votes: SparseVotes, members: int) -> Posterior:
+    return dawid_skene(replace(_valid(votes), truth=np.full(len(votes.truth), ABSTAIN)), members)
 
 
 def infer(votes: SparseVotes, members: int) -> Inference:
-    valid = votes.codes >= 0
-    votes = replace(
-        votes,
-        members=votes.members[valid],
-        examples=votes.examples[valid],
-        codes=votes.codes[valid].astype(np.intp),
+    votes, blind = _valid(votes), infer_blind(votes, members)
+    known = np.flatnonzero(votes.truth >= 0)
+    if len(known) >= _FEWEST_TRUTHS_TO_COMPARE and votes.codes.size:
+        vote = FittedVote(votes, members)
+        theirs = blind.codes[known] == votes.truth[known]
+        ours = vote.cross_validated() == votes.truth[known]
+        if _leads(ours, theirs):
+            note = (
+                f"The members' agreement gets {theirs.mean():.0%} of the known truths right, and a vote "
+                f"fitted to them {ours.mean():.0%}, cross-validated. So that vote infers the rest."
+            )
+            return Inference(vote.posterior(), blind, [note])
+    posterior = dawid_skene(votes, members) if known.size else blind
+    overturned = _share_overturned(votes, posterior.codes)
+    if len(known) >= _TRUTHS_THAT_SETTLE_IT or overturned < _WIDE_DISAGREEMENT:
+        return Inference(posterior, blind, [])
+    note = (
+        f"On {overturned:.0%} of the examples, the inferred label is not the majority's. Either a few "
+        "members know better, or related ones share their mistakes, and agreement cannot tell which. "
+        f"About {_TRUTHS_THAT_SETTLE_IT} truths on random rows would."
     )
-    if not votes.codes.size:
-        return Inference(votes.truth, (votes.truth >= 0).astype(float), np.zeros(members))
-    model = (_Closed if 2 <= len(votes.labels) <= _MOST_CLOSED_LABELS else _Open)(votes, members)
-    says = says_of(votes, members)
-    chances = model.start(says)
-    for _ in range(_ROUNDS):
-        before, chances = chances, model.updated(chances, says)
-        if np.abs(chances - before).max() < 1e-3:
-            break
-    codes = model.decided(chances)
-    confidences = model.chance_of(chances, codes)
-    answered = np.bincount(votes.members, minlength=members)
-    right = np.bincount(votes.members, model.right(chances), members)
-    heard = (np.bincount(votes.examples, minlength=len(codes)) > 0) | (votes.truth >= 0)
-    return Inference(np.where(heard, codes, ABSTAIN), confidences * heard, _shrunk(right, answered))
+    return Inference(posterior, blind, [note])
 
 
-def _shrunk(right: NDArray[Any], answered: NDArray[Any]) -> Floats:
-    mean = (right.sum() + 0.5) / (answered.sum() + 1)
-    return np.asarray((right + _ACCURACY_PULL * mean) / (answered + _ACCURACY_PULL))
+def labelling_order(doubts: Floats) -> Ints:
+    """In turn, the most doubtful row that is left and a random one."""
+    by_doubt = iter(np.argsort(-doubts, kind="stable").tolist())
+    by_lot = iter(np.random.default_rng(0).permutation(len(doubts)).tolist())
+    order: dict[int, None] = {}
+    while len(order) < len(doubts):
+        source = by_lot if len(order) % 2 else by_doubt
+        order[next(row for row in source if row not in order)] = None
+    return np.array(list(order), dtype=np.intp)
 
 
-class _Closed:
-    """Chances are examples × labels, and each member has a table of confusions."""
-
-    def __init__(self, votes: SparseVotes, members: int) -> None:
-        from scipy.sparse import csr_array
-
-        self._votes, self._members, self._size = votes, members, len(votes.labels)
-        shape = (len(votes.truth), members * self._size)
-        self._heard = csr_array(
-            (np.ones(len(votes.codes)), (votes.examples, votes.members * self._size + votes.codes)),
-            shape=shape,
-        )
-        self._known = np.flatnonzero(votes.truth >= 0)
-
-    def start(self, says: Floats) -> Floats:
-        counts = self._heard @ np.kron(says[:, np.newaxis], np.eye(self._size))
-        return self._anchored(counts + 1e-9)
-
-    def updated(self, chances: Floats, says: Floats) -> Floats:
-        size, same = self._size, np.eye(self._size)
-        counts = (self._heard.T @ chances).reshape(self._members, size, size)
-        accuracy = _shrunk(np.einsum("mkk->m", counts), counts.sum(axis=(1, 2)))[:, np.newaxis, np.newaxis]
-        counts += _CONFUSION_PULL * (accuracy * same + (1 - accuracy) * (1 - same) / (size - 1))
-        evidence = np.log(counts / counts.sum(axis=1, keepdims=True)) * says[:, np.newaxis, np.newaxis]
-        scores = self._heard @ evidence.reshape(-1, size) + np.log(chances.sum(axis=0) + 1)
-        return self._anchored(np.exp(scores - scores.max(axis=1, keepdims=True)))
-
-    def decided(self, chances: Floats) -> Ints:
-        return np.asarray(chances.argmax(axis=1))
-
-    def chance_of(self, chances: Floats, codes: Ints) -> Floats:
-        return chances[np.arange(len(codes)), codes]
-
-    def right(self, chances: Floats) -> Floats:
-        return chances[self._votes.examples, self._votes.codes]
-
-    def _anchored(self, odds: Floats) -> Floats:
-        odds[self._known] = np.eye(self._size)[self._votes.truth[self._known]]
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+def _valid(votes: SparseVotes) -> SparseVotes:
+    valid = votes.codes >= 0
+    codes = votes.codes[valid].astype(np.intp)
+    return replace(votes, members=votes.members[valid], examples=votes.examples[valid], codes=codes)
 
 
-class _Open:
-    """Chances are by candidate, which is an example and an answer to it, and each member has one accuracy."""
+def _leads(ours: NDArray[np.bool_], theirs: NDArray[np.bool_]) -> bool:
+    """McNemar's test."""
+    return int(ours.sum()) - int(theirs.sum()) > _LEAD_TO_OVERRULE * math.sqrt(np.sum(ours != theirs))
 
-    def __init__(self, votes: SparseVotes, members: int) -> None:
-        self._votes, self._members = votes, members
-        pairs, self._candidate = np.unique(
-            votes.examples.astype(np.int64) * len(votes.labels) + votes.codes, return_inverse=True
-        )
-        self._example, self._code = np.divmod(pairs, len(votes.labels))
-        self._truth = votes.truth[self._example]
 
-    def start(self, says: Floats) -> Floats:
-        return self._normalised(2 * np.bincount(self._candidate, says[self._votes.members]))
-
-    def updated(self, chances: Floats, says: Floats) -> Floats:
-        who = self._votes.members
-        accuracy = _shrunk(
-            np.bincount(who, self.right(chances), self._members), np.bincount(who, minlength=self._members)
-        )
-        worth = np.log1p(accuracy / (1 - accuracy) * min(max(len(self._votes.labels) - 1, 1), 10)) * says
-        return self._normalised(np.bincount(self._candidate, worth[who]))
-
-    def decided(self, chances: Floats) -> Ints:
-        codes, order = np.zeros(len(self._votes.truth), dtype=np.intp), np.argsort(chances, kind="stable")
-        codes[self._example[order]] = self._code[order]
-        return np.where(self._votes.truth >= 0, self._votes.truth, codes)
-
-    def chance_of(self, chances: Floats, codes: Ints) -> Floats:
-        found = np.bincount(self._example, chances * (self._code == codes[self._example]), len(codes))
-        return np.where(self._votes.truth >= 0, 1.0, found)
-
-    def right(self, chances: Floats) -> Floats:
-        return chances[self._candidate]
-
-    def _normalised(self, scores: NDArray[Any]) -> Floats:
-        """Beside the candidates stands "none of these", with a score of 0."""
-        top = np.zeros(len(self._votes.truth))
-        np.maximum.at(top, self._example, scores)
-        odds = np.exp(scores - top[self._example])
-        chances = odds / (np.bincount(self._example, odds, len(top)) + np.exp(-top))[self._example]
-        return np.asarray(np.where(self._truth >= 0, self._truth == self._code, chances))
+def _share_overturned(votes: SparseVotes, inferred: Ints) -> float:
+    """Of the answered examples without a truth: those where another label has more votes."""
+    candidates = Candidates(votes)
+    counts = np.bincount(candidates.of_answer)
+    most = np.zeros(len(inferred))
+    np.maximum.at(most, candidates.examples, counts)
+    ours = np.bincount(votes.examples, votes.codes == inferred[votes.examples], len(inferred))
+    counted = (most > 0) & (votes.truth < 0)
+    return float(np.mean(ours[counted] < most[counted])) if counted.any() else 0.0

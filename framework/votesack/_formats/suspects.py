@@ -7,14 +7,18 @@ from functools import cache
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
-from votesack._data.examples import Votes
+from votesack._data.examples import Votes, random_rows
 from votesack._data.labels import ABSTAIN
 from votesack._data.loose import loose_form
 from votesack._data.types import Ints
 from votesack._plugin.errors import listed, quoted
 
 _FORMULA_ERROR = re.compile(r"#(N/A|N/V|NV|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)|Err:\d+")
+_ROWS_THAT_SHOW_A_PATTERN = 20
+# Members that refuse or time out leave blanks too, but seldom on a third of the rows.
+_MOST_OF_THE_ROWS, _NEARLY_ALL = 2 / 3, 0.9
 
 
 def suspects(votes: Votes, names: Sequence[str]) -> Iterator[str]:
@@ -22,16 +26,52 @@ def suspects(votes: Votes, names: Sequence[str]) -> Iterator[str]:
     yield from islice(_lookalikes(votes), 1)
     yield from _formula_errors(votes)
     yield from _row_of_units(votes)
+    yield from _partly_run(votes, names)
+    if has_one_truth(votes):
+        yield (
+            f"every truth is {quoted(votes.labels[votes.truth[0]])}; if the cells are marks for right and "
+            "wrong, all wrong answers count as the same one"
+        )
     # A sample is enough to see what is frequent.
-    sample = (
-        votes.codes[:, :: -(-votes.codes.size // 200_000)],
-        votes.truth[:: -(-votes.codes.size // 200_000)],
-    )
-    yield from _never_true(votes, sample[0])
-    yield from _loosely_right(votes.labels, *sample)
-    if len(names) > 2 and (blank := np.mean(sample[0] == ABSTAIN)) > 0.5:
+    rows = random_rows(len(votes.truth), max(1, 200_000 // len(names)))
+    codes, truth = votes.codes[:, rows], votes.truth[rows]
+    yield from _never_true(votes, codes)
+    yield from _loosely_right(votes.labels, codes, truth)
+    if len(names) > 2 and (blank := np.mean(codes == ABSTAIN)) > 0.5:
         hint = 'if those members were not asked, use missing="unasked"'
         yield f"{blank:.0%} of the cells are blank, and count as no answer; {hint}"
+
+
+def has_one_truth(votes: Votes) -> bool:
+    """Although the members give other labels too, and on more rows than chance explains."""
+    first = votes.truth[0]
+    if len(votes.truth) < _ROWS_THAT_SHOW_A_PATTERN or (votes.truth != first).any():
+        return False
+    return bool(((votes.codes != first) & (votes.codes != ABSTAIN)).any())
+
+
+def _partly_run(votes: Votes, names: Sequence[str]) -> Iterator[str]:
+    """Members that seem not to have been asked everything, beside others that were."""
+    shares = np.array([np.mean(answers != ABSTAIN) for answers in votes.codes])
+    if len(votes.truth) < _ROWS_THAT_SHOW_A_PATTERN or shares.max() < _NEARLY_ALL:
+        return
+    partial = [
+        member
+        for member in np.flatnonzero(shares < 1).tolist()
+        if shares[member] < _MOST_OF_THE_ROWS or _ends_blank(votes.codes[member] == ABSTAIN)
+    ]
+    if partial:
+        who = ", ".join(f"{quoted(names[member])} on {1 - shares[member]:.0%}" for member in partial[:5])
+        more = f", and {len(partial) - 5} more" if len(partial) > 5 else ""
+        yield (
+            f"some members are blank on many rows: {who}{more}. Blanks count as wrong answers, so a member "
+            "that was not run on those rows is underrated; run it, or keep only the rows that all were run on"
+        )
+
+
+def _ends_blank(blank: NDArray[np.bool_]) -> bool:
+    """Whether the rows at either end are all blank, as when a run stopped or began late."""
+    return bool(blank[:_ROWS_THAT_SHOW_A_PATTERN].all() or blank[-_ROWS_THAT_SHOW_A_PATTERN:].all())
 
 
 def _never_true(votes: Votes, codes: Ints) -> Iterator[str]:
@@ -47,9 +87,9 @@ def _never_true(votes: Votes, codes: Ints) -> Iterator[str]:
 
 def _loosely_right(labels: Sequence[str], codes: Ints, truth: Ints) -> Iterator[str]:
     members, rows = np.nonzero((codes != truth) & (codes >= 0))
-    step, form = max(1, len(rows) // 1000), cache(lambda code: loose_form(labels[code]))
-    pairs = zip(codes[members[::step], rows[::step]].tolist(), truth[rows[::step]].tolist(), strict=True)
-    mended = step * sum(form(answer) == form(true) for answer, true in pairs)
+    some, form = random_rows(len(rows), 1000), cache(lambda code: loose_form(labels[code]))
+    pairs = zip(codes[members[some], rows[some]].tolist(), truth[rows[some]].tolist(), strict=True)
+    mended = sum(form(answer) == form(true) for answer, true in pairs) * len(rows) / max(1, len(some))
     if mended >= max(2, min(0.02 * codes.size, 0.1 * codes.shape[1])):
         hint = 'match="loose" would count them right'
         yield f"{mended / codes.size:.0%} of the answers are wrong only in case, quotes or spelling; {hint}"

@@ -4,17 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from votesack._data.periods import trend
 from votesack._data.types import Floats, Ints
 from votesack._interfaces.metric import Metric, Outcomes
 from votesack._plugin.config import Record
 
-_Z = 1.959964
+_RISK = 0.05
 _MOST_BLOCKS = 200
 
 
@@ -36,6 +38,8 @@ class Judged:
     metric: Metric
     spent: Floats
     deferred: NDArray[np.bool_]
+    in_periods: bool = False
+    """Whether the outcomes' groups are periods of time."""
 
     @staticmethod
     def joined(parts: Sequence["Judged"]) -> "Judged":
@@ -70,35 +74,58 @@ class Judged:
 
     def interval(self, inflation: float = 1.0) -> Interval:
         """Wilson's for a share, and otherwise the normal one. `inflation` multiplies the variance."""
-        value, variance = self.value, float(self._influences @ self._influences)
+        value, variance, quantile = (
+            self.value,
+            float(self._influences @ self._influences),
+            self._quantile(_RISK),
+        )
         if self.metric.is_share:
-            informative = variance > 1e-20 and 0 < value < 1
-            effective = (
-                min(len(self.spent), value * (1 - value) / variance) if informative else self._independent
-            )
-            pull = self._quantile**2 * inflation / effective
+            # A pseudo-count of one typical group, for the mistakes that heavy groups have not shown yet.
+            typical = self._typical_unit
+            effective = min(len(self.spent), (value * (1 - value) + typical) / (variance + typical**2))
+            pull = quantile**2 * inflation / effective
             centre = (value + pull / 2) / (1 + pull)
             radius = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
-            low, high = max(0, centre - radius), min(1, centre + radius)
         else:
-            low, high = (value + sign * self._quantile * math.sqrt(variance * inflation) for sign in (-1, 1))
-        return Interval(accuracy=self.accuracy, value=value, low=min(value, low), high=max(value, high))
+            centre, radius = value, quantile * math.sqrt(variance * inflation)
+        low = min(value, centre - radius) + min(0, self.trend)
+        high = max(value, centre + radius) + max(0, self.trend)
+        if self.metric.is_share:
+            low, high = max(0, low), min(1, high)
+        return Interval(accuracy=self.accuracy, value=value, low=low, high=high)
 
-    def lead_over(self, other: "Judged", inflation: float = 1.0) -> tuple[float, float]:
-        """The paired gain and its margin.
+    def lead_over(self, other: "Judged", inflation: float = 1.0, risk: float = _RISK) -> tuple[float, float]:
+        """The paired gain, and the margin that holds it but for this risk.
 
         One imagined disagreement keeps that above 0 where none was seen.
         """
         differences = self._influences - other._influences
-        margin = self._quantile * math.sqrt(
-            (differences @ differences + 1 / self._independent**2) * inflation
-        )
+        variance = differences @ differences + self._typical_unit**2
+        margin = self._quantile(risk) * math.sqrt(variance * inflation) + abs(self._trend_of(differences))
         return (self.value - other.value) * (1 if self.metric.higher_is_better else -1), margin
 
     def mean_cost(self, inflation: float = 1.0) -> tuple[float, float]:
         """With its margin."""
         parts = self._of_mean(self.spent)
-        return self.outcomes.mean(self.spent), self._quantile * math.sqrt(parts @ parts * inflation)
+        margin = self._quantile(_RISK) * math.sqrt(parts @ parts * inflation) + abs(self._trend_of(parts))
+        return self.outcomes.mean(self.spent), margin
+
+    def by_period(self, periods: Ints) -> "Judged":
+        """With these periods, numbered in time order, as the independent units."""
+        return replace(self, outcomes=replace(self.outcomes, groups=periods), in_periods=True)
+
+    @cached_property
+    def trend(self) -> float:
+        """How far the value is heading with time, if the units are periods."""
+        return self._trend_of(self._influences)
+
+    def _trend_of(self, influences: Floats) -> float:
+        return trend(influences) if self.in_periods else 0.0
+
+    @property
+    def _typical_unit(self) -> float:
+        """The share of all that goes right or wrong at once. A group may, but a period is many examples."""
+        return 1 / (len(self.spent) if self.in_periods else self._independent)
 
     @cached_property
     def _units(self) -> Ints:
@@ -111,14 +138,13 @@ class Judged:
         totals = np.bincount(self._units, self.outcomes.weights)
         return float(totals.sum() ** 2 / (totals @ totals))
 
-    @cached_property
-    def _quantile(self) -> float:
-        """Student's, where a few groups may be all that the variance rests on."""
+    def _quantile(self, risk: float) -> float:
+        """Two-sided. Student's, where a few groups may be all that the variance rests on."""
         if self.outcomes.groups is None:
-            return _Z
+            return NormalDist().inv_cdf(1 - risk / 2)
         from scipy.special import stdtrit
 
-        return float(stdtrit(max(1.0, self._independent - 1), 0.975))
+        return float(stdtrit(max(1.0, self._independent - 1), 1 - risk / 2))
 
     @cached_property
     def _influences(self) -> Floats:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,12 @@ from votesack._data.answer import Answer, Answers
 from votesack._data.labels import LabelCodes
 from votesack._data.text import to_text
 from votesack._data.types import Floats, Ints
-from votesack._interfaces.rule import Batch, Policy, Verdict, Verdicts
+from votesack._interfaces.rule import Batch, Verdict, Verdicts
 from votesack._plugin.errors import quoted
 from votesack._serve.replies import FAILED, answer_of, attempted, replies_for
+
+if TYPE_CHECKING:
+    from votesack._serve.service import Service
 
 
 class Metered(Batch):
@@ -26,17 +29,21 @@ class Metered(Batch):
     Attributes:
         heard: Each question in turn: the member, the rows, and the values that it answered.
         failures: Likewise, the rows on which a member's call failed.
+        problems: By member and row, a sentence for each reply that was out of form.
+        untested: By row, whether any reply was of a kind that a promise does not cover.
     """
 
     def __init__(
-        self, policy: Policy, examples: int, labels: Sequence[str] | LabelCodes | None, *, metered: bool
+        self, service: "Service", examples: int, labels: Sequence[str] | LabelCodes | None, *, metered: bool
     ) -> None:
         """`labels` are those that have codes so far; None for points."""
         self.examples, self.metered = examples, metered
         self.spent = np.zeros(examples)
         self.heard: list[tuple[str, Ints, NDArray[Any]]] = []
         self.failures: list[tuple[str, Ints]] = []
-        self._policy, self._labels = policy, labels
+        self.problems: dict[str, dict[int, str]] = defaultdict(dict)
+        self.untested = np.zeros(examples, dtype=bool)
+        self.policy, self._screens, self._labels = service.policy, service.screens, labels
 
     @property
     def coder(self) -> LabelCodes:
@@ -53,7 +60,12 @@ class Metered(Batch):
     def _answers(self, name: str, rows: Ints) -> Answers: ...
 
     def ask(self, name: str, rows: Ints) -> Answers:
-        answers, usual = self._answers(name, rows), self._policy.panel.costs[name]
+        answers, usual = self._answers(name, rows), self.policy.panel.costs[name]
+        if screen := self._screens.get(name):
+            answers, flaws, problems = screen.many(answers, self.labels)
+            self.untested[rows[flaws > 0]] = True
+            for place, sentence in problems.items():
+                self.problems[name][int(rows[place])] = sentence
         if self.metered:
             self.spent[rows] += usual if answers.cost is None else np.nan_to_num(answers.cost, nan=usual)
             self.heard.append((name, rows, answers.values))
@@ -107,13 +119,13 @@ class Metered(Batch):
 class Recorded(Metered):
     def __init__(
         self,
-        policy: Policy,
+        service: "Service",
         answers: Mapping[str, Answers],
         labels: Sequence[str] | LabelCodes | None,
         *,
         metered: bool,
     ) -> None:
-        super().__init__(policy, len(next(iter(answers.values())).values), labels, metered=metered)
+        super().__init__(service, len(next(iter(answers.values())).values), labels, metered=metered)
         self._recorded = answers
 
     def _answers(self, name: str, rows: Ints) -> Answers:
@@ -123,14 +135,14 @@ class Recorded(Metered):
 class Asking(Metered):
     def __init__(
         self,
-        policy: Policy,
+        service: "Service",
         ask: Callable[[str, Ints], Sequence[Any]],
         examples: int,
         coder: LabelCodes | None,
         *,
         forgiving: bool,
     ) -> None:
-        super().__init__(policy, examples, coder, metered=True)
+        super().__init__(service, examples, coder, metered=True)
         self._ask, self._coder, self._forgiving = ask, coder, forgiving
 
     def _answers(self, name: str, rows: Ints) -> Answers:
@@ -144,6 +156,7 @@ class Asking(Metered):
         checked = [answer_of(name, reply, self._coder, forgiving=self._forgiving) for reply in replies]
         if failed := [answer is FAILED for answer in checked]:
             self.failures.append((name, rows[failed]))
+            self.untested[rows[failed]] = True
         confidence, cost = (
             np.array([getattr(answer, part) for answer in checked], dtype=float)
             for part in ("confidence", "cost")

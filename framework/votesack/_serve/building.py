@@ -12,9 +12,10 @@ from votesack._interfaces.metric import Metric
 from votesack._interfaces.objective import Scorer
 from votesack._interfaces.rule import Rule
 from votesack._serve.calibration import Calibration, fit_calibration
-from votesack._serve.checking import without_stand_in
+from votesack._serve.checking import without_stand_in, without_truths
 from votesack._serve.drift import observed
 from votesack._serve.ensemble import Ensemble
+from votesack._serve.forms import recorded_forms
 
 _WORK_PER_ROW_WANTED = 4_000
 _ROWS_TO_CHOOSE_AN_ORDER = 1_000
@@ -35,31 +36,57 @@ def lone_member(scorer: Scorer, member: int) -> Ensemble:
 def ready_to_serve(
     ensemble: Ensemble, pool: Pool, metric: Metric, estimate: Interval | None
 ) -> tuple[Ensemble, float | None]:
-    """With its cheapest order of asking, its calibration and its baseline; and a decision's mean cost."""
+    """With its cheapest order of asking, its calibration, forms and baseline; and a decision's mean cost."""
     policy, size = ensemble._service.policy, len(ensemble.members)
     if ensemble._service.takes_points or pool.votes is None:
-        accuracy = dict(zip(pool.names, pool.accuracy, strict=True)) if pool.has_accuracy else None
-        return ensemble, ensemble.costs[0] if size == 1 else policy.predicted_cost(accuracy)
+        return with_forms(ensemble, pool) if pool.sparse else ensemble, _predicted_cost(ensemble, pool)
 
     trials = [ensemble._with(order=list(order)) for order in dict.fromkeys(map(tuple, policy.orders()))]
-    few = _sample(
-        pool, _most_rows(ensemble, _ROWS_TO_CHOOSE_AN_ORDER if len(trials) > 1 else _ROWS_TO_CALIBRATE)
+    few = pool._sample(
+        _most_rows(ensemble, _ROWS_TO_CHOOSE_AN_ORDER if len(trials) > 1 else _ROWS_TO_CALIBRATE)
     )
     rehearsal = min((_Rehearsal(trial, few) for trial in trials), key=lambda trial: trial.mean_cost)
-    ensemble, many = rehearsal.ensemble, _sample(pool, _most_rows(ensemble, _ROWS_TO_CALIBRATE))
+    ensemble, many = rehearsal.ensemble, pool._sample(_most_rows(ensemble, _ROWS_TO_CALIBRATE))
     if many.examples > few.examples:
         rehearsal = _Rehearsal(ensemble, many)
     # Where the order is not open to choice, a budget may limit the mean cost, so it must be exact.
     is_exact_enough = len(trials) > 1 or size > 20 or rehearsal.examples is pool
     mean_cost = (rehearsal if is_exact_enough else _Rehearsal(ensemble, pool)).mean_cost
-    checked = without_stand_in(rehearsal.examples)
-    expected = observed(ensemble._service, checked, metric, estimate, rehearsal.served)
-    return ensemble._with(calibration=rehearsal.calibration(pool.votes), expected=expected), mean_cost
+    ensemble = with_forms(ensemble._with(calibration=rehearsal.calibration(pool.votes)), pool._whole or pool)
+    if pool._whole:
+        return with_baseline(ensemble, pool._whole, metric, estimate), mean_cost
+    expected = observed(ensemble._service, _with_typical_truths(many), metric, estimate, rehearsal.served)
+    return ensemble._with(expected=expected), mean_cost
 
 
-def with_baseline(ensemble: Ensemble, pool: Pool, metric: Metric) -> Ensemble:
-    sample = _sample(without_stand_in(pool), _most_rows(ensemble, _ROWS_TO_CALIBRATE))
-    return ensemble._with(expected=observed(ensemble._service, sample, metric))
+def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
+    reads_details = ensemble._service.policy.reads_details
+    return ensemble._with(forms=recorded_forms(pool, ensemble.members, with_soft_outputs=reads_details))
+
+
+def with_baseline(
+    ensemble: Ensemble, pool: Pool, metric: Metric, estimate: Interval | None = None
+) -> Ensemble:
+    sample = _with_typical_truths(pool._sample(_most_rows(ensemble, _ROWS_TO_CALIBRATE)))
+    return ensemble._with(expected=observed(ensemble._service, sample, metric, estimate))
+
+
+def _with_typical_truths(pool: Pool) -> Pool:
+    """A member's record on rows that were chosen for their doubt is nothing to compare new rows with."""
+    return without_stand_in(pool) if pool._sampling.verification is None else without_truths(pool)
+
+
+def _predicted_cost(ensemble: Ensemble, pool: Pool) -> float | None:
+    """The first members up to the quorum are always paid for, and the rest as often as the rule asks them."""
+    if len(ensemble.members) == 1:
+        return ensemble.costs[0]
+    always = set(ensemble.order[: ensemble.quorum or 0])
+    costs = [
+        0.0 if name in always else cost for name, cost in zip(ensemble.members, ensemble.costs, strict=True)
+    ]
+    accuracy = dict(zip(pool.names, pool.accuracy, strict=True)) if pool.has_accuracy else None
+    rest = ensemble._with(costs=costs)._service.policy.predicted_cost(accuracy)
+    return None if rest is None else rest + (math.fsum(ensemble.costs) - math.fsum(costs))
 
 
 class _Rehearsal:
@@ -94,8 +121,3 @@ class _Rehearsal:
 def _most_rows(ensemble: Ensemble, wanted: int) -> int:
     """Early exit takes time in the square of the size."""
     return min(wanted, max(200, _WORK_PER_ROW_WANTED * wanted // len(ensemble.members) ** 2))
-
-
-def _sample(pool: Pool, most: int) -> Pool:
-    step = -(-pool.examples // most)
-    return pool if step == 1 else pool.take(np.arange(0, pool.examples, step))

@@ -1,22 +1,27 @@
 """A saved ensemble on new examples. Nothing is fitted."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from votesack._data.labels import ABSTAIN
 from votesack._data.pool import Pool
+from votesack._data.types import Floats
+from votesack._data.verification import NOT_TYPICAL, REMEDY, verification_weights
 from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._plugin.config import Record
-from votesack._serve.drift import Drift, drifts, observed
+from votesack._plugin.errors import quoted
+from votesack._serve.drift import Drift, drifts, malformed, observed
 from votesack._serve.evaluate import evaluate
 from votesack._serve.parts import Baseline
-from votesack._serve.service import Service
+from votesack._serve.service import Served, Service
 
 
 class Evaluation(Record):
-    """How an ensemble did on new examples. Without truths, the figures that need them are None."""
+    """How an ensemble did on new examples. Without usable truths, the figures that need them are None."""
 
     examples: int
     checked: int
@@ -37,21 +42,31 @@ class Evaluation(Record):
 
 
 def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metric) -> Evaluation:
-    truth = pool.votes.truth if pool.votes else np.zeros(pool.examples)
-    known = np.flatnonzero(truth >= 0)
     served = service.run(service.from_pool(pool)[0](metered=True))
     decided = ~np.isnan(served.values[:, 0]) if service.takes_points else served.values >= 0
-    judged = evaluate(service, pool.take(known), metric).answered() if known.size else None
+    known = pool.votes.truth >= 0 if pool.votes else np.ones(pool.examples, dtype=bool)
+    verification = _verification(pool, served, known)
+    checked = pool.take(np.flatnonzero(known)) if verification is None else _reweighted(pool, verification)
+    judged = evaluate(service, checked, metric).answered() if checked.examples else None
     interval = judged.interval() if judged else None
-    notes, drift = list(pool._notes), []
+    notes, drift = [*pool._notes, *_problem_notes(served)], []
+    if verification is not None:
+        outcome = (
+            "so each is weighted by the rows that it stands for."
+            if checked.examples
+            else f"so no accuracy is given. {REMEDY}"
+        )
+        notes.append(f"{NOT_TYPICAL}, {outcome}")
     if baseline and pool.votes:
         comparable = interval if service.least_confidence is None else None
-        drift = drifts(baseline, observed(service, pool, metric, comparable), metric)
+        watched = pool if verification is None else without_truths(pool)
+        drift = drifts(baseline, observed(service, watched, metric, comparable, served), metric)
+        drift += malformed(baseline, served)
     else:
         notes.append("The ensemble keeps no record of what was expected, so drift is not checked.")
     return Evaluation(
         examples=pool.examples,
-        checked=len(known),
+        checked=int(known.sum()),
         **(interval.model_dump() if interval else dict.fromkeys(Interval.model_fields)),
         metric=metric.kind,
         coverage=float(np.average(decided, weights=pool.weights)),
@@ -61,9 +76,37 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
     )
 
 
+def _verification(pool: Pool, served: Served, known: NDArray[np.bool_]) -> Floats | None:
+    """In production, people label the rows that were deferred or looked wrong."""
+    if known.all():
+        return None
+    doubt = 1 - np.nan_to_num(served.confidence)
+    return verification_weights(known, doubt, served.verdicts.values, pool.votes, pool.groups)
+
+
+def _reweighted(pool: Pool, verification: Floats) -> Pool:
+    assert pool.votes is not None
+    sampling = replace(pool._sampling, known=pool.votes.truth, verification=verification)
+    return replace(pool, _sampling=sampling)._verified()
+
+
+def _problem_notes(served: Served) -> Iterator[str]:
+    for name, sentences in served.batch.problems.items():
+        yield (
+            f"On {len(sentences):,} of the examples, the reply of {quoted(name)} was not in its recorded "
+            f"form. The first: {sentences[min(sentences)]}"
+        )
+
+
+def without_truths(pool: Pool) -> Pool:
+    assert pool.votes is not None
+    return replace(pool, votes=replace(pool.votes, truth=np.full(pool.examples, ABSTAIN)))
+
+
 def without_stand_in(pool: Pool) -> Pool:
     """With the real truths, and −1 where they are not known."""
     if not (pool._reading.stand_in and pool.votes):
         return pool
-    known = np.full(pool.examples, ABSTAIN) if pool._sampling.known is None else pool._sampling.known
+    if (known := pool._sampling.known) is None:
+        return without_truths(pool)
     return replace(pool, votes=replace(pool.votes, truth=known))

@@ -1,10 +1,12 @@
 """Has anything moved since the ensemble was chosen, by more than chance would move it?"""
 
 import math
+from collections.abc import Iterator
 from statistics import NormalDist
 
 import numpy as np
 
+from votesack._data.periods import periods_of
 from votesack._data.pool import Pool
 from votesack._data.types import Ints
 from votesack._interfaces.intervals import Interval
@@ -14,7 +16,8 @@ from votesack._serve.parts import Baseline, Counts
 from votesack._serve.service import Served, Service
 
 # The chance of any false alarm is shared out: most of it to what matters most, a member that got worse.
-_FOR_FALLS, _FOR_THE_REST = 0.03, 0.01
+_FOR_FALLS, _FOR_THE_REST, _FOR_FORMS = 0.03, 0.01, 0.001
+_SHARES = ("accuracy", "blanks", "agreement", "deferrals", "malformed replies")
 
 
 class Drift(Record):
@@ -27,7 +30,7 @@ class Drift(Record):
     found: float
 
     def __str__(self) -> str:
-        form = ".1%" if self.figure in ("accuracy", "blanks", "agreement", "deferrals") else ".4g"
+        form = ".1%" if self.figure in _SHARES else ".4g"
         verb = "rose" if self.found > self.expected else "fell"
         return (
             f"{self.member or 'The ensemble'}: {self.figure} {verb} from {self.expected:{form}} to "
@@ -49,8 +52,7 @@ def observed(
     asked: dict[str, Ints] = dict.fromkeys(service.policy.panel.costs, rows[:0])
     for name, heard, _ in served.batch.heard:
         asked[name] = np.append(asked[name], heard)
-    # Examples of one group count as one.
-    scale = 1.0 if pool.groups is None else len(np.unique(pool.groups)) / pool.examples
+    scale = _independent_share(pool, served)
 
     def counts(name: str, rows: Ints) -> Counts:
         values, true = everyone.ask(name, np.arange(pool.examples)).values[rows], truth[rows]
@@ -75,6 +77,27 @@ def observed(
         overall={name: counts(name, rows) for name in asked},
         when_asked={name: counts(name, heard) for name, heard in asked.items()},
     )
+
+
+def _independent_share(pool: Pool, served: Served) -> float:
+    """What an example counts for. A group counts as one, by Kish's count, and periods by how they differ."""
+    share = 1.0 if pool.groups is None else pool.examples / np.sum(np.bincount(pool.groups) ** 2.0)
+    if pool._sampling.time is None or pool.votes is None:
+        return float(share)
+    periods = periods_of(pool._sampling.time, pool.groups)
+    for name in served.batch.policy.panel.order:
+        hits = pool.votes.codes[pool.positions(name)[0]] == pool.votes.truth
+        by_period = np.bincount(periods, hits - hits.mean())
+        share = min(share, (pool.examples * hits.var() + 1) / (by_period @ by_period + 1))
+    return float(share)
+
+
+def malformed(before: Baseline, served: Served) -> Iterator[Drift]:
+    """No recorded reply was out of form. One new reply in as many may be, by chance."""
+    examples = served.batch.examples
+    for name, sentences in served.batch.problems.items():
+        if _tails(0, before.examples, len(sentences), examples)[1] < _FOR_FORMS / len(before.overall):
+            yield Drift(member=name, figure="malformed replies", expected=0, found=len(sentences) / examples)
 
 
 def drifts(before: Baseline, now: Baseline, metric: Metric) -> list[Drift]:

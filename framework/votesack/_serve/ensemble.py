@@ -30,6 +30,7 @@ from votesack._serve.batches import Asking
 from votesack._serve.calibration import Calibration
 from votesack._serve.checking import Evaluation, check, without_stand_in
 from votesack._serve.evaluate import evaluate
+from votesack._serve.forms import Form
 from votesack._serve.parts import Baseline, Promise
 from votesack._serve.replies import attempted, is_forgiving
 from votesack._serve.service import Decision, Label, Service
@@ -45,7 +46,7 @@ class Ensemble(Config):
     # In a slot, the policy is neither copied, compared nor pickled.
     __slots__ = ("_bound",)
 
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
     """The oldest stored format that can hold it."""
     members: Annotated[list[str], Field(min_length=1)]
     """Names, in the pool's order."""
@@ -64,6 +65,8 @@ class Ensemble(Config):
     quorum: Annotated[int, Field(ge=2)] | None = None
     promise: Promise | None = None
     expected: Baseline | None = Field(default=None, repr=False)
+    forms: dict[str, Form] | None = Field(default=None, repr=False)
+    """By member: what its recorded answers were like. A reply in another form is not trusted."""
 
     @model_serializer(mode="wrap")
     def _without_unused_parts(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
@@ -82,8 +85,12 @@ class Ensemble(Config):
             raise ValueError("the calibration must cover the same members")
         if self.expected and not sorted(self.expected.overall) == sorted(self.expected.when_asked) == names:
             raise ValueError("what was expected must cover the same members")
-        if self.rule.takes == "points" and (self.valid or self.match or self.quorum or self.promise):
-            raise ValueError("`labels`, `match`, `quorum` and `promise` do not apply to points")
+        if self.forms is not None and sorted(self.forms) != names:
+            raise ValueError("the forms must cover the same members")
+        if self.rule.takes == "points" and (
+            self.valid or self.match or self.quorum or self.promise or self.forms
+        ):
+            raise ValueError("`labels`, `match`, `quorum`, `promise` and `forms` do not apply to points")
         _ = self._service
         return self
 
@@ -179,7 +186,7 @@ class Ensemble(Config):
         """`decide` for a batch: `ask(name, rows)` gives the answers on the rows still undecided."""
         service = self._service
         coder = None if service.takes_points else service.coder()
-        served = service.run(Asking(service.policy, ask, examples, coder, forgiving=is_forgiving(on_error)))
+        served = service.run(Asking(service, ask, examples, coder, forgiving=is_forgiving(on_error)))
         return served.decisions() if trace else served.labels()
 
     @overload
@@ -244,7 +251,6 @@ class Ensemble(Config):
         """
         if not isinstance(votes, Pool):
             members, reading = read_members({"name": self.members}), Reading(weights=weights, groups=groups)
-            # Declared labels are applied later, since a truth outside them is no blank.
             coder = LabelCodes(self.labels, serving=True, loose=self.match == "loose")
             votes = with_recorded(members, votes, truth, reading, "optional", coder)[0]
         elif truth is not None or weights or groups:
@@ -285,6 +291,7 @@ class Ensemble(Config):
                 self.valid,
                 self.match == "loose",
                 self.quorum or 1,
+                self.forms or {},
             )
             object.__setattr__(self, "_bound", service)
             return service

@@ -21,9 +21,8 @@ def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool 
         coder = LabelCodes(examples.votes.labels, loose=service.loose)
         theirs = coder.codes_of(labels)
         # The rule may spell a truth its own way, as with True for true.
-        truths = np.flatnonzero(truth < len(labels))
-        theirs[truth[truths]] = examples.votes.truth[truths]
-        truth = np.where(truth < len(labels), theirs[truth.clip(max=len(labels))], examples.votes.truth)
+        theirs[truth] = examples.votes.truth
+        truth = theirs[truth]
         decisions, labels, classes = theirs[decisions], coder.labels, theirs[classes].tolist()
     outcomes = Outcomes(
         truth,

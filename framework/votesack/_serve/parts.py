@@ -1,8 +1,9 @@
 """What a saved ensemble may hold beside its rule: a promise, and what was expected of it."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, model_serializer, model_validator
 
 from votesack._plugin.config import Config
 
@@ -22,6 +23,13 @@ class Promise(Config):
     """Those that it was tested on, which played no part in the selection."""
     curve: list[list[_Share]] = Field(repr=False)
     """Pairs of a share answered and its accuracy, on the tested examples."""
+    stand_in: str | None = None
+    """What took the truth's place in the test, if anything. It is then agreement with that which holds."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_stand_in(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        """Format 2 has no place for it."""
+        return {name: value for name, value in dump(self).items() if name != "stand_in" or value}
 
 
 class Counts(Config):

@@ -74,7 +74,6 @@ def _number(name: str, reply: Answer, value: Any) -> float | None:
 
 
 def _probabilities(name: str, reply: Answer, coder: LabelCodes) -> dict[str, float] | None:
-    """Those of labels that are not valid go to the empty label."""
     given: Any = reply.probabilities
     if not hasattr(given, "items"):
         raise _refusal(name, reply, "an Answer whose probabilities are a mapping from labels")

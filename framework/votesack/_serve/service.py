@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
@@ -21,6 +21,8 @@ from votesack._interfaces.rule import Policy, Verdict, Verdicts
 from votesack._plugin.errors import VotesackError
 from votesack._serve.batches import Metered, Recorded
 from votesack._serve.calibration import Calibration
+from votesack._serve.forms import Form
+from votesack._serve.screening import Screen
 
 Label: TypeAlias = str | Point | None
 
@@ -33,9 +35,11 @@ class Decision:
         label: None if it was deferred, or if the rule gave none.
         confidence: The calibrated chance that the rule's label is right, given the answers seen. None without
             a label, or if the ensemble was not learned from votes.
-        deferred: Whether it was too unsure for the promise, and is left to a person.
+        deferred: Whether the promise does not cover it, so that it is left to a person.
         asked: The members, in the order of asking.
         failed: Those of them whose call failed.
+        member: Whose answer is served: the most accurate of those who gave the label. None if nobody did.
+        problems: A sentence for each reply that was not in the recorded form, and so was not trusted.
     """
 
     label: Label
@@ -44,6 +48,8 @@ class Decision:
     asked: list[str]
     failed: list[str]
     cost: float
+    member: str | None = None
+    problems: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +82,11 @@ class Served:
 
         confidence = [None if figure != figure else figure for figure in self.confidence.tolist()]
         asked, failed = by_row(self.batch.heard), by_row(self.batch.failures)
+        sentences = self.batch.problems
+        problems = [
+            [sentences[name][row] for name in names if row in sentences.get(name, ())] if sentences else []
+            for row, names in enumerate(asked)
+        ]
         return list(
             map(
                 Decision,
@@ -85,8 +96,20 @@ class Served:
                 asked,
                 failed,
                 self.batch.spent.tolist(),
+                self._members(),
+                problems,
             )
         )
+
+    def _members(self) -> list[str | None]:
+        priority, served = self.batch.policy.panel.priority, self.values
+        rank_of = {name: rank for rank, name in enumerate(priority)}
+        best = np.full(self.batch.examples, len(priority))
+        for name, rows, values in self.batch.heard:
+            same = values == served[rows]
+            backing = rows[same.all(axis=1) if same.ndim == 2 else same & (values >= 0)]
+            best[backing] = np.minimum(best[backing], rank_of[name])
+        return list(map([*priority, None].__getitem__, best.tolist()))
 
 
 # Enough that sums in another order give the same figure.
@@ -103,6 +126,17 @@ class Service:
     valid: Sequence[str] | None = None
     loose: bool = False
     quorum: int = 1
+    forms: Mapping[str, Form] = field(default_factory=dict)
+
+    @cached_property
+    def screens(self) -> dict[str, Screen]:
+        """By member; none where there is nothing to check."""
+        names = self.policy.panel.order if self.forms or self.valid else ()
+        reads_details = self.policy.reads_details
+        return {
+            name: Screen(name, self.forms.get(name), self.valid, reads_details=reads_details)
+            for name in names
+        }
 
     @property
     def counts_answers(self) -> bool:
@@ -114,7 +148,7 @@ class Service:
         return list(self.policy.labels or (self.calibration.by_label if self.calibration else ()))
 
     def coder(self) -> LabelCodes:
-        return LabelCodes(self._known, serving=True, loose=self.loose, closed=bool(self.valid))
+        return LabelCodes(self._known, serving=True, loose=self.loose)
 
     def as_it_is(self, reply: Any) -> Answer | None:
         """The usual replies, which need no checking: a known label, perhaps with a plain confidence."""
@@ -160,14 +194,16 @@ class Service:
                 confidence = np.where(verdicts.values == ABSTAIN, np.nan, figures.round(_CONFIDENCE_DECIMALS))
         if self.least_confidence is None:
             return Served(batch, verdicts, confidence, np.zeros(batch.examples, dtype=bool))
-        return Served(batch, verdicts, confidence, ~(confidence >= self.least_confidence))
+        return Served(batch, verdicts, confidence, batch.untested | ~(confidence >= self.least_confidence))
 
-    def judged(self, verdict: Verdict, answers: Mapping[str, Answer]) -> tuple[float | None, bool]:
+    def judged(
+        self, verdict: Verdict, answers: Mapping[str, Answer], *, untested: bool
+    ) -> tuple[float | None, bool]:
         """`run`'s confidence and deferral, for one example."""
         figure = self.calibration.one(verdict, answers) if self.calibration else verdict.confidence
         confidence = None if figure is None or verdict.label is None else round(figure, _CONFIDENCE_DECIMALS)
         return confidence, self.least_confidence is not None and (
-            confidence is None or confidence < self.least_confidence
+            untested or confidence is None or confidence < self.least_confidence
         )
 
     def probabilities(self, batch: Callable[..., Metered]) -> Floats:
@@ -188,7 +224,7 @@ class Service:
         names = self.policy.panel.order
         if self.takes_points:
             points = dict(zip(names, map(Answers, read_points(votes, names)), strict=True))
-            return partial(Recorded, self.policy, points, None), None
+            return partial(Recorded, self, points, None), None
         coder = self.coder()
         transcript = read_answers(
             votes, names, coder, Reading(evidence="all" if self.policy.reads_details else "labels")
@@ -197,7 +233,7 @@ class Service:
             name: transcript.detailed.get(place) or Answers(transcript.codes[place])
             for place, name in enumerate(names)
         }
-        return partial(Recorded, self.policy, answers, coder), transcript
+        return partial(Recorded, self, answers, coder), transcript
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
         """Likewise for a pool's examples, with the truth in the batch's codes."""
@@ -205,14 +241,12 @@ class Service:
         places = {name: pool.positions(name)[0] for name in self.policy.panel.order}
         if pool.points:
             xy = {name: Answers(pool.points.xy[place]) for name, place in places.items()}
-            return partial(Recorded, self.policy, xy, None), pool.points.truth
+            return partial(Recorded, self, xy, None), pool.points.truth
         assert pool.votes is not None
         answers = {name: pool.votes.answers(place) for name, place in places.items()}
         if not (self._known or self.loose):
-            return partial(Recorded, self.policy, answers, pool.votes.labels), pool.votes.truth
+            return partial(Recorded, self, answers, pool.votes.labels), pool.votes.truth
         coder = self.coder()
         ours = coder.codes_of(pool.votes.labels)
         answers = {name: given.recoded(ours) for name, given in answers.items()}
-        # A truth that is no valid answer is still a truth, which no decision can match.
-        truths = np.append(np.where(ours[:-1] < 0, len(coder.labels), ours[:-1]), ABSTAIN)
-        return partial(Recorded, self.policy, answers, coder), truths[pool.votes.truth]
+        return partial(Recorded, self, answers, coder), ours[pool.votes.truth]

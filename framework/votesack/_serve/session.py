@@ -22,6 +22,8 @@ class Session:
         self._coder: LabelCodes | None = None
         self._answers: dict[str, Answer] = {}
         self._asked: list[str] = []
+        self._problems: dict[str, str] = {}
+        self._untested = False
         self._verdict: Verdict | None = None
         self._pending: Verdict | None = None
         """The rule's verdict, while it waits for a quorum."""
@@ -32,7 +34,9 @@ class Session:
         """Take a wanted member's answer: a label, a point, an `Answer`, or None to abstain."""
         if name not in self.wanted:
             raise VotesackError(f"{quoted(name)} is not wanted now; these are: {listed(self.wanted)}")
-        self._answers[name] = self._service.as_it_is(answer) or self._checked(name, answer)
+        self._answers[name] = self._screened(
+            name, self._service.as_it_is(answer) or self._checked(name, answer)
+        )
         # A new list, so that a driver may loop over the old one.
         self.wanted = self.wanted.copy()
         self.wanted.remove(name)
@@ -50,17 +54,28 @@ class Session:
 
     @property
     def decision(self) -> Decision:
-        verdict, costs = self._decided(), self._service.policy.panel.costs
-        confidence, deferred = self._service.judged(verdict, self._answers)
+        verdict, panel = self._decided(), self._service.policy.panel
+        confidence, deferred = self._service.judged(verdict, self._answers, untested=self._untested)
         failed, spent = [], 0.0
         for name in self._asked:
             answer = self._answers[name]
-            spent += costs[name] if answer.cost is None else answer.cost
+            spent += panel.costs[name] if answer.cost is None else answer.cost
             if answer is FAILED:
                 failed.append(name)
-        return Decision(
-            None if deferred else verdict.label, confidence, deferred, self._asked.copy(), failed, spent
-        )
+        label = None if deferred else verdict.label
+        backers = (name for name in panel.priority if self._answers.get(name, FAILED).label == label)
+        member = None if label is None else next(backers, None)
+        problems = [self._problems[name] for name in self._asked if name in self._problems]
+        return Decision(label, confidence, deferred, self._asked.copy(), failed, spent, member, problems)
+
+    def _screened(self, name: str, answer: Answer) -> Answer:
+        self._untested |= answer is FAILED
+        if screen := self._service.screens.get(name):
+            answer, flaw, problem = screen.one(answer)
+            self._untested |= bool(flaw)
+            if problem:
+                self._problems[name] = problem
+        return answer
 
     def _checked(self, name: str, reply: Any) -> Answer:
         if self._coder is None and not self._service.takes_points:

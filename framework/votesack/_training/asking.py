@@ -27,13 +27,13 @@ class Classifiers(Metered):
         *,
         metered: bool,
     ) -> None:
-        super().__init__(service.policy, examples, service.coder(), metered=metered)
+        super().__init__(service, examples, service.coder(), metered=metered)
         self._members, self._classes, self._features = members, classes, features
         self._codes = np.array([self.coder[text] for text in texts])
 
     def _answers(self, name: str, rows: Ints) -> Answers:
         member = self._members[name]
-        wanted = self._policy.reads_details and hasattr(member, "predict_proba")
+        wanted = self.policy.reads_details and hasattr(member, "predict_proba")
         features = self._features if len(rows) == self.examples else rows_of(self._features, rows)
         table = answers_of(member, features, self._classes, probabilities=wanted)
         return Answers(

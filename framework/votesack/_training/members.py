@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import StackingClassifier, VotingClassifier
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RandomizedSearchCV, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    RandomizedSearchCV,
+    StratifiedKFold,
+    cross_val_predict,
+)
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import _check_method_params, has_fit_parameter
@@ -67,7 +74,11 @@ def weight_keyword(estimator: Any) -> str | None:
     if isinstance(estimator, VotingClassifier | StackingClassifier):
         parts = [part for _, part in estimator.estimators if part != "drop"]
         return "sample_weight" if all(weight_keyword(part) == "sample_weight" for part in parts) else None
-    return "sample_weight" if hasattr(estimator, "fit") and has_fit_parameter(estimator, "sample_weight") else None
+    return (
+        "sample_weight"
+        if hasattr(estimator, "fit") and has_fit_parameter(estimator, "sample_weight")
+        else None
+    )
 
 
 class _FoldMember(BaseEstimator):  # type: ignore[misc]

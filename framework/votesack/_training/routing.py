@@ -17,7 +17,9 @@ def router_of(owner: Any, unfitted: Mapping[str, Any]) -> Any:
     """The owner takes `OWN_KEYWORDS` for the selection, and each member what it has requested."""
     router = MetadataRouter(owner=type(owner).__name__).add_self_request(owner)
     fit_to_fit = MethodMapping().add(caller="fit", callee="fit")
-    return router.add(**{_route(name): member for name, member in unfitted.items()}, method_mapping=fit_to_fit)
+    return router.add(
+        **{_route(name): member for name, member in unfitted.items()}, method_mapping=fit_to_fit
+    )
 
 
 def metadata_by_member(

@@ -135,7 +135,13 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
                 _warn_if_seen(name, table[:, 0], truth)
             else:
                 table = out_of_fold(
-                    member, features, labels, self.classes_, folds, probabilities=soft, metadata=metadata[name]
+                    member,
+                    features,
+                    labels,
+                    self.classes_,
+                    folds,
+                    probabilities=soft,
+                    metadata=metadata[name],
                 )
             votes[name] = texts[table[:, 0].astype(int)]
             votes |= {f"{name}_p_{text}": column for text, column in zip(texts, table[:, 1:].T, strict=False)}
@@ -224,7 +230,9 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         ]
 
     def _unfitted(self) -> dict[str, Any]:
-        return {name: member for name, member in self._pairs() if not (_is_dropped(member) or _is_fitted(member))}
+        return {
+            name: member for name, member in self._pairs() if not (_is_dropped(member) or _is_fitted(member))
+        }
 
     def _checked_members(self) -> dict[str, Any]:
         members = {name: member for name, member in self._pairs() if not _is_dropped(member)}

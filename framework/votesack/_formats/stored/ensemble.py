@@ -1,12 +1,12 @@
 """Saved ensembles. A document's keys are those of `Ensemble`, and later formats only add to them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any, Literal
 
 from votesack._plugin.config import Config, as_user_error
 from votesack._plugin.errors import VotesackError, quoted
 
-NEWEST_ENSEMBLE = 2
+NEWEST_ENSEMBLE = 3
 
 
 class _Vote1(Config):
@@ -84,14 +84,44 @@ class _Ensemble2(_Ensemble1):
     expected: _Baseline2 | None = None
 
 
-def oldest_format(kind: str, keys: Iterable[str]) -> Literal[1, 2]:
+class _Promise3(_Promise2):
+    stand_in: str | None = None
+
+
+class _ConfidenceRange3(Config):
+    low: float
+    high: float
+    percent: bool
+
+
+class _Form3(Config):
+    labels: list[str] | None
+    answered: float
+    with_confidence: float
+    with_probabilities: float
+    confidences: _ConfidenceRange3 | None
+
+
+class _Ensemble3(_Ensemble2):
+    format_version: Literal[3]  # type: ignore[assignment]
+    promise: _Promise3 | None = None
+    forms: dict[str, _Form3]
+
+
+_FORMATS: dict[object, type[_Ensemble1]] = {1: _Ensemble1, 2: _Ensemble2, 3: _Ensemble3}
+
+
+def oldest_format(kind: str, keys: Collection[str]) -> Literal[1, 2, 3]:
     """The oldest format that holds a rule of this kind, and these keys."""
+    if "forms" in keys:
+        return 3
     return 1 if kind in _RULES_1 and _Ensemble1.model_fields.keys() >= set(keys) else 2
 
 
 def checked_ensemble(document: dict[str, Any]) -> dict[str, Any]:
     """Raise unless the document is whole in its own format."""
-    model = _Ensemble1 if document.get("format_version") == 1 else _Ensemble2
+    version = document.get("format_version")
+    model = _FORMATS.get(version, _Ensemble3) if isinstance(version, int) else _Ensemble3
     with as_user_error():
         kind = model.model_validate(document, strict=True).rule.get("kind")
     if not isinstance(kind, str) or (model is _Ensemble1 and kind not in _RULES_1):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from votesack._plugin.config import Record
 
-NEWEST_FOLDER = 2
+NEWEST_FOLDER = 3
 
 
 class _Singles1(Record):
@@ -15,9 +15,9 @@ class _Singles1(Record):
 
 
 class _Manifest(Record):
-    """The same in both formats. Its version is that of the newest runs in the folder."""
+    """The same in every format. Its version is that of the newest runs in the folder."""
 
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
     runs: list[tuple[str, str]]
     singles: dict[str, _Singles1]
 
@@ -144,6 +144,26 @@ class _Run2(_Run1):
     heldout_value: float | None
 
 
+class _Match3(_Match2):
+    margin: float | None = None
+
+
+class _Promise3(_Promise2):
+    stand_in: str | None = None
+
+
+class _Result3(_Result2):
+    """Its ensemble may be of format 3."""
+
+    promise: _Promise3 | None = None
+    matches: _Match3 | None = None
+
+
+class _Run3(_Run2):
+    format_version: Literal[3]  # type: ignore[assignment]
+    result: _Result3 | None = None
+
+
 def read_manifest(document: dict[str, Any]) -> dict[str, Any]:
     return _Manifest.model_validate(document).model_dump()
 
@@ -152,11 +172,13 @@ def read_run(document: dict[str, Any]) -> dict[str, Any]:
     """A run of any format, in the newest."""
     if "format_version" not in document:
         document = _run_1_to_2(_Run1.model_validate(document).model_dump())
-    return _Run2.model_validate(document).model_dump()
+    if document["format_version"] == 2:
+        document = _Run2.model_validate(document).model_dump() | {"format_version": 3}
+    return _Run3.model_validate(document).model_dump()
 
 
 def stored_run(fields: dict[str, Any]) -> dict[str, Any]:
-    return _Run2.model_validate({**fields, "format_version": 2}).model_dump(mode="json")
+    return _Run3.model_validate({**fields, "format_version": 3}).model_dump(mode="json")
 
 
 def _run_1_to_2(run: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,138 @@
+"""Generated pools whose future is known, in the situations that `claims.py` counts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import votesack
+
+Table = dict[str, Any]
+NAMES = list("abcde")
+MEMBERS = {"name": NAMES, "cost": [1, 1.5, 3, 6, 20]}
+# The true figures come from so many new rows, which leaves them a standard error of about 0.2 points.
+FUTURE_ROWS = 30_000
+CHECKED_ROWS = 500
+
+
+class World:
+    """Five members of rising skill and cost. Each sees the truth through noise, part of which all share."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self._labels = rng.integers(2, 5)
+        self._skills = np.sort(rng.uniform(1.0, 2.6, len(NAMES)))
+        self._shared = rng.uniform(0.2, 0.7)
+        self._has_confidences = rng.random() < 0.75
+
+    def table(self, ease: Any) -> Table:
+        """A row for each entry of `ease`, which scales the members' skills."""
+        rng, shape = self.rng, (len(ease), self._labels)
+        truth, common = rng.integers(self._labels, size=len(ease)), rng.normal(size=shape)
+        table = {"truth": truth.astype(float)}
+        for name, skill in zip(NAMES, self._skills, strict=True):
+            seen = self._shared * common + np.sqrt(1 - self._shared**2) * rng.normal(size=shape)
+            seen[np.arange(len(ease)), truth] += skill * ease
+            table[name] = seen.argmax(axis=1).astype(float)
+            if self._has_confidences:
+                table[f"{name}_confidence"] = 1 / np.exp(skill * (seen.T - seen.max(axis=1))).sum(axis=0)
+        return table
+
+
+@dataclass
+class Situation:
+    votes: Table
+    future: Table
+    later: Table
+    """A further sample of the unchanged world, for the drift check."""
+    options: dict[str, Any] = field(default_factory=dict)
+    later_options: dict[str, Any] = field(default_factory=dict)
+
+
+def independent(world: World, rows: int) -> Situation:
+    return Situation(*(world.table(np.ones(size)) for size in (rows, FUTURE_ROWS, CHECKED_ROWS)))
+
+
+def unequal_groups(world: World, rows: int) -> Situation:
+    """A tenth of the groups have 20 rows and are harder. Each group has a difficulty of its own."""
+
+    def table(size: int) -> Table:
+        large = world.rng.random(size // 3) < 0.1
+        group = np.repeat(np.arange(len(large)), np.where(large, 20, 1))
+        ease = np.where(large, 0.8, 1.2) * world.rng.lognormal(0, 0.4, len(large))
+        return world.table(ease[group]) | {"group": group}
+
+    declared = {"groups": "group"}
+    return Situation(table(rows), table(3 * FUTURE_ROWS), table(CHECKED_ROWS), declared, declared)
+
+
+def repeated_rows(world: World, rows: int) -> Situation:
+    """Each question is there one to nine times, with the same answers."""
+
+    def table(size: int) -> Table:
+        group = np.repeat(np.arange(size // 5), world.rng.integers(1, 10, size // 5))
+        return {title: cells[group] for title, cells in world.table(np.ones(size // 5)).items()} | {
+            "group": group
+        }
+
+    declared = {"groups": "group"}
+    return Situation(table(rows), world.table(np.ones(FUTURE_ROWS)), table(CHECKED_ROWS), declared, declared)
+
+
+def good_and_bad_days(world: World, rows: int) -> Situation:
+    """Each of 40 days has a difficulty of its own."""
+
+    def table(size: int, days: int) -> Table:
+        day = np.arange(size) * days // size
+        return world.table(world.rng.lognormal(0, 0.25, days)[day]) | {"day": day}
+
+    future = table(FUTURE_ROWS, FUTURE_ROWS)
+    return Situation(table(rows, 40), future, table(CHECKED_ROWS, 40), {"time": "day"}, {"groups": "day"})
+
+
+def steady_decline(world: World, rows: int) -> Situation:
+    """The members lose a third of their skill over the table. The future is the next fifth of that span."""
+    votes = world.table(np.linspace(1.2, 0.8, rows)) | {"day": np.arange(rows)}
+    future = world.table(np.linspace(0.8, 0.72, FUTURE_ROWS))
+    return Situation(votes, future, {}, {"time": "day"})
+
+
+def labelled(choose: Callable[[World, Table, Table], Any]) -> Callable[[World, int], Situation]:
+    """A tenth of the rows have a truth: the first of those that `choose` lists."""
+
+    def situation(world: World, rows: int) -> Situation:
+        found = independent(world, rows)
+        answers = {name: found.votes[name] for name in NAMES}
+        known = np.asarray(choose(world, answers, found.votes))[: rows // 10]
+        found.votes["truth"] = np.where(np.isin(np.arange(rows), known), found.votes["truth"], np.nan)
+        found.options = {"infer_truth": True}
+        return found
+
+    return situation
+
+
+def at_random(world: World, answers: Table, votes: Table) -> Any:
+    return world.rng.permutation(len(votes["truth"]))
+
+
+def as_advised(world: World, answers: Table, votes: Table) -> Any:
+    return votesack.infer_truth(answers, members=MEMBERS).label_next
+
+
+def most_doubtful(world: World, answers: Table, votes: Table) -> Any:
+    return np.argsort(votesack.infer_truth(answers, members=MEMBERS).confidences, kind="stable")
+
+
+def on_complaint(world: World, answers: Table, votes: Table) -> Any:
+    """A row that the best member got wrong is three times as likely to be labelled."""
+    wrong = votes[NAMES[-1]] != votes["truth"]
+    return np.argsort(world.rng.exponential(size=len(wrong)) / (1 + 2 * wrong))
+
+
+def undeclared(make: Callable[[World, int], Situation]) -> Callable[[World, int], Situation]:
+    def situation(world: World, rows: int) -> Situation:
+        found = make(world, rows)
+        return Situation(found.votes, found.future, found.later)
+
+    return situation

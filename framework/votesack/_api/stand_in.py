@@ -1,0 +1,66 @@
+"""Fills in a pool's truths from one member's answers, or from the agreement of all."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack._data.examples import SparseVotes, Votes
+from votesack._data.labels import ABSTAIN
+from votesack._data.pool import Pool
+from votesack._data.types import Ints
+from votesack._data.verification import NOT_TYPICAL, REMEDY, verification_weights
+from votesack._evaluate.dawid_skene import Posterior
+from votesack._evaluate.truth import infer, infer_blind
+from votesack._plugin.errors import VotesackError
+
+
+def with_stand_in(pool: Pool) -> Pool:
+    reading, answered = pool._reading, pool._answered()
+    assert answered is not None
+    if reading.reference and reading.infer_truth:
+        raise VotesackError("reference: it stands in for the truth, so it does not go with infer_truth")
+    is_known = answered.truth >= 0
+    if reading.reference:
+        truth = _answers_of(pool, reading.reference)
+        # Without these rows, the known truths would be only those that the reference found answerable.
+        truth = np.where(truth >= 0, truth, answered.truth)
+        blind = infer_blind(_entries(answered), len(pool)) if is_known.any() and not is_known.all() else None
+    elif is_known.all():
+        return replace(pool, _reading=replace(reading, infer_truth=False))
+    else:
+        inference = infer(_entries(answered), len(pool))
+        truth, blind = inference.posterior.codes, inference.blind
+        pool = replace(pool, _notes=(*pool._notes, *inference.notes))
+    if not (truth >= 0).any():
+        raise VotesackError(f"{pool._source}: there are no answers to stand in for the truth")
+    if is_known.any():
+        pool = replace(pool, _sampling=replace(pool._sampling, known=answered.truth))
+        pool = _with_verification(pool, is_known, blind) if blind else pool
+    pool = pool._with_answers(replace(answered, truth=truth.astype(answered.codes.dtype)))
+    return pool if (truth >= 0).all() else replace(pool.take(np.flatnonzero(truth >= 0)), _whole=pool)
+
+
+def _answers_of(pool: Pool, name: str) -> Ints:
+    (member,) = pool.positions(name)
+    if pool.votes:
+        return np.asarray(pool.votes.codes[member])
+    assert pool.sparse is not None
+    answers, own = np.full(pool.examples, ABSTAIN), pool.sparse.members == member
+    answers[pool.sparse.examples[own]] = pool.sparse.codes[own]
+    return answers
+
+
+def _entries(answered: Votes | SparseVotes) -> SparseVotes:
+    return SparseVotes.of(answered) if isinstance(answered, Votes) else answered
+
+
+def _with_verification(pool: Pool, is_known: NDArray[np.bool_], blind: Posterior) -> Pool:
+    weights = verification_weights(is_known, blind.doubts, blind.codes, pool.votes, pool.groups)
+    if weights is None:
+        return pool
+    if weights.any():
+        note = f"{NOT_TYPICAL}, so in an estimate or a promise each counts for the rows that it stands for."
+    else:
+        note = f"{NOT_TYPICAL}, so the accuracy on new examples cannot be estimated. {REMEDY}"
+    return replace(pool, _sampling=replace(pool._sampling, verification=weights), _notes=(*pool._notes, note))
