@@ -171,9 +171,7 @@ def _print_drift_power(runs: int) -> None:
         spoilt = right & (world.rng.random(len(right)) < 0.1 / right.mean())
         later[name] = np.where(spoilt, later[name] == 0, later[name])
         caught += any(drift.member == name for drift in ensemble.evaluate(later).drift)
-    print(
-        f"Chosen on 1,000 rows and checked on 500, a member that lost 10 points was named in {caught} of {runs} runs"
-    )
+    print(f"Chosen on 1,000 rows, checked on 500: a loss of 10 points was named in {caught} of {runs} runs")
 
 
 def _budget(world: World) -> dict[str, float]:

@@ -10,6 +10,7 @@ from votesack._api.misleading import refuse_one_truth
 from votesack._api.result import Result, Single, Surrogate
 from votesack._api.scoring import quality, score_fields
 from votesack._api.settings import Settings
+from votesack._data.periods import members_trend
 from votesack._data.pool import Pool
 from votesack._data.verification import NOT_TYPICAL, REMEDY
 from votesack._evaluate.estimate import CrossValidation, Estimate, Validated
@@ -55,10 +56,10 @@ def _has_no_usable_truths(pool: Pool) -> bool:
 
 
 def _trend_note(validated: Validated | None) -> Iterator[str]:
-    if validated and (trend := validated.judged.trend):
+    if validated and validated.judged.is_trending:
         yield (
-            f"The {validated.estimate.metric} has been {'rising' if trend > 0 else 'falling'} with time, "
-            "so its interval is widened to where that leads next. Select again before long."
+            "The figures have been moving with time, so each interval also holds where its line leads next. "
+            "Select again before long."
         )
 
 
@@ -125,17 +126,16 @@ class Selection:
         self, settings: Settings, solution: Solution, validated: Validated | None, looks: int = 1
     ) -> Result:
         """`looks` counts the results among which a reader will pick the best claim."""
-        seconds, scorer, estimate = (
-            self._clock.seconds,
-            solution.scorer,
-            validated.estimate if validated else None,
-        )
+        seconds, scorer = self._clock.seconds, solution.scorer
+        if validated and validated.estimate.mean_cost is not None:
+            served = scored_ensemble(scorer, solution.best.members)
+            validated = validated.covering(self.judge(served, validated.held_out, metered=True))
+        estimate = validated.estimate if validated else None
         fields = score_fields(scorer, self.judge, solution.best.members, estimate)
         if self._for_promise is not None:
-            ensemble = self._with_promise(fields["ensemble"], self._for_promise, settings.promise)
-            assert ensemble.promise is not None
+            ensemble, note = self._with_promise(fields["ensemble"], self._for_promise, settings.promise)
             fields |= {"ensemble": ensemble, "promise": ensemble.promise}
-            fields["notes"].append(promise_note(ensemble.promise, self._for_promise))
+            fields["notes"].append(note)
         fields["notes"] += _trend_note(validated)
         fields["notes"] += _cut_short(solution, estimate, self._clock.interrupted)
         proved, floor, surrogate = solution.stop.optimal, solution.bound, None
@@ -162,12 +162,16 @@ class Selection:
             config=settings.model_dump(mode="json"),
         )
 
-    def _with_promise(self, ensemble: Ensemble, held_out: Pool, accuracy: float) -> Ensemble:
+    def _with_promise(self, ensemble: Ensemble, held_out: Pool, accuracy: float) -> tuple[Ensemble, str]:
+        """And the note that goes with it."""
         whole = self._recorded._whole
         ensemble = with_forms(ensemble, whole or self._recorded)
-        ensemble = ensemble._with(promise=promised(ensemble, held_out._verified(), accuracy))
+        is_declining = members_trend(self._recorded) < 0
+        promise = promised(ensemble, held_out._verified(), accuracy, is_declining=is_declining)
+        ensemble = ensemble._with(promise=promise)
         # What is expected of it now includes its deferrals, and is best taken from unseen examples.
-        return with_baseline(ensemble, whole or held_out, self.judge.metric)
+        ensemble = with_baseline(ensemble, whole or held_out, self.judge.metric)
+        return ensemble, promise_note(promise, held_out, is_declining=is_declining)
 
     def single(self, member: int) -> Single:
         pool, scorer = self.scorer.pool, self.scorer

@@ -1,12 +1,22 @@
-"""Examples that have a time. Neighbours in time tend to be alike, so periods are the independent units."""
+"""Examples that have a time. Neighbours in time tend to be alike, so periods are the independent units.
+
+Where accuracy has a trend, a figure is also forecast for the next quarter of the span, along a straight line.
+"""
 
 import numpy as np
 
+from votesack._data.pool import Pool
 from votesack._data.types import Floats, Ints
 
 # Enough to estimate a variance from, and few enough that neighbouring periods have little in common.
 _PERIODS = 20
-_RISK_OF_A_FALSE_TREND = 0.1
+_FEWEST_FOR_A_TREND = 4
+_RISK_OF_A_FALSE_TREND = 0.05
+# The middle of the next quarter, in spans from the middle of the examples.
+_HORIZON = 0.625
+
+FORECAST_INFLATION = 1 + 12 * _HORIZON**2
+"""The variance of a line's value out there, over the variance of the mean."""
 
 
 def periods_of(time: Floats, groups: Ints | None) -> Ints:
@@ -19,21 +29,45 @@ def periods_of(time: Floats, groups: Ints | None) -> Ints:
     return np.unique(earlier * _PERIODS // len(time), return_inverse=True)[1]
 
 
-def trend(influences: Floats) -> float:
-    """How far beyond its mean a figure is heading in the next quarter of the span; 0 if that may be noise.
+def forecast_shift(influences: Floats) -> float:
+    """How far from its mean a figure is heading.
 
     `influences` are what each period, in time order, adds to the figure's deviation from its mean.
     """
+    return _HORIZON * _slope(influences)[0]
+
+
+def has_trend(influences: Floats) -> bool:
     from scipy.special import stdtrit
 
-    count = len(influences)
-    if count < 4:
+    if (count := len(influences)) < _FEWEST_FOR_A_TREND:
+        return False
+    slope, standard_error = _slope(influences)
+    return bool(abs(slope) > stdtrit(count - 2, 1 - _RISK_OF_A_FALSE_TREND / 2) * standard_error + 1e-12)
+
+
+def members_trend(pool: Pool) -> float:
+    """Where the members' mean accuracy is heading; 0 if that may be noise.
+
+    All members on all rows show a trend long before one ensemble's few mistakes do.
+    """
+    if pool._sampling.time is None:
         return 0.0
+    pool = pool._verified()
+    votes, time = pool.votes, pool._sampling.time
+    if votes is None or time is None:
+        return 0.0
+    hits = sum(codes == votes.truth for codes in votes.codes) / len(pool)
+    influences = np.bincount(periods_of(time, pool.groups), hits - np.mean(hits)) / pool.examples
+    return forecast_shift(influences) if has_trend(influences) else 0.0
+
+
+def _slope(influences: Floats) -> tuple[float, float]:
+    """The least-squares change over the whole span, and its standard error."""
+    if (count := len(influences)) < _FEWEST_FOR_A_TREND:
+        return 0.0, 0.0
     deviations = count * influences
     position = (np.arange(count) + 0.5) / count - 0.5
     slope = deviations @ position / (position @ position)
     residuals = deviations - deviations.mean() - slope * position
-    noise = np.sqrt(residuals @ residuals / (count - 2) / (position @ position))
-    is_real = abs(slope) > stdtrit(count - 2, 1 - _RISK_OF_A_FALSE_TREND / 2) * noise
-    # The span ends at 0.5, so this is the middle of the quarter after it.
-    return float(0.625 * slope) if is_real else 0.0
+    return float(slope), float(np.sqrt(residuals @ residuals / (count - 2) / (position @ position)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from votesack._data.periods import periods_of
+from votesack._data.periods import members_trend, periods_of
 from votesack._data.pool import Pool
 from votesack._evaluate.folds import folds_in
 from votesack._evaluate.helper import Helper, spare_cores
@@ -51,7 +51,7 @@ class Estimate(Interval):
     mean_cost: float | None = None
     mean_cost_low: float | None = None
     mean_cost_high: float | None = None
-    """For a cascade: the mean cost on the held-out examples, with its 95% interval."""
+    """For a cascade: the mean cost on the held-out examples, and a 95% interval for the served one."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,23 @@ class Validated:
     held_out: Pool
     """Those examples, in the same order. With a `time`, their groups are periods."""
     inflation: float
+
+    def covering(self, served: Judged) -> "Validated":
+        """With a cost interval that also holds the final cascade, judged on the same examples.
+
+        Cascades of about the same accuracy differ widely in cost, so the folds' need not cost what it does.
+        """
+        estimate, periods = self.estimate, self.held_out.groups
+        if estimate.mean_cost_low is None or estimate.mean_cost_high is None:
+            return self
+        if self.judged.in_periods and periods is not None:
+            served = served.by_period(periods, is_trending=self.judged.is_trending)
+        cost, margin = served.mean_cost(self.inflation)
+        ends = {
+            "mean_cost_low": max(0, min(estimate.mean_cost_low, cost - margin)),
+            "mean_cost_high": max(estimate.mean_cost_high, cost + margin),
+        }
+        return replace(self, estimate=estimate.model_copy(update=ends))
 
     def is_within_noise_of(self, other: "Validated") -> bool:
         if self.held_out.examples != other.held_out.examples:
@@ -137,7 +154,8 @@ class CrossValidation:
         held_out = self._pool.take(np.concatenate([new for _, new in self._splits[: len(ours)]]))._verified()
         if (time := held_out._sampling.time) is not None:
             periods = periods_of(time, held_out.groups)
-            ensemble, single = ensemble.by_period(periods), single.by_period(periods)
+            ensemble = ensemble.by_period(periods, is_trending=bool(members_trend(self._pool)))
+            single = single.by_period(periods, is_trending=ensemble.is_trending)
             held_out = replace(held_out, _sampling=replace(held_out._sampling, groups=periods))
         # Folds share most of their training rows, so they vary more than independent ones would. This is
         # Nadeau and Bengio's correction for that.

@@ -18,7 +18,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack._data.periods import periods_of, trend
+from votesack._data.periods import FORECAST_INFLATION, forecast_shift, has_trend, periods_of
 from votesack._data.pool import Pool
 from votesack._data.types import Floats, Ints
 from votesack._serve.ensemble import Ensemble
@@ -34,13 +34,14 @@ def fewest_examples(accuracy: float) -> int:
     return math.ceil(math.log(_RISK) / math.log(accuracy))
 
 
-def promised(ensemble: Ensemble, examples: Pool, accuracy: float) -> Promise:
+def promised(ensemble: Ensemble, examples: Pool, accuracy: float, *, is_declining: bool) -> Promise:
+    """`is_declining` tells that the members get worse with time, so that a forecast must pass the test."""
     new_batch, truth = ensemble._service.from_pool(examples)
     served = ensemble._service.run(new_batch(metered=True))
     covered = np.flatnonzero(~np.isnan(served.confidence) & ~served.batch.untested)
     surest_first = covered[np.argsort(-served.confidence[covered], kind="stable")]
     confidence = served.confidence[surest_first]
-    test = _Test(examples, surest_first, served.values[surest_first] != truth[surest_first])
+    test = _Test(examples, surest_first, served.values[surest_first] != truth[surest_first], is_declining)
 
     # Equal confidences are answered together.
     sizes = np.flatnonzero(np.diff(confidence, append=-1) < -1e-8) + 1
@@ -70,12 +71,13 @@ def _sequence(sizes: Ints, confidence: Floats, accuracy: float) -> Ints:
 class _Test:
     """Each method is about the first `size` of the given rows."""
 
-    def __init__(self, examples: Pool, rows: Ints, wrong: NDArray[np.bool_]) -> None:
+    def __init__(self, examples: Pool, rows: Ints, wrong: NDArray[np.bool_], is_declining: bool) -> None:
         weights = np.ones(examples.examples) if examples.weights is None else examples.weights
         time, groups = examples._sampling.time, examples.groups
         self._total = weights.sum()
         self._weights = weights[rows]
         self._wrong = wrong
+        self._is_declining = is_declining
         self._groups = np.arange(len(rows)) if groups is None else groups[rows]
         self._periods = None if time is None else periods_of(time, groups)[rows]
 
@@ -95,14 +97,18 @@ class _Test:
         by_group = np.bincount(self._groups[:size], residuals)
         largest = np.bincount(self._groups[:size], shares).max()
         effective = min(size, (error * (1 - error) + largest) / (by_group @ by_group + largest**2))
-        if self._periods is not None and 0 < error < 1:
+        if self._periods is not None:
             by_period = np.bincount(self._periods[:size], residuals).astype(float)
-            effective = min(effective, error * (1 - error) / (by_period @ by_period + 1e-300))
-            error += max(0.0, trend(by_period))
+            if 0 < error < 1:
+                effective = min(effective, error * (1 - error) / (by_period @ by_period + 1e-300))
+            rise = max(0.0, forecast_shift(by_period))
+            if self._is_declining or (rise and has_trend(by_period)):
+                error += rise
+                effective /= FORECAST_INFLATION
         return float(betainc(effective * (1 - error), effective * error + 1, accuracy)) if error < 1 else 1.0
 
 
-def promise_note(promise: Promise, examples: Pool) -> str:
+def promise_note(promise: Promise, examples: Pool, *, is_declining: bool) -> str:
     if promise.threshold is not None:
         return (
             f"The promise was tested on {promise.examples:,} examples that played no part in the selection. "
@@ -112,6 +118,11 @@ def promise_note(promise: Promise, examples: Pool) -> str:
         return (
             f"The examples are too few to promise {promise.accuracy:.4g}: {promise.examples:,} were left to "
             f"test it, and even with no mistake it takes {needed:,}. Every example will be deferred."
+        )
+    if is_declining:
+        return (
+            f"The members have been getting worse with time, so {promise.accuracy:.4g} cannot be promised "
+            "for what comes next. Every example will be deferred."
         )
     too_few = "they are too few" if examples.groups is None else "the groups are too few or too unequal"
     return (

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from votesack._data.periods import trend
+from votesack._data.periods import FORECAST_INFLATION, forecast_shift, has_trend
 from votesack._data.types import Floats, Ints
 from votesack._interfaces.metric import Metric, Outcomes
 from votesack._plugin.config import Record
@@ -40,6 +40,8 @@ class Judged:
     deferred: NDArray[np.bool_]
     in_periods: bool = False
     """Whether the outcomes' groups are periods of time."""
+    is_trending: bool = False
+    """Whether each interval must also hold a forecast."""
 
     @staticmethod
     def joined(parts: Sequence["Judged"]) -> "Judged":
@@ -73,54 +75,48 @@ class Judged:
         )
 
     def interval(self, inflation: float = 1.0) -> Interval:
-        """Wilson's for a share, and otherwise the normal one. `inflation` multiplies the variance."""
-        value, variance, quantile = (
-            self.value,
-            float(self._influences @ self._influences),
-            self._quantile(_RISK),
-        )
-        if self.metric.is_share:
-            # A pseudo-count of one typical group, for the mistakes that heavy groups have not shown yet.
-            typical = self._typical_unit
-            effective = min(len(self.spent), (value * (1 - value) + typical) / (variance + typical**2))
-            pull = quantile**2 * inflation / effective
-            centre = (value + pull / 2) / (1 + pull)
-            radius = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
-        else:
-            centre, radius = value, quantile * math.sqrt(variance * inflation)
-        low = min(value, centre - radius) + min(0, self.trend)
-        high = max(value, centre + radius) + max(0, self.trend)
-        if self.metric.is_share:
-            low, high = max(0, low), min(1, high)
-        return Interval(accuracy=self.accuracy, value=value, low=low, high=high)
+        """At 95%. `inflation` multiplies the variance."""
+        ends = self._ends(self.value, inflation)
+        if self.is_trending:
+            ends += self._ends(self.value + forecast_shift(self._influences), FORECAST_INFLATION)
+        return Interval(accuracy=self.accuracy, value=self.value, low=min(ends), high=max(ends))
+
+    def _ends(self, value: float, inflation: float) -> list[float]:
+        """Wilson's for a share, and otherwise the normal ones."""
+        variance, quantile = float(self._influences @ self._influences), self._quantile(_RISK)
+        if not self.metric.is_share:
+            radius = quantile * math.sqrt(variance * inflation)
+            return [value - radius, value + radius]
+        # A pseudo-count of one typical group, for the mistakes that heavy groups have not shown yet.
+        typical = self._typical_unit
+        effective = min(len(self.spent), (self.value * (1 - self.value) + typical) / (variance + typical**2))
+        value = min(1, max(0, value))
+        pull = quantile**2 * inflation / effective
+        centre = (value + pull / 2) / (1 + pull)
+        radius = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
+        return [max(0, min(value, centre - radius)), min(1, max(value, centre + radius))]
 
     def lead_over(self, other: "Judged", inflation: float = 1.0, risk: float = _RISK) -> tuple[float, float]:
         """The paired gain, and the margin that holds it but for this risk.
 
         One imagined disagreement keeps that above 0 where none was seen.
         """
-        differences = self._influences - other._influences
-        variance = differences @ differences + self._typical_unit**2
-        margin = self._quantile(risk) * math.sqrt(variance * inflation) + abs(self._trend_of(differences))
+        margin = self._margin(self._influences - other._influences, inflation, risk, self._typical_unit**2)
         return (self.value - other.value) * (1 if self.metric.higher_is_better else -1), margin
 
     def mean_cost(self, inflation: float = 1.0) -> tuple[float, float]:
         """With its margin."""
-        parts = self._of_mean(self.spent)
-        margin = self._quantile(_RISK) * math.sqrt(parts @ parts * inflation) + abs(self._trend_of(parts))
-        return self.outcomes.mean(self.spent), margin
+        return self.outcomes.mean(self.spent), self._margin(self._of_mean(self.spent), inflation, _RISK)
 
-    def by_period(self, periods: Ints) -> "Judged":
-        """With these periods, numbered in time order, as the independent units."""
-        return replace(self, outcomes=replace(self.outcomes, groups=periods), in_periods=True)
+    def _margin(self, influences: Floats, inflation: float, risk: float, unseen: float = 0.0) -> float:
+        noise = self._quantile(risk) * math.sqrt(influences @ influences + unseen)
+        ahead = abs(forecast_shift(influences)) + noise * math.sqrt(FORECAST_INFLATION)
+        return max(noise * math.sqrt(inflation), ahead if self.is_trending else 0)
 
-    @cached_property
-    def trend(self) -> float:
-        """How far the value is heading with time, if the units are periods."""
-        return self._trend_of(self._influences)
-
-    def _trend_of(self, influences: Floats) -> float:
-        return trend(influences) if self.in_periods else 0.0
+    def by_period(self, periods: Ints, *, is_trending: bool) -> "Judged":
+        """With these periods, numbered in time order, as the independent units. Its own trend counts too."""
+        judged = replace(self, outcomes=replace(self.outcomes, groups=periods), in_periods=True)
+        return replace(judged, is_trending=is_trending or has_trend(judged._influences))
 
     @property
     def _typical_unit(self) -> float:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,10 @@ from votesack._data.answer import Answer, Answers
 from votesack._data.labels import LabelCodes
 from votesack._data.text import to_text
 from votesack._data.types import Floats, Ints
-from votesack._interfaces.rule import Batch, Verdict, Verdicts
+from votesack._interfaces.rule import Batch, Policy, Verdict, Verdicts
 from votesack._plugin.errors import quoted
 from votesack._serve.replies import FAILED, answer_of, attempted, replies_for
-
-if TYPE_CHECKING:
-    from votesack._serve.service import Service
+from votesack._serve.screening import Screen
 
 
 class Metered(Batch):
@@ -34,7 +32,13 @@ class Metered(Batch):
     """
 
     def __init__(
-        self, service: "Service", examples: int, labels: Sequence[str] | LabelCodes | None, *, metered: bool
+        self,
+        policy: Policy,
+        screens: Mapping[str, Screen],
+        examples: int,
+        labels: Sequence[str] | LabelCodes | None,
+        *,
+        metered: bool,
     ) -> None:
         """`labels` are those that have codes so far; None for points."""
         self.examples, self.metered = examples, metered
@@ -43,7 +47,9 @@ class Metered(Batch):
         self.failures: list[tuple[str, Ints]] = []
         self.problems: dict[str, dict[int, str]] = defaultdict(dict)
         self.untested = np.zeros(examples, dtype=bool)
-        self.policy, self._screens, self._labels = service.policy, service.screens, labels
+        self.policy = policy
+        self._screens = screens
+        self._labels = labels
 
     @property
     def coder(self) -> LabelCodes:
@@ -119,13 +125,14 @@ class Metered(Batch):
 class Recorded(Metered):
     def __init__(
         self,
-        service: "Service",
+        policy: Policy,
+        screens: Mapping[str, Screen],
         answers: Mapping[str, Answers],
         labels: Sequence[str] | LabelCodes | None,
         *,
         metered: bool,
     ) -> None:
-        super().__init__(service, len(next(iter(answers.values())).values), labels, metered=metered)
+        super().__init__(policy, screens, len(next(iter(answers.values())).values), labels, metered=metered)
         self._recorded = answers
 
     def _answers(self, name: str, rows: Ints) -> Answers:
@@ -135,14 +142,15 @@ class Recorded(Metered):
 class Asking(Metered):
     def __init__(
         self,
-        service: "Service",
+        policy: Policy,
+        screens: Mapping[str, Screen],
         ask: Callable[[str, Ints], Sequence[Any]],
         examples: int,
         coder: LabelCodes | None,
         *,
         forgiving: bool,
     ) -> None:
-        super().__init__(service, examples, coder, metered=True)
+        super().__init__(policy, screens, examples, coder, metered=True)
         self._ask, self._coder, self._forgiving = ask, coder, forgiving
 
     def _answers(self, name: str, rows: Ints) -> Answers:

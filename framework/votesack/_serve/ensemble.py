@@ -186,7 +186,10 @@ class Ensemble(Config):
         """`decide` for a batch: `ask(name, rows)` gives the answers on the rows still undecided."""
         service = self._service
         coder = None if service.takes_points else service.coder()
-        served = service.run(Asking(service, ask, examples, coder, forgiving=is_forgiving(on_error)))
+        batch = Asking(
+            service.policy, service.screens, ask, examples, coder, forgiving=is_forgiving(on_error)
+        )
+        served = service.run(batch)
         return served.decisions() if trace else served.labels()
 
     @overload

@@ -224,7 +224,7 @@ class Service:
         names = self.policy.panel.order
         if self.takes_points:
             points = dict(zip(names, map(Answers, read_points(votes, names)), strict=True))
-            return partial(Recorded, self, points, None), None
+            return partial(Recorded, self.policy, self.screens, points, None), None
         coder = self.coder()
         transcript = read_answers(
             votes, names, coder, Reading(evidence="all" if self.policy.reads_details else "labels")
@@ -233,7 +233,7 @@ class Service:
             name: transcript.detailed.get(place) or Answers(transcript.codes[place])
             for place, name in enumerate(names)
         }
-        return partial(Recorded, self, answers, coder), transcript
+        return partial(Recorded, self.policy, self.screens, answers, coder), transcript
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
         """Likewise for a pool's examples, with the truth in the batch's codes."""
@@ -241,12 +241,12 @@ class Service:
         places = {name: pool.positions(name)[0] for name in self.policy.panel.order}
         if pool.points:
             xy = {name: Answers(pool.points.xy[place]) for name, place in places.items()}
-            return partial(Recorded, self, xy, None), pool.points.truth
+            return partial(Recorded, self.policy, self.screens, xy, None), pool.points.truth
         assert pool.votes is not None
         answers = {name: pool.votes.answers(place) for name, place in places.items()}
         if not (self._known or self.loose):
-            return partial(Recorded, self, answers, pool.votes.labels), pool.votes.truth
+            return partial(Recorded, self.policy, self.screens, answers, pool.votes.labels), pool.votes.truth
         coder = self.coder()
         ours = coder.codes_of(pool.votes.labels)
         answers = {name: given.recoded(ours) for name, given in answers.items()}
-        return partial(Recorded, self, answers, coder), ours[pool.votes.truth]
+        return partial(Recorded, self.policy, self.screens, answers, coder), ours[pool.votes.truth]

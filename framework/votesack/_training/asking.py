@@ -27,7 +27,7 @@ class Classifiers(Metered):
         *,
         metered: bool,
     ) -> None:
-        super().__init__(service, examples, service.coder(), metered=metered)
+        super().__init__(service.policy, service.screens, examples, service.coder(), metered=metered)
         self._members, self._classes, self._features = members, classes, features
         self._codes = np.array([self.coder[text] for text in texts])
 
