@@ -80,9 +80,8 @@ def assert_drivers_agree(ensemble, votes):
         lambda name, wanted: [answer_in(rows[row], name) for row in wanted], len(rows), trace=True
     )
     for found in (singly, batched):
-        assert [(one.label, one.asked, one.deferred) for one in found] == [
-            (one.label, one.asked, one.deferred) for one in expected
-        ]
+        for part in ("label", "asked", "deferred", "member", "problems"):
+            assert [getattr(one, part) for one in found] == [getattr(one, part) for one in expected]
         for part in ("confidence", "cost"):
             assert [getattr(one, part) for one in found] == pytest.approx(
                 [getattr(one, part) for one in expected], abs=1e-7

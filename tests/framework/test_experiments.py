@@ -313,7 +313,7 @@ def test_a_format_1_folder_opens_whole(tmp_path):
         votesack.report,
         lambda out: votesack.run({"data": "sklearn:iris", "classifier": "entropy-soft"}, out),
     ):
-        with pytest.raises(VotesackError, match="format 3, newer"):
+        with pytest.raises(VotesackError, match="format 4, newer"):
             use(folder)
 
 

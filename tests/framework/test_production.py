@@ -39,7 +39,7 @@ def ensemble_of(kind):
 def test_every_option_survives_saving_and_every_driver(kind, tmp_path):
     ensemble_of(kind).save(tmp_path / "ensemble.json")
     loaded = votesack.load(tmp_path / "ensemble.json")
-    assert (loaded, loaded.format_version) == (ensemble_of(kind), 2)
+    assert (loaded, loaded.format_version) == (ensemble_of(kind), 3)
     assert_drivers_agree(loaded, with_holes(VOTES.head(200), 0))
 
 
@@ -71,10 +71,11 @@ def test_all_drivers_agree_under_failures(kind, row, failing, parallel):
         *ensemble.decide_many(lambda name, _: [ask(name)], 1, **options),
         asyncio.run(ensemble.adecide(ask_later, parallel=parallel, **options)),
     ):
-        assert (found.label, found.asked, found.deferred) == (
+        assert (found.label, found.asked, found.deferred, found.member) == (
             expected.label,
             expected.asked,
             expected.deferred,
+            expected.member,
         )
         assert (found.confidence, found.cost) == pytest.approx((expected.confidence, expected.cost))
         assert found.failed == [name for name in expected.asked if name in failing]
@@ -144,7 +145,16 @@ def test_a_promise_holds_and_defers_the_rest(cli, write, tmp_path):
     found = votesack.load(saved).evaluate(new)
     assert (found.accuracy > 0.97, 0.2 < found.coverage < 0.9, found.drift) == (True, True, [])
     table = pd.read_csv(io.StringIO(cli("predict", saved, new, "--trace").out))
-    assert list(table) == ["example_id", "prediction", "confidence", "deferred", "asked", "cost"]
+    assert list(table) == [
+        "example_id",
+        "prediction",
+        "confidence",
+        "deferred",
+        "asked",
+        "cost",
+        "member",
+        "problems",
+    ]
     assert table["prediction"].notna().mean() == (~table["deferred"]).mean() == found.coverage
 
 

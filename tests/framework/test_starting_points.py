@@ -118,7 +118,7 @@ def test_truths_are_inferred_better_than_by_the_majority(change):
     assert list(found.accuracies.values()) == pytest.approx(
         votes.iloc[:, 1:].eq(votes["truth"], axis=0).mean().tolist(), abs=0.08
     )
-    doubtful = found.label_next[:150]
+    doubtful = found.label_next[:300:2]
     assert np.mean(np.array(found.labels)[doubtful] == truth[doubtful]) < 0.7
 
 

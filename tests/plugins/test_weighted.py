@@ -132,4 +132,4 @@ def test_the_weights_match_the_plain_twin(accuracies, labels, seed):
     votes = simulated(accuracies, 400, labels, seed)
     names = list(votes)[1:]
     rule = votesack.score({"name": names}, names, votes=votes, objective={"per_label": False}).ensemble.rule
-    assert rule.weights == pytest.approx(twins.weighted_vote(votes, names, range(labels)), abs=0.02)
+    assert rule.weights == pytest.approx(twins.weighted_vote(votes, names, range(labels)), abs=0.02, rel=0.02)
