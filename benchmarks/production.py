@@ -62,7 +62,8 @@ def serving(*, quick: bool) -> None:
         print(f"{kind}: {1e6 * seconds / calls:.0f} µs a decision")
     with tempfile.TemporaryDirectory() as folder:
         ensemble.save(Path(folder, "e.json"))
-        command = [sys.executable, "-c", "import votesack; votesack.load('e.json').decide(lambda name: '1')"]
+        program = "import votesack; votesack.load('e.json').decide(lambda name: votesack.Answer('1', 0.5))"
+        command = [sys.executable, "-c", program]
         seconds = min(
             timeit.repeat(
                 lambda: subprocess.run(command, cwd=folder, check=True), number=1, repeat=1 if quick else 9
