@@ -176,7 +176,7 @@ def _show_members(score: Score, pool: Pool) -> None:
             f"{accuracy:.2%}" for accuracy in pool.accuracy[places]
         ]
     if forms := score.ensemble.forms:
-        columns["must reply with"] = [str(forms[name]) for name in score.members]
+        columns["recorded replies"] = [str(forms[name]) for name in score.members]
     show_table(list(columns), zip(*columns.values(), strict=True))
     say()
     if labels := sorted({label for form in (forms or {}).values() for label in form.labels or ()}):
