@@ -10,7 +10,8 @@ from votesack._data.types import Floats, Ints
 
 # Enough to estimate a variance from, and few enough that neighbouring periods have little in common.
 _PERIODS = 20
-_FEWEST_FOR_A_TREND = 4
+FEWEST_PERIODS = 4
+"""Fewer tell neither a trend nor how much a figure varies with time."""
 _RISK_OF_A_FALSE_TREND = 0.05
 # The middle of the next quarter, in spans from the middle of the examples.
 _HORIZON = 0.625
@@ -29,6 +30,11 @@ def periods_of(time: Floats, groups: Ints | None) -> Ints:
     return np.unique(earlier * _PERIODS // len(time), return_inverse=True)[1]
 
 
+def has_too_few_periods(pool: Pool) -> bool:
+    time = pool._sampling.time
+    return time is not None and bool(periods_of(time, pool.groups).max() + 1 < FEWEST_PERIODS)
+
+
 def forecast_shift(influences: Floats) -> float:
     """How far from its mean a figure is heading.
 
@@ -40,7 +46,7 @@ def forecast_shift(influences: Floats) -> float:
 def has_trend(influences: Floats) -> bool:
     from scipy.special import stdtrit
 
-    if (count := len(influences)) < _FEWEST_FOR_A_TREND:
+    if (count := len(influences)) < FEWEST_PERIODS:
         return False
     slope, standard_error = _slope(influences)
     return bool(abs(slope) > stdtrit(count - 2, 1 - _RISK_OF_A_FALSE_TREND / 2) * standard_error + 1e-12)
@@ -64,7 +70,7 @@ def members_trend(pool: Pool) -> float:
 
 def _slope(influences: Floats) -> tuple[float, float]:
     """The least-squares change over the whole span, and its standard error."""
-    if (count := len(influences)) < _FEWEST_FOR_A_TREND:
+    if (count := len(influences)) < FEWEST_PERIODS:
         return 0.0, 0.0
     deviations = count * influences
     position = (np.arange(count) + 0.5) / count - 0.5

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from votesack._data.periods import members_trend, periods_of
+from votesack._data.periods import has_too_few_periods, members_trend, periods_of
 from votesack._data.pool import Pool
 from votesack._evaluate.folds import folds_in
 from votesack._evaluate.helper import Helper, spare_cores
@@ -61,7 +61,7 @@ class Validated:
     estimate: Estimate
     judged: Judged
     held_out: Pool
-    """Those examples, in the same order. With a `time`, their groups are periods."""
+    """Those examples, in the same order."""
     inflation: float
 
     def covering(self, served: Judged) -> "Validated":
@@ -69,10 +69,10 @@ class Validated:
 
         Cascades of about the same accuracy differ widely in cost, so the folds' need not cost what it does.
         """
-        estimate, periods = self.estimate, self.held_out.groups
+        estimate, periods = self.estimate, self.judged.outcomes.groups
         if estimate.mean_cost_low is None or estimate.mean_cost_high is None:
             return self
-        if self.judged.in_periods and periods is not None:
+        if self.judged.timeless and periods is not None:
             served = served.by_period(periods, is_trending=self.judged.is_trending)
         cost, margin = served.mean_cost(self.inflation)
         ends = {
@@ -152,11 +152,10 @@ class CrossValidation:
         hurried = any(cut_short) or len(done) < self.folds
         ensemble, single = Judged.joined(ours), Judged.joined(singles)
         held_out = self._pool.take(np.concatenate([new for _, new in self._splits[: len(ours)]]))._verified()
-        if (time := held_out._sampling.time) is not None:
+        if (time := held_out._sampling.time) is not None and not has_too_few_periods(held_out):
             periods = periods_of(time, held_out.groups)
             ensemble = ensemble.by_period(periods, is_trending=bool(members_trend(self._pool)))
             single = single.by_period(periods, is_trending=ensemble.is_trending)
-            held_out = replace(held_out, _sampling=replace(held_out._sampling, groups=periods))
         # Folds share most of their training rows, so they vary more than independent ones would. This is
         # Nadeau and Bengio's correction for that.
         inflation = 1 + len(ours) / (self._asked_for - 1)

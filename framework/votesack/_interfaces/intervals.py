@@ -38,8 +38,8 @@ class Judged:
     metric: Metric
     spent: Floats
     deferred: NDArray[np.bool_]
-    in_periods: bool = False
-    """Whether the outcomes' groups are periods of time."""
+    timeless: "Judged | None" = None
+    """If the outcomes' groups are periods of time: the same by example or group. No interval is narrower."""
     is_trending: bool = False
     """Whether each interval must also hold a forecast."""
 
@@ -79,6 +79,8 @@ class Judged:
         ends = self._ends(self.value, inflation)
         if self.is_trending:
             ends += self._ends(self.value + forecast_shift(self._influences), FORECAST_INFLATION)
+        if self.timeless:
+            ends += self.timeless._ends(self.value, inflation)
         return Interval(accuracy=self.accuracy, value=self.value, low=min(ends), high=max(ends))
 
     def _ends(self, value: float, inflation: float) -> list[float]:
@@ -101,12 +103,18 @@ class Judged:
 
         One imagined disagreement keeps that above 0 where none was seen.
         """
-        margin = self._margin(self._influences - other._influences, inflation, risk, self._typical_unit**2)
+        differences = self._influences - other._grouped(self.outcomes.groups)._influences
+        margin = self._margin(differences, inflation, risk, self._typical_unit**2)
+        if self.timeless:
+            margin = max(margin, self.timeless.lead_over(other, inflation, risk)[1])
         return (self.value - other.value) * (1 if self.metric.higher_is_better else -1), margin
 
     def mean_cost(self, inflation: float = 1.0) -> tuple[float, float]:
         """With its margin."""
-        return self.outcomes.mean(self.spent), self._margin(self._of_mean(self.spent), inflation, _RISK)
+        margin = self._margin(self._of_mean(self.spent), inflation, _RISK)
+        if self.timeless:
+            margin = max(margin, self.timeless.mean_cost(inflation)[1])
+        return self.outcomes.mean(self.spent), margin
 
     def _margin(self, influences: Floats, inflation: float, risk: float, unseen: float = 0.0) -> float:
         noise = self._quantile(risk) * math.sqrt(influences @ influences + unseen)
@@ -115,13 +123,17 @@ class Judged:
 
     def by_period(self, periods: Ints, *, is_trending: bool) -> "Judged":
         """With these periods, numbered in time order, as the independent units. Its own trend counts too."""
-        judged = replace(self, outcomes=replace(self.outcomes, groups=periods), in_periods=True)
+        judged = replace(self._grouped(periods), timeless=self)
         return replace(judged, is_trending=is_trending or has_trend(judged._influences))
+
+    def _grouped(self, groups: Ints | None) -> "Judged":
+        outcomes = self.outcomes
+        return self if groups is outcomes.groups else replace(self, outcomes=replace(outcomes, groups=groups))
 
     @property
     def _typical_unit(self) -> float:
         """The share of all that goes right or wrong at once. A group may, but a period is many examples."""
-        return 1 / (len(self.spent) if self.in_periods else self._independent)
+        return 1 / (len(self.spent) if self.timeless else self._independent)
 
     @cached_property
     def _units(self) -> Ints:
