@@ -45,7 +45,7 @@ def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
         table.append([*ours, *(case[column] for column in COLUMNS)])
         print(f"| {case['pool']} | {case['mean_budget']} | {row(table[-1])} |", flush=True)
     print(f"| mean | | {row(np.mean(table, axis=0))} |")
-    print("| pool | best member | its accuracy | matched at | slowest with the estimate | cut short |")
+    print("| pool | best member | its accuracy | reached at | slowest with the estimate | cut short |")
     for name in () if quick else dict.fromkeys(case["pool"] for case in chosen):
         timings = []
         for case in (case for case in chosen if case["pool"] == name):

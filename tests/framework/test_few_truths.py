@@ -56,7 +56,7 @@ def test_evaluate_notices_chosen_truths_too():
     hardest = np.argsort(doubt)[-300:]
     withheld = ensemble.evaluate(known_on(hardest, NEW))
     assert (withheld.accuracy, withheld.drift) == (None, [])
-    assert "no accuracy is given" in withheld.notes[-1]
+    assert "cannot be told from them" in withheld.notes[-1]
     weighted = ensemble.evaluate(known_on([*hardest, *range(300)], NEW))
     assert weighted.low < accuracy(ensemble, NEW) < weighted.high
 

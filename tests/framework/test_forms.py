@@ -124,3 +124,54 @@ def test_the_member_is_the_best_of_those_who_gave_the_label():
     answers = {"m0": "1", "m1": "1", "m2": "1", "m3": "2"}
     assert ensemble.decide(answers.get, trace=True).member == "m2"
     assert ensemble.decide(lambda name: None, trace=True).member is None
+
+
+@pytest.mark.parametrize("top", [5, 10, 100])
+def test_a_fraction_is_no_rating_or_percentage_although_a_1_was_recorded(top):
+    votes = VOTES.assign(**(VOTES[CONFIDENCES] * top).round())
+    votes.loc[0, CONFIDENCES], votes.loc[1, CONFIDENCES] = 1, 0.9
+    ensemble = chosen(votes).ensemble
+    assert "gave the confidence 0.8" in ensemble.decide(lambda name: Answer("1", 0.8), trace=True).problems[0]
+    assert ensemble.decide(lambda name: Answer("1", 1), trace=True).problems == []
+
+
+@pytest.mark.parametrize("options", [{"groups": "question"}, {}])
+def test_free_text_stays_free_where_questions_are_repeated(options):
+    once = as_open(VOTES.head(100))
+    ensemble = chosen(pd.concat([once.assign(question=once.index)] * 3), **options).ensemble
+    assert ensemble.decide(lambda name: Answer("Rabat", 0.9)) == "Rabat"
+
+
+def test_a_few_questions_in_many_samples_are_no_set_of_labels():
+    once = as_open(VOTES.head(8))
+    ensemble = chosen(pd.concat([once.assign(question=once.index)] * 20), groups="question").ensemble
+    assert ensemble.decide(lambda name: Answer("Rabat", 0.9)) == "Rabat"
+
+
+def test_many_classes_are_a_set_of_labels():
+    assert chosen(sure_votes(1000, SKILLS, labels=30)).ensemble.decide(lambda name: "Rabat") is None
+
+
+def test_one_odd_cell_switches_no_check_off():
+    votes = VOTES.head(300).astype(float)
+    votes.loc[0, "truth"], votes.loc[1, CONFIDENCES] = 7, np.nan
+    with warnings.catch_warnings(action="error"):
+        ensemble = chosen(votes, promise=0.8).ensemble
+    assert "which is none of" in ensemble.decide(lambda name: Answer("Rabat", 0.9), trace=True).problems[0]
+    assert "gave no confidence" in ensemble.decide(lambda name: "1", trace=True).problems[0]
+
+
+@pytest.mark.parametrize(("refusals", "is_reported"), [(1, True), (300, False)])
+def test_an_undeclared_label_is_reported_unless_such_answers_were_usual(refusals, is_reported):
+    votes = VOTES.astype(dict.fromkeys(names_in(VOTES), str))
+    votes.loc[: refusals - 1, names_in(VOTES)] = "I cannot say"
+    ensemble = chosen(votes, labels=["0", "1", "2"]).ensemble
+    assert bool(ensemble.decide(lambda name: Answer("Rabat", 0.9), trace=True).problems) == is_reported
+
+
+def test_odd_replies_at_their_recorded_rate_are_no_drift():
+    votes = VOTES.copy()
+    votes.loc[::120, CONFIDENCES] = np.nan
+    found = chosen(votes, quorum=4).ensemble.evaluate(votes)
+    assert "On 25 of the examples" in found.notes[0]
+    assert found.drift == []

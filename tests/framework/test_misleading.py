@@ -51,6 +51,14 @@ def test_loose_matching_keeps_declared_truths_apart_and_notes_the_others():
     assert "count as one label" in notes_on(versions, match="loose")
     declared = chosen(versions, match="loose", labels=["3.1", "3.10", "3.2"])
     assert declared.accuracy == chosen(VOTES).accuracy
+    assert "would count them right" not in " ".join(declared.notes)
+
+
+def test_a_partly_run_member_is_named_beside_others_that_have_some_blanks():
+    votes = VOTES.astype(float)
+    votes.loc[::8, ["m0", "m1", "m2"]] = np.nan
+    votes.loc[votes.index % 5 > 0, "m2"] = np.nan
+    assert "blank on many rows: 'm2' on 8" in notes_on(votes)
 
 
 def test_rows_that_alternate_are_calibrated_on_both_labels():

@@ -108,3 +108,23 @@ def test_blanks_that_were_recorded_are_covered():
     ensemble = chosen(votes, promise=0.9).ensemble
     assert "m2" in ensemble.members
     assert ensemble.evaluate(votes[::5]).coverage > 0.5
+
+
+def test_a_few_recorded_bare_labels_do_not_cover_a_member_that_gives_no_more_confidences():
+    votes = sure_votes(3000, (1.4, 1.6, 1.8))
+    votes.loc[::20, ["m0_confidence", "m1_confidence", "m2_confidence"]] = np.nan
+    ensemble = chosen(votes, promise=0.95).ensemble
+    assert ensemble.evaluate(votes).coverage > 0.8
+    found = ensemble.evaluate(votes.drop(columns=f"{ensemble.order[0]}_confidence"))
+    assert found.coverage == 0
+    assert f"3,000 of the examples are deferred because '{ensemble.order[0]}'" in found.notes[0]
+
+
+def test_truths_for_the_answered_rows_alone_check_a_promise():
+    ensemble, new = chosen(sure_votes(3000), promise=0.95).ensemble, sure_votes(2000, seed=1)
+    deferred = np.array([decision.deferred for decision in ensemble.predict(new, trace=True)])
+    assert 0.1 < deferred.mean() < 0.9
+    audited = ensemble.evaluate(new.assign(truth=new["truth"].mask(deferred)))
+    assert (audited.accuracy, audited.drift) == (ensemble.evaluate(new).accuracy, [])
+    sampled = ensemble.evaluate(new.assign(truth=new["truth"].mask(deferred | (new.index % 3 > 0))))
+    assert sampled.low < audited.accuracy < sampled.high

@@ -97,3 +97,9 @@ def test_without_routing_weights_reach_a_member_inside_another(wrap):
 def test_a_member_that_takes_no_weights_is_named(member):
     with pytest.warns(UserWarning, match="but not in training 'm'"):
         budgeted(member).fit(X, Y, sample_weight=WEIGHTS)
+
+
+@pytest.mark.usefixtures("routing")
+def test_routed_weights_that_no_member_can_take_are_warned_of():
+    with pytest.warns(UserWarning, match="but not in training 'm'"):
+        budgeted(KNeighborsClassifier()).fit(X, Y, sample_weight=WEIGHTS)

@@ -1,6 +1,7 @@
 """What users stored with a release opens whole. The fixtures stand for their files: never regenerate them."""
 
 import json
+import pickle
 from dataclasses import astuple
 from pathlib import Path
 
@@ -54,3 +55,14 @@ def test_every_field_of_a_stored_run_is_read(version, count):
         if run.result:
             loaded["result"]["ensemble"] = run.result.ensemble.model_dump(mode="json")
         assert holds(loaded, json.loads((folder / "runs" / f"{run.key}.json").read_text()))
+
+
+def test_a_pickle_from_before_a_field_was_added_takes_its_default():
+    """Pickling is how scikit-learn's estimators are saved, and they hold an ensemble."""
+    ensemble = votesack.load(FIXTURES / "ensembles-format-2" / "promise.json")
+    del vars(ensemble)["forms"], vars(ensemble.promise)["stand_in"]
+    loaded = pickle.loads(pickle.dumps(ensemble))
+    assert loaded == votesack.load(FIXTURES / "ensembles-format-2" / "promise.json")
+    decision = votesack.Decision.__new__(votesack.Decision)
+    decision.__setstate__(["cat", 0.9, False, ["a"], [], 1.0])
+    assert (decision.label, decision.member, decision.problems) == ("cat", None, [])

@@ -80,7 +80,11 @@ def pool_from(
     pool = with_stand_in(pool) if reading.stand_in else pool
     if not pool.votes:
         return pool
-    doubts = chain(suspects(pool.votes, pool.names), repeats(pool.votes) if pool.groups is None else ())
+    is_loose = pool._reading.given.get("match") == "loose"
+    doubts = chain(
+        suspects(pool.votes, pool.names, is_loose=is_loose),
+        repeats(pool.votes) if pool.groups is None else (),
+    )
     notes = [f"{pool._source}: {doubt}" for doubt in doubts]
     for note in notes:
         _log.warning("%s", note)

@@ -10,7 +10,7 @@ from votesack._api.misleading import refuse_one_truth
 from votesack._api.result import Result, Single, Surrogate
 from votesack._api.scoring import quality, score_fields
 from votesack._api.settings import Settings
-from votesack._data.periods import members_trend
+from votesack._data.periods import has_too_few_periods, members_trend
 from votesack._data.pool import Pool
 from votesack._data.verification import NOT_TYPICAL, REMEDY
 from votesack._evaluate.estimate import CrossValidation, Estimate, Validated
@@ -42,7 +42,7 @@ def _split_for_promise(pool: Pool, settings: Settings) -> tuple[Pool, Pool]:
         )
     if pool._has_only_inferred_truths:
         raise VotesackError("promise: it needs known truths, and all of these are inferred")
-    if _has_no_usable_truths(pool):
+    if pool._sampling.has_unusable_truths:
         raise VotesackError(f"promise: it cannot be tested. {NOT_TYPICAL}. {REMEDY}")
     seen, new = halves(pool, HELD_OUT_FOR_PROMISE, settings.seed)
     if not seen.size or not (held_out := pool.take(new))._verified().examples:
@@ -50,12 +50,14 @@ def _split_for_promise(pool: Pool, settings: Settings) -> tuple[Pool, Pool]:
     return pool.take(seen), held_out
 
 
-def _has_no_usable_truths(pool: Pool) -> bool:
-    verification = pool._sampling.verification
-    return verification is not None and not verification.any()
-
-
-def _trend_note(validated: Validated | None) -> Iterator[str]:
+def _time_notes(validated: Validated | None, for_promise: Pool | None) -> Iterator[str]:
+    tested = [validated.held_out] if validated else []
+    tested += [for_promise] if for_promise else []
+    if any(map(has_too_few_periods, tested)):
+        yield (
+            "The held-out examples have too few distinct times to show how figures vary with time, so "
+            "intervals and promises do not allow for that. Give a finer `time`."
+        )
     if validated and validated.judged.is_trending:
         yield (
             "The figures have been moving with time, so each interval also holds where its line leads next. "
@@ -84,7 +86,7 @@ class Selection:
             settings.estimate is None and recorded and settings.objective.estimate_by_default
         )
         self.validation = None
-        can_be_tested = pool.examples > 1 and not _has_no_usable_truths(pool)
+        can_be_tested = pool.examples > 1 and not pool._sampling.has_unusable_truths
         if wanted and can_be_tested and self.scorer.accuracy([0]) is not None:
             if not self.judge.can_judge(scored_ensemble(self.scorer, [0]), pool):
                 raise settings.objective.decline(
@@ -93,8 +95,9 @@ class Selection:
                 )
             self.validation = CrossValidation(pool, bind, self.judge, settings.folds, settings.seed)
             if not self.validation.folds:
+                which = "" if pool._sampling.known is None else " so that some with a truth are held out"
                 raise VotesackError(
-                    "estimate: `groups` or `time` leave no way to split the examples; turn it off"
+                    f"estimate: `groups` or `time` leave no way to split the examples{which}; turn it off"
                 )
 
     def chosen(self) -> Result:
@@ -136,7 +139,7 @@ class Selection:
             ensemble, note = self._with_promise(fields["ensemble"], self._for_promise, settings.promise)
             fields |= {"ensemble": ensemble, "promise": ensemble.promise}
             fields["notes"].append(note)
-        fields["notes"] += _trend_note(validated)
+        fields["notes"] += _time_notes(validated, self._for_promise)
         fields["notes"] += _cut_short(solution, estimate, self._clock.interrupted)
         proved, floor, surrogate = solution.stop.optimal, solution.bound, None
         if scorer.surrogate:

@@ -9,7 +9,7 @@ from votesack._data.examples import SparseVotes, Votes
 from votesack._data.labels import ABSTAIN
 from votesack._data.pool import Pool
 from votesack._data.types import Ints
-from votesack._data.verification import NOT_TYPICAL, REMEDY, verification_weights
+from votesack._data.verification import verification_note, verification_weights
 from votesack._evaluate.dawid_skene import Posterior
 from votesack._evaluate.truth import infer, infer_blind
 from votesack._plugin.errors import VotesackError
@@ -59,8 +59,5 @@ def _with_verification(pool: Pool, is_known: NDArray[np.bool_], blind: Posterior
     weights = verification_weights(is_known, blind.doubts, blind.codes, pool.votes, pool.groups)
     if weights is None:
         return pool
-    if weights.any():
-        note = f"{NOT_TYPICAL}, so in an estimate or a promise each counts for the rows that it stands for."
-    else:
-        note = f"{NOT_TYPICAL}, so the accuracy on new examples cannot be estimated. {REMEDY}"
-    return replace(pool, _sampling=replace(pool._sampling, verification=weights), _notes=(*pool._notes, note))
+    sampling = replace(pool._sampling, verification=weights)
+    return replace(pool, _sampling=sampling, _notes=(*pool._notes, verification_note(weights)))

@@ -157,6 +157,9 @@ class Sweep:
         where = " on the examples used to select" * (
             not best.validated and self._selection.scorer.basis == "measured"
         )
+        pool = self._selection.scorer.pool
+        stand_in = best.validated.estimate.stand_in if best.validated else pool._reading.stand_in
+        where = f" agreement with {stand_in}{where}" if stand_in else where
         found = f"{self._metric._shown(best.credible_value)}{where}, at cost {best.cost:.6g}"
         if any(probe.cut_short for probe in self._probes):
             return (

@@ -86,8 +86,8 @@ class MemberTarget(Target):
         name, price = self._single.name, self._single.cost
         if result.members == [name] or validated is None:
             note = (
-                f"No cheaper ensemble could be shown to match {quoted(name)} within {MARGIN:.0%}, so this is "
-                "that member. More examples would make the test sharper."
+                f"No cheaper ensemble could be shown to match {quoted(name)} within {MARGIN:.0%}, so that "
+                "member is used alone. More examples would make the test sharper."
             )
             return _noted(result.model_copy(update={"matches": None}), note)
         cost = max(result._spending, validated.estimate.mean_cost or 0)

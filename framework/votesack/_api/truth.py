@@ -37,9 +37,10 @@ class InferredTruth:
 
     @property
     def label_next(self) -> list[int]:
-        """The rows without a known truth, in the order in which to label them. Stop anywhere, but skip none.
+        """The rows without a known truth, in the order in which to label them. Skip none.
 
         It takes in turn the most doubtful row, which teaches most, and a random one, which an estimate needs.
+        An estimate takes about 40 of them at least.
         """
         doubts = 1 - np.array(self.confidences) if self._doubts is None else np.array(self._doubts)
         unknown = np.flatnonzero(np.logical_not(self.known))

@@ -45,6 +45,7 @@ def _show(runs: "list[votesack.Run]", out: Path) -> None:
         return "" if value is None else format(value, form) if isinstance(value, float) else str(value)
 
     differing = varying(runs, but=(*BUDGETS, "train_size"))
+    figure = "agreement" if any(run.heldout_stand_in for run in runs) else "accuracy"
     columns = {
         "pool": [run.pool for run in runs] if len({run.pool for run in runs}) > 1 else [],
         "run": [title(run, differing) for run in runs],
@@ -54,7 +55,7 @@ def _show(runs: "list[votesack.Run]", out: Path) -> None:
         ">cost": [cell(run.cost, ".4g") for run in runs],
         ">mean cost": [cell(run._spending if "mean_budget" in run.config else None, ".4g") for run in runs],
         ">error": [cell(run.result and run.result.error, ".4g") for run in runs],
-        ">held-out accuracy": [cell(run.heldout_accuracy, ".2%") for run in runs],
+        f">held-out {figure}": [cell(run.heldout_accuracy, ".2%") for run in runs],
         ">held-out metric": [
             run.result._metric._shown(run.heldout_value)
             if run.result and run.heldout_value is not None and "metric" in run.labels

@@ -120,6 +120,10 @@ class Sampling:
     """Where those real truths are not typical: what each counts for, or 0 for all if none can be used."""
 
     @property
+    def has_unusable_truths(self) -> bool:
+        return self.verification is not None and not self.verification.any()
+
+    @property
     def verified(self) -> NDArray[np.bool_] | None:
         """Which examples have a real truth that can test a claim; None if all truths are of one kind."""
         if self.known is None:

@@ -26,7 +26,7 @@ _MOST_UNCOVERED = 0.1
 _FEWEST_EFFECTIVE = 15
 
 NOT_TYPICAL = "The examples that have a truth are not typical of the rest"
-REMEDY = "Label some rows that are drawn at random, as every second one of `label_next` is."
+REMEDY = "It takes at least 20 truths on rows drawn at random; every second row of `label_next` is one."
 
 
 def verification_weights(
@@ -44,6 +44,12 @@ def verification_weights(
     weights = _inverse_propensities(known, doubt)
     is_enough = weights.any() and weights.sum() ** 2 / (weights @ weights) >= _FEWEST_EFFECTIVE
     return weights if is_enough and _are_balanced(weights, traits, groups) else np.zeros(len(known))
+
+
+def verification_note(weights: Floats) -> str:
+    if weights.any():
+        return f"{NOT_TYPICAL}, so each counts for the rows that it stands for."
+    return f"{NOT_TYPICAL}, so the accuracy on new examples cannot be told from them. {REMEDY}"
 
 
 def _traits(doubt: Floats, guesses: Ints, votes: Votes | None, known: int) -> Iterator[Floats]:

@@ -36,8 +36,9 @@ def fewest_examples(accuracy: float) -> int:
 
 def promised(ensemble: Ensemble, examples: Pool, accuracy: float, *, is_declining: bool) -> Promise:
     """`is_declining` tells that the members get worse with time, so that a forecast must pass the test."""
-    new_batch, truth = ensemble._service.from_pool(examples)
-    served = ensemble._service.run(new_batch(metered=True))
+    service = ensemble._service.quiet
+    new_batch, truth = service.from_pool(examples)
+    served = service.run(new_batch(metered=True))
     covered = np.flatnonzero(~np.isnan(served.confidence) & ~served.batch.untested)
     surest_first = covered[np.argsort(-served.confidence[covered], kind="stable")]
     confidence = served.confidence[surest_first]

@@ -18,10 +18,10 @@ from votesack._plugin.errors import listed, quoted
 _FORMULA_ERROR = re.compile(r"#(N/A|N/V|NV|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)|Err:\d+")
 _ROWS_THAT_SHOW_A_PATTERN = 20
 # Members that refuse or time out leave blanks too, but seldom on a third of the rows.
-_MOST_OF_THE_ROWS, _NEARLY_ALL = 2 / 3, 0.9
+_MOST_OF_THE_ROWS = 2 / 3
 
 
-def suspects(votes: Votes, names: Sequence[str]) -> Iterator[str]:
+def suspects(votes: Votes, names: Sequence[str], *, is_loose: bool) -> Iterator[str]:
     yield from _foreign_labels(votes, names)
     yield from islice(_lookalikes(votes), 1)
     yield from _formula_errors(votes)
@@ -36,7 +36,8 @@ def suspects(votes: Votes, names: Sequence[str]) -> Iterator[str]:
     rows = random_rows(len(votes.truth), max(1, 200_000 // len(names)))
     codes, truth = votes.codes[:, rows], votes.truth[rows]
     yield from _never_true(votes, codes)
-    yield from _loosely_right(votes.labels, codes, truth)
+    if not is_loose:
+        yield from _loosely_right(votes.labels, codes, truth)
     if len(names) > 2 and (blank := np.mean(codes == ABSTAIN)) > 0.5:
         hint = 'if those members were not asked, use missing="unasked"'
         yield f"{blank:.0%} of the cells are blank, and count as no answer; {hint}"
@@ -53,12 +54,12 @@ def has_one_truth(votes: Votes) -> bool:
 def _partly_run(votes: Votes, names: Sequence[str]) -> Iterator[str]:
     """Members that seem not to have been asked everything, beside others that were."""
     shares = np.array([np.mean(answers != ABSTAIN) for answers in votes.codes])
-    if len(votes.truth) < _ROWS_THAT_SHOW_A_PATTERN or shares.max() < _NEARLY_ALL:
+    if len(votes.truth) < _ROWS_THAT_SHOW_A_PATTERN or shares.max() < _MOST_OF_THE_ROWS:
         return
     partial = [
         member
         for member in np.flatnonzero(shares < 1).tolist()
-        if shares[member] < _MOST_OF_THE_ROWS or _ends_blank(votes.codes[member] == ABSTAIN)
+        if shares[member] < _MOST_OF_THE_ROWS * shares.max() or _ends_blank(votes.codes[member] == ABSTAIN)
     ]
     if partial:
         who = ", ".join(f"{quoted(names[member])} on {1 - shares[member]:.0%}" for member in partial[:5])

@@ -65,7 +65,19 @@ def _meant_as_text(error: ValidationError, data: Any) -> dict[str | int, str]:
     }
 
 
-class Config(BaseModel):
+class _Model(BaseModel):
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle from an earlier release lacks the fields that were added since."""
+        fields = type(self).model_fields
+        added = {
+            name: field.get_default(call_default_factory=True, validated_data=state["__dict__"])
+            for name, field in fields.items()
+            if name not in state["__dict__"] and not field.is_required()
+        }
+        super().__setstate__(state | {"__dict__": state["__dict__"] | added})
+
+
+class Config(_Model):
     """A frozen pydantic model that refuses unknown options, and raises `VotesackError`."""
 
     model_config = ConfigDict(
@@ -99,7 +111,7 @@ class Config(BaseModel):
             raise invalid(mistakes) from None
 
 
-class Record(BaseModel):
+class Record(_Model):
     """What we report, as opposed to what a user configures."""
 
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from votesack._data.types import Floats, Ints
 from votesack._interfaces.rule import Batch, Policy, Verdict, Verdicts
 from votesack._plugin.errors import quoted
 from votesack._serve.replies import FAILED, answer_of, attempted, replies_for
-from votesack._serve.screening import Screen
+from votesack._serve.screening import Flaw, Screen
 
 
 class Metered(Batch):
@@ -29,6 +29,7 @@ class Metered(Batch):
         failures: Likewise, the rows on which a member's call failed.
         problems: By member and row, a sentence for each reply that was out of form.
         untested: By row, whether any reply was of a kind that a promise does not cover.
+        unusual: By member, how many of those replies were in form all the same.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Metered(Batch):
         self.failures: list[tuple[str, Ints]] = []
         self.problems: dict[str, dict[int, str]] = defaultdict(dict)
         self.untested = np.zeros(examples, dtype=bool)
+        self.unusual: Counter[str] = Counter()
         self.policy = policy
         self._screens = screens
         self._labels = labels
@@ -70,6 +72,7 @@ class Metered(Batch):
         if screen := self._screens.get(name):
             answers, flaws, problems = screen.many(answers, self.labels)
             self.untested[rows[flaws > 0]] = True
+            self.unusual[name] += int(np.count_nonzero(flaws == Flaw.UNTESTED))
             for place, sentence in problems.items():
                 self.problems[name][int(rows[place])] = sentence
         if self.metered:

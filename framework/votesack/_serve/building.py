@@ -61,7 +61,7 @@ def ready_to_serve(
 
 def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
     reads_details = ensemble._service.policy.reads_details
-    return ensemble._with(forms=recorded_forms(pool, ensemble.members, with_soft_outputs=reads_details))
+    return ensemble._with(forms=recorded_forms(pool, ensemble.members, reads_details=reads_details))
 
 
 def with_baseline(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from votesack._data.labels import ABSTAIN
 from votesack._data.pool import Pool
 from votesack._data.types import Floats
-from votesack._data.verification import NOT_TYPICAL, REMEDY, verification_weights
+from votesack._data.verification import verification_note, verification_weights
 from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._plugin.config import Record
@@ -45,23 +45,22 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
     served = service.run(service.from_pool(pool)[0](metered=True))
     decided = ~np.isnan(served.values[:, 0]) if service.takes_points else served.values >= 0
     known = pool.votes.truth >= 0 if pool.votes else np.ones(pool.examples, dtype=bool)
-    verification = _verification(pool, served, known)
+    verification = _verification(pool, served, known, among=~served.deferred)
     checked = pool.take(np.flatnonzero(known)) if verification is None else _reweighted(pool, verification)
     judged = evaluate(service, checked, metric).answered() if checked.examples else None
     interval = judged.interval() if judged else None
     notes, drift = [*pool._notes, *_problem_notes(served)], []
+    if service.least_confidence is not None:
+        notes += _deferral_notes(served)
     if verification is not None:
-        outcome = (
-            "so each is weighted by the rows that it stands for."
-            if checked.examples
-            else f"so no accuracy is given. {REMEDY}"
-        )
-        notes.append(f"{NOT_TYPICAL}, {outcome}")
+        notes.append(verification_note(verification))
     if baseline and pool.votes:
         comparable = interval if service.least_confidence is None else None
-        watched = pool if verification is None else without_truths(pool)
+        # A member's record is on all rows, deferred or not.
+        are_typical = _verification(pool, served, known, among=np.ones_like(known)) is None
+        watched = pool if are_typical else without_truths(pool)
         drift = drifts(baseline, observed(service, watched, metric, comparable, served), metric)
-        drift += malformed(baseline, served)
+        drift += malformed(baseline, service.forms, served)
     else:
         notes.append("The ensemble keeps no record of what was expected, so drift is not checked.")
     return Evaluation(
@@ -76,12 +75,20 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
     )
 
 
-def _verification(pool: Pool, served: Served, known: NDArray[np.bool_]) -> Floats | None:
-    """In production, people label the rows that were deferred or looked wrong."""
-    if known.all():
+def _verification(
+    pool: Pool, served: Served, known: NDArray[np.bool_], among: NDArray[np.bool_]
+) -> Floats | None:
+    """`verification_weights` for standing for just these rows. People label those that looked wrong."""
+    rows = np.flatnonzero(among)
+    if known[rows].all():
         return None
-    doubt = 1 - np.nan_to_num(served.confidence)
-    return verification_weights(known, doubt, served.verdicts.values, pool.votes, pool.groups)
+    part, doubt = pool.take(rows), 1 - np.nan_to_num(served.confidence[rows])
+    found = verification_weights(known[rows], doubt, served.verdicts.values[rows], part.votes, part.groups)
+    if found is None:
+        return None
+    weights = np.zeros(pool.examples)
+    weights[rows] = found
+    return weights
 
 
 def _reweighted(pool: Pool, verification: Floats) -> Pool:
@@ -95,6 +102,14 @@ def _problem_notes(served: Served) -> Iterator[str]:
         yield (
             f"On {len(sentences):,} of the examples, the reply of {quoted(name)} was not in its recorded "
             f"form. The first: {sentences[min(sentences)]}"
+        )
+
+
+def _deferral_notes(served: Served) -> Iterator[str]:
+    for name, count in (+served.batch.unusual).items():
+        yield (
+            f"{count:,} of the examples are deferred because {quoted(name)} gave a blank or a bare label, "
+            "which the promise does not cover."
         )
 
 

@@ -1,7 +1,7 @@
 """Has anything moved since the ensemble was chosen, by more than chance would move it?"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import NormalDist
 
 import numpy as np
@@ -12,6 +12,7 @@ from votesack._data.types import Ints
 from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._plugin.config import Record
+from votesack._serve.forms import Form
 from votesack._serve.parts import Baseline, Counts
 from votesack._serve.service import Served, Service
 
@@ -46,7 +47,7 @@ def observed(
     served: Served | None = None,
 ) -> Baseline:
     """The figures on a pool whose truth is −1 where it is not known. `served` spares running it again."""
-    new_batch, truth = service.from_pool(pool)
+    new_batch, truth = service.quiet.from_pool(pool)
     served, everyone = served or service.run(new_batch(metered=True)), new_batch(metered=False)
     rows, decisions, spent = np.arange(pool.examples), served.verdicts.values, served.batch.spent
     asked: dict[str, Ints] = dict.fromkeys(service.policy.panel.costs, rows[:0])
@@ -92,12 +93,15 @@ def _independent_share(pool: Pool, served: Served) -> float:
     return float(share)
 
 
-def malformed(before: Baseline, served: Served) -> Iterator[Drift]:
-    """No recorded reply was out of form. One new reply in as many may be, by chance."""
+def malformed(before: Baseline, forms: Mapping[str, Form], served: Served) -> Iterator[Drift]:
     examples = served.batch.examples
     for name, sentences in served.batch.problems.items():
-        if _tails(0, before.examples, len(sentences), examples)[1] < _FOR_FORMS / len(before.overall):
-            yield Drift(member=name, figure="malformed replies", expected=0, found=len(sentences) / examples)
+        usual = forms[name].malformed
+        _, rise = _tails(math.ceil(usual * before.examples), before.examples, len(sentences), examples)
+        if rise < _FOR_FORMS / len(before.overall):
+            yield Drift(
+                member=name, figure="malformed replies", expected=usual, found=len(sentences) / examples
+            )
 
 
 def drifts(before: Baseline, now: Baseline, metric: Metric) -> list[Drift]:

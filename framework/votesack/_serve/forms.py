@@ -16,11 +16,15 @@ from votesack._plugin.config import Config
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 
-# The share of truths that occur only once estimates the chance of a new one (Good and Turing). Below this,
-# distrusting every new label costs no accuracy that could be measured.
-_CHANCE_OF_A_NEW_TRUTH = 0.002
+RARE = 0.01
+"""What a member did less often than this is no part of its form: one odd cell must not switch a check off."""
+# Distrusting new labels may cost this part of 1 / √examples, which is about the noise of any accuracy.
+_LOSS_IN_NOISE = 0.1
 # On fewer examples, even free text can repeat itself by chance.
 _FEWEST_EXAMPLES = 20
+# More truths than this may recur only because questions were repeated. They are a closed set if nearly all
+# wrong answers are among them too.
+_FEW_LABELS, _NEARLY_ALL = 10, 0.9
 # A member whose wrong labels run to more characters than this answers in free text.
 _MOST_STRAY_TEXT = 2_000
 # On an open scale, new confidences may pass the recorded ones. Another unit moves them tenfold or more.
@@ -36,8 +40,8 @@ class ConfidenceRange(Config):
 
     low: float
     high: float
-    percent: bool
-    """Whether they were so far above 1 that a fraction must be a mistake."""
+    takes_fractions: bool
+    """Not so for percentages and ratings, where a value between 0 and 1 must be on another scale."""
 
     def admits(self, confidence: float | Floats) -> NDArray[np.bool_]:
         """Whether a confidence is on the same scale. NaN is not."""
@@ -49,7 +53,9 @@ class ConfidenceRange(Config):
             least = -math.inf if self.low == -_HUGE else min(0.0, _HEADROOM * self.low)
             most = math.inf if self.high == _HUGE else _HEADROOM * self.high
         within = (confidence >= least - _ROUNDING) & (confidence <= most + _ROUNDING)
-        return within & ((confidence <= 0) | (confidence > 1)) if self.percent else within  # type: ignore[return-value]
+        if not self.takes_fractions:
+            within &= (confidence <= 0) | (confidence > 1) | ((confidence == 1) & (self.low <= 1))
+        return within  # type: ignore[return-value]
 
     def __str__(self) -> str:
         low, high = (end * math.inf if abs(end) == _HUGE else end for end in (self.low, self.high))
@@ -67,6 +73,8 @@ class Form(Config):
     with_probabilities: _Share
     """Shares of its answers."""
     confidences: ConfidenceRange | None
+    malformed: _Share
+    """The share of the recorded replies, all of rare kinds, that may themselves be out of this form."""
 
     def __str__(self) -> str:
         parts = ["free text" if self.labels is None else "a label"]
@@ -75,20 +83,24 @@ class Form(Config):
         return " and ".join(parts)
 
 
-def recorded_forms(pool: Pool, names: Sequence[str], *, with_soft_outputs: bool) -> dict[str, Form]:
+def recorded_forms(pool: Pool, names: Sequence[str], *, reads_details: bool) -> dict[str, Form]:
     answered = pool._answered()
     assert answered is not None
-    truths = _closed_truths(pool, answered.truth)
-    forms = {}
+    answers, mistakes = {}, []
     for name in names:
         (member,) = pool.positions(name)
         if pool.sparse:
-            answers = Answers(pool.sparse.codes[pool.sparse.members == member])
+            own = pool.sparse.members == member
+            given, truth = Answers(pool.sparse.codes[own]), answered.truth[pool.sparse.examples[own]]
         else:
             assert pool.votes is not None
-            answers = pool.votes.answers(member) if with_soft_outputs else Answers(pool.votes.codes[member])
-        forms[name] = _form_of(answers, answered.labels, truths)
-    return forms
+            given = pool.votes.answers(member) if reads_details else Answers(pool.votes.codes[member])
+            truth = answered.truth
+        answers[name] = given
+        mistakes.append(given.values[(given.values != truth) & (given.values >= 0) & (truth >= 0)])
+    declared = pool._reading.labels
+    truths = set(range(len(declared))) if declared else _closed_truths(answered.truth, pool.groups, mistakes)
+    return {name: _form_of(answers[name], answered.labels, truths, bool(declared)) for name in names}
 
 
 def has_probabilities(answers: Answers, codes: Collection[int] | None) -> NDArray[np.bool_]:
@@ -99,17 +111,24 @@ def has_probabilities(answers: Answers, codes: Collection[int] | None) -> NDArra
     return np.asarray(~np.isnan(answers.probabilities) @ np.array(counted, dtype=bool))
 
 
-def _closed_truths(pool: Pool, truth: Ints) -> set[int] | None:
-    """The codes that a truth can have; None if new ones may still turn up."""
-    if declared := pool._reading.labels:
-        return set(range(len(declared)))
-    counts = np.bincount(truth[truth >= 0])
-    is_settled = np.count_nonzero(counts == 1) <= _CHANCE_OF_A_NEW_TRUTH * counts.sum()
-    is_closed = is_settled and np.count_nonzero(counts) <= limits.CLOSED_LABELS.most
-    return set(np.flatnonzero(counts).tolist()) if is_closed and counts.sum() >= _FEWEST_EXAMPLES else None
+def _closed_truths(truth: Ints, groups: Ints | None, mistakes: list[Ints]) -> set[int] | None:
+    """The codes that a truth can have; None if new ones may still turn up.
+
+    The share of the truths that occur only once estimates the chance of a new one (Good and Turing).
+    """
+    known = truth >= 0
+    # Within a group, a truth counts once.
+    seen = truth[known] if groups is None else np.unique([truth[known], groups[known]], axis=1)[0]
+    codes, counts = np.unique(seen, return_counts=True)
+    is_settled = np.count_nonzero(counts == 1) <= _LOSS_IN_NOISE * math.sqrt(len(seen))
+    if not is_settled or len(seen) < _FEWEST_EXAMPLES or len(codes) > limits.CLOSED_LABELS.most:
+        return None
+    confused = np.isin(np.concatenate(mistakes), codes)
+    is_closed = len(codes) <= _FEW_LABELS or confused.sum() > _NEARLY_ALL * len(confused)
+    return set(codes.tolist()) if is_closed else None
 
 
-def _form_of(answers: Answers, labels: Sequence[str], truths: set[int] | None) -> Form:
+def _form_of(answers: Answers, labels: Sequence[str], truths: set[int] | None, is_declared: bool) -> Form:
     given = answers.values >= 0
     codes = None
     if truths is not None:
@@ -117,18 +136,30 @@ def _form_of(answers: Answers, labels: Sequence[str], truths: set[int] | None) -
         codes = truths | strays if sum(len(labels[code]) for code in strays) <= _MOST_STRAY_TEXT else None
     confidences = np.empty(0) if answers.confidence is None else answers.confidence[given]
     confidences = confidences[~np.isnan(confidences)].astype(float).clip(-_HUGE, _HUGE)
+    scale = _range_of(confidences) if confidences.size else None
     count = int(given.sum())
+    answered, with_confidence = count / max(1, len(given)), len(confidences) / max(1, count)
+    with_probabilities = np.count_nonzero(has_probabilities(answers, codes) & given) / max(1, count)
+    oddities = [
+        1 - with_confidence,
+        1 - with_probabilities,
+        # Answers outside the declared labels were recorded as blanks.
+        1 - answered if is_declared else 0,
+        1 - scale.admits(confidences).mean() if scale else 0,
+    ]
     return Form(
         labels=None if codes is None else sorted(labels[code] for code in codes),
-        answered=count / max(1, len(given)),
-        with_confidence=len(confidences) / max(1, count),
-        with_probabilities=np.count_nonzero(has_probabilities(answers, codes) & given) / max(1, count),
-        confidences=_range_of(confidences) if confidences.size else None,
+        answered=answered,
+        with_confidence=with_confidence,
+        with_probabilities=with_probabilities,
+        confidences=scale,
+        malformed=sum(share for share in oddities if share < RARE),
     )
 
 
 def _range_of(confidences: Floats) -> ConfidenceRange:
-    has_fractions = ((confidences != 0) & (confidences <= 1)).any()
-    # Ratings out of five or ten, and margins, come too near to 1 for a fraction to stand out.
-    percent = bool(np.median(confidences) > 10 and not has_fractions)
-    return ConfidenceRange(low=confidences.min(), high=confidences.max(), percent=percent)
+    low, high = confidences.min(), confidences.max()
+    are_whole = high > 1 and np.mean(confidences % 1 != 0) < RARE
+    # Margins come too near to 1 for a fraction to stand out.
+    are_large = np.median(confidences) > 10 and not ((confidences > 0) & (confidences < 1)).any()
+    return ConfidenceRange(low=low, high=high, takes_fractions=not (are_whole or are_large))

@@ -17,11 +17,7 @@ from numpy.typing import NDArray
 from votesack._data.answer import Answer, Answers
 from votesack._data.labels import ABSTAIN
 from votesack._plugin.errors import listed, quoted
-from votesack._serve.forms import Form, has_probabilities
-
-# A promise covers blanks and bare labels only from a member that gave them this often in the votes. Rarer
-# ones played no real part in its test, and deferring them costs little.
-_OFTEN_ENOUGH = 0.01
+from votesack._serve.forms import RARE, Form, has_probabilities
 
 
 class Flaw(IntEnum):
@@ -29,7 +25,7 @@ class Flaw(IntEnum):
 
     NONE = 0
     UNTESTED = 1
-    """It is in form, but of a kind too rare for a promise to cover."""
+    """It is in form, but not of the kind that a promise's test rested on."""
     NO_PROBABILITIES = 2
     NO_CONFIDENCE = 3
     OTHER_SCALE = 4
@@ -47,18 +43,19 @@ class Screen:
     """For one member. A file from before forms were saved has only its declared labels."""
 
     def __init__(
-        self, name: str, form: Form | None, valid: Sequence[str] | None, *, reads_details: bool
+        self, name: str, form: Form | None, valid: Sequence[str] | None, *, reads_details: bool, warns: bool
     ) -> None:
         self._name, self._form = name, form or _ANY_FORM
         labels = valid or self._form.labels
         self._labels = None if labels is None else frozenset(labels)
         self._checks_soft_outputs = form is not None and reads_details
-        self._blank = Flaw.UNTESTED if _is_rare(self._form.answered) else Flaw.NONE
+        is_seldom_blank = 1 - self._form.answered < RARE
+        self._blank = Flaw.UNTESTED if is_seldom_blank else Flaw.NONE
         # Answers outside the declared labels were recorded as blanks.
-        self._stray = self._blank if valid and self._form.answered < 1 else Flaw.OTHER_LABEL
+        self._stray = Flaw.NONE if valid and not is_seldom_blank else Flaw.OTHER_LABEL
         self._no_confidence = _gap(self._form.with_confidence, Flaw.NO_CONFIDENCE)
         self._no_probabilities = _gap(self._form.with_probabilities, Flaw.NO_PROBABILITIES)
-        self._warned: set[Flaw] = set()
+        self._warned: set[Flaw] = set() if warns else set(Flaw)
 
     def one(self, answer: Answer) -> tuple[Answer, Flaw, str | None]:
         """The answer to use, its flaw, and a sentence if it is out of form."""
@@ -148,9 +145,9 @@ class Screen:
             recorded = f"its recorded ones run {self._form.confidences}"
             fault = f"gave the confidence {confidence:g}, but {recorded}; it is ignored"
         elif flaw is Flaw.NO_CONFIDENCE:
-            fault = "gave no confidence, but every recorded answer had one"
+            fault = "gave no confidence, unlike its recorded answers"
         else:
-            fault = "gave no probabilities for its labels, but every recorded answer had them"
+            fault = "gave no probabilities for its labels, unlike its recorded answers"
         sentence = f"{quoted(self._name)} {fault}."
         if flaw not in self._warned:
             self._warned.add(flaw)
@@ -164,16 +161,16 @@ class Screen:
 
 
 _ANY_FORM = Form.model_construct(
-    labels=None, answered=0, with_confidence=0, with_probabilities=0, confidences=None
+    labels=None, answered=0, with_confidence=0, with_probabilities=0, confidences=None, malformed=0
 )
 
 
-def _is_rare(share_given: float) -> bool:
-    return 1 - share_given < _OFTEN_ENOUGH
+def _gap(share_given: float, if_rare: Flaw) -> Flaw:
+    """The flaw of a reply that lacks what this share of the recorded answers had.
 
-
-def _gap(share_given: float, if_never_seen: Flaw) -> Flaw:
-    """The flaw of a reply that lacks what this share of the recorded answers had."""
-    if share_given == 1:
-        return if_never_seen
-    return Flaw.UNTESTED if _is_rare(share_given) else Flaw.NONE
+    A promise is about the mix of replies that it was tested on. If those that lack a confidence were the
+    lesser part, it says nothing of a member that stops giving any.
+    """
+    if 1 - share_given < RARE:
+        return if_rare
+    return Flaw.UNTESTED if share_given > 0.5 else Flaw.NONE

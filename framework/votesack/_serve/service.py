@@ -51,6 +51,10 @@ class Decision:
     member: str | None = None
     problems: list[str] = field(default_factory=list)
 
+    def __setstate__(self, state: list[Any]) -> None:
+        """A pickle from an earlier release lacks the last fields."""
+        Decision.__init__(self, *state)
+
 
 @dataclass(frozen=True, eq=False)
 class Served:
@@ -127,6 +131,13 @@ class Service:
     loose: bool = False
     quorum: int = 1
     forms: Mapping[str, Form] = field(default_factory=dict)
+    warns: bool = True
+    """Of replies that are out of form."""
+
+    @cached_property
+    def quiet(self) -> "Service":
+        """For runs of our own, which serve nobody."""
+        return replace(self, warns=False)
 
     @cached_property
     def screens(self) -> dict[str, Screen]:
@@ -134,7 +145,9 @@ class Service:
         names = self.policy.panel.order if self.forms or self.valid else ()
         reads_details = self.policy.reads_details
         return {
-            name: Screen(name, self.forms.get(name), self.valid, reads_details=reads_details)
+            name: Screen(
+                name, self.forms.get(name), self.valid, reads_details=reads_details, warns=self.warns
+            )
             for name in names
         }
 

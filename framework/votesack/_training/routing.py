@@ -27,7 +27,10 @@ def metadata_by_member(
 ) -> dict[str, dict[str, Any]]:
     if sklearn.get_config()["enable_metadata_routing"]:
         routed = process_routing(owner, "fit", **keywords)
-        return {name: dict(routed[_route(name)]["fit"]) for name in unfitted}
+        metadata = {name: dict(routed[_route(name)]["fit"]) for name in unfitted}
+        if keywords.get("sample_weight") is not None and not any(metadata.values()):
+            _warn_of_unweighted(unfitted, "takes no weights")
+        return metadata
     if others := [keyword for keyword in keywords if keyword not in OWN_KEYWORDS]:
         raise TypeError(
             f"fit() takes sample_weight and groups, not {listed(others)}; other keywords need "
@@ -35,14 +38,17 @@ def metadata_by_member(
         )
     if (weights := keywords.get("sample_weight")) is None:
         return {name: {} for name in unfitted}
+    _warn_of_unweighted(unfitted, "takes no weights without metadata routing")
     taken_as = {name: weight_keyword(member) for name, member in unfitted.items()}
-    if unweighted := [name for name, keyword in taken_as.items() if keyword is None]:
-        warnings.warn(
-            f"sample_weight counts in the selection, but not in training {listed(unweighted)}, whose fit "
-            "takes no weights without metadata routing",
-            stacklevel=3,
-        )
     return {name: {keyword: weights} if keyword else {} for name, keyword in taken_as.items()}
+
+
+def _warn_of_unweighted(unfitted: Mapping[str, Any], reason: str) -> None:
+    if names := [name for name, member in unfitted.items() if weight_keyword(member) is None]:
+        warnings.warn(
+            f"sample_weight counts in the selection, but not in training {listed(names)}, whose fit {reason}",
+            stacklevel=4,
+        )
 
 
 def _route(name: str) -> str:

@@ -91,7 +91,7 @@ class _Promise3(_Promise2):
 class _ConfidenceRange3(Config):
     low: float
     high: float
-    percent: bool
+    takes_fractions: bool
 
 
 class _Form3(Config):
@@ -100,6 +100,7 @@ class _Form3(Config):
     with_confidence: float
     with_probabilities: float
     confidences: _ConfidenceRange3 | None
+    malformed: float
 
 
 class _Ensemble3(_Ensemble2):
