@@ -21,3 +21,13 @@ def test_periods_that_happen_to_be_alike_do_not_narrow_an_interval(days):
     assert estimate.gain_margin > rows_alone / 2
     assert estimate.mean_cost_high - estimate.mean_cost_low > 2 / estimate.examples**0.5
     assert ("too few distinct times" in " ".join(result.notes)) == (days < 5)
+
+
+def test_days_that_are_alike_do_not_hide_the_noise_of_groups():
+    """Each day has the same 40 questions, each in five equal rows."""
+    one_day = sure_votes(40).loc[lambda votes: votes.index.repeat(5)]
+    votes = pd.concat([one_day] * 12, ignore_index=True)
+    votes = votes.assign(question=votes.index // 5, day=votes.index // 200)
+    estimate = chosen(votes, mean_budget=2, groups="question", time="day", estimate=True).estimate
+    questions_alone = 1.96 * (estimate.accuracy * (1 - estimate.accuracy) / (estimate.examples / 5)) ** 0.5
+    assert estimate.high - estimate.low > 2 * questions_alone
