@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from types import ModuleType
 
-import votesack
+from votesack import plugin
 
 # What serving needs comes first: the registry reads on only until it has the kind that it was asked for.
 _FOLDERS = (
@@ -19,13 +19,13 @@ _FOLDERS = (
 )
 
 
-@votesack.hookimpl
+@plugin.hookimpl
 def votesack_components() -> Iterator[type]:
     for folder in _FOLDERS:
         yield from import_module(f"{__name__}.{folder}").COMPONENTS
 
 
-@votesack.hookimpl
+@plugin.hookimpl
 def votesack_warm() -> None:
     import_module(f"{__name__}._warm").warm()
 

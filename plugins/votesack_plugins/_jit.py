@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar, cast
 
-import votesack
+from votesack import plugin
 
-with votesack.off_the_clock():
+with plugin.off_the_clock():
     import numba
     from numba.core import event
 
@@ -52,7 +52,7 @@ class _StopTheClock(event.Listener):  # type: ignore[misc]
 
     def on_start(self, _: object) -> None:
         pause = ExitStack()
-        pause.enter_context(votesack.off_the_clock())
+        pause.enter_context(plugin.off_the_clock())
         vars(self._threads).setdefault("pauses", []).append(pause)
 
     def on_end(self, _: object) -> None:

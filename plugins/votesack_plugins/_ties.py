@@ -2,7 +2,7 @@
 
 import math
 
-import votesack
+from votesack import plugin
 from votesack_plugins._jit import kernel
 
 TOLERANCE = 1e-12
@@ -11,7 +11,7 @@ Incumbent = tuple[float, float, int]
 """The error, cost and size of the best ensemble so far."""
 
 
-def incumbent(search: votesack.Search) -> Incumbent:
+def incumbent(search: plugin.Search) -> Incumbent:
     best = search.best
     return (best.error, best.cost, len(best.members)) if best else (math.inf, math.inf, 0)
 

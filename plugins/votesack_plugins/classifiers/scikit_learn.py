@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-import votesack
+from votesack import plugin
 
 
 @cache
@@ -23,7 +23,7 @@ def _unknown(what: str, word: str, choices: Any) -> ValueError:
     return ValueError(f"unknown {what} {word!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
 
 
-class Sklearn(votesack.Classifier):
+class Sklearn(plugin.Classifier):
     """A scikit-learn classifier, by its class name and parameters."""
 
     kind: Literal["sklearn"] = "sklearn"

@@ -7,33 +7,34 @@ import numpy as np
 from pydantic import Field
 
 import votesack
+from votesack import plugin
 
 
-class AtMost(votesack.Constraint):
+class AtMost(plugin.Constraint):
     """No more than `count` members share a value of the column, such as a vendor. Blanks share nothing."""
 
     kind: Literal["at-most"] = "at-most"
     column: str
     count: Annotated[int, Field(ge=1)]
 
-    def bind(self, pool: votesack.Pool) -> votesack.Restriction:
+    def bind(self, pool: votesack.Pool) -> plugin.Restriction:
         values = np.array([text.casefold() for text in pool.texts(self.column)])
         crowded = [
             value for value, members in Counter(values.tolist()).items() if value and members > self.count
         ]
         if len(crowded) * len(pool) > 50_000_000:
             raise votesack.VotesackError(f"constraints: {self} has too many values for so many members")
-        return votesack.Restriction(
+        return plugin.Restriction(
             caps={repr(value): ((values == value).astype(float), self.count) for value in crowded}
         )
 
 
-class Each(votesack.Constraint):
+class Each(plugin.Constraint):
     """No member has more than `limit` in the column, such as a latency."""
 
     kind: Literal["each"] = "each"
     column: str
     limit: float
 
-    def bind(self, pool: votesack.Pool) -> votesack.Restriction:
-        return votesack.Restriction(barred=np.flatnonzero(pool.column(self.column) > self.limit).tolist())
+    def bind(self, pool: votesack.Pool) -> plugin.Restriction:
+        return plugin.Restriction(barred=np.flatnonzero(pool.column(self.column) > self.limit).tolist())

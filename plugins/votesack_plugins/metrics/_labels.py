@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import BeforeValidator
 
 import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 
 
 def _as_label(value: Any) -> Any:
@@ -42,7 +43,7 @@ def require(label: str, labels: Sequence[str], option: str) -> None:
         raise votesack.VotesackError(f"metric.{option}: no example has the label {label!r}; {hint}")
 
 
-def totals(outcomes: votesack.Outcomes) -> tuple[Floats, Floats, Floats]:
+def totals(outcomes: plugin.Outcomes) -> tuple[Floats, Floats, Floats]:
     """By label, the weight of the examples where it is the truth, the decision, and both."""
     truth, decisions, weights, size = (
         outcomes.truth,

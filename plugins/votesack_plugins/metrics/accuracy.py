@@ -7,11 +7,12 @@ import numpy as np
 from pydantic import Field
 
 import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.metrics._labels import totals
 
 
-class Accuracy(votesack.Metric):
+class Accuracy(plugin.Metric):
     """The share of the examples whose decision is right. No decision is a wrong one."""
 
     kind: Literal["accuracy"] = "accuracy"
@@ -20,10 +21,10 @@ class Accuracy(votesack.Metric):
 
     survives_fork: ClassVar[bool] = True
 
-    def value(self, outcomes: votesack.Outcomes) -> float:
+    def value(self, outcomes: plugin.Outcomes) -> float:
         return outcomes.mean(self.credits(outcomes))
 
-    def credits(self, outcomes: votesack.Outcomes) -> votesack.Floats:
+    def credits(self, outcomes: plugin.Outcomes) -> plugin.Floats:
         if outcomes.are_points != (self.tolerance is not None):
             raise votesack.VotesackError("metric.tolerance: it is required for points, and only for them")
         if self.tolerance is None:
@@ -31,14 +32,14 @@ class Accuracy(votesack.Metric):
         return np.asarray(np.hypot(*(outcomes.decisions - outcomes.truth).T) <= self.tolerance, dtype=float)
 
 
-class BalancedAccuracy(votesack.Metric):
+class BalancedAccuracy(plugin.Metric):
     """The mean, over the true labels, of the share of their examples that is decided right."""
 
     kind: Literal["balanced_accuracy"] = "balanced_accuracy"
 
     survives_fork: ClassVar[bool] = True
 
-    def value(self, outcomes: votesack.Outcomes) -> float:
+    def value(self, outcomes: plugin.Outcomes) -> float:
         true, _, hits = totals(outcomes)
         return float(np.mean(hits[true > 0] / true[true > 0]))
 

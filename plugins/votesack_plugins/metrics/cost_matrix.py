@@ -6,14 +6,14 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.metrics._labels import Label, place_of, require
 
 _Price = Annotated[float, Field(ge=-1e12, le=1e12)]
 
 
-class CostMatrix(votesack.Metric):
+class CostMatrix(plugin.Metric):
     """The mean price of the decisions. No decision costs as much as the worst one for that truth."""
 
     kind: Literal["cost_matrix"] = "cost_matrix"
@@ -26,10 +26,10 @@ class CostMatrix(votesack.Metric):
     is_share: ClassVar[bool] = False
     survives_fork: ClassVar[bool] = True
 
-    def value(self, outcomes: votesack.Outcomes) -> float:
+    def value(self, outcomes: plugin.Outcomes) -> float:
         return outcomes.mean(self.credits(outcomes))
 
-    def credits(self, outcomes: votesack.Outcomes) -> Floats:
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
         truth, decisions = outcomes.truth, outcomes.decisions
         prices = np.where(decisions == truth, 0, self.mistake)
         for true, decided, price in self._listed(outcomes.labels):

@@ -5,21 +5,21 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.metrics._labels import Label, place_of, require, totals
 
 _ROUNDS = 12
 
 
-class F1Macro(votesack.Metric):
+class F1Macro(plugin.Metric):
     """The mean F1 of the labels that are a truth or a decision."""
 
     kind: Literal["f1_macro"] = "f1_macro"
 
     survives_fork: ClassVar[bool] = True
 
-    def value(self, outcomes: votesack.Outcomes) -> float:
+    def value(self, outcomes: plugin.Outcomes) -> float:
         true, decided, hits = totals(outcomes)
         occurs = true + decided > 0
         return float(np.mean(2 * hits[occurs] / (true + decided)[occurs]))
@@ -28,7 +28,7 @@ class F1Macro(votesack.Metric):
         return _marginal_gains(probabilities, weights, np.ones(len(labels)))
 
 
-class F1(votesack.Metric):
+class F1(plugin.Metric):
     """The F1 of one label against all others."""
 
     kind: Literal["f1"] = "f1"
@@ -36,7 +36,7 @@ class F1(votesack.Metric):
 
     survives_fork: ClassVar[bool] = True
 
-    def value(self, outcomes: votesack.Outcomes) -> float:
+    def value(self, outcomes: plugin.Outcomes) -> float:
         if (place := place_of(self.positive, outcomes.labels)) is None:
             return 0.0
         true, decided, hits = (float(by_label[place]) for by_label in totals(outcomes))

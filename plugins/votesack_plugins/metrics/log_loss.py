@@ -5,11 +5,11 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 
 
-class LogLoss(votesack.Metric):
+class LogLoss(plugin.Metric):
     """The mean of −log(the probability given to the truth)."""
 
     kind: Literal["log_loss"] = "log_loss"
@@ -21,10 +21,10 @@ class LogLoss(votesack.Metric):
     needs_probabilities: ClassVar[bool] = True
     survives_fork: ClassVar[bool] = True
 
-    def value(self, outcomes: votesack.Outcomes) -> float:
+    def value(self, outcomes: plugin.Outcomes) -> float:
         return outcomes.mean(self.credits(outcomes))
 
-    def credits(self, outcomes: votesack.Outcomes) -> Floats:
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
         assert outcomes.probabilities is not None
         is_truth = outcomes.truth[:, np.newaxis] == np.array(outcomes.classes)
         return np.asarray(

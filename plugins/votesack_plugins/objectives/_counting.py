@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 import votesack
-from votesack import Floats, Ints, Members
+from votesack import plugin
+from votesack.plugin import Floats, Ints, Members
 from votesack_plugins._small import Allowance
 from votesack_plugins.objectives._notes import INDEPENDENCE
 
@@ -14,13 +15,13 @@ _UNDERFLOW = 1e-300
 _LARGEST_BOUNDED = 64
 
 
-class CountingScorer(votesack.Scorer):
+class CountingScorer(plugin.Scorer):
     """Members that err independently. A subclass may mix several scenarios."""
 
     note = INDEPENDENCE
-    capabilities = (votesack.BatchScoring, votesack.Bounding, votesack.Counting, votesack.Enumerating)
+    capabilities = (plugin.BatchScoring, plugin.Bounding, plugin.Counting, plugin.Enumerating)
 
-    def __init__(self, pool: votesack.Pool, provider: votesack.Provider) -> None:
+    def __init__(self, pool: votesack.Pool, provider: plugin.Provider) -> None:
         super().__init__(pool)
         self.max_size = provider.max_size
         self._tables = provider.bind(pool)
@@ -32,8 +33,8 @@ class CountingScorer(votesack.Scorer):
             )
         self._independent = np.ones(1), 1.0 - pool.accuracy[np.newaxis]
 
-    def rule(self, members: Members) -> votesack.Rule:
-        return self._rule or votesack.Vote()
+    def rule(self, members: Members) -> plugin.Rule:
+        return self._rule or plugin.Vote()
 
     def miss(self, size: int) -> Floats:
         return self._tables.miss(size)
@@ -72,7 +73,7 @@ class CountingScorer(votesack.Scorer):
             errors[(errors < _UNDERFLOW) & (miss[surely_right] > 0)] = _UNDERFLOW
         return errors
 
-    def score_all(self, search: votesack.Search) -> Iterator[float] | None:
+    def score_all(self, search: plugin.Search) -> Iterator[float] | None:
         if len(self.scenarios(1)[0]) > 1:
             return None
         from votesack_plugins.objectives._counting_walk import walk_all

@@ -1,6 +1,6 @@
 """The Poisson-binomial sum, in O(n²) and from sums of positive terms only."""
 
-from votesack import Floats, Ints
+from votesack.plugin import Floats, Ints
 from votesack_plugins._jit import kernel
 
 

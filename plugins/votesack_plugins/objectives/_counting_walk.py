@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins._jit import kernel
 from votesack_plugins._ties import Incumbent, incumbent, may_win
 
@@ -29,13 +29,13 @@ class _Walk(NamedTuple):
     """counts[level, k] is the chance that exactly k of the first `level` chosen members are right."""
 
 
-def walk_all(search: votesack.Search, model: votesack.Counting) -> Iterator[float]:
+def walk_all(search: plugin.Search, model: plugin.Counting) -> Iterator[float]:
     budget, members, deepest = search.budget, search.budget.affordable, search.budget.max_size
     misses, counts = np.zeros((2, deepest + 1, deepest + 1))
     counts[0, 0] = 1
     for size in range(1, deepest + 1):
         misses[size, : size + 1] = model.miss(size)
-        votesack.checkpoint()
+        plugin.checkpoint()
     costs = np.column_stack([budget.costs[members], search.pool.cost[members]])
     cursor, places = np.zeros(3, dtype=np.intp), np.zeros(deepest, dtype=np.intp)
     spent = np.zeros((deepest + 1, costs.shape[1]))

@@ -6,22 +6,23 @@ from typing import ClassVar, Literal
 import numpy as np
 
 import votesack
-from votesack import Ints, Members
+from votesack import plugin
+from votesack.plugin import Ints, Members
 from votesack_plugins.objectives._notes import measured_on
 from votesack_plugins.rules import average
 
 
-class Average(votesack.Objective):
+class Average(plugin.Objective):
     """The metric of the plain mean of the members' probabilities. It learns nothing but the members."""
 
     kind: Literal["average"] = "average"
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
-        return self.bind_for(pool, votesack.Goal())
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
+        return self.bind_for(pool, plugin.Goal())
 
-    def bind_for(self, pool: votesack.Pool, goal: votesack.Goal) -> votesack.Scorer:
+    def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
         assert pool.votes is not None
         if goal.cascade or pool.quorum > 1:
             raise self.decline(
@@ -32,11 +33,11 @@ class Average(votesack.Objective):
         return _AverageScorer(pool, goal.metric, labels)
 
 
-class _AverageScorer(votesack.Scorer):
+class _AverageScorer(plugin.Scorer):
     basis = "measured"
     capabilities = ()
 
-    def __init__(self, pool: votesack.Pool, metric: votesack.Metric, labels: Ints) -> None:
+    def __init__(self, pool: votesack.Pool, metric: plugin.Metric, labels: Ints) -> None:
         super().__init__(pool)
         assert pool.votes is not None
         votes = self._votes = pool.votes
@@ -59,16 +60,16 @@ class _AverageScorer(votesack.Scorer):
         outcomes = self._outcomes(members)
         return outcomes.mean(outcomes.decisions == outcomes.truth)
 
-    def rule(self, members: Members) -> votesack.Rule:
+    def rule(self, members: Members) -> plugin.Rule:
         return average.Average(labels=[self._votes.labels[code] for code in self._labels])
 
-    def lone_rule(self, member: int) -> votesack.Rule:
+    def lone_rule(self, member: int) -> plugin.Rule:
         return self.rule([member])
 
-    def _outcomes(self, members: Members) -> votesack.Outcomes:
+    def _outcomes(self, members: Members) -> plugin.Outcomes:
         verdicts = average.averaged(np.asarray(sum(self._shares(int(member)) for member in sorted(members))))
         decisions = np.append(self._labels, -1)[verdicts.values]
-        return votesack.Outcomes(
+        return plugin.Outcomes(
             self._votes.truth,
             decisions,
             self._votes.labels,

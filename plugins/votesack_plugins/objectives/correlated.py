@@ -11,7 +11,8 @@ import numpy as np
 from pydantic import Field
 
 import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.objectives._counting import CountingScorer
 from votesack_plugins.objectives.independent import WithProvider
 
@@ -27,7 +28,7 @@ class Correlated(WithProvider):
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         if self.correlation is None and pool.votes is None:
             raise votesack.VotesackError(
                 "objective.correlation: give it (0.5 is a fair guess), or give votes to fit it to"
@@ -37,7 +38,7 @@ class Correlated(WithProvider):
 
 
 class _CorrelatedScorer(CountingScorer):
-    def __init__(self, pool: votesack.Pool, provider: votesack.Provider, correlation: float) -> None:
+    def __init__(self, pool: votesack.Pool, provider: plugin.Provider, correlation: float) -> None:
         super().__init__(pool, provider)
         self.details = {"correlation": correlation}
         self.note = (
@@ -62,7 +63,7 @@ def _quadrature(accuracy: Floats, correlation: float, size: int) -> tuple[Floats
     The trapezoid rule converges exponentially here, once its step is finer than the range of z over which
     the vote turns. That range narrows as ρ and the size grow, which is why no fixed set of nodes will do.
     """
-    with votesack.off_the_clock():
+    with plugin.off_the_clock():
         from scipy.special import ndtr, ndtri
 
     step = 0.7 / math.sqrt(1 + size * correlation / (1 - correlation) / 1.5)
@@ -74,7 +75,7 @@ def _quadrature(accuracy: Floats, correlation: float, size: int) -> tuple[Floats
 
 def _fitted_correlation(pool: votesack.Pool) -> float:
     """The ρ at which the model has as many pairs of members right together as the votes have."""
-    with votesack.off_the_clock():
+    with plugin.off_the_clock():
         from scipy.optimize import brentq
 
     assert pool.votes is not None

@@ -6,20 +6,21 @@ from typing import ClassVar, Literal
 import numpy as np
 
 import votesack
-from votesack import Members
+from votesack import plugin
+from votesack.plugin import Members
 from votesack_plugins.objectives._counting import CountingScorer
 
 _MOST_CLASSES_MODELLED = 20
 
 
-class Crowd(votesack.Objective):
+class Crowd(plugin.Objective):
     """The predicted error of a plurality vote among members that were each judged on their own examples."""
 
     kind: Literal["crowd"] = "crowd"
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         answered = pool.sparse or pool.votes
         if answered is None:
             raise self.decline("it needs a votes table")
@@ -36,19 +37,19 @@ class _CrowdScorer(CountingScorer):
 
     def __init__(self, pool: votesack.Pool, labels: list[str]) -> None:
         self._labels, self._classes = labels, min(max(len(labels), 2), _MOST_CLASSES_MODELLED)
-        super().__init__(pool, votesack.Provider.of({"kind": "closed-form", "classes": self._classes}))
+        super().__init__(pool, plugin.Provider.of({"kind": "closed-form", "classes": self._classes}))
 
-    def rule(self, members: Members) -> votesack.Rule:
+    def rule(self, members: Members) -> plugin.Rule:
         """Plurality, with every vote worth the members' mean log odds, so that it gives probabilities."""
         if not 2 <= len(self._labels) <= _MOST_CLASSES_MODELLED or len(members) > 200:
-            return votesack.Vote()
+            return plugin.Vote()
         accuracy = float(np.clip(self.pool.accuracy[list(members)].mean(), 0.01, 0.999))
         worth = round(max(0.01, math.log(accuracy * (self._classes - 1) / (1 - accuracy))), 4)
         names, table = (
             [self.pool.names[member] for member in members],
             (worth * np.eye(self._classes)).tolist(),
         )
-        return votesack.Vote(
+        return plugin.Vote(
             weights=dict.fromkeys(names, worth),
             labels=self._labels,
             bias=[0] * self._classes,

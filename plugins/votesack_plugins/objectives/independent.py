@@ -6,10 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 import votesack
+from votesack import plugin
 from votesack_plugins.objectives._counting import CountingScorer
 
 
-class Binary(votesack.Objective):
+class Binary(plugin.Objective):
     """The error of a majority vote among independent members."""
 
     kind: Literal["binary"] = "binary"
@@ -18,16 +19,16 @@ class Binary(votesack.Objective):
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
-        return CountingScorer(pool, votesack.Provider.of({"kind": "majority", "ties": self.ties}))
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
+        return CountingScorer(pool, plugin.Provider.of({"kind": "majority", "ties": self.ties}))
 
 
-class WithProvider(votesack.Objective):
+class WithProvider(plugin.Objective):
     """The options of an objective that takes any provider."""
 
     classes: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
     """The number of classes. It stands for the provider `closed-form`."""
-    provider: votesack.Provider | None = None
+    provider: plugin.Provider | None = None
     """Any p(n,k) provider, instead of `classes`."""
 
     @model_validator(mode="after")
@@ -40,9 +41,9 @@ class WithProvider(votesack.Objective):
     def open_provider(cls, options: Mapping[str, Any]) -> str | None:
         return None if "classes" in options else super().open_provider(options)
 
-    def _provider(self) -> votesack.Provider:
+    def _provider(self) -> plugin.Provider:
         implied = {"kind": "closed-form", "classes": self.classes} if self.classes else "majority"
-        return votesack.Provider.of(self.provider or implied)
+        return plugin.Provider.of(self.provider or implied)
 
 
 class Multiclass(WithProvider):
@@ -58,5 +59,5 @@ class Multiclass(WithProvider):
             raise ValueError("needs `classes` (such as objective.classes=10) or a `provider`")
         return self
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return CountingScorer(pool, self._provider())

@@ -6,14 +6,15 @@ import numpy as np
 from pydantic import Field
 
 import votesack
-from votesack import Members
+from votesack import plugin
+from votesack.plugin import Members
 from votesack_plugins.objectives._counting import CountingScorer
 from votesack_plugins.objectives._notes import measured_on
 
 _Length = Annotated[float, Field(ge=1e-50, le=1e50)]
 
 
-class Spatial(votesack.Objective):
+class Spatial(plugin.Objective):
     """The error of independent point detectors whose wrong votes fall anywhere in a rectangle."""
 
     kind: Literal["spatial"] = "spatial"
@@ -27,11 +28,11 @@ class Spatial(votesack.Objective):
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
-        return CountingScorer(pool, votesack.Provider.of(self.model_dump()))
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
+        return CountingScorer(pool, plugin.Provider.of(self.model_dump()))
 
 
-class MeasuredPoints(votesack.Objective):
+class MeasuredPoints(plugin.Objective):
     """The share of recorded examples where the mean of the largest group of votes misses the truth."""
 
     kind: Literal["measured-points"] = "measured-points"
@@ -43,13 +44,13 @@ class MeasuredPoints(votesack.Objective):
     needs: ClassVar[tuple[str, ...]] = ("points",)
     estimate_by_default: ClassVar[bool] = False
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return _PointScorer(
             pool, self.diameter, self.diameter / 2 if self.tolerance is None else self.tolerance
         )
 
 
-class _PointScorer(votesack.Scorer):
+class _PointScorer(plugin.Scorer):
     basis = "measured"
     # The disc search takes size³ steps for each example.
     max_size = 256
@@ -63,13 +64,13 @@ class _PointScorer(votesack.Scorer):
         self._points = pool.points
         self._diameter = diameter
         self._reach = tolerance + 1e-9 * max(tolerance, diameter)
-        self.metric = votesack.Metric.of({"kind": "accuracy", "tolerance": self._reach})
+        self.metric = plugin.Metric.of({"kind": "accuracy", "tolerance": self._reach})
 
-    def rule(self, members: Members) -> votesack.Disc:
-        return votesack.Disc(diameter=self._diameter)
+    def rule(self, members: Members) -> plugin.Disc:
+        return plugin.Disc(diameter=self._diameter)
 
     def error(self, members: Members) -> float:
-        rows, _, means = votesack.largest_groups(self._points.xy[list(members)], self._diameter)
+        rows, _, means = plugin.largest_groups(self._points.xy[list(members)], self._diameter)
         missed = np.hypot(*(means - self._points.truth[rows]).T) > self._reach
         groups = np.bincount(rows, minlength=self.pool.examples)
         lost = np.count_nonzero(groups == 0) + (missed / groups[rows]).sum()

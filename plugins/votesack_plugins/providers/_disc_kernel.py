@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from votesack import Floats, Ints
+from votesack.plugin import Floats, Ints
 from votesack_plugins._jit import allocating_kernel
 
 _RIM = (1 + 1e-9) ** 2

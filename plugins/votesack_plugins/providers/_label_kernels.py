@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from votesack import Floats, Ints
+from votesack.plugin import Floats, Ints
 from votesack_plugins._jit import kernel
 
 

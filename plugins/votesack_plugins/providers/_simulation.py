@@ -12,8 +12,8 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 
 MOST_TRIALS = 10_000_000
 Trials = Annotated[int, Field(ge=1, le=MOST_TRIALS)]
@@ -21,7 +21,7 @@ Trials = Annotated[int, Field(ge=1, le=MOST_TRIALS)]
 _TRIALS_PER_STREAM = 1000
 
 
-class Simulation(votesack.Provider):
+class Simulation(plugin.Provider):
     trials: Trials
     seed: Annotated[int, Field(ge=0)] = 0
 
@@ -65,5 +65,5 @@ class Simulation(votesack.Provider):
                 share = 1 / (counts.ravel() + 1)
                 for power, tally in enumerate(tallies):
                     np.add.at(tally.reshape(-1), cells, share**power)
-                votesack.checkpoint()
+                plugin.checkpoint()
         return tallies

@@ -6,13 +6,13 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-import votesack
+from votesack import plugin
 
 _Shape = Annotated[float, Field(gt=0, le=1e6)]
 _PARAMETERS = {"arcsine": [], "generalized-arcsine": ["alpha"], "beta": ["a", "b"]}
 
 
-class Cdf(votesack.Provider):
+class Cdf(plugin.Provider):
     """p(n,k) = F(k/n), where F is the distribution function of a Beta law."""
 
     kind: Literal["cdf"] = "cdf"
@@ -29,10 +29,10 @@ class Cdf(votesack.Provider):
             raise ValueError(f"the law {self.law!r} takes {' and '.join(wanted) or 'no parameters'}")
         return self
 
-    def table(self, n: int) -> votesack.Floats:
+    def table(self, n: int) -> plugin.Floats:
         return _at_fractions(n, *self._shape).copy()
 
-    def miss(self, n: int) -> votesack.Floats:
+    def miss(self, n: int) -> plugin.Floats:
         # 1 − F(y) is the mirrored law's F(1 − y).
         return _at_fractions(n, *self._shape[::-1])[::-1].copy()
 
@@ -50,8 +50,8 @@ class Cdf(votesack.Provider):
 
 
 @lru_cache(maxsize=4096)
-def _at_fractions(n: int, a: float, b: float) -> votesack.Floats:
-    with votesack.off_the_clock():
+def _at_fractions(n: int, a: float, b: float) -> plugin.Floats:
+    with plugin.off_the_clock():
         from scipy.special import betainc
 
     return np.asarray(betainc(a, b, np.arange(n + 1) / n))

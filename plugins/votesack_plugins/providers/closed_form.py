@@ -16,32 +16,32 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-import votesack
+from votesack import plugin
 
 Classes = Annotated[int, Field(ge=2, le=1_000_000)]
 
 _SIZES_AT_ONCE = 32
 
 
-class ClosedForm(votesack.Provider):
+class ClosedForm(plugin.Provider):
     """The exact chance that plurality is right, with ties split and wrong classes equally likely."""
 
     kind: Literal["closed-form"] = "closed-form"
     classes: Classes
     """All classes, the right one included. The paper's d is one less."""
 
-    def table(self, n: int) -> votesack.Floats:
+    def table(self, n: int) -> plugin.Floats:
         return _tables(self.classes, n // _SIZES_AT_ONCE)[n][0].copy()
 
-    def miss(self, n: int) -> votesack.Floats:
+    def miss(self, n: int) -> plugin.Floats:
         return _tables(self.classes, n // _SIZES_AT_ONCE)[n][1].copy()
 
-    def rule(self) -> votesack.Rule:
-        return votesack.Vote()
+    def rule(self) -> plugin.Rule:
+        return plugin.Vote()
 
 
 @lru_cache(maxsize=256)
-def _tables(classes: int, batch: int) -> dict[int, tuple[votesack.Floats, votesack.Floats]]:
+def _tables(classes: int, batch: int) -> dict[int, tuple[plugin.Floats, plugin.Floats]]:
     """p and 1 − p for a run of sizes, which share their counts."""
     sizes = range(batch * _SIZES_AT_ONCE, (batch + 1) * _SIZES_AT_ONCE)
     tables = {}
@@ -50,7 +50,7 @@ def _tables(classes: int, batch: int) -> dict[int, tuple[votesack.Floats, votesa
         tables[n] = outright.astype(float), (~outright).astype(float)
     fewer = _capped_counts(classes, 0, sizes[-1])
     for k in range(1, sizes[-1] // 2 + 1):
-        votesack.checkpoint()
+        plugin.checkpoint()
         capped = _capped_counts(classes, k, sizes[-1])
         for n in range(max(sizes[0], 2 * k), sizes.stop):
             wins = capped[n] - fewer[n]

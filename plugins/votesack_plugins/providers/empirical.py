@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import Field
 
 import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 
 
-class Empirical(votesack.Provider):
+class Empirical(plugin.Provider):
     """How often plurality is right on the pool's votes when k of n random members are."""
 
     kind: Literal["empirical"] = "empirical"
@@ -21,20 +22,20 @@ class Empirical(votesack.Provider):
     def table(self, n: int) -> Floats:
         raise votesack.VotesackError("the provider 'empirical' needs a members table and its votes")
 
-    def rule(self) -> votesack.Rule:
-        return votesack.Vote()
+    def rule(self) -> plugin.Rule:
+        return plugin.Vote()
 
-    def bind(self, pool: votesack.Pool | None) -> votesack.Tables:
+    def bind(self, pool: votesack.Pool | None) -> plugin.Tables:
         if pool is None:
             return super().bind(pool)
         pool.require(["votes"], "the provider 'empirical'")
         if pool.weights is not None:
-            raise votesack.DeclinedError("the provider 'empirical' declines: it cannot honour `weights`")
+            raise plugin.DeclinedError("the provider 'empirical' declines: it cannot honour `weights`")
         miss = cache(partial(self._counted_miss, pool))
-        return votesack.Tables(self, lambda n: 1 - miss(n), miss)
+        return plugin.Tables(self, lambda n: 1 - miss(n), miss)
 
     def _counted_miss(self, pool: votesack.Pool, n: int) -> Floats:
-        with votesack.off_the_clock():
+        with plugin.off_the_clock():
             from scipy.optimize import isotonic_regression
 
         from votesack_plugins.providers._label_kernels import count_misses
@@ -48,7 +49,7 @@ class Empirical(votesack.Provider):
         for _ in range(self.subsets):
             members = rng.choice(by_name, n, replace=n > len(pool))
             count_misses(pool.votes.codes, pool.votes.truth, members, tally, seen, lost)
-            votesack.checkpoint()
+            plugin.checkpoint()
 
         # Two facts need no data: with nobody right the vote is lost, and a majority always wins.
         right = np.arange(n + 1)

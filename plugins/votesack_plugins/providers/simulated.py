@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-import votesack
-from votesack import Ints
+from votesack import plugin
+from votesack.plugin import Ints
 from votesack_plugins.providers._simulation import Simulation, Trials
 from votesack_plugins.providers.closed_form import Classes
 
@@ -31,8 +31,8 @@ class Simulated(Simulation):
             )
         return self
 
-    def rule(self) -> votesack.Rule:
-        return votesack.Vote()
+    def rule(self) -> plugin.Rule:
+        return plugin.Vote()
 
     def _groups(self, rng: np.random.Generator, votes: int, trials: int) -> Iterator[tuple[Ints, Ints]]:
         from votesack_plugins.providers._label_kernels import leading_labels

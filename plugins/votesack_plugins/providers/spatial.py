@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-import votesack
-from votesack import Ints
+from votesack import plugin
+from votesack.plugin import Ints
 from votesack_plugins.providers._simulation import Simulation, Trials
 
 _Length = Annotated[float, Field(ge=1e-50, le=1e50)]
@@ -29,8 +29,8 @@ class Spatial(Simulation):
     # A trial can take n³ steps.
     max_size: ClassVar[int] = 256
 
-    def rule(self) -> votesack.Rule:
-        return votesack.Disc(diameter=self.diameter)
+    def rule(self) -> plugin.Rule:
+        return plugin.Disc(diameter=self.diameter)
 
     def _groups(self, rng: np.random.Generator, votes: int, trials: int) -> Iterator[tuple[Ints, Ints]]:
         from votesack_plugins.providers._disc_kernel import growing_groups

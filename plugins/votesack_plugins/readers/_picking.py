@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import votesack
+from votesack import plugin
 
 
-def pick(file: votesack.LogFile, option: str, wanted: str | None, offered: Sequence[str]) -> str:
+def pick(file: plugin.LogFile, option: str, wanted: str | None, offered: Sequence[str]) -> str:
     """The one that the reader's option names, or else the first."""
     names = ", ".join(map(repr, offered)) or "none"
     if not offered or (wanted is not None and wanted not in offered):

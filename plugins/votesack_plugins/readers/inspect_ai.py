@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 import votesack
+from votesack import plugin
 from votesack_plugins.readers._picking import pick
 
 _RIGHT, _WRONG = ("c", "yes", "true", "1", "1.0"), ("i", "n", "no", "false", "0", "0.0")
@@ -13,7 +14,7 @@ _HEADERS = ("header.json", "_journal/start.json")
 _INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
 
 
-class Inspect(votesack.Reader):
+class Inspect(plugin.Reader):
     """The logs of Inspect. A multiple-choice answer is the choice's text, since choices may be shuffled."""
 
     kind: Literal["inspect"] = "inspect"
@@ -22,12 +23,12 @@ class Inspect(votesack.Reader):
     epoch: int | None = None
     """Read only this epoch. By default, each sample's first that did not fail is taken."""
 
-    def claims(self, file: votesack.LogFile) -> bool:
+    def claims(self, file: plugin.LogFile) -> bool:
         if file.suffix != ".json":
             return file.suffix == ".eval"
         return isinstance(file.document(), dict) and {"eval", "status"} <= file.document().keys()
 
-    def read(self, file: votesack.LogFile) -> Iterator[votesack.Entry]:
+    def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
         if file.suffix == ".json":
             header = file.document()
             samples = iter(header.get("samples") or ())
@@ -49,7 +50,7 @@ class Inspect(votesack.Reader):
                 f"the log of {model!r} holds no samples; remove it, or run with samples logged"
             )
 
-    def _entry(self, sample: dict[str, Any], model: str, task: str, file: votesack.LogFile) -> votesack.Entry:
+    def _entry(self, sample: dict[str, Any], model: str, task: str, file: plugin.LogFile) -> plugin.Entry:
         choices, target = sample.get("choices") or [], sample["target"]
         targets = target if isinstance(target, list) else [target]
         truth = _chosen(",".join(targets), choices)
@@ -63,7 +64,7 @@ class Inspect(votesack.Reader):
         # A grader's tokens are not the member's.
         usage = (sample.get("model_usage") or {}).get(model) or output.get("usage") or {}
         tokens = (sum(usage.get(key) or 0 for key in _INPUT_TOKENS), usage.get("output_tokens") or 0)
-        return votesack.Entry(
+        return plugin.Entry(
             model,
             f"{task}/{sample['id']}",
             votesack.Answer(label, _log_probability(output), cost=usage.get("total_cost")),
@@ -87,7 +88,7 @@ def _chosen(letters: str, choices: list[str]) -> str | None:
     return " | ".join(sorted(choices[place] for place in places))
 
 
-def _verdict(value: Any, file: votesack.LogFile) -> bool | None:
+def _verdict(value: Any, file: plugin.LogFile) -> bool | None:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if (text := str(value).lower()) not in _RIGHT + _WRONG:

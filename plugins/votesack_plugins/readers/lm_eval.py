@@ -10,6 +10,7 @@ from string import ascii_uppercase
 from typing import Any, Literal
 
 import votesack
+from votesack import plugin
 from votesack_plugins.readers._picking import pick
 
 _FILE_NAME = re.compile(r"samples_(?P<task>.+?)(?:_(?P<date>\d{4}-\d\d-\d\dT[\d.:-]+))?")
@@ -34,7 +35,7 @@ class _Sample:
         return self.scores.index(max(self.scores))
 
 
-class LmEval(votesack.Reader):
+class LmEval(plugin.Reader):
     """The samples of lm-evaluation-harness, for multiple-choice and generative tasks."""
 
     kind: Literal["lm-eval"] = "lm-eval"
@@ -45,12 +46,12 @@ class LmEval(votesack.Reader):
     metric: str | None = None
     """What says whether an answer is right. The default is `acc` or `exact_match`."""
 
-    def claims(self, file: votesack.LogFile) -> bool:
+    def claims(self, file: plugin.LogFile) -> bool:
         if file.suffix == ".json":
             return isinstance(file.document(), dict) and "lm_eval_version" in file.document()
         return file.suffix == ".jsonl" and {"doc_id", "filtered_resps"} <= next(file.records(), {}).keys()
 
-    def read(self, file: votesack.LogFile) -> Iterator[votesack.Entry]:
+    def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
         if file.suffix == ".json":
             if not any(file.path.parent.glob("samples_*")):
                 file.notes.append(f"{file.where} holds only totals; run lm-eval with --log_samples.")
@@ -71,9 +72,9 @@ class LmEval(votesack.Reader):
         for sample, (answer, truth) in zip(samples, answers, strict=True):
             file.place = sample.place
             example = f"{task}/{sample.doc_id}".removeprefix("/")
-            yield votesack.Entry(member, example, answer, truth, sample.question, sample.correct)
+            yield plugin.Entry(member, example, answer, truth, sample.question, sample.correct)
 
-    def _sample(self, record: dict[str, Any], file: votesack.LogFile) -> _Sample:
+    def _sample(self, record: dict[str, Any], file: plugin.LogFile) -> _Sample:
         responses = record["filtered_resps"]
         is_choice = len(responses) > 1
         if not is_choice and _is_likelihood(responses[0], record):
@@ -126,7 +127,7 @@ def _written(sample: _Sample) -> tuple[votesack.Answer, str]:
     return votesack.Answer(None if text == "[invalid]" else text), truth
 
 
-def _picked(samples: list[_Sample], file: votesack.LogFile) -> Iterator[tuple[votesack.Answer, str]]:
+def _picked(samples: list[_Sample], file: plugin.LogFile) -> Iterator[tuple[votesack.Answer, str]]:
     """Labels are the choices' texts if all questions share them, and otherwise letters."""
     shared = samples[0].choices
     by_text = len(set(map(str.strip, shared))) == len(shared) and all(
@@ -164,7 +165,7 @@ def _by_verdict(sample: _Sample) -> int:
     return int(sample.chosen == sample.correct) if first == second else -1
 
 
-def _golds(samples: list[_Sample], file: votesack.LogFile) -> list[int]:
+def _golds(samples: list[_Sample], file: plugin.LogFile) -> list[int]:
     """The target `2` may be an index or a choice's text. The right reading gives every verdict."""
     readings: list[Callable[[_Sample], int]] = [_by_index, _by_text, _by_letter, _by_verdict]
     furthest = 0

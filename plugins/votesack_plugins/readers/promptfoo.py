@@ -8,25 +8,26 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 import votesack
+from votesack import plugin
 
 _NAMING_THE_ANSWER = ("equals", "contains", "icontains", "starts-with")
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _ERROR = 2
 
 
-class Promptfoo(votesack.Reader):
+class Promptfoo(plugin.Reader):
     """The JSON results of promptfoo. A member is a provider, with its prompt if it has several."""
 
     kind: Literal["promptfoo"] = "promptfoo"
     truth: str | None = None
     """The test variable that holds the truth. The default is the value of an assertion such as `equals`."""
 
-    def claims(self, file: votesack.LogFile) -> bool:
+    def claims(self, file: plugin.LogFile) -> bool:
         if file.suffix != ".json" or not isinstance(file.document(), dict):
             return False
         return {"version", "results"} <= _summary(file.document()).keys()
 
-    def read(self, file: votesack.LogFile) -> Iterator[votesack.Entry]:
+    def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
         results = _summary(file.document())["results"]
         members = _members(results)
         for number, result in enumerate(results, 1):
@@ -41,7 +42,7 @@ class Promptfoo(votesack.Reader):
             usage = response.get("tokenUsage") or {}
             tokens = (usage.get("prompt") or 0, usage.get("completion") or 0)
             failed = result.get("failureReason") == _ERROR or response.get("output") is None
-            yield votesack.Entry(
+            yield plugin.Entry(
                 members[result["promptIdx"]],
                 f"test-{hashlib.sha256(identity.encode()).hexdigest()[:16]}",
                 votesack.Answer(
@@ -76,7 +77,7 @@ def _members(results: list[dict[str, Any]]) -> dict[int, str]:
     }
 
 
-def _expected(result: dict[str, Any], variables: dict[str, Any], file: votesack.LogFile) -> Any:
+def _expected(result: dict[str, Any], variables: dict[str, Any], file: plugin.LogFile) -> Any:
     graded = (result.get("gradingResult") or {}).get("componentResults") or ()
     checks = (result.get("testCase") or {}).get("assert") or [part.get("assertion") or {} for part in graded]
     values = [check["value"] for kind in _NAMING_THE_ANSWER for check in checks if check.get("type") == kind]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, Literal
 
 import votesack
+from votesack import plugin
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
 _PLAIN_STEMS = ("answers", "outputs", "predictions", "preds", "responses", "results")
@@ -19,7 +20,7 @@ _REPEATS = ("epoch", "repeat")
 _TOKENS = (("input_tokens", "output_tokens"), ("prompt_tokens", "completion_tokens"))
 
 
-class Table(votesack.Reader):
+class Table(plugin.Reader):
     """A wide or long table, or a table of one model's answers, which is named after its file."""
 
     kind: Literal["table"] = "table"
@@ -31,10 +32,10 @@ class Table(votesack.Reader):
     truth: str | None = None
     """Likewise for the truth."""
 
-    def claims(self, file: votesack.LogFile) -> bool:
+    def claims(self, file: plugin.LogFile) -> bool:
         return file.suffix in _SUFFIXES
 
-    def read(self, file: votesack.LogFile) -> Iterator[votesack.Entry]:
+    def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
         named = [title.casefold() for title in (self.id, self.answer, self.truth) if title]
         sheet = file.table([*_IDS, *_MEMBERS, *_ANSWERS, *_TRUTHS, *named])
         # In a crowd's export, `id` numbers the answers.
@@ -74,7 +75,7 @@ class Table(votesack.Reader):
         for row, number in enumerate(sheet.row_numbers):
             file.place = f"row {number}"
             for members, answers in columns:
-                yield votesack.Entry(
+                yield plugin.Entry(
                     members[row],
                     examples[row],
                     answers[row],
@@ -85,22 +86,22 @@ class Table(votesack.Reader):
                 )
 
 
-def _model_of(file: votesack.LogFile) -> str:
+def _model_of(file: plugin.LogFile) -> str:
     """`big.csv`, or `big/predictions.csv`."""
     return file.path.absolute().parent.name if file.stem.casefold() in _PLAIN_STEMS else file.stem
 
 
-def _first(sheet: votesack.Sheet, titles: Iterable[str], but: str | None = None) -> str | None:
+def _first(sheet: plugin.Sheet, titles: Iterable[str], but: str | None = None) -> str | None:
     return next((title for title in titles if sheet.has(title) and title != (but or "").casefold()), None)
 
 
-def _figures(sheet: votesack.Sheet, title: str | None) -> list[float | None]:
+def _figures(sheet: plugin.Sheet, title: str | None) -> list[float | None]:
     if not title or not sheet.has(title):
         return [None] * len(sheet.row_numbers)
     return [None if math.isnan(value) else value for value in sheet.numbers(title, blanks=True).tolist()]
 
 
-def _tokens(sheet: votesack.Sheet) -> list[tuple[float, float] | None]:
+def _tokens(sheet: plugin.Sheet) -> list[tuple[float, float] | None]:
     titles = next((pair for pair in _TOKENS if sheet.has(pair[0])), _TOKENS[0])
     return [
         None if read is None or written is None else (read, written)
@@ -108,7 +109,7 @@ def _tokens(sheet: votesack.Sheet) -> list[tuple[float, float] | None]:
     ]
 
 
-def _probability_titles(sheet: votesack.Sheet, prefix: str) -> dict[str, str]:
+def _probability_titles(sheet: plugin.Sheet, prefix: str) -> dict[str, str]:
     """By label."""
     gap = r"(?:\s[_-]\s|[\s_-])"
     name = r"[\s_-]+".join(map(re.escape, re.split(r"[\s_-]+", prefix)))
@@ -134,9 +135,7 @@ def _as_in_cells(titles: dict[str, str], cells: set[str]) -> dict[str, str]:
     return respelt
 
 
-def _answers(
-    sheet: votesack.Sheet, title: str | None, prefix: str, truths: list[str]
-) -> list[votesack.Answer]:
+def _answers(sheet: plugin.Sheet, title: str | None, prefix: str, truths: list[str]) -> list[votesack.Answer]:
     titles = _probability_titles(sheet, prefix)
     implied = titles and not (title and sheet.has(title))
     labels = [""] * len(sheet.row_numbers) if implied else sheet.text(title or "answer")

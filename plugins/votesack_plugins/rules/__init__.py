@@ -1,6 +1,6 @@
 """Built-in rules. `Vote` and `Disc` are in the core, as format 1's rules, but enter like any other."""
 
-from votesack import Disc, Vote
+from votesack.plugin import Disc, Vote
 from votesack_plugins.rules.average import Average
 from votesack_plugins.rules.cascade import Cascade
 from votesack_plugins.rules.soft import Soft

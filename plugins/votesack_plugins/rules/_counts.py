@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.rules._say import Say, Table
 
 # Sums in another order must not settle a tie another way.
@@ -33,7 +33,7 @@ class Standing(NamedTuple):
 
 class Count(ABC):
     @abstractmethod
-    def add(self, name: str, answers: votesack.Answers) -> None: ...
+    def add(self, name: str, answers: plugin.Answers) -> None: ...
 
     @abstractmethod
     def on(self, rows: Ints) -> "Count":
@@ -46,7 +46,7 @@ class Count(ABC):
     def settled(self, needed: Floats) -> NDArray[np.bool_]:
         """Where the leader a is ahead of each other b by needed[a, b]."""
 
-    def of(self, heard: Mapping[str, votesack.Answers]) -> Standing:
+    def of(self, heard: Mapping[str, plugin.Answers]) -> Standing:
         for name, answers in heard.items():
             self.add(name, answers)
         return self.standing()
@@ -59,7 +59,7 @@ class ClosedCount(Count):
         """`scores` is labels × examples."""
         self._says, self._gains, self._scores, self._answered = says, gains, scores, answered
 
-    def add(self, name: str, answers: votesack.Answers) -> None:
+    def add(self, name: str, answers: plugin.Answers) -> None:
         codes = answers.values.astype(np.intp)
         codes[codes >= len(self._scores)] = -1
         self._scores += self._says[name].many(answers, codes)
@@ -97,7 +97,7 @@ class OpenCount(Count):
         self._heard: dict[str, tuple[Ints, Floats]] = {}
         """Each member's answers, and what each adds to its label."""
 
-    def add(self, name: str, answers: votesack.Answers) -> None:
+    def add(self, name: str, answers: plugin.Answers) -> None:
         self._heard[name] = answers.values, self._says[name].many(answers, np.minimum(answers.values, 0))[0]
 
     def on(self, rows: Ints) -> "OpenCount":
@@ -127,14 +127,14 @@ class OpenCount(Count):
         return np.asarray((decisions >= 0) & (scores[:, 0] - scores[:, 1] >= needed[0, 1]))
 
 
-def empty_verdicts(examples: int, labels: Sequence[str]) -> votesack.Verdicts:
-    return votesack.Verdicts(
+def empty_verdicts(examples: int, labels: Sequence[str]) -> plugin.Verdicts:
+    return plugin.Verdicts(
         np.full(examples, -1), np.zeros(examples), np.zeros((examples, len(labels))) if labels else None
     )
 
 
 def record(
-    verdicts: votesack.Verdicts, rows: Ints, standing: Standing, final: NDArray[np.bool_] | slice = np.s_[:]
+    verdicts: plugin.Verdicts, rows: Ints, standing: Standing, final: NDArray[np.bool_] | slice = np.s_[:]
 ) -> None:
     """Write down the standing of those of the rows where it is final."""
     parts = (verdicts.values, verdicts.confidence, verdicts.probabilities)

@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import Field
 
 import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 
 FLOOR = 0.01
 """Added to a probability before its logarithm is taken, since members' zeros are not to be believed."""
@@ -20,7 +21,7 @@ Score = Annotated[float, Field(ge=-1e6, le=1e6)]
 Table = list[list[Score]]
 
 
-class Say(votesack.Config):
+class Say(plugin.Config):
     """Tables have a row for each label answered, and a column for each label scored.
 
     Among open labels they have one row and one column, and score only the label that was answered.
@@ -75,7 +76,7 @@ class Say(votesack.Config):
             scores[code] += self.sureness[code][bisect_right(self.edges, sure)]
         return scores
 
-    def many(self, answers: votesack.Answers, codes: Ints) -> Floats:
+    def many(self, answers: plugin.Answers, codes: Ints) -> Floats:
         """`one` for each answer, as labels × rows. A code of −1 adds nothing."""
         size = len(self.bare)
         bare = np.array([*self.bare, [0] * size], dtype=float).T

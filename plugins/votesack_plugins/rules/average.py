@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 
 
-class Average(votesack.Rule):
+class Average(plugin.Rule):
     """The plain mean of the members' probabilities. An answer without any gives its label all of it."""
 
     kind: Literal["average"] = "average"
@@ -23,11 +24,11 @@ class Average(votesack.Rule):
             raise ValueError("the labels must be distinct")
         return self
 
-    def bind(self, panel: votesack.Panel) -> votesack.Policy:
+    def bind(self, panel: plugin.Panel) -> plugin.Policy:
         return _AveragePolicy(panel, self.labels)
 
 
-def shares(answers: votesack.Answers, size: int) -> Floats:
+def shares(answers: plugin.Answers, size: int) -> Floats:
     """Rows × labels: what each answer adds to the sum. An abstention adds nothing."""
     codes = np.where(answers.values < np.intp(size), answers.values, -1)
     chances = answers.distribution(size)
@@ -36,36 +37,36 @@ def shares(answers: votesack.Answers, size: int) -> Floats:
     )
 
 
-def averaged(sums: Floats) -> votesack.Verdicts:
+def averaged(sums: Floats) -> plugin.Verdicts:
     totals = sums.sum(axis=1, keepdims=True)
     chances = np.divide(sums, totals, out=np.full(sums.shape, 1 / sums.shape[1]), where=totals > 0)
     top = chances.max(axis=1)
     codes = (chances >= top[:, np.newaxis] - 1e-9).argmax(axis=1)
     chances[np.arange(len(codes)), codes] = top * (1 + 1e-12)
-    return votesack.Verdicts(np.where(totals[:, 0] > 0, codes, -1), top, chances)
+    return plugin.Verdicts(np.where(totals[:, 0] > 0, codes, -1), top, chances)
 
 
-class _AveragePolicy(votesack.Policy):
-    def __init__(self, panel: votesack.Panel, labels: Sequence[str]) -> None:
+class _AveragePolicy(plugin.Policy):
+    def __init__(self, panel: plugin.Panel, labels: Sequence[str]) -> None:
         super().__init__(panel)
         self.labels, self._codes = labels, {label: code for code, label in enumerate(labels)}
 
-    def step(self, answers: Mapping[str, votesack.Answer]) -> votesack.Ask | votesack.Verdict:
+    def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
         if not answers:
-            return votesack.Ask(self.panel.order)
+            return plugin.Ask(self.panel.order)
         verdicts = self._decided(map(self._as_batch, answers.values()))
         assert verdicts.confidence is not None
-        return votesack.Verdict([*self.labels, None][verdicts.values[0]], float(verdicts.confidence[0]))
+        return plugin.Verdict([*self.labels, None][verdicts.values[0]], float(verdicts.confidence[0]))
 
-    def run(self, batch: votesack.Batch) -> votesack.Verdicts:
+    def run(self, batch: plugin.Batch) -> plugin.Verdicts:
         return self._decided(batch.ask(name, np.arange(batch.examples)) for name in self.panel.order)
 
-    def _decided(self, heard: Iterable[votesack.Answers]) -> votesack.Verdicts:
+    def _decided(self, heard: Iterable[plugin.Answers]) -> plugin.Verdicts:
         return averaged(np.asarray(sum(shares(answers, len(self.labels)) for answers in heard)))
 
-    def _as_batch(self, answer: votesack.Answer) -> votesack.Answers:
+    def _as_batch(self, answer: votesack.Answer) -> plugin.Answers:
         given = answer.probabilities or {}
         listed = [self._codes.get(label, -1) for label in given]
-        return votesack.Answers(
+        return plugin.Answers(
             np.array([self._codes.get(answer.label, -1)]), None, np.array([list(given.values())]), listed
         )

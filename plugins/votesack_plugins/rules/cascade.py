@@ -7,13 +7,14 @@ import numpy as np
 from pydantic import Field, model_validator
 
 import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.rules._boards import ClosedBoard, OpenBoard
 from votesack_plugins.rules._counts import empty_verdicts, record
 from votesack_plugins.rules.soft import Soft
 
 
-class Step(votesack.Config):
+class Step(plugin.Config):
     ask: str
     vote: Soft | None = None
     """How all who were asked so far decide. Without it, the next step follows in any case."""
@@ -30,7 +31,7 @@ def assurance(confidence: Floats, probabilities: Floats | None, gains: Floats | 
     return np.asarray(1 - probabilities @ gains.max(axis=1) + (probabilities @ gains).max(axis=-1))
 
 
-class Cascade(votesack.Rule):
+class Cascade(plugin.Rule):
     """Asks one member at each step, and stops once it is sure enough. It never stops on a missing answer."""
 
     kind: Literal["cascade"] = "cascade"
@@ -53,7 +54,7 @@ class Cascade(votesack.Rule):
                 raise ValueError("before the last step, a vote and `stop_at` go together")
         return self
 
-    def bind(self, panel: votesack.Panel) -> votesack.Policy:
+    def bind(self, panel: plugin.Panel) -> plugin.Policy:
         if {step.ask for step in self.chain} != set(panel.order):
             raise ValueError("the ensemble and its steps must cover the same members")
         return _CascadePolicy(self.chain, panel)
@@ -88,8 +89,8 @@ class _Stage(NamedTuple):
     gains: Floats | None
 
 
-class _CascadePolicy(votesack.Policy):
-    def __init__(self, chain: Sequence[Step], panel: votesack.Panel) -> None:
+class _CascadePolicy(plugin.Policy):
+    def __init__(self, chain: Sequence[Step], panel: plugin.Panel) -> None:
         super().__init__(panel)
         self._order = [step.ask for step in chain]
         self._stages: dict[int, _Stage] = {}
@@ -110,7 +111,7 @@ class _CascadePolicy(votesack.Policy):
         self._known = set(self.labels)
         self.reads_details = any(say.table for step in chain if step.vote for say in step.vote.says.values())
 
-    def step(self, answers: Mapping[str, votesack.Answer]) -> votesack.Ask | votesack.Verdict:
+    def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
         if stage := self._just_done.get(len(answers)):
             label, confidence, _, chances = stage.board.one(answers)
             latest = answers[stage.ask[-1]].label
@@ -120,11 +121,11 @@ class _CascadePolicy(votesack.Policy):
             if stage.stop_at is None or (
                 sure >= stage.stop_at and (latest in self._known if self._known else latest is not None)
             ):
-                return votesack.Verdict(label, confidence)
-        return votesack.Ask(self._stages[len(answers)].ask)
+                return plugin.Verdict(label, confidence)
+        return plugin.Ask(self._stages[len(answers)].ask)
 
-    def run(self, batch: votesack.Batch) -> votesack.Verdicts:
-        rows, heard = np.arange(batch.examples), dict[str, votesack.Answers]()
+    def run(self, batch: plugin.Batch) -> plugin.Verdicts:
+        rows, heard = np.arange(batch.examples), dict[str, plugin.Answers]()
         verdicts = empty_verdicts(batch.examples, self.labels)
         for stage in self._stages.values():
             if not rows.size:

@@ -10,7 +10,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.rules._boards import ClosedBoard, OpenBoard
 from votesack_plugins.rules._counts import empty_verdicts, record
 from votesack_plugins.rules._say import Say, Score, Table
@@ -18,7 +19,7 @@ from votesack_plugins.rules._say import Say, Score, Table
 _MARGIN = 1e-5
 
 
-class Soft(votesack.Rule):
+class Soft(plugin.Rule):
     """Each answer adds to the labels' scores, whose softmax gives their probabilities."""
 
     kind: Literal["soft"] = "soft"
@@ -44,7 +45,7 @@ class Soft(votesack.Rule):
                 raise ValueError("weights on probabilities need a closed set of labels")
         return self
 
-    def bind(self, panel: votesack.Panel) -> votesack.Policy:
+    def bind(self, panel: plugin.Panel) -> plugin.Policy:
         if self.says.keys() != set(panel.order):
             raise ValueError("the ensemble and its says must cover the same members")
         return _SoftPolicy(self, panel)
@@ -55,10 +56,10 @@ class Soft(votesack.Rule):
         return OpenBoard(self.bias[0], self.says, priority)
 
 
-class _SoftPolicy(votesack.Policy):
+class _SoftPolicy(plugin.Policy):
     """Stops once no answers of the rest could change the likeliest label. With gains, it asks everyone."""
 
-    def __init__(self, rule: Soft, panel: votesack.Panel) -> None:
+    def __init__(self, rule: Soft, panel: plugin.Panel) -> None:
         super().__init__(panel)
         self._rule, self.labels, self._board = rule, rule.labels, rule._board(panel.priority)
         self.reads_details = any(say.table for say in rule.says.values())
@@ -81,7 +82,7 @@ class _SoftPolicy(votesack.Policy):
         least = np.append(np.array(self._needed)[1:, others].min(axis=1), 0)
         return [0.0, *sway.tolist()], (sway - least + _MARGIN).tolist()
 
-    def step(self, answers: Mapping[str, votesack.Answer]) -> votesack.Ask | votesack.Verdict:
+    def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
         order, asked = self.panel.order, len(answers)
         if not asked:
             return self._opening
@@ -92,18 +93,18 @@ class _SoftPolicy(votesack.Policy):
             leader = scores.index(top) if self.labels else 0
             if heard is None or scores[leader] < max(map(add, scores, self._needed[asked][leader])):
                 return self._next(asked, top - second)
-        return votesack.Verdict(*self._board.one(answers)[:2])
+        return plugin.Verdict(*self._board.one(answers)[:2])
 
-    def _next(self, asked: int, lead: float) -> votesack.Ask:
+    def _next(self, asked: int, lead: float) -> plugin.Ask:
         sway, reach = self._reach
-        return votesack.Ask(self.panel.order[asked : bisect_left(reach, sway[asked] - lead, asked) + 1])
+        return plugin.Ask(self.panel.order[asked : bisect_left(reach, sway[asked] - lead, asked) + 1])
 
     @cached_property
-    def _opening(self) -> votesack.Ask:
+    def _opening(self) -> plugin.Ask:
         *_, second, first = sorted(self._board.one({}).scores)
-        return votesack.Ask(self.panel.order) if self._rule.gains else self._next(0, first - second)
+        return plugin.Ask(self.panel.order) if self._rule.gains else self._next(0, first - second)
 
-    def run(self, batch: votesack.Batch) -> votesack.Verdicts:
+    def run(self, batch: plugin.Batch) -> plugin.Verdicts:
         order, rows = self.panel.order, np.arange(batch.examples)
         verdicts, count = empty_verdicts(batch.examples, self.labels), self._board.count(batch.examples)
         may_stop, spread = batch.metered and not self._rule.gains, np.ptp(self._rule.bias)

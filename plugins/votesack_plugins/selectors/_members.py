@@ -4,13 +4,13 @@ from typing import Literal
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 
 Order = Literal["ratio", "accuracy", "gain"]
 
 
-def own_merit(search: votesack.Search) -> Floats:
+def own_merit(search: plugin.Search) -> Floats:
     """Each affordable member's accuracy. In a pool without any, what it scores alone, from 0 upward."""
     candidates = search.budget.affordable
     if search.pool.has_accuracy:
@@ -19,7 +19,7 @@ def own_merit(search: votesack.Search) -> Floats:
     return np.asarray(max(1.0, errors.max()) - errors)
 
 
-def budget_share(search: votesack.Search) -> Floats:
+def budget_share(search: plugin.Search) -> Floats:
     """Each member's shares of the limits, summed. With no limit, its cost."""
     budget = search.budget
     limited = budget.ceilings > 0
@@ -29,7 +29,7 @@ def budget_share(search: votesack.Search) -> Floats:
         return np.asarray((budget.costs[:, limited] / budget.ceilings[limited]).sum(axis=1))
 
 
-def ranked(search: votesack.Search, order: Order) -> Ints:
+def ranked(search: plugin.Search, order: Order) -> Ints:
     """The affordable members, best first. Equals go by price, then by name."""
     candidates = search.budget.affordable
     merit = np.zeros(len(candidates)) if order == "gain" else own_merit(search)
@@ -44,7 +44,7 @@ def ranked(search: votesack.Search, order: Order) -> Ints:
 class Shortlist:
     """The members worth a look. In a huge pool, these are the most promising and a sample of the rest."""
 
-    def __init__(self, search: votesack.Search, most: int) -> None:
+    def __init__(self, search: plugin.Search, most: int) -> None:
         self._search, self._share = search, most // 3
         huge = len(search.budget.affordable) > most
         self._promising = [ranked(search, order)[: self._share] for order in ("ratio", "accuracy") if huge]

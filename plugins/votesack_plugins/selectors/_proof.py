@@ -3,26 +3,24 @@
 import math
 from collections.abc import Iterator
 
-import votesack
+from votesack import plugin
 
 
-def advance(
-    search: votesack.Search, proof: Iterator[float], seconds: float = math.inf
-) -> votesack.Stop | None:
+def advance(search: plugin.Search, proof: Iterator[float], seconds: float = math.inf) -> plugin.Stop | None:
     """Run the proof until it ends, or for about `seconds`, after which it can be resumed."""
     pause_at = search.seconds_left - seconds
     for unexplored in proof:
         if unexplored == math.inf:
-            return votesack.Stop("proved", optimal=True)
+            return plugin.Stop("proved", optimal=True)
         if unexplored > -math.inf:
             search.bound = unexplored if search.bound is None else max(search.bound, unexplored)
-        votesack.checkpoint()
+        plugin.checkpoint()
         if search.seconds_left < pause_at:
             return None
-    return votesack.Stop("unprovable")
+    return plugin.Stop("unprovable")
 
 
-def follow(search: votesack.Search, proof: Iterator[float]) -> votesack.Stop:
+def follow(search: plugin.Search, proof: Iterator[float]) -> plugin.Stop:
     stop = advance(search, proof)
     assert stop is not None
     return stop

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-import votesack
+from votesack import plugin
 from votesack_plugins.selectors._proof import advance, follow
 from votesack_plugins.selectors.branch_and_bound import proof_for
 from votesack_plugins.selectors.exhaustive import few_subsets, is_quick, walk
@@ -13,24 +13,24 @@ _MOST_ENUMERATED = 70_000
 _MOST_ENUMERATED_WHEN_DEAR = 64
 
 
-class Auto(votesack.Selector):
+class Auto(plugin.Selector):
     """Proves the optimum where it can, searches locally where it cannot, and keeps the best single member."""
 
     kind: Literal["auto"] = "auto"
 
     survives_fork: ClassVar[bool] = True
 
-    def run(self, search: votesack.Search) -> votesack.Stop:
+    def run(self, search: plugin.Search) -> plugin.Stop:
         search.consider(search.best_single.members)
-        searching = search.scorer.offered(votesack.Searching)
-        if searching or search.scorer.offered(votesack.Screening):
+        searching = search.scorer.offered(plugin.Searching)
+        if searching or search.scorer.offered(plugin.Screening):
             if few_subsets(search.budget, _MOST_ENUMERATED_WHEN_DEAR):
                 return follow(search, walk(search))
             if not searching:
                 return Stepwise().run(search)
             searching.explore(search)
-            return votesack.Stop("stalled")
-        if search.scorer.offered(votesack.Enumerating) and is_quick(search):
+            return plugin.Stop("stalled")
+        if search.scorer.offered(plugin.Enumerating) and is_quick(search):
             return follow(search, walk(search))
         proof = proof_for(search) or (walk(search) if few_subsets(search.budget, _MOST_ENUMERATED) else None)
         if proof is None:

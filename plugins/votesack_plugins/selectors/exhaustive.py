@@ -4,30 +4,30 @@ import math
 from collections.abc import Iterator
 from typing import Literal
 
-import votesack
-from votesack import Ints
+from votesack import plugin
+from votesack.plugin import Ints
 from votesack_plugins._small import is_small
 from votesack_plugins.selectors._proof import follow
 
 _MOST_WALKED = 1500
 
 
-class Exhaustive(votesack.Selector):
+class Exhaustive(plugin.Selector):
     """Scores every affordable ensemble. It proves any objective's optimum, for small pools."""
 
     kind: Literal["exhaustive"] = "exhaustive"
 
-    def run(self, search: votesack.Search) -> votesack.Stop:
-        enumerating = None if is_quick(search) else search.scorer.offered(votesack.Enumerating)
+    def run(self, search: plugin.Search) -> plugin.Stop:
+        enumerating = None if is_quick(search) else search.scorer.offered(plugin.Enumerating)
         return follow(search, (enumerating and enumerating.score_all(search)) or walk(search))
 
 
-def is_quick(search: votesack.Search) -> bool:
+def is_quick(search: plugin.Search) -> bool:
     """Whether a plain walk is done before a kernel would even have loaded."""
     return is_small(search.pool) and few_subsets(search.budget, _MOST_WALKED)
 
 
-def walk(search: votesack.Search, bounding: votesack.Bounding | None = None) -> Iterator[float]:
+def walk(search: plugin.Search, bounding: plugin.Bounding | None = None) -> Iterator[float]:
     """Score the subsets depth first, all of a subset's extensions in one batch, as a proof in slices."""
     budget = search.budget
     floor = bounding.bound([], budget.affordable, budget.max_size) if bounding else -math.inf
@@ -48,7 +48,7 @@ def walk(search: votesack.Search, bounding: votesack.Bounding | None = None) -> 
             cheapest = search.pool.cost[members].sum() + search.pool.cost[joiners].min()
             # Names that sort first, so that a branch survives whenever a name could decide.
             names = ("",) * (len(members) + 1)
-            hope = votesack.Candidate((), names, bounding.bound(members, joiners, seats), cheapest)
+            hope = plugin.Candidate((), names, bounding.bound(members, joiners, seats), cheapest)
             if not hope.beats(search.best):
                 continue
         search.consider_each(members, joiners)
@@ -56,11 +56,11 @@ def walk(search: votesack.Search, bounding: votesack.Bounding | None = None) -> 
     yield math.inf
 
 
-def few_subsets(budget: votesack.Budget, most: int) -> bool:
+def few_subsets(budget: plugin.Budget, most: int) -> bool:
     """Whether at most `most` ensembles are affordable."""
     branches: list[tuple[list[int], Ints]] = [([], budget.affordable)]
     while branches:
-        votesack.checkpoint()
+        plugin.checkpoint()
         base, candidates = branches.pop()
         most -= len(candidates)
         if most < 0:

@@ -4,23 +4,23 @@ from typing import Literal
 
 import numpy as np
 
-import votesack
+from votesack import plugin
 from votesack_plugins.selectors._members import Order, ranked
 
 
-class Greedy(votesack.Selector):
+class Greedy(plugin.Selector):
     """Adds one member at a time while any fits, and keeps the best prefix."""
 
     kind: Literal["greedy"] = "greedy"
     order: Order = "ratio"
     """Who is next: the most accuracy per cost, the most accuracy, or the least error after joining."""
 
-    def run(self, search: votesack.Search) -> votesack.Stop:
+    def run(self, search: plugin.Search) -> plugin.Stop:
         best_prefix(search, self.order)
-        return votesack.Stop("budget-spent")
+        return plugin.Stop("budget-spent")
 
 
-def best_prefix(search: votesack.Search, order: Order, patience: int | None = None) -> list[int]:
+def best_prefix(search: plugin.Search, order: Order, patience: int | None = None) -> list[int]:
     """Add members until none fits or, with `patience`, until that many in a row have not helped."""
     members: list[int] = []
     best_size, best_error = 0, np.inf

@@ -7,8 +7,8 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.selectors._members import Shortlist, budget_share, ranked
 
 _MOST_CANDIDATES = 240
@@ -23,7 +23,7 @@ _THRIFT = 0.7
 _PRUNED_SIZES = range(7, 65)
 
 
-class Stepwise(votesack.Selector):
+class Stepwise(plugin.Selector):
     """Adds members by gain and by gain for their cost, or drops them from all; then exchanges members."""
 
     kind: Literal["stepwise"] = "stepwise"
@@ -32,7 +32,7 @@ class Stepwise(votesack.Selector):
 
     survives_fork: ClassVar[bool] = True
 
-    def run(self, search: votesack.Search) -> votesack.Stop:
+    def run(self, search: plugin.Search) -> plugin.Stop:
         search.consider(search.best_single.members)
         steps = _Steps(search, self.width)
         if steps.all_can_join:
@@ -43,13 +43,13 @@ class Stepwise(votesack.Selector):
             steps.grown([], per_cost=True)
         while steps.exchanged():
             pass
-        return votesack.Stop("stalled")
+        return plugin.Stop("stalled")
 
 
 class _Steps:
-    def __init__(self, search: votesack.Search, width: int) -> None:
+    def __init__(self, search: plugin.Search, width: int) -> None:
         self._search, self._budget, self._width = search, search.budget, width
-        self._screens = search.scorer.offered(votesack.Screening) is not None
+        self._screens = search.scorer.offered(plugin.Screening) is not None
         self._candidates = Shortlist(search, _MOST_CANDIDATES).draw()
         price = budget_share(search)
         self._price = np.maximum(price, 1e-9 * max(price[self._candidates].max(), 1e-9))
@@ -208,7 +208,7 @@ class _Steps:
         return self._filled([joiner], [members[place] for place in order])
 
     def _guesses(self, members: list[int], candidates: Ints) -> Floats:
-        if screening := self._search.scorer.offered(votesack.Screening):
+        if screening := self._search.scorer.offered(plugin.Screening):
             return screening.guesses_with(members, candidates)
         return self._search.consider_each(members, candidates)
 

@@ -7,14 +7,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.selectors._members import own_merit
 
 _Shape = Annotated[float, Field(gt=0, le=1e12)]
 _MOST_COPIES = 63
 
 
-class Stochastic(votesack.Selector):
+class Stochastic(plugin.Selector):
     """Builds random ensembles from efficient members, until a better one has become unlikely."""
 
     kind: Literal["stochastic"] = "stochastic"
@@ -36,7 +37,7 @@ class Stochastic(votesack.Selector):
             raise ValueError("give both a and b, or neither")
         return self
 
-    def run(self, search: votesack.Search) -> votesack.Stop:
+    def run(self, search: plugin.Search) -> plugin.Stop:
         efficiency = _Efficiency(search)
         passes = stale = 0
         while stale < self.patience:
@@ -44,10 +45,10 @@ class Stochastic(votesack.Selector):
             self._one_pass(search, efficiency)
             passes, stale = passes + 1, stale + 1 if search.best is before else 0
             if passes % self.min_passes == 0 and self._chance_of_better(search) < self.significance:
-                return votesack.Stop("statistical")
-        return votesack.Stop("stalled")
+                return plugin.Stop("statistical")
+        return plugin.Stop("stalled")
 
-    def _one_pass(self, search: votesack.Search, efficiency: "_Efficiency") -> None:
+    def _one_pass(self, search: plugin.Search, efficiency: "_Efficiency") -> None:
         """Draw members until none fits. The search keeps the best prefix."""
         members: list[int] = []
         candidates = search.budget.affordable
@@ -58,11 +59,11 @@ class Stochastic(votesack.Selector):
             candidates = np.delete(candidates, place)
             search.consider(members)
 
-    def _chance_of_better(self, search: votesack.Search) -> float:
+    def _chance_of_better(self, search: plugin.Search) -> float:
         """By Theorem 4.1, which needs independent members and a p(n,k) table."""
         assert search.best is not None
         size = len(search.best.members)
-        model = search.scorer.offered(votesack.Counting)
+        model = search.scorer.offered(plugin.Counting)
         if model is None or len(model.scenarios(size)[0]) > 1:
             return 1.0
         a, b = (self.a, self.b) if self.a and self.b else votesack.fit_beta(own_merit(search))
@@ -72,13 +73,13 @@ class Stochastic(votesack.Selector):
 class _Efficiency:
     """A member's efficiency is the accuracy of as many copies of it as the remaining budget buys."""
 
-    def __init__(self, search: votesack.Search) -> None:
+    def __init__(self, search: plugin.Search) -> None:
         self._budget = search.budget
         self._has_accuracy = search.pool.has_accuracy
         self._merit = np.zeros(len(search.pool))
         self._merit[search.budget.affordable] = own_merit(search)
-        model = search.scorer.offered(votesack.Counting)
-        self._miss = (model or votesack.Provider.of("majority")).miss
+        model = search.scorer.offered(plugin.Counting)
+        self._miss = (model or plugin.Provider.of("majority")).miss
         self._errors = cache(self._errors_up_to)
 
     def shortfall(self, members: list[int], candidates: Ints) -> Floats:
@@ -102,5 +103,5 @@ class _Efficiency:
                 counts * self._merit, ((1, 0), (0, 0))
             )
             errors.append(self._miss(copies) @ counts)
-            votesack.checkpoint()
+            plugin.checkpoint()
         return np.asarray(np.minimum.accumulate(errors))

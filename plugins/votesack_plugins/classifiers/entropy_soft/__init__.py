@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
-import votesack
+from votesack import plugin
 from votesack_plugins.classifiers.entropy_soft._options import Options
 
 
-class EntropySoft(Options, votesack.Classifier):
+class EntropySoft(Options, plugin.Classifier):
     """Random linear rules, drawn from the density of most entropy that explains the targets."""
 
     kind: Literal["entropy-soft"] = "entropy-soft"

@@ -7,7 +7,7 @@ one keeps a width of about 1 in u however steep it is.
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack import Floats, Ints
+from votesack.plugin import Floats, Ints
 from votesack_plugins.classifiers.entropy_soft._model import Array, Problem
 
 _LEAPFROG_STEPS = 5

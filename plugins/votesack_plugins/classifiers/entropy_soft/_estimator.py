@@ -12,7 +12,8 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from votesack import Floats, VotesackError
+from votesack import VotesackError
+from votesack.plugin import Floats
 from votesack_plugins.classifiers.entropy_soft._options import DEFAULT_THRESHOLD, Interval, Options
 from votesack_plugins.classifiers.entropy_soft._pair import Pair, fit_pair
 

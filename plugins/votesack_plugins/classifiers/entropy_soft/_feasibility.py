@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 import votesack
-from votesack import Floats
+from votesack.plugin import Floats
 from votesack_plugins.classifiers.entropy_soft._model import Array, Problem
 
 _EXACT = 1e-7

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import logsumexp
 
-from votesack import Floats
+from votesack.plugin import Floats
 from votesack_plugins.classifiers.entropy_soft._chains import Chains, mixing
 from votesack_plugins.classifiers.entropy_soft._model import Array, Diagnostics, Problem, Solution
 

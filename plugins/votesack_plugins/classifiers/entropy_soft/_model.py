@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack import Floats
+from votesack.plugin import Floats
 
 Array = NDArray[np.floating[Any]]
 

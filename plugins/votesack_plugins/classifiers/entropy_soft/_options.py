@@ -12,14 +12,14 @@ from pydantic import (
     model_validator,
 )
 
-import votesack
+from votesack import plugin
 
 Interval = tuple[float, float]
 
 DEFAULT_THRESHOLD = (-math.sqrt(3), math.sqrt(3))
 
 
-class Options(votesack.Config):
+class Options(plugin.Config):
     bounds: Interval | tuple[Interval, ...] | None = None
     """The weights' interval, or one for each feature. By default ±2√(3/d), or more for a dominant one."""
     slope: float | Interval = 1.0

@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit, logit
 from threadpoolctl import threadpool_limits
 
 import votesack
-from votesack import Floats
+from votesack.plugin import Floats
 from votesack_plugins.classifiers.entropy_soft import _mcmc, _quadrature
 from votesack_plugins.classifiers.entropy_soft._feasibility import require_feasible
 from votesack_plugins.classifiers.entropy_soft._model import Diagnostics, NoiseDensities, Problem, Solution

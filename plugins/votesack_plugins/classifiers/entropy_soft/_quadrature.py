@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import qmc
 
-from votesack import Floats, Ints
+from votesack.plugin import Floats, Ints
 from votesack_plugins.classifiers.entropy_soft._model import Diagnostics, Problem, Solution
 
 MOST_CELLS = 2**26

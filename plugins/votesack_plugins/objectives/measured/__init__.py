@@ -3,9 +3,10 @@
 from typing import ClassVar, Literal
 
 import votesack
+from votesack import plugin
 
 
-class Measured(votesack.Objective):
+class Measured(plugin.Objective):
     """The share of recorded examples that a plurality vote gets wrong."""
 
     kind: Literal["measured"] = "measured"
@@ -15,7 +16,7 @@ class Measured(votesack.Objective):
     needs: ClassVar[tuple[str, ...]] = ("votes",)
     estimate_by_default: ClassVar[bool] = False
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         from votesack_plugins.objectives.measured._scorer import PluralityScorer
 
         return PluralityScorer(pool, split_ties=self.ties == "split")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints, Members
+from votesack import plugin
+from votesack.plugin import Floats, Ints, Members
 from votesack_plugins.objectives.measured import _tally
 from votesack_plugins.objectives.measured._lanes import ROWS
 
@@ -17,7 +17,7 @@ class Packed:
     Examples that every member gets right are left out, since no ensemble loses them.
     """
 
-    def __init__(self, votes: votesack.Votes) -> None:
+    def __init__(self, votes: plugin.Votes) -> None:
         members = len(votes.codes)
         right = np.zeros(len(votes.truth), dtype=np.int32)
         for answers in votes.codes:
@@ -43,6 +43,6 @@ class Packed:
         step = max(1, _WORK_IN_SLICE // (size * (size + len(candidates))))
         for start in range(0, len(self.planes), step):
             if start:
-                votesack.checkpoint()
+                plugin.checkpoint()
             _tally.lost_with(self.planes[start : start + step], chosen, candidates, split_ties, tallies, lost)
         return lost

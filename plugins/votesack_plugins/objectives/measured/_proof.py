@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins._jit import kernel
 from votesack_plugins._ties import Incumbent, incumbent, may_win
 from votesack_plugins.objectives.measured._lanes import count, load, nothing, store
@@ -63,7 +63,7 @@ class _Path(NamedTuple):
 
 
 def prove(
-    search: votesack.Search, packed: Planes, split_ties: bool, floor: float, *, prunes: bool
+    search: plugin.Search, packed: Planes, split_ties: bool, floor: float, *, prunes: bool
 ) -> Iterator[float]:
     pool, budget = search.pool, search.budget
     members = budget.affordable[np.argsort(-pool.accuracy[budget.affordable], kind="stable")]

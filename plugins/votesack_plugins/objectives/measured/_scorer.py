@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import votesack
-from votesack import Floats, Ints, Members
+from votesack import plugin
+from votesack.plugin import Floats, Ints, Members
 from votesack_plugins._small import Allowance
 from votesack_plugins.objectives._notes import measured_on
 
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
     from votesack_plugins.objectives.measured._packed import Packed
 
 
-class PluralityScorer(votesack.Scorer):
+class PluralityScorer(plugin.Scorer):
     basis = "measured"
     max_size = 1023
     honours_required = True
-    capabilities = (votesack.BatchScoring, votesack.Bounding, votesack.Proving, votesack.Enumerating)
+    capabilities = (plugin.BatchScoring, plugin.Bounding, plugin.Proving, plugin.Enumerating)
 
     def __init__(self, pool: votesack.Pool, *, split_ties: bool) -> None:
         super().__init__(pool)
@@ -29,8 +30,8 @@ class PluralityScorer(votesack.Scorer):
         if split_ties:
             self.mismatch = "The score splits ties, and serving gives them to the most accurate member."
 
-    def rule(self, members: Members) -> votesack.Vote:
-        return votesack.Vote(ties="most-accurate" if self._split_ties else "lose")
+    def rule(self, members: Members) -> plugin.Vote:
+        return plugin.Vote(ties="most-accurate" if self._split_ties else "lose")
 
     def error(self, members: Members) -> float:
         return float(self.errors_with(members[:-1], np.asarray(members[-1:]))[0])
@@ -47,13 +48,13 @@ class PluralityScorer(votesack.Scorer):
             lost = lost[self._votes.codes[member].take(lost) != self._votes.truth.take(lost)]
         return len(lost) / self.pool.examples
 
-    def prove(self, search: votesack.Search, *, prunes: bool = True) -> Iterator[float]:
+    def prove(self, search: plugin.Search, *, prunes: bool = True) -> Iterator[float]:
         from votesack_plugins.objectives.measured._proof import prove
 
         floor = self.bound(search.budget.required, search.budget.affordable, search.budget.max_size)
         return prove(search, self._packed.planes, self._split_ties, floor, prunes=prunes)
 
-    def score_all(self, search: votesack.Search) -> Iterator[float]:
+    def score_all(self, search: plugin.Search) -> Iterator[float]:
         return self.prove(search, prunes=False)
 
     @cached_property

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack import Floats, Ints
+from votesack.plugin import Floats, Ints
 from votesack_plugins._jit import kernel
 from votesack_plugins.objectives.measured._lanes import ROWS, WORDS, count, load, nothing, store
 

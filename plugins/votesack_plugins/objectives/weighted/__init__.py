@@ -3,9 +3,10 @@
 from typing import ClassVar, Literal
 
 import votesack
+from votesack import plugin
 
 
-class Weighted(votesack.Objective):
+class Weighted(plugin.Objective):
     """A vote with learned, regularised weights: per member, and per label where the data support it."""
 
     kind: Literal["weighted"] = "weighted"
@@ -15,10 +16,10 @@ class Weighted(votesack.Objective):
     needs: ClassVar[tuple[str, ...]] = ("votes",)
     survives_fork: ClassVar[bool] = True
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
-        return self.bind_for(pool, votesack.Goal())
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
+        return self.bind_for(pool, plugin.Goal())
 
-    def bind_for(self, pool: votesack.Pool, goal: votesack.Goal) -> votesack.Scorer:
+    def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
         from votesack_plugins.objectives.weighted._chains import CascadeScorer
         from votesack_plugins.objectives.weighted._models import model_for
         from votesack_plugins.objectives.weighted._scorer import WeightedScorer

@@ -9,7 +9,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 import votesack
-from votesack import Floats, Ints, Members
+from votesack import plugin
+from votesack.plugin import Floats, Ints, Members
 from votesack_plugins.objectives.weighted._explorer import Explorer
 from votesack_plugins.objectives.weighted._models import Model
 from votesack_plugins.objectives.weighted._rules import soft_rule
@@ -36,10 +37,10 @@ class _Planned(NamedTuple):
 
 class CascadeScorer(WeightedScorer):
     surrogate = "expected loss"
-    capabilities: ClassVar[tuple[type, ...]] = (votesack.Searching,)
+    capabilities: ClassVar[tuple[type, ...]] = (plugin.Searching,)
     honours_required = True
 
-    def __init__(self, pool: votesack.Pool, goal: votesack.Goal, model: Model) -> None:
+    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, model: Model) -> None:
         super().__init__(pool, goal, model)
         self.max_size, self._budget = _LONGEST, math.inf
         metric, cells = (
@@ -75,7 +76,7 @@ class CascadeScorer(WeightedScorer):
             None if errors is None else np.where(self.pool.mean_cost[members] <= self._budget, errors, 1e300)
         )
 
-    def explore(self, search: votesack.Search) -> None:
+    def explore(self, search: plugin.Search) -> None:
         with one_thread():
             Explorer(search, self._budget, self._guess, self._price).run()
 
@@ -133,7 +134,7 @@ class CascadeScorer(WeightedScorer):
             least, silent = least + float(stages.cost(member) @ silent), silent & ~stages.answered(member)
         return self._chain(order).within(self._budget) if least <= self._budget * (1 - 1e-12) else None
 
-    def _learned(self, members: tuple[int, ...]) -> votesack.Rule:
+    def _learned(self, members: tuple[int, ...]) -> plugin.Rule:
         if len(members) == 1:
             return super()._learned(members)
         if (planned := self._planned(frozenset(members))) is None:
@@ -147,7 +148,7 @@ class CascadeScorer(WeightedScorer):
         """Each stage's vote is fitted in full, and the thresholds are placed anew for those very votes."""
         order, stages = planned.order, self._stages_on(min(self.pool.examples, _ROWS_IN_FINAL_FIT))
         reach = self._chain(order).reach(planned.plan.cuts)
-        heard, votes, standings = dict[str, votesack.Answers](), [], []
+        heard, votes, standings = dict[str, plugin.Answers](), [], []
         priority = [
             self.pool.names[member]
             for member in sorted(

@@ -6,8 +6,8 @@ from functools import cache, lru_cache, partial, reduce
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.objectives.weighted._confusions import Confusions
 from votesack_plugins.objectives.weighted._details import Details
 from votesack_plugins.objectives.weighted._neighbours import Neighbours
@@ -25,7 +25,7 @@ class ClosedModel:
     max_size = 2000
 
     def __init__(
-        self, votes: votesack.Votes, records: Records, labels: Ints, *, closed: bool, per_label: bool
+        self, votes: plugin.Votes, records: Records, labels: Ints, *, closed: bool, per_label: bool
     ) -> None:
         self.votes, self.records, self.closed, self.per_label = votes, records, closed, per_label
         self.labels = [votes.labels[code] for code in labels]
@@ -168,7 +168,7 @@ class ClosedModel:
                 rows = rows[self._slot[self.votes.codes[member].take(rows)] == len(self.labels)]
         return rows
 
-    def answers(self, member: int) -> votesack.Answers:
+    def answers(self, member: int) -> plugin.Answers:
         """In slots, with −1 for an abstention."""
         return self.votes.answers(member).recoded(np.where(self._slot == len(self.labels), -1, self._slot))
 

@@ -16,7 +16,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from votesack import Floats
+from votesack.plugin import Floats
 
 _CELLS_AT_ONCE = 10_000
 _RIGID = 1e9

@@ -6,12 +6,12 @@ from functools import cache
 
 import numpy as np
 
-import votesack
-from votesack import Members
+from votesack import plugin
+from votesack.plugin import Members
 
 
 class Copies:
-    def __init__(self, votes: votesack.Votes) -> None:
+    def __init__(self, votes: plugin.Votes) -> None:
         self._votes = votes
         self._by_labels = cache(lambda member: hashlib.sha256(votes.codes[member].data).digest())
         self._sharing_labels = Counter(map(self._by_labels, votes.detailed))

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.objectives.weighted._softmax import ROUGH, Design, Singles, fit
 from votesack_plugins.objectives.weighted._sureness import fit_sureness
 from votesack_plugins.rules._say import FLOOR, Say
@@ -27,7 +27,7 @@ _LEAST_GAIN = 3.0
 class Details:
     """`answers` are in slots, with −1 for an abstention."""
 
-    def __init__(self, answers: votesack.Answers, truth: Ints, size: int, weights: Floats | None) -> None:
+    def __init__(self, answers: plugin.Answers, truth: Ints, size: int, weights: Floats | None) -> None:
         slots = self._slots = answers.values
         self.sureness = fit_sureness(answers, slots, size, slots == truth, weights)
         self._usual: Floats | None = None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-import votesack
+from votesack import plugin
 
 _SHORTLIST = 10
 _TRIED_EXACTLY = 2
@@ -15,7 +15,7 @@ class Explorer:
 
     def __init__(
         self,
-        search: votesack.Search,
+        search: plugin.Search,
         mean_budget: float,
         guess: Callable[[list[int], float], float],
         price: Callable[[list[int]], float],
@@ -88,7 +88,7 @@ class Explorer:
             self._search.consider(members)
 
     def _may_work(self, members: list[int]) -> bool:
-        votesack.checkpoint()
+        plugin.checkpoint()
         return (
             bool(members)
             and self._search.budget.fits(members)

@@ -6,8 +6,8 @@ safest guide there. It counts as a fixed number of imagined examples, and fades 
 
 import numpy as np
 
-import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.objectives.weighted._records import Records
 
 _IMAGINED_ANSWERS = 40
@@ -21,7 +21,7 @@ def imagined_examples(records: Records) -> float:
     return _IMAGINED_ANSWERS * records.examples / max(1.0, float(records.answered.mean()))
 
 
-def error_factors(votes: votesack.Votes, records: Records, accuracy: Floats) -> Floats:
+def error_factors(votes: plugin.Votes, records: Records, accuracy: Floats) -> Floats:
     """By what factor each independent member would shrink the error: its Bhattacharyya coefficient."""
     frequency = np.append(np.bincount(votes.truth, records.weights, len(votes.labels)) / records.examples, 0)
     right, answered = accuracy * records.answered, records.answered

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.objectives.weighted._independence import error_factors
 from votesack_plugins.objectives.weighted._records import Records
 
@@ -23,7 +23,7 @@ _PROVEN = 3.0
 _ROUNDS, _STRANGERS = 30, 0.5
 
 
-def are_weak(votes: votesack.Votes, records: Records, helpers: Sequence[int], leader: int) -> bool:
+def are_weak(votes: plugin.Votes, records: Records, helpers: Sequence[int], leader: int) -> bool:
     """The helpers' luck is taken out, but not the leader's: a single member that stands out sets no prior."""
     accuracy = _among_their_like(records.right, records.answered)
     accuracy[leader] = records.accuracy[leader]

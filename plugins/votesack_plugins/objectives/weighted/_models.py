@@ -5,6 +5,7 @@ from typing import TypeAlias
 import numpy as np
 
 import votesack
+from votesack import plugin
 from votesack_plugins.objectives.weighted._closed import ClosedModel
 from votesack_plugins.objectives.weighted._open import OpenModel
 from votesack_plugins.objectives.weighted._records import Records
@@ -16,7 +17,7 @@ _MOST_CLOSED_LABELS = 32
 _MOST_LABELS_WHEN_NEEDED = 256
 
 
-def model_for(pool: votesack.Pool, goal: votesack.Goal, *, per_label: bool) -> Model:
+def model_for(pool: votesack.Pool, goal: plugin.Goal, *, per_label: bool) -> Model:
     votes, records = pool.votes, Records(pool)
     assert votes is not None
     as_truth = np.bincount(votes.truth, minlength=len(votes.labels))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from votesack import Floats
+from votesack.plugin import Floats
 from votesack_plugins.objectives.weighted._softmax import Design, Singles, gradient, prior_precision
 
 # As many as stay in the processor's cache.

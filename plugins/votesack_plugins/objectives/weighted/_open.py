@@ -9,8 +9,8 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.objectives.weighted._records import Records
 from votesack_plugins.objectives.weighted._sample import Sample
 from votesack_plugins.objectives.weighted._softmax import Design, Fit, Singles, prior_precision
@@ -28,7 +28,7 @@ _UNSEEN_ANSWERS = 20
 class OpenModel:
     labels: Sequence[str] = ()
 
-    def __init__(self, votes: votesack.Votes, records: Records) -> None:
+    def __init__(self, votes: plugin.Votes, records: Records) -> None:
         self.votes, self.records, self.truth = votes, records, votes.truth
         self.search = records.thinned_sample(_EXAMPLES_IN_SEARCH)
         self.examples = self.search.total(self.search.rows)
@@ -115,7 +115,7 @@ class OpenModel:
     def unanswered(self, members: Sequence[int], rows: Ints) -> Ints:
         return np.asarray(rows[(self._answers(members, rows) < 0).all(axis=0)])
 
-    def answers(self, member: int) -> votesack.Answers:
+    def answers(self, member: int) -> plugin.Answers:
         return self.votes.answers(member)
 
     def _worths(self, member: int, rows: Ints) -> Singles:
@@ -153,7 +153,7 @@ def _distinct_answers(answers: Ints) -> Ints:
     return slots[1:]
 
 
-def _wrong_answers(votes: votesack.Votes, rows: Ints) -> float:
+def _wrong_answers(votes: plugin.Votes, rows: Ints) -> float:
     """Among how many wrong answers the members seem to choose, going by how often two wrong ones agree."""
     answers = np.sort(votes.codes[:200].take(rows, axis=1), axis=0)
     wrong = (answers >= 0) & (answers != votes.truth[rows])

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.objectives.weighted._sample import Sample
 
 MOST_OWN_WEIGHTS = 64
@@ -56,7 +57,7 @@ class Records:
         return [*([member] for member in ranked[:MOST_OWN_WEIGHTS]), ranked[MOST_OWN_WEIGHTS:]]
 
 
-def _independent_weights(pool: votesack.Pool, votes: votesack.Votes) -> Floats | None:
+def _independent_weights(pool: votesack.Pool, votes: plugin.Votes) -> Floats | None:
     """Uneven weights and similar rows in a group tell less than their number, so the priors must count
     more."""
     if pool.weights is None and pool.groups is None:

@@ -6,8 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-import votesack
-from votesack import Floats
+from votesack import plugin
+from votesack.plugin import Floats
 from votesack_plugins.objectives.weighted._closed import ClosedModel
 from votesack_plugins.objectives.weighted._details import Details, rounded
 from votesack_plugins.objectives.weighted._models import Model
@@ -30,14 +30,14 @@ _LOSS_THAT_MATTERS = 4e-5
 
 
 def learned_rule(
-    model: Model, members: Sequence[int], names: Sequence[str], metric: votesack.Metric | None
-) -> votesack.Rule:
+    model: Model, members: Sequence[int], names: Sequence[str], metric: plugin.Metric | None
+) -> plugin.Rule:
     """A `Vote` where that will do, since format 1 can hold it. `metric` is None for accuracy."""
     if metric or any(model.details(member) for member in members):
         return soft_rule(model, members, names, metric)
     if isinstance(model, OpenModel):
         weights, _ = _open_weights(model, members, plain=True)
-        return votesack.Vote(
+        return plugin.Vote(
             weights={
                 name: round(weights[member] * model.worth[member], 4)
                 for member, name in zip(members, names, strict=True)
@@ -50,7 +50,7 @@ def learned_rule(
     tables = {
         name: weight_of[member] * model.table(member) for member, name in zip(members, names, strict=True)
     }
-    return votesack.Vote(
+    return plugin.Vote(
         weights={name: round(float(table.diagonal().mean()), 4) for name, table in tables.items()},
         labels=model.labels,
         bias=rounded(bias - bias.max()),
@@ -63,7 +63,7 @@ def soft_rule(
     model: Model,
     members: Sequence[int],
     names: Sequence[str],
-    metric: votesack.Metric | None,
+    metric: plugin.Metric | None,
     emphasis: Floats | None = None,
 ) -> Soft:
     """`emphasis` multiplies the examples' weights."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.objectives.weighted._softmax import Singles, draws_along
 
 _LEAST_ROWS_TO_THIN = 1500
@@ -27,7 +27,7 @@ class Sample:
     def total(self, rows: Ints) -> float:
         return len(rows) if self.weights is None else float(self.weights[rows].sum())
 
-    def thinned(self, votes: votesack.Votes, judges: Ints) -> "Sample":
+    def thinned(self, votes: plugin.Votes, judges: Ints) -> "Sample":
         """Without most of the examples that these members find easy; those that stay count for more.
 
         Nearly all of an ensemble's loss comes from the hard examples, so this is about as exact with half

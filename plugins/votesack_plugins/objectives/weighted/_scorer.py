@@ -10,7 +10,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 import votesack
-from votesack import Floats, Ints, Members
+from votesack import plugin
+from votesack.plugin import Floats, Ints, Members
 from votesack_plugins.objectives._notes import measured_on
 from votesack_plugins.objectives.weighted._copies import Copies
 from votesack_plugins.objectives.weighted._independence import error_factors, imagined_examples
@@ -32,18 +33,18 @@ one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 class Served(NamedTuple):
-    rule: votesack.Rule
+    rule: plugin.Rule
     accuracy: float
     value: float
 
 
-class WeightedScorer(votesack.Scorer):
+class WeightedScorer(plugin.Scorer):
     basis = "measured"
     surrogate = "penalised log loss"
-    capabilities: ClassVar[tuple[type, ...]] = (votesack.Screening,)
-    metric: votesack.Metric
+    capabilities: ClassVar[tuple[type, ...]] = (plugin.Screening,)
+    metric: plugin.Metric
 
-    def __init__(self, pool: votesack.Pool, goal: votesack.Goal, model: Model) -> None:
+    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, model: Model) -> None:
         super().__init__(pool)
         self.note, self.metric, self.max_size = measured_on(pool), goal.metric, model.max_size
         self._model, self._votes, self._by_accuracy = model, model.votes, goal.is_accuracy
@@ -93,12 +94,12 @@ class WeightedScorer(votesack.Scorer):
     def value(self, members: Members) -> float:
         return self._served(_key(members)).value
 
-    def rule(self, members: Members) -> votesack.Rule:
+    def rule(self, members: Members) -> plugin.Rule:
         return self._served(_key(members)).rule if len(members) == 1 else self._rule(_key(members))
 
-    def lone_rule(self, member: int) -> votesack.Rule:
+    def lone_rule(self, member: int) -> plugin.Rule:
         """A bare label has no probabilities, so for a metric on those the member is calibrated."""
-        return self.rule([member]) if self.metric.needs_probabilities else votesack.Vote()
+        return self.rule([member]) if self.metric.needs_probabilities else plugin.Vote()
 
     def lone_errors(self, members: Ints) -> Floats | None:
         if self._by_accuracy or self.metric.needs_probabilities or self.pool.quorum > 1:
@@ -167,7 +168,7 @@ class WeightedScorer(votesack.Scorer):
         scale, usual = ((len(nearest) - 1) / len(members)) ** 0.4, sum(shared) / len(shared)
         return np.array([nearest[-1], *(nearest.get(member, usual) * scale for member in members)])
 
-    def _learned(self, members: tuple[int, ...]) -> votesack.Rule:
+    def _learned(self, members: tuple[int, ...]) -> plugin.Rule:
         names = [self.pool.names[member] for member in members]
         with one_thread():
             return learned_rule(self._model, members, names, None if self._by_accuracy else self.metric)
@@ -182,9 +183,9 @@ class WeightedScorer(votesack.Scorer):
         return served if lead > 1e-12 or (lead > -1e-12 and self._model.details(members[0])) else alone
 
     def _alone(self, member: int) -> Served:
-        return self._judged([member], votesack.Vote())
+        return self._judged([member], plugin.Vote())
 
-    def _judged(self, members: Sequence[int], rule: votesack.Rule) -> Served:
+    def _judged(self, members: Sequence[int], rule: plugin.Rule) -> Served:
         outcomes = votesack.Ensemble.of(self.pool, members, rule).outcomes(self.pool, self.metric)
         return Served(rule, outcomes.mean(outcomes.decisions == outcomes.truth), self.metric.value(outcomes))
 

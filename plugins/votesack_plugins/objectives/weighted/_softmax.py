@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack import Floats, Ints
+from votesack.plugin import Floats, Ints
 
 Singles = NDArray[np.float32]
 

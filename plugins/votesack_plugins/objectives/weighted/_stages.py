@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.objectives.weighted._closed import ClosedModel
 from votesack_plugins.objectives.weighted._models import Model
 from votesack_plugins.objectives.weighted._open import OpenModel
@@ -27,7 +28,7 @@ _LEAST_PSEUDO_COUNT = 30
 
 
 class Stages:
-    def __init__(self, pool: votesack.Pool, model: Model, metric: votesack.Metric | None, rows: Ints) -> None:
+    def __init__(self, pool: votesack.Pool, model: Model, metric: plugin.Metric | None, rows: Ints) -> None:
         """`metric` is None for accuracy."""
         self._pool, self._model, self.rows = pool, model, rows
         self._by_likelihood = bool(metric and metric.needs_probabilities)

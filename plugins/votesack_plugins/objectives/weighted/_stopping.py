@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack import Floats, Ints
+from votesack.plugin import Floats, Ints
 
 _BISECTIONS = 9
 # Assurances closer than this are one value: a threshold puts them all on one side.

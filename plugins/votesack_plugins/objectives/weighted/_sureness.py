@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 
 _BINS = 48
 _KNOTS = 7
@@ -34,7 +34,7 @@ class Sureness:
 
 
 def fit_sureness(
-    answers: votesack.Answers, slots: Ints, labels: int, right: NDArray[np.bool_], weights: Floats | None
+    answers: plugin.Answers, slots: Ints, labels: int, right: NDArray[np.bool_], weights: Floats | None
 ) -> Sureness | None:
     """None where the member has no confidences, or they tell nothing. A slot of −1 is an abstention."""
     by_probability = answers.confidence is None

@@ -12,7 +12,7 @@ t = 0; a larger t is tighter.
 
 import math
 
-from votesack import Floats
+from votesack.plugin import Floats
 from votesack_plugins._jit import kernel
 
 # Covers rounding in logarithms and their sums, always toward a lower bound.

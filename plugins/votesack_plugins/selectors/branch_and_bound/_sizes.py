@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins._jit import kernel
 from votesack_plugins._ties import incumbent
 from votesack_plugins.selectors.branch_and_bound import _tree
@@ -17,7 +17,7 @@ _SMALLEST_TRUSTED = 1e-280
 _MOST_CELLS_IN_TREE = 30_000_000
 
 
-def prove(search: votesack.Search, model: votesack.Counting) -> Iterator[float]:
+def prove(search: plugin.Search, model: plugin.Counting) -> Iterator[float]:
     pool = _Ordered(search, model)
     open_sizes: dict[int, float] = {}
     for size in _coarse_to_fine(search.budget.max_size):
@@ -47,7 +47,7 @@ def prove(search: votesack.Search, model: votesack.Counting) -> Iterator[float]:
         yield min(open_sizes.values(), default=math.inf)
 
 
-def _underflows(search: votesack.Search) -> bool:
+def _underflows(search: plugin.Search) -> bool:
     return search.best is not None and 0 < search.best.error < _SMALLEST_TRUSTED
 
 
@@ -57,7 +57,7 @@ def _coarse_to_fine(largest: int) -> list[int]:
     return sorted(range(2, largest + 1), key=lambda size: (size not in ladder, size))
 
 
-def _never_better_than_smaller(model: votesack.Counting, size: int) -> bool:
+def _never_better_than_smaller(model: plugin.Counting, size: int) -> bool:
     """Whether leaving out a random member never hurts, as with an even majority whose ties do not win."""
     smaller, right = model.miss(size - 1), np.arange(size + 1)
     without_one = (right * np.append(0, smaller) + (size - right) * np.append(smaller, 0)) / size
@@ -67,7 +67,7 @@ def _never_better_than_smaller(model: votesack.Counting, size: int) -> bool:
 class _Ordered:
     """The affordable members, by falling accuracy, then cost, then name: dominators come first."""
 
-    def __init__(self, search: votesack.Search, model: votesack.Counting) -> None:
+    def __init__(self, search: plugin.Search, model: plugin.Counting) -> None:
         pool, budget = search.pool, search.budget
         self.search, self.model = search, model
         order = np.lexsort((pool.name_rank, pool.cost, -pool.accuracy))

@@ -8,7 +8,7 @@ back up revives exactly those that were dropped below.
 import math
 from typing import NamedTuple
 
-from votesack import Floats, Ints
+from votesack.plugin import Floats, Ints
 from votesack_plugins._jit import kernel
 from votesack_plugins._ties import TOLERANCE, Incumbent, may_win
 from votesack_plugins.selectors.branch_and_bound._relaxation import (

@@ -6,24 +6,24 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-import votesack
+from votesack import plugin
 from votesack_plugins.selectors.local_search._moves import Moves
 from votesack_plugins.selectors.local_search._starts import starts
 
 
-class LocalSearch(votesack.Selector):
+class LocalSearch(plugin.Selector):
     """An anytime search for any objective, with add, drop, swap and two-for-one moves, and restarts."""
 
     kind: Literal["local-search"] = "local-search"
     patience: Annotated[int, Field(ge=0)] = 60
     """Stop after this many restarts in a row without a better ensemble."""
 
-    def run(self, search: votesack.Search) -> votesack.Stop:
+    def run(self, search: plugin.Search) -> plugin.Stop:
         for _ in self.steps(search):
             pass
-        return votesack.Stop("stalled")
+        return plugin.Stop("stalled")
 
-    def steps(self, search: votesack.Search) -> Iterator[float]:
+    def steps(self, search: plugin.Search) -> Iterator[float]:
         """The search, pausing after each move. What it yields is its bound on the error: none."""
         search.consider(search.best_single.members)
         moves = Moves(search)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.selectors._members import Shortlist, budget_share
 
 _MOST_CANDIDATES = 2000
@@ -31,7 +31,7 @@ class _Swaps:
 
 
 class Moves:
-    def __init__(self, search: votesack.Search) -> None:
+    def __init__(self, search: plugin.Search) -> None:
         self._search, self._budget, self._rng = search, search.budget, search.rng
         self._price = budget_share(search)
         self._explored: set[frozenset[int]] = set()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 from votesack_plugins.selectors._members import budget_share, own_merit
 from votesack_plugins.selectors.greedy import best_prefix
 
@@ -11,7 +11,7 @@ _SIZES_DESCENDED = 2
 _SIZES_WITHOUT_GAIN = 12
 
 
-def starts(search: votesack.Search) -> list[list[int]]:
+def starts(search: plugin.Search) -> list[list[int]]:
     """The best few of a knapsack's answers at each size, and the greedy ensemble."""
     merit = own_merit(search)
     # For a majority, the log of the error is close to a sum of the members' log odds.
@@ -29,7 +29,7 @@ def starts(search: votesack.Search) -> list[list[int]]:
     return [*(members for _, members in sorted(scored)[:_SIZES_DESCENDED]), best_prefix(search, "gain", 2)]
 
 
-def _most_valuable(budget: votesack.Budget, values: Floats, price: Floats, size: int) -> list[int]:
+def _most_valuable(budget: plugin.Budget, values: Floats, price: Floats, size: int) -> list[int]:
     """The best by value less a rate times price, at the lowest rate that makes them affordable."""
 
     def best_at(log_rate: float) -> Ints:

@@ -1,0 +1,75 @@
+"""What the authors of plugins import: the interfaces, and the data that crosses them."""
+
+from votesack._data.answer import Answers
+from votesack._data.budget import Budget
+from votesack._data.discs import largest_groups
+from votesack._data.examples import Points, SparseVotes, Votes
+from votesack._data.sheet import Sheet
+from votesack._data.types import Floats, Ints, Members
+from votesack._interfaces.capabilities import BatchScoring, Bounding, Counting, Screening
+from votesack._interfaces.classifier import Classifier
+from votesack._interfaces.constraint import Constraint, Restriction
+from votesack._interfaces.metric import Metric, Outcomes
+from votesack._interfaces.objective import Goal, Objective, Scorer
+from votesack._interfaces.provider import Provider, Tables
+from votesack._interfaces.reader import Entry, LogFile, Reader
+from votesack._interfaces.rule import Ask, Batch, Panel, Policy, Rule, Verdict, Verdicts
+from votesack._plugin.config import Config
+from votesack._plugin.errors import DeclinedError
+from votesack._plugin.registry import hookimpl
+from votesack._search.clock import checkpoint, off_the_clock
+from votesack._search.search import Candidate, Search
+from votesack._search.selector import Enumerating, Proving, Searching, Selector, Stop
+from votesack._serve.disc import Disc
+from votesack._serve.vote import Vote
+
+__all__ = [
+    "Answers",
+    "Ask",
+    "Batch",
+    "BatchScoring",
+    "Bounding",
+    "Budget",
+    "Candidate",
+    "Classifier",
+    "Config",
+    "Constraint",
+    "Counting",
+    "DeclinedError",
+    "Disc",
+    "Entry",
+    "Enumerating",
+    "Floats",
+    "Goal",
+    "Ints",
+    "LogFile",
+    "Members",
+    "Metric",
+    "Objective",
+    "Outcomes",
+    "Panel",
+    "Points",
+    "Policy",
+    "Provider",
+    "Proving",
+    "Reader",
+    "Restriction",
+    "Rule",
+    "Scorer",
+    "Screening",
+    "Search",
+    "Searching",
+    "Selector",
+    "Sheet",
+    "SparseVotes",
+    "Stop",
+    "Tables",
+    "Verdict",
+    "Verdicts",
+    "Vote",
+    "Votes",
+    "checkpoint",
+    "hookimpl",
+    "largest_groups",
+    "off_the_clock",
+]
