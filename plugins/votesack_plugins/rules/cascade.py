@@ -69,12 +69,10 @@ class Cascade(plugin.Rule):
                 outcome = "Decide."
             elif step.stop_at < -1:
                 outcome = "Stop if it answers."
+            elif step.vote.gains:
+                outcome = f"Stop if the leading answer's expected regret is under {1 - step.stop_at:.3g}."
             else:
-                outcome = (
-                    f"Stop if the expected regret is under {1 - step.stop_at:.3g}."
-                    if step.vote.gains
-                    else f"Stop if {step.stop_at:.1%} sure."
-                )
+                outcome = f"Stop if the leading answer's calibrated confidence reaches {step.stop_at:.1%}."
             lines.append(f"{step.share:6.1%} of the examples: ask {' and '.join(waiting)}. {outcome}")
             waiting = []
         return lines
