@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the docstrings: python docs/write_api.py. A test fails if the page is stale."""
+"""Writes both references from the docstrings: python docs/write_api.py. A test fails if one is stale."""
 
 import ast
 import importlib
@@ -11,8 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-PAGE = Path(__file__).with_name("api.md")
-MODULES = ("votesack", "votesack.testing")
+PAGES = {
+    "api.md": ("API reference", ["votesack"]),
+    "plugin-api.md": ("Reference for plugin authors", ["votesack.plugin", "votesack.testing"]),
+}
 
 
 def signature(name: str, function: Any) -> str:
@@ -75,11 +77,11 @@ def members(thing: type) -> Iterator[str]:
             yield f"- `{name}`{': ' if summary else ''}{summary}"
 
 
-def page() -> str:
-    parts = ["# API reference", "`python docs/write_api.py` generates this page from the docstrings."]
-    for module in map(importlib.import_module, MODULES):
+def page(title: str, modules: list[str]) -> str:
+    parts = [f"# {title}", "`python docs/write_api.py` generates this page from the docstrings."]
+    for module in map(importlib.import_module, modules):
         parts.append(f"## {module.__name__}")
-        for name in module.__all__:
+        for name in sorted({*module.__all__} & {*dir(module)}):
             thing = getattr(module, name)
             parts.append(f"### {name}")
             if inspect.isfunction(thing):
@@ -100,4 +102,5 @@ OTHERS = {
 }
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    for file, contents in PAGES.items():
+        Path(__file__).with_name(file).write_text(page(*contents), encoding="utf-8")

@@ -20,7 +20,8 @@ from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 import votesack
-from votesack import Floats, Ints
+from votesack import plugin
+from votesack.plugin import Floats, Ints
 
 
 def scikit(name: str, **params: object) -> dict[str, object]:
@@ -138,7 +139,7 @@ def trial(
     labels = with_flips(truth, (train, choose), flipped, seed)
     chances, costs, alone = {}, {}, []
     for member in (*RIVALS, *design.candidates):
-        model = votesack.Classifier.of((RIVALS | CANDIDATES)[member]).build(seed)
+        model = plugin.Classifier.of((RIVALS | CANDIDATES)[member]).build(seed)
         started = time.process_time()
         model.fit(features[train], labels[train])
         fit_ms = 1000 * (time.process_time() - started)

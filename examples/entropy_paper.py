@@ -15,7 +15,7 @@ from scipy.optimize import least_squares
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
-from votesack import Floats
+from votesack.plugin import Floats
 from votesack_plugins.classifiers import EntropySoftClassifier, InfeasibleError
 
 TABLE_1 = np.array([[0.11, 0.75, 0.08, 0.21], [0.91, 0.65, 0.11, 0.81], [0.57, 0.17, 0.31, 0.91]])

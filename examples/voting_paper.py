@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import votesack
+from votesack import plugin
 
 A, B = 17, 5
 POOL_SIZE = 30
@@ -41,7 +42,7 @@ def compare_tables(effort: dict[str, int], n: int = 15) -> Figure:
     return figure
 
 
-def sampled_accuracies(n: int, provider: str = "cdf", draws: int = 4000) -> votesack.Floats:
+def sampled_accuracies(n: int, provider: str = "cdf", draws: int = 4000) -> plugin.Floats:
     """The exact accuracy q of each of many random ensembles."""
     counts = np.ones((draws, 1))
     for accuracy in np.random.default_rng(n).beta(A, B, (n, draws, 1)):
@@ -139,7 +140,7 @@ def show_stopping_rule(sizes: tuple[int, ...] = (3, 5, 9)) -> Figure:
     figure = Figure(figsize=(6.5, 4), layout="constrained")
     axes = figure.subplots()
     chances = np.geomspace(0.002, 0.9, 15)
-    significance = votesack.Selector.of("stochastic").model_dump()["significance"]
+    significance = plugin.Selector.of("stochastic").model_dump()["significance"]
     for n in sizes:
         theory = votesack.theory(n, "majority", a=A, b=B)
         sampled = 1 - sampled_accuracies(n, "majority", draws=50_000)

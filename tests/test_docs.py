@@ -69,8 +69,20 @@ def test_the_demo_pool_comes_from_its_config(tmp_path):
 
 
 def test_the_api_reference_is_current():
-    written = runpy.run_path(str(ROOT / "docs/write_api.py"))["page"]()
-    assert written == (ROOT / "docs/api.md").read_text(), "run python docs/write_api.py"
+    writer = runpy.run_path(str(ROOT / "docs/write_api.py"))
+    for file, contents in writer["PAGES"].items():
+        assert writer["page"](*contents) == (ROOT / "docs" / file).read_text(), "run python docs/write_api.py"
+
+
+def test_a_user_meets_only_the_users_names_and_the_others_still_import():
+    starred = {}
+    exec("from votesack import *", starred)
+    assert {"select", "Result", "load", "plugin"} <= set(dir(votesack))
+    assert "plugin" not in starred
+    for name in votesack.plugin.__all__:
+        assert name not in dir(votesack)
+    for name in ("Sheet", "Floats", "Objective", "hookimpl"):
+        assert starred[name] is getattr(votesack.plugin, name)
 
 
 def test_the_jury_falls_through_its_slow_and_failing_members():

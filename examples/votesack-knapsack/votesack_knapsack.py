@@ -5,51 +5,52 @@ from typing import ClassVar, Literal, Protocol, runtime_checkable
 import numpy as np
 
 import votesack
+from votesack import plugin
 
 
 @runtime_checkable
 class Linear(Protocol):
     """A capability: the error is `total` less the chosen members' `values`."""
 
-    values: votesack.Floats
+    values: plugin.Floats
     total: float
 
 
-class Knapsack(votesack.Objective):
+class Knapsack(plugin.Objective):
     """The value that is left behind, read from the column `value`."""
 
     kind: Literal["knapsack"] = "knapsack"
 
     needs: ClassVar[tuple[str, ...]] = ("value",)
 
-    def bind(self, pool: votesack.Pool) -> votesack.Scorer:
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return KnapsackScorer(pool)
 
 
-class KnapsackScorer(votesack.Scorer):
+class KnapsackScorer(plugin.Scorer):
     def __init__(self, pool: votesack.Pool) -> None:
         super().__init__(pool)
         self.values = pool.column("value")
         self.total = float(self.values.sum())
 
-    def error(self, members: votesack.Members) -> float:
+    def error(self, members: plugin.Members) -> float:
         return float(np.delete(self.values, np.asarray(members)).sum())
 
-    def accuracy(self, members: votesack.Members) -> None:
+    def accuracy(self, members: plugin.Members) -> None:
         return None
 
 
-class Milp(votesack.Selector):
+class Milp(plugin.Selector):
     """Mixed-integer programming, for linear objectives."""
 
     kind: Literal["milp"] = "milp"
 
-    def declines(self, search: votesack.Search) -> str | None:
+    def declines(self, search: plugin.Search) -> str | None:
         return None if isinstance(search.scorer, Linear) else "the objective is not linear"
 
-    def run(self, search: votesack.Search) -> votesack.Stop:
+    def run(self, search: plugin.Search) -> plugin.Stop:
         # Imported here, because every votesack command loads this module.
-        with votesack.off_the_clock():
+        with plugin.off_the_clock():
             from scipy.optimize import Bounds, LinearConstraint, milp
 
         scorer, budget = search.scorer, search.budget
@@ -70,7 +71,7 @@ class Milp(votesack.Selector):
             options=options,
         )
         if answer.x is None:
-            return votesack.Stop("time-limit" if answer.status == 1 else "solver-failed")
+            return plugin.Stop("time-limit" if answer.status == 1 else "solver-failed")
 
         members = np.flatnonzero(answer.x > 0.5)
         floor = scorer.total + answer.mip_dual_bound
@@ -78,10 +79,10 @@ class Milp(votesack.Selector):
         error = search.consider(members)
         # The solver has tolerances of its own, so its answer is checked in ours.
         if answer.success and budget.fits(members) and error <= floor + 1e-9 * abs(scorer.total):
-            return votesack.Stop("proved", optimal=True)
-        return votesack.Stop("solver-tolerance" if answer.success else "time-limit")
+            return plugin.Stop("proved", optimal=True)
+        return plugin.Stop("solver-tolerance" if answer.success else "time-limit")
 
 
-@votesack.hookimpl
+@plugin.hookimpl
 def votesack_components() -> list[type]:
     return [Knapsack, Milp]

@@ -25,7 +25,7 @@ def pnk(
     """Show p(n,k): the chance of a right decision when k of n members are right."""
     from votesack._cli.terminal import show_table
 
-    chosen = votesack.Provider.of(options.keywords(overrides, provider=provider)["provider"])
+    chosen = votesack.plugin.Provider.of(options.keywords(overrides, provider=provider)["provider"])
     table = votesack.pnk(n, chosen, members=members, votes=votes, truth=truth)
     if json:
         print(json_text.dumps(table.tolist()))

@@ -154,7 +154,7 @@ class Registry:
             self._manager.check_pending()
             hooks = self._manager.hook.votesack_components.get_hookimpls()
             if not any(hook.plugin is plugin for hook in hooks):
-                raise LookupError("no function `votesack_components` is marked with @votesack.hookimpl")
+                raise LookupError("no function `votesack_components` is marked with @plugin.hookimpl")
             others = self._manager.get_plugins() - {plugin}
             answers = self._manager.subset_hook_caller("votesack_components", others)()
             if not answers:

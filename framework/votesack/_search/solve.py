@@ -118,7 +118,7 @@ class Solver:
             return Stop(INTERRUPTED)
         if not isinstance(stop, Stop):
             raise VotesackError(
-                f"the selector {selector.kind!r} must return a votesack.Stop, not {quoted(stop)}"
+                f"the selector {selector.kind!r} must return a plugin.Stop, not {quoted(stop)}"
             )
         return stop
 

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import votesack
+from votesack import plugin
 from votesack._plugin.component import Component
 
 Case = tuple[votesack.Pool, dict[str, float]]
@@ -23,8 +24,8 @@ def subsets(members: range | list[int], most: int | None) -> Iterator[list[int]]
     return (list(subset) for size in sizes for subset in combinations(members, size))
 
 
-def least_error(objective: votesack.Objective, pool: votesack.Pool, limits: dict[str, float]) -> float:
-    scorer, budget = objective.bind(pool), votesack.Budget(pool, limits)
+def least_error(objective: plugin.Objective, pool: votesack.Pool, limits: dict[str, float]) -> float:
+    scorer, budget = objective.bind(pool), plugin.Budget(pool, limits)
     return min(
         scorer.error(subset) for subset in subsets(range(len(pool)), scorer.max_size) if budget.fits(subset)
     )

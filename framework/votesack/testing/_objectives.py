@@ -7,6 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 import votesack
+from votesack import plugin
 from votesack._evaluate.judge import Judge
 from votesack._serve.building import scored_ensemble
 from votesack.testing._contract import Case, Contract, assert_round_trips, close, least_error, subsets
@@ -16,17 +17,17 @@ from votesack.testing._strategies import problems, roomy_problems
 _NOT_SERVED = "the served rule is not the scored one; return it from `rule`, or explain in `mismatch`"
 
 
-def any_problems(objective: votesack.Objective) -> st.SearchStrategy[Case]:
+def any_problems(objective: plugin.Objective) -> st.SearchStrategy[Case]:
     return problems(objective.needs) | roomy_problems(objective.needs)
 
 
 class ObjectiveContract(Contract):
     """Needs the fixture `objective`."""
 
-    def test_config_round_trips(self, objective: votesack.Objective) -> None:
+    def test_config_round_trips(self, objective: plugin.Objective) -> None:
         assert_round_trips(objective)
 
-    def test_scores_are_finite_repeatable_and_ignore_order(self, objective: votesack.Objective) -> None:
+    def test_scores_are_finite_repeatable_and_ignore_order(self, objective: plugin.Objective) -> None:
         def check(problem: Case) -> None:
             scorer, again = objective.bind(problem[0]), objective.bind(problem[0])
             scores = []
@@ -41,19 +42,19 @@ class ObjectiveContract(Contract):
 
         self._for_all(problems(objective.needs, max_size=4), check)
 
-    def test_batches_and_bounds_agree_with_single_scores(self, objective: votesack.Objective) -> None:
-        def agree(scorer: votesack.Scorer, base: list[int], others: list[int], seats: int) -> None:
+    def test_batches_and_bounds_agree_with_single_scores(self, objective: plugin.Objective) -> None:
+        def agree(scorer: plugin.Scorer, base: list[int], others: list[int], seats: int) -> None:
             for capability in scorer.capabilities or ():
                 assert isinstance(scorer, capability), (
                     f"it declares {capability.__name__}, but lacks its methods"
                 )
-            if batching := scorer.offered(votesack.BatchScoring):
+            if batching := scorer.offered(plugin.BatchScoring):
                 singly = [scorer.error([*base, other]) for other in others]
                 assert batching.errors_with(base, np.array(others)).tolist() == close(singly)
-            if screening := scorer.offered(votesack.Screening):
+            if screening := scorer.offered(plugin.Screening):
                 guesses = screening.guesses_with(base, np.array(others))
                 assert np.isfinite(guesses).tolist() == [True] * len(others), "each needs a finite guess"
-            if bounding := scorer.offered(votesack.Bounding):
+            if bounding := scorer.offered(plugin.Bounding):
                 least = min(scorer.error(base + subset) for subset in subsets(others, seats))
                 assert bounding.bound(base, np.array(others), seats) <= least + 1e-12 * abs(least)
 
@@ -69,7 +70,7 @@ class ObjectiveContract(Contract):
         self._for_all(st.tuples(any_problems(objective), st.integers(0, 99)), check)
 
     def test_the_default_search_finds_the_optimum_and_it_can_be_saved(
-        self, objective: votesack.Objective, tmp_path: Any
+        self, objective: plugin.Objective, tmp_path: Any
     ) -> None:
         def check(problem: Case) -> None:
             result = votesack.select(*problem, objective=objective, estimate=False, time_limit=600)
@@ -79,7 +80,7 @@ class ObjectiveContract(Contract):
 
         self._for_all(any_problems(objective), check)
 
-    def test_the_served_rule_is_the_scored_one(self, objective: votesack.Objective) -> None:
+    def test_the_served_rule_is_the_scored_one(self, objective: plugin.Objective) -> None:
         """A scorer that knowingly differs says how, in `mismatch`."""
 
         def on_examples(problem: Case) -> None:

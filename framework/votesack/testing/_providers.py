@@ -7,6 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 import votesack
+from votesack import plugin
 from votesack.testing._contract import Case, Contract, assert_round_trips, close, least_error
 from votesack.testing._served import served_range
 from votesack.testing._strategies import problems
@@ -15,10 +16,10 @@ from votesack.testing._strategies import problems
 class ProviderContract(Contract):
     """Needs the fixture `provider`."""
 
-    def test_config_round_trips(self, provider: votesack.Provider) -> None:
+    def test_config_round_trips(self, provider: plugin.Provider) -> None:
         assert_round_trips(provider)
 
-    def test_tables_are_valid_and_repeatable(self, provider: votesack.Provider) -> None:
+    def test_tables_are_valid_and_repeatable(self, provider: plugin.Provider) -> None:
         def check(drawn: tuple[Case, int]) -> None:
             (pool, _), n = drawn
             # Binding checks the length, the range, that it never falls, and that `miss` agrees.
@@ -26,7 +27,7 @@ class ProviderContract(Contract):
 
         self._for_all(st.tuples(problems(), st.integers(1, min(16, provider.max_size))), check)
 
-    def test_its_limit_and_standard_errors_make_sense(self, provider: votesack.Provider) -> None:
+    def test_its_limit_and_standard_errors_make_sense(self, provider: plugin.Provider) -> None:
         limits = [limit for share in range(21) if (limit := provider.limit(share / 20)) is not None]
         assert len(limits) in (0, 21), "`limit` must be defined everywhere or nowhere"
         assert np.all(np.diff([0, *limits, 1]) >= -1e-12), "`limit` must be a distribution function"
@@ -38,7 +39,7 @@ class ProviderContract(Contract):
                 assert np.shape(errors) == (n + 1,), "`standard_error` needs an entry for each k"
                 assert np.all(np.greater_equal(errors, 0)), "`standard_error` cannot be negative"
 
-    def test_its_rule_is_the_one_that_its_table_describes(self, provider: votesack.Provider) -> None:
+    def test_its_rule_is_the_one_that_its_table_describes(self, provider: plugin.Provider) -> None:
         rule = provider.rule()
         if rule is None or rule.takes != "labels":
             return
@@ -51,8 +52,8 @@ class ProviderContract(Contract):
                     f"its rule cannot give p({n},{k}) = {chance}"
                 )
 
-    def test_the_exact_search_works_with_it(self, provider: votesack.Provider) -> None:
-        objective = votesack.Objective.of({"kind": "multiclass", "provider": provider})
+    def test_the_exact_search_works_with_it(self, provider: plugin.Provider) -> None:
+        objective = plugin.Objective.of({"kind": "multiclass", "provider": provider})
 
         def check(problem: Case) -> None:
             result = votesack.select(

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import votesack
+from votesack import plugin
 from votesack._formats.logs.file import DiskFile
 from votesack.testing._contract import Contract, assert_round_trips
 
@@ -11,18 +12,18 @@ from votesack.testing._contract import Contract, assert_round_trips
 class ReaderContract(Contract):
     """Needs the fixtures `reader`, and `log`: the path of a small file that it reads."""
 
-    def test_config_round_trips(self, reader: votesack.Reader) -> None:
+    def test_config_round_trips(self, reader: plugin.Reader) -> None:
         assert_round_trips(reader)
 
     def test_it_claims_its_log_and_no_strangers(
-        self, reader: votesack.Reader, log: Path, tmp_path: Path
+        self, reader: plugin.Reader, log: Path, tmp_path: Path
     ) -> None:
         assert reader.claims(DiskFile(log)), "it must claim its own log"
         for name, text in {"list.json": "[1]", "other.json": "{}", "notes.md": "Some notes."}.items():
             (tmp_path / name).write_text(text)
             assert not reader.claims(DiskFile(tmp_path / name)), f"it must not claim {name}: {text}"
 
-    def test_the_same_log_gives_the_same_entries(self, reader: votesack.Reader, log: Path) -> None:
+    def test_the_same_log_gives_the_same_entries(self, reader: plugin.Reader, log: Path) -> None:
         entries = list(reader.read(DiskFile(log)))
         assert entries, "its log must hold answers"
         assert entries == list(reader.read(DiskFile(log))), "a reader must keep no state"
@@ -30,7 +31,7 @@ class ReaderContract(Contract):
         assert len(keys) == len(entries), "runs of one example must differ in `repeat`"
 
     def test_a_log_that_is_cut_short_adds_no_examples(
-        self, reader: votesack.Reader, log: Path, tmp_path: Path
+        self, reader: plugin.Reader, log: Path, tmp_path: Path
     ) -> None:
         whole, content = votesack.collect(log, reader=reader).examples, log.read_bytes()
         for length in range(0, len(content), len(content) // 7 + 1):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import votesack
+from votesack import plugin
 from votesack.testing._contract import Contract, assert_round_trips
 from votesack.testing._served import assert_serves_alike
 from votesack.testing._strategies import points, votes
@@ -16,10 +17,10 @@ class RuleContract(Contract):
 
     members: Sequence[str] = ("a", "b", "c")
 
-    def test_config_round_trips(self, rule: votesack.Rule) -> None:
+    def test_config_round_trips(self, rule: plugin.Rule) -> None:
         assert_round_trips(rule)
 
-    def test_every_driver_and_the_saved_file_decide_alike(self, rule: votesack.Rule, tmp_path: Path) -> None:
+    def test_every_driver_and_the_saved_file_decide_alike(self, rule: plugin.Rule, tmp_path: Path) -> None:
         pool = votesack.read_pool(
             {"name": self.members, "accuracy": np.linspace(0.6, 0.9, len(self.members))}
         )

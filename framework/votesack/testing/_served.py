@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import votesack
+from votesack import plugin
 
 
 def assert_serves_alike(
@@ -23,7 +24,7 @@ def assert_serves_alike(
         singly.add((name, row))
         return answer(name, row)
 
-    def ask_many(name: str, rows: votesack.Ints) -> list[Any]:
+    def ask_many(name: str, rows: plugin.Ints) -> list[Any]:
         in_batch.update((name, row) for row in rows.tolist())
         return [answer(name, row) for row in rows]
 
@@ -40,7 +41,7 @@ def assert_serves_alike(
     assert (loaded, loaded.predict(table)) == (ensemble, expected), "saving must keep all of the rule"
 
 
-def served_range(pool: votesack.Pool, rule: votesack.Rule, right: Collection[str]) -> tuple[bool, bool]:
+def served_range(pool: votesack.Pool, rule: plugin.Rule, right: Collection[str]) -> tuple[bool, bool]:
     """Whether the members named are enough to win: if the others all agree, and if those are silent."""
     ensemble = votesack.Ensemble.of(pool, range(len(pool)), rule)
     table = {name: ["right"] * 2 if name in right else ["wrong", ""] for name in pool.names}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from votesack._api.reading import read_pool
 from votesack._data.pool import Pool
-from votesack._data.types import Floats
+from votesack.plugin import Floats
 
 Columns = dict[str, list[Any]]
 
