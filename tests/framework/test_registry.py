@@ -20,7 +20,7 @@ BROKEN = {
         TWO_THIRDS.replace("votesack_components", "votesack_component"),
         "unknown hook 'votesack_component'",
     ),
-    "unmarked": (TWO_THIRDS.replace("@votesack.hookimpl", ""), "is marked with @votesack.hookimpl"),
+    "unmarked": (TWO_THIRDS.replace("@votesack.hookimpl", ""), "is marked with @plugin.hookimpl"),
     "duplicate": (
         TWO_THIRDS.replace("two-thirds", "majority"),
         "duplicate kind: the provider 'majority' belongs to votesack",
