@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats
-from votesack_plugins.rules._boards import ClosedBoard, OpenBoard
-from votesack_plugins.rules._counts import empty_verdicts, record
+from votesack_plugins.rules._accumulators import ClosedAccumulator, OpenAccumulator
+from votesack_plugins.rules._batch_accumulators import empty_verdicts, record
 from votesack_plugins.rules.soft import Soft
 
 
@@ -19,12 +19,12 @@ class Step(plugin.Config):
     vote: Soft | None = None
     """How all who were asked so far decide. Without it, the next step follows in any case."""
     stop_at: float | None = None
-    """The assurance from which that decision stands. The last step needs none."""
+    """The stopping score from which that decision stands. The last step needs none."""
     share: Annotated[float, Field(ge=0, le=1)]
     """Of the examples that it was learned from, those that came this far."""
 
 
-def assurance(confidence: Floats, probabilities: Floats | None, gains: Floats | None) -> Floats:
+def stopping_score(confidence: Floats, probabilities: Floats | None, gains: Floats | None) -> Floats:
     """The confidence; or with gains, 1 less what knowing the truth would be expected to gain."""
     if gains is None or probabilities is None:
         return confidence
@@ -82,7 +82,7 @@ class _Stage(NamedTuple):
     """The steps up to one with a vote."""
 
     ask: list[str]
-    board: ClosedBoard | OpenBoard
+    accumulator: ClosedAccumulator | OpenAccumulator
     stop_at: float | None
     gains: Floats | None
 
@@ -96,47 +96,49 @@ class _CascadePolicy(plugin.Policy):
         start = 0
         for end, step in enumerate(chain, 1):
             if vote := step.vote:
-                stop_at, gains = (
-                    step.stop_at if end < len(chain) else None,
-                    np.array(vote.gains) if vote.gains else None,
-                )
-                self._stages[start], start = (
-                    _Stage(self._order[start:end], vote._board(panel.priority), stop_at, gains),
-                    end,
+                self._stages[start] = _Stage(
+                    ask=self._order[start:end],
+                    accumulator=vote._accumulator(panel.priority),
+                    stop_at=step.stop_at if end < len(chain) else None,
+                    gains=np.array(vote.gains) if vote.gains else None,
                 )
                 self.labels = vote.labels
+                start = end
         self._just_done = {start + len(stage.ask): stage for start, stage in self._stages.items()}
         self._known = set(self.labels)
-        self.reads_details = any(say.table for step in chain if step.vote for say in step.vote.says.values())
+        self.reads_details = any(step.vote._reads_soft_outputs for step in chain if step.vote)
 
     def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
         if stage := self._just_done.get(len(answers)):
-            label, confidence, _, chances = stage.board.one(answers)
+            label, confidence, _, chances = stage.accumulator.one(answers)
             latest = answers[stage.ask[-1]].label
-            sure = (
-                confidence if stage.gains is None else assurance(confidence, np.array(chances), stage.gains)
-            )
-            if stage.stop_at is None or (
-                sure >= stage.stop_at and (latest in self._known if self._known else latest is not None)
-            ):
+            has_answered = latest in self._known if self._known else latest is not None
+            score = confidence
+            if stage.gains is not None:
+                score = stopping_score(confidence, np.array(chances), stage.gains)
+            if stage.stop_at is None or (score >= stage.stop_at and has_answered):
                 return plugin.Verdict(label, confidence)
         return plugin.Ask(self._stages[len(answers)].ask)
 
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:
-        rows, heard = np.arange(batch.examples), dict[str, plugin.Answers]()
+        rows = np.arange(batch.examples)
+        heard: dict[str, plugin.Answers] = {}
         verdicts = empty_verdicts(batch.examples, self.labels)
         for stage in self._stages.values():
             if not rows.size:
                 break
             heard |= {name: batch.ask(name, rows) for name in stage.ask}
-            standing, final = stage.board.count(len(rows)).of(heard), np.ones(len(rows), dtype=bool)
+            standing = stage.accumulator.batch(len(rows)).of(heard)
+            final = np.ones(len(rows), dtype=bool)
             if stage.stop_at is not None:
                 latest = heard[stage.ask[-1]].values
-                final = assurance(standing.confidence, standing.probabilities, stage.gains) >= stage.stop_at
-                final &= (latest >= 0) & (latest < np.intp(len(self.labels) or 2**31))
+                scores = stopping_score(standing.confidence, standing.probabilities, stage.gains)
+                has_answered = (latest >= 0) & (latest < np.intp(len(self.labels) or 2**31))
+                final = (scores >= stage.stop_at) & has_answered
             record(verdicts, rows, standing, final)
             going_on = np.flatnonzero(~final)
-            rows, heard = rows[going_on], {name: answers.take(going_on) for name, answers in heard.items()}
+            rows = rows[going_on]
+            heard = {name: answers.take(going_on) for name, answers in heard.items()}
         return verdicts
 
     def orders(self) -> Iterable[Sequence[str]]:

@@ -12,11 +12,14 @@ from pydantic import Field, model_validator
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats
-from votesack_plugins.rules._boards import ClosedBoard, OpenBoard
-from votesack_plugins.rules._counts import empty_verdicts, record
-from votesack_plugins.rules._say import Say, Score, Table
+from votesack_plugins.rules._accumulators import ClosedAccumulator, OpenAccumulator
+from votesack_plugins.rules._batch_accumulators import empty_verdicts, record
+from votesack_plugins.rules._score_table import Score, ScoreTable, Table
 
+# Well above a tie, so that rounding cannot make an early exit change the decision.
 _MARGIN = 1e-5
+# Each order of asking that is offered is tried on the recorded examples, which is slow for many members.
+_MOST_MEMBERS_REORDERED = 30
 
 
 class Soft(plugin.Rule):
@@ -27,8 +30,8 @@ class Soft(plugin.Rule):
     """Any other answer abstains. Empty for an open set of labels."""
     bias: list[Score]
     """By label; for an open set, the one score of "none of the answers"."""
-    says: dict[str, Say]
-    """By member."""
+    says: dict[str, ScoreTable]
+    """Each member's score table."""
     gains: Table = Field(default=[])
     """gains[truth][decision]. The highest expected gain decides; without gains, the likeliest label."""
 
@@ -39,21 +42,25 @@ class Soft(plugin.Rule):
             raise ValueError("the labels must be distinct and not just one, with an entry each in the bias")
         if self.gains and [len(row) for row in self.gains] != [size] * len(self.labels):
             raise ValueError("the gains need a row and a column for each label")
-        for say in self.says.values():
-            say.check(size)
-            if say.reads_probabilities and not self.labels:
+        for table in self.says.values():
+            table.check(size)
+            if table.reads_probabilities and not self.labels:
                 raise ValueError("weights on probabilities need a closed set of labels")
         return self
 
     def bind(self, panel: plugin.Panel) -> plugin.Policy:
         if self.says.keys() != set(panel.order):
-            raise ValueError("the ensemble and its says must cover the same members")
+            raise ValueError("the ensemble and its score tables must cover the same members")
         return _SoftPolicy(self, panel)
 
-    def _board(self, priority: Sequence[str]) -> ClosedBoard | OpenBoard:
+    @property
+    def _reads_soft_outputs(self) -> bool:
+        return any(member.table for member in self.says.values())
+
+    def _accumulator(self, priority: Sequence[str]) -> ClosedAccumulator | OpenAccumulator:
         if self.labels:
-            return ClosedBoard(self.labels, self.bias, self.says, self.gains)
-        return OpenBoard(self.bias[0], self.says, priority)
+            return ClosedAccumulator(self.labels, self.bias, self.says, self.gains)
+        return OpenAccumulator(self.bias[0], self.says, priority)
 
 
 class _SoftPolicy(plugin.Policy):
@@ -61,11 +68,14 @@ class _SoftPolicy(plugin.Policy):
 
     def __init__(self, rule: Soft, panel: plugin.Panel) -> None:
         super().__init__(panel)
-        self._rule, self.labels, self._board = rule, rule.labels, rule._board(panel.priority)
-        self.reads_details = any(say.table for say in rule.says.values())
+        self._rule = rule
+        self._accumulator = rule._accumulator(panel.priority)
+        self.labels = rule.labels
+        self.reads_details = rule._reads_soft_outputs
 
     @cached_property
     def _swings(self) -> Floats:
+        """[j, a, b]: the least that the j-th member can add to a's lead over b."""
         return np.array([self._rule.says[name].worst_swings() for name in self.panel.order])
 
     @cached_property
@@ -75,57 +85,64 @@ class _SoftPolicy(plugin.Policy):
         return cast(list[list[list[float]]], (needed * ~np.eye(needed.shape[1], dtype=bool)).tolist())
 
     @cached_property
-    def _reach(self) -> tuple[list[float], list[float]]:
-        """The most that the first j members can add to a lead; and that less the least lead that ends it."""
-        sway = np.cumsum(-self._swings.min(axis=(1, 2)))
+    def _largest_leads(self) -> list[float]:
+        """[j]: the most that the first j members can add to a lead."""
+        return [0.0, *np.cumsum(-self._swings.min(axis=(1, 2))).tolist()]
+
+    @cached_property
+    def _surpluses(self) -> list[float]:
+        """[j]: by how much the first j + 1 members can at best pass the least lead that would end it."""
         others = ~np.eye(self._swings.shape[1], dtype=bool)
-        least = np.append(np.array(self._needed)[1:, others].min(axis=1), 0)
-        return [0.0, *sway.tolist()], (sway - least + _MARGIN).tolist()
+        least_needed = np.append(np.array(self._needed)[1:, others].min(axis=1), 0)
+        return cast(list[float], (self._largest_leads[1:] - least_needed + _MARGIN).tolist())
 
     def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
-        order, asked = self.panel.order, len(answers)
+        asked = len(answers)
         if not asked:
             return self._opening
-        if asked < len(order):
-            heard = self._board.scores(answers)
-            scores = heard or self._board.one({}).scores
+        if asked < len(self.panel.order):
+            heard = self._accumulator.scores(answers)
+            scores = heard or self._accumulator.one({}).scores
             *_, second, top = sorted(scores)
             leader = scores.index(top) if self.labels else 0
             if heard is None or scores[leader] < max(map(add, scores, self._needed[asked][leader])):
                 return self._next(asked, top - second)
-        return plugin.Verdict(*self._board.one(answers)[:2])
+        return plugin.Verdict(*self._accumulator.one(answers)[:2])
 
     def _next(self, asked: int, lead: float) -> plugin.Ask:
-        sway, reach = self._reach
-        return plugin.Ask(self.panel.order[asked : bisect_left(reach, sway[asked] - lead, asked) + 1])
+        """All who must answer before the vote can possibly be settled, so that they are asked at once."""
+        last = bisect_left(self._surpluses, self._largest_leads[asked] - lead, asked)
+        return plugin.Ask(self.panel.order[asked : last + 1])
 
     @cached_property
     def _opening(self) -> plugin.Ask:
-        *_, second, first = sorted(self._board.one({}).scores)
+        *_, second, first = sorted(self._accumulator.one({}).scores)
         return plugin.Ask(self.panel.order) if self._rule.gains else self._next(0, first - second)
 
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:
-        order, rows = self.panel.order, np.arange(batch.examples)
-        verdicts, count = empty_verdicts(batch.examples, self.labels), self._board.count(batch.examples)
-        may_stop, spread = batch.metered and not self._rule.gains, np.ptp(self._rule.bias)
-        for asked, name in enumerate(order, 1):
+        rows = np.arange(batch.examples)
+        verdicts = empty_verdicts(batch.examples, self.labels)
+        scores = self._accumulator.batch(batch.examples)
+        may_stop = batch.metered and not self._rule.gains
+        head_start = np.ptp(self._rule.bias)
+        for asked, name in enumerate(self.panel.order, 1):
             if not rows.size:
                 break
-            count.add(name, batch.ask(name, rows))
-            if asked == len(order):
-                record(verdicts, rows, count.standing())
-            elif may_stop and self._reach[1][asked - 1] + spread >= 0:
-                settled = count.settled(np.array(self._needed[asked]))
+            scores.add(name, batch.ask(name, rows))
+            if asked == len(self.panel.order):
+                record(verdicts, rows, scores.standing())
+            elif may_stop and self._surpluses[asked - 1] + head_start >= 0:
+                settled = scores.settled(np.array(self._needed[asked]))
                 if (done := np.flatnonzero(settled)).size:
-                    record(verdicts, rows[done], count.on(done).standing())
-                    rows, count = rows[~settled], count.on(np.flatnonzero(~settled))
+                    record(verdicts, rows[done], scores.take(done).standing())
+                    rows = rows[~settled]
+                    scores = scores.take(np.flatnonzero(~settled))
         return verdicts
 
     def orders(self) -> Iterable[Sequence[str]]:
-        """By cost, to some power, for each unit of say in the vote."""
-        say = dict(zip(self.panel.order, 1e-9 - self._swings.mean(axis=(1, 2)), strict=True))
-        for power in (1, 0.5, 0) if len(say) <= 30 and not self._rule.gains else (1,):
-            yield sorted(
-                self.panel.priority,
-                key={name: self.panel.costs[name] ** power / say[name] for name in say}.__getitem__,
-            )
+        """By cost, to some power, for each unit of influence on the vote."""
+        influence = dict(zip(self.panel.order, 1e-9 - self._swings.mean(axis=(1, 2)), strict=True))
+        is_worth_trying = len(influence) <= _MOST_MEMBERS_REORDERED and not self._rule.gains
+        for power in (1, 0.5, 0) if is_worth_trying else (1,):
+            price = {name: self.panel.costs[name] ** power / influence[name] for name in influence}
+            yield sorted(self.panel.priority, key=price.__getitem__)

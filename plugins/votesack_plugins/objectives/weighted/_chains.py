@@ -158,7 +158,7 @@ class CascadeScorer(WeightedScorer):
         for end, member in enumerate(order, 1):
             votes.append(vote := self._soft_rule(order[:end], reach[end - 1].tobytes()))
             heard[self.pool.names[member]] = self._model.answers(member).take(stages.rows)
-            standing = vote._board(priority).count(len(stages.rows)).of(heard)
+            standing = vote._accumulator(priority).batch(len(stages.rows)).of(heard)
             standings.append(stages.judged(standing.decision, standing.confidence, standing.probabilities))
         chain = Chain(standings, list(map(stages.cost, order)), list(map(stages.answered, order)))
         plan = chain.within(self._budget)

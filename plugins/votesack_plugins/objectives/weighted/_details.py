@@ -16,7 +16,7 @@ from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.objectives.weighted._softmax import ROUGH, Design, Singles, fit
 from votesack_plugins.objectives.weighted._sureness import fit_sureness
-from votesack_plugins.rules._say import FLOOR, Say
+from votesack_plugins.rules._score_table import PROBABILITY_FLOOR, ScoreTable
 
 # The prior for a lone member's weights on its table and on the three terms.
 _CENTRE = np.array([1.0, 0.5, 0.3, 0.7])
@@ -88,15 +88,15 @@ class Details:
         )
         return whole.value < plain.value - _LEAST_GAIN
 
-    def say(self, bare: Floats, table: Floats, weights: Floats) -> Say:
+    def say(self, bare: Floats, table: Floats, weights: Floats) -> ScoreTable:
         """For these weights on the table and the terms in use."""
         full = np.zeros(len(self.used))
         full[self.used] = weights.round(5)
         centred = full[0] * table - (0 if self._usual is None else np.tensordot(full[2:], self._usual, 1))
         sureness = self.sureness
         if not sureness and not full[2:].any():
-            return Say(bare=rounded(bare))
-        return Say(
+            return ScoreTable(bare=rounded(bare))
+        return ScoreTable(
             bare=rounded(bare),
             table=rounded(centred),
             edges=sureness.edges.tolist() if sureness else [],
@@ -108,7 +108,7 @@ class Details:
 
 
 def _transforms(chances: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    return np.log(chances + np.float32(FLOOR)), chances
+    return np.log(chances + np.float32(PROBABILITY_FLOOR)), chances
 
 
 def rounded(scores: Floats) -> Any:

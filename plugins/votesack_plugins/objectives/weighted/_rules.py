@@ -15,7 +15,7 @@ from votesack_plugins.objectives.weighted._open import NONE_OF_THESE, OpenModel
 from votesack_plugins.objectives.weighted._records import by_member
 from votesack_plugins.objectives.weighted._sample import Sample
 from votesack_plugins.objectives.weighted._softmax import EXACT, ROUGH, Design, Singles, fit, prior_covariance
-from votesack_plugins.rules._say import Say
+from votesack_plugins.rules._score_table import ScoreTable
 from votesack_plugins.rules.soft import Soft
 
 _CELLS_IN_FINAL_FIT = 20_000_000
@@ -92,7 +92,9 @@ def soft_rule(
             own = model.details(member)
             mix = share * own.mix[own.used] if own and len(group) > 1 else share
             says[member] = (
-                own.say(bare[member], model.table(member), mix) if own else Say(bare=rounded(bare[member]))
+                own.say(bare[member], model.table(member), mix)
+                if own
+                else ScoreTable(bare=rounded(bare[member]))
             )
     counts = np.ones(len(rows)) if design.counts is None else design.counts.astype(float)
     gains = metric.gains(chances.T.astype(float), counts, model.labels) if metric else None
@@ -195,7 +197,7 @@ def _open_rule(model: OpenModel, members: Sequence[int], names: Sequence[str]) -
     says = {}
     for member, name in zip(members, names, strict=True):
         if sureness := model.details(member):
-            says[name] = Say(
+            says[name] = ScoreTable(
                 bare=[[round(bare[member] * model.worth[member], 4)]],
                 table=[[0]],
                 edges=sureness.edges.tolist(),
@@ -203,5 +205,5 @@ def _open_rule(model: OpenModel, members: Sequence[int], names: Sequence[str]) -
                 by_probability=sureness.by_probability,
             )
         else:
-            says[name] = Say(bare=[[round(weights[member] * model.worth[member], 4)]])
+            says[name] = ScoreTable(bare=[[round(weights[member] * model.worth[member], 4)]])
     return Soft(labels=[], bias=[round(none_score, 4)], says=says)

@@ -19,7 +19,7 @@ from votesack_plugins.objectives.weighted._models import Model
 from votesack_plugins.objectives.weighted._open import OpenModel
 from votesack_plugins.objectives.weighted._softmax import ROUGH, Singles, fit
 from votesack_plugins.objectives.weighted._stopping import Stage
-from votesack_plugins.rules.cascade import assurance
+from votesack_plugins.rules.cascade import stopping_score
 
 _TEACHER_SIZE = 12
 _TEACHER_SHARE = 0.6
@@ -65,7 +65,7 @@ class Stages:
             reward = np.einsum("kr,rk->r", self._belief, np.log(probabilities + 1e-6))
         else:
             reward = np.where(decisions >= 0, self._worth[decisions, np.arange(len(decisions))], self._worst)
-        return Stage(assurance(confidence, probabilities, self.gains), reward * self.weights)
+        return Stage(stopping_score(confidence, probabilities, self.gains), reward * self.weights)
 
     @cached_property
     def _worst(self) -> Floats | float:
