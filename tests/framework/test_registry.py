@@ -20,7 +20,7 @@ BROKEN = {
         TWO_THIRDS.replace("votesack_components", "votesack_component"),
         "unknown hook 'votesack_component'",
     ),
-    "unmarked": (TWO_THIRDS.replace("@votesack.hookimpl", ""), "is marked with @plugin.hookimpl"),
+    "unmarked": (TWO_THIRDS.replace("@plugin.hookimpl", ""), "is marked with @plugin.hookimpl"),
     "duplicate": (
         TWO_THIRDS.replace("two-thirds", "majority"),
         "duplicate kind: the provider 'majority' belongs to votesack",
@@ -107,7 +107,7 @@ def test_a_selector_that_breaks_its_interface_gets_a_message():
             search.consider([0])
 
     pool = {"name": ["a"], "accuracy": [0.8]}
-    with pytest.raises(votesack.VotesackError, match=r"must return a votesack\.Stop, not None"):
+    with pytest.raises(votesack.VotesackError, match=r"must return a plugin\.Stop, not None"):
         votesack.select(pool, selector=Forgetful())
     with pytest.raises(votesack.VotesackError, match="selector: its options must be fit for JSON"):
         votesack.select(pool, selector=Forgetful(option=object()))
