@@ -1,6 +1,5 @@
 """What the members answered on recorded examples."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +9,13 @@ from numpy.typing import NDArray
 from votesack._data import limits
 from votesack._data.answer import Answers
 from votesack._data.types import Floats, Ints
+from votesack._statistics.beta_binomial import accuracy_prior
+
+FEW_LABELS = 32
+"""So few different answers are a closed set of labels, however few the examples. Free text soon has more."""
+
+# The chance of a new truth that a closed set may leave, and the same where all else speaks for a closed set.
+_RARELY_NEW, _SELDOM_NEW = 0.01, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +44,29 @@ class Votes:
         detailed = {member: answers.recoded(codes) for member, answers in self.detailed.items()}
         return Votes(codes[self.codes], codes[self.truth], tuple(labels), detailed, self.declared)
 
-    def closed_labels(self) -> Ints | None:
-        """The codes of the truths, unless new ones still keep turning up, as free text does."""
+    def used_labels(self) -> Ints:
+        """The codes of the labels that are declared, or that some truth or answer has."""
+        is_used = np.full(len(self.labels) + 1, self.declared)
+        for codes in (self.truth, *self.codes):
+            if is_used[:-1].all():
+                break
+            is_used[codes] = True
+        return np.flatnonzero(is_used[:-1])
+
+    def closed_labels(self, *, lenient: bool = False) -> Ints | None:
+        """The codes of the truths, unless new ones still keep turning up, as free text does.
+
+        `lenient` is for a caller that has other grounds to expect a closed set, such as a metric by label.
+        """
         counts = np.bincount(self.truth, minlength=len(self.labels)) + 2 * self.declared
         labels = np.flatnonzero(counts)
-        settled = np.count_nonzero(counts == 1) <= 0.01 * len(self.truth)
-        return labels if len(labels) <= 32 or (settled and len(labels) <= limits.CLOSED_LABELS.most) else None
+        # Good and Turing's estimate.
+        chance_of_new = np.count_nonzero(counts == 1) / len(self.truth)
+        if len(labels) <= FEW_LABELS:
+            is_closed = chance_of_new <= _SELDOM_NEW or len(self.used_labels()) <= FEW_LABELS
+        else:
+            is_closed = chance_of_new <= (_SELDOM_NEW if lenient else _RARELY_NEW)
+        return labels if is_closed and len(labels) <= limits.CLOSED_LABELS.most else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,24 +94,14 @@ class SparseVotes:
         )
 
     def accuracy(self, size: int, weights: Floats | None) -> Floats:
-        """Each member's share of right answers, pulled toward the crowd's by a beta-binomial fit."""
-        counts = None if weights is None else weights[self.examples] / weights.mean()
-        hits = self.codes == self.truth[self.examples]
-        answered = np.bincount(self.members, counts, size)
-        right = np.bincount(self.members, hits if counts is None else counts * hits, size)
-        mean = float(np.mean((right + 0.5) / (answered + 1), where=answered > 0)) if answered.any() else 0.5
-
-        def likelihood(pull: float) -> float:
-            a, b = pull * mean, pull * (1 - mean)
-            terms = np.frompyfunc(math.lgamma, 1, 1)(
-                np.array([right + a, answered - right + b, answered + pull])
-            )
-            return float(terms.sum(axis=1) @ [1, 1, -1]) - size * (
-                math.lgamma(a) + math.lgamma(b) - math.lgamma(pull)
-            )
-
-        pull = max((2, 4, 8, 16, 32), key=likelihood)
-        return np.asarray((right + pull * mean) / (answered + pull))
+        """Each member's share of right answers, shrunk toward the crowd's by a beta-binomial fit."""
+        counts = np.ones(len(self.codes)) if weights is None else weights[self.examples] / weights.mean()
+        answered = np.bincount(self.members, counts, size).astype(float)
+        right = np.bincount(self.members, counts * (self.codes == self.truth[self.examples]), size).astype(
+            float
+        )
+        mean, pseudo_count = accuracy_prior(right, answered)
+        return (right + pseudo_count * mean) / (answered + pseudo_count)
 
     def _recoded(self, codes: Ints, labels: Sequence[str]) -> "SparseVotes":
         """An answer that is not valid was still asked for, so it stays, as a wrong one."""

@@ -1,7 +1,10 @@
 """Truths from the members' agreement: Dawid and Skene's method, guarded against families of members.
 
-Their method takes members to err independently, so a family that shares its mistakes passes for a set of
-experts. Here a family has the say of one member. Known truths stay fixed, and so anchor the rest.
+    P(truth = k | answers) ∝ P(k) · Π_m P(member m's answer | truth = k) ^ family_weight[m]
+
+Expectation–maximisation alternates between these probabilities and each member's P(answer | truth).
+It takes members to err independently, so a family that shares its mistakes would pass for a set of
+experts. Here a family has the weight of one member. Known truths stay fixed, and so anchor the rest.
 """
 
 from dataclasses import dataclass
@@ -10,16 +13,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack._data.examples import SparseVotes
+from votesack._data.examples import FEW_LABELS, SparseVotes
 from votesack._data.labels import ABSTAIN
 from votesack._data.types import Floats, Ints
 from votesack._evaluate.candidates import Candidates
-from votesack._evaluate.kinship import says_of
+from votesack._evaluate.error_correlation import family_weights
 
-_MOST_CLOSED_LABELS = 32
-_ROUNDS = 60
-# Imagined examples that pull a member's confusions toward its one accuracy, and that toward the pool's.
-_CONFUSION_PULL, _ACCURACY_PULL = 1.0, 4.0
+# The rounds end once no probability moves by this much, or else at this many.
+_SETTLED, _MOST_ROUNDS = 1e-3, 60
+# They shrink a member's confusions toward its one accuracy, and that toward the pool's. They are fixed, since
+# the counts rest on guessed truths, which would fit them too.
+_CONFUSION_PSEUDO_COUNT, _ACCURACY_PSEUDO_COUNT = 1.0, 4.0
+# Among open labels, wrong answers gather on a few. Taking them as spread over all would overrate agreement.
+_MOST_WRONG_ANSWERS = 10
 
 
 @dataclass(frozen=True)
@@ -51,12 +57,13 @@ def dawid_skene(votes: SparseVotes, members: int) -> Posterior:
     """For votes that hold valid answers only."""
     if not votes.codes.size:
         return Posterior(votes.truth, (votes.truth >= 0).astype(float), np.zeros(members))
-    model = (_Closed if 2 <= len(votes.labels) <= _MOST_CLOSED_LABELS else _Open)(votes, members)
-    says = says_of(votes, members)
-    chances = model.start(says)
-    for _ in range(_ROUNDS):
-        before, chances = chances, model.updated(chances, says)
-        if np.abs(chances - before).max() < 1e-3:
+    model = (_Closed if 2 <= len(votes.labels) <= FEW_LABELS else _Open)(votes, members)
+    weights = family_weights(votes, members)
+    chances = model.start(weights)
+    for _ in range(_MOST_ROUNDS):
+        before = chances
+        chances = model.updated(chances, weights)
+        if np.abs(chances - before).max() < _SETTLED:
             break
     codes = model.decided(chances)
     return Posterior.of(votes, members, codes, model.chance_of(chances, codes), model.right(chances))
@@ -64,7 +71,7 @@ def dawid_skene(votes: SparseVotes, members: int) -> Posterior:
 
 def _shrunk(right: NDArray[Any], answered: NDArray[Any]) -> Floats:
     mean = (right.sum() + 0.5) / (answered.sum() + 1)
-    return np.asarray((right + _ACCURACY_PULL * mean) / (answered + _ACCURACY_PULL))
+    return np.asarray((right + _ACCURACY_PSEUDO_COUNT * mean) / (answered + _ACCURACY_PSEUDO_COUNT))
 
 
 class _Closed:
@@ -73,7 +80,9 @@ class _Closed:
     def __init__(self, votes: SparseVotes, members: int) -> None:
         from scipy.sparse import csr_array
 
-        self._votes, self._members, self._size = votes, members, len(votes.labels)
+        self._votes = votes
+        self._members = members
+        self._size = len(votes.labels)
         shape = (len(votes.truth), members * self._size)
         self._heard = csr_array(
             (np.ones(len(votes.codes)), (votes.examples, votes.members * self._size + votes.codes)),
@@ -81,16 +90,18 @@ class _Closed:
         )
         self._known = np.flatnonzero(votes.truth >= 0)
 
-    def start(self, says: Floats) -> Floats:
-        counts = self._heard @ np.kron(says[:, np.newaxis], np.eye(self._size))
+    def start(self, weights: Floats) -> Floats:
+        counts = self._heard @ np.kron(weights[:, np.newaxis], np.eye(self._size))
         return self._anchored(counts + 1e-9)
 
-    def updated(self, chances: Floats, says: Floats) -> Floats:
-        size, same = self._size, np.eye(self._size)
+    def updated(self, chances: Floats, weights: Floats) -> Floats:
+        size = self._size
+        same = np.eye(size)
+        # Members × labels answered × truths.
         counts = (self._heard.T @ chances).reshape(self._members, size, size)
         accuracy = _shrunk(np.einsum("mkk->m", counts), counts.sum(axis=(1, 2)))[:, np.newaxis, np.newaxis]
-        counts += _CONFUSION_PULL * (accuracy * same + (1 - accuracy) * (1 - same) / (size - 1))
-        evidence = np.log(counts / counts.sum(axis=1, keepdims=True)) * says[:, np.newaxis, np.newaxis]
+        counts += _CONFUSION_PSEUDO_COUNT * (accuracy * same + (1 - accuracy) * (1 - same) / (size - 1))
+        evidence = np.log(counts / counts.sum(axis=1, keepdims=True)) * weights[:, np.newaxis, np.newaxis]
         scores = self._heard @ evidence.reshape(-1, size) + np.log(chances.sum(axis=0) + 1)
         return self._anchored(np.exp(scores - scores.max(axis=1, keepdims=True)))
 
@@ -112,18 +123,20 @@ class _Open:
     """Chances are by candidate, and each member has one accuracy."""
 
     def __init__(self, votes: SparseVotes, members: int) -> None:
-        self._votes, self._members, self._candidates = votes, members, Candidates(votes)
+        self._votes = votes
+        self._members = members
+        self._candidates = Candidates(votes)
 
-    def start(self, says: Floats) -> Floats:
-        return self._chances(2 * says)
+    def start(self, weights: Floats) -> Floats:
+        return self._chances(2 * weights)
 
-    def updated(self, chances: Floats, says: Floats) -> Floats:
+    def updated(self, chances: Floats, weights: Floats) -> Floats:
         who = self._votes.members
         accuracy = _shrunk(
             np.bincount(who, self.right(chances), self._members), np.bincount(who, minlength=self._members)
         )
-        worth = np.log1p(accuracy / (1 - accuracy) * min(max(len(self._votes.labels) - 1, 1), 10))
-        return self._chances(worth * says)
+        wrong_answers = np.clip(len(self._votes.labels) - 1, 1, _MOST_WRONG_ANSWERS)
+        return self._chances(np.log1p(accuracy / (1 - accuracy) * wrong_answers) * weights)
 
     def decided(self, chances: Floats) -> Ints:
         return self._candidates.likeliest(chances)

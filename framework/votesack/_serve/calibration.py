@@ -1,11 +1,16 @@
-"""The chance that a decision is right, from the answers seen so far. It suits any rule on labels."""
+"""The calibrated confidence: the chance that a decision is right. It suits any rule on labels.
+
+    logit(confidence) = intercept + slope · logit(the rule's own confidence) + by_label[decision]
+                        + Σ agreeing[member], or disagreeing[member], over those who answered
+
+The terms are a logistic regression of being right, shrunk toward the rule's own confidence.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Self, cast
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from votesack._data.answer import Answer
@@ -14,15 +19,21 @@ from votesack._data.types import Floats, Ints
 from votesack._interfaces.rule import Verdict, Verdicts
 from votesack._plugin.config import Config
 from votesack._serve.batches import Metered
+from votesack._statistics.logistic import LogisticRegression
 
 _Figure = Annotated[float, Field(ge=-1e6, le=1e6)]
+# Keeps a probability's logit finite.
 _EDGE = 1e-6
 # Standard deviations of the prior: for what all members or labels share, and for how one may differ.
-_SHARED, _OWN = 2.0, 0.3
+_SHARED_SD, _OWN_SD = 2.0, 0.3
+# A rule's own confidence needs only a correction, so the prior narrows by this factor.
+_CORRECTION = 0.25
+# More members or labels than this get no terms of their own, which would be slow to fit and hardly move.
+_MOST_OWN_TERMS = 64
 
 
 class Calibration(Config):
-    """logit(confidence) = intercept + slope · logit(the rule's own) + a term for each member's answer."""
+    """The fitted parameters of the calibrated confidence."""
 
     intercept: _Figure
     slope: _Figure
@@ -69,11 +80,9 @@ class Calibration(Config):
         chances = np.array(self.mistakes)[np.where(decisions < size, decisions, ABSTAIN)]
         chances[decided, decisions[decided]] = 0
         chances /= chances.sum(axis=1, keepdims=True).clip(1e-300)
-        sure = confidence[decided].clip(_EDGE, 1 - _EDGE)
-        chances[decided] = np.minimum(
-            chances[decided] * (1 - sure)[:, np.newaxis], sure[:, np.newaxis] * (1 - _EDGE)
-        )
-        chances[decided, decisions[decided]] = sure
+        own = confidence[decided, np.newaxis].clip(_EDGE, 1 - _EDGE)
+        chances[decided] = np.minimum(chances[decided] * (1 - own), own * (1 - _EDGE))
+        chances[decided, decisions[decided]] = own[:, 0]
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
 
@@ -92,68 +101,55 @@ def fit_calibration(
     members: Sequence[str],
     labels: Mapping[int, str],
 ) -> Calibration:
-    """A logistic regression of being right. `labels` are a closed set by their codes, if there is one."""
+    """`labels` are a closed set by their codes, if there is one."""
+    decisions = verdicts.values
     classes = list(labels)
-    decisions, size = verdicts.values, len(members)
-    sides, place_of = np.zeros((2, size, len(truth))), {name: place for place, name in enumerate(members)}
-    for name, rows, values in batch.heard:
-        sides[(values != decisions[rows]).astype(int), place_of[name], rows] = values != ABSTAIN
-    # Too many own terms would be slow to fit, and would hardly move.
-    own = sides if size <= 64 else sides[:, :0]
-    named = (decisions == np.array(classes, dtype=int)[:, np.newaxis])[: 64 if len(classes) <= 64 else 0]
-    logits, rule_knows = _logits(verdicts), verdicts.confidence is not None
-    features = np.vstack([np.ones(len(truth)), logits, sides.sum(axis=1), *own, named])
-    # A rule's own confidence needs only a correction.
-    spread = np.array([_SHARED] * 4 + [_OWN] * (len(features) - 4)) * (0.25 if rule_knows else 1)
-    counted = weights / weights.mean() * (decisions != ABSTAIN)
-    fitted = _logistic(features, logits, decisions == truth, counted, spread**-2).round(5)
-    own_terms = fitted[4 : 4 + 2 * own.shape[1]].reshape(2, -1) if own.size else np.zeros((2, size))
-    by_label = fitted[len(fitted) - len(named) :] if len(named) else np.zeros(len(classes))
+    counts = weights / weights.mean()
+    sides = _sides(decisions, batch, members)
+    logits = _logits(verdicts)
+
+    shared = np.vstack([np.ones(len(truth)), logits, sides.sum(axis=1)])
+    by_member = sides.reshape(-1, len(truth))[: None if len(members) <= _MOST_OWN_TERMS else 0]
+    by_label = decisions == np.array(classes if len(classes) <= _MOST_OWN_TERMS else [])[:, np.newaxis]
+    prior_sd = np.repeat([_SHARED_SD, _OWN_SD], [len(shared), len(by_member) + len(by_label)])
+    trials = counts * (decisions != ABSTAIN)
+    fitted = LogisticRegression(
+        features=np.vstack([shared, by_member, by_label]),
+        prior_sd=prior_sd if verdicts.confidence is None else prior_sd * _CORRECTION,
+        hits=trials * (decisions == truth),
+        trials=trials,
+        offsets=logits,
+    ).fit()
+
+    (intercept, slope, *by_side), member_terms, label_terms = np.split(
+        fitted.round(5), np.cumsum([len(shared), len(by_member)])
+    )
+    own_terms = member_terms.reshape(2, -1) if member_terms.size else np.zeros((2, len(members)))
+    agreeing, disagreeing = (np.c_[by_side] + own_terms).round(5).tolist()
+    needs_mistakes = classes and verdicts.probabilities is None
     return Calibration(
-        intercept=fitted[0],
-        slope=1 + fitted[1],
-        agreeing=dict(zip(members, (fitted[2] + own_terms[0]).round(5).tolist(), strict=True)),
-        disagreeing=dict(zip(members, (fitted[3] + own_terms[1]).round(5).tolist(), strict=True)),
-        by_label={labels[code]: term for code, term in zip(classes, by_label.tolist(), strict=True)},
-        mistakes=_mistakes(decisions, truth, weights / weights.mean(), classes, len(batch.labels))
-        if len(classes) and verdicts.probabilities is None
-        else [],
+        intercept=intercept,
+        slope=1 + slope,
+        agreeing=dict(zip(members, agreeing, strict=True)),
+        disagreeing=dict(zip(members, disagreeing, strict=True)),
+        by_label=dict.fromkeys(labels.values(), 0.0) | dict(zip(labels.values(), label_terms, strict=False)),
+        mistakes=_mistakes(decisions, truth, counts, classes, len(batch.labels)) if needs_mistakes else [],
     )
 
 
-def _logistic(
-    features: Floats, offsets: Floats, right: NDArray[np.bool_], weights: Floats, precision: Floats
-) -> Floats:
-    def loss(terms: Floats) -> float:
-        return float(
-            weights @ np.logaddexp(0, (offsets + terms @ features) * (1 - 2 * right))
-            + precision @ terms**2 / 2
-        )
-
-    terms = np.zeros(len(features))
-    for _ in range(30):
-        chances = 0.5 + np.tanh((offsets + terms @ features) / 2) / 2
-        slope = features @ (weights * (chances - right)) + precision * terms
-        step = np.linalg.solve(
-            (features * (weights * chances * (1 - chances))) @ features.T + np.diag(precision), slope
-        )
-        if slope @ step < 1e-3:
-            break
-        before = loss(terms)
-        terms = next(
-            (
-                terms - length * step
-                for length in 0.5 ** np.arange(20)
-                if loss(terms - length * step) < before
-            ),
-            terms,
-        )
-    return terms
+def _sides(decisions: Ints, batch: Metered, members: Sequence[str]) -> Floats:
+    """2 × members × examples: who agreed with the decision, and who disagreed."""
+    place_of = {name: place for place, name in enumerate(members)}
+    sides = np.zeros((2, len(members), len(decisions)))
+    for name, rows, values in batch.heard:
+        sides[(values != decisions[rows]).astype(int), place_of[name], rows] = values != ABSTAIN
+    return sides
 
 
 def _mistakes(
     decisions: Ints, truth: Ints, weights: Floats, classes: Sequence[int], labels: int
 ) -> list[list[float]]:
+    """P(truth | a wrong decision), with one pseudo-count a label, shared out as the truths are."""
     size = len(classes)
     place = np.full(labels + 1, size)
     place[list(classes)] = np.arange(size)

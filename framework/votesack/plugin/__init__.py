@@ -22,6 +22,9 @@ from votesack._search.search import Candidate, Search
 from votesack._search.selector import Enumerating, Proving, Searching, Selector, Stop
 from votesack._serve.disc import Disc
 from votesack._serve.vote import Vote
+from votesack._statistics.beta_binomial import accuracy_prior
+from votesack._statistics.logistic import LogisticRegression
+from votesack._statistics.newton import Expansion, minimise
 
 __all__ = [
     "Answers",
@@ -39,10 +42,12 @@ __all__ = [
     "Disc",
     "Entry",
     "Enumerating",
+    "Expansion",
     "Floats",
     "Goal",
     "Ints",
     "LogFile",
+    "LogisticRegression",
     "Members",
     "Metric",
     "Objective",
@@ -68,8 +73,10 @@ __all__ = [
     "Verdicts",
     "Vote",
     "Votes",
+    "accuracy_prior",
     "checkpoint",
     "hookimpl",
     "largest_groups",
+    "minimise",
     "off_the_clock",
 ]

@@ -6,10 +6,13 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import qmc
 
+from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.classifiers.entropy_soft._model import Diagnostics, Problem, Solution
 
 MOST_CELLS = 2**26
+# The gain at which the dual counts as least, near its own rounding; and the imbalance that this leaves at most.
+_TOLERANCE, _BALANCED = 1e-12, 1e-7
 
 
 @lru_cache(maxsize=4)
@@ -29,32 +32,26 @@ def solve(problem: Problem, n_rules: int, rng: np.random.Generator, log_points: 
     cube = sobol_cube(problem.dims, log_points)
     outputs = problem.outputs(cube)
 
-    def dual(multipliers: Floats) -> tuple[float, Floats]:
+    def sample_weights(multipliers: Floats) -> tuple[Floats, float]:
+        """Each point's share of the density, and the log of the density's total."""
         logs = -outputs @ multipliers
         log_total = float(logsumexp(logs))
-        noise = problem.row_weights @ problem.noise(multipliers).log_normalizer
-        return float(log_total + noise + multipliers @ problem.targets), np.exp(logs - log_total)
+        return np.exp(logs - log_total), log_total
 
-    multipliers = np.zeros(len(problem.targets))
-    value, weights = dual(multipliers)
-    settled = False
-    for _ in range(80):
+    def dual(multipliers: Floats) -> plugin.Expansion:
+        weights, log_total = sample_weights(multipliers)
         mean = weights @ outputs
-        imbalance = problem.imbalance(multipliers, mean)
-        if settled := bool(np.abs(imbalance).max() < 1e-7):
-            break
-        spread = (outputs - mean) * np.sqrt(weights)[:, np.newaxis]
-        step = np.linalg.solve(
-            spread.T @ spread + np.diag(problem.noise_curvature(multipliers) + 1e-12), imbalance
-        )
-        for length in 0.5 ** np.arange(30):
-            trial_value, trial_weights = dual(multipliers + length * step)
-            if trial_value <= value - 1e-4 * length * (imbalance @ step) + 1e-13 * abs(value):
-                break
-        multipliers, value, weights = multipliers + length * step, trial_value, trial_weights
-        if 1 / (weights @ weights) < 2 < len(cube):
-            break
 
+        def hessian() -> Floats:
+            spread = (outputs - mean) * np.sqrt(weights)[:, np.newaxis]
+            return np.asarray(spread.T @ spread + np.diag(problem.noise_curvature(multipliers) + 1e-12))
+
+        noise = problem.row_weights @ problem.noise(multipliers).log_normalizer
+        value = float(log_total + noise + multipliers @ problem.targets)
+        return plugin.Expansion(value, lambda: -problem.imbalance(multipliers, mean), hessian)
+
+    multipliers, _ = plugin.minimise(dual, np.zeros(len(problem.targets)), _TOLERANCE)
+    weights, _ = sample_weights(multipliers)
     mean = weights @ outputs
     log_z = problem.log_volume + logsumexp(-outputs @ multipliers) - np.log(len(cube))
     residual = float(np.abs(problem.imbalance(multipliers, mean)).max())
@@ -64,5 +61,5 @@ def solve(problem: Problem, n_rules: int, rng: np.random.Generator, log_points: 
         float(log_z + multipliers @ mean),
         float(log_z),
         cube[_resampled(weights, n_rules, rng)],
-        Diagnostics("quadrature", residual, 1.0, effective, settled),
+        Diagnostics("quadrature", residual, 1.0, effective, residual < _BALANCED),
     )

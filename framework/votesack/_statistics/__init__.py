@@ -1,0 +1,1 @@
+"""The fits that the core and the plugins share. They know nothing of pools."""
