@@ -21,6 +21,11 @@ from votesack._serve.replies import FAILED, answer_of, attempted, replies_for
 from votesack._serve.screening import Flaw, Screen
 
 
+def has_decision(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """By row: whether there is a label, or a point."""
+    return np.asarray(~np.isnan(values[:, 0]) if values.ndim == 2 else values >= 0)
+
+
 class Metered(Batch):
     """Keeps count of the questions. Subclasses say where the answers come from.
 
@@ -30,6 +35,7 @@ class Metered(Batch):
         problems: By member and row, a sentence for each reply that was out of form.
         untested: By row, whether any reply was of a kind that a promise does not cover.
         unusual: By member, how many of those replies were in form all the same.
+        before_deferral: Under a promise, the rule's decisions, with those that were then deferred.
     """
 
     def __init__(
@@ -49,6 +55,7 @@ class Metered(Batch):
         self.problems: dict[str, dict[int, str]] = defaultdict(dict)
         self.untested = np.zeros(examples, dtype=bool)
         self.unusual: Counter[str] = Counter()
+        self.before_deferral: Ints | None = None
         self.policy = policy
         self._screens = screens
         self._labels = labels

@@ -14,6 +14,7 @@ from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._plugin.config import Record
 from votesack._plugin.errors import quoted
+from votesack._serve.batches import has_decision
 from votesack._serve.drift import Drift, drifts, malformed, observed
 from votesack._serve.evaluate import evaluate
 from votesack._serve.parts import Baseline
@@ -43,7 +44,6 @@ class Evaluation(Record):
 
 def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metric) -> Evaluation:
     served = service.run(service.from_pool(pool)[0](metered=True))
-    decided = ~np.isnan(served.values[:, 0]) if service.takes_points else served.values >= 0
     known = pool.votes.truth >= 0 if pool.votes else np.ones(pool.examples, dtype=bool)
     verification = _verification(pool, served, known, among=~served.deferred)
     checked = pool.take(np.flatnonzero(known)) if verification is None else _reweighted(pool, verification)
@@ -68,7 +68,7 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
         checked=int(known.sum()),
         **(interval.model_dump() if interval else dict.fromkeys(Interval.model_fields)),
         metric=metric.kind,
-        coverage=float(np.average(decided, weights=pool.weights)),
+        coverage=float(np.average(has_decision(served.values), weights=pool.weights)),
         mean_cost=float(np.average(served.batch.spent, weights=pool.weights)),
         drift=drift,
         notes=notes,
@@ -83,7 +83,7 @@ def _verification(
     if known[rows].all():
         return None
     part, doubt = pool.take(rows), 1 - np.nan_to_num(served.confidence[rows])
-    found = verification_weights(known[rows], doubt, served.verdicts.values[rows], part.votes, part.groups)
+    found = verification_weights(known[rows], doubt, served.proposed[rows], part.votes, part.groups)
     if found is None:
         return None
     weights = np.zeros(pool.examples)

@@ -49,7 +49,7 @@ def observed(
     """The figures on a pool whose truth is −1 where it is not known. `served` spares running it again."""
     new_batch, truth = service.quiet.from_pool(pool)
     served, everyone = served or service.run(new_batch(metered=True)), new_batch(metered=False)
-    rows, decisions, spent = np.arange(pool.examples), served.verdicts.values, served.batch.spent
+    rows, decisions, spent = np.arange(pool.examples), served.proposed, served.batch.spent
     asked: dict[str, Ints] = dict.fromkeys(service.policy.panel.costs, rows[:0])
     for name, heard, _ in served.batch.heard:
         asked[name] = np.append(asked[name], heard)

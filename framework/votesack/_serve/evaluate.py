@@ -15,7 +15,7 @@ def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool 
     """Costs are counted only if `metered`, which is slower. Deferred examples are decided all the same."""
     new_batch, truth = service.from_pool(examples)
     served = service.run(new_batch(metered=metered))
-    decisions, labels, classes = served.verdicts.values, served.batch.labels, list(range(len(service.labels)))
+    decisions, labels, classes = served.proposed, served.batch.labels, list(range(len(service.labels)))
     if examples.votes and labels is not examples.votes.labels:
         # Back to the pool's codes, so that the outcomes of different rules can be joined.
         coder = LabelCodes(examples.votes.labels, loose=service.loose)

@@ -1,6 +1,5 @@
 """An ensemble's policy, with all that surrounds it when it runs."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -17,12 +16,13 @@ from votesack._data.types import Floats
 from votesack._formats.tables.table import TableSource
 from votesack._formats.votes import read_answers, read_points
 from votesack._formats.wide_form import Transcript
-from votesack._interfaces.rule import Policy, Verdict, Verdicts
+from votesack._interfaces.rule import Policy, Verdicts
 from votesack._plugin.errors import VotesackError
 from votesack._serve.batches import Metered, Recorded
 from votesack._serve.calibration import Calibration
 from votesack._serve.forms import Form
 from votesack._serve.screening import Screen
+from votesack._serve.wrappers import Calibrated, Deferral, Quorum
 
 Label: TypeAlias = str | Point | None
 
@@ -62,16 +62,27 @@ class Served:
 
     batch: Metered
     verdicts: Verdicts
-    confidence: Floats
-    deferred: NDArray[np.bool_]
 
     @property
     def values(self) -> NDArray[Any]:
-        return (
-            np.where(self.deferred, ABSTAIN, self.verdicts.values)
-            if self.deferred.any()
-            else self.verdicts.values
-        )
+        return self.verdicts.values
+
+    @property
+    def proposed(self) -> NDArray[Any]:
+        """The decisions, deferred or not."""
+        return self.values if self.batch.before_deferral is None else self.batch.before_deferral
+
+    @property
+    def deferred(self) -> NDArray[np.bool_]:
+        if self.batch.before_deferral is None:
+            return np.zeros(self.batch.examples, dtype=bool)
+        return np.asarray(self.values == ABSTAIN)
+
+    @property
+    def confidence(self) -> Floats:
+        """NaN where there is none."""
+        confidence = self.verdicts.confidence
+        return np.full(self.batch.examples, np.nan) if confidence is None else confidence
 
     def labels(self) -> list[Label]:
         return self.batch.decoded(self.values)
@@ -116,13 +127,10 @@ class Served:
         return list(map([*priority, None].__getitem__, best.tolist()))
 
 
-# Enough that sums in another order give the same figure.
-_CONFIDENCE_DECIMALS = 9
-
-
 @dataclass(frozen=True, eq=False)
 class Service:
     policy: Policy
+    """The rule's own. Drivers run `wrapped`."""
     takes_points: bool
     calibration: Calibration | None
     least_confidence: float | None
@@ -151,10 +159,11 @@ class Service:
             for name in names
         }
 
-    @property
-    def counts_answers(self) -> bool:
-        """Whether the label depends on who was asked, so that every batch must be metered."""
-        return self.least_confidence is not None or self.quorum > 1
+    @cached_property
+    def wrapped(self) -> Policy:
+        quorate = Quorum(self.policy, self.quorum) if self.quorum > 1 else self.policy
+        calibrated = Calibrated(quorate, self.calibration)
+        return calibrated if self.least_confidence is None else Deferral(calibrated, self.least_confidence)
 
     @cached_property
     def labels(self) -> list[str]:
@@ -184,47 +193,15 @@ class Service:
     def _known(self) -> list[str]:
         return list(dict.fromkeys([*self.labels, *(self.valid or ())]))
 
-    def _with_quorum(self, verdicts: Verdicts, batch: Metered) -> Verdicts:
-        """Where the rule decided on too few answers, ask on until there are enough, or decide nothing."""
-        answers, asked = np.zeros(batch.examples, dtype=int), defaultdict(list)
-        for name, rows, values in batch.heard:
-            answers[rows] += values >= 0
-            asked[name].append(rows)
-        for name in self.policy.panel.order:
-            short = np.flatnonzero((answers < self.quorum) & (verdicts.values >= 0))
-            if (rows := np.setdiff1d(short, np.concatenate([short[:0], *asked[name]]))).size:
-                answers[rows] += batch.ask(name, rows).values >= 0
-        return replace(verdicts, values=np.where(answers < self.quorum, ABSTAIN, verdicts.values))
-
     def run(self, batch: Metered) -> Served:
-        batch.metered |= self.counts_answers
-        verdicts = self.policy.run(batch)
-        verdicts = verdicts if self.quorum == 1 else self._with_quorum(verdicts, batch)
-        confidence = np.full(batch.examples, np.nan)
-        if batch.metered and not self.takes_points:
-            figures = self.calibration.many(verdicts, batch) if self.calibration else verdicts.confidence
-            if figures is not None:
-                confidence = np.where(verdicts.values == ABSTAIN, np.nan, figures.round(_CONFIDENCE_DECIMALS))
-        if self.least_confidence is None:
-            return Served(batch, verdicts, confidence, np.zeros(batch.examples, dtype=bool))
-        return Served(batch, verdicts, confidence, batch.untested | ~(confidence >= self.least_confidence))
-
-    def judged(
-        self, verdict: Verdict, answers: Mapping[str, Answer], *, untested: bool
-    ) -> tuple[float | None, bool]:
-        """`run`'s confidence and deferral, for one example."""
-        figure = self.calibration.one(verdict, answers) if self.calibration else verdict.confidence
-        confidence = None if figure is None or verdict.label is None else round(figure, _CONFIDENCE_DECIMALS)
-        return confidence, self.least_confidence is not None and (
-            untested or confidence is None or confidence < self.least_confidence
-        )
+        return Served(batch, self.wrapped.run(batch))
 
     def probabilities(self, batch: Callable[..., Metered]) -> Floats:
         """The rule's own, from all the answers; or else the calibration's. `batch` takes `metered`."""
         by_calibration = self.calibration if self.calibration and self.calibration.mistakes else None
         served = self.run(batch(metered=by_calibration is not None))
         if by_calibration:
-            return by_calibration.probabilities(served.verdicts.values, served.confidence)
+            return by_calibration.probabilities(served.proposed, served.confidence)
         if served.verdicts.probabilities is None:
             raise VotesackError(
                 "this ensemble has no probabilities: it must be learned from votes with a closed set "

@@ -4,10 +4,11 @@ from typing import Any
 
 from votesack._data.answer import Answer
 from votesack._data.labels import LabelCodes
-from votesack._interfaces.rule import Ask, Verdict, checked_step
+from votesack._interfaces.rule import Verdict
 from votesack._plugin.errors import VotesackError, listed, quoted
 from votesack._serve.replies import FAILED, answer_of
 from votesack._serve.service import Decision, Label, Service
+from votesack._serve.wrappers import Heard
 
 
 class Session:
@@ -18,15 +19,13 @@ class Session:
     """
 
     def __init__(self, service: Service, *, forgiving: bool = False) -> None:
-        self._service, self._forgiving = service, forgiving
+        self._service = service
+        self._forgiving = forgiving
         self._coder: LabelCodes | None = None
-        self._answers: dict[str, Answer] = {}
+        self._answers = Heard()
         self._asked: list[str] = []
         self._problems: dict[str, str] = {}
-        self._untested = False
         self._verdict: Verdict | None = None
-        self._pending: Verdict | None = None
-        """The rule's verdict, while it waits for a quorum."""
         self.wanted: list[str] = []
         self._advance()
 
@@ -50,29 +49,32 @@ class Session:
     @property
     def label(self) -> Label:
         """The decision's label; None if it is deferred, or if the rule gave none."""
-        return self._decided().label if self._service.least_confidence is None else self.decision.label
+        return self._decided().label
 
     @property
     def decision(self) -> Decision:
-        verdict, panel = self._decided(), self._service.policy.panel
-        confidence, deferred = self._service.judged(verdict, self._answers, untested=self._untested)
-        failed, spent = [], 0.0
+        label, confidence = self._decided()
+        deferred = label is None and self._service.least_confidence is not None
+        panel = self._service.policy.panel
+        failed = []
+        spent = 0.0
         for name in self._asked:
             answer = self._answers[name]
             spent += panel.costs[name] if answer.cost is None else answer.cost
             if answer is FAILED:
                 failed.append(name)
-        label = None if deferred else verdict.label
         backers = (name for name in panel.priority if self._answers.get(name, FAILED).label == label)
         member = None if label is None else next(backers, None)
         problems = [self._problems[name] for name in self._asked if name in self._problems]
         return Decision(label, confidence, deferred, self._asked.copy(), failed, spent, member, problems)
 
     def _screened(self, name: str, answer: Answer) -> Answer:
-        self._untested |= answer is FAILED
+        if answer is FAILED:
+            self._answers.untested = True
         if screen := self._service.screens.get(name):
             answer, flaw, problem = screen.one(answer)
-            self._untested |= bool(flaw)
+            if flaw:
+                self._answers.untested = True
             if problem:
                 self._problems[name] = problem
         return answer
@@ -88,16 +90,7 @@ class Session:
         return self._verdict
 
     def _advance(self) -> None:
-        service = self._service
-        step = self._pending or checked_step(service.policy, self._answers)
-        if service.quorum > 1 and isinstance(step, Verdict) and step.label is not None:
-            self._pending, short = (
-                step,
-                service.quorum - sum(answer.label is not None for answer in self._answers.values()),
-            )
-            if short > 0:
-                others = [name for name in service.policy.panel.order if name not in self._answers]
-                step = Ask(others[:short]) if others else Verdict(None)
+        step = self._service.wrapped.step(self._answers)
         if isinstance(step, Verdict):
             self._verdict = step
         else:
