@@ -8,13 +8,11 @@ from numpy.typing import NDArray
 
 from votesack._data import limits
 from votesack._data.answer import Answers
+from votesack._data.closed_labels import FEW_LABELS, closed_truths
 from votesack._data.types import Floats, Ints
 from votesack._statistics.beta_binomial import accuracy_prior
 
-FEW_LABELS = 32
-"""So few different answers are a closed set of labels, however few the examples. Free text soon has more."""
-
-# The chance of a new truth that a closed set may leave, and the same where all else speaks for a closed set.
+# The chance of a new truth that a closed set may leave; and the same, where all else speaks for a closed set.
 _RARELY_NEW, _SELDOM_NEW = 0.01, 0.1
 
 
@@ -58,15 +56,13 @@ class Votes:
 
         `lenient` is for a caller that has other grounds to expect a closed set, such as a metric by label.
         """
-        counts = np.bincount(self.truth, minlength=len(self.labels)) + 2 * self.declared
-        labels = np.flatnonzero(counts)
-        # Good and Turing's estimate.
-        chance_of_new = np.count_nonzero(counts == 1) / len(self.truth)
-        if len(labels) <= FEW_LABELS:
-            is_closed = chance_of_new <= _SELDOM_NEW or len(self.used_labels()) <= FEW_LABELS
-        else:
-            is_closed = chance_of_new <= (_SELDOM_NEW if lenient else _RARELY_NEW)
-        return labels if is_closed and len(labels) <= limits.CLOSED_LABELS.most else None
+        if self.declared:
+            return np.arange(len(self.labels)) if len(self.labels) <= limits.CLOSED_LABELS.most else None
+        truths = np.flatnonzero(np.bincount(self.truth))
+        if len(truths) > FEW_LABELS:
+            return closed_truths(self.truth, _SELDOM_NEW if lenient else _RARELY_NEW)
+        # However few the examples, free text would soon show more answers than this.
+        return truths if len(self.used_labels()) <= FEW_LABELS else closed_truths(self.truth, _SELDOM_NEW)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +93,8 @@ class SparseVotes:
         """Each member's share of right answers, shrunk toward the crowd's by a beta-binomial fit."""
         counts = np.ones(len(self.codes)) if weights is None else weights[self.examples] / weights.mean()
         answered = np.bincount(self.members, counts, size).astype(float)
-        right = np.bincount(self.members, counts * (self.codes == self.truth[self.examples]), size).astype(
-            float
-        )
+        hits = counts * (self.codes == self.truth[self.examples])
+        right = np.bincount(self.members, hits, size).astype(float)
         mean, pseudo_count = accuracy_prior(right, answered)
         return (right + pseudo_count * mean) / (answered + pseudo_count)
 

@@ -13,7 +13,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack._data.examples import FEW_LABELS, SparseVotes
+from votesack._data.closed_labels import FEW_LABELS
+from votesack._data.examples import SparseVotes
 from votesack._data.labels import ABSTAIN
 from votesack._data.types import Floats, Ints
 from votesack._evaluate.candidates import Candidates

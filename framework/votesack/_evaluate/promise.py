@@ -21,12 +21,19 @@ from numpy.typing import NDArray
 from votesack._data.periods import FORECAST_INFLATION, forecast_shift, has_trend, periods_of
 from votesack._data.pool import Pool
 from votesack._data.types import Floats, Ints
+from votesack._interfaces.metric import Metric
+from votesack._plugin import defaults
 from votesack._serve.ensemble import Ensemble
+from votesack._serve.evaluate import evaluate
 from votesack._serve.parts import Promise
 
+# The test needs more examples than the selection does.
 HELD_OUT_FOR_PROMISE = 0.6
 _RISK = 0.1
+# Thresholds are tried at each half per cent of coverage.
 _STEPS = 200
+# Confidences that are closer than this differ only by rounding.
+_SAME_CONFIDENCE = 1e-8
 
 
 def fewest_examples(accuracy: float) -> int:
@@ -36,17 +43,17 @@ def fewest_examples(accuracy: float) -> int:
 
 def promised(ensemble: Ensemble, examples: Pool, accuracy: float, *, is_declining: bool) -> Promise:
     """`is_declining` tells that the members get worse with time, so that a forecast must pass the test."""
-    service = ensemble._service.quiet
-    new_batch, truth = service.from_pool(examples)
-    served = service.run(new_batch(metered=True))
-    covered = np.flatnonzero(~np.isnan(served.confidence) & ~served.batch.untested)
-    surest_first = covered[np.argsort(-served.confidence[covered], kind="stable")]
-    confidence = served.confidence[surest_first]
-    test = _Test(examples, surest_first, served.values[surest_first] != truth[surest_first], is_declining)
+    judged = evaluate(ensemble._service.quiet, examples, Metric.of(defaults.METRIC), metered=True)
+    assert judged.confidence is not None
+    covered = np.flatnonzero(~np.isnan(judged.confidence))
+    surest_first = covered[np.argsort(-judged.confidence[covered], kind="stable")]
+    confidence = judged.confidence[surest_first]
+    wrong = judged.outcomes.decisions != judged.outcomes.truth
+    test = _Test(examples, surest_first, wrong[surest_first], is_declining)
 
     # Equal confidences are answered together.
-    sizes = np.flatnonzero(np.diff(confidence, append=-1) < -1e-8) + 1
-    sizes = sizes[np.diff(sizes * _STEPS // max(1, len(truth)), append=_STEPS + 1) > 0]
+    sizes = np.flatnonzero(np.diff(confidence, append=-1) < -_SAME_CONFIDENCE) + 1
+    sizes = sizes[np.diff(sizes * _STEPS // examples.examples, append=_STEPS + 1) > 0]
     kept = 0
     for size in _sequence(sizes, confidence, accuracy).tolist():
         if test.p_value(size, accuracy) > _RISK:
@@ -54,9 +61,9 @@ def promised(ensemble: Ensemble, examples: Pool, accuracy: float, *, is_declinin
         kept = size
     return Promise(
         accuracy=accuracy,
-        threshold=float(confidence[kept - 1]) - 5e-9 if kept else None,
+        threshold=float(confidence[kept - 1]) - _SAME_CONFIDENCE / 2 if kept else None,
         coverage=test.coverage(kept),
-        examples=len(truth),
+        examples=examples.examples,
         curve=[[round(test.coverage(size), 4), round(1 - test.error(size), 4)] for size in sizes.tolist()],
         stand_in=examples._reading.stand_in if examples._sampling.known is None else None,
     )

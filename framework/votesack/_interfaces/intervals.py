@@ -38,6 +38,8 @@ class Judged:
     metric: Metric
     spent: Floats
     deferred: NDArray[np.bool_]
+    confidence: Floats | None = None
+    """By example, from one metered run: NaN where there is no decision, or none that a promise may cover."""
     timeless: "Judged | None" = None
     """If the outcomes' groups are periods of time: the same by example or group. No interval is narrower."""
     is_trending: bool = False

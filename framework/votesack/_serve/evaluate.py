@@ -12,10 +12,12 @@ from votesack._serve.service import Service
 
 
 def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool = False) -> Judged:
-    """Costs are counted only if `metered`, which is slower. Deferred examples are decided all the same."""
+    """Costs and confidences need `metered`, which is slower. Deferred examples are decided all the same."""
     new_batch, truth = service.from_pool(examples)
     served = service.run(new_batch(metered=metered))
-    decisions, labels, classes = served.proposed, served.batch.labels, list(range(len(service.labels)))
+    decisions = served.proposed
+    labels = served.batch.labels
+    classes = list(range(len(service.labels)))
     if examples.votes and labels is not examples.votes.labels:
         # Back to the pool's codes, so that the outcomes of different rules can be joined.
         coder = LabelCodes(examples.votes.labels, loose=service.loose)
@@ -23,7 +25,9 @@ def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool 
         # The rule may spell a truth its own way, as with True for true.
         theirs[truth] = examples.votes.truth
         truth = theirs[truth]
-        decisions, labels, classes = theirs[decisions], coder.labels, theirs[classes].tolist()
+        decisions = theirs[decisions]
+        classes = theirs[classes].tolist()
+        labels = coder.labels
     outcomes = Outcomes(
         truth,
         decisions,
@@ -33,4 +37,5 @@ def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool 
     )
     if metric.needs_probabilities:
         outcomes = replace(outcomes, probabilities=service.probabilities(new_batch), classes=classes)
-    return Judged(outcomes, metric, served.batch.spent, served.deferred)
+    confidence = np.where(served.batch.untested, np.nan, served.confidence) if metered else None
+    return Judged(outcomes, metric, served.batch.spent, served.deferred, confidence)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from votesack._data import limits
 from votesack._data.answer import Answers
+from votesack._data.closed_labels import closed_truths
 from votesack._data.pool import Pool
 from votesack._data.types import Floats, Ints
 from votesack._plugin.config import Config
@@ -24,7 +24,7 @@ _LOSS_IN_NOISE = 0.1
 _FEWEST_EXAMPLES = 20
 # More truths than this may recur only because questions were repeated. They are a closed set if nearly all
 # wrong answers are among them too.
-_FEW_LABELS, _NEARLY_ALL = 10, 0.9
+_OBVIOUS_CLASSES, _NEARLY_ALL = 10, 0.9
 # A member whose wrong labels run to more characters than this answers in free text.
 _MOST_STRAY_TEXT = 2_000
 # On an open scale, new confidences may pass the recorded ones. Another unit moves them tenfold or more.
@@ -99,7 +99,10 @@ def recorded_forms(pool: Pool, names: Sequence[str], *, reads_details: bool) -> 
         answers[name] = given
         mistakes.append(given.values[(given.values != truth) & (given.values >= 0) & (truth >= 0)])
     declared = pool._reading.labels
-    truths = set(range(len(declared))) if declared else _closed_truths(answered.truth, pool.groups, mistakes)
+    if declared:
+        truths: set[int] | None = set(range(len(declared)))
+    else:
+        truths = _enforceable_truths(answered.truth, pool.groups, mistakes)
     return {name: _form_of(answers[name], answered.labels, truths, bool(declared)) for name in names}
 
 
@@ -111,21 +114,18 @@ def has_probabilities(answers: Answers, codes: Collection[int] | None) -> NDArra
     return np.asarray(~np.isnan(answers.probabilities) @ np.array(counted, dtype=bool))
 
 
-def _closed_truths(truth: Ints, groups: Ints | None, mistakes: list[Ints]) -> set[int] | None:
-    """The codes that a truth can have; None if new ones may still turn up.
-
-    The share of the truths that occur only once estimates the chance of a new one (Good and Turing).
-    """
+def _enforceable_truths(truth: Ints, groups: Ints | None, mistakes: list[Ints]) -> set[int] | None:
+    """The closed set of truths, if it is so certain that a reply outside it may be distrusted."""
     known = truth >= 0
     # Within a group, a truth counts once.
     seen = truth[known] if groups is None else np.unique([truth[known], groups[known]], axis=1)[0]
-    codes, counts = np.unique(seen, return_counts=True)
-    is_settled = np.count_nonzero(counts == 1) <= _LOSS_IN_NOISE * math.sqrt(len(seen))
-    if not is_settled or len(seen) < _FEWEST_EXAMPLES or len(codes) > limits.CLOSED_LABELS.most:
+    if len(seen) < _FEWEST_EXAMPLES:
+        return None
+    if (codes := closed_truths(seen, _LOSS_IN_NOISE / math.sqrt(len(seen)))) is None:
         return None
     confused = np.isin(np.concatenate(mistakes), codes)
-    is_closed = len(codes) <= _FEW_LABELS or confused.sum() > _NEARLY_ALL * len(confused)
-    return set(codes.tolist()) if is_closed else None
+    is_repetition = len(codes) > _OBVIOUS_CLASSES and confused.sum() <= _NEARLY_ALL * len(confused)
+    return None if is_repetition else set(codes.tolist())
 
 
 def _form_of(answers: Answers, labels: Sequence[str], truths: set[int] | None, is_declared: bool) -> Form:
