@@ -6,6 +6,7 @@ from typing import Annotated, Unpack
 
 from pydantic import Field
 
+from votesack._api.compatibility import refuse_clashes, renaming
 from votesack._api.options import Options, taking
 from votesack._api.reading import pool_from
 from votesack._api.result import Result
@@ -63,15 +64,20 @@ def frontier(
     pool = pool_from(members, votes, truth, settings.reading)
     if request.target is not None and settings.metric.is_share and not 0 < request.target <= 1:
         raise VotesackError(f"target: should be above 0 and at most 1, not {request.target:g}")
-    if target is not None and settings.promise:
-        raise VotesackError("target: it is about all examples, so it does not go with a promise")
+    refuse_clashes([*settings.given, "target"] if target is not None else [])
+    spelling = {}
     if cascade and settings.mean_budget is None:
         settings = settings.model_copy(update={"mean_budget": math.inf})
-    with running_clock() as clock:
+        spelling = {"mean_budget": "cascade"}
+    with running_clock() as clock, renaming(spelling):
         selection = Selection(pool, settings, clock, progress)
         sweep = Sweep(selection, settings, clock)
         if isinstance(target, str):
-            return [sweep.cheapest(MemberTarget(selection, settings, pool.positions(target)[0]))]
-        if request.target is not None:
-            return [sweep.cheapest(Target(selection, request.target))]
-        return sweep.whole(request.steps)
+            result = sweep.cheapest(MemberTarget(selection, settings, pool.positions(target)[0]))
+        elif request.target is not None:
+            result = sweep.cheapest(Target(selection, request.target))
+        else:
+            return sweep.whole(request.steps)
+    if request.steps:
+        result.notes.append("`steps` has no effect beside `target`, whose search chooses its own budgets.")
+    return [result]

@@ -9,7 +9,6 @@ from votesack._data.types import Members
 from votesack._evaluate.estimate import Estimate
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.objective import Goal, Scorer
-from votesack._plugin.errors import VotesackError
 from votesack._serve.building import ready_to_serve, scored_ensemble
 from votesack._serve.ensemble import Ensemble
 
@@ -20,11 +19,6 @@ def score_fields(
     scorer: Scorer, judge: Judge, members: Members, estimate: Estimate | None = None
 ) -> dict[str, Any]:
     pool = scorer.pool
-    if len(members) < pool.quorum:
-        raise VotesackError(
-            f"quorum: it is {pool.quorum}, but the ensemble has only {len(members)} members, so it "
-            f"could never decide"
-        )
     on_truth = None if estimate and estimate.stand_in else estimate
     ensemble, expected_cost = ready_to_serve(scored_ensemble(scorer, members), pool, judge.metric, on_truth)
     figures = quality(scorer, members)

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Unpack
 
-from votesack._api.misleading import refuse_one_truth
+from votesack._api.compatibility import notes_without_estimate
 from votesack._api.options import DATA_OPTIONS, DataOptions, MetricSpec, ObjectiveSpec, Options, taking
 from votesack._api.reading import pool_from
 from votesack._api.result import Result, Score
 from votesack._api.scoring import score_fields
-from votesack._api.selection import Selection
+from votesack._api.selection import Selection, checked_scorer
 from votesack._api.settings import settings_for
 from votesack._data.limits import Limit
 from votesack._data.pool import Pool
 from votesack._evaluate.judge import Judge
 from votesack._formats.tables.table import TableSource
-from votesack._interfaces.objective import bound
 from votesack._plugin import defaults
+from votesack._plugin.errors import VotesackError
 from votesack._search.clock import running_clock
 from votesack._search.search import Progress
 
@@ -72,15 +72,16 @@ def score(
     """
     settings = settings_for(members, votes, objective=objective, metric=metric, **options)
     pool = pool_from(members, votes, truth, settings.reading)
-    settings.metric.check_labels(pool.votes.labels if pool.votes else ())
     chosen = pool.positions(names)
-    scorer = bound(settings.objective, pool, settings.goal)
-    refuse_one_truth(scorer, pool)
+    scorer = checked_scorer(pool, settings, pool)
+    if len(chosen) < pool.quorum:
+        raise VotesackError(f"quorum: it is {pool.quorum}, but only {len(chosen)} members are named")
     if scorer.max_size:
         Limit(scorer.max_size, "members in an ensemble").check(
             len(chosen), f"the objective {settings.objective.kind!r}"
         )
     fields = score_fields(scorer, Judge(settings.objective, scorer), chosen)
+    fields["notes"] += notes_without_estimate(pool, settings)
     if pool.votes and scorer.basis == "measured":
         fields["notes"].append(
             "The rule was fitted anew to these examples. To check a saved ensemble as it is, use `evaluate`."

@@ -5,6 +5,13 @@ from contextlib import ExitStack
 from functools import partial
 
 from votesack._api.comparing import cheaper_note
+from votesack._api.compatibility import (
+    given_for,
+    notes_without_estimate,
+    refuse_clashes,
+    refuse_labels_for_points,
+    spelt,
+)
 from votesack._api.matching import best_match
 from votesack._api.misleading import refuse_one_truth
 from votesack._api.result import Result, Single, Surrogate
@@ -17,7 +24,7 @@ from votesack._evaluate.estimate import CrossValidation, Estimate, Validated
 from votesack._evaluate.folds import halves
 from votesack._evaluate.judge import Judge
 from votesack._evaluate.promise import HELD_OUT_FOR_PROMISE, promise_note, promised
-from votesack._interfaces.objective import bound
+from votesack._interfaces.objective import Scorer, bound
 from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
 from votesack._search.search import Progress
@@ -35,19 +42,23 @@ def _cut_short(solution: Solution, estimate: Estimate | None, interrupted: bool)
 
 
 def _split_for_promise(pool: Pool, settings: Settings) -> tuple[Pool, Pool]:
-    pool.require(["votes"], "a promise")
-    if pool.weights is not None or not settings.goal.is_accuracy:
-        raise VotesackError(
-            "promise: it is about plain accuracy, so it does not go with `weights` or another `metric`"
-        )
+    pool.require(["votes"], "`promise`")
     if pool._has_only_inferred_truths:
-        raise VotesackError("promise: it needs known truths, and all of these are inferred")
+        raise VotesackError("promise: it needs known truths, and all of these come from `infer_truth`")
     if pool._sampling.has_unusable_truths:
         raise VotesackError(f"promise: it cannot be tested. {NOT_TYPICAL}. {REMEDY}")
     seen, new = halves(pool, HELD_OUT_FOR_PROMISE, settings.seed)
     if not seen.size or not (held_out := pool.take(new))._verified().examples:
         raise VotesackError("promise: the examples are too few to promise anything")
     return pool.take(seen), held_out
+
+
+def _no_quorum(settings: Settings, pool: Pool) -> VotesackError:
+    limits = [name for name in settings.given if name in ("budget", "max_members", "exclude", "constraints")]
+    reason = f"no ensemble of so many members was found that keeps to {spelt(limits or ['objective'])}"
+    if len(pool) < pool.quorum:
+        reason = f"the pool has only {len(pool)} members"
+    return VotesackError(f"quorum: it is {pool.quorum}, but {reason}")
 
 
 def _time_notes(validated: Validated | None, for_promise: Pool | None) -> Iterator[str]:
@@ -65,40 +76,75 @@ def _time_notes(validated: Validated | None, for_promise: Pool | None) -> Iterat
         )
 
 
+def checked_scorer(pool: Pool, settings: Settings, recorded: Pool) -> Scorer:
+    """The objective bound to `pool`, which is all or part of `recorded`, if the options allow it."""
+    settings.metric.check_labels(pool.votes.labels if pool.votes else ())
+    scorer = bound(settings.objective, pool, settings.goal)
+    refuse_labels_for_points(scorer, settings)
+    refuse_one_truth(scorer, recorded)
+    return scorer
+
+
+def _why_untestable(scorer: Scorer) -> str | None:
+    if scorer.pool.examples < 2:
+        return "one example cannot be split"
+    if scorer.pool._sampling.has_unusable_truths:
+        return "the known truths are not typical"
+    return "the objective has no accuracy" if scorer.accuracy([0]) is None else None
+
+
 class Selection:
     def __init__(
-        self, pool: Pool, settings: Settings, clock: Clock, progress: Callable[[Progress], None] | None
+        self,
+        pool: Pool,
+        settings: Settings,
+        clock: Clock,
+        progress: Callable[[Progress], None] | None,
+        *,
+        is_split: bool = False,
     ) -> None:
+        """`is_split` says that the caller has held examples out, by `groups` and `time`."""
+        refuse_clashes(given_for(pool, settings))
+        self._settings = settings
+        self._clock = clock
+        self._progress = progress
+        self._notes: list[str] = []
         pool = self._recorded = pool._priced_for(settings.budget)
         self._for_promise: Pool | None = None
         if settings.promise:
             pool, self._for_promise = _split_for_promise(pool, settings)
-        settings.metric.check_labels(pool.votes.labels if pool.votes else ())
-        bind = partial(bound, settings.objective, goal=settings.goal)
-        self.scorer, self._settings = bind(pool), settings
-        refuse_one_truth(self.scorer, self._recorded)
+        self.scorer = checked_scorer(pool, settings, self._recorded)
         self.judge = Judge(settings.objective, self.scorer)
-        self._solver, self._clock, self._progress = Solver(self.scorer), clock, progress
-        recorded = pool.votes is not None or "points" in settings.objective.needs
-        if settings.estimate:
-            pool.require([] if recorded else ["votes"], "an estimate")
-        wanted = settings.estimate or (
-            settings.estimate is None and recorded and settings.objective.estimate_by_default
-        )
-        self.validation = None
-        can_be_tested = pool.examples > 1 and not pool._sampling.has_unusable_truths
-        if wanted and can_be_tested and self.scorer.accuracy([0]) is not None:
-            if not self.judge.can_judge(scored_ensemble(self.scorer, [0]), pool):
-                raise settings.objective.decline(
-                    "its rule cannot be tried on these votes, since one is about points and the other about "
-                    "labels; give accuracies in place of the votes"
-                )
-            self.validation = CrossValidation(pool, bind, self.judge, settings.folds, settings.seed)
-            if not self.validation.folds:
-                which = "" if pool._sampling.known is None else " so that some with a truth are held out"
-                raise VotesackError(
-                    f"estimate: `groups` or `time` leave no way to split the examples{which}; turn it off"
-                )
+        self._solver = Solver(self.scorer)
+        self.validation = self._cross_validation()
+        if self.validation is None:
+            self._notes += notes_without_estimate(pool, settings, is_split=is_split or bool(settings.promise))
+
+    def _cross_validation(self) -> CrossValidation | None:
+        settings, pool, objective = self._settings, self.scorer.pool, self._settings.objective
+        has_examples = pool.votes is not None or "points" in objective.needs
+        if settings.estimate and not has_examples:
+            pool.require(["votes"], "`estimate`")
+        by_default = has_examples and objective.estimate_by_default
+        if not (by_default if settings.estimate is None else settings.estimate):
+            return None
+        if reason := _why_untestable(self.scorer):
+            if settings.estimate:
+                self._notes.append(f"`estimate` was asked for, but there is none: {reason}.")
+            return None
+        if not self.judge.can_judge(scored_ensemble(self.scorer, [0]), pool):
+            raise objective.decline(
+                "its rule cannot be tried on these votes, since one is about points and the other about "
+                "labels; give accuracies in place of the votes, or `estimate=False`"
+            )
+        bind = partial(bound, objective, goal=settings.goal)
+        validation = CrossValidation(pool, bind, self.judge, settings.folds, settings.seed)
+        if not validation.folds:
+            which = "" if pool._sampling.known is None else " so that some with a truth are held out"
+            raise VotesackError(
+                f"estimate: `groups` or `time` leave no way to split the examples{which}; turn it off"
+            )
+        return validation
 
     def chosen(self) -> Result:
         settings = self._settings
@@ -129,7 +175,10 @@ class Selection:
         self, settings: Settings, solution: Solution, validated: Validated | None, looks: int = 1
     ) -> Result:
         """`looks` counts the results among which a reader will pick the best claim."""
-        seconds, scorer = self._clock.seconds, solution.scorer
+        seconds = self._clock.seconds
+        scorer = solution.scorer
+        if len(solution.best.members) < scorer.pool.quorum:
+            raise _no_quorum(self._settings, scorer.pool)
         if validated and validated.estimate.mean_cost is not None:
             served = scored_ensemble(scorer, solution.best.members)
             validated = validated.covering(self.judge(served, validated.held_out, metered=True))
@@ -139,6 +188,7 @@ class Selection:
             ensemble, note = self._with_promise(fields["ensemble"], self._for_promise, settings.promise)
             fields |= {"ensemble": ensemble, "promise": ensemble.promise}
             fields["notes"].append(note)
+        fields["notes"] += self._notes
         fields["notes"] += _time_notes(validated, self._for_promise)
         fields["notes"] += _cut_short(solution, estimate, self._clock.interrupted)
         proved, floor, surrogate = solution.stop.optimal, solution.bound, None

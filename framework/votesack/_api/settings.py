@@ -121,12 +121,15 @@ class DataSettings(_DataFields):
 
 class Settings(DataSettings, _OtherFields):
     @model_serializer(mode="wrap")
-    def _without_idle_options(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        idle = {name for name, option in OPTIONS.items() if getattr(self, name) == option.default}
-        idle |= {"metric"} if self.goal.is_accuracy else set()
-        return {
-            name: value for name, value in dump(self).items() if name in ALWAYS_RECORDED or name not in idle
-        }
+    def _without_defaults(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        recorded = {*ALWAYS_RECORDED, *self.given}
+        return {name: value for name, value in dump(self).items() if name in recorded or name not in OPTIONS}
+
+    @property
+    def given(self) -> list[str]:
+        """The options that differ from their defaults."""
+        changed = [name for name, option in OPTIONS.items() if getattr(self, name) != option.default]
+        return [name for name in changed if name != "metric" or not self.goal.is_accuracy]
 
     @property
     def goal(self) -> Goal:

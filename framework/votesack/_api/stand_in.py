@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from votesack._api.compatibility import refuse_clashes
 from votesack._data.examples import SparseVotes, Votes
 from votesack._data.labels import ABSTAIN
 from votesack._data.pool import Pool
@@ -18,8 +19,7 @@ from votesack._plugin.errors import VotesackError
 def with_stand_in(pool: Pool) -> Pool:
     reading, answered = pool._reading, pool._answered()
     assert answered is not None
-    if reading.reference and reading.infer_truth:
-        raise VotesackError("reference: it stands in for the truth, so it does not go with infer_truth")
+    refuse_clashes(reading.given)
     is_known = answered.truth >= 0
     if reading.reference:
         truth = _answers_of(pool, reading.reference)

@@ -124,7 +124,7 @@ class Pool:
         if lookalikes and not self._sheet.has("cost"):
             raise VotesackError(
                 f"{self._sheet.source}: there is no column 'cost', but there is {listed(lookalikes)}; "
-                "rename it, or name it in the budget (to limit the head count, use max_members)"
+                "rename it, or name it in the budget (to limit the head count, use `max_members`)"
             )
         return self.cost
 
@@ -156,7 +156,7 @@ class Pool:
         for need in needs:
             if need == "votes" and self.sparse:
                 raise VotesackError(
-                    f'{by} needs answers side by side, so it does not go with missing="unasked"'
+                    f'{by} needs answers side by side, so it does not go with `missing="unasked"`'
                 )
             if need == "votes" and not self.votes:
                 hint = "; this one holds points, which are for 'measured-points'" if self.points else ""

@@ -131,7 +131,7 @@ def _select(task: Task, options: SelectionOptions, data: Pool | Split) -> Run:
     unverified = held_out is not None and held_out._sampling.known is None
     # One thread everywhere, so that sums round alike however the grid is run.
     with _thread_pools().limit(limits=1), running_clock() as clock:
-        selection = Selection(pool, settings, clock, None)
+        selection = Selection(pool, settings, clock, None, is_split=bool(options.holdout))
         result = selection.chosen()
         single = lone_member(selection.scorer, pool.positions(result.best_single.name)[0])
     if clock.interrupted:

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
 
@@ -16,6 +16,9 @@ from votesack._plugin.component import Component
 from votesack._plugin.errors import DeclinedError
 
 _Capability = TypeVar("_Capability")
+
+HONOURABLE = ("metric", "mean_budget", "weights", "quorum", "groups")
+"""The options that an objective may list in `honours`. The core applies all others by itself."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,14 @@ class Objective(Component):
     needs: ClassVar[tuple[str, ...]] = ()
     """Any of "accuracy", "votes", "points", and numeric columns of the members table."""
 
+    honours: ClassVar[tuple[str, ...] | None] = None
+    """Which of `metric`, `mean_budget`, `weights`, `quorum` and `groups` its scores allow for.
+
+    The others are refused, except `groups`, which the estimate still follows. A class that overrides `bind`
+    or `bind_for` does not inherit this. Without it, `bind_for` decides: by default it takes `weights` and
+    `quorum`, unless the objective needs "votes".
+    """
+
     estimate_by_default: ClassVar[bool] = True
     """Whether a selection from votes is cross-validated unless the user says otherwise."""
 
@@ -135,15 +146,13 @@ class Objective(Component):
         """The scorer for this pool, which has all that `needs` names."""
 
     def bind_for(self, pool: Pool, goal: Goal) -> Scorer:
-        """`bind`, for the user's goal. Override it to serve other metrics, or to honour `pool.weights`."""
-        if not goal.is_accuracy:
-            raise self.decline(f"it cannot optimise the metric {goal.metric.kind!r}")
-        if goal.cascade:
-            raise self.decline("it cannot learn a cascade, which `mean_budget` asks for")
-        if pool.quorum > 1 and "votes" in self.needs:
-            raise self.decline("it does not count answers, so it cannot honour a `quorum`")
-        if pool.weights is not None and "votes" in self.needs:
-            raise self.decline("it counts every example alike, so it cannot honour `weights`")
+        """`bind`, for the user's goal. Override it to honour `metric` or `mean_budget`."""
+        honours = self._declared()
+        if honours is None:
+            # Weights reach an objective on accuracies through them, and the search sees to the quorum.
+            honours = () if "votes" in self.needs else ("weights", "quorum")
+        # `bind` never sees the goal, whatever is declared.
+        self._refuse_all_but({*honours} - {"metric", "mean_budget"}, pool, goal)
         return self.bind(pool)
 
     def decline(self, reason: str) -> DeclinedError:
@@ -161,7 +170,32 @@ class Objective(Component):
     def _require_of(self, pool: Pool) -> None:
         pool.require(self.needs, f"the objective {self.kind!r}")
 
+    @classmethod
+    def _declared(cls) -> tuple[str, ...] | None:
+        """`honours`, unless it describes a parent's way of binding that this class has replaced."""
+        own = next(own for own in map(vars, cls.__mro__) if own.keys() & {"honours", "bind", "bind_for"})
+        return own.get("honours")
+
+    def _refuse_all_but(self, honours: Collection[str], pool: Pool, goal: Goal) -> None:
+        asked = {
+            "metric": not goal.is_accuracy and f'optimise `metric="{goal.metric.kind}"`',
+            "mean_budget": goal.cascade and "learn a cascade, which `mean_budget` asks for",
+            "weights": pool.weights is not None and "honour `weights`",
+            "quorum": pool.quorum > 1 and "honour `quorum`",
+        }
+        if unmet := [task for option, task in asked.items() if task and option not in honours]:
+            # The objective may be a default that the user never named, so say what led to it.
+            proviso = ', but not with `missing="unasked"`' if pool.sparse else ", given votes on labels"
+            raise self.decline(
+                f'it cannot {" or ".join(unmet)}; `objective="{defaults.OBJECTIVE_WITH_VOTES}"` can'
+                f"{'' if pool.votes else proviso}"
+            )
+
 
 def bound(objective: Objective, pool: Pool, goal: Goal | None = None) -> Scorer:
+    """The objective's scorer, if the pool has what it needs and it honours what is asked."""
+    goal = goal or Goal()
     objective._require_of(pool)
-    return objective.bind_for(pool, goal or Goal())
+    if (honours := objective._declared()) is not None:
+        objective._refuse_all_but(honours, pool, goal)
+    return objective.bind_for(pool, goal)

@@ -33,13 +33,14 @@ def allowed(
         if np.shape(amounts) != (len(pool),) or not (np.asarray(amounts) >= 0).all():
             raise VotesackError(f"constraints: {name} needs an amount of 0 or more for each member")
 
-    members, columns = sorted(required), [*caps.values(), *([(barred, 0)] if barred.any() else [])]
+    members = sorted(required)
+    columns = [*caps.values(), *([(barred, 0)] if barred.any() else [])]
     budget = budget._narrowed([amounts for amounts, _ in columns], [ceiling for _, ceiling in columns])
     titles = [*(f"the budget of {limit:g} for {quoted(column)}" for column, limit in limits.items()), *caps]
     passed = [title for title, room in zip(titles, budget.room(members), strict=False) if room < 0]
-    if members and (
-        passed := passed + [f"max_members={max_members}"] * (len(members) > (max_members or len(pool)))
-    ):
+    if max_members and len(members) > max_members:
+        passed.append(f"`max_members={max_members}`")
+    if members and passed:
         raise VotesackError(
             f"constraints: {' and '.join(dict.fromkeys(required.values()))} clashes with {passed[0]}"
         )
@@ -55,3 +56,14 @@ def beside(budget: Budget, required: Sequence[int]) -> Budget:
     """What is left for other members. A column of its own keeps the required ones from being bought twice."""
     is_required = np.isin(np.arange(len(budget.costs)), required).astype(float)
     return budget._narrowed([], [], required)._narrowed([is_required], [0])
+
+
+def filled_up(budget: Budget, members: Sequence[int], size: int) -> list[int] | None:
+    """These members, and those that take least of the budget, up to `size`. None if that does not fit."""
+    members = list(members)
+    shares = (budget.costs / np.where(budget.ceilings > 0, budget.ceilings, np.inf)).sum(axis=1)
+    while len(members) < size:
+        if not (joiners := budget.additions(members)).size:
+            return None
+        members.append(int(joiners[shares[joiners].argmin()]))
+    return members

@@ -1,4 +1,7 @@
-"""A scorer for the members that may join some required ones. Selectors then need no notion of requirement."""
+"""A scorer for the members that may join some required ones, and that must be enough for a quorum.
+
+Selectors then need no notion of either.
+"""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -12,26 +15,28 @@ from votesack._search.selector import Enumerating, Proving, Searching
 
 
 class Beside(Scorer):
-    def __init__(self, inner: Scorer, required: Sequence[int]) -> None:
+    """error(S) = inner.error(required + S) + penalty · (the members that are missing from the quorum)."""
+
+    def __init__(self, inner: Scorer, required: Sequence[int], quorum: int = 1, penalty: float = 0.0) -> None:
         super().__init__(inner.pool)
-        self._inner, self._required = inner, list(required)
         self.surrogate = inner.surrogate
+        self._inner = inner
+        self._required = list(required)
+        self._quorum = quorum
+        self._penalty = penalty
 
     def offered(self, capability: Any) -> Any:
-        if capability is Counting:
-            # With a shared difficulty, the required members' votes would need a table for each scenario.
-            counting = self._inner.offered(Counting)
-            return self if counting and len(counting.scenarios(1)[0]) == 1 else None
+        inner = self._inner.offered(capability)
         if capability in (Proving, Searching, Enumerating):
-            return self._inner.offered(capability) if self._inner.honours_required else None
-        return (
-            self
-            if capability in (BatchScoring, Screening, Bounding) and self._inner.offered(capability)
-            else None
-        )
+            # These score by themselves, so they would not see the penalty.
+            return inner if self._inner.honours_required and self._quorum == 1 else None
+        if capability is Counting and inner and self._required and len(inner.scenarios(1)[0]) > 1:
+            # With a shared difficulty, the required members' votes would need a table for each scenario.
+            return None
+        return self if inner and capability in (BatchScoring, Screening, Bounding, Counting) else None
 
     def error(self, members: Members) -> float:
-        return self._inner.error(self._joined(members))
+        return self._inner.error(self._joined(members)) + self._penalty * self._missing(len(members))
 
     def accuracy(self, members: Members) -> float | None:
         return self._inner.accuracy(self._joined(members))
@@ -40,16 +45,20 @@ class Beside(Scorer):
         return self._inner.lone_errors(members)
 
     def errors_with(self, base: Members, candidates: Ints) -> Floats:
-        return cast(BatchScoring, self._inner).errors_with(self._joined(base), candidates)
+        errors = cast(BatchScoring, self._inner).errors_with(self._joined(base), candidates)
+        return errors + self._penalty * self._missing(len(base) + 1)
 
     def guesses_with(self, base: Members, candidates: Ints) -> Floats:
-        return cast(Screening, self._inner).guesses_with(self._joined(base), candidates)
+        guesses = cast(Screening, self._inner).guesses_with(self._joined(base), candidates)
+        return guesses + self._penalty * self._missing(len(base) + 1)
 
     def bound(self, chosen: Members, candidates: Ints, seats: int) -> float:
         return cast(Bounding, self._inner).bound(self._joined(chosen), candidates, seats)
 
     def miss(self, size: int) -> Floats:
-        """Averaged over how many of the required members are right."""
+        """Averaged over how many of the required members are right. Too few members never decide."""
+        if self._missing(size):
+            return np.ones(size + 1)
         miss = cast(Counting, self._inner).miss(size + len(self._required))
         for wrong in self.scenarios(size)[1][0, self._required]:
             miss = wrong * miss[:-1] + (1 - wrong) * miss[1:]
@@ -57,6 +66,9 @@ class Beside(Scorer):
 
     def scenarios(self, size: int) -> tuple[Floats, Floats]:
         return cast(Counting, self._inner).scenarios(size + len(self._required))
+
+    def _missing(self, size: int) -> int:
+        return max(0, self._quorum - len(self._required) - size)
 
     def _joined(self, members: Members) -> list[int]:
         return [*self._required, *map(int, members)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from votesack._data.budget import FIT_TOLERANCE, Budget
 from votesack._data.pool import Pool
@@ -9,7 +10,7 @@ from votesack._interfaces.capabilities import Bounding, Counting
 from votesack._interfaces.constraint import Constraint
 from votesack._interfaces.objective import Scorer
 from votesack._plugin.errors import DeclinedError, VotesackError, quoted
-from votesack._search.allowed import allowed, beside
+from votesack._search.allowed import allowed, beside, filled_up
 from votesack._search.beside import Beside
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock, SearchEnded, watched_by
 from votesack._search.search import Candidate, Progress, Search
@@ -66,33 +67,39 @@ class Solver:
             )
         if problem.mean_budget is not None:
             _require_one_within(problem.mean_budget, scorer.pool, budget)
-        whole = search = Search(scorer, budget, problem.seed, clock, deadline, progress)
+        new_search = partial(Search, seed=problem.seed, clock=clock, deadline=deadline, progress=progress)
+        whole = search = new_search(scorer, budget)
+        rest = beside(budget, required) if required else budget
+        stop = Stop("proved", optimal=True)
         if required:
             whole._keep(whole._candidate(required, whole._error(required)))
-            rest = beside(budget, required)
-            search = (
-                Search(Beside(scorer, required), rest, problem.seed, clock, deadline, progress)
-                if rest.max_size
-                else whole
-            )
-        stop = (
-            Stop("proved", optimal=True)
-            if required and search is whole
-            else self._run(problem.selector, search, clock)
-        )
-        found = search.best or search.best_single
-        self._earlier |= dict.fromkeys([] if required and search is whole else [found.members])
-        if search is not whole:
-            whole._keep(whole._candidate([*required, *found.members], found.error))
-        best, single, bound = whole.best or found, whole.best_single, search.bound
+        if rest.max_size:
+            search = new_search(Beside(scorer, required), rest) if required else whole
+            stop = self._run(problem.selector, search, clock)
+            found = search.best or search.best_single
+            self._earlier[found.members] = None
+            if required:
+                whole._keep(whole._candidate([*required, *found.members], found.error))
+        best = whole.best or whole.best_single
 
+        # The best of all sizes mostly has a quorum. Only if not is the search repeated, among those that do.
+        quorum = scorer.pool.quorum
+        if len(best.members) < quorum <= len(required) + rest.max_size:
+            evaluations = search.evaluations
+            search = _search_for_quorum(new_search, whole, best, rest)
+            stop = self._run(problem.selector, search, clock)
+            found = search.best or search.best_single
+            members = [*required, *found.members]
+            best = whole.best = whole._candidate(members, whole._error(members))
+            search.evaluations += evaluations
+
+        single, bound = whole.best_single, search.bound
         if budget.max_size < seats:
             # Larger affordable ensembles were never open to the selector, so its claims do not cover them.
             stop, bound = Stop("size-limit" if stop.optimal else stop.reason), None
-        may_stand_in = (
-            scorer.surrogate and best.members != single.members and set(required) <= set(single.members)
-        )
-        if may_stand_in and scorer.prefers_single(best.members, single.members):
+        may_stand_alone = quorum == 1 and set(required) <= set(single.members)
+        is_contested = scorer.surrogate and may_stand_alone and best.members != single.members
+        if is_contested and scorer.prefers_single(best.members, single.members):
             best = single
         if stop.optimal and search.best and best is whole.best:
             bound = best.error
@@ -100,7 +107,8 @@ class Solver:
             stop = Stop(stop.reason)
             bound = _own_bound(scorer, budget, seats, clock) if bound is None else bound
         bound = None if bound is None else min(bound, best.error)
-        return Solution(scorer, budget, best, single, stop, bound, search.evaluations, whole._trail)
+        trail = [rival for rival in whole._trail if len(rival.members) >= quorum]
+        return Solution(scorer, budget, best, single, stop, bound, search.evaluations, trail)
 
     def _run(self, selector: Selector, search: Search, clock: Clock) -> Stop:
         if reason := selector.declines(search):
@@ -121,6 +129,22 @@ class Solver:
                 f"the selector {selector.kind!r} must return a plugin.Stop, not {quoted(stop)}"
             )
         return stop
+
+
+def _search_for_quorum(
+    new_search: Callable[[Scorer, Budget], Search], whole: Search, best: Candidate, rest: Budget
+) -> Search:
+    """A search in `rest` that penalises too few members. It starts with enough, since time may be up."""
+    quorum = whole.pool.quorum
+    size = quorum - len(rest.required)
+    chosen = [member for member in best.members if member not in rest.required]
+    start = filled_up(rest, chosen, size) or filled_up(rest, [], size)
+    # Whatever the scale of the errors, no ensemble without a quorum can then beat the start.
+    penalty = 1 + (abs(whole._error([*rest.required, *start]) - best.error) if start else 0)
+    search = new_search(Beside(whole.scorer, rest.required, quorum, penalty), rest)
+    if start:
+        search._keep(search._candidate(start, search._error(start)))
+    return search
 
 
 def _require_one_within(mean_budget: float, pool: Pool, budget: Budget) -> None:

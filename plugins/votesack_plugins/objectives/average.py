@@ -18,16 +18,13 @@ class Average(plugin.Objective):
     kind: Literal["average"] = "average"
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
+    honours: ClassVar[tuple[str, ...]] = ("metric", "weights")
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return self.bind_for(pool, plugin.Goal())
 
     def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
         assert pool.votes is not None
-        if goal.cascade or pool.quorum > 1:
-            raise self.decline(
-                "it asks everyone and takes any answer, so it takes no `mean_budget` or `quorum`"
-            )
         if (labels := pool.votes.closed_labels()) is None:
             raise self.decline("it needs a closed set of labels")
         return _AverageScorer(pool, goal.metric, labels)

@@ -27,6 +27,7 @@ class Correlated(WithProvider):
     """ρ, the correlation of the members' latent scores. Without it, it is fitted to the votes."""
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
+    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         if self.correlation is None and pool.votes is None:

@@ -19,6 +19,7 @@ class Crowd(plugin.Objective):
     kind: Literal["crowd"] = "crowd"
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
+    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         answered = pool.sparse or pool.votes

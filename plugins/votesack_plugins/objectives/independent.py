@@ -18,6 +18,7 @@ class Binary(plugin.Objective):
     """What a tie earns: nothing, a fair draw, or a win (eq. 1 as printed)."""
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
+    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return CountingScorer(pool, plugin.Provider.of({"kind": "majority", "ties": self.ties}))
@@ -52,6 +53,7 @@ class Multiclass(WithProvider):
     kind: Literal["multiclass"] = "multiclass"
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
+    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
 
     @model_validator(mode="after")
     def _has_a_table(self) -> Self:

@@ -27,6 +27,7 @@ class Spatial(plugin.Objective):
     seed: Annotated[int, Field(ge=0)] = 0
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
+    honours: ClassVar[tuple[str, ...]] = ("weights",)
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return CountingScorer(pool, plugin.Provider.of(self.model_dump()))
@@ -42,6 +43,7 @@ class MeasuredPoints(plugin.Objective):
     """How far from the truth a right decision may lie. By default, half the diameter."""
 
     needs: ClassVar[tuple[str, ...]] = ("points",)
+    honours: ClassVar[tuple[str, ...]] = ()
     estimate_by_default: ClassVar[bool] = False
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:

@@ -14,6 +14,7 @@ class Measured(plugin.Objective):
     """A tie that includes the truth earns a fair draw's share, or nothing."""
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
+    honours: ClassVar[tuple[str, ...]] = ()
     estimate_by_default: ClassVar[bool] = False
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:

@@ -11,9 +11,10 @@ class Weighted(plugin.Objective):
 
     kind: Literal["weighted"] = "weighted"
     per_label: bool = True
-    """Whether a member's say may depend on the label. Without it, each member has one weight."""
+    """Whether a member's weight may depend on the label. Without it, each member has one weight."""
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
+    honours: ClassVar[tuple[str, ...]] = ("metric", "mean_budget", "weights", "quorum", "groups")
     survives_fork: ClassVar[bool] = True
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
@@ -28,5 +29,5 @@ class Weighted(plugin.Objective):
             raise self.decline("a cascade may stop at one answer, so `mean_budget` does not go with `quorum`")
         model = model_for(pool, goal, per_label=self.per_label)
         if not model.labels and not goal.is_accuracy:
-            raise self.decline(f"the metric {goal.metric.kind!r} needs a closed set of 2 to 256 labels")
+            raise self.decline(f'`metric="{goal.metric.kind}"` needs a closed set of 2 to 256 labels')
         return (CascadeScorer if goal.cascade else WeightedScorer)(pool, goal, model)
