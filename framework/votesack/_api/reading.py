@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Unpack, cast
+from typing import Unpack
 
 import numpy as np
 
+from votesack._api.compatibility import spelt
 from votesack._api.options import DataOptions, taking
 from votesack._api.settings import DataSettings
 from votesack._api.stand_in import with_stand_in
@@ -18,20 +19,20 @@ from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.loose import loose_form
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
-from votesack._data.types import Floats
 from votesack._formats.guessed_members import members_in
 from votesack._formats.members import read_members
 from votesack._formats.suspects import repeats, suspects
 from votesack._formats.tables.table import TableSource
 from votesack._formats.votes import with_recorded
-from votesack._formats.wide_form import Truths
+from votesack._formats.wide_form import Transcript, Truths
 from votesack._plugin.config import as_user_error
 from votesack._plugin.errors import VotesackError, listed
 
 _log = logging.getLogger("votesack")
 # These say how to find things in the table, so they cannot be applied to a pool that was read already.
 _NEED_THE_TABLE = ("weights", "groups", "time", "missing", "infer_truth")
-_NEED_NO_VOTES = ("labels", "match", "quorum")
+_ABOUT_SPELLING = ("labels", "match")
+_NEED_NO_VOTES = (*_ABOUT_SPELLING, "quorum")
 
 
 @taking(DataOptions)
@@ -56,39 +57,56 @@ def pool_from(
     members: TableSource | Pool | None, votes: TableSource | None, truth: TableSource | None, reading: Reading
 ) -> Pool:
     if votes is not None:
-        pool = answers_from(members, votes, truth, reading, "optional" if reading.stand_in else "required")[0]
-    elif members is None:
+        return _with_votes(members, votes, truth, reading)
+    if members is None:
         raise VotesackError("members: a members table is required, unless there are votes")
-    elif truth is not None:
+    if truth is not None:
         raise VotesackError("truth: it goes with votes in long form, and there are no votes")
-    else:
-        pool = members if isinstance(members, Pool) else read_members(members)
-        changes = {
-            option: value
-            for option, value in reading.given.items()
-            if getattr(pool._reading, option) != value
-        }
-        for option in changes:
-            if not pool._answered() and option not in _NEED_NO_VOTES:
-                raise VotesackError(f"{option}: it needs a votes table")
-            if option in _NEED_THE_TABLE or (pool._reading.stand_in and option == "reference"):
-                raise VotesackError(f"{option}: the pool was read without it; pass it to read_pool")
-        if not changes:
-            return pool
-        pool = _relabelled(replace(pool, _reading=replace(pool._reading, **changes)))
-        return with_stand_in(pool) if "reference" in changes else pool
-    pool = with_stand_in(pool) if reading.stand_in else pool
-    if not pool.votes:
-        return pool
-    is_loose = pool._reading.given.get("match") == "loose"
-    doubts = chain(
-        suspects(pool.votes, pool.names, is_loose=is_loose),
-        repeats(pool.votes) if pool.groups is None else (),
+    return _with_options(members if isinstance(members, Pool) else read_members(members), reading)
+
+
+def _with_votes(
+    members: TableSource | Pool | None, votes: TableSource, truth: TableSource | None, reading: Reading
+) -> Pool:
+    pool, transcript = answers_from(
+        members, votes, truth, reading, "optional" if reading.stand_in else "required"
     )
-    notes = [f"{pool._source}: {doubt}" for doubt in doubts]
+    notes = []
+    if pool.sparse and transcript:
+        notes += _unused_when_sparse(transcript, reading, has_members_table=members is not None)
+    if isinstance(members, Pool) and (lost := [*members._reading.given.keys() - reading.given.keys()]):
+        notes.append(f"The pool was read with {spelt(sorted(lost))}, which new votes do not inherit.")
+    if reading.stand_in:
+        pool = with_stand_in(pool)
+    if pool.votes:
+        doubts = chain(
+            suspects(pool.votes, pool.names, is_loose=reading.match == "loose"),
+            repeats(pool.votes) if pool.groups is None else (),
+        )
+        notes += [f"{pool._source}: {doubt}" for doubt in doubts]
     for note in notes:
         _log.warning("%s", note)
-    return replace(pool, _notes=(*pool._notes, *notes))
+    return _noted(pool, notes)
+
+
+def _with_options(pool: Pool, reading: Reading) -> Pool:
+    """Options for a pool that is read already, on top of those that it was read with."""
+    before = pool._reading
+    changes = {option: value for option, value in reading.given.items() if getattr(before, option) != value}
+    if not changes:
+        return pool
+    for option in changes:
+        if not pool._answered() and option not in _NEED_NO_VOTES:
+            raise VotesackError(f"{option}: it needs a votes table with labels")
+        if option in _NEED_THE_TABLE or (before.stand_in and option == "reference"):
+            raise VotesackError(f"{option}: the pool was read without it; pass it to read_pool")
+    late = [option for option in changes if option in _ABOUT_SPELLING]
+    early = [option for option in before.given if option in (*_ABOUT_SPELLING, "infer_truth", "reference")]
+    if late and early and pool._answered():
+        note = f"The pool was read with {spelt(early)}, and {spelt(late)} cannot undo what that did."
+        pool = _noted(pool, [f"{note} Pass them to read_pool together."])
+    pool = _relabelled(replace(pool, _reading=replace(before, **changes)))
+    return with_stand_in(pool) if "reference" in changes else pool
 
 
 def answers_from(
@@ -97,27 +115,63 @@ def answers_from(
     truth: TableSource | None,
     reading: Reading,
     truths: Truths,
-) -> tuple[Pool, dict[str, list[str]]]:
-    """The pool before any truth is filled in, and the examples' ids."""
+) -> tuple[Pool, Transcript | None]:
+    """The pool before any truth is filled in, and all that the table holds unless it is of points."""
     notes = []
-    if members is None:
+    source = members
+    if source is None:
         names, note = members_in(votes, reading)
-        members, notes = {"name": names}, [note]
-    pool = members if isinstance(members, Pool) else read_members(members)
-    pool, ids = with_recorded(pool, votes, truth, reading, truths, LabelCodes())
-    if (
-        notes
-        and pool.votes
-        and all(pool.votes.answers(member).cost is not None for member in range(len(pool)))
-    ):
-        costs = [np.nanmean(cast(Floats, own.cost)) for own in map(pool.votes.answers, range(len(pool)))]
+        source = {"name": names}
+        notes.append(note)
+    pool = source if isinstance(source, Pool) else read_members(source)
+    pool, transcript = with_recorded(pool, votes, truth, reading, truths, LabelCodes())
+    if members is None and transcript and len(costs := _mean_costs(transcript, reading)) == len(pool):
         pool = replace(pool, _sheet=read_members({"name": pool.names, "cost": costs})._sheet)
-    return _relabelled(replace(pool, _notes=(*notes, *pool._notes), _reading=reading)), ids
+    return _relabelled(replace(pool, _notes=(*notes, *pool._notes), _reading=reading)), transcript
+
+
+def has_soft_outputs(transcript: Transcript) -> bool:
+    return any(
+        own.confidence is not None or own.probabilities is not None for own in transcript.detailed.values()
+    )
+
+
+def _mean_costs(transcript: Transcript, reading: Reading) -> list[float]:
+    """The mean cost of a call, for each member whose calls have costs."""
+    means = []
+    for own in transcript.detailed.values():
+        if own.cost is not None:
+            costs = own.cost[own.values >= 0] if reading.missing == "unasked" else own.cost
+            if not np.isnan(costs).all():
+                means.append(float(np.nanmean(costs)))
+    return means
+
+
+def _unused_when_sparse(
+    transcript: Transcript, reading: Reading, *, has_members_table: bool
+) -> Iterator[str]:
+    """Sparse votes hold only labels."""
+    if reading.evidence == "all" and has_soft_outputs(transcript):
+        yield (
+            'With `missing="unasked"`, members are judged and vote by their labels alone, so the confidences '
+            "or probabilities are not used."
+        )
+    costed = len(_mean_costs(transcript, reading))
+    if costed and (has_members_table or costed < len(transcript.codes)):
+        yield (
+            'With `missing="unasked"`, the costs in the votes are used only if every member has them and '
+            "there is no members table. Here they are not used."
+        )
+
+
+def _noted(pool: Pool, notes: list[str]) -> Pool:
+    return replace(pool, _notes=(*pool._notes, *notes))
 
 
 def _relabelled(pool: Pool) -> Pool:
     """With the options `evidence`, `labels` and `match` applied."""
-    reading, answered = pool._reading, pool._answered()
+    reading = pool._reading
+    answered = pool._answered()
     if reading.evidence == "labels" and isinstance(answered, Votes):
         costed = {
             member: Answers(own.values, cost=own.cost)
@@ -136,8 +190,9 @@ def _relabelled(pool: Pool) -> Pool:
     if strays := [label for label in truths if coder[label] == ABSTAIN]:
         raise VotesackError(f"labels: the truth {listed(strays)} is not among them")
     codes = coder.codes_of(answered.labels)
-    pool = replace(pool, _notes=(*pool._notes, *_merged_truths(truths, coder)))
-    recoded, known = answered._recoded(codes, coder.labels), pool._sampling.known
+    pool = _noted(pool, list(_merged_truths(truths, coder)))
+    recoded = answered._recoded(codes, coder.labels)
+    known = pool._sampling.known
     recoded = replace(recoded, declared=bool(reading.labels)) if isinstance(recoded, Votes) else recoded
     return replace(
         pool._with_answers(recoded),
@@ -154,5 +209,5 @@ def _merged_truths(truths: list[str], coder: LabelCodes) -> Iterator[str]:
         more = f", and likewise in {len(merged) - 1} more cases" if len(merged) > 1 else ""
         yield (
             f"The truths {listed(merged[0], 4)} count as one label{more}. If they are different classes, "
-            'declare each in `labels`, or do without match="loose".'
+            'declare each in `labels`, or do without `match="loose"`.'
         )

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from votesack._api.reading import answers_from
+from votesack._api.reading import answers_from, has_soft_outputs
 from votesack._api.settings import DataSettings
 from votesack._data.pool import Pool
 from votesack._evaluate.truth import infer, labelling_order
@@ -66,11 +66,15 @@ def infer_truth(
     """
     with as_user_error():
         reading = DataSettings.model_validate({"missing": missing, "labels": labels, "match": match}).reading
-    pool, ids = answers_from(members, votes, truth, replace(reading, missing="unasked"), "optional")
-    if pool.sparse is None:
+    pool, transcript = answers_from(members, votes, truth, replace(reading, missing="unasked"), "optional")
+    if pool.sparse is None or transcript is None:
         raise VotesackError("votes: truths can be inferred for labels, not for points")
     inference = infer(pool.sparse, len(pool))
-    found, texts = inference.posterior, [*pool.sparse.labels, None]
+    found = inference.posterior
+    texts = [*pool.sparse.labels, None]
+    notes = [*pool._notes, *inference.notes]
+    if has_soft_outputs(transcript):
+        notes.append("Truths are inferred from labels alone, without the confidences or probabilities.")
     valid = np.bincount(pool.sparse.members[pool.sparse.codes >= 0], minlength=len(pool))
     asked = (
         np.bincount(pool.sparse.members, minlength=len(pool)).clip(1)
@@ -82,7 +86,7 @@ def infer_truth(
         confidences=found.confidences.tolist(),
         accuracies=dict(zip(pool.names, (found.accuracies * valid / asked).tolist(), strict=True)),
         known=(pool.sparse.truth >= 0).tolist(),
-        ids=ids,
-        notes=[*pool._notes, *inference.notes],
+        ids=transcript.ids,
+        notes=notes,
         _doubts=inference.blind.doubts.tolist(),
     )

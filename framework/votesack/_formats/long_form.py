@@ -108,11 +108,12 @@ def read_long(
     ] * bool(repeated)
     truth, sampling = None if truth is None else truth[kept], sampler.sampling(example_of[on])
     if reading.missing == "unasked":
-        transcript = Transcript(np.empty((len(names), 0), dtype=np.int8), {}, truth, sampling, notes)
+        detailed = {member: own for member, (own, _) in enumerate(given)}
+        transcript = Transcript(np.empty((len(names), 0), dtype=np.int8), detailed, truth, sampling, notes)
         transcript.sparse = _entries(given, np.full(len(kept), ABSTAIN) if truth is None else truth, coder)
     else:
         limits.VOTE_CELLS.check(
-            len(names) * len(kept), f'{source}, as tasks × members (try missing="unasked")'
+            len(names) * len(kept), f'{source}, as tasks × members (try `missing="unasked"`)'
         )
         transcript = Transcript.of(
             [_spread(*own, len(kept), coder) for own in given], coder, truth, sampling, notes

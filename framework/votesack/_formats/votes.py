@@ -39,8 +39,8 @@ def with_recorded(
     reading: Reading,
     truths: Truths,
     coder: LabelCodes,
-) -> tuple[Pool, dict[str, list[str]]]:
-    """The pool with this table's examples, and their ids. A truth that is optional and missing is −1."""
+) -> tuple[Pool, Transcript | None]:
+    """The pool with this table's examples, and all that was read of labels. A missing optional truth is −1."""
     names = pool.names
     with open_table(source, expected_votes(names)) as table:
         header = table.header
@@ -53,7 +53,11 @@ def with_recorded(
                 raise VotesackError(f"{option}: it applies to votes on labels, and these are points")
             sheet = table.sheet()
             true_points = np.stack([sheet.numbers("truth_x"), sheet.numbers("truth_y")], axis=-1)
-            return Pool(names, pool._sheet, points=Points(_points(sheet, names), true_points)), {}
+            points = Points(_points(sheet, names), true_points)
+            titles = [f"{name}_{part}" for name in names for part in ("confidence", "cost")]
+            unused = listed(filter(header.has, titles))
+            notes = (f"{header.source}: votes on points make no use of {unused}",) if unused else ()
+            return Pool(names, pool._sheet, points=points, _notes=notes), None
         else:
             found = read_wide(table, names, coder, reading, truths)
     known = np.full(found.codes.shape[1], ABSTAIN, dtype=coder.dtype) if found.truth is None else found.truth
@@ -68,7 +72,7 @@ def with_recorded(
     # An example without weight plays no part, and must not leave a fold empty.
     return pool if pool.weights is None or pool.weights.all() else pool.take(
         np.flatnonzero(pool.weights)
-    ), found.ids
+    ), found
 
 
 def read_answers(

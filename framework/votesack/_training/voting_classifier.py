@@ -1,7 +1,7 @@
 """The whole job as one scikit-learn estimator."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Literal, Self
@@ -15,7 +15,9 @@ from sklearn.utils import assert_all_finite, check_random_state, column_or_1d, g
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, validate_data
 
+from votesack._api.compatibility import renamed, renaming
 from votesack._api.options import MetricSpec, ObjectiveSpec, SelectorSpec
+from votesack._api.result import Result
 from votesack._api.select import select
 from votesack._data.labels import label_of
 from votesack._data.text import to_text
@@ -33,7 +35,12 @@ from votesack._training.members import (
 )
 from votesack._training.routing import OWN_KEYWORDS, metadata_by_member, router_of
 
+_CV = 5
+_BATCH_SIZE = 256
+# On fewer rows, a good member is often right on all by chance.
 _ROWS_THAT_SHOW_A_LEAK = 20
+# What the estimator calls the options of `select`.
+_OWN_NAMES = {"metric": "scoring", "weights": "sample_weight", "groups": "groups", "seed": "random_state"}
 
 
 class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -65,8 +72,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         budget: float | None = None,
         *,
         costs: Mapping[str, float] | Sequence[float] | None = None,
-        batch_size: int = 256,
-        cv: Any = 5,
+        batch_size: int = _BATCH_SIZE,
+        cv: Any = _CV,
         max_members: int | None = None,
         objective: ObjectiveSpec = defaults.OBJECTIVE_WITH_VOTES,
         selector: SelectorSpec = defaults.SELECTOR,
@@ -147,25 +154,44 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             votes |= {f"{name}_p_{text}": column for text, column in zip(texts, table[:, 1:].T, strict=False)}
 
         self.costs_ = self._costs(fitted, features, len(labels))
-        self.result_ = select(
-            {"name": list(members), "cost": list(self.costs_.values())},
-            self.budget,
-            votes={title: column for title, column in votes.items() if column is not None},
-            weights=None if weights is None else "__weights",
-            groups=None if groups is None else "__groups",
-            metric=self.scoring.removeprefix("neg_") if isinstance(self.scoring, str) else self.scoring,
-            evidence=self.evidence,
-            mean_budget=self.mean_budget,
-            max_members=self.max_members,
-            objective=self.objective,
-            selector=self.selector,
-            estimate=self.estimate,
-            time_limit=self.time_limit,
-            seed=seed,
-        )
+        self.result_ = self._selected(votes, seed)
+        self.result_.notes.extend(self._unused(has_unfitted=bool(metadata)))
         self.members_ = self.result_.members
         self.estimators_ = {name: fitted[name] for name in self.members_}
         return self
+
+    def _selected(self, votes: dict[str, Any], seed: int) -> Result:
+        """The selection, with its refusals and notes in the estimator's terms."""
+        votes = {title: column for title, column in votes.items() if column is not None}
+        with renaming(_OWN_NAMES):
+            result = select(
+                {"name": list(self.costs_), "cost": list(self.costs_.values())},
+                self.budget,
+                votes=votes,
+                weights="__weights" if "__weights" in votes else None,
+                groups="__groups" if "__groups" in votes else None,
+                metric=self.scoring.removeprefix("neg_") if isinstance(self.scoring, str) else self.scoring,
+                evidence=self.evidence,
+                mean_budget=self.mean_budget,
+                max_members=self.max_members,
+                objective=self.objective,
+                selector=self.selector,
+                estimate=self.estimate,
+                time_limit=self.time_limit,
+                seed=seed,
+            )
+        return result.model_copy(update={"notes": [renamed(note, _OWN_NAMES) for note in result.notes]})
+
+    def _unused(self, *, has_unfitted: bool) -> Iterator[str]:
+        if not has_unfitted and not (isinstance(self.cv, Integral) and self.cv == _CV):
+            yield "`cv` has no effect, since every member is fitted already."
+        if self.batch_size != _BATCH_SIZE and not self._times_members:
+            yield "`batch_size` has no effect: members are timed only for a budget, and without `costs`."
+
+    @property
+    def _times_members(self) -> bool:
+        """Without a budget, timings would only add noise to the choice among equals."""
+        return self.costs is None and (self.budget is not None or self.mean_budget is not None)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Where the vote gives no decision, the commonest class."""
@@ -286,13 +312,13 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         return features
 
     def _costs(self, fitted: dict[str, Any], features: Any, examples: int) -> dict[str, float]:
-        if self.costs is None:
-            # Without a budget, timings would only add noise to the choice among equals.
-            timed = self.budget is not None or self.mean_budget is not None
+        if self._times_members:
             return {
-                name: milliseconds_per_batch(member, features, examples, self.batch_size) if timed else 1.0
+                name: milliseconds_per_batch(member, features, examples, self.batch_size)
                 for name, member in fitted.items()
             }
+        if self.costs is None:
+            return dict.fromkeys(fitted, 1.0)
         given: Any = self.costs if isinstance(self.costs, Sized) else ()
         names = [name for name, _ in self._pairs()]
         # A pandas Series names its members by its index, unless that only counts the rows.
