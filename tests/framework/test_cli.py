@@ -1,8 +1,13 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
+
+import votesack
+from votesack._cli.messages import Spelling
+from votesack._plugin.errors import quoted
 
 POOL = "name,cost,accuracy,memory\na,1,0.8,1\nb,1,0.8,1\nc,1,0.8,9\nd,3,0.85,1\n"
 
@@ -55,6 +60,10 @@ def test_score_pnk_and_plugins(cli, write):
         (["--set", "sed=1"], "did you mean 'seed'"),
         (["--set", "seed"], "path=value"),
         (["--set", "objective.tie=win"], "objective.tie: unknown option"),
+        (["--time-limit", "-1"], "error: --time-limit: should be"),
+        (["--objective", "multiclass"], "--set objective.classes=10"),
+        (["--votes", "seed"], "error: seed: cannot read it"),
+        (["--votes", "./my `seed` rows"], "error: my `seed` rows: cannot read it"),
         (["--votes", "missing.csv"], "missing.csv: cannot read it"),
     ],
 )
@@ -62,6 +71,67 @@ def test_a_mistake_exits_with_2_and_one_message(cli, write, flags, message):
     ran = cli("select", write(POOL), *flags)
     assert (ran.code, ran.out, ran.err.count("\n")) == (2, "", 1)
     assert message in ran.err
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("mean_budget: it is low\nestimate: it is off", "--mean-budget: it is low\n--estimate: it is off"),
+        ("give `mean_budget` (or `mean_budget=0.5`).", "give --mean-budget (or --mean-budget 0.5)."),
+        ('use `missing="unasked"` or `missing="a b"`', "use --missing unasked or --missing 'a b'"),
+        ("`estimate=False`, not `estimate=True`", "--no-estimate, not --estimate"),
+        ("the member's `missing`, the members' `missing`", "the member's --missing, the members' --missing"),
+        ("'a' and `missing` and 'b'", "'a' and --missing and 'b'"),
+    ],
+)
+def test_options_are_spelt_as_flags(written, shown):
+    options = {"mean_budget", "estimate", "missing"}
+    assert Spelling(options, options)(written) == shown
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "the column `cost` is missing: give it",
+        "missing.csv: there is no logs/`missing`.json",
+        "missing: unknown option; did you mean 'match'?",
+        *(
+            f"the label {quoted(label)} is odd"
+            for label in ("a `missing` b", "it's `missing`", """'a' "b" `missing`""", "a `missing` b" * 9)
+        ),
+    ],
+)
+def test_the_users_text_and_other_words_stay(message):
+    assert Spelling({"missing"}, {"missing"})(message) == message
+
+
+def test_notes_and_warnings_name_flags_but_json_and_python_name_keywords(cli, write):
+    rows = [f"{label},{label.upper()}.,{label},0.9" for label in ("yes", "no") * 20]
+    votes = write("\n".join(["truth,a,b,b_confidence", *rows]))
+    ran = cli("select", "--votes", votes, "--no-estimate")
+    assert "--match loose would" in ran.out + ran.err
+    assert "`" not in ran.out + ran.err
+    notes = json.loads(cli("select", "--votes", votes, "--no-estimate", "--json").out)["notes"]
+    assert notes == votesack.select(votes=votes, estimate=False).notes
+    assert '`match="loose"`' in " ".join(notes)
+
+
+def test_an_experiments_keys_are_not_flags(cli, write, tmp_path):
+    config = write(f"members = '{write(POOL)}'\ntime_limit = -1", "grid.toml")
+    assert "time_limit: should be" in cli("run", config, "--out", tmp_path / "out").err
+    assert "--jobs: should be" in cli("run", config, "--out", tmp_path / "out", "--jobs", 0).err
+
+
+@pytest.mark.parametrize("command", ["select", "frontier"])
+def test_help_groups_the_flags_and_starts_with_the_common_ones(cli, command):
+    parts = re.split(r"(?m)^(\w.*):\n", cli(command, "--help").out)[1:]
+    flags = {
+        title: re.findall(r"(?m)^  (--[\w-]+)", text)
+        for title, text in zip(parts[::2], parts[1::2], strict=True)
+    }
+    assert list(flags)[:2] == ["Arguments", "Common options"]
+    assert flags["Common options"][:3] == ["--votes", "--budget", "--mean-budget"]
+    assert flags["Other options"] == ["--set", "--plot"], "give a new flag a section"
 
 
 def test_a_name_cannot_steer_the_terminal(cli, write):

@@ -48,7 +48,7 @@ def test_what_differs_stays_different():
 
 def test_loose_matching_is_suggested_saved_and_served(tmp_path):
     votes = {"truth": ["Cat", "Dog"] * 20, "a": ["cat.", '"dog"'] * 20, "b": ["CAT", "Cat"] * 20}
-    assert 'match="loose" would count them right' in " ".join(votesack.read_pool(votes=votes).notes)
+    assert '`match="loose"` would count them right' in " ".join(votesack.read_pool(votes=votes).notes)
     result = votesack.select(votes=votes, match="loose")
     result.ensemble.save(tmp_path / "e.json")
     loaded = votesack.load(tmp_path / "e.json")
@@ -93,7 +93,7 @@ def test_few_answers_are_shrunk_and_the_option_is_suggested():
         "c": [*blank, *[0, 1] * 10],
     }
     members = {"name": list("abc")}
-    assert 'use missing="unasked"' in " ".join(votesack.read_pool(members, votes).notes)
+    assert 'use `missing="unasked"`' in " ".join(votesack.read_pool(members, votes).notes)
     pool = votesack.read_pool(members, votes, missing="unasked")
     assert (0.7 < pool.accuracy[0] < 0.8, pool.accuracy[1] < pool.accuracy[0]) == (True, True)
     with pytest.raises(VotesackError, match='does not go with missing="unasked"'):

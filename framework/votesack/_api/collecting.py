@@ -57,7 +57,7 @@ def collect(
         folder.write(lossless_csv_text(members), lossless_csv_text(votes))
     notes = [f"Found {listed(pool.names, 40)}, with {len(joined.examples):,} examples.", *joined.notes]
     if unknown:
-        notes.append(f"{unknown:,} examples have no truth, so it is inferred; select with infer_truth.")
+        notes.append(f"{unknown:,} examples have no truth, so it is inferred; select with `infer_truth`.")
     return replace(pool, _notes=(*notes, *pool._notes))
 
 

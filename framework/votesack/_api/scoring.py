@@ -79,7 +79,9 @@ def _details_note(ensemble: Ensemble, pool: Pool) -> str | None:
     if sure:
         reads = ensemble._service.policy.reads_details
         use = (
-            'The rule uses them; evidence="labels" would not.' if reads else "The rule goes by labels alone."
+            'The rule uses them; `evidence="labels"` would not.'
+            if reads
+            else "The rule goes by labels alone."
         )
         notes.append(f"There are confidences or probabilities for {len(sure)} of the members. {use}")
     if any(own.cost is not None for own in detailed.values()):

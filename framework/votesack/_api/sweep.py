@@ -164,7 +164,7 @@ class Sweep:
         if any(probe.cut_short for probe in self._probes):
             return (
                 f"target: the time limit cut the search short before it found an ensemble that {target}, "
-                f"which may still be possible; raise time_limit. The best so far has {found}"
+                f"which may still be possible; raise `time_limit`. The best so far has {found}"
             )
         return f"target: no ensemble was found that {target}; the best has {found}"
 

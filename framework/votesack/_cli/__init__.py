@@ -11,36 +11,40 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from votesack._cli import choosing, experiments, gathering, inspecting, options, serving
+from votesack._cli import choosing, experiments, gathering, inspecting, serving
+from votesack._cli.commands import Command, ConfigCommand, SectionedCommand
+from votesack._cli.messages import ToStandardError, messages
 from votesack._plugin.errors import VotesackError, printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for _command in (
-    choosing.select,
-    choosing.frontier,
-    choosing.score,
-    serving.predict,
-    serving.evaluate,
-    gathering.collect,
-    gathering.truth,
-    serving.pool,
-    experiments.run,
-    experiments.summary,
-    experiments.report,
-    experiments.schema,
-    inspecting.pnk,
-    inspecting.theory,
-    inspecting.plugins,
-    inspecting.warm,
-):
-    app.command()(_command)
+_COMMANDS: dict[Callable[..., None], type[Command]] = {
+    choosing.select: SectionedCommand,
+    choosing.frontier: SectionedCommand,
+    choosing.score: Command,
+    serving.predict: Command,
+    serving.evaluate: Command,
+    gathering.collect: Command,
+    gathering.truth: Command,
+    serving.pool: ConfigCommand,
+    experiments.run: ConfigCommand,
+    experiments.summary: ConfigCommand,
+    experiments.report: ConfigCommand,
+    experiments.schema: ConfigCommand,
+    inspecting.pnk: Command,
+    inspecting.theory: Command,
+    inspecting.plugins: Command,
+    inspecting.warm: Command,
+}
+for _function, _class in _COMMANDS.items():
+    app.command(cls=_class)(_function)
 
 
 def _show_version(asked: bool) -> None:
@@ -58,13 +62,6 @@ def _root(
     ] = False,
 ) -> None:
     """Find the most accurate voting ensemble within a budget."""
-
-
-class _ToStandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        options.warned.add(record.getMessage())
-        label = "warning: " if record.levelno >= logging.WARNING else ""
-        print(label + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def _in_ascii(error: UnicodeError) -> tuple[str, int]:
@@ -96,20 +93,21 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     codecs.register_error("votesack", _in_ascii)
-    options.warned.clear()
+    messages.warned.clear()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="votesack")
-    log, handler = logging.getLogger("votesack"), _ToStandardError()
+    log = logging.getLogger("votesack")
+    handler = ToStandardError()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
         _run(arguments)
     except VotesackError as error:
-        print("error:", "\n       ".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        messages.error(str(error))
         sys.exit(2)
     except MemoryError:
-        print("error: out of memory; use fewer members or examples", file=sys.stderr)
+        messages.error("out of memory; use fewer members or examples")
         sys.exit(2)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough.

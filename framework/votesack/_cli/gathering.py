@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import votesack
 from votesack._cli import options
+from votesack._cli.messages import messages
 
 
 @options.with_flags("missing", "labels", "match")
@@ -23,7 +24,7 @@ def truth(
     **flags: Any,
 ) -> None:
     """Infer each row's label and each member's accuracy, and rank the rows to label next."""
-    from votesack._cli.terminal import say, show_table
+    from votesack._cli.terminal import say, show_notes, show_table
     from votesack._formats.writing import csv_text, write_atomically
 
     options.check_output(out, votes, members, truth)
@@ -54,13 +55,11 @@ def truth(
             f"Wrote {len(found.labels):,} labels to {out}. Label next, by {title}: "
             f"{', '.join(names[row] for row in list(rank)[:10])}"
         )
-        for note in ["These accuracies rest on inferred labels, not on the truth.", *found.notes]:
-            say(note, "yellow")
+        show_notes(["These accuracies rest on inferred labels, not on the truth.", *found.notes])
     else:
         options.print_csv(text)
-        for note in found.notes:
-            if note not in options.warned:
-                logging.getLogger("votesack").warning("%s", note)
+        for note in messages.unsaid(found.notes):
+            logging.getLogger("votesack").warning("%s", note)
 
 
 def collect(
@@ -73,7 +72,7 @@ def collect(
     overrides: options.Overrides = None,
 ) -> None:
     """Join evaluation logs or tables into members.csv and votes.csv."""
-    from votesack._cli.terminal import say, show_table
+    from votesack._cli.terminal import say, show_notes, show_table
 
     pool = votesack.collect(paths, costs, out=out, **options.keywords(overrides, reader=reader))
     columns = {"member": list(pool.names), ">cost": [f"{cost:.6g}" for cost in pool.cost]}
@@ -82,6 +81,4 @@ def collect(
     show_table(list(columns), zip(*columns.values(), strict=True))
     say()
     say(f"Wrote members.csv and votes.csv to {out}: {len(pool)} members, {pool.examples:,} examples.")
-    for note in pool.notes:
-        if note not in options.warned:
-            say(note, "yellow")
+    show_notes(pool.notes)

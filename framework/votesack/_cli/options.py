@@ -15,9 +15,6 @@ from votesack._data.numbers import parse_number, settled
 from votesack._plugin.errors import VotesackError, printable, quoted, suggestion
 from votesack._plugin.overrides import parsed_value, with_overrides
 
-warned: set[str] = set()
-"""What this command has said on standard error, and need not repeat among a result's notes."""
-
 Members = Annotated[Path, Argument(metavar="MEMBERS", help="A table with name, cost and accuracy.")]
 OptionalMembers = Annotated[
     Path | None,

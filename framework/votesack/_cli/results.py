@@ -1,10 +1,9 @@
 """Results as a person wants to read them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from votesack._api.result import Match, Result, Score, Single
-from votesack._cli.options import warned
-from votesack._cli.terminal import say, show_table
+from votesack._cli.terminal import say, show_notes, show_table
 from votesack._data.pool import Pool
 from votesack._evaluate.estimate import Estimate
 from votesack._interfaces.intervals import Interval
@@ -95,7 +94,7 @@ def show_frontier(results: list[Result]) -> None:
         best = min(matches, key=lambda match: (results[0]._metric.loss(match.value), match.cost_share))
         say(f"A cascade {_matching(best, results[-1].estimate, results[0]._metric)}.")
     # The points' notes can differ, and together would contradict each other.
-    _show_notes(results[-1].notes)
+    show_notes(results[-1].notes)
 
 
 def show_evaluation(found: Evaluation, ensemble: Ensemble) -> None:
@@ -112,13 +111,6 @@ def show_evaluation(found: Evaluation, ensemble: Ensemble) -> None:
     if ensemble.expected and not found.drift:
         facts["Drift"] = "nothing has moved beyond noise"
     _show_facts(facts, [*(f"{drift}." for drift in found.drift), *found.notes])
-
-
-def _show_notes(notes: Iterable[str]) -> None:
-    if shown := [note for note in dict.fromkeys(notes) if note not in warned]:
-        say()
-    for note in shown:
-        say(note, "yellow")
 
 
 def _quality_label(score: Score) -> str:
@@ -184,11 +176,11 @@ def _show_members(score: Score, pool: Pool) -> None:
         say()
 
 
-def _show_facts(facts: dict[str, str], notes: Iterable[str]) -> None:
+def _show_facts(facts: dict[str, str], notes: Collection[str]) -> None:
     width = max(map(len, facts))
     for label, fact in facts.items():
         say(f"{label:<{width}}  {fact}")
-    _show_notes(notes)
+    show_notes(notes)
 
 
 def _spending(result: Result, column: str) -> str:

@@ -1,11 +1,12 @@
 """All that commands print for people goes through here, so that users' text stays text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from votesack._cli.messages import messages
 from votesack._plugin.errors import printable
 
 
@@ -13,6 +14,14 @@ def say(line: str = "", style: str = "") -> None:
     console = Console(highlight=False)
     # Wrap for a person, but never break a line that a script may search.
     console.print(Text(printable(line), style=style), soft_wrap=not console.is_terminal)
+
+
+def show_notes(notes: Collection[str]) -> None:
+    """After a blank line, those that were not given as warnings already."""
+    if unsaid := messages.unsaid(notes):
+        say()
+    for note in unsaid:
+        say(messages.spelling(note), "yellow")
 
 
 def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

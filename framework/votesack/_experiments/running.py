@@ -41,7 +41,7 @@ def run(
     """
     if not (jobs == -1 or 1 <= jobs <= _MOST_JOBS) or (scheduler and jobs != 1):
         raise VotesackError(
-            f"jobs: should be 1 to {_MOST_JOBS}, or -1 for every core; and 1 with a scheduler"
+            f"jobs: should be 1 to {_MOST_JOBS}, or -1 for every core; and 1 with `scheduler`"
         )
     if root is not None and not Path(root).is_dir():
         raise VotesackError(f"root: there is no folder {printable(str(root))}")

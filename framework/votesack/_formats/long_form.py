@@ -55,7 +55,9 @@ def read_long(
         truths != "ignored" and truth_source is None and header.has("truth"),
     )
     if truths == "required" and truth_source is None and not has_truths:
-        raise VotesackError(f"{source}: votes in long form need a column 'truth', or a truth table (--truth)")
+        raise VotesackError(
+            f"{source}: votes in long form need a column 'truth', or a table of them as `truth`"
+        )
     places = [header.place("truth"), *places] if has_truths else places
     tasks, workers, reader = LabelCodes(), LabelCodes(), DetailReader(header, [details])
     members = [workers[name] for name in names]

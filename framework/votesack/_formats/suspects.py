@@ -39,7 +39,7 @@ def suspects(votes: Votes, names: Sequence[str], *, is_loose: bool) -> Iterator[
     if not is_loose:
         yield from _loosely_right(votes.labels, codes, truth)
     if len(names) > 2 and (blank := np.mean(codes == ABSTAIN)) > 0.5:
-        hint = 'if those members were not asked, use missing="unasked"'
+        hint = 'if those members were not asked, use `missing="unasked"`'
         yield f"{blank:.0%} of the cells are blank, and count as no answer; {hint}"
 
 
@@ -92,7 +92,7 @@ def _loosely_right(labels: Sequence[str], codes: Ints, truth: Ints) -> Iterator[
     pairs = zip(codes[members[some], rows[some]].tolist(), truth[rows[some]].tolist(), strict=True)
     mended = sum(form(answer) == form(true) for answer, true in pairs) * len(rows) / max(1, len(some))
     if mended >= max(2, min(0.02 * codes.size, 0.1 * codes.shape[1])):
-        hint = 'match="loose" would count them right'
+        hint = '`match="loose"` would count them right'
         yield f"{mended / codes.size:.0%} of the answers are wrong only in case, quotes or spelling; {hint}"
 
 

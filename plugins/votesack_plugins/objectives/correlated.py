@@ -32,7 +32,7 @@ class Correlated(WithProvider):
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         if self.correlation is None and pool.votes is None:
             raise votesack.VotesackError(
-                "objective.correlation: give it (0.5 is a fair guess), or give votes to fit it to"
+                "objective: give `objective.correlation` (0.5 is a fair guess), or `votes` to fit it to"
             )
         correlation = _fitted_correlation(pool) if self.correlation is None else self.correlation
         return _CorrelatedScorer(pool, self._provider(), correlation)

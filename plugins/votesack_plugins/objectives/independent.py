@@ -58,7 +58,7 @@ class Multiclass(WithProvider):
     @model_validator(mode="after")
     def _has_a_table(self) -> Self:
         if self.classes is None and self.provider is None:
-            raise ValueError("needs `classes` (such as objective.classes=10) or a `provider`")
+            raise ValueError("needs `classes` (such as `objective.classes=10`) or a `provider`")
         return self
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:

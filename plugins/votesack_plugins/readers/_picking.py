@@ -11,7 +11,7 @@ def pick(file: plugin.LogFile, option: str, wanted: str | None, offered: Sequenc
     if not offered or (wanted is not None and wanted not in offered):
         raise file.mistake(f"there is no {option}{f' {wanted!r}' if wanted else ''}; the log has {names}")
     if wanted is None and len(offered) > 1:
-        note = f"Took the {option} {offered[0]!r} of {names}; the reader's option `{option}` picks another."
+        note = f"Took the {option} {offered[0]!r} of {names}; `reader.{option}` picks another."
         if note not in file.notes:
             file.notes.append(note)
     return offered[0] if wanted is None else wanted

@@ -92,7 +92,9 @@ def _verdict(value: Any, file: plugin.LogFile) -> bool | None:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if (text := str(value).lower()) not in _RIGHT + _WRONG:
-        raise file.mistake(f"the score {value!r:.80} is neither right nor wrong; pick another `scorer`")
+        raise file.mistake(
+            f"the score {value!r:.80} is neither right nor wrong; pick another `reader.scorer`"
+        )
     return text in _RIGHT
 
 

@@ -85,7 +85,7 @@ def _expected(result: dict[str, Any], variables: dict[str, Any], file: plugin.Lo
         return next(iter(values), None)
     if values[0].startswith("file://") or re.search(r"\{[{%]", _VARIABLE.sub("", values[0])):
         raise file.mistake(
-            f"the expected answer {values[0]!r:.80} is computed; name a variable in the option `truth`"
+            f"the expected answer {values[0]!r:.80} is computed; name a variable in `reader.truth`"
         )
     return _VARIABLE.sub(lambda found: _as_rendered(variables[found[1]]), values[0])
 

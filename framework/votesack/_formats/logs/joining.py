@@ -115,7 +115,7 @@ class Ledger:
             firsts = [f"{member}: {next(iter(own))}" for member, own in self.answers.items()]
             raise VotesackError(
                 f"no example id is common to all members (their first ids are {listed(firsts, 4)}); collect "
-                'only logs of the same task or, for a crowd, give its table to select with missing="unasked"'
+                'only logs of the same task or, for a crowd, select from its table with `missing="unasked"`'
             )
         if len(shared) < len(asked):
             short = [member for member, own in self.answers.items() if len(own) < len(asked)]

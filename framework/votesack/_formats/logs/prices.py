@@ -41,7 +41,7 @@ def logged_costs(entries: Mapping[str, Sequence[Entry]]) -> dict[str, Costs]:
     if 0 < len(known) < len(found):
         raise VotesackError(
             f"costs: the logs have a cost for {listed(known)}, but none for "
-            f"{listed(member for member in found if member not in known)}; give a table of prices (--costs)"
+            f"{listed(member for member in found if member not in known)}; give a table of prices as `costs`"
         )
     return known
 
