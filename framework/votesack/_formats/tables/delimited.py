@@ -1,41 +1,27 @@
 """CSV and its relatives. The separator is the one under which the expected titles appear."""
 
-import importlib.util
+import csv
 import re
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import cache
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from votesack._data import limits
 from votesack._data.sheet import Header
 from votesack._formats.tables.lines import lines_of, refuse_oversize
-from votesack._formats.tables.plain import PlainBlock
+from votesack._formats.tables.plain import PlainBlock, are_plain
 from votesack._formats.tables.rows import Row, RowTable
 from votesack._formats.tables.table import HEADER_WITHIN, Block, Expected, Table
 from votesack._plugin.errors import VotesackError
 
+# Enough to spread the cost of each call to numpy, and few enough for its arrays to stay in the cache.
 _CHARACTERS_AT_ONCE = 200_000
 _SEPARATORS = ",;\t|"
-
-
-@cache
-def _parser() -> Any:
-    """A private copy of the csv module's parser. Its cap of 128 kB a cell, which a model's answer can pass,
-    is otherwise a setting of the whole process."""
-    spec = importlib.util.find_spec("_csv")
-    assert spec is not None
-    assert spec.loader is not None
-    parser = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(parser)
-    parser.field_size_limit(limits.LINE_LENGTH.most)
-    return parser
-
-
-def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
-    return _parser().reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+_FIELD_LIMIT_LOCK = threading.Lock()
 
 
 def from_text(stream: TextIO, path: Path, size: int, name: str, expected: Expected) -> Table:
@@ -44,42 +30,44 @@ def from_text(stream: TextIO, path: Path, size: int, name: str, expected: Expect
     if not any(map(str.strip, opening)):
         raise VotesackError(f"{name}: the file is empty")
     start, separator = _find_header(opening, expected)
-    rest = _Counted(chain(opening[start:], lines), start)
-    _, titles = next(_rows(rest, separator, start, name))
+    lines = chain(opening[start:], lines)
+    _, titles = next(_rows(lines, separator, start + 1, name))
     refuse_oversize(path, size, name, expected, len(titles))
-    return _TextTable(Header(name, titles, separator), rest, expected)
+    # A quoted title may span lines.
+    first_number = start + 2 + "".join(titles).count("\n")
+    return _TextTable(Header(name, titles, separator), lines, first_number, expected)
 
 
-class _Counted(Iterator[str]):
-    def __init__(self, lines: Iterator[str], read: int) -> None:
-        self.lines, self.read = lines, read
-
-    def __next__(self) -> str:
-        self.read += 1
-        return next(self.lines)
-
-
+@dataclass
 class _TextTable(Table):
-    def __init__(self, header: Header, rest: _Counted, expected: Expected) -> None:
-        self.header, self._rest, self._expected = header, rest, expected
+    header: Header
+    lines: Iterator[str]
+    """Those below the header."""
+    first_number: int
+    expected: Expected
 
     def blocks(self, *, keep_empty: bool = False) -> Iterator[Block]:
-        """Plain blocks for as long as the lines allow it, and the csv parser from then on."""
-        header, lines, read, rows = self.header, self._rest.lines, self._rest.read, 0
-        width = len(header.titles)
-        while chunk := _chunk(lines):
-            if not (block := PlainBlock.of(chunk, header.separator, header, read + 1)):
-                parsed = _rows(chain(chunk, lines), header.separator, read, header.source)
-                counted = _counted(parsed, header.source, self._expected, width, rows)
-                yield from RowTable(header, counted).blocks(keep_empty=keep_empty)
-                return
-            read, rows = read + len(chunk), rows + len(chunk)
-            self._expected.check(rows, width, header.source)
-            yield block
+        """Plain blocks for as long as the lines allow it, and `csv` from then on."""
+        header = self.header
+        read = 0
+        while (chunk := _chunk(self.lines)) and are_plain(chunk, header):
+            self.expected.check(read + len(chunk), len(header.titles), header.source)
+            yield PlainBlock(chunk, header.separator, self.first_number + read)
+            read += len(chunk)
+        rows = _rows(chain(chunk, self.lines), header.separator, self.first_number + read, header.source)
+        yield from RowTable(header, self._within_limit(rows, read)).blocks(keep_empty=keep_empty)
+
+    def _within_limit(self, rows: Iterator[Row], read: int) -> Iterator[Row]:
+        width = len(self.header.titles)
+        most = self.expected.most_rows(width)
+        yield from islice(rows, most - read)
+        if any(any(cells) for _, cells in rows):
+            self.expected.check(most + 1, width, self.header.source)
 
 
 def _chunk(lines: Iterator[str]) -> list[str]:
-    chunk, length = [], 0
+    chunk = []
+    length = 0
     for line in lines:
         chunk.append(line)
         if (length := length + len(line)) > _CHARACTERS_AT_ONCE:
@@ -87,71 +75,82 @@ def _chunk(lines: Iterator[str]) -> list[str]:
     return chunk
 
 
+@contextmanager
+def _long_cells_allowed() -> Iterator[None]:
+    """A model's answer can pass csv's cap of 128 kB a cell. The cap is a setting of the whole process, so it
+    is lifted briefly, and by one thread at a time."""
+    with _FIELD_LIMIT_LOCK:
+        previous = csv.field_size_limit()
+        try:
+            csv.field_size_limit(max(previous, limits.LINE_LENGTH.most))
+            yield
+        finally:
+            csv.field_size_limit(previous)
+
+
 def _find_header(opening: list[str], expected: Expected) -> tuple[int, str]:
     """The header's line and the separator. With no expected title in sight, the first widest row."""
-    best, best_rank = (0, ","), (-1, 0, 0)
+    best = (0, ",")
+    best_rank = (-1, 0, 0)
     for separator in _SEPARATORS:
-        reader = _reader(opening, separator)
+        reader = csv.reader(opening, delimiter=separator, skipinitialspace=True)
         start = 0
-        with suppress(_parser().Error):
+        with _long_cells_allowed(), suppress(csv.Error):
             for cells in reader:
                 matches = expected.matches(cells)
                 rank = (matches, -start, len(cells)) if matches else (0, len(cells), -start)
                 if rank > best_rank:
-                    best, best_rank = (start, separator), rank
+                    best = (start, separator)
+                    best_rank = rank
                 start = reader.line_num
     return best
 
 
-def _rows(lines: Iterable[str], separator: str, skipped: int, name: str) -> Iterator[Row]:
-    record: list[str] = []
+def _rows(lines: Iterable[str], separator: str, number: int, name: str) -> Iterator[Row]:
+    """Each row with the number of its first line. The first of `lines` has the `number`."""
+    row_lines: list[str] = []
 
-    def recorded() -> Iterator[str]:
+    def remembered() -> Iterator[str]:
         for line in lines:
-            record.append(line)
+            row_lines.append(line)
             yield line
 
-    source, number = recorded(), skipped + 1
+    source = remembered()
     # Strict, or one unclosed quote would swallow the rows after it.
-    reader = _reader(source, separator, strict=True)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         try:
             cells = next(reader, None)
-        except _parser().Error:
-            try:
-                cells = next(_reader(chain(record.copy(), source), separator))
-                # Only spaces after a closing quote are forgiven.
-                next(
-                    _reader(
-                        (re.sub(f'" +(?=[\\n{separator}])', '"', line) for line in record),
-                        separator,
-                        strict=True,
-                    )
-                )
-            except _parser().Error as error:
-                raise VotesackError(
-                    f"{name}, row {number}: a quote is misplaced or never closed ({error})"
-                ) from None
+        except csv.Error:
+            cells = _parse_again(row_lines, source, separator, f"{name}, row {number}")
         if cells is None:
             return
-        if separator == "\t" and len(record) > 1 and _are_whole_rows(cells):
+        if separator == "\t" and len(row_lines) > 1 and _are_whole_rows(cells):
             raise VotesackError(
-                f"{name}, row {number}: a quote joins it with the rows up to "
-                f"{number + len(record) - 1}; remove "
-                "it, or save the table with commas"
+                f"{name}, row {number}: a quote joins it with the rows up to {number + len(row_lines) - 1}; "
+                "remove it, or save the table with commas"
             )
         yield number, cells
-        number += len(record)
-        record.clear()
+        number += len(row_lines)
+        row_lines.clear()
+
+
+def _parse_again(row_lines: list[str], source: Iterator[str], separator: str, where: str) -> list[str]:
+    """A row that the strict parser refused. Only long cells, and spaces after a closing quote, are forgiven.
+
+    Reading from `source` adds the rest of the row to `row_lines`.
+    """
+    try:
+        with _long_cells_allowed():
+            whole_row = chain(row_lines.copy(), source)
+            cells = next(csv.reader(whole_row, delimiter=separator, skipinitialspace=True))
+            trimmed = (re.sub(f'" +(?=[\\n{separator}])', '"', line) for line in row_lines)
+            next(csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise VotesackError(f"{where}: a quote is misplaced or never closed ({error})") from None
+    return cells
 
 
 def _are_whole_rows(cells: list[str]) -> bool:
     """Tab-separated files are often written without quoting, so that a quote in an answer swallows rows."""
     return len(cells) > 1 and {line.count("\t") for line in "\t".join(cells).split("\n")} == {len(cells) - 1}
-
-
-def _counted(rows: Iterator[Row], name: str, expected: Expected, width: int, read: int) -> Iterator[Row]:
-    most = expected.most_rows(width)
-    yield from islice(rows, most - read)
-    if any(any(cells) for _, cells in rows):
-        expected.check(most + 1, width, name)

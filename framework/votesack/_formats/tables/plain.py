@@ -1,114 +1,69 @@
-"""The quick way through a large text table whose lines hold nothing but short, unquoted cells."""
+"""Lines without quotes, parsed by `numpy.loadtxt`.
+
+`csv` would read the same, but makes a Python string of each cell. With that, selecting among 1,000 members on
+100,000 rows takes three times as long.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from votesack._data.labels import LabelCodes
 from votesack._data.sheet import Header
 from votesack._data.types import Ints
 from votesack._formats.tables.table import Block
 
-_WORD = 8
-_MASKS = np.array([(1 << 8 * length) - 1 for length in range(_WORD + 1)], dtype=np.uint64)
+
+def are_plain(lines: Sequence[str], header: Header) -> bool:
+    """Whether each line is a whole row in ASCII, and none is quoted, empty or a repeat of the header."""
+    text = "".join(lines)
+    separator = header.separator
+    titles = header.titles
+    if not text.isascii() or '"' in text or not all(titles):
+        return False
+    if any(line.lstrip(" ").startswith(titles[0]) for line in lines) and all(
+        title in text for title in titles
+    ):
+        return False
+    return all(line.count(separator) == len(titles) - 1 and line.lstrip(f"{separator} \t\n") for line in lines)
 
 
 class PlainBlock(Block):
-    def __init__(self, content: bytes, is_end: NDArray[np.bool_], rows: int, first_number: int) -> None:
-        """`is_end` marks each cell's separator or line end."""
-        self.row_numbers = range(first_number, first_number + rows)
-        self._content, self._is_end = content, is_end
-
-    @cached_property
-    def _ends(self) -> Ints:
-        return np.flatnonzero(self._is_end).reshape(len(self.row_numbers), -1)
-
-    @cached_property
-    def _starts(self) -> Ints:
-        return np.append(0, self._ends.ravel()[:-1] + 1).reshape(self._ends.shape)
-
-    @classmethod
-    def of(
-        cls, lines: Sequence[str], separator: str, header: Header, first_number: int
-    ) -> "PlainBlock | None":
-        """None unless every line is a whole row that needs no second look."""
-        text, width = "".join(lines), len(header.titles)
-        if not text.isascii() or '"' in text or not all(header.titles):
-            return None
-        # A row that repeats the header would start like it.
-        if any(line.lstrip(" ").startswith(header.titles[0]) for line in lines) and all(
-            title in text for title in header.titles
-        ):
-            return None
-        if any(not line.lstrip(f"{separator} \t\n") for line in lines):
-            return None
-        if any(line.count(separator) != width - 1 for line in lines):
-            return None
-        content = text.encode() + bytes(_WORD)
-        characters = np.frombuffer(content, dtype=np.uint8)
-        return cls(
-            content, (characters == ord(separator)) | (characters == ord("\n")), len(lines), first_number
-        )
+    def __init__(self, lines: Sequence[str], separator: str, first_number: int) -> None:
+        self.row_numbers = range(first_number, first_number + len(lines))
+        self._lines = lines
+        self._separator = separator
 
     def codes(self, places: Sequence[int], coder: LabelCodes) -> Ints:
-        columns = np.array(places)
-        if (pairs := self._pairs()) is not None:
-            codes = _coded(pairs.take(columns, axis=1).ravel(), coder)
+        # Cut to four bytes, a cell can be read as an integer. One of up to two characters is then below 2¹⁶.
+        cells = self._parse("S4", places).ravel()
+        if cells.view("<u4").max() < 2**16:
+            codes = _short_codes(cells, coder)
         else:
-            starts = self._starts.take(columns, axis=1).ravel()
-            lengths = self._ends.take(columns, axis=1).ravel() - starts
-            if lengths.max() > _WORD:
-                cells = chain.from_iterable(zip(*map(self.cells, places), strict=True))
-                codes = np.fromiter(map(coder.__getitem__, cells), dtype=np.int32)
-            else:
-                # A cell's bytes, read as one number, stand for its text.
-                words = np.ndarray((len(self._content) - _WORD + 1,), "<u8", self._content, strides=(1,))
-                codes = _coded(words[starts] & _MASKS[lengths], coder)
+            codes = np.fromiter(map(coder.__getitem__, self._cells[:, places].ravel().tolist()), dtype=np.int32)
         return np.ascontiguousarray(codes.reshape(-1, len(places)).T, dtype=coder.dtype)
 
-    def _pairs(self) -> NDArray[np.uint16] | None:
-        """Rows × columns, if no cell has more than two characters: those as a number, with no need to find
-        them."""
-        inside, characters = ~self._is_end[:-_WORD], np.frombuffer(self._content, dtype=np.uint8)[:-_WORD]
-        if (inside[2:] & inside[1:-1] & inside[:-2]).any():
-            return None
-        if inside[0] and (inside[1:] != inside[:-1]).all():
-            return characters[::2].astype(np.uint16).reshape(len(self.row_numbers), -1)
-        characters = characters * inside
-        # At each place, the two characters before it, as far as they are of the same cell.
-        pairs = np.zeros(len(inside), dtype=np.uint16)
-        pairs[1:] = characters[:-1]
-        pairs <<= 8
-        pairs[2:] |= characters[:-2] * inside[1:-1]
-        return pairs.compress(self._is_end[:-_WORD]).reshape(len(self.row_numbers), -1)
-
     def cells(self, place: int) -> Sequence[str]:
-        spans = zip(self._starts[:, place].tolist(), self._ends[:, place].tolist(), strict=True)
-        return [self._text[start:end] for start, end in spans]
+        return list(self._cells[:, place])
 
     @cached_property
-    def _text(self) -> str:
-        return self._content.decode()
+    def _cells(self) -> NDArray[np.object_]:
+        return self._parse(object)
+
+    def _parse(self, dtype: DTypeLike, places: Sequence[int] | None = None) -> NDArray[Any]:
+        """Rows × columns."""
+        return np.loadtxt(self._lines, dtype, comments=None, delimiter=self._separator, usecols=places, ndmin=2)
 
 
-def _coded(keys: NDArray[np.unsignedinteger], coder: LabelCodes) -> Ints:
-    """Labels are numbered in the order in which they appear. The first cells nearly always show them all."""
-
-    def known(among: NDArray[np.unsignedinteger]) -> tuple[NDArray[np.unsignedinteger], Ints]:
-        distinct, first = np.unique(among, return_index=True)
-        codes = np.empty(len(distinct), dtype=np.int32)
-        for place in np.argsort(first).tolist():
-            codes[place] = coder[int(distinct[place]).to_bytes(_WORD, "little").strip(b"\0").decode()]
-        return distinct, codes
-
-    distinct, codes = known(keys[:2048])
-    if (highest := int(keys.max())) < 2**16:
-        table = np.full(highest + 1, -2, dtype=np.int32)
-        table[distinct] = codes
-        if (found := table.take(keys.astype(np.intp))).min() > -2:
-            return found
-    distinct, codes = known(keys)
-    return codes[np.searchsorted(distinct, keys)]
+def _short_codes(cells: NDArray[np.bytes_], coder: LabelCodes) -> Ints:
+    """Through a lookup table, so that `coder` sees only the first cell of each kind, in their order."""
+    keys = cells.view("<u4").astype(np.intp)
+    first_places = np.full(keys.max() + 1, len(keys))
+    np.minimum.at(first_places, keys, np.arange(len(keys)))
+    codes = np.empty(len(first_places), dtype=np.int32)
+    for place in np.sort(first_places[first_places < len(keys)]):
+        codes[keys[place]] = coder[cells[place].decode()]
+    return codes[keys]
