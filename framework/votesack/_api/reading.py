@@ -71,7 +71,7 @@ def _with_votes(
     pool, transcript = answers_from(
         members, votes, truth, reading, "optional" if reading.stand_in else "required"
     )
-    notes = []
+    notes: list[str] = []
     if pool.sparse and transcript:
         notes += _unused_when_sparse(transcript, reading, has_members_table=members is not None)
     if isinstance(members, Pool) and (lost := [*members._reading.given.keys() - reading.given.keys()]):

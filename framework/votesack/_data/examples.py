@@ -96,7 +96,7 @@ class SparseVotes:
         hits = counts * (self.codes == self.truth[self.examples])
         right = np.bincount(self.members, hits, size).astype(float)
         mean, pseudo_count = accuracy_prior(right, answered)
-        return (right + pseudo_count * mean) / (answered + pseudo_count)
+        return np.asarray((right + pseudo_count * mean) / (answered + pseudo_count))
 
     def _recoded(self, codes: Ints, labels: Sequence[str]) -> "SparseVotes":
         """An answer that is not valid was still asked for, so it stays, as a wrong one."""

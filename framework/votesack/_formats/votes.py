@@ -40,7 +40,7 @@ def with_recorded(
     truths: Truths,
     coder: LabelCodes,
 ) -> tuple[Pool, Transcript | None]:
-    """The pool with this table's examples, and all that was read of labels. A missing optional truth is −1."""
+    """The pool with this table's examples, and its labels as they were read. A blank truth is −1."""
     names = pool.names
     with open_table(source, expected_votes(names)) as table:
         header = table.header

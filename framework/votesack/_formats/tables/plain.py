@@ -28,7 +28,9 @@ def are_plain(lines: Sequence[str], header: Header) -> bool:
         title in text for title in titles
     ):
         return False
-    return all(line.count(separator) == len(titles) - 1 and line.lstrip(f"{separator} \t\n") for line in lines)
+    return all(
+        line.count(separator) == len(titles) - 1 and line.lstrip(f"{separator} \t\n") for line in lines
+    )
 
 
 class PlainBlock(Block):
@@ -43,7 +45,9 @@ class PlainBlock(Block):
         if cells.view("<u4").max() < 2**16:
             codes = _short_codes(cells, coder)
         else:
-            codes = np.fromiter(map(coder.__getitem__, self._cells[:, places].ravel().tolist()), dtype=np.int32)
+            codes = np.fromiter(
+                map(coder.__getitem__, self._cells[:, places].ravel().tolist()), dtype=np.int32
+            )
         return np.ascontiguousarray(codes.reshape(-1, len(places)).T, dtype=coder.dtype)
 
     def cells(self, place: int) -> Sequence[str]:
@@ -55,7 +59,9 @@ class PlainBlock(Block):
 
     def _parse(self, dtype: DTypeLike, places: Sequence[int] | None = None) -> NDArray[Any]:
         """Rows × columns."""
-        return np.loadtxt(self._lines, dtype, comments=None, delimiter=self._separator, usecols=places, ndmin=2)
+        return np.loadtxt(
+            self._lines, dtype, comments=None, delimiter=self._separator, usecols=places, ndmin=2
+        )
 
 
 def _short_codes(cells: NDArray[np.bytes_], coder: LabelCodes) -> Ints:
@@ -65,5 +71,5 @@ def _short_codes(cells: NDArray[np.bytes_], coder: LabelCodes) -> Ints:
     np.minimum.at(first_places, keys, np.arange(len(keys)))
     codes = np.empty(len(first_places), dtype=np.int32)
     for place in np.sort(first_places[first_places < len(keys)]):
-        codes[keys[place]] = coder[cells[place].decode()]
+        codes[keys[place]] = coder[cells.item(place).decode()]
     return codes[keys]

@@ -11,8 +11,10 @@ from votesack.plugin import Floats, Ints
 from votesack_plugins.classifiers.entropy_soft._model import Diagnostics, Problem, Solution
 
 MOST_CELLS = 2**26
-# The gain at which the dual counts as least, near its own rounding; and the imbalance that this leaves at most.
-_TOLERANCE, _BALANCED = 1e-12, 1e-7
+# The gain at which the dual counts as least. It is near the dual's own rounding.
+_TOLERANCE = 1e-12
+# The most imbalance that such a gain leaves.
+_BALANCED = 1e-7
 
 
 @lru_cache(maxsize=4)
@@ -42,13 +44,18 @@ def solve(problem: Problem, n_rules: int, rng: np.random.Generator, log_points: 
         weights, log_total = sample_weights(multipliers)
         mean = weights @ outputs
 
+        def gradient() -> Floats:
+            # Once the density rests on one point, the sample can tell no more, so the fit ends.
+            has_collapsed = 1 / (weights @ weights) < 2 < len(cube)
+            return np.zeros_like(mean) if has_collapsed else -problem.imbalance(multipliers, mean)
+
         def hessian() -> Floats:
             spread = (outputs - mean) * np.sqrt(weights)[:, np.newaxis]
             return np.asarray(spread.T @ spread + np.diag(problem.noise_curvature(multipliers) + 1e-12))
 
         noise = problem.row_weights @ problem.noise(multipliers).log_normalizer
         value = float(log_total + noise + multipliers @ problem.targets)
-        return plugin.Expansion(value, lambda: -problem.imbalance(multipliers, mean), hessian)
+        return plugin.Expansion(value, gradient, hessian)
 
     multipliers, _ = plugin.minimise(dual, np.zeros(len(problem.targets)), _TOLERANCE)
     weights, _ = sample_weights(multipliers)
