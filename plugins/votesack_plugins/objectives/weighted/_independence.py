@@ -1,38 +1,52 @@
-"""A prior that takes members to err independently until enough examples show how they really combine.
+"""The error that a subset would have if its members erred independently.
 
-With few examples, some subset always fits them by luck. The independent model estimates least, so it is the
-safest guide there. It counts as a fixed number of imagined examples, and fades as real ones accumulate.
+    error ≤ Π_m factor[m],      factor[m] = Σ_vote √( P(vote | truth) · P(vote | another truth) )
+
+This is Bhattacharyya's bound, for members that have one accuracy each. With few examples, some subset always
+fits them by luck: the winner's curse. The independent model estimates least, so it is the safest guide there.
+It enters the score as a fixed number of pseudo-examples, and so fades as real ones accumulate.
 """
 
 import numpy as np
 
 from votesack import plugin
 from votesack.plugin import Floats
-from votesack_plugins.objectives.weighted._records import Records
+from votesack_plugins.evidence._records import Records
 
-_IMAGINED_ANSWERS = 40
+# The answers that the pseudo-examples give the mean member. Without them, crowds lose up to 2 points.
+_PSEUDO_ANSWERS = 40
+# Wrong answers gather on a few labels. Taking them as spread over more than this would overrate weak members.
 _MOST_CLASSES = 10
-# Enough to see how often a member would be right by luck, from the labels that it likes to give.
+# Enough to see which labels a member likes to give.
 _ROWS_FOR_HABITS = 3000
 
 
-def imagined_examples(records: Records) -> float:
-    """Enough for the mean member to answer a fixed number of them. A sparse table says little of each."""
-    return _IMAGINED_ANSWERS * records.examples / max(1.0, float(records.answered.mean()))
+def pseudo_examples(records: Records) -> float:
+    """More of them where the table is sparse, since each example then says little about any one member."""
+    return _PSEUDO_ANSWERS * records.examples / max(1.0, float(records.answered.mean()))
 
 
-def error_factors(votes: plugin.Votes, records: Records, accuracy: Floats) -> Floats:
-    """By what factor each independent member would shrink the error: its Bhattacharyya coefficient."""
-    frequency = np.append(np.bincount(votes.truth, records.weights, len(votes.labels)) / records.examples, 0)
-    right, answered = accuracy * records.answered, records.answered
+def error_factors(votes: plugin.Votes, records: Records) -> Floats:
+    """By member: from 0 for a flawless one to 1 for a useless one."""
+    label_shares = np.bincount(votes.truth, records.weights, len(votes.labels)) / records.examples
+    classes = int(np.clip(np.count_nonzero(label_shares), 2, _MOST_CLASSES))
+    # Of two labels, a member that is always wrong tells as much as one that is always right.
+    kappa = _kappa(votes, records, label_shares).clip(-1 if classes == 2 else 0, 1)
+    right = (1 + kappa * (classes - 1)) / classes
+    each_wrong = (1 - right) / (classes - 1)
+    when_answering = 2 * np.sqrt(right * each_wrong) + (classes - 2) * each_wrong
+    return np.asarray(1 - records.answered / records.examples * (1 - when_answering))
+
+
+def _kappa(votes: plugin.Votes, records: Records, label_shares: Floats) -> Floats:
+    """Cohen's: each member's accuracy beyond chance, so that always naming the commonest label earns nothing."""
     rows = records.rows[:_ROWS_FOR_HABITS]
     counts = np.ones(len(rows)) if records.weights is None else records.weights[rows]
-    given = votes.codes.take(rows, axis=1)
-    by_luck = answered * [frequency.take(own) @ counts / (counts @ (own >= 0) + 1e-300) for own in given]
-    classes = int(np.clip(np.count_nonzero(frequency), 2, _MOST_CLASSES))
-    # Measured against luck, so that always naming the commonest label earns nothing.
-    skill = ((right - by_luck) / (answered - by_luck + 1)).clip(-1 if classes == 2 else 0, 1)
-    accuracy = (1 + skill * (classes - 1)) / classes
-    wrong = (1 - accuracy) / (classes - 1)
-    when_answering = 2 * np.sqrt(accuracy * wrong) + (classes - 2) * wrong
-    return np.asarray(1 - answered / records.examples * (1 - when_answering))
+    # The last is for an abstention.
+    chance_of_label = np.append(label_shares, 0)
+    chance = [
+        chance_of_label.take(answers) @ counts / (counts @ (answers >= 0) or 1)
+        for answers in votes.codes.take(rows, axis=1)
+    ]
+    by_chance = records.answered * chance
+    return np.asarray((records.accuracy * records.answered - by_chance) / (records.answered - by_chance + 1))

@@ -1,66 +1,78 @@
-"""The loss near a fitted ensemble, to second order. One pass over a candidate then prices every exchange."""
+"""The loss near a fitted ensemble, to second order. One pass over a candidate then prices every exchange.
+
+With the gradient g and the Hessian H at the fitted weights v, where an outsider's weight is 0:
+
+    loss(w) ≈ loss(v) + g·(w − v) + (w − v)·H·(w − v) / 2  =  at_zero − b·w + w·H·w / 2,     b = H·v − g
+
+For any subset, the least of this plus the weights' prior is  at_zero − b·(H + precision)⁻¹·b / 2,  taken over
+the subset's rows of b and H. A candidate adds one row, so its gain follows from the Schur complement.
+"""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from votesack.plugin import Floats
-from votesack_plugins.objectives.weighted._softmax import Design, Singles, gradient, prior_precision
+from votesack_plugins.evidence._softmax import Design, Floats32, prior_precision
 
-# As many as stay in the processor's cache.
-_LEARNED_AT_ONCE = 16
+# As many candidates as stay in the processor's cache.
+_CANDIDATES_AT_ONCE = 16
+# Rounding must not make a Schur complement negative.
+_TINY = 1e-6
 
 
 class Neighbours:
-    """`features_of` gives a member's slots × examples evidence."""
+    """Around `members`, whose `design` has the fitted `weights`. `evidence_of` gives any member's feature."""
 
     def __init__(
-        self, members: Sequence[int], weights: Floats, design: Design, features_of: Callable[[int], Singles]
+        self, members: Sequence[int], weights: Floats, design: Design, evidence_of: Callable[[int], Floats32]
     ) -> None:
-        self._places = {member: place for place, member in enumerate(members, 1)}
-        self._features_of = features_of
+        self._place = {member: place for place, member in enumerate(members, 1)}
+        self._weights = weights
+        self._evidence_of = evidence_of
         loss, chances = design.loss(weights)
+        gradient = design.gradient(chances)
         self._residuals = design.residuals(chances).ravel()
-        self._doubts = design.in_doubt(chances)
-        self._whitened = self._doubts.whitened(design.features.take(self._doubts.rows, axis=2))
-        self._curvature = (self._whitened @ self._whitened.T).astype(float)
-        slope = gradient(design.features, self._residuals)
-        self._weights, self._pulls = weights, self._curvature @ weights - slope
-        self._at_zero = loss - design.constant - slope @ weights + weights @ self._curvature @ weights / 2
-        # For each member seen so far: its pull, its own curvature, and that shared with each feature.
-        self._known = {
-            member: np.array([self._pulls[place], self._curvature[place, place], *self._curvature[place]])
-            for member, place in self._places.items()
+        self._subsample = design.hessian_subsample(chances)
+        self._whitened = self._subsample.whitened(design.features.take(self._subsample.rows, axis=2))
+        self._hessian = (self._whitened @ self._whitened.T).astype(float)
+        self._b = self._hessian @ weights - gradient
+        self._at_zero = loss - gradient @ weights + weights @ self._hessian @ weights / 2
+        self._rows = {
+            member: np.array([self._b[place], self._hessian[place, place], *self._hessian[place]])
+            for member, place in self._place.items()
         }
+        """For each member seen so far: its b, its own entry of H, and its entries with each feature."""
 
     def covers(self, base: Sequence[int]) -> bool:
-        return len(self._places) - 2 <= len(base) and all(member in self._places for member in base)
+        """The expansion holds for the members without any two. That is all that an exchange asks about."""
+        return len(self._place) - 2 <= len(base) and all(member in self._place for member in base)
 
-    def values(self, base: Sequence[int], candidates: Sequence[int]) -> Floats:
-        """The least penalised loss of some of the members plus each candidate."""
-        unknown = [candidate for candidate in candidates if candidate not in self._known]
-        for start in range(0, len(unknown), _LEARNED_AT_ONCE):
-            self._learn(unknown[start : start + _LEARNED_AT_ONCE])
-        kept, theirs = (
-            [0, *map(self._places.__getitem__, base)],
-            np.array([self._known[own] for own in candidates]),
-        )
-        precision = prior_precision(len(kept))
-        inverse = np.linalg.inv(self._curvature[kept][:, kept] + precision[:-1, :-1])
-        coupling, ours = theirs[:, 2:][:, kept] + precision[-1, :-1], inverse @ self._pulls[kept]
-        curvature = np.maximum(
-            theirs[:, 1] + precision[-1, -1] - ((coupling @ inverse) * coupling).sum(axis=1), 1e-6
-        )
-        return np.asarray(
-            self._at_zero - (self._pulls[kept] @ ours + (theirs[:, 0] - coupling @ ours) ** 2 / curvature) / 2
-        )
+    def losses(self, base: Sequence[int], candidates: Sequence[int]) -> Floats:
+        """The least loss of `base` plus each candidate."""
+        unseen = [candidate for candidate in candidates if candidate not in self._rows]
+        for start in range(0, len(unseen), _CANDIDATES_AT_ONCE):
+            self._add_rows(unseen[start : start + _CANDIDATES_AT_ONCE])
+        rows = np.array([self._rows[candidate] for candidate in candidates])
+        kept = [0, *(self._place[member] for member in base)]
+        # The candidate comes last.
+        precision = prior_precision(len(base) + 1)
+        inverse = np.linalg.inv(self._hessian[kept][:, kept] + precision[:-1, :-1])
+        base_weights = inverse @ self._b[kept]
+        base_loss = self._at_zero - self._b[kept] @ base_weights / 2
 
-    def _learn(self, candidates: list[int]) -> None:
-        features = list(map(self._features_of, candidates))
-        slopes = np.array([own.ravel() @ self._residuals for own in features])
-        sample = np.array([own.take(self._doubts.rows, axis=1) for own in features])
-        whitened = self._doubts.whitened(sample)
-        shared, own = whitened @ self._whitened.T, np.einsum("jc,jc->j", whitened, whitened)
-        self._known.update(
-            zip(candidates, np.column_stack([shared @ self._weights - slopes, own, shared]), strict=True)
+        coupling = rows[:, 2:][:, kept] + precision[-1, :-1]
+        unexplained = rows[:, 0] - coupling @ base_weights
+        complement = rows[:, 1] + precision[-1, -1] - ((coupling @ inverse) * coupling).sum(axis=1)
+        return np.asarray(base_loss - unexplained**2 / np.maximum(complement, _TINY) / 2)
+
+    def _add_rows(self, candidates: list[int]) -> None:
+        evidence = [self._evidence_of(candidate) for candidate in candidates]
+        gradients = np.array([own.ravel() @ self._residuals for own in evidence])
+        whitened = self._subsample.whitened(
+            np.array([own.take(self._subsample.rows, axis=1) for own in evidence])
         )
+        with_features = whitened @ self._whitened.T
+        with_itself = np.einsum("jc,jc->j", whitened, whitened)
+        rows = np.column_stack([with_features @ self._weights - gradients, with_itself, with_features])
+        self._rows.update(zip(candidates, rows, strict=True))

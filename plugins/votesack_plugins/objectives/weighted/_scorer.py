@@ -1,7 +1,15 @@
-"""Scores a subset by how well a weighted vote of its members explains the truth."""
+"""Scores a subset by how well a weighted vote of its members explains the truth. Lower is better.
+
+    score = ( the log loss of the subset's fitted vote          `_losses`
+            + a small penalty for each member
+            + pseudo-examples · the error under independence    `_independence`
+            + a penalty for each answer that a quorum lacks ) / examples
+
+The terms are in nats, summed over the search's sample of the examples. `_penalties` holds all but the first,
+for exact scores and for guesses alike. The model of the vote is in `votesack_plugins.evidence`.
+"""
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from typing import ClassVar, NamedTuple
@@ -12,27 +20,28 @@ from threadpoolctl import ThreadpoolController
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
+from votesack_plugins.evidence._model import Model
+from votesack_plugins.evidence._rules import learned_rule
 from votesack_plugins.objectives._notes import measured_on
-from votesack_plugins.objectives.weighted._copies import Copies
-from votesack_plugins.objectives.weighted._independence import error_factors, imagined_examples
-from votesack_plugins.objectives.weighted._luck import FEW_EXAMPLES, are_weak, is_proven
-from votesack_plugins.objectives.weighted._models import Model
-from votesack_plugins.objectives.weighted._records import MOST_OWN_WEIGHTS
-from votesack_plugins.objectives.weighted._rules import learned_rule
-from votesack_plugins.objectives.weighted._softmax import ROUGH, Fit, fit
+from votesack_plugins.objectives.weighted._copies import originals
+from votesack_plugins.objectives.weighted._independence import error_factors, pseudo_examples
+from votesack_plugins.objectives.weighted._losses import losses_for
 
-_GUESSES_AT_ONCE = 256
-_CLEARLY_BETTER = 0.6
-_ROWS_OF_A_LARGE_POOL = 1000
-# In nats: what a member must explain to be worth having.
+# In nats. It changes no accuracy, but keeps out members that add nothing, which would cost all the same.
 _MEMBER_PENALTY = 0.05
-_NATS_PER_MISSING_ANSWER = 3.0
-_ERRORS_THAT_TEST_AN_ENSEMBLE = 20
+# In nats. An example without its quorum is lost, which is worse than any usual loss.
+_MISSING_ANSWER_PENALTY = 3.0
+# On fewer examples, the best of many subsets often leads by luck: the winner's curse.
+_FEW_EXAMPLES = 300
+# These bound the memory of guesses, and of the rules that are kept.
+_GUESSES_AT_ONCE, _RULES_CACHED = 256, 256
 # The matrix products are small, and on a busy machine their threads mostly wait for each other.
 one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 class Served(NamedTuple):
+    """A rule, and how it does on the pool's examples."""
+
     rule: plugin.Rule
     accuracy: float
     value: float
@@ -46,127 +55,116 @@ class WeightedScorer(plugin.Scorer):
 
     def __init__(self, pool: votesack.Pool, goal: plugin.Goal, model: Model) -> None:
         super().__init__(pool)
-        self.note, self.metric, self.max_size = measured_on(pool), goal.metric, model.max_size
-        self._model, self._votes, self._by_accuracy = model, model.votes, goal.is_accuracy
-        self._factors = error_factors(model.votes, model.records, model.records.accuracy)
-        self._imagined = imagined_examples(model.records)
-        self._fit = lru_cache(maxsize=100_000)(self._fitted)
-        self._rule = lru_cache(maxsize=256)(self._learned)
-        self._served = lru_cache(maxsize=256)(self._serve)
-        # Only then are fits rough, and started from their neighbours, which moves their last digits.
-        self._is_large = pool.examples >= _ROWS_OF_A_LARGE_POOL
-        self._latest: deque[dict[int, float]] = deque(maxlen=30)
-        self._lone = cache(self._alone)
-        self._copies = Copies(model.votes)
-        self._last_scored: tuple[int, ...] = ()
+        self.note = measured_on(pool)
+        self.metric = goal.metric
+        self._by_accuracy = goal.is_accuracy
+        self._model = model
+        self._losses = losses_for(model)
+        self.max_size = self._losses.max_size
+        self._original = originals(pool)
+        self._error_factors = error_factors(model.votes, model.records)
+        self._pseudo_examples = pseudo_examples(model.records)
+        self._rule = lru_cache(_RULES_CACHED)(self._learned)
+        self._served = lru_cache(_RULES_CACHED)(self._serve)
+        self._bare = cache(lambda member: self._judged([member], plugin.Vote()))
 
     def error(self, members: Members) -> float:
-        distinct = self._last_scored = self._copies.distinct(members)
-        return float(
-            self._penalised(self._fit(distinct).value, len(members), self._factors[list(distinct)].prod())
-            + self._shortfall(members)
-        )
+        """The score."""
+        with one_thread():
+            loss = self._losses.of(self._without_copies(members))
+        return float(loss + self._penalties(np.array([_ascending(members)]))[0]) / self._losses.examples
 
     def guesses_with(self, base: Members, candidates: Ints) -> Floats:
-        distinct = near = self._copies.distinct(base)
-        if not distinct and len(candidates) <= 64 and not self._is_large:
-            return np.array([self.error([candidate]) for candidate in candidates])
-        # A selector that drops members asks about parts of what it has just scored.
-        last, most = self._last_scored, min(len(distinct) + 2, MOST_OWN_WEIGHTS)
-        if len(last) <= most and set(distinct) <= set(last):
-            near = last
-        values = np.empty(len(candidates))
+        distinct = self._without_copies(base)
+        guesses = []
         with one_thread():
             for start in range(0, len(candidates), _GUESSES_AT_ONCE):
-                batch = np.s_[start : start + _GUESSES_AT_ONCE]
-                values[batch] = self._model.guesses(distinct, candidates[batch], self._fit_of, near)
-        factors = self._factors[list(distinct)].prod() * self._factors[candidates]
-        guesses = self._penalised(values, len(base) + 1, factors)
-        taken = set(distinct)
-        guesses[[self._copies.original(other) in taken for other in candidates.tolist()]] = guesses.max()
-        if self.pool.quorum > 1:
-            guesses += [self._shortfall([*base, candidate]) for candidate in candidates.tolist()]
-        return guesses
+                joiners = candidates[start : start + _GUESSES_AT_ONCE]
+                losses = self._losses.guesses(distinct, self._original[joiners])
+                is_copy = [original in distinct for original in self._original[joiners].tolist()]
+                if any(is_copy):
+                    losses[is_copy] = self._losses.of(distinct)
+                subsets = np.empty((len(joiners), len(base) + 1), dtype=np.intp)
+                subsets[:, :-1] = base
+                subsets[:, -1] = joiners
+                guesses += (losses + self._penalties(subsets)).tolist()
+        return np.array(guesses) / self._losses.examples
+
+    def _penalties(self, subsets: Ints) -> Floats:
+        """In nats, for each row of members."""
+        return (
+            _MEMBER_PENALTY * subsets.shape[1]
+            + self._pseudo_examples * self._independent_errors(subsets)
+            + _MISSING_ANSWER_PENALTY * self._missing_answers(subsets)
+        )
+
+    def _independent_errors(self, subsets: Ints) -> Floats:
+        """A copy counts once."""
+        members = np.sort(self._original[subsets], axis=1)
+        factors = self._error_factors[members]
+        factors[:, 1:][members[:, 1:] == members[:, :-1]] = 1
+        return np.asarray(factors.prod(axis=1))
+
+    def _missing_answers(self, subsets: Ints) -> Floats:
+        """From the quorum, over the sample."""
+        if self.pool.quorum == 1:
+            return np.zeros(len(subsets))
+        sample = self._losses.sample
+        answered = {
+            member: self._model.answers(member).values.take(sample.rows) >= 0 for member in np.unique(subsets)
+        }
+        answers = np.array([sum(answered[member] for member in subset) for subset in subsets])
+        missing = (self.pool.quorum - answers).clip(0)
+        return np.asarray(np.average(missing, axis=1, weights=sample.counts) * self._losses.examples)
+
+    def _without_copies(self, members: Members) -> tuple[int, ...]:
+        """In the order of their names, so that the order of the pool's columns changes no rounding."""
+        distinct = {int(self._original[member]) for member in members}
+        return tuple(sorted(distinct, key=self.pool.name_rank.__getitem__))
+
+    def prefers_single(self, best: Members, single: Members) -> bool:
+        """The score can prefer members that make the vote surer of itself, but no more often right."""
+        has_few_examples = self._model.records.examples < _FEW_EXAMPLES
+        if has_few_examples and self._outweighs(int(single[0]), best):
+            return True
+        ours = self.metric.loss(self.value(best))
+        theirs = self.metric.loss(self.value(single))
+        if ours != theirs:
+            return ours > theirs
+        # A few examples may hold no mistake that the ensemble could have mended.
+        return not has_few_examples and self.pool.cost[single[0]] <= math.fsum(self.pool.cost[list(best)])
+
+    def _outweighs(self, leader: int, members: Members) -> bool:
+        """Whether the leader tells more than the others together, even if those were independent.
+
+        They could then seldom be right to overrule it, so whatever they seem to mend is taken for luck. This
+        goes by labels, so it says nothing of other metrics or of soft outputs.
+        """
+        if not self._by_accuracy or any(map(self._model.soft_outputs, members)):
+            return False
+        others = [member for member in members if member != leader]
+        return bool(self._error_factors[leader] < self._error_factors[others].prod())
 
     def accuracy(self, members: Members) -> float:
-        return self._served(_key(members)).accuracy
+        return self._served(_ascending(members)).accuracy
 
     def value(self, members: Members) -> float:
-        return self._served(_key(members)).value
+        return self._served(_ascending(members)).value
 
     def rule(self, members: Members) -> plugin.Rule:
-        return self._served(_key(members)).rule if len(members) == 1 else self._rule(_key(members))
+        subset = _ascending(members)
+        return self._served(subset).rule if len(subset) == 1 else self._rule(subset)
 
     def lone_rule(self, member: int) -> plugin.Rule:
         """A bare label has no probabilities, so for a metric on those the member is calibrated."""
         return self.rule([member]) if self.metric.needs_probabilities else plugin.Vote()
 
     def lone_errors(self, members: Ints) -> Floats | None:
-        if self._by_accuracy or self.metric.needs_probabilities or self.pool.quorum > 1:
-            return None if self.metric.needs_probabilities else super().lone_errors(members)
-        return np.array([self.metric.loss(self._lone(member).value) for member in members.tolist()])
-
-    def prefers_single(self, best: Members, single: Members) -> bool:
-        """The loss can prefer members that make the vote surer of itself, but no more often right."""
-        can_be_mended = (
-            1 - self.pool.accuracy[single[0]]
-        ) * self.pool.examples >= _ERRORS_THAT_TEST_AN_ENSEMBLE
-        loss_decides = self._is_large and self._by_accuracy and can_be_mended
-        if loss_decides and self.error(best) < _CLEARLY_BETTER * self.error(single):
-            return False
-        if self._by_accuracy and self.pool.quorum == 1 and self._overrules_by_luck(best, int(single[0])):
-            return True
-        ours, theirs = (self.metric.loss(self.value(members)) for members in (best, single))
-        had_chances = (
-            self._is_large
-            or (1 - self.accuracy(single)) * self.pool.examples >= _ERRORS_THAT_TEST_AN_ENSEMBLE
-        )
-        no_dearer = math.fsum(self.pool.cost[list(single)]) <= math.fsum(self.pool.cost[list(best)])
-        return self.pool.quorum == 1 and (ours > theirs or (ours == theirs and had_chances and no_dearer))
-
-    def _overrules_by_luck(self, members: Members, leader: int) -> bool:
-        records, helpers = self._model.records, [member for member in members if member != leader]
-        if records.examples >= FEW_EXAMPLES or any(map(self._model.details, members)):
-            return False
-        if not are_weak(self._votes, records, helpers, leader):
-            return False
-        ours = votesack.Ensemble.of(self.pool, members, self.rule(members)).right_on(self.pool)
-        return not is_proven(ours, self._votes.codes[leader] == self._votes.truth)
-
-    def _shortfall(self, members: Members) -> float:
-        """The answers missing from a quorum. Each loses its example, which is worse than any usual loss."""
-        if self.pool.quorum == 1:
-            return 0.0
-        sample = self._model.search
-        answers = (self._votes.codes[np.ix_(np.asarray(members), sample.rows)] >= 0).sum(axis=0)
-        missing = np.average((self.pool.quorum - answers).clip(0), weights=sample.counts)
-        return _NATS_PER_MISSING_ANSWER * float(missing)
-
-    def _penalised(self, values: float | Floats, size: int, independent_errors: float | Floats) -> Floats:
-        total = values + _MEMBER_PENALTY * size + self._imagined * independent_errors
-        return np.asarray(total / self._model.examples)
-
-    def _fit_of(self, members: Members) -> Fit:
-        return self._fit(self._copies.distinct(members))
-
-    def _fitted(self, members: tuple[int, ...]) -> Fit:
-        with one_thread():
-            design = self._model.design(members)
-            if not self._is_large or len(design.features) <= len(members):
-                return fit(design)
-            found = fit(design, self._start(members), tolerance=ROUGH)
-        self._latest.append(dict(zip((-1, *members), found.weights.tolist(), strict=True)))
-        return found
-
-    def _start(self, members: Sequence[int]) -> Floats | None:
-        """The weights of the most similar recent fit, scaled to say as much in all."""
-        wanted = set(members)
-        nearest = min(self._latest, key=lambda weights: len(wanted.symmetric_difference(weights)), default={})
-        shared = [nearest[member] for member in members if member in nearest]
-        if not shared:
-            return np.append(0.9, np.full(len(members), 1.0)) if len(members) == 1 else None
-        scale, usual = ((len(nearest) - 1) / len(members)) ** 0.4, sum(shared) / len(shared)
-        return np.array([nearest[-1], *(nearest.get(member, usual) * scale for member in members)])
+        if self.metric.needs_probabilities:
+            return None
+        if self._by_accuracy or self.pool.quorum > 1:
+            return super().lone_errors(members)
+        return np.array([self.metric.loss(self._bare(member).value) for member in members.tolist()])
 
     def _learned(self, members: tuple[int, ...]) -> plugin.Rule:
         names = [self.pool.names[member] for member in members]
@@ -174,21 +172,20 @@ class WeightedScorer(plugin.Scorer):
             return learned_rule(self._model, members, names, None if self._by_accuracy else self.metric)
 
     def _serve(self, members: tuple[int, ...]) -> Served:
-        served = self._judged(members, self._rule(members))
+        """The learned rule; but a lone member is left as it is, unless that rule improves on it."""
+        learned = self._judged(members, self._rule(members))
         if len(members) > 1 or self.metric.needs_probabilities:
-            return served
-        alone = self._lone(members[0])
-        lead = self.metric.loss(alone.value) - self.metric.loss(served.value)
-        # Where they decide equally well, a rule that reads confidences still knows better when it is unsure.
-        return served if lead > 1e-12 or (lead > -1e-12 and self._model.details(members[0])) else alone
-
-    def _alone(self, member: int) -> Served:
-        return self._judged([member], plugin.Vote())
+            return learned
+        bare = self._bare(members[0])
+        if math.isclose(learned.value, bare.value):
+            # A rule that reads confidences still knows better when it is unsure.
+            return learned if self._model.soft_outputs(members[0]) else bare
+        return min(learned, bare, key=lambda served: self.metric.loss(served.value))
 
     def _judged(self, members: Sequence[int], rule: plugin.Rule) -> Served:
         outcomes = votesack.Ensemble.of(self.pool, members, rule).outcomes(self.pool, self.metric)
         return Served(rule, outcomes.mean(outcomes.decisions == outcomes.truth), self.metric.value(outcomes))
 
 
-def _key(members: Members) -> tuple[int, ...]:
+def _ascending(members: Members) -> tuple[int, ...]:
     return tuple(sorted(map(int, members)))

@@ -1,0 +1,185 @@
+"""The final fit of a subset's weights, as a rule that can be saved and served.
+
+A member's score table is its weight times its evidence. A rule that reads soft outputs also has a bare table
+for each member, for an answer that comes without them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from votesack import plugin
+from votesack.plugin import Floats
+from votesack_plugins.evidence._closed import ClosedModel
+from votesack_plugins.evidence._model import Model
+from votesack_plugins.evidence._open import NONE_OF_THESE, OpenModel
+from votesack_plugins.evidence._records import Sample
+from votesack_plugins.evidence._soft_outputs import rounded
+from votesack_plugins.evidence._softmax import Design, Floats32, fit
+from votesack_plugins.rules._score_table import ScoreTable
+from votesack_plugins.rules.soft import Soft
+
+# Rows × slots past which more rows no longer move the weights. Open labels count as ten slots.
+_ENOUGH_CELLS, _OPEN_SLOTS = 150_000, 10
+# Rows × slots × weights that the fit may hold, which is 80 MB; unless that leaves fewer rows than this.
+_MOST_CELLS, _LEAST_ROWS = 20_000_000, 1000
+# In log odds: how far a label's own bias may stray from its frequency's. Metrics by label gain from that.
+_LABEL_BIAS_SD = 0.6
+# In nats.
+_LABEL_BIAS_TOLERANCE = 0.5
+
+
+def learned_rule(
+    model: Model, members: Sequence[int], names: Sequence[str], metric: plugin.Metric | None
+) -> plugin.Rule:
+    """A `Vote` where that will do, since the oldest format can hold it. `metric` is None for accuracy."""
+    if metric or any(model.soft_outputs(member) for member in members):
+        return soft_rule(model, members, names, metric)
+    if isinstance(model, OpenModel):
+        weights, _ = _open_weights(model, members, labels_only=True)
+        return plugin.Vote(
+            weights=dict(zip(names, rounded(weights * model.label_evidence[list(members)]), strict=True))
+        )
+    groups = model.records.weight_groups(members)
+    sample = _sample(model, len(groups), len(model.labels))
+    fitted = fit(model.design_of((model.evidence(group, sample.rows) for group in groups), sample)).weights
+    bias = fitted[0] * model.bias
+    weights = _by_member(members, groups, fitted[1:])
+    tables = {
+        name: weight * model.table(member)
+        for member, name, weight in zip(members, names, weights, strict=True)
+    }
+    return plugin.Vote(
+        weights={name: round(float(table.diagonal().mean()), 4) for name, table in tables.items()},
+        labels=model.labels,
+        bias=rounded(bias - bias.max()),
+        tables={name: rounded(table) for name, table in tables.items()},
+        closed=model.has_strays,
+    )
+
+
+def soft_rule(
+    model: Model,
+    members: Sequence[int],
+    names: Sequence[str],
+    metric: plugin.Metric | None,
+    emphasis: Floats | None = None,
+) -> Soft:
+    """`emphasis` multiplies the examples' weights."""
+    if isinstance(model, OpenModel):
+        return _open_rule(model, members, names)
+    groups = model.records.weight_groups(members)
+    sample = _sample(model, len(groups), len(model.labels))
+    design = model.design_of((model.evidence(group, sample.rows) for group in groups), sample)
+    if emphasis is not None:
+        design = replace(design, counts=design.counted(emphasis[sample.rows].astype(np.float32)))
+    fitted = fit(design).weights
+    shifts = _label_shifts(design, fitted) if model.per_label else np.zeros(len(model.labels))
+    bias = fitted[0] * model.bias + shifts
+
+    weights = _by_member(members, groups, fitted[1:])
+    bare = _bare_tables(model, groups, fitted[1:], bias, sample)
+    tables = {}
+    for member, name, weight in zip(members, names, weights, strict=True):
+        if soft_outputs := model.soft_outputs(member):
+            tables[name] = soft_outputs.score_table(weight, model.table(member), bare[member])
+        else:
+            tables[name] = ScoreTable(bare=rounded(weight * model.table(member)))
+    gains = _gains(metric, model.labels, _shifted(design, shifts), fitted) if metric else []
+    return Soft(labels=model.labels, bias=rounded(bias - bias.max()), says=tables, gains=gains)
+
+
+def _sample(model: Model, weights: int, slots: int, most_slots: int | None = None) -> Sample:
+    rows = min(_ENOUGH_CELLS // slots, _MOST_CELLS // (weights * (most_slots or slots)))
+    return model.records.sample(max(rows, _LEAST_ROWS))
+
+
+def _by_member(members: Sequence[int], groups: list[list[int]], weights: Floats) -> Floats:
+    """From a weight for each group to one for each member."""
+    weight_of = {member: weight for group, weight in zip(groups, weights, strict=True) for member in group}
+    return np.array([weight_of[member] for member in members])
+
+
+def _shifted(design: Design, shifts: Floats) -> Design:
+    return replace(design, offsets=shifts.astype(np.float32)[:, np.newaxis])
+
+
+def _label_shifts(design: Design, weights: Floats) -> Floats:
+    """What is best added to each label's score, while the weights stay as they are."""
+    summed = replace(design, features=design.scores(weights)[np.newaxis])
+    precision = _LABEL_BIAS_SD**-2
+
+    def penalised_loss(shifts: Floats) -> plugin.Expansion:
+        loss, chances = _shifted(summed, shifts).loss(np.ones(1))
+        counted = design.counted(chances)
+        return plugin.Expansion(
+            value=loss + precision * float(shifts @ shifts) / 2,
+            gradient=lambda: design.residuals(chances).sum(axis=1) + precision * shifts,
+            hessian=lambda: np.diag(counted.sum(axis=1, dtype=float) + precision) - counted @ chances.T,
+        )
+
+    return plugin.minimise(penalised_loss, np.zeros(design.features.shape[1]), _LABEL_BIAS_TOLERANCE)[0]
+
+
+def _gains(
+    metric: plugin.Metric, labels: Sequence[str], design: Design, weights: Floats
+) -> list[list[float]]:
+    """Truths × decisions, scaled to at most 1; empty if the likeliest label serves the metric."""
+    counts = design.counted(np.ones(len(design.truth), dtype=np.float32))
+    gains = metric.gains(design.loss(weights)[1].T.astype(float), counts.astype(float), labels)
+    return [] if gains is None else list((gains / (np.abs(gains).max() or 1)).round(8).tolist())
+
+
+def _bare_tables(
+    model: ClosedModel, groups: list[list[int]], weights: Floats, bias: Floats, sample: Sample
+) -> dict[int, Floats]:
+    """For the members with soft outputs: tables fitted as if none gave any, while all else stays as it is."""
+    refitted = []
+    fixed: Floats32 = bias.astype(np.float32)[:, np.newaxis]
+    for group, weight in zip(groups, weights, strict=True):
+        if any(map(model.soft_outputs, group)):
+            refitted.append(group)
+        else:
+            fixed = fixed + np.float32(weight) * model.evidence(group, sample.rows)
+    if not refitted:
+        return {}
+    design = model.design_of(
+        (model.evidence(group, sample.rows, labels_only=True) for group in refitted), sample
+    )
+    fitted = fit(replace(design, offsets=fixed)).weights
+    members = [member for group in refitted for member in group if model.soft_outputs(member)]
+    # The rule has only one bias, so the members' tables share out what this fit adds to it.
+    share_of_bias = fitted[0] * model.bias / len(members)
+    bare_weights = _by_member(members, refitted, fitted[1:])
+    return {
+        member: weight * model.table(member) + share_of_bias
+        for member, weight in zip(members, bare_weights, strict=True)
+    }
+
+
+def _open_weights(model: OpenModel, members: Sequence[int], *, labels_only: bool) -> tuple[Floats, float]:
+    """Each member's weight, and the score of "none of these"."""
+    groups = model.records.weight_groups(members)
+    sample = _sample(model, len(groups) + 1, _OPEN_SLOTS, most_slots=len(groups) + 1)
+    fitted = fit(model.slotted(members, sample, labels_only=labels_only)[1]).weights
+    return _by_member(members, groups, fitted[1:]), fitted[0] * NONE_OF_THESE
+
+
+def _open_rule(model: OpenModel, members: Sequence[int], names: Sequence[str]) -> Soft:
+    weights, none_score = _open_weights(model, members, labels_only=False)
+    has_curves = any(map(model.soft_outputs, members))
+    bare_weights = _open_weights(model, members, labels_only=True)[0] if has_curves else weights
+    tables = {}
+    for member, name, weight, bare_weight in zip(members, names, weights, bare_weights, strict=True):
+        if curve := model.soft_outputs(member):
+            tables[name] = ScoreTable(
+                bare=[[round(bare_weight * model.label_evidence[member], 4)]],
+                table=[[0]],
+                edges=curve.edges.tolist(),
+                sureness=rounded(weight * model.shifted_evidence(member, curve.shifts)),
+                by_probability=curve.by_probability,
+            )
+        else:
+            tables[name] = ScoreTable(bare=[[round(weight * model.label_evidence[member], 4)]])
+    return Soft(labels=[], bias=[round(none_score, 4)], says=tables)

@@ -1,0 +1,169 @@
+"""The log loss of a subset's fitted vote, and quick guesses of it for a subset with one more member.
+
+All subsets are fitted on one sample of the examples, from the same start. So a loss depends on the subset
+alone, and only the guesses depend on what was asked before.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cache, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack.plugin import Floats, Ints
+from votesack_plugins.evidence._closed import ClosedModel
+from votesack_plugins.evidence._model import Model
+from votesack_plugins.evidence._open import (
+    MOST_SLOTS,
+    NONE_OF_THESE,
+    UNSEEN_ANSWERS,
+    OpenModel,
+    distinct_answers,
+)
+from votesack_plugins.evidence._records import MOST_OWN_WEIGHTS
+from votesack_plugins.evidence._softmax import Design, Fit, Floats32, fit, prior_precision
+from votesack_plugins.objectives.weighted._neighbours import Neighbours
+from votesack_plugins.objectives.weighted._thinning import thinned
+
+# The sample's rows. With few labels a row is cheap and tells little, so it may then have this many cells.
+_ROWS, _CELLS = 3000, 50_000
+# No fit of more members would end within a usual time limit.
+_MOST_MEMBERS = 2000
+# Room for the evidence of all the candidates that `stepwise` looks at.
+_MEMBERS_CACHED = 300
+# Among open labels, a candidate is tried at these parts of the others' mean weight, and gets the better.
+# A weak one needs the small part; either alone costs a quarter of a point.
+_PARTS_OF_MEAN_WEIGHT = (0.3, 1.0)
+
+
+class Losses(ABC):
+    """Subsets come without copies, and in one fixed order.
+
+    Attributes:
+        examples: What the sample counts for in all.
+        max_size: The largest subset that can be fitted.
+    """
+
+    max_size = _MOST_MEMBERS
+
+    def __init__(self, model: Model, rows: int) -> None:
+        self.sample = thinned(model.records.sample(rows), model.votes, model.records)
+        self.examples = self.sample.total(self.sample.rows)
+        self._fit = cache(self._fitted)
+
+    def of(self, members: tuple[int, ...]) -> float:
+        """In nats, summed over the sample, with the weights' prior."""
+        return self._fit(members).loss
+
+    @abstractmethod
+    def guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
+        """Roughly the loss of `base` plus each candidate, without a fit for each."""
+
+    @abstractmethod
+    def _design(self, members: tuple[int, ...]) -> Design: ...
+
+    def _fitted(self, members: tuple[int, ...]) -> Fit:
+        return fit(self._design(members))
+
+
+def losses_for(model: Model) -> Losses:
+    return _OpenLosses(model) if isinstance(model, OpenModel) else _ClosedLosses(model)
+
+
+class _ClosedLosses(Losses):
+    def __init__(self, model: ClosedModel) -> None:
+        super().__init__(model, max(_ROWS, _CELLS // len(model.labels)))
+        self._model = model
+        self._evidence = lru_cache(_MEMBERS_CACHED)(lambda *group: model.evidence(group, self.sample.rows))
+        self._alone = cache(self._guess_alone)
+        self._latest: tuple[int, ...] = ()
+        self._neighbours: Neighbours | None = None
+
+    def of(self, members: tuple[int, ...]) -> float:
+        self._latest = members
+        return super().of(members)
+
+    def guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
+        if not base:
+            return np.array([self._alone(candidate) for candidate in candidates.tolist()])
+        if self._neighbours is None or not self._neighbours.covers(self._one_per_weight(base)):
+            # A selector that drops members asks about parts of what it has just scored.
+            is_part = set(base) <= set(self._latest) and len(self._latest) <= min(
+                len(base) + 2, MOST_OWN_WEIGHTS
+            )
+            centre = self._latest if is_part else base
+            self._neighbours = Neighbours(
+                self._one_per_weight(centre), self._fit(centre).weights, self._design(centre), self._evidence
+            )
+        return self._neighbours.losses(self._one_per_weight(base), candidates.tolist())
+
+    def _design(self, members: tuple[int, ...]) -> Design:
+        groups = self._model.records.weight_groups(members)
+        return self._model.design_of((self._evidence(*group) for group in groups), self.sample)
+
+    def _one_per_weight(self, members: tuple[int, ...]) -> list[int]:
+        return [group[0] for group in self._model.records.weight_groups(members)]
+
+    def _guess_alone(self, member: int) -> float:
+        """A member's evidence is calibrated, so on its own the best weights are near 1."""
+        return self._design((member,)).loss(np.ones(2))[0]
+
+
+class _OpenLosses(Losses):
+    def __init__(self, model: OpenModel) -> None:
+        super().__init__(model, _ROWS)
+        self._model = model
+        self._answers = model.votes.codes.take(self.sample.rows, axis=1)
+        if len(self._answers) > MOST_SLOTS and len(distinct_answers(self._answers)) > MOST_SLOTS:
+            self.max_size = MOST_SLOTS
+        # A subset is fitted, and then asked about.
+        self._slotted = lru_cache(2)(lambda members: model.slotted(members, self.sample))
+
+    def guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
+        """The base's weights stay. A candidate adds its score s to one slot, which has the chance p. So
+
+        loss = the base's + Σ over examples of ( log(1 + p · (eˢ − 1)) − s if the candidate is right )
+        """
+        weights = self._fit(base).weights
+        slots, design = self._slotted(base)
+        loss, chances = design.loss(weights)
+        loss += weights @ prior_precision(len(weights) - 1) @ weights / 2
+        none_score = weights[0] * NONE_OF_THESE
+        counts = design.counted(np.ones(len(design.truth), dtype=np.float32))
+
+        # These are candidates × examples.
+        answers = self._answers[candidates]
+        is_right = answers == self._model.truth[self.sample.rows]
+        slot_chance, is_known = _chance_of(answers, slots, chances)
+        # A new answer opens a slot. At a score of 0, it would have this chance, on top of all the others.
+        is_new = ~is_known & (answers >= 0)
+        slot_chance += is_new * (chances[-1] * np.float32(math.exp(-none_score)))
+
+        # Where only the candidate has the truth, that leaves "none of these", and need not be guessed.
+        found = (is_right & (design.truth == len(slots))) @ counts
+        guesses = loss + found * (none_score - math.log(UNSEEN_ANSWERS))
+
+        evidence = [self._model.evidence(candidate, self.sample.rows) for candidate in candidates.tolist()]
+        full_scores = np.array(np.broadcast_arrays(*evidence)) * np.float32(weights[1:].mean() if base else 1)
+        changes = []
+        for part in _PARTS_OF_MEAN_WEIGHT:
+            scores = np.float32(part) * full_scores
+            changes.append(
+                (np.log(1 + slot_chance * (np.exp(scores) - ~is_new)) - scores * is_right) @ counts
+            )
+        return np.asarray(guesses + np.min(changes, axis=0))
+
+    def _design(self, members: tuple[int, ...]) -> Design:
+        return self._slotted(members)[1]
+
+
+def _chance_of(answers: Ints, slots: Ints, chances: Floats32) -> tuple[Floats32, NDArray[np.bool_]]:
+    """Candidates × examples: the chance of the slot that holds each answer, and whether there is one."""
+    # Counted from 1, with 0 for no slot.
+    slot = np.zeros(answers.shape, dtype=np.int8)
+    for place, own in enumerate(np.where(slots >= 0, slots, -2), 1):
+        slot += (answers == own).view(np.int8) * np.int8(place)
+    padded = np.vstack([np.zeros_like(chances[0]), chances])
+    examples = answers.shape[1]
+    return padded.take(slot * np.intp(examples) + np.arange(examples)), slot > 0
