@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import votesack
 from pools import as_open, chosen, names_in, sure_votes
-from votesack_plugins.objectives.weighted import _records
-from votesack_plugins.objectives.weighted._open import _distinct_answers
+from votesack_plugins.evidence._open import distinct_answers
+from votesack_plugins.evidence._records import Records
+from votesack_plugins.objectives.weighted import _thinning
 
 SKILLS = np.linspace(1.0, 1.8, 12)
 
@@ -21,8 +22,9 @@ def pool_of(votes, **options):
 def test_a_thinned_sample_is_smaller_and_counts_errors_alike(weighted):
     votes = sure_votes(5000, SKILLS + 0.5, shared=0.4, detail=None).assign(w=1 + np.arange(5000) % 3)
     pool = pool_of(votes, **({"weights": "w"} if weighted else {}))
-    records = _records.Records(pool)
-    whole, thin = records.sample(5000), records.thinned_sample(5000)
+    records = Records(pool)
+    whole = records.sample(5000)
+    thin = _thinning.thinned(whole, pool.votes, records)
     assert len(thin.rows) < 2500
     assert thin.total(thin.rows) == pytest.approx(whole.total(whole.rows), rel=0.03)
     wrong = (pool.votes.codes != pool.votes.truth).sum(axis=0)
@@ -35,7 +37,7 @@ def test_a_thinned_sample_is_smaller_and_counts_errors_alike(weighted):
 def test_thinning_finds_as_good_an_ensemble(monkeypatch, form):
     votes = form(sure_votes(3000, SKILLS, labels=5, shared=0.4, detail=None))
     thin = chosen(votes, 5)
-    monkeypatch.setattr(_records, "_LEAST_JUDGES", 100)
+    monkeypatch.setattr(_thinning, "_LEAST_JUDGES", 100)
     whole = chosen(votes, 5)
     assert thin.surrogate.value != whole.surrogate.value
     assert thin.accuracy == pytest.approx(whole.accuracy, abs=0.005)
@@ -59,7 +61,7 @@ def test_with_room_for_all_a_much_cheaper_choice_is_still_pointed_out():
 @given(st.integers(0, 70), st.integers(1, 9), st.integers(0, 99))
 def test_each_answer_gets_one_slot(members, labels, seed):
     answers = np.random.default_rng(seed).integers(-1, labels, (members, 6), dtype=np.int8)
-    for slots, given_answers in zip(_distinct_answers(answers).T, answers.T, strict=True):
+    for slots, given_answers in zip(distinct_answers(answers).T, answers.T, strict=True):
         assert sorted(slots[slots >= 0]) == sorted(set(given_answers) - {-1})
 
 

@@ -2,6 +2,7 @@
 
 from votesack._data.answer import Answers
 from votesack._data.budget import Budget
+from votesack._data.closed_labels import FEW_LABELS
 from votesack._data.discs import largest_groups
 from votesack._data.examples import Points, SparseVotes, Votes
 from votesack._data.sheet import Sheet
@@ -27,6 +28,7 @@ from votesack._statistics.logistic import LogisticRegression
 from votesack._statistics.newton import Expansion, minimise
 
 __all__ = [
+    "FEW_LABELS",
     "Answers",
     "Ask",
     "Batch",

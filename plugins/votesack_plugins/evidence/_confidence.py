@@ -43,7 +43,7 @@ class ConfidenceCurve:
 def fit_confidence(
     answers: plugin.Answers, given: Ints, labels: int, right: NDArray[np.bool_], weights: Floats | None
 ) -> ConfidenceCurve | None:
-    """None if there are no confidences, or they tell nothing. `given` is below `labels`, or −1 for silence."""
+    """None if there are no confidences, or they tell nothing. `given` is below `labels`, or else −1."""
     confidence = answers.own_probability() if answers.confidence is None else answers.confidence
     rows = np.flatnonzero(~np.isnan(confidence) & (given >= 0))
     rows = rows[np.argsort(confidence[rows])]

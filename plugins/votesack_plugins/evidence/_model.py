@@ -14,7 +14,7 @@ Model: TypeAlias = ClosedModel | OpenModel
 
 
 def model_for(pool: votesack.Pool, goal: plugin.Goal, *, per_label: bool) -> Model:
-    """With many labels the open model is quicker and as good, but metrics and probabilities need the closed."""
+    """Among many labels the open model is quicker, but metrics and probabilities need the closed one."""
     votes = pool.votes
     assert votes is not None
     records = Records(pool)

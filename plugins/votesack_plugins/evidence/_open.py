@@ -20,12 +20,12 @@ from votesack_plugins.evidence._records import Records, Sample
 from votesack_plugins.evidence._softmax import Design, Floats32
 
 NONE_OF_THESE = 3.0
-"""The bias of that slot. Its weight has a standard deviation of 1, so this is its likely range in log odds."""
+"""The bias of that slot: its likely range in log odds, since its weight has a standard deviation of 1."""
 UNSEEN_ANSWERS = 20
-"""A truth that nobody gave costs a guess among so many. Else members that are never right would lose nothing."""
+"""A truth that nobody gave costs a guess among so many. Otherwise always being wrong would cost nothing."""
 
 MOST_SLOTS = 64
-"""Memory grows with members × slots, so a larger ensemble must be sparse enough to keep its slots this few."""
+"""Memory grows with members × slots, so a larger ensemble must be sparse, and keep its slots this few."""
 # The score of a slot that an example does not have.
 _ABSENT = -1e4
 # Enough to count how often wrong answers agree.

@@ -54,7 +54,7 @@ class Records:
         self.accuracy = self.accuracy_among(self.answered)
 
     def accuracy_among(self, answered: Floats) -> Floats:
-        """Each member's share of right answers. The more it left out, the more it leans on the pool's mean."""
+        """Each member's share of right answers. The more it skipped, the more it leans on the mean."""
         mean, pseudo_count = plugin.accuracy_prior(self.right, answered)
         pseudo_counts = pseudo_count * (1 - answered / self.examples)
         # Jeffreys' half count keeps a flawless member's evidence finite.
@@ -75,7 +75,7 @@ class Records:
 
 
 def _effective_weights(pool: votesack.Pool, votes: plugin.Votes) -> Floats | None:
-    """Uneven weights, and alike rows in a group, tell less than their number. This is Kish's design effect."""
+    """Uneven weights, and alike rows in a group, tell less than their number: Kish's design effect."""
     if pool.weights is None and pool.groups is None:
         return None
     weights = np.ones(pool.examples) if pool.weights is None else pool.weights / pool.weights.mean()

@@ -21,8 +21,8 @@ class Weighted(plugin.Objective):
         return self.bind_for(pool, plugin.Goal())
 
     def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
+        from votesack_plugins.evidence._model import model_for
         from votesack_plugins.objectives.weighted._chains import CascadeScorer
-        from votesack_plugins.objectives.weighted._models import model_for
         from votesack_plugins.objectives.weighted._scorer import WeightedScorer
 
         if goal.cascade and pool.quorum > 1:

@@ -11,9 +11,9 @@ import numpy as np
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
+from votesack_plugins.evidence._model import Model
+from votesack_plugins.evidence._rules import soft_rule
 from votesack_plugins.objectives.weighted._explorer import Explorer
-from votesack_plugins.objectives.weighted._models import Model
-from votesack_plugins.objectives.weighted._rules import soft_rule
 from votesack_plugins.objectives.weighted._scorer import WeightedScorer, one_thread
 from votesack_plugins.objectives.weighted._stages import Stages
 from votesack_plugins.objectives.weighted._stopping import Chain, Plan

@@ -39,7 +39,7 @@ def error_factors(votes: plugin.Votes, records: Records) -> Floats:
 
 
 def _kappa(votes: plugin.Votes, records: Records, label_shares: Floats) -> Floats:
-    """Cohen's: each member's accuracy beyond chance, so that always naming the commonest label earns nothing."""
+    """Cohen's: accuracy beyond chance, so that always naming the commonest label earns nothing."""
     rows = records.rows[:_ROWS_FOR_HABITS]
     counts = np.ones(len(rows)) if records.weights is None else records.weights[rows]
     # The last is for an abstention.

@@ -128,7 +128,7 @@ class _OpenLosses(Losses):
         weights = self._fit(base).weights
         slots, design = self._slotted(base)
         loss, chances = design.loss(weights)
-        loss += weights @ prior_precision(len(weights) - 1) @ weights / 2
+        loss += float(weights @ prior_precision(len(weights) - 1) @ weights) / 2
         none_score = weights[0] * NONE_OF_THESE
         counts = design.counted(np.ones(len(design.truth), dtype=np.float32))
 

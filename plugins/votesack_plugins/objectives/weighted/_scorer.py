@@ -88,11 +88,11 @@ class WeightedScorer(plugin.Scorer):
                 subsets[:, :-1] = base
                 subsets[:, -1] = joiners
                 guesses += (losses + self._penalties(subsets)).tolist()
-        return np.array(guesses) / self._losses.examples
+        return np.asarray(np.divide(guesses, self._losses.examples))
 
     def _penalties(self, subsets: Ints) -> Floats:
         """In nats, for each row of members."""
-        return (
+        return np.asarray(
             _MEMBER_PENALTY * subsets.shape[1]
             + self._pseudo_examples * self._independent_errors(subsets)
             + _MISSING_ANSWER_PENALTY * self._missing_answers(subsets)

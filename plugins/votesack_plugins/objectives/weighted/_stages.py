@@ -14,17 +14,18 @@ from numpy.typing import NDArray
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.objectives.weighted._closed import ClosedModel
-from votesack_plugins.objectives.weighted._models import Model
-from votesack_plugins.objectives.weighted._open import OpenModel
-from votesack_plugins.objectives.weighted._softmax import ROUGH, Singles, fit
+from votesack_plugins.evidence._closed import ClosedModel
+from votesack_plugins.evidence._model import Model
+from votesack_plugins.evidence._open import OpenModel
+from votesack_plugins.evidence._softmax import Floats32, fit
 from votesack_plugins.objectives.weighted._stopping import Stage
 from votesack_plugins.rules.cascade import stopping_score
 
 _TEACHER_SIZE = 12
 _TEACHER_SHARE = 0.6
 _ROWS_TO_FIT = 1500
-_LEAST_PSEUDO_COUNT = 30
+# In nats: the gain at which a stage's fit ends.
+_ROUGH = 1.0
 
 
 class Stages:
@@ -82,26 +83,25 @@ class Stages:
         decisions = (chances if self.gains is None else self.gains.T @ chances).argmax(axis=0)
         return self.judged(np.where(heard, decisions, -1), chances[decisions, rows].astype(float), chances.T)
 
-    def _forecast(self, members: Sequence[int], fitted_on: int) -> tuple[Ints | None, Singles]:
+    def _forecast(self, members: Sequence[int], fitted_on: int) -> tuple[Ints | None, Floats32]:
         """Among open labels the candidate answers, and the slots × rows probabilities."""
         model, sample = self._model, self._model.records.sample(fitted_on)
         if isinstance(model, OpenModel):
-            weights = fit(model.slotted(members, sample)[1], tolerance=ROUGH).weights
+            weights = fit(model.slotted(members, sample)[1], tolerance=_ROUGH).weights
             candidates, design = model.slotted(members, model.records.sample(len(self.rows)))
             return candidates, design.loss(weights)[1]
-        # Weights are fitted with each row left out of its tables. Thresholds must not see that: it tells the
-        # truth.
+        # Leave-one-out evidence leaks the row's label, so thresholds use the plain evidence.
         design = model.design_of((self._fair(member)[:, :fitted_on] for member in members), sample)
-        weights = fit(design, tolerance=ROUGH).weights
-        scores = np.float32(weights[0]) * model.prior.astype(np.float32)[:, np.newaxis]
+        weights = fit(design, tolerance=_ROUGH).weights
+        scores = np.float32(weights[0]) * model.bias.astype(np.float32)[:, np.newaxis]
         for member, weight in zip(members, weights[1:].astype(np.float32), strict=True):
             scores = scores + weight * self._plain(member)
         chances = np.exp(scores - scores.max(axis=0))
         return None, chances / chances.sum(axis=0)
 
-    def _evidence(self, member: int, *, left_out: bool) -> Singles:
+    def _evidence(self, member: int, *, left_out: bool) -> Floats32:
         assert isinstance(self._model, ClosedModel)
-        return self._model.evidence([member], self.rows, _LEAST_PSEUDO_COUNT, left_out=left_out)
+        return self._model.evidence([member], self.rows, left_out=left_out)
 
     def _cost(self, member: int) -> Floats:
         """Scaled to the member's mean on all examples, so that a sample does not misjudge what fits."""

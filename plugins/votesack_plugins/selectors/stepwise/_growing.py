@@ -1,0 +1,58 @@
+"""Forward selection: add the member that gains most, or most for its price, while one helps."""
+
+import numpy as np
+
+from votesack_plugins.selectors._members import ranked
+from votesack_plugins.selectors.stepwise._steps import LARGE, MOST_CANDIDATES, Steps
+
+# Gains are divided by the price to this power. With 1, cheap members join early, and later ones make them
+# needless.
+_PRICE_POWER = 0.7
+
+
+def grow(steps: Steps, members: list[int], *, per_cost: bool) -> None:
+    """The search keeps the best ensemble on the way."""
+    search = steps.search
+    error = search.consider(members) if members else None
+    while (joiners := search.budget.additions(members, steps.outsiders(members))).size:
+        if error is not None and len(members) >= LARGE:
+            _grow_in_batches(steps, members, error, per_cost=per_cost)
+            return
+        guesses = steps.guesses_with(members, joiners)
+        prices = steps.price[joiners] ** (_PRICE_POWER if per_cost else 0)
+        # No members have no score, so the first one's gain is over the worst single member.
+        before = guesses.max() if error is None else error
+        guessed_rates = (before - guesses) / prices
+
+        errors: dict[int, float] = {}
+        best, best_rate = 0, -np.inf
+        for place in np.argsort(-guessed_rates, kind="stable")[: steps.width].tolist():
+            # A score is dear, and worth asking for only if its guess would win.
+            if guessed_rates[place] > best_rate:
+                errors[place] = search.consider([*members, joiners[place]])
+                if (rate := (before - errors[place]) / prices[place]) > best_rate:
+                    best, best_rate = place, rate
+        if error is not None and best_rate <= 0:
+            return
+        members = [*members, int(joiners[best])]
+        error = errors[best]
+
+
+def _grow_in_batches(steps: Steps, members: list[int], error: float, *, per_cost: bool) -> None:
+    """Add the members that look best, up to half as many again at once, and fewer when that fails."""
+    search = steps.search
+    everyone = ranked(search, "ratio" if per_cost else "accuracy")
+    batch = len(members) // 2
+    while (joiners := search.budget.additions(members, everyone[~np.isin(everyone, members)])).size:
+        joiners = joiners[: max(MOST_CANDIDATES, 2 * len(members))]
+        rates = (error - steps.guesses_with(members, joiners)) / (steps.price[joiners] if per_cost else 1)
+        promising = joiners[np.argsort(-rates, kind="stable")[: max(1, np.count_nonzero(rates > 0))]]
+        while True:
+            larger = steps.filled(members, promising[:batch].tolist())
+            if (larger_error := search.consider(larger)) < error:
+                break
+            if not (batch := (len(larger) - len(members)) // 2):
+                return
+        members = larger
+        error = larger_error
+        batch = min(2 * batch, len(members) // 2)
