@@ -79,7 +79,7 @@ def test_the_frontier_the_command_and_the_report_speak_in_the_metric(cli, write,
     [
         (
             {"metric": "f1", "objective": "measured"},
-            "'measured' declines: it cannot optimise the metric 'f1'",
+            'declines: it cannot optimise `metric="f1"`',
         ),
         ({"metric": {"kind": "f1", "positive": "spam"}}, "metric.positive: no example has the label 'spam'"),
         ({"metric": "f1_mcro"}, "did you mean 'f1_macro'"),

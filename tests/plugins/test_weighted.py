@@ -92,7 +92,7 @@ def test_the_estimate_is_off_for_measured_unless_asked_for():
     votes = simulated([0.75] * 3, 200)
     assert held_out(votes, objective="measured", estimate=None)[0].estimate is None
     assert held_out(votes, objective="measured", estimate=True)[0].estimate.examples == 100
-    with pytest.raises(votesack.VotesackError, match="an estimate needs a votes table"):
+    with pytest.raises(votesack.VotesackError, match="`estimate` needs a votes table"):
         votesack.select({"name": ["a"], "accuracy": [1]}, estimate=True)
 
 

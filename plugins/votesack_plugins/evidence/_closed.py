@@ -42,7 +42,7 @@ class ClosedModel:
         counts = self._confusion_counts()
         accuracy = records.accuracy_among(answered=counts[:, :-1].sum(axis=(1, 2)))
         self._tables = confusion_evidence(counts, accuracy, per_label=per_label)
-        self._ever_abstains = counts[:, -1].any(axis=1)
+        self._ever_abstains = counts[:, -1].sum(axis=1) > 0
         log_counts = np.log(np.bincount(self.truth, records.weights, len(labels)) + _BIAS_PSEUDO_COUNT)
         self.bias: Floats = (log_counts - log_counts.mean()) * per_label
         self.soft_outputs = cache(self._soft_outputs)
@@ -91,7 +91,7 @@ class ClosedModel:
         return rows
 
     def _voted(self, member: int, rows: Ints) -> Ints:
-        return self._slot.take(self.votes.codes[member].take(rows))
+        return np.asarray(self._slot.take(self.votes.codes[member].take(rows)))
 
     def _evidence(self, member: int, rows: Ints, *, left_out: bool, labels_only: bool) -> Floats32:
         voted = self._voted(member, rows)

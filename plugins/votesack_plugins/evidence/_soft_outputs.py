@@ -40,7 +40,7 @@ class SoftOutputs:
         return bool(self._is_used[1:].any())
 
     def fit_mix(self, table: Floats32, rows: Ints, design_of: Callable[[list[Floats32]], Design]) -> None:
-        """`table` is the evidence of the labels alone on these rows. A design's first weight is the bias's."""
+        """`table` is the evidence of the labels alone on these rows. The first weight is the bias's."""
         mean = np.append(1, _MIX_MEAN[self._is_used])
         precision = np.diag(np.append(1, _MIX_SD[self._is_used]) ** -2.0)
         self._mix[self._is_used] = fit(design_of(self._terms(table, rows)), Prior(mean, precision)).weights[
@@ -53,7 +53,7 @@ class SoftOutputs:
         return np.asarray(sum(map(np.multiply, mix, self._terms(table, rows))))
 
     def score_table(self, weight: float, table: Floats, bare: Floats) -> ScoreTable:
-        """`evidence` times the weight, in the form that is served. `bare` is for answers with only a label."""
+        """`evidence` times the weight, in the form that is served. `bare` is for a label on its own."""
         of_table, of_confidence, of_probability = (weight * self._mix).round(5)
         curve = self._curve
         if not curve and not of_probability:

@@ -24,7 +24,7 @@ Floats32: TypeAlias = NDArray[np.float32]
 # Evidence is calibrated already, so weights differ only as far as some members share more errors than others.
 _MEMBER_SD = 0.2
 # A fit ends at a gain of so many nats. It takes that last step too, which leaves far less.
-_TOLERANCE = 0.1
+_TOLERANCE = 0.05
 # Fits start as if n members told as much as n to this power independent ones, which is typical of real pools.
 _START_POWER = 0.4
 

@@ -33,6 +33,9 @@ _MEMBER_PENALTY = 0.05
 _MISSING_ANSWER_PENALTY = 3.0
 # On fewer examples, the best of many subsets often leads by luck: the winner's curse.
 _FEW_EXAMPLES = 300
+# There, helpers that together tell less than this part of what the best member does are dropped. At 1, real
+# helpers are lost too often; at 0, a member that is far ahead loses 1.5 points to lucky ones.
+_WEAK = 0.85
 # These bound the memory of guesses, and of the rules that are kept.
 _GUESSES_AT_ONCE, _RULES_CACHED = 256, 256
 # The matrix products are small, and on a busy machine their threads mostly wait for each other.
@@ -135,7 +138,7 @@ class WeightedScorer(plugin.Scorer):
         return not has_few_examples and self.pool.cost[single[0]] <= math.fsum(self.pool.cost[list(best)])
 
     def _outweighs(self, leader: int, members: Members) -> bool:
-        """Whether the leader tells more than the others together, even if those were independent.
+        """Whether the others together are weak beside the leader, even if they were independent.
 
         They could then seldom be right to overrule it, so whatever they seem to mend is taken for luck. This
         goes by labels, so it says nothing of other metrics or of soft outputs.
@@ -143,7 +146,7 @@ class WeightedScorer(plugin.Scorer):
         if not self._by_accuracy or any(map(self._model.soft_outputs, members)):
             return False
         others = [member for member in members if member != leader]
-        return bool(self._error_factors[leader] < self._error_factors[others].prod())
+        return bool(self._error_factors[others].prod() > self._error_factors[leader] ** _WEAK)
 
     def accuracy(self, members: Members) -> float:
         return self._served(_ascending(members)).accuracy
