@@ -26,19 +26,19 @@ def pseudo_examples(records: Records) -> float:
     return _PSEUDO_ANSWERS * records.examples / max(1.0, float(records.answered.mean()))
 
 
-def error_factors(votes: plugin.Votes, records: Records) -> Floats:
+def error_factors(votes: plugin.Votes, records: Records, accuracy: Floats) -> Floats:
     """By member: from 0 for a flawless one to 1 for a useless one."""
     label_shares = np.bincount(votes.truth, records.weights, len(votes.labels)) / records.examples
     classes = int(np.clip(np.count_nonzero(label_shares), 2, _MOST_CLASSES))
     # Of two labels, a member that is always wrong tells as much as one that is always right.
-    kappa = _kappa(votes, records, label_shares).clip(-1 if classes == 2 else 0, 1)
+    kappa = _kappa(votes, records, accuracy, label_shares).clip(-1 if classes == 2 else 0, 1)
     right = (1 + kappa * (classes - 1)) / classes
     each_wrong = (1 - right) / (classes - 1)
     when_answering = 2 * np.sqrt(right * each_wrong) + (classes - 2) * each_wrong
     return np.asarray(1 - records.answered / records.examples * (1 - when_answering))
 
 
-def _kappa(votes: plugin.Votes, records: Records, label_shares: Floats) -> Floats:
+def _kappa(votes: plugin.Votes, records: Records, accuracy: Floats, label_shares: Floats) -> Floats:
     """Cohen's: accuracy beyond chance, so that always naming the commonest label earns nothing."""
     rows = records.rows[:_ROWS_FOR_HABITS]
     counts = np.ones(len(rows)) if records.weights is None else records.weights[rows]
@@ -49,4 +49,4 @@ def _kappa(votes: plugin.Votes, records: Records, label_shares: Floats) -> Float
         for answers in votes.codes.take(rows, axis=1)
     ]
     by_chance = records.answered * chance
-    return np.asarray((records.accuracy * records.answered - by_chance) / (records.answered - by_chance + 1))
+    return np.asarray((accuracy * records.answered - by_chance) / (records.answered - by_chance + 1))

@@ -26,16 +26,12 @@ from votesack_plugins.objectives._notes import measured_on
 from votesack_plugins.objectives.weighted._copies import originals
 from votesack_plugins.objectives.weighted._independence import error_factors, pseudo_examples
 from votesack_plugins.objectives.weighted._losses import losses_for
+from votesack_plugins.objectives.weighted._winners_curse import FEW_EXAMPLES, are_weak, is_proven_better
 
 # In nats. It changes no accuracy, but keeps out members that add nothing, which would cost all the same.
 _MEMBER_PENALTY = 0.05
 # In nats. An example without its quorum is lost, which is worse than any usual loss.
 _MISSING_ANSWER_PENALTY = 3.0
-# On fewer examples, the best of many subsets often leads by luck: the winner's curse.
-_FEW_EXAMPLES = 300
-# There, helpers that together tell less than this part of what the best member does are dropped. At 1, real
-# helpers are lost too often; at 0, a member that is far ahead loses 1.5 points to lucky ones.
-_WEAK = 0.85
 # These bound the memory of guesses, and of the rules that are kept.
 _GUESSES_AT_ONCE, _RULES_CACHED = 256, 256
 # The matrix products are small, and on a busy machine their threads mostly wait for each other.
@@ -65,7 +61,7 @@ class WeightedScorer(plugin.Scorer):
         self._losses = losses_for(model)
         self.max_size = self._losses.max_size
         self._original = originals(pool)
-        self._error_factors = error_factors(model.votes, model.records)
+        self._error_factors = error_factors(model.votes, model.records, model.records.accuracy)
         self._pseudo_examples = pseudo_examples(model.records)
         self._rule = lru_cache(_RULES_CACHED)(self._learned)
         self._served = lru_cache(_RULES_CACHED)(self._serve)
@@ -127,8 +123,8 @@ class WeightedScorer(plugin.Scorer):
 
     def prefers_single(self, best: Members, single: Members) -> bool:
         """The score can prefer members that make the vote surer of itself, but no more often right."""
-        has_few_examples = self._model.records.examples < _FEW_EXAMPLES
-        if has_few_examples and self._outweighs(int(single[0]), best):
+        has_few_examples = self._model.records.examples < FEW_EXAMPLES
+        if has_few_examples and self._leads_by_luck(best, int(single[0])):
             return True
         ours = self.metric.loss(self.value(best))
         theirs = self.metric.loss(self.value(single))
@@ -137,16 +133,17 @@ class WeightedScorer(plugin.Scorer):
         # A few examples may hold no mistake that the ensemble could have mended.
         return not has_few_examples and self.pool.cost[single[0]] <= math.fsum(self.pool.cost[list(best)])
 
-    def _outweighs(self, leader: int, members: Members) -> bool:
-        """Whether the others together are weak beside the leader, even if they were independent.
-
-        They could then seldom be right to overrule it, so whatever they seem to mend is taken for luck. This
-        goes by labels, so it says nothing of other metrics or of soft outputs.
-        """
-        if not self._by_accuracy or any(map(self._model.soft_outputs, members)):
+    def _leads_by_luck(self, members: Members, leader: int) -> bool:
+        """This goes by the labels' accuracy, so it cannot judge other metrics, or soft outputs."""
+        model = self._model
+        if not self._by_accuracy or any(map(model.soft_outputs, members)):
             return False
-        others = [member for member in members if member != leader]
-        return bool(self._error_factors[others].prod() > self._error_factors[leader] ** _WEAK)
+        if not are_weak(
+            model.votes, model.records, [member for member in members if member != leader], leader
+        ):
+            return False
+        right = votesack.Ensemble.of(self.pool, members, self.rule(members)).right_on(self.pool)
+        return not is_proven_better(right, model.votes.codes[leader] == model.votes.truth)
 
     def accuracy(self, members: Members) -> float:
         return self._served(_ascending(members)).accuracy
