@@ -1,5 +1,6 @@
 """Held-out values of each metric with confidences and probabilities, beside the reference methods."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -93,7 +94,9 @@ def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
         print("| pool | budget | labels only | served bare | as recorded | logarithms | noise |")
         table = []
         for case in (case for case in chosen if case["metric"] == "accuracy"):
-            table.append(robustness(folder, case))
+            # Serving bare labels is the point here, and each one would warn.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                table.append(robustness(folder, case))
             print(f"| {case['pool']} | {case['budget']} | {row(table[-1])} |", flush=True)
         print(f"| mean | | {row(np.mean(table, axis=0))} |")
 

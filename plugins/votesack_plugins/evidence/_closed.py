@@ -12,13 +12,11 @@ import numpy as np
 
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.evidence._confusions import confusion_evidence
+from votesack_plugins.evidence._confusions import PSEUDO_COUNTS, confusion_evidence
 from votesack_plugins.evidence._records import Records, Sample
 from votesack_plugins.evidence._soft_outputs import SoftOutputs
 from votesack_plugins.evidence._softmax import Design, Floats32
 
-# Added to each label's count in the bias, so that the shares of a few examples do not pass for the truth's.
-_BIAS_PSEUDO_COUNT = 10
 # Enough examples to fit the three weights of a member's soft outputs.
 _ROWS_FOR_A_MIX = 2000
 
@@ -43,8 +41,9 @@ class ClosedModel:
         accuracy = records.accuracy_among(answered=counts[:, :-1].sum(axis=(1, 2)))
         self._tables = confusion_evidence(counts, accuracy, per_label=per_label)
         self._ever_abstains = counts[:, -1].sum(axis=1) > 0
-        log_counts = np.log(np.bincount(self.truth, records.weights, len(labels)) + _BIAS_PSEUDO_COUNT)
-        self.bias: Floats = (log_counts - log_counts.mean()) * per_label
+        self.bias = (
+            _log_frequencies(np.bincount(self.truth, records.weights, len(labels)).astype(float)) * per_label
+        )
         self.soft_outputs = cache(self._soft_outputs)
 
     def design_of(self, evidence: Iterable[Floats32], sample: Sample) -> Design:
@@ -127,3 +126,14 @@ class ClosedModel:
         of_labels = self.evidence([member], sample.rows, labels_only=True)
         found.fit_mix(of_labels, sample.rows, partial(self.design_of, sample=sample))
         return found
+
+
+def _log_frequencies(counts: Floats) -> Floats:
+    """Centred on 0, and shrunk toward that as far as leave-one-out likelihood asks."""
+
+    def log_likelihood(pseudo_count: float) -> float:
+        chances = ((counts - 1).clip(0) + pseudo_count) / (counts.sum() - 1 + pseudo_count * len(counts))
+        return float(counts @ np.log(chances))
+
+    logs = np.log(counts + max(PSEUDO_COUNTS, key=log_likelihood))
+    return np.asarray(logs - logs.mean())

@@ -1,9 +1,9 @@
 """What a member's confidence says about its being right.
 
-    logit P(right) = level + label_level[the label given] + curve(the confidence's rank)
+    logit P(right) = level + curve(rank) + label_level[the label given] + label_slope[the label given] · rank
 
-Only the confidences' order is used, so any rising transform of them gives the same answer. The curve is
-piecewise linear, and Gaussian priors keep it straight until the examples show otherwise.
+Only the confidence's rank is used, so any rising transform gives the same answer. The curve is piecewise
+linear. Gaussian priors keep it straight, and the labels alike, until the examples show otherwise.
 """
 
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ _BINS = 48
 # The curve has this many straight pieces.
 _PIECES = 7
 # The priors' standard deviations, in log odds. Members' levels and slopes vary widely; their bends do not.
-_LEVEL_SD, _LABEL_LEVEL_SD, _SLOPE_SD, _BEND_SD = 5.0, 1.5, 2.0, 0.5
-# With more labels than this, a level for each would make the fit slow.
-_MOST_LABEL_LEVELS = 32
+_LEVEL_SD, _SLOPE_SD, _BEND_SD = 5.0, 2.0, 0.5
+# A label strays from its member by about a third of that.
+_LABEL_LEVEL_SD, _LABEL_SLOPE_SD = 1.5, 0.7
 # In nats of marginal likelihood: what the curve must gain, or the confidences are taken for noise.
 _LEAST_GAIN = 1.0
 # Keeps a chance from rounding to 0 or 1.
@@ -69,20 +69,24 @@ def _shifts(hits: Floats, trials: Floats) -> Floats | None:
     bin_shares = trials.sum(axis=0) / trials.sum()
     ranks = np.cumsum(bin_shares) - bin_shares / 2
 
-    label_levels = np.eye(labels) if 1 < labels <= _MOST_LABEL_LEVELS else np.empty((0, labels))
-    levels = np.vstack([np.ones(labels), label_levels])
-    level_sds = np.array([_LEVEL_SD] + [_LABEL_LEVEL_SD] * len(label_levels))
+    # Terms × labels. Many labels get no terms of their own, which would make the fit slow.
+    by_label = np.eye(labels) if 1 < labels <= plugin.FEW_LABELS else np.empty((0, labels))
+    levels = np.vstack([np.ones(labels), by_label])
+    level_sds = np.array([_LEVEL_SD] + [_LABEL_LEVEL_SD] * len(by_label))
     flat = plugin.LogisticRegression(levels, level_sds, hits.sum(axis=1), trials.sum(axis=1))
     flat_fit = flat.fit()
 
+    # Terms × (labels · bins).
+    slopes = np.kron(levels, 2 * ranks - 1)
     knots = np.arange(1, _PIECES)[:, np.newaxis] / _PIECES
     # Hinges that open outward from the middle, where most members turn very sure or very unsure.
-    bends = np.maximum((ranks - knots) * np.where(knots < 0.5, -1, 1), 0) * _PIECES
-    curve = np.vstack([2 * ranks - 1, bends])
-    features = np.vstack([np.repeat(levels, bins, axis=1), np.tile(curve, labels)])
-    prior_sds = np.append(level_sds, [_SLOPE_SD] + [_BEND_SD] * len(bends))
-    curved = plugin.LogisticRegression(features, prior_sds, hits.ravel(), trials.ravel())
-    curved_fit = curved.fit(start=np.append(flat_fit, np.zeros(len(curve))))
+    bends = np.tile(np.maximum((ranks - knots) * np.where(knots < 0.5, -1, 1), 0) * _PIECES, labels)
+    features = np.vstack([np.repeat(levels, bins, axis=1), slopes, bends])
+    curve_sds = [_SLOPE_SD] + [_LABEL_SLOPE_SD] * len(by_label) + [_BEND_SD] * len(bends)
+    curved = plugin.LogisticRegression(
+        features, np.append(level_sds, curve_sds), hits.ravel(), trials.ravel()
+    )
+    curved_fit = curved.fit(start=np.append(flat_fit, np.zeros(len(curve_sds))))
     if curved.log_marginal_likelihood(curved_fit) < flat.log_marginal_likelihood(flat_fit) + _LEAST_GAIN:
         return None
 

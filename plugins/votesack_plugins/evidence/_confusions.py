@@ -22,7 +22,7 @@ import numpy as np
 from votesack.plugin import Floats
 
 # The first leaves nothing but the simpler model. Finer steps would hardly change the likelihood.
-_PSEUDO_COUNTS = np.array([1e9, 1000, 300, 100, 30, 10, 3])
+PSEUDO_COUNTS = np.array([1e9, 1000, 300, 100, 30, 10, 3])
 # Members share the pool's best pseudo-count. One gets its own if that gains this many nats, as where its
 # labels are mixed up; by luck, that happens to under 1 member in 500.
 _GAIN_FOR_OWN = 5.0
@@ -42,7 +42,7 @@ class Evidence(NamedTuple):
 def confusion_evidence(counts: Floats, accuracy: Floats, *, per_label: bool) -> Evidence:
     """The last vote in `counts` is an abstention. It gives no evidence, so that early exit stays possible."""
     left_out = _Factors(counts, accuracy, removed=1)
-    pseudo_counts = left_out.best_pseudo_counts() if per_label else _PseudoCounts(*[_PSEUDO_COUNTS[:1]] * 4)
+    pseudo_counts = left_out.best_pseudo_counts() if per_label else _PseudoCounts(*[PSEUDO_COUNTS[:1]] * 4)
     evidence = Evidence(
         whole=_Factors(counts, accuracy, removed=0).log_likelihoods(pseudo_counts),
         left_out=left_out.log_likelihoods(pseudo_counts),
@@ -140,8 +140,8 @@ class _Factors:
 
 def _best(log_likelihoods: Callable[[float], Floats]) -> Floats:
     """Each member's pseudo-count, from the members' log likelihoods under any one."""
-    scores = np.array([log_likelihoods(count) for count in _PSEUDO_COUNTS])
+    scores = np.array([log_likelihoods(count) for count in PSEUDO_COUNTS])
     common = scores.sum(axis=1).argmax()
     has_own = scores.max(axis=0) > scores[common] + _GAIN_FOR_OWN
     chosen = np.where(has_own, scores.argmax(axis=0), common)
-    return np.asarray(_PSEUDO_COUNTS[chosen, np.newaxis, np.newaxis])
+    return np.asarray(PSEUDO_COUNTS[chosen, np.newaxis, np.newaxis])
