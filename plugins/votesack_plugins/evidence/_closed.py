@@ -37,7 +37,7 @@ class ClosedModel:
         self._slot[labels] = np.arange(len(labels))
         self.truth = self._slot[votes.truth]
 
-        counts = self._confusion_counts()
+        counts = self._counts = self._confusion_counts()
         accuracy = records.accuracy_among(answered=counts[:, :-1].sum(axis=(1, 2)))
         self._tables = confusion_evidence(counts, accuracy, per_label=per_label)
         self._ever_abstains = counts[:, -1].sum(axis=1) > 0
@@ -76,6 +76,12 @@ class ClosedModel:
     def table(self, member: int) -> Floats:
         """Labels given × labels scored: the evidence of a label alone."""
         return np.asarray(self._tables.whole[member, :-1])
+
+    def label_loss(self, member: int) -> float:
+        """The mean log loss of the member's labels alone, with weights of 1."""
+        scores = self._tables.whole[member] + self.bias
+        losses = np.log(np.exp(scores).sum(axis=1, keepdims=True)) - scores
+        return float(np.vdot(self._counts[member], losses)) / self.records.examples
 
     def answers(self, member: int) -> plugin.Answers:
         """In slots, with −1 for an abstention."""

@@ -43,9 +43,9 @@ class SoftOutputs:
         """`table` is the evidence of the labels alone on these rows. The first weight is the bias's."""
         mean = np.append(1, _MIX_MEAN[self._is_used])
         precision = np.diag(np.append(1, _MIX_SD[self._is_used]) ** -2.0)
-        self._mix[self._is_used] = fit(design_of(self._terms(table, rows)), Prior(mean, precision)).weights[
-            1:
-        ]
+        self._mix[self._is_used] = fit(
+            design_of(self._terms(table, rows)), mean, Prior(mean, precision)
+        ).weights[1:]
 
     def evidence(self, table: Floats32, rows: Ints) -> Floats32:
         """Slots × rows."""

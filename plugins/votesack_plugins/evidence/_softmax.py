@@ -23,10 +23,10 @@ Floats32: TypeAlias = NDArray[np.float32]
 
 # Evidence is calibrated already, so weights differ only as far as some members share more errors than others.
 _MEMBER_SD = 0.2
-# A fit ends at a gain of so many nats. It takes that last step too, which leaves far less.
-_TOLERANCE = 0.05
-# Fits start as if n members told as much as n to this power independent ones, which is typical of real pools.
-_START_POWER = 0.4
+# In nats for each example: the gain at which a fit ends. It takes that last step too, which leaves far less.
+_TOLERANCE = 1e-4
+# Without a better start, members are taken to share this much of their errors, as in a typical real pool.
+_USUAL_CORRELATION = 0.3
 
 # Newton's method needs the Hessian only roughly, and it is the dear part. So it comes from a subsample of
 # this many examples, or of this many for each weight if that is more.
@@ -63,6 +63,10 @@ class Design:
     """Slots × examples, added to the scores. Very negative where a slot does not exist."""
     constant: float = 0.0
     """The part of the loss that no weight changes."""
+
+    @property
+    def examples(self) -> float:
+        return len(self.truth) if self.counts is None else float(self.counts.sum())
 
     def scores(self, weights: Floats) -> Floats32:
         """Slots × examples."""
@@ -147,8 +151,15 @@ class Fit(NamedTuple):
     """The negative log of the likelihood times the prior, in nats."""
 
 
-def fit(design: Design, prior: Prior | None = None, tolerance: float = _TOLERANCE) -> Fit:
-    """The most probable weights, by default under the prior above. The result depends on nothing else."""
+def start_weights(members: int, correlation: float = _USUAL_CORRELATION, bias: float = 0.5) -> Floats:
+    """The weights that would be best if all members were alike, with this correlation between any two."""
+    return np.append(bias, np.full(members, 1 / (1 + max(members - 1, 0) * correlation)))
+
+
+def fit(
+    design: Design, start: Floats | None = None, prior: Prior | None = None, tolerance: float | None = None
+) -> Fit:
+    """The most probable weights, by default under the prior above. `tolerance` is in nats for all examples."""
     members = len(design.features) - 1
     mean, precision = prior or (np.zeros(members + 1), prior_precision(members))
 
@@ -161,5 +172,5 @@ def fit(design: Design, prior: Prior | None = None, tolerance: float = _TOLERANC
             hessian=lambda: design.hessian(chances) + precision,
         )
 
-    start = mean if prior else np.full(members + 1, max(members, 1) ** (_START_POWER - 1))
-    return Fit(*plugin.minimise(penalised_loss, start, tolerance))
+    start = start_weights(members) if start is None else start
+    return Fit(*plugin.minimise(penalised_loss, start, tolerance or _TOLERANCE * design.examples))

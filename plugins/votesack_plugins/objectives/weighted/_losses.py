@@ -1,17 +1,18 @@
 """The log loss of a subset's fitted vote, and quick guesses of it for a subset with one more member.
 
-All subsets are fitted on one sample of the examples, from the same start. So a loss depends on the subset
-alone, and only the guesses depend on what was asked before.
+All subsets are fitted on one sample of the examples, from a start that the pool sets. So a loss depends on the
+subset alone, and only the guesses depend on what was asked before.
 """
 
 import math
 from abc import ABC, abstractmethod
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack.plugin import Floats, Ints
+import votesack
+from votesack.plugin import Floats, Ints, Members
 from votesack_plugins.evidence._closed import ClosedModel
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.evidence._open import (
@@ -22,7 +23,8 @@ from votesack_plugins.evidence._open import (
     distinct_answers,
 )
 from votesack_plugins.evidence._records import MOST_OWN_WEIGHTS
-from votesack_plugins.evidence._softmax import Design, Fit, Floats32, fit, prior_precision
+from votesack_plugins.evidence._softmax import Design, Fit, Floats32, fit, prior_precision, start_weights
+from votesack_plugins.objectives.weighted._copies import originals
 from votesack_plugins.objectives.weighted._neighbours import Neighbours
 from votesack_plugins.objectives.weighted._thinning import thinned
 
@@ -30,50 +32,80 @@ from votesack_plugins.objectives.weighted._thinning import thinned
 _ROWS, _CELLS = 3000, 50_000
 # No fit of more members would end within a usual time limit.
 _MOST_MEMBERS = 2000
+# The best members, whose fit shows how correlated the pool's errors are. A typical ensemble has so many.
+_MEMBERS_IN_TRIAL = 6
 # Room for the evidence of all the candidates that `stepwise` looks at.
 _MEMBERS_CACHED = 300
+# Bounds the memory of guesses.
+_GUESSES_AT_ONCE = 256
 # Among open labels, a candidate is tried at these parts of the others' mean weight, and gets the better.
 # A weak one needs the small part; either alone costs a quarter of a point.
 _PARTS_OF_MEAN_WEIGHT = (0.3, 1.0)
 
 
 class Losses(ABC):
-    """Subsets come without copies, and in one fixed order.
+    """Its methods take a `subset`.
 
     Attributes:
+        original: For each member, the one that stands for all its copies.
         examples: What the sample counts for in all.
         max_size: The largest subset that can be fitted.
     """
 
     max_size = _MOST_MEMBERS
 
-    def __init__(self, model: Model, rows: int) -> None:
+    def __init__(self, pool: votesack.Pool, model: Model, rows: int) -> None:
+        self.original = originals(pool)
+        self._name_rank = pool.name_rank
         self.sample = thinned(model.records.sample(rows), model.votes, model.records)
         self.examples = self.sample.total(self.sample.rows)
         self._fit = cache(self._fitted)
+        self._best_members = np.lexsort((pool.name_rank, -model.records.right))[:_MEMBERS_IN_TRIAL]
+
+    def subset(self, members: Members) -> tuple[int, ...]:
+        """Without copies, and in the order of names, so that the order of the columns changes no rounding."""
+        distinct = {int(self.original[member]) for member in members}
+        return tuple(sorted(distinct, key=self._name_rank.__getitem__))
 
     def of(self, members: tuple[int, ...]) -> float:
         """In nats, summed over the sample, with the weights' prior."""
         return self._fit(members).loss
 
-    @abstractmethod
     def guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
         """Roughly the loss of `base` plus each candidate, without a fit for each."""
+        candidates = self.original[candidates]
+        batches = range(0, len(candidates), _GUESSES_AT_ONCE)
+        guesses = np.concatenate(
+            [self._guesses(base, candidates[at : at + _GUESSES_AT_ONCE]) for at in batches]
+        )
+        if not set(base).isdisjoint(candidates.tolist()):
+            guesses[np.isin(candidates, base)] = self._fit(base).loss
+        return guesses
+
+    @abstractmethod
+    def _guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats: ...
 
     @abstractmethod
     def _design(self, members: tuple[int, ...]) -> Design: ...
 
     def _fitted(self, members: tuple[int, ...]) -> Fit:
-        return fit(self._design(members))
+        return fit(self._design(members), start_weights(len(members), *self._correlation_and_bias))
+
+    @cached_property
+    def _correlation_and_bias(self) -> tuple[float, float]:
+        """What `start_weights` needs to match a trial fit. From there, most fits take one or two steps."""
+        bias, *weights = fit(self._design(self.subset(self._best_members.tolist()))).weights
+        level = float(np.clip(np.mean(weights), 1 / len(weights), 1))
+        return (1 / level - 1) / max(len(weights) - 1, 1), bias
 
 
-def losses_for(model: Model) -> Losses:
-    return _OpenLosses(model) if isinstance(model, OpenModel) else _ClosedLosses(model)
+def losses_for(pool: votesack.Pool, model: Model) -> Losses:
+    return _OpenLosses(pool, model) if isinstance(model, OpenModel) else _ClosedLosses(pool, model)
 
 
 class _ClosedLosses(Losses):
-    def __init__(self, model: ClosedModel) -> None:
-        super().__init__(model, max(_ROWS, _CELLS // len(model.labels)))
+    def __init__(self, pool: votesack.Pool, model: ClosedModel) -> None:
+        super().__init__(pool, model, max(_ROWS, _CELLS // len(model.labels)))
         self._model = model
         self._evidence = lru_cache(_MEMBERS_CACHED)(lambda *group: model.evidence(group, self.sample.rows))
         self._alone = cache(self._guess_alone)
@@ -84,7 +116,7 @@ class _ClosedLosses(Losses):
         self._latest = members
         return super().of(members)
 
-    def guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
+    def _guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
         if not base:
             return np.array([self._alone(candidate) for candidate in candidates.tolist()])
         if self._neighbours is None or not self._neighbours.covers(self._one_per_weight(base)):
@@ -107,12 +139,14 @@ class _ClosedLosses(Losses):
 
     def _guess_alone(self, member: int) -> float:
         """A member's evidence is calibrated, so on its own the best weights are near 1."""
-        return self._design((member,)).loss(np.ones(2))[0]
+        if self._model.soft_outputs(member):
+            return self._design((member,)).loss(np.ones(2))[0]
+        return self._model.label_loss(member) * self.examples
 
 
 class _OpenLosses(Losses):
-    def __init__(self, model: OpenModel) -> None:
-        super().__init__(model, _ROWS)
+    def __init__(self, pool: votesack.Pool, model: OpenModel) -> None:
+        super().__init__(pool, model, _ROWS)
         self._model = model
         self._answers = model.votes.codes.take(self.sample.rows, axis=1)
         if len(self._answers) > MOST_SLOTS and len(distinct_answers(self._answers)) > MOST_SLOTS:
@@ -120,11 +154,14 @@ class _OpenLosses(Losses):
         # A subset is fitted, and then asked about.
         self._slotted = lru_cache(2)(lambda members: model.slotted(members, self.sample))
 
-    def guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
+    def _guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
         """The base's weights stay. A candidate adds its score s to one slot, which has the chance p. So
 
         loss = the base's + Σ over examples of ( log(1 + p · (eˢ − 1)) − s if the candidate is right )
         """
+        if len(candidates) == 1:
+            # Its fit is no dearer than the base's would be, and an exchange needs it anyway.
+            return np.array([self.of(self.subset([*base, candidates[0]]))])
         weights = self._fit(base).weights
         slots, design = self._slotted(base)
         loss, chances = design.loss(weights)

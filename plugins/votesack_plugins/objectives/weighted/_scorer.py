@@ -23,7 +23,6 @@ from votesack.plugin import Floats, Ints, Members
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.evidence._rules import learned_rule
 from votesack_plugins.objectives._notes import measured_on
-from votesack_plugins.objectives.weighted._copies import originals
 from votesack_plugins.objectives.weighted._independence import error_factors, pseudo_examples
 from votesack_plugins.objectives.weighted._losses import losses_for
 from votesack_plugins.objectives.weighted._winners_curse import FEW_EXAMPLES, are_weak, is_proven_better
@@ -32,8 +31,11 @@ from votesack_plugins.objectives.weighted._winners_curse import FEW_EXAMPLES, ar
 _MEMBER_PENALTY = 0.05
 # In nats. An example without its quorum is lost, which is worse than any usual loss.
 _MISSING_ANSWER_PENALTY = 3.0
-# These bound the memory of guesses, and of the rules that are kept.
-_GUESSES_AT_ONCE, _RULES_CACHED = 256, 256
+# An ensemble with at most this part of the best member's score is more often right too, if that member makes
+# at least so many mistakes. Not running both rules to check it saves a tenth of the time.
+_CLEARLY_BETTER, _MISTAKES_TO_MEND = 0.6, 20
+# Bounds the memory of a frontier.
+_RULES_CACHED = 256
 # The matrix products are small, and on a busy machine their threads mostly wait for each other.
 one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
@@ -58,9 +60,8 @@ class WeightedScorer(plugin.Scorer):
         self.metric = goal.metric
         self._by_accuracy = goal.is_accuracy
         self._model = model
-        self._losses = losses_for(model)
+        self._losses = losses_for(pool, model)
         self.max_size = self._losses.max_size
-        self._original = originals(pool)
         self._error_factors = error_factors(model.votes, model.records, model.records.accuracy)
         self._pseudo_examples = pseudo_examples(model.records)
         self._rule = lru_cache(_RULES_CACHED)(self._learned)
@@ -70,24 +71,19 @@ class WeightedScorer(plugin.Scorer):
     def error(self, members: Members) -> float:
         """The score."""
         with one_thread():
-            loss = self._losses.of(self._without_copies(members))
+            loss = self._losses.of(self._losses.subset(members))
         return float(loss + self._penalties(np.array([_ascending(members)]))[0]) / self._losses.examples
 
     def guesses_with(self, base: Members, candidates: Ints) -> Floats:
-        distinct = self._without_copies(base)
-        guesses = []
+        """The score, roughly, with each one of the candidates."""
+        if not len(candidates):
+            return np.empty(0)
         with one_thread():
-            for start in range(0, len(candidates), _GUESSES_AT_ONCE):
-                joiners = candidates[start : start + _GUESSES_AT_ONCE]
-                losses = self._losses.guesses(distinct, self._original[joiners])
-                is_copy = [original in distinct for original in self._original[joiners].tolist()]
-                if any(is_copy):
-                    losses[is_copy] = self._losses.of(distinct)
-                subsets = np.empty((len(joiners), len(base) + 1), dtype=np.intp)
-                subsets[:, :-1] = base
-                subsets[:, -1] = joiners
-                guesses += (losses + self._penalties(subsets)).tolist()
-        return np.asarray(np.divide(guesses, self._losses.examples))
+            losses = self._losses.guesses(self._losses.subset(base), candidates)
+        subsets = np.empty((len(candidates), len(base) + 1), dtype=np.intp)
+        subsets[:, :-1] = base
+        subsets[:, -1] = candidates
+        return np.asarray((losses + self._penalties(subsets)) / self._losses.examples)
 
     def _penalties(self, subsets: Ints) -> Floats:
         """In nats, for each row of members."""
@@ -99,7 +95,7 @@ class WeightedScorer(plugin.Scorer):
 
     def _independent_errors(self, subsets: Ints) -> Floats:
         """A copy counts once."""
-        members = np.sort(self._original[subsets], axis=1)
+        members = np.sort(self._losses.original[subsets], axis=1)
         factors = self._error_factors[members]
         factors[:, 1:][members[:, 1:] == members[:, :-1]] = 1
         return np.asarray(factors.prod(axis=1))
@@ -116,22 +112,24 @@ class WeightedScorer(plugin.Scorer):
         missing = (self.pool.quorum - answers).clip(0)
         return np.asarray(np.average(missing, axis=1, weights=sample.counts) * self._losses.examples)
 
-    def _without_copies(self, members: Members) -> tuple[int, ...]:
-        """In the order of their names, so that the order of the pool's columns changes no rounding."""
-        distinct = {int(self._original[member]) for member in members}
-        return tuple(sorted(distinct, key=self.pool.name_rank.__getitem__))
-
     def prefers_single(self, best: Members, single: Members) -> bool:
         """The score can prefer members that make the vote surer of itself, but no more often right."""
         has_few_examples = self._model.records.examples < FEW_EXAMPLES
         if has_few_examples and self._leads_by_luck(best, int(single[0])):
             return True
+        if self._by_accuracy and not has_few_examples and self._is_clearly_better(best, int(single[0])):
+            return False
         ours = self.metric.loss(self.value(best))
         theirs = self.metric.loss(self.value(single))
         if ours != theirs:
             return ours > theirs
         # A few examples may hold no mistake that the ensemble could have mended.
         return not has_few_examples and self.pool.cost[single[0]] <= math.fsum(self.pool.cost[list(best)])
+
+    def _is_clearly_better(self, members: Members, leader: int) -> bool:
+        records = self._model.records
+        has_room = records.examples - records.right[leader] >= _MISTAKES_TO_MEND
+        return bool(has_room and self.error(members) < _CLEARLY_BETTER * self.error([leader]))
 
     def _leads_by_luck(self, members: Members, leader: int) -> bool:
         """This goes by the labels' accuracy, so it cannot judge other metrics, or soft outputs."""
