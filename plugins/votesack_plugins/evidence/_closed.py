@@ -38,12 +38,16 @@ class ClosedModel:
         self.truth = self._slot[votes.truth]
 
         counts = self._counts = self._confusion_counts()
-        accuracy = records.accuracy_among(answered=counts[:, :-1].sum(axis=(1, 2)))
+        accuracy = records.accuracy_among(counts[:, :-1].sum(axis=(1, 2))) if has_strays else records.accuracy
         self._tables = confusion_evidence(counts, accuracy, per_label=per_label)
         self._ever_abstains = counts[:, -1].sum(axis=1) > 0
         self.bias = (
             _log_frequencies(np.bincount(self.truth, records.weights, len(labels)).astype(float)) * per_label
         )
+        self.is_mute = ~self._tables.whole.any(axis=(1, 2)) & ~np.isin(
+            range(len(counts)), list(votes.detailed)
+        )
+        """By member: whether its evidence is always 0."""
         self.soft_outputs = cache(self._soft_outputs)
 
     def design_of(self, evidence: Iterable[Floats32], sample: Sample) -> Design:

@@ -10,6 +10,7 @@ All this needs only who agrees with whom, so its cost does not grow with the num
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -43,6 +44,9 @@ class OpenModel:
         self._odds = records.accuracy / (1 - records.accuracy) * wrong_answers
         self.label_evidence: Floats = np.log1p(self._odds)
         """By member: the evidence of an answer without a confidence."""
+        self._label_evidence32 = self.label_evidence.astype(np.float32)
+        self.is_mute = records.answered == 0
+        """By member: whether its evidence is always 0."""
         self.soft_outputs = cache(self._confidence_curve)
 
     def shifted_evidence(self, member: int, shifts: Floats) -> Floats:
@@ -52,7 +56,7 @@ class OpenModel:
     def evidence(self, member: int, rows: Ints, *, labels_only: bool = False) -> Floats32:
         """For the member's own answer on each row; or one figure for all."""
         if labels_only or not (curve := self.soft_outputs(member)):
-            return self.label_evidence[[member]].astype(np.float32)
+            return self._label_evidence32[member : member + 1]
         return self.shifted_evidence(member, curve.by_example.take(rows)).astype(np.float32)
 
     def slotted(
@@ -114,7 +118,10 @@ def distinct_answers(answers: Ints) -> Ints:
         for place, own in enumerate(answers[:-1], 1):
             is_first[place:] &= answers[place:] != own
     # Each new answer goes to the next slot, and all others to a spare one at the start.
-    places = np.cumsum(is_first, axis=0, dtype=np.int32)
+    places = is_first.astype(np.int32)
+    # numpy's cumsum is several times slower down the columns.
+    for above, row in pairwise(places):
+        row += above
     examples = answers.shape[1]
     slots = np.full((int(places.max(initial=0)) + 1, examples), -1, dtype=answers.dtype)
     slots.ravel()[places * is_first * np.intp(examples) + np.arange(examples)] = answers

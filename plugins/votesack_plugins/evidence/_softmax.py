@@ -30,7 +30,7 @@ _USUAL_CORRELATION = 0.3
 
 # Newton's method needs the Hessian only roughly, and it is the dear part. So it comes from a subsample of
 # this many examples, or of this many for each weight if that is more.
-_HESSIAN_ROWS, _HESSIAN_ROWS_PER_WEIGHT = 500, 6
+_HESSIAN_ROWS, _HESSIAN_ROWS_PER_WEIGHT = 300, 6
 # Gives an example that is certain some chance in that subsample, so that its count there stays bounded.
 _LEAST_UNCERTAINTY = 1e-3
 
@@ -44,9 +44,11 @@ def prior_precision(members: int) -> Floats:
     return np.asarray(np.linalg.inv(covariance))
 
 
-def systematic_draws(expected: Floats) -> Floats:
+def systematic_draws(expected: Floats | Floats32) -> Floats:
     """How often each example is drawn. Even steps along the running total leave less to luck than lots do."""
-    return np.diff(np.floor(np.cumsum(expected) + 0.5), prepend=0)
+    drawn = np.floor(np.cumsum(expected, dtype=float) + 0.5)
+    drawn[1:] -= drawn[:-1].copy()
+    return np.asarray(drawn)
 
 
 @dataclass(frozen=True)
@@ -111,10 +113,10 @@ class Design:
         if len(counts) <= 2 * wanted:
             return HessianSubsample(np.arange(len(counts)), chances, counts)
         uncertainty = np.float32(1 + _LEAST_UNCERTAINTY) - np.einsum("kr,kr->r", chances, chances)
-        expected = (uncertainty * counts).astype(float)
+        expected = uncertainty * counts
         expected *= wanted / expected.sum()
         draws = systematic_draws(expected)
-        rows = np.flatnonzero(draws)
+        rows = np.flatnonzero(draws > 0)
         reweighted = counts[rows] * draws[rows] / expected[rows]
         return HessianSubsample(rows, chances.take(rows, axis=1), reweighted.astype(np.float32))
 
@@ -159,7 +161,7 @@ def start_weights(members: int, correlation: float = _USUAL_CORRELATION, bias: f
 def fit(
     design: Design, start: Floats | None = None, prior: Prior | None = None, tolerance: float | None = None
 ) -> Fit:
-    """The most probable weights, by default under the prior above. `tolerance` is in nats for all examples."""
+    """The most probable weights, by default under the prior above. `tolerance` is in nats, in all."""
     members = len(design.features) - 1
     mean, precision = prior or (np.zeros(members + 1), prior_precision(members))
 

@@ -1,7 +1,7 @@
 """The log loss of a subset's fitted vote, and quick guesses of it for a subset with one more member.
 
-All subsets are fitted on one sample of the examples, from a start that the pool sets. So a loss depends on the
-subset alone, and only the guesses depend on what was asked before.
+All subsets are fitted on one sample of the examples, from a start that the pool sets. So a loss depends on
+the subset alone, and only the guesses depend on what was asked before.
 """
 
 import math
@@ -32,6 +32,8 @@ from votesack_plugins.objectives.weighted._thinning import thinned
 _ROWS, _CELLS = 3000, 50_000
 # No fit of more members would end within a usual time limit.
 _MOST_MEMBERS = 2000
+# In nats for each example. Only the loss is needed here, and it settles a step sooner than the weights do.
+_TOLERANCE = 4e-4
 # The best members, whose fit shows how correlated the pool's errors are. A typical ensemble has so many.
 _MEMBERS_IN_TRIAL = 6
 # Room for the evidence of all the candidates that `stepwise` looks at.
@@ -56,6 +58,7 @@ class Losses(ABC):
 
     def __init__(self, pool: votesack.Pool, model: Model, rows: int) -> None:
         self.original = originals(pool)
+        self._is_mute = model.is_mute
         self._name_rank = pool.name_rank
         self.sample = thinned(model.records.sample(rows), model.votes, model.records)
         self.examples = self.sample.total(self.sample.rows)
@@ -63,8 +66,11 @@ class Losses(ABC):
         self._best_members = np.lexsort((pool.name_rank, -model.records.right))[:_MEMBERS_IN_TRIAL]
 
     def subset(self, members: Members) -> tuple[int, ...]:
-        """Without copies, and in the order of names, so that the order of the columns changes no rounding."""
-        distinct = {int(self.original[member]) for member in members}
+        """Without those who add no evidence, or a fit's rounding could pass for their gain.
+
+        It is in the order of names, so that the order of the pool's columns changes no rounding either.
+        """
+        distinct = {int(self.original[member]) for member in members if not self._is_mute[member]}
         return tuple(sorted(distinct, key=self._name_rank.__getitem__))
 
     def of(self, members: tuple[int, ...]) -> float:
@@ -78,8 +84,9 @@ class Losses(ABC):
         guesses = np.concatenate(
             [self._guesses(base, candidates[at : at + _GUESSES_AT_ONCE]) for at in batches]
         )
-        if not set(base).isdisjoint(candidates.tolist()):
-            guesses[np.isin(candidates, base)] = self._fit(base).loss
+        adds_nothing = self._is_mute[candidates] | [candidate in base for candidate in candidates.tolist()]
+        if adds_nothing.any():
+            guesses[adds_nothing] = self._fit(base).loss
         return guesses
 
     @abstractmethod
@@ -89,7 +96,8 @@ class Losses(ABC):
     def _design(self, members: tuple[int, ...]) -> Design: ...
 
     def _fitted(self, members: tuple[int, ...]) -> Fit:
-        return fit(self._design(members), start_weights(len(members), *self._correlation_and_bias))
+        start = start_weights(len(members), *self._correlation_and_bias)
+        return fit(self._design(members), start, tolerance=_TOLERANCE * self.examples)
 
     @cached_property
     def _correlation_and_bias(self) -> tuple[float, float]:
@@ -109,6 +117,8 @@ class _ClosedLosses(Losses):
         self._model = model
         self._evidence = lru_cache(_MEMBERS_CACHED)(lambda *group: model.evidence(group, self.sample.rows))
         self._alone = cache(self._guess_alone)
+        # A subset is fitted, and then asked about.
+        self._designs = lru_cache(2)(self._stacked)
         self._latest: tuple[int, ...] = ()
         self._neighbours: Neighbours | None = None
 
@@ -131,6 +141,9 @@ class _ClosedLosses(Losses):
         return self._neighbours.losses(self._one_per_weight(base), candidates.tolist())
 
     def _design(self, members: tuple[int, ...]) -> Design:
+        return self._designs(members)
+
+    def _stacked(self, members: tuple[int, ...]) -> Design:
         groups = self._model.records.weight_groups(members)
         return self._model.design_of((self._evidence(*group) for group in groups), self.sample)
 
@@ -157,7 +170,7 @@ class _OpenLosses(Losses):
     def _guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
         """The base's weights stay. A candidate adds its score s to one slot, which has the chance p. So
 
-        loss = the base's + Σ over examples of ( log(1 + p · (eˢ − 1)) − s if the candidate is right )
+        loss = the base's + Σ over examples of ( log(1 − p + p · eˢ) − s if the candidate is right )
         """
         if len(candidates) == 1:
             # Its fit is no dearer than the base's would be, and an exchange needs it anyway.
@@ -173,22 +186,23 @@ class _OpenLosses(Losses):
         answers = self._answers[candidates]
         is_right = answers == self._model.truth[self.sample.rows]
         slot_chance, is_known = _chance_of(answers, slots, chances)
+        other_slots = 1 - slot_chance
         # A new answer opens a slot. At a score of 0, it would have this chance, on top of all the others.
-        is_new = ~is_known & (answers >= 0)
-        slot_chance += is_new * (chances[-1] * np.float32(math.exp(-none_score)))
+        slot_chance += (~is_known & (answers >= 0)) * (chances[-1] * np.float32(math.exp(-none_score)))
 
         # Where only the candidate has the truth, that leaves "none of these", and need not be guessed.
         found = (is_right & (design.truth == len(slots))) @ counts
         guesses = loss + found * (none_score - math.log(UNSEEN_ANSWERS))
 
         evidence = [self._model.evidence(candidate, self.sample.rows) for candidate in candidates.tolist()]
-        full_scores = np.array(np.broadcast_arrays(*evidence)) * np.float32(weights[1:].mean() if base else 1)
-        changes = []
-        for part in _PARTS_OF_MEAN_WEIGHT:
-            scores = np.float32(part) * full_scores
-            changes.append(
-                (np.log(1 + slot_chance * (np.exp(scores) - ~is_new)) - scores * is_right) @ counts
-            )
+        full_scores = np.array(
+            np.broadcast_arrays(*evidence) if self._model.votes.detailed else evidence
+        ) * np.float32(weights[1:].mean() if base else 1)
+        for_truth = (full_scores * is_right) @ counts
+        changes = [
+            np.log(other_slots + slot_chance * np.exp(part * full_scores)) @ counts - part * for_truth
+            for part in _PARTS_OF_MEAN_WEIGHT
+        ]
         return np.asarray(guesses + np.min(changes, axis=0))
 
     def _design(self, members: tuple[int, ...]) -> Design:
