@@ -96,8 +96,9 @@ class Losses(ABC):
     def _design(self, members: tuple[int, ...]) -> Design: ...
 
     def _fitted(self, members: tuple[int, ...]) -> Fit:
-        start = start_weights(len(members), *self._correlation_and_bias)
-        return fit(self._design(members), start, tolerance=_TOLERANCE * self.examples)
+        design = self._design(members)
+        start = start_weights(len(design.features) - 1, *self._correlation_and_bias)
+        return fit(design, start, tolerance=_TOLERANCE * self.examples)
 
     @cached_property
     def _correlation_and_bias(self) -> tuple[float, float]:
