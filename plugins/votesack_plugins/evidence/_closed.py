@@ -17,6 +17,8 @@ from votesack_plugins.evidence._records import Records, Sample
 from votesack_plugins.evidence._soft_outputs import SoftOutputs
 from votesack_plugins.evidence._softmax import Design, Floats32
 
+# In nats: the labels count as equally common unless their frequencies gain this, as for Akaike's criterion.
+_GAIN_FOR_A_BIAS = 1.0
 # Enough examples to fit the three weights of a member's soft outputs.
 _ROWS_FOR_A_MIX = 2000
 
@@ -145,5 +147,8 @@ def _log_frequencies(counts: Floats) -> Floats:
         chances = ((counts - 1).clip(0) + pseudo_count) / (counts.sum() - 1 + pseudo_count * len(counts))
         return float(counts @ np.log(chances))
 
-    logs = np.log(counts + max(PSEUDO_COUNTS, key=log_likelihood))
+    best = max(PSEUDO_COUNTS, key=log_likelihood)
+    if log_likelihood(best) < log_likelihood(PSEUDO_COUNTS[0]) + _GAIN_FOR_A_BIAS:
+        return np.zeros(len(counts))
+    logs = np.log(counts + best)
     return np.asarray(logs - logs.mean())

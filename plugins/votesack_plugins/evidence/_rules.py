@@ -15,8 +15,8 @@ from votesack_plugins.evidence._closed import ClosedModel
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.evidence._open import NONE_OF_THESE, OpenModel
 from votesack_plugins.evidence._records import Sample
-from votesack_plugins.evidence._soft_outputs import rounded
-from votesack_plugins.evidence._softmax import Design, Floats32, fit
+from votesack_plugins.evidence._soft_outputs import MOST_TERMS, rounded
+from votesack_plugins.evidence._softmax import Design, Floats32, Prior, fit, prior_precision, start_weights
 from votesack_plugins.rules._score_table import ScoreTable
 from votesack_plugins.rules.soft import Soft
 
@@ -24,6 +24,8 @@ from votesack_plugins.rules.soft import Soft
 _ENOUGH_CELLS, _OPEN_SLOTS = 150_000, 10
 # Rows × slots × weights that the fit may hold, which is 80 MB; unless that leaves fewer rows than this.
 _MOST_CELLS, _LEAST_ROWS = 20_000_000, 1000
+# Half of what the members' weights may differ by. Without these corrections, accuracy falls by 0.06 points.
+_MIX_CORRECTION_SD = 0.1
 # In log odds: how far a label's own bias may stray from its frequency's. Metrics by label gain from that.
 _LABEL_BIAS_SD = 0.6
 # In nats.
@@ -70,24 +72,45 @@ def soft_rule(
     if isinstance(model, OpenModel):
         return _open_rule(model, members, names)
     groups = model.records.weight_groups(members)
-    sample = _sample(model, len(groups), len(model.labels))
-    design = model.design_of((model.evidence(group, sample.rows) for group in groups), sample)
+    sample = _sample(model, len(groups) * (1 + MOST_TERMS), len(model.labels))
+    design, prior, places = _design_with_terms(model, groups, sample)
     if emphasis is not None:
         design = replace(design, counts=design.counted(emphasis[sample.rows].astype(np.float32)))
-    fitted = fit(design).weights
+    start = np.append(start_weights(len(groups)), prior.mean[1 + len(groups) :])
+    fitted = fit(design, start, prior).weights
+    group_weights = fitted[1 : 1 + len(groups)]
     shifts = _label_shifts(design, fitted) if model.per_label else np.zeros(len(model.labels))
     bias = fitted[0] * model.bias + shifts
 
-    weights = _by_member(members, groups, fitted[1:])
-    bare = _bare_tables(model, groups, fitted[1:], bias, sample)
+    bare = _bare_tables(model, groups, group_weights, bias, sample)
     tables = {}
-    for member, name, weight in zip(members, names, weights, strict=True):
+    for member, name, weight in zip(members, names, _by_member(members, groups, group_weights), strict=True):
         if soft_outputs := model.soft_outputs(member):
-            tables[name] = soft_outputs.score_table(weight, model.table(member), bare[member])
+            mix = weight * soft_outputs.mix + (fitted[places[member]] if member in places else 0)
+            tables[name] = soft_outputs.score_table(mix, model.table(member), bare[member])
         else:
             tables[name] = ScoreTable(bare=rounded(weight * model.table(member)))
     gains = _gains(metric, model.labels, _shifted(design, shifts), fitted) if metric else []
     return Soft(labels=model.labels, bias=rounded(bias - bias.max()), says=tables, gains=gains)
+
+
+def _design_with_terms(
+    model: ClosedModel, groups: list[list[int]], sample: Sample
+) -> tuple[Design, Prior, dict[int, slice]]:
+    """The usual features, and then each term of the members' soft outputs, whose places come last.
+
+    A member's mix suits it alone. The terms' weights correct that mix for the company that it is in.
+    """
+    features = [model.evidence(group, sample.rows) for group in groups]
+    places = {}
+    for member, *others in groups:
+        if not others and (soft_outputs := model.soft_outputs(member)):
+            terms = soft_outputs.terms(model.evidence([member], sample.rows, labels_only=True), sample.rows)
+            places[member] = slice(1 + len(features), 1 + len(features) + len(terms))
+            features += terms
+    precision = np.eye(1 + len(features)) / _MIX_CORRECTION_SD**2
+    precision[: 1 + len(groups), : 1 + len(groups)] = prior_precision(len(groups))
+    return model.design_of(features, sample), Prior(np.zeros(len(precision)), precision), places
 
 
 def _sample(model: Model, weights: int, slots: int, most_slots: int | None = None) -> Sample:

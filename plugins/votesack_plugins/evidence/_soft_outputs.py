@@ -23,6 +23,7 @@ from votesack_plugins.rules._score_table import PROBABILITY_FLOOR, ScoreTable
 # much the same thing, so each starts at less than its full weight.
 _MIX_MEAN = np.array([1.0, 0.5, 0.3])
 _MIX_SD = np.array([0.5, 0.4, 0.4])
+MOST_TERMS = len(_MIX_MEAN)
 
 
 class SoftOutputs:
@@ -33,7 +34,8 @@ class SoftOutputs:
         self._curve = fit_confidence(answers, self._given, labels, self._given == truth, weights)
         self._probabilities = _LogProbabilities.of(answers, labels)
         self._is_used = np.array([True, self._curve is not None, self._probabilities is not None])
-        self._mix = np.zeros(len(_MIX_MEAN))
+        self.mix = _MIX_MEAN[self._is_used]
+        """The weights of `terms`."""
 
     @property
     def tell_anything(self) -> bool:
@@ -43,18 +45,17 @@ class SoftOutputs:
         """`table` is the evidence of the labels alone on these rows. The first weight is the bias's."""
         mean = np.append(1, _MIX_MEAN[self._is_used])
         precision = np.diag(np.append(1, _MIX_SD[self._is_used]) ** -2.0)
-        self._mix[self._is_used] = fit(
-            design_of(self._terms(table, rows)), mean, Prior(mean, precision)
-        ).weights[1:]
+        self.mix = fit(design_of(self.terms(table, rows)), mean, Prior(mean, precision)).weights[1:]
 
     def evidence(self, table: Floats32, rows: Ints) -> Floats32:
         """Slots × rows."""
-        mix = self._mix[self._is_used].astype(np.float32)
-        return np.asarray(sum(map(np.multiply, mix, self._terms(table, rows))))
+        return np.asarray(sum(map(np.multiply, self.mix.astype(np.float32), self.terms(table, rows))))
 
-    def score_table(self, weight: float, table: Floats, bare: Floats) -> ScoreTable:
-        """`evidence` times the weight, in the form that is served. `bare` is for a label on its own."""
-        of_table, of_confidence, of_probability = (weight * self._mix).round(5)
+    def score_table(self, weights: Floats, table: Floats, bare: Floats) -> ScoreTable:
+        """`terms` with these weights, in the form that is served. `bare` is for a label on its own."""
+        of_each = np.zeros(len(self._is_used))
+        of_each[self._is_used] = weights.round(5)
+        of_table, of_confidence, of_probability = of_each
         curve = self._curve
         if not curve and not of_probability:
             return ScoreTable(bare=rounded(bare))
@@ -68,7 +69,7 @@ class SoftOutputs:
             log_weight=of_probability,
         )
 
-    def _terms(self, table: Floats32, rows: Ints) -> list[Floats32]:
+    def terms(self, table: Floats32, rows: Ints) -> list[Floats32]:
         """Those in use, each as slots × rows."""
         given = self._given.take(rows)
         terms = [table]
