@@ -94,7 +94,7 @@ def test_constrained_optima_equal_brute_force(data, members, objective, selector
             "clashes with each.*over 'a'",
         ),
         ({"include": ["c"], "budget": 3}, "clashes with the budget of 3"),
-        ({"include": ["a", "b"], "max_members": 1}, "clashes with max_members=1"),
+        ({"include": ["a", "b"], "max_members": 1}, "clashes with `max_members=1`"),
         ({"exclude": ["a"], "budget": 1}, "no affordable member is left by exclude"),
         ({"include": ["d"]}, "unknown member 'd'"),
     ],

@@ -24,6 +24,6 @@ def cheaper_note(solution: Solution, judge: Judge, estimate: Estimate) -> Iterat
             gap = f"{100 * abs(lead):.2f} points" if judge.metric.is_share else f"{abs(lead):.3g}"
             yield (
                 f"A much cheaper choice is within noise: {listed(rival.names, 5)}, at cost {rival.cost:.6g}, "
-                f"is {gap} {'behind' if lead >= 0 else 'ahead'} on these examples."
+                f"is {gap} {'behind' if lead >= 0 else 'ahead'} on the given examples."
             )
             return

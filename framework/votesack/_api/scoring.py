@@ -24,7 +24,7 @@ def score_fields(
     figures = quality(scorer, members)
     mismatch = _mismatch(scorer, judge, ensemble, figures["value"], estimate is not None)
     stand_in = _stand_in_note(pool, estimate, figures["accuracy"], expected_cost)
-    notes = [stand_in, scorer.note, mismatch, _details_note(ensemble, pool), *overridden_prices(pool)]
+    notes = [stand_in, scorer.note, mismatch, _soft_outputs_note(ensemble, pool), *overridden_prices(pool)]
     if scorer.basis == "measured" and Goal(judge.metric).is_accuracy:
         notes += no_better_than_a_constant(pool, figures["accuracy"])
     return {
@@ -53,7 +53,7 @@ def _stand_in_note(
     reading = pool._reading
     if not reading.stand_in:
         return None
-    note = f"The figures here measure agreement with {reading.stand_in}, not accuracy on the truth."
+    note = f"These figures measure agreement with {reading.stand_in}, not accuracy on the truth."
     if estimate and not estimate.stand_in:
         note += f" Only the estimate rests on the truth, of {estimate.examples:,} examples."
     if not reading.reference:
@@ -68,22 +68,24 @@ def _stand_in_note(
     )
 
 
-def _details_note(ensemble: Ensemble, pool: Pool) -> str | None:
+def _soft_outputs_note(ensemble: Ensemble, pool: Pool) -> str | None:
     detailed = pool.votes.detailed if pool.votes else {}
-    sure = [
+    with_soft_outputs = [
         pool.names[member]
         for member, own in detailed.items()
         if own.confidence is not None or own.probabilities is not None
     ]
     notes = []
-    if sure:
+    if with_soft_outputs:
         reads = ensemble._service.policy.reads_details
         use = (
             'The rule uses them; `evidence="labels"` would not.'
             if reads
             else "The rule goes by labels alone."
         )
-        notes.append(f"There are confidences or probabilities for {len(sure)} of the members. {use}")
+        notes.append(
+            f"There are confidences or probabilities for {len(with_soft_outputs)} of the members. {use}"
+        )
     if any(own.cost is not None for own in detailed.values()):
         notes.append("The mean cost is that of the recorded calls.")
     return " ".join(notes) or None

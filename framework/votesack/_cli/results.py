@@ -1,6 +1,6 @@
 """Results as a person wants to read them."""
 
-from collections.abc import Collection
+import math
 
 from votesack._api.result import Match, Result, Score, Single
 from votesack._cli.terminal import say, show_notes, show_table
@@ -15,6 +15,8 @@ from votesack._serve.checking import Evaluation
 from votesack._serve.ensemble import Ensemble
 from votesack._serve.parts import Promise
 
+# More would not fit a row of the frontier.
+_MOST_NAMES = 6
 _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",
     "interrupted": "the search was interrupted",
@@ -23,76 +25,112 @@ _WHY_UNPROVED = {
 }
 
 
-def quality(scored: Score | Single, metric: Metric) -> str:
+def quality(scored: Score | Single, metric: Metric, *, with_error: bool = True) -> str:
+    """The error is shown in any case where the accuracy rounds to 100%."""
     if scored.accuracy is None or scored.value is None:
         return f"error {scored.error:.10g}"
-    if Goal(metric).is_accuracy:
-        return f"{scored.accuracy:.2%} (error {scored.error:.4g})"
-    return f"{metric._shown(scored.value)} (accuracy {scored.accuracy:.2%})"
+    if not Goal(metric).is_accuracy:
+        return f"{metric._shown(scored.value)} (accuracy {scored.accuracy:.2%})"
+    shown = f"{scored.accuracy:.2%}"
+    return f"{shown} (error {scored.error:.4g})" if with_error or shown == "100.00%" else shown
 
 
 def show_score(score: Score, pool: Pool) -> None:
+    _show_facts({_quality_label(score): _own_quality(score, score), "Cost": f"{score.cost:.6g}"})
     _show_members(score, pool)
-    _show_facts(
-        {"Cost": f"{score.cost:.6g}", _quality_label(score): quality(score, score._metric)}, score.notes
-    )
+    show_notes(score.notes)
 
 
 def show_result(result: Result, pool: Pool) -> None:
+    """What to expect comes first, then what the ensemble is, and then how it was found."""
+    _show_facts(_outlook(result, pool))
     _show_members(result, pool)
-    single, metric = result.best_single, result._metric
     if steps := result.ensemble.rule.steps():
+        say()
         for number, step in enumerate(steps, 1):
             say(f"  {number}. {step}")
-        say()
-    facts = {
-        "Cost": _spending(result, pool._cost_column),
-        _quality_label(result): quality(result, metric),
-        "Best single": f"{quality(single, metric)}: {single.name}, at cost {single.cost:.6g}",
-        **(_estimate_facts(result.estimate, result.matches, metric) if result.estimate else {}),
-        **({"Promise": _promised(result.promise)} if result.promise else {}),
-        "Status": _status(result),
-        "Search": f"{result.evaluations:,} evaluations in {result.seconds:.2f} s",
-    }
-    _show_facts(facts, result.notes)
+    say()
+    facts = {_quality_label(result): _own_quality(result, result)} if result.estimate else {}
+    facts["Status"] = _status(result)
+    facts["Search"] = f"{result.evaluations:,} evaluations in {result.seconds:.2f} s"
+    _show_facts(facts)
+    show_notes(result.notes)
+
+
+def _outlook(result: Result, pool: Pool) -> dict[str, str]:
+    """The best figure that there is for new examples, with its cost, beside the best member."""
+    estimate = result.estimate
+    single = result.best_single
+    metric = result._metric
+    if estimate:
+        facts = {
+            f"{_figure_name(metric, estimate.stand_in)} on new examples": _cross_validated(estimate, metric)
+        }
+    else:
+        facts = {_quality_label(result): _own_quality(result, result)}
+    if result.promise:
+        facts["Promise"] = _promised(result.promise)
+    if estimate and estimate.mean_cost is not None:
+        facts["Mean cost on new examples"] = (
+            f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
+        )
+    facts["Cost"] = _spending(result, pool._cost_column)
+    theirs = _interval(estimate.best_single, metric) if estimate else _own_quality(single, result)
+    facts[_single_label(result)] = f"{theirs}: {single.name}, at cost {single.cost:.6g}"
+    if estimate:
+        facts["Gain over that member"] = _gain(estimate, metric)
+    if result.matches:
+        facts["Saving"] = f"it {_matching(result.matches, estimate, metric)}"
+    if pool.has_accuracy and Goal(metric).is_accuracy and not result.stand_in:
+        best = int(pool.accuracy.argmax())
+        if pool.accuracy[best] > pool.accuracy[pool.positions(single.name)[0]]:
+            where = " on the given examples" if pool.votes else ""
+            facts["Best member of all"] = (
+                f"{pool.accuracy[best]:.2%}{where}: {pool.names[best]}, at cost {pool.cost[best]:.6g}"
+            )
+    return facts
+
+
+def _single_label(result: Result) -> str:
+    if result.config.get("exclude") or result.config.get("constraints"):
+        return "Best member allowed"
+    has_budget = result.config["budget"] is not None or result._is_cascade
+    return "Best member within the budget" if has_budget else "Best member"
 
 
 def show_frontier(results: list[Result]) -> None:
-    estimates = any(result.estimate for result in results)
-    agreement = any(result.estimate and result.estimate.stand_in for result in results)
-    titles = [
-        ">mean cost" if results[0]._is_cascade else ">cost",
-        f">{_quality_label(results[0]).lower()}",
-        *["on new examples" + ", agreement" * agreement] * estimates,
-        *[">answers"] * bool(results[0].promise),
-        "status",
-        "members",
-    ]
-    rows = [
-        [
-            f"{result._spending:.6g}",
-            quality(result, result._metric),
-            *[
-                _interval(result.estimate, result._metric) + " *" * result.cheapest_within_noise
-                if result.estimate
-                else ""
-            ]
-            * estimates,
-            *([f"{result.promise.coverage:.1%}"] if result.promise else []),
-            result.status + ", cut short" * result.cut_short,
-            ", ".join(result.members)
-            if len(result.members) <= 6
-            else f"{len(result.members)} (--json lists them)",
+    first = results[0]
+    metric = first._metric
+    columns = {
+        ">mean cost" if first._is_cascade else ">cost": [f"{result._spending:.6g}" for result in results]
+    }
+    if estimate := next((result.estimate for result in results if result.estimate), None):
+        columns[f"{_figure_name(metric, estimate.stand_in).lower()} on new examples"] = [
+            _interval(result.estimate, metric) + " *" * result.cheapest_within_noise
+            if result.estimate
+            else ""
+            for result in results
         ]
+    columns[f">{_quality_label(first).lower()}"] = [_own_quality(result, result) for result in results]
+    if first.promise:
+        columns[">answers"] = [f"{result.coverage:.1%}" for result in results]
+    columns["status"] = [
+        ("optimal" if result.status == "optimal" else "not proved") + ", cut short" * result.cut_short
         for result in results
     ]
-    show_table(titles, rows)
+    columns["members"] = [
+        ", ".join(result.members)
+        if len(result.members) <= _MOST_NAMES
+        else f"{len(result.members)} (--json lists them)"
+        for result in results
+    ]
+    show_table(list(columns), zip(*columns.values(), strict=True))
     if any(result.cheapest_within_noise for result in results):
         say()
         say("* The cheapest that is within noise of the best.")
     if matches := [result.matches for result in results if result.matches]:
-        best = min(matches, key=lambda match: (results[0]._metric.loss(match.value), match.cost_share))
-        say(f"A cascade {_matching(best, results[-1].estimate, results[0]._metric)}.")
+        best = min(matches, key=lambda match: (metric.loss(match.value), match.cost_share))
+        say(f"A cascade {_matching(best, results[-1].estimate, metric)}.")
     # The points' notes can differ, and together would contradict each other.
     show_notes(results[-1].notes)
 
@@ -110,18 +148,26 @@ def show_evaluation(found: Evaluation, ensemble: Ensemble) -> None:
     facts |= {"Answered": f"{found.coverage:.2%}", "Mean cost": f"{found.mean_cost:.4g}"}
     if ensemble.expected and not found.drift:
         facts["Drift"] = "nothing has moved beyond noise"
-    _show_facts(facts, [*(f"{drift}." for drift in found.drift), *found.notes])
+    _show_facts(facts)
+    show_notes([*(f"{drift}." for drift in found.drift), *found.notes])
+
+
+def _figure_name(metric: Metric, stand_in: str | None) -> str:
+    if not Goal(metric).is_accuracy:
+        return metric.kind
+    return "Agreement" if stand_in else "Accuracy"
 
 
 def _quality_label(score: Score) -> str:
     if score.accuracy is None:
         return "Score"
-    name = ("agreement" if score.stand_in else score.metric) if Goal(score._metric).is_accuracy else None
-    return (
-        f"{name.title() if name else score.metric} here"
-        if score.basis == "measured"
-        else f"Predicted {name or score.metric}"
-    )
+    name = _figure_name(score._metric, score.stand_in)
+    return f"{name} on the given examples" if score.basis == "measured" else f"Predicted {name.lower()}"
+
+
+def _own_quality(scored: Score | Single, score: Score) -> str:
+    """As the objective computes it. Only a prediction's error has more digits than its accuracy shows."""
+    return quality(scored, score._metric, with_error=score.basis == "predicted")
 
 
 def _interval(interval: Interval, metric: Metric) -> str:
@@ -137,28 +183,26 @@ def _matching(match: Match, estimate: Estimate | None, metric: Metric) -> str:
     )
 
 
-def _estimate_facts(estimate: Estimate, match: Match | None, metric: Metric) -> dict[str, str]:
-    gain = f"{100 * estimate.gain:+.2f} ± {100 * estimate.gain_margin:.2f} points"
-    gain = gain if metric.is_share else f"{estimate.gain:+.3g} ± {estimate.gain_margin:.2g}"
-    if estimate.within_noise:
-        verdict = "within noise, so the single member may do as well"
-    elif estimate.stand_in:
-        verdict = "beyond noise, but in agreement and not in accuracy"
+def _cross_validated(estimate: Estimate, metric: Metric) -> str:
+    reference = f", against {estimate.stand_in}" if estimate.stand_in else ""
+    return f"{_interval(estimate, metric)}, by cross-validating the selection{reference}"
+
+
+def _gain(estimate: Estimate, metric: Metric) -> str:
+    if metric.is_share:
+        gain = f"{100 * estimate.gain:+.2f} ± {100 * estimate.gain_margin:.2f} points"
     else:
-        verdict = "a real gain" if estimate.gain > 0 else "a real loss, so use the single member"
-    facts = {"On new examples": f"{_interval(estimate, metric)}, by cross-validating the selection"}
+        gain = f"{estimate.gain:+.3g} ± {estimate.gain_margin:.2g}"
+    if estimate.within_noise:
+        return f"{gain}: within noise, so the member alone may do as well"
     if estimate.stand_in:
-        facts["On new examples"] += f", as agreement with {estimate.stand_in}"
-    if estimate.mean_cost is not None:
-        facts["  mean cost"] = (
-            f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
-        )
-    facts |= {"  best single": _interval(estimate.best_single, metric), "  gain": f"{gain}: {verdict}"}
-    return facts | ({"  so it": _matching(match, estimate, metric)} if match else {})
+        return f"{gain}: beyond noise, but in agreement and not in accuracy"
+    return f"{gain}: {'a real gain' if estimate.gain > 0 else 'a real loss, so use the member alone'}"
 
 
 def _show_members(score: Score, pool: Pool) -> None:
     objective = score.config["objective"]["kind"]
+    say()
     say(f"{len(score.members)} of {len(pool):,} members, by the objective {objective}", "bold")
     say()
     places = pool.positions(score.members)
@@ -170,34 +214,33 @@ def _show_members(score: Score, pool: Pool) -> None:
     if forms := score.ensemble.forms:
         columns["recorded replies"] = [str(forms[name]) for name in score.members]
     show_table(list(columns), zip(*columns.values(), strict=True))
-    say()
     if labels := sorted({label for form in (forms or {}).values() for label in form.labels or ()}):
-        say(f"  The labels are {listed(labels)}.")
         say()
+        say(f"  The labels are {listed(labels)}.")
 
 
-def _show_facts(facts: dict[str, str], notes: Collection[str]) -> None:
+def _show_facts(facts: dict[str, str]) -> None:
     width = max(map(len, facts))
     for label, fact in facts.items():
         say(f"{label:<{width}}  {fact}")
-    show_notes(notes)
 
 
 def _spending(result: Result, column: str) -> str:
     budget = result.config["budget"]
     limits = budget if isinstance(budget, dict) else {} if budget is None else {"cost": budget}
-    parts = [f"{result.cost:.6g} of {limits[column]:.6g}" if column in limits else f"{result.cost:.6g}"]
+    parts = [f"{result.cost:.6g}" + (f", of a budget of {limits[column]:.6g}" if column in limits else "")]
     parts += [
         f"{name} {result.costs[name]:.6g} of {limit:.6g}" for name, limit in limits.items() if name != column
     ]
     if most := result.config["max_members"]:
         parts.append(f"{len(result.members)} of at most {most} members")
     if result._is_cascade:
-        parts[0] = (
-            f"{result._spending:.4g} on average, of {result.config['mean_budget']:.6g}; at most {parts[0]}"
-        )
-    elif result.expected_cost is not None and result.expected_cost < result.cost * 0.9995:
-        parts.append(f"{result.expected_cost:.4g} on average with early exit")
+        mean = f"{result._spending:.4g} on average"
+        if math.isfinite(mean_budget := result.config["mean_budget"]):
+            mean += f", of a budget of {mean_budget:.6g}"
+        parts[0] = f"{mean}; at most {parts[0]}"
+    elif result.expected_cost is not None and f"{result.expected_cost:.4g}" != f"{result.cost:.4g}":
+        parts.append(f"{result.expected_cost:.4g} on average, when asking stops early")
     return "; ".join(parts)
 
 
@@ -219,8 +262,8 @@ def _status(result: Result) -> str:
     if result.status == "optimal":
         return "optimal: proved, no affordable ensemble is better"
     if result.surrogate and result.stop_reason in ("proved", "stalled"):
-        found = "the least" if result.surrogate.optimal else "a low"
-        return f"feasible: the search found {found} {result.surrogate.name}, which stands in for the error"
+        tried = "all affordable" if result.surrogate.optimal else "promising"
+        return f"not proved the best: {tried} ensembles were ranked by a smooth score, the {result.surrogate.name}"
     why = _WHY_UNPROVED.get(result.stop_reason, f"the search ended with '{result.stop_reason}'")
     floor = f"; no affordable error is below {result.error_bound:.4g}" if result.error_bound else ""
-    return f"feasible, not proved: {why}{floor}"
+    return f"not proved the best: {why}{floor}"

@@ -185,6 +185,8 @@ def _caveats(observations: list[Observation], runs: int, missing: int, over_pool
         yield "Where every seed is scored on the same examples, seeds give no interval and no test."
     if over_pools:
         yield "Over pools, each pool counts once, with the mean of its cases."
+    if any(seen.run.result for seen in observations):
+        yield f"The {SINGLE} is the best member within each run's budget, which need not be the best of all."
     yield "No p-value is adjusted for the number of comparisons."
     if any(seen.run.config.get("promise") for seen in observations):
         yield "The best single member answers every example, so a promise is not tested against it."

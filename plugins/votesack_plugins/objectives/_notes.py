@@ -10,6 +10,6 @@ INDEPENDENCE = (
 
 def measured_on(pool: votesack.Pool) -> str:
     return (
-        f"The figure here is measured on the {pool.examples:,} given examples. Where these also chose the "
-        "ensemble, expect less on new ones."
+        f"A figure on the {pool.examples:,} given examples flatters an ensemble that they also chose. Expect "
+        "less on new ones."
     )

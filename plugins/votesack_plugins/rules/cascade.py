@@ -72,7 +72,7 @@ class Cascade(plugin.Rule):
             elif step.vote.gains:
                 outcome = f"Stop if the leading answer's expected regret is under {1 - step.stop_at:.3g}."
             else:
-                outcome = f"Stop if the leading answer's calibrated confidence reaches {step.stop_at:.1%}."
+                outcome = f"Stop if the evidence so far makes one answer {step.stop_at:.1%} likely."
             lines.append(f"{step.share:6.1%} of the examples: ask {' and '.join(waiting)}. {outcome}")
             waiting = []
         return lines
