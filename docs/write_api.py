@@ -95,6 +95,7 @@ def page(title: str, modules: list[str]) -> str:
 
 # Aliases and instances carry no docstring of their own.
 OTHERS = {
+    "FEW_LABELS": "Up to so many labels, a table of their pairs is quick to fit, and not mostly noise.",
     "Floats": "An array of float64.",
     "Ints": "An array of signed integers.",
     "Members": "Positions in a pool, each at most once.",

@@ -74,6 +74,11 @@ def test_the_api_reference_is_current():
         assert writer["page"](*contents) == (ROOT / "docs" / file).read_text(), "run python docs/write_api.py"
 
 
+def test_the_table_of_options_is_current():
+    page = runpy.run_path(str(ROOT / "docs/write_options.py"))["page"]()
+    assert page == (ROOT / "docs/options.md").read_text(), "run python docs/write_options.py"
+
+
 def test_a_user_meets_only_the_users_names_and_the_others_still_import():
     starred = {}
     exec("from votesack import *", starred)

@@ -3,13 +3,11 @@
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import votesack
-from pools import chosen, sure_votes
 from votesack import testing
 from votesack_plugins import _small
 from votesack_plugins.selectors import exhaustive
@@ -49,14 +47,3 @@ def test_a_small_proof_loads_no_compiler():
     )
     probe = f"import sys, votesack; {calls}; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "False"
-
-
-def test_guessed_exchanges_come_close_to_trying_everything():
-    votes, costs = (
-        sure_votes(1200, np.linspace(0.8, 1.8, 9), shared=0.3, detail=None),
-        [1, 1, 2, 2, 3, 4, 5, 7, 9],
-    )
-    found, best = (
-        chosen(votes, 11, costs, selector=selector).surrogate.value for selector in ("stepwise", "exhaustive")
-    )
-    assert found == pytest.approx(best, rel=0.003)

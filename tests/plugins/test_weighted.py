@@ -133,3 +133,39 @@ def test_the_weights_match_the_plain_twin(accuracies, labels, seed):
     names = list(votes)[1:]
     rule = votesack.score({"name": names}, names, votes=votes, objective={"per_label": False}).ensemble.rule
     assert rule.weights == pytest.approx(twins.weighted_vote(votes, names, range(labels)), abs=0.02, rel=0.02)
+
+
+def test_on_few_rows_a_member_that_is_far_ahead_is_seldom_overruled():
+    runs = [held_out(simulated([0.85, *[0.55] * 9], 60, seed=seed), 5, seen=50)[0] for seed in range(30)]
+    assert sum(result.members == ["m0"] for result in runs) >= 24
+
+
+def test_on_few_rows_a_helper_that_is_seldom_right_but_tells_much_is_kept():
+    votes = simulated([0.97, 0.6, 0.3], 1250, labels=4)
+    votes["m0"] = (votes["m0"] + 1) % 4
+    assert held_out(votes, seen=250)[1] > 0.9
+
+
+def test_on_few_rows_the_choice_leans_on_the_members_own_accuracies():
+    """Among many poor members, some always fit 40 rows by luck."""
+    runs = [held_out(simulated([0.8] * 5 + [0.5] * 40, 50, seed=seed), 5, seen=40)[0] for seed in range(20)]
+    assert np.mean([int(name[1:]) < 5 for result in runs for name in result.members]) > 0.8
+
+
+def test_a_member_is_not_credited_for_naming_the_commonest_label():
+    rng = np.random.default_rng(0)
+    votes = {"truth": rng.random(100) < 0.9}
+    votes |= {"m0": rng.random(100) < 0.98, "m1": votes["truth"] ^ (rng.random(100) < 0.2)}
+    scorer = votesack.plugin.Objective.of("weighted").bind(votesack.read_pool({"name": ["m0", "m1"]}, votes))
+    assert scorer.pool.accuracy[0] > scorer.pool.accuracy[1]
+    assert scorer.error([1]) < scorer.error([0]) - 0.05
+
+
+def test_helpers_that_make_the_vote_surer_but_no_more_often_right_are_not_bought():
+    votes = simulated([0.95, 0.7, 0.7], 2000)
+    result, _ = held_out(votes)
+    everyone = votesack.plugin.Objective.of("weighted").bind(
+        votesack.read_pool({"name": list(votes)[1:]}, votes)
+    )
+    assert everyone.error([0, 1, 2]) < everyone.error([0])
+    assert result.members == ["m0"]

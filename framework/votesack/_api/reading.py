@@ -79,11 +79,11 @@ def _with_votes(
     if reading.stand_in:
         pool = with_stand_in(pool)
     if pool.votes:
-        doubts = chain(
+        suspicions = chain(
             suspects(pool.votes, pool.names, is_loose=reading.match == "loose"),
             repeats(pool.votes) if pool.groups is None else (),
         )
-        notes += [f"{pool._source}: {doubt}" for doubt in doubts]
+        notes += [f"{pool._source}: {suspicion}" for suspicion in suspicions]
     for note in notes:
         _log.warning("%s", note)
     return _noted(pool, notes)

@@ -56,7 +56,7 @@ def _entries(answered: Votes | SparseVotes) -> SparseVotes:
 
 
 def _with_verification(pool: Pool, is_known: NDArray[np.bool_], blind: Posterior) -> Pool:
-    weights = verification_weights(is_known, blind.doubts, blind.codes, pool.votes, pool.groups)
+    weights = verification_weights(is_known, blind.uncertainty, blind.codes, pool.votes, pool.groups)
     if weights is None:
         return pool
     sampling = replace(pool._sampling, verification=weights)

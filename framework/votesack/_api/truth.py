@@ -33,18 +33,20 @@ class InferredTruth:
     known: list[bool]
     ids: dict[str, list[str]]
     notes: list[str]
-    _doubts: list[float] | None = field(default=None, repr=False)
+    _uncertainty: list[float] | None = field(default=None, repr=False)
 
     @property
     def label_next(self) -> list[int]:
         """The rows without a known truth, in the order in which to label them. Skip none.
 
-        It takes in turn the most doubtful row, which teaches most, and a random one, which an estimate needs.
+        It takes in turn the most uncertain row, which teaches most, and a random one, for the estimate.
         An estimate takes about 40 of them at least.
         """
-        doubts = 1 - np.array(self.confidences) if self._doubts is None else np.array(self._doubts)
+        uncertainty = (
+            1 - np.array(self.confidences) if self._uncertainty is None else np.array(self._uncertainty)
+        )
         unknown = np.flatnonzero(np.logical_not(self.known))
-        return [int(row) for row in unknown[labelling_order(doubts[unknown])]]
+        return [int(row) for row in unknown[labelling_order(uncertainty[unknown])]]
 
 
 def infer_truth(
@@ -88,5 +90,5 @@ def infer_truth(
         known=(pool.sparse.truth >= 0).tolist(),
         ids=transcript.ids,
         notes=notes,
-        _doubts=inference.blind.doubts.tolist(),
+        _uncertainty=inference.blind.uncertainty.tolist(),
     )

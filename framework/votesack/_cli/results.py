@@ -263,7 +263,8 @@ def _status(result: Result) -> str:
         return "optimal: proved, no affordable ensemble is better"
     if result.surrogate and result.stop_reason in ("proved", "stalled"):
         tried = "all affordable" if result.surrogate.optimal else "promising"
-        return f"not proved the best: {tried} ensembles were ranked by a smooth score, the {result.surrogate.name}"
+        score = result.surrogate.name
+        return f"not proved the best: {tried} ensembles were ranked by a smooth score, the {score}"
     why = _WHY_UNPROVED.get(result.stop_reason, f"the search ended with '{result.stop_reason}'")
     floor = f"; no affordable error is below {result.error_bound:.4g}" if result.error_bound else ""
     return f"not proved the best: {why}{floor}"

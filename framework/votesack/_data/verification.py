@@ -1,7 +1,7 @@
 """Whether the examples that have a truth can stand for all of them (the field's *verification bias*).
 
 People label the rows that look doubtful. So the known rows are compared with all rows, on traits that need
-no truth. If they differ, each counts for 1 / P(known | doubt), with that chance fitted by isotonic
+no truth. If they differ, each counts for 1 / P(known | uncertainty), with that chance fitted by isotonic
 regression. If they differ even then, or leave out the surest rows, nothing can stand on them.
 """
 
@@ -30,18 +30,18 @@ REMEDY = "It takes at least 20 truths on rows drawn at random; every second row 
 
 
 def verification_weights(
-    known: NDArray[np.bool_], doubt: Floats, guesses: Ints, votes: Votes | None, groups: Ints | None
+    known: NDArray[np.bool_], uncertainty: Floats, guesses: Ints, votes: Votes | None, groups: Ints | None
 ) -> Floats | None:
     """None if the known rows look like a random sample. Else what each row counts for: all 0 if none will do.
 
-    `doubt` and `guesses`, the likeliest labels, must owe nothing to the truths.
+    `uncertainty` and `guesses`, the likeliest labels, must owe nothing to the truths.
     """
     if known.all() or not known.any():
         return None
-    traits = list(_traits(doubt, guesses, votes, int(known.sum())))
+    traits = list(_traits(uncertainty, guesses, votes, int(known.sum())))
     if _are_balanced(known / known.mean(), traits, groups):
         return None
-    weights = _inverse_propensities(known, doubt)
+    weights = _inverse_propensities(known, uncertainty)
     is_enough = weights.any() and weights.sum() ** 2 / (weights @ weights) >= _FEWEST_EFFECTIVE
     return weights if is_enough and _are_balanced(weights, traits, groups) else np.zeros(len(known))
 
@@ -52,8 +52,8 @@ def verification_note(weights: Floats) -> str:
     return f"{NOT_TYPICAL}, so the accuracy on new examples cannot be told from them. {REMEDY}"
 
 
-def _traits(doubt: Floats, guesses: Ints, votes: Votes | None, known: int) -> Iterator[Floats]:
-    rank = _ranks(doubt)
+def _traits(uncertainty: Floats, guesses: Ints, votes: Votes | None, known: int) -> Iterator[Floats]:
+    rank = _ranks(uncertainty)
     yield rank
     # This one stands out for a handful of rows from the very top.
     yield -np.log1p(-rank)
@@ -92,11 +92,11 @@ def _are_balanced(weights: Floats, traits: list[Floats], groups: Ints | None) ->
     return True
 
 
-def _inverse_propensities(known: NDArray[np.bool_], doubt: Floats) -> Floats:
+def _inverse_propensities(known: NDArray[np.bool_], uncertainty: Floats) -> Floats:
     """By row, summing to their number; all 0 if too many of the surest rows have no truth among them."""
     from scipy.optimize import isotonic_regression
 
-    _, level, sizes = np.unique(doubt, return_inverse=True, return_counts=True)
+    _, level, sizes = np.unique(uncertainty, return_inverse=True, return_counts=True)
     propensity = isotonic_regression(np.bincount(level, known) / sizes, weights=sizes).x[level]
     if np.mean(propensity == 0) > _MOST_UNCOVERED:
         return np.zeros(len(known))

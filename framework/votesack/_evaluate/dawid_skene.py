@@ -50,7 +50,7 @@ class Posterior:
         )
 
     @property
-    def doubts(self) -> Floats:
+    def uncertainty(self) -> Floats:
         return 1 - self.confidences
 
 

@@ -65,13 +65,13 @@ def infer(votes: SparseVotes, members: int) -> Inference:
     return Inference(posterior, blind, [note])
 
 
-def labelling_order(doubts: Floats) -> Ints:
-    """In turn, the most doubtful row that is left and a random one."""
-    by_doubt = iter(np.argsort(-doubts, kind="stable").tolist())
-    by_lot = iter(np.random.default_rng(0).permutation(len(doubts)).tolist())
+def labelling_order(uncertainty: Floats) -> Ints:
+    """In turn, the most uncertain row that is left and a random one."""
+    by_uncertainty = iter(np.argsort(-uncertainty, kind="stable").tolist())
+    by_lot = iter(np.random.default_rng(0).permutation(len(uncertainty)).tolist())
     order: dict[int, None] = {}
-    while len(order) < len(doubts):
-        source = by_lot if len(order) % 2 else by_doubt
+    while len(order) < len(uncertainty):
+        source = by_lot if len(order) % 2 else by_uncertainty
         order[next(row for row in source if row not in order)] = None
     return np.array(list(order), dtype=np.intp)
 

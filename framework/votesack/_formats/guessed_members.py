@@ -11,7 +11,7 @@ from votesack._data.numbers import parse_number
 from votesack._data.reading import Reading
 from votesack._data.sheet import Header
 from votesack._data.text import fold, words
-from votesack._formats.detail_titles import Split, splits
+from votesack._formats.extra_titles import Split, splits
 from votesack._formats.long_form import TITLES, workers_in
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Table, TableSource
@@ -36,24 +36,24 @@ def members_in(source: TableSource, reading: Reading) -> tuple[list[str], str]:
             for place, title in enumerate(header.titles)
             if not (_NOT_MEMBERS.fullmatch(title) or place in header.index or words(title) in spoken_for)
         }
-        details = {place: split for place, title in titles.items() if (split := _split(header, title))}
-        owners = {words(name) for name in _implied(header, details)}
-        doubtful = {place for place, split in details.items() if split.part == "p" and split.worded}
+        extras = {place: split for place, title in titles.items() if (split := _split(header, title))}
+        owners = {words(name) for name in _implied(header, extras)}
+        doubtful = {place for place, split in extras.items() if split.part == "p" and split.worded}
         sampled = [
             place
             for place in titles
-            if place not in details
+            if place not in extras
             or place in doubtful
-            or not (header.has(details[place].name) or words(details[place].name) in owners)
+            or not (header.has(extras[place].name) or words(extras[place].name) in owners)
         ]
         columns = _samples(table, [*sampled, *([header.place("truth")] if header.has("truth") else [])])
     truth = columns.pop() if header.has("truth") else []
     samples = dict(zip(sampled, columns, strict=True))
-    for place in _not_probabilities({place: details[place] for place in doubtful}, samples, truth):
-        del details[place]
-    implied = _implied(header, details)
+    for place in _not_probabilities({place: extras[place] for place in doubtful}, samples, truth):
+        del extras[place]
+    implied = _implied(header, extras)
     owners = set(map(words, implied))
-    for place, split in details.items():
+    for place, split in extras.items():
         if header.has(split.name) or words(split.name) in owners:
             del titles[place]
     samples = {place: cells for place, cells in samples.items() if place in titles}
@@ -82,9 +82,9 @@ def _split(header: Header, title: str) -> Split | None:
     return next(with_column, min(reversed(found), key=lambda split: split.worded, default=None))
 
 
-def _implied(header: Header, details: dict[int, Split]) -> list[str]:
+def _implied(header: Header, extras: dict[int, Split]) -> list[str]:
     """The members that have probabilities, but no column of labels."""
-    chances = Counter(split.name for split in details.values() if split.part == "p")
+    chances = Counter(split.name for split in extras.values() if split.part == "p")
     return [name for name, columns in chances.items() if columns > 1 and not header.has(name)]
 
 

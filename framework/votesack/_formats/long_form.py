@@ -15,8 +15,8 @@ from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.reading import Reading
 from votesack._data.sheet import Header
 from votesack._data.types import Ints
-from votesack._formats.detail_titles import Details, find_details
-from votesack._formats.details import DetailReader
+from votesack._formats.extra_columns import ExtrasReader
+from votesack._formats.extra_titles import Extras, find_extras
 from votesack._formats.sampling import SamplingReader
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected, Table, TableSource
@@ -43,13 +43,13 @@ def read_long(
 ) -> Transcript:
     header, source = table.header, table.header.source
     sampler = SamplingReader(header, reading)
-    found, notes = find_details(header, [""], sampler.places.values())
-    details = found.get("", Details())
+    found, notes = find_extras(header, [""], sampler.places.values())
+    extras = found.get("", Extras())
     task_place, worker_place, *places = header.places(
-        TITLES if header.has("label") or not details.probabilities else TITLES[:2]
+        TITLES if header.has("label") or not extras.probabilities else TITLES[:2]
     )
     if reading.evidence == "labels":
-        details = Details(cost=details.cost) if places else replace(details, confidence=None)
+        extras = Extras(cost=extras.cost) if places else replace(extras, confidence=None)
     has_labels, has_truths = (
         bool(places),
         truths != "ignored" and truth_source is None and header.has("truth"),
@@ -59,7 +59,7 @@ def read_long(
             f"{source}: votes in long form need a column 'truth', or a table of them as `truth`"
         )
     places = [header.place("truth"), *places] if has_truths else places
-    tasks, workers, reader = LabelCodes(), LabelCodes(), DetailReader(header, [details])
+    tasks, workers, reader = LabelCodes(), LabelCodes(), ExtrasReader(header, [extras])
     members = [workers[name] for name in names]
     parts = [np.empty((len(places) + 3, 0), dtype=np.int32)]
     for block in table.blocks():
@@ -97,7 +97,7 @@ def read_long(
     starts = np.searchsorted(by[by_worker], np.arange(len(workers.labels) + 1))
     for name, member in zip(names, members, strict=True):
         rows = by_worker[starts[member] : starts[member + 1]]
-        own = reader.answers(details, cells[-1][rows] if has_labels else None, coder, name, rows)
+        own = reader.answers(extras, cells[-1][rows] if has_labels else None, coder, name, rows)
         # Of a worker's rows for one task, the last that holds an answer counts.
         latest_first = np.argsort(own.values[::-1] < 0, kind="stable")
         last = len(rows) - 1 - latest_first[np.unique(on[rows[::-1]][latest_first], return_index=True)[1]]

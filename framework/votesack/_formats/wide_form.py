@@ -13,8 +13,8 @@ from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.reading import Reading
 from votesack._data.text import fold, is_summary
 from votesack._data.types import Ints
-from votesack._formats.detail_titles import Details, find_details
-from votesack._formats.details import DetailReader
+from votesack._formats.extra_columns import ExtrasReader
+from votesack._formats.extra_titles import Extras, find_extras
 from votesack._formats.sampling import SamplingReader
 from votesack._formats.tables.table import Block, Table
 from votesack._plugin.errors import VotesackError, quoted
@@ -72,15 +72,15 @@ def read_wide(
     taken = {header.place(name) for name in (*truth, *names) if header.has(name)} | set(
         sampler.places.values()
     )
-    found, notes = find_details(header, names, taken)
-    details = [found.get(name, Details()) for name in names]
+    found, notes = find_extras(header, names, taken)
+    extras = [found.get(name, Extras()) for name in names]
     labelled = [
-        name for name, own in zip(names, details, strict=True) if header.has(name) or not own.probabilities
+        name for name, own in zip(names, extras, strict=True) if header.has(name) or not own.probabilities
     ]
     if reading.evidence == "labels":
-        details = [
-            Details(cost=own.cost) if header.has(name) else replace(own, confidence=None)
-            for name, own in zip(names, details, strict=True)
+        extras = [
+            Extras(cost=own.cost) if header.has(name) else replace(own, confidence=None)
+            for name, own in zip(names, extras, strict=True)
         ]
     places = header.places([*truth, *labelled], "column for the member")
     id_places = [
@@ -91,7 +91,7 @@ def read_wide(
         and (place in header.index or ID_TITLE.fullmatch(fold(title)))
     ]
     ids: dict[int, list[str]] = {place: [] for place in id_places}
-    reader, parts, block = DetailReader(header, details), [np.empty((len(places), 0), dtype=np.int8)], None
+    reader, parts, block = ExtrasReader(header, extras), [np.empty((len(places), 0), dtype=np.int8)], None
     for block in table.blocks(keep_empty=truths == "ignored"):
         parts.append(
             block.codes(places, coder) if places else np.empty((0, len(block.row_numbers)), dtype=np.int8)
@@ -110,7 +110,7 @@ def read_wide(
         _refuse_totals(codes, block, places[0], header.source)
     values = dict(zip(labelled, codes[len(truth) :], strict=True))
     answers = [
-        reader.answers(own, values.get(name), coder, name) for name, own in zip(names, details, strict=True)
+        reader.answers(own, values.get(name), coder, name) for name, own in zip(names, extras, strict=True)
     ]
     notes += reader.notes
     transcript = Transcript.of(answers, coder, codes[0] if truth else None, sampler.sampling(), notes)

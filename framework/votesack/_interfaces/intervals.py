@@ -1,4 +1,11 @@
-"""A metric's value on some examples, and how far that may lie from its value on all."""
+"""A metric's value on some examples, and how far that may lie from its value on all.
+
+    variance = Σ_u influence[u]²
+
+A unit u is an example, a group or a period. Its influence is its share of the deviation from the mean, or for
+a metric that is no mean, the jackknife's. A share gets Wilson's interval at the number of independent
+examples that would have this variance. Any other value gets the normal interval.
+"""
 
 import math
 from collections.abc import Sequence
@@ -95,15 +102,15 @@ class Judged:
         typical = self._typical_unit
         effective = min(len(self.spent), (self.value * (1 - self.value) + typical) / (variance + typical**2))
         value = min(1, max(0, value))
-        pull = quantile**2 * inflation / effective
-        centre = (value + pull / 2) / (1 + pull)
-        radius = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
+        shrinkage = quantile**2 * inflation / effective
+        centre = (value + shrinkage / 2) / (1 + shrinkage)
+        radius = math.sqrt(shrinkage * value * (1 - value) + shrinkage**2 / 4) / (1 + shrinkage)
         return [max(0, min(value, centre - radius)), min(1, max(value, centre + radius))]
 
     def lead_over(self, other: "Judged", inflation: float = 1.0, risk: float = _RISK) -> tuple[float, float]:
         """The paired gain, and the margin that holds it but for this risk.
 
-        One imagined disagreement keeps that above 0 where none was seen.
+        One pseudo-count of a disagreement keeps that above 0 where none was seen.
         """
         differences = self._influences - other._grouped(self.outcomes.groups)._influences
         margin = self._margin(differences, inflation, risk, self._typical_unit**2)

@@ -82,8 +82,8 @@ def _verification(
     rows = np.flatnonzero(among)
     if known[rows].all():
         return None
-    part, doubt = pool.take(rows), 1 - np.nan_to_num(served.confidence[rows])
-    found = verification_weights(known[rows], doubt, served.proposed[rows], part.votes, part.groups)
+    part, uncertainty = pool.take(rows), 1 - np.nan_to_num(served.confidence[rows])
+    found = verification_weights(known[rows], uncertainty, served.proposed[rows], part.votes, part.groups)
     if found is None:
         return None
     weights = np.zeros(pool.examples)

@@ -1,4 +1,8 @@
-"""Has anything moved since the ensemble was chosen, by more than chance would move it?"""
+"""Has anything moved since the ensemble was chosen, by more than chance would move it?
+
+Each share, such as a member's accuracy, is compared between then and now by Fisher's exact test. The mean
+cost and the metric get a z-test. Bonferroni's rule shares the chance of any false alarm among all the tests.
+"""
 
 import math
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,10 @@
-"""Applies a `Vote` to some or all of the members' answers, and says whether the rest could change it."""
+"""Applies a `Vote` to some or all of the members' answers, and says whether the rest could change it.
+
+    score[k] = bias[k] + Σ_m table_m[member m's answer, k]
+
+The leader is certain once its lead over each rival is more than the unasked members can take from it. Scores
+are whole numbers, so that sums are exact in any order.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -131,13 +131,13 @@ class _VotePolicy(Policy):
         return Verdicts(decisions, confidence, chances.T)
 
     def orders(self) -> Iterable[Sequence[str]]:
-        """By cost, to some power, for each unit of say in the vote."""
+        """By cost, to some power, for each unit of strength in the vote."""
         weights, costs = self._rule.weights, self.panel.costs
-        say = {name: abs(weights[name]) + 1e-9 if weights else 1 for name in costs}
+        strength = {name: abs(weights[name]) + 1e-9 if weights else 1 for name in costs}
         for power in (1, 0.5, 0.25, 0) if len(costs) <= 100 else (1,):
             yield sorted(
                 self.panel.priority,
-                key={name: costs[name] ** power / say[name] for name in costs}.__getitem__,
+                key={name: costs[name] ** power / strength[name] for name in costs}.__getitem__,
             )
 
     def predicted_cost(self, accuracy: Mapping[str, float] | None) -> float | None:

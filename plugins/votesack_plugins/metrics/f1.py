@@ -1,4 +1,9 @@
-"""The harmonic mean of precision and recall."""
+"""The harmonic mean of precision and recall.
+
+    F1[k] = 2 · hits[k] / (truths[k] + decisions[k])
+
+It is no mean over the examples, so a decision's gain is its first-order effect on the expected F1.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar, Literal

@@ -1,4 +1,9 @@
-"""The rule `soft`: a vote that weighs each answer by its confidence or its probabilities."""
+"""The rule `soft`: a vote that weighs each answer by its confidence or its probabilities.
+
+    P(truth = k) = softmax over k of ( bias[k] + Σ_m what member m's score table gives k )
+
+The likeliest label decides; or with gains, the label d with the highest Σ_k P(truth = k) · gains[k][d].
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence

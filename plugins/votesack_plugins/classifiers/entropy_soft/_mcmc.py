@@ -43,7 +43,7 @@ def _newton(problem: Problem, chains: Chains) -> tuple[Floats, bool]:
             mean = outputs.mean(axis=0, dtype=float)
             imbalances.append(problem.imbalance(multipliers, mean))
             spread = (outputs - mean) / np.sqrt(len(outputs))
-            step = _newton_step(spread, problem.noise_curvature(multipliers) + 1e-9, imbalances[-1])
+            step = _newton_step(spread, problem.noise_hessian(multipliers) + 1e-9, imbalances[-1])
             # No step may shift the energy by more than the chains can follow.
             multipliers = multipliers + step * min(_DAMPING, 1 / (np.linalg.norm(spread @ step) + 1e-30))
             chains.move(multipliers, jump=round_number % 3 == 0 or problem.dims <= 4)

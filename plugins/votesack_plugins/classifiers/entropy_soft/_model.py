@@ -124,7 +124,7 @@ class Problem:
         """Mean output plus mean noise, less the target: the dual's gradient, negated."""
         return np.asarray(mean_outputs + self.noise(multipliers).mean - self.targets)
 
-    def noise_curvature(self, multipliers: Floats) -> Floats:
+    def noise_hessian(self, multipliers: Floats) -> Floats:
         return self.noise(multipliers).variance / self.row_weights
 
     def _tanh(self, rules: Array) -> Array:

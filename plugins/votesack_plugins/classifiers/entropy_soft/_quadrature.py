@@ -51,7 +51,7 @@ def solve(problem: Problem, n_rules: int, rng: np.random.Generator, log_points: 
 
         def hessian() -> Floats:
             spread = (outputs - mean) * np.sqrt(weights)[:, np.newaxis]
-            return np.asarray(spread.T @ spread + np.diag(problem.noise_curvature(multipliers) + 1e-12))
+            return np.asarray(spread.T @ spread + np.diag(problem.noise_hessian(multipliers) + 1e-12))
 
         noise = problem.row_weights @ problem.noise(multipliers).log_normalizer
         value = float(log_total + noise + multipliers @ problem.targets)

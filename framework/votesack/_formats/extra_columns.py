@@ -15,7 +15,7 @@ from votesack._data.numbers import decimal_marks, parse_number, settled
 from votesack._data.sheet import Header
 from votesack._data.text import clean
 from votesack._data.types import Floats, Ints
-from votesack._formats.detail_titles import Details, Spellings, twice
+from votesack._formats.extra_titles import Extras, Spellings, twice
 from votesack._formats.tables.table import Block
 from votesack._plugin.errors import VotesackError, listed, quoted
 
@@ -26,12 +26,12 @@ class _NotNumericError(Exception):
     pass
 
 
-class DetailReader:
+class ExtrasReader:
     """Gathers such columns block by block. One that is not numeric is ignored, with a note."""
 
-    def __init__(self, header: Header, details: Iterable[Details]) -> None:
+    def __init__(self, header: Header, extras: Iterable[Extras]) -> None:
         self._header, self._cells = header, 0
-        self._parts: dict[int, list[Floats]] = {place: [] for one in details for place in one.places}
+        self._parts: dict[int, list[Floats]] = {place: [] for one in extras for place in one.places}
         self._row_numbers: list[int] = []
         self._unread: dict[int, str] = {}
         self._failed_lookups: set[int] = set()
@@ -56,7 +56,7 @@ class DetailReader:
                 self._note(place, f"has '#N/A' in row {failed_row}; such cells count as blank")
 
     def answers(
-        self, details: Details, values: Ints | None, coder: LabelCodes, name: str, rows: Ints | None = None
+        self, extras: Extras, values: Ints | None, coder: LabelCodes, name: str, rows: Ints | None = None
     ) -> Answers:
         """For the labels in `values`, or for none if they have no column. `rows` picks one member's rows."""
 
@@ -75,10 +75,10 @@ class DetailReader:
                     f"{self._header.source}, row {number}, member {quoted(name)}: {problem(row)}"
                 )
 
-        confidence, cost = (_if_any(column(place)) for place in (details.confidence, details.cost))
+        confidence, cost = (_if_any(column(place)) for place in (extras.confidence, extras.cost))
         if cost is not None:
             refuse((cost < 0) | np.isinf(cost), lambda row: f"a cost of {cost[row]:g} is not possible")
-        labels = self._labels(details, coder, has_answers=values is not None)
+        labels = self._labels(extras, coder, has_answers=values is not None)
         columns = {place: found for place in labels if (found := column(place)) is not None}
         # With one column unreadable, the others would pass for a top-k list.
         if (
@@ -113,17 +113,17 @@ class DetailReader:
             cost,
         )
 
-    def _labels(self, details: Details, coder: LabelCodes, *, has_answers: bool) -> dict[int, str]:
+    def _labels(self, extras: Extras, coder: LabelCodes, *, has_answers: bool) -> dict[int, str]:
         """The label of each column of probabilities. A title's letter case and gaps are not to be trusted."""
-        spelt = set(details.probabilities.values())
+        spelt = set(extras.probabilities.values())
         is_exact = all(label in coder for label in spelt)
         known = Spellings(() if is_exact else (label for label in coder.labels if label not in spelt))
         # Beside titles with `_p_`, one like `bert-p-tuning` is more likely another member's.
-        doubtful = details.worded if len(details.worded) < len(details.probabilities) else set()
+        doubtful = extras.worded if len(extras.worded) < len(extras.probabilities) else set()
         places: dict[str, int] = {}
-        for place, label in details.probabilities.items():
+        for place, label in extras.probabilities.items():
             alike = [label] if label in coder else known.nearest(label)
-            if not alike and (place in doubtful or (has_answers and len(details.probabilities) == 1)):
+            if not alike and (place in doubtful or (has_answers and len(extras.probabilities) == 1)):
                 if place in self._parts:
                     self._note(place, "is ignored, since it names no label")
                 continue

@@ -22,7 +22,7 @@ _HINT = re.compile(
 
 
 @dataclass
-class Details:
+class Extras:
     """The columns of one member in a wide table, or of all in a long one."""
 
     confidence: int | None = None
@@ -73,12 +73,12 @@ class Spellings:
         return [text] if text in alike else [known for known in alike if fold(known) == fold(text)] or alike
 
 
-def find_details(
+def find_extras(
     header: Header, names: Sequence[str], taken: Collection[int]
-) -> tuple[dict[str, Details], list[str]]:
+) -> tuple[dict[str, Extras], list[str]]:
     """By name, which is empty in a long table; and notes. Columns that are `taken` stay their owners'."""
     spare = {place: title for place, title in enumerate(header.titles) if place not in taken}
-    members, found = Spellings(names if spare else ()), defaultdict[str, Details](Details)
+    members, found = Spellings(names if spare else ()), defaultdict[str, Extras](Extras)
     places: dict[tuple[str, str, str], int] = {}
     for place, title in list(spare.items()):
         for split in splits(title):

@@ -1,0 +1,45 @@
+"""Writes options.md from what the objectives and the core declare."""
+
+from pathlib import Path
+
+from votesack._api.compatibility import CLASHES
+from votesack._interfaces.objective import HONOURABLE
+from votesack_plugins import objectives
+
+INTRODUCTION = """\
+# Which options go together
+
+<!-- Written by write_options.py. -->
+
+No option is ignored in silence: it has its effect, or it is refused by name, or a note says why it has none.
+
+An [objective](selecting.md#objectives) declares what it needs, and which of five options its scores honour. It
+refuses the others, except `groups`, which the estimate follows in any case. All other options hold for every
+objective on labels.
+"""
+REMARKS = """\
+- `weighted` takes `mean_budget` or `quorum`, but not both, since a cascade may stop at one answer.
+- `missing="unasked"` gives each member's accuracy, but no votes side by side. So it goes with the objectives
+  that need an accuracy, and there is no estimate, promise or use of confidences.
+- An objective on points refuses `labels`, `match`, `quorum` and `promise`.
+"""
+
+
+def page() -> str:
+    rows = [
+        ["objective", "needs", *(f"`{option}`" for option in HONOURABLE)],
+        ["---"] * (2 + len(HONOURABLE)),
+    ]
+    for objective in (getattr(objectives, name) for name in objectives.__all__):
+        kind = objective.model_fields["kind"].default
+        marks = ["yes" if option in objective.honours else "" for option in HONOURABLE]
+        rows.append([f"`{kind}`", ", ".join(objective.needs), *marks])
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    clashes = "".join(
+        f"- `{first}` does not go with `{second}`: {reason}.\n" for (first, second), reason in CLASHES.items()
+    )
+    return f"{INTRODUCTION}\n{table}\n{clashes}{REMARKS}"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("options.md").write_text(page(), encoding="utf-8")
