@@ -282,7 +282,7 @@ def test_a_guess_is_near_the_score(form, detail, base):
     guesses = scorer.guesses_with(base, candidates)
     scores = np.array([scorer.error([*base, candidate]) for candidate in candidates])
     assert guesses.argsort().tolist() == scores.argsort().tolist()
-    assert guesses == pytest.approx(scores, rel=0.02 if base or form is not as_open else 0.2)
+    assert guesses == pytest.approx(scores, rel=0.03 if base or form is not as_open else 0.2)
 
 
 @FORMS

@@ -41,6 +41,9 @@ class Stepwise(plugin.Selector):
             grow(steps, [], per_cost=False)
         if not all_fit and np.ptp(steps.price[everyone]) > 0:
             grow(steps, [], per_cost=True)
+        if not all_fit and len(alone := steps.best_members()) == 1:
+            # It may leave no room for others, who together would do better.
+            grow(steps, [], per_cost=True, barred=alone)
         while exchanged(steps):
             grow(steps, steps.best_members(), per_cost=True)
         return plugin.Stop("stalled")

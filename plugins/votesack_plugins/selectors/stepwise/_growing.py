@@ -1,5 +1,7 @@
 """Forward selection: add the member that gains most, or most for its price, while one helps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from votesack_plugins.selectors._members import ranked
@@ -10,11 +12,11 @@ from votesack_plugins.selectors.stepwise._steps import LARGE, MOST_CANDIDATES, S
 _PRICE_POWER = 0.7
 
 
-def grow(steps: Steps, members: list[int], *, per_cost: bool) -> None:
+def grow(steps: Steps, members: list[int], *, per_cost: bool, barred: Sequence[int] = ()) -> None:
     """The search keeps the best ensemble on the way."""
     search = steps.search
     error = search.consider(members) if members else None
-    while (joiners := search.budget.additions(members, steps.outsiders(members))).size:
+    while (joiners := search.budget.additions(members, steps.outsiders([*members, *barred]))).size:
         if error is not None and len(members) >= LARGE:
             _grow_in_batches(steps, members, error, per_cost=per_cost)
             return
