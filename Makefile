@@ -4,13 +4,16 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/.installed
 	$(BIN)/votesack select examples/digits/members.csv --votes examples/digits/votes.csv --mean-budget 0.8
 
 test: .venv/.installed-test
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+test-slow: .venv/.installed-test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .

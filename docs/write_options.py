@@ -19,8 +19,8 @@ objective on labels.
 """
 REMARKS = """\
 - `weighted` takes `mean_budget` or `quorum`, but not both, since a cascade may stop at one answer.
-- `missing="unasked"` gives each member's accuracy, but no votes side by side. So it goes with the objectives
-  that need an accuracy, and there is no estimate, promise or use of confidences.
+- `missing="unasked"` gives each member's accuracy, but no votes side by side. So it goes with the
+  objectives that need an accuracy, and there is no estimate, promise or use of confidences.
 - An objective on points refuses `labels`, `match`, `quorum` and `promise`.
 """
 

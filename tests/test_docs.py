@@ -30,6 +30,7 @@ def as_tested(script):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
     text = page.read_text()
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
@@ -50,6 +51,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
 
 
 @pytest.mark.parametrize("config", EXPERIMENTS, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_an_example_experiment_runs(config, tmp_path):
     assert {run.status for run in votesack.run(config, tmp_path)} <= {"optimal", "feasible", "done"}
     assert "Accuracy against cost" in votesack.report(tmp_path).read_text()
@@ -57,6 +59,7 @@ def test_an_example_experiment_runs(config, tmp_path):
         jsonschema.validate(parse(config.read_text()), votesack.schema())
 
 
+@pytest.mark.slow
 def test_the_demo_pool_comes_from_its_config(tmp_path):
     digits = ROOT / "examples/digits"
     jsonschema.validate(tomllib.loads((digits / "pool.toml").read_text()), votesack.schema("pool"))
@@ -90,6 +93,7 @@ def test_a_user_meets_only_the_users_names_and_the_others_still_import():
         assert starred[name] is getattr(votesack.plugin, name)
 
 
+@pytest.mark.slow
 def test_the_jury_falls_through_its_slow_and_failing_members():
     shown = subprocess.check_output([sys.executable, ROOT / "examples/llm_jury.py"], text=True)
     troubled = shown.partition("'failing'}")[2].split("\n")[1:-1]

@@ -216,6 +216,7 @@ def test_a_hostile_config_is_refused(write, text, syntax, message):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with setrlimit")
+@pytest.mark.slow
 def test_limits_hold_under_a_cap_on_memory(write, tmp_path):
     names = [f"m{place}" for place in range(1000)]
     members = write("name\n" + "\n".join(names), "members.csv")

@@ -73,6 +73,7 @@ def command(*arguments):
     return [sys.executable, "-m", "votesack", *map(str, arguments)]
 
 
+@pytest.mark.slow
 def test_json_is_in_grid_order_and_a_declined_run_is_no_failure(cli, config, tmp_path):
     ran = cli("run", config, "--out", tmp_path / "out", "--json")
     runs = json.loads(ran.out)
@@ -88,6 +89,7 @@ def test_json_is_in_grid_order_and_a_declined_run_is_no_failure(cli, config, tmp
     assert runs[9]["heldout_accuracy"] == by_hand.ensemble.right_on(pool.take(rest)).mean()
 
 
+@pytest.mark.slow
 def test_serial_processes_and_a_cluster_agree(config, tmp_path, monkeypatch):
     serial = votesack.run(config, tmp_path / "serial")
     assert untimed(votesack.run(config, tmp_path / "jobs", jobs=2)) == untimed(serial)
@@ -137,6 +139,7 @@ def test_a_failed_write_loses_no_finished_run(config, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_a_killed_grid_is_completed_by_two_processes_at_once(config, tmp_path, ending):
     out = tmp_path / "out"
     arguments = command(
@@ -165,6 +168,7 @@ def test_a_failure_is_recorded_and_the_rest_go_on(cli, config, tmp_path):
     assert "no member is affordable" in failed["reason"]
 
 
+@pytest.mark.slow
 def test_a_dying_worker_fails_only_its_own_run(config, tmp_path):
     class Dying(votesack.Selector):
         kind: str = "dying"
@@ -241,6 +245,7 @@ def test_an_option_is_set_on_each_value_of_the_grid_that_has_it(config, tmp_path
         votesack.run(config, tmp_path / "out", overrides=["objective.tise=lose"])
 
 
+@pytest.mark.slow
 def test_a_script_s_own_plugin_is_stored_until_it_is_edited(write, tmp_path):
     write("name,accuracy\na,0.8\n", "members.csv")
 
@@ -318,6 +323,7 @@ def test_a_format_1_folder_opens_whole(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="needs Chromium")
+@pytest.mark.slow
 def test_the_report_in_a_browser(cli, config, tmp_path):
     votesack.run(config, tmp_path / "out")
     assert cli("report", tmp_path / "out").code == 0

@@ -74,6 +74,7 @@ def test_jobs_are_processes_whatever_the_caller_s_backend(write, tmp_path):
     assert int(run.result.stop_reason) != os.getpid()
 
 
+@pytest.mark.slow
 def test_a_lost_dask_worker_costs_no_run(write, tmp_path):
     from distributed import LocalCluster
 
@@ -92,6 +93,7 @@ def test_a_lost_dask_worker_costs_no_run(write, tmp_path):
     assert [run.status for run in runs] == ["feasible"] * 6
 
 
+@pytest.mark.slow
 def test_a_damaged_or_stale_kernel_cache_is_made_anew(tmp_path):
     plugins = Path(importlib.util.find_spec("votesack_plugins").origin).parent
     copy = shutil.copytree(plugins, tmp_path / plugins.name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -130,6 +132,7 @@ def test_a_full_disk_gets_a_message(arguments):
     assert (ran.returncode, ran.stderr) == (2, "error: cannot write the output: No space left on device\n")
 
 
+@pytest.mark.slow
 def test_nested_json_that_nobody_reads_is_not_kept(write):
     line = '{"truth": "A", "a": ["A"], "meta": [' + "[]," * 5000 + "0]}\n"
     path = write(line * 100, "votes.jsonl")

@@ -27,6 +27,7 @@ def members():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:sklearn.naive_bayes")
+@pytest.mark.slow
 def test_scikit_learn_s_checks():
     pair = [("bayes", GaussianNB()), members()[1]]
     assert len(check_estimator(BudgetedVotingClassifier(pair, budget=2, costs=[1, 1]))) > 40

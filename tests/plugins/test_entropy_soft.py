@@ -54,6 +54,7 @@ def test_hard_labels_need_noise(X, noise, least):
     assert refusal.value.least_noise == pytest.approx(least, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_too_little_noise_is_refused_on_real_data():
     X, y = load_breast_cancer(return_X_y=True)
     with pytest.raises(InfeasibleError) as refusal:
@@ -68,6 +69,7 @@ def test_one_telling_feature_among_many_is_found():
     assert EntropySoftClassifier(random_state=0).fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.97
 
 
+@pytest.mark.slow
 def test_a_fit_that_does_not_converge_warns():
     X, y = make_classification(200, 20, random_state=0)
     with pytest.warns(ConvergenceWarning):
@@ -197,6 +199,7 @@ def test_in_a_pipeline_a_grid_search_and_a_pickle():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.slow
 def test_scikit_learn_s_checks():
     assert len(check_estimator(EntropySoftClassifier(n_rules=255))) > 40
 
