@@ -13,9 +13,9 @@ INTRODUCTION = """\
 
 No option is ignored in silence: it has its effect, or it is refused by name, or a note says why it has none.
 
-An [objective](selecting.md#objectives) declares what it needs, and which of five options its scores honour. It
-refuses the others, except `groups`, which the estimate follows in any case. All other options hold for every
-objective on labels.
+An [objective](selecting.md#objectives) declares what it needs, and which of five options its scores honour.
+It refuses the others, except `groups`, which the estimate follows in any case. All other options hold for
+every objective on labels.
 """
 REMARKS = """\
 - `weighted` takes `mean_budget` or `quorum`, but not both, since a cascade may stop at one answer.
