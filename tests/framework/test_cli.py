@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import votesack
+from pools import sure_votes
 from votesack._cli.messages import Spelling
 from votesack._plugin.errors import quoted
 
@@ -17,13 +18,34 @@ def test_select_tells_a_person_what_matters(cli, write):
     assert ran.code == 0
     for fact in (
         "3 of 4 members",
-        "3 of 3.5",
+        "3, of a budget of 3.5",
         "89.60%",
         "85.00% (error 0.15): d",
         "optimal: proved",
         "independent",
     ):
         assert fact in ran.out
+
+
+def test_the_output_leads_with_new_examples_their_cost_and_the_best_member(cli, write):
+    votes = write(sure_votes(300, [1.2, 1.3, 1.4, 2.5], detail=None).to_csv(index=False), "votes.csv")
+    tables = [write("name,cost\nm0,1\nm1,1\nm2,1\nm3,9"), "--votes", votes]
+    found = json.loads(cli("select", *tables, "--budget", 3, "--json").out)
+    estimate = found["estimate"]
+
+    def facts(*flags):
+        top = cli("select", *tables, *flags).out.partition("\n\n")[0]
+        return dict(re.findall(r"(?m)^(\S.*?)  +(\S+?)[,:]? ", top))
+
+    assert list(facts("--budget", 3).items()) == [
+        ("Accuracy on new examples", f"{estimate['value']:.2%}"),
+        ("Cost", "3"),
+        ("Best member within the budget", f"{estimate['best_single']['value']:.2%}"),
+        ("Gain over that member", f"{100 * estimate['gain']:+.2f}"),
+        ("Best member of all", f"{votesack.read_pool(tables[0], votes).accuracy[3]:.2%}"),
+    ]
+    assert list(facts("--no-estimate")) == ["Accuracy on the given examples", "Cost", "Best member"]
+    assert "Best member allowed" in facts("--exclude", "m3")
 
 
 def test_json_holds_the_result_and_nothing_else(cli, write):
@@ -110,7 +132,7 @@ def test_notes_and_warnings_name_flags_but_json_and_python_name_keywords(cli, wr
     votes = write("\n".join(["truth,a,b,b_confidence", *rows]))
     ran = cli("select", "--votes", votes, "--no-estimate")
     assert "--match loose would" in ran.out + ran.err
-    assert "`" not in ran.out + ran.err
+    assert not re.search("`(match|labels|evidence)", ran.out + ran.err)
     notes = json.loads(cli("select", "--votes", votes, "--no-estimate", "--json").out)["notes"]
     assert notes == votesack.select(votes=votes, estimate=False).notes
     assert '`match="loose"`' in " ".join(notes)

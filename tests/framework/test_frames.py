@@ -159,7 +159,7 @@ def test_a_cost_column_under_another_name_is_honoured_everywhere(cli, write):
     assert [point.cost for point in votesack.frontier(members, {"Price (USD)": 12})] == [1, 12]
     shown = cli("select", members, "--budget", "Price (USD)=12").out
     assert ["a", "9", "80.00%"] in [line.split() for line in shown.splitlines()]
-    assert "12 of 12; 5.88 on average" in shown
+    assert "12, of a budget of 12; 5.88 on average" in shown
 
 
 class Colour(enum.StrEnum):

@@ -86,7 +86,7 @@ def test_a_plot_leaves_out_only_members_far_below_the_rest(accuracies, drawn, la
 def test_a_frontier_that_was_cut_short_says_so(cli):
     arguments = ["frontier", DIGITS / "members.csv", "--votes", DIGITS / "votes.csv", "--time-limit", 0]
     shown = cli(*arguments).out
-    assert "feasible, cut short" in shown
+    assert "not proved, cut short" in shown
     assert "cut the frontier short" in shown
     assert "the time limit cut the search short" in cli(*arguments, "--target", 0.99).err
     assert "no ensemble was found" in cli(*arguments[:2], "--budget", 1, "--target", 0.999).err

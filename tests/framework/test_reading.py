@@ -243,7 +243,7 @@ def test_long_form_with_a_truth_column():
 @pytest.mark.parametrize(
     ("text", "truth", "message"),
     [
-        (LONG, None, "need a column 'truth', or a truth table"),
+        (LONG, None, "need a column 'truth', or a table of them"),
         (LONG + ",t1,x\n", ["x"], "row 8: the worker is empty"),
         (LONG.replace("\nb,", "\nB,"), ["x"], "no row for the member 'b'"),
         (LONG, ["x", "y"], "row 2: the task 't1' has another truth"),

@@ -96,7 +96,7 @@ def test_few_answers_are_shrunk_and_the_option_is_suggested():
     assert 'use `missing="unasked"`' in " ".join(votesack.read_pool(members, votes).notes)
     pool = votesack.read_pool(members, votes, missing="unasked")
     assert (0.7 < pool.accuracy[0] < 0.8, pool.accuracy[1] < pool.accuracy[0]) == (True, True)
-    with pytest.raises(VotesackError, match='does not go with missing="unasked"'):
+    with pytest.raises(VotesackError, match='does not go with `missing="unasked"`'):
         votesack.select(pool, objective="weighted")
 
 
@@ -163,4 +163,4 @@ def test_one_member_may_stand_for_the_truth(cli, write, tmp_path):
         2,
     ).out
     assert re.search(r"It agrees with m2 on 9\d\.\d% of new examples, at (10|\d)% of its cost", shown)
-    assert ("Agreement here" in shown, "Accuracy" in shown) == (True, False)
+    assert ("Agreement on new examples" in shown, "Accuracy" in shown) == (True, False)

@@ -117,7 +117,7 @@ def test_people_can_read_it_and_its_frontier(cli, write, tmp_path):
     sure_votes(1200, (2, 2, 2.5)).to_csv(tmp_path / "votes.csv")
     tables = [write("name,cost\nm0,1\nm1,2\nm2,20"), "--votes", tmp_path / "votes.csv", "--time-limit", 600]
     shown = cli("select", *tables, "--mean-budget", 4).out
-    assert re.search(r"1\. 100\.0% of the examples: ask m0\. Stop if .* confidence reaches \d+\.\d%", shown)
+    assert re.search(r"1\. 100\.0% of the examples: ask m0\. Stop if .* \d+\.\d% likely", shown)
     assert re.search(r"matches m2 at (1\d|2[0-2])% of its cost", shown)
     shown = cli("frontier", *tables, "--cascade", "--steps", 4, "--plot", tmp_path / "plot.svg").out
     assert ("mean cost" in shown, "* The cheapest" in shown) == (True, True)

@@ -41,7 +41,7 @@ def test_the_fit_recovers_the_correlation_and_predicts_the_vote():
 
 
 def test_it_needs_a_correlation_or_votes():
-    with pytest.raises(votesack.VotesackError, match=r"objective\.correlation: give it"):
+    with pytest.raises(votesack.VotesackError, match=r"give `objective\.correlation`"):
         votesack.select({"name": ["a"], "accuracy": [0.5]}, objective="correlated")
 
 

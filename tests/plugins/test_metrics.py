@@ -54,7 +54,7 @@ def test_a_metric_is_optimised_and_everything_speaks_in_it(spec):
 def test_the_frontier_the_command_and_the_report_speak_in_the_metric(cli, write, tmp_path):
     sure_votes(600).to_csv(votes := tmp_path / "votes.csv")
     flags = [members := write("name\nm0\nm1\nm2"), "--votes", votes, "--metric", "log_loss"]
-    assert re.search(r"log_loss here +0\.\d+", cli("select", *flags).out)
+    assert re.search(r"log_loss on the given examples +0\.\d+", cli("select", *flags).out)
     points = json.loads(cli("frontier", *flags, "--json", "--plot", tmp_path / "plot.svg").out)
     assert [point["value"] for point in points] == sorted((point["value"] for point in points), reverse=True)
     assert "log_loss" in (tmp_path / "plot.svg").read_text()

@@ -104,8 +104,10 @@ class Losses(ABC):
     def _correlation_and_bias(self) -> tuple[float, float]:
         """What `start_weights` needs to match a trial fit. From there, most fits take one or two steps."""
         bias, *weights = fit(self._design(self.subset(self._best_members.tolist()))).weights
+        if len(weights) < 2:
+            return 0.0, bias
         level = float(np.clip(np.mean(weights), 1 / len(weights), 1))
-        return (1 / level - 1) / max(len(weights) - 1, 1), bias
+        return (1 / level - 1) / (len(weights) - 1), bias
 
 
 def losses_for(pool: votesack.Pool, model: Model) -> Losses:
