@@ -65,7 +65,7 @@ def test_a_form_holds_the_shares_that_were_recorded():
 def test_a_bare_label_is_reported_where_it_was_rare_and_deferred_where_it_was_the_exception(
     detail, bare, is_reported, is_deferred
 ):
-    votes = sure_votes(400, (1.5,), seed=1, detail=detail)
+    votes = sure_votes(400, (1.5,), seed=2, detail=detail)
     votes.iloc[:bare, 2:] = np.nan
     ensemble = chosen(votes, promise=0.4).ensemble
     decision = ensemble.decide(lambda name: "1", trace=True)
