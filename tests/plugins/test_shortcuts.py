@@ -24,7 +24,7 @@ def test_a_thinned_sample_is_smaller_and_counts_errors_alike(weighted):
     pool = pool_of(votes, **({"weights": "w"} if weighted else {}))
     records = Records(pool)
     whole = records.sample(5000)
-    thin = _thinning.thinned(whole, pool.votes, records)
+    thin = _thinning.thinned(whole, pool.votes, np.argsort(-pool.accuracy))
     assert len(thin.rows) < 2500
     assert thin.total(thin.rows) == pytest.approx(whole.total(whole.rows), rel=0.03)
     wrong = (pool.votes.codes != pool.votes.truth).sum(axis=0)

@@ -169,3 +169,10 @@ def test_helpers_that_make_the_vote_surer_but_no_more_often_right_are_not_bought
     )
     assert everyone.error([0, 1, 2]) < everyone.error([0])
     assert result.members == ["m0"]
+
+
+def test_a_member_that_is_sure_but_often_silent_does_not_beat_one_that_is_right_more_often():
+    truth = ["a", "b"] * 500
+    votes = {"truth": truth, "lead": ["b", "a"] * 25 + truth[50:], "shy": [""] * 100 + truth[100:]}
+    result = votesack.select({"name": ["lead", "shy"], "cost": [1, 100]}, 101, votes=votes, estimate=False)
+    assert (result.members, result.accuracy) == (["lead"], 0.95)

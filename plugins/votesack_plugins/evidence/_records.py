@@ -12,7 +12,7 @@ from votesack.plugin import Floats, Ints
 from votesack_plugins.evidence._softmax import Floats32
 
 MOST_OWN_WEIGHTS = 64
-"""A fit takes time in the square of its weights, so in a larger ensemble the other members share one."""
+"""A fit takes time in the square of its weights, so any further members share one more."""
 # Enough members to tell how easy each example is.
 _MEMBERS_TO_JUDGE_EASE = 50
 

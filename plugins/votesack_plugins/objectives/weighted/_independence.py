@@ -4,7 +4,7 @@
 
 This is Bhattacharyya's bound, for members that have one accuracy each. With few examples, some subset always
 fits them by luck: the winner's curse. The independent model estimates least, so it is the safest guide there.
-It enters the score as a fixed number of pseudo-examples, and so fades as real ones accumulate.
+It enters the score as a fixed number of pseudo-examples, and so fades as the search's sample grows.
 """
 
 import numpy as np
@@ -13,7 +13,8 @@ from votesack import plugin
 from votesack.plugin import Floats
 from votesack_plugins.evidence._records import Records
 
-# The answers that the pseudo-examples give the mean member. Without them, crowds lose up to 2 points.
+# The answers that the pseudo-examples give the mean member. Without them, the held-out benchmark
+# loses a quarter of a point, nearly all on its smallest pool.
 _PSEUDO_ANSWERS = 40
 # Wrong answers gather on a few labels. Taking them as spread over more than this would overrate weak members.
 _MOST_CLASSES = 10
@@ -49,4 +50,5 @@ def _kappa(votes: plugin.Votes, records: Records, accuracy: Floats, label_shares
         for answers in votes.codes.take(rows, axis=1)
     ]
     by_chance = records.answered * chance
+    # The 1 is a pseudo-count, for a member with no answers.
     return np.asarray((accuracy * records.answered - by_chance) / (records.answered - by_chance + 1))

@@ -1,7 +1,7 @@
 """The log loss of a subset's fitted vote, and quick guesses of it for a subset with one more member.
 
-All subsets are fitted on one sample of the examples, from a start that the pool sets. So a loss depends on
-the subset alone, and only the guesses depend on what was asked before.
+All subsets are fitted on one sample of the examples, from a start that the pool sets. So within a pool a
+loss depends on the subset alone, and only the guesses depend on what was asked before.
 """
 
 import math
@@ -25,7 +25,7 @@ from votesack_plugins.evidence._open import (
 from votesack_plugins.evidence._records import MOST_OWN_WEIGHTS
 from votesack_plugins.evidence._softmax import Design, Fit, Floats32, fit, prior_precision, start_weights
 from votesack_plugins.objectives.weighted._copies import originals
-from votesack_plugins.objectives.weighted._neighbours import Neighbours
+from votesack_plugins.objectives.weighted._neighbours import MOST_DROPPED, Neighbours
 from votesack_plugins.objectives.weighted._thinning import thinned
 
 # The sample's rows. With few labels a row is cheap and tells little, so it may then have this many cells.
@@ -41,7 +41,7 @@ _MEMBERS_CACHED = 300
 # Bounds the memory of guesses.
 _GUESSES_AT_ONCE = 256
 # Among open labels, a candidate is tried at these parts of the others' mean weight, and gets the better.
-# A weak one needs the small part; either alone costs a quarter of a point.
+# A weak one needs the small part; one part between them lost a quarter of a point on generated free text.
 _PARTS_OF_MEAN_WEIGHT = (0.3, 1.0)
 
 
@@ -60,10 +60,10 @@ class Losses(ABC):
         self.original = originals(pool)
         self._is_mute = model.is_mute
         self._name_rank = pool.name_rank
-        self.sample = thinned(model.records.sample(rows), model.votes, model.records)
+        self._best_first = np.lexsort((pool.name_rank, -model.records.right))
+        self.sample = thinned(model.records.sample(rows), model.votes, self._best_first)
         self.examples = self.sample.total(self.sample.rows)
         self._fit = cache(self._fitted)
-        self._best_members = np.lexsort((pool.name_rank, -model.records.right))[:_MEMBERS_IN_TRIAL]
 
     def subset(self, members: Members) -> tuple[int, ...]:
         """Without those who add no evidence, or a fit's rounding could pass for their gain.
@@ -103,7 +103,7 @@ class Losses(ABC):
     @cached_property
     def _correlation_and_bias(self) -> tuple[float, float]:
         """What `start_weights` needs to match a trial fit. From there, most fits take one or two steps."""
-        bias, *weights = fit(self._design(self.subset(self._best_members.tolist()))).weights
+        bias, *weights = fit(self._design(self.subset(self._best_first[:_MEMBERS_IN_TRIAL].tolist()))).weights
         if len(weights) < 2:
             return 0.0, bias
         level = float(np.clip(np.mean(weights), 1 / len(weights), 1))
@@ -133,15 +133,16 @@ class _ClosedLosses(Losses):
         if not base:
             return np.array([self._alone(candidate) for candidate in candidates.tolist()])
         if self._neighbours is None or not self._neighbours.covers(self._one_per_weight(base)):
-            # A selector that drops members asks about parts of what it has just scored.
-            is_part = set(base) <= set(self._latest) and len(self._latest) <= min(
-                len(base) + 2, MOST_OWN_WEIGHTS
-            )
-            centre = self._latest if is_part else base
+            centre = self._centre_for(base)
             self._neighbours = Neighbours(
                 self._one_per_weight(centre), self._fit(centre).weights, self._design(centre), self._evidence
             )
         return self._neighbours.losses(self._one_per_weight(base), candidates.tolist())
+
+    def _centre_for(self, base: tuple[int, ...]) -> tuple[int, ...]:
+        """A selector that drops members asks about parts of what it has just scored, so that serves."""
+        is_small_enough = len(self._latest) <= min(len(base) + MOST_DROPPED, MOST_OWN_WEIGHTS)
+        return self._latest if is_small_enough and set(base) <= set(self._latest) else base
 
     def _design(self, members: tuple[int, ...]) -> Design:
         return self._designs(members)

@@ -6,6 +6,8 @@ With the gradient g and the Hessian H at the fitted weights v, where an outsider
 
 For any subset, the least of this plus the weights' prior is  at_zero − b·(H + precision)⁻¹·b / 2,  taken over
 the subset's rows of b and H. A candidate adds one row, so its gain follows from the Schur complement.
+
+It is close while the weights move little. It overrates a candidate that is far better than all the members.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +17,8 @@ import numpy as np
 from votesack.plugin import Floats
 from votesack_plugins.evidence._softmax import Design, Floats32, prior_precision
 
+MOST_DROPPED = 2
+"""An exchange asks about the members without any two, so one expansion serves those."""
 # As many candidates as stay in the processor's cache.
 _CANDIDATES_AT_ONCE = 16
 # Rounding must not make a Schur complement negative.
@@ -45,8 +49,7 @@ class Neighbours:
         """For each member seen so far: its b, its own entry of H, and its entries with each feature."""
 
     def covers(self, base: Sequence[int]) -> bool:
-        """The expansion holds for the members without any two. That is all that an exchange asks about."""
-        return len(self._place) - 2 <= len(base) and all(member in self._place for member in base)
+        return len(self._place) - MOST_DROPPED <= len(base) and all(member in self._place for member in base)
 
     def losses(self, base: Sequence[int], candidates: Sequence[int]) -> Floats:
         """The least loss of `base` plus each candidate."""
@@ -54,6 +57,7 @@ class Neighbours:
         for start in range(0, len(unseen), _CANDIDATES_AT_ONCE):
             self._add_rows(unseen[start : start + _CANDIDATES_AT_ONCE])
         rows = np.array([self._rows[candidate] for candidate in candidates])
+        own_b, with_itself, with_features = rows[:, 0], rows[:, 1], rows[:, 2:]
         kept = [0, *(self._place[member] for member in base)]
         # The candidate comes last.
         precision = prior_precision(len(base) + 1)
@@ -61,9 +65,9 @@ class Neighbours:
         base_weights = inverse @ self._b[kept]
         base_loss = self._at_zero - self._b[kept] @ base_weights / 2
 
-        coupling = rows[:, 2:][:, kept] + precision[-1, :-1]
-        unexplained = rows[:, 0] - coupling @ base_weights
-        complement = rows[:, 1] + precision[-1, -1] - ((coupling @ inverse) * coupling).sum(axis=1)
+        coupling = with_features[:, kept] + precision[-1, :-1]
+        unexplained = own_b - coupling @ base_weights
+        complement = with_itself + precision[-1, -1] - ((coupling @ inverse) * coupling).sum(axis=1)
         return np.asarray(base_loss - unexplained**2 / np.maximum(complement, _TINY) / 2)
 
     def _add_rows(self, candidates: list[int]) -> None:

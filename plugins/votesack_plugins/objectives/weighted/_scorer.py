@@ -1,12 +1,13 @@
 """Scores a subset by how well a weighted vote of its members explains the truth. Lower is better.
 
-    score = ( the log loss of the subset's fitted vote          `_losses`
+    score = ( −log(likelihood · the weights' prior) of the subset's fitted vote      `_losses`
             + a small penalty for each member
-            + pseudo-examples · the error under independence    `_independence`
-            + a penalty for each answer that a quorum lacks ) / examples
+            + pseudo-examples · the error under independence                         `_independence`
+            + a penalty for each answer that a quorum lacks ) / the examples in the search's sample
 
-The terms are in nats, summed over the search's sample of the examples. `_penalties` holds all but the first,
-for exact scores and for guesses alike. The model of the vote is in `votesack_plugins.evidence`.
+The terms are in nats. `_penalties` holds all but the first, for exact scores and for guesses alike. The model
+of the vote is in `votesack_plugins.evidence`. The score is no error rate: an example that nobody answers, for
+one, costs only a guess. So `prefers_single` ends the search with a check of the decisions themselves.
 """
 
 import math
@@ -27,13 +28,10 @@ from votesack_plugins.objectives.weighted._independence import error_factors, ps
 from votesack_plugins.objectives.weighted._losses import losses_for
 from votesack_plugins.objectives.weighted._winners_curse import FEW_EXAMPLES, are_weak, is_proven_better
 
-# In nats. It changes no accuracy, but keeps out members that add nothing, which would cost all the same.
+# A tie-breaker, far below what a useful member gains. It keeps out those that add nothing.
 _MEMBER_PENALTY = 0.05
-# In nats. An example without its quorum is lost, which is worse than any usual loss.
+# An example without its quorum is lost, so it counts like one whose truth was given a chance of 5%.
 _MISSING_ANSWER_PENALTY = 3.0
-# An ensemble with at most this part of the best member's score is more often right too, if that member makes
-# at least so many mistakes. Not running both rules to check it saves a tenth of the time.
-_CLEARLY_BETTER, _MISTAKES_TO_MEND = 0.6, 20
 # Bounds the memory of a frontier.
 _RULES_CACHED = 256
 # The matrix products are small, and on a busy machine their threads mostly wait for each other.
@@ -113,23 +111,28 @@ class WeightedScorer(plugin.Scorer):
         return np.asarray(np.average(missing, axis=1, weights=sample.counts) * self._losses.examples)
 
     def prefers_single(self, best: Members, single: Members) -> bool:
-        """The score can prefer members that make the vote surer of itself, but no more often right."""
-        has_few_examples = self._model.records.examples < FEW_EXAMPLES
-        if has_few_examples and self._leads_by_luck(best, int(single[0])):
-            return True
-        if self._by_accuracy and not has_few_examples and self._is_clearly_better(best, int(single[0])):
-            return False
-        ours = self.metric.loss(self.value(best))
-        theirs = self.metric.loss(self.value(single))
-        if ours != theirs:
-            return ours > theirs
-        # A few examples may hold no mistake that the ensemble could have mended.
-        return not has_few_examples and self.pool.cost[single[0]] <= math.fsum(self.pool.cost[list(best)])
+        """The score can prefer members that make the vote surer of itself, but no more often right.
 
-    def _is_clearly_better(self, members: Members, leader: int) -> bool:
-        records = self._model.records
-        has_room = records.examples - records.right[leader] >= _MISTAKES_TO_MEND
-        return bool(has_room and self.error(members) < _CLEARLY_BETTER * self.error([leader]))
+        So the best member is served alone if, on the given examples:
+        1. they are few, and the ensemble's lead may be the winner's curse; or
+        2. it decides better than the ensemble; or
+        3. it decides as well for no more, and they are not few. A few may hold no mistake to mend.
+        """
+        (leader,) = map(int, single)
+        has_few_examples = self._model.records.examples < FEW_EXAMPLES
+        if has_few_examples and self._leads_by_luck(best, leader):
+            return True
+        ours = self.metric.loss(self.value(best))
+        theirs = self.metric.loss(self._lone_value(leader))
+        if not math.isclose(ours, theirs, abs_tol=1e-12):
+            return ours > theirs
+        return not has_few_examples and self.pool.cost[leader] <= math.fsum(self.pool.cost[list(best)])
+
+    def _lone_value(self, member: int) -> float:
+        """Of its `lone_rule`."""
+        if self._by_accuracy:
+            return float(self.pool.accuracy[member])
+        return self.value([member]) if self.metric.needs_probabilities else self._bare(member).value
 
     def _leads_by_luck(self, members: Members, leader: int) -> bool:
         """This goes by the labels' accuracy, so it cannot judge other metrics, or soft outputs."""

@@ -6,10 +6,13 @@ One that is kept counts for 1 / P, so sums have no bias. Nearly all of an ensemb
 examples, so this is about as exact with half the rows. Weights that are to be served use the whole sample.
 """
 
+import math
+
 import numpy as np
 
 from votesack import plugin
-from votesack_plugins.evidence._records import Records, Sample
+from votesack.plugin import Ints
+from votesack_plugins.evidence._records import Sample
 from votesack_plugins.evidence._softmax import systematic_draws
 
 # Fewer rows are quick to fit as they are.
@@ -22,11 +25,11 @@ _HARD = 0.5
 _LEAST_CHANCE = 0.15
 
 
-def thinned(sample: Sample, votes: plugin.Votes, records: Records) -> Sample:
-    if len(sample.rows) <= _LEAST_ROWS or len(records.right) < _LEAST_JUDGES:
+def thinned(sample: Sample, votes: plugin.Votes, best_first: Ints) -> Sample:
+    """`best_first` are all the members."""
+    if len(sample.rows) <= _LEAST_ROWS or len(best_first) < _LEAST_JUDGES:
         return sample
-    best_first = np.argsort(-records.right, kind="stable")
-    judges = best_first[:: -(-len(best_first) // _MOST_JUDGES)]
+    judges = best_first[:: math.ceil(len(best_first) / _MOST_JUDGES)]
     is_wrong = (
         np.array([votes.codes[judge].take(sample.rows) for judge in judges]) != votes.truth[sample.rows]
     )

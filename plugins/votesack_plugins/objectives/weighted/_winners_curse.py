@@ -17,9 +17,9 @@ from votesack_plugins.evidence._records import Records
 from votesack_plugins.objectives.weighted._independence import error_factors
 
 FEW_EXAMPLES = 300
-"""From here on, the score itself tells luck from help."""
+"""A heuristic: from here on, an accuracy is known to about 2.5 points, and the score tells luck from help."""
 # Helpers are weak while together they have less than this part of the leader's strength. At 1, real helpers
-# are lost too often; at 0, a member that is far ahead on 50 examples loses 1.5 points to lucky ones.
+# are lost too often; at 0, the leader of the few-rows benchmark loses 1.5 points to lucky ones.
 _WEAK = 0.85
 # In standard errors. The helpers are the best of many subsets, so the usual 2 would be too easy.
 _PROVEN = 3.0

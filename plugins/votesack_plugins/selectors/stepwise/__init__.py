@@ -36,14 +36,14 @@ class Stepwise(plugin.Selector):
         all_fit = search.budget.fits(everyone)
         if all_fit and steps.screening and len(everyone) in _PRUNED_SIZES:
             prune(steps)
-            grow(steps, steps.best_members(), per_cost=False)
+            grow(steps, steps.best_members(), per_price=False)
         else:
-            grow(steps, [], per_cost=False)
+            grow(steps, [], per_price=False)
         if not all_fit and np.ptp(steps.price[everyone]) > 0:
-            grow(steps, [], per_cost=True)
+            grow(steps, [], per_price=True)
         if not all_fit and len(alone := steps.best_members()) == 1:
             # It may leave no room for others, who together would do better.
-            grow(steps, [], per_cost=True, barred=alone)
+            grow(steps, [], per_price=True, barred=alone)
         while exchanged(steps):
-            grow(steps, steps.best_members(), per_cost=True)
+            grow(steps, steps.best_members(), per_price=True)
         return plugin.Stop("stalled")

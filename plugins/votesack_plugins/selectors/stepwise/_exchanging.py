@@ -35,7 +35,9 @@ def exchanged(steps: Steps) -> bool:
         *_one_leaves(steps, members, outsiders, swapped),
         *_one_joins(steps, members, outsiders, added, swapped),
     ]
-    promising = dict.fromkeys(move.members for move in sorted(moves) if move.guess < before.error)
+    promising = dict.fromkeys(
+        move.members for move in sorted(moves, key=lambda move: move.guess) if move.guess < before.error
+    )
     for ensemble in list(promising)[: _MOVES_SCORED * steps.width]:
         if search.best is before:
             search.consider(ensemble)
@@ -59,8 +61,8 @@ def _one_joins(
 ) -> Iterator[_Move]:
     """The members that are missed least for their price make room for it."""
     for place in np.argsort(added, kind="stable")[: _OUTSIDERS_TRIED * steps.width]:
-        losses = swapped[:, place] - added[place]
-        most_missed = [members[other] for other in np.argsort(-losses / steps.price[members], kind="stable")]
+        harms = swapped[:, place] - added[place]
+        most_missed = [members[other] for other in np.argsort(-harms / steps.price[members], kind="stable")]
         kept = steps.filled([int(outsiders[place])], most_missed)
-        lost = losses[[member not in kept for member in members]].sum()
+        lost = harms[[member not in kept for member in members]].sum()
         yield _Move(added[place] + lost, tuple(sorted(kept)))

@@ -7,21 +7,22 @@ import numpy as np
 from votesack_plugins.selectors._members import ranked
 from votesack_plugins.selectors.stepwise._steps import LARGE, MOST_CANDIDATES, Steps
 
-# Gains are divided by the price to this power. With 1, cheap members join early, and later ones make them
-# needless.
+# Gains are divided by the price to this power. With 1, cheap members join early and later ones make them
+# needless, which lost 0.05 points on generated pools.
 _PRICE_POWER = 0.7
 
 
-def grow(steps: Steps, members: list[int], *, per_cost: bool, barred: Sequence[int] = ()) -> None:
+def grow(steps: Steps, members: list[int], *, per_price: bool, barred: Sequence[int] = ()) -> None:
     """The search keeps the best ensemble on the way."""
     search = steps.search
+    power = _PRICE_POWER if per_price else 0
     error = search.consider(members) if members else None
     while (joiners := search.budget.additions(members, steps.outsiders([*members, *barred]))).size:
         if error is not None and len(members) >= LARGE:
-            _grow_in_batches(steps, members, error, per_cost=per_cost)
+            _grow_in_batches(steps, members, error, per_price=per_price)
             return
         guesses = steps.guesses_with(members, joiners)
-        prices = steps.price[joiners] ** (_PRICE_POWER if per_cost else 0)
+        prices = steps.price[joiners] ** power
         # No members have no score, so the first one's gain is over the worst single member.
         before = guesses.max() if error is None else error
         guessed_rates = (before - guesses) / prices
@@ -40,14 +41,15 @@ def grow(steps: Steps, members: list[int], *, per_cost: bool, barred: Sequence[i
         error = errors[best]
 
 
-def _grow_in_batches(steps: Steps, members: list[int], error: float, *, per_cost: bool) -> None:
+def _grow_in_batches(steps: Steps, members: list[int], error: float, *, per_price: bool) -> None:
     """Add the members that look best, up to half as many again at once, and fewer when that fails."""
     search = steps.search
-    everyone = ranked(search, "ratio" if per_cost else "accuracy")
+    everyone = ranked(search, "ratio" if per_price else "accuracy")
+    power = _PRICE_POWER if per_price else 0
     batch = len(members) // 2
     while (joiners := search.budget.additions(members, everyone[~np.isin(everyone, members)])).size:
         joiners = joiners[: max(MOST_CANDIDATES, 2 * len(members))]
-        rates = (error - steps.guesses_with(members, joiners)) / (steps.price[joiners] if per_cost else 1)
+        rates = (error - steps.guesses_with(members, joiners)) / steps.price[joiners] ** power
         promising = joiners[np.argsort(-rates, kind="stable")[: max(1, np.count_nonzero(rates > 0))]]
         while True:
             larger = steps.filled(members, promising[:batch].tolist())

@@ -21,10 +21,12 @@ class Steps:
         self.search = search
         self.width = width
         self.screening = search.scorer.offered(plugin.Screening)
-        self.candidates = Shortlist(search, MOST_CANDIDATES).draw()
+        shortlist = Shortlist(search, MOST_CANDIDATES).draw()
         share = budget_share(search)
+        self.candidates = shortlist[np.lexsort((search.pool.name_rank[shortlist], share[shortlist]))]
+        """Cheapest first, so that of two with the same guess, the cheaper is tried."""
         self.price: Floats = np.maximum(share, _NEXT_TO_NOTHING * (share[self.candidates].max() or 1))
-        """By member, above 0."""
+        """By member: its share of the budget, or without one its cost. Always above 0."""
 
     def best_members(self) -> list[int]:
         assert self.search.best is not None
@@ -42,6 +44,7 @@ class Steps:
 
     def guesses_without(self, members: list[int]) -> Floats:
         """The error without each one of the members, of which there are two or more."""
+        # Guesses are for a base plus one, so the rest is split into its first member and the others.
         return np.array(
             [self.guesses_with(rest[1:], np.array(rest[:1]))[0] for rest in without_each(members)]
         )
