@@ -21,7 +21,9 @@ REMARKS = """\
 - `weighted` takes `mean_budget` or `quorum`, but not both, since a cascade may stop at one answer.
 - `missing="unasked"` gives each member's accuracy, but no votes side by side. So it goes with the
   objectives that need an accuracy, and there is no estimate, promise or use of confidences.
-- An objective on points refuses `labels`, `match`, `quorum` and `promise`.
+- The objectives that need an accuracy meet a `quorum` by choosing enough members. Their prediction takes it
+  that those answer.
+- An objective on points refuses `promise`, and all the options that describe votes on labels.
 """
 
 

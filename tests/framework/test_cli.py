@@ -48,6 +48,16 @@ def test_the_output_leads_with_new_examples_their_cost_and_the_best_member(cli, 
     assert "Best member allowed" in facts("--exclude", "m3")
 
 
+def test_the_output_gives_no_advice_that_the_options_rule_out(cli, write):
+    votes = write(sure_votes(300, [0.3, 0.3, 2.5], detail=None).to_csv(index=False), "votes.csv")
+    tables = [write("name,cost\nm0,1\nm1,1\nm2,9"), "--votes", votes]
+    assert "none: the result is that member" in cli("select", *tables).out
+    for flags in (["--quorum", 2], ["--include", "m0"]):
+        assert f"the member alone would not meet {flags[0]}" in cli("select", *tables, *flags).out
+    shown = cli("frontier", *tables, "--target", "m2").out
+    assert ("budget" in shown, "allowed" in shown, "not proved the cheapest" in shown) == (False, False, True)
+
+
 def test_json_holds_the_result_and_nothing_else(cli, write):
     flags = [
         "--objective",
@@ -84,6 +94,8 @@ def test_score_pnk_and_plugins(cli, write):
         (["--set", "objective.tie=win"], "objective.tie: unknown option"),
         (["--time-limit", "-1"], "error: --time-limit: should be"),
         (["--objective", "multiclass"], "--set objective.classes=10"),
+        (["--objective", "measured-points"], "error: --set objective.diameter: is required"),
+        (["--votes", "seed.csv"], "error: seed.csv: cannot read it"),
         (["--votes", "seed"], "error: seed: cannot read it"),
         (["--votes", "./my `seed` rows"], "error: my `seed` rows: cannot read it"),
         (["--votes", "missing.csv"], "missing.csv: cannot read it"),

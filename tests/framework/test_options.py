@@ -137,7 +137,12 @@ def test_without_the_limits_none_of_them_is_kept():
 
 def test_sparse_votes_say_what_they_leave_unused():
     notes = " ".join(votesack.select(MEMBERS, votes=table(), missing="unasked", groups="g", time="t").notes)
-    for unused in ("confidences or probabilities are not used", "costs in the votes", "`groups` and `time`"):
+    for unused in (
+        "confidences or probabilities are not used",
+        "costs in the votes",
+        "`groups` has no",
+        "`time` has no",
+    ):
         assert unused in notes
 
 
@@ -148,6 +153,26 @@ def test_a_quorum_gets_enough_members_although_one_alone_is_better(selector):
     assert votesack.select(members, quorum=2, selector=selector).members == ["a", "b", "c"]
     with pytest.raises(VotesackError, match=r"quorum: it is 2, but .* `max_members`"):
         votesack.select(members, quorum=2, max_members=1, selector=selector)
+
+
+def test_a_prediction_under_a_quorum_says_how_often_the_quorum_is_reached():
+    answers = table()[["m1", "m2", "m3"]].notna().all(axis=1).mean()
+    scored = votesack.score(MEMBERS, ["m1", "m2", "m3"], votes=table(), objective="binary", quorum=3)
+    assert f"`quorum` on {answers:.1%} of" in " ".join(scored.notes)
+
+
+def test_inferring_truths_that_are_all_known_is_noted(cli, write):
+    ran = cli("select", "--votes", write(table().to_csv(index=False)), "--infer-truth", "--no-estimate")
+    assert (ran.code, ran.out.count("--infer-truth has none to infer")) == (0, 1)
+
+
+def test_a_subclass_of_average_still_refuses_a_quorum():
+    class Mine(type(plugin.Objective.of("average"))):
+        def bind_for(self, pool, goal):
+            return super().bind_for(pool, goal)
+
+    with pytest.raises(votesack.DeclinedError, match="`quorum`"):
+        votesack.select(MEMBERS, votes=table(), quorum=2, objective=Mine())
 
 
 def test_a_subclass_that_binds_anew_does_not_inherit_what_its_parent_honours():

@@ -84,7 +84,7 @@ def test_constrained_optima_equal_brute_force(data, members, objective, selector
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"include": ["a"], "exclude": ["a"]}, r"include\(members=\['a'\]\) clashes with exclude"),
+        ({"include": ["a"], "exclude": ["a"]}, "`include` clashes with `exclude`, over 'a'"),
         (
             {"include": ["a", "b"], "constraints": {"kind": "at-most", "column": "vendor", "count": 1}},
             "clashes with at-most.*for 'x'",
@@ -95,7 +95,7 @@ def test_constrained_optima_equal_brute_force(data, members, objective, selector
         ),
         ({"include": ["c"], "budget": 3}, "clashes with the budget of 3"),
         ({"include": ["a", "b"], "max_members": 1}, "clashes with `max_members=1`"),
-        ({"exclude": ["a"], "budget": 1}, "no affordable member is left by exclude"),
+        ({"exclude": ["a"], "budget": 1}, "no affordable member is left by `exclude`"),
         ({"include": ["d"]}, "unknown member 'd'"),
     ],
 )

@@ -50,10 +50,12 @@ def refuse_labels_for_points(scorer: Scorer, settings: Settings) -> None:
 def notes_without_estimate(pool: Pool, settings: Settings, *, is_split: bool = False) -> Iterator[str]:
     """For a result that has no estimate. `is_split` says that examples are held out for something else."""
     unused = {"folds"} if is_split else {"folds", "groups", "time"}
-    unused -= {*(settings.objective._declared() or ())}
-    if options := [option for option in given_for(pool, settings) if option in unused]:
-        absent = 'with `missing="unasked"` there is none' if pool.sparse else "there is none"
-        yield f"The estimate would split the examples by {spelt(options)}, but {absent}."
+    for option in given_for(pool, settings):
+        if option in unused:
+            reason = ' with `missing="unasked"`' if pool.sparse else ""
+            # An objective that honours groups also counts their rows for less.
+            but = " splits nothing" if option in (settings.objective._declared() or ()) else " has no effect"
+            yield f"There is no estimate{reason}, so `{option}`{but}."
 
 
 def renamed(text: str, names: dict[str, str]) -> str:

@@ -30,7 +30,7 @@ from votesack._plugin.errors import VotesackError, listed
 
 _log = logging.getLogger("votesack")
 # These say how to find things in the table, so they cannot be applied to a pool that was read already.
-_NEED_THE_TABLE = ("weights", "groups", "time", "missing", "infer_truth")
+_NEED_THE_TABLE = ("weights", "groups", "time", "missing")
 _ABOUT_SPELLING = ("labels", "match")
 _NEED_NO_VOTES = (*_ABOUT_SPELLING, "quorum")
 
@@ -106,7 +106,7 @@ def _with_options(pool: Pool, reading: Reading) -> Pool:
         note = f"The pool was read with {spelt(early)}, and {spelt(late)} cannot undo what that did."
         pool = _noted(pool, [f"{note} Pass them to read_pool together."])
     pool = _relabelled(replace(pool, _reading=replace(before, **changes)))
-    return with_stand_in(pool) if "reference" in changes else pool
+    return with_stand_in(pool) if changes.keys() & {"reference", "infer_truth"} else pool
 
 
 def answers_from(

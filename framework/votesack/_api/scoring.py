@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from votesack._api.misleading import no_better_than_a_constant, overridden_prices
 from votesack._data.pool import Pool
 from votesack._data.types import Members
@@ -25,6 +27,8 @@ def score_fields(
     mismatch = _mismatch(scorer, judge, ensemble, figures["value"], estimate is not None)
     stand_in = _stand_in_note(pool, estimate, figures["accuracy"], expected_cost)
     notes = [stand_in, scorer.note, mismatch, _soft_outputs_note(ensemble, pool), *overridden_prices(pool)]
+    if scorer.basis == "predicted" and pool.quorum > 1:
+        notes.append(_quorum_note(pool, members))
     if scorer.basis == "measured" and Goal(judge.metric).is_accuracy:
         notes += no_better_than_a_constant(pool, figures["accuracy"])
     return {
@@ -65,6 +69,17 @@ def _stand_in_note(
         note
         if agreement is None
         else f"It agrees with {reading.reference} on {agreement:.1%} of {rows} examples{share}. {note}"
+    )
+
+
+def _quorum_note(pool: Pool, members: Members) -> str:
+    note = "The prediction takes it that enough members always answer."
+    if not pool.votes:
+        return note
+    answers = sum(pool.votes.codes[member] >= 0 for member in members)
+    share = np.average(answers >= pool.quorum, weights=pool.weights)
+    return (
+        f"{note} They reach the `quorum` on {share:.1%} of the given examples, and the rest get no decision."
     )
 
 

@@ -75,7 +75,7 @@ def score(
     chosen = pool.positions(names)
     scorer = checked_scorer(pool, settings, pool)
     if len(chosen) < pool.quorum:
-        raise VotesackError(f"quorum: it is {pool.quorum}, but only {len(chosen)} members are named")
+        raise VotesackError(f"quorum: it is {pool.quorum}, which is more than the members that are named")
     if scorer.max_size:
         Limit(scorer.max_size, "members in an ensemble").check(
             len(chosen), f"the objective {settings.objective.kind!r}"

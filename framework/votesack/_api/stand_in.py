@@ -27,7 +27,10 @@ def with_stand_in(pool: Pool) -> Pool:
         truth = np.where(truth >= 0, truth, answered.truth)
         blind = infer_blind(_entries(answered), len(pool)) if is_known.any() and not is_known.all() else None
     elif is_known.all():
-        return replace(pool, _reading=replace(reading, infer_truth=False))
+        notes = tuple(
+            dict.fromkeys([*pool._notes, "Every truth is known, so `infer_truth` has none to infer."])
+        )
+        return replace(pool, _reading=replace(reading, infer_truth=False), _notes=notes)
     else:
         inference = infer(_entries(answered), len(pool))
         truth, blind = inference.posterior.codes, inference.blind

@@ -166,7 +166,9 @@ class Sweep:
                 f"target: the time limit cut the search short before it found an ensemble that {target}, "
                 f"which may still be possible; raise `time_limit`. The best so far has {found}"
             )
-        return f"target: no ensemble was found that {target}; the best has {found}"
+        looks_enough = self._metric.loss(best.credible_value) <= target.allowed_loss
+        hint = ", but the examples are too few to show that it is enough" if looks_enough else ""
+        return f"target: no ensemble was found that {target}; the best has {found}{hint}"
 
     def _result(self, probe: _Probe, notes: list[str], looks: int) -> Result:
         result = self._selection.result(probe.settings, probe.solution, probe.validated, looks)

@@ -89,8 +89,10 @@ def frontier(
     finally:
         if json:
             options.print_json([result.model_dump(mode="json") for result in found])
+        elif target is None:
+            results.show_frontier(found)
         else:
-            results.show_frontier(found) if target is None else results.show_result(found[0], pool)
+            results.show_result(found[0], pool, for_target=True)
 
 
 @options.with_flags("objective", "metric", *DATA_OPTIONS)

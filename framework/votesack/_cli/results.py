@@ -25,39 +25,45 @@ _WHY_UNPROVED = {
 }
 
 
-def quality(scored: Score | Single, metric: Metric, *, with_error: bool = True) -> str:
-    """The error is shown in any case where the accuracy rounds to 100%."""
+def _quality(scored: Score | Single, score: Score) -> str:
+    """As `score`'s objective computes it. An error is shown where it has more digits than the accuracy."""
+    metric = score._metric
     if scored.accuracy is None or scored.value is None:
         return f"error {scored.error:.10g}"
     if not Goal(metric).is_accuracy:
-        return f"{metric._shown(scored.value)} (accuracy {scored.accuracy:.2%})"
+        return f"{metric._shown(scored.value)} ({'agreement' if score.stand_in else 'accuracy'} {scored.accuracy:.2%})"
     shown = f"{scored.accuracy:.2%}"
-    return f"{shown} (error {scored.error:.4g})" if with_error or shown == "100.00%" else shown
+    return (
+        f"{shown} (error {scored.error:.4g})" if score.basis == "predicted" or shown == "100.00%" else shown
+    )
 
 
 def show_score(score: Score, pool: Pool) -> None:
-    _show_facts({_quality_label(score): _own_quality(score, score), "Cost": f"{score.cost:.6g}"})
+    _show_facts({_quality_label(score): _quality(score, score), "Cost": f"{score.cost:.6g}"})
     _show_members(score, pool)
     show_notes(score.notes)
 
 
-def show_result(result: Result, pool: Pool) -> None:
-    """What to expect comes first, then what the ensemble is, and then how it was found."""
-    _show_facts(_outlook(result, pool))
+def show_result(result: Result, pool: Pool, *, for_target: bool = False) -> None:
+    """What to expect comes first, then what the ensemble is, and then how it was found.
+
+    The limits in the config of a result `for_target` are those of the search's last try, not the user's.
+    """
+    _show_facts(_outlook(result, pool, for_target=for_target))
     _show_members(result, pool)
     if steps := result.ensemble.rule.steps():
         say()
         for number, step in enumerate(steps, 1):
             say(f"  {number}. {step}")
     say()
-    facts = {_quality_label(result): _own_quality(result, result)} if result.estimate else {}
-    facts["Status"] = _status(result)
+    facts = {_quality_label(result): _quality(result, result)} if result.estimate else {}
+    facts["Status"] = "not proved the cheapest" if for_target and result.surrogate else _status(result)
     facts["Search"] = f"{result.evaluations:,} evaluations in {result.seconds:.2f} s"
     _show_facts(facts)
     show_notes(result.notes)
 
 
-def _outlook(result: Result, pool: Pool) -> dict[str, str]:
+def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
     """The best figure that there is for new examples, with its cost, beside the best member."""
     estimate = result.estimate
     single = result.best_single
@@ -67,18 +73,20 @@ def _outlook(result: Result, pool: Pool) -> dict[str, str]:
             f"{_figure_name(metric, estimate.stand_in)} on new examples": _cross_validated(estimate, metric)
         }
     else:
-        facts = {_quality_label(result): _own_quality(result, result)}
+        facts = {_quality_label(result): _quality(result, result)}
     if result.promise:
         facts["Promise"] = _promised(result.promise)
     if estimate and estimate.mean_cost is not None:
         facts["Mean cost on new examples"] = (
             f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
         )
-    facts["Cost"] = _spending(result, pool._cost_column)
-    theirs = _interval(estimate.best_single, metric) if estimate else _own_quality(single, result)
-    facts[_single_label(result)] = f"{theirs}: {single.name}, at cost {single.cost:.6g}"
-    if estimate:
-        facts["Gain over that member"] = _gain(estimate, metric)
+    facts["Cost"] = _spending(result, pool._cost_column, with_limits=not for_target)
+    theirs = _interval(estimate.best_single, metric) if estimate else _quality(single, result)
+    single_label = "Best member at about that cost" if for_target else _single_label(result)
+    if not (for_target and result.members == [single.name]):
+        facts[single_label] = f"{theirs}: {single.name}, at cost {single.cost:.6g}"
+        if estimate:
+            facts["Gain over that member"] = _gain(result, estimate)
     if result.matches:
         facts["Saving"] = f"it {_matching(result.matches, estimate, metric)}"
     if pool.has_accuracy and Goal(metric).is_accuracy and not result.stand_in:
@@ -111,7 +119,7 @@ def show_frontier(results: list[Result]) -> None:
             else ""
             for result in results
         ]
-    columns[f">{_quality_label(first).lower()}"] = [_own_quality(result, result) for result in results]
+    columns[f">{_quality_label(first).lower()}"] = [_quality(result, result) for result in results]
     if first.promise:
         columns[">answers"] = [f"{result.coverage:.1%}" for result in results]
     columns["status"] = [
@@ -165,11 +173,6 @@ def _quality_label(score: Score) -> str:
     return f"{name} on the given examples" if score.basis == "measured" else f"Predicted {name.lower()}"
 
 
-def _own_quality(scored: Score | Single, score: Score) -> str:
-    """As the objective computes it. Only a prediction's error has more digits than its accuracy shows."""
-    return quality(scored, score._metric, with_error=score.basis == "predicted")
-
-
 def _interval(interval: Interval, metric: Metric) -> str:
     return "{} ({} to {})".format(*map(metric._shown, (interval.value, interval.low, interval.high)))
 
@@ -188,11 +191,16 @@ def _cross_validated(estimate: Estimate, metric: Metric) -> str:
     return f"{_interval(estimate, metric)}, by cross-validating the selection{reference}"
 
 
-def _gain(estimate: Estimate, metric: Metric) -> str:
-    if metric.is_share:
+def _gain(result: Result, estimate: Estimate) -> str:
+    if result._metric.is_share:
         gain = f"{100 * estimate.gain:+.2f} ± {100 * estimate.gain_margin:.2f} points"
     else:
         gain = f"{estimate.gain:+.3g} ± {estimate.gain_margin:.2g}"
+    single = result.best_single.name
+    if result.members == [single]:
+        return f"none: the result is that member. What the folds chose gained {gain}"
+    if result.ensemble.quorum or set(result.config.get("include") or ()) - {single}:
+        return f"{gain}, but the member alone would not meet {'--quorum' if result.ensemble.quorum else '--include'}"
     if estimate.within_noise:
         return f"{gain}: within noise, so the member alone may do as well"
     if estimate.stand_in:
@@ -225,8 +233,8 @@ def _show_facts(facts: dict[str, str]) -> None:
         say(f"{label:<{width}}  {fact}")
 
 
-def _spending(result: Result, column: str) -> str:
-    budget = result.config["budget"]
+def _spending(result: Result, column: str, *, with_limits: bool) -> str:
+    budget = result.config["budget"] if with_limits else None
     limits = budget if isinstance(budget, dict) else {} if budget is None else {"cost": budget}
     parts = [f"{result.cost:.6g}" + (f", of a budget of {limits[column]:.6g}" if column in limits else "")]
     parts += [
@@ -236,7 +244,7 @@ def _spending(result: Result, column: str) -> str:
         parts.append(f"{len(result.members)} of at most {most} members")
     if result._is_cascade:
         mean = f"{result._spending:.4g} on average"
-        if math.isfinite(mean_budget := result.config["mean_budget"]):
+        if with_limits and math.isfinite(mean_budget := result.config["mean_budget"]):
             mean += f", of a budget of {mean_budget:.6g}"
         parts[0] = f"{mean}; at most {parts[0]}"
     elif result.expected_cost is not None and f"{result.expected_cost:.4g}" != f"{result.cost:.4g}":
@@ -260,7 +268,7 @@ def _promised_figure(promise: Promise) -> str:
 
 def _status(result: Result) -> str:
     if result.status == "optimal":
-        return "optimal: proved, no affordable ensemble is better"
+        return "optimal: proved, no affordable ensemble is better by this objective"
     if result.surrogate and result.stop_reason in ("proved", "stalled"):
         tried = "all affordable" if result.surrogate.optimal else "promising"
         score = result.surrogate.name

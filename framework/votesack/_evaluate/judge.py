@@ -41,7 +41,7 @@ class Judge:
 
     def __call__(self, ensemble: Ensemble, examples: Pool, *, metered: bool = False) -> Judged:
         if not self._by_objective:
-            return evaluate(ensemble._service, examples, self.metric, metered=metered)
+            return evaluate(ensemble._service.quiet, examples, self.metric, metered=metered)
         assert examples.points is not None
         members, rows = examples.positions(ensemble.members), np.arange(examples.examples)[:, np.newaxis]
         credits = np.array([bound(self._objective, examples.take(row)).accuracy(members) for row in rows])

@@ -123,8 +123,8 @@ def _refuse_blank_truth(block: Block, row: int, source: str) -> None:
     if is_summary(first):
         raise VotesackError(f"{where}: {quoted(first)} looks like a totals row; remove it")
     raise VotesackError(
-        f"{where}, column 'truth': the cell is empty; fill it in, remove the row, or use infer_truth "
-        f"or reference"
+        f"{where}, column 'truth': the cell is empty; fill it in, remove the row, or use `infer_truth` "
+        "or `reference`"
     )
 
 

@@ -179,7 +179,7 @@ class Objective(Component):
     def _refuse_all_but(self, honours: Collection[str], pool: Pool, goal: Goal) -> None:
         asked = {
             "metric": not goal.is_accuracy and f'optimise `metric="{goal.metric.kind}"`',
-            "mean_budget": goal.cascade and "learn a cascade, which `mean_budget` asks for",
+            "mean_budget": goal.cascade and "learn a cascade for `mean_budget`",
             "weights": pool.weights is not None and "honour `weights`",
             "quorum": pool.quorum > 1 and "honour `quorum`",
         }
@@ -187,7 +187,7 @@ class Objective(Component):
             # The objective may be a default that the user never named, so say what led to it.
             proviso = ', but not with `missing="unasked"`' if pool.sparse else ", given votes on labels"
             raise self.decline(
-                f'it cannot {" or ".join(unmet)}; `objective="{defaults.OBJECTIVE_WITH_VOTES}"` can'
+                f'it cannot {unmet[0]}; `objective="{defaults.OBJECTIVE_WITH_VOTES}"` can'
                 f"{'' if pool.votes else proviso}"
             )
 

@@ -17,7 +17,7 @@ def allowed(
     budget = Budget(pool, limits, max_members)
     if not constraints:
         return budget, []
-    bound_to = [(str(constraint), constraint.bind(pool)) for constraint in constraints]
+    bound_to = [(_as_given(constraint), constraint.bind(pool)) for constraint in constraints]
     required = {int(member): name for name, restriction in bound_to for member in restriction.required}
     caps = {
         f"{name}, for {part}": cap for name, restriction in bound_to for part, cap in restriction.caps.items()
@@ -26,12 +26,10 @@ def allowed(
     for name, restriction in bound_to:
         barred[list(restriction.barred)] = 1
         for member in required.keys() & set(restriction.barred):
-            raise VotesackError(
-                f"constraints: {required[member]} clashes with {name}, over {quoted(pool.names[member])}"
-            )
+            raise VotesackError(f"{required[member]} clashes with {name}, over {quoted(pool.names[member])}")
     for name, (amounts, _) in caps.items():
         if np.shape(amounts) != (len(pool),) or not (np.asarray(amounts) >= 0).all():
-            raise VotesackError(f"constraints: {name} needs an amount of 0 or more for each member")
+            raise VotesackError(f"{name} needs an amount of 0 or more for each member")
 
     members = sorted(required)
     columns = [*caps.values(), *([(barred, 0)] if barred.any() else [])]
@@ -41,15 +39,20 @@ def allowed(
     if max_members and len(members) > max_members:
         passed.append(f"`max_members={max_members}`")
     if members and passed:
-        raise VotesackError(
-            f"constraints: {' and '.join(dict.fromkeys(required.values()))} clashes with {passed[0]}"
-        )
+        raise VotesackError(f"{' and '.join(dict.fromkeys(required.values()))} clashes with {passed[0]}")
     if not budget.affordable.size:
         names = " and ".join(
             name for name, restriction in bound_to if len(restriction.barred) or restriction.caps
         )
-        raise VotesackError(f"constraints: no affordable member is left by {names}")
+        raise VotesackError(f"no affordable member is left by {names}")
     return budget, members
+
+
+def _as_given(constraint: Constraint) -> str:
+    """Two kinds are options of their own."""
+    if constraint.kind in ("include", "exclude"):
+        return f"`{constraint.kind}`"
+    return f"{constraint} in `constraints`"
 
 
 def beside(budget: Budget, required: Sequence[int]) -> Budget:

@@ -25,6 +25,9 @@ class Average(plugin.Objective):
 
     def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
         assert pool.votes is not None
+        if goal.cascade or pool.quorum > 1:
+            # Reached only from a subclass that binds anew, and so has not declared what it honours.
+            raise self.decline("it asks everyone and takes any answer: no `mean_budget` or `quorum`")
         if (labels := pool.votes.closed_labels()) is None:
             raise self.decline("it needs a closed set of labels")
         return _AverageScorer(pool, goal.metric, labels)
