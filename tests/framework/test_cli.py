@@ -35,7 +35,7 @@ def test_the_output_leads_with_new_examples_their_cost_and_the_best_member(cli, 
 
     def facts(*flags):
         top = cli("select", *tables, *flags).out.partition("\n\n")[0]
-        return dict(re.findall(r"(?m)^(\S.*?)  +(\S+?)[,:]? ", top))
+        return dict(re.findall(r"(?m)^(\S.*?)  +(\S+?)[,:]?(?: |$)", top))
 
     assert list(facts("--budget", 3).items()) == [
         ("Accuracy on new examples", f"{estimate['value']:.2%}"),
@@ -95,7 +95,7 @@ def test_score_pnk_and_plugins(cli, write):
         (["--time-limit", "-1"], "error: --time-limit: should be"),
         (["--objective", "multiclass"], "--set objective.classes=10"),
         (["--objective", "measured-points"], "error: --set objective.diameter: is required"),
-        (["--votes", "seed.csv"], "error: seed.csv: cannot read it"),
+        (["--votes", "metric.csv"], "error: metric.csv: cannot read it"),
         (["--votes", "seed"], "error: seed: cannot read it"),
         (["--votes", "./my `seed` rows"], "error: my `seed` rows: cannot read it"),
         (["--votes", "missing.csv"], "missing.csv: cannot read it"),

@@ -16,7 +16,8 @@ from votesack._plugin.errors import printable
 # What `quoted` makes of a user's text, cut short or whole. A mark after a letter is only an apostrophe.
 _QUOTED = r"""(?<!\w)(?P<quote>['"])(?:(?:(?!(?P=quote)).){76}\.\.\.|(?:\\.|[^\\\n])*?(?P=quote))"""
 # An unknown option is a key of a config file, however like a flag it looks.
-_SUBJECT = r"^(?P<subject>\w+)(?P<inner>\.[\w.]+)?(?=: (?!unknown option))"
+_SUBJECT = r"^(?P<subject>\w+)(?=: (?!unknown option))"
+_INNER_SUBJECT = r"^(?P<component>objective|selector|metric|reader)\.[\w.]+(?=: )"
 _MENTION = r"(?<![^\s(])`(?P<name>\w+)(?P<path>\.[\w.]+)?(?:=(?P<value>[^`\n]+))?`"
 
 
@@ -33,12 +34,14 @@ class Spelling:
 
     def __call__(self, message: str) -> str:
         verbatim = [re.escape(text) for text in self.typed if "`" in text]
-        pattern = "|".join([*verbatim, _QUOTED, _SUBJECT, _MENTION])
+        pattern = "|".join([*verbatim, _QUOTED, _SUBJECT, _INNER_SUBJECT, _MENTION])
         return re.sub(pattern, self._respelt, message, flags=re.MULTILINE)
 
     def _respelt(self, found: re.Match[str]) -> str:
-        if found["subject"] in self.subjects and not (found["inner"] and found[0] in self.typed):
-            return f"--set {found[0]}" if found["inner"] else _flag(found["subject"])
+        if found["subject"] in self.subjects:
+            return _flag(found["subject"])
+        if found["component"] in self.subjects and found[0] not in self.typed:
+            return f"--set {found[0]}"
         if found["name"] not in self.mentions:
             return found[0]
         name, value = found["name"], (found["value"] or "").strip("\"'")

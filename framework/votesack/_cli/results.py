@@ -31,7 +31,8 @@ def _quality(scored: Score | Single, score: Score) -> str:
     if scored.accuracy is None or scored.value is None:
         return f"error {scored.error:.10g}"
     if not Goal(metric).is_accuracy:
-        return f"{metric._shown(scored.value)} ({'agreement' if score.stand_in else 'accuracy'} {scored.accuracy:.2%})"
+        name = "agreement" if score.stand_in else "accuracy"
+        return f"{metric._shown(scored.value)} ({name} {scored.accuracy:.2%})"
     shown = f"{scored.accuracy:.2%}"
     return (
         f"{shown} (error {scored.error:.4g})" if score.basis == "predicted" or shown == "100.00%" else shown
@@ -200,7 +201,8 @@ def _gain(result: Result, estimate: Estimate) -> str:
     if result.members == [single]:
         return f"none: the result is that member. What the folds chose gained {gain}"
     if result.ensemble.quorum or set(result.config.get("include") or ()) - {single}:
-        return f"{gain}, but the member alone would not meet {'--quorum' if result.ensemble.quorum else '--include'}"
+        flag = "--quorum" if result.ensemble.quorum else "--include"
+        return f"{gain}, but the member alone would not meet {flag}"
     if estimate.within_noise:
         return f"{gain}: within noise, so the member alone may do as well"
     if estimate.stand_in:

@@ -10,6 +10,6 @@ INDEPENDENCE = (
 
 def measured_on(pool: votesack.Pool) -> str:
     return (
-        f"A figure on the {pool.examples:,} given examples flatters what was chosen or fitted on them. Expect "
-        "less on new ones."
+        f"A figure on the {pool.examples:,} given examples flatters what was chosen or fitted on them. "
+        "Expect less on new ones."
     )
