@@ -161,3 +161,37 @@ def test_the_interval_of_a_mean_cost_is_the_normal_one_but_never_below_0(costs):
     assert [estimate.mean_cost_low, estimate.mean_cost, estimate.mean_cost_high] == pytest.approx(
         [max(0, mean - margin), mean, mean + margin]
     )
+
+
+def test_on_the_frontier_a_small_but_steady_lead_is_beyond_noise():
+    """The examples are paired, so it counts although each estimate lies within the other's interval."""
+    truth = np.arange(4000) % 2
+    votes = {"truth": truth} | {
+        name: np.where(np.arange(4000) < right, truth, 1 - truth)
+        for name, right in (("a", 2800), ("b", 2840))
+    }
+    cheap, dear = votesack.frontier({"name": ["a", "b"], "cost": [1, 2]}, 2, votes=votes, time_limit=600)
+    assert dear.estimate.low < cheap.estimate.value
+    assert (cheap.cheapest_within_noise, dear.cheapest_within_noise) == (False, True)
+
+
+def test_each_fold_gets_a_share_of_the_time_that_is_left():
+    left = []
+
+    class Watching(votesack.Selector):
+        kind: str = "watching"
+
+        def run(self, search):
+            left.append(search.seconds_left)
+            return votesack.Selector.of("auto").run(search)
+
+    votesack.select({"name": NAMES}, votes=numbered_votes(40), selector=Watching(), time_limit=1e6)
+    assert np.divide(left, 1e6) == pytest.approx([1, 2 / 5, 2 / 4, 2 / 3, 1, 1], abs=0.01)
+
+
+def test_points_get_an_estimate():
+    truth = np.arange(40.0)
+    votes = {"truth_x": truth, "truth_y": truth, "a_x": truth + 9 * (truth < 10), "a_y": truth}
+    objective = {"kind": "measured-points", "diameter": 1, "tolerance": 1}
+    result = votesack.select({"name": ["a"]}, votes=votes, objective=objective, estimate=True)
+    assert result.estimate.accuracy == 0.75

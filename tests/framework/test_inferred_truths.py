@@ -155,3 +155,13 @@ def test_a_row_that_nobody_answered_gets_no_label_unless_its_truth_is_known():
     )
     assert (found.labels, found.confidences[2:]) == (["x", "y", None, "y"], [0, 1])
     assert (found.label_next[0], sorted(found.label_next)) == (2, [0, 1, 2])
+
+
+@pytest.mark.parametrize(("misled", "is_overruled"), [(2, False), (12, True)])
+def test_it_takes_a_lead_beyond_noise_to_overrule_the_agreement(misled, is_overruled):
+    truth = np.arange(60) % 2
+    lure = np.where(np.arange(60) < misled, 1 - truth, truth)
+    votes = pd.DataFrame(
+        {"truth": pd.Series(truth[:20]), "m0": lure, "m1": lure, "m2": truth}, index=range(60)
+    )
+    assert ("infers the rest" in " ".join(votesack.infer_truth(votes).notes)) == is_overruled

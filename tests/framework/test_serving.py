@@ -175,3 +175,18 @@ def test_select_then_predict_on_the_command_line(cli, write, tmp_path):
     assert cli("predict", saved, long).out == "task,prediction\nt2,x\nt1,y\nt3,\n"
     assert "no row for" in cli("predict", saved, write("task,worker,label\nt,A,x\n", "long.csv")).err
     assert "would be overwritten" in cli("select", members, "--out", members).err
+
+
+def test_an_answer_with_probabilities_alone_gives_its_likeliest_label():
+    ensemble = votesack.select({"name": ["a"], "accuracy": [0.8]}).ensemble
+    chances = {"x": 0.2, "y": 0.8}
+    assert ensemble.decide(lambda name: votesack.Answer(None, probabilities=chances)) == "y"
+    assert ensemble.decide(lambda name: votesack.Answer("x", probabilities=chances)) == "x"
+
+
+@pytest.mark.parametrize("part", [{"valid": ["x"]}, {"match": "loose"}, {"quorum": 2}])
+def test_an_ensemble_on_points_takes_nothing_that_is_about_labels(part):
+    objective = {"kind": "spatial", "diameter": 2, "width": 50}
+    ensemble = votesack.score({"name": ["a"], "accuracy": [0.8]}, ["a"], objective=objective).ensemble
+    with pytest.raises((ValueError, votesack.VotesackError), match="do not apply to points"):
+        votesack.Ensemble(**ensemble.model_dump() | part)

@@ -176,3 +176,10 @@ def test_a_member_that_is_sure_but_often_silent_does_not_beat_one_that_is_right_
     votes = {"truth": truth, "lead": ["b", "a"] * 25 + truth[50:], "shy": [""] * 100 + truth[100:]}
     result = votesack.select({"name": ["lead", "shy"], "cost": [1, 100]}, 101, votes=votes, estimate=False)
     assert (result.members, result.accuracy) == (["lead"], 0.95)
+
+
+def test_the_member_for_comparison_is_the_best_in_the_metric():
+    truth = np.arange(400) < 40
+    votes = {"truth": truth, "never": np.arange(400) < 1, "eager": np.arange(400) < 100}
+    for metric, best in (("accuracy", "never"), ("balanced_accuracy", "eager")):
+        assert held_out(votes, seen=399, metric=metric)[0].best_single.name == best

@@ -125,7 +125,7 @@ def _mismatch(
             return None
         metric = judge.metric
         facts.append(
-            f"Here its {metric.kind} is {metric._shown(served)}, and the objective's is "
+            f"On the given examples its {metric.kind} is {metric._shown(served)}, and the objective's is "
             f"{metric._shown(scored)}."
         )
     elif reason is None:
