@@ -308,3 +308,12 @@ def test_each_answer_that_a_quorum_lacks_costs_three_nats():
     votes.loc[:99, "m0"] = votes.loc[:39, "m1"] = None
     lost = scorer_of(votes, quorum=2).error([0, 1]) - scorer_of(votes).error([0, 1])
     assert lost == pytest.approx(3 * (100 + 40) / 400)
+
+
+def test_a_member_s_second_choice_is_evidence_too():
+    votes = sure_votes(4000, [1.2, 1.2], labels=6, detail="probabilities")
+    only_the_first = sure_votes(4000, [1.2, 1.2], labels=6, detail="confidence")
+    full, partial = (
+        accuracy(chosen(table[:2000]).ensemble, table[2000:]) for table in (votes, only_the_first)
+    )
+    assert full > partial + 0.02
