@@ -66,7 +66,8 @@ class Tally:
     def _outcome(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
         """The known labels' scores settle most examples. Ties, new labels and silence need the full count."""
         if not (known := self._known):
-            return self._in_full(codes)
+            is_complete = len(codes) == len(self.ranks)
+            return self._by_majority(codes) if is_complete else self._in_full(codes)
         scores, highest = self.scores(codes), codes.max(axis=0).astype(np.intp)
         top = scores.max(axis=0)
         leads = top - scores
@@ -81,6 +82,14 @@ class Tally:
         if odd.any():
             decision[odd], final[odd] = self._in_full(codes[:, odd])
         return decision, final
+
+    def _by_majority(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+        """Among open labels, the heaviest member mostly has over half of all the weight behind it."""
+        decision = codes[self.weights.argmax()].astype(np.int64)
+        support = sum((own == decision) * weight for own, weight in zip(codes, self.weights, strict=True))
+        if (odd := (2 * support <= np.abs(self.weights).sum()) | (decision < 0)).any():
+            decision[odd] = self._in_full(codes[:, odd])[0]
+        return decision, np.ones(len(decision), dtype=bool)
 
     def _in_full(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
         asked, rows, known = len(codes), np.arange(codes.shape[1]), self._known

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from votesack.plugin import Floats, Ints
 from votesack_plugins.selectors._members import ranked
 from votesack_plugins.selectors.stepwise._steps import LARGE, MOST_CANDIDATES, Steps
 
 # Gains are divided by the price to this power. With 1, cheap members join early and later ones make them
 # needless, which lost 0.05 points on generated pools.
 _PRICE_POWER = 0.7
+# Beside so many members, gains tell who is worth a further look. Of many candidates, so many then stay by
+# gain, and so many by gain for their price. Among 300 members that saves a tenth of the time.
+_TELLING_SIZE, _KEPT = 2, 40
 
 
 def grow(steps: Steps, members: list[int], *, per_price: bool, barred: Sequence[int] = ()) -> None:
@@ -23,6 +27,8 @@ def grow(steps: Steps, members: list[int], *, per_price: bool, barred: Sequence[
             return
         guesses = steps.guesses_with(members, joiners)
         prices = steps.price[joiners] ** power
+        if steps.screening and error is not None and len(members) == _TELLING_SIZE:
+            _narrow(steps, joiners, error - guesses)
         # No members have no score, so the first one's gain is over the worst single member.
         before = guesses.max() if error is None else error
         guessed_rates = (before - guesses) / prices
@@ -39,6 +45,15 @@ def grow(steps: Steps, members: list[int], *, per_price: bool, barred: Sequence[
             return
         members = [*members, int(joiners[best])]
         error = errors[best]
+
+
+def _narrow(steps: Steps, joiners: Ints, gains: Floats) -> None:
+    """Candidates that could not join here were not judged, and stay."""
+    if len(joiners) > 3 * _KEPT:
+        best = [
+            joiners[np.argsort(-key, kind="stable")[:_KEPT]] for key in (gains, gains / steps.price[joiners])
+        ]
+        steps.candidates = steps.candidates[~np.isin(steps.candidates, np.setdiff1d(joiners, best))]
 
 
 def _grow_in_batches(steps: Steps, members: list[int], error: float, *, per_price: bool) -> None:
