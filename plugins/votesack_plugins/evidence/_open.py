@@ -9,7 +9,7 @@ All this needs only who agrees with whom, so its cost does not grow with the num
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -74,11 +74,11 @@ class OpenModel:
         groups = self.records.weight_groups(members)
         features = np.zeros((len(groups) + 1, len(slots) + 1, len(rows)), dtype=np.float32)
         features[0, -1] = NONE_OF_THESE
-        for feature, group in zip(features[1:, :-1], groups, strict=True):
-            for member in group:
-                feature += (matchable == answers_of[member]) * self.evidence(
-                    member, rows, labels_only=labels_only
-                )
+        evidence = partial(self.evidence, rows=rows, labels_only=labels_only)
+        for feature, (first, *others) in zip(features[1:, :-1], groups, strict=True):
+            np.multiply(matchable == answers_of[first], evidence(first), out=feature)
+            for member in others:
+                feature += (matchable == answers_of[member]) * evidence(member)
 
         always = np.ones(len(rows), dtype=bool)
         truth = np.vstack([slots == self.truth[rows], always]).argmax(axis=0)
