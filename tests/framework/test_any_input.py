@@ -124,6 +124,7 @@ def test_junk_raises_only_our_error(write, content, name):
         assert 0 <= votesack.select({"name": ["a"]}, votes=path).accuracy <= 1
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 2)
 @given(st.sampled_from(["xlsx", "parquet"]), st.integers(0, 9999), st.integers(1, 255))
 @example("parquet", 131, 119).via("a page on which polars aborts")

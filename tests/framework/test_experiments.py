@@ -105,6 +105,7 @@ def test_serial_processes_and_a_cluster_agree(config, tmp_path, monkeypatch):
     assert untimed(remote) == untimed(serial)
 
 
+@pytest.mark.slow
 def test_only_what_is_missing_or_changed_runs_again(config, tmp_path):
     out = tmp_path / "out"
     votesack.run(config, out, overrides=["budget=2"])

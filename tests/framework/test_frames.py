@@ -44,6 +44,7 @@ def typed_tables(draw):
     return {"truth": draw(column(values)), **{name: draw(column(values | st.none())) for name in "ab"}}
 
 
+@pytest.mark.slow
 @given(typed_tables())
 def test_one_table_gives_one_pool_by_every_road(tmp_path, table):
     frame = pl.DataFrame(table)

@@ -73,6 +73,7 @@ def test_each_failure_is_listed_with_its_cause(site):
     assert [entry["kind"] for entry in listing["kinds"] if entry["package"] != "votesack"] == ["two-thirds"]
 
 
+@pytest.mark.slow
 def test_a_good_plugin_works_among_broken_ones(site, write):
     members = write("name,accuracy\na,0.8\nb,0.8\nc,0.8\n")
     flags = ["--objective", "multiclass", "--set", "objective.provider=two-thirds", "--json"]

@@ -42,6 +42,7 @@ def test_a_pipe_is_written_to_and_stays(tmp_path):
     os.close(reader)
 
 
+@pytest.mark.slow
 def test_a_console_that_is_not_utf_8(write, tmp_path):
     members, votes = write("name\né模\n", "m.csv"), write("truth,é模\n" + "猫,猫\nx,x\n" * 5)
 

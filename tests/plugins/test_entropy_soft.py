@@ -190,6 +190,7 @@ def test_constant_columns_and_more_features_than_rows():
     assert EntropySoftClassifier(random_state=0).fit(X[:10], y[:10]).score(X[10:], y[10:]) == 1
 
 
+@pytest.mark.slow
 def test_in_a_pipeline_a_grid_search_and_a_pickle():
     X, y = load_iris(return_X_y=True)
     pipeline = make_pipeline(StandardScaler(), EntropySoftClassifier(random_state=0))
