@@ -19,6 +19,9 @@ from votesack_plugins.classifiers import EntropySoftClassifier
 
 Check = tuple[str, bool]
 
+# These check answers, not speed. The slowest proof takes 14 s of a core, and CI gives it only idle time.
+TIME_LIMIT = 600
+
 
 def cases(folder: Path, name: str) -> list[dict[str, Any]]:
     return json.loads((folder / "reference" / f"{name}.json").read_text())
@@ -33,7 +36,7 @@ def tables(folder: Path) -> Iterator[Check]:
 def independent(folder: Path) -> Iterator[Check]:
     for case in cases(folder, "independent"):
         members = folder / "data" / case["pool"] / "members.csv"
-        result = votesack.select(members, case["budget"], objective=case["objective"], time_limit=60)
+        result = votesack.select(members, case["budget"], objective=case["objective"], time_limit=TIME_LIMIT)
         matches = math.isclose(result.error, case["error"], rel_tol=1e-9)
         # Where the reference is only the best known, doing better is right too.
         right = matches or (not case["proved"] and result.error < case["error"])
@@ -49,7 +52,7 @@ def measured(folder: Path) -> Iterator[Check]:
             case["budget"],
             votes=data / "votes.csv",
             objective="measured",
-            time_limit=60,
+            time_limit=TIME_LIMIT,
         )
         matches = math.isclose(result.accuracy, case["accuracy"], rel_tol=1e-9)
         yield f"{case['pool']} at {case['budget']}, measured", matches and result.status == "optimal"
@@ -79,7 +82,7 @@ def knapsacks(folder: Path) -> Iterator[Check]:
     )
     for case in csv.DictReader((data / "index.csv").read_text().splitlines()):
         pool = votesack.read_pool(data / f"{case['instance']}.csv")
-        options = {"objective": plugin["Knapsack"](), "selector": plugin["Milp"](), "time_limit": 60}
+        options = {"objective": plugin["Knapsack"](), "selector": plugin["Milp"](), "time_limit": TIME_LIMIT}
         result = votesack.select(pool, float(case["capacity"]), **options)
         value = pool.column("value")[pool.positions(result.members)].sum()
         yield case["instance"], value == float(case["optimum_recomputed"]) and result.status == "optimal"
