@@ -60,7 +60,7 @@ def frontier(
         request = _Request.model_validate(
             {"target": None if isinstance(target, str) else target, "steps": steps}
         )
-    settings = settings_for(members, votes, budget=budget, **options)
+    settings = settings_for(members, votes, budget=budget, cascade=cascade, **options)
     pool = pool_from(members, votes, truth, settings.reading)
     if request.target is not None and settings.metric.is_share and not 0 < request.target <= 1:
         raise VotesackError(f"target: should be above 0 and at most 1, not {request.target:g}")

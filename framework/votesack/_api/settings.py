@@ -163,16 +163,23 @@ class Settings(DataSettings, _OtherFields):
         return Problem(self.limits, self.max_members, self.selector, self.seed, constraints, self.mean_budget)
 
 
-def default_objective(has_votes: bool, missing: object) -> str:
+def default_objective(has_votes: bool, missing: object, *, is_cascade: bool) -> str:
     if missing == "unasked":
         return defaults.OBJECTIVE_WITH_SPARSE_VOTES
-    return defaults.OBJECTIVE_WITH_VOTES if has_votes else defaults.OBJECTIVE_WITH_ACCURACIES
+    if not has_votes:
+        return defaults.OBJECTIVE_WITH_ACCURACIES
+    return defaults.OBJECTIVE_WITH_MEAN_BUDGET if is_cascade else defaults.OBJECTIVE_WITH_VOTES
 
 
-def settings_for(members: object, votes: object, **options: Any) -> Settings:
+def settings_for(members: object, votes: object, *, cascade: bool = False, **options: Any) -> Settings:
+    """`cascade` says that one is wanted, even without a `mean_budget`."""
     has_votes = votes is not None or (isinstance(members, Pool) and members.examples > 0)
     is_sparse = isinstance(members, Pool) and members.sparse and votes is None
-    default = default_objective(has_votes, "unasked" if is_sparse else options.get("missing"))
+    default = default_objective(
+        has_votes,
+        "unasked" if is_sparse else options.get("missing"),
+        is_cascade=cascade or options.get("mean_budget") is not None,
+    )
     if options.get("objective") is None:
         options["objective"] = default
     for role, kind in (("objective", default), ("selector", defaults.SELECTOR), ("metric", defaults.METRIC)):

@@ -74,7 +74,7 @@ def frontier(
     given = options.keywords(overrides, **flags)
     options.check_output(out, members, votes, truth)
     options.check_plot(plot, members, votes, truth)
-    pool = _pool(members, votes, truth, given)
+    pool = _pool(members, votes, truth, given, cascade=cascade)
     is_figure = target is not None and target not in pool.names and parse_number(target.strip())
     goal = options.fraction_from(target or "", "--target") if is_figure else target
     with progress.shown() as report:
@@ -116,13 +116,13 @@ def score(
 
 
 def _pool(
-    members: Path | None, votes: Path | None, truth: Path | None, given: dict[str, Any]
+    members: Path | None, votes: Path | None, truth: Path | None, given: dict[str, Any], *, cascade: bool = False
 ) -> "votesack.Pool":
     """Check the options first, so that a typing mistake does not wait for a large file."""
     from votesack._api.reading import pool_from
     from votesack._api.settings import settings_for
 
-    settings = settings_for(members, votes, **given)
+    settings = settings_for(members, votes, cascade=cascade, **given)
     pool = pool_from(members, votes, truth, settings.reading)._priced_for(settings.budget)
     given |= {key: _names(names, pool) for key in ("include", "exclude") if (names := getattr(settings, key))}
     return pool

@@ -123,9 +123,9 @@ class _Planner:
         shares = {name: values.pop(name) for name in LIMITS if isinstance(values.get(name), Share)}
         if "mean_budget" in shares and shares["mean_budget"].column != "cost":
             raise VotesackError("mean_budget.column: a mean budget is always about the cost")
-        objective = values.setdefault(
-            "objective", default_objective(files.votes is not None, values.get("missing"))
-        )
+        is_cascade = "mean_budget" in values or "mean_budget" in shares
+        default = default_objective(files.votes is not None, values.get("missing"), is_cascade=is_cascade)
+        objective = values.setdefault("objective", default)
         provider = values.pop("provider", None)
         waiting = (
             [name for name, value in objective if value is OPEN] if isinstance(objective, Objective) else []

@@ -58,6 +58,9 @@ class Scorer(ABC):
     honours_required: ClassVar[bool] = False
     """Whether its own search, if it has one, adds `search.budget.required` to what it scores by itself."""
 
+    worth_enumerating: bool = True
+    """Whether, among few members, trying every ensemble is better than its own search, if it has one."""
+
     mismatch: str | None = None
     """How the served rule differs from what `error` scores, if it does. The result says so."""
 
@@ -85,6 +88,10 @@ class Scorer(ABC):
     def under(self, mean_budget: float) -> "Scorer":
         """For a cascade: the scorer whose rules keep to this mean cost. It may share this one's work."""
         raise DeclinedError("the objective declines: it cannot keep to a `mean_budget`")
+
+    def remarks(self, members: Members) -> list[str]:
+        """Notes on this very ensemble, once `select` has chosen it, such as why it leaves budget unspent."""
+        return []
 
     def lone_rule(self, member: int) -> Rule:
         """How a member decides as it is, for comparison: with nothing learned on top of its answers."""

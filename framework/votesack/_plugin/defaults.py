@@ -1,6 +1,7 @@
 """The kinds that stand in when a caller names none. No other file of the core spells a plugin's kind."""
 
 OBJECTIVE_WITH_VOTES = "weighted"
+OBJECTIVE_WITH_MEAN_BUDGET = "cascade"
 OBJECTIVE_WITH_ACCURACIES = "binary"
 OBJECTIVE_WITH_PROVIDER = "multiclass"
 SELECTOR = "auto"

@@ -20,6 +20,7 @@ class Beside(Scorer):
     def __init__(self, inner: Scorer, required: Sequence[int], quorum: int = 1, penalty: float = 0.0) -> None:
         super().__init__(inner.pool)
         self.surrogate = inner.surrogate
+        self.worth_enumerating = inner.worth_enumerating
         self._inner = inner
         self._required = list(required)
         self._quorum = quorum

@@ -47,7 +47,10 @@ class Solution:
 
 
 class Solver:
-    """Solves one scorer's problem under any number of budgets. Each search starts from earlier answers."""
+    """Solves one scorer's problem under any number of budgets.
+
+    Each search starts from earlier answers; but not under a mean budget, where each would need a new score.
+    """
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer = scorer
@@ -77,7 +80,8 @@ class Solver:
             search = new_search(Beside(scorer, required), rest) if required else whole
             stop = self._run(problem.selector, search, clock)
             found = search.best or search.best_single
-            self._earlier[found.members] = None
+            if problem.mean_budget is None:
+                self._earlier[found.members] = None
             if required:
                 whole._keep(whole._candidate([*required, *found.members], found.error))
         best = whole.best or whole.best_single

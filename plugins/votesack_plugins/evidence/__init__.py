@@ -16,4 +16,5 @@ answers that were given on the example, and "none of these".
     _records        each member's accuracy, and samples of the examples
     _softmax        fits the weights
     _rules          the final fit, as a rule that can be saved and served
+    _subset_votes   the same for a cascade's many subsets, which `_corrections` refines
 """

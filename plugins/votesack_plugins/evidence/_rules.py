@@ -37,7 +37,7 @@ def learned_rule(
 ) -> plugin.Rule:
     """A `Vote` where that will do, since the oldest format can hold it. `metric` is None for accuracy."""
     if metric or any(model.soft_outputs(member) for member in members):
-        return soft_rule(model, members, names, metric)
+        return _soft_rule(model, members, names, metric)
     if isinstance(model, OpenModel):
         weights, _ = _open_weights(model, members, labels_only=True)
         return plugin.Vote(
@@ -61,25 +61,16 @@ def learned_rule(
     )
 
 
-def soft_rule(
-    model: Model,
-    members: Sequence[int],
-    names: Sequence[str],
-    metric: plugin.Metric | None,
-    emphasis: Floats | None = None,
-) -> Soft:
-    """`emphasis` multiplies the examples' weights."""
+def _soft_rule(model: Model, members: Sequence[int], names: Sequence[str], metric: plugin.Metric | None) -> Soft:
     if isinstance(model, OpenModel):
         return _open_rule(model, members, names)
     groups = model.records.weight_groups(members)
     sample = _sample(model, len(groups) * (1 + MOST_TERMS), len(model.labels))
     design, prior, places = _design_with_terms(model, groups, sample)
-    if emphasis is not None:
-        design = replace(design, counts=design.counted(emphasis[sample.rows].astype(np.float32)))
     start = np.append(start_weights(len(groups)), prior.mean[1 + len(groups) :])
     fitted = fit(design, start, prior).weights
     group_weights = fitted[1 : 1 + len(groups)]
-    shifts = _label_shifts(design, fitted) if model.per_label else np.zeros(len(model.labels))
+    shifts = label_shifts(design, fitted) if model.per_label else np.zeros(len(model.labels))
     bias = fitted[0] * model.bias + shifts
 
     bare = _bare_tables(model, groups, group_weights, bias, sample)
@@ -128,7 +119,7 @@ def _shifted(design: Design, shifts: Floats) -> Design:
     return replace(design, offsets=shifts.astype(np.float32)[:, np.newaxis])
 
 
-def _label_shifts(design: Design, weights: Floats) -> Floats:
+def label_shifts(design: Design, weights: Floats) -> Floats:
     """What is best added to each label's score, while the weights stay as they are."""
     summed = replace(design, features=design.scores(weights)[np.newaxis])
     precision = _LABEL_BIAS_SD**-2

@@ -1,6 +1,7 @@
 """Built-in objectives."""
 
 from votesack_plugins.objectives.average import Average
+from votesack_plugins.objectives.cascade import Cascade
 from votesack_plugins.objectives.correlated import Correlated
 from votesack_plugins.objectives.crowd import Crowd
 from votesack_plugins.objectives.independent import Binary, Multiclass
@@ -11,6 +12,7 @@ from votesack_plugins.objectives.weighted import Weighted
 __all__ = [
     "Average",
     "Binary",
+    "Cascade",
     "Correlated",
     "Crowd",
     "Measured",
@@ -28,6 +30,7 @@ COMPONENTS: list[type] = [
     Measured,
     MeasuredPoints,
     Weighted,
+    Cascade,
     Average,
     Crowd,
 ]

@@ -40,7 +40,10 @@ class ClosedAccumulator:
         return None if scores is self._bias else scores
 
     def one(self, answers: Mapping[str, votesack.Answer]) -> Standing:
-        heard = self.scores(answers)
+        return self.standing(self.scores(answers))
+
+    def standing(self, heard: list[float] | None) -> Standing:
+        """For these scores, or for None until someone has answered."""
         scores = heard or self._bias
         top = max(scores)
         odds = [math.exp(score - top) for score in scores]
@@ -75,6 +78,10 @@ class OpenAccumulator:
         for name in self._priority:
             if (answer := answers.get(name)) and answer.label is not None:
                 scores[answer.label] = scores.get(answer.label, 0) + self._tables[name].one(answer, 0, ())[0]
+        return self.standing(scores)
+
+    def standing(self, scores: dict[str, float]) -> Standing:
+        """For these scores by answer, of which the first wins a tie. It takes the leader out of them."""
         if not scores:
             return Standing(None, 0.0, [0.0, 0.0])
         enough = max(scores.values()) - TIE

@@ -116,7 +116,7 @@ class OpenBatchAccumulator(BatchAccumulator):
         return replace(self, heard=heard)
 
     def standing(self) -> Standing:
-        values, scores = self._candidates()
+        values, scores = self.candidates()
         rows = np.arange(values.shape[1])
         leader = (scores >= scores.max(axis=0) - TIE).argmax(axis=0)
         answered = (values >= 0).any(axis=0)
@@ -127,7 +127,7 @@ class OpenBatchAccumulator(BatchAccumulator):
         first_and_second = np.column_stack([top, scores.max(axis=0, initial=0)])
         return Standing(values[leader, rows], answered / (1 + odds_against), first_and_second)
 
-    def _candidates(self) -> tuple[Ints, Floats]:
+    def candidates(self) -> tuple[Ints, Floats]:
         """Members × examples: the answers, and each one's whole score where it is first given, else −∞."""
         heard = [self.heard[name] for name in self.priority if name in self.heard]
         values = np.array([own for own, _ in heard])
@@ -142,6 +142,13 @@ class OpenBatchAccumulator(BatchAccumulator):
     def settled(self, needed: Floats) -> NDArray[np.bool_]:
         decisions, _, scores, _ = self.standing()
         return np.asarray((decisions >= 0) & (scores[:, 0] - scores[:, 1] >= needed[0, 1]))
+
+
+def stopping_score(confidence: Floats, probabilities: Floats | None, gains: Floats | None) -> Floats:
+    """The confidence; or with gains, 1 less what knowing the truth would be expected to gain."""
+    if gains is None or probabilities is None:
+        return confidence
+    return np.asarray(1 - probabilities @ gains.max(axis=1) + (probabilities @ gains).max(axis=-1))
 
 
 def empty_verdicts(examples: int, labels: Sequence[str]) -> plugin.Verdicts:

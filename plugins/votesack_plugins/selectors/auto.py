@@ -24,7 +24,7 @@ class Auto(plugin.Selector):
         search.consider(search.best_single.members)
         searching = search.scorer.offered(plugin.Searching)
         if searching or search.scorer.offered(plugin.Screening):
-            if few_subsets(search.budget, _MOST_ENUMERATED_WHEN_DEAR):
+            if search.scorer.worth_enumerating and few_subsets(search.budget, _MOST_ENUMERATED_WHEN_DEAR):
                 return follow(search, walk(search))
             if not searching:
                 return Stepwise().run(search)

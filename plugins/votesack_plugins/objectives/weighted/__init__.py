@@ -4,10 +4,14 @@ from typing import ClassVar, Literal
 
 import votesack
 from votesack import plugin
+from votesack_plugins.objectives.cascade import Cascade
 
 
 class Weighted(plugin.Objective):
-    """A vote with learned, regularised weights: per member, and per label where the data support it."""
+    """A vote with learned, regularised weights: per member, and per label where the data support it.
+
+    With a `mean_budget`, it hands over to the objective `cascade`.
+    """
 
     kind: Literal["weighted"] = "weighted"
     per_label: bool = True
@@ -21,13 +25,9 @@ class Weighted(plugin.Objective):
         return self.bind_for(pool, plugin.Goal())
 
     def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
-        from votesack_plugins.evidence._model import model_for
-        from votesack_plugins.objectives.weighted._chains import CascadeScorer
+        from votesack_plugins.objectives._learned import checked_model
         from votesack_plugins.objectives.weighted._scorer import WeightedScorer
 
-        if goal.cascade and pool.quorum > 1:
-            raise self.decline("a cascade may stop at one answer, so `mean_budget` does not go with `quorum`")
-        model = model_for(pool, goal, per_label=self.per_label)
-        if not model.labels and not goal.is_accuracy:
-            raise self.decline(f'`metric="{goal.metric.kind}"` needs a closed set of 2 to 256 labels')
-        return (CascadeScorer if goal.cascade else WeightedScorer)(pool, goal, model)
+        if goal.cascade:
+            return Cascade(per_label=self.per_label).bind_for(pool, goal)
+        return WeightedScorer(pool, goal, checked_model(self, pool, goal, per_label=self.per_label))

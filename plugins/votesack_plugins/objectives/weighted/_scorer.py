@@ -10,67 +10,40 @@ of the vote is in `votesack_plugins.evidence`. The score is no error rate: an ex
 one, costs only a guess. So `prefers_single` ends the search with a check of the decisions themselves.
 """
 
-import math
-from collections.abc import Sequence
-from functools import cache, lru_cache, partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
 from votesack_plugins.evidence._model import Model
-from votesack_plugins.evidence._rules import learned_rule
-from votesack_plugins.objectives._notes import measured_on
-from votesack_plugins.objectives.weighted._independence import error_factors, pseudo_examples
+from votesack_plugins.objectives._independence import error_factors, pseudo_examples
+from votesack_plugins.objectives._learned import LearnedScorer, ascending, one_thread
 from votesack_plugins.objectives.weighted._losses import losses_for
-from votesack_plugins.objectives.weighted._winners_curse import FEW_EXAMPLES, are_weak, is_proven_better
 
 # A tie-breaker, far below what a useful member gains. It keeps out those that add nothing.
 _MEMBER_PENALTY = 0.05
 # An example without its quorum is lost, so it counts like one whose truth was given a chance of 5%.
 _MISSING_ANSWER_PENALTY = 3.0
-# Bounds the memory of a frontier.
-_RULES_CACHED = 256
-# The matrix products are small, and on a busy machine their threads mostly wait for each other.
-one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
-class Served(NamedTuple):
-    """A rule, and how it does on the pool's examples."""
-
-    rule: plugin.Rule
-    accuracy: float
-    value: float
-
-
-class WeightedScorer(plugin.Scorer):
-    basis = "measured"
+class WeightedScorer(LearnedScorer):
     surrogate = "penalised log loss"
     capabilities: ClassVar[tuple[type, ...]] = (plugin.Screening,)
-    metric: plugin.Metric
 
     def __init__(self, pool: votesack.Pool, goal: plugin.Goal, model: Model) -> None:
-        super().__init__(pool)
-        self.note = measured_on(pool)
-        self.metric = goal.metric
-        self._by_accuracy = goal.is_accuracy
-        self._model = model
+        super().__init__(pool, goal, model)
         self._losses = losses_for(pool, model)
         self.max_size = self._losses.max_size
         self._error_factors = error_factors(model.votes, model.records, model.records.accuracy)
         self._pseudo_examples = pseudo_examples(model.records)
-        self._rule = lru_cache(_RULES_CACHED)(self._learned)
-        self._served = lru_cache(_RULES_CACHED)(self._serve)
-        self._bare = cache(lambda member: self._judged([member], plugin.Vote()))
 
     def error(self, members: Members) -> float:
         """The score."""
         with one_thread():
             loss = self._losses.of(self._losses.subset(members))
-        return float(loss + self._penalties(np.array([_ascending(members)]))[0]) / self._losses.examples
+        return float(loss + self._penalties(np.array([ascending(members)]))[0]) / self._losses.examples
 
     def guesses_with(self, base: Members, candidates: Ints) -> Floats:
         """The score, roughly, with each one of the candidates."""
@@ -109,84 +82,3 @@ class WeightedScorer(plugin.Scorer):
         answers = np.array([sum(answered[member] for member in subset) for subset in subsets])
         missing = (self.pool.quorum - answers).clip(0)
         return np.asarray(np.average(missing, axis=1, weights=sample.counts) * self._losses.examples)
-
-    def prefers_single(self, best: Members, single: Members) -> bool:
-        """The score can prefer members that make the vote surer of itself, but no more often right.
-
-        So the best member is served alone if, on the given examples:
-        1. they are few, and the ensemble's lead may be the winner's curse; or
-        2. it decides better than the ensemble; or
-        3. it decides as well for no more, and they are not few. A few may hold no mistake to mend.
-        """
-        (leader,) = map(int, single)
-        has_few_examples = self._model.records.examples < FEW_EXAMPLES
-        if has_few_examples and self._leads_by_luck(best, leader):
-            return True
-        ours = self.metric.loss(self.value(best))
-        theirs = self.metric.loss(self._lone_value(leader))
-        if not math.isclose(ours, theirs, abs_tol=1e-12):
-            return ours > theirs
-        return not has_few_examples and self.pool.cost[leader] <= math.fsum(self.pool.cost[list(best)])
-
-    def _lone_value(self, member: int) -> float:
-        """Of its `lone_rule`."""
-        if self._by_accuracy:
-            return float(self.pool.accuracy[member])
-        return self.value([member]) if self.metric.needs_probabilities else self._bare(member).value
-
-    def _leads_by_luck(self, members: Members, leader: int) -> bool:
-        """This goes by the labels' accuracy, so it cannot judge other metrics, or soft outputs."""
-        model = self._model
-        if not self._by_accuracy or any(map(model.soft_outputs, members)):
-            return False
-        if not are_weak(
-            model.votes, model.records, [member for member in members if member != leader], leader
-        ):
-            return False
-        right = votesack.Ensemble.of(self.pool, members, self.rule(members)).right_on(self.pool)
-        return not is_proven_better(right, model.votes.codes[leader] == model.votes.truth)
-
-    def accuracy(self, members: Members) -> float:
-        return self._served(_ascending(members)).accuracy
-
-    def value(self, members: Members) -> float:
-        return self._served(_ascending(members)).value
-
-    def rule(self, members: Members) -> plugin.Rule:
-        subset = _ascending(members)
-        return self._served(subset).rule if len(subset) == 1 else self._rule(subset)
-
-    def lone_rule(self, member: int) -> plugin.Rule:
-        """A bare label has no probabilities, so for a metric on those the member is calibrated."""
-        return self.rule([member]) if self.metric.needs_probabilities else plugin.Vote()
-
-    def lone_errors(self, members: Ints) -> Floats | None:
-        if self.metric.needs_probabilities:
-            return None
-        if self._by_accuracy or self.pool.quorum > 1:
-            return super().lone_errors(members)
-        return np.array([self.metric.loss(self._bare(member).value) for member in members.tolist()])
-
-    def _learned(self, members: tuple[int, ...]) -> plugin.Rule:
-        names = [self.pool.names[member] for member in members]
-        with one_thread():
-            return learned_rule(self._model, members, names, None if self._by_accuracy else self.metric)
-
-    def _serve(self, members: tuple[int, ...]) -> Served:
-        """The learned rule; but a lone member is left as it is, unless that rule improves on it."""
-        learned = self._judged(members, self._rule(members))
-        if len(members) > 1 or self.metric.needs_probabilities:
-            return learned
-        bare = self._bare(members[0])
-        if math.isclose(learned.value, bare.value):
-            # A rule that reads confidences still knows better when it is unsure.
-            return learned if self._model.soft_outputs(members[0]) else bare
-        return min(learned, bare, key=lambda served: self.metric.loss(served.value))
-
-    def _judged(self, members: Sequence[int], rule: plugin.Rule) -> Served:
-        outcomes = votesack.Ensemble.of(self.pool, members, rule).outcomes(self.pool, self.metric)
-        return Served(rule, outcomes.mean(outcomes.decisions == outcomes.truth), self.metric.value(outcomes))
-
-
-def _ascending(members: Members) -> tuple[int, ...]:
-    return tuple(sorted(map(int, members)))

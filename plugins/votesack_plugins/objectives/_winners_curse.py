@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from votesack import plugin
 from votesack.plugin import Floats
 from votesack_plugins.evidence._records import Records
-from votesack_plugins.objectives.weighted._independence import error_factors
+from votesack_plugins.objectives._independence import error_factors
 
 FEW_EXAMPLES = 300
 """A heuristic: from here on, an accuracy is known to about 2.5 points, and the score tells luck from help."""

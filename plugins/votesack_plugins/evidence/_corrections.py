@@ -1,0 +1,77 @@
+"""What one weight for each member cannot express: that related members confuse the same labels.
+
+    score[k] += Σ_j correction[k, j] · feature[j],          correction ~ Normal(0, SD²)
+
+The features are each member's answer, one-hot, and that answer's strength. This is a softmax regression on
+top of the vote. It is kept only where the examples show that it is needed.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from votesack.plugin import Ints
+from votesack_plugins.evidence._soft_outputs import rounded
+from votesack_plugins.evidence._softmax import Floats32
+from votesack_plugins.rules._subset_vote import Correction, Evidence, SubsetVote
+
+# In log odds. Anything from 0.2 to 0.5 does about as well.
+_SD = 0.3
+# With more labels, each confusion is too rare to learn, and the terms grow with their square.
+_MOST_LABELS = 12
+# More steps no longer change the accuracy.
+_STEPS = 3
+# The Hessian leaves out how labels compete, so full steps would overshoot: twofold with two labels.
+_DAMPING, _DAMPING_FOR_TWO = 0.7, 0.5
+# The part of the Occam factor that the fit must gain. The vote has fitted part of the noise already, so the
+# whole factor would reject corrections that do help on new examples.
+_PART_OF_OCCAM = 0.3
+
+
+def corrections_for(
+    vote: SubsetVote, heard: Mapping[str, Evidence], truth: Ints, counts: Floats32 | None
+) -> dict[str, Correction]:
+    """By member; empty if the vote does as well without."""
+    labels = np.arange(len(vote.bias))[:, np.newaxis]
+    is_one_bare_member = len(vote.weights) == 1 and not heard[next(iter(vote.weights))].strength.any()
+    if len(labels) > _MOST_LABELS or is_one_bare_member:
+        return {}
+    # Features × examples.
+    features = np.vstack(
+        [part for name in vote.weights for part in (heard[name].codes == labels, heard[name].strength)],
+        dtype=np.float32,
+    )
+    counts = np.ones(len(truth), dtype=np.float32) if counts is None else counts
+    fitted = _fitted(vote.scores(heard).astype(np.float32), features, truth, counts)
+    if fitted is None:
+        return {}
+    return {
+        name: Correction(by_answer=rounded(own[:-1]), by_strength=rounded(own[-1]))
+        for name, own in zip(vote.weights, np.split(fitted.T.astype(float), len(vote.weights)), strict=True)
+    }
+
+
+def _fitted(scores: Floats32, features: Floats32, truth: Ints, counts: Floats32) -> Floats32 | None:
+    """Labels × features, by Newton's method with one block of the Hessian for each label."""
+    is_true = truth == np.arange(len(scores))[:, np.newaxis]
+    counted = features * counts
+    precision = np.eye(len(features)) / _SD**2
+
+    def loss_and_chances(terms: Floats32) -> tuple[float, Floats32]:
+        shifted = scores + terms @ features
+        shifted -= shifted.max(axis=0)
+        odds = np.exp(shifted)
+        totals = odds.sum(axis=0)
+        losses = np.log(totals) - (shifted * is_true).sum(axis=0)
+        return float(losses @ counts + np.vdot(terms, terms) / _SD**2 / 2), odds / totals
+
+    terms = np.zeros((len(scores), len(features)), dtype=np.float32)
+    first_loss, chances = loss_and_chances(terms)
+    hessians = np.array([(counted * variances) @ features.T for variances in chances * (1 - chances)])
+    inverses = np.linalg.inv(hessians / (_DAMPING if len(scores) > 2 else _DAMPING_FOR_TWO) + precision)
+    for _ in range(_STEPS):
+        descent = (is_true - chances) @ counted.T - terms / _SD**2
+        terms += np.einsum("kij,kj->ki", inverses, descent)
+        loss, chances = loss_and_chances(terms)
+    occam = np.linalg.slogdet((hessians + precision) * _SD**2)[1].sum() / 2
+    return terms if first_loss - loss > _PART_OF_OCCAM * occam else None

@@ -1,0 +1,86 @@
+"""Fits the votes of a cascade, in which many subsets share each member's one score table."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from votesack.plugin import Floats
+from votesack_plugins.evidence._corrections import corrections_for
+from votesack_plugins.evidence._model import Model
+from votesack_plugins.evidence._open import NONE_OF_THESE, OpenModel
+from votesack_plugins.evidence._rules import label_shifts
+from votesack_plugins.evidence._soft_outputs import rounded
+from votesack_plugins.evidence._softmax import Floats32, fit, start_weights
+from votesack_plugins.rules._score_table import ScoreTable
+from votesack_plugins.rules._subset_vote import Evidence, SubsetVote
+
+# Rows × labels past which more rows no longer move a few weights. Open labels count as ten.
+_ENOUGH_CELLS, _OPEN_SLOTS = 30_000, 10
+_LEAST_ROWS = 1500
+# Room for the members of all the cascades on one frontier.
+_MEMBERS_CACHED = 32
+
+
+def own_table(model: Model, member: int) -> ScoreTable:
+    """The member's evidence at a weight of 1, at which it is calibrated."""
+    if not isinstance(model, OpenModel):
+        table = model.table(member)
+        if soft_outputs := model.soft_outputs(member):
+            return soft_outputs.score_table(soft_outputs.mix, table, table)
+        return ScoreTable(bare=rounded(table))
+    bare = [[round(float(model.label_evidence[member]), 4)]]
+    if (curve := model.soft_outputs(member)) is None:
+        return ScoreTable(bare=bare)
+    return ScoreTable(
+        bare=bare,
+        table=[[0]],
+        edges=curve.edges.tolist(),
+        sureness=rounded(model.shifted_evidence(member, curve.shifts)),
+        by_probability=curve.by_probability,
+    )
+
+
+class SubsetVotes:
+    """A vote lists its members in the order in which they are given."""
+
+    def __init__(self, model: Model, names: Sequence[str]) -> None:
+        self._model = model
+        self._names = names
+        slots = len(model.labels) or _OPEN_SLOTS
+        self._sample = model.records.sample(max(_LEAST_ROWS, _ENOUGH_CELLS // slots))
+        self._left_out = lru_cache(_MEMBERS_CACHED)(self._left_out_evidence)
+
+    def guessed(self, members: Sequence[int]) -> SubsetVote:
+        """With the weights that suit a typical pool. It takes no fit."""
+        return self._vote(members, start_weights(len(members), bias=1))
+
+    def fitted(self, members: Sequence[int]) -> SubsetVote:
+        model = self._model
+        if isinstance(model, OpenModel):
+            return self._vote(members, fit(model.slotted(members, self._sample)[1]).weights)
+        design = model.design_of(map(self._left_out, members), self._sample)
+        weights = fit(design).weights
+        return self._vote(members, weights, label_shifts(design, weights) if model.per_label else 0)
+
+    def corrected(self, vote: SubsetVote, heard: Mapping[str, Evidence], rows: int) -> SubsetVote:
+        """With corrections, if they pay. `heard` is on the first so many of the model's rows."""
+        model = self._model
+        if isinstance(model, OpenModel) or not model.per_label:
+            return vote
+        sample = model.records.sample(rows)
+        found = corrections_for(vote, heard, model.truth[sample.rows], sample.counts)
+        return vote.model_copy(update={"corrections": found}) if found else vote
+
+    def _vote(self, members: Sequence[int], weights: Floats, shifts: Floats | float = 0) -> SubsetVote:
+        model = self._model
+        unit_bias = np.array([NONE_OF_THESE]) if isinstance(model, OpenModel) else model.bias
+        names = [self._names[member] for member in members]
+        return SubsetVote(
+            weights=dict(zip(names, rounded(weights[1:]), strict=True)),
+            bias=rounded(weights[0] * unit_bias + shifts),
+        )
+
+    def _left_out_evidence(self, member: int) -> Floats32:
+        assert not isinstance(self._model, OpenModel)
+        return self._model.evidence([member], self._sample.rows)

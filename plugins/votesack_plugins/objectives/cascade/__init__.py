@@ -1,0 +1,42 @@
+"""A cascade that is learned by backward induction. docs/cascades.md has the method.
+
+_examples     the rows that it learns from: each member's evidence and costs, and what a decision earns
+_stages       how they stand once some set of members has answered, and the regression on that
+_induction    the gain of each further question, in each state and at every price on cost
+_plans        one price's policy at work, and the threshold that makes it meet a budget
+_planner      the first member, and a chain or branches
+_shortlist    which members to plan for
+_graphs       a plan as a rule that can be saved and served
+_scorer       all this as a scorer
+"""
+
+from typing import ClassVar, Literal
+
+import votesack
+from votesack import plugin
+
+
+class Cascade(plugin.Objective):
+    """Asks one member after another, each chosen by the answers so far, within a mean cost."""
+
+    kind: Literal["cascade"] = "cascade"
+    branching: bool = True
+    """Whether the next member may depend on the answers. Without it, they are asked in one order."""
+    per_label: bool = True
+    """Whether a member's weight may depend on the label."""
+
+    needs: ClassVar[tuple[str, ...]] = ("votes",)
+    honours: ClassVar[tuple[str, ...]] = ("metric", "mean_budget", "weights", "groups")
+    survives_fork: ClassVar[bool] = True
+
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
+        return self.bind_for(pool, plugin.Goal())
+
+    def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
+        from votesack_plugins.objectives._learned import checked_model
+        from votesack_plugins.objectives.cascade._scorer import CascadeScorer
+
+        if pool.quorum > 1:
+            raise self.decline("a cascade may stop at one answer, so `mean_budget` does not go with `quorum`")
+        model = checked_model(self, pool, goal, per_label=self.per_label)
+        return CascadeScorer(pool, goal, model, branching=self.branching)

@@ -1,0 +1,228 @@
+"""One price's policy at work on the examples, and the moves that make it meet a budget.
+
+Prices come in steps, so a budget lies between two policies. From each of those, one state's `least_gain`
+moves until the budget is met. Among open labels, a lottery then splits the examples that look alike.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack.plugin import Floats, Ints
+from votesack_plugins.objectives.cascade._induction import Induction
+from votesack_plugins.objectives.cascade._stages import Asked, Stages
+from votesack_plugins.rules._graph import TIE
+
+# A gain that no branch reaches, and that a saved rule can still hold.
+NEVER = 1e6
+# Of a saved coefficient.
+_DECIMALS = 7
+# A plan that leaves more of its budget tries another state's threshold, at most so many times.
+_WORTH_SPENDING, _MOST_MOVES = 0.02, 3
+
+
+class Choice(NamedTuple):
+    """A state's best branch for each example."""
+
+    coefficients: Floats
+    """Branches × features."""
+    branch: Ints
+    gain: Floats
+
+
+class Visit(NamedTuple):
+    """The examples that take one path, as far as it has come."""
+
+    path: tuple[int, ...]
+    rows: Ints
+    stops: NDArray[np.bool_]
+
+
+class _Cuts(NamedTuple):
+    """A plan's totals for each threshold that one state may have, by rising cost."""
+
+    least_gains: Floats
+    rewards: Floats
+    costs: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A cascade on the examples. Its cost is the higher of what was foreseen and what was recorded."""
+
+    stages: Stages
+    induction: Induction
+    first: int
+    choices: Mapping[Asked, Choice]
+    """For the states that have branches."""
+    least_gains: Mapping[Asked, float] = field(default_factory=dict)
+    """Where that is not 0."""
+
+    @classmethod
+    def at_price(cls, stages: Stages, induction: Induction, place: int) -> "Plan":
+        """Its gains are worked out as the saved rule will, so that it asks and costs exactly the same."""
+        choices = {}
+        for asked, by_branch in induction.coefficients.items():
+            if by_branch:
+                coefficients = np.array([own[place] for own in by_branch], dtype=float)
+                coefficients = coefficients.round(_DECIMALS).clip(-NEVER / 4, NEVER / 4)
+                gains = coefficients @ stages.of(asked).features
+                best = gains.max(axis=0)
+                choices[asked] = Choice(coefficients, (gains >= best - TIE).argmax(axis=0), best)
+        (first,) = induction.values
+        return cls(stages, induction, first, choices)
+
+    @cached_property
+    def visits(self) -> list[Visit]:
+        return list(self._walk((self.first,), np.arange(self.stages.rows)))
+
+    @cached_property
+    def outcomes(self) -> Floats:
+        """3 × examples: the reward, the foreseen cost and the recorded cost."""
+        return self._outcomes_of(self.visits)
+
+    @cached_property
+    def reward(self) -> float:
+        return self.stages.examples.mean(self.outcomes[0])
+
+    @cached_property
+    def cost(self) -> float:
+        return max(map(self.stages.examples.mean, self.outcomes[1:]))
+
+    @property
+    def members(self) -> frozenset[int]:
+        """Those that it ever asks."""
+        return frozenset(visit.path[-1] for visit in self.visits)
+
+    def decisions(self) -> Ints:
+        decisions = np.empty(self.stages.rows, dtype=np.intp)
+        for path, rows, _ in self.visits:
+            decisions[rows] = self.stages.of(frozenset(path)).decisions[rows]
+        return decisions
+
+    def has_lottery(self, asked: Asked) -> bool:
+        """Closed labels are too few to draw lots with."""
+        return asked in self.least_gains and not self.stages.examples.labels
+
+    def best_move(self, budget: float) -> tuple[float, Asked, float] | None:
+        """The most reward that another threshold in one state earns within the budget; that state; and it."""
+        moves = []
+        for asked, cuts in self._cuts.items():
+            if affordable := int(np.searchsorted(cuts.costs, budget, "right")):
+                best = int(cuts.rewards[:affordable].argmax())
+                moves.append((float(cuts.rewards[best]), asked, float(cuts.least_gains[best])))
+        return max(moves, key=lambda move: move[0], default=None)
+
+    def moved(self, asked: Asked, least_gain: float) -> "Plan":
+        return replace(self, least_gains={**self.least_gains, asked: least_gain})
+
+    def _walk(self, path: tuple[int, ...], rows: Ints) -> Iterator[Visit]:
+        asked = frozenset(path)
+        if asked not in self.choices:
+            yield Visit(path, rows, np.ones(len(rows), dtype=bool))
+            return
+        gains = self._gains(asked, rows, with_lottery=self.has_lottery(asked))
+        goes_on = (gains > self.least_gains.get(asked, 0)) | self.stages.examples.is_missing(path[-1])[rows]
+        yield Visit(path, rows, ~goes_on)
+        yield from self._walk_on(path, rows[goes_on])
+
+    def _walk_on(self, path: tuple[int, ...], rows: Ints) -> Iterator[Visit]:
+        asked = frozenset(path)
+        branches = self.choices[asked].branch[rows]
+        for branch, member in enumerate(self.induction.layout[asked]):
+            if (own := rows[branches == branch]).size:
+                yield from self._walk((*path, member), own)
+
+    def _gains(self, asked: Asked, rows: Ints, *, with_lottery: bool) -> Floats:
+        gains = self.choices[asked].gain[rows]
+        return gains + self.stages.examples.tickets(self.first)[rows] if with_lottery else gains
+
+    def _outcomes_of(self, visits: list[Visit]) -> Floats:
+        outcomes = np.zeros((3, self.stages.rows))
+        for path, rows, _ in visits:
+            # A later visit of the same example overwrites its reward.
+            outcomes[0, rows] = self.stages.of(frozenset(path)).rewards[rows]
+            for total, own in zip(outcomes[1:], self.stages.examples.costs(path[-1]), strict=True):
+                total[rows] += own[rows]
+        return outcomes
+
+    @cached_property
+    def _cuts(self) -> dict[Asked, _Cuts]:
+        examples = self.stages.examples
+        free_to_stop: dict[Asked, list[Visit]] = {}
+        for path, rows, stops in self.visits:
+            is_free = ~examples.is_missing(path[-1])[rows]
+            if frozenset(path) in self.choices and is_free.any():
+                free_to_stop.setdefault(frozenset(path), []).append(Visit(path, rows[is_free], stops[is_free]))
+        return {asked: self._cuts_in(asked, visits) for asked, visits in free_to_stop.items()}
+
+    def _cuts_in(self, asked: Asked, visits: list[Visit]) -> _Cuts:
+        examples = self.stages.examples
+        rows = np.concatenate([visit.rows for visit in visits])
+        stops = np.concatenate([visit.stops for visit in visits])
+        # 3 × those examples: what going on adds to each total.
+        added = self._outcomes_of(list(self._walk_on(visits[0].path, rows))).take(rows, axis=1)
+        added[0] -= self.stages.of(asked).rewards[rows]
+        added *= examples.counts[rows] / examples.counts.sum()
+        if_all_stop = np.array(list(map(examples.mean, self.outcomes))) - added @ ~stops
+
+        gains = self._gains(asked, rows, with_lottery=not examples.labels)
+        order = np.argsort(-gains)
+        gains = gains[order]
+        # The places after which a threshold fits. Examples with equal gains stay on one side.
+        ends = np.flatnonzero(np.append(gains[:-1] - gains[1:] > 10 * TIE, True))
+        totals = np.c_[np.zeros(3), added.take(order, axis=1).cumsum(axis=1)[:, ends]] + if_all_stop[:, np.newaxis]
+        between = (gains[ends[:-1]] + gains[ends[:-1] + 1]) / 2
+        return _Cuts(np.r_[NEVER, between, -NEVER], totals[0], totals[1:].max(axis=0))
+
+
+class Plans:
+    """The plans of one induction that has one first member, for any budget."""
+
+    def __init__(self, stages: Stages, induction: Induction) -> None:
+        self.induction = induction
+        self.at_price = cache(lambda place: Plan.at_price(stages, induction, place))
+        (self.first,) = induction.values
+        self._first_cost = stages.examples.pool.mean_cost[self.first]
+        counts = stages.examples.counts
+        self._mean_values = induction.values[self.first] @ counts / counts.sum()
+
+    def bounds(self, budget: float) -> Floats:
+        """By price: its value plus the price of the budget. No plan earns more than the least of these."""
+        return np.asarray(self._mean_values + self.induction.prices * (budget - self._first_cost))
+
+    def cheapest_too_dear(self, budget: float) -> Plan | None:
+        """None if even the lowest price keeps to the budget."""
+        place = self._lowest_price_within(budget)
+        return self.at_price(place - 1) if place else None
+
+    def within(self, budget: float) -> Plan | None:
+        """None if the missing answers alone, which must be passed on, cost too much."""
+        place = self._lowest_price_within(budget)
+        if place == len(self.induction.prices):
+            return None
+        best = self.at_price(place)
+        starts = [best, self.at_price(place - 1)] if place else []
+        for _ in range(_MOST_MOVES):
+            moves = [(move, start) for start in starts if (move := start.best_move(budget))]
+            if not moves:
+                break
+            (reward, asked, least_gain), start = max(moves, key=lambda pair: pair[0][0])
+            if reward <= best.reward + TIE:
+                break
+            best = start.moved(asked, least_gain)
+            starts = [best] if best.cost < (1 - _WORTH_SPENDING) * budget else []
+        return best
+
+    def _lowest_price_within(self, budget: float) -> int:
+        """Its place. The search starts where the bound is least, which is seldom a step away."""
+        place = int(self.bounds(budget).argmin())
+        while place < len(self.induction.prices) and self.at_price(place).cost > budget:
+            place += 1
+        while place and self.at_price(place - 1).cost <= budget:
+            place -= 1
+        return place

@@ -1,0 +1,119 @@
+"""A cascade that may branch, as it is saved. A state is the set of members that have been asked.
+
+In a state, the vote gives a decision and its stopping score s. Each branch then predicts what asking its
+member would gain, less the price of all further calls:
+
+    gain = curve(s) + by_label[decision] · (1 − s)
+
+The branch with the largest gain is taken if that passes `least_gain`, or if the last answer is missing.
+"""
+
+import zlib
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from votesack import plugin
+from votesack_plugins.rules._score_table import Score, ScoreTable, Table
+from votesack_plugins.rules._subset_vote import SubsetVote
+
+TIE = 1e-10
+"""Gains closer than this are equal, so that sums in another order take the same branch."""
+# Far below any gain that matters, so that a lottery only ranks examples that look alike.
+_LOTTERY_SPAN = 1e-4
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def lottery_ticket(label: str | None) -> float:
+    """What a lottery adds to the gain. It is drawn from the answer, so the same answer draws the same."""
+    return zlib.crc32((label or "").casefold().encode(errors="replace")) / 2**32 * _LOTTERY_SPAN
+
+
+class Branch(plugin.Config):
+    ask: str
+    curve: list[Score]
+    """Its value at each of the state's knots. It is straight between them, and level beyond."""
+    by_label: list[Score] = Field(default=[])
+
+
+class State(plugin.Config):
+    vote: SubsetVote
+    """Of all who have been asked."""
+    knots: list[Score] = Field(default=[])
+    """Stopping scores, ascending."""
+    branches: list[Branch] = Field(default=[])
+    least_gain: Score = 0.0
+    lottery: bool = False
+    """Whether the gain includes a ticket from the first member's answer."""
+
+    @property
+    def asked(self) -> frozenset[str]:
+        return frozenset(self.vote.weights)
+
+
+class Path(plugin.Config):
+    """A way through the graph, as the examples that it was learned from took it."""
+
+    asked: Annotated[list[str], Field(min_length=1)]
+    share: _Share
+    confidences: list[_Share]
+    """The leading answer's median probability after the opening, and after each further member."""
+
+
+class Graph(plugin.Config):
+    labels: list[Annotated[str, Field(min_length=1)]]
+    """Any other answer abstains. Empty for an open set of labels."""
+    evidence: dict[str, ScoreTable]
+    """Each member's score table."""
+    gains: Table = Field(default=[])
+    """gains[truth][decision]. The highest expected gain decides; without gains, the likeliest label."""
+    opening: Annotated[list[str], Field(min_length=1)]
+    """The members that are always asked."""
+    states: list[State]
+    paths: list[Path] = Field(default=[])
+    """The commonest, for people to read. They decide nothing."""
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        size = len(self.labels)
+        if len(set(self.labels)) < size or size == 1:
+            raise ValueError("the labels must be distinct, and not just one")
+        if self.gains and [len(row) for row in self.gains] != [size] * size:
+            raise ValueError("the gains need a row and a column for each label")
+        for table in self.evidence.values():
+            table.check(size or 1)
+            if table.reads_probabilities and not size:
+                raise ValueError("weights on probabilities need a closed set of labels")
+        for state in self.states:
+            state.vote.check(self.labels)
+            if state.knots != sorted(set(state.knots)) or (state.branches and not state.knots):
+                raise ValueError("a state with branches needs knots, which must ascend")
+            for branch in state.branches:
+                if len(branch.curve) != len(state.knots) or len(branch.by_label) not in (0, size):
+                    raise ValueError("a branch needs a value for each knot, and for each label or for none")
+        return self
+
+    @model_validator(mode="after")
+    def _states_connect(self) -> Self:
+        known = {state.asked for state in self.states}
+        if len(known) < len(self.states) or not all(asked <= self.evidence.keys() for asked in known):
+            raise ValueError("each state must be another set of the members that have a score table")
+        if frozenset(self.opening) not in known or len(set(self.opening)) < len(self.opening):
+            raise ValueError("the opening must name the members of a state")
+        for state in self.states:
+            if any(own.ask in state.asked or state.asked | {own.ask} not in known for own in state.branches):
+                raise ValueError("each branch must ask a new member, and lead to a state")
+        return self
+
+    def in_words(self) -> list[str]:
+        lines = [f"{path.share:6.1%} of the examples: {self._calls_on(path)}" for path in self.paths]
+        rest = 1 - sum(path.share for path in self.paths)
+        return [*lines, f"{rest:6.1%} take other paths"] if lines and rest >= 0.0005 else lines
+
+    def _calls_on(self, path: Path) -> str:
+        calls = [" and ".join(path.asked[: len(self.opening)]), *path.asked[len(self.opening) :]]
+        return ", then ".join(
+            f"{call} ({min(confidence, 0.99):.0%} sure)"
+            for call, confidence in zip(calls, path.confidences, strict=False)
+        )

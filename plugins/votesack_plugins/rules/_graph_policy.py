@@ -1,0 +1,148 @@
+"""Serves a `Graph`: `step` for one example in plain Python, and `run` for many with arrays."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+import votesack
+from votesack import plugin
+from votesack.plugin import Floats, Ints
+from votesack_plugins.rules._batch_accumulators import Standing, empty_verdicts, record, stopping_score
+from votesack_plugins.rules._graph import TIE, Graph, State, lottery_ticket
+from votesack_plugins.rules._subset_vote import ClosedTally, Evidence, OpenTally
+
+
+class _Group(NamedTuple):
+    """Examples that have taken the same path."""
+
+    rows: Ints
+    heard: dict[str, Evidence]
+    """In the order of asking."""
+
+    def take(self, places: Ints) -> "_Group":
+        return _Group(self.rows[places], {name: own.take(places) for name, own in self.heard.items()})
+
+
+class GraphPolicy(plugin.Policy):
+    def __init__(self, graph: Graph, panel: plugin.Panel) -> None:
+        super().__init__(panel)
+        self._graph = graph
+        self._states = {state.asked: state for state in graph.states}
+        self._gains = np.array(graph.gains) if graph.gains else None
+        self._codes = {label: code for code, label in enumerate(graph.labels)}
+        self.labels = graph.labels
+        self.reads_details = any(table.table for table in graph.evidence.values())
+
+    def orders(self) -> Iterable[Sequence[str]]:
+        """The graph decides the order. This one lists the members as they first come up in it."""
+        later = (branch.ask for state in self._graph.states for branch in state.branches)
+        return [list(dict.fromkeys([*self._graph.opening, *later, *self.panel.order]))]
+
+    def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
+        opening = self._graph.opening
+        if not answers:
+            return plugin.Ask(opening)
+        asked = frozenset(answers)
+        state, standing = self._states[asked], self._tallies[asked].one(answers)
+        if state.branches:
+            gains = self._gains_for_one(state, standing)
+            best = max(gains)
+            ticket = lottery_ticket(answers[opening[0]].label) if state.lottery else 0
+            # The opening's answers may arrive in any order, but all others come singly.
+            latest = answers[opening[-1] if len(answers) == len(opening) else list(answers)[-1]].label
+            is_missing = latest not in self._codes if self._codes else latest is None
+            if best + ticket > state.least_gain or is_missing:
+                chosen = next(place for place, gain in enumerate(gains) if gain >= best - TIE)
+                return plugin.Ask([state.branches[chosen].ask])
+        return plugin.Verdict(standing.decision, standing.confidence)
+
+    @cached_property
+    def _tallies(self) -> dict[frozenset[str], ClosedTally | OpenTally]:
+        graph = self._graph
+        return {
+            asked: ClosedTally(state.vote, graph.evidence, graph.labels, graph.gains)
+            if graph.labels
+            else OpenTally(state.vote, graph.evidence)
+            for asked, state in self._states.items()
+        }
+
+    def _gains_for_one(self, state: State, standing: Standing) -> list[float]:
+        score = standing.confidence
+        if self._gains is not None:
+            score = float(stopping_score(score, np.array(standing.probabilities), self._gains))
+        knots, code = state.knots, self._codes.get(standing.decision)
+        place = bisect_right(knots, score)
+        below, above = max(place - 1, 0), min(place, len(knots) - 1)
+        part = (score - knots[below]) / (knots[above] - knots[below]) if above > below else 0
+        return [
+            branch.curve[below]
+            + part * (branch.curve[above] - branch.curve[below])
+            + (branch.by_label[code] * (1 - score) if branch.by_label and code is not None else 0)
+            for branch in state.branches
+        ]
+
+    def run(self, batch: plugin.Batch) -> plugin.Verdicts:
+        verdicts = empty_verdicts(batch.examples, self.labels)
+        groups = [_Group(np.arange(batch.examples), {})] if batch.examples else []
+        for name in self._graph.opening:
+            groups = self._asked(batch, name, groups) if groups else []
+        while groups:
+            waiting = defaultdict(list)
+            for group in groups:
+                for name, going_on in self._decided(batch, group, verdicts):
+                    waiting[name].append(going_on)
+            groups = [group for name, own in waiting.items() for group in self._asked(batch, name, own)]
+        return verdicts
+
+    def _asked(self, batch: plugin.Batch, name: str, groups: list[_Group]) -> list[_Group]:
+        """One question for all the groups, since a model answers a large batch more cheaply."""
+        if len(groups) == 1:
+            ((rows, heard),) = groups
+            return [_Group(rows, {**heard, name: self._evidence(batch, name, rows)})]
+        everyone = np.sort(np.concatenate([group.rows for group in groups]))
+        evidence = self._evidence(batch, name, everyone)
+        return [
+            _Group(rows, {**heard, name: evidence.take(np.searchsorted(everyone, rows))})
+            for rows, heard in groups
+        ]
+
+    def _evidence(self, batch: plugin.Batch, name: str, rows: Ints) -> Evidence:
+        return Evidence.of(self._graph.evidence[name], batch.ask(name, rows))
+
+    def _decided(
+        self, batch: plugin.Batch, group: _Group, verdicts: plugin.Verdicts
+    ) -> Iterator[tuple[str, _Group]]:
+        """Records the examples that stop here. Yields the others, with the member that they go on to."""
+        state = self._states[frozenset(group.heard)]
+        standing = state.vote.many(group.heard, self._graph.gains)
+        if not state.branches:
+            record(verdicts, group.rows, standing)
+            return
+        gains = self._gains_for_many(state, standing)
+        best = gains.max(axis=0)
+        first, *_ = heard = list(group.heard.values())
+        tickets = _tickets(batch, first.codes) if state.lottery else 0
+        goes_on = (best + tickets > state.least_gain) | (heard[-1].codes < 0)
+        record(verdicts, group.rows, standing, ~goes_on)
+        chosen = (gains >= best - TIE).argmax(axis=0)
+        for place, branch in enumerate(state.branches):
+            if (places := np.flatnonzero(goes_on & (chosen == place))).size:
+                yield branch.ask, group.take(places)
+
+    def _gains_for_many(self, state: State, standing: Standing) -> Floats:
+        """Branches × examples."""
+        scores = stopping_score(standing.confidence, standing.probabilities, self._gains)
+        gains = np.array([np.interp(scores, state.knots, branch.curve) for branch in state.branches])
+        for own, branch in zip(gains, state.branches, strict=True):
+            if branch.by_label:
+                own += np.append(branch.by_label, 0)[standing.decision] * (1 - scores)
+        return gains
+
+
+def _tickets(batch: plugin.Batch, codes: Ints) -> Floats:
+    distinct, places = np.unique(codes, return_inverse=True)
+    return np.array([lottery_ticket(answer.label) for answer in batch.each(plugin.Answers(distinct))])[places]

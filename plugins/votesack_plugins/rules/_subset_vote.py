@@ -1,0 +1,135 @@
+"""The vote of some of a cascade's members. Each member has one score table, which all the votes share.
+
+    score[k] = bias[k] + Σ_m ( weight_m · evidence_m[k] + by_answer_m[a][k] + by_strength_m[k] · strength_m )
+    strength_m = tanh( (what its soft outputs add to its own answer a) / 2 )
+
+Among open labels, only weight_m · evidence_m counts, for the answer that m gave.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+import votesack
+from votesack import plugin
+from votesack.plugin import Floats, Ints
+from votesack_plugins.rules._accumulators import ClosedAccumulator, OpenAccumulator
+from votesack_plugins.rules._batch_accumulators import ClosedBatchAccumulator, OpenBatchAccumulator, Standing
+from votesack_plugins.rules._score_table import Score, ScoreTable, Table
+
+
+class Evidence(NamedTuple):
+    """What one member's answers say, on many examples."""
+
+    codes: Ints
+    """−1 where it abstains, or gives none of the known labels."""
+    scores: Floats
+    """Labels × examples. Among open labels there is one row, for the answer given."""
+    strength: Floats
+
+    @classmethod
+    def of(cls, table: ScoreTable, answers: plugin.Answers) -> "Evidence":
+        codes = answers.values.astype(np.intp)
+        if len(table.bare) == 1:
+            return cls(codes, table.many(answers, np.minimum(codes, 0)), np.zeros(len(codes)))
+        codes[codes >= len(table.bare)] = -1
+        scores = table.many(answers, codes)
+        usual = np.append(np.diagonal(table.bare), 0)
+        return cls(codes, scores, np.tanh((scores[codes, np.arange(len(codes))] - usual[codes]) / 2))
+
+    def take(self, rows: Ints | slice) -> "Evidence":
+        scores = self.scores[:, rows] if isinstance(rows, slice) else self.scores.take(rows, axis=1)
+        return Evidence(self.codes[rows], scores, self.strength[rows])
+
+
+class Correction(plugin.Config):
+    """What a member's answer says in this company, beyond its own evidence. Columns are the labels scored."""
+
+    by_answer: Table
+    by_strength: list[Score]
+
+
+class SubsetVote(plugin.Config):
+    weights: dict[str, Score]
+    """By member. Among open labels, a tie goes to the first."""
+    bias: list[Score]
+    """By label; for an open set, the one score of "none of the answers"."""
+    corrections: dict[str, Correction] = Field(default={})
+
+    def check(self, labels: Sequence[str]) -> None:
+        size = len(labels) or 1
+        rows = [[*own.by_answer, own.by_strength] for own in self.corrections.values()]
+        if len(self.bias) != size or any([len(row) for row in own] != [size] * (size + 1) for own in rows):
+            raise ValueError("a vote's bias and corrections need an entry for each label")
+        if not self.corrections.keys() <= (self.weights.keys() if labels else set()):
+            raise ValueError("corrections are for a vote's own members, on a closed set of labels")
+
+    def scores(self, heard: Mapping[str, Evidence]) -> Floats:
+        """Labels × examples, for a closed set."""
+        scores = np.array(self.bias)[:, np.newaxis]
+        for name, weight in self.weights.items():
+            codes, own, strength = heard[name]
+            scores = scores + weight * own
+            if correction := self.corrections.get(name):
+                by_answer = np.array([*correction.by_answer, [0] * len(scores)]).T
+                scores += by_answer.take(codes, axis=1)
+                scores += np.outer(correction.by_strength, strength)
+        return np.asarray(scores)
+
+    def many(self, heard: Mapping[str, Evidence], gains: Table) -> Standing:
+        if len(self.bias) == 1:
+            added = {
+                name: (heard[name].codes, weight * heard[name].scores[0])
+                for name, weight in self.weights.items()
+            }
+            return OpenBatchAccumulator(self.bias[0], {}, list(added), added).standing()
+        answered = np.logical_or.reduce([heard[name].codes >= 0 for name in self.weights])
+        return ClosedBatchAccumulator({}, gains, self.scores(heard), answered).standing()
+
+
+class OpenTally:
+    """`SubsetVote.many` for one example, among open labels."""
+
+    def __init__(self, vote: SubsetVote, tables: Mapping[str, ScoreTable]) -> None:
+        self._members = [(name, weight, tables[name]) for name, weight in vote.weights.items()]
+        self._accumulator = OpenAccumulator(vote.bias[0], {}, ())
+
+    def one(self, answers: Mapping[str, votesack.Answer]) -> Standing:
+        scores: dict[str, float] = {}
+        for name, weight, table in self._members:
+            answer = answers[name]
+            if answer.label is not None:
+                scores[answer.label] = scores.get(answer.label, 0) + weight * table.one(answer, 0, ())[0]
+        return self._accumulator.standing(scores)
+
+
+class ClosedTally:
+    """`SubsetVote.many` for one example, among known labels."""
+
+    def __init__(
+        self, vote: SubsetVote, tables: Mapping[str, ScoreTable], labels: Sequence[str], gains: Table
+    ) -> None:
+        self._members = [
+            (name, weight, tables[name], vote.corrections.get(name)) for name, weight in vote.weights.items()
+        ]
+        self._bias = vote.bias
+        self._labels = labels
+        self._codes = {label: code for code, label in enumerate(labels)}
+        self._accumulator = ClosedAccumulator(labels, vote.bias, {}, gains)
+
+    def one(self, answers: Mapping[str, votesack.Answer]) -> Standing:
+        scores = self._bias
+        for name, weight, table, correction in self._members:
+            answer = answers[name]
+            if (code := self._codes.get(answer.label)) is None:
+                continue
+            own = table.one(answer, code, self._labels)
+            scores = [score + weight * added for score, added in zip(scores, own, strict=True)]
+            if correction:
+                strength = math.tanh((own[code] - table.bare[code][code]) / 2)
+                terms = zip(scores, correction.by_answer[code], correction.by_strength, strict=True)
+                scores = [score + shift + slope * strength for score, shift, slope in terms]
+        return self._accumulator.standing(None if scores is self._bias else scores)
