@@ -6,6 +6,7 @@ from typing import Annotated, Unpack
 
 from pydantic import Field
 
+from votesack._api.cascade_sweep import CascadeSweep
 from votesack._api.compatibility import refuse_clashes, renaming
 from votesack._api.options import Options, taking
 from votesack._api.reading import pool_from
@@ -48,9 +49,9 @@ def frontier(
         cascade: Find cascades, with no need for a `mean_budget`.
         target: Return only the cheapest ensemble that reaches this value of the metric, by its estimate if
             it has one. For a member's name, it must pass the test of `Result.matches`, or is that member.
-        steps: The most budgets to try: by default 40, or 10 with estimates. They first cover the range
-            coarsely, and then go into the widest gap, so a short frontier is found whole. With votes, as many
-            more may go to the costs of single members that beat it.
+        steps: The most budgets to try: by default 40, or 10 for votes with estimates. They first cover the
+            range coarsely, and then go into the widest gap, so a short frontier is found whole. With votes,
+            as many more may go to the costs of single members that beat it.
 
     >>> pool = {"name": list("abc"), "accuracy": [0.8, 0.8, 0.8]}
     >>> [(result.cost, round(result.accuracy, 3)) for result in frontier(pool)]
@@ -71,13 +72,14 @@ def frontier(
         spelling = {"mean_budget": "cascade"}
     with running_clock() as clock, renaming(spelling):
         selection = Selection(pool, settings, clock, progress)
-        sweep = Sweep(selection, settings, clock)
+        is_cascade = settings.mean_budget is not None
+        sweep = (CascadeSweep if is_cascade else Sweep)(selection, settings, clock, request.steps)
         if isinstance(target, str):
             result = sweep.cheapest(MemberTarget(selection, settings, pool.positions(target)[0]))
         elif request.target is not None:
             result = sweep.cheapest(Target(selection, request.target))
         else:
-            return sweep.whole(request.steps)
-    if request.steps:
+            return sweep.whole()
+    if request.steps and not is_cascade:
         result.notes.append("`steps` has no effect beside `target`, whose search chooses its own budgets.")
     return [result]

@@ -1,6 +1,7 @@
 """Whether an ensemble is as good as one member: a test of non-inferiority on paired held-out examples."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from votesack._serve.building import lone_member
 
 MARGIN = 0.01
 """How much worse a match may be: one point, or this part of the member's value if that is no share."""
-# The chance of a false match, shared among all the members and budgets that one call looks at.
+# The chance of a false match, shared among all the tests that one call may pick from.
 _RISK = 0.05
 # Each costs a pass over the held-out rows, and nobody wants to match the weaker ones.
 _MOST_RIVALS = 30
@@ -21,26 +22,57 @@ _MOST_RIVALS = 30
 _DEAREST_SHARE = 0.95
 
 
-def best_match(scorer: Scorer, judge: Judge, validated: Validated, cost: float, looks: int) -> Match | None:
-    """The best member that a cascade of this mean cost matches for less, among `looks` such questions."""
-    pool, estimate = scorer.pool, validated.estimate
-    if estimate.mean_cost is None or estimate.mean_cost_high is None or pool._has_only_inferred_truths:
-        return None
-    cost = max(cost, estimate.mean_cost)
-    candidates = np.argsort(-pool.accuracy, kind="stable")[:_MOST_RIVALS]
-    rivals: dict[int, Judged] = {}
-    least_loss = math.inf
-    for member in candidates[np.argsort(pool.mean_cost[candidates], kind="stable")].tolist():
-        judged = judge(lone_member(scorer, member), validated.held_out)
-        price, loss = pool.mean_cost[member], judge.metric.loss(judged.value)
-        # Matching a member is no news if a cheaper one is as good.
-        if loss < least_loss and cost < _DEAREST_SHARE * price and estimate.mean_cost_high < price:
-            rivals[member] = judged
-        least_loss = min(least_loss, loss)
-    for member, judged in reversed(rivals.items()):
-        if is_non_inferior(validated, judged, looks * len(rivals)):
-            return match_of(pool.names[member], judged, cost / pool.mean_cost[member])
-    return None
+class Matcher:
+    """Tests cascades, each with its mean cost, against the members that would be worth matching.
+
+    Along a frontier, the dearest is tested first, and the tests end at the first that fails. Such a fixed
+    sequence keeps its level however many budgets there are, so only the members divide the risk.
+    """
+
+    def __init__(self, scorer: Scorer, judge: Judge, cascades: Sequence[tuple[float, Validated]]) -> None:
+        """`cascades` are by rising cost, and were validated on the same examples."""
+        self._pool = scorer.pool
+        self._cascades = cascades
+        self._rivals: dict[int, Judged] = {}
+        if self._pool._has_only_inferred_truths:
+            return
+        candidates = np.argsort(-self._pool.accuracy, kind="stable")[:_MOST_RIVALS]
+        least_loss = math.inf
+        for member in candidates[np.argsort(self._pool.mean_cost[candidates], kind="stable")].tolist():
+            judged = judge(lone_member(scorer, member), cascades[0][1].held_out)
+            loss = judge.metric.loss(judged.value)
+            # Matching a member is no news if a cheaper one is as good.
+            if loss < least_loss and self.cheaper_than(member):
+                self._rivals[member] = judged
+            least_loss = min(least_loss, loss)
+
+    @property
+    def looks(self) -> int:
+        return max(1, len(self._rivals))
+
+    def cheaper_than(self, member: int) -> list[int]:
+        """The places of the cascades that surely cost less, dearest first."""
+        price = self._pool.mean_cost[member]
+        return [
+            place
+            for place, (_, validated) in reversed(list(enumerate(self._cascades)))
+            if self._cost(place) < _DEAREST_SHARE * price and (validated.estimate.mean_cost_high or 0) < price
+        ]
+
+    def matches(self) -> list[Match | None]:
+        """For each cascade, the best member that it matches for less."""
+        found: list[Match | None] = [None] * len(self._cascades)
+        for member, judged in self._rivals.items():
+            for place in self.cheaper_than(member):
+                if not is_non_inferior(self._cascades[place][1], judged, self.looks):
+                    break
+                share = self._cost(place) / self._pool.mean_cost[member]
+                found[place] = match_of(self._pool.names[member], judged, share)
+        return found
+
+    def _cost(self, place: int) -> float:
+        cost, validated = self._cascades[place]
+        return max(cost, validated.estimate.mean_cost or 0)
 
 
 def is_non_inferior(validated: Validated, rival: Judged, looks: int) -> bool:

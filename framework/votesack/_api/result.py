@@ -46,6 +46,17 @@ class Match(Record):
     """One point, or 1% of `value` in a metric that is no share. None in an old run, which had no test."""
 
 
+class Usage(Record):
+    """One member's part in a cascade, on the given examples."""
+
+    examples: float
+    """The share of the examples on which it is asked."""
+    calls: float
+    """Its share of all the calls."""
+    bill: float
+    """Its share of the cost."""
+
+
 class Score(Record):
     """How good one ensemble is."""
 
@@ -104,6 +115,8 @@ class Result(Score):
     promise: Promise | None = None
     matches: Match | None = None
     """For a cascade with an estimate, the best member that it matches for less; or the `target`."""
+    usage: dict[str, Usage] | None = None
+    """For a cascade, by member."""
     cheapest_within_noise: bool = False
     """On a frontier: whether it is the cheapest whose estimate is within noise of the best one's."""
 

@@ -11,20 +11,26 @@ from votesack._data.types import Members
 from votesack._evaluate.estimate import Estimate
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.objective import Goal, Scorer
-from votesack._serve.building import ready_to_serve, scored_ensemble
+from votesack._serve.building import Ready, ready_to_serve, scored_ensemble, with_estimate
 from votesack._serve.ensemble import Ensemble
 
 _SAME = 1e-9
 
 
+def readied(scorer: Scorer, judge: Judge, members: Members, *, is_cascade: bool = False) -> Ready:
+    """The dear part of a report, which needs no estimate and so can be done while the folds are at work."""
+    return ready_to_serve(scored_ensemble(scorer, members), scorer.pool, judge.metric, is_cascade=is_cascade)
+
+
 def score_fields(
-    scorer: Scorer, judge: Judge, members: Members, estimate: Estimate | None = None
+    scorer: Scorer, judge: Judge, members: Members, ready: Ready, estimate: Estimate | None = None
 ) -> dict[str, Any]:
     pool = scorer.pool
-    on_truth = None if estimate and estimate.stand_in else estimate
-    ensemble, expected_cost = ready_to_serve(scored_ensemble(scorer, members), pool, judge.metric, on_truth)
+    ensemble, expected_cost, _ = ready
+    if estimate and not estimate.stand_in:
+        ensemble = with_estimate(ensemble, estimate)
     figures = quality(scorer, members)
-    mismatch = _mismatch(scorer, judge, ensemble, figures["value"], estimate is not None)
+    mismatch = _mismatch(scorer, judge, ready, figures["value"], estimate is not None)
     stand_in = _stand_in_note(pool, estimate, figures["accuracy"], expected_cost)
     notes = [stand_in, scorer.note, mismatch, _soft_outputs_note(ensemble, pool), *overridden_prices(pool)]
     if scorer.basis == "predicted" and pool.quorum > 1:
@@ -107,20 +113,22 @@ def _soft_outputs_note(ensemble: Ensemble, pool: Pool) -> str | None:
 
 
 def _mismatch(
-    scorer: Scorer, judge: Judge, ensemble: Ensemble, scored: float | None, estimated: bool
+    scorer: Scorer, judge: Judge, ready: Ready, scored: float | None, estimated: bool
 ) -> str | None:
     """The note for an ensemble that is not served as it was scored. Recorded examples can settle that."""
     names_no_rule = type(scorer).rule is Scorer.rule
     reason = scorer.mismatch or (
         "The objective names no rule, so plurality is served." if names_no_rule else None
     )
+    ensemble, _, rehearsal = ready
     facts = []
     if (
         scored is not None
         and judge.can_judge(ensemble, scorer.pool)
         and (reason or scorer.basis == "measured")
     ):
-        served = judge(ensemble, scorer.pool).value
+        by_accuracy = Goal(judge.metric).is_accuracy
+        served = rehearsal.accuracy if rehearsal and by_accuracy else judge(ensemble, scorer.pool).value
         if abs(served - scored) <= _SAME:
             return None
         metric = judge.metric

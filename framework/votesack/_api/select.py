@@ -7,7 +7,7 @@ from votesack._api.compatibility import notes_without_estimate
 from votesack._api.options import DATA_OPTIONS, DataOptions, MetricSpec, ObjectiveSpec, Options, taking
 from votesack._api.reading import pool_from
 from votesack._api.result import Result, Score
-from votesack._api.scoring import score_fields
+from votesack._api.scoring import readied, score_fields
 from votesack._api.selection import Selection, checked_scorer
 from votesack._api.settings import settings_for
 from votesack._data.limits import Limit
@@ -80,7 +80,8 @@ def score(
         Limit(scorer.max_size, "members in an ensemble").check(
             len(chosen), f"the objective {settings.objective.kind!r}"
         )
-    fields = score_fields(scorer, Judge(settings.objective, scorer), chosen)
+    judge = Judge(settings.objective, scorer)
+    fields = score_fields(scorer, judge, chosen, readied(scorer, judge, chosen))
     fields["notes"] += notes_without_estimate(pool, settings)
     if pool.votes and scorer.basis == "measured":
         fields["notes"].append(

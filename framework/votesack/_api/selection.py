@@ -1,8 +1,8 @@
 """One pool and one objective, searched under one or many budgets, with the answers made into results."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 
 from votesack._api.comparing import cheaper_note
 from votesack._api.compatibility import (
@@ -12,11 +12,12 @@ from votesack._api.compatibility import (
     refuse_labels_for_points,
     spelt,
 )
-from votesack._api.matching import best_match
+from votesack._api.matching import Matcher
 from votesack._api.misleading import refuse_one_truth
 from votesack._api.result import Result, Single, Surrogate
-from votesack._api.scoring import quality, score_fields
+from votesack._api.scoring import quality, readied, score_fields
 from votesack._api.settings import Settings
+from votesack._api.usage import usage_in
 from votesack._data.periods import has_too_few_periods, members_trend
 from votesack._data.pool import Pool
 from votesack._data.verification import NOT_TYPICAL, REMEDY
@@ -29,7 +30,7 @@ from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
 from votesack._search.search import Progress
 from votesack._search.solve import Solution, Solver
-from votesack._serve.building import lone_member, scored_ensemble, with_baseline, with_forms
+from votesack._serve.building import Ready, lone_member, scored_ensemble, with_baseline, with_forms
 from votesack._serve.ensemble import Ensemble
 
 
@@ -116,6 +117,7 @@ class Selection:
         self.scorer = checked_scorer(pool, settings, self._recorded)
         self.judge = Judge(settings.objective, self.scorer)
         self._solver = Solver(self.scorer)
+        self.single = cache(self._single)
         self.validation = self._cross_validation()
         if self.validation is None:
             self._notes += notes_without_estimate(pool, settings, is_split=is_split or bool(settings.promise))
@@ -150,40 +152,47 @@ class Selection:
         settings = self._settings
         # The answer comes first. Only a search that cannot end leaves part of its time to the estimate.
         ends_soon = self.scorer.surrogate or not self.validation
-        with ExitStack() as helpers:
-            if self.validation and all(
-                part.survives_fork for part in (settings.objective, settings.selector, settings.metric)
-            ):
-                helpers.enter_context(
-                    self.validation.helped(settings.problem, self._clock, settings.time_limit)
-                )
+        with self.helped([settings]):
             solution = self.solve(settings, settings.time_limit * (1 if ends_soon else 0.5))
-            validated = self.estimate(settings, settings.time_limit)
-        result = self.result(settings, solution, validated)
-        tips = list(cheaper_note(solution, self.judge, result.estimate)) if result.estimate else []
-        return result.model_copy(update={"notes": [*result.notes, *tips]})
+            ready = self.readied(solution)
+            (validated,) = self.estimates([settings], settings.time_limit)
+        validated = validated and validated.covering(ready)
+        result = self.result(settings, solution, ready, validated)
+        tips = [*solution.scorer.remarks(solution.best.members)]
+        tips += cheaper_note(solution, self.judge, result.estimate) if result.estimate else []
+        match = None
+        if validated and result._is_cascade:
+            (match,) = Matcher(self.scorer, self.judge, [(result._spending, validated)]).matches()
+        return result.model_copy(update={"notes": [*result.notes, *tips], "matches": match})
+
+    def helped(self, each: Sequence[Settings]) -> AbstractContextManager[None]:
+        """Within it, spare cores work on the estimates for these very settings."""
+        settings = self._settings
+        parts = (settings.objective, settings.selector, settings.metric)
+        if self.validation is None or not all(part.survives_fork for part in parts):
+            return nullcontext()
+        return self.validation.helped([own.problem for own in each], self._clock, settings.time_limit)
 
     def solve(self, settings: Settings, deadline: float) -> Solution:
         return self._solver.solve(settings.problem, self._clock, deadline, self._progress)
 
-    def estimate(self, settings: Settings, deadline: float) -> Validated | None:
+    def estimates(self, each: Sequence[Settings], deadline: float) -> Sequence[Validated | None]:
         if self.validation is None or self._clock.interrupted:
-            return None
-        return self.validation.estimate(settings.problem, self._clock, deadline, self._progress)
+            return [None] * len(each)
+        problems = [settings.problem for settings in each]
+        return self.validation.estimates(problems, self._clock, deadline, self._progress) or [None] * len(each)
 
-    def result(
-        self, settings: Settings, solution: Solution, validated: Validated | None, looks: int = 1
-    ) -> Result:
-        """`looks` counts the results among which a reader will pick the best claim."""
+    def readied(self, solution: Solution) -> Ready:
+        scorer, members = solution.scorer, solution.best.members
+        if len(members) < scorer.pool.quorum:
+            raise _no_quorum(self._settings, scorer.pool)
+        return readied(scorer, self.judge, members, is_cascade=self._settings.mean_budget is not None)
+
+    def result(self, settings: Settings, solution: Solution, ready: Ready, validated: Validated | None) -> Result:
         seconds = self._clock.seconds
         scorer = solution.scorer
-        if len(solution.best.members) < scorer.pool.quorum:
-            raise _no_quorum(self._settings, scorer.pool)
-        if validated and validated.estimate.mean_cost is not None:
-            served = scored_ensemble(scorer, solution.best.members)
-            validated = validated.covering(self.judge(served, validated.held_out, metered=True))
         estimate = validated.estimate if validated else None
-        fields = score_fields(scorer, self.judge, solution.best.members, estimate)
+        fields = score_fields(scorer, self.judge, solution.best.members, ready, estimate)
         if self._for_promise is not None:
             ensemble, note = self._with_promise(fields["ensemble"], self._for_promise, settings.promise)
             fields |= {"ensemble": ensemble, "promise": ensemble.promise}
@@ -204,9 +213,7 @@ class Selection:
             status="optimal" if proved else "feasible",
             error_bound=fields["error"] if proved else None if floor is None else min(floor, fields["error"]),
             best_single=self.single(solution.best_single.members[0]),
-            matches=best_match(self.scorer, self.judge, validated, fields["expected_cost"] or 0, looks)
-            if validated
-            else None,
+            usage=usage_in(ready.rehearsal) if ready.rehearsal and settings.mean_budget is not None else None,
             estimate=estimate,
             surrogate=surrogate,
             evaluations=solution.evaluations,
@@ -226,7 +233,7 @@ class Selection:
         ensemble = with_baseline(ensemble, whole or held_out, self.judge.metric)
         return ensemble, promise_note(promise, held_out, is_declining=is_declining)
 
-    def single(self, member: int) -> Single:
+    def _single(self, member: int) -> Single:
         pool, scorer = self.scorer.pool, self.scorer
         if scorer.surrogate and pool.votes:
             judged = self.judge(lone_member(scorer, member), pool)

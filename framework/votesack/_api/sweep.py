@@ -1,4 +1,4 @@
-"""Which budgets a frontier tries, and how they share the time."""
+"""Which budgets a frontier tries, and how they share the time. `cascade_sweep` adapts it to mean budgets."""
 
 import math
 from dataclasses import dataclass
@@ -10,13 +10,14 @@ import numpy as np
 from votesack._api.result import Result
 from votesack._api.selection import Selection
 from votesack._api.settings import Settings
-from votesack._api.targets import LOOKS, Target
+from votesack._api.targets import Target
+from votesack._data.types import Floats
 from votesack._evaluate.estimate import Validated
 from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
 from votesack._search.search import tied
 from votesack._search.solve import Solution
-from votesack._serve.building import scored_ensemble
+from votesack._serve.building import Ready
 
 # Far enough below a cost that the allowance for rounding does not reach it.
 _JUST_BELOW = 1 - 1e-8
@@ -24,13 +25,15 @@ _JUST_BELOW = 1 - 1e-8
 _FINEST_UNPROVED = 1.1
 _MOST_STEPS_TO_TARGET = 100
 _COARSE_RATIO = 4
+# About how many budgets a search for a target tests: a few coarse steps, then four halvings.
+_LOOKS = 8
 
-_UNFINISHED = "The time limit cut the frontier short, so better ensembles may lie between or beyond these."
-_MAYBE_CHEAPER = "The time limit cut the search short, so a cheaper ensemble may reach the target."
+UNFINISHED = "The time limit cut the frontier short, so better ensembles may lie between or beyond these."
+MAYBE_CHEAPER = "The time limit cut the search short, so a cheaper ensemble may reach the target."
 
 
 @dataclass
-class _Probe:
+class Probe:
     budget: float
     settings: Settings
     solution: Solution
@@ -38,6 +41,7 @@ class _Probe:
     value: float | None
     error: float
     validated: Validated | None = None
+    ready: Ready | None = None
 
     @property
     def credible_value(self) -> float:
@@ -55,33 +59,36 @@ class _Probe:
 
 
 class Sweep:
-    def __init__(self, selection: Selection, settings: Settings, clock: Clock) -> None:
+    def __init__(self, selection: Selection, settings: Settings, clock: Clock, steps: int | None) -> None:
+        self._steps = steps
         self._selection, self._settings, self._clock = selection, settings, clock
         pool = selection.scorer.pool
         self._column, self._metric = pool._cost_column, selection.judge.metric
-        self._is_cascade = settings.mean_budget is not None
-        self._costs = pool.mean_cost if self._is_cascade else pool.costs(self._column)
+        self._costs = self._member_costs()
         budget, self._required = settings.problem.allowed(pool)
         self._affordable = budget.affordable
         costs = self._costs[self._affordable]
-        self._lowest = float(costs.min()) if self._is_cascade else self._cheapest_vote(pool.quorum)
-        limit = settings.mean_budget if self._is_cascade else settings.limits.get(self._column, math.inf)
-        self._highest = min(math.fsum(costs), limit)
-        self._lowest = min(self._lowest, self._highest)
-        if self._is_cascade:
-            # A budget below every member is refused by the first probe. Required members may need far more.
-            self._lowest = min(self._highest, max([self._lowest, *np.sort(self._costs[self._required])[:1]]))
+        self._highest = min(math.fsum(costs), self._limit())
+        self._lowest = min(self._cheapest(), self._highest)
         # Stands in for a budget of 0 on the logarithmic scale.
         self._floor = float(costs[costs > 0].min(initial=self._highest or 1)) / 2
-        self._probes: list[_Probe] = []
+        self._probes: list[Probe] = []
 
-    def _cheapest_vote(self, quorum: int) -> float:
+    def _member_costs(self) -> Floats:
+        return self._selection.scorer.pool.costs(self._column)
+
+    def _limit(self) -> float:
+        return self._settings.limits.get(self._column, math.inf)
+
+    def _cheapest(self) -> float:
+        """The cost of the required members, and of enough others for a quorum."""
         others = np.sort(self._costs[np.setdiff1d(self._affordable, self._required)])
-        return math.fsum([*self._costs[self._required], *others[: max(0, quorum - len(self._required))]])
+        missing = max(0, self._selection.scorer.pool.quorum - len(self._required))
+        return math.fsum([*self._costs[self._required], *others[:missing]])
 
-    def whole(self, steps: int | None) -> list[Result]:
+    def whole(self) -> list[Result]:
         validating = self._selection.validation is not None
-        steps = steps or (10 if validating else 40)
+        steps = self._steps or (10 if validating else 40)
         deadline = self._settings.time_limit * (0.35 if validating else 1)
         ladder = self._ladder(max(2, steps // 2))
         for place, budget in enumerate(ladder):
@@ -97,7 +104,16 @@ class Sweep:
                 self._probe(probe.budget, self._share(deadline, left))
         unfinished |= any(probe.cut_short for probe in self._probes)
 
-        kept: list[_Probe] = []
+        kept = self._rising()
+        # Dearer ensembles take longer to find, so what the cheap ones leave over goes to them.
+        for place, probe in enumerate(kept):
+            share = self._share(self._settings.time_limit, (len(kept) - place + 1) / 2)
+            (probe.validated,) = self._selection.estimates([probe.settings], share)
+        return self._results(kept, unfinished=unfinished)
+
+    def _rising(self) -> list[Probe]:
+        """The probes that are better than all cheaper ones."""
+        kept: list[Probe] = []
         # If none has enough members for the quorum, the result of the last one says so.
         deciding = [probe for probe in self._probes if probe.can_decide] or self._probes[-1:]
         for probe in sorted(
@@ -105,11 +121,10 @@ class Sweep:
         ):
             if not kept or (probe.error < kept[-1].error and not tied(probe.error, kept[-1].error)):
                 kept.append(probe)
-        # Dearer ensembles take longer to find, so what the cheap ones leave over goes to them.
-        for place, probe in enumerate(kept):
-            share = self._share(self._settings.time_limit, (len(kept) - place + 1) / 2)
-            probe.validated = self._selection.estimate(probe.settings, share)
-        results = [self._result(probe, [_UNFINISHED] * unfinished, len(kept)) for probe in kept]
+        return kept
+
+    def _results(self, kept: list[Probe], *, unfinished: bool) -> list[Result]:
+        results = [self._result(probe, [UNFINISHED] * unfinished) for probe in kept]
         if validated := {place: probe.validated for place, probe in enumerate(kept) if probe.validated}:
             best = min(validated.values(), key=lambda own: self._metric.loss(own.estimate.value))
             enough = next(place for place, own in validated.items() if own.is_within_noise_of(best))
@@ -132,13 +147,13 @@ class Sweep:
         above = tried[0]
         while below and (gap := self._gap(below, above)) and len(self._probes) < _MOST_STEPS_TO_TARGET:
             if not self._may_go_on(limit):
-                return target.described(self._result(above, [_MAYBE_CHEAPER], LOOKS), above.validated)
+                return target.described(self._result(above, [MAYBE_CHEAPER]), above.validated)
             probe, reached = self._try(target, gap[1])
             below, above = (below, probe) if reached else (probe, above)
         doubtful = any(probe.cut_short for probe in self._probes if probe.budget < above.budget)
-        return target.described(self._result(above, [_MAYBE_CHEAPER] * doubtful, LOOKS), above.validated)
+        return target.described(self._result(above, [MAYBE_CHEAPER] * doubtful), above.validated)
 
-    def _try(self, target: Target, budget: float) -> tuple[_Probe, bool]:
+    def _try(self, target: Target, budget: float) -> tuple[Probe, bool]:
         """The best ensemble within this budget, and whether it reaches the target."""
         limit, scorer = self._settings.time_limit, self._selection.scorer
         options = target.fallback[0] if target.fallback and budget >= target.fallback[1] else {}
@@ -148,9 +163,9 @@ class Sweep:
         # An estimate is dear, and is hardly above the same figure on the selecting rows.
         is_same_figure = scorer.basis == "measured" and scorer.pool._sampling.known is None
         if not is_same_figure or self._metric.loss(probe.value) <= target.allowed_loss + 0.01:
-            probe.validated = self._selection.estimate(probe.settings, self._share(limit, 1.5))
+            (probe.validated,) = self._selection.estimates([probe.settings], self._share(limit, 1.5))
         members = list(probe.solution.best.members)
-        return probe, probe.can_decide and target.is_reached(members, probe.credible_value, probe.validated)
+        return probe, probe.can_decide and target.is_reached(members, probe.credible_value, probe.validated, _LOOKS)
 
     def _unreached(self, target: Target) -> str:
         best = min(self._probes, key=lambda probe: self._metric.loss(probe.credible_value))
@@ -170,8 +185,9 @@ class Sweep:
         hint = ", but the examples are too few to show that it is enough" if looks_enough else ""
         return f"target: no ensemble was found that {target}; the best has {found}{hint}"
 
-    def _result(self, probe: _Probe, notes: list[str], looks: int) -> Result:
-        result = self._selection.result(probe.settings, probe.solution, probe.validated, looks)
+    def _result(self, probe: Probe, notes: list[str]) -> Result:
+        ready = probe.ready or self._selection.readied(probe.solution)
+        result = self._selection.result(probe.settings, probe.solution, ready, probe.validated)
         return result.model_copy(update={"notes": [*result.notes, *notes]})
 
     def _ladder(self, most: int) -> list[float]:
@@ -216,7 +232,7 @@ class Sweep:
     def _gaps(self) -> list[tuple[float, float]]:
         return [gap for pair in pairwise(self._probes) if (gap := self._gap(*pair))]
 
-    def _gap(self, lower: _Probe, upper: _Probe) -> tuple[float, float] | None:
+    def _gap(self, lower: Probe, upper: Probe) -> tuple[float, float] | None:
         """The ratio of the budgets between two probes that may hide a better ensemble, and the one to try."""
         low, high = max(lower.budget, self._floor), upper.cost * _JUST_BELOW
         proved = upper.solution.stop.optimal and not self._selection.scorer.surrogate
@@ -229,26 +245,21 @@ class Sweep:
         middle = float(np.sqrt(low) * np.sqrt(high))
         return high / low, high if proved and (barren or high < low * 1.3) else middle
 
-    def _probe(self, budget: float, deadline: float, **options: Any) -> _Probe:
-        limits = {self._column: budget, **self._settings.limits} | {self._column: budget}
-        change = (
-            {"mean_budget": budget}
-            if self._is_cascade
-            else {"budget": budget if list(limits) == ["cost"] else limits}
-        )
-        settings = self._settings.model_copy(update=change | options)
-        solution = self._selection.solve(settings, deadline)
-        scorer, members, cost = solution.scorer, solution.best.members, solution.best.cost
-        value = scorer.value(members)
-        error = self._metric.loss(value) if scorer.surrogate and value is not None else solution.best.error
-        if self._is_cascade:
-            cost = self._selection.judge(
-                scored_ensemble(scorer, members), scorer.pool, metered=True
-            ).mean_cost()[0]
-        probe = _Probe(budget, settings, solution, cost, value, error)
+    def _probe(self, budget: float, deadline: float, **options: Any) -> Probe:
+        probe = self._probed(budget, deadline, options)
         others = (other for other in self._probes if other.budget != budget)
         self._probes = sorted([*others, probe], key=lambda probe: probe.budget)
         return probe
+
+    def _probed(self, budget: float, deadline: float, options: dict[str, Any]) -> Probe:
+        limits = {self._column: budget, **self._settings.limits} | {self._column: budget}
+        change = {"budget": budget if list(limits) == ["cost"] else limits}
+        settings = self._settings.model_copy(update=change | options)
+        solution = self._selection.solve(settings, deadline)
+        value = solution.scorer.value(solution.best.members)
+        is_served = solution.scorer.surrogate and value is not None
+        error = self._metric.loss(value or 0) if is_served else solution.best.error
+        return Probe(budget, settings, solution, solution.best.cost, value, error)
 
     def _share(self, deadline: float, parts: float) -> float:
         """The deadline for one of `parts` equal shares of the time that is left."""

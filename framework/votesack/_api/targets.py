@@ -11,9 +11,6 @@ from votesack._interfaces.intervals import Judged
 from votesack._plugin.errors import VotesackError, quoted
 from votesack._serve.building import lone_member
 
-LOOKS = 8
-"""About how many budgets a search for a target tests: a few coarse steps, then four halvings."""
-
 
 class Target:
     """A value of the metric.
@@ -22,6 +19,9 @@ class Target:
         fallback: Options that are sure to reach it, and their cost; None if there are none.
     """
 
+    is_tested = False
+    """Whether reaching it is a statistical test, which must allow for the number of tries."""
+    member: int | None = None
     fallback: tuple[dict[str, Any], float] | None = None
 
     def __init__(self, selection: Selection, value: float) -> None:
@@ -32,7 +32,7 @@ class Target:
     def __str__(self) -> str:
         return f"reaches {self._metric._shown(self.value)}"
 
-    def is_reached(self, members: list[int], value: float, validated: Validated | None) -> bool:
+    def is_reached(self, members: list[int], value: float, validated: Validated | None, looks: int) -> bool:
         """`value` is the estimate's if there is one, and else the objective's own."""
         return self._metric.loss(value) <= self.allowed_loss
 
@@ -57,31 +57,33 @@ class Target:
 class MemberTarget(Target):
     """One member. With held-out examples to go by, the ensemble must be shown to match it."""
 
+    member: int
+
     def __init__(self, selection: Selection, settings: Settings, member: int) -> None:
         single = selection.single(member)
         if single.value is None:
             raise VotesackError("target: this objective has no accuracy to reach")
         super().__init__(selection, single.value)
-        self._member, self._single, pool = member, single, selection.scorer.pool
-        self._is_tested = selection.validation is not None and not pool._has_only_inferred_truths
+        self.member, self._single, pool = member, single, selection.scorer.pool
+        self.is_tested = selection.validation is not None and not pool._has_only_inferred_truths
         budget, required = settings.problem.allowed(pool)
         may_stand_alone = pool.quorum == 1 and member in budget.affordable and set(required) <= {member}
-        if self._is_tested and may_stand_alone:
+        if self.is_tested and may_stand_alone:
             others = [name for name in pool.names if name != single.name]
             self.fallback = ({"exclude": others or None}, single.cost)
 
     def __str__(self) -> str:
-        return f"can be shown to match {quoted(self._single.name)}" if self._is_tested else super().__str__()
+        return f"can be shown to match {quoted(self._single.name)}" if self.is_tested else super().__str__()
 
-    def is_reached(self, members: list[int], value: float, validated: Validated | None) -> bool:
-        if not self._is_tested:
-            return super().is_reached(members, value, validated)
-        return members == [self._member] or bool(
-            validated and is_non_inferior(validated, self._judged(validated), LOOKS)
+    def is_reached(self, members: list[int], value: float, validated: Validated | None, looks: int) -> bool:
+        if not self.is_tested:
+            return super().is_reached(members, value, validated, looks)
+        return members == [self.member] or bool(
+            validated and is_non_inferior(validated, self._judged(validated), looks)
         )
 
     def described(self, result: Result, validated: Validated | None) -> Result:
-        if not self._is_tested:
+        if not self.is_tested:
             return self._untested(result)
         name, price = self._single.name, self._single.cost
         if result.members == [name] or validated is None:
@@ -95,7 +97,7 @@ class MemberTarget(Target):
         return result.model_copy(update={"matches": match})
 
     def _judged(self, validated: Validated) -> Judged:
-        return self._selection.judge(lone_member(self._selection.scorer, self._member), validated.held_out)
+        return self._selection.judge(lone_member(self._selection.scorer, self.member), validated.held_out)
 
 
 def _noted(result: Result, note: str) -> Result:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from votesack._data.periods import has_too_few_periods, members_trend, periods_of
 from votesack._data.pool import Pool
+from votesack._data.types import Ints
 from votesack._evaluate.folds import folds_in
 from votesack._evaluate.helper import Helper, spare_cores
 from votesack._evaluate.judge import Judge
@@ -20,8 +21,8 @@ from votesack._interfaces.objective import Scorer
 from votesack._plugin import defaults
 from votesack._search.clock import TIME_LIMIT, Clock
 from votesack._search.search import Progress
-from votesack._search.solve import Problem, Solver
-from votesack._serve.building import lone_member, scored_ensemble
+from votesack._search.solve import Problem, Solution, Solver
+from votesack._serve.building import Ready, lone_member, scored_ensemble
 
 # More held-out examples than this would narrow the interval by less than a further fold is worth.
 _ENOUGH_EXAMPLES = 20_000
@@ -62,19 +63,21 @@ class Validated:
     judged: Judged
     held_out: Pool
     """Those examples, in the same order."""
+    rows: Ints
+    """Their positions in the pool."""
     inflation: float
 
-    def covering(self, served: Judged) -> "Validated":
-        """With a cost interval that also holds the final cascade, judged on the same examples.
+    def covering(self, ready: Ready) -> "Validated":
+        """With a cost interval, if it has one, that also holds the final cascade on the same examples.
 
         Cascades of about the same accuracy differ widely in cost, so the folds' need not cost what it does.
         """
-        estimate, periods = self.estimate, self.judged.outcomes.groups
-        if estimate.mean_cost_low is None or estimate.mean_cost_high is None:
+        estimate, judged = self.estimate, self.judged
+        if estimate.mean_cost_low is None or estimate.mean_cost_high is None or ready.rehearsal is None:
             return self
-        if self.judged.timeless and periods is not None:
-            served = served.by_period(periods, is_trending=self.judged.is_trending)
-        cost, margin = served.mean_cost(self.inflation)
+        spent = ready.rehearsal.served.batch.spent[self.rows]
+        timeless = judged.timeless and replace(judged.timeless, spent=spent)
+        cost, margin = replace(judged, spent=spent, timeless=timeless).mean_cost(self.inflation)
         ends = {
             "mean_cost_low": max(0, min(estimate.mean_cost_low, cost - margin)),
             "mean_cost_high": max(estimate.mean_cost_high, cost + margin),
@@ -112,11 +115,11 @@ class CrossValidation:
             else 0
         )
         self._solvers: dict[int, Solver] = {}
-        self._helpers: list[tuple[list[int], Helper[list[_Fold]]]] = []
+        self._helpers: list[tuple[list[int], Helper[list[list[_Fold]]]]] = []
 
     @contextmanager
-    def helped(self, problem: Problem, clock: Clock, deadline: float) -> Iterator[None]:
-        """Spare cores start on the first folds of this problem, while this one searches for the answer.
+    def helped(self, problems: Sequence[Problem], clock: Clock, deadline: float) -> Iterator[None]:
+        """Spare cores start on the first folds of these problems, while this one searches for the answer.
 
         Folds share no state, so it changes no result.
         """
@@ -126,18 +129,22 @@ class CrossValidation:
         try:
             for folds in (part.tolist() for part in parts):
                 self._helpers.append(
-                    (folds, Helper(partial(self._run, folds, problem, clock, deadline, None)))
+                    (folds, Helper(partial(self._run, folds, problems, clock, deadline, None)))
                 )
             yield
         finally:
             while self._helpers:
                 self._helpers.pop()[1].close()
 
-    def estimate(
-        self, problem: Problem, clock: Clock, deadline: float, progress: Callable[[Progress], None] | None
-    ) -> Validated | None:
-        """None if interrupted. Once time is up, it makes do with the folds that it has."""
-        run = partial(self._run, problem=problem, clock=clock, deadline=deadline, progress=progress)
+    def estimates(
+        self,
+        problems: Sequence[Problem],
+        clock: Clock,
+        deadline: float,
+        progress: Callable[[Progress], None] | None,
+    ) -> list[Validated] | None:
+        """One for each problem; None if interrupted. Once time is up, it makes do with the folds that it has."""
+        run = partial(self._run, problems=problems, clock=clock, deadline=deadline, progress=progress)
         own = range(sum(len(folds) for folds, _ in self._helpers), self.folds)
         found = dict(zip(own, run(own), strict=False))
         for folds, helper in self._helpers:
@@ -148,10 +155,15 @@ class CrossValidation:
         if clock.interrupted:
             return None
         done = [found[fold] for fold in takewhile(found.__contains__, range(self.folds))]
+        rows = np.concatenate([new for _, new in self._splits[: len(done)]])
+        held_out = self._pool.take(rows)._verified()
+        by_problem = zip(problems, zip(*done, strict=True), strict=True)
+        return [self._validated(problem, folds, held_out, rows) for problem, folds in by_problem]
+
+    def _validated(self, problem: Problem, done: Sequence[_Fold], held_out: Pool, rows: Ints) -> Validated:
         ours, singles, cut_short = zip(*done, strict=True)
         hurried = any(cut_short) or len(done) < self.folds
         ensemble, single = Judged.joined(ours), Judged.joined(singles)
-        held_out = self._pool.take(np.concatenate([new for _, new in self._splits[: len(ours)]]))._verified()
         if (time := held_out._sampling.time) is not None and not has_too_few_periods(held_out):
             periods = periods_of(time, held_out.groups)
             ensemble = ensemble.by_period(periods, is_trending=bool(members_trend(self._pool)))
@@ -175,35 +187,40 @@ class CrossValidation:
             metric=ensemble.metric.kind,
             stand_in=self._pool._reading.stand_in if self._pool._sampling.known is None else None,
         )
-        return Validated(estimate, ensemble, held_out, inflation)
+        return Validated(estimate, ensemble, held_out, rows, inflation)
 
     def _run(
         self,
         folds: Sequence[int],
-        problem: Problem,
+        problems: Sequence[Problem],
         clock: Clock,
         deadline: float,
         progress: Callable[[Progress], None] | None,
-    ) -> list[_Fold]:
-        """As many of these folds as time allows. The very first is run in any case."""
-        done: list[_Fold] = []
+    ) -> list[list[_Fold]]:
+        """By fold and by problem: as many of these folds as time allows. The very first is run in any case."""
+        done: list[list[_Fold]] = []
         for fold in folds:
             if clock.interrupted or (fold and clock.seconds >= deadline):
                 break
             solver = self._solver(fold)
             # A fold may run over its share, since stopping it loses more than going without the last folds.
-            share = (deadline - clock.seconds) * min(1, 2 / (len(folds) - len(done)))
-            solution = solver.solve(
-                _attainable(problem, solver.scorer.pool), clock, clock.seconds + share, progress
-            )
-            held_out, scorer = self._pool.take(self._splits[fold][1])._verified(), solution.scorer
-            chosen, single = (
-                scored_ensemble(scorer, solution.best.members),
-                lone_member(scorer, solution.best_single.members[0]),
-            )
-            ours = self._judge(chosen, held_out, metered=problem.mean_budget is not None)
-            done.append(_Fold(ours, self._judge(single, held_out), solution.stop.reason == TIME_LIMIT))
+            end = clock.seconds + (deadline - clock.seconds) * min(1, 2 / (len(folds) - len(done)))
+            pool = solver.scorer.pool
+            solutions = [solver.solve(_attainable(own, pool), clock, end, progress) for own in problems]
+            done.append(self._judged(fold, solutions, metered=problems[0].mean_budget is not None))
         return done
+
+    def _judged(self, fold: int, solutions: Sequence[Solution], *, metered: bool) -> list[_Fold]:
+        held_out = self._pool.take(self._splits[fold][1])._verified()
+        alone = cache(lambda member: self._judge(lone_member(self._solver(fold).scorer, member), held_out))
+        return [
+            _Fold(
+                self._judge(scored_ensemble(own.scorer, own.best.members), held_out, metered=metered),
+                alone(own.best_single.members[0]),
+                own.stop.reason == TIME_LIMIT,
+            )
+            for own in solutions
+        ]
 
     def _solver(self, fold: int) -> Solver:
         if fold not in self._solvers:

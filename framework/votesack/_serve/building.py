@@ -1,6 +1,7 @@
 """Turns chosen members into an ensemble: its order of asking, its mean cost and its calibration."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from votesack._serve.forms import recorded_forms
 _WORK_PER_ROW_WANTED = 4_000
 _ROWS_TO_CHOOSE_AN_ORDER = 1_000
 _ROWS_TO_CALIBRATE = 10_000
+# A cascade is run on all its examples anyway, so up to here that one run also calibrates it.
+_ROWS_FOR_A_CASCADE = 20_000
 
 
 def scored_ensemble(scorer: Scorer, members: Members, rule: Rule | None = None) -> Ensemble:
@@ -33,30 +36,45 @@ def lone_member(scorer: Scorer, member: int) -> Ensemble:
     return scored_ensemble(scorer, [member], scorer.lone_rule(member))._with(quorum=None)
 
 
-def ready_to_serve(
-    ensemble: Ensemble, pool: Pool, metric: Metric, estimate: Interval | None
-) -> tuple[Ensemble, float | None]:
-    """With its cheapest order of asking, its calibration, forms and baseline; and a decision's mean cost."""
+class Ready(NamedTuple):
+    ensemble: Ensemble
+    mean_cost: float | None
+    rehearsal: "Rehearsal | None" = None
+    """On all the pool's examples, if it was run on them."""
+
+
+def ready_to_serve(ensemble: Ensemble, pool: Pool, metric: Metric, *, is_cascade: bool = False) -> Ready:
+    """With its cheapest order of asking, its calibration, forms and baseline."""
     policy, size = ensemble._service.policy, len(ensemble.members)
     if ensemble._service.takes_points or pool.votes is None:
-        return with_forms(ensemble, pool) if pool.sparse else ensemble, _predicted_cost(ensemble, pool)
+        return Ready(with_forms(ensemble, pool) if pool.sparse else ensemble, _predicted_cost(ensemble, pool))
 
     trials = [ensemble._with(order=list(order)) for order in dict.fromkeys(map(tuple, policy.orders()))]
-    few = pool._sample(
-        _most_rows(ensemble, _ROWS_TO_CHOOSE_AN_ORDER if len(trials) > 1 else _ROWS_TO_CALIBRATE)
-    )
-    rehearsal = min((_Rehearsal(trial, few) for trial in trials), key=lambda trial: trial.mean_cost)
-    ensemble, many = rehearsal.ensemble, pool._sample(_most_rows(ensemble, _ROWS_TO_CALIBRATE))
+    many = pool._sample(_most_rows(ensemble, _ROWS_FOR_A_CASCADE if is_cascade else _ROWS_TO_CALIBRATE))
+    few = pool._sample(_most_rows(ensemble, _ROWS_TO_CHOOSE_AN_ORDER)) if len(trials) > 1 else many
+    rehearsal = min((Rehearsal(trial, few) for trial in trials), key=lambda trial: trial.mean_cost)
+    ensemble = rehearsal.ensemble
     if many.examples > few.examples:
-        rehearsal = _Rehearsal(ensemble, many)
+        rehearsal = Rehearsal(ensemble, many)
+    whole = rehearsal if rehearsal.examples is pool else None
     # Where the order is not open to choice, a budget may limit the mean cost, so it must be exact.
-    is_exact_enough = len(trials) > 1 or size > 20 or rehearsal.examples is pool
-    mean_cost = (rehearsal if is_exact_enough else _Rehearsal(ensemble, pool)).mean_cost
+    if whole is None and (is_cascade or (len(trials) == 1 and size <= 20)):
+        whole = Rehearsal(ensemble, pool)
     ensemble = with_forms(ensemble._with(calibration=rehearsal.calibration(pool.votes)), pool._whole or pool)
     if pool._whole:
-        return with_baseline(ensemble, pool._whole, metric, estimate), mean_cost
-    expected = observed(ensemble._service, _with_typical_truths(many), metric, estimate, rehearsal.served)
-    return ensemble._with(expected=expected), mean_cost
+        ensemble = with_baseline(ensemble, pool._whole, metric)
+    else:
+        expected = observed(ensemble._service, _with_typical_truths(many), metric, served=rehearsal.served)
+        ensemble = ensemble._with(expected=expected)
+    return Ready(ensemble, (whole or rehearsal).mean_cost, whole)
+
+
+def with_estimate(ensemble: Ensemble, estimate: Interval) -> Ensemble:
+    """For `evaluate` to compare with."""
+    if ensemble.expected is None:
+        return ensemble
+    figures = [estimate.value, estimate.low, estimate.high]
+    return ensemble._with(expected=ensemble.expected.model_copy(update={"estimate": figures}))
 
 
 def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
@@ -64,11 +82,9 @@ def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
     return ensemble._with(forms=recorded_forms(pool, ensemble.members, reads_details=reads_details))
 
 
-def with_baseline(
-    ensemble: Ensemble, pool: Pool, metric: Metric, estimate: Interval | None = None
-) -> Ensemble:
+def with_baseline(ensemble: Ensemble, pool: Pool, metric: Metric) -> Ensemble:
     sample = _with_typical_truths(pool._sample(_most_rows(ensemble, _ROWS_TO_CALIBRATE)))
-    return ensemble._with(expected=observed(ensemble._service, sample, metric, estimate))
+    return ensemble._with(expected=observed(ensemble._service, sample, metric))
 
 
 def _with_typical_truths(pool: Pool) -> Pool:
@@ -89,7 +105,7 @@ def _predicted_cost(ensemble: Ensemble, pool: Pool) -> float | None:
     return None if rest is None else rest + (math.fsum(ensemble.costs) - math.fsum(costs))
 
 
-class _Rehearsal:
+class Rehearsal:
     """The ensemble at work on recorded examples, with a count of whom it asks."""
 
     def __init__(self, ensemble: Ensemble, examples: Pool) -> None:
@@ -102,6 +118,10 @@ class _Rehearsal:
         mean = float(np.average(self.served.batch.spent, weights=self.examples.weights))
         total = math.fsum(self.ensemble.costs)
         return total if math.isclose(mean, total, rel_tol=1e-12) else mean
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.average(self.served.proposed == self._truth, weights=self.examples.weights))
 
     def calibration(self, all_votes: Votes) -> Calibration:
         batch, closed, weights = self.served.batch, all_votes.closed_labels(), self.examples.weights

@@ -43,13 +43,7 @@ class Drift(Record):
         )
 
 
-def observed(
-    service: Service,
-    pool: Pool,
-    metric: Metric,
-    estimate: Interval | None = None,
-    served: Served | None = None,
-) -> Baseline:
+def observed(service: Service, pool: Pool, metric: Metric, estimate: Interval | None = None, served: Served | None = None) -> Baseline:
     """The figures on a pool whose truth is −1 where it is not known. `served` spares running it again."""
     new_batch, truth = service.quiet.from_pool(pool)
     served, everyone = served or service.run(new_batch(metered=True)), new_batch(metered=False)
@@ -59,8 +53,10 @@ def observed(
         asked[name] = np.append(asked[name], heard)
     scale = _independent_share(pool, served)
 
+    answers = {name: everyone.ask(name, rows).values for name in asked}
+
     def counts(name: str, rows: Ints) -> Counts:
-        values, true = everyone.ask(name, np.arange(pool.examples)).values[rows], truth[rows]
+        values, true = answers[name][rows], truth[rows]
         parts = (
             values < 0,
             (values == decisions[rows]) & (values >= 0),

@@ -21,11 +21,13 @@ _SD = 0.3
 _MOST_LABELS = 12
 # More steps no longer change the accuracy.
 _STEPS = 3
+# The Hessian is the dear part, and is needed only roughly.
+_HESSIAN_ROWS = 3000
 # The Hessian leaves out how labels compete, so full steps would overshoot: twofold with two labels.
 _DAMPING, _DAMPING_FOR_TWO = 0.7, 0.5
 # The part of the Occam factor that the fit must gain. The vote has fitted part of the noise already, so the
 # whole factor would reject corrections that do help on new examples.
-_PART_OF_OCCAM = 0.3
+_PART_OF_OCCAM = 0.35
 
 
 def corrections_for(
@@ -55,23 +57,29 @@ def _fitted(scores: Floats32, features: Floats32, truth: Ints, counts: Floats32)
     """Labels × features, by Newton's method with one block of the Hessian for each label."""
     is_true = truth == np.arange(len(scores))[:, np.newaxis]
     counted = features * counts
-    precision = np.eye(len(features)) / _SD**2
-
-    def loss_and_chances(terms: Floats32) -> tuple[float, Floats32]:
-        shifted = scores + terms @ features
-        shifted -= shifted.max(axis=0)
-        odds = np.exp(shifted)
-        totals = odds.sum(axis=0)
-        losses = np.log(totals) - (shifted * is_true).sum(axis=0)
-        return float(losses @ counts + np.vdot(terms, terms) / _SD**2 / 2), odds / totals
-
-    terms = np.zeros((len(scores), len(features)), dtype=np.float32)
-    first_loss, chances = loss_and_chances(terms)
-    hessians = np.array([(counted * variances) @ features.T for variances in chances * (1 - chances)])
-    inverses = np.linalg.inv(hessians / (_DAMPING if len(scores) > 2 else _DAMPING_FOR_TWO) + precision)
-    for _ in range(_STEPS):
-        descent = (is_true - chances) @ counted.T - terms / _SD**2
+    chances = _softmax(scores)
+    variances = chances * (1 - chances)
+    descent = (is_true - chances) @ counted.T
+    if not _is_needed(descent, variances @ (counted * features).T):
+        return None
+    few = np.s_[:, :_HESSIAN_ROWS]
+    hessians = np.array([(counted[few] * own) @ features[few].T for own in variances[few]])
+    hessians *= counts.sum() / counts[:_HESSIAN_ROWS].sum()
+    damping = _DAMPING if len(scores) > 2 else _DAMPING_FOR_TWO
+    inverses = np.linalg.inv(hessians / damping + np.eye(len(features)) / _SD**2).astype(np.float32)
+    terms: Floats32 = np.einsum("kij,kj->ki", inverses, descent)
+    for _ in range(_STEPS - 1):
+        descent = (is_true - _softmax(scores + terms @ features)) @ counted.T - terms / _SD**2
         terms += np.einsum("kij,kj->ki", inverses, descent)
-        loss, chances = loss_and_chances(terms)
-    occam = np.linalg.slogdet((hessians + precision) * _SD**2)[1].sum() / 2
-    return terms if first_loss - loss > _PART_OF_OCCAM * occam else None
+    return terms
+
+
+def _is_needed(gradient: Floats32, hessian_diagonal: Floats32) -> bool:
+    """A score test, which needs no fit: what each term alone would gain, against its Occam factor."""
+    gain = (gradient**2 / (hessian_diagonal + _SD**-2)).sum()
+    return bool(gain > _PART_OF_OCCAM * np.log1p(hessian_diagonal * _SD**2).sum())
+
+
+def _softmax(scores: Floats32) -> Floats32:
+    odds = np.exp(scores - scores.max(axis=0))
+    return np.asarray(odds / odds.sum(axis=0))

@@ -78,11 +78,12 @@ class ClosedBatchAccumulator(BatchAccumulator):
         return replace(self, scores=self.scores.take(rows, axis=1), answered=self.answered[rows])
 
     def standing(self) -> Standing:
-        chances = np.exp(self.scores - self.scores.max(axis=0))
-        chances /= chances.sum(axis=0)
+        chances = self.scores - self.scores.max(axis=0)
+        np.exp(chances, out=chances)
+        chances *= 1 / chances.sum(axis=0)
         expected_gains = np.transpose(self.gains) @ chances if self.gains else chances
         best = expected_gains.max(axis=0)
-        codes = (expected_gains >= best - TIE).argmax(axis=0)
+        codes = first_true(expected_gains >= best - TIE)
         rows = np.arange(len(best))
         if not self.gains:
             # The label that won a tie must be the likeliest.
@@ -118,7 +119,7 @@ class OpenBatchAccumulator(BatchAccumulator):
     def standing(self) -> Standing:
         values, scores = self.candidates()
         rows = np.arange(values.shape[1])
-        leader = (scores >= scores.max(axis=0) - TIE).argmax(axis=0)
+        leader = first_true(scores >= scores.max(axis=0) - TIE)
         answered = (values >= 0).any(axis=0)
         top = np.where(answered, scores[leader, rows], 0)
         scores[leader, rows] = -np.inf
@@ -142,6 +143,12 @@ class OpenBatchAccumulator(BatchAccumulator):
     def settled(self, needed: Floats) -> NDArray[np.bool_]:
         decisions, _, scores, _ = self.standing()
         return np.asarray((decisions >= 0) & (scores[:, 0] - scores[:, 1] >= needed[0, 1]))
+
+
+def first_true(marks: NDArray[np.bool_]) -> Ints:
+    """The first marked row of each column, which must have one. `argmax` is far slower down the columns."""
+    countdown = np.arange(len(marks), 0, -1, dtype=np.min_scalar_type(len(marks)))
+    return len(marks) - (marks * countdown[:, np.newaxis]).max(axis=0).astype(np.intp)
 
 
 def stopping_score(confidence: Floats, probabilities: Floats | None, gains: Floats | None) -> Floats:

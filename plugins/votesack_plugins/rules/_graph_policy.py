@@ -11,7 +11,7 @@ import numpy as np
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.rules._batch_accumulators import Standing, empty_verdicts, record, stopping_score
+from votesack_plugins.rules._batch_accumulators import Standing, empty_verdicts, first_true, record, stopping_score
 from votesack_plugins.rules._graph import TIE, Graph, State, lottery_ticket
 from votesack_plugins.rules._subset_vote import ClosedTally, Evidence, OpenTally
 
@@ -128,7 +128,7 @@ class GraphPolicy(plugin.Policy):
         tickets = _tickets(batch, first.codes) if state.lottery else 0
         goes_on = (best + tickets > state.least_gain) | (heard[-1].codes < 0)
         record(verdicts, group.rows, standing, ~goes_on)
-        chosen = (gains >= best - TIE).argmax(axis=0)
+        chosen = first_true(gains >= best - TIE)
         for place, branch in enumerate(state.branches):
             if (places := np.flatnonzero(goes_on & (chosen == place))).size:
                 yield branch.ask, group.take(places)

@@ -1,14 +1,14 @@
 """The vote of some of a cascade's members. Each member has one score table, which all the votes share.
 
     score[k] = bias[k] + Σ_m ( weight_m · evidence_m[k] + by_answer_m[a][k] + by_strength_m[k] · strength_m )
-    strength_m = tanh( (what its soft outputs add to its own answer a) / 2 )
+    strength_m = what its soft outputs add to its own answer a, in log odds, squashed into ±2
 
 Among open labels, only weight_m · evidence_m counts, for the answer that m gave.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -19,6 +19,9 @@ from votesack.plugin import Floats, Ints
 from votesack_plugins.rules._accumulators import ClosedAccumulator, OpenAccumulator
 from votesack_plugins.rules._batch_accumulators import ClosedBatchAccumulator, OpenBatchAccumulator, Standing
 from votesack_plugins.rules._score_table import Score, ScoreTable, Table
+
+# Keeps a few very sure answers from setting the correction for all.
+_STRONGEST = 2.0
 
 
 class Evidence(NamedTuple):
@@ -38,7 +41,8 @@ class Evidence(NamedTuple):
         codes[codes >= len(table.bare)] = -1
         scores = table.many(answers, codes)
         usual = np.append(np.diagonal(table.bare), 0)
-        return cls(codes, scores, np.tanh((scores[codes, np.arange(len(codes))] - usual[codes]) / 2))
+        added = scores[codes, np.arange(len(codes))] - usual[codes]
+        return cls(codes, scores, _STRONGEST * np.tanh(added / _STRONGEST))
 
     def take(self, rows: Ints | slice) -> "Evidence":
         scores = self.scores[:, rows] if isinstance(rows, slice) else self.scores.take(rows, axis=1)
@@ -53,7 +57,7 @@ class Correction(plugin.Config):
 
 
 class SubsetVote(plugin.Config):
-    weights: dict[str, Score]
+    weights: Annotated[dict[str, Score], Field(min_length=1)]
     """By member. Among open labels, a tie goes to the first."""
     bias: list[Score]
     """By label; for an open set, the one score of "none of the answers"."""
@@ -69,15 +73,16 @@ class SubsetVote(plugin.Config):
 
     def scores(self, heard: Mapping[str, Evidence]) -> Floats:
         """Labels × examples, for a closed set."""
-        scores = np.array(self.bias)[:, np.newaxis]
-        for name, weight in self.weights.items():
-            codes, own, strength = heard[name]
-            scores = scores + weight * own
-            if correction := self.corrections.get(name):
-                by_answer = np.array([*correction.by_answer, [0] * len(scores)]).T
-                scores += by_answer.take(codes, axis=1)
-                scores += np.outer(correction.by_strength, strength)
-        return np.asarray(scores)
+        weighted = (weight * heard[name].scores for name, weight in self.weights.items())
+        scores = next(weighted)
+        scores += np.array(self.bias)[:, np.newaxis]
+        for own in weighted:
+            scores += own
+        for name, correction in self.corrections.items():
+            codes, _, strength = heard[name]
+            scores += np.array([*correction.by_answer, [0] * len(scores)]).T.take(codes, axis=1)
+            scores += np.outer(correction.by_strength, strength)
+        return scores
 
     def many(self, heard: Mapping[str, Evidence], gains: Table) -> Standing:
         if len(self.bias) == 1:
@@ -129,7 +134,7 @@ class ClosedTally:
             own = table.one(answer, code, self._labels)
             scores = [score + weight * added for score, added in zip(scores, own, strict=True)]
             if correction:
-                strength = math.tanh((own[code] - table.bare[code][code]) / 2)
+                strength = _STRONGEST * math.tanh((own[code] - table.bare[code][code]) / _STRONGEST)
                 terms = zip(scores, correction.by_answer[code], correction.by_strength, strict=True)
                 scores = [score + shift + slope * strength for score, shift, slope in terms]
         return self._accumulator.standing(None if scores is self._bias else scores)

@@ -152,11 +152,18 @@ class _Promise3(_Promise2):
     stand_in: str | None = None
 
 
+class _Usage3(Record):
+    examples: float
+    calls: float
+    bill: float
+
+
 class _Result3(_Result2):
     """Its ensemble may be of format 3."""
 
     promise: _Promise3 | None = None
     matches: _Match3 | None = None
+    usage: dict[str, _Usage3] | None = None
 
 
 class _Run3(_Run2):

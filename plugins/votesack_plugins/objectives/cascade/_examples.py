@@ -7,6 +7,7 @@ and the teacher alone has its blind spots. Only rewards and costs see the truth;
 """
 
 import math
+from collections.abc import Iterable
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
@@ -56,16 +57,16 @@ class Examples:
         self.costs = cache(self._costs)
         self.tickets = cache(self._tickets)
 
-        self._teachers = self.best_first(np.arange(len(pool)))[:_TEACHER_SIZE]
+        self._ranks = np.argsort(np.lexsort((pool.name_rank, -pool.accuracy))).tolist()
+        self._teachers = self.best_first(range(len(pool)))[:_TEACHER_SIZE]
         self._candidates, self._chances = self._teachers_view()
         self.gains: Table = []
         if not goal.is_accuracy:
             gains = goal.metric.gains(self._chances.T, self.counts, model.labels)
             self.gains = [] if gains is None else (gains / (np.ptp(gains) or 1)).round(8).tolist()
 
-    def best_first(self, members: Ints) -> list[int]:
-        order = np.lexsort((self.pool.name_rank[members], -self.pool.accuracy[members]))
-        return list(members[order].tolist())
+    def best_first(self, members: Iterable[int]) -> list[int]:
+        return sorted(members, key=self._ranks.__getitem__)
 
     def mean(self, values: Floats) -> float:
         """Of a figure for each of the first so many."""

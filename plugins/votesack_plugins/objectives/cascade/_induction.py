@@ -78,33 +78,48 @@ class Induction:
     layout: Layout
     coefficients: dict[Asked, list[Floats32]]
     values: dict[int, Floats32]
+    shares: Floats32
+    """What each example counts for, in all 1."""
+
+    def mean_values(self, first: int) -> Floats:
+        """By price."""
+        return np.asarray(self.values[first] @ self.shares, dtype=float)
 
 
 def induce(stages: Stages, layout: Layout, prices: Floats) -> Induction:
-    examples, first_rows = stages.examples, slice(stages.rows)
+    examples, first_rows = stages.examples, slice(stages.regressed_rows)
     charges = {
         member: np.outer(prices, examples.costs(member)[0, first_rows]).astype(np.float32)
         for member in set[int]().union(*layout.values())
     }
+    missing = {member: np.flatnonzero(examples.is_missing(member)[first_rows]) for member in next(iter(layout))}
     values: dict[Asked, _Values] = {}
     coefficients: dict[Asked, list[Floats32]] = {}
 
     def once_asked(asked: Asked, latest: int) -> Floats32:
-        is_missing = examples.is_missing(latest)[first_rows]
         at_best, going_on = values[asked]
-        return np.where(is_missing, going_on, at_best) if is_missing.any() else at_best
+        if going_on is at_best or not missing[latest].size:
+            return at_best
+        mixed = at_best.copy()
+        mixed[:, missing[latest]] = going_on[:, missing[latest]]
+        return mixed
 
     for asked, successors in layout.items():
         plugin.checkpoint()
         stage = stages.of(asked)
-        rewards = stage.rewards.astype(np.float32)
+        rewards = stage.rewards[first_rows].astype(np.float32)
         outcomes = [once_asked(asked | {member}, member) - charges[member] - rewards for member in successors]
         fits = [stage.regressed(outcome) for outcome in outcomes]
         coefficients[asked] = [own for own, _ in fits]
         values[asked] = _best_of(rewards, zip(outcomes, (gain for _, gain in fits), strict=True), len(prices))
     firsts = [member for asked in layout if len(asked) == 1 for member in asked]
+    counts = examples.counts[first_rows]
     return Induction(
-        prices, layout, coefficients, {first: once_asked(frozenset([first]), first) for first in firsts}
+        prices,
+        layout,
+        coefficients,
+        values={first: once_asked(frozenset([first]), first) for first in firsts},
+        shares=(counts / counts.sum()).astype(np.float32),
     )
 
 

@@ -4,6 +4,7 @@ Prices come in steps, so a budget lies between two policies. From each of those,
 moves until the budget is met. Among open labels, a lottery then splits the examples that look alike.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -13,8 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from votesack.plugin import Floats, Ints
+from votesack_plugins.evidence._softmax import Floats32
 from votesack_plugins.objectives.cascade._induction import Induction
 from votesack_plugins.objectives.cascade._stages import Asked, Stages
+from votesack_plugins.rules._batch_accumulators import first_true
 from votesack_plugins.rules._graph import TIE
 
 # A gain that no branch reaches, and that a saved rule can still hold.
@@ -70,9 +73,9 @@ class Plan:
             if by_branch:
                 coefficients = np.array([own[place] for own in by_branch], dtype=float)
                 coefficients = coefficients.round(_DECIMALS).clip(-NEVER / 4, NEVER / 4)
-                gains = coefficients @ stages.of(asked).features
+                gains = stages.of(asked).predicted(coefficients)
                 best = gains.max(axis=0)
-                choices[asked] = Choice(coefficients, (gains >= best - TIE).argmax(axis=0), best)
+                choices[asked] = Choice(coefficients, first_true(gains >= best - TIE), best)
         (first,) = induction.values
         return cls(stages, induction, first, choices)
 
@@ -93,11 +96,16 @@ class Plan:
     def cost(self) -> float:
         return max(map(self.stages.examples.mean, self.outcomes[1:]))
 
+    @cached_property
+    def cost_noise(self) -> float:
+        return self.stages.examples.standard_error(self.outcomes[2])
+
     @property
     def members(self) -> frozenset[int]:
         """Those that it ever asks."""
         return frozenset(visit.path[-1] for visit in self.visits)
 
+    @cached_property
     def decisions(self) -> Ints:
         decisions = np.empty(self.stages.rows, dtype=np.intp)
         for path, rows, _ in self.visits:
@@ -170,6 +178,10 @@ class Plan:
         added *= examples.counts[rows] / examples.counts.sum()
         if_all_stop = np.array(list(map(examples.mean, self.outcomes))) - added @ ~stops
 
+        if not examples.labels:
+            # A lottery cannot tell lucky examples from others that look alike, so neither may its threshold.
+            alike = np.unique(self.choices[asked].gain[rows].round(_DECIMALS), return_inverse=True)[1]
+            added[0] = (np.bincount(alike, added[0]) / np.bincount(alike))[alike]
         gains = self._gains(asked, rows, with_lottery=not examples.labels)
         order = np.argsort(-gains)
         gains = gains[order]
@@ -180,6 +192,14 @@ class Plan:
         return _Cuts(np.r_[NEVER, between, -NEVER], totals[0], totals[1:].max(axis=0))
 
 
+class Planned(NamedTuple):
+    plan: Plan
+    shortfall: float
+    """What it would gain if lots could be drawn between two prices. Only examples that look alike cause any."""
+    too_dear: Plan | None
+    """The next price's plan; None if even the lowest price keeps to the budget."""
+
+
 class Plans:
     """The plans of one induction that has one first member, for any budget."""
 
@@ -187,26 +207,41 @@ class Plans:
         self.induction = induction
         self.at_price = cache(lambda place: Plan.at_price(stages, induction, place))
         (self.first,) = induction.values
+        self.members = next(iter(induction.layout))
         self._first_cost = stages.examples.pool.mean_cost[self.first]
-        counts = stages.examples.counts
-        self._mean_values = induction.values[self.first] @ counts / counts.sum()
+        self._whole_cost = stages.examples.pool.mean_cost[list(self.members)].sum()
+        self._mean_values = induction.mean_values(self.first)
 
     def bounds(self, budget: float) -> Floats:
         """By price: its value plus the price of the budget. No plan earns more than the least of these."""
-        return np.asarray(self._mean_values + self.induction.prices * (budget - self._first_cost))
+        left = min(budget, self._whole_cost) - self._first_cost
+        return np.asarray(self._mean_values + self.induction.prices * left)
 
-    def cheapest_too_dear(self, budget: float) -> Plan | None:
-        """None if even the lowest price keeps to the budget."""
+    def values_at(self, budget: float) -> Floats32:
+        """Each example's value, at the price that suits the budget."""
+        return np.asarray(self.induction.values[self.first][self.bounds(budget).argmin()])
+
+    def around(self, budget: float) -> list[Plan]:
+        """The plans on either side of the budget, the cheaper first; or the one that is nearest."""
         place = self._lowest_price_within(budget)
-        return self.at_price(place - 1) if place else None
+        return [self.at_price(own) for own in (place, place - 1) if 0 <= own < len(self.induction.prices)]
 
-    def within(self, budget: float) -> Plan | None:
+    def cost_noise(self, budget: float) -> float:
+        """About the standard error of the mean cost, for a plan that meets this budget."""
+        around = self.around(budget)
+        variances = [plan.cost_noise**2 for plan in around]
+        return math.sqrt(np.interp(budget, [plan.cost for plan in around], variances))
+
+    def within(self, budget: float) -> Planned | None:
         """None if the missing answers alone, which must be passed on, cost too much."""
         place = self._lowest_price_within(budget)
         if place == len(self.induction.prices):
             return None
-        best = self.at_price(place)
-        starts = [best, self.at_price(place - 1)] if place else []
+        best = cheaper = self.at_price(place)
+        if not place:
+            return Planned(best, 0.0, None)
+        dearer = self.at_price(place - 1)
+        starts = [cheaper, dearer]
         for _ in range(_MOST_MOVES):
             moves = [(move, start) for start in starts if (move := start.best_move(budget))]
             if not moves:
@@ -216,7 +251,8 @@ class Plans:
                 break
             best = start.moved(asked, least_gain)
             starts = [best] if best.cost < (1 - _WORTH_SPENDING) * budget else []
-        return best
+        by_lots = float(np.interp(budget, [cheaper.cost, dearer.cost], [cheaper.reward, dearer.reward]))
+        return Planned(best, max(0.0, by_lots - best.reward), dearer)
 
     def _lowest_price_within(self, budget: float) -> int:
         """Its place. The search starts where the bound is least, which is seldom a step away."""

@@ -5,7 +5,8 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -15,19 +16,15 @@ from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.objectives._learned import LearnedScorer, one_thread
-from votesack_plugins.objectives._winners_curse import FEW_EXAMPLES
 from votesack_plugins.objectives.cascade._examples import Examples
 from votesack_plugins.objectives.cascade._graphs import graph_of
 from votesack_plugins.objectives.cascade._planner import Planner
-from votesack_plugins.objectives.cascade._plans import Plan
-from votesack_plugins.objectives.cascade._shortlist import Beam, candidates_for
-from votesack_plugins.objectives.cascade._stages import T
+from votesack_plugins.objectives.cascade._plans import Planned
+from votesack_plugins.objectives.cascade._shortlist import Beam, band_for, candidates_for, pruned
 from votesack_plugins.rules.cascade import Cascade
 
 # Each further member doubles the states.
 _MOST_MEMBERS = 6
-# The sets, and the first members of one, that get a plan where the best guess falls short of its bound.
-_MOST_FINALISTS, _MOST_FIRSTS = T.get("fin", 3), 2
 # Above any score of a cascade that keeps to the budget.
 _TOO_DEAR = 1e3
 # A result that spends less of its budget says why.
@@ -45,8 +42,9 @@ class CascadeScorer(LearnedScorer):
         super().__init__(pool, goal, model)
         with one_thread():
             self._planner = Planner(Examples(pool, model, goal), branching=branching)
+        self._searched: dict[Hashable, list[frozenset[int]]] = {}
         self._budget = math.inf
-        self._plans: dict[frozenset[int], tuple[Plan | None, float]] = {}
+        self._plans: dict[frozenset[int], Planned | None] = {}
 
     def under(self, mean_budget: float) -> "CascadeScorer":
         limited = copy.copy(self)
@@ -56,75 +54,64 @@ class CascadeScorer(LearnedScorer):
         return limited
 
     def error(self, members: Members) -> float:
-        plan, _ = self._planned(members)
-        if plan is None:
+        if (planned := self._planned(members)) is None:
             # Finite, and falling with the cost, so that any selector finds its way back.
             cheapest = float(self.pool.mean_cost[list(members)].min())
             return _TOO_DEAR + cheapest / (cheapest + 1)
-        return 1 - plan.reward + self._planner.member_penalty * (len(members) - 1)
+        return 1 - planned.plan.reward + self._planner.member_penalty * (len(members) - 1)
 
     def lone_errors(self, members: Ints) -> Floats | None:
         errors = super().lone_errors(members)
         return None if errors is None else np.where(self.pool.mean_cost[members] <= self._budget, errors, 1e300)
 
     def explore(self, search: plugin.Search) -> None:
-        required = search.budget.required
+        required = frozenset(search.budget.required)
         with one_thread():
-            beam = Beam(search.budget, candidates_for(search, self._budget), lambda own: self._guess([*required, *own]))
-            ranked = beam.ranked()
-        to_beat = -math.inf
-        for members, guess in ranked[:_MOST_FINALISTS]:
-            if guess <= to_beat:
-                break
-            planned = plan, shortfall = self._planned([*required, *members])
-            if plan and (needed := members & plan.members):
+            tried = self._shortlists(search.budget)
+            score = cache(lambda members: self._guess(required | members))
+            finalists = [pruned(tried[0], score), max(tried, key=score)]
+        for members in finalists[: 1 + (score(finalists[1]) > score(finalists[0]) + self._planner.member_penalty)]:
+            planned = self._planned([*required, *members])
+            if planned and (needed := members & planned.plan.members):
                 # Those that it never asks can leave, and the plan stays what it is.
-                self._plans.setdefault(needed.union(required), planned)
+                self._plans.setdefault(required | needed, planned)
                 search.consider(sorted(needed))
-            to_beat = max(to_beat, guess - shortfall + self._planner.member_penalty)
 
-    def prefers_single(self, best: Members, single: Members) -> bool:
-        plan, _ = self._planned(best)
-        if plan and self._by_accuracy and self._model.records.examples >= FEW_EXAMPLES:
-            # The plan knows its decisions, which spares a frontier from serving each of its cascades here.
-            examples = self._planner.examples
-            alone = examples.evidence(int(single[0])).codes == examples.truth
-            return examples.mean(plan.decisions() == examples.truth) <= examples.mean(alone)
-        return super().prefers_single(best, single)
+    def _shortlists(self, budget: plugin.Budget) -> list[frozenset[int]]:
+        band = band_for(self.pool, budget, self._budget)
+        key = (band, tuple(budget.required), budget.max_size, budget.costs.tobytes(), budget.ceilings.tobytes())
+        if key not in self._searched:
+            planner, required = self._planner, frozenset(budget.required)
+            beam = Beam(budget, lambda own: planner.guesses(required | own, band).max(axis=0), 2 * planner.member_penalty)
+            self._searched[key] = beam.ranked(candidates_for(self.pool, budget, band))
+        return self._searched[key]
+
+    def accuracy(self, members: Members) -> float:
+        """A plan on all the examples knows its decisions, which spares a frontier from serving each one here."""
+        examples = self._planner.examples
+        if len(members) > 1 and len(examples.rows) == self.pool.examples and (planned := self._planned(members)):
+            return examples.mean(planned.plan.decisions == examples.truth)
+        return super().accuracy(members)
+
+    def value(self, members: Members) -> float:
+        return self.accuracy(members) if self._by_accuracy else super().value(members)
 
     def remarks(self, members: Members) -> list[str]:
         return []
 
-    def _guess(self, members: Iterable[int]) -> float:
-        plugin.checkpoint()
-        members = frozenset(members)
-        guesses = self._planner.guesses(members, self._budget).values()
-        return max(guesses, default=-math.inf) - self._planner.member_penalty * len(members)
+    def _guess(self, members: frozenset[int]) -> float:
+        return float(self._planner.guesses(members, [self._budget]).max()) - self._planner.member_penalty * len(members)
 
-    def _planned(self, members: Members) -> tuple[Plan | None, float]:
-        """With its shortfall."""
+    def _planned(self, members: Members) -> Planned | None:
         key = frozenset(map(int, members))
         if key not in self._plans:
             with one_thread():
-                self._plans[key] = self._plan(key)
+                self._plans[key] = self._planner.plan(key, self._budget)
         return self._plans[key]
-
-    def _plan(self, members: frozenset[int]) -> tuple[Plan | None, float]:
-        best, shortfall = None, math.inf
-        guesses = list(self._planner.guesses(members, self._budget).items())
-        for tried, (first, guess) in enumerate(guesses):
-            behind = guesses[0][1] - guess
-            if best and (tried >= _MOST_FIRSTS or behind + self._planner.member_penalty >= shortfall):
-                break
-            plan, own_shortfall = self._planner.plan(members, first, self._budget)
-            if plan and (best is None or plan.reward > best.reward):
-                best, shortfall = plan, behind + own_shortfall
-        return best, shortfall
 
     def _learned(self, members: tuple[int, ...]) -> plugin.Rule:
         if len(members) == 1:
             return super()._learned(members)
-        plan, _ = self._planned(members)
-        if plan is None:
+        if (planned := self._planned(members)) is None:
             raise votesack.VotesackError("mean_budget: it is too low for any cascade of the members that are required")
-        return Cascade(graph=graph_of(plan, members))
+        return Cascade(graph=graph_of(planned.plan, members))

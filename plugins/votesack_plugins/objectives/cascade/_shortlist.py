@@ -1,80 +1,114 @@
-"""Which sets of members are worth a plan: a beam search on the drafts, among a few candidates."""
+"""Which members to fit: a beam search on the drafts, for a whole band of budgets at once."""
 
+import math
 from collections.abc import Callable, Iterable
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 
+import votesack
 from votesack import plugin
-from votesack_plugins.objectives.cascade._stages import T
+from votesack.plugin import Floats
 
-_CANDIDATES = T.get("cand", 8)
-# A difference in cost under this part of the budget makes no member worth a look.
-_NEGLIGIBLE = 0.1
-# How many places a member falls for each factor of e between its cost and the budget.
-_FAR_OUT = 0.3
-# A set of n members takes 2ⁿ stages. So by the size reached: the sets that grow, and the members that they try.
-_PARENTS, _JOINERS = {2: T.get("par", 2)}, {3: T.get("j3", 4), 4: 2, 5: 2}
+# Five or six members span about this ratio of budgets. Most pools fit in one band.
+_WIDEST_BAND = 250
+_BUDGETS_IN_BAND = 6
+# A cascade has little use for more than it costs to ask so many of the best members.
+_BEST_MEMBERS = 4
+_CANDIDATES = 9
+# A member is measured against the best that costs at most this many times as much.
+_SIMILAR_COST = 1.5
+# Members this far outside the band are hardly ever worth asking in it.
+_OUT_OF_REACH = 10
+# So few members are fitted whole, with no search.
+_FEW = 4
+# A set of n members takes 2ⁿ stages. So by the size of a set: how many such grow, and how many joiners they try.
+_PARENTS, _JOINERS = {2: 2}, {3: 4, 4: 2, 5: 2}
 
 
-def candidates_for(search: plugin.Search, mean_budget: float) -> list[int]:
-    """The best member within the budget, and those that few others beat at about the same cost."""
-    pool = search.pool
-    members = search.budget.affordable
-    members = members[np.lexsort((pool.name_rank[members], pool.mean_cost[members], -pool.accuracy[members]))]
-    costs = pool.mean_cost[members]
-    scale = min(mean_budget, costs[:_CANDIDATES].sum())
-    # Peel off the front of accuracy against cost, layer by layer.
-    layers = np.zeros(len(members))
-    for layer in range(_CANDIDATES):
-        cheapest_so_far = np.minimum.accumulate(np.where(layers == layer, costs, np.inf))
-        is_beaten = np.append(np.inf, cheapest_so_far[:-1]) <= costs + _NEGLIGIBLE * scale
-        layers += (layers == layer) & is_beaten
-    far_out = np.abs(np.log(np.maximum(costs, 1e-300) / max(scale, 1e-300))).clip(0, 5)
-    ranked = members[np.argsort(layers + _FAR_OUT * far_out, kind="stable")]
-    return list(dict.fromkeys([*members[costs <= mean_budget][:1].tolist(), *ranked[:_CANDIDATES].tolist()]))
+def band_for(pool: votesack.Pool, budget: plugin.Budget, mean_budget: float) -> tuple[float, ...]:
+    """Budgets in even ratios, that stand for the part of the frontier in which this one lies."""
+    members = np.append(budget.affordable, budget.required).astype(np.intp)
+    costs = pool.mean_cost[members[np.argsort(-pool.accuracy[members], kind="stable")]]
+    cheapest, *others = np.unique(costs)
+    # Below a small part of the second price, a budget buys nothing more.
+    low = max(cheapest, min(others, default=0) / _OUT_OF_REACH)
+    high = max(costs[:_BEST_MEMBERS].sum(), low)
+    if not low:
+        return (0.0,)
+    edges = np.geomspace(low, high, 1 + max(1, math.ceil(math.log(high / low, _WIDEST_BAND))))
+    band = int(np.searchsorted(edges[1:-1], mean_budget))
+    return tuple(np.geomspace(edges[band], edges[band + 1], _BUDGETS_IN_BAND + 1)[1:].tolist())
+
+
+def candidates_for(pool: votesack.Pool, budget: plugin.Budget, band: tuple[float, ...]) -> list[int]:
+    """The best member within each of the budgets, and then those that lag least behind others of their cost."""
+    members = budget.affordable
+    members = members[np.lexsort((pool.name_rank[members], -pool.accuracy[members], pool.mean_cost[members]))]
+    costs, accuracy = pool.mean_cost[members], pool.accuracy[members]
+    ends = np.searchsorted(costs, [band[0] / _SIMILAR_COST**2, *band], "right")
+    leaders = [accuracy[: max(end, 1)].argmax() for end in ends]
+    lags = np.maximum.accumulate(accuracy)[np.searchsorted(costs, _SIMILAR_COST * costs, "right") - 1] - accuracy
+    is_far = (costs < band[0] / _OUT_OF_REACH) | (costs > band[-1] * _OUT_OF_REACH)
+    places = dict.fromkeys([*leaders, *np.lexsort((lags, is_far))[:_CANDIDATES]])
+    return list(members[list(places)[:_CANDIDATES]].tolist())
 
 
 class Beam:
-    """`guess` is the score of some members beside the required ones; the higher, the better."""
+    """`guess` gives the rewards of some members, beside the required ones, at each budget of the band."""
 
-    def __init__(self, budget: plugin.Budget, candidates: list[int], guess: Callable[[Iterable[int]], float]) -> None:
+    def __init__(
+        self, budget: plugin.Budget, guess: Callable[[frozenset[int]], Floats], least_gain: float
+    ) -> None:
         self._budget = budget
-        self._candidates = candidates
         self._guess = guess
+        self._least_gain = least_gain
         self._scores: dict[frozenset[int], float] = {}
+        self._alone: Floats = np.empty(0)
 
-    def ranked(self) -> list[tuple[frozenset[int], float]]:
-        """All the sets that it tried, with their scores, best first."""
-        self._best_of(combinations(self._candidates, 1))
-        level = self._best_of(combinations(self._candidates, 2))
-        joiners = self._candidates
-        while parents := self._parents(level, joiners):
-            best = max(self._scores.values())
-            size = len(parents[0]) + len(self._budget.required)
-            level = self._best_of(
-                parent | {member}
-                for parent in parents
-                for member in [member for member in joiners if self._may_join(parent, member)][: _JOINERS.get(size)]
-            )
-            self._best_of(combinations(level[0], len(level[0]) - 1))
-            # One bare answer hardly knows when it is wrong, so a pair may gain nothing where three do.
-            if size > 2 and self._scores[level[0]] <= best:
+    def ranked(self, candidates: list[int]) -> list[frozenset[int]]:
+        """All the sets that it tried, by their mean reward over the band."""
+        if len(candidates) + len(self._budget.required) <= _FEW and self._budget.fits(candidates):
+            return [frozenset(candidates)]
+        # Where a set does worse than a single member, that member would be served.
+        self._alone = np.max([self._guess(frozenset([member])) for member in candidates], axis=0)
+        self._best_first(combinations(candidates, 1))
+        level, joiners = self._best_first(combinations(candidates, 2)), candidates
+        while children := self._children(level, joiners):
+            best_before = max(self._scores.values())
+            level = self._best_first(children)
+            # Gains fall with each member, but one bare answer hardly knows its doubt, so three are always tried.
+            if len(level[0]) >= _FEW and self._scores[level[0]] < best_before + self._least_gain:
                 break
-            joiners = list(dict.fromkeys(member for own in level for member in sorted(own - level[0])))
-        return sorted(self._scores.items(), key=lambda item: -item[1])
+            joiners = list(dict.fromkeys(member for own in level for member in sorted(own)))
+        return sorted(self._scores, key=lambda own: -self._scores[own])
 
-    def _parents(self, level: list[frozenset[int]], joiners: list[int]) -> list[frozenset[int]]:
-        growing = (own for own in level if any(self._may_join(own, member) for member in joiners))
-        return [own for _, own in zip(range(_PARENTS.get(len(level[0]), 1) if level else 0), growing, strict=False)]
+    def _children(self, level: list[frozenset[int]], joiners: list[int]) -> list[frozenset[int]]:
+        """The best sets that can still grow, each with the most promising members that may join it."""
+        if not level:
+            return []
+        size = len(level[0]) + len(self._budget.required)
+        families = (
+            [parent | {member} for member in joiners if member not in parent and self._budget.fits([*parent, member])]
+            for parent in level
+        )
+        growing = islice(filter(None, families), _PARENTS.get(size, 1))
+        return [child for family in growing for child in family[: _JOINERS.get(size)]]
 
-    def _may_join(self, members: frozenset[int], member: int) -> bool:
-        return member not in members and self._budget.fits([*members, member])
-
-    def _best_of(self, sets: Iterable[Iterable[int]]) -> list[frozenset[int]]:
-        """Those that are allowed, best first."""
+    def _best_first(self, sets: Iterable[Iterable[int]]) -> list[frozenset[int]]:
+        """Those that are allowed."""
         allowed = [own for own in dict.fromkeys(map(frozenset, sets)) if self._budget.fits(list(own))]
         for own in allowed:
-            if own not in self._scores:
-                self._scores[own] = self._guess(own)
+            rewards = np.maximum(self._guess(own), self._alone)
+            self._scores[own] = float(rewards[np.isfinite(self._alone)].sum() / len(rewards))
         return sorted(allowed, key=lambda own: -self._scores[own])
+
+
+def pruned(members: frozenset[int], score: Callable[[frozenset[int]], float]) -> frozenset[int]:
+    """Without the members whose leaving raises the score. They go singly, since two may stand in for each other."""
+    while len(members) > 1:
+        smaller = max((members - {member} for member in sorted(members)), key=score)
+        if score(smaller) < score(members):
+            break
+        members = smaller
+    return members

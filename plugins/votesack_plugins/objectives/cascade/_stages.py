@@ -6,7 +6,6 @@ The curve is a linear spline. Its prior is a straight line, and the labels' is 0
 the figure nor on the price of cost, so one inverse serves them all.
 """
 
-import os
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -14,17 +13,22 @@ import numpy as np
 from votesack.plugin import Floats
 from votesack_plugins.evidence._softmax import Floats32
 from votesack_plugins.objectives.cascade._examples import Examples
-from votesack_plugins.rules._batch_accumulators import stopping_score
+from votesack_plugins.rules._batch_accumulators import Standing, stopping_score
 from votesack_plugins.rules._subset_vote import SubsetVote
 
 Asked = frozenset[int]
 """A state: the members that have been asked."""
 
-T = eval(f"dict({os.environ.get('T', '')})")
-_ROWS_IN_DRAFT = T.get("dr", 2000)
-_FEWEST_KNOTS, _MOST_KNOTS = 4, T.get("mk", 8)
-# In examples of typical doubt: how firmly the curve is held straight, and the labels alike.
-_STRAIGHTNESS, _LABEL_RIDGE = T.get("sm", 3.0), T.get("lr", 30.0)
+# Three times as many rows choose the same members.
+_ROWS_IN_DRAFT = 2000
+# The regressions have few terms, and more rows no longer move them.
+_ROWS_TO_REGRESS = 6000
+# Gains are nearly straight in the doubt, and more knots only fit noise.
+_KNOTS = 6
+# In examples: how firmly the curve is held straight, and the labels alike. A third or thrice does as well.
+_STRAIGHTNESS, _LABEL_RIDGE = 10.0, 100.0
+# Closer knots are one.
+_KNOT_DECIMALS = 5
 # Keeps the design invertible where a knot has no example near it.
 _LEAST_RIDGE = 1e-3
 # Of all the stages kept: rows × stages. One takes about 200 bytes.
@@ -32,44 +36,23 @@ _CELLS_CACHED = 1_500_000
 
 
 class Stage:
-    """
-    Attributes:
-        rewards: By example: what stopping here earns.
-        features: Features × examples: one for each knot, and then perhaps one for each label.
-    """
+    """All its arrays are by example. `rewards` are what stopping here earns."""
 
-    def __init__(self, examples: Examples, vote: SubsetVote, standing, *, by_label: bool) -> None:
+    def __init__(self, examples: Examples, vote: SubsetVote, standing: Standing, *, by_label: bool) -> None:
         self.vote = vote
         self.decisions = standing.decision
         self.confidence = standing.confidence
         self.rewards = examples.rewards(standing)
-        self._counts = examples.counts[: len(self.rewards)]
+        self._counts = examples.counts[: min(len(self.rewards), _ROWS_TO_REGRESS)]
         gains = np.array(examples.gains) if examples.gains else None
         self._scores = stopping_score(standing.confidence, standing.probabilities, gains)
         self._labels = len(examples.labels) * by_label
 
     @cached_property
     def knots(self) -> Floats:
-        """They go where the doubt is, since sure examples gain nothing from any member."""
-        count = int(np.clip(self._counts.sum() ** 0.25, _FEWEST_KNOTS, _MOST_KNOTS))
-        scores = np.sort(self._scores)
-        doubt = np.cumsum(np.maximum(1 - scores, 1e-12) ** T.get("kp", 0.5))
-        places = np.searchsorted(doubt, np.linspace(0, doubt[-1], count)).clip(max=len(scores) - 1)
-        return np.unique(scores[places].round(5))
-
-    @cached_property
-    def features(self) -> Floats:
-        knots, scores = self.knots, self._scores
-        features = np.zeros((len(knots) + self._labels, len(scores)))
-        # Each ramp rises from one knot to the next, and the difference of two is a knot's hat function.
-        ramps = ((scores - knots[:-1, np.newaxis]) / np.diff(knots)[:, np.newaxis]).clip(0, 1)
-        features[0] = 1
-        features[1 : len(knots)] = ramps
-        features[: len(knots) - 1] -= ramps
-        if self._labels:
-            decided = np.flatnonzero(self.decisions >= 0)
-            features[len(knots) + self.decisions[decided], decided] = 1 - scores[decided]
-        return features
+        scores = np.sort(self._scores[: len(self._counts)])
+        places = np.linspace(0, len(scores) - 1, _KNOTS).astype(np.intp)
+        return np.unique(scores[places].round(_KNOT_DECIMALS))
 
     def regressed(self, figures: Floats32) -> tuple[Floats32, Floats32]:
         """For prices × examples figures: the prices × features coefficients, and their predictions."""
@@ -77,12 +60,38 @@ class Stage:
         coefficients = figures @ projection
         return coefficients, coefficients @ features
 
+    def predicted(self, coefficients: Floats) -> Floats:
+        """On all the examples, for each row of coefficients, and as exactly as a saved rule."""
+        curves, by_label = np.hsplit(coefficients, [len(self.knots)])
+        predicted = curves @ self._hats
+        if self._labels:
+            predicted += by_label.take(self.decisions, axis=1) * self._doubts
+        return np.asarray(predicted)
+
+    @cached_property
+    def _hats(self) -> Floats:
+        """Knots × examples. Each ramp rises from one knot to the next, and two differ by a knot's hat function."""
+        knots = self.knots
+        ramps = ((self._scores - knots[:-1, np.newaxis]) / np.diff(knots)[:, np.newaxis]).clip(0, 1)
+        hats = np.vstack([np.ones(len(self._scores)), ramps])
+        hats[:-1] -= ramps
+        return hats
+
+    @cached_property
+    def _doubts(self) -> Floats:
+        return np.asarray((1 - self._scores) * (self.decisions >= 0))
+
     @cached_property
     def _solved(self) -> tuple[Floats32, Floats32]:
-        """The features in single precision, and the examples × features map to the coefficients."""
-        counted = self.features * self._counts
-        projection = np.linalg.inv(counted @ self.features.T + self._prior_precision()) @ counted
-        return self.features.astype(np.float32), projection.T.astype(np.float32)
+        """The features × examples design, and the examples × features map to the coefficients."""
+        rows = len(self._counts)
+        features = np.zeros((len(self.knots) + self._labels, rows), dtype=np.float32)
+        features[: len(self.knots)] = self._hats[:, :rows]
+        if self._labels:
+            features[len(self.knots) :][self.decisions[:rows], np.arange(rows)] = self._doubts[:rows]
+        counted = features * self._counts.astype(np.float32)
+        inverse = np.linalg.inv(counted @ features.T + self._prior_precision())
+        return features, counted.T @ inverse.astype(np.float32)
 
     def _prior_precision(self) -> Floats:
         size = len(self.knots)
@@ -104,12 +113,13 @@ class Stages:
     def __init__(self, examples: Examples, *, is_draft: bool) -> None:
         self.examples = examples
         self.rows = min(len(examples.rows), _ROWS_IN_DRAFT) if is_draft else len(examples.rows)
+        self.regressed_rows = min(self.rows, _ROWS_TO_REGRESS)
         self._is_draft = is_draft
         self.of = lru_cache(max(64, _CELLS_CACHED // self.rows))(self._stage)
 
     def _stage(self, asked: Asked) -> Stage:
         examples = self.examples
-        members = examples.best_first(np.array(list(asked)))
+        members = examples.best_first(asked)
         heard = {
             examples.pool.names[member]: examples.evidence(member).take(slice(self.rows)) for member in members
         }
@@ -117,4 +127,4 @@ class Stages:
             vote = examples.votes.guessed(members)
         else:
             vote = examples.votes.corrected(examples.votes.fitted(members), heard, self.rows)
-        return Stage(examples, vote, vote.many(heard, examples.gains), by_label=not self._is_draft or T.get("dl", 0))
+        return Stage(examples, vote, vote.many(heard, examples.gains), by_label=not self._is_draft)
