@@ -7,7 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-slow lint
 
 demo: .venv/.installed
-	$(BIN)/votesack select examples/digits/members.csv --votes examples/digits/votes.csv --mean-budget 0.8
+	@mkdir -p out
+	$(BIN)/votesack frontier examples/digits/members.csv --votes examples/digits/votes.csv --cascade --plot out/frontier.png
 
 test: .venv/.installed-test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'

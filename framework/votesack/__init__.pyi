@@ -2,7 +2,7 @@
 from . import plugin as plugin
 from ._api.collecting import collect as collect
 from ._api.frontier import frontier as frontier
-from ._api.plots import plot_frontier as plot_frontier
+from ._api.frontier_plot import plot_frontier as plot_frontier
 from ._api.plots import plot_promise as plot_promise
 from ._api.pnk import pnk as pnk
 from ._api.reading import read_pool as read_pool

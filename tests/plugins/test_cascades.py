@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from votesack_plugins.objectives.weighted._stopping import Chain, Stage
 
 import votesack
 from pools import accuracy, as_open, assert_drivers_agree, chosen, sure_votes, with_holes
 from votesack import VotesackError
-from votesack_plugins.objectives.weighted._stopping import Chain, Stage
 
 SKILLS, COSTS = (1.6, 1.7, 2.2, 3.2), [1, 1.5, 5, 20]
 KINDS = {

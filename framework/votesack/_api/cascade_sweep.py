@@ -44,7 +44,9 @@ class CascadeSweep(Sweep):
 
         def is_reached(place: int) -> bool:
             probe, looks = kept[place], matcher.looks if matcher else 1
-            return target.is_reached(list(probe.solution.best.members), probe.credible_value, probe.validated, looks)
+            return target.is_reached(
+                list(probe.solution.best.members), probe.credible_value, probe.validated, looks
+            )
 
         places = list(reversed(range(len(kept))))
         if target.fallback and target.member is not None:
@@ -79,7 +81,9 @@ class CascadeSweep(Sweep):
         self._probe_singles(deadline, most=steps)
         self._validate(self._rising())
         # Their true costs may put a few in another order.
-        return [probe for probe in self._rising() if probe.ready], unfinished or any(probe.cut_short for probe in self._probes)
+        return [probe for probe in self._rising() if probe.ready], unfinished or any(
+            probe.cut_short for probe in self._probes
+        )
 
     def _validate(self, probes: list[Probe]) -> None:
         each = [probe.settings for probe in probes]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from votesack._api.result import Match
+from votesack._api.result import Match, Result
 from votesack._evaluate.estimate import Validated
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.intervals import Judged
@@ -73,6 +73,16 @@ class Matcher:
     def _cost(self, place: int) -> float:
         cost, validated = self._cascades[place]
         return max(cost, validated.estimate.mean_cost or 0)
+
+
+def best_matched(results: Sequence[Result]) -> Result | None:
+    """The cheapest of those that match the best member that any of them matches."""
+    matches = [
+        (result._metric.loss(result.matches.value), result.matches.cost_share, place)
+        for place, result in enumerate(results)
+        if result.matches
+    ]
+    return results[min(matches)[2]] if matches else None
 
 
 def is_non_inferior(validated: Validated, rival: Judged, looks: int) -> bool:

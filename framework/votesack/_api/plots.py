@@ -12,14 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from votesack._api.result import Result
-from votesack._data.pool import Pool
 from votesack._formats.writing import write_atomically
 from votesack._interfaces.metric import Metric
-from votesack._interfaces.objective import Goal
-from votesack._interfaces.rule import Rule
-from votesack._plugin import defaults
 from votesack._plugin.errors import VotesackError
-from votesack._serve.ensemble import Ensemble
 
 
 def new_axes() -> tuple[Figure, Axes]:
@@ -38,17 +33,17 @@ def against_cost(
     *,
     mean: bool = False,
     singles: str = "single members",
-) -> None:
-    """Label the axes, and draw the single members for comparison."""
+) -> list[int]:
+    """Label the axes, and draw the single members for comparison. Returns the places of those that show."""
     # Members far worse than every result would squeeze the results into a corner. The better half shows.
     sign, reach = 1 if metric.higher_is_better else -1, axes.dataLim
     floor = min(sign * reach.y0, sign * reach.y1) - max(reach.height, 0.05)
     floor = min(floor, median_low([sign * value for value in values] or [0]))
-    if shown := [single for single in zip(costs, values, strict=True) if sign * single[1] >= floor]:
+    if shown := [place for place, value in enumerate(values) if sign * value >= floor]:
         hidden = f" ({len(costs) - len(shown)} more {'below' if sign > 0 else 'above'})" * (
             len(shown) < len(costs)
         )
-        x, y = zip(*shown, strict=True)
+        x, y = np.take([costs, values], shown, axis=1)
         axes.scatter(x, y, s=14, color="0.6", label=f"{singles}{hidden}", zorder=1)
     if axes.dataLim.x0 > 0 and axes.dataLim.x1 > 20 * axes.dataLim.x0:
         axes.set_xscale("log")
@@ -56,64 +51,7 @@ def against_cost(
     axes.set(xlabel="mean cost" if mean else "cost", ylabel=metric.kind)
     if metric.is_share:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure:
-    """The metric against cost, with the estimates where there are any, and the pool's single members."""
-    if not results:
-        raise VotesackError("results: there is nothing to plot")
-    figure, axes = new_axes()
-    costs, first = [result._spending for result in results], results[0]
-    if any(result.value is None for result in results):
-        axes.step(costs, [result.error for result in results], "o-", where="post")
-        axes.set(xlabel="cost", ylabel="error")
-        return figure
-    label = "on the examples used to select" if first.basis == "measured" else "predicted"
-    style = "default" if first._is_cascade else "steps-post"
-    axes.plot(
-        costs, [result.value or 0 for result in results], "o-", drawstyle=style, markersize=4, label=label
-    )
-    if estimated := [(result._spending, result.estimate) for result in results if result.estimate]:
-        value, low, high = np.transpose([(own.value, own.low, own.high) for _, own in estimated])
-        spent = [cost if own.mean_cost is None else own.mean_cost for cost, own in estimated]
-        axes.errorbar(
-            spent,
-            value,
-            [value - low, high - value],
-            fmt="s",
-            markersize=4,
-            capsize=3,
-            label="estimate for new examples, 95%",
-        )
-    marks = {
-        "cheapest within noise of the best": (
-            "o",
-            "C2",
-            [result for result in results if result.cheapest_within_noise],
-        ),
-        "cut short by the time limit": ("x", "C3", [result for result in results if result.cut_short]),
-    }
-    for label, (marker, colour, marked) in marks.items():
-        if spots := [(result._spending, result.value or 0) for result in marked]:
-            axes.plot(
-                *zip(*spots, strict=True), marker, color=colour, markersize=12, fillstyle="none", label=label
-            )
-    pool = pool and pool._priced_for(first.config["budget"])
-    values = _lone_values(pool, first._metric) if pool else []
-    single_costs = (pool.mean_cost if first._is_cascade else pool.cost).tolist() if pool and values else []
-    against_cost(axes, single_costs, values, first._metric, mean=first._is_cascade)
-    axes.legend(loc="lower right" if first._metric.higher_is_better else "upper right")
-    return figure
-
-
-def _lone_values(pool: Pool, metric: Metric) -> list[float]:
-    """Bare labels have no probabilities, so a metric on those shows no single members."""
-    if Goal(metric).is_accuracy:
-        return pool.accuracy.tolist() if pool.has_accuracy else []
-    if not pool.votes or metric.needs_probabilities:
-        return []
-    rule = Rule.of(defaults.RULE)
-    return [metric.value(Ensemble.of(pool, [member], rule).outcomes(pool)) for member in range(len(pool))]
+    return shown
 
 
 def plot_promise(result: Result) -> Figure:

@@ -180,7 +180,9 @@ class Selection:
         if self.validation is None or self._clock.interrupted:
             return [None] * len(each)
         problems = [settings.problem for settings in each]
-        return self.validation.estimates(problems, self._clock, deadline, self._progress) or [None] * len(each)
+        return self.validation.estimates(problems, self._clock, deadline, self._progress) or [None] * len(
+            each
+        )
 
     def readied(self, solution: Solution) -> Ready:
         scorer, members = solution.scorer, solution.best.members
@@ -188,7 +190,9 @@ class Selection:
             raise _no_quorum(self._settings, scorer.pool)
         return readied(scorer, self.judge, members, is_cascade=self._settings.mean_budget is not None)
 
-    def result(self, settings: Settings, solution: Solution, ready: Ready, validated: Validated | None) -> Result:
+    def result(
+        self, settings: Settings, solution: Solution, ready: Ready, validated: Validated | None
+    ) -> Result:
         seconds = self._clock.seconds
         scorer = solution.scorer
         estimate = validated.estimate if validated else None

@@ -165,7 +165,9 @@ class Sweep:
         if not is_same_figure or self._metric.loss(probe.value) <= target.allowed_loss + 0.01:
             (probe.validated,) = self._selection.estimates([probe.settings], self._share(limit, 1.5))
         members = list(probe.solution.best.members)
-        return probe, probe.can_decide and target.is_reached(members, probe.credible_value, probe.validated, _LOOKS)
+        return probe, probe.can_decide and target.is_reached(
+            members, probe.credible_value, probe.validated, _LOOKS
+        )
 
     def _unreached(self, target: Target) -> str:
         best = min(self._probes, key=lambda probe: self._metric.loss(probe.credible_value))

@@ -64,12 +64,14 @@ def frontier(
     *,
     overrides: options.Overrides = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw it, as .png, .svg or .pdf.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Save the last ensemble listed.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the --target's ensemble, or else the dearest.")
+    ] = None,
     json: options.Json = False,
     **flags: Any,
 ) -> None:
     """Find the best ensemble at every budget."""
-    from votesack._cli import progress, results
+    from votesack._cli import frontiers, progress, results, terminal
 
     given = options.keywords(overrides, **flags)
     options.check_output(out, members, votes, truth)
@@ -90,9 +92,11 @@ def frontier(
         if json:
             options.print_json([result.model_dump(mode="json") for result in found])
         elif target is None:
-            results.show_frontier(found)
+            frontiers.show_frontier(found)
         else:
             results.show_result(found[0], pool, for_target=True)
+    if plot and not json:
+        terminal.say(f"The plot is in {plot}")
 
 
 @options.with_flags("objective", "metric", *DATA_OPTIONS)
@@ -116,7 +120,12 @@ def score(
 
 
 def _pool(
-    members: Path | None, votes: Path | None, truth: Path | None, given: dict[str, Any], *, cascade: bool = False
+    members: Path | None,
+    votes: Path | None,
+    truth: Path | None,
+    given: dict[str, Any],
+    *,
+    cascade: bool = False,
 ) -> "votesack.Pool":
     """Check the options first, so that a typing mistake does not wait for a large file."""
     from votesack._api.reading import pool_from

@@ -2,11 +2,11 @@
 
 import math
 
-from votesack._api.result import Match, Result, Score, Single
+from votesack._api.result import Result, Score, Usage
+from votesack._cli.phrases import figure_name, matching, quality, quality_label, with_interval
 from votesack._cli.terminal import say, show_notes, show_table
 from votesack._data.pool import Pool
 from votesack._evaluate.estimate import Estimate
-from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._interfaces.objective import Goal
 from votesack._plugin import defaults
@@ -15,8 +15,6 @@ from votesack._serve.checking import Evaluation
 from votesack._serve.ensemble import Ensemble
 from votesack._serve.parts import Promise
 
-# More would not fit a row of the frontier.
-_MOST_NAMES = 6
 _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",
     "interrupted": "the search was interrupted",
@@ -25,22 +23,8 @@ _WHY_UNPROVED = {
 }
 
 
-def _quality(scored: Score | Single, score: Score) -> str:
-    """As `score`'s objective computes it. An error is shown where it has more digits than the accuracy."""
-    metric = score._metric
-    if scored.accuracy is None or scored.value is None:
-        return f"error {scored.error:.10g}"
-    if not Goal(metric).is_accuracy:
-        name = "agreement" if score.stand_in else "accuracy"
-        return f"{metric._shown(scored.value)} ({name} {scored.accuracy:.2%})"
-    shown = f"{scored.accuracy:.2%}"
-    return (
-        f"{shown} (error {scored.error:.4g})" if score.basis == "predicted" or shown == "100.00%" else shown
-    )
-
-
 def show_score(score: Score, pool: Pool) -> None:
-    _show_facts({_quality_label(score): _quality(score, score), "Cost": f"{score.cost:.6g}"})
+    _show_facts({quality_label(score): quality(score, score), "Cost": f"{score.cost:.6g}"})
     _show_members(score, pool)
     show_notes(score.notes)
 
@@ -51,13 +35,13 @@ def show_result(result: Result, pool: Pool, *, for_target: bool = False) -> None
     The limits in the config of a result `for_target` are those of the search's last try, not the user's.
     """
     _show_facts(_outlook(result, pool, for_target=for_target))
-    _show_members(result, pool)
+    _show_members(result, pool, result.usage)
     if steps := result.ensemble.rule.steps():
         say()
-        for number, step in enumerate(steps, 1):
-            say(f"  {number}. {step}")
+        for step in steps:
+            say(f"  {step}")
     say()
-    facts = {_quality_label(result): _quality(result, result)} if result.estimate else {}
+    facts = {quality_label(result): quality(result, result)} if result.estimate else {}
     facts["Status"] = "not proved the cheapest" if for_target and result.surrogate else _status(result)
     facts["Search"] = f"{result.evaluations:,} evaluations in {result.seconds:.2f} s"
     _show_facts(facts)
@@ -71,10 +55,10 @@ def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
     metric = result._metric
     if estimate:
         facts = {
-            f"{_figure_name(metric, estimate.stand_in)} on new examples": _cross_validated(estimate, metric)
+            f"{figure_name(metric, estimate.stand_in)} on new examples": _cross_validated(estimate, metric)
         }
     else:
-        facts = {_quality_label(result): _quality(result, result)}
+        facts = {quality_label(result): quality(result, result)}
     if result.promise:
         facts["Promise"] = _promised(result.promise)
     if estimate and estimate.mean_cost is not None:
@@ -82,14 +66,14 @@ def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
             f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
         )
     facts["Cost"] = _spending(result, pool._cost_column, with_limits=not for_target)
-    theirs = _interval(estimate.best_single, metric) if estimate else _quality(single, result)
+    theirs = with_interval(estimate.best_single, metric) if estimate else quality(single, result)
     single_label = "Best member at about that cost" if for_target else _single_label(result)
     if not (for_target and result.members == [single.name]):
         facts[single_label] = f"{theirs}: {single.name}, at cost {single.cost:.6g}"
         if estimate:
             facts["Gain over that member"] = _gain(result, estimate)
     if result.matches:
-        facts["Saving"] = f"it {_matching(result.matches, estimate, metric)}"
+        facts["Saving"] = f"it {matching(result.matches, estimate, metric)}"
     if pool.has_accuracy and Goal(metric).is_accuracy and not result.stand_in:
         best = int(pool.accuracy.argmax())
         if pool.accuracy[best] > pool.accuracy[pool.positions(single.name)[0]]:
@@ -105,43 +89,6 @@ def _single_label(result: Result) -> str:
         return "Best member allowed"
     has_budget = result.config["budget"] is not None or result._is_cascade
     return "Best member within the budget" if has_budget else "Best member"
-
-
-def show_frontier(results: list[Result]) -> None:
-    first = results[0]
-    metric = first._metric
-    columns = {
-        ">mean cost" if first._is_cascade else ">cost": [f"{result._spending:.6g}" for result in results]
-    }
-    if estimate := next((result.estimate for result in results if result.estimate), None):
-        columns[f"{_figure_name(metric, estimate.stand_in).lower()} on new examples"] = [
-            _interval(result.estimate, metric) + " *" * result.cheapest_within_noise
-            if result.estimate
-            else ""
-            for result in results
-        ]
-    columns[f">{_quality_label(first).lower()}"] = [_quality(result, result) for result in results]
-    if first.promise:
-        columns[">answers"] = [f"{result.coverage:.1%}" for result in results]
-    columns["status"] = [
-        ("optimal" if result.status == "optimal" else "not proved") + ", cut short" * result.cut_short
-        for result in results
-    ]
-    columns["members"] = [
-        ", ".join(result.members)
-        if len(result.members) <= _MOST_NAMES
-        else f"{len(result.members)} (--json lists them)"
-        for result in results
-    ]
-    show_table(list(columns), zip(*columns.values(), strict=True))
-    if any(result.cheapest_within_noise for result in results):
-        say()
-        say("* The cheapest that is within noise of the best.")
-    if matches := [result.matches for result in results if result.matches]:
-        best = min(matches, key=lambda match: (metric.loss(match.value), match.cost_share))
-        say(f"A cascade {_matching(best, results[-1].estimate, metric)}.")
-    # The points' notes can differ, and together would contradict each other.
-    show_notes(results[-1].notes)
 
 
 def show_evaluation(found: Evaluation, ensemble: Ensemble) -> None:
@@ -161,35 +108,9 @@ def show_evaluation(found: Evaluation, ensemble: Ensemble) -> None:
     show_notes([*(f"{drift}." for drift in found.drift), *found.notes])
 
 
-def _figure_name(metric: Metric, stand_in: str | None) -> str:
-    if not Goal(metric).is_accuracy:
-        return metric.kind
-    return "Agreement" if stand_in else "Accuracy"
-
-
-def _quality_label(score: Score) -> str:
-    if score.accuracy is None:
-        return "Score"
-    name = _figure_name(score._metric, score.stand_in)
-    return f"{name} on the given examples" if score.basis == "measured" else f"Predicted {name.lower()}"
-
-
-def _interval(interval: Interval, metric: Metric) -> str:
-    return "{} ({} to {})".format(*map(metric._shown, (interval.value, interval.low, interval.high)))
-
-
-def _matching(match: Match, estimate: Estimate | None, metric: Metric) -> str:
-    margin = "1 point" if metric.is_share else f"{match.margin:.2g}"
-    figure = f"{metric._shown(match.value)}{' agreement' if estimate and estimate.stand_in else ''}"
-    return (
-        f"matches {match.name} at {max(match.cost_share, 0.01):.0%} of its cost: it is at most {margin} "
-        f"worse than that member's {figure}, at 95% confidence"
-    )
-
-
 def _cross_validated(estimate: Estimate, metric: Metric) -> str:
     reference = f", against {estimate.stand_in}" if estimate.stand_in else ""
-    return f"{_interval(estimate, metric)}, by cross-validating the selection{reference}"
+    return f"{with_interval(estimate, metric)}, by cross-validating the selection{reference}"
 
 
 def _gain(result: Result, estimate: Estimate) -> str:
@@ -210,7 +131,7 @@ def _gain(result: Result, estimate: Estimate) -> str:
     return f"{gain}: {'a real gain' if estimate.gain > 0 else 'a real loss, so use the member alone'}"
 
 
-def _show_members(score: Score, pool: Pool) -> None:
+def _show_members(score: Score, pool: Pool, usage: dict[str, Usage] | None = None) -> None:
     objective = score.config["objective"]["kind"]
     say()
     say(f"{len(score.members)} of {len(pool):,} members, by the objective {objective}", "bold")
@@ -221,6 +142,10 @@ def _show_members(score: Score, pool: Pool) -> None:
         columns[">agreement" if score.stand_in else ">accuracy"] = [
             f"{accuracy:.2%}" for accuracy in pool.accuracy[places]
         ]
+    if usage:
+        columns[">asked on"] = [f"{usage[name].examples:.1%}" for name in score.members]
+        columns[">of the calls"] = [f"{usage[name].calls:.1%}" for name in score.members]
+        columns[">of the bill"] = [f"{usage[name].bill:.1%}" for name in score.members]
     if forms := score.ensemble.forms:
         columns["recorded replies"] = [str(forms[name]) for name in score.members]
     show_table(list(columns), zip(*columns.values(), strict=True))

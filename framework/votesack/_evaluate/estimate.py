@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from votesack._data.periods import has_too_few_periods, members_trend, periods_of
 from votesack._data.pool import Pool
@@ -126,15 +127,16 @@ class CrossValidation:
         helpers = min(spare_cores(), _MOST_HELPERS, self.folds) if self._pool.examples >= _WORTH_HELP else 0
         # One more place stands for the caller's own search.
         *parts, _ = np.array_split(range(self.folds + 1), helpers + 1)
-        try:
-            for folds in (part.tolist() for part in parts):
-                self._helpers.append(
-                    (folds, Helper(partial(self._run, folds, problems, clock, deadline, None)))
-                )
-            yield
-        finally:
-            while self._helpers:
-                self._helpers.pop()[1].close()
+        # A library's idle threads spin, and would take the very cores that the helpers are on.
+        with threadpool_limits(1, "blas") if helpers else nullcontext():
+            try:
+                for folds in (part.tolist() for part in parts):
+                    work = partial(self._run, folds, problems, clock, deadline, None)
+                    self._helpers.append((folds, Helper(work)))
+                yield
+            finally:
+                while self._helpers:
+                    self._helpers.pop()[1].close()
 
     def estimates(
         self,

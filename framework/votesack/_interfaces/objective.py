@@ -190,12 +190,14 @@ class Objective(Component):
             "weights": pool.weights is not None and "honour `weights`",
             "quorum": pool.quorum > 1 and "honour `quorum`",
         }
+        if goal.cascade and asked["quorum"] and "mean_budget" in honours and "quorum" not in honours:
+            raise self.decline("a cascade may stop at one answer, so `mean_budget` does not go with `quorum`")
         if unmet := [task for option, task in asked.items() if task and option not in honours]:
             # The objective may be a default that the user never named, so say what led to it.
             proviso = ', but not with `missing="unasked"`' if pool.sparse else ", given votes on labels"
+            able = defaults.OBJECTIVE_WITH_MEAN_BUDGET if goal.cascade else defaults.OBJECTIVE_WITH_VOTES
             raise self.decline(
-                f'it cannot {unmet[0]}; `objective="{defaults.OBJECTIVE_WITH_VOTES}"` can'
-                f"{'' if pool.votes else proviso}"
+                f'it cannot {unmet[0]}; `objective="{able}"` can{"" if pool.votes else proviso}'
             )
 
 

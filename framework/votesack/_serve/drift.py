@@ -43,7 +43,13 @@ class Drift(Record):
         )
 
 
-def observed(service: Service, pool: Pool, metric: Metric, estimate: Interval | None = None, served: Served | None = None) -> Baseline:
+def observed(
+    service: Service,
+    pool: Pool,
+    metric: Metric,
+    estimate: Interval | None = None,
+    served: Served | None = None,
+) -> Baseline:
     """The figures on a pool whose truth is −1 where it is not known. `served` spares running it again."""
     new_batch, truth = service.quiet.from_pool(pool)
     served, everyone = served or service.run(new_batch(metered=True)), new_batch(metered=False)

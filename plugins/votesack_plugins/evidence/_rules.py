@@ -61,7 +61,9 @@ def learned_rule(
     )
 
 
-def _soft_rule(model: Model, members: Sequence[int], names: Sequence[str], metric: plugin.Metric | None) -> Soft:
+def _soft_rule(
+    model: Model, members: Sequence[int], names: Sequence[str], metric: plugin.Metric | None
+) -> Soft:
     if isinstance(model, OpenModel):
         return _open_rule(model, members, names)
     groups = model.records.weight_groups(members)

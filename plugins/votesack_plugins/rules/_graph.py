@@ -107,13 +107,23 @@ class Graph(plugin.Config):
         return self
 
     def in_words(self) -> list[str]:
-        lines = [f"{path.share:6.1%} of the examples: {self._calls_on(path)}" for path in self.paths]
+        lines = [f"{path.share:6.1%}  {self._calls_on(path)}" for path in self.paths]
         rest = 1 - sum(path.share for path in self.paths)
-        return [*lines, f"{rest:6.1%} take other paths"] if lines and rest >= 0.0005 else lines
+        if lines and rest >= 0.0005:
+            lines.append(f"{rest:6.1%}  other paths")
+        if lines:
+            lines.insert(
+                0, "The paths that the given examples take, and how sure the leading answer typically is:"
+            )
+        if any(len(state.branches) > 1 for state in self.states):
+            lines.append("The answers so far decide who is asked next.")
+        if any(state.lottery for state in self.states):
+            lines.append("Among examples that look alike, a hash of the first answer draws lots.")
+        return lines
 
     def _calls_on(self, path: Path) -> str:
         calls = [" and ".join(path.asked[: len(self.opening)]), *path.asked[len(self.opening) :]]
         return ", then ".join(
-            f"{call} ({min(confidence, 0.99):.0%} sure)"
+            f"{call} ({min(confidence, 0.99):.0%})"
             for call, confidence in zip(calls, path.confidences, strict=False)
         )

@@ -11,7 +11,13 @@ import numpy as np
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.rules._batch_accumulators import Standing, empty_verdicts, first_true, record, stopping_score
+from votesack_plugins.rules._batch_accumulators import (
+    Standing,
+    empty_verdicts,
+    first_true,
+    record,
+    stopping_score,
+)
 from votesack_plugins.rules._graph import TIE, Graph, State, lottery_ticket
 from votesack_plugins.rules._subset_vote import ClosedTally, Evidence, OpenTally
 

@@ -17,7 +17,7 @@ def graph_of(plan: Plan, members: Collection[int]) -> Graph:
     examples = plan.stages.examples
     names = examples.pool.names
     opening = max((visit.path for visit in plan.visits if len(visit.rows) == plan.stages.rows), key=len)
-    kept = [asked for asked in plan.induction.layout if set(opening) <= asked <= set(members)]
+    kept = [asked for asked in plan.layout if set(opening) <= asked <= set(members)]
     return Graph(
         labels=list(examples.labels),
         evidence={names[member]: examples.table(member) for member in sorted(members)},
@@ -30,16 +30,17 @@ def graph_of(plan: Plan, members: Collection[int]) -> Graph:
 
 def _state(plan: Plan, asked: Asked, members: Collection[int]) -> State:
     stage = plan.stages.of(asked)
-    successors = plan.induction.layout[asked]
+    successors = plan.layout[asked]
     if set(successors).isdisjoint(members):
         return State(vote=stage.vote)
-    knots = len(stage.knots)
+    choice = plan.choices[asked]
+    knots = len(choice.knots)
     return State(
         vote=stage.vote,
-        knots=stage.knots.tolist(),
+        knots=choice.knots.tolist(),
         branches=[
             Branch(ask=plan.stages.examples.pool.names[member], curve=own[:knots], by_label=own[knots:])
-            for member, own in zip(successors, plan.choices[asked].coefficients.tolist(), strict=True)
+            for member, own in zip(successors, choice.coefficients.tolist(), strict=True)
             if member in members
         ],
         least_gain=plan.least_gains.get(asked, 0.0),

@@ -92,7 +92,9 @@ def induce(stages: Stages, layout: Layout, prices: Floats) -> Induction:
         member: np.outer(prices, examples.costs(member)[0, first_rows]).astype(np.float32)
         for member in set[int]().union(*layout.values())
     }
-    missing = {member: np.flatnonzero(examples.is_missing(member)[first_rows]) for member in next(iter(layout))}
+    missing = {
+        member: np.flatnonzero(examples.is_missing(member)[first_rows]) for member in next(iter(layout))
+    }
     values: dict[Asked, _Values] = {}
     coefficients: dict[Asked, list[Floats32]] = {}
 

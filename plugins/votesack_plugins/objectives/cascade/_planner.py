@@ -3,28 +3,34 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import combinations
 
 import numpy as np
 
 from votesack.plugin import Floats
 from votesack_plugins.objectives.cascade._examples import Examples
 from votesack_plugins.objectives.cascade._induction import Layout, any_order, induce, one_order, prices_for
+from votesack_plugins.objectives.cascade._knapsack import Knapsack, patterns_of
 from votesack_plugins.objectives.cascade._plans import Planned, Plans
 from votesack_plugins.objectives.cascade._stages import Stages
 
+FEW_MEMBERS = 4
+"""Among so few, the fitted stages choose a subset. For more, that is left to the drafts."""
 # Between one price and the next. A moved threshold fills the gaps, so finer steps gain nothing.
 _PRICE_RATIO, _DRAFT_PRICE_RATIO = 1.75, 2.5
 # In standard errors of the reward: what each further member must earn.
-_MEMBER_PENALTY = 0.15
+_MEMBER_PENALTY = 0.07
 # In standard errors of the paired difference: what branches must earn over a chain.
 _BEYOND_NOISE = 1.0
 # In standard errors of the cost: what is kept in hand. A sample's mean must also hold for the rows outside it.
-_RESERVE, _RESERVE_ON_A_SAMPLE = 0.25, 2.0
+_RESERVE, _RESERVE_ON_A_SAMPLE = 0.1, 2.0
 # Where many examples look alike, the next cheaper plan may be far worse. No more reserves are given up for one.
 _MOST_RESERVES = 3
-# The first members that get a plan, where examples look alike and so a guess may be far off.
-_MOST_FIRSTS = 2
+# Where examples look alike, a plan may fall far short of its promise. So many subsets then get a try.
+_MOST_SUBSETS = 4
+# In standard errors of the reward: what an exact plan must gain, since it rests on single groups of examples.
+_KNAPSACK_MARGIN = 0.5
 # Bounds the memory of a frontier.
 _INDUCTIONS_CACHED = 48
 
@@ -42,8 +48,13 @@ class Planner:
         self._branches = lru_cache(_INDUCTIONS_CACHED)(self._branches_from)
         self._chain = lru_cache(_INDUCTIONS_CACHED)(lambda order: self._plans(one_order(order), order[1:]))
 
+        self._patterns = lru_cache(_INDUCTIONS_CACHED)(partial(patterns_of, examples))
+        self._knapsack = lru_cache(_INDUCTIONS_CACHED)(self._knapsack_from)
+
         leader = self._drafts.of(frozenset(examples.best_first(range(len(examples.pool)))[:1]))
         noise = examples.standard_error(leader.rewards) * math.sqrt(self._drafts.rows / self.stages.rows)
+        self.noise = noise
+        """The standard error of the best member's mean reward."""
         self.member_penalty = _MEMBER_PENALTY * noise + 1e-6
         """In units of the reward."""
 
@@ -61,57 +72,87 @@ class Planner:
     def plan(self, members: frozenset[int], budget: float) -> Planned | None:
         """None if no plan keeps to the budget. It need not ask all the members."""
         guesses = dict(zip(sorted(members), self.guesses(members, [budget])[:, 0], strict=True))
+        affordable = [first for first in self.examples.best_first(members) if guesses[first] > -math.inf]
+        firsts = sorted(affordable, key=lambda first: -guesses[first])
+        priced = next(filter(None, (self._plan_from(first, members, budget) for first in firsts)), None)
+        margin = _KNAPSACK_MARGIN * self.noise
+        if not (priced and self._branching and priced.shortfall > margin) or self._patterns(members) is None:
+            return priced
+        plans = (self._with_reserve(self._knapsack(members, first), budget) for first in firsts)
+        exact = max(filter(None, plans), key=self._merit, default=priced)
+        return exact if self._merit(exact) > self._merit(priced) + margin else priced
+
+    def _plan_from(self, first: int, members: frozenset[int], budget: float) -> Planned | None:
+        """The most promising subset gets a plan. Others do only where that falls short of their promise."""
+
+        def promise(branches: Plans) -> float:
+            return branches.bound(budget) - self.member_penalty * len(branches.members)
+
+        others = self.examples.best_first(members - {first})
+        sizes = range(len(others) + 1) if len(members) <= FEW_MEMBERS else [len(others)]
+        subsets = [frozenset([first, *subset]) for size in sizes for subset in combinations(others, size)]
         plans: list[Planned] = []
         to_beat = -math.inf
-        for first in sorted(self.examples.best_first(members), key=lambda first: -guesses[first]):
-            if guesses[first] <= to_beat or len(plans) == _MOST_FIRSTS:
+        for branches in sorted(
+            (self._branches(subset, first) for subset in subsets), key=promise, reverse=True
+        ):
+            if promise(branches) <= to_beat or len(plans) == _MOST_SUBSETS:
                 break
-            if planned := self._plan_from(first, members, budget):
+            if planned := self._shaped(branches, budget):
                 plans.append(planned)
-                # Another first member gets a plan only where this one's falls short of its guess.
-                to_beat = max(to_beat, guesses[first] - planned.shortfall + self.member_penalty)
-        return max(plans, key=self._merit, default=None)
+                to_beat = max(to_beat, promise(branches) - planned.shortfall + self.member_penalty)
+        if not plans:
+            return None
+        best = max(plans, key=self._merit)
+        regained = self._merit(best) - self._merit(plans[0])
+        return best._replace(
+            shortfall=plans[0].shortfall - regained, next_cost=best.next_cost or plans[0].next_cost
+        )
 
     def _merit(self, planned: Planned) -> float:
         return planned.plan.reward - self.member_penalty * len(planned.plan.members)
 
-    def _plan_from(self, first: int, members: frozenset[int], budget: float) -> Planned | None:
+    def _shaped(self, branches: Plans, budget: float) -> Planned | None:
         """A chain, unless branches earn more beyond noise."""
-        branches = self._branches(members, first)
         if len(branches.members) < 3:
             return self._with_reserve(branches, budget)
-        chains = [self._chain(order) for order in self._orders(branches, budget)]
-        chain = max(chains, key=lambda own: own.bounds(budget).min())
+        chain = max(map(self._chain, self._orders(branches, budget)), key=lambda own: own.bound(budget))
         chained = self._with_reserve(chain, budget)
         if not self._branching:
             return chained
+        if chained is None:
+            return self._with_reserve(branches, budget)
         differences = branches.values_at(budget) - chain.values_at(budget)
         noise = max(_BEYOND_NOISE * self.examples.standard_error(differences), self.member_penalty)
         # The two bounds are loose alike, so their difference says whether branches stand a chance.
-        if chained and branches.bounds(budget).min() - chain.bounds(budget).min() + chained.shortfall <= noise:
+        if branches.bound(budget) - chain.bound(budget) + chained.shortfall <= noise:
             return chained
         branched = self._with_reserve(branches, budget)
-        return chained if chained and not (branched and self._merit(branched) > self._merit(chained) + noise) else branched
+        return branched if branched and self._merit(branched) > self._merit(chained) + noise else chained
 
     def _orders(self, branches: Plans, budget: float) -> list[tuple[int, ...]]:
         """For a chain: as most examples go through the branches, and by cost."""
         first, name_rank = branches.first, self.examples.pool.name_rank
-        by_cost = sorted(branches.members - {first}, key=lambda member: (self._costs[member], name_rank[member]))
+        by_cost = sorted(
+            branches.members - {first}, key=lambda member: (self._costs[member], name_rank[member])
+        )
         visits = [visit for plan in branches.around(budget) for visit in plan.visits]
         travelled = [first]
         for _ in by_cost:
             rows = Counter[int]()
             for (*before, member), own, _ in visits:
                 rows[member] += len(own) * (set(before) == set(travelled))
-            travelled.append(max((member for member in by_cost if member not in travelled), key=rows.__getitem__))
+            travelled.append(
+                max((member for member in by_cost if member not in travelled), key=rows.__getitem__)
+            )
         return list(dict.fromkeys([tuple(travelled), (first, *by_cost)]))
 
-    def _with_reserve(self, plans: Plans, budget: float) -> Planned | None:
+    def _with_reserve(self, plans: Plans | Knapsack, budget: float) -> Planned | None:
         examples = self.examples
         is_sample = len(examples.rows) < examples.pool.examples
         reserve = plans.cost_noise(budget) * (_RESERVE_ON_A_SAMPLE if is_sample else _RESERVE)
         safe = plans.within(budget - reserve)
-        if safe and (safe.too_dear is None or safe.plan.cost >= budget - _MOST_RESERVES * reserve):
+        if safe and (safe.next_cost is None or safe.plan.cost >= budget - _MOST_RESERVES * reserve):
             return safe
         return plans.within(budget)
 
@@ -124,6 +165,11 @@ class Planner:
 
     def _branches_from(self, members: frozenset[int], first: int) -> Plans:
         return self._plans(any_order(self.examples.best_first(members), first), members - {first})
+
+    def _knapsack_from(self, members: frozenset[int], first: int) -> Knapsack:
+        patterns = self._patterns(members)
+        assert patterns is not None
+        return Knapsack(self.stages, any_order(self.examples.best_first(members), first), first, patterns)
 
     def _plans(self, layout: Layout, later: Iterable[int]) -> Plans:
         prices = prices_for(self._costs[list(later)], _PRICE_RATIO)

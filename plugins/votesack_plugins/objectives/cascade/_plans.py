@@ -5,7 +5,7 @@ moves until the budget is met. Among open labels, a lottery then splits the exam
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from votesack.plugin import Floats, Ints
 from votesack_plugins.evidence._softmax import Floats32
-from votesack_plugins.objectives.cascade._induction import Induction
+from votesack_plugins.objectives.cascade._induction import Induction, Layout
 from votesack_plugins.objectives.cascade._stages import Asked, Stages
 from votesack_plugins.rules._batch_accumulators import first_true
 from votesack_plugins.rules._graph import TIE
@@ -31,10 +31,17 @@ _WORTH_SPENDING, _MOST_MOVES = 0.02, 3
 class Choice(NamedTuple):
     """A state's best branch for each example."""
 
+    knots: Floats
     coefficients: Floats
-    """Branches × features."""
+    """Branches × (knots, and then perhaps labels)."""
     branch: Ints
     gain: Floats
+
+    @classmethod
+    def of(cls, knots: Floats, coefficients: Floats, gains: Floats) -> "Choice":
+        """`gains` are branches × examples."""
+        best = gains.max(axis=0)
+        return cls(knots, coefficients, first_true(gains >= best - TIE), best)
 
 
 class Visit(NamedTuple):
@@ -58,7 +65,7 @@ class Plan:
     """A cascade on the examples. Its cost is the higher of what was foreseen and what was recorded."""
 
     stages: Stages
-    induction: Induction
+    layout: Layout
     first: int
     choices: Mapping[Asked, Choice]
     """For the states that have branches."""
@@ -73,11 +80,10 @@ class Plan:
             if by_branch:
                 coefficients = np.array([own[place] for own in by_branch], dtype=float)
                 coefficients = coefficients.round(_DECIMALS).clip(-NEVER / 4, NEVER / 4)
-                gains = stages.of(asked).predicted(coefficients)
-                best = gains.max(axis=0)
-                choices[asked] = Choice(coefficients, first_true(gains >= best - TIE), best)
+                stage = stages.of(asked)
+                choices[asked] = Choice.of(stage.knots, coefficients, stage.predicted(coefficients))
         (first,) = induction.values
-        return cls(stages, induction, first, choices)
+        return cls(stages, induction.layout, first, choices)
 
     @cached_property
     def visits(self) -> list[Visit]:
@@ -85,20 +91,25 @@ class Plan:
 
     @cached_property
     def outcomes(self) -> Floats:
-        """3 × examples: the reward, the foreseen cost and the recorded cost."""
+        """As `Stage.outcomes`, where each example stops."""
         return self._outcomes_of(self.visits)
 
     @cached_property
-    def reward(self) -> float:
-        return self.stages.examples.mean(self.outcomes[0])
+    def _means(self) -> Floats:
+        counts = self.stages.examples.counts
+        return np.asarray(counts @ self.outcomes / counts.sum())
 
-    @cached_property
+    @property
+    def reward(self) -> float:
+        return float(self._means[0])
+
+    @property
     def cost(self) -> float:
-        return max(map(self.stages.examples.mean, self.outcomes[1:]))
+        return float(self._means[1:].max())
 
     @cached_property
     def cost_noise(self) -> float:
-        return self.stages.examples.standard_error(self.outcomes[2])
+        return self.stages.examples.standard_error(self.outcomes[:, 2])
 
     @property
     def members(self) -> frozenset[int]:
@@ -141,7 +152,7 @@ class Plan:
     def _walk_on(self, path: tuple[int, ...], rows: Ints) -> Iterator[Visit]:
         asked = frozenset(path)
         branches = self.choices[asked].branch[rows]
-        for branch, member in enumerate(self.induction.layout[asked]):
+        for branch, member in enumerate(self.layout[asked]):
             if (own := rows[branches == branch]).size:
                 yield from self._walk((*path, member), own)
 
@@ -149,13 +160,11 @@ class Plan:
         gains = self.choices[asked].gain[rows]
         return gains + self.stages.examples.tickets(self.first)[rows] if with_lottery else gains
 
-    def _outcomes_of(self, visits: list[Visit]) -> Floats:
-        outcomes = np.zeros((3, self.stages.rows))
-        for path, rows, _ in visits:
-            # A later visit of the same example overwrites its reward.
-            outcomes[0, rows] = self.stages.of(frozenset(path)).rewards[rows]
-            for total, own in zip(outcomes[1:], self.stages.examples.costs(path[-1]), strict=True):
-                total[rows] += own[rows]
+    def _outcomes_of(self, visits: Iterable[Visit]) -> Floats:
+        outcomes = np.empty((self.stages.rows, 3))
+        for path, rows, stops in visits:
+            ending = rows[stops]
+            outcomes[ending] = self.stages.of(frozenset(path)).outcomes.take(ending, axis=0)
         return outcomes
 
     @cached_property
@@ -165,39 +174,42 @@ class Plan:
         for path, rows, stops in self.visits:
             is_free = ~examples.is_missing(path[-1])[rows]
             if frozenset(path) in self.choices and is_free.any():
-                free_to_stop.setdefault(frozenset(path), []).append(Visit(path, rows[is_free], stops[is_free]))
+                free_to_stop.setdefault(frozenset(path), []).append(
+                    Visit(path, rows[is_free], stops[is_free])
+                )
         return {asked: self._cuts_in(asked, visits) for asked, visits in free_to_stop.items()}
 
     def _cuts_in(self, asked: Asked, visits: list[Visit]) -> _Cuts:
         examples = self.stages.examples
         rows = np.concatenate([visit.rows for visit in visits])
         stops = np.concatenate([visit.stops for visit in visits])
-        # 3 × those examples: what going on adds to each total.
-        added = self._outcomes_of(list(self._walk_on(visits[0].path, rows))).take(rows, axis=1)
-        added[0] -= self.stages.of(asked).rewards[rows]
-        added *= examples.counts[rows] / examples.counts.sum()
-        if_all_stop = np.array(list(map(examples.mean, self.outcomes))) - added @ ~stops
+        gains = self._gains(asked, rows, with_lottery=not examples.labels)
+        order = np.argsort(-gains)
+        rows, stops, gains = rows[order], stops[order], gains[order]
 
+        # Those examples × 3: what going on adds to each mean.
+        added = self._outcomes_of(self._walk_on(visits[0].path, rows)).take(rows, axis=0)
+        added -= self.stages.of(asked).outcomes.take(rows, axis=0)
+        added *= (examples.counts[rows] / examples.counts.sum())[:, np.newaxis]
+        if_all_stop = self._means - ~stops @ added
         if not examples.labels:
             # A lottery cannot tell lucky examples from others that look alike, so neither may its threshold.
             alike = np.unique(self.choices[asked].gain[rows].round(_DECIMALS), return_inverse=True)[1]
-            added[0] = (np.bincount(alike, added[0]) / np.bincount(alike))[alike]
-        gains = self._gains(asked, rows, with_lottery=not examples.labels)
-        order = np.argsort(-gains)
-        gains = gains[order]
+            added[:, 0] = (np.bincount(alike, added[:, 0]) / np.bincount(alike))[alike]
+
         # The places after which a threshold fits. Examples with equal gains stay on one side.
-        ends = np.flatnonzero(np.append(gains[:-1] - gains[1:] > 10 * TIE, True))
-        totals = np.c_[np.zeros(3), added.take(order, axis=1).cumsum(axis=1)[:, ends]] + if_all_stop[:, np.newaxis]
-        between = (gains[ends[:-1]] + gains[ends[:-1] + 1]) / 2
-        return _Cuts(np.r_[NEVER, between, -NEVER], totals[0], totals[1:].max(axis=0))
+        ends = np.flatnonzero(gains[:-1] - gains[1:] > 10 * TIE)
+        means = if_all_stop + np.vstack([np.zeros(3), added.cumsum(axis=0)[np.append(ends, -1)]])
+        least_gains = np.concatenate([[NEVER], (gains[ends] + gains[ends + 1]) / 2, [-NEVER]])
+        return _Cuts(least_gains, means[:, 0], np.maximum(means[:, 1], means[:, 2]))
 
 
 class Planned(NamedTuple):
     plan: Plan
     shortfall: float
     """What it would gain if lots could be drawn between two prices. Only examples that look alike cause any."""
-    too_dear: Plan | None
-    """The next price's plan; None if even the lowest price keeps to the budget."""
+    next_cost: float | None
+    """Of the next better plan that was tried; None if the budget held nothing back."""
 
 
 class Plans:
@@ -212,14 +224,17 @@ class Plans:
         self._whole_cost = stages.examples.pool.mean_cost[list(self.members)].sum()
         self._mean_values = induction.mean_values(self.first)
 
-    def bounds(self, budget: float) -> Floats:
+    def _bounds(self, budget: float) -> Floats:
         """By price: its value plus the price of the budget. No plan earns more than the least of these."""
         left = min(budget, self._whole_cost) - self._first_cost
         return np.asarray(self._mean_values + self.induction.prices * left)
 
+    def bound(self, budget: float) -> float:
+        return float(self._bounds(budget).min())
+
     def values_at(self, budget: float) -> Floats32:
         """Each example's value, at the price that suits the budget."""
-        return np.asarray(self.induction.values[self.first][self.bounds(budget).argmin()])
+        return np.asarray(self.induction.values[self.first][self._bounds(budget).argmin()])
 
     def around(self, budget: float) -> list[Plan]:
         """The plans on either side of the budget, the cheaper first; or the one that is nearest."""
@@ -252,11 +267,11 @@ class Plans:
             best = start.moved(asked, least_gain)
             starts = [best] if best.cost < (1 - _WORTH_SPENDING) * budget else []
         by_lots = float(np.interp(budget, [cheaper.cost, dearer.cost], [cheaper.reward, dearer.reward]))
-        return Planned(best, max(0.0, by_lots - best.reward), dearer)
+        return Planned(best, max(0.0, by_lots - best.reward), dearer.cost)
 
     def _lowest_price_within(self, budget: float) -> int:
         """Its place. The search starts where the bound is least, which is seldom a step away."""
-        place = int(self.bounds(budget).argmin())
+        place = int(self._bounds(budget).argmin())
         while place < len(self.induction.prices) and self.at_price(place).cost > budget:
             place += 1
         while place and self.at_price(place - 1).cost <= budget:

@@ -1,6 +1,6 @@
 """Scores a set of members by the best cascade among them, within a mean cost.
 
-    score = 1 − the cascade's mean reward + a small penalty for each further member
+score = 1 − the cascade's mean reward + a small penalty for each further member
 """
 
 import copy
@@ -18,13 +18,15 @@ from votesack_plugins.evidence._model import Model
 from votesack_plugins.objectives._learned import LearnedScorer, one_thread
 from votesack_plugins.objectives.cascade._examples import Examples
 from votesack_plugins.objectives.cascade._graphs import graph_of
-from votesack_plugins.objectives.cascade._planner import Planner
+from votesack_plugins.objectives.cascade._planner import FEW_MEMBERS, Planner
 from votesack_plugins.objectives.cascade._plans import Planned
 from votesack_plugins.objectives.cascade._shortlist import Beam, band_for, candidates_for, pruned
 from votesack_plugins.rules.cascade import Cascade
 
 # Each further member doubles the states.
 _MOST_MEMBERS = 6
+# In standard errors of the reward: the lead for which another set than the band's gets a plan too.
+_CLEARLY = 0.3
 # Above any score of a cascade that keeps to the budget.
 _TOO_DEAR = 1e3
 # A result that spends less of its budget says why.
@@ -62,15 +64,19 @@ class CascadeScorer(LearnedScorer):
 
     def lone_errors(self, members: Ints) -> Floats | None:
         errors = super().lone_errors(members)
-        return None if errors is None else np.where(self.pool.mean_cost[members] <= self._budget, errors, 1e300)
+        return (
+            None if errors is None else np.where(self.pool.mean_cost[members] <= self._budget, errors, 1e300)
+        )
 
     def explore(self, search: plugin.Search) -> None:
         required = frozenset(search.budget.required)
         with one_thread():
             tried = self._shortlists(search.budget)
             score = cache(lambda members: self._guess(required | members))
-            finalists = [pruned(tried[0], score), max(tried, key=score)]
-        for members in finalists[: 1 + (score(finalists[1]) > score(finalists[0]) + self._planner.member_penalty)]:
+            finalists = [pruned(tried[0], max(1, FEW_MEMBERS - len(required)), score), max(tried, key=score)]
+        for members in finalists[
+            : 1 + (score(finalists[1]) > score(finalists[0]) + _CLEARLY * self._planner.noise)
+        ]:
             planned = self._planned([*required, *members])
             if planned and (needed := members & planned.plan.members):
                 # Those that it never asks can leave, and the plan stays what it is.
@@ -79,17 +85,27 @@ class CascadeScorer(LearnedScorer):
 
     def _shortlists(self, budget: plugin.Budget) -> list[frozenset[int]]:
         band = band_for(self.pool, budget, self._budget)
-        key = (band, tuple(budget.required), budget.max_size, budget.costs.tobytes(), budget.ceilings.tobytes())
+        key = (
+            band,
+            tuple(budget.required),
+            budget.max_size,
+            budget.costs.tobytes(),
+            budget.ceilings.tobytes(),
+        )
         if key not in self._searched:
             planner, required = self._planner, frozenset(budget.required)
-            beam = Beam(budget, lambda own: planner.guesses(required | own, band).max(axis=0), 2 * planner.member_penalty)
+            beam = Beam(budget, lambda own: planner.guesses(required | own, band).max(axis=0), planner.noise)
             self._searched[key] = beam.ranked(candidates_for(self.pool, budget, band))
         return self._searched[key]
 
     def accuracy(self, members: Members) -> float:
         """A plan on all the examples knows its decisions, which spares a frontier from serving each one here."""
         examples = self._planner.examples
-        if len(members) > 1 and len(examples.rows) == self.pool.examples and (planned := self._planned(members)):
+        if (
+            len(members) > 1
+            and len(examples.rows) == self.pool.examples
+            and (planned := self._planned(members))
+        ):
             return examples.mean(planned.plan.decisions == examples.truth)
         return super().accuracy(members)
 
@@ -97,10 +113,41 @@ class CascadeScorer(LearnedScorer):
         return self.accuracy(members) if self._by_accuracy else super().value(members)
 
     def remarks(self, members: Members) -> list[str]:
-        return []
+        planned = self._planned(members)
+        if planned is None:
+            return []
+        unasked = [self.pool.names[member] for member in members if member not in planned.plan.members]
+        notes = [
+            f"{name!r} is in the cascade, but was never worth asking on these examples." for name in unasked
+        ]
+        spent = self._planner.examples.mean(planned.plan.outcomes[:, 2])
+        if spent < _MOSTLY_SPENT * self._budget < math.inf:
+            notes.append(
+                f"It spends {spent / self._budget:.0%} of the `mean_budget`. {self._why_unspent(planned)}"
+            )
+        return notes
+
+    def _why_unspent(self, chosen: Planned) -> str:
+        if chosen.plan.cost >= _MOSTLY_SPENT * self._budget:
+            return "The rest is kept in hand: its calls happened to be cheap here, and new ones may not be."
+        held_back = [
+            own.next_cost
+            for own in self._plans.values()
+            if own
+            and own.next_cost
+            and own.plan.reward + own.shortfall > chosen.plan.reward + self._planner.member_penalty
+        ]
+        if next_cost := min((cost for cost in held_back if cost > self._budget), default=None):
+            return (
+                f"The next better cascade that was found costs {next_cost:.4g}: examples with the same answers take "
+                "the same path, so spending comes in steps."
+            )
+        return "More calls, to the members that it may use, gained nothing beyond noise on these examples."
 
     def _guess(self, members: frozenset[int]) -> float:
-        return float(self._planner.guesses(members, [self._budget]).max()) - self._planner.member_penalty * len(members)
+        return float(
+            self._planner.guesses(members, [self._budget]).max()
+        ) - self._planner.member_penalty * len(members)
 
     def _planned(self, members: Members) -> Planned | None:
         key = frozenset(map(int, members))
@@ -113,5 +160,7 @@ class CascadeScorer(LearnedScorer):
         if len(members) == 1:
             return super()._learned(members)
         if (planned := self._planned(members)) is None:
-            raise votesack.VotesackError("mean_budget: it is too low for any cascade of the members that are required")
+            raise votesack.VotesackError(
+                "mean_budget: it is too low for any cascade of the members that are required"
+            )
         return Cascade(graph=graph_of(planned.plan, members))

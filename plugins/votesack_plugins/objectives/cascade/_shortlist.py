@@ -9,19 +9,23 @@ import numpy as np
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats
+from votesack_plugins.objectives.cascade._planner import FEW_MEMBERS
 
 # Five or six members span about this ratio of budgets. Most pools fit in one band.
 _WIDEST_BAND = 250
 _BUDGETS_IN_BAND = 6
 # A cascade has little use for more than it costs to ask so many of the best members.
 _BEST_MEMBERS = 4
-_CANDIDATES = 9
+_CANDIDATES = 8
 # A member is measured against the best that costs at most this many times as much.
 _SIMILAR_COST = 1.5
+# In log odds: about what real members gain for each factor of e in cost.
+_LAG_FOR_COST = 0.3
 # Members this far outside the band are hardly ever worth asking in it.
 _OUT_OF_REACH = 10
-# So few members are fitted whole, with no search.
-_FEW = 4
+# In standard errors of the reward: what a fourth member must gain for a fifth to be tried. Each further try is
+# twice the work, and needs three times the gain.
+_LEAST_GAIN, _STEEPER = 0.25, 3
 # A set of n members takes 2ⁿ stages. So by the size of a set: how many such grow, and how many joiners they try.
 _PARENTS, _JOINERS = {2: 2}, {3: 4, 4: 2, 5: 2}
 
@@ -48,27 +52,37 @@ def candidates_for(pool: votesack.Pool, budget: plugin.Budget, band: tuple[float
     costs, accuracy = pool.mean_cost[members], pool.accuracy[members]
     ends = np.searchsorted(costs, [band[0] / _SIMILAR_COST**2, *band], "right")
     leaders = [accuracy[: max(end, 1)].argmax() for end in ends]
-    lags = np.maximum.accumulate(accuracy)[np.searchsorted(costs, _SIMILAR_COST * costs, "right") - 1] - accuracy
+    lags = _lags(costs, accuracy)
     is_far = (costs < band[0] / _OUT_OF_REACH) | (costs > band[-1] * _OUT_OF_REACH)
     places = dict.fromkeys([*leaders, *np.lexsort((lags, is_far))[:_CANDIDATES]])
     return list(members[list(places)[:_CANDIDATES]].tolist())
+
+
+def _lags(costs: Floats, accuracy: Floats) -> Floats:
+    """In log odds, for members by rising cost: behind the best of about their cost, and for being overpriced."""
+    skill = np.log((accuracy + 1e-3) / (1 - accuracy + 1e-3))
+    best_so_far = np.maximum.accumulate(skill)
+    behind = best_so_far[np.searchsorted(costs, _SIMILAR_COST * costs, "right") - 1] - skill
+    fair_costs = costs[np.searchsorted(best_so_far, skill)]
+    overpriced = np.log(np.maximum(costs, 1e-300) / np.maximum(fair_costs, 1e-300))
+    return np.asarray(behind + _LAG_FOR_COST * np.minimum(overpriced, math.log(_OUT_OF_REACH)))
 
 
 class Beam:
     """`guess` gives the rewards of some members, beside the required ones, at each budget of the band."""
 
     def __init__(
-        self, budget: plugin.Budget, guess: Callable[[frozenset[int]], Floats], least_gain: float
+        self, budget: plugin.Budget, guess: Callable[[frozenset[int]], Floats], noise: float
     ) -> None:
         self._budget = budget
         self._guess = guess
-        self._least_gain = least_gain
+        self._noise = noise
         self._scores: dict[frozenset[int], float] = {}
         self._alone: Floats = np.empty(0)
 
     def ranked(self, candidates: list[int]) -> list[frozenset[int]]:
         """All the sets that it tried, by their mean reward over the band."""
-        if len(candidates) + len(self._budget.required) <= _FEW and self._budget.fits(candidates):
+        if len(candidates) + len(self._budget.required) <= FEW_MEMBERS and self._budget.fits(candidates):
             return [frozenset(candidates)]
         # Where a set does worse than a single member, that member would be served.
         self._alone = np.max([self._guess(frozenset([member])) for member in candidates], axis=0)
@@ -78,7 +92,11 @@ class Beam:
             best_before = max(self._scores.values())
             level = self._best_first(children)
             # Gains fall with each member, but one bare answer hardly knows its doubt, so three are always tried.
-            if len(level[0]) >= _FEW and self._scores[level[0]] < best_before + self._least_gain:
+            beyond = len(level[0]) + len(self._budget.required) - FEW_MEMBERS
+            if (
+                beyond >= 0
+                and self._scores[level[0]] - best_before < _LEAST_GAIN * _STEEPER**beyond * self._noise
+            ):
                 break
             joiners = list(dict.fromkeys(member for own in level for member in sorted(own)))
         return sorted(self._scores, key=lambda own: -self._scores[own])
@@ -89,7 +107,11 @@ class Beam:
             return []
         size = len(level[0]) + len(self._budget.required)
         families = (
-            [parent | {member} for member in joiners if member not in parent and self._budget.fits([*parent, member])]
+            [
+                parent | {member}
+                for member in joiners
+                if member not in parent and self._budget.fits([*parent, member])
+            ]
             for parent in level
         )
         growing = islice(filter(None, families), _PARENTS.get(size, 1))
@@ -104,9 +126,9 @@ class Beam:
         return sorted(allowed, key=lambda own: -self._scores[own])
 
 
-def pruned(members: frozenset[int], score: Callable[[frozenset[int]], float]) -> frozenset[int]:
-    """Without the members whose leaving raises the score. They go singly, since two may stand in for each other."""
-    while len(members) > 1:
+def pruned(members: frozenset[int], size: int, score: Callable[[frozenset[int]], float]) -> frozenset[int]:
+    """Down to at least this size, while that raises the score. They go singly: two may stand in for each other."""
+    while len(members) > size:
         smaller = max((members - {member} for member in sorted(members)), key=score)
         if score(smaller) < score(members):
             break

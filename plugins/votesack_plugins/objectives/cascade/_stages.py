@@ -19,8 +19,8 @@ from votesack_plugins.rules._subset_vote import SubsetVote
 Asked = frozenset[int]
 """A state: the members that have been asked."""
 
-# Three times as many rows choose the same members.
-_ROWS_IN_DRAFT = 2000
+# Twice as many rows gain a hundredth of a point.
+_ROWS_IN_DRAFT = 1200
 # The regressions have few terms, and more rows no longer move them.
 _ROWS_TO_REGRESS = 6000
 # Gains are nearly straight in the doubt, and more knots only fit noise.
@@ -36,21 +36,31 @@ _CELLS_CACHED = 1_500_000
 
 
 class Stage:
-    """All its arrays are by example. `rewards` are what stopping here earns."""
+    """All its arrays are by example. `scores` are stopping scores, and `rewards` what stopping here earns."""
 
-    def __init__(self, examples: Examples, vote: SubsetVote, standing: Standing, *, by_label: bool) -> None:
+    def __init__(
+        self, examples: Examples, asked: Asked, vote: SubsetVote, standing: Standing, *, by_label: bool
+    ) -> None:
+        self._examples = examples
+        self._asked = asked
         self.vote = vote
         self.decisions = standing.decision
         self.confidence = standing.confidence
         self.rewards = examples.rewards(standing)
         self._counts = examples.counts[: min(len(self.rewards), _ROWS_TO_REGRESS)]
         gains = np.array(examples.gains) if examples.gains else None
-        self._scores = stopping_score(standing.confidence, standing.probabilities, gains)
+        self.scores = stopping_score(standing.confidence, standing.probabilities, gains)
         self._labels = len(examples.labels) * by_label
 
     @cached_property
+    def outcomes(self) -> Floats:
+        """Examples × 3, for stopping here: the reward, and the foreseen and the recorded cost of all calls."""
+        costs = np.sum([self._examples.costs(member) for member in sorted(self._asked)], axis=0)
+        return np.column_stack([self.rewards, *costs])
+
+    @cached_property
     def knots(self) -> Floats:
-        scores = np.sort(self._scores[: len(self._counts)])
+        scores = np.sort(self.scores[: len(self._counts)])
         places = np.linspace(0, len(scores) - 1, _KNOTS).astype(np.intp)
         return np.unique(scores[places].round(_KNOT_DECIMALS))
 
@@ -72,14 +82,14 @@ class Stage:
     def _hats(self) -> Floats:
         """Knots × examples. Each ramp rises from one knot to the next, and two differ by a knot's hat function."""
         knots = self.knots
-        ramps = ((self._scores - knots[:-1, np.newaxis]) / np.diff(knots)[:, np.newaxis]).clip(0, 1)
-        hats = np.vstack([np.ones(len(self._scores)), ramps])
+        ramps = ((self.scores - knots[:-1, np.newaxis]) / np.diff(knots)[:, np.newaxis]).clip(0, 1)
+        hats = np.vstack([np.ones(len(self.scores)), ramps])
         hats[:-1] -= ramps
         return hats
 
     @cached_property
     def _doubts(self) -> Floats:
-        return np.asarray((1 - self._scores) * (self.decisions >= 0))
+        return np.asarray((1 - self.scores) * (self.decisions >= 0))
 
     @cached_property
     def _solved(self) -> tuple[Floats32, Floats32]:
@@ -95,7 +105,7 @@ class Stage:
 
     def _prior_precision(self) -> Floats:
         size = len(self.knots)
-        typical_doubt = np.mean((1 - self._scores) ** 2) + _LEAST_RIDGE**2
+        typical_doubt = np.mean((1 - self.scores) ** 2) + _LEAST_RIDGE**2
         precision = np.diag([_LEAST_RIDGE] * size + [_LABEL_RIDGE * typical_doubt] * self._labels)
         if size > 2:
             slope = self.knots - self.knots.mean()
@@ -121,10 +131,11 @@ class Stages:
         examples = self.examples
         members = examples.best_first(asked)
         heard = {
-            examples.pool.names[member]: examples.evidence(member).take(slice(self.rows)) for member in members
+            examples.pool.names[member]: examples.evidence(member).take(slice(self.rows))
+            for member in members
         }
         if self._is_draft:
             vote = examples.votes.guessed(members)
         else:
             vote = examples.votes.corrected(examples.votes.fitted(members), heard, self.rows)
-        return Stage(examples, vote, vote.many(heard, examples.gains), by_label=not self._is_draft)
+        return Stage(examples, asked, vote, vote.many(heard, examples.gains), by_label=not self._is_draft)
