@@ -1,17 +1,25 @@
-"""Held-out accuracy and mean cost of cascades, beside the reference methods."""
+"""Cascades beside the reference methods: held-out accuracy and mean cost, and the time of a frontier."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
+from statistics import median_high
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+import worlds
 from check_references import cases
+from exact_cascades import gaps
+from joblib import Parallel, delayed
 from soft import halves, read, row
 
 import votesack
 
-COLUMNS = ("mixed_singles", "agreement", "thresholds", "trial")
+BASELINES = ("mixed_singles", "agreement", "thresholds")
+# The references of `routing.json` that see no input, and that see the category.
+ROUTERS = ("mixed_singles", "category")
+TAIL_SIGMA, TAIL_ROWS = 1.5, 300
 
 
 def held_out(pool: votesack.Pool, mean_budget: float, seeds: int, first_seed: int = 0) -> Any:
@@ -24,33 +32,84 @@ def held_out(pool: votesack.Pool, mean_budget: float, seeds: int, first_seed: in
     return np.mean(runs, axis=0)
 
 
-def share_that_matches(pool: votesack.Pool) -> str:
-    """The held-out mean cost at the lowest of a ladder of budgets whose held-out accuracy is the best
-    member's."""
-    best = int(pool.accuracy.argmax())
-    target = np.mean([new.accuracy[best] for _, new in halves(pool, 3)])
-    for share in np.arange(1, 21) / 20:
-        if share * pool.mean_cost[best] > 1.1 * pool.mean_cost.min():
-            accuracy, spent, _ = held_out(pool, share * pool.mean_cost[best], 3)
-            if accuracy >= target - 1e-12:
-                return f"{pool.names[best]} | {target:.2%} | {spent * share:.0%}"
-    return f"{pool.names[best]} | {target:.2%} | not below its own"
-
-
 def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
-    print(f"| pool | mean budget | votesack | cost / budget | best single | {' | '.join(COLUMNS)} |")
-    chosen, table = cases(folder, "cascade")[: 1 if quick else None], []
+    chosen = cases(folder, "cascade")[: 1 if quick else None]
+    on_text = [case for case in cases(folder, "routing") if case["pool"] == "text_zeroeval"][
+        : 1 if quick else None
+    ]
+    _print_accuracy(folder, chosen, BASELINES)
+    _print_accuracy(folder, on_text, ROUTERS)
+    print("| pool | one cascade | frontier | ratio | points | cut short | matches |")
+    for name in () if quick else dict.fromkeys(case["pool"] for case in chosen + on_text):
+        budgets = [case["mean_budget"] for case in chosen + on_text if case["pool"] == name]
+        _print_times(name, read(folder, name), median_high(budgets))
+
+
+def _print_accuracy(folder: Path, chosen: list[dict[str, Any]], baselines: tuple[str, ...]) -> None:
+    print(
+        f"| pool | mean budget | votesack | cost / budget | best single | {' | '.join(baselines)} | trial |"
+    )
+    table = []
     for case in chosen:
         ours = held_out(read(folder, case["pool"]), case["mean_budget"], case["seeds"])
-        table.append([*ours, *(case[column] for column in COLUMNS)])
+        table.append([*ours, *(case[column] for column in (*baselines, "trial"))])
         print(f"| {case['pool']} | {case['mean_budget']} | {row(table[-1])} |", flush=True)
-    print(f"| mean | | {row(np.mean(table, axis=0))} |")
-    print("| pool | best member | its accuracy | reached at | slowest with the estimate | cut short |")
-    for name in () if quick else dict.fromkeys(case["pool"] for case in chosen):
-        timings = []
-        for case in (case for case in chosen if case["pool"] == name):
-            pool, started = read(folder, name), time.perf_counter()
-            result = votesack.select(pool, mean_budget=case["mean_budget"])
-            timings.append((time.perf_counter() - started, result.cut_short))
-        seconds, cut_short = np.max(timings, axis=0)
-        print(f"| {name} | {share_that_matches(pool)} | {seconds:.1f} s | {bool(cut_short)} |", flush=True)
+    figures = np.array(table)
+    print(f"| mean | | {row(figures.mean(axis=0))} |")
+    behind = (figures[:, 3:-1].max(axis=1) - figures[:, 0]).max()
+    print(
+        f"At worst {100 * behind:.2f} points under the best baseline, and {figures[:, 1].max():.3f} budgets\n"
+    )
+
+
+def _print_times(name: str, pool: votesack.Pool, budget: float) -> None:
+    one, _ = _quickest(lambda: votesack.select(pool, mean_budget=budget))
+    whole, results = _quickest(lambda: votesack.frontier(pool, cascade=True))
+    matches = [result.matches for result in results if result.matches]
+    best = min(matches, key=lambda match: (-match.value, match.cost_share), default=None)
+    match = f"{best.name} at {best.cost_share:.0%}" if best else "nobody"
+    cut_short = any(result.cut_short for result in results)
+    print(
+        f"| {name} | {one:.2f} s | {whole:.2f} s | {whole / one:.1f} | {len(results)} | {cut_short} | {match} |",
+        flush=True,
+    )
+
+
+def _quickest(call: Callable[[], Any]) -> tuple[float, Any]:
+    seconds = []
+    for _ in range(3):
+        started = time.perf_counter()
+        found = call()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds), found
+
+
+def generated(*, quick: bool) -> None:
+    """Where the law is known: the gap to the exact best policy, and the cost under heavy-tailed bills."""
+    parallel = Parallel(1 if quick else -1)
+    behind = 100 * np.array(parallel(delayed(gaps)(seed) for seed in range(2 if quick else 100)))
+    for title, points in zip(("the whole budget", "98% of the budget"), behind.T, strict=True):
+        print(
+            f"Behind the best policy for {title}: {points.mean():.2f} points on average, {points.max():.2f} at "
+            f"worst, and over 0.3 in {np.count_nonzero(points > 0.3)} of {len(points)} pools"
+        )
+    spent = parallel(delayed(heavy_tailed_cost)(seed) for seed in range(4 if quick else 400))
+    median, high = np.quantile(spent, [0.5, 0.9])
+    print(
+        f"Lognormal bills, σ = {TAIL_SIGMA}, {TAIL_ROWS} rows: new rows cost {median:.3f} budgets at the median, "
+        f"{np.mean(spent):.3f} on average, and over {high:.3f} in a tenth of the runs"
+    )
+
+
+def heavy_tailed_cost(seed: int) -> float:
+    """On new rows, in budgets."""
+    world = worlds.World(np.random.default_rng(seed))
+
+    def billed(rows: int) -> worlds.Table:
+        bills = world.rng.lognormal(-(TAIL_SIGMA**2) / 2, TAIL_SIGMA, (len(worlds.NAMES), rows))
+        usual = zip(worlds.NAMES, worlds.MEMBERS["cost"], bills, strict=True)
+        return world.table(np.ones(rows)) | {f"{name}_cost": cost * own for name, cost, own in usual}
+
+    budget = world.rng.uniform(2, 12)
+    result = votesack.select(worlds.MEMBERS, votes=billed(TAIL_ROWS), mean_budget=budget, estimate=False)
+    return result.ensemble.evaluate(billed(worlds.FUTURE_ROWS)).mean_cost / budget

@@ -28,6 +28,7 @@ class Law:
         self.joint = joint.sum(axis=0)
         """The chance of each truth × each member's answer."""
         self.cells = np.array(list(product(range(self.labels), repeat=members + 1)))
+        self.front = cache(self._front)
 
     def table(self, cells: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(["truth", *self.names], cells.T, strict=True))
@@ -35,21 +36,16 @@ class Law:
     def sample(self, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
         return self.table(rng.choice(self.cells, rows, p=self.joint.ravel()))
 
-    def judged(self, ensemble: votesack.Ensemble) -> tuple[float, float]:
-        """Its exact accuracy and mean cost."""
-        decisions = ensemble.predict(self.table(self.cells), trace=True)
-        right = [
-            decision.label == str(truth) for decision, truth in zip(decisions, self.cells[:, 0], strict=True)
-        ]
-        return self.joint.ravel() @ right, self.joint.ravel() @ [decision.cost for decision in decisions]
+    def accuracy_of(self, ensemble: votesack.Ensemble) -> float:
+        decisions = np.array(ensemble.predict(self.table(self.cells)))
+        return float(self.joint.ravel() @ (decisions == self.cells[:, 0].astype(str)))
 
     def best_accuracy(self, budget: float) -> float:
         """Of all the policies that give the same answers the same decision."""
         costs, accuracies = self.front((None,) * len(self.names)).T
         return float(accuracies[costs <= budget].max())
 
-    @cache  # noqa: B019
-    def front(self, answers: tuple[int | None, ...]) -> np.ndarray:
+    def _front(self, answers: tuple[int | None, ...]) -> np.ndarray:
         """Pairs of further cost and accuracy, times the chance of these answers, that no policy beats."""
         chances = self.joint[(slice(None), *(slice(None) if own is None else own for own in answers))]
         by_truth = chances.reshape(self.labels, -1).sum(axis=1)
@@ -68,12 +64,15 @@ def _unbeaten(pairs: np.ndarray) -> np.ndarray:
     return pairs[pairs[:, 1] > np.append(-1, np.maximum.accumulate(pairs[:-1, 1])) + 1e-12]
 
 
-def gap(seed: int, rows: int = ROWS) -> tuple[float, float]:
-    """How far the cascade is behind the best policy, and its cost as a share of a random budget."""
+def gaps(seed: int, rows: int = ROWS) -> tuple[float, float]:
+    """How far the cascade is behind the best policy for a random budget, and for 98% of it.
+
+    No sample can tell whether a policy that costs nearly the whole budget fits.
+    """
     rng = np.random.default_rng(seed)
     law = Law(rng)
     budget = float(np.exp(rng.uniform(np.log(1.2 * law.costs[0]), np.log(law.costs.sum()))))
     members = {"name": law.names, "cost": law.costs}
     result = votesack.select(members, votes=law.sample(rng, rows), mean_budget=budget, estimate=False)
-    accuracy, cost = law.judged(result.ensemble)
-    return law.best_accuracy(budget) - accuracy, cost / budget
+    accuracy = law.accuracy_of(result.ensemble)
+    return law.best_accuracy(budget) - accuracy, law.best_accuracy(0.98 * budget) - accuracy

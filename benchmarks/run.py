@@ -34,6 +34,7 @@ WITHOUT_DATA = {
     "entropy": entropy.main,
     "scale": scale.main,
     "default": whole_job.default,
+    "known-laws": cascades.generated,
     "few-rows": few_rows.main,
     "crowd": crowds.large_crowd,
     "serving": production.serving,

@@ -18,7 +18,8 @@ It refuses the others, except `groups`, which the estimate follows in any case. 
 every objective on labels.
 """
 REMARKS = """\
-- `weighted` takes `mean_budget` or `quorum`, but not both, since a cascade may stop at one answer.
+- With a `mean_budget`, `weighted` hands over to `cascade`. That takes no `quorum`, since a cascade may stop
+  at one answer.
 - `missing="unasked"` gives each member's accuracy, but no votes side by side. So it goes with the
   objectives that need an accuracy, and there is no estimate, promise or use of confidences.
 - The objectives that need an accuracy meet a `quorum` by choosing enough members. Their prediction takes it

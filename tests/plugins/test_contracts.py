@@ -22,7 +22,7 @@ OPTIONS = {
         "bias": [0],
         "says": {name: {"bare": [[weight]]} for name, weight in zip("abc", (1, 1, 2), strict=True)},
     },
-    "cascade": {
+    ("rule", "cascade"): {
         "chain": [
             {"ask": "a", "share": 1},
             {

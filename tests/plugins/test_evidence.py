@@ -160,10 +160,6 @@ def test_only_the_truth_s_evidence_leaves_its_example_out_and_a_group_adds_up():
     assert (fair[~is_truth] == plain[~is_truth]).all()
     assert (fair[is_truth] <= plain[is_truth]).all()
     np.testing.assert_allclose(model.evidence([0, 1], rows), fair + model.evidence([1], rows), atol=1e-6)
-    assert (model.unanswered([1], rows).tolist(), model.unanswered([0, 1], rows).size) == (
-        list(range(0, 60, 3)),
-        0,
-    )
 
 
 def test_the_bias_is_the_labels_log_frequency_only_where_the_examples_show_one():

@@ -43,7 +43,7 @@ class CascadeSweep(Sweep):
         matcher = self._matcher(kept)
 
         def is_reached(place: int) -> bool:
-            probe, looks = kept[place], matcher.looks if matcher else 1
+            probe, looks = kept[place], matcher.looks(target.member) if matcher else 1
             return target.is_reached(
                 list(probe.solution.best.members), probe.credible_value, probe.validated, looks
             )
@@ -100,13 +100,13 @@ class CascadeSweep(Sweep):
         return Matcher(self._selection.scorer, self._selection.judge, cascades) if cascades else None
 
     def _gaps(self) -> list[tuple[float, float]]:
-        """The area that the curve may cover between two probes, on a scale of log cost; and a budget there."""
+        """Each with its width, and a budget in it. One is wide if both the cost and the value jump."""
         gaps = []
         for lower, upper in pairwise(self._probes):
             low, high = max(lower.budget, self._floor), upper.cost
             if high > low * _FINEST:
-                area = (max(lower.error - upper.error, 0) + 1e-9) * math.log(high / low)
-                gaps.append((area, math.sqrt(low) * math.sqrt(high)))
+                width = math.sqrt(max(lower.error - upper.error, 0) + 1e-12) * math.log(high / low)
+                gaps.append((width, math.sqrt(low) * math.sqrt(high)))
         return gaps
 
     def _probed(self, budget: float, deadline: float, options: dict[str, Any]) -> Probe:

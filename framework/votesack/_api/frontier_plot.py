@@ -21,6 +21,7 @@ from votesack._serve.ensemble import Ensemble
 
 # In inches, with room for the legend below the axes.
 _SIZE = (8.0, 5.2)
+_LITTLE_MORE = 1.5
 
 
 def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure:
@@ -38,11 +39,13 @@ def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure
     figure.set_size_inches(_SIZE)
     _draw_curves(axes, results)
     _mark(axes, results)
+    _skip_steep_start(axes, results)
 
     pool = pool and pool._priced_for(first.config["budget"])
     values = _lone_values(pool, first._metric) if pool else []
     costs = (pool.mean_cost if first._is_cascade else pool.cost).tolist() if pool and values else []
     shown = against_cost(axes, costs, values, first._metric, mean=first._is_cascade)
+    axes.autoscale_view()
     if first.stand_in and Goal(first._metric).is_accuracy:
         axes.set_ylabel(f"agreement with {first.stand_in}", parse_math=False)
     legend = axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False)
@@ -100,6 +103,19 @@ def _mark(axes: Axes, results: Sequence[Result]) -> None:
         if match.cost_share:
             price = max(cost, (matched.estimate and matched.estimate.mean_cost) or 0) / match.cost_share
             axes.plot([cost, price], [match.value] * 2, "--", color="C3", linewidth=1)
+
+
+def _skip_steep_start(axes: Axes, results: Sequence[Result]) -> None:
+    """Where a little more money buys most of the range, the first points would flatten the rest."""
+    spots = [_spot(result) for result in results]
+    *_, (_, start) = (spot for spot in spots if spot[0] <= _LITTLE_MORE * spots[0][0])
+    if spots[-1][0] <= _LITTLE_MORE**2 * spots[0][0]:
+        return
+    bottom, top = axes.dataLim.intervaly
+    if results[0]._metric.higher_is_better:
+        axes.dataLim.intervaly = max(bottom, start - (top - start) / 2), top
+    else:
+        axes.dataLim.intervaly = bottom, min(top, start + (start - bottom) / 2)
 
 
 def _spot(result: Result) -> tuple[float, float]:

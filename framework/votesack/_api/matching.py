@@ -16,6 +16,8 @@ MARGIN = 0.01
 """How much worse a match may be: one point, or this part of the member's value if that is no share."""
 # The chance of a false match, shared among all the tests that one call may pick from.
 _RISK = 0.05
+# The part of it that goes to the best member, which is the one that people want to match.
+_FOR_THE_BEST = 0.8
 # Each costs a pass over the held-out rows, and nobody wants to match the weaker ones.
 _MOST_RIVALS = 30
 # A smaller saving is not worth a claim.
@@ -46,9 +48,12 @@ class Matcher:
                 self._rivals[member] = judged
             least_loss = min(least_loss, loss)
 
-    @property
-    def looks(self) -> int:
-        return max(1, len(self._rivals))
+    def looks(self, member: int | None) -> float:
+        """What divides the risk of a test against this member."""
+        if member not in self._rivals or len(self._rivals) == 1:
+            return 1
+        *others, best = self._rivals
+        return 1 / _FOR_THE_BEST if member == best else len(others) / (1 - _FOR_THE_BEST)
 
     def cheaper_than(self, member: int) -> list[int]:
         """The places of the cascades that surely cost less, dearest first."""
@@ -64,7 +69,7 @@ class Matcher:
         found: list[Match | None] = [None] * len(self._cascades)
         for member, judged in self._rivals.items():
             for place in self.cheaper_than(member):
-                if not is_non_inferior(self._cascades[place][1], judged, self.looks):
+                if not is_non_inferior(self._cascades[place][1], judged, self.looks(member)):
                     break
                 share = self._cost(place) / self._pool.mean_cost[member]
                 found[place] = match_of(self._pool.names[member], judged, share)
@@ -85,7 +90,7 @@ def best_matched(results: Sequence[Result]) -> Result | None:
     return results[min(matches)[2]] if matches else None
 
 
-def is_non_inferior(validated: Validated, rival: Judged, looks: int) -> bool:
+def is_non_inferior(validated: Validated, rival: Judged, looks: float) -> bool:
     # A margin on both sides leaves half of its risk on each.
     lead, noise = validated.judged.lead_over(rival, validated.inflation, risk=2 * _RISK / looks)
     return lead - noise >= -_margin(rival)

@@ -131,7 +131,8 @@ class Options(DataOptions, total=False):
         Option(
             None,
             f"What makes one ensemble better than another. By default `{defaults.OBJECTIVE_WITH_VOTES}` with "
-            f"votes, and otherwise `{defaults.OBJECTIVE_WITH_ACCURACIES}`.",
+            f"votes, `{defaults.OBJECTIVE_WITH_MEAN_BUDGET}` for a mean budget, and otherwise "
+            f"`{defaults.OBJECTIVE_WITH_ACCURACIES}`.",
             str,
             "KIND",
         ),

@@ -9,7 +9,7 @@ from statistics import median_low
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, PercentFormatter
 
 from votesack._api.result import Result
 from votesack._formats.writing import write_atomically
@@ -48,6 +48,8 @@ def against_cost(
     if axes.dataLim.x0 > 0 and axes.dataLim.x1 > 20 * axes.dataLim.x0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
+        if axes.dataLim.x1 < 1000 * axes.dataLim.x0:
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.set(xlabel="mean cost" if mean else "cost", ylabel=metric.kind)
     if metric.is_share:
         axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -37,7 +37,7 @@ def shortened(name: str) -> str:
 
 
 def name_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None:
-    """The first have the first choice. A name may cross a curve if it must, but never another name or a point."""
+    """The first choose first. A name may cross a curve if it must, but never a name or a point."""
     # A name may hold letters that the plot's font lacks.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         axes.figure.draw_without_rendering()  # type: ignore[union-attr]

@@ -32,7 +32,7 @@ class Target:
     def __str__(self) -> str:
         return f"reaches {self._metric._shown(self.value)}"
 
-    def is_reached(self, members: list[int], value: float, validated: Validated | None, looks: int) -> bool:
+    def is_reached(self, members: list[int], value: float, validated: Validated | None, looks: float) -> bool:
         """`value` is the estimate's if there is one, and else the objective's own."""
         return self._metric.loss(value) <= self.allowed_loss
 
@@ -75,7 +75,7 @@ class MemberTarget(Target):
     def __str__(self) -> str:
         return f"can be shown to match {quoted(self._single.name)}" if self.is_tested else super().__str__()
 
-    def is_reached(self, members: list[int], value: float, validated: Validated | None, looks: int) -> bool:
+    def is_reached(self, members: list[int], value: float, validated: Validated | None, looks: float) -> bool:
         if not self.is_tested:
             return super().is_reached(members, value, validated, looks)
         return members == [self.member] or bool(

@@ -13,7 +13,7 @@ from votesack._cli.terminal import say, show_notes, show_table
 # More would not fit a row.
 _MOST_NAMES = 6
 # Of a frontier of cascades: the rows that are spread over its range, beside those that stand out.
-_SPREAD_ROWS = 5
+_SPREAD_ROWS = 6
 _TARGET_DIGITS = 4
 
 
@@ -93,9 +93,15 @@ def _losses(results: list[Result]) -> list[float]:
 
 
 def _worth_choosing(results: list[Result]) -> list[int]:
-    """The cheapest for each of a few levels, for each member that is matched, and within noise of the best."""
+    """The best at a few costs; the cheapest within noise of the best; and the cheapest for each match."""
     losses = np.array(_losses(results))
-    places = {int(np.argmax(losses <= level)) for level in np.linspace(losses[0], losses.min(), _SPREAD_ROWS)}
+    costs = np.array([result._spending for result in results])
+    dearest = costs[losses.argmin()]
+    # The very cheapest is seldom worth having, when a little more buys much.
+    limits = np.geomspace(costs[costs > 0].min(initial=dearest or 1), dearest or 1, _SPREAD_ROWS + 1)[1:]
+    places = {
+        int(np.where(costs <= max(limit * (1 + 1e-9), costs[0]), losses, np.inf).argmin()) for limit in limits
+    }
     places |= {place for place, result in enumerate(results) if result.cheapest_within_noise}
     cheapest_match = {
         result.matches.name: place for place, result in reversed(list(enumerate(results))) if result.matches
@@ -104,7 +110,7 @@ def _worth_choosing(results: list[Result]) -> list[int]:
 
 
 def _target_for(results: list[Result], place: int) -> str:
-    """What `--target` takes to give this very row: its figure, rounded to the safe side; or the member matched."""
+    """The `--target` that gives this very row: its figure, rounded to the safe side, or its match."""
     result, metric = results[place], results[place]._metric
     rounding = ROUND_FLOOR if metric.higher_is_better else ROUND_CEILING
     value = result.estimate.value if result.estimate else result.value or 0

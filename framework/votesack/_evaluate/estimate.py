@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from votesack._data.budget import FIT_TOLERANCE
 from votesack._data.periods import has_too_few_periods, members_trend, periods_of
 from votesack._data.pool import Pool
 from votesack._data.types import Ints
@@ -145,7 +146,7 @@ class CrossValidation:
         deadline: float,
         progress: Callable[[Progress], None] | None,
     ) -> list[Validated] | None:
-        """One for each problem; None if interrupted. Once time is up, it makes do with the folds that it has."""
+        """One for each problem; None if interrupted. Once time is up, it makes do with fewer folds."""
         run = partial(self._run, problems=problems, clock=clock, deadline=deadline, progress=progress)
         own = range(sum(len(folds) for folds, _ in self._helpers), self.folds)
         found = dict(zip(own, run(own), strict=False))
@@ -199,7 +200,7 @@ class CrossValidation:
         deadline: float,
         progress: Callable[[Progress], None] | None,
     ) -> list[list[_Fold]]:
-        """By fold and by problem: as many of these folds as time allows. The very first is run in any case."""
+        """By fold and by problem: as many of these folds as time allows, but the very first in any case."""
         done: list[list[_Fold]] = []
         for fold in folds:
             if clock.interrupted or (fold and clock.seconds >= deadline):
@@ -207,8 +208,8 @@ class CrossValidation:
             solver = self._solver(fold)
             # A fold may run over its share, since stopping it loses more than going without the last folds.
             end = clock.seconds + (deadline - clock.seconds) * min(1, 2 / (len(folds) - len(done)))
-            pool = solver.scorer.pool
-            solutions = [solver.solve(_attainable(own, pool), clock, end, progress) for own in problems]
+            attainable = (_attainable(problem, self._pool, solver.scorer.pool) for problem in problems)
+            solutions = [solver.solve(problem, clock, end, progress) for problem in attainable]
             done.append(self._judged(fold, solutions, metered=problems[0].mean_budget is not None))
         return done
 
@@ -230,9 +231,14 @@ class CrossValidation:
         return self._solvers[fold]
 
 
-def _attainable(problem: Problem, pool: Pool) -> Problem:
-    """Where calls have their own costs, the cheapest member may be a little dearer in a fold than overall."""
+def _attainable(problem: Problem, pool: Pool, fold: Pool) -> Problem:
+    """Where calls have their own costs, the best member that fits may be a little dearer in a fold."""
     if problem.mean_budget is None:
         return problem
-    cheapest = float(pool.mean_cost[problem.allowed(pool)[0].affordable].min())
-    return replace(problem, mean_budget=max(problem.mean_budget, cheapest))
+    allowed = problem.allowed(fold)[0].affordable
+    fitting = allowed[pool.mean_cost[allowed] <= problem.mean_budget * (1 + FIT_TOLERANCE)]
+    if not fitting.size:
+        # The search on all the examples refuses this.
+        return problem
+    best = fitting[pool.accuracy[fitting].argmax()]
+    return replace(problem, mean_budget=max(problem.mean_budget, float(fold.mean_cost[best])))

@@ -42,7 +42,6 @@ class ClosedModel:
         counts = self._counts = self._confusion_counts()
         accuracy = records.accuracy_among(counts[:, :-1].sum(axis=(1, 2))) if has_strays else records.accuracy
         self._tables = confusion_evidence(counts, accuracy, per_label=per_label)
-        self._ever_abstains = counts[:, -1].sum(axis=1) > 0
         self.bias = (
             _log_frequencies(np.bincount(self.truth, records.weights, len(labels)).astype(float)) * per_label
         )
@@ -92,14 +91,6 @@ class ClosedModel:
     def answers(self, member: int) -> plugin.Answers:
         """In slots, with −1 for an abstention."""
         return self.votes.answers(member).recoded(np.where(self._slot == len(self.labels), -1, self._slot))
-
-    def unanswered(self, members: Sequence[int], rows: Ints) -> Ints:
-        """Those of the rows on which all these members abstain."""
-        if not self._ever_abstains[list(members)].all():
-            return rows[:0]
-        for member in members:
-            rows = rows[self._voted(member, rows) == len(self.labels)]
-        return rows
 
     def _voted(self, member: int, rows: Ints) -> Ints:
         return np.asarray(self._slot.take(self.votes.codes[member].take(rows)))

@@ -89,10 +89,6 @@ class OpenModel:
     def answers(self, member: int) -> plugin.Answers:
         return self.votes.answers(member)
 
-    def unanswered(self, members: Sequence[int], rows: Ints) -> Ints:
-        """Those of the rows on which all these members abstain."""
-        return np.asarray(rows[(self._answers(members, rows) < 0).all(axis=0)])
-
     def _answers(self, members: Sequence[int], rows: Ints) -> Ints:
         """Members × rows."""
         answers = [self.votes.codes[member].take(rows) for member in members]

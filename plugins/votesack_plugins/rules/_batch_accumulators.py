@@ -148,7 +148,7 @@ class OpenBatchAccumulator(BatchAccumulator):
 def first_true(marks: NDArray[np.bool_]) -> Ints:
     """The first marked row of each column, which must have one. `argmax` is far slower down the columns."""
     countdown = np.arange(len(marks), 0, -1, dtype=np.min_scalar_type(len(marks)))
-    return len(marks) - (marks * countdown[:, np.newaxis]).max(axis=0).astype(np.intp)
+    return np.asarray(len(marks) - (marks * countdown[:, np.newaxis]).max(axis=0).astype(np.intp))
 
 
 def stopping_score(confidence: Floats, probabilities: Floats | None, gains: Floats | None) -> Floats:

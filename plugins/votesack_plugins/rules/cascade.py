@@ -15,7 +15,7 @@ __all__ = ["Cascade", "Step", "stopping_score"]
 
 
 class Cascade(plugin.Rule):
-    """Goes by the answers so far to choose the next member, or to stop. It never stops on a missing answer."""
+    """By the answers so far, it chooses the next member or stops. It never stops on a missing answer."""
 
     kind: Literal["cascade"] = "cascade"
     chain: list[Step] = Field(default=[])

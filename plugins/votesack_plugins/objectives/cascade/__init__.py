@@ -4,7 +4,8 @@ _examples     the rows that it learns from: each member's evidence and costs, an
 _stages       how they stand once some set of members has answered, and the regression on that
 _induction    the gain of each further question, in each state and at every price on cost
 _plans        one price's policy at work, and the threshold that makes it meet a budget
-_planner      the first member, and a chain or branches
+_knapsack     the exact plan, where answers fall into a few large groups
+_planner      the first member, the subset, and a chain or branches
 _shortlist    which members to plan for
 _graphs       a plan as a rule that can be saved and served
 _scorer       all this as a scorer

@@ -13,7 +13,7 @@ _MOST_PATHS, _LEAST_SHARE = 6, 0.005
 
 
 def graph_of(plan: Plan, members: Collection[int]) -> Graph:
-    """`members` hold all that the plan asks. Its branches to any others were never taken, and are left out."""
+    """`members` hold all that the plan asks. Its branches to others were never taken, and are left out."""
     examples = plan.stages.examples
     names = examples.pool.names
     opening = max((visit.path for visit in plan.visits if len(visit.rows) == plan.stages.rows), key=len)

@@ -18,8 +18,8 @@ from votesack_plugins.objectives.cascade._induction import Layout
 from votesack_plugins.objectives.cascade._plans import Choice, Plan, Planned
 from votesack_plugins.objectives.cascade._stages import Asked, Stages
 
-# With more, each group is small, and a price does as well. It allows six members on two labels, or four on three.
-_MOST_PATTERNS = 100
+# The work grows with their square. This allows six members on two labels, four on three, or two on ten.
+_MOST_PATTERNS = 128
 # A front keeps one point for each such step of the reward: a two-hundredth of a point.
 _RESOLUTION = 5e-5
 # Closer stopping scores are one.
@@ -107,7 +107,7 @@ class Knapsack:
         return _union(options)
 
     def _plan_at(self, place: int) -> Plan:
-        """Each distinct stopping score becomes a knot, at which the gain is 1 for the member to ask, or else −1."""
+        """Each distinct stopping score becomes a knot, with the gain 1 for the member to ask, or else −1."""
         choices = {}
         for asked, successors in self._layout.items():
             if not successors:

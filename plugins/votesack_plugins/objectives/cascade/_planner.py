@@ -23,9 +23,9 @@ _PRICE_RATIO, _DRAFT_PRICE_RATIO = 1.75, 2.5
 _MEMBER_PENALTY = 0.07
 # In standard errors of the paired difference: what branches must earn over a chain.
 _BEYOND_NOISE = 1.0
-# In standard errors of the cost: what is kept in hand. A sample's mean must also hold for the rows outside it.
+# In standard errors of the cost: what is kept in hand. A sample must also speak for the other rows.
 _RESERVE, _RESERVE_ON_A_SAMPLE = 0.1, 2.0
-# Where many examples look alike, the next cheaper plan may be far worse. No more reserves are given up for one.
+# Where many examples look alike, the next cheaper plan may be far worse. Past this, there is no reserve.
 _MOST_RESERVES = 3
 # Where examples look alike, a plan may fall far short of its promise. So many subsets then get a try.
 _MOST_SUBSETS = 4
@@ -76,9 +76,14 @@ class Planner:
         firsts = sorted(affordable, key=lambda first: -guesses[first])
         priced = next(filter(None, (self._plan_from(first, members, budget) for first in firsts)), None)
         margin = _KNAPSACK_MARGIN * self.noise
-        if not (priced and self._branching and priced.shortfall > margin) or self._patterns(members) is None:
+        if not (priced and self._branching and priced.shortfall > margin):
             return priced
-        plans = (self._with_reserve(self._knapsack(members, first), budget) for first in firsts)
+        tries = [(members, first) for first in firsts]
+        if self._patterns(members) is None:
+            first = priced.plan.first
+            pairs = (frozenset([first, other]) for other in sorted(members - {first}))
+            tries = [(pair, first) for pair in pairs if self._patterns(pair) is not None]
+        plans = (self._with_reserve(self._knapsack(*own), budget) for own in tries)
         exact = max(filter(None, plans), key=self._merit, default=priced)
         return exact if self._merit(exact) > self._merit(priced) + margin else priced
 
@@ -123,7 +128,9 @@ class Planner:
         if chained is None:
             return self._with_reserve(branches, budget)
         differences = branches.values_at(budget) - chain.values_at(budget)
-        noise = max(_BEYOND_NOISE * self.examples.standard_error(differences), self.member_penalty)
+        noise = max(
+            _BEYOND_NOISE * self.examples.standard_error(differences.astype(float)), self.member_penalty
+        )
         # The two bounds are loose alike, so their difference says whether branches stand a chance.
         if branches.bound(budget) - chain.bound(budget) + chained.shortfall <= noise:
             return chained

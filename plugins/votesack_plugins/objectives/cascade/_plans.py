@@ -207,7 +207,7 @@ class Plan:
 class Planned(NamedTuple):
     plan: Plan
     shortfall: float
-    """What it would gain if lots could be drawn between two prices. Only examples that look alike cause any."""
+    """What lots between two prices would gain over it. Only examples that look alike cause any."""
     next_cost: float | None
     """Of the next better plan that was tried; None if the budget held nothing back."""
 

@@ -99,7 +99,7 @@ class CascadeScorer(LearnedScorer):
         return self._searched[key]
 
     def accuracy(self, members: Members) -> float:
-        """A plan on all the examples knows its decisions, which spares a frontier from serving each one here."""
+        """A plan on all the examples knows its decisions, which spares a frontier many runs."""
         examples = self._planner.examples
         if (
             len(members) > 1
@@ -139,8 +139,8 @@ class CascadeScorer(LearnedScorer):
         ]
         if next_cost := min((cost for cost in held_back if cost > self._budget), default=None):
             return (
-                f"The next better cascade that was found costs {next_cost:.4g}: examples with the same answers take "
-                "the same path, so spending comes in steps."
+                f"The next better cascade that was found costs {next_cost:.4g}: examples with the same "
+                "answers take the same path, so spending comes in steps."
             )
         return "More calls, to the members that it may use, gained nothing beyond noise on these examples."
 

@@ -23,10 +23,10 @@ _SIMILAR_COST = 1.5
 _LAG_FOR_COST = 0.3
 # Members this far outside the band are hardly ever worth asking in it.
 _OUT_OF_REACH = 10
-# In standard errors of the reward: what a fourth member must gain for a fifth to be tried. Each further try is
-# twice the work, and needs three times the gain.
+# In standard errors of the reward: what a fourth member must gain for a fifth to be tried. Each further
+# try is twice the work, and needs three times the gain.
 _LEAST_GAIN, _STEEPER = 0.25, 3
-# A set of n members takes 2ⁿ stages. So by the size of a set: how many such grow, and how many joiners they try.
+# A set of n members takes 2ⁿ stages. So by size: how many sets grow, and how many joiners each tries.
 _PARENTS, _JOINERS = {2: 2}, {3: 4, 4: 2, 5: 2}
 
 
@@ -46,7 +46,7 @@ def band_for(pool: votesack.Pool, budget: plugin.Budget, mean_budget: float) -> 
 
 
 def candidates_for(pool: votesack.Pool, budget: plugin.Budget, band: tuple[float, ...]) -> list[int]:
-    """The best member within each of the budgets, and then those that lag least behind others of their cost."""
+    """The best member within each of the budgets, and then those that lag least."""
     members = budget.affordable
     members = members[np.lexsort((pool.name_rank[members], -pool.accuracy[members], pool.mean_cost[members]))]
     costs, accuracy = pool.mean_cost[members], pool.accuracy[members]
@@ -59,7 +59,7 @@ def candidates_for(pool: votesack.Pool, budget: plugin.Budget, band: tuple[float
 
 
 def _lags(costs: Floats, accuracy: Floats) -> Floats:
-    """In log odds, for members by rising cost: behind the best of about their cost, and for being overpriced."""
+    """In log odds, for members by rising cost: behind the best of about their cost, and for overcharging."""
     skill = np.log((accuracy + 1e-3) / (1 - accuracy + 1e-3))
     best_so_far = np.maximum.accumulate(skill)
     behind = best_so_far[np.searchsorted(costs, _SIMILAR_COST * costs, "right") - 1] - skill
@@ -91,7 +91,7 @@ class Beam:
         while children := self._children(level, joiners):
             best_before = max(self._scores.values())
             level = self._best_first(children)
-            # Gains fall with each member, but one bare answer hardly knows its doubt, so three are always tried.
+            # Gains fall with each member, but only after the first few: one bare answer hardly shows doubt.
             beyond = len(level[0]) + len(self._budget.required) - FEW_MEMBERS
             if (
                 beyond >= 0
@@ -127,7 +127,7 @@ class Beam:
 
 
 def pruned(members: frozenset[int], size: int, score: Callable[[frozenset[int]], float]) -> frozenset[int]:
-    """Down to at least this size, while that raises the score. They go singly: two may stand in for each other."""
+    """Down to this size, while the score rises. Members go singly, as two may stand in for each other."""
     while len(members) > size:
         smaller = max((members - {member} for member in sorted(members)), key=score)
         if score(smaller) < score(members):

@@ -2,8 +2,8 @@
 
     figure ≈ curve(s) + by_label[decision] · (1 − s),       s = the vote's stopping score
 
-The curve is a linear spline. Its prior is a straight line, and the labels' is 0. The design depends neither on
-the figure nor on the price of cost, so one inverse serves them all.
+The curve is a linear spline. Its prior is a straight line, and the labels' is 0. The design depends neither
+on the figure nor on the price of cost, so one inverse serves them all.
 """
 
 from functools import cached_property, lru_cache
@@ -54,7 +54,7 @@ class Stage:
 
     @cached_property
     def outcomes(self) -> Floats:
-        """Examples × 3, for stopping here: the reward, and the foreseen and the recorded cost of all calls."""
+        """Examples × 3, for stopping here: the reward, and all calls' foreseen and recorded cost."""
         costs = np.sum([self._examples.costs(member) for member in sorted(self._asked)], axis=0)
         return np.column_stack([self.rewards, *costs])
 
@@ -80,7 +80,7 @@ class Stage:
 
     @cached_property
     def _hats(self) -> Floats:
-        """Knots × examples. Each ramp rises from one knot to the next, and two differ by a knot's hat function."""
+        """Knots × examples. A ramp rises from one knot to the next, and two differ by a hat function."""
         knots = self.knots
         ramps = ((self.scores - knots[:-1, np.newaxis]) / np.diff(knots)[:, np.newaxis]).clip(0, 1)
         hats = np.vstack([np.ones(len(self.scores)), ramps])
