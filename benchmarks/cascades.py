@@ -34,11 +34,9 @@ def held_out(pool: votesack.Pool, mean_budget: float, seeds: int, first_seed: in
 
 def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     chosen = cases(folder, "cascade")[: 1 if quick else None]
-    on_text = [case for case in cases(folder, "routing") if case["pool"] == "text_zeroeval"][
-        : 1 if quick else None
-    ]
+    on_text = [case for case in cases(folder, "routing") if case["pool"] == "text_zeroeval"]
     _print_accuracy(folder, chosen, BASELINES)
-    _print_accuracy(folder, on_text, ROUTERS)
+    _print_accuracy(folder, on_text[: 1 if quick else None], ROUTERS)
     print("| pool | one cascade | frontier | ratio | points | cut short | matches |")
     for name in () if quick else dict.fromkeys(case["pool"] for case in chosen + on_text):
         budgets = [case["mean_budget"] for case in chosen + on_text if case["pool"] == name]
@@ -69,10 +67,8 @@ def _print_times(name: str, pool: votesack.Pool, budget: float) -> None:
     best = min(matches, key=lambda match: (-match.value, match.cost_share), default=None)
     match = f"{best.name} at {best.cost_share:.0%}" if best else "nobody"
     cut_short = any(result.cut_short for result in results)
-    print(
-        f"| {name} | {one:.2f} s | {whole:.2f} s | {whole / one:.1f} | {len(results)} | {cut_short} | {match} |",
-        flush=True,
-    )
+    cells = [name, f"{one:.2f} s", f"{whole:.2f} s", f"{whole / one:.1f}", len(results), cut_short, match]
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def _quickest(call: Callable[[], Any]) -> tuple[float, Any]:
@@ -90,14 +86,14 @@ def generated(*, quick: bool) -> None:
     behind = 100 * np.array(parallel(delayed(gaps)(seed) for seed in range(2 if quick else 100)))
     for title, points in zip(("the whole budget", "98% of the budget"), behind.T, strict=True):
         print(
-            f"Behind the best policy for {title}: {points.mean():.2f} points on average, {points.max():.2f} at "
-            f"worst, and over 0.3 in {np.count_nonzero(points > 0.3)} of {len(points)} pools"
+            f"Behind the best policy for {title}: {points.mean():.2f} points on average, "
+            f"{points.max():.2f} at worst, and over 0.3 in {np.sum(points > 0.3)} of {len(points)} pools"
         )
     spent = parallel(delayed(heavy_tailed_cost)(seed) for seed in range(4 if quick else 400))
     median, high = np.quantile(spent, [0.5, 0.9])
     print(
-        f"Lognormal bills, σ = {TAIL_SIGMA}, {TAIL_ROWS} rows: new rows cost {median:.3f} budgets at the median, "
-        f"{np.mean(spent):.3f} on average, and over {high:.3f} in a tenth of the runs"
+        f"Lognormal bills, σ = {TAIL_SIGMA}, {TAIL_ROWS} rows: new rows cost {median:.3f} budgets at the "
+        f"median, {np.mean(spent):.3f} on average, and over {high:.3f} in a tenth of the runs"
     )
 
 

@@ -1,17 +1,25 @@
 import json
 import re
+import runpy
+from collections import Counter
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from votesack_plugins.objectives.weighted._stopping import Chain, Stage
 
 import votesack
-from pools import accuracy, as_open, assert_drivers_agree, chosen, sure_votes, with_holes
-from votesack import VotesackError
+from pools import accuracy, as_open, assert_drivers_agree, chosen, names_in, sure_votes, with_holes
+from votesack import VotesackError, plugin
+from votesack_plugins.evidence._model import model_for
+from votesack_plugins.objectives.cascade._examples import Examples
+from votesack_plugins.objectives.cascade._stages import Stages
 
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 SKILLS, COSTS = (1.6, 1.7, 2.2, 3.2), [1, 1.5, 5, 20]
 KINDS = {
     "confidence": partial(sure_votes, skills=SKILLS),
@@ -56,21 +64,180 @@ def test_all_drivers_agree_and_no_budget_is_passed(kind, mean_budget, budget, me
     assert_drivers_agree(result.ensemble, with_holes(KINDS[kind](60, seed=99), seed))
 
 
-@given(st.integers(0, 999), st.floats(1, 4))
-def test_one_threshold_is_the_best_that_the_budget_buys(seed, budget):
+def two_specialists(rows, seed=0):
+    """m0 tells which half of the labels it is, and each of the others is right on one half."""
     rng = np.random.default_rng(seed)
-    sure, (first, second) = rng.integers(5, size=12) / 5, rng.random((2, 12)) / 12
-    chain = Chain(
-        [Stage(sure, first), Stage(sure, second)], [np.full(12, 1 / 12), np.full(12, 3 / 12)], [sure >= 0] * 2
+    truth = rng.integers(4, size=rows)
+    half, guesses = truth // 2, rng.integers(4, size=(2, rows))
+    return pd.DataFrame(
+        {
+            "truth": truth,
+            "m0": 2 * half + rng.integers(2, size=rows),
+            "m1": np.where(half == 0, truth, guesses[0]),
+            "m2": np.where(half == 1, truth, guesses[1]),
+        }
     )
-    plain = [
-        np.where(sure < cut, second, first).sum()
-        for cut in (*sure, 2)
-        if 1 + 3 * np.mean(sure < cut) <= budget - 1e-9
+
+
+def paths_on(ensemble, votes):
+    return Counter(tuple(decision.asked) for decision in ensemble.predict(votes, trace=True))
+
+
+def is_one_order(paths):
+    longest = max(paths, key=len)
+    return all(path == longest[: len(path)] for path in paths)
+
+
+def test_the_next_member_depends_on_the_answers():
+    result, new = chosen(two_specialists(2000), costs=[1, 10, 10], mean_budget=11), two_specialists(500, 1)
+    assert result.config["objective"]["kind"] == "cascade"
+    assert set(paths_on(result.ensemble, new)) == {("m0", "m1"), ("m0", "m2")}
+    assert accuracy(result.ensemble, new) == 1
+    assert_drivers_agree(result.ensemble, with_holes(new.head(80), 0))
+
+
+def test_a_chain_can_be_demanded():
+    objective = {"branching": False}
+    result = chosen(two_specialists(2000), costs=[1, 10, 10], mean_budget=11, objective=objective)
+    assert is_one_order(paths_on(result.ensemble, with_holes(two_specialists(500, 1), 0)))
+    assert result.accuracy < 0.95
+
+
+def test_branches_that_gain_nothing_beyond_noise_give_way_to_a_chain():
+    ensembles = [
+        chosen(sure_votes(600, (1.5, 1.5, 1.5), seed=seed), costs=[1, 2, 2], mean_budget=2.5).ensemble
+        for seed in range(10)
     ]
-    if plain:
-        assert chain.within(budget).reward >= max(plain) - 1e-12
-        assert chain.within(budget).cost <= budget
+    assert sum(is_one_order(paths_on(own, sure_votes(600, seed=99))) for own in ensembles) >= 8
+
+
+def test_the_objective_weighted_still_learns_cascades():
+    votes = KINDS["confidence"](300)
+    by_name = chosen(votes, costs=COSTS, mean_budget=4, objective="weighted")
+    assert by_name.ensemble == chosen(votes, costs=COSTS, mean_budget=4).ensemble
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 14, 24, 42, 70, 84])
+def test_it_comes_near_the_exact_best_policy(seed):
+    """In the last five, the group that gains most for its cost does not fit the budget."""
+    assert runpy.run_path(str(BENCHMARKS / "exact_cascades.py"))["gaps"](seed, 20_000)[0] < 0.003
+
+
+@pytest.mark.parametrize("kind", ["labels", "confidence"])
+def test_the_truth_does_not_leak_into_the_stopping_rule(kind):
+    """Each set of answers is there twice, with two truths. Few rows for each label make a leak large."""
+    votes = KINDS[kind](150, labels=8)
+    twins = pd.concat([votes, votes.assign(truth=votes["m3"])], ignore_index=True)
+    pool = votesack.read_pool({"name": names_in(votes), "cost": COSTS}, twins)
+    examples = Examples(pool, model_for(pool, plugin.Goal(), per_label=True), plugin.Goal())
+    for is_draft, asked in product((False, True), ([0], [0, 1], [0, 1, 2])):
+        scores = Stages(examples, is_draft=is_draft).of(frozenset(asked)).scores[np.argsort(examples.rows)]
+        np.testing.assert_allclose(scores[:150], scores[150:], atol=1e-12)
+    # The learner's own figure is then that of the served rule, which cannot see the truth.
+    result = chosen(twins, costs=COSTS, mean_budget=6)
+    assert len(result.members) > 1
+    assert result.accuracy == pytest.approx(accuracy(result.ensemble, twins))
+
+
+def test_related_members_confusions_are_learned():
+    """m0 and m1 slip together, 1 for 0. So their agreeing on 1 says less than their agreeing on 2."""
+    rng, rows = np.random.default_rng(0), 12_000
+    truth = rng.integers(3, size=rows)
+    slips = (truth == 0) & (rng.random(rows) < 0.6)
+
+    def member():
+        return np.where(rng.random(rows) < 0.5, truth, rng.integers(3, size=rows))
+
+    votes = pd.DataFrame(
+        {"truth": truth, "m0": np.where(slips, 1, member()), "m1": np.where(slips, 1, member())}
+    )
+    ensemble = chosen(votes, mean_budget=2, metric="log_loss").ensemble
+    for label in (1, 2):
+        agreed = votes.query(f"m0 == m1 == {label}")
+        chance = ensemble.predict_proba(agreed.head(1))[0, ensemble.labels.index(str(label))]
+        assert chance == pytest.approx(np.mean(agreed["truth"] == label), abs=0.02)
+    independent = chosen(sure_votes(rows, detail=None), mean_budget=3).ensemble.rule.graph
+    assert not any(state.vote.corrections for state in independent.states)
+
+
+def test_free_text_draws_lots_to_spend_the_budget():
+    def votes(seed):
+        return as_open(sure_votes(3000, (1, 3), seed=seed, detail=None)).add(100_000 * seed)
+
+    result = chosen(votes(0), costs=[1, 10], mean_budget=4)
+    assert result.ensemble.evaluate(votes(1)).mean_cost == pytest.approx(4, abs=0.3)
+    assert result.accuracy > accuracy(chosen(votes(0), 4, [1, 10]).ensemble, votes(0)) + 0.05
+    assert "draws lots" in result.ensemble.rule.steps()[-1]
+    assert_drivers_agree(result.ensemble, with_holes(votes(1).head(100), 0))
+
+
+@pytest.mark.parametrize(
+    ("skills", "mean_budget", "reason"),
+    [((1, 3), 3, "spending comes in steps"), ((3, 0.1), 8, "gained nothing beyond noise")],
+)
+def test_it_says_why_much_of_the_budget_is_left(skills, mean_budget, reason):
+    result = chosen(sure_votes(2000, skills, labels=2, detail=None), costs=[1, 10], mean_budget=mean_budget)
+    assert re.search(f"It spends {1 / mean_budget:.0%} of the `mean_budget`.*{reason}", result.notes[-1])
+    assert "It spends" not in " ".join(chosen(KINDS["confidence"](500), costs=COSTS, mean_budget=4).notes)
+
+
+def test_heavy_tailed_bills_are_not_taken_for_a_pattern():
+    def billed(rows, seed):
+        bills = np.random.default_rng(seed).lognormal(-1.125, 1.5, (4, rows)) * np.c_[COSTS]
+        return KINDS["confidence"](rows, seed=seed).assign(
+            **{f"m{place}_cost": own for place, own in enumerate(bills)}
+        )
+
+    new = votesack.read_pool(votes=billed(10_000, 99))
+    spent = [
+        chosen(billed(300, seed), costs=COSTS, mean_budget=4).ensemble.evaluate(new).mean_cost / 4
+        for seed in range(30)
+    ]
+    assert 0.85 < np.median(spent) < 1.05
+
+
+def test_bills_that_rise_with_the_difficulty_are_foreseen():
+    votes = KINDS["labels"](2000)
+    wrong = sum(votes[name] != votes["truth"] for name in names_in(votes))
+    pool = votesack.read_pool({"name": names_in(votes)}, votes.assign(m3_cost=1 + wrong))
+    examples = Examples(pool, model_for(pool, plugin.Goal(), per_label=True), plugin.Goal())
+    foreseen, recorded = examples.costs(3)
+    np.testing.assert_allclose(foreseen, recorded, rtol=0.02)
+
+
+@pytest.mark.parametrize("kind", ["confidence", "open labels"])
+def test_it_never_stops_on_a_missing_answer(kind):
+    votes = KINDS[kind](1000)
+    ensemble = chosen(votes, costs=COSTS, mean_budget=5).ensemble
+    assert len(ensemble.decide(lambda name: None, trace=True).asked) == len(ensemble.members) > 2
+    for decision, row in zip(
+        ensemble.predict(holed := with_holes(votes, 0), trace=True), holed.to_dict("records"), strict=True
+    ):
+        assert len(decision.asked) == len(ensemble.members) or not np.isnan(row[decision.asked[-1]])
+
+
+def test_members_that_are_always_asked_are_asked_at_once():
+    session = chosen(KINDS["open labels"](2000), costs=COSTS, mean_budget=5).ensemble.session()
+    assert sorted(session.wanted) == ["m0", "m1"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda graph: graph["states"].pop(), "lead to a state"),
+        (lambda graph: graph.update(opening=["nobody"]), "the opening must name"),
+        (lambda graph: graph["states"][0]["knots"].reverse(), "must ascend"),
+        (lambda graph: graph["states"][0]["branches"][0]["curve"].pop(), "a value for each knot"),
+        (lambda graph: graph["states"][0]["vote"]["bias"].pop(), "an entry for each label"),
+    ],
+)
+def test_a_damaged_graph_is_refused(damage, message, tmp_path):
+    chosen(KINDS["confidence"](300), costs=COSTS, mean_budget=4).ensemble.save(path := tmp_path / "e.json")
+    document = json.loads(path.read_text())
+    damage(document["rule"]["graph"])
+    path.write_text(json.dumps(document))
+    with pytest.raises(VotesackError, match=message):
+        votesack.load(path)
 
 
 def test_blanks_are_fine_where_nobody_would_ask():
@@ -113,16 +280,34 @@ def test_constraints_hold_for_a_cascade(selector):
     assert ("m6" in result.members, "m0" in result.members, result.expected_cost <= 4) == (True, False, True)
 
 
-def test_people_can_read_it_and_its_frontier(cli, write, tmp_path):
-    sure_votes(1200, (2, 2, 2.5)).to_csv(tmp_path / "votes.csv")
+def test_a_required_member_that_is_never_asked_gets_a_note():
+    result = chosen(sure_votes(500, (1.5, 1.5, 0.01)), costs=[1, 1, 50], mean_budget=1.5, include="m2")
+    assert result.usage["m2"].examples == 0
+    assert "'m2' is in the cascade, but was never worth asking" in " ".join(result.notes)
+
+
+def test_the_paths_and_shares_that_are_shown_are_those_that_are_served(cli, write, tmp_path):
+    votes = sure_votes(1200, (2, 2, 2.5)).assign(m2_cost=np.tile([10, 30], 600))
+    result = chosen(votes, costs=[1, 2, 20], mean_budget=4)
+    paths, decisions = paths_on(result.ensemble, votes), result.ensemble.predict(votes, trace=True)
+    shown = {tuple(path.asked): path.share for path in result.ensemble.rule.graph.paths}
+    assert shown == pytest.approx(
+        {path: count / 1200 for path, count in paths.items() if count >= 6}, abs=1e-4
+    )
+    asked = np.array(["m2" in decision.asked for decision in decisions])
+    assert dict(result.usage["m2"]) == pytest.approx(
+        {
+            "examples": asked.mean(),
+            "calls": asked.sum() / sum(len(decision.asked) for decision in decisions),
+            "bill": votes["m2_cost"] @ asked / sum(decision.cost for decision in decisions),
+        }
+    )
+    votes.to_csv(tmp_path / "votes.csv")
     tables = [write("name,cost\nm0,1\nm1,2\nm2,20"), "--votes", tmp_path / "votes.csv", "--time-limit", 600]
-    shown = cli("select", *tables, "--mean-budget", 4).out
-    assert re.search(r"1\. 100\.0% of the examples: ask m0\. Stop if .* \d+\.\d% likely", shown)
-    assert re.search(r"matches m2 at (1\d|2[0-2])% of its cost", shown)
-    shown = cli("frontier", *tables, "--cascade", "--steps", 4, "--plot", tmp_path / "plot.svg").out
-    assert ("mean cost" in shown, "* The cheapest" in shown) == (True, True)
-    (cheapest,) = json.loads(cli("frontier", *tables, "--mean-budget", 8, "--target", "m2", "--json").out)
-    assert cheapest["expected_cost"] < 4
+    printed = cli("select", *tables, "--mean-budget", 4).out
+    assert re.search(r"\d+\.\d%  m0 .*\(\d+%\), then m\d \(\d+%\)", printed)
+    assert re.search(f"m2 .* {result.usage['m2'].calls:.1%} +{result.usage['m2'].bill:.1%}", printed)
+    assert re.search(r"matches m2 at (1\d|2[0-2])% of its cost", printed)
 
 
 def test_a_much_cheaper_choice_within_noise_is_mentioned():
