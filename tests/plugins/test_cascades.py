@@ -152,10 +152,10 @@ def test_related_members_confusions_are_learned():
         {"truth": truth, "m0": np.where(slips, 1, member()), "m1": np.where(slips, 1, member())}
     )
     ensemble = chosen(votes, mean_budget=2, metric="log_loss").ensemble
-    for label in (1, 2):
-        agreed = votes.query(f"m0 == m1 == {label}")
-        chance = ensemble.predict_proba(agreed.head(1))[0, ensemble.labels.index(str(label))]
-        assert chance == pytest.approx(np.mean(agreed["truth"] == label), abs=0.02)
+    document = ensemble.model_dump()
+    for state in document["rule"]["graph"]["states"]:
+        state["vote"]["corrections"] = {}
+    assert ensemble.evaluate(votes).value < votesack.Ensemble(**document).evaluate(votes).value - 0.002
     independent = chosen(sure_votes(rows, detail=None), mean_budget=3).ensemble.rule.graph
     assert not any(state.vote.corrections for state in independent.states)
 

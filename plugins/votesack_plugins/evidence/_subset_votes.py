@@ -15,9 +15,10 @@ from votesack_plugins.evidence._softmax import Floats32, fit, start_weights
 from votesack_plugins.rules._score_table import ScoreTable
 from votesack_plugins.rules._subset_vote import Evidence, SubsetVote
 
-# Rows × labels past which more rows no longer move a few weights. Open labels count as ten.
-_ENOUGH_CELLS, _OPEN_SLOTS = 30_000, 10
-_LEAST_ROWS = 1500
+# Rows × labels past which more rows no longer move a vote.
+_ENOUGH_CELLS = 60_000
+# Among open labels, these are enough: there is nothing to learn but a weight for each member.
+_LEAST_ROWS = 2000
 # Room for the members of all the cascades on one frontier.
 _MEMBERS_CACHED = 32
 
@@ -47,8 +48,8 @@ class SubsetVotes:
     def __init__(self, model: Model, names: Sequence[str]) -> None:
         self._model = model
         self._names = names
-        slots = len(model.labels) or _OPEN_SLOTS
-        self._sample = model.records.sample(max(_LEAST_ROWS, _ENOUGH_CELLS // slots))
+        rows = _ENOUGH_CELLS // len(model.labels) if model.labels else 0
+        self._sample = model.records.sample(max(rows, _LEAST_ROWS))
         self._left_out = lru_cache(_MEMBERS_CACHED)(self._left_out_evidence)
 
     def guessed(self, members: Sequence[int]) -> SubsetVote:
@@ -63,12 +64,15 @@ class SubsetVotes:
         weights = fit(design).weights
         return self._vote(members, weights, label_shifts(design, weights) if model.per_label else 0)
 
-    def corrected(self, vote: SubsetVote, heard: Mapping[str, Evidence], rows: int) -> SubsetVote:
+    def corrected(self, vote: SubsetVote, heard: Mapping[str, Evidence]) -> SubsetVote:
         """With corrections, if they pay. `heard` is on the first so many of the model's rows."""
         model = self._model
         if isinstance(model, OpenModel) or not model.per_label:
             return vote
-        sample = model.records.sample(rows)
+        sample = model.records.sample(
+            min(len(self._sample.rows), *(len(own.codes) for own in heard.values()))
+        )
+        heard = {name: own.take(slice(len(sample.rows))) for name, own in heard.items()}
         found = corrections_for(vote, heard, model.truth[sample.rows], sample.counts)
         return vote.model_copy(update={"corrections": found}) if found else vote
 

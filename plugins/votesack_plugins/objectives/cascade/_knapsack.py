@@ -85,8 +85,14 @@ class Knapsack:
         )
         return np.array([np.max(costs, axis=0), reward])
 
+    def _stopping_front(self, asked: Asked, patterns: Ints) -> _Front:
+        cost, reward = self._stopping(asked)[:, patterns].sum(axis=1, keepdims=True)
+        return _Front(cost, reward, [()])
+
     def _after_asking(self, member: int, before: Asked, patterns: Ints) -> _Front:
         """The member's answers split the group, and each part goes its own way."""
+        if not self._layout[before | {member}]:
+            return self._stopping_front(before | {member}, patterns)
         answers = self._stages.examples.evidence(member).codes[self._examples[patterns]]
         front = _Front(np.zeros(1), np.zeros(1), [()])
         for answer in np.unique(answers):
@@ -96,10 +102,7 @@ class Knapsack:
 
     def _group_front(self, asked: Asked, patterns: tuple[int, ...], may_stop: bool) -> _Front:
         plugin.checkpoint()
-        options = []
-        if may_stop or not self._layout[asked]:
-            cost, reward = self._stopping(asked)[:, patterns].sum(axis=1, keepdims=True)
-            options.append(_Front(cost, reward, [()]))
+        options = [self._stopping_front(asked, np.array(patterns))] if may_stop else []
         for member in self._layout[asked]:
             call = (asked, int(self._examples[patterns[0]]), member)
             further = self._after_asking(member, asked, np.array(patterns))

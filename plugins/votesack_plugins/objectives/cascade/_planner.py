@@ -18,7 +18,7 @@ from votesack_plugins.objectives.cascade._stages import Stages
 FEW_MEMBERS = 4
 """Among so few, the fitted stages choose a subset. For more, that is left to the drafts."""
 # Between one price and the next. A moved threshold fills the gaps, so finer steps gain nothing.
-_PRICE_RATIO, _DRAFT_PRICE_RATIO = 1.75, 2.5
+_PRICE_RATIO, _DRAFT_PRICE_RATIO = 1.75, 3.0
 # In standard errors of the reward: what each further member must earn.
 _MEMBER_PENALTY = 0.07
 # In standard errors of the paired difference: what branches must earn over a chain.

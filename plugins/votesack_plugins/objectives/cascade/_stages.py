@@ -137,5 +137,5 @@ class Stages:
         if self._is_draft:
             vote = examples.votes.guessed(members)
         else:
-            vote = examples.votes.corrected(examples.votes.fitted(members), heard, self.rows)
+            vote = examples.votes.corrected(examples.votes.fitted(members), heard)
         return Stage(examples, asked, vote, vote.many(heard, examples.gains), by_label=not self._is_draft)
