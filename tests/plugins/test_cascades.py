@@ -16,6 +16,7 @@ import votesack
 from pools import accuracy, as_open, assert_drivers_agree, chosen, names_in, sure_votes, with_holes
 from votesack import VotesackError, plugin
 from votesack_plugins.evidence._model import model_for
+from votesack_plugins.objectives.cascade import _examples
 from votesack_plugins.objectives.cascade._examples import Examples
 from votesack_plugins.objectives.cascade._stages import Stages
 
@@ -173,12 +174,45 @@ def test_free_text_draws_lots_to_spend_the_budget():
 
 @pytest.mark.parametrize(
     ("skills", "mean_budget", "reason"),
-    [((1, 3), 3, "spending comes in steps"), ((3, 0.1), 8, "gained nothing beyond noise")],
+    [((1, 3), 3, "Spending comes in steps"), ((3, 0.1), 8, "gained nothing beyond noise")],
 )
 def test_it_says_why_much_of_the_budget_is_left(skills, mean_budget, reason):
     result = chosen(sure_votes(2000, skills, labels=2, detail=None), costs=[1, 10], mean_budget=mean_budget)
     assert re.search(f"It spends {1 / mean_budget:.0%} of the `mean_budget`.*{reason}", result.notes[-1])
     assert "It spends" not in " ".join(chosen(KINDS["confidence"](500), costs=COSTS, mean_budget=4).notes)
+
+
+def test_the_reason_for_an_unspent_budget_is_checked():
+    votes = sure_votes(1000, (1, 3), labels=2, detail=None).astype(float)
+    votes.loc[::3, "m0"] = np.nan
+    assert "costs 4.3" in chosen(votes, costs=[1, 10], mean_budget=3).notes[-1]
+    assert "costs 1.6" in chosen(votes, costs=[1, 2], mean_budget=1.5).notes[-1]
+    assert "It spends" not in " ".join(chosen(votes, costs=[1, 10], mean_budget=8, time_limit=0).notes)
+
+
+def test_required_members_must_be_within_reach_of_a_missing_answer():
+    votes = sure_votes(600, (1.5, 3, 1)).astype(float)
+    votes.loc[::3, ["m0", "m0_confidence"]] = np.nan
+    options = {"costs": [1, 10, 20], "include": ["m0", "m1"]}
+    with pytest.raises(VotesackError, match="too low for any cascade"):
+        chosen(votes, mean_budget=2, **options)
+    members = {"name": names_in(votes), "cost": options.pop("costs")}
+    results = votesack.frontier(members, votes=votes, cascade=True, steps=4, time_limit=600, **options)
+    assert 4.3 < results[0].expected_cost < 8
+
+
+def test_a_lottery_draws_the_same_however_loosely_answers_match():
+    votes = as_open(sure_votes(600, (1, 3), detail=None)).astype(str) + "."
+    result = chosen(votes, costs=[1, 20], mean_budget=3, match="loose")
+    assert result.ensemble.rule.graph.paths[-1].share == pytest.approx(result.usage["m1"].examples, abs=1e-4)
+    # It keeps a little in hand, although neither never nor always asking would vary in cost.
+    assert 2.8 < result.expected_cost < 2.99
+
+
+def test_a_plan_from_a_sample_fits_all_the_examples(monkeypatch):
+    monkeypatch.setattr(_examples, "_MOST_ROWS", 500)
+    for seed in range(8):
+        assert chosen(KINDS["confidence"](3000, seed=seed), costs=COSTS, mean_budget=4).expected_cost <= 4
 
 
 def test_heavy_tailed_bills_are_not_taken_for_a_pattern():

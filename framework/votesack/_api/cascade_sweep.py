@@ -15,6 +15,8 @@ from votesack._plugin.errors import VotesackError
 _POINTS, _STEPS = 22, 40
 # Closer budgets than this are not worth telling apart.
 _FINEST = 1.03
+# The steps in which the lowest budget is raised, where it is too low.
+_ROOM = 1.3
 # Of the time limit. The folds do the same work again, on two cores at best.
 _SHARE_BEFORE_FOLDS = 0.35
 
@@ -27,7 +29,7 @@ class CascadeSweep(Sweep):
         return float(self._settings.mean_budget)
 
     def _cheapest(self) -> float:
-        return float(max(self._costs[self._affordable].min(), min(self._costs[self._required], default=0)))
+        return float(self._costs[self._affordable].min())
 
     def whole(self) -> list[Result]:
         kept, unfinished = self._traced()
@@ -71,8 +73,8 @@ class CascadeSweep(Sweep):
         """The frontier's points with their estimates, and whether time ran out."""
         steps = self._steps or _STEPS
         deadline = self._settings.time_limit * (_SHARE_BEFORE_FOLDS if self._selection.validation else 1)
-        for budget in dict.fromkeys([self._lowest, self._highest]):
-            self._probe(budget, deadline)
+        self._probe(self._highest, deadline)
+        self._probe_cheapest(deadline)
         unfinished = False
         while len(self._probes) < steps and (self._steps or len(self._rising()) < _POINTS):
             if not (gaps := self._gaps()) or (unfinished := not self._may_go_on(deadline)):
@@ -84,6 +86,21 @@ class CascadeSweep(Sweep):
         return [probe for probe in self._rising() if probe.ready], unfinished or any(
             probe.cut_short for probe in self._probes
         )
+
+    def _probe_cheapest(self, deadline: float) -> None:
+        """Missing answers go on to the required members, so those may need more than the cheapest costs."""
+        budget = self._lowest
+        while budget < self._highest:
+            try:
+                self._probed(budget, deadline, {})
+            except VotesackError:
+                budget = max(budget, self._floor) * _ROOM
+            else:
+                # One step further, if a step was needed, so that each fold has room too.
+                self._probe(
+                    budget if budget == self._lowest else min(budget * _ROOM, self._highest), deadline
+                )
+                return
 
     def _validate(self, probes: list[Probe]) -> None:
         each = [probe.settings for probe in probes]

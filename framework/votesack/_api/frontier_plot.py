@@ -1,7 +1,6 @@
 """The plot of a frontier: its estimate as a band, the single members by name, and where one is matched."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +11,7 @@ from votesack._api.plots import against_cost, new_axes
 from votesack._api.point_names import name_points, shortened
 from votesack._api.result import Result
 from votesack._data.pool import Pool
+from votesack._data.types import Floats
 from votesack._interfaces.metric import Metric
 from votesack._interfaces.objective import Goal
 from votesack._interfaces.rule import Rule
@@ -21,7 +21,8 @@ from votesack._serve.ensemble import Ensemble
 
 # In inches, with room for the legend below the axes.
 _SIZE = (8.0, 5.2)
-_LITTLE_MORE = 1.5
+# Ratios of costs.
+_LITTLE_MORE, _CLOSE = 1.5, 2.5
 
 
 def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure:
@@ -58,29 +59,42 @@ def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure
 
 
 def _draw_curves(axes: Axes, results: Sequence[Result]) -> None:
-    """A vote holds until the next one is affordable, whereas cascades exist at the costs between."""
     first = results[0]
-    style = "default" if first._is_cascade else "steps-post"
-    estimates = [(result._spending, result.estimate) for result in results if result.estimate]
-    if estimates:
-        costs, values, lows, highs = np.transpose(
-            [(cost, own.value, own.low, own.high) for cost, own in estimates]
-        )
+    if estimated := [result for result in results if result.estimate]:
+        figures = [(own.value, own.low, own.high) for result in estimated if (own := result.estimate)]
+        costs, (values, lows, highs), points = _with_steps(estimated, figures)
         label = "estimate for new examples, with its 95% band"
-        axes.plot(costs, values, "o-", color="C0", drawstyle=style, markersize=3, linewidth=2, label=label)
-        step: Literal["post"] | None = None if first._is_cascade else "post"
-        axes.fill_between(costs, lows, highs, step=step, color="C0", alpha=0.15, linewidth=0)
+        axes.plot(costs, values, "o-", color="C0", markevery=points, markersize=3, linewidth=2, label=label)
+        axes.fill_between(costs, lows, highs, color="C0", alpha=0.15, linewidth=0)
         # A band has no width at its last point, which may be its only one.
         axes.plot([costs[-1]] * 2, [lows[-1], highs[-1]], color="C0", alpha=0.3)
+    costs, (values,), points = _with_steps(results, [(result.value or 0,) for result in results])
     axes.plot(
-        [result._spending for result in results],
-        [result.value or 0 for result in results],
-        ":" if len(estimates) > 1 else "o-",
-        color="C1" if estimates else "C0",
-        drawstyle=style,
+        costs,
+        values,
+        ":" if len(estimated) > 1 else "o-",
+        color="C1" if estimated else "C0",
+        markevery=points,
         markersize=4,
         label="on the examples used to select" if first.basis == "measured" else "predicted",
     )
+
+
+def _with_steps(
+    results: Sequence[Result], figures: Sequence[Sequence[float]]
+) -> tuple[Floats, Floats, list[int]]:
+    """The costs and figures × corners of a line, and which corners are the results themselves.
+
+    An ensemble holds until the next one is affordable. Only between close cascades are there others.
+    """
+    corners: list[list[float]] = []
+    points = []
+    for result, own in zip(results, figures, strict=True):
+        if corners and not (result._is_cascade and result._spending <= _CLOSE * corners[-1][0]):
+            corners.append([result._spending, *corners[-1][1:]])
+        points.append(len(corners))
+        corners.append([result._spending, *own])
+    return np.array(corners)[:, 0], np.array(corners)[:, 1:].T, points
 
 
 def _mark(axes: Axes, results: Sequence[Result]) -> None:

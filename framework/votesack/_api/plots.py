@@ -48,6 +48,7 @@ def against_cost(
     if axes.dataLim.x0 > 0 and axes.dataLim.x1 > 20 * axes.dataLim.x0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
         if axes.dataLim.x1 < 1000 * axes.dataLim.x0:
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.set(xlabel="mean cost" if mean else "cost", ylabel=metric.kind)

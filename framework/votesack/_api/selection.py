@@ -158,7 +158,9 @@ class Selection:
             (validated,) = self.estimates([settings], settings.time_limit)
         validated = validated and validated.covering(ready)
         result = self.result(settings, solution, ready, validated)
-        tips = [*solution.scorer.remarks(solution.best.members)]
+        # A search that was cut short says so, and cannot tell what else there is.
+        is_complete = solution.stop.reason not in (TIME_LIMIT, INTERRUPTED)
+        tips = [*solution.scorer.remarks(solution.best.members)] if is_complete else []
         tips += cheaper_note(solution, self.judge, result.estimate) if result.estimate else []
         match = None
         if validated and result._is_cascade:

@@ -9,11 +9,13 @@ from votesack._api.matching import best_matched
 from votesack._api.result import Result
 from votesack._cli.phrases import figure_name, matching, quality, quality_label, with_interval
 from votesack._cli.terminal import say, show_notes, show_table
+from votesack._data.types import Floats
 
 # More would not fit a row.
 _MOST_NAMES = 6
 # Of a frontier of cascades: the rows that are spread over its range, beside those that stand out.
 _SPREAD_ROWS = 6
+_LITTLE_MORE = 1.5
 _TARGET_DIGITS = 4
 
 
@@ -47,11 +49,15 @@ def _show_cascades(results: list[Result]) -> None:
     has_targets = not rows[0].promise and rows[0].value is not None
     if has_targets:
         columns[">--target"] = [_target_for(results, place) for place in places]
+    else:
+        columns[">--mean-budget"] = [f"{result.config['mean_budget']:.6g}" for result in rows]
     _show(columns, rows)
     if len(rows) < len(results):
         say(f"These are {len(rows)} of the {len(results)} cascades; --json lists them all.")
     if has_targets:
         say("To see one in full and save it, add its --target and --out FILE.")
+    else:
+        say("To see one in full and save it, run `votesack select` with its --mean-budget and --out FILE.")
 
 
 def _figures(results: list[Result]) -> dict[str, list[str]]:
@@ -93,20 +99,28 @@ def _losses(results: list[Result]) -> list[float]:
 
 
 def _worth_choosing(results: list[Result]) -> list[int]:
-    """The best at a few costs; the cheapest within noise of the best; and the cheapest for each match."""
+    """A few along the curve; the cheapest within noise of the best; and the cheapest for each match."""
     losses = np.array(_losses(results))
     costs = np.array([result._spending for result in results])
-    dearest = costs[losses.argmin()]
-    # The very cheapest is seldom worth having, when a little more buys much.
-    limits = np.geomspace(costs[costs > 0].min(initial=dearest or 1), dearest or 1, _SPREAD_ROWS + 1)[1:]
-    places = {
-        int(np.where(costs <= max(limit * (1 + 1e-9), costs[0]), losses, np.inf).argmin()) for limit in limits
-    }
+    # The very cheapest are seldom worth having, when a little more buys much.
+    start = int(np.where(costs <= _LITTLE_MORE * costs[0], losses, np.inf).argmin())
+    records = [
+        place for place in range(start, len(results)) if losses[place] < losses[:place].min(initial=np.inf)
+    ]
+    # How far along the curve each is: mostly by its figure, and partly by its cost.
+    progress = 2 * _from_0_to_1(-losses[records]) + _from_0_to_1(
+        np.log(costs[records] + 1e-9 * costs[-1] + 1e-300)
+    )
+    places = {records[int(np.abs(progress - level).argmin())] for level in np.linspace(0, 3, _SPREAD_ROWS)}
     places |= {place for place, result in enumerate(results) if result.cheapest_within_noise}
     cheapest_match = {
         result.matches.name: place for place, result in reversed(list(enumerate(results))) if result.matches
     }
     return sorted(places | set(cheapest_match.values()))
+
+
+def _from_0_to_1(figures: Floats) -> Floats:
+    return np.asarray((figures - figures.min()) / (np.ptp(figures) or 1))
 
 
 def _target_for(results: list[Result], place: int) -> str:

@@ -5,6 +5,7 @@ from votesack._data.budget import Budget
 from votesack._data.closed_labels import FEW_LABELS
 from votesack._data.discs import largest_groups
 from votesack._data.examples import Points, SparseVotes, Votes
+from votesack._data.loose import loose_form
 from votesack._data.sheet import Sheet
 from votesack._data.types import Floats, Ints, Members
 from votesack._interfaces.capabilities import BatchScoring, Bounding, Counting, Screening
@@ -79,6 +80,7 @@ __all__ = [
     "checkpoint",
     "hookimpl",
     "largest_groups",
+    "loose_form",
     "minimise",
     "off_the_clock",
 ]

@@ -26,8 +26,8 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def lottery_ticket(label: str | None) -> float:
-    """What a lottery adds to the gain. It is drawn from the answer, so the same answer draws the same."""
-    return zlib.crc32((label or "").casefold().encode(errors="replace")) / 2**32 * _LOTTERY_SPAN
+    """What a lottery adds to the gain. It is drawn from the answer, whichever way `match` spells that."""
+    return zlib.crc32(plugin.loose_form(label or "").encode(errors="replace")) / 2**32 * _LOTTERY_SPAN
 
 
 class Branch(plugin.Config):

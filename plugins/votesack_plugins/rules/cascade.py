@@ -11,6 +11,7 @@ from votesack_plugins.rules._chain import ChainPolicy, Step, chain_in_words, che
 from votesack_plugins.rules._graph import Graph
 from votesack_plugins.rules._graph_policy import GraphPolicy
 
+# `Step` and `stopping_score` are public under this module's name.
 __all__ = ["Cascade", "Step", "stopping_score"]
 
 

@@ -8,6 +8,7 @@ _knapsack     the exact plan, where answers fall into a few large groups
 _planner      the first member, the subset, and a chain or branches
 _shortlist    which members to plan for
 _graphs       a plan as a rule that can be saved and served
+_unspent      why much of the budget is left
 _scorer       all this as a scorer
 """
 

@@ -3,7 +3,8 @@
     reward = TEACHER_SHARE · (the decision's worth according to a teacher) + the rest · (its recorded worth)
 
 The teacher is the vote of the pool's best members together. Recorded hits alone are too noisy to regress on,
-and the teacher alone has its blind spots. Only rewards and costs see the truth; evidence never does.
+and the teacher alone has its blind spots. Evidence depends on an example's answers alone, as it does
+when served: leaving the example out of its own tables would leak its truth into the stopping rule.
 """
 
 import math

@@ -68,13 +68,12 @@ class Knapsack:
         if not (affordable := int(np.searchsorted(costs, budget, "right"))):
             return None
         plan = self._plan(affordable - 1)
-        next_cost = float(costs[affordable]) if affordable < len(costs) else None
         # Groups that share a stopping score cannot be told apart when served, so the plan may differ.
-        return Planned(plan, 0.0, next_cost) if plan.cost <= budget else None
+        return Planned(plan, 0.0, is_held_back=affordable < len(costs)) if plan.cost <= budget else None
 
     def cost_noise(self, budget: float) -> float:
         planned = self.within(budget)
-        return planned.plan.cost_noise if planned else 0.0
+        return self._stages.examples.standard_error(planned.plan.outcomes[:, 2]) if planned else 0.0
 
     def _stopping_in(self, asked: Asked) -> Floats:
         """Cost and reward × patterns."""

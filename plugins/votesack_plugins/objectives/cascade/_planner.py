@@ -23,11 +23,11 @@ _PRICE_RATIO, _DRAFT_PRICE_RATIO = 1.75, 3.0
 _MEMBER_PENALTY = 0.07
 # In standard errors of the paired difference: what branches must earn over a chain.
 _BEYOND_NOISE = 1.0
-# In standard errors of the cost: what is kept in hand. A sample must also speak for the other rows.
-_RESERVE, _RESERVE_ON_A_SAMPLE = 0.1, 2.0
+# In standard errors of the cost: what is kept in hand; and more, for a sample's plan to fit all the rows.
+_RESERVE, _RESERVE_FOR_A_SAMPLE = 0.1, 2.5
 # Where many examples look alike, the next cheaper plan may be far worse. Past this, there is no reserve.
 _MOST_RESERVES = 3
-# Where examples look alike, a plan may fall far short of its promise. So many subsets then get a try.
+# Where examples look alike, a plan may fall far short of its bound. So many subsets then get a try.
 _MOST_SUBSETS = 4
 # In standard errors of the reward: what an exact plan must gain, since it rests on single groups of examples.
 _KNAPSACK_MARGIN = 0.5
@@ -69,50 +69,57 @@ class Planner:
         bounds = (values[:, np.newaxis] + left[:, :, np.newaxis] * prices).min(axis=2)
         return np.where(left >= 0, bounds, -np.inf)
 
-    def plan(self, members: frozenset[int], budget: float) -> Planned | None:
-        """None if no plan keeps to the budget. It need not ask all the members."""
+    def plan(
+        self, members: frozenset[int], budget: float, optional: frozenset[int] = frozenset()
+    ) -> Planned | None:
+        """None if no plan keeps to the budget. It may do without the `optional` ones among the members."""
         guesses = dict(zip(sorted(members), self.guesses(members, [budget])[:, 0], strict=True))
         affordable = [first for first in self.examples.best_first(members) if guesses[first] > -math.inf]
         firsts = sorted(affordable, key=lambda first: -guesses[first])
-        priced = next(filter(None, (self._plan_from(first, members, budget) for first in firsts)), None)
-        margin = _KNAPSACK_MARGIN * self.noise
-        if not (priced and self._branching and priced.shortfall > margin):
-            return priced
-        tries = [(members, first) for first in firsts]
-        if self._patterns(members) is None:
-            first = priced.plan.first
-            pairs = (frozenset([first, other]) for other in sorted(members - {first}))
-            tries = [(pair, first) for pair in pairs if self._patterns(pair) is not None]
-        plans = (self._with_reserve(self._knapsack(*own), budget) for own in tries)
-        exact = max(filter(None, plans), key=self._merit, default=priced)
-        return exact if self._merit(exact) > self._merit(priced) + margin else priced
+        for first in firsts:
+            if plans := self._plans_by_price(first, members, optional, budget):
+                break
+        else:
+            return None
+        best = max(plans, key=self._merit)
+        within_reach = self._merit(plans[0]) + plans[0].shortfall
+        to_beat = self._merit(best) + _KNAPSACK_MARGIN * self.noise
+        if not self._branching or within_reach <= to_beat:
+            return best
+        knapsacks = self._knapsacks(members, optional, firsts, first)
+        exact = filter(None, (self._with_reserve(knapsack, budget) for knapsack in knapsacks))
+        return max((own for own in exact if self._merit(own) > to_beat), key=self._merit, default=best)
 
-    def _plan_from(self, first: int, members: frozenset[int], budget: float) -> Planned | None:
-        """The most promising subset gets a plan. Others do only where that falls short of their promise."""
+    def _plans_by_price(
+        self, first: int, members: frozenset[int], optional: frozenset[int], budget: float
+    ) -> list[Planned]:
+        """For the subset with the best bound; and for the next, while a shortfall leaves them a chance."""
 
-        def promise(branches: Plans) -> float:
+        def net_bound(branches: Plans) -> float:
             return branches.bound(budget) - self.member_penalty * len(branches.members)
 
-        others = self.examples.best_first(members - {first})
-        sizes = range(len(others) + 1) if len(members) <= FEW_MEMBERS else [len(others)]
-        subsets = [frozenset([first, *subset]) for size in sizes for subset in combinations(others, size)]
+        may_leave = self.examples.best_first(optional - {first}) if len(members) <= FEW_MEMBERS else []
+        leavers = (own for size in range(len(may_leave), -1, -1) for own in combinations(may_leave, size))
+        subsets = [self._branches(members.difference(own), first) for own in leavers]
         plans: list[Planned] = []
         to_beat = -math.inf
-        for branches in sorted(
-            (self._branches(subset, first) for subset in subsets), key=promise, reverse=True
-        ):
-            if promise(branches) <= to_beat or len(plans) == _MOST_SUBSETS:
+        for branches in sorted(subsets, key=net_bound, reverse=True):
+            if net_bound(branches) <= to_beat or len(plans) == _MOST_SUBSETS:
                 break
             if planned := self._shaped(branches, budget):
                 plans.append(planned)
-                to_beat = max(to_beat, promise(branches) - planned.shortfall + self.member_penalty)
-        if not plans:
-            return None
-        best = max(plans, key=self._merit)
-        regained = self._merit(best) - self._merit(plans[0])
-        return best._replace(
-            shortfall=plans[0].shortfall - regained, next_cost=best.next_cost or plans[0].next_cost
-        )
+                to_beat = max(to_beat, net_bound(branches) - planned.shortfall + self.member_penalty)
+        return plans
+
+    def _knapsacks(
+        self, members: frozenset[int], optional: frozenset[int], firsts: list[int], best_first: int
+    ) -> list[Knapsack]:
+        """For all the members, if their answers have few patterns; or else for the pairs that do."""
+        if self._patterns(members) is not None:
+            return [self._knapsack(members, first) for first in firsts]
+        pairs = [frozenset([best_first, other]) for other in sorted(members - {best_first})]
+        allowed = [pair for pair in pairs if members - pair <= optional and self._patterns(pair) is not None]
+        return [self._knapsack(pair, best_first) for pair in allowed]
 
     def _merit(self, planned: Planned) -> float:
         return planned.plan.reward - self.member_penalty * len(planned.plan.members)
@@ -155,13 +162,11 @@ class Planner:
         return list(dict.fromkeys([tuple(travelled), (first, *by_cost)]))
 
     def _with_reserve(self, plans: Plans | Knapsack, budget: float) -> Planned | None:
-        examples = self.examples
-        is_sample = len(examples.rows) < examples.pool.examples
-        reserve = plans.cost_noise(budget) * (_RESERVE_ON_A_SAMPLE if is_sample else _RESERVE)
+        outside_sample = 1 - len(self.examples.rows) / self.examples.pool.examples
+        reserve = plans.cost_noise(budget) * (_RESERVE + _RESERVE_FOR_A_SAMPLE * math.sqrt(outside_sample))
         safe = plans.within(budget - reserve)
-        if safe and (safe.next_cost is None or safe.plan.cost >= budget - _MOST_RESERVES * reserve):
-            return safe
-        return plans.within(budget)
+        is_far_cheaper = safe and safe.is_held_back and safe.plan.cost < budget - _MOST_RESERVES * reserve
+        return plans.within(budget) if safe is None or (is_far_cheaper and not outside_sample) else safe
 
     def _draft(self, members: frozenset[int]) -> tuple[Floats, Floats]:
         """The prices; and members × prices, the mean value of asking each one first."""

@@ -108,8 +108,9 @@ class Plan:
         return float(self._means[1:].max())
 
     @cached_property
-    def cost_noise(self) -> float:
-        return self.stages.examples.standard_error(self.outcomes[:, 2])
+    def bill_moments(self) -> tuple[float, float]:
+        """The mean of an example's recorded cost, and of its square."""
+        return float(self._means[2]), self.stages.examples.mean(self.outcomes[:, 2] ** 2)
 
     @property
     def members(self) -> frozenset[int]:
@@ -208,8 +209,8 @@ class Planned(NamedTuple):
     plan: Plan
     shortfall: float
     """What lots between two prices would gain over it. Only examples that look alike cause any."""
-    next_cost: float | None
-    """Of the next better plan that was tried; None if the budget held nothing back."""
+    is_held_back: bool
+    """Whether it would spend more if it could."""
 
 
 class Plans:
@@ -217,6 +218,7 @@ class Plans:
 
     def __init__(self, stages: Stages, induction: Induction) -> None:
         self.induction = induction
+        self._examples = stages.examples
         self.at_price = cache(lambda place: Plan.at_price(stages, induction, place))
         (self.first,) = induction.values
         self.members = next(iter(induction.layout))
@@ -243,9 +245,13 @@ class Plans:
 
     def cost_noise(self, budget: float) -> float:
         """About the standard error of the mean cost, for a plan that meets this budget."""
-        around = self.around(budget)
-        variances = [plan.cost_noise**2 for plan in around]
-        return math.sqrt(np.interp(budget, [plan.cost for plan in around], variances))
+        around, examples = self.around(budget), self._examples
+        # Under lots between the two, the mean and the mean square both lie on a straight line.
+        mean, mean_square = (
+            np.interp(budget, [plan.cost for plan in around], figures)
+            for figures in zip(*(plan.bill_moments for plan in around), strict=True)
+        )
+        return math.sqrt(max(0.0, mean_square - mean**2) / examples.counts.sum())
 
     def within(self, budget: float) -> Planned | None:
         """None if the missing answers alone, which must be passed on, cost too much."""
@@ -254,7 +260,7 @@ class Plans:
             return None
         best = cheaper = self.at_price(place)
         if not place:
-            return Planned(best, 0.0, None)
+            return Planned(best, 0.0, is_held_back=False)
         dearer = self.at_price(place - 1)
         starts = [cheaper, dearer]
         for _ in range(_MOST_MOVES):
@@ -267,7 +273,7 @@ class Plans:
             best = start.moved(asked, least_gain)
             starts = [best] if best.cost < (1 - _WORTH_SPENDING) * budget else []
         by_lots = float(np.interp(budget, [cheaper.cost, dearer.cost], [cheaper.reward, dearer.reward]))
-        return Planned(best, max(0.0, by_lots - best.reward), dearer.cost)
+        return Planned(best, max(0.0, by_lots - best.reward), is_held_back=True)
 
     def _lowest_price_within(self, budget: float) -> int:
         """Its place. The search starts where the bound is least, which is seldom a step away."""

@@ -21,6 +21,7 @@ from votesack_plugins.objectives.cascade._graphs import graph_of
 from votesack_plugins.objectives.cascade._planner import FEW_MEMBERS, Planner
 from votesack_plugins.objectives.cascade._plans import Planned
 from votesack_plugins.objectives.cascade._shortlist import Beam, band_for, candidates_for, pruned
+from votesack_plugins.objectives.cascade._unspent import unspent_note
 from votesack_plugins.rules.cascade import Cascade
 
 # Each further member doubles the states.
@@ -29,8 +30,6 @@ _MOST_MEMBERS = 6
 _CLEARLY = 0.3
 # Above any score of a cascade that keeps to the budget.
 _TOO_DEAR = 1e3
-# A result that spends less of its budget says why.
-_MOSTLY_SPENT = 0.85
 
 
 class CascadeScorer(LearnedScorer):
@@ -46,6 +45,8 @@ class CascadeScorer(LearnedScorer):
             self._planner = Planner(Examples(pool, model, goal), branching=branching)
         self._searched: dict[Hashable, list[frozenset[int]]] = {}
         self._budget = math.inf
+        self._rivals: list[frozenset[int]] = []
+        """Sets that a larger budget might use, once `explore` has run."""
         self._plans: dict[frozenset[int], Planned | None] = {}
 
     def under(self, mean_budget: float) -> "CascadeScorer":
@@ -71,17 +72,22 @@ class CascadeScorer(LearnedScorer):
     def explore(self, search: plugin.Search) -> None:
         required = frozenset(search.budget.required)
         with one_thread():
-            tried = self._shortlists(search.budget)
-            score = cache(lambda members: self._guess(required | members))
-            finalists = [pruned(tried[0], max(1, FEW_MEMBERS - len(required)), score), max(tried, key=score)]
-        for members in finalists[
-            : 1 + (score(finalists[1]) > score(finalists[0]) + _CLEARLY * self._planner.noise)
-        ]:
-            planned = self._planned([*required, *members])
-            if planned and (needed := members & planned.plan.members):
-                # Those that it never asks can leave, and the plan stays what it is.
-                self._plans.setdefault(required | needed, planned)
-                search.consider(sorted(needed))
+            for members in self._finalists(search.budget):
+                planned = self._planner.plan(required | members, self._budget, optional=members)
+                if planned and (needed := members & planned.plan.members):
+                    # Those that it never asks can leave, and the plan stays what it is.
+                    self._plans.setdefault(required | needed, planned)
+                    search.consider(sorted(needed))
+
+    def _finalists(self, budget: plugin.Budget) -> list[frozenset[int]]:
+        """The band's shortlist, cut down for this budget; and another set, if that is clearly better here."""
+        required = frozenset(budget.required)
+        score = cache(lambda members: self._guess(required | members))
+        tried = self._shortlists(budget)
+        usual = pruned(tried[0], max(1, FEW_MEMBERS - len(required)), score)
+        best = max(tried, key=score)
+        self._rivals = [required | tried[0], *(required | own for own in tried if len(own) == 1)]
+        return [usual, best] if score(best) > score(usual) + _CLEARLY * self._planner.noise else [usual]
 
     def _shortlists(self, budget: plugin.Budget) -> list[frozenset[int]]:
         band = band_for(self.pool, budget, self._budget)
@@ -120,34 +126,15 @@ class CascadeScorer(LearnedScorer):
         notes = [
             f"{name!r} is in the cascade, but was never worth asking on these examples." for name in unasked
         ]
-        spent = self._planner.examples.mean(planned.plan.outcomes[:, 2])
-        if spent < _MOSTLY_SPENT * self._budget < math.inf:
-            notes.append(
-                f"It spends {spent / self._budget:.0%} of the `mean_budget`. {self._why_unspent(planned)}"
+        with one_thread():
+            unspent = unspent_note(
+                self._planner, planned.plan, self._budget, self._rivals or list(self._plans)
             )
-        return notes
-
-    def _why_unspent(self, chosen: Planned) -> str:
-        if chosen.plan.cost >= _MOSTLY_SPENT * self._budget:
-            return "The rest is kept in hand: its calls happened to be cheap here, and new ones may not be."
-        held_back = [
-            own.next_cost
-            for own in self._plans.values()
-            if own
-            and own.next_cost
-            and own.plan.reward + own.shortfall > chosen.plan.reward + self._planner.member_penalty
-        ]
-        if next_cost := min((cost for cost in held_back if cost > self._budget), default=None):
-            return (
-                f"The next better cascade that was found costs {next_cost:.4g}: examples with the same "
-                "answers take the same path, so spending comes in steps."
-            )
-        return "More calls, to the members that it may use, gained nothing beyond noise on these examples."
+        return [*notes, unspent] if unspent else notes
 
     def _guess(self, members: frozenset[int]) -> float:
-        return float(
-            self._planner.guesses(members, [self._budget]).max()
-        ) - self._planner.member_penalty * len(members)
+        reward = float(self._planner.guesses(members, [self._budget]).max())
+        return reward - self._planner.member_penalty * len(members)
 
     def _planned(self, members: Members) -> Planned | None:
         key = frozenset(map(int, members))

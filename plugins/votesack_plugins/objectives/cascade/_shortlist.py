@@ -26,8 +26,10 @@ _OUT_OF_REACH = 10
 # In standard errors of the reward: what a fourth member must gain for a fifth to be tried. Each further
 # try is twice the work, and needs three times the gain.
 _LEAST_GAIN, _STEEPER = 0.25, 3
-# A set of n members takes 2ⁿ stages. So by size: how many sets grow, and how many joiners each tries.
-_PARENTS, _JOINERS = {2: 2}, {3: 4, 4: 2, 5: 2}
+# A set of n members takes 2ⁿ stages, so the search narrows as it grows. The two best pairs try every
+# candidate. After that only the best set grows, and by its size, it tries so many of the most promising.
+_PAIRS_THAT_GROW = 2
+_JOINERS_BY_SIZE = {3: 4, 4: 2, 5: 2}
 
 
 def band_for(pool: votesack.Pool, budget: plugin.Budget, mean_budget: float) -> tuple[float, ...]:
@@ -114,8 +116,8 @@ class Beam:
             ]
             for parent in level
         )
-        growing = islice(filter(None, families), _PARENTS.get(size, 1))
-        return [child for family in growing for child in family[: _JOINERS.get(size)]]
+        growing = islice(filter(None, families), _PAIRS_THAT_GROW if size == 2 else 1)
+        return [child for family in growing for child in family[: _JOINERS_BY_SIZE.get(size)]]
 
     def _best_first(self, sets: Iterable[Iterable[int]]) -> list[frozenset[int]]:
         """Those that are allowed."""
