@@ -205,8 +205,7 @@ def test_a_lottery_draws_the_same_however_loosely_answers_match():
     votes = as_open(sure_votes(600, (1, 3), detail=None)).astype(str) + "."
     result = chosen(votes, costs=[1, 20], mean_budget=3, match="loose")
     assert result.ensemble.rule.graph.paths[-1].share == pytest.approx(result.usage["m1"].examples, abs=1e-4)
-    # It keeps a little in hand, although neither never nor always asking would vary in cost.
-    assert 2.8 < result.expected_cost < 2.99
+    assert 2.9 < result.expected_cost <= 3 + 1e-8
 
 
 def test_a_plan_from_a_sample_fits_all_the_examples(monkeypatch):

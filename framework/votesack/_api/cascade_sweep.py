@@ -12,7 +12,7 @@ from votesack._data.types import Floats
 from votesack._plugin.errors import VotesackError
 
 # Enough for a smooth curve. Some budgets find nothing new, so more are tried.
-_POINTS, _STEPS = 22, 40
+_POINTS, _STEPS = 21, 40
 # Closer budgets than this are not worth telling apart.
 _FINEST = 1.03
 # The steps in which the lowest budget is raised, where it is too low.

@@ -22,7 +22,7 @@ _MOST_LABELS = 12
 # More steps no longer change the accuracy.
 _STEPS = 3
 # The Hessian is the dear part, and is needed only roughly.
-_HESSIAN_ROWS = 3000
+_HESSIAN_ROWS = 2000
 # The Hessian leaves out how labels compete, so full steps would overshoot: twofold with two labels.
 _DAMPING, _DAMPING_FOR_TWO = 0.7, 0.5
 # The part of the Occam factor that the fit must gain. The vote has fitted part of the noise already, so the

@@ -19,15 +19,15 @@ from votesack_plugins.rules._subset_vote import SubsetVote
 
 TIE = 1e-10
 """Gains closer than this are equal, so that sums in another order take the same branch."""
-# Far below any gain that matters, so that a lottery only ranks examples that look alike.
-_LOTTERY_SPAN = 1e-4
+LOTTERY_SPAN = 1e-4
+"""Far below any gain that matters, so that a lottery only ranks examples that look alike."""
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def lottery_ticket(label: str | None) -> float:
     """What a lottery adds to the gain. It is drawn from the answer, whichever way `match` spells that."""
-    return zlib.crc32(plugin.loose_form(label or "").encode(errors="replace")) / 2**32 * _LOTTERY_SPAN
+    return zlib.crc32(plugin.loose_form(label or "").encode(errors="replace")) / 2**32 * LOTTERY_SPAN
 
 
 class Branch(plugin.Config):

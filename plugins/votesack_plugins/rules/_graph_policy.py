@@ -18,7 +18,7 @@ from votesack_plugins.rules._batch_accumulators import (
     record,
     stopping_score,
 )
-from votesack_plugins.rules._graph import TIE, Graph, State, lottery_ticket
+from votesack_plugins.rules._graph import LOTTERY_SPAN, TIE, Graph, State, lottery_ticket
 from votesack_plugins.rules._subset_vote import ClosedTally, Evidence, OpenTally
 
 
@@ -131,8 +131,10 @@ class GraphPolicy(plugin.Policy):
         gains = self._gains_for_many(state, standing)
         best = gains.max(axis=0)
         first, *_ = heard = list(group.heard.values())
-        tickets = _tickets(batch, first.codes) if state.lottery else 0
-        goes_on = (best + tickets > state.least_gain) | (heard[-1].codes < 0)
+        goes_on = (best > state.least_gain) | (heard[-1].codes < 0)
+        if state.lottery:
+            close = np.flatnonzero(~goes_on & (best > state.least_gain - 2 * LOTTERY_SPAN))
+            goes_on[close] = best[close] + _tickets(batch, first.codes[close]) > state.least_gain
         record(verdicts, group.rows, standing, ~goes_on)
         chosen = first_true(gains >= best - TIE)
         for place, branch in enumerate(state.branches):

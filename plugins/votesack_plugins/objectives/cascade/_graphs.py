@@ -10,6 +10,8 @@ from votesack_plugins.rules._graph import Branch, Graph, Path, State
 
 # What a person takes in at a glance.
 _MOST_PATHS, _LEAST_SHARE = 6, 0.005
+# The rows are in random order, and the median is shown to the nearest percent.
+_ROWS_FOR_A_MEDIAN = 500
 
 
 def graph_of(plan: Plan, members: Collection[int]) -> Graph:
@@ -56,7 +58,7 @@ def _paths(plan: Plan, opening: int) -> list[Path]:
 
 
 def _path(plan: Plan, visit: Visit, share: float, opening: int) -> Path:
-    rows = visit.rows[visit.stops]
+    rows = visit.rows[visit.stops][:_ROWS_FOR_A_MEDIAN]
     stages = [plan.stages.of(frozenset(visit.path[:end])) for end in range(opening, len(visit.path) + 1)]
     return Path(
         asked=[plan.stages.examples.pool.names[member] for member in visit.path],

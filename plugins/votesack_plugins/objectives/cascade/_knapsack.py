@@ -69,7 +69,7 @@ class Knapsack:
             return None
         plan = self._plan(affordable - 1)
         # Groups that share a stopping score cannot be told apart when served, so the plan may differ.
-        return Planned(plan, 0.0, is_held_back=affordable < len(costs)) if plan.cost <= budget else None
+        return Planned(plan, 0.0) if plan.cost <= budget else None
 
     def cost_noise(self, budget: float) -> float:
         planned = self.within(budget)

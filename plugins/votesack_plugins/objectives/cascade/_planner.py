@@ -23,10 +23,10 @@ _PRICE_RATIO, _DRAFT_PRICE_RATIO = 1.75, 3.0
 _MEMBER_PENALTY = 0.07
 # In standard errors of the paired difference: what branches must earn over a chain.
 _BEYOND_NOISE = 1.0
-# In standard errors of the cost: what is kept in hand; and more, for a sample's plan to fit all the rows.
-_RESERVE, _RESERVE_FOR_A_SAMPLE = 0.1, 2.5
-# Where many examples look alike, the next cheaper plan may be far worse. Past this, there is no reserve.
-_MOST_RESERVES = 3
+# In standard errors of a sample's mean cost: what it keeps in hand. That is enough 99 times in 100.
+_RESERVE = 2.5
+# In standard errors of the reward: a shortfall that is not worth further work.
+_NEGLIGIBLE = 0.3
 # Where examples look alike, a plan may fall far short of its bound. So many subsets then get a try.
 _MOST_SUBSETS = 4
 # In standard errors of the reward: what an exact plan must gain, since it rests on single groups of examples.
@@ -87,7 +87,7 @@ class Planner:
         if not self._branching or within_reach <= to_beat:
             return best
         knapsacks = self._knapsacks(members, optional, firsts, first)
-        exact = filter(None, (self._with_reserve(knapsack, budget) for knapsack in knapsacks))
+        exact = filter(None, (self._within(knapsack, budget) for knapsack in knapsacks))
         return max((own for own in exact if self._merit(own) > to_beat), key=self._merit, default=best)
 
     def _plans_by_price(
@@ -127,13 +127,13 @@ class Planner:
     def _shaped(self, branches: Plans, budget: float) -> Planned | None:
         """A chain, unless branches earn more beyond noise."""
         if len(branches.members) < 3:
-            return self._with_reserve(branches, budget)
+            return self._within(branches, budget)
         chain = max(map(self._chain, self._orders(branches, budget)), key=lambda own: own.bound(budget))
-        chained = self._with_reserve(chain, budget)
+        chained = self._within(chain, budget)
         if not self._branching:
             return chained
         if chained is None:
-            return self._with_reserve(branches, budget)
+            return self._within(branches, budget)
         differences = branches.values_at(budget) - chain.values_at(budget)
         noise = max(
             _BEYOND_NOISE * self.examples.standard_error(differences.astype(float)), self.member_penalty
@@ -141,7 +141,7 @@ class Planner:
         # The two bounds are loose alike, so their difference says whether branches stand a chance.
         if branches.bound(budget) - chain.bound(budget) + chained.shortfall <= noise:
             return chained
-        branched = self._with_reserve(branches, budget)
+        branched = self._within(branches, budget)
         return branched if branched and self._merit(branched) > self._merit(chained) + noise else chained
 
     def _orders(self, branches: Plans, budget: float) -> list[tuple[int, ...]]:
@@ -161,12 +161,13 @@ class Planner:
             )
         return list(dict.fromkeys([tuple(travelled), (first, *by_cost)]))
 
-    def _with_reserve(self, plans: Plans | Knapsack, budget: float) -> Planned | None:
-        outside_sample = 1 - len(self.examples.rows) / self.examples.pool.examples
-        reserve = plans.cost_noise(budget) * (_RESERVE + _RESERVE_FOR_A_SAMPLE * math.sqrt(outside_sample))
-        safe = plans.within(budget - reserve)
-        is_far_cheaper = safe and safe.is_held_back and safe.plan.cost < budget - _MOST_RESERVES * reserve
-        return plans.within(budget) if safe is None or (is_far_cheaper and not outside_sample) else safe
+    def _within(self, plans: Plans | Knapsack, budget: float) -> Planned | None:
+        """A sample's plan must also fit the rows outside the sample."""
+        outside = 1 - len(self.examples.rows) / self.examples.pool.examples
+        if not outside:
+            return plans.within(budget)
+        reserve = _RESERVE * math.sqrt(outside) * plans.cost_noise(budget)
+        return plans.within(budget - reserve) or plans.within(budget)
 
     def _draft(self, members: frozenset[int]) -> tuple[Floats, Floats]:
         """The prices; and members × prices, the mean value of asking each one first."""
@@ -185,4 +186,4 @@ class Planner:
 
     def _plans(self, layout: Layout, later: Iterable[int]) -> Plans:
         prices = prices_for(self._costs[list(later)], _PRICE_RATIO)
-        return Plans(self.stages, induce(self.stages, layout, prices))
+        return Plans(self.stages, induce(self.stages, layout, prices), _NEGLIGIBLE * self.noise)

@@ -24,8 +24,8 @@ from votesack_plugins.rules._graph import TIE
 NEVER = 1e6
 # Of a saved coefficient.
 _DECIMALS = 7
-# A plan that leaves more of its budget tries another state's threshold, at most so many times.
-_WORTH_SPENDING, _MOST_MOVES = 0.02, 3
+# While a plan falls short, another state's threshold moves too, up to so many in all.
+_MOST_MOVES = 3
 
 
 class Choice(NamedTuple):
@@ -50,6 +50,14 @@ class Visit(NamedTuple):
     path: tuple[int, ...]
     rows: Ints
     stops: NDArray[np.bool_]
+
+
+class Move(NamedTuple):
+    """Another threshold for one state, and the plan's reward with it."""
+
+    asked: Asked
+    least_gain: float
+    reward: float
 
 
 class _Cuts(NamedTuple):
@@ -128,17 +136,17 @@ class Plan:
         """Closed labels are too few to draw lots with."""
         return asked in self.least_gains and not self.stages.examples.labels
 
-    def best_move(self, budget: float) -> tuple[float, Asked, float] | None:
-        """The most reward that another threshold in one state earns within the budget; that state; and it."""
+    def best_move(self, budget: float) -> Move | None:
+        """The best other threshold for any one state, within the budget."""
         moves = []
         for asked, cuts in self._cuts.items():
             if affordable := int(np.searchsorted(cuts.costs, budget, "right")):
                 best = int(cuts.rewards[:affordable].argmax())
-                moves.append((float(cuts.rewards[best]), asked, float(cuts.least_gains[best])))
-        return max(moves, key=lambda move: move[0], default=None)
+                moves.append(Move(asked, float(cuts.least_gains[best]), float(cuts.rewards[best])))
+        return max(moves, key=lambda move: move.reward, default=None)
 
-    def moved(self, asked: Asked, least_gain: float) -> "Plan":
-        return replace(self, least_gains={**self.least_gains, asked: least_gain})
+    def moved(self, move: Move) -> "Plan":
+        return replace(self, least_gains={**self.least_gains, move.asked: move.least_gain})
 
     def _walk(self, path: tuple[int, ...], rows: Ints) -> Iterator[Visit]:
         asked = frozenset(path)
@@ -209,15 +217,15 @@ class Planned(NamedTuple):
     plan: Plan
     shortfall: float
     """What lots between two prices would gain over it. Only examples that look alike cause any."""
-    is_held_back: bool
-    """Whether it would spend more if it could."""
 
 
 class Plans:
     """The plans of one induction that has one first member, for any budget."""
 
-    def __init__(self, stages: Stages, induction: Induction) -> None:
+    def __init__(self, stages: Stages, induction: Induction, negligible: float) -> None:
+        """A shortfall under `negligible` counts as none."""
         self.induction = induction
+        self._negligible = negligible
         self._examples = stages.examples
         self.at_price = cache(lambda place: Plan.at_price(stages, induction, place))
         (self.first,) = induction.values
@@ -260,20 +268,21 @@ class Plans:
             return None
         best = cheaper = self.at_price(place)
         if not place:
-            return Planned(best, 0.0, is_held_back=False)
+            return Planned(best, 0.0)
         dearer = self.at_price(place - 1)
+        by_lots = float(np.interp(budget, [cheaper.cost, dearer.cost], [cheaper.reward, dearer.reward]))
         starts = [cheaper, dearer]
         for _ in range(_MOST_MOVES):
             moves = [(move, start) for start in starts if (move := start.best_move(budget))]
-            if not moves:
+            move, start = max(moves, key=lambda pair: pair[0].reward, default=(None, best))
+            if move is None or move.reward <= best.reward + TIE:
                 break
-            (reward, asked, least_gain), start = max(moves, key=lambda pair: pair[0][0])
-            if reward <= best.reward + TIE:
-                break
-            best = start.moved(asked, least_gain)
-            starts = [best] if best.cost < (1 - _WORTH_SPENDING) * budget else []
-        by_lots = float(np.interp(budget, [cheaper.cost, dearer.cost], [cheaper.reward, dearer.reward]))
-        return Planned(best, max(0.0, by_lots - best.reward), is_held_back=True)
+            best = start.moved(move)
+            if move.reward > by_lots - self._negligible:
+                return Planned(best, 0.0)
+            starts = [best]
+        shortfall = by_lots - best.reward
+        return Planned(best, shortfall if shortfall > self._negligible else 0.0)
 
     def _lowest_price_within(self, budget: float) -> int:
         """Its place. The search starts where the bound is least, which is seldom a step away."""
