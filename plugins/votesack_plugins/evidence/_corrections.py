@@ -38,13 +38,13 @@ def corrections_for(
     is_one_bare_member = len(vote.weights) == 1 and not heard[next(iter(vote.weights))].strength.any()
     if len(labels) > _MOST_LABELS or is_one_bare_member:
         return {}
-    # Features × examples.
-    features = np.vstack(
-        [part for name in vote.weights for part in (heard[name].codes == labels, heard[name].strength)],
-        dtype=np.float32,
-    )
+    # Members × features × examples.
+    features = np.empty((len(vote.weights), len(labels) + 1, len(truth)), dtype=np.float32)
+    for own, name in zip(features, vote.weights, strict=True):
+        own[:-1] = heard[name].codes == labels
+        own[-1] = heard[name].strength
     counts = np.ones(len(truth), dtype=np.float32) if counts is None else counts
-    fitted = _fitted(vote.scores(heard).astype(np.float32), features, truth, counts)
+    fitted = _fitted(vote.scores(heard).astype(np.float32), features.reshape(-1, len(truth)), truth, counts)
     if fitted is None:
         return {}
     return {
@@ -55,21 +55,20 @@ def corrections_for(
 
 def _fitted(scores: Floats32, features: Floats32, truth: Ints, counts: Floats32) -> Floats32 | None:
     """Labels × features, by Newton's method with one block of the Hessian for each label."""
-    is_true = truth == np.arange(len(scores))[:, np.newaxis]
-    counted = features * counts
+    is_true = (truth == np.arange(len(scores))[:, np.newaxis]).astype(np.float32)
     chances = _softmax(scores)
-    variances = chances * (1 - chances)
-    descent = (is_true - chances) @ counted.T
-    if not _is_needed(descent, variances @ (counted * features).T):
+    variances = chances * (1 - chances) * counts
+    descent = ((is_true - chances) * counts) @ features.T
+    if not _is_needed(descent, variances @ np.square(features).T):
         return None
     few = np.s_[:, :_HESSIAN_ROWS]
-    hessians = np.array([(counted[few] * own) @ features[few].T for own in variances[few]])
+    hessians = np.array([(features[few] * own) @ features[few].T for own in variances[few]])
     hessians *= counts.sum() / counts[:_HESSIAN_ROWS].sum()
     damping = _DAMPING if len(scores) > 2 else _DAMPING_FOR_TWO
     inverses = np.linalg.inv(hessians / damping + np.eye(len(features)) / _SD**2).astype(np.float32)
     terms: Floats32 = np.einsum("kij,kj->ki", inverses, descent)
     for _ in range(_STEPS - 1):
-        descent = (is_true - _softmax(scores + terms @ features)) @ counted.T - terms / _SD**2
+        descent = ((is_true - _softmax(scores + terms @ features)) * counts) @ features.T - terms / _SD**2
         terms += np.einsum("kij,kj->ki", inverses, descent)
     return terms
 

@@ -28,6 +28,8 @@ from votesack_plugins.rules.cascade import Cascade
 _MOST_MEMBERS = 6
 # In standard errors of the reward: the lead for which another set than the band's gets a plan too.
 _CLEARLY = 0.3
+# In member penalties: what a fifth or sixth member must earn besides, since each doubles the work.
+_FOR_MANY = 3
 # Above any score of a cascade that keeps to the budget.
 _TOO_DEAR = 1e3
 
@@ -134,7 +136,8 @@ class CascadeScorer(LearnedScorer):
 
     def _guess(self, members: frozenset[int]) -> float:
         reward = float(self._planner.guesses(members, [self._budget]).max())
-        return reward - self._planner.member_penalty * len(members)
+        beyond_few = max(0, len(members) - FEW_MEMBERS)
+        return reward - self._planner.member_penalty * (len(members) + _FOR_MANY * beyond_few)
 
     def _planned(self, members: Members) -> Planned | None:
         key = frozenset(map(int, members))
