@@ -50,6 +50,19 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
         assert ran.returncode == 0, f"{command[-1]}\n{ran.stderr}"
 
 
+@pytest.mark.slow
+def test_the_demo_ends_with_a_saving_and_its_plot(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    command = re.search(r"votesack (frontier .*)", (ROOT / "Makefile").read_text())[1].split()
+    (tmp_path / "out").mkdir()
+    ran = subprocess.run(
+        [BIN / "votesack", *command, "--time-limit", "600"], cwd=tmp_path, capture_output=True, text=True
+    )
+    *_, saving, plot = ran.stdout.splitlines()
+    assert saving.startswith("A cascade matches svm at")
+    assert (tmp_path / plot.split()[-1]).stat().st_size
+
+
 @pytest.mark.parametrize("config", EXPERIMENTS, ids=lambda path: path.name)
 @pytest.mark.slow
 def test_an_example_experiment_runs(config, tmp_path):

@@ -1,3 +1,4 @@
+import gc
 import json
 import re
 import runpy
@@ -349,3 +350,13 @@ def test_a_much_cheaper_choice_within_noise_is_mentioned():
     )
     assert len(result.members) > 1
     assert "A much cheaper choice is within noise: 'm0'" in result.notes[-1]
+
+
+def test_a_selection_leaves_none_of_its_large_arrays_to_the_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        chosen(KINDS["labels"](300), costs=COSTS, mean_budget=4, estimate=True)
+        assert not [own for own in gc.get_objects() if type(own) in (Examples, Stages)]
+    finally:
+        gc.enable()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import partial
 
 from votesack._api.comparing import cheaper_note
 from votesack._api.compatibility import (
@@ -117,7 +117,7 @@ class Selection:
         self.scorer = checked_scorer(pool, settings, self._recorded)
         self.judge = Judge(settings.objective, self.scorer)
         self._solver = Solver(self.scorer)
-        self.single = cache(self._single)
+        self._singles: dict[int, Single] = {}
         self.validation = self._cross_validation()
         if self.validation is None:
             self._notes += notes_without_estimate(pool, settings, is_split=is_split or bool(settings.promise))
@@ -238,6 +238,11 @@ class Selection:
         # What is expected of it now includes its deferrals, and is best taken from unseen examples.
         ensemble = with_baseline(ensemble, whole or held_out, self.judge.metric)
         return ensemble, promise_note(promise, held_out, is_declining=is_declining)
+
+    def single(self, member: int) -> Single:
+        if member not in self._singles:
+            self._singles[member] = self._single(member)
+        return self._singles[member]
 
     def _single(self, member: int) -> Single:
         pool, scorer = self.scorer.pool, self.scorer

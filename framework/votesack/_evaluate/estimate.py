@@ -210,7 +210,11 @@ class CrossValidation:
             end = clock.seconds + (deadline - clock.seconds) * min(1, 2 / (len(folds) - len(done)))
             attainable = (_attainable(problem, self._pool, solver.scorer.pool) for problem in problems)
             solutions = [solver.solve(problem, clock, end, progress) for problem in attainable]
-            done.append(self._judged(fold, solutions, metered=problems[0].mean_budget is not None))
+            are_cascades = problems[0].mean_budget is not None
+            done.append(self._judged(fold, solutions, metered=are_cascades))
+            if are_cascades:
+                # All their budgets come at once, and their fits are large.
+                del self._solvers[fold], solver, solutions
         return done
 
     def _judged(self, fold: int, solutions: Sequence[Solution], *, metered: bool) -> list[_Fold]:

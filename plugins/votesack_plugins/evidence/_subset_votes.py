@@ -1,11 +1,11 @@
 """Fits the votes of a cascade, in which many subsets share each member's one score table."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 
 import numpy as np
 
 from votesack.plugin import Floats
+from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._corrections import corrections_for
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.evidence._open import NONE_OF_THESE, OpenModel
@@ -50,7 +50,7 @@ class SubsetVotes:
         self._names = names
         rows = _ENOUGH_CELLS // len(model.labels) if model.labels else 0
         self._sample = model.records.sample(max(rows, _LEAST_ROWS))
-        self._left_out = lru_cache(_MEMBERS_CACHED)(self._left_out_evidence)
+        self._left_out = memoised(self._left_out_evidence, _MEMBERS_CACHED)
 
     def guessed(self, members: Sequence[int]) -> SubsetVote:
         """With the weights that suit a typical pool. It takes no fit."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from threadpoolctl import ThreadpoolController
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
+from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._model import Model, model_for
 from votesack_plugins.evidence._rules import learned_rule
 from votesack_plugins.objectives._notes import measured_on
@@ -51,12 +52,12 @@ class LearnedScorer(plugin.Scorer):
         self.metric = goal.metric
         self._by_accuracy = goal.is_accuracy
         self._model = model
-        self._bare = cache(lambda member: self._judged([member], plugin.Vote()))
+        self._bare_members: dict[int, Served] = {}
         self._forget_rules()
 
     def _forget_rules(self) -> None:
-        self._rule = lru_cache(_RULES_CACHED)(self._learned)
-        self._served = lru_cache(_RULES_CACHED)(self._serve)
+        self._rule = memoised(self._learned, _RULES_CACHED)
+        self._served = memoised(self._serve, _RULES_CACHED)
 
     def prefers_single(self, best: Members, single: Members) -> bool:
         """The score can prefer members that make the vote surer of itself, but no more often right.
@@ -130,6 +131,11 @@ class LearnedScorer(plugin.Scorer):
             # A rule that reads confidences still knows better when it is unsure.
             return learned if self._model.soft_outputs(members[0]) else bare
         return min(learned, bare, key=lambda served: self.metric.loss(served.value))
+
+    def _bare(self, member: int) -> Served:
+        if member not in self._bare_members:
+            self._bare_members[member] = self._judged([member], plugin.Vote())
+        return self._bare_members[member]
 
     def _judged(self, members: Sequence[int], rule: plugin.Rule) -> Served:
         outcomes = votesack.Ensemble.of(self.pool, members, rule).outcomes(self.pool, self.metric)

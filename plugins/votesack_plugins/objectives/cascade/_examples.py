@@ -9,13 +9,15 @@ when served: leaving the example out of its own tables would leak its truth into
 
 import math
 from collections.abc import Iterable
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
+from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.evidence._subset_votes import SubsetVotes, own_table
 from votesack_plugins.rules._batch_accumulators import OpenBatchAccumulator, Standing
@@ -52,11 +54,11 @@ class Examples:
         self.counts: Floats = np.ones(len(self.rows)) if weights is None else weights[self.rows]
         self.truth = model.truth[self.rows]
 
-        self.table = cache(lambda member: own_table(model, member))
-        self.evidence = lru_cache(_MEMBERS_CACHED)(self._evidence)
-        self.is_missing = cache(lambda member: self.evidence(member).codes < 0)
-        self.costs = cache(self._costs)
-        self.tickets = cache(self._tickets)
+        self.table = cache(partial(own_table, model))
+        self.evidence = memoised(self._evidence, _MEMBERS_CACHED)
+        self.is_missing = memoised(self._is_missing)
+        self.costs = memoised(self._costs)
+        self.tickets = memoised(self._tickets)
 
         self._ranks = np.argsort(np.lexsort((pool.name_rank, -pool.accuracy))).tolist()
         self._teachers = self.best_first(range(len(pool)))[:_TEACHER_SIZE]
@@ -112,6 +114,9 @@ class Examples:
 
     def _evidence(self, member: int) -> Evidence:
         return Evidence.of(self.table(member), self._model.answers(member).take(self.rows))
+
+    def _is_missing(self, member: int) -> NDArray[np.bool_]:
+        return self.evidence(member).codes < 0
 
     def _tickets(self, member: int) -> Floats:
         codes, places = np.unique(self.evidence(member).codes, return_inverse=True)

@@ -6,13 +6,13 @@ front: the pairs of cost and reward that nothing beats.
 """
 
 from collections.abc import Iterable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from votesack import plugin
 from votesack.plugin import Floats, Ints
+from votesack_plugins._memo import memoised
 from votesack_plugins.objectives.cascade._examples import Examples
 from votesack_plugins.objectives.cascade._induction import Layout
 from votesack_plugins.objectives.cascade._plans import Choice, Plan, Planned
@@ -58,10 +58,10 @@ class Knapsack:
         self._patterns = patterns
         self._examples = np.unique(patterns, return_index=True)[1]
         """One for each pattern."""
-        self._stopping = cache(self._stopping_in)
-        self._front_of = cache(self._group_front)
+        self._stopping = memoised(self._stopping_in)
+        self._front_of = memoised(self._group_front)
         self._front = self._after_asking(first, frozenset(), np.arange(len(self._examples)))
-        self._plan = cache(self._plan_at)
+        self._plan = memoised(self._plan_at)
 
     def within(self, budget: float) -> Planned | None:
         costs = self._front.costs

@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import combinations
 
 import numpy as np
 
 from votesack.plugin import Floats
+from votesack_plugins._memo import memoised
 from votesack_plugins.objectives.cascade._examples import Examples
 from votesack_plugins.objectives.cascade._induction import Layout, any_order, induce, one_order, prices_for
 from votesack_plugins.objectives.cascade._knapsack import Knapsack, patterns_of
@@ -44,12 +45,12 @@ class Planner:
         self._costs = examples.pool.mean_cost
         self._drafts = Stages(examples, is_draft=True)
         self.stages = Stages(examples, is_draft=False)
-        self._drafted = cache(self._draft)
-        self._branches = lru_cache(_INDUCTIONS_CACHED)(self._branches_from)
-        self._chain = lru_cache(_INDUCTIONS_CACHED)(lambda order: self._plans(one_order(order), order[1:]))
+        self._drafted = memoised(self._draft)
+        self._branches = memoised(self._branches_from, _INDUCTIONS_CACHED)
+        self._chain = memoised(self._chain_in, _INDUCTIONS_CACHED)
 
         self._patterns = lru_cache(_INDUCTIONS_CACHED)(partial(patterns_of, examples))
-        self._knapsack = lru_cache(_INDUCTIONS_CACHED)(self._knapsack_from)
+        self._knapsack = memoised(self._knapsack_from, _INDUCTIONS_CACHED)
 
         leader = self._drafts.of(frozenset(examples.best_first(range(len(examples.pool)))[:1]))
         noise = examples.standard_error(leader.rewards) * math.sqrt(self._drafts.rows / self.stages.rows)
@@ -178,6 +179,9 @@ class Planner:
 
     def _branches_from(self, members: frozenset[int], first: int) -> Plans:
         return self._plans(any_order(self.examples.best_first(members), first), members - {first})
+
+    def _chain_in(self, order: tuple[int, ...]) -> Plans:
+        return self._plans(one_order(order), order[1:])
 
     def _knapsack_from(self, members: frozenset[int], first: int) -> Knapsack:
         patterns = self._patterns(members)

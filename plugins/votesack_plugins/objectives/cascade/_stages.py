@@ -6,11 +6,12 @@ The curve is a linear spline. Its prior is a straight line, and the labels' is 0
 on the figure nor on the price of cost, so one inverse serves them all.
 """
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from votesack.plugin import Floats
+from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._softmax import Floats32
 from votesack_plugins.objectives.cascade._examples import Examples
 from votesack_plugins.rules._batch_accumulators import Standing, stopping_score
@@ -125,7 +126,7 @@ class Stages:
         self.rows = min(len(examples.rows), _ROWS_IN_DRAFT) if is_draft else len(examples.rows)
         self.regressed_rows = min(self.rows, _ROWS_TO_REGRESS)
         self._is_draft = is_draft
-        self.of = lru_cache(max(64, _CELLS_CACHED // self.rows))(self._stage)
+        self.of = memoised(self._stage, max(64, _CELLS_CACHED // self.rows))
 
     def _stage(self, asked: Asked) -> Stage:
         examples = self.examples
