@@ -9,6 +9,9 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def memoised(method: _Method, most: int | None = None) -> _Method:
-    """A plain cache of a bound method is a reference cycle, where large arrays long outlive their use."""
+    """A plain cache of a bound method is a reference cycle, where large arrays long outlive their use.
+
+    This one does not keep the object alive, so whoever calls it must.
+    """
     reference = WeakMethod(method)
     return cast(_Method, lru_cache(most)(lambda *arguments: cast(_Method, reference())(*arguments)))

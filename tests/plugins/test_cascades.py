@@ -133,7 +133,8 @@ def test_the_truth_does_not_leak_into_the_stopping_rule(kind):
     pool = votesack.read_pool({"name": names_in(votes), "cost": COSTS}, twins)
     examples = Examples(pool, model_for(pool, plugin.Goal(), per_label=True), plugin.Goal())
     for is_draft, asked in product((False, True), ([0], [0, 1], [0, 1, 2])):
-        scores = Stages(examples, is_draft=is_draft).of(frozenset(asked)).scores[np.argsort(examples.rows)]
+        stages = Stages(examples, is_draft=is_draft)
+        scores = stages.of(frozenset(asked)).scores[np.argsort(examples.rows)]
         np.testing.assert_allclose(scores[:150], scores[150:], atol=1e-12)
     # The learner's own figure is then that of the served rule, which cannot see the truth.
     result = chosen(twins, costs=COSTS, mean_budget=6)
