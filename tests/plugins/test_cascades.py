@@ -251,6 +251,16 @@ def test_it_never_stops_on_a_missing_answer(kind):
         assert len(decision.asked) == len(ensemble.members) or not np.isnan(row[decision.asked[-1]])
 
 
+@pytest.mark.parametrize("kind", ["confidence", "open"])
+def test_a_missing_answer_goes_on_even_where_no_call_is_worth_its_price(kind):
+    document = chosen(KINDS[kind](1000), costs=COSTS, mean_budget=5).ensemble.model_dump()
+    for state in document["rule"]["graph"]["states"]:
+        state["least_gain"] = 1e6
+    frugal = votesack.Ensemble(**document)
+    assert len(frugal.decide(lambda name: None, trace=True).asked) == len(frugal.members) > 2
+    assert_drivers_agree(frugal, with_holes(KINDS[kind](100), 0))
+
+
 def test_members_that_are_always_asked_are_asked_at_once():
     session = chosen(KINDS["open labels"](2000), costs=COSTS, mean_budget=5).ensemble.session()
     assert sorted(session.wanted) == ["m0", "m1"]
