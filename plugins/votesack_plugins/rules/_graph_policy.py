@@ -22,6 +22,14 @@ from votesack_plugins.rules._graph import LOTTERY_SPAN, TIE, Graph, State, lotte
 from votesack_plugins.rules._subset_vote import ClosedTally, Evidence, OpenTally
 
 
+class _Branch(NamedTuple):
+    """As `step` needs it."""
+
+    ask: plugin.Ask
+    curve: list[float]
+    by_label: dict[str, float]
+
+
 class _Group(NamedTuple):
     """Examples that have taken the same path."""
 
@@ -52,43 +60,60 @@ class GraphPolicy(plugin.Policy):
         opening = self._graph.opening
         if not answers:
             return plugin.Ask(opening)
-        asked = frozenset(answers)
-        state, standing = self._states[asked], self._tallies[asked].one(answers)
-        if state.branches:
-            gains = self._gains_for_one(state, standing)
+        state, tally, branches = self._for_step[frozenset(answers)]
+        standing = tally.one(answers)
+        if branches:
+            gains = self._gains_for_one(state.knots, branches, standing)
             best = max(gains)
             ticket = lottery_ticket(answers[opening[0]].label) if state.lottery else 0
-            # The opening's answers may arrive in any order, but all others come singly.
-            latest = answers[opening[-1] if len(answers) == len(opening) else list(answers)[-1]].label
-            is_missing = latest not in self._codes if self._codes else latest is None
-            if best + ticket > state.least_gain or is_missing:
-                chosen = next(place for place, gain in enumerate(gains) if gain >= best - TIE)
-                return plugin.Ask([state.branches[chosen].ask])
+            if best + ticket > state.least_gain or self._is_latest_missing(answers):
+                chosen = 0
+                while gains[chosen] < best - TIE:
+                    chosen += 1
+                return branches[chosen].ask
         return plugin.Verdict(standing.decision, standing.confidence)
 
+    def _is_latest_missing(self, answers: Mapping[str, votesack.Answer]) -> bool:
+        """The opening's answers may arrive in any order, but all others come singly."""
+        opening = self._graph.opening
+        label = answers[opening[-1] if len(answers) == len(opening) else list(answers)[-1]].label
+        return label not in self._codes if self._codes else label is None
+
     @cached_property
-    def _tallies(self) -> dict[frozenset[str], ClosedTally | OpenTally]:
+    def _for_step(self) -> dict[frozenset[str], tuple[State, ClosedTally | OpenTally, list[_Branch]]]:
         graph = self._graph
         return {
-            asked: ClosedTally(state.vote, graph.evidence, graph.labels, graph.gains)
-            if graph.labels
-            else OpenTally(state.vote, graph.evidence)
+            asked: (
+                state,
+                ClosedTally(state.vote, graph.evidence, graph.labels, graph.gains)
+                if graph.labels
+                else OpenTally(state.vote, graph.evidence),
+                [
+                    _Branch(
+                        plugin.Ask((own.ask,)), own.curve, dict(zip(graph.labels, own.by_label, strict=False))
+                    )
+                    for own in state.branches
+                ],
+            )
             for asked, state in self._states.items()
         }
 
-    def _gains_for_one(self, state: State, standing: Standing) -> list[float]:
-        score = standing.confidence
+    def _gains_for_one(self, knots: list[float], branches: list[_Branch], standing: Standing) -> list[float]:
+        decision, score, _, probabilities = standing
         if self._gains is not None:
-            score = float(stopping_score(score, np.array(standing.probabilities), self._gains))
-        knots, code = state.knots, self._codes.get(standing.decision)
-        place = bisect_right(knots, score)
-        below, above = max(place - 1, 0), min(place, len(knots) - 1)
-        part = (score - knots[below]) / (knots[above] - knots[below]) if above > below else 0
+            score = float(stopping_score(score, np.array(probabilities), self._gains))
+        above = bisect_right(knots, score)
+        below = above - 1
+        if 0 < above < len(knots):
+            part = (score - knots[below]) / (knots[above] - knots[below])
+        else:
+            # Beyond the knots, a curve is level.
+            below = above = max(below, 0)
+            part = 0
+        doubt = 1 - score
         return [
-            branch.curve[below]
-            + part * (branch.curve[above] - branch.curve[below])
-            + (branch.by_label[code] * (1 - score) if branch.by_label and code is not None else 0)
-            for branch in state.branches
+            curve[below] + part * (curve[above] - curve[below]) + by_label.get(decision, 0) * doubt
+            for _, curve, by_label in branches
         ]
 
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:

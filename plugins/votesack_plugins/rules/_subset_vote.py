@@ -8,6 +8,8 @@ Among open labels, only weight_m · evidence_m counts, for the answer that m gav
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import repeat
+from operator import add, mul
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -132,9 +134,11 @@ class ClosedTally:
             if (code := self._codes.get(answer.label)) is None:
                 continue
             own = table.one(answer, code, self._labels)
-            scores = [score + weight * added for score, added in zip(scores, own, strict=True)]
+            scores = list(map(add, scores, map(mul, own, repeat(weight))))
             if correction:
                 strength = _STRONGEST * math.tanh((own[code] - table.bare[code][code]) / _STRONGEST)
-                terms = zip(scores, correction.by_answer[code], correction.by_strength, strict=True)
-                scores = [score + shift + slope * strength for score, shift, slope in terms]
+                shifts = map(
+                    add, correction.by_answer[code], map(mul, correction.by_strength, repeat(strength))
+                )
+                scores = list(map(add, scores, shifts))
         return self._accumulator.standing(None if scores is self._bias else scores)

@@ -24,7 +24,7 @@ _PRICE_RATIO, _DRAFT_PRICE_RATIO = 1.75, 3.0
 _MEMBER_PENALTY = 0.07
 # In standard errors of the paired difference: what branches must earn over a chain.
 _BEYOND_NOISE = 1.0
-# In standard errors of a sample's mean cost: what it keeps in hand. That is enough 99 times in 100.
+# In standard errors of a sample's mean cost: what it keeps in hand. That fails under 1% of the time.
 _RESERVE = 2.5
 # In standard errors of the reward: a shortfall that is not worth further work.
 _NEGLIGIBLE = 0.3
