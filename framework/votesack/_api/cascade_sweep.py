@@ -1,6 +1,7 @@
 """A frontier of cascades. One fit serves all their budgets, so it is always traced whole, in fine steps."""
 
 import math
+from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -17,8 +18,6 @@ _POINTS, _STEPS = 21, 40
 _FINEST = 1.03
 # The steps in which the lowest budget is raised, where it is too low.
 _ROOM = 1.3
-# Of the time limit. The folds do the same work again, on two cores at best.
-_SHARE_BEFORE_FOLDS = 0.35
 
 
 class CascadeSweep(Sweep):
@@ -72,7 +71,7 @@ class CascadeSweep(Sweep):
     def _traced(self) -> tuple[list[Probe], bool]:
         """The frontier's points with their estimates, and whether time ran out."""
         steps = self._steps or _STEPS
-        deadline = self._settings.time_limit * (_SHARE_BEFORE_FOLDS if self._selection.validation else 1)
+        deadline = self._end_of_probing
         self._probe(self._highest, deadline)
         self._probe_cheapest(deadline)
         unfinished = False
@@ -89,18 +88,24 @@ class CascadeSweep(Sweep):
 
     def _probe_cheapest(self, deadline: float) -> None:
         """Missing answers go on to the required members, so those may need more than the cheapest costs."""
-        budget = self._lowest
-        while budget < self._highest:
-            try:
-                self._probed(budget, deadline, {})
-            except VotesackError:
-                budget = max(budget, self._floor) * _ROOM
-            else:
-                # One step further, if a step was needed, so that each fold has room too.
-                self._probe(
-                    budget if budget == self._lowest else min(budget * _ROOM, self._highest), deadline
-                )
-                return
+        if self._lowest >= self._highest:
+            return
+        with suppress(VotesackError):
+            self._probe(self._lowest, deadline)
+            return
+        budget = max(self._lowest, self._floor) * _ROOM
+        while budget < self._highest and not self._is_enough(budget, deadline):
+            budget *= _ROOM
+        if budget < self._highest:
+            # One step further, so that each fold has room too.
+            self._probe(min(budget * _ROOM, self._highest), deadline)
+
+    def _is_enough(self, budget: float, deadline: float) -> bool:
+        try:
+            self._probed(budget, deadline, {})
+        except VotesackError:
+            return False
+        return True
 
     def _validate(self, probes: list[Probe]) -> None:
         each = [probe.settings for probe in probes]

@@ -133,7 +133,7 @@ def _skip_steep_start(axes: Axes, results: Sequence[Result]) -> None:
 
 
 def _spot(result: Result) -> tuple[float, float]:
-    return result._spending, result.estimate.value if result.estimate else result.value or 0
+    return result._spending, result._credible_value or 0
 
 
 def _front_first(members: list[int], costs: list[float], losses: list[float]) -> list[int]:

@@ -140,5 +140,10 @@ class Result(Score):
         return self.expected_cost or 0.0 if self._is_cascade else self.cost
 
     @property
+    def _credible_value(self) -> float | None:
+        """The estimate's value, where there is one."""
+        return self.estimate.value if self.estimate else self.value
+
+    @property
     def _minimised(self) -> float:
         return self.surrogate.value if self.surrogate else self.error

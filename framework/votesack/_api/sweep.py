@@ -27,8 +27,10 @@ _MOST_STEPS_TO_TARGET = 100
 _COARSE_RATIO = 4
 # About how many budgets a search for a target tests: a few coarse steps, then four halvings.
 _LOOKS = 8
+# Of the time limit. The folds do the same work again, on two cores at best.
+_SHARE_BEFORE_FOLDS = 0.35
 
-UNFINISHED = "The time limit cut the frontier short, so better ensembles may lie between or beyond these."
+_UNFINISHED = "The time limit cut the frontier short, so better ensembles may lie between or beyond these."
 MAYBE_CHEAPER = "The time limit cut the search short, so a cheaper ensemble may reach the target."
 
 
@@ -89,7 +91,7 @@ class Sweep:
     def whole(self) -> list[Result]:
         validating = self._selection.validation is not None
         steps = self._steps or (10 if validating else 40)
-        deadline = self._settings.time_limit * (0.35 if validating else 1)
+        deadline = self._end_of_probing
         ladder = self._ladder(max(2, steps // 2))
         for place, budget in enumerate(ladder):
             self._probe(budget, self._share(deadline, len(ladder) - place + 1))
@@ -111,6 +113,10 @@ class Sweep:
             (probe.validated,) = self._selection.estimates([probe.settings], share)
         return self._results(kept, unfinished=unfinished)
 
+    @property
+    def _end_of_probing(self) -> float:
+        return float(self._settings.time_limit) * (_SHARE_BEFORE_FOLDS if self._selection.validation else 1)
+
     def _rising(self) -> list[Probe]:
         """The probes that are better than all cheaper ones."""
         kept: list[Probe] = []
@@ -124,7 +130,7 @@ class Sweep:
         return kept
 
     def _results(self, kept: list[Probe], *, unfinished: bool) -> list[Result]:
-        results = [self._result(probe, [UNFINISHED] * unfinished) for probe in kept]
+        results = [self._result(probe, [_UNFINISHED] * unfinished) for probe in kept]
         if validated := {place: probe.validated for place, probe in enumerate(kept) if probe.validated}:
             best = min(validated.values(), key=lambda own: self._metric.loss(own.estimate.value))
             enough = next(place for place, own in validated.items() if own.is_within_noise_of(best))

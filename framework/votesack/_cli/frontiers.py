@@ -91,10 +91,9 @@ def _show(columns: dict[str, list[str]], results: list[Result]) -> None:
 
 def _losses(results: list[Result]) -> list[float]:
     """By the estimate, where there is one."""
-    values = [result.estimate.value if result.estimate else result.value for result in results]
     return [
-        result.error if own is None else result._metric.loss(own)
-        for result, own in zip(results, values, strict=True)
+        result.error if (value := result._credible_value) is None else result._metric.loss(value)
+        for result in results
     ]
 
 
@@ -127,7 +126,7 @@ def _target_for(results: list[Result], place: int) -> str:
     """The `--target` that gives this very row: its figure, rounded to the safe side, or its match."""
     result, metric = results[place], results[place]._metric
     rounding = ROUND_FLOOR if metric.higher_is_better else ROUND_CEILING
-    value = result.estimate.value if result.estimate else result.value or 0
+    value = result._credible_value or 0
     target = float(Context(_TARGET_DIGITS, rounding).create_decimal(repr(round(value, 12))))
     if min(_losses(results)[:place], default=math.inf) > metric.loss(target):
         return f"{target:g}"

@@ -186,16 +186,21 @@ def _open_rule(model: OpenModel, members: Sequence[int], names: Sequence[str]) -
     weights, none_score = _open_weights(model, members, labels_only=False)
     has_curves = any(map(model.soft_outputs, members))
     bare_weights = _open_weights(model, members, labels_only=True)[0] if has_curves else weights
-    tables = {}
-    for member, name, weight, bare_weight in zip(members, names, weights, bare_weights, strict=True):
-        if curve := model.soft_outputs(member):
-            tables[name] = ScoreTable(
-                bare=[[round(bare_weight * model.label_evidence[member], 4)]],
-                table=[[0]],
-                edges=curve.edges.tolist(),
-                sureness=rounded(weight * model.shifted_evidence(member, curve.shifts)),
-                by_probability=curve.by_probability,
-            )
-        else:
-            tables[name] = ScoreTable(bare=[[round(weight * model.label_evidence[member], 4)]])
+    tables = {
+        name: open_table(model, member, weight, bare_weight)
+        for member, name, weight, bare_weight in zip(members, names, weights, bare_weights, strict=True)
+    }
     return Soft(labels=[], bias=[round(none_score, 4)], says=tables)
+
+
+def open_table(model: OpenModel, member: int, weight: float, bare_weight: float) -> ScoreTable:
+    """`bare_weight` is for an answer that lacks the confidence which this member usually gives."""
+    if (curve := model.soft_outputs(member)) is None:
+        return ScoreTable(bare=[[round(weight * model.label_evidence[member], 4)]])
+    return ScoreTable(
+        bare=[[round(bare_weight * model.label_evidence[member], 4)]],
+        table=[[0]],
+        edges=curve.edges.tolist(),
+        sureness=rounded(weight * model.shifted_evidence(member, curve.shifts)),
+        by_probability=curve.by_probability,
+    )

@@ -9,7 +9,7 @@ from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._corrections import corrections_for
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.evidence._open import NONE_OF_THESE, OpenModel
-from votesack_plugins.evidence._rules import label_shifts
+from votesack_plugins.evidence._rules import label_shifts, open_table
 from votesack_plugins.evidence._soft_outputs import rounded
 from votesack_plugins.evidence._softmax import Floats32, fit, start_weights
 from votesack_plugins.rules._score_table import ScoreTable
@@ -25,21 +25,12 @@ _MEMBERS_CACHED = 32
 
 def own_table(model: Model, member: int) -> ScoreTable:
     """The member's evidence at a weight of 1, at which it is calibrated."""
-    if not isinstance(model, OpenModel):
-        table = model.table(member)
-        if soft_outputs := model.soft_outputs(member):
-            return soft_outputs.score_table(soft_outputs.mix, table, table)
-        return ScoreTable(bare=rounded(table))
-    bare = [[round(float(model.label_evidence[member]), 4)]]
-    if (curve := model.soft_outputs(member)) is None:
-        return ScoreTable(bare=bare)
-    return ScoreTable(
-        bare=bare,
-        table=[[0]],
-        edges=curve.edges.tolist(),
-        sureness=rounded(model.shifted_evidence(member, curve.shifts)),
-        by_probability=curve.by_probability,
-    )
+    if isinstance(model, OpenModel):
+        return open_table(model, member, weight=1, bare_weight=1)
+    table = model.table(member)
+    if soft_outputs := model.soft_outputs(member):
+        return soft_outputs.score_table(soft_outputs.mix, table, table)
+    return ScoreTable(bare=rounded(table))
 
 
 class SubsetVotes:

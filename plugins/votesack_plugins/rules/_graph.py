@@ -14,7 +14,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from votesack import plugin
-from votesack_plugins.rules._score_table import Score, ScoreTable, Table
+from votesack_plugins.rules._score_table import Score, ScoreTable, Table, check_scoring
 from votesack_plugins.rules._subset_vote import SubsetVote
 
 TIE = 1e-10
@@ -79,12 +79,7 @@ class Graph(plugin.Config):
         size = len(self.labels)
         if len(set(self.labels)) < size or size == 1:
             raise ValueError("the labels must be distinct, and not just one")
-        if self.gains and [len(row) for row in self.gains] != [size] * size:
-            raise ValueError("the gains need a row and a column for each label")
-        for table in self.evidence.values():
-            table.check(size or 1)
-            if table.reads_probabilities and not size:
-                raise ValueError("weights on probabilities need a closed set of labels")
+        check_scoring(self.labels, self.evidence.values(), self.gains)
         for state in self.states:
             state.vote.check(self.labels)
             if state.knots != sorted(set(state.knots)) or (state.branches and not state.knots):

@@ -9,7 +9,7 @@ An answer without those soft outputs adds bare[a][k] instead. The fields' names 
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -122,6 +122,16 @@ class ScoreTable(plugin.Config):
         low = self.table + np.diag(shifts.min(axis=1, initial=0)) + spans.clip(max=0).sum()
         high = self.table + np.diag(shifts.max(axis=1, initial=0)) + spans.clip(min=0).sum()
         return np.vstack([bare, low]), np.vstack([bare, high])
+
+
+def check_scoring(labels: Sequence[str], tables: Iterable[ScoreTable], gains: Table) -> None:
+    """Raise a ValueError unless they suit these labels, which are none for an open set."""
+    if gains and [len(row) for row in gains] != [len(labels)] * len(labels):
+        raise ValueError("the gains need a row and a column for each label")
+    for table in tables:
+        table.check(len(labels) or 1)
+        if table.reads_probabilities and not labels:
+            raise ValueError("weights on probabilities need a closed set of labels")
 
 
 def _distribution(listed: Mapping[str | None, float], labels: Sequence[str]) -> list[float]:

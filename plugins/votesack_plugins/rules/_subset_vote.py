@@ -86,13 +86,15 @@ class SubsetVote(plugin.Config):
             scores += np.outer(correction.by_strength, strength)
         return scores
 
+    def among_open(self, heard: Mapping[str, Evidence]) -> OpenBatchAccumulator:
+        added = {
+            name: (heard[name].codes, weight * heard[name].scores[0]) for name, weight in self.weights.items()
+        }
+        return OpenBatchAccumulator(self.bias[0], {}, list(added), added)
+
     def many(self, heard: Mapping[str, Evidence], gains: Table) -> Standing:
         if len(self.bias) == 1:
-            added = {
-                name: (heard[name].codes, weight * heard[name].scores[0])
-                for name, weight in self.weights.items()
-            }
-            return OpenBatchAccumulator(self.bias[0], {}, list(added), added).standing()
+            return self.among_open(heard).standing()
         answered = np.logical_or.reduce([heard[name].codes >= 0 for name in self.weights])
         return ClosedBatchAccumulator({}, gains, self.scores(heard), answered).standing()
 

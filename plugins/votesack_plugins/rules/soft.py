@@ -19,7 +19,7 @@ from votesack import plugin
 from votesack.plugin import Floats
 from votesack_plugins.rules._accumulators import ClosedAccumulator, OpenAccumulator
 from votesack_plugins.rules._batch_accumulators import empty_verdicts, record
-from votesack_plugins.rules._score_table import Score, ScoreTable, Table
+from votesack_plugins.rules._score_table import Score, ScoreTable, Table, check_scoring
 
 # Well above a tie, so that rounding cannot make an early exit change the decision.
 _MARGIN = 1e-5
@@ -45,12 +45,7 @@ class Soft(plugin.Rule):
         size = len(self.labels) or 1
         if len(set(self.labels)) < len(self.labels) or len(self.bias) != size or len(self.labels) == 1:
             raise ValueError("the labels must be distinct and not just one, with an entry each in the bias")
-        if self.gains and [len(row) for row in self.gains] != [size] * len(self.labels):
-            raise ValueError("the gains need a row and a column for each label")
-        for table in self.says.values():
-            table.check(size)
-            if table.reads_probabilities and not self.labels:
-                raise ValueError("weights on probabilities need a closed set of labels")
+        check_scoring(self.labels, self.says.values(), self.gains)
         return self
 
     def bind(self, panel: plugin.Panel) -> plugin.Policy:

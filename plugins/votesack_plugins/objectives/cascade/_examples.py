@@ -20,7 +20,7 @@ from votesack.plugin import Floats, Ints
 from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.evidence._subset_votes import SubsetVotes, own_table
-from votesack_plugins.rules._batch_accumulators import OpenBatchAccumulator, Standing
+from votesack_plugins.rules._batch_accumulators import Standing
 from votesack_plugins.rules._graph import lottery_ticket
 from votesack_plugins.rules._score_table import Table
 from votesack_plugins.rules._subset_vote import Evidence
@@ -108,8 +108,7 @@ class Examples:
         heard = {self.pool.names[member]: self.evidence(member) for member in self._teachers}
         if self.labels:
             return None, vote.many(heard, []).probabilities.T
-        added = {name: (own.codes, vote.weights[name] * own.scores[0]) for name, own in heard.items()}
-        candidates, scores = OpenBatchAccumulator(vote.bias[0], {}, list(added), added).candidates()
+        candidates, scores = vote.among_open(heard).candidates()
         return candidates, np.exp(scores - np.logaddexp.reduce(scores, axis=0, initial=vote.bias[0]))
 
     def _evidence(self, member: int) -> Evidence:

@@ -48,7 +48,7 @@ def _cost_of_better(planner: Planner, chosen: Plan, members: frozenset[int], bud
         )
 
     too_low = budget
-    if (cheapest := better_within(math.inf)) is None or not budget:
+    if (cheapest := better_within(math.inf)) is None:
         return None
     while cheapest.cost > too_low * _STEP:
         middle = float(np.sqrt(too_low) * np.sqrt(cheapest.cost))
