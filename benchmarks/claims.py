@@ -28,9 +28,10 @@ LEVELS = {
     "matches": 0.05,
     "promise": 0.1,
     "drift": 0.05,
+    "inputs": 0.05,
 }
 MOST_FALSE_AMONG_MATCHES = 0.1
-# The table has some eighty counts, so only a count this unlikely is more than sampling error.
+# The table has over a hundred counts, so only a count this unlikely is more than sampling error.
 UNLIKELY = 0.002
 
 Verdicts = Iterator[tuple[str, bool | None]]
@@ -39,7 +40,8 @@ Verdicts = Iterator[tuple[str, bool | None]]
 
 def estimated(world: World, found: Situation) -> Verdicts:
     """A vote or a cascade with its estimate, and the drift check on rows that have not changed."""
-    result = votesack.select(MEMBERS, votes=found.votes, time_limit=600, **_budget(world), **found.options)
+    options = {"votes": found.votes, "time_limit": 600, **_budget(world), **found.options}
+    result = votesack.select(MEMBERS, **options)
     real, estimate = result.ensemble.evaluate(found.future), result.estimate
     single = _accuracy_of(result.best_single.name, found.future)
     yield "accuracy", estimate and estimate.low <= real.accuracy <= estimate.high
@@ -51,6 +53,10 @@ def estimated(world: World, found: Situation) -> Verdicts:
             estimate and estimate.mean_cost_low - 1e-9 <= real.mean_cost <= estimate.mean_cost_high + 1e-9,
         )
         yield "matches", _matches(result, real.accuracy, found.future)
+    if gained := result.input_gain:
+        plain = votesack.select(MEMBERS, **options | {"inputs": None, "estimate": False})
+        lead = real.accuracy - plain.ensemble.evaluate(found.future).accuracy
+        yield "inputs", abs(lead - gained.gain) <= gained.gain_margin
     if found.later:
         yield "drift", not result.ensemble.evaluate(found.later, **found.later_options).drift
 
@@ -110,6 +116,12 @@ CASES = [
     Case("groups not declared", worlds.undeclared(worlds.unequal_groups), SIZES, assumptions_hold=False),
     Case("decline not declared", worlds.undeclared(worlds.steady_decline), SIZES, assumptions_hold=False),
     Case("truths on complaint", worlds.labelled(worlds.on_complaint), (1000, 3000), assumptions_hold=False),
+    Case("votes with inputs", worlds.mixed_traffic, SIZES),
+    Case("inputs that tell nothing", worlds.idle_inputs, SIZES),
+    Case("marks with inputs", worlds.scored(worlds.mixed_traffic), SIZES),
+    Case("grades with inputs", worlds.scored(worlds.mixed_traffic, grades=True), SIZES, estimated),
+    Case("a third of the marks blank", worlds.scored(worlds.mixed_traffic, blank=1 / 3), SIZES),
+    Case("marks in unequal groups", worlds.scored(worlds.unequal_groups), SIZES),
 ]
 
 
@@ -205,7 +217,8 @@ def _matches(result: votesack.Result, accuracy: float, future: Table) -> bool | 
 
 
 def _accuracy_of(name: str, table: Table) -> float:
-    return float(np.mean(table[name] == table["truth"]))
+    """Or its mean score."""
+    return float(np.mean(table[name] == table["truth"] if "truth" in table else table[f"{name}_score"]))
 
 
 def _exceeds(verdicts: list[Any], level: float) -> bool:

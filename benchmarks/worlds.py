@@ -27,13 +27,14 @@ class World:
         self._has_confidences = rng.random() < 0.75
 
     def table(self, ease: Any) -> Table:
-        """A row for each entry of `ease`, which scales the members' skills."""
+        """A row for each entry of `ease`, which scales the members' skills: all alike, or each its own."""
         rng, shape = self.rng, (len(ease), self._labels)
         truth, common = rng.integers(self._labels, size=len(ease)), rng.normal(size=shape)
+        by_member = np.broadcast_to(np.transpose(ease), (len(NAMES), len(ease)))
         table = {"truth": truth.astype(float)}
-        for name, skill in zip(NAMES, self._skills, strict=True):
+        for name, skill, own_ease in zip(NAMES, self._skills, by_member, strict=True):
             seen = self._shared * common + np.sqrt(1 - self._shared**2) * rng.normal(size=shape)
-            seen[np.arange(len(ease)), truth] += skill * ease
+            seen[np.arange(len(ease)), truth] += skill * own_ease
             table[name] = seen.argmax(axis=1).astype(float)
             if self._has_confidences:
                 table[f"{name}_confidence"] = 1 / np.exp(skill * (seen.T - seen.max(axis=1))).sum(axis=0)
@@ -96,6 +97,71 @@ def steady_decline(world: World, rows: int) -> Situation:
     votes = world.table(np.linspace(1.2, 0.8, rows)) | {"day": np.arange(rows)}
     future = world.table(np.linspace(0.8, 0.72, FUTURE_ROWS))
     return Situation(votes, future, {}, {"time": "day"})
+
+
+def mixed_traffic(world: World, rows: int) -> Situation:
+    """Each member has its topics. A prompt's words hint at its topic and ease, and its length sets the bills."""
+    rng, topics = world.rng, 6
+    specialities = rng.lognormal(0, 0.3, (topics, len(NAMES)))
+
+    def table(size: int) -> Table:
+        topic, ease, length = (
+            rng.integers(topics, size=size),
+            rng.lognormal(0, 0.3, size),
+            rng.integers(5, 25, size),
+        )
+        hints = zip(topic * 10 + rng.integers(10, size=size), np.log(ease) // 0.2 + 80, strict=True)
+        prompts = [
+            f"{_word(about)} {_word(int(level))} {filler}"
+            for (about, level), filler in zip(hints, random_words(rng, length), strict=True)
+        ]
+        bills = {
+            f"{name}_cost": cost * length / 14.5 for name, cost in zip(NAMES, MEMBERS["cost"], strict=True)
+        }
+        inputs = {"topic": np.array(list("ABCDEF"))[topic], "prompt": prompts}
+        return world.table(specialities[topic] * ease[:, np.newaxis]) | inputs | bills
+
+    return Situation(*map(table, (rows, FUTURE_ROWS, CHECKED_ROWS)), {"inputs": ["topic", "prompt"]})
+
+
+def idle_inputs(world: World, rows: int) -> Situation:
+    found = independent(world, rows)
+    for table in (found.votes, found.future, found.later):
+        table["prompt"] = random_words(world.rng, np.full(len(table["truth"]), 12))
+    found.options = {"inputs": ["prompt"]}
+    return found
+
+
+def random_words(rng: np.random.Generator, lengths: Any) -> list[str]:
+    """From a vocabulary of 5,000, whose frequencies follow Zipf's law."""
+    chances = 1 / np.arange(1, 5001)
+    vocabulary = np.array([_word(100 + place) for place in range(len(chances))], dtype=object)
+    words = rng.choice(vocabulary, np.sum(lengths), p=chances / chances.sum())
+    return [" ".join(own) for own in np.split(words, np.cumsum(lengths)[:-1])]
+
+
+def _word(number: int) -> str:
+    return "".join(chr(ord("a") + int(digit)) for digit in f"{number:04}")
+
+
+def scored(
+    make: Callable[[World, int], Situation], *, grades: bool = False, blank: float = 0
+) -> Callable[[World, int], Situation]:
+    """With marks in place of the answers; or with a noisy judge's grades from 1 to 10. Some may be blank."""
+
+    def situation(world: World, rows: int) -> Situation:
+        found = make(world, rows)
+        for table in (found.votes, found.future, found.later):
+            truth = table.pop("truth")
+            for name in NAMES:
+                scores = (table.pop(name) == truth).astype(float)
+                if grades:
+                    scores = world.rng.normal(4 + 4 * scores, 1.5).round().clip(1, 10)
+                is_blank = world.rng.random(len(truth)) < (0 if table is found.future else blank)
+                table[f"{name}_score"] = np.where(is_blank, np.nan, scores)
+        return found
+
+    return situation
 
 
 def labelled(choose: Callable[[World, Table, Table], Any]) -> Callable[[World, int], Situation]:

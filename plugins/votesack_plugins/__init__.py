@@ -10,6 +10,7 @@ from votesack import plugin
 _FOLDERS = (
     "rules",
     "metrics",
+    "featurizers",
     "objectives",
     "selectors",
     "providers",

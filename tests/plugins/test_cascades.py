@@ -17,9 +17,9 @@ import votesack
 from pools import accuracy, as_open, assert_drivers_agree, chosen, names_in, sure_votes, with_holes
 from votesack import VotesackError, plugin
 from votesack_plugins.evidence._model import model_for
-from votesack_plugins.objectives.cascade import _examples
-from votesack_plugins.objectives.cascade._examples import Examples
+from votesack_plugins.objectives.cascade import _voted_examples
 from votesack_plugins.objectives.cascade._stages import Stages
+from votesack_plugins.objectives.cascade._voted_examples import VotedExamples
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 SKILLS, COSTS = (1.6, 1.7, 2.2, 3.2), [1, 1.5, 5, 20]
@@ -131,7 +131,7 @@ def test_the_truth_does_not_leak_into_the_stopping_rule(kind):
     votes = KINDS[kind](150, labels=8)
     twins = pd.concat([votes, votes.assign(truth=votes["m3"])], ignore_index=True)
     pool = votesack.read_pool({"name": names_in(votes), "cost": COSTS}, twins)
-    examples = Examples(pool, model_for(pool, plugin.Goal(), per_label=True), plugin.Goal())
+    examples = VotedExamples(pool, model_for(pool, plugin.Goal(), per_label=True), plugin.Goal())
     for is_draft, asked in product((False, True), ([0], [0, 1], [0, 1, 2])):
         stages = Stages(examples, is_draft=is_draft)
         scores = stages.of(frozenset(asked)).scores[np.argsort(examples.rows)]
@@ -211,7 +211,7 @@ def test_a_lottery_draws_the_same_however_loosely_answers_match():
 
 
 def test_a_plan_from_a_sample_fits_all_the_examples(monkeypatch):
-    monkeypatch.setattr(_examples, "_MOST_ROWS", 500)
+    monkeypatch.setattr(_voted_examples, "MOST_ROWS", 500)
     for seed in range(8):
         assert chosen(KINDS["confidence"](3000, seed=seed), costs=COSTS, mean_budget=4).expected_cost <= 4
 
@@ -235,7 +235,7 @@ def test_bills_that_rise_with_the_difficulty_are_foreseen():
     votes = KINDS["labels"](2000)
     wrong = sum(votes[name] != votes["truth"] for name in names_in(votes))
     pool = votesack.read_pool({"name": names_in(votes)}, votes.assign(m3_cost=1 + wrong))
-    examples = Examples(pool, model_for(pool, plugin.Goal(), per_label=True), plugin.Goal())
+    examples = VotedExamples(pool, model_for(pool, plugin.Goal(), per_label=True), plugin.Goal())
     foreseen, recorded = examples.costs(3)
     np.testing.assert_allclose(foreseen, recorded, rtol=0.02)
 
@@ -368,6 +368,6 @@ def test_a_selection_leaves_none_of_its_large_arrays_to_the_collector():
     gc.disable()
     try:
         chosen(KINDS["labels"](300), costs=COSTS, mean_budget=4, estimate=True)
-        assert not [own for own in gc.get_objects() if type(own) in (Examples, Stages)]
+        assert not [own for own in gc.get_objects() if type(own) in (VotedExamples, Stages)]
     finally:
         gc.enable()

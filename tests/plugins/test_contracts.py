@@ -12,6 +12,20 @@ import votesack
 from votesack import testing
 from votesack_plugins.selectors import LocalSearch
 
+FORECAST = {
+    "inputs": {
+        "size": {
+            "featurizer": {"kind": "number", "means": [0], "spreads": [1]},
+            "traits": [0],
+            "scales": [0.1],
+            "weights": [[[1]]],
+        }
+    },
+    "members": {
+        name: {"skill": 0.5, "skill_by_trait": [slope], "cost": 1, "cost_by_trait": [0]}
+        for name, slope in zip("abc", (1, -1, 0), strict=True)
+    },
+}
 OPTIONS = {
     "closed-form": {"classes": 4},
     "cost_matrix": {"costs": {"c0": {"c1": 5}}},
@@ -39,6 +53,20 @@ OPTIONS = {
         ]
     },
     "disc": {"diameter": 2},
+    "informed": {
+        "forecast": FORECAST,
+        "blends": {"a": {"weight": 1, "own": {"bare": [[0]]}}},
+        "vote": {
+            "labels": [],
+            "bias": [0],
+            "says": {
+                "a": {"bare": [[1]], "table": [[0]], "edges": [0], "sureness": [[0.5, 3]]},
+                "b": {"bare": [[1]]},
+                "c": {"bare": [[1.5]]},
+            },
+        },
+    },
+    ("rule", "router"): {"forecast": FORECAST, "price": 0.01},
     "measured-points": {"diameter": 2},
     "multiclass": {"classes": 4},
     "simulated": {"classes": 4, "trials": 500},
@@ -82,6 +110,12 @@ class TestClassifiers(testing.ClassifierContract):
 
 class TestRules(testing.RuleContract):
     rule = every("rule")
+    inputs: ClassVar = {"size": [-2, 3, None]}
+
+
+class TestFeaturizers(testing.FeaturizerContract):
+    max_examples = 10
+    featurizer = every("featurizer")
 
 
 class TestMetrics(testing.MetricContract):

@@ -9,14 +9,14 @@ from pydantic import Field
 from votesack._api.cascade_sweep import CascadeSweep
 from votesack._api.compatibility import refuse_clashes, renaming
 from votesack._api.options import Options, taking
-from votesack._api.reading import pool_from
+from votesack._api.reading import pool_and_settings
 from votesack._api.result import Result
 from votesack._api.selection import Selection
-from votesack._api.settings import settings_for
 from votesack._api.sweep import Sweep
 from votesack._api.targets import MemberTarget, Target
 from votesack._data.pool import Pool
 from votesack._formats.tables.table import TableSource
+from votesack._interfaces.metric import usual_metric
 from votesack._plugin.config import Config, as_user_error
 from votesack._plugin.errors import VotesackError
 from votesack._search.clock import running_clock
@@ -61,9 +61,9 @@ def frontier(
         request = _Request.model_validate(
             {"target": None if isinstance(target, str) else target, "steps": steps}
         )
-    settings = settings_for(members, votes, budget=budget, cascade=cascade, **options)
-    pool = pool_from(members, votes, truth, settings.reading)
-    if request.target is not None and settings.metric.is_share and not 0 < request.target <= 1:
+    pool, settings = pool_and_settings(members, votes, truth, budget=budget, cascade=cascade, **options)
+    metric = usual_metric(pool) if settings.goal.is_accuracy else settings.metric
+    if request.target is not None and metric.is_share and not 0 < request.target <= 1:
         raise VotesackError(f"target: should be above 0 and at most 1, not {request.target:g}")
     refuse_clashes([*settings.given, "target"] if target is not None else [])
     spelling = {}

@@ -147,7 +147,7 @@ def _front_first(members: list[int], costs: list[float], losses: list[float]) ->
 
 def _lone_values(pool: Pool, metric: Metric) -> list[float]:
     """Bare labels have no probabilities, so a metric on those shows no single members."""
-    if Goal(metric).is_accuracy:
+    if Goal(metric).is_accuracy or pool.scores:
         return pool.accuracy.tolist() if pool.has_accuracy else []
     if not pool.votes or metric.needs_probabilities:
         return []

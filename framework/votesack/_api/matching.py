@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from votesack._api.result import Match, Result
+from votesack._data.pool import Pool
 from votesack._evaluate.estimate import Validated
 from votesack._evaluate.judge import Judge
 from votesack._interfaces.intervals import Judged
@@ -13,7 +14,7 @@ from votesack._interfaces.objective import Scorer
 from votesack._serve.building import lone_member
 
 MARGIN = 0.01
-"""How much worse a match may be: one point, or this part of the member's value if that is no share."""
+"""How much worse a match may be: one point; or this part of the scores' range, or of the member's value."""
 # The chance of a false match, shared among all the tests that one call may pick from.
 _RISK = 0.05
 # The part of it that goes to the best member, which is the one that people want to match.
@@ -72,7 +73,9 @@ class Matcher:
                 if not is_non_inferior(self._cascades[place][1], judged, self.looks(member)):
                     break
                 share = self._cost(place) / self._pool.mean_cost[member]
-                found[place] = match_of(self._pool.names[member], judged, share)
+                found[place] = match_of(
+                    self._pool.names[member], judged, self._cascades[place][1].held_out, share
+                )
         return found
 
     def _cost(self, place: int) -> float:
@@ -93,12 +96,16 @@ def best_matched(results: Sequence[Result]) -> Result | None:
 def is_non_inferior(validated: Validated, rival: Judged, looks: float) -> bool:
     # A margin on both sides leaves half of its risk on each.
     lead, noise = validated.judged.lead_over(rival, validated.inflation, risk=2 * _RISK / looks)
-    return lead - noise >= -_margin(rival)
+    return lead - noise >= -_margin(rival, validated.held_out)
 
 
-def match_of(name: str, rival: Judged, cost_share: float) -> Match:
-    return Match(name=name, value=rival.value, cost_share=cost_share, margin=_margin(rival))
+def match_of(name: str, rival: Judged, examples: Pool, cost_share: float) -> Match:
+    return Match(name=name, value=rival.value, cost_share=cost_share, margin=_margin(rival, examples))
 
 
-def _margin(rival: Judged) -> float:
+def _margin(rival: Judged, examples: Pool) -> float:
+    if examples.scores:
+        # Unlike a part of the value, this does not depend on where the scale begins.
+        lowest, highest = examples.scores.range
+        return MARGIN * (highest - lowest)
     return MARGIN if rival.metric.is_share else MARGIN * abs(rival.value)

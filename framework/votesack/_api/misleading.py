@@ -30,10 +30,10 @@ def refuse_one_truth(scorer: Scorer, pool: Pool) -> None:
 
 def overridden_prices(pool: Pool) -> Iterator[str]:
     """Members whose recorded calls cost something else than the members table says."""
-    if not pool.votes or not pool._sheet.has(pool._cost_column):
+    if not pool._replies or not pool._sheet.has(pool._cost_column):
         return
     clashes = []
-    for member, answers in pool.votes.detailed.items():
+    for member, answers in pool._replies.detailed.items():
         if answers.cost is None or not (costs := answers.cost[~np.isnan(answers.cost)]).size:
             continue
         price, mean = pool.cost[member], costs.mean()

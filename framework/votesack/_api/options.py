@@ -85,6 +85,16 @@ class DataOptions(TypedDict, total=False):
     reference: Annotated[
         str | None, Option(None, "The member whose answers stand in for the truth.", str, "NAME")
     ]
+    inputs: Annotated[
+        Sequence[str | Mapping[str, Any]] | None,
+        Option(
+            None,
+            'Columns that are known before anyone is asked. {"column": "zip", "kind": "category"} says how '
+            "to read one.",
+            list[str],
+            "COLUMN,...",
+        ),
+    ]
 
 
 class Options(DataOptions, total=False):
@@ -131,8 +141,9 @@ class Options(DataOptions, total=False):
         Option(
             None,
             f"What makes one ensemble better than another. By default `{defaults.OBJECTIVE_WITH_VOTES}` with "
-            f"votes, `{defaults.OBJECTIVE_WITH_MEAN_BUDGET}` for a mean budget, and otherwise "
-            f"`{defaults.OBJECTIVE_WITH_ACCURACIES}`.",
+            f"votes, `{defaults.OBJECTIVE_WITH_MEAN_BUDGET}` for a mean budget, "
+            f"`{defaults.OBJECTIVE_WITH_SCORES}` with scores, "
+            f"and otherwise `{defaults.OBJECTIVE_WITH_ACCURACIES}`.",
             str,
             "KIND",
         ),

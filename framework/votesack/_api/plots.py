@@ -51,7 +51,7 @@ def against_cost(
         axes.xaxis.set_minor_formatter("")
         if axes.dataLim.x1 < 1000 * axes.dataLim.x0:
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.set(xlabel="mean cost" if mean else "cost", ylabel=metric.kind)
+    axes.set(xlabel="mean cost" if mean else "cost", ylabel=metric._title)
     if metric.is_share:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     return shown

@@ -5,20 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from votesack._api.compatibility import spelt
 from votesack._api.options import DataOptions, taking
-from votesack._api.settings import DataSettings
+from votesack._api.settings import DataSettings, Settings, settings_for
 from votesack._api.stand_in import with_stand_in
 from votesack._data.answer import Answers
 from votesack._data.examples import Votes
+from votesack._data.inputs import Inputs, column_name
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.loose import loose_form
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
+from votesack._formats.giveaways import giveaways
 from votesack._formats.guessed_members import members_in
 from votesack._formats.members import read_members
 from votesack._formats.suspects import repeats, suspects
@@ -26,13 +28,14 @@ from votesack._formats.tables.table import TableSource
 from votesack._formats.votes import with_recorded
 from votesack._formats.wide_form import Transcript, Truths
 from votesack._plugin.config import as_user_error
-from votesack._plugin.errors import VotesackError, listed
+from votesack._plugin.errors import VotesackError, listed, quoted
 
 _log = logging.getLogger("votesack")
 # These say how to find things in the table, so they cannot be applied to a pool that was read already.
 _NEED_THE_TABLE = ("weights", "groups", "time", "missing")
 _ABOUT_SPELLING = ("labels", "match")
 _NEED_NO_VOTES = (*_ABOUT_SPELLING, "quorum")
+_NOT_FOR_SCORES = (*_NEED_NO_VOTES, "missing", "infer_truth", "reference")
 
 
 @taking(DataOptions)
@@ -51,6 +54,16 @@ def read_pool(
     with as_user_error():
         reading = DataSettings.model_validate(options).reading
     return pool_from(members, votes, truth, reading)
+
+
+def pool_and_settings(
+    members: TableSource | Pool | None, votes: TableSource | None, truth: TableSource | None, **options: Any
+) -> tuple[Pool, Settings]:
+    """The options are checked first, so that a typing mistake does not wait for a large file."""
+    settings = settings_for(members, votes, **options)
+    pool = pool_from(members, votes, truth, settings.reading)
+    # Only the table tells that it has scores, which change the default objective.
+    return pool, settings_for(pool, None, **options) if pool.scores else settings
 
 
 def pool_from(
@@ -72,6 +85,10 @@ def _with_votes(
         members, votes, truth, reading, "optional" if reading.stand_in else "required"
     )
     notes: list[str] = []
+    if pool.scores:
+        _refuse_for_scores(reading)
+        pool = _with_known_scores(pool)
+    notes += giveaways(pool)
     if pool.sparse and transcript:
         notes += _unused_when_sparse(transcript, reading, has_members_table=members is not None)
     if isinstance(members, Pool) and (lost := [*members._reading.given.keys() - reading.given.keys()]):
@@ -95,8 +112,12 @@ def _with_options(pool: Pool, reading: Reading) -> Pool:
     changes = {option: value for option, value in reading.given.items() if getattr(before, option) != value}
     if not changes:
         return pool
+    if pool.scores:
+        _refuse_for_scores(reading)
+    if "inputs" in changes and (pool._replies or pool.sparse):
+        pool = replace(pool, inputs=_some_of(pool.inputs, changes["inputs"]))
     for option in changes:
-        if not pool._answered() and option not in _NEED_NO_VOTES:
+        if not (pool._replies or pool.sparse) and option not in _NEED_NO_VOTES:
             raise VotesackError(f"{option}: it needs a votes table with labels")
         if option in _NEED_THE_TABLE or (before.stand_in and option == "reference"):
             raise VotesackError(f"{option}: the pool was read without it; pass it to read_pool")
@@ -107,6 +128,39 @@ def _with_options(pool: Pool, reading: Reading) -> Pool:
         pool = _noted(pool, [f"{note} Pass them to read_pool together."])
     pool = _relabelled(replace(pool, _reading=replace(before, **changes)))
     return with_stand_in(pool) if changes.keys() & {"reference", "infer_truth"} else pool
+
+
+def _some_of(inputs: Inputs | None, specs: list[Any]) -> Inputs:
+    for spec in specs:
+        name = column_name(spec)
+        kind = None if isinstance(spec, str) else spec["kind"]
+        if not inputs or name not in inputs.columns or kind not in (None, inputs.featurizers[name]["kind"]):
+            raise VotesackError(f"inputs: the pool was read without {quoted(spec)}; pass it to read_pool")
+    assert inputs is not None
+    names = list(map(column_name, specs))
+    return Inputs({name: inputs.columns[name] for name in names}, inputs.featurizers)
+
+
+def _refuse_for_scores(reading: Reading) -> None:
+    for option in reading.given:
+        if option in _NOT_FOR_SCORES:
+            raise VotesackError(
+                f"{option}: it applies to answers that can be compared, and these have scores"
+            )
+
+
+def _with_known_scores(pool: Pool) -> Pool:
+    """Without the examples that have no score at all."""
+    assert pool.scores is not None
+    is_known = ~np.isnan(pool.scores.values)
+    if unscored := [name for name, own in zip(pool.names, is_known, strict=True) if not own.any()]:
+        raise VotesackError(
+            f"{pool._source}: {listed(unscored)} has no score at all; score it, or leave it out"
+        )
+    if (rows := np.flatnonzero(is_known.any(axis=0))).size == pool.examples:
+        return pool
+    note = f"{pool.examples - len(rows):,} examples have no score at all, and are left out."
+    return _noted(pool.take(rows), [note])
 
 
 def answers_from(
@@ -120,7 +174,7 @@ def answers_from(
     notes = []
     source = members
     if source is None:
-        names, note = members_in(votes, reading)
+        names, note = members_in(votes, reading, may_be_scored=truths == "required")
         source = {"name": names}
         notes.append(note)
     pool = source if isinstance(source, Pool) else read_members(source)
@@ -172,13 +226,10 @@ def _relabelled(pool: Pool) -> Pool:
     """With the options `evidence`, `labels` and `match` applied."""
     reading = pool._reading
     answered = pool._answered()
+    if reading.evidence == "labels" and pool.scores:
+        return replace(pool, scores=replace(pool.scores, replies=_bare(pool.scores.replies)))
     if reading.evidence == "labels" and isinstance(answered, Votes):
-        costed = {
-            member: Answers(own.values, cost=own.cost)
-            for member, own in answered.detailed.items()
-            if own.cost is not None
-        }
-        answered = replace(answered, detailed=costed)
+        answered = _bare(answered)
     if answered is None or not (reading.labels or reading.match == "loose"):
         return pool._with_answers(answered) if answered else pool
     truths = [answered.labels[code] for code in dict.fromkeys(answered.truth.tolist()) if code >= 0]
@@ -198,6 +249,16 @@ def _relabelled(pool: Pool) -> Pool:
         pool._with_answers(recoded),
         _sampling=replace(pool._sampling, known=None if known is None else codes[known]),
     )
+
+
+def _bare(votes: Votes) -> Votes:
+    """Without confidences and probabilities."""
+    costed = {
+        member: Answers(own.values, cost=own.cost)
+        for member, own in votes.detailed.items()
+        if own.cost is not None
+    }
+    return replace(votes, detailed=costed)
 
 
 def _merged_truths(truths: list[str], coder: LabelCodes) -> Iterator[str]:

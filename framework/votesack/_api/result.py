@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from votesack._evaluate.estimate import Estimate
+from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._plugin import defaults
 from votesack._plugin.config import Record
@@ -57,6 +58,27 @@ class Usage(Record):
     """Its share of the cost."""
 
 
+class Route(Record):
+    """How the given examples of one category are served."""
+
+    examples: float
+    """Their share of all."""
+    first: dict[str, float]
+    """By member, the commonest first: the share of them on which it is asked first."""
+    mean_cost: float
+
+
+class InputGain(Record):
+    """What the inputs gained, from cross-validating the selection without them on the same folds."""
+
+    without: Interval
+    mean_cost_without: float | None
+    """Under a mean budget."""
+    gain: float
+    gain_margin: float
+    """The lead with the inputs lies within gain ± this, at 95%."""
+
+
 class Score(Record):
     """How good one ensemble is."""
 
@@ -69,7 +91,10 @@ class Score(Record):
     basis: Literal["predicted", "measured"]
     """Whether `accuracy` comes from a model, or is counted on the given examples."""
     accuracy: float | None
-    """As the objective computes it; None where it has no meaning. Read `notes` before you quote it."""
+    """As the objective computes it; None where it has no meaning. Read `notes` before you quote it.
+
+    For a scored pool it is the mean score, as `value` is.
+    """
     error: float
     """Computed directly, so it stays exact where the accuracy rounds to 1."""
     metric: str = defaults.METRIC
@@ -90,7 +115,9 @@ class Score(Record):
     def _metric(self) -> Metric:
         """For showing values. One that is not installed is taken for a share."""
         with suppress(VotesackError):
-            return Metric.of(self.config.get("metric", self.metric))
+            metric = Metric.of(self.config.get("metric", self.metric))
+            # For scores, the default stands for their usual metric.
+            return metric if metric.kind == self.metric else Metric.of(self.metric)
         return Metric.of(defaults.METRIC).model_copy(update={"kind": self.metric})
 
 
@@ -110,13 +137,17 @@ class Result(Score):
     evaluations: int
     """Ensembles scored and branches bounded."""
     seconds: float
-    """Time spent searching, without reading and compiling."""
+    """Time spent searching, without reading, compiling, and fitting the inputs."""
     stop_reason: str
     promise: Promise | None = None
     matches: Match | None = None
     """For a cascade with an estimate, the best member that it matches for less; or the `target`."""
     usage: dict[str, Usage] | None = None
-    """For a cascade, by member."""
+    """For a cascade or a router, by member."""
+    routes: dict[str, dict[str, Route]] | None = None
+    """Likewise, if it reads inputs: by each input that is a category, and by its commonest values."""
+    input_gain: InputGain | None = None
+    """From `select`, if the ensemble reads inputs and has an estimate."""
     cheapest_within_noise: bool = False
     """On a frontier: whether it is the cheapest whose estimate is within noise of the best one's."""
 

@@ -54,6 +54,8 @@ def score_fields(
 def quality(scorer: Scorer, members: Members) -> dict[str, Any]:
     accuracy = scorer.accuracy(members)
     error = 1 - accuracy if scorer.surrogate and accuracy is not None else scorer.error(members)
+    if scorer.pool.scores and scorer.metric and accuracy is not None:
+        error = scorer.metric.loss(accuracy)
     return {"accuracy": accuracy, "error": error, "value": scorer.value(members)}
 
 
@@ -90,7 +92,7 @@ def _quorum_note(pool: Pool, members: Members) -> str:
 
 
 def _soft_outputs_note(ensemble: Ensemble, pool: Pool) -> str | None:
-    detailed = pool.votes.detailed if pool.votes else {}
+    detailed = pool._replies.detailed if pool._replies else {}
     with_soft_outputs = [
         pool.names[member]
         for member, own in detailed.items()
@@ -102,7 +104,7 @@ def _soft_outputs_note(ensemble: Ensemble, pool: Pool) -> str | None:
         use = (
             'The rule uses them; `evidence="labels"` would not.'
             if reads
-            else "The rule goes by labels alone."
+            else f"The rule {'does not read them' if pool.scores else 'goes by labels alone'}."
         )
         notes.append(
             f"There are confidences or probabilities for {len(with_soft_outputs)} of the members. {use}"
@@ -133,7 +135,7 @@ def _mismatch(
             return None
         metric = judge.metric
         facts.append(
-            f"On the given examples its {metric.kind} is {metric._shown(served)}, and the objective's is "
+            f"On the given examples its {metric._title} is {metric._shown(served)}, and the objective's is "
             f"{metric._shown(scored)}."
         )
     elif reason is None:

@@ -5,11 +5,10 @@ from typing import Unpack
 
 from votesack._api.compatibility import notes_without_estimate
 from votesack._api.options import DATA_OPTIONS, DataOptions, MetricSpec, ObjectiveSpec, Options, taking
-from votesack._api.reading import pool_from
+from votesack._api.reading import pool_and_settings
 from votesack._api.result import Result, Score
 from votesack._api.scoring import readied, score_fields
 from votesack._api.selection import Selection, checked_scorer
-from votesack._api.settings import settings_for
 from votesack._data.limits import Limit
 from votesack._data.pool import Pool
 from votesack._evaluate.judge import Judge
@@ -35,7 +34,7 @@ def select(
     Args:
         members: A table with `name`, `cost` and `accuracy`: a path, a data frame or a mapping of columns.
             With votes it may be left out.
-        votes: A table with `truth` and each member's answers, or in long form.
+        votes: A table with `truth` and each member's answers, or with their scores; or in long form.
         truth: A table with `task` and `truth`, for votes in long form.
         {options}
         progress: Called a few times a second during a long search.
@@ -45,8 +44,7 @@ def select(
     >>> result.members, round(result.accuracy, 3), result.status
     (['a', 'b', 'c'], 0.896, 'optimal')
     """
-    settings = settings_for(members, votes, budget=budget, **options)
-    pool = pool_from(members, votes, truth, settings.reading)
+    pool, settings = pool_and_settings(members, votes, truth, budget=budget, **options)
     with running_clock() as clock:
         return Selection(pool, settings, clock, progress).chosen()
 
@@ -70,8 +68,7 @@ def score(
     >>> round(score(pool, ["a", "b", "c"]).error, 3)
     0.104
     """
-    settings = settings_for(members, votes, objective=objective, metric=metric, **options)
-    pool = pool_from(members, votes, truth, settings.reading)
+    pool, settings = pool_and_settings(members, votes, truth, objective=objective, metric=metric, **options)
     chosen = pool.positions(names)
     scorer = checked_scorer(pool, settings, pool)
     if len(chosen) < pool.quorum:
@@ -83,7 +80,7 @@ def score(
     judge = Judge(settings.objective, scorer)
     fields = score_fields(scorer, judge, chosen, readied(scorer, judge, chosen))
     fields["notes"] += notes_without_estimate(pool, settings)
-    if pool.votes and scorer.basis == "measured":
+    if pool._replies and scorer.basis == "measured":
         fields["notes"].append(
             "The rule was fitted anew to these examples. To check a saved ensemble as it is, use `evaluate`."
         )

@@ -12,12 +12,13 @@ from votesack._api.compatibility import (
     refuse_labels_for_points,
     spelt,
 )
+from votesack._api.input_gain import gain_over, validation_without_inputs
 from votesack._api.matching import Matcher
 from votesack._api.misleading import refuse_one_truth
-from votesack._api.result import Result, Single, Surrogate
+from votesack._api.result import InputGain, Result, Single, Surrogate
 from votesack._api.scoring import quality, readied, score_fields
 from votesack._api.settings import Settings
-from votesack._api.usage import usage_in
+from votesack._api.usage import routes_in, usage_in
 from votesack._data.periods import has_too_few_periods, members_trend
 from votesack._data.pool import Pool
 from votesack._data.verification import NOT_TYPICAL, REMEDY
@@ -25,6 +26,7 @@ from votesack._evaluate.estimate import CrossValidation, Estimate, Validated
 from votesack._evaluate.folds import halves
 from votesack._evaluate.judge import Judge
 from votesack._evaluate.promise import HELD_OUT_FOR_PROMISE, promise_note, promised
+from votesack._interfaces.featurizer import Featurizer
 from votesack._interfaces.objective import Scorer, bound
 from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
@@ -32,6 +34,7 @@ from votesack._search.search import Progress
 from votesack._search.solve import Solution, Solver
 from votesack._serve.building import Ready, lone_member, scored_ensemble, with_baseline, with_forms
 from votesack._serve.ensemble import Ensemble
+from votesack._serve.evaluate import refuse_other_metric
 
 
 def _cut_short(solution: Solution, estimate: Estimate | None, interrupted: bool) -> Iterator[str]:
@@ -43,7 +46,9 @@ def _cut_short(solution: Solution, estimate: Estimate | None, interrupted: bool)
 
 
 def _split_for_promise(pool: Pool, settings: Settings) -> tuple[Pool, Pool]:
-    pool.require(["votes"], "`promise`")
+    if pool.scores and not pool.scores.are_marks:
+        raise VotesackError("promise: it needs scores that are pass or fail, as 1 and 0 or true and false")
+    pool.require(["scores" if pool.scores else "votes"], "`promise`")
     if pool._has_only_inferred_truths:
         raise VotesackError("promise: it needs known truths, and all of these come from `infer_truth`")
     if pool._sampling.has_unusable_truths:
@@ -80,6 +85,8 @@ def _time_notes(validated: Validated | None, for_promise: Pool | None) -> Iterat
 def checked_scorer(pool: Pool, settings: Settings, recorded: Pool) -> Scorer:
     """The objective bound to `pool`, which is all or part of `recorded`, if the options allow it."""
     settings.metric.check_labels(pool.votes.labels if pool.votes else ())
+    if not settings.goal.is_accuracy:
+        refuse_other_metric(settings.metric, is_scored=pool.scores is not None)
     scorer = bound(settings.objective, pool, settings.goal)
     refuse_labels_for_points(scorer, settings)
     refuse_one_truth(scorer, recorded)
@@ -124,7 +131,7 @@ class Selection:
 
     def _cross_validation(self) -> CrossValidation | None:
         settings, pool, objective = self._settings, self.scorer.pool, self._settings.objective
-        has_examples = pool.votes is not None or "points" in objective.needs
+        has_examples = pool._replies is not None or "points" in objective.needs
         if settings.estimate and not has_examples:
             pool.require(["votes"], "`estimate`")
         by_default = has_examples and objective.estimate_by_default
@@ -165,15 +172,36 @@ class Selection:
         match = None
         if validated and result._is_cascade:
             (match,) = Matcher(self.scorer, self.judge, [(result._spending, validated)]).matches()
-        return result.model_copy(update={"notes": [*result.notes, *tips], "matches": match})
+        gain = self._input_gain(validated) if validated and result.ensemble.inputs else None
+        if validated and result.ensemble.inputs and not gain:
+            tips.append("There was no time left to measure what the inputs gained.")
+        return result.model_copy(
+            update={"notes": [*result.notes, *tips], "matches": match, "input_gain": gain}
+        )
+
+    def _input_gain(self, validated: Validated) -> InputGain | None:
+        settings = self._settings
+        if self._clock.seconds >= settings.time_limit:
+            return None
+        plain = validation_without_inputs(self.scorer.pool, settings, self.judge)
+        with self._helping(plain, [settings]):
+            found = plain.estimates([settings.problem], self._clock, settings.time_limit, self._progress)
+        return gain_over(found[0], validated) if found else None
 
     def helped(self, each: Sequence[Settings]) -> AbstractContextManager[None]:
         """Within it, spare cores work on the estimates for these very settings."""
+        return self._helping(self.validation, each)
+
+    def _helping(
+        self, validation: CrossValidation | None, each: Sequence[Settings]
+    ) -> AbstractContextManager[None]:
         settings = self._settings
-        parts = (settings.objective, settings.selector, settings.metric)
-        if self.validation is None or not all(part.survives_fork for part in parts):
+        inputs = self.scorer.pool.inputs
+        featurizers = map(Featurizer.of, inputs.featurizers.values() if inputs else ())
+        parts = (settings.objective, settings.selector, settings.metric, *featurizers)
+        if validation is None or not all(part.survives_fork for part in parts):
             return nullcontext()
-        return self.validation.helped([own.problem for own in each], self._clock, settings.time_limit)
+        return validation.helped([own.problem for own in each], self._clock, settings.time_limit)
 
     def solve(self, settings: Settings, deadline: float) -> Solution:
         return self._solver.solve(settings.problem, self._clock, deadline, self._progress)
@@ -190,7 +218,11 @@ class Selection:
         scorer, members = solution.scorer, solution.best.members
         if len(members) < scorer.pool.quorum:
             raise _no_quorum(self._settings, scorer.pool)
-        return readied(scorer, self.judge, members, is_cascade=self._settings.mean_budget is not None)
+        return readied(scorer, self.judge, members, is_cascade=self._chooses_whom_to_ask)
+
+    @property
+    def _chooses_whom_to_ask(self) -> bool:
+        return self._settings.mean_budget is not None or self.scorer.pool.scores is not None
 
     def result(
         self, settings: Settings, solution: Solution, ready: Ready, validated: Validated | None
@@ -213,13 +245,15 @@ class Selection:
         settings = settings.model_copy(
             update={"estimate": self.validation is not None, **scorer.pool._reading.given}
         )
+        rehearsal = ready.rehearsal if self._chooses_whom_to_ask else None
         return Result(
             **fields,
             costs=solution.budget.totals(solution.best.members),
             status="optimal" if proved else "feasible",
             error_bound=fields["error"] if proved else None if floor is None else min(floor, fields["error"]),
             best_single=self.single(solution.best_single.members[0]),
-            usage=usage_in(ready.rehearsal) if ready.rehearsal and settings.mean_budget is not None else None,
+            usage=usage_in(rehearsal) if rehearsal else None,
+            routes=routes_in(rehearsal) if rehearsal else None,
             estimate=estimate,
             surrogate=surrogate,
             evaluations=solution.evaluations,
@@ -246,9 +280,10 @@ class Selection:
 
     def _single(self, member: int) -> Single:
         pool, scorer = self.scorer.pool, self.scorer
-        if scorer.surrogate and pool.votes:
+        if scorer.surrogate and pool._replies:
             judged = self.judge(lone_member(scorer, member), pool)
-            figures = {"accuracy": judged.accuracy, "error": 1 - judged.accuracy, "value": judged.value}
+            error = judged.metric.loss(judged.value) if pool.scores else 1 - judged.accuracy
+            figures = {"accuracy": judged.accuracy, "error": error, "value": judged.value}
         elif scorer.surrogate and pool.has_accuracy:
             figures = {"accuracy": pool.accuracy[member], "error": 1 - pool.accuracy[member]}
         else:

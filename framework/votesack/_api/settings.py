@@ -16,11 +16,14 @@ from pydantic import (
 )
 
 from votesack._api.options import ALWAYS_RECORDED, DATA_OPTIONS, OPTIONS, TYPES
+from votesack._data.inputs import column_name
 from votesack._data.labels import label_of
+from votesack._data.limits import INPUTS
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
-from votesack._data.text import clean, to_text
+from votesack._data.text import clean, to_text, words
 from votesack._interfaces.constraint import Constraint
+from votesack._interfaces.featurizer import Featurizer
 from votesack._interfaces.metric import Metric
 from votesack._interfaces.objective import Goal, Objective
 from votesack._plugin import defaults
@@ -68,12 +71,35 @@ def _as_labels(given: object) -> object:
     return texts and list(dict.fromkeys(map(label_of, texts)))
 
 
+def _checked_inputs(given: object) -> list[str | dict[str, Any]] | None:
+    specs: list[str | dict[str, Any]] = []
+    for place, spec in enumerate(cast(list[Any] | None, _as_list(given)) or ()):
+        column = spec.get("column") if isinstance(spec, Mapping) else spec
+        if not (isinstance(column, str) and clean(column)):
+            raise invalid(
+                [((place,), f"should be a column's title, or a table with `column`, not {quoted(spec)}")]
+            )
+        if words(column) in (words(column_name(earlier)) for earlier in specs):
+            raise invalid([((place,), f"{quoted(column)} is named twice")])
+        options = {key: spec[key] for key in spec if key != "column"} if isinstance(spec, Mapping) else {}
+        if options:
+            Featurizer._resolve(options)
+        specs.append({"column": clean(column), **options} if options else clean(column))
+    if len(specs) > INPUTS.most:
+        raise invalid([((), f"over the limit of {INPUTS.most} {INPUTS.unit}; use a vector")])
+    return specs or None
+
+
 _IN_SCHEMA = NonNegativeFloat | dict[str, NonNegativeFloat] | None
 CheckedBudget = Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=_IN_SCHEMA)]
 # Where what is kept differs from what may be given.
 Texts = Annotated[list[str] | None, BeforeValidator(_as_texts)]
 _CHECKED: dict[str, Any] = {
     "labels": Annotated[list[Annotated[str, Field(min_length=1)]] | None, BeforeValidator(_as_labels)],
+    "inputs": Annotated[
+        list[str | dict[str, Any]] | None,
+        PlainValidator(_checked_inputs, json_schema_input_type=list[str | dict[str, Any]] | str | None),
+    ],
     "include": Texts,
     "exclude": Texts,
     "constraints": Annotated[list[Constraint] | None, BeforeValidator(_as_list)],
@@ -163,7 +189,9 @@ class Settings(DataSettings, _OtherFields):
         return Problem(self.limits, self.max_members, self.selector, self.seed, constraints, self.mean_budget)
 
 
-def default_objective(has_votes: bool, missing: object, *, is_cascade: bool) -> str:
+def default_objective(has_votes: bool, missing: object, *, is_cascade: bool, is_scored: bool = False) -> str:
+    if is_scored:
+        return defaults.OBJECTIVE_WITH_SCORES
     if missing == "unasked":
         return defaults.OBJECTIVE_WITH_SPARSE_VOTES
     if not has_votes:
@@ -179,6 +207,7 @@ def settings_for(members: object, votes: object, *, cascade: bool = False, **opt
         has_votes,
         "unasked" if is_sparse else options.get("missing"),
         is_cascade=cascade or options.get("mean_budget") is not None,
+        is_scored=isinstance(members, Pool) and members.scores is not None and votes is None,
     )
     if options.get("objective") is None:
         options["objective"] = default

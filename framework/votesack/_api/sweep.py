@@ -223,16 +223,17 @@ class Sweep:
         )
         if (
             scorer.basis != "measured"
-            or scorer.pool.votes is None
+            or scorer.pool._replies is None
             or self._required
             or scorer.pool.quorum > 1
         ):
             return []
-        losses = (
-            1 - scorer.pool.accuracy[members]
-            if self._settings.goal.is_accuracy
-            else scorer.lone_errors(members)
-        )
+        if scorer.pool.scores or self._settings.goal.is_accuracy:
+            losses: Floats | None = np.array(
+                [self._metric.loss(own) for own in scorer.pool.accuracy[members]]
+            )
+        else:
+            losses = scorer.lone_errors(members)
         return (
             [] if losses is None else sorted(zip(self._costs[members].tolist(), losses.tolist(), strict=True))
         )

@@ -87,13 +87,14 @@ class MemberTarget(Target):
             return self._untested(result)
         name, price = self._single.name, self._single.cost
         if result.members == [name] or validated is None:
+            scale = " of the scores' range" if self._metric.needs_scores and not self._metric.is_share else ""
             note = (
-                f"No cheaper ensemble could be shown to match {quoted(name)} within {MARGIN:.0%}, so that "
-                "member is used alone. More examples would make the test sharper."
+                f"No cheaper ensemble could be shown to match {quoted(name)} within {MARGIN:.0%}{scale}, so "
+                "that member is used alone. More examples would make the test sharper."
             )
             return _noted(result.model_copy(update={"matches": None}), note)
         cost = max(result._spending, validated.estimate.mean_cost or 0)
-        match = match_of(name, self._judged(validated), cost / price if price else 1)
+        match = match_of(name, self._judged(validated), validated.held_out, cost / price if price else 1)
         return result.model_copy(update={"matches": match})
 
     def _judged(self, validated: Validated) -> Judged:

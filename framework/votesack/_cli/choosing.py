@@ -127,12 +127,10 @@ def _pool(
     *,
     cascade: bool = False,
 ) -> "votesack.Pool":
-    """Check the options first, so that a typing mistake does not wait for a large file."""
-    from votesack._api.reading import pool_from
-    from votesack._api.settings import settings_for
+    from votesack._api.reading import pool_and_settings
 
-    settings = settings_for(members, votes, cascade=cascade, **given)
-    pool = pool_from(members, votes, truth, settings.reading)._priced_for(settings.budget)
+    pool, settings = pool_and_settings(members, votes, truth, cascade=cascade, **given)
+    pool = pool._priced_for(settings.budget)
     given |= {key: _names(names, pool) for key in ("include", "exclude") if (names := getattr(settings, key))}
     return pool
 

@@ -12,7 +12,7 @@ _SECTIONS = {
     "Common options": ("votes", "budget", "mean_budget", "target", "cascade", "out", "json", "help"),
     "What to aim for": ("metric", "promise", "quorum"),
     "Who may be chosen": ("max_members", "include", "exclude", "constraints"),
-    "Reading the votes": ("labels", "match", "missing", "evidence", "weights"),
+    "Reading the votes": ("inputs", "labels", "match", "missing", "evidence", "weights"),
     "Where the truth comes from": ("truth", "infer_truth", "reference"),
     "The estimate for new examples": ("estimate", "folds", "groups", "time"),
     "The search": ("objective", "selector", "steps", "time_limit", "seed"),

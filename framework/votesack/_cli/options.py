@@ -58,12 +58,20 @@ def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
         given["budget"] = budget_from(given["budget"])
     if len(given.get("labels") or ()) == 1:
         given["labels"] = given["labels"][0].split(",")
+    if given.get("inputs"):
+        given["inputs"] = [spec for flag in given["inputs"] for spec in _inputs_from(flag)]
     if given.get("constraints"):
         specs = map(parsed_value, given["constraints"])
         given["constraints"] = [one for spec in specs for one in (spec if isinstance(spec, list) else [spec])]
     options = with_overrides(given, overrides or [])
     _refuse_unknown(options, given)
     return options
+
+
+def _inputs_from(flag: str) -> list[Any]:
+    """Titles with commas between them, or JSON."""
+    specs = parsed_value(flag) if flag.lstrip().startswith(("{", "[")) else flag.split(",")
+    return specs if isinstance(specs, list) else [specs]
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:

@@ -2,17 +2,22 @@
 
 import math
 
-from votesack._api.result import Result, Score, Usage
-from votesack._cli.phrases import figure_name, matching, quality, quality_label, with_interval
-from votesack._cli.terminal import say, show_notes, show_table
+from votesack._api.result import InputGain, Result, Route, Score, Usage
+from votesack._cli.phrases import (
+    figure_name,
+    lead,
+    matching,
+    promised_figure,
+    quality,
+    quality_label,
+    with_interval,
+)
+from votesack._cli.terminal import say, show_facts, show_notes, show_table
 from votesack._data.pool import Pool
 from votesack._evaluate.estimate import Estimate
-from votesack._interfaces.metric import Metric
+from votesack._interfaces.metric import Metric, usual_metric
 from votesack._interfaces.objective import Goal
-from votesack._plugin import defaults
 from votesack._plugin.errors import listed
-from votesack._serve.checking import Evaluation
-from votesack._serve.ensemble import Ensemble
 from votesack._serve.parts import Promise
 
 _WHY_UNPROVED = {
@@ -24,7 +29,7 @@ _WHY_UNPROVED = {
 
 
 def show_score(score: Score, pool: Pool) -> None:
-    _show_facts({quality_label(score): quality(score, score), "Cost": f"{score.cost:.6g}"})
+    show_facts({quality_label(score): quality(score, score), "Cost": f"{score.cost:.6g}"})
     _show_members(score, pool)
     show_notes(score.notes)
 
@@ -34,8 +39,10 @@ def show_result(result: Result, pool: Pool, *, for_target: bool = False) -> None
 
     The limits in the config of a result `for_target` are those of the search's last try, not the user's.
     """
-    _show_facts(_outlook(result, pool, for_target=for_target))
+    show_facts(_outlook(result, pool, for_target=for_target))
     _show_members(result, pool, result.usage)
+    for name, routes in (result.routes or {}).items():
+        _show_routes(name, routes)
     if steps := result.ensemble.rule.steps():
         say()
         for step in steps:
@@ -44,7 +51,7 @@ def show_result(result: Result, pool: Pool, *, for_target: bool = False) -> None
     facts = {quality_label(result): quality(result, result)} if result.estimate else {}
     facts["Status"] = "not proved the cheapest" if for_target and result.surrogate else _status(result)
     facts["Search"] = f"{result.evaluations:,} evaluations in {result.seconds:.2f} s"
-    _show_facts(facts)
+    show_facts(facts)
     show_notes(result.notes)
 
 
@@ -60,7 +67,7 @@ def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
     else:
         facts = {quality_label(result): quality(result, result)}
     if result.promise:
-        facts["Promise"] = _promised(result.promise)
+        facts["Promise"] = _promised(result.promise, metric)
     if estimate and estimate.mean_cost is not None:
         facts["Mean cost on new examples"] = (
             f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
@@ -72,14 +79,17 @@ def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
         facts[single_label] = f"{theirs}: {single.name}, at cost {single.cost:.6g}"
         if estimate:
             facts["Gain over that member"] = _gain(result, estimate)
+    if result.input_gain:
+        facts["Gain from the inputs"] = _gain_from_inputs(result.input_gain, metric)
     if result.matches:
         facts["Saving"] = f"it {matching(result.matches, estimate, metric)}"
-    if pool.has_accuracy and Goal(metric).is_accuracy and not result.stand_in:
+    if pool.has_accuracy and (Goal(metric).is_accuracy or pool.scores) and not result.stand_in:
         best = int(pool.accuracy.argmax())
         if pool.accuracy[best] > pool.accuracy[pool.positions(single.name)[0]]:
-            where = " on the given examples" if pool.votes else ""
+            where = " on the given examples" if pool._replies else ""
+            figure = usual_metric(pool)._shown(pool.accuracy[best])
             facts["Best member of all"] = (
-                f"{pool.accuracy[best]:.2%}{where}: {pool.names[best]}, at cost {pool.cost[best]:.6g}"
+                f"{figure}{where}: {pool.names[best]}, at cost {pool.cost[best]:.6g}"
             )
     return facts
 
@@ -91,21 +101,29 @@ def _single_label(result: Result) -> str:
     return "Best member within the budget" if has_budget else "Best member"
 
 
-def show_evaluation(found: Evaluation, ensemble: Ensemble) -> None:
-    facts = {"Examples": f"{found.examples:,}, of which {found.checked:,} have a truth"}
-    if found.accuracy is not None:
-        form = ".2%" if found.value == found.accuracy else ".4g"
-        rows = ", on those answered" if ensemble.promise else ""
-        facts["Accuracy"] = f"{found.accuracy:.2%}{rows}"
-        name = "Accuracy" if found.metric == defaults.METRIC else found.metric
-        facts[name] = f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}}){rows}"
-    if ensemble.promise:
-        facts["Promised"] = _promised_figure(ensemble.promise)
-    facts |= {"Answered": f"{found.coverage:.2%}", "Mean cost": f"{found.mean_cost:.4g}"}
-    if ensemble.expected and not found.drift:
-        facts["Drift"] = "nothing has moved beyond noise"
-    _show_facts(facts)
-    show_notes([*(f"{drift}." for drift in found.drift), *found.notes])
+def _gain_from_inputs(found: InputGain, metric: Metric) -> str:
+    cost = "" if found.mean_cost_without is None else f", at a mean cost of {found.mean_cost_without:.4g}"
+    noise = ": within noise" if abs(found.gain) <= found.gain_margin else ""
+    return (
+        f"{lead(found.gain, found.gain_margin, metric)}{noise}. "
+        f"Without them it is {metric._shown(found.without.value)}{cost}"
+    )
+
+
+def _show_routes(name: str, routes: dict[str, Route]) -> None:
+    say()
+    rows = [
+        (value or "(blank)", f"{route.examples:.1%}", f"{route.mean_cost:.4g}", _firsts(route))
+        for value, route in routes.items()
+    ]
+    if (rest := 1 - sum(route.examples for route in routes.values())) >= 0.0005:
+        rows.append(("(others)", f"{rest:.1%}", "", ""))
+    show_table([name.lstrip(">"), ">examples", ">mean cost", "asked first"], rows)
+
+
+def _firsts(route: Route) -> str:
+    shown = [(name, share) for name, share in route.first.items() if share >= 0.005]
+    return shown[0][0] if len(shown) == 1 else ", ".join(f"{name} {share:.0%}" for name, share in shown)
 
 
 def _cross_validated(estimate: Estimate, metric: Metric) -> str:
@@ -114,10 +132,7 @@ def _cross_validated(estimate: Estimate, metric: Metric) -> str:
 
 
 def _gain(result: Result, estimate: Estimate) -> str:
-    if result._metric.is_share:
-        gain = f"{100 * estimate.gain:+.2f} ± {100 * estimate.gain_margin:.2f} points"
-    else:
-        gain = f"{estimate.gain:+.3g} ± {estimate.gain_margin:.2g}"
+    gain = lead(estimate.gain, estimate.gain_margin, result._metric)
     single = result.best_single.name
     if result.members == [single]:
         return f"none: the result is that member. What the folds chose gained {gain}"
@@ -139,9 +154,9 @@ def _show_members(score: Score, pool: Pool, usage: dict[str, Usage] | None = Non
     places = pool.positions(score.members)
     columns = {"member": score.members, ">cost": [f"{cost:.6g}" for cost in pool.cost[places]]}
     if pool.has_accuracy:
-        columns[">agreement" if score.stand_in else ">accuracy"] = [
-            f"{accuracy:.2%}" for accuracy in pool.accuracy[places]
-        ]
+        metric = usual_metric(pool)
+        title = figure_name(metric, score.stand_in).lower()
+        columns[f">{title}"] = list(map(metric._shown, pool.accuracy[places]))
     if usage:
         columns[">asked on"] = [f"{usage[name].examples:.1%}" for name in score.members]
         columns[">of the calls"] = [f"{usage[name].calls:.1%}" for name in score.members]
@@ -152,12 +167,6 @@ def _show_members(score: Score, pool: Pool, usage: dict[str, Usage] | None = Non
     if labels := sorted({label for form in (forms or {}).values() for label in form.labels or ()}):
         say()
         say(f"  The labels are {listed(labels)}.")
-
-
-def _show_facts(facts: dict[str, str]) -> None:
-    width = max(map(len, facts))
-    for label, fact in facts.items():
-        say(f"{label:<{width}}  {fact}")
 
 
 def _spending(result: Result, column: str, *, with_limits: bool) -> str:
@@ -175,22 +184,16 @@ def _spending(result: Result, column: str, *, with_limits: bool) -> str:
             mean += f", of a budget of {mean_budget:.6g}"
         parts[0] = f"{mean}; at most {parts[0]}"
     elif result.expected_cost is not None and f"{result.expected_cost:.4g}" != f"{result.cost:.4g}":
-        parts.append(f"{result.expected_cost:.4g} on average, when asking stops early")
+        saving = "since not all are asked" if result._metric.needs_scores else "when asking stops early"
+        parts.append(f"{result.expected_cost:.4g} on average, {saving}")
     return "; ".join(parts)
 
 
-def _promised(promise: Promise) -> str:
+def _promised(promise: Promise, metric: Metric) -> str:
     if promise.threshold is None:
         return f"{promise.accuracy:.4g} cannot be promised, so every example is deferred"
-    return (
-        f"answers {promise.coverage:.1%} of the examples with {_promised_figure(promise)}, at 90% confidence"
-    )
-
-
-def _promised_figure(promise: Promise) -> str:
-    if promise.stand_in:
-        return f"at least {promise.accuracy:.2%} agreement with {promise.stand_in} (not accuracy)"
-    return f"an accuracy of at least {promise.accuracy:.2%}"
+    figure = promised_figure(promise, is_scored=metric.needs_scores)
+    return f"answers {promise.coverage:.1%} of the examples with {figure}, at 90% confidence"
 
 
 def _status(result: Result) -> str:

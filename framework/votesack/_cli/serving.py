@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 import votesack
 from votesack._api.options import OPTIONS
 from votesack._cli import options
+from votesack._plugin.defaults import METRIC_FOR_MARKS
 
 
 def predict(
@@ -49,6 +50,8 @@ def predict(
     if proba:
         chances = service.probabilities(new_batch).T.tolist()
         columns |= {f"p_{label}": column for label, column in zip(service.labels, chances, strict=True)}
+    if service.serves_whole and not trace:
+        columns["member"] = served.batch.decoded(served.values)
     if trace:
         # These come last, so that the columns before them keep their places.
         columns["member"] = [decision.member for decision in decisions]
@@ -78,9 +81,12 @@ def evaluate(
     groups: Annotated[
         str | None, Option(metavar="COLUMN", help="The column that marks related examples.")
     ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also give the results for each value of this column.")
+    ] = None,
     overrides: options.Overrides = None,
     fail_under: Annotated[
-        str | None, Option(metavar="ACCURACY", help="Exit with 1 if the accuracy is lower.")
+        str | None, Option(metavar="ACCURACY", help="Exit with 1 if the accuracy, or mean score, is lower.")
     ] = None,
     fail_on_drift: Annotated[
         bool, Option("--fail-on-drift", help="Exit with 1 if anything has moved.")
@@ -88,18 +94,28 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Run a saved ensemble, unchanged, on new rows, and say what has moved."""
-    from votesack._cli import results
+    from votesack._cli import evaluations
 
     least = None if fail_under is None else options.fraction_from(fail_under, "--fail-under")
-    if least is not None and not 0 <= least <= 1:
-        raise votesack.VotesackError("--fail-under: should be from 0 to 1, or a percentage like 90%")
     loaded = votesack.load(ensemble)
+    is_scored = loaded._service.serves_whole
+    is_share = not is_scored or bool(loaded.expected and loaded.expected.metric["kind"] == METRIC_FOR_MARKS)
+    if least is not None and is_share and not 0 <= least <= 1:
+        raise votesack.VotesackError("--fail-under: should be from 0 to 1, or a percentage like 90%")
     found = loaded.evaluate(
-        votes, truth=truth, **options.keywords(overrides, metric=metric, weights=weights, groups=groups)
+        votes,
+        truth=truth,
+        by=by,
+        **options.keywords(overrides, metric=metric, weights=weights, groups=groups),
     )
-    options.print_json(found.model_dump(mode="json")) if json else results.show_evaluation(found, loaded)
+    if json:
+        options.print_json(found.model_dump(mode="json"))
+    else:
+        evaluations.show_evaluation(found, loaded, by)
     if least is not None and not found.checked:
-        raise votesack.VotesackError("--fail-under: it needs truths, and the votes have none")
+        raise votesack.VotesackError(
+            f"--fail-under: it needs {'scores' if is_scored else 'truths'}, and the votes have none"
+        )
     if (least is not None and (found.accuracy or 0) < least) or (fail_on_drift and found.drift):
         raise Exit(1)
 

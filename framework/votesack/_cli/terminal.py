@@ -39,3 +39,9 @@ def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         ]
         text.append(("  " + "  ".join(padded)).rstrip() + "\n", style="" if number else "dim")
     Console(highlight=False).print(text, soft_wrap=True, end="")
+
+
+def show_facts(facts: dict[str, str]) -> None:
+    width = max(map(len, facts))
+    for label, fact in facts.items():
+        say(f"{label:<{width}}  {fact}")

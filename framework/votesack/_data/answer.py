@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from votesack._data.text import to_text
 from votesack._data.types import Floats, Ints
 
 Point: TypeAlias = tuple[float, float]
@@ -91,6 +92,13 @@ class Answers:
             return np.asarray(np.where((self.values >= 0) & (self.values < np.intp(size)), found, np.nan))
         own = (self.values[:, np.newaxis] == np.array(self.listed)) & ~np.isnan(self.probabilities)
         return np.asarray(np.where(own.any(axis=1), np.where(own, self.probabilities, 0).sum(axis=1), np.nan))
+
+
+def is_no_answer(answer: Any) -> bool:
+    """For an answer that is served whole, and may be any object."""
+    if isinstance(answer, str):
+        return not answer or answer.isspace()
+    return not hasattr(answer, "__len__") and not to_text(answer)
 
 
 def _rows_of(figures: Floats, rows: Ints) -> Floats:

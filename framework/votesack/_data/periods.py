@@ -60,10 +60,10 @@ def members_trend(pool: Pool) -> float:
     if pool._sampling.time is None:
         return 0.0
     pool = pool._verified()
-    votes, time = pool.votes, pool._sampling.time
-    if votes is None or time is None:
+    time = pool._sampling.time
+    if pool._replies is None or time is None:
         return 0.0
-    hits = sum(codes == votes.truth for codes in votes.codes) / len(pool)
+    hits = sum(map(pool._hits, range(len(pool)))) / len(pool)
     influences = np.bincount(periods_of(time, pool.groups), hits - np.mean(hits)) / pool.examples
     return forecast_shift(influences) if has_trend(influences) else 0.0
 

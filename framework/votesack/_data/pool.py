@@ -7,8 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from votesack._data.answer import Answers
 from votesack._data.examples import Points, Sampling, SparseVotes, Votes, random_rows
+from votesack._data.inputs import Inputs
 from votesack._data.reading import Reading
+from votesack._data.scores import Scores
 from votesack._data.sheet import Sheet
 from votesack._data.text import clean, fold, to_text
 from votesack._data.types import Floats, Ints
@@ -32,13 +35,16 @@ class Pool:
     """In place of `votes`, where a blank means that the member was not asked."""
     _whole: "Pool | None" = None
     """If examples were left out because nothing could stand in for their truth: the pool with them."""
+    scores: Scores | None = None
+    """In place of `votes`, where answers have scores and there is no truth."""
+    inputs: Inputs | None = None
 
     def __len__(self) -> int:
         return len(self.names)
 
     @property
     def examples(self) -> int:
-        recorded = self.votes or self.points or self.sparse
+        recorded = self._replies or self.points or self.sparse
         return len(recorded.truth) if recorded else 0
 
     @property
@@ -68,7 +74,9 @@ class Pool:
 
     @cached_property
     def accuracy(self) -> Floats:
-        """Each member's share of right votes or, without votes, the column `accuracy`."""
+        """Each member's share of right votes, or its mean score; or else the column `accuracy`."""
+        if self.scores:
+            return self.scores.means(self.weights)
         if self.sparse:
             return self.sparse.accuracy(len(self), self.weights)
         if self.votes and self.weights is not None:
@@ -104,16 +112,24 @@ class Pool:
         """Any column of the members table, as trimmed text."""
         return self._sheet.text(name)
 
+    def answers(self, member: int) -> Answers:
+        """The member's recorded answers, in a pool with votes or scores."""
+        assert self._replies is not None
+        return self._replies.answers(member)
+
+    def call_costs(self, member: int) -> Floats | None:
+        """By example, with the usual cost where a call has none; None if no call of the member has one."""
+        recorded = self.answers(member).cost
+        return None if recorded is None else np.nan_to_num(recorded, nan=self.cost[member])
+
     @cached_property
     def mean_cost(self) -> Floats:
         """Each member's mean cost on the recorded examples, which is `cost` unless its calls have their
         own."""
         costs = self.cost.copy()
-        for member, answers in self.votes.detailed.items() if self.votes else ():
-            if answers.cost is not None:
-                costs[member] = np.average(
-                    np.nan_to_num(answers.cost, nan=costs[member]), weights=self.weights
-                )
+        for member in self._replies.detailed if self._replies else ():
+            if (recorded := self.call_costs(member)) is not None:
+                costs[member] = np.average(recorded, weights=self.weights)
         return costs
 
     def costs(self, name: str) -> Floats:
@@ -130,11 +146,9 @@ class Pool:
 
     def take(self, rows: Ints) -> "Pool":
         """The same members with only these examples. Accuracies are counted anew."""
-        votes = self.votes.take(rows) if self.votes else None
-        points = self.points.take(rows) if self.points else None
-        sparse = self.sparse.take(rows) if self.sparse else None
-        sampling = self._sampling.take(rows)
-        return replace(self, votes=votes, points=points, sparse=sparse, _sampling=sampling, _whole=None)
+        parts = ("votes", "points", "sparse", "scores", "inputs", "_sampling")
+        taken = {name: part.take(rows) for name in parts if (part := getattr(self, name))}
+        return replace(self, **taken, _whole=None)
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the named members stand in the pool, ascending."""
@@ -158,6 +172,12 @@ class Pool:
                 raise VotesackError(
                     f'{by} needs answers side by side, so it does not go with `missing="unasked"`'
                 )
+            if need == "votes" and self.scores:
+                raise VotesackError(
+                    f"{by} needs answers that can be compared with a truth, and this table has scores"
+                )
+            if need == "scores" and not self.scores:
+                raise VotesackError(f"{by} needs a votes table with scores, and without the column 'truth'")
             if need == "votes" and not self.votes:
                 hint = "; this one holds points, which are for 'measured-points'" if self.points else ""
                 raise VotesackError(f"{by} needs a votes table with the column 'truth'{hint}")
@@ -165,7 +185,7 @@ class Pool:
                 raise VotesackError(f"{by} needs a votes table with the columns 'truth_x' and 'truth_y'")
             if need == "accuracy":
                 _ = self.accuracy
-            elif need not in ("votes", "points"):
+            elif need not in ("votes", "points", "scores"):
                 self.column(need)
 
     def _priced_for(self, budget: object) -> "Pool":
@@ -175,6 +195,18 @@ class Pool:
         if not named and not self._sheet.has("cost"):
             named = sorted(limited, key=lambda column: not re.search("cost|price", fold(column)))
         return replace(self, _cost_column=named[0]) if named and named[0] != self._cost_column else self
+
+    @property
+    def _replies(self) -> Votes | None:
+        """Every member's reply on every example, whether a truth or scores judge them."""
+        return self.scores.replies if self.scores else self.votes
+
+    def _hits(self, member: int) -> Floats:
+        """By example: the member's score, or else whether it is right. An unknown score is its mean."""
+        if self.scores:
+            return np.asarray(np.nan_to_num(self.scores.values[member], nan=self.accuracy[member]))
+        assert self.votes is not None
+        return np.asarray(self.votes.codes[member] == self.votes.truth, dtype=float)
 
     def _answered(self) -> "Votes | SparseVotes | None":
         return self.votes or self.sparse
@@ -210,10 +242,14 @@ class Pool:
             parts += [self.points.xy, self.points.truth]
         if self.sparse:
             parts += vars(self.sparse).values()
-        if self.votes:
-            parts += [self.votes.codes, self.votes.truth, self.votes.labels]
-            for member, answers in self.votes.detailed.items():
+        if replies := self._replies:
+            parts += [replies.codes, replies.truth, replies.labels]
+            for member, answers in replies.detailed.items():
                 parts += [member, *vars(answers).values()]
+        if self.scores:
+            parts.append(self.scores.values)
+        for column in self.inputs.columns.values() if self.inputs else ():
+            parts.append(column.tolist() if column.dtype == object else column)
         sampling = self._sampling
         columns = [sampling.weights, sampling.groups, sampling.time, sampling.known]
         return parts + ([self._reading.given, *columns] if self._reading.given else [])

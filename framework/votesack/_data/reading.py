@@ -1,6 +1,6 @@
 """How a votes table is to be understood."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,9 @@ class Reading:
     missing: str = "abstain"
     infer_truth: bool = False
     reference: str | None = None
+    inputs: Sequence[str | Mapping[str, Any]] | None = None
+    by: str | None = None
+    """For `evaluate`: a further column, whose values name its parts."""
 
     @property
     def stand_in(self) -> str | None:

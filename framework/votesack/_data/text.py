@@ -20,6 +20,8 @@ _MOST_WRAPPERS = 5
 _INVISIBLE = "\ufeff\u200b"
 GAP = r"[\s_\u2010-\u2015-]"
 """What people put between words: a space, an underscore, a hyphen or a dash."""
+ID_TITLE = re.compile(r"(.+[ _-])?(id|uuid)|task|key|row|index")
+"""A folded title of a column that names the examples."""
 _INNER_GAPS = re.compile(rf"(?<=.)(?<!{GAP}){GAP}++(?=.)")
 
 

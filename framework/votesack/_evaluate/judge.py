@@ -5,7 +5,7 @@ import numpy as np
 from votesack._data.pool import Pool
 from votesack._data.types import Floats
 from votesack._interfaces.intervals import Judged
-from votesack._interfaces.metric import Metric, Outcomes
+from votesack._interfaces.metric import Metric, Outcomes, usual_metric
 from votesack._interfaces.objective import Objective, Scorer, bound
 from votesack._plugin import defaults
 from votesack._serve.ensemble import Ensemble
@@ -31,13 +31,13 @@ class Judge:
     def __init__(self, objective: Objective, scorer: Scorer) -> None:
         self._objective = objective
         self._by_objective = scorer.metric is None and "points" in objective.needs
-        self.metric = _OwnVerdict() if self._by_objective else scorer.metric or Metric.of(defaults.METRIC)
+        self.metric = _OwnVerdict() if self._by_objective else scorer.metric or usual_metric(scorer.pool)
         self._knows_points = self._by_objective or scorer.metric is not None
 
     def can_judge(self, ensemble: Ensemble, examples: Pool) -> bool:
         if ensemble.rule.takes == "points":
             return examples.points is not None and self._knows_points
-        return self._by_objective or examples.votes is not None
+        return self._by_objective or examples._replies is not None
 
     def __call__(self, ensemble: Ensemble, examples: Pool, *, metered: bool = False) -> Judged:
         if not self._by_objective:

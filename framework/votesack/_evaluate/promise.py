@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from votesack._data.periods import FORECAST_INFLATION, forecast_shift, has_trend, periods_of
 from votesack._data.pool import Pool
 from votesack._data.types import Floats, Ints
-from votesack._interfaces.metric import Metric
-from votesack._plugin import defaults
+from votesack._interfaces.metric import usual_metric
+from votesack._plugin.errors import VotesackError
 from votesack._serve.ensemble import Ensemble
 from votesack._serve.evaluate import evaluate
 from votesack._serve.parts import Promise
@@ -43,7 +43,8 @@ def fewest_examples(accuracy: float) -> int:
 
 def promised(ensemble: Ensemble, examples: Pool, accuracy: float, *, is_declining: bool) -> Promise:
     """`is_declining` tells that the members get worse with time, so that a forecast must pass the test."""
-    judged = evaluate(ensemble._service.quiet, examples, Metric.of(defaults.METRIC), metered=True)
+    examples = _fully_scored(examples, ensemble)
+    judged = evaluate(ensemble._service.quiet, examples, usual_metric(examples), metered=True)
     assert judged.confidence is not None
     covered = np.flatnonzero(~np.isnan(judged.confidence))
     surest_first = covered[np.argsort(-judged.confidence[covered], kind="stable")]
@@ -67,6 +68,16 @@ def promised(ensemble: Ensemble, examples: Pool, accuracy: float, *, is_declinin
         curve=[[round(test.coverage(size), 4), round(1 - test.error(size), 4)] for size in sizes.tolist()],
         stand_in=examples._reading.stand_in if examples._sampling.known is None else None,
     )
+
+
+def _fully_scored(examples: Pool, ensemble: Ensemble) -> Pool:
+    """Leaving out only the served answers that lack a score would change the mix of the members."""
+    if examples.scores is None:
+        return examples
+    is_known = ~np.isnan(examples.scores.values[examples.positions(ensemble.members)]).any(axis=0)
+    if not is_known.any():
+        raise VotesackError("promise: no held-out example has a score for each of the chosen members")
+    return examples.take(np.flatnonzero(is_known))
 
 
 def _sequence(sizes: Ints, confidence: Floats, accuracy: float) -> Ints:

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from votesack._data.pool import Pool
 from votesack._formats.labelled import Labelled
 from votesack._interfaces.classifier import Classifier
+from votesack._interfaces.featurizer import Featurizer
 from votesack._plugin.component import Component
 from votesack._plugin.registry import registry
 
@@ -55,7 +56,9 @@ def digest_of(data: Pool | Labelled) -> str:
 
 def versions_of(options: BaseModel) -> dict[str, str]:
     versions = {"votesack": registry().version}
-    for component in _components(options):
+    specs = [spec for spec in getattr(options, "inputs", None) or () if isinstance(spec, dict)]
+    featurizers = [Featurizer.of({key: spec[key] for key in spec if key != "column"}) for spec in specs]
+    for component in _components([options, featurizers]):
         entry, its_type = registry().installed.get((component.role, component.kind)), type(component)
         if entry and entry.component is its_type:
             versions[entry.package] = entry.version

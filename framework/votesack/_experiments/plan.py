@@ -19,6 +19,7 @@ from votesack._experiments.tasks import SelectionOptions, Split, Tables, Task, T
 from votesack._formats.documents import ConfigSource
 from votesack._formats.labelled import read_labelled
 from votesack._interfaces.objective import Objective
+from votesack._plugin import defaults
 from votesack._plugin.config import as_user_error
 from votesack._plugin.errors import VotesackError, quoted
 
@@ -125,6 +126,7 @@ class _Planner:
             raise VotesackError("mean_budget.column: a mean budget is always about the cost")
         is_cascade = "mean_budget" in values or "mean_budget" in shares
         default = default_objective(files.votes is not None, values.get("missing"), is_cascade=is_cascade)
+        is_default = "objective" not in values
         objective = values.setdefault("objective", default)
         provider = values.pop("provider", None)
         waiting = (
@@ -139,6 +141,8 @@ class _Planner:
         paths = [getattr(files, key) for key in FILES]
         read = partial(self._tables, paths, options.reading)
         digest = self._read("pool", paths, read, repr(options.reading))
+        if digest and is_default and getattr(selected_from(self.plan.data[digest]), "scores", None):
+            options = SelectionOptions.model_validate(values | {"objective": defaults.OBJECTIVE_WITH_SCORES})
         name = files.name or " + ".join(filter(None, paths))
         return Task(name, digest, options, provider, shares, bool(files.test)) if digest else None
 
@@ -149,6 +153,10 @@ class _Planner:
             return pool
         # Nothing splits the test table, so it needs no groups or times.
         unsplit = replace(reading, groups=None, time=None)
+        if pool.inputs:
+            # What its own content suggests may be another featurizer.
+            specs = [{"column": name, **options} for name, options in pool.inputs.featurizers.items()]
+            unsplit = replace(unsplit, inputs=specs)
         split = Split(pool, pool_from(members, test, test_truth, unsplit))
         if votes and test.samefile(votes):
             raise VotesackError("test: it is the votes table itself, so nothing would be held out")

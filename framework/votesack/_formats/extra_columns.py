@@ -1,29 +1,19 @@
 """The optional columns beside a member's label: its confidence, its probabilities and its cost."""
 
-import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from votesack._data import limits
 from votesack._data.answer import Answers, sum_tolerance
-from votesack._data.column import Column
 from votesack._data.labels import ABSTAIN, LabelCodes
-from votesack._data.numbers import decimal_marks, parse_number, settled
 from votesack._data.sheet import Header
-from votesack._data.text import clean
 from votesack._data.types import Floats, Ints
 from votesack._formats.extra_titles import Extras, Spellings, twice
+from votesack._formats.numeric_cells import NotNumericError, numbers_in
 from votesack._formats.tables.table import Block
 from votesack._plugin.errors import VotesackError, listed, quoted
-
-_BLANK = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-"}
-
-
-class _NotNumericError(Exception):
-    pass
 
 
 class ExtrasReader:
@@ -45,8 +35,8 @@ class ExtrasReader:
         self._row_numbers += block.row_numbers
         for place in list(self._parts):
             try:
-                numbers, failed_row = _numbers(block, place)
-            except _NotNumericError as error:
+                numbers, failed_row = numbers_in(block.cells(place), block.row_numbers)
+            except NotNumericError as error:
                 del self._parts[place]
                 self._unread[place] = self._note(place, f"is ignored, since {error}")
                 continue
@@ -141,25 +131,3 @@ class ExtrasReader:
 
 def _if_any(values: Floats | None) -> Floats | None:
     return None if values is None or np.isnan(values).all() else values
-
-
-def _numbers(block: Block, place: int) -> tuple[Floats, int | None]:
-    """And the first row with a spreadsheet's #N/A, which may be a lookup that failed."""
-    cells = block.cells(place)
-    if isinstance(cells, Column) and (typed := cells.numbers(exact=False)) is not None:
-        return typed, None
-    with suppress(ValueError):
-        return np.array([cell or "nan" for cell in cells], dtype=float), None
-    texts = list(map(clean, cells))
-    parsed = {text: parse_number(text) for text in set(texts)}
-    marks, values = decimal_marks(parsed.values()), {}
-    for text, number in parsed.items():
-        if text.lower() in _BLANK or text.lower().lstrip("+-") in ("inf", "infinity"):
-            values[text] = math.nan if text.lower() in _BLANK else float(text)
-        elif number and (value := settled(number, marks)) is not None:
-            values[text] = value / 100 if number.unit == "%" else value
-    for number_of_row, text in zip(block.row_numbers, texts, strict=True):
-        if text not in values:
-            raise _NotNumericError(f"{quoted(text)} in row {number_of_row} is not a plain number")
-    failed_row = block.row_numbers[texts.index("#N/A")] if "#N/A" in values else None
-    return np.array([values[text] for text in texts]), failed_row

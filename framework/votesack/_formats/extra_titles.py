@@ -1,4 +1,4 @@
-"""Which columns hold a member's confidence, probabilities and cost, going by their titles."""
+"""Which columns hold a member's confidence, probabilities, cost and score, going by their titles."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,7 @@ from votesack._plugin.errors import VotesackError, listed, quoted
 
 # After the p, a hyphen that follows the gap is the label's own sign.
 _MARK = re.compile(
-    rf"(?i)(?:^|(?<={GAP}))(?=(?P<part>confidence$|cost$)|p(?P<gap>\s{GAP}\s|{GAP})(?P<label>.+))"
+    rf"(?i)(?:^|(?<={GAP}))(?=(?P<part>confidence$|cost$|score$)|p(?P<gap>\s{GAP}\s|{GAP})(?P<label>.+))"
 )
 _LAST_GAP = re.compile(rf"(?:\s{GAP}\s|\s+|{GAP})$")
 _HINT = re.compile(
@@ -27,6 +27,7 @@ class Extras:
 
     confidence: int | None = None
     cost: int | None = None
+    score: int | None = None
     probabilities: dict[int, str] = field(default_factory=dict)
     """The label of each column, as its title spells it."""
     worded: set[int] = field(default_factory=set)
@@ -34,6 +35,7 @@ class Extras:
 
     @property
     def places(self) -> list[int]:
+        """Without the score, which is no part of an answer."""
         return [place for place in (self.confidence, self.cost, *self.probabilities) if place is not None]
 
 
@@ -42,7 +44,7 @@ class Split(NamedTuple):
 
     name: str
     part: str
-    """`confidence`, `cost` or `p`."""
+    """`confidence`, `cost`, `score` or `p`."""
     label: str
     worded: bool
 
@@ -94,6 +96,13 @@ def find_extras(
             del spare[place]
             break
     return dict(found), _near_misses(header, spare.values(), names)
+
+
+def unused_scores(header: Header, extras: Iterable[Extras]) -> list[str]:
+    """The note for scores in a table that is judged by its labels."""
+    titles = [header.titles[own.score] for own in extras if own.score is not None]
+    reason = "scores count only in a table without a truth, and without `infer_truth` or `reference`"
+    return [f"{header.source}: ignored {listed(titles, 4)}; {reason}"] * bool(titles)
 
 
 def twice(header: Header, first: int, second: int) -> VotesackError:

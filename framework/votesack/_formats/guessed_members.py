@@ -10,33 +10,42 @@ from votesack._data.loose import loose_form
 from votesack._data.numbers import parse_number
 from votesack._data.reading import Reading
 from votesack._data.sheet import Header
-from votesack._data.text import fold, words
+from votesack._data.text import ID_TITLE, fold, words
 from votesack._formats.extra_titles import Split, splits
+from votesack._formats.input_columns import input_titles
 from votesack._formats.long_form import TITLES, workers_in
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Table, TableSource
 from votesack._formats.votes import expected_votes
-from votesack._formats.wide_form import ID_TITLE
 from votesack._plugin.errors import VotesackError, listed
 
 _SAMPLE_ROWS = 2000
 _NOT_MEMBERS = re.compile(r"|truth|Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 
 
-def members_in(source: TableSource, reading: Reading) -> tuple[list[str], str]:
+def members_in(
+    source: TableSource, reading: Reading, *, may_be_scored: bool = False
+) -> tuple[list[str], str]:
     """Their names, and a note that says which they are."""
-    with open_table(source, expected_votes([])) as table:
+    with open_table(source, expected_votes([], reading)) as table:
         header = table.header
         if all(map(header.has, TITLES[:2])):
             names = workers_in(table)
             return names, f"There is no members table, so the {len(names):,} workers are the members."
         spoken_for = {words(title) for title in (reading.weights, reading.groups, reading.time) if title}
+        spoken_for |= input_titles(reading)
         titles = {
             place: title
             for place, title in enumerate(header.titles)
             if not (_NOT_MEMBERS.fullmatch(title) or place in header.index or words(title) in spoken_for)
         }
         extras = {place: split for place, title in titles.items() if (split := _split(header, title))}
+        scored = [split.name for split in extras.values() if split.part == "score"]
+        if scored and may_be_scored and not header.has("truth"):
+            return (
+                scored,
+                f"There is no members table, so those with scores are the members: {listed(scored, 40)}.",
+            )
         owners = {words(name) for name in _implied(header, extras)}
         doubtful = {place for place, split in extras.items() if split.part == "p" and split.worded}
         sampled = [

@@ -1,7 +1,7 @@
 """Votes as crowd platforms export them: a row per answer, with `task`, `worker` and `label`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +16,12 @@ from votesack._data.reading import Reading
 from votesack._data.sheet import Header
 from votesack._data.types import Ints
 from votesack._formats.extra_columns import ExtrasReader
-from votesack._formats.extra_titles import Extras, find_extras
+from votesack._formats.extra_titles import Extras, find_extras, unused_scores
+from votesack._formats.input_columns import InputsReader
 from votesack._formats.sampling import SamplingReader
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected, Table, TableSource
-from votesack._formats.wide_form import Transcript, Truths
+from votesack._formats.wide_form import Transcript, Truths, outcome_places
 from votesack._plugin.errors import VotesackError, listed, quoted
 
 TITLES = ("task", "worker", "label")
@@ -45,6 +46,9 @@ def read_long(
     sampler = SamplingReader(header, reading)
     found, notes = find_extras(header, [""], sampler.places.values())
     extras = found.get("", Extras())
+    notes += unused_scores(header, [extras])
+    inputs = InputsReader(header, reading)
+    inputs.refuse(outcome_places(header, ["truth", *TITLES[1:]], [extras]))
     task_place, worker_place, *places = header.places(
         TITLES if header.has("label") or not extras.probabilities else TITLES[:2]
     )
@@ -72,17 +76,9 @@ def read_long(
         )
         reader.add(block)
         sampler.add(block)
+        inputs.add(block)
     on, by, numbers, *cells = np.hstack(parts)
-    for key, title in zip((on, by), TITLES, strict=False):
-        if (key == ABSTAIN).any():
-            raise VotesackError(f"{source}, row {numbers[key.argmin()]}: the {title} is empty")
-    present = np.bincount(by, minlength=len(workers.labels)) > 0
-    _check_presence(
-        [name for name, member in zip(names, members, strict=True) if not present[member]],
-        names,
-        source,
-        truths,
-    )
+    check_keys(on, by, numbers, dict(zip(names, members, strict=True)), source, truths)
 
     kept = np.arange(len(tasks.labels))
     truth = _by_task(tasks, on, cells[0], numbers, source) if has_truths else None
@@ -98,16 +94,12 @@ def read_long(
     for name, member in zip(names, members, strict=True):
         rows = by_worker[starts[member] : starts[member + 1]]
         own = reader.answers(extras, cells[-1][rows] if has_labels else None, coder, name, rows)
-        # Of a worker's rows for one task, the last that holds an answer counts.
-        latest_first = np.argsort(own.values[::-1] < 0, kind="stable")
-        last = len(rows) - 1 - latest_first[np.unique(on[rows[::-1]][latest_first], return_index=True)[1]]
+        last = last_answers(on[rows], own.values >= 0)
         repeated += len(rows) - len(last)
         last = last[example_of[on[rows[last]]] >= 0]
         given.append((own.take(last), example_of[on[rows[last]]]))
 
-    notes += reader.notes + [
-        f"{source}: {repeated:,} rows repeat a worker's task; the last answer is taken"
-    ] * bool(repeated)
+    notes += reader.notes + repeats_note(repeated, source)
     truth, sampling = None if truth is None else truth[kept], sampler.sampling(example_of[on])
     if reading.missing == "unasked":
         detailed = {member: own for member, (own, _) in enumerate(given)}
@@ -118,9 +110,11 @@ def read_long(
             len(names) * len(kept), f'{source}, as tasks × members (try `missing="unasked"`)'
         )
         transcript = Transcript.of(
-            [_spread(*own, len(kept), coder) for own in given], coder, truth, sampling, notes
+            [spread_out(*own, len(kept), coder) for own in given], coder, truth, sampling, notes
         )
     transcript.ids, transcript.is_long = {"task": [tasks.labels[task] for task in kept.tolist()]}, True
+    transcript.inputs = inputs.inputs(example_of[on])
+    transcript.remarks = inputs.notes
     return transcript
 
 
@@ -131,11 +125,29 @@ def workers_in(table: Table) -> list[str]:
     return workers.labels
 
 
-def _check_presence(absent: Sequence[str], names: Sequence[str], source: str, truths: Truths) -> None:
+def last_answers(tasks: Ints, is_answer: NDArray[np.bool_]) -> Ints:
+    """Of one worker's rows for each task, the place of the last that holds an answer; or else of the last."""
+    latest_first = np.argsort(~is_answer[::-1], kind="stable")
+    return len(tasks) - 1 - latest_first[np.unique(tasks[::-1][latest_first], return_index=True)[1]]
+
+
+def repeats_note(repeated: int, source: str) -> list[str]:
+    return [f"{source}: {repeated:,} rows repeat a worker's task; the last answer is taken"] * bool(repeated)
+
+
+def check_keys(
+    tasks: Ints, workers: Ints, row_numbers: Ints, members: Mapping[str, int], source: str, truths: Truths
+) -> None:
+    """`members` have their codes among the workers."""
+    for key, title in zip((tasks, workers), TITLES, strict=False):
+        if (key == ABSTAIN).any():
+            raise VotesackError(f"{source}, row {row_numbers[key.argmin()]}: the {title} is empty")
+    present = np.bincount(workers, minlength=max(members.values()) + 1) > 0
+    absent = [name for name, member in members.items() if not present[member]]
     if truths == "required" and absent:
         raise VotesackError(f"{source}, column 'worker': there is no row for the member {listed(absent)}")
-    if len(absent) == len(names):
-        _log.warning("%s: it has no row for %s, so all abstain", source, listed(names))
+    if len(absent) == len(members):
+        _log.warning("%s: it has no row for %s, so all abstain", source, listed(members))
 
 
 def _entries(given: Sequence[tuple[Answers, Ints]], truth: Ints, coder: LabelCodes) -> SparseVotes:
@@ -149,7 +161,7 @@ def _entries(given: Sequence[tuple[Answers, Ints]], truth: Ints, coder: LabelCod
     )
 
 
-def _spread(given: Answers, examples: Ints, count: int, coder: LabelCodes) -> Answers:
+def spread_out(given: Answers, examples: Ints, count: int, coder: LabelCodes) -> Answers:
     def spread(values: NDArray[Any], blank: float, its_type: Any) -> NDArray[Any]:
         whole = np.full((count, *values.shape[1:]), blank, dtype=its_type)
         whole[examples] = values

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,10 +12,13 @@ from votesack._data.examples import Points, SparseVotes, Votes
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
+from votesack._data.scores import Scores
 from votesack._data.sheet import Sheet
 from votesack._data.text import fold, words
 from votesack._data.types import Floats
+from votesack._formats.input_columns import input_titles
 from votesack._formats.long_form import TITLES, is_long, read_long
+from votesack._formats.scored_form import is_scored, read_scored
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected, TableSource
 from votesack._formats.wide_form import Transcript, Truths, read_wide
@@ -23,13 +27,15 @@ from votesack._plugin.errors import VotesackError, listed
 _log = logging.getLogger("votesack")
 
 
-def expected_votes(names: Sequence[str]) -> Expected:
-    endings = ("", "_x", "_y", "_confidence")
+def expected_votes(names: Sequence[str], reading: Reading | None = None, *, whole: bool = False) -> Expected:
+    """With `whole`, the answers may be lists or objects."""
+    endings = ("", "_x", "_y", "_confidence", "_score")
     titles = {fold(name) + ending for name in ("truth", *names) for ending in endings}
-    titles.update(
-        name + ending for name in map(words, ("truth", *names)) for ending in ("", " x", " confidence")
-    )
-    return Expected("votes", {*titles, *TITLES}, limits.VOTE_CELLS)
+    worded = ("", " x", " confidence", " score")
+    titles.update(name + ending for name in map(words, ("truth", *names)) for ending in worded)
+    inputs = input_titles(reading or Reading())
+    kept = {*inputs, *map(words, [*names, "label"] if whole else [])}
+    return Expected("votes", {*titles, *TITLES, *inputs}, limits.VOTE_CELLS, whole=kept)
 
 
 def with_recorded(
@@ -38,13 +44,19 @@ def with_recorded(
     truth: TableSource | None,
     reading: Reading,
     truths: Truths,
-    coder: LabelCodes,
+    coder: LabelCodes | None,
 ) -> tuple[Pool, Transcript | None]:
-    """The pool with this table's examples, and its labels as they were read. A blank truth is −1."""
+    """The pool with this table's examples, and its labels as they were read. A blank truth is −1.
+
+    Without a coder, the table is read for its scores. So is one that has them in place of required truths.
+    """
     names = pool.names
-    with open_table(source, expected_votes(names)) as table:
+    with open_table(source, expected_votes(names, reading)) as table:
         header = table.header
-        if is_long(header, names):
+        if coder is None or (truths == "required" and truth is None and is_scored(header, names)):
+            coder = LabelCodes(names)
+            found = read_scored(table, names, reading, truths)
+        elif is_long(header, names):
             found = read_long(table, names, coder, reading, truths, truth)
         elif truth is not None:
             raise VotesackError(f"{header.source}: a truth table goes with the columns {listed(TITLES)}")
@@ -56,19 +68,24 @@ def with_recorded(
             points = Points(_points(sheet, names), true_points)
             titles = [f"{name}_{part}" for name in names for part in ("confidence", "cost")]
             unused = listed(filter(header.has, titles))
-            notes = (f"{header.source}: votes on points make no use of {unused}",) if unused else ()
-            return Pool(names, pool._sheet, points=points, _notes=notes), None
+            idle = (f"{header.source}: votes on points make no use of {unused}",) if unused else ()
+            return Pool(names, pool._sheet, points=points, _notes=idle), None
         else:
             found = read_wide(table, names, coder, reading, truths)
     known = np.full(found.codes.shape[1], ABSTAIN, dtype=coder.dtype) if found.truth is None else found.truth
     answered = found.sparse or Votes(found.codes, known, tuple(coder.labels), found.detailed)
-    if reading.missing == "unasked" and isinstance(answered, Votes):
-        answered = SparseVotes.of(answered)
     for note in found.notes:
         _log.warning("%s", note)
+    notes = (*found.notes, *found.remarks)
     pool = Pool(
-        names, pool._sheet, _notes=tuple(found.notes), _sampling=found.sampling, _source=header.source
-    )._with_answers(answered)
+        names, pool._sheet, _notes=notes, _sampling=found.sampling, _source=header.source, inputs=found.inputs
+    )
+    if not isinstance(answered, Votes):
+        pool = pool._with_answers(answered)
+    elif found.scores is not None:
+        pool = replace(pool, scores=Scores.of(found.scores, answered))
+    else:
+        pool = pool._with_answers(SparseVotes.of(answered) if reading.missing == "unasked" else answered)
     # An example without weight plays no part, and must not leave a fold empty.
     return pool if pool.weights is None or pool.weights.all() else pool.take(
         np.flatnonzero(pool.weights)
@@ -76,13 +93,15 @@ def with_recorded(
 
 
 def read_answers(
-    source: TableSource, names: Sequence[str], coder: LabelCodes, reading: Reading
+    source: TableSource, names: Sequence[str], coder: LabelCodes | None, reading: Reading
 ) -> Transcript:
-    """Answers without a truth."""
-    with open_table(source, expected_votes(names)) as table:
-        transcript = (read_long if is_long(table.header, names) else read_wide)(
-            table, names, coder, reading, "ignored"
-        )
+    """Answers without a truth. Without a coder, they are kept whole."""
+    with open_table(source, expected_votes(names, reading, whole=coder is None)) as table:
+        if coder is None:
+            transcript = read_scored(table, names, reading, "ignored")
+        else:
+            read = read_long if is_long(table.header, names) else read_wide
+            transcript = read(table, names, coder, reading, "ignored")
     # A spreadsheet leaves such rows below its data, and nothing tells them from examples.
     last_is_empty = transcript.codes.size and (transcript.codes[:, -1] == ABSTAIN).all()
     if last_is_empty and not transcript.is_long and isinstance(source, str | os.PathLike):

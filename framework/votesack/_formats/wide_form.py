@@ -1,20 +1,22 @@
 """Votes with a row for each example, and a column for each member."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from votesack._data.answer import Answers
 from votesack._data.examples import Sampling, SparseVotes
+from votesack._data.inputs import Inputs
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.reading import Reading
-from votesack._data.text import fold, is_summary
-from votesack._data.types import Ints
+from votesack._data.sheet import Header
+from votesack._data.text import ID_TITLE, fold, is_summary
+from votesack._data.types import Floats, Ints
 from votesack._formats.extra_columns import ExtrasReader
-from votesack._formats.extra_titles import Extras, find_extras
+from votesack._formats.extra_titles import Extras, find_extras, unused_scores
+from votesack._formats.input_columns import InputsReader
 from votesack._formats.sampling import SamplingReader
 from votesack._formats.tables.table import Block, Table
 from votesack._plugin.errors import VotesackError, quoted
@@ -34,6 +36,13 @@ class Transcript:
     is_long: bool = False
     sparse: SparseVotes | None = None
     """In place of the codes, for a long table that is not to be spread out."""
+    inputs: Inputs | None = None
+    remarks: list[str] = field(default_factory=list)
+    """Notes that point to no fault, and so are no warnings."""
+    scores: Floats | None = None
+    """Members × examples, for a scored table. An answer's label is then its member's name."""
+    whole: dict[str, Sequence[Any]] = field(default_factory=dict)
+    """For a scored table that is read to be served: the answers themselves, by member."""
 
     @classmethod
     def of(
@@ -55,8 +64,6 @@ class Transcript:
 
 Truths: TypeAlias = Literal["required", "optional", "ignored"]
 
-ID_TITLE = re.compile(r"(.+[ _-])?(id|uuid)|task|key|row|index")
-
 
 def read_wide(
     table: Table, names: Sequence[str], coder: LabelCodes, reading: Reading, truths: Truths
@@ -74,6 +81,9 @@ def read_wide(
     )
     found, notes = find_extras(header, names, taken)
     extras = [found.get(name, Extras()) for name in names]
+    notes += unused_scores(header, extras)
+    inputs = InputsReader(header, reading)
+    inputs.refuse(outcome_places(header, ["truth", *names], extras))
     labelled = [
         name for name, own in zip(names, extras, strict=True) if header.has(name) or not own.probabilities
     ]
@@ -83,14 +93,7 @@ def read_wide(
             for name, own in zip(names, extras, strict=True)
         ]
     places = header.places([*truth, *labelled], "column for the member")
-    id_places = [
-        place
-        for place, title in enumerate(header.titles)
-        if truths != "required"
-        and place not in taken
-        and (place in header.index or ID_TITLE.fullmatch(fold(title)))
-    ]
-    ids: dict[int, list[str]] = {place: [] for place in id_places}
+    ids: dict[int, list[str]] = {place: [] for place in id_places(header, taken) if truths != "required"}
     reader, parts, block = ExtrasReader(header, extras), [np.empty((len(places), 0), dtype=np.int8)], None
     for block in table.blocks(keep_empty=truths == "ignored"):
         parts.append(
@@ -100,6 +103,7 @@ def read_wide(
             _refuse_blank_truth(block, int(parts[-1][0].argmin()), header.source)
         reader.add(block)
         sampler.add(block)
+        inputs.add(block)
         for place, cells in ids.items():
             cells += block.cells(place)
     codes = np.hstack(parts)
@@ -115,7 +119,23 @@ def read_wide(
     notes += reader.notes
     transcript = Transcript.of(answers, coder, codes[0] if truth else None, sampler.sampling(), notes)
     transcript.ids = {header.titles[place]: cells for place, cells in ids.items()}
+    transcript.inputs = inputs.inputs()
+    transcript.remarks = inputs.notes
     return transcript
+
+
+def id_places(header: Header, taken: Collection[int]) -> list[int]:
+    return [
+        place
+        for place, title in enumerate(header.titles)
+        if place not in taken and (place in header.index or ID_TITLE.fullmatch(fold(title)))
+    ]
+
+
+def outcome_places(header: Header, titles: Iterable[str], extras: Iterable[Extras]) -> set[int | None]:
+    """Of the columns that are filled in only once members have been asked."""
+    places: set[int | None] = {header.place(title) for title in titles if header.has(title)}
+    return places.union(*([*own.places, own.score] for own in extras))
 
 
 def _refuse_blank_truth(block: Block, row: int, source: str) -> None:

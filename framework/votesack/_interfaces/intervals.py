@@ -65,9 +65,11 @@ class Judged:
 
     @property
     def accuracy(self) -> float:
-        """Only the metric knows when a point is right."""
+        """Only the metric knows when a point is right. For scores, it is their mean."""
         outcomes = self.outcomes
-        return self.value if outcomes.are_points else outcomes.mean(outcomes.decisions == outcomes.truth)
+        if outcomes.are_points or outcomes.scores is not None:
+            return self.value
+        return outcomes.mean(outcomes.decisions == outcomes.truth)
 
     def answered(self) -> "Judged | None":
         """Without the deferred examples; None if that leaves none."""

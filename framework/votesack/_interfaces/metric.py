@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from votesack._data.pool import Pool
 from votesack._data.types import Floats, Ints
+from votesack._plugin import defaults
 from votesack._plugin.component import Component
 
 
@@ -24,6 +26,8 @@ class Outcomes:
         probabilities: Rows × `classes`, for a metric that needs them.
         classes: The positions in `labels` of the probabilities' columns.
         groups: Equal for examples that are not independent.
+        scores: In a scored pool: the score of each answer that is served, or NaN if it is not known. The
+            labels are then the members' names, and the truth is the decision wherever it scored a pass.
     """
 
     truth: NDArray[Any]
@@ -33,6 +37,7 @@ class Outcomes:
     probabilities: Floats | None = None
     classes: Sequence[int] = ()
     groups: Ints | None = None
+    scores: Floats | None = None
 
     @property
     def are_points(self) -> bool:
@@ -57,6 +62,7 @@ class Outcomes:
                     part.probabilities
                 )
         groups = [part.groups for part in parts if part.groups is not None]
+        scores = [part.scores for part in parts if part.scores is not None]
         labels = max((part.labels for part in parts), key=len)
         return Outcomes(
             truth,
@@ -66,6 +72,7 @@ class Outcomes:
             probabilities,
             classes,
             np.concatenate(groups) if groups else None,
+            np.concatenate(scores) if scores else None,
         )
 
 
@@ -79,6 +86,8 @@ class Metric(Component):
     """Whether its values lie from 0 to 1. They are then shown as percentages."""
 
     needs_probabilities: ClassVar[bool] = False
+    needs_scores: ClassVar[bool] = False
+    """Whether it is for scored pools. No other metric applies to those."""
 
     @abstractmethod
     def value(self, outcomes: Outcomes) -> float:
@@ -102,5 +111,16 @@ class Metric(Component):
         """The value as an error: the lower, the better."""
         return (1 - value if self.is_share else -value) if self.higher_is_better else value
 
+    @property
+    def _title(self) -> str:
+        return self.kind.replace("_", " ") if self.needs_scores else self.kind
+
     def _shown(self, value: float) -> str:
         return f"{value:.2%}" if self.is_share else f"{value:.4g}"
+
+
+def usual_metric(pool: Pool) -> Metric:
+    """The one that judges this pool's examples unless the user names another."""
+    if pool.scores is None:
+        return Metric.of(defaults.METRIC)
+    return Metric.of(defaults.METRIC_FOR_MARKS if pool.scores.are_marks else defaults.METRIC_FOR_SCORES)

@@ -17,7 +17,7 @@ from votesack._plugin.errors import DeclinedError
 
 _Capability = TypeVar("_Capability")
 
-HONOURABLE = ("metric", "mean_budget", "weights", "quorum", "groups")
+HONOURABLE = ("metric", "mean_budget", "weights", "quorum", "groups", "inputs")
 """The options that an objective may list in `honours`. The core applies all others by itself."""
 
 
@@ -95,6 +95,8 @@ class Scorer(ABC):
 
     def lone_rule(self, member: int) -> Rule:
         """How a member decides as it is, for comparison: with nothing learned on top of its answers."""
+        if self.pool.scores:
+            return Rule.of(defaults.RULE_FOR_SCORES)
         return self.rule([member]) if self.pool.votes is None else Rule.of(defaults.RULE)
 
     def lone_errors(self, members: Ints) -> Floats | None:
@@ -135,10 +137,10 @@ class Objective(Component):
     role: ClassVar[str] = "objective"
 
     needs: ClassVar[tuple[str, ...]] = ()
-    """Any of "accuracy", "votes", "points", and numeric columns of the members table."""
+    """Any of "accuracy", "votes", "scores", "points", and numeric columns of the members table."""
 
     honours: ClassVar[tuple[str, ...] | None] = None
-    """Which of `metric`, `mean_budget`, `weights`, `quorum` and `groups` its scores allow for.
+    """Which of `metric`, `mean_budget`, `weights`, `quorum`, `groups` and `inputs` its scores allow for.
 
     The others are refused, except `groups`, which the estimate still follows. A class that overrides `bind`
     or `bind_for` does not inherit this. Without it, `bind_for` decides: by default it takes `weights` and
@@ -189,6 +191,7 @@ class Objective(Component):
             "mean_budget": goal.cascade and "learn a cascade for `mean_budget`",
             "weights": pool.weights is not None and "honour `weights`",
             "quorum": pool.quorum > 1 and "honour `quorum`",
+            "inputs": pool.inputs is not None and "read `inputs`",
         }
         if goal.cascade and asked["quorum"] and "mean_budget" in honours and "quorum" not in honours:
             raise self.decline("a cascade may stop at one answer, so `mean_budget` does not go with `quorum`")
@@ -205,6 +208,10 @@ def bound(objective: Objective, pool: Pool, goal: Goal | None = None) -> Scorer:
     """The objective's scorer, if the pool has what it needs and it honours what is asked."""
     goal = goal or Goal()
     objective._require_of(pool)
+    if pool.scores and "scores" not in objective.needs:
+        raise objective.decline(
+            f'it cannot learn from scores; `objective="{defaults.OBJECTIVE_WITH_SCORES}"` can'
+        )
     if (honours := objective._declared()) is not None:
         objective._refuse_all_but(honours, pool, goal)
     return objective.bind_for(pool, goal)

@@ -4,13 +4,16 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from votesack._data.answer import Answer, Answers, Point
+from votesack._data.inputs import Inputs
 from votesack._data.types import Floats, Ints
+from votesack._interfaces.featurizer import Featurizer
 from votesack._plugin.component import Component
 from votesack._plugin.errors import VotesackError, quoted
 
@@ -63,10 +66,12 @@ class Batch(ABC):
     Attributes:
         examples: The number of rows.
         metered: Whether questions count. If not, a policy may ask everyone where that is quicker.
+        inputs: For a policy that reads any, its columns.
     """
 
     examples: int
     metered: bool
+    inputs: Inputs | None = None
 
     @abstractmethod
     def ask(self, name: str, rows: Ints) -> Answers:
@@ -90,8 +95,15 @@ class Policy(ABC):
     reads_details: bool = True
     """Whether it looks at confidences or probabilities. If not, their columns are left unread."""
 
+    inputs: Mapping[str, Featurizer] = MappingProxyType({})
+    """The input columns that it reads, each with its fitted featurizer."""
+
     def __init__(self, panel: Panel) -> None:
         self.panel = panel
+
+    def for_example(self, inputs: Inputs) -> "Policy":
+        """If it has `inputs`: the policy whose `step` is for the one example in these columns."""
+        return self
 
     @abstractmethod
     def step(self, answers: Mapping[str, Answer]) -> Ask | Verdict:
@@ -101,10 +113,12 @@ class Policy(ABC):
         """`step` for a whole batch. Override it only to be faster: it must ask and decide the same."""
         heard: list[dict[str, Answer]] = [{} for _ in range(batch.examples)]
         verdicts, rows = [Verdict(None)] * batch.examples, list(range(batch.examples))
+        inputs = batch.inputs if self.inputs else None
+        policies = [self.for_example(inputs.take(np.array([row]))) if inputs else self for row in rows]
         while rows:
             questions = defaultdict(list)
             for row in rows:
-                step = checked_step(self, heard[row])
+                step = checked_step(policies[row], heard[row])
                 if isinstance(step, Verdict):
                     verdicts[row] = step
                 else:
@@ -130,8 +144,12 @@ class Rule(Component):
 
     role: ClassVar[str] = "rule"
 
-    takes: ClassVar[Literal["labels", "points"]] = "labels"
-    """What the members answer with."""
+    takes: ClassVar[Literal["labels", "points", "anything"]] = "labels"
+    """What the members answer with.
+
+    A rule that takes "anything" never sees the answers themselves. Each comes to it with its member's name
+    for a label, and the verdict names the member whose answer is served whole.
+    """
 
     @abstractmethod
     def bind(self, panel: Panel) -> Policy:

@@ -17,7 +17,17 @@ import pluggy
 from votesack._plugin.config import Config
 from votesack._plugin.errors import VotesackError, printable, quoted, suggestion
 
-ROLES = ("objective", "provider", "selector", "classifier", "rule", "metric", "constraint", "reader")
+ROLES = (
+    "objective",
+    "provider",
+    "selector",
+    "classifier",
+    "rule",
+    "metric",
+    "constraint",
+    "reader",
+    "featurizer",
+)
 
 hookimpl = pluggy.HookimplMarker("votesack")
 _hookspec = pluggy.HookspecMarker("votesack")

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from votesack._data import limits
 from votesack._data.answer import Answer, Answers
+from votesack._data.inputs import Inputs
 from votesack._data.labels import LabelCodes
 from votesack._data.text import to_text
 from votesack._data.types import Floats, Ints
 from votesack._interfaces.rule import Batch, Policy, Verdict, Verdicts
 from votesack._plugin.errors import quoted
-from votesack._serve.replies import FAILED, answer_of, attempted, replies_for
+from votesack._serve.replies import FAILED, answer_of, attempted, replies_for, whole_answer_of
 from votesack._serve.screening import Flaw, Screen
 
 
@@ -36,6 +37,7 @@ class Metered(Batch):
         untested: By row, whether any reply was of a kind that a promise does not cover.
         unusual: By member, how many of those replies were in form all the same.
         before_deferral: Under a promise, the rule's decisions, with those that were then deferred.
+        whole: For a rule that takes anything: the answers themselves, by member and row, where known.
     """
 
     def __init__(
@@ -46,9 +48,13 @@ class Metered(Batch):
         labels: Sequence[str] | LabelCodes | None,
         *,
         metered: bool,
+        inputs: Inputs | None = None,
+        whole: Mapping[str, Any] | None = None,
     ) -> None:
         """`labels` are those that have codes so far; None for points."""
         self.examples, self.metered = examples, metered
+        self.inputs = inputs
+        self.whole = whole
         self.spent = np.zeros(examples)
         self.heard: list[tuple[str, Ints, NDArray[Any]]] = []
         self.failures: list[tuple[str, Ints]] = []
@@ -141,8 +147,11 @@ class Recorded(Metered):
         labels: Sequence[str] | LabelCodes | None,
         *,
         metered: bool,
+        inputs: Inputs | None = None,
+        whole: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(policy, screens, len(next(iter(answers.values())).values), labels, metered=metered)
+        examples = len(next(iter(answers.values())).values)
+        super().__init__(policy, screens, examples, labels, metered=metered, inputs=inputs, whole=whole)
         self._recorded = answers
 
     def _answers(self, name: str, rows: Ints) -> Answers:
@@ -159,19 +168,34 @@ class Asking(Metered):
         coder: LabelCodes | None,
         *,
         forgiving: bool,
+        inputs: Inputs | None,
+        keeps_whole: bool,
     ) -> None:
-        super().__init__(policy, screens, examples, coder, metered=True)
+        self._whole: dict[str, dict[int, Any]] | None = defaultdict(dict) if keeps_whole else None
+        super().__init__(policy, screens, examples, coder, metered=True, inputs=inputs, whole=self._whole)
         self._ask, self._coder, self._forgiving = ask, coder, forgiving
 
     def _answers(self, name: str, rows: Ints) -> Answers:
         # A copy, so that a callback cannot change the rows that the policy goes on with.
         given = attempted(partial(self._ask, name, rows.copy()), forgiving=self._forgiving)
-        replies = [FAILED] * len(rows) if given is FAILED else replies_for(name, given, len(rows))
+        keeps_whole = self._whole is not None
+        replies = (
+            [FAILED] * len(rows)
+            if given is FAILED
+            else replies_for(name, given, len(rows), whole=keeps_whole)
+        )
+        if self._whole is not None:
+            pairs = [whole_answer_of(name, reply, forgiving=self._forgiving) for reply in replies]
+            self._whole[name].update(zip(rows.tolist(), (whole for _, whole in pairs), strict=True))
+            return self._as_arrays(name, rows, [answer for answer, _ in pairs])
         if self._coder is not None and set(map(type, replies)) <= {str}:
             return Answers(
                 np.fromiter(map(self._coder.__getitem__, replies), dtype=np.int32, count=len(rows))
             )
         checked = [answer_of(name, reply, self._coder, forgiving=self._forgiving) for reply in replies]
+        return self._as_arrays(name, rows, checked)
+
+    def _as_arrays(self, name: str, rows: Ints, checked: list[Answer]) -> Answers:
         if failed := [answer is FAILED for answer in checked]:
             self.failures.append((name, rows[failed]))
             self.untested[rows[failed]] = True

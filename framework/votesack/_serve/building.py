@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from votesack._data.examples import Votes
 from votesack._data.pool import Pool
 from votesack._data.types import Members
 from votesack._interfaces.intervals import Interval
@@ -14,8 +13,9 @@ from votesack._interfaces.objective import Scorer
 from votesack._interfaces.rule import Rule
 from votesack._serve.calibration import Calibration, fit_calibration
 from votesack._serve.checking import without_stand_in, without_truths
-from votesack._serve.drift import observed
+from votesack._serve.drift import baseline_of
 from votesack._serve.ensemble import Ensemble
+from votesack._serve.evaluate import passes_as_truths, served_scores
 from votesack._serve.forms import recorded_forms
 
 _WORK_PER_ROW_WANTED = 4_000
@@ -46,7 +46,7 @@ class Ready(NamedTuple):
 def ready_to_serve(ensemble: Ensemble, pool: Pool, metric: Metric, *, is_cascade: bool = False) -> Ready:
     """With its cheapest order of asking, its calibration, forms and baseline."""
     policy, size = ensemble._service.policy, len(ensemble.members)
-    if ensemble._service.takes_points or pool.votes is None:
+    if ensemble._service.takes_points or pool._replies is None:
         return Ready(with_forms(ensemble, pool) if pool.sparse else ensemble, _predicted_cost(ensemble, pool))
 
     trials = [ensemble._with(order=list(order)) for order in dict.fromkeys(map(tuple, policy.orders()))]
@@ -60,11 +60,11 @@ def ready_to_serve(ensemble: Ensemble, pool: Pool, metric: Metric, *, is_cascade
     # Where the order is not open to choice, a budget may limit the mean cost, so it must be exact.
     if whole is None and (is_cascade or (len(trials) == 1 and size <= 20)):
         whole = Rehearsal(ensemble, pool)
-    ensemble = with_forms(ensemble._with(calibration=rehearsal.calibration(pool.votes)), pool._whole or pool)
+    ensemble = with_forms(ensemble._with(calibration=rehearsal.calibration(pool)), pool._whole or pool)
     if pool._whole:
         ensemble = with_baseline(ensemble, pool._whole, metric)
     else:
-        expected = observed(ensemble._service, _with_typical_truths(many), metric, served=rehearsal.served)
+        expected = baseline_of(ensemble._service, _with_typical_truths(many), metric, rehearsal.served)
         ensemble = ensemble._with(expected=expected)
     return Ready(ensemble, (whole or rehearsal).mean_cost, whole)
 
@@ -84,7 +84,7 @@ def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
 
 def with_baseline(ensemble: Ensemble, pool: Pool, metric: Metric) -> Ensemble:
     sample = _with_typical_truths(pool._sample(_most_rows(ensemble, _ROWS_TO_CALIBRATE)))
-    return ensemble._with(expected=observed(ensemble._service, sample, metric))
+    return ensemble._with(expected=baseline_of(ensemble._service, sample, metric))
 
 
 def _with_typical_truths(pool: Pool) -> Pool:
@@ -123,19 +123,20 @@ class Rehearsal:
     def accuracy(self) -> float:
         return float(np.average(self.served.proposed == self._truth, weights=self.examples.weights))
 
-    def calibration(self, all_votes: Votes) -> Calibration:
-        batch, closed, weights = self.served.batch, all_votes.closed_labels(), self.examples.weights
-        labels = self.ensemble.labels or (
-            [] if closed is None else [all_votes.labels[code] for code in closed]
-        )
-        return fit_calibration(
-            self.served.verdicts,
-            batch,
-            self._truth,
-            np.ones(len(self._truth)) if weights is None else weights,
-            self.ensemble.members,
-            {batch.coder[label]: label for label in labels},
-        )
+    def calibration(self, whole: Pool) -> Calibration | None:
+        """`whole` has all the examples. Among scores, only a pass has a chance to be calibrated."""
+        batch, truth, labels = self.served.batch, self._truth, self.ensemble.labels
+        weights = np.ones(len(truth)) if self.examples.weights is None else self.examples.weights
+        if whole.scores:
+            scores = served_scores(self.examples, self.served)
+            truth = passes_as_truths(self.served.proposed, scores)
+            weights = weights * ~np.isnan(scores)
+            if not (whole.scores.are_marks and weights.any()):
+                return None
+        elif whole.votes and not labels and (closed := whole.votes.closed_labels()) is not None:
+            labels = [whole.votes.labels[code] for code in closed]
+        by_code = {batch.coder[label]: label for label in labels}
+        return fit_calibration(self.served.verdicts, batch, truth, weights, self.ensemble.members, by_code)
 
 
 def _most_rows(ensemble: Ensemble, wanted: int) -> int:

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
+from votesack._data import limits
 from votesack._data.labels import ABSTAIN
 from votesack._data.pool import Pool
 from votesack._data.types import Floats
@@ -13,10 +15,10 @@ from votesack._data.verification import verification_note, verification_weights
 from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._plugin.config import Record
-from votesack._plugin.errors import quoted
+from votesack._plugin.errors import VotesackError, quoted
 from votesack._serve.batches import has_decision
-from votesack._serve.drift import Drift, drifts, malformed, observed
-from votesack._serve.evaluate import evaluate
+from votesack._serve.drift import Drift, drifts, malformed, moved_inputs, observed
+from votesack._serve.evaluate import evaluate, served_scores
 from votesack._serve.parts import Baseline
 from votesack._serve.service import Served, Service
 
@@ -26,7 +28,7 @@ class Evaluation(Record):
 
     examples: int
     checked: int
-    """Those of the examples that have a truth."""
+    """Those of the examples that have a truth, or a score for the answer that is served."""
     accuracy: float | None
     """With a promise, over the examples answered; otherwise over all, with no decision as a wrong one."""
     metric: str
@@ -40,29 +42,62 @@ class Evaluation(Record):
     drift: list[Drift]
     """What has moved beyond noise. On unchanged data it is empty at least 95% of the time."""
     notes: list[str]
+    parts: dict[str, "Evaluation"] = Field(default={})
+    """With `by`: the same for each value of that column, the commonest first. Drift is about the whole."""
 
 
 def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metric) -> Evaluation:
     served = service.run(service.from_pool(pool)[0](metered=True))
-    known = pool.votes.truth >= 0 if pool.votes else np.ones(pool.examples, dtype=bool)
-    verification = _verification(pool, served, known, among=~served.deferred)
-    checked = pool.take(np.flatnonzero(known)) if verification is None else _reweighted(pool, verification)
-    judged = evaluate(service, checked, metric).answered() if checked.examples else None
-    interval = judged.interval() if judged else None
-    notes, drift = [*pool._notes, *_problem_notes(served)], []
+    found = _evaluation(service, pool, served, metric)
+    notes = [*pool._notes, *_problem_notes(served)]
     if service.least_confidence is not None:
         notes += _deferral_notes(served)
-    if verification is not None:
-        notes.append(verification_note(verification))
-    if baseline and pool.votes:
-        comparable = interval if service.least_confidence is None else None
-        # A member's record is on all rows, deferred or not.
-        are_typical = _verification(pool, served, known, among=np.ones_like(known)) is None
-        watched = pool if are_typical else without_truths(pool)
-        drift = drifts(baseline, observed(service, watched, metric, comparable, served), metric)
-        drift += malformed(baseline, service.forms, served)
-    else:
+    notes += found.notes
+    if not (baseline and pool._replies):
         notes.append("The ensemble keeps no record of what was expected, so drift is not checked.")
+        return found.model_copy(update={"notes": notes})
+    is_comparable = found.value is not None and service.least_confidence is None
+    interval = Interval.model_validate(found.model_dump()) if is_comparable else None
+    # A member's record is on all rows, deferred or not.
+    are_typical = _verification(pool, served, among=np.ones(pool.examples, dtype=bool)) is None
+    now = observed(service, pool if are_typical else without_truths(pool), metric, interval, served)
+    drift = [
+        *drifts(baseline, now, metric),
+        *moved_inputs(baseline, service, pool),
+        *malformed(baseline, service.forms, served),
+    ]
+    return found.model_copy(update={"notes": notes, "drift": drift})
+
+
+def parts_of(service: Service, pool: Pool, metric: Metric, by: str) -> dict[str, Evaluation]:
+    """`by` is one of the pool's inputs."""
+    column = pool.inputs.columns.get(by) if pool.inputs else None
+    if column is None or column.ndim != 1:
+        raise VotesackError(f"by: the pool was not read with {quoted(by)} among its `inputs`, as a category")
+    places: dict[str, int] = {}
+    codes = np.array([places.setdefault(value, len(places)) for value in column.tolist()])
+    limits.PARTS.check(len(places), "by")
+    sizes, parts = np.bincount(codes), {}
+    for value in sorted(places, key=lambda value: (-sizes[places[value]], value)):
+        part = pool.take(np.flatnonzero(codes == places[value]))
+        served = service.run(service.from_pool(part)[0](metered=True))
+        parts[value] = _evaluation(service, part, served, metric)
+    return parts
+
+
+def _evaluation(service: Service, pool: Pool, served: Served, metric: Metric) -> Evaluation:
+    """Without drift."""
+    known = _known(pool, served)
+    verification = _verification(pool, served, among=~served.deferred)
+    if verification is not None:
+        checked = _reweighted(pool, verification)
+    elif known.all() or (pool.scores and (known & ~served.deferred).any()):
+        # The metric allows for unknown scores, member by member.
+        checked = pool
+    else:
+        checked = pool.take(np.flatnonzero(known))
+    judged = evaluate(service, checked, metric).answered() if checked.examples else None
+    interval = judged.interval() if judged else None
     return Evaluation(
         examples=pool.examples,
         checked=int(known.sum()),
@@ -70,17 +105,21 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
         metric=metric.kind,
         coverage=float(np.average(has_decision(served.values), weights=pool.weights)),
         mean_cost=float(np.average(served.batch.spent, weights=pool.weights)),
-        drift=drift,
-        notes=notes,
+        drift=[],
+        notes=[] if verification is None else [verification_note(verification)],
     )
 
 
-def _verification(
-    pool: Pool, served: Served, known: NDArray[np.bool_], among: NDArray[np.bool_]
-) -> Floats | None:
+def _known(pool: Pool, served: Served) -> NDArray[np.bool_]:
+    if pool.scores:
+        return ~np.isnan(served_scores(pool, served))
+    return pool.votes.truth >= 0 if pool.votes else np.ones(pool.examples, dtype=bool)
+
+
+def _verification(pool: Pool, served: Served, among: NDArray[np.bool_]) -> Floats | None:
     """`verification_weights` for standing for just these rows. People label those that looked wrong."""
-    rows = np.flatnonzero(among)
-    if known[rows].all():
+    rows, known = np.flatnonzero(among), _known(pool, served)
+    if pool.scores or known[rows].all():
         return None
     part, uncertainty = pool.take(rows), 1 - np.nan_to_num(served.confidence[rows])
     found = verification_weights(known[rows], uncertainty, served.proposed[rows], part.votes, part.groups)

@@ -1,12 +1,14 @@
 """Has anything moved since the ensemble was chosen, by more than chance would move it?
 
 Each share, such as a member's accuracy, is compared between then and now by Fisher's exact test. The mean
-cost and the metric get a z-test. Bonferroni's rule shares the chance of any false alarm among all the tests.
+cost, the metric and mean scores get a z-test. Bonferroni's rule shares the chance of any false alarm among
+all the tests.
 """
 
 import math
 from collections.abc import Iterator, Mapping
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +18,15 @@ from votesack._data.types import Ints
 from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._plugin.config import Record
+from votesack._plugin.errors import quoted
 from votesack._serve.forms import Form
-from votesack._serve.parts import Baseline, Counts
+from votesack._serve.input_mix import mix_of, traits_of
+from votesack._serve.parts import Baseline, Counts, Moments
 from votesack._serve.service import Served, Service
 
 # The chance of any false alarm is shared out: most of it to what matters most, a member that got worse.
-_FOR_FALLS, _FOR_THE_REST, _FOR_FORMS = 0.03, 0.01, 0.001
-_SHARES = ("accuracy", "blanks", "agreement", "deferrals", "malformed replies")
+_FOR_FALLS, _FOR_THE_REST, _FOR_INPUTS, _FOR_FORMS = 0.03, 0.01, 0.008, 0.001
+_SHARES = ("accuracy", "pass rate", "blanks", "agreement", "share served", "deferrals", "malformed replies")
 
 
 class Drift(Record):
@@ -33,14 +37,23 @@ class Drift(Record):
     figure: str
     expected: float
     found: float
+    input: str | None = None
+    """The input whose mix has moved, if that is what this is about. The figure is what moved most clearly."""
 
     def __str__(self) -> str:
-        form = ".1%" if self.figure in _SHARES else ".4g"
+        form = ".1%" if self.input or self.figure in _SHARES else ".4g"
         verb = "rose" if self.found > self.expected else "fell"
-        return (
-            f"{self.member or 'The ensemble'}: {self.figure} {verb} from {self.expected:{form}} to "
-            f"{self.found:{form}}"
+        subject = (
+            f"The mix of the input {quoted(self.input)}" if self.input else self.member or "The ensemble"
         )
+        return f"{subject}: {self.figure} {verb} from {self.expected:{form}} to {self.found:{form}}"
+
+
+def baseline_of(service: Service, pool: Pool, metric: Metric, served: Served | None = None) -> Baseline:
+    """`observed`, with the mix of each input."""
+    columns, independent = pool.inputs.columns if pool.inputs else {}, _independent_share(pool, service)
+    mixes = {name: mix_of(own, columns[name], independent) for name, own in service.policy.inputs.items()}
+    return observed(service, pool, metric, served=served).model_copy(update={"inputs": mixes})
 
 
 def observed(
@@ -57,21 +70,23 @@ def observed(
     asked: dict[str, Ints] = dict.fromkeys(service.policy.panel.costs, rows[:0])
     for name, heard, _ in served.batch.heard:
         asked[name] = np.append(asked[name], heard)
-    scale = _independent_share(pool, served)
+    scale = _independent_share(pool, service)
 
     answers = {name: everyone.ask(name, rows).values for name in asked}
 
     def counts(name: str, rows: Ints) -> Counts:
         values, true = answers[name][rows], truth[rows]
-        parts = (
-            values < 0,
-            (values == decisions[rows]) & (values >= 0),
-            true >= 0,
-            (values == true) & (true >= 0),
-        )
+        is_checked, is_right, moments = true >= 0, (values == true) & (true >= 0), None
+        if pool.scores:
+            scores = pool.scores.values[pool.positions(name)[0], rows]
+            is_checked, is_right = ~np.isnan(scores), scores == 1
+            known = scores[is_checked] if is_checked.any() else np.zeros(1)
+            moments = Moments(mean=known.mean(), spread=known.std())
+        parts = (values < 0, (values == decisions[rows]) & (values >= 0), is_checked, is_right)
         blank, agreeing, checked, right = (round(scale * np.count_nonzero(part)) for part in parts)
+        examples = round(scale * len(rows))
         return Counts(
-            examples=round(scale * len(rows)), blank=blank, agreeing=agreeing, checked=checked, right=right
+            examples=examples, blank=blank, agreeing=agreeing, checked=checked, right=right, scores=moments
         )
 
     return Baseline(
@@ -86,14 +101,16 @@ def observed(
     )
 
 
-def _independent_share(pool: Pool, served: Served) -> float:
+def _independent_share(pool: Pool, service: Service) -> float:
     """What an example counts for. A group counts as one, by Kish's count, and periods by how they differ."""
     share = 1.0 if pool.groups is None else pool.examples / np.sum(np.bincount(pool.groups) ** 2.0)
-    if pool._sampling.time is None or pool.votes is None:
+    if pool._sampling.time is None or pool._replies is None:
         return float(share)
     periods = periods_of(pool._sampling.time, pool.groups)
-    for name in served.batch.policy.panel.order:
-        hits = pool.votes.codes[pool.positions(name)[0]] == pool.votes.truth
+    for name in service.policy.panel.order:
+        hits = pool._hits(pool.positions(name)[0])
+        # The pseudo-count below is one hit.
+        hits = hits / (np.ptp(hits) or 1)
         by_period = np.bincount(periods, hits - hits.mean())
         share = min(share, (pool.examples * hits.var() + 1) / (by_period @ by_period + 1))
     return float(share)
@@ -110,49 +127,94 @@ def malformed(before: Baseline, forms: Mapping[str, Form], served: Served) -> It
             )
 
 
+def moved_inputs(before: Baseline, service: Service, pool: Pool) -> Iterator[Drift]:
+    columns, independent = pool.inputs.columns if pool.inputs else {}, _independent_share(pool, service)
+    for name, mix in before.inputs.items():
+        traits = traits_of(mix, service.policy.inputs[name], columns[name], independent)
+        if not (mix.examples and traits[0].now[1]):
+            continue
+        chance, clearest = min((min(_tails(*trait.before, *trait.now)), trait) for trait in traits)
+        if chance < _FOR_INPUTS / (2 * len(traits) * len(before.inputs)):
+            expected, found = (hits / total for hits, total in (clearest.before, clearest.now))
+            yield Drift(member=None, input=name, figure=clearest.phrase, expected=expected, found=found)
+
+
+class _Test(NamedTuple):
+    """With the chances, if nothing had changed, of falling and of rising so far."""
+
+    drift: Drift
+    fall: float
+    rise: float
+
+
 def drifts(before: Baseline, now: Baseline, metric: Metric) -> list[Drift]:
-    shares: list[tuple[str | None, str, tuple[int, int], tuple[int, int]]] = [
-        (None, "deferrals", (before.undecided, before.examples), (now.undecided, now.examples))
+    shares = [
+        _share_test(None, "deferrals", (before.undecided, before.examples), (now.undecided, now.examples))
     ]
-    watched = shares[:0]
+    watched = []
     for name, overall in now.overall.items():
         asked = now.when_asked[name]
-        # A log of the ensemble at work is blank wherever a member was not needed.
-        is_log = (
-            overall.examples > asked.examples
-            and overall.blank - asked.blank >= overall.examples - asked.examples
+        old, new = (
+            (before.when_asked[name], asked) if _is_log(overall, asked) else (before.overall[name], overall)
         )
-        old, new = (before.when_asked[name], asked) if is_log else (before.overall[name], overall)
-        shares.append((name, "blanks", (old.blank, old.examples), (new.blank, new.examples)))
-        if old.checked and new.checked:
-            watched.append((name, "accuracy", (old.right, old.checked), (new.right, new.checked)))
-        else:
-            watched.append((name, "agreement", (old.agreeing, old.examples), (new.agreeing, new.examples)))
+        shares.append(_share_test(name, "blanks", (old.blank, old.examples), (new.blank, new.examples)))
+        watched.append(_quality_test(name, old, new, metric))
 
-    level, found = _FOR_THE_REST / (2 * len(shares) + len(watched) + 4), []
-    for tests, level_for_a_fall in ((watched, _FOR_FALLS / len(watched)), (shares, level)):
-        for member, figure, (hits, total), (new_hits, new_total) in tests:
-            if total and new_total:
-                fall, rise = _tails(hits, total, new_hits, new_total)
-                if fall < level_for_a_fall or rise < level:
-                    found.append(
-                        Drift(member=member, figure=figure, expected=hits / total, found=new_hits / new_total)
-                    )
+    level = _FOR_THE_REST / (2 * len(shares) + len(watched) + 4)
+    found = [
+        test.drift
+        for tests, level_for_a_fall in ((watched, _FOR_FALLS / len(watched)), (shares, level))
+        for test in tests
+        if test and (test.fall < level_for_a_fall or test.rise < level)
+    ]
     quantile = -NormalDist().inv_cdf(level)
-    noise = (
-        math.hypot(before.cost_spread, now.cost_spread)
-        / math.sqrt(2)
-        * math.sqrt(1 / max(before.examples, 1) + 1 / max(now.examples, 1))
-    )
+    noise = _noise(before.cost_spread, before.examples, now.cost_spread, now.examples)
     if abs(now.mean_cost - before.mean_cost) > quantile * noise + 0.01 * before.mean_cost:
         found.append(Drift(member=None, figure="mean cost", expected=before.mean_cost, found=now.mean_cost))
     if before.estimate and now.estimate and before.metric == now.metric:
         noise = math.hypot(*((high - low) / 3.92 for _, low, high in (before.estimate, now.estimate)))
         if abs(now.estimate[0] - before.estimate[0]) > quantile * noise:
             found.append(
-                Drift(member=None, figure=metric.kind, expected=before.estimate[0], found=now.estimate[0])
+                Drift(member=None, figure=metric._title, expected=before.estimate[0], found=now.estimate[0])
             )
     return found
+
+
+def _is_log(overall: Counts, asked: Counts) -> bool:
+    """A log of the ensemble at work has no answer, or no score, wherever a member was not needed."""
+    unasked = overall.examples - asked.examples
+    has_only_needed_scores = overall.scores is not None and 0 < overall.checked <= asked.checked
+    return unasked > 0 and (overall.blank - asked.blank >= unasked or has_only_needed_scores)
+
+
+def _quality_test(name: str, old: Counts, new: Counts, metric: Metric) -> _Test | None:
+    if not (old.checked and new.checked):
+        figure = "share served" if old.scores else "agreement"
+        return _share_test(name, figure, (old.agreeing, old.examples), (new.agreeing, new.examples))
+    if not (old.scores and new.scores) or metric.is_share:
+        figure = "pass rate" if old.scores else "accuracy"
+        return _share_test(name, figure, (old.right, old.checked), (new.right, new.checked))
+    noise = _noise(old.scores.spread, old.checked, new.scores.spread, new.checked)
+    # Two runs of one constant score differ by rounding.
+    noise += 1e-9 * abs(old.scores.mean) + 1e-300
+    fall = NormalDist().cdf((new.scores.mean - old.scores.mean) / noise)
+    drift = Drift(member=name, figure="mean score", expected=old.scores.mean, found=new.scores.mean)
+    return _Test(drift, fall, 1 - fall)
+
+
+def _share_test(member: str | None, figure: str, old: tuple[int, int], new: tuple[int, int]) -> _Test | None:
+    """Each side is its hits and its total."""
+    if not (old[1] and new[1]):
+        return None
+    drift = Drift(member=member, figure=figure, expected=old[0] / old[1], found=new[0] / new[1])
+    return _Test(drift, *_tails(*old, *new))
+
+
+def _noise(spread: float, count: int, new_spread: float, new_count: int) -> float:
+    """The standard error of the difference of two means."""
+    return (
+        math.hypot(spread, new_spread) / math.sqrt(2) * math.sqrt(1 / max(count, 1) + 1 / max(new_count, 1))
+    )
 
 
 def _tails(hits: int, total: int, new_hits: int, new_total: int) -> tuple[float, float]:

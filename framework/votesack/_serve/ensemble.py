@@ -15,12 +15,13 @@ from votesack._data.labels import LabelCodes
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
 from votesack._data.types import Floats, Ints, Members
+from votesack._formats.input_columns import PARTS, read_inputs, specs_of
 from votesack._formats.members import read_members
 from votesack._formats.stored.ensemble import checked_ensemble, oldest_format
 from votesack._formats.tables.table import TableSource
 from votesack._formats.votes import with_recorded
 from votesack._formats.writing import readable_json, write_atomically
-from votesack._interfaces.metric import Metric, Outcomes
+from votesack._interfaces.metric import Metric, Outcomes, usual_metric
 from votesack._interfaces.rule import Panel, Rule
 from votesack._plugin import defaults
 from votesack._plugin.config import Config
@@ -28,7 +29,7 @@ from votesack._plugin.errors import VotesackError
 from votesack._plugin.registry import registry
 from votesack._serve.batches import Asking
 from votesack._serve.calibration import Calibration
-from votesack._serve.checking import Evaluation, check, without_stand_in
+from votesack._serve.checking import Evaluation, check, parts_of, without_stand_in
 from votesack._serve.evaluate import evaluate
 from votesack._serve.forms import Form
 from votesack._serve.parts import Baseline, Promise
@@ -38,10 +39,11 @@ from votesack._serve.session import Session
 
 AskMany: TypeAlias = Callable[[str, Ints], Sequence[Any]]
 OnError: TypeAlias = Literal["raise", "abstain"]
+OneInput: TypeAlias = Mapping[str, Any] | None
 
 
 class Ensemble(Config):
-    """Gives a label for each example, or a point for detectors; None where there is no decision."""
+    """Gives a label for each example, a point for detectors, or a scored member's answer; or else None."""
 
     # In a slot, the policy is neither copied, compared nor pickled.
     __slots__ = ("_bound",)
@@ -91,6 +93,10 @@ class Ensemble(Config):
             self.valid or self.match or self.quorum or self.promise or self.forms
         ):
             raise ValueError("`labels`, `match`, `quorum`, `promise` and `forms` do not apply to points")
+        if self.rule.takes == "anything" and (self.valid or self.match or self.quorum):
+            raise ValueError("`labels`, `match` and `quorum` do not apply to answers that are served whole")
+        if self.expected and not self.expected.inputs.keys() <= set(self.inputs):
+            raise ValueError("what was expected must be about the rule's own inputs")
         _ = self._service
         return self
 
@@ -125,12 +131,17 @@ class Ensemble(Config):
         """The closed set of labels, in the order of `predict_proba`'s columns; empty if it is open."""
         return list(self._service.labels)
 
+    @property
+    def inputs(self) -> list[str]:
+        """The inputs that it must be given. Any others are passed over."""
+        return list(self._service.policy.inputs)
+
     @overload
     def predict(self, votes: TableSource, *, trace: Literal[False] = False) -> list[Label]: ...
     @overload
     def predict(self, votes: TableSource, *, trace: Literal[True]) -> list[Decision]: ...
     def predict(self, votes: TableSource, *, trace: bool = False) -> list[Label] | list[Decision]:
-        """A label for each row of a votes table, which needs only the members' columns.
+        """A label for each row of a votes table, which needs only the members' columns and the inputs.
 
         With `trace`, the `Decision` that `decide` would give for each.
         """
@@ -142,31 +153,47 @@ class Ensemble(Config):
         """Calibrated probabilities, as rows × `labels`."""
         return self._service.probabilities(self._service.from_table(votes)[0])
 
-    def session(self) -> Session:
+    def session(self, inputs: OneInput = None) -> Session:
         """Start one decision, to drive by hand. `decide` does that for a function."""
-        return Session(self._service)
+        return Session(self._service, inputs)
 
     @overload
     def decide(
-        self, ask: Callable[[str], Any], *, trace: Literal[False] = False, on_error: OnError = "raise"
+        self,
+        ask: Callable[[str], Any],
+        *,
+        inputs: OneInput = None,
+        trace: Literal[False] = False,
+        on_error: OnError = "raise",
     ) -> Label: ...
     @overload
     def decide(
-        self, ask: Callable[[str], Any], *, trace: Literal[True], on_error: OnError = "raise"
+        self,
+        ask: Callable[[str], Any],
+        *,
+        inputs: OneInput = None,
+        trace: Literal[True],
+        on_error: OnError = "raise",
     ) -> Decision: ...
     def decide(
-        self, ask: Callable[[str], Any], *, trace: bool = False, on_error: OnError = "raise"
+        self,
+        ask: Callable[[str], Any],
+        *,
+        inputs: OneInput = None,
+        trace: bool = False,
+        on_error: OnError = "raise",
     ) -> Label | Decision:
         """Call `ask(name)` for one member at a time, and stop once the rule has its decision.
 
         Args:
             ask: Returns the member's label, an `Answer`, or None to abstain. A detector returns (x, y).
+            inputs: This example's value for each of the ensemble's `inputs`.
             trace: Return a `Decision` in place of its label.
             on_error: With "abstain", a call that raises or returns no label counts as no answer.
         """
         if not callable(ask):
             raise VotesackError("decide takes a function from a member's name to its answer")
-        session = Session(self._service, forgiving=(forgiving := is_forgiving(on_error)))
+        session = Session(self._service, inputs, forgiving=(forgiving := is_forgiving(on_error)))
         while session.wanted:
             name = session.wanted[0]
             session.tell(name, attempted(partial(ask, name), forgiving=True) if forgiving else ask(name))
@@ -174,20 +201,47 @@ class Ensemble(Config):
 
     @overload
     def decide_many(
-        self, ask: AskMany, examples: int, *, trace: Literal[False] = False, on_error: OnError = "raise"
+        self,
+        ask: AskMany,
+        examples: int,
+        *,
+        inputs: TableSource | None = None,
+        trace: Literal[False] = False,
+        on_error: OnError = "raise",
     ) -> list[Label]: ...
     @overload
     def decide_many(
-        self, ask: AskMany, examples: int, *, trace: Literal[True], on_error: OnError = "raise"
+        self,
+        ask: AskMany,
+        examples: int,
+        *,
+        inputs: TableSource | None = None,
+        trace: Literal[True],
+        on_error: OnError = "raise",
     ) -> list[Decision]: ...
     def decide_many(
-        self, ask: AskMany, examples: int, *, trace: bool = False, on_error: OnError = "raise"
+        self,
+        ask: AskMany,
+        examples: int,
+        *,
+        inputs: TableSource | None = None,
+        trace: bool = False,
+        on_error: OnError = "raise",
     ) -> list[Label] | list[Decision]:
-        """`decide` for a batch: `ask(name, rows)` gives the answers on the rows still undecided."""
+        """`decide` for a batch: `ask(name, rows)` gives the answers on the rows still undecided.
+
+        `inputs` is a table with a row for each example.
+        """
         service = self._service
-        coder = None if service.takes_points else service.coder()
         batch = Asking(
-            service.policy, service.screens, ask, examples, coder, forgiving=is_forgiving(on_error)
+            service.policy,
+            service.screens,
+            ask,
+            examples,
+            None if service.takes_points else service.coder(),
+            forgiving=is_forgiving(on_error),
+            inputs=read_inputs(inputs, service.policy.inputs, examples) if service.policy.inputs else None,
+            keeps_whole=service.serves_whole,
         )
         served = service.run(batch)
         return served.decisions() if trace else served.labels()
@@ -197,6 +251,7 @@ class Ensemble(Config):
         self,
         ask: Callable[[str], Any],
         *,
+        inputs: OneInput = None,
         timeout: float | None = None,
         on_error: OnError = "raise",
         parallel: bool = False,
@@ -207,6 +262,7 @@ class Ensemble(Config):
         self,
         ask: Callable[[str], Any],
         *,
+        inputs: OneInput = None,
         timeout: float | None = None,
         on_error: OnError = "raise",
         parallel: bool = False,
@@ -216,6 +272,7 @@ class Ensemble(Config):
         self,
         ask: Callable[[str], Any],
         *,
+        inputs: OneInput = None,
         timeout: float | None = None,
         on_error: OnError = "raise",
         parallel: bool = False,
@@ -233,7 +290,7 @@ class Ensemble(Config):
             raise VotesackError(
                 "adecide takes a function from a member's name to its answer, and a timeout above 0"
             )
-        session = Session(self._service, forgiving=(forgiving := is_forgiving(on_error)))
+        session = Session(self._service, inputs, forgiving=(forgiving := is_forgiving(on_error)))
         await drive(session, ask, timeout, forgiving=forgiving, parallel=parallel)
         return session.decision if trace else session.label
 
@@ -245,25 +302,37 @@ class Ensemble(Config):
         metric: str | Mapping[str, Any] | Metric | None = None,
         weights: str | None = None,
         groups: str | None = None,
+        by: str | None = None,
     ) -> Evaluation:
         """Run the rule, unchanged, on new examples, and compare with what was expected. Truths are optional.
 
         Args:
             metric: By default, the one that the ensemble was chosen for. Points need a `tolerance`.
             truth, weights, groups: As for `read_pool`.
+            by: A column. The result's `parts` then has an evaluation for each of its values.
         """
+        service = self._service
+        if truth is not None and service.serves_whole:
+            raise VotesackError("truth: this ensemble is judged by scores")
         if not isinstance(votes, Pool):
-            members, reading = read_members({"name": self.members}), Reading(weights=weights, groups=groups)
+            members = read_members({"name": self.members, "cost": self.costs})
+            reading = Reading(weights=weights, groups=groups, inputs=specs_of(service.policy.inputs), by=by)
             coder = LabelCodes(self.labels, serving=True, loose=self.match == "loose")
-            votes = with_recorded(members, votes, truth, reading, "optional", coder)[0]
+            votes, _ = with_recorded(
+                members, votes, truth, reading, "optional", None if service.serves_whole else coder
+            )
+            by = PARTS if by else None
         elif truth is not None or weights or groups:
             raise VotesackError("truth, weights, groups: the pool was read already; pass them to read_pool")
         elif votes._reading.stand_in:
             votes = without_stand_in(votes)
         if isinstance(metric, Mapping):
             metric = {"kind": defaults.METRIC, **metric}
-        chosen = Metric.of(metric or (self.expected.metric if self.expected else defaults.METRIC))
-        return check(self._service, self.expected, votes, chosen)
+        chosen = Metric.of(metric or (self.expected.metric if self.expected else usual_metric(votes)))
+        found = check(service, self.expected, votes, chosen)
+        return (
+            found if by is None else found.model_copy(update={"parts": parts_of(service, votes, chosen, by)})
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a small JSON file that `votesack.load` reads."""
@@ -277,7 +346,7 @@ class Ensemble(Config):
 
     def outcomes(self, pool: Pool, metric: Metric | None = None) -> Outcomes:
         """The decisions on a pool's examples, with all that the metric needs: `metric.value` takes them."""
-        return evaluate(self._service, pool, metric or Metric.of(defaults.METRIC)).outcomes
+        return evaluate(self._service, pool, metric or usual_metric(pool)).outcomes
 
     @property
     def _service(self) -> Service:
@@ -288,7 +357,7 @@ class Ensemble(Config):
             least = None if self.promise is None else _or_never(self.promise.threshold)
             service = Service(
                 self.rule.bind(panel),
-                self.rule.takes == "points",
+                self.rule.takes,
                 self.calibration,
                 least,
                 self.valid,

@@ -84,7 +84,7 @@ class Form(Config):
 
 
 def recorded_forms(pool: Pool, names: Sequence[str], *, reads_details: bool) -> dict[str, Form]:
-    answered = pool._answered()
+    answered = pool._replies or pool.sparse
     assert answered is not None
     answers, mistakes = {}, []
     for name in names:
@@ -93,8 +93,7 @@ def recorded_forms(pool: Pool, names: Sequence[str], *, reads_details: bool) -> 
             own = pool.sparse.members == member
             given, truth = Answers(pool.sparse.codes[own]), answered.truth[pool.sparse.examples[own]]
         else:
-            assert pool.votes is not None
-            given = pool.votes.answers(member) if reads_details else Answers(pool.votes.codes[member])
+            given = pool.answers(member) if reads_details else Answers(pool.answers(member).values)
             truth = answered.truth
         answers[name] = given
         mistakes.append(given.values[(given.values != truth) & (given.values >= 0) & (truth >= 0)])

@@ -32,6 +32,31 @@ class Promise(Config):
         return {name: value for name, value in dump(self).items() if name != "stand_in" or value}
 
 
+class Moments(Config):
+    mean: float
+    spread: float
+    """The standard deviation."""
+
+
+class Mix(Config):
+    """An input's traits. A trait is that one of its features lies above a threshold."""
+
+    examples: _Count
+    blank: _Count
+    """Those without any feature, as for a blank or an unseen category."""
+    features: list[Annotated[int, Field(ge=0)]]
+    thresholds: list[float]
+    above: list[_Count]
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        if not len(self.features) == len(self.thresholds) == len(self.above):
+            raise ValueError("each trait needs a feature, a threshold and a count")
+        if max([self.blank, *self.above]) > self.examples:
+            raise ValueError("no count may pass the number of examples")
+        return self
+
+
 class Counts(Config):
     """A member's record on some examples."""
 
@@ -42,6 +67,8 @@ class Counts(Config):
     checked: _Count
     """Those of the examples whose truth is known."""
     right: _Count
+    scores: Moments | None = Field(default=None, exclude_if=lambda scores: scores is None)
+    """In a scored pool, where `checked` counts the known scores and `right` the passes."""
 
     @model_validator(mode="after")
     def _are_parts_of_the_whole(self) -> Self:
@@ -64,3 +91,4 @@ class Baseline(Config):
     """The estimate's value, low and high, if there was one on the truth."""
     overall: dict[str, Counts]
     when_asked: dict[str, Counts]
+    inputs: dict[str, Mix] = Field(default={}, exclude_if=lambda inputs: not inputs)

@@ -8,10 +8,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from votesack._data.answer import Answer, Point, sum_tolerance
+from votesack._data.answer import Answer, Point, is_no_answer, sum_tolerance
 from votesack._data.column import Column
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.text import one_value, to_text
+from votesack._formats.tables.columns import values_of
 from votesack._plugin.errors import VotesackError, quoted
 
 FAILED = Answer(None)
@@ -44,9 +45,7 @@ def answer_of(name: str, reply: Any, coder: LabelCodes | None, *, forgiving: boo
     try:
         if not isinstance(reply, Answer):
             return Answer(_point(name, reply) if coder is None else _label(name, reply, coder))
-        confidence, cost = (_number(name, reply, value) for value in (reply.confidence, reply.cost))
-        if cost is not None and not 0 <= cost < math.inf:
-            raise _refusal(name, reply, "an Answer whose cost is 0 or more")
+        confidence, cost = _confidence_and_cost(name, reply)
         if coder is None:
             return Answer(_point(name, reply.label), confidence, None, cost)
         label = _label(name, reply.label, coder)
@@ -58,6 +57,29 @@ def answer_of(name: str, reply: Any, coder: LabelCodes | None, *, forgiving: boo
         if forgiving:
             return FAILED
         raise
+
+
+def whole_answer_of(name: str, reply: Any, *, forgiving: bool = False) -> tuple[Answer, Any]:
+    """For a rule that takes anything: the answer under its member's name, and the answer itself."""
+    if reply is FAILED:
+        return FAILED, None
+    whole = reply.label if isinstance(reply, Answer) else reply
+    if inspect.iscoroutine(whole):
+        raise _refusal(name, whole, "the answer itself")
+    try:
+        confidence, cost = _confidence_and_cost(name, reply) if isinstance(reply, Answer) else (None, None)
+    except _NoAnswerError:
+        if forgiving:
+            return FAILED, None
+        raise
+    return Answer(None if is_no_answer(whole) else name, confidence, None, cost), whole
+
+
+def _confidence_and_cost(name: str, reply: Answer) -> tuple[float | None, float | None]:
+    confidence, cost = (_number(name, reply, value) for value in (reply.confidence, reply.cost))
+    if cost is not None and not 0 <= cost < math.inf:
+        raise _refusal(name, reply, "an Answer whose cost is 0 or more")
+    return confidence, cost
 
 
 def _number(name: str, reply: Answer, value: Any) -> float | None:
@@ -109,7 +131,7 @@ def _label(name: str, reply: Any, coder: LabelCodes) -> str | None:
     return None if code == ABSTAIN else coder.labels[code]
 
 
-def replies_for(name: str, given: Any, rows: int) -> Sequence[Any]:
+def replies_for(name: str, given: Any, rows: int, *, whole: bool = False) -> Sequence[Any]:
     """What `decide_many`'s callback returned, as a sequence with a reply for each row."""
     if (
         isinstance(given, str | bytes | Mapping | set)
@@ -119,6 +141,8 @@ def replies_for(name: str, given: Any, rows: int) -> Sequence[Any]:
         raise _refusal(name, given, "a sequence, with an answer for each row")
     if len(given) != rows:
         raise VotesackError(f"{quoted(name)} gave {len(given)} answers for {rows} rows")
+    if whole:
+        return list(values_of(given))
     if hasattr(given, "dtype") and len(getattr(given, "shape", ())) == 1:
         # Through its column, so that it is read as it is in a frame.
         with suppress(TypeError):

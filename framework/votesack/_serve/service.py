@@ -3,21 +3,24 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from votesack._data.answer import Answer, Answers, Point
+from votesack._data.examples import Votes
+from votesack._data.inputs import Inputs, form_of
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
 from votesack._data.types import Floats
+from votesack._formats.input_columns import specs_of
 from votesack._formats.tables.table import TableSource
 from votesack._formats.votes import read_answers, read_points
 from votesack._formats.wide_form import Transcript
 from votesack._interfaces.rule import Policy, Verdicts
-from votesack._plugin.errors import VotesackError
+from votesack._plugin.errors import VotesackError, quoted
 from votesack._serve.batches import Metered, Recorded
 from votesack._serve.calibration import Calibration
 from votesack._serve.forms import Form
@@ -26,13 +29,15 @@ from votesack._serve.wrappers import Calibrated, Deferral, Quorum
 
 Label: TypeAlias = str | Point | None
 
+_EXAMPLES_FOR = {"labels": "votes", "points": "points", "anything": "scores"}
+
 
 @dataclass(frozen=True, slots=True)
 class Decision:
     """A decision, and how it came about.
 
     Attributes:
-        label: None if it was deferred, or if the rule gave none.
+        label: None if it was deferred, or if the rule gave none. From scores: one member's answer, whole.
         confidence: The calibrated chance that the rule's label is right, given the answers seen. None without
             a label, or if the ensemble was not learned from votes.
         deferred: Whether the promise does not cover it, so that it is left to a person.
@@ -85,7 +90,11 @@ class Served:
         return np.full(self.batch.examples, np.nan) if confidence is None else confidence
 
     def labels(self) -> list[Label]:
-        return self.batch.decoded(self.values)
+        """Where a table does not have the answers that are served whole, their members' names stand in."""
+        labels, whole = self.batch.decoded(self.values), self.batch.whole
+        if not whole:
+            return labels
+        return [whole[name][row] if name in whole else name for row, name in enumerate(labels)]
 
     def decisions(self) -> list[Decision]:
         def by_row(questions: Iterable[Any]) -> list[list[str]]:
@@ -131,7 +140,8 @@ class Served:
 class Service:
     policy: Policy
     """The rule's own. Drivers run `wrapped`."""
-    takes_points: bool
+    takes: str
+    """As `Rule.takes`."""
     calibration: Calibration | None
     least_confidence: float | None
     """Below this, a decision is deferred."""
@@ -141,6 +151,14 @@ class Service:
     forms: Mapping[str, Form] = field(default_factory=dict)
     warns: bool = True
     """Of replies that are out of form."""
+
+    @cached_property
+    def takes_points(self) -> bool:
+        return self.takes == "points"
+
+    @cached_property
+    def serves_whole(self) -> bool:
+        return self.takes == "anything"
 
     @cached_property
     def quiet(self) -> "Service":
@@ -170,6 +188,8 @@ class Service:
         return list(self.policy.labels or (self.calibration.by_label if self.calibration else ()))
 
     def coder(self) -> LabelCodes:
+        if self.serves_whole:
+            return LabelCodes(self.policy.panel.order)
         return LabelCodes(self._known, serving=True, loose=self.loose)
 
     def as_it_is(self, reply: Any) -> Answer | None:
@@ -216,27 +236,38 @@ class Service:
             points = dict(zip(names, map(Answers, read_points(votes, names)), strict=True))
             return partial(Recorded, self.policy, self.screens, points, None), None
         coder = self.coder()
-        transcript = read_answers(
-            votes, names, coder, Reading(evidence="all" if self.policy.reads_details else "labels")
-        )
+        evidence = "all" if self.policy.reads_details else "labels"
+        reading = Reading(evidence=evidence, inputs=specs_of(self.policy.inputs))
+        transcript = read_answers(votes, names, None if self.serves_whole else coder, reading)
         answers = {
             name: transcript.detailed.get(place) or Answers(transcript.codes[place])
             for place, name in enumerate(names)
         }
-        return partial(Recorded, self.policy, self.screens, answers, coder), transcript
+        recorded = partial(Recorded, self.policy, self.screens, answers, coder)
+        return partial(recorded, inputs=transcript.inputs, whole=transcript.whole), transcript
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
         """Likewise for a pool's examples, with the truth in the batch's codes."""
-        pool.require(["points" if self.takes_points else "votes"], "checking an ensemble")
+        pool.require([_EXAMPLES_FOR[self.takes]], "checking an ensemble")
         places = {name: pool.positions(name)[0] for name in self.policy.panel.order}
         if pool.points:
             xy = {name: Answers(pool.points.xy[place]) for name, place in places.items()}
             return partial(Recorded, self.policy, self.screens, xy, None), pool.points.truth
-        assert pool.votes is not None
-        answers = {name: pool.votes.answers(place) for name, place in places.items()}
+        replies = cast(Votes, pool._replies)
+        answers = {name: replies.answers(place) for name, place in places.items()}
+        recorded = partial(Recorded, self.policy, self.screens, inputs=self._inputs_in(pool))
         if not (self._known or self.loose):
-            return partial(Recorded, self.policy, self.screens, answers, pool.votes.labels), pool.votes.truth
+            return partial(recorded, answers, replies.labels), replies.truth
         coder = self.coder()
-        ours = coder.codes_of(pool.votes.labels)
+        ours = coder.codes_of(replies.labels)
         answers = {name: given.recoded(ours) for name, given in answers.items()}
-        return partial(Recorded, self.policy, self.screens, answers, coder), ours[pool.votes.truth]
+        return partial(recorded, answers, coder), ours[replies.truth]
+
+    def _inputs_in(self, pool: Pool) -> Inputs | None:
+        columns = pool.inputs.columns if pool.inputs else {}
+        for name, featurizer in self.policy.inputs.items():
+            if name not in columns or form_of(columns[name]) != featurizer.takes:
+                raise VotesackError(
+                    f"inputs: this ensemble reads {quoted(name)} as {featurizer.kind}; pass that to read_pool"
+                )
+        return pool.inputs

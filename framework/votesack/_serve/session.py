@@ -4,9 +4,10 @@ from typing import Any
 
 from votesack._data.answer import Answer
 from votesack._data.labels import LabelCodes
+from votesack._formats.input_columns import example_inputs
 from votesack._interfaces.rule import Verdict
 from votesack._plugin.errors import VotesackError, listed, quoted
-from votesack._serve.replies import FAILED, answer_of
+from votesack._serve.replies import FAILED, answer_of, whole_answer_of
 from votesack._serve.service import Decision, Label, Service
 from votesack._serve.wrappers import Heard
 
@@ -18,8 +19,12 @@ class Session:
         wanted: The members to ask now, in any order or all at once. It is empty once there is a decision.
     """
 
-    def __init__(self, service: Service, *, forgiving: bool = False) -> None:
+    def __init__(self, service: Service, inputs: Any = None, *, forgiving: bool = False) -> None:
         self._service = service
+        self._policy = service.wrapped
+        if featurizers := service.policy.inputs:
+            self._policy = self._policy.for_example(example_inputs(inputs, featurizers))
+        self._whole: dict[Label, Any] = {}
         self._forgiving = forgiving
         self._coder: LabelCodes | None = None
         self._answers = Heard()
@@ -33,9 +38,11 @@ class Session:
         """Take a wanted member's answer: a label, a point, an `Answer`, or None to abstain."""
         if name not in self.wanted:
             raise VotesackError(f"{quoted(name)} is not wanted now; these are: {listed(self.wanted)}")
-        self._answers[name] = self._screened(
-            name, self._service.as_it_is(answer) or self._checked(name, answer)
-        )
+        if self._service.serves_whole:
+            checked, self._whole[name] = whole_answer_of(name, answer, forgiving=self._forgiving)
+        else:
+            checked = self._service.as_it_is(answer) or self._checked(name, answer)
+        self._answers[name] = self._screened(name, checked)
         # A new list, so that a driver may loop over the old one.
         self.wanted = self.wanted.copy()
         self.wanted.remove(name)
@@ -49,7 +56,8 @@ class Session:
     @property
     def label(self) -> Label:
         """The decision's label; None if it is deferred, or if the rule gave none."""
-        return self._decided().label
+        label = self._decided().label
+        return self._whole.get(label, label)
 
     @property
     def decision(self) -> Decision:
@@ -66,7 +74,7 @@ class Session:
         backers = (name for name in panel.priority if self._answers.get(name, FAILED).label == label)
         member = None if label is None else next(backers, None)
         problems = [self._problems[name] for name in self._asked if name in self._problems]
-        return Decision(label, confidence, deferred, self._asked.copy(), failed, spent, member, problems)
+        return Decision(self.label, confidence, deferred, self._asked.copy(), failed, spent, member, problems)
 
     def _screened(self, name: str, answer: Answer) -> Answer:
         if answer is FAILED:
@@ -90,7 +98,7 @@ class Session:
         return self._verdict
 
     def _advance(self) -> None:
-        step = self._service.wrapped.step(self._answers)
+        step = self._policy.step(self._answers)
         if isinstance(step, Verdict):
             self._verdict = step
         else:

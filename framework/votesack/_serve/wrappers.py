@@ -3,6 +3,7 @@
 As in any policy, `run` is the vectorised twin of `step`.
 """
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
@@ -10,6 +11,7 @@ from typing import cast
 import numpy as np
 
 from votesack._data.answer import Answer
+from votesack._data.inputs import Inputs
 from votesack._data.labels import ABSTAIN
 from votesack._interfaces.rule import Ask, Batch, Policy, Verdict, Verdicts, checked_step
 from votesack._serve.batches import Metered, has_decision
@@ -32,6 +34,12 @@ class _Wrapper(Policy):
         self._inner = inner
         self.labels = inner.labels
         self.reads_details = inner.reads_details
+        self.inputs = inner.inputs
+
+    def for_example(self, inputs: Inputs) -> Policy:
+        wrapper = copy.copy(self)
+        wrapper._inner = self._inner.for_example(inputs)
+        return wrapper
 
 
 class Quorum(_Wrapper):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from votesack._data.answer import Answers
+from votesack._data.inputs import Inputs
 from votesack._data.types import Ints
 from votesack._serve.batches import Metered
 from votesack._serve.service import Service
@@ -24,10 +25,13 @@ class Classifiers(Metered):
         texts: Sequence[str],
         features: Any,
         examples: int,
+        inputs: Inputs | None,
         *,
         metered: bool,
     ) -> None:
-        super().__init__(service.policy, service.screens, examples, service.coder(), metered=metered)
+        super().__init__(
+            service.policy, service.screens, examples, service.coder(), metered=metered, inputs=inputs
+        )
         self._members, self._classes, self._features = members, classes, features
         self._codes = np.array([self.coder[text] for text in texts])
 

@@ -22,11 +22,13 @@ from votesack._api.select import select
 from votesack._data.labels import label_of
 from votesack._data.text import to_text
 from votesack._data.types import Floats, Ints
+from votesack._formats.input_columns import read_inputs
 from votesack._plugin import defaults
 from votesack._plugin.errors import VotesackError, listed, quoted, suggestion
 from votesack._serve.batches import Metered
 from votesack._serve.service import Service
 from votesack._training.asking import Classifiers
+from votesack._training.feature_inputs import FeatureInputs
 from votesack._training.members import (
     answers_of,
     folds_of,
@@ -57,6 +59,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         cv: The number of folds for unfitted members, or a scikit-learn splitter that tests each row once.
         scoring: A metric, as for `votesack.select`; scikit-learn's `neg_log_loss` is understood too.
         evidence: With "labels", the members' `predict_proba` is not used.
+        inputs: With True, the features decide how much each member's vote counts and, under a `mean_budget`,
+            who is asked. A list takes only those columns, by name or position, as for `votesack.select`.
 
     The other arguments are those of `votesack.select`. After `fit`, `result_` is its result, `members_`
     names the chosen members, `estimators_` maps those names to fitted classifiers, and `costs_` has every
@@ -83,6 +87,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         scoring: MetricSpec = defaults.METRIC,
         evidence: Literal["all", "labels"] = "all",
         mean_budget: float | None = None,
+        inputs: bool | str | Sequence[Any] | None = None,
     ) -> None:
         self.estimators = estimators
         self.budget = budget
@@ -98,6 +103,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         self.scoring = scoring
         self.evidence = evidence
         self.mean_budget = mean_budget
+        self.inputs = inputs
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """`sample_weight` weighs the selection and the members' training, and no fold splits `groups`.
@@ -153,6 +159,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             votes[name] = texts[table[:, 0].astype(int)]
             votes |= {f"{name}_p_{text}": column for text, column in zip(texts, table[:, 1:].T, strict=False)}
 
+        self._inputs = FeatureInputs.of(self.inputs, features, votes)
+        votes |= self._inputs.columns(features)
         self.costs_ = self._costs(fitted, features, len(labels))
         self.result_ = self._selected(votes, seed)
         self.result_.notes.extend(self._unused(has_unfitted=bool(metadata)))
@@ -172,6 +180,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
                 groups="__groups" if "__groups" in votes else None,
                 metric=self.scoring.removeprefix("neg_") if isinstance(self.scoring, str) else self.scoring,
                 evidence=self.evidence,
+                inputs=self._inputs.specs,
                 mean_budget=self.mean_budget,
                 max_members=self.max_members,
                 objective=self.objective,
@@ -211,6 +220,9 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     def _asking(self, X: Any) -> tuple[Service, Callable[..., Metered]]:
         check_is_fitted(self, "result_")
         features, service = self._features(X, "no_validation", reset=False), self.result_.ensemble._service
+        examples, inputs = _num_samples(features), None
+        if featurizers := service.policy.inputs:
+            inputs = read_inputs(self._inputs.columns(features), featurizers, examples)
         return service, partial(
             Classifiers,
             service,
@@ -218,7 +230,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             self.classes_,
             self._texts,
             features,
-            _num_samples(features),
+            examples,
+            inputs,
         )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -239,6 +252,10 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     def get_metadata_routing(self) -> Any:
         """For scikit-learn's metadata routing."""
         return router_of(self, self._unfitted())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks `inputs`."""
+        super().__setstate__({"inputs": None, **state})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -268,7 +285,12 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
                 "all dropped"
             )
         # These came after 0.1, when a member could already bear their names.
-        reserved = {"truth", *super().get_params(deep=False)} - {"scoring", "evidence", "mean_budget"}
+        reserved = {"truth", *super().get_params(deep=False)} - {
+            "scoring",
+            "evidence",
+            "mean_budget",
+            "inputs",
+        }
         if bad := [
             member
             for member in members

@@ -5,12 +5,15 @@ from votesack._data.budget import Budget
 from votesack._data.closed_labels import FEW_LABELS
 from votesack._data.discs import largest_groups
 from votesack._data.examples import Points, SparseVotes, Votes
+from votesack._data.inputs import InputColumn, Inputs
 from votesack._data.loose import loose_form
+from votesack._data.scores import Scores
 from votesack._data.sheet import Sheet
 from votesack._data.types import Floats, Ints, Members
 from votesack._interfaces.capabilities import BatchScoring, Bounding, Counting, Screening
 from votesack._interfaces.classifier import Classifier
 from votesack._interfaces.constraint import Constraint, Restriction
+from votesack._interfaces.featurizer import Features, Featurizer, SparseFeatures
 from votesack._interfaces.metric import Metric, Outcomes
 from votesack._interfaces.objective import Goal, Objective, Scorer
 from votesack._interfaces.provider import Provider, Tables
@@ -46,8 +49,12 @@ __all__ = [
     "Entry",
     "Enumerating",
     "Expansion",
+    "Features",
+    "Featurizer",
     "Floats",
     "Goal",
+    "InputColumn",
+    "Inputs",
     "Ints",
     "LogFile",
     "LogisticRegression",
@@ -64,11 +71,13 @@ __all__ = [
     "Restriction",
     "Rule",
     "Scorer",
+    "Scores",
     "Screening",
     "Search",
     "Searching",
     "Selector",
     "Sheet",
+    "SparseFeatures",
     "SparseVotes",
     "Stop",
     "Tables",

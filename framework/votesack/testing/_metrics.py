@@ -12,7 +12,10 @@ def _outcomes(seed: int, rows: plugin.Ints, weights: plugin.Floats, noise: float
     truth = np.arange(30) % 3
     decisions = np.where(rng.random(30) < noise, rng.integers(-1, 3, 30), truth)
     chances = 0.1 + 0.7 * np.eye(3)[decisions]
-    return plugin.Outcomes(truth[rows], decisions[rows], ("c0", "c1", "c2"), weights, chances[rows], range(3))
+    scores = (decisions == truth)[rows].astype(float)
+    return plugin.Outcomes(
+        truth[rows], decisions[rows], ("c0", "c1", "c2"), weights, chances[rows], range(3), scores=scores
+    )
 
 
 class MetricContract(Contract):

@@ -1,7 +1,10 @@
 """What every rule must do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +16,11 @@ from votesack.testing._strategies import points, votes
 
 
 class RuleContract(Contract):
-    """Needs the fixture `rule`. Set `members` if its options name any."""
+    """Needs the fixture `rule`. Set `members` if its options name any, and `inputs` if it reads any."""
 
     members: Sequence[str] = ("a", "b", "c")
+    inputs: Mapping[str, Sequence[Any]] = MappingProxyType({})
+    """For each input, the values that the examples have in turn."""
 
     def test_config_round_trips(self, rule: plugin.Rule) -> None:
         assert_round_trips(rule)
@@ -26,4 +31,10 @@ class RuleContract(Contract):
         )
         ensemble = votesack.Ensemble.of(pool, range(len(pool)), rule)
         tables = points(self.members) if rule.takes == "points" else votes(self.members)
-        self._for_all(tables, lambda table: assert_serves_alike(ensemble, table, tmp_path))
+
+        def check(table: dict[str, list[Any]]) -> None:
+            examples = len(next(iter(table.values())))
+            inputs = {name: list(islice(cycle(values), examples)) for name, values in self.inputs.items()}
+            assert_serves_alike(ensemble, table | inputs, tmp_path)
+
+        self._for_all(tables, check)

@@ -28,11 +28,12 @@ def assert_serves_alike(
         in_batch.update((name, row) for row in rows.tolist())
         return [answer(name, row) for row in rows]
 
+    def decided(row: int) -> Any:
+        return ensemble.decide(partial(ask, row), inputs={name: table[name][row] for name in ensemble.inputs})
+
     expected = ensemble.predict(table)
-    assert [ensemble.decide(partial(ask, row)) for row in range(examples)] == expected, (
-        "`step` and `run` must agree"
-    )
-    assert ensemble.decide_many(ask_many, examples) == expected, (
+    assert list(map(decided, range(examples))) == expected, "`step` and `run` must agree"
+    assert ensemble.decide_many(ask_many, examples, inputs=table) == expected, (
         "`run` must decide the same when it is metered"
     )
     assert singly == in_batch, "`step` and `run` must ask the same members"

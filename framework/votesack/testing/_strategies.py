@@ -12,6 +12,8 @@ from votesack.plugin import Floats
 
 Columns = dict[str, list[Any]]
 
+# The needs that are no column of the members table.
+_RECORDED = ("accuracy", "votes", "scores", "points")
 # Few distinct values, so that members are often equal in one respect or in all.
 _ACCURACIES = st.sampled_from([0.0, 0.3, 0.5, 0.6, 0.7, 0.9, 1.0]) | st.integers(1, 999).map(
     lambda steps: steps / 1000
@@ -48,6 +50,14 @@ def votes(draw: st.DrawFn, names: Sequence[str], max_examples: int = 12, max_lab
 
 
 @st.composite
+def scores(draw: st.DrawFn, names: Sequence[str], max_examples: int = 12) -> Columns:
+    """Tables of the named members' scores: passes and fails, or grades in steps."""
+    examples = draw(st.integers(1, max_examples))
+    values = st.sampled_from([0.0, 1.0] if draw(st.booleans()) else [-2.5, 0.0, 3.0, 70.0])
+    return {f"{name}_score": draw(st.lists(values, min_size=examples, max_size=examples)) for name in names}
+
+
+@st.composite
 def budgets(draw: st.DrawFn, pool: Columns, columns: Sequence[str] = ("cost", "memory")) -> dict[str, float]:
     """Limits on one or more of the pool's columns. Something always fits, often exactly."""
     places = st.integers(0, len(pool["name"]) - 1)
@@ -75,10 +85,12 @@ def points(draw: st.DrawFn, names: Sequence[str], max_examples: int = 5) -> Colu
 
 @st.composite
 def problems(draw: st.DrawFn, needs: Sequence[str] = (), max_size: int = 6) -> tuple[Pool, dict[str, float]]:
-    """A pool that has votes or points, and all else that `Objective.needs` names, with a budget for it."""
-    columns = [need for need in needs if need not in ("accuracy", "cost", "memory", "votes", "points")]
+    """A pool that has votes, scores or points, all else that `Objective.needs` names, and a budget for it."""
+    columns = [need for need in needs if need not in ("cost", "memory", *_RECORDED)]
     members = draw(pools(max_size=max_size, columns=["memory", *columns]))
-    recorded = draw(points(members["name"]) if "points" in needs else votes(members["name"]))
+    recorded = draw(
+        (points if "points" in needs else scores if "scores" in needs else votes)(members["name"])
+    )
     return read_pool(members, recorded), draw(budgets(members))
 
 
@@ -86,13 +98,17 @@ def problems(draw: st.DrawFn, needs: Sequence[str] = (), max_size: int = 6) -> t
 def roomy_problems(draw: st.DrawFn, needs: Sequence[str] = ()) -> tuple[Pool, dict[str, float]]:
     """Like `problems`, but with independent members and a wide budget, so that the optimum is large."""
     rng, names = np.random.default_rng(draw(st.integers(0, 99))), [f"m{place}" for place in range(6)]
-    columns = ["cost", "memory", *(need for need in needs if need not in ("accuracy", "votes", "points"))]
+    columns = ["cost", "memory", *(need for need in needs if need not in _RECORDED)]
     members: Columns = {
         "name": names,
         **{column: rng.integers(2, 5, len(names)).tolist() for column in columns},
     }
     if "points" in needs:
         recorded = draw(points(names))
+    elif "scores" in needs:
+        chances = dict(zip(names, rng.random((len(names), 200)), strict=True))
+        recorded = {f"{name}_score": (rng.random(200) < own).tolist() for name, own in chances.items()}
+        recorded |= {f"{name}_confidence": own.tolist() for name, own in chances.items()}
     else:
         recorded = {"truth": [0, 1] * 100}
         recorded |= {name: (recorded["truth"] ^ (rng.random(200) < 0.3)).tolist() for name in names}

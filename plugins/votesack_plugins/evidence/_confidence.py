@@ -7,6 +7,7 @@ linear. Gaussian priors keep it straight, and the labels alike, until the exampl
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,9 +42,12 @@ class ConfidenceCurve:
 
 
 def fit_confidence(
-    answers: plugin.Answers, given: Ints, labels: int, right: NDArray[np.bool_], weights: Floats | None
+    answers: plugin.Answers, given: Ints, labels: int, right: NDArray[Any], weights: Floats | None
 ) -> ConfidenceCurve | None:
-    """None if there are no confidences, or they tell nothing. `given` is below `labels`, or else −1."""
+    """None if there are no confidences, or they tell nothing. `given` is below `labels`, or else −1.
+
+    `right` may also be a share, from 0 to 1.
+    """
     confidence = answers.own_probability() if answers.confidence is None else answers.confidence
     rows = np.flatnonzero(~np.isnan(confidence) & (given >= 0))
     rows = rows[np.argsort(confidence[rows])]

@@ -1,6 +1,6 @@
 """Each member's record, and what each example counts for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +46,9 @@ class Records:
     def __init__(self, pool: votesack.Pool) -> None:
         votes = pool.votes
         assert votes is not None
-        self.weights = _effective_weights(pool, votes)
+        self.weights = effective_weights(
+            pool, lambda: (votes.codes[:_MEMBERS_TO_JUDGE_EASE] == votes.truth).mean(axis=0)
+        )
         self.examples = pool.examples if self.weights is None else float(self.weights.sum())
         self.rows = np.random.default_rng(0).permutation(pool.examples)
         self.right = np.array([self._count(answers == votes.truth) for answers in votes.codes])
@@ -74,15 +76,15 @@ class Records:
         return float(np.count_nonzero(where) if self.weights is None else self.weights @ where)
 
 
-def _effective_weights(pool: votesack.Pool, votes: plugin.Votes) -> Floats | None:
+def effective_weights(pool: votesack.Pool, ease_of_examples: Callable[[], Floats]) -> Floats | None:
     """Uneven weights, and alike rows in a group, tell less than their number: Kish's design effect."""
     if pool.weights is None and pool.groups is None:
         return None
     weights = np.ones(pool.examples) if pool.weights is None else pool.weights / pool.weights.mean()
     design_effect = float(np.mean(weights**2))
     if pool.groups is not None:
-        ease = (votes.codes[:_MEMBERS_TO_JUDGE_EASE] == votes.truth).mean(axis=0)
+        ease = ease_of_examples()
         deviations = weights * (ease - np.average(ease, weights=weights))
         by_group = np.bincount(pool.groups, deviations)
-        design_effect *= max(1.0, (by_group @ by_group) / (deviations @ deviations + 1e-12))
+        design_effect *= max(1.0, float(by_group @ by_group) / float(deviations @ deviations + 1e-12))
     return np.asarray(weights / design_effect)

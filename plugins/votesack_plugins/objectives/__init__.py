@@ -6,6 +6,7 @@ from votesack_plugins.objectives.correlated import Correlated
 from votesack_plugins.objectives.crowd import Crowd
 from votesack_plugins.objectives.independent import Binary, Multiclass
 from votesack_plugins.objectives.measured import Measured
+from votesack_plugins.objectives.router import Router
 from votesack_plugins.objectives.spatial import MeasuredPoints, Spatial
 from votesack_plugins.objectives.weighted import Weighted
 
@@ -18,6 +19,7 @@ __all__ = [
     "Measured",
     "MeasuredPoints",
     "Multiclass",
+    "Router",
     "Spatial",
     "Weighted",
 ]
@@ -31,6 +33,7 @@ COMPONENTS: list[type] = [
     MeasuredPoints,
     Weighted,
     Cascade,
+    Router,
     Average,
     Crowd,
 ]

@@ -14,8 +14,10 @@ from votesack.plugin import Floats, Ints, Members
 from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._model import Model, model_for
 from votesack_plugins.evidence._rules import learned_rule
+from votesack_plugins.forecasts._informed import Informing, informing
 from votesack_plugins.objectives._notes import measured_on
 from votesack_plugins.objectives._winners_curse import FEW_EXAMPLES, are_weak, is_proven_better
+from votesack_plugins.rules.soft import Soft
 
 # Bounds the memory of a frontier.
 _RULES_CACHED = 256
@@ -31,13 +33,25 @@ class Served(NamedTuple):
     value: float
 
 
-def checked_model(
+class Lessons(NamedTuple):
+    """What the answers say about the truth, given what the inputs foretell."""
+
+    model: Model
+    informing: Informing | None
+    """None without inputs, or if they tell nothing."""
+    notes: list[str]
+
+
+def lessons_from(
     objective: plugin.Objective, pool: votesack.Pool, goal: plugin.Goal, *, per_label: bool
-) -> Model:
-    model = model_for(pool, goal, per_label=per_label)
+) -> Lessons:
+    with one_thread():
+        found = informing(pool, with_costs=goal.cascade) if pool.inputs else None
+    useful = found if found and found.fitted.forecast.inputs else None
+    model = model_for(useful.pool if useful else pool, goal, per_label=per_label)
     if not model.labels and not goal.is_accuracy:
         raise objective.decline(f'`metric="{goal.metric.kind}"` needs a closed set of 2 to 256 labels')
-    return model
+    return Lessons(model, useful, found.fitted.notes if found else [])
 
 
 class LearnedScorer(plugin.Scorer):
@@ -46,12 +60,13 @@ class LearnedScorer(plugin.Scorer):
     basis = "measured"
     metric: plugin.Metric
 
-    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, model: Model) -> None:
+    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, lessons: Lessons) -> None:
         super().__init__(pool)
-        self.note = measured_on(pool)
+        self.note = " ".join([measured_on(pool), *lessons.notes])
         self.metric = goal.metric
         self._by_accuracy = goal.is_accuracy
-        self._model = model
+        self._model = lessons.model
+        self._informing = lessons.informing
         self._bare_members: dict[int, Served] = {}
         self._forget_rules()
 
@@ -119,7 +134,8 @@ class LearnedScorer(plugin.Scorer):
     def _learned(self, members: tuple[int, ...]) -> plugin.Rule:
         names = [self.pool.names[member] for member in members]
         with one_thread():
-            return learned_rule(self._model, members, names, None if self._by_accuracy else self.metric)
+            rule = learned_rule(self._model, members, names, None if self._by_accuracy else self.metric)
+        return self._informing.rule(rule) if self._informing and isinstance(rule, Soft) else rule
 
     def _serve(self, members: tuple[int, ...]) -> Served:
         """The learned rule; but a lone member is left as it is, unless that rule improves on it."""

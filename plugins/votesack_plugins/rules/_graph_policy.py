@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,9 @@ from votesack_plugins.rules._batch_accumulators import (
     record,
     stopping_score,
 )
-from votesack_plugins.rules._graph import LOTTERY_SPAN, TIE, Graph, State, lottery_ticket
+from votesack_plugins.rules._forecast import Foreseen
+from votesack_plugins.rules._foreseeing import ForecastPolicy
+from votesack_plugins.rules._graph import LOTTERY_SPAN, TIE, Fork, Graph, State, lottery_ticket
 from votesack_plugins.rules._subset_vote import ClosedTally, Evidence, OpenTally
 
 
@@ -41,15 +42,42 @@ class _Group(NamedTuple):
         return _Group(self.rows[places], {name: own.take(places) for name, own in self.heard.items()})
 
 
-class GraphPolicy(plugin.Policy):
+class _Steps(dict[frozenset[str], tuple[State, ClosedTally | OpenTally | None, list[_Branch]]]):
+    """Each state as `step` needs it, made when it is first reached. A pick has no tally."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __missing__(
+        self, asked: frozenset[str]
+    ) -> tuple[State, ClosedTally | OpenTally | None, list[_Branch]]:
+        graph = self._graph
+        state = next(state for state in graph.states if state.asked == asked)
+        tally: ClosedTally | OpenTally | None = None
+        if state.vote and graph.labels:
+            tally = ClosedTally(state.vote, graph.evidence, graph.labels, graph.gains)
+        elif state.vote:
+            tally = OpenTally(state.vote, graph.evidence)
+        branches = [
+            _Branch(plugin.Ask((own.ask,)), own.curve, dict(zip(graph.labels, own.by_label, strict=False)))
+            for own in state.branches
+        ]
+        return self.setdefault(asked, (state, tally, branches))
+
+
+class GraphPolicy(ForecastPolicy):
     def __init__(self, graph: Graph, panel: plugin.Panel) -> None:
         super().__init__(panel)
+        if graph.evidence.keys() != set(panel.order):
+            raise ValueError("the ensemble and its steps must cover the same members")
         self._graph = graph
         self._states = {state.asked: state for state in graph.states}
         self._gains = np.array(graph.gains) if graph.gains else None
         self._codes = {label: code for code, label in enumerate(graph.labels)}
         self.labels = graph.labels
         self.reads_details = any(table.table for table in graph.evidence.values())
+        # Shared with the copies that are made for single examples.
+        self._for_step = _Steps(graph)
 
     def orders(self) -> Iterable[Sequence[str]]:
         """The graph decides the order. This one lists the members as they first come up in it."""
@@ -59,13 +87,13 @@ class GraphPolicy(plugin.Policy):
     def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
         opening = self._graph.opening
         if not answers:
-            return plugin.Ask(opening)
+            return plugin.Ask(opening or [next(self._routed(np.arange(1)))[0]])
         state, tally, branches = self._for_step[frozenset(answers)]
-        standing = tally.one(answers)
+        standing = tally.one(answers) if tally else self._picked(state, answers)
         if branches:
-            gains = self._gains_for_one(state.knots, branches, standing)
+            gains = self._gains_for_one(state, branches, standing)
             best = max(gains)
-            ticket = lottery_ticket(answers[opening[0]].label) if state.lottery else 0
+            ticket = lottery_ticket(answers[next(iter(opening or answers))].label) if state.lottery else 0
             if best + ticket > state.least_gain or self._is_latest_missing(answers):
                 chosen = 0
                 while gains[chosen] < best - TIE:
@@ -73,32 +101,23 @@ class GraphPolicy(plugin.Policy):
                 return branches[chosen].ask
         return plugin.Verdict(standing.decision, standing.confidence)
 
+    def _picked(self, state: State, answers: Mapping[str, votesack.Answer]) -> Standing:
+        assert state.pick is not None
+        return state.pick.one(answers, self._graph.evidence, self._given.traits)
+
+    @property
+    def _given(self) -> Foreseen:
+        assert self.foreseen is not None
+        return self.foreseen
+
     def _is_latest_missing(self, answers: Mapping[str, votesack.Answer]) -> bool:
         """The opening's answers may arrive in any order, but all others come singly."""
         opening = self._graph.opening
         label = answers[opening[-1] if len(answers) == len(opening) else list(answers)[-1]].label
         return label not in self._codes if self._codes else label is None
 
-    @cached_property
-    def _for_step(self) -> dict[frozenset[str], tuple[State, ClosedTally | OpenTally, list[_Branch]]]:
-        graph = self._graph
-        return {
-            asked: (
-                state,
-                ClosedTally(state.vote, graph.evidence, graph.labels, graph.gains)
-                if graph.labels
-                else OpenTally(state.vote, graph.evidence),
-                [
-                    _Branch(
-                        plugin.Ask((own.ask,)), own.curve, dict(zip(graph.labels, own.by_label, strict=False))
-                    )
-                    for own in state.branches
-                ],
-            )
-            for asked, state in self._states.items()
-        }
-
-    def _gains_for_one(self, knots: list[float], branches: list[_Branch], standing: Standing) -> list[float]:
+    def _gains_for_one(self, state: State, branches: list[_Branch], standing: Standing) -> list[float]:
+        knots = state.knots
         decision, score, _, probabilities = standing
         if self._gains is not None:
             score = float(stopping_score(score, np.array(probabilities), self._gains))
@@ -111,16 +130,22 @@ class GraphPolicy(plugin.Policy):
             below = above = max(below, 0)
             part = 0
         doubt = 1 - score
-        return [
+        gains = [
             curve[below] + part * (curve[above] - curve[below]) + by_label.get(decision, 0) * doubt
             for _, curve, by_label in branches
         ]
+        if self.foreseen is None:
+            return gains
+        return list((gains + self._foreseen_gains(state, np.arange(1), np.array([doubt]))[:, 0]).tolist())
 
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:
         verdicts = empty_verdicts(batch.examples, self.labels)
         groups = [_Group(np.arange(batch.examples), {})] if batch.examples else []
         for name in self._graph.opening:
             groups = self._asked(batch, name, groups) if groups else []
+        if self._graph.routing:
+            routed = self._routed(np.arange(batch.examples))
+            groups = [own for name, rows in routed for own in self._asked(batch, name, [_Group(rows, {})])]
         while groups:
             waiting = defaultdict(list)
             for group in groups:
@@ -128,6 +153,16 @@ class GraphPolicy(plugin.Policy):
                     waiting[name].append(going_on)
             groups = [group for name, own in waiting.items() for group in self._asked(batch, name, own)]
         return verdicts
+
+    def _routed(self, rows: Ints) -> Iterator[tuple[str, Ints]]:
+        """Each member that is asked first, with its rows."""
+        routing = self._graph.routing
+        assert routing is not None
+        gains = self._foreseen_gains(routing, rows, np.ones(len(rows)))
+        gains += [branch.curve[:1] for branch in routing.branches]
+        chosen = first_true(gains >= gains.max(axis=0) - TIE)
+        for place in np.flatnonzero(np.bincount(chosen)):
+            yield routing.branches[place].ask, rows[chosen == place]
 
     def _asked(self, batch: plugin.Batch, name: str, groups: list[_Group]) -> list[_Group]:
         """One question for all the groups, since a model answers a large batch more cheaply."""
@@ -149,11 +184,15 @@ class GraphPolicy(plugin.Policy):
     ) -> Iterator[tuple[str, _Group]]:
         """Records the examples that stop here. Yields the others, with the member that they go on to."""
         state = self._states[frozenset(group.heard)]
-        standing = state.vote.many(group.heard, self._graph.gains)
+        if state.vote:
+            standing = state.vote.many(group.heard, self._graph.gains)
+        else:
+            assert state.pick is not None
+            standing = state.pick.many(group.heard, self._given.traits[group.rows])
         if not state.branches:
             record(verdicts, group.rows, standing)
             return
-        gains = self._gains_for_many(state, standing)
+        gains = self._gains_for_many(state, standing, group.rows)
         best = gains.max(axis=0)
         first, *_ = heard = list(group.heard.values())
         goes_on = (best > state.least_gain) | (heard[-1].codes < 0)
@@ -166,14 +205,26 @@ class GraphPolicy(plugin.Policy):
             if (places := np.flatnonzero(goes_on & (chosen == place))).size:
                 yield branch.ask, group.take(places)
 
-    def _gains_for_many(self, state: State, standing: Standing) -> Floats:
+    def _gains_for_many(self, state: State, standing: Standing, rows: Ints) -> Floats:
         """Branches × examples."""
         scores = stopping_score(standing.confidence, standing.probabilities, self._gains)
         gains = np.array([np.interp(scores, state.knots, branch.curve) for branch in state.branches])
         for own, branch in zip(gains, state.branches, strict=True):
             if branch.by_label:
                 own += np.append(branch.by_label, 0)[standing.decision] * (1 - scores)
-        return gains
+        return gains if self.foreseen is None else gains + self._foreseen_gains(state, rows, 1 - scores)
+
+    def _foreseen_gains(self, fork: Fork, rows: Ints, doubts: Floats) -> Floats:
+        """Branches × examples: what the forecast adds."""
+        foreseen = self._given.take(rows)
+        return np.array(
+            [
+                foreseen.traits @ branch.by_trait
+                + foreseen.traits @ branch.by_trait_in_doubt * doubts
+                - fork.price * foreseen.cost(branch.ask)
+                for branch in fork.branches
+            ]
+        )
 
 
 def _tickets(batch: plugin.Batch, codes: Ints) -> Floats:

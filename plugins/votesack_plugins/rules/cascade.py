@@ -30,6 +30,10 @@ class Cascade(plugin.Rule):
             raise ValueError("a cascade has either a chain or a graph")
         if self.chain:
             check_chain(self.chain)
+        elif self.graph and (self.graph.picks or self.graph.has_prices):
+            raise ValueError("this graph needs a forecast, which the rules `informed` and `router` have")
+        elif self.graph:
+            self.graph.check_traits(0)
         return self
 
     @model_serializer(mode="wrap")
@@ -38,10 +42,11 @@ class Cascade(plugin.Rule):
         return {name: value for name, value in dump(self).items() if name != unused}
 
     def bind(self, panel: plugin.Panel) -> plugin.Policy:
-        members = set(self.graph.evidence) if self.graph else {step.ask for step in self.chain}
-        if members != set(panel.order):
+        if self.graph:
+            return GraphPolicy(self.graph, panel)
+        if {step.ask for step in self.chain} != set(panel.order):
             raise ValueError("the ensemble and its steps must cover the same members")
-        return GraphPolicy(self.graph, panel) if self.graph else ChainPolicy(self.chain, panel)
+        return ChainPolicy(self.chain, panel)
 
     def steps(self) -> list[str]:
         return self.graph.in_words() if self.graph else chain_in_words(self.chain)

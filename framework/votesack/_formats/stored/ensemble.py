@@ -103,8 +103,32 @@ class _Form3(Config):
     malformed: float
 
 
+class _Moments3(Config):
+    mean: float
+    spread: float
+
+
+class _Counts3(_Counts2):
+    scores: _Moments3 | None = None
+
+
+class _Mix3(Config):
+    examples: int
+    blank: int
+    features: list[int]
+    thresholds: list[float]
+    above: list[int]
+
+
+class _Baseline3(_Baseline2):
+    overall: dict[str, _Counts3]  # type: ignore[assignment]
+    when_asked: dict[str, _Counts3]  # type: ignore[assignment]
+    inputs: dict[str, _Mix3] | None = None
+
+
 class _Ensemble3(_Ensemble2):
     format_version: Literal[3]  # type: ignore[assignment]
+    expected: _Baseline3 | None = None
     promise: _Promise3 | None = None
     forms: dict[str, _Form3]
 

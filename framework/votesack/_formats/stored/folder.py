@@ -158,12 +158,27 @@ class _Usage3(Record):
     bill: float
 
 
+class _Route3(Record):
+    examples: float
+    first: dict[str, float]
+    mean_cost: float
+
+
+class _InputGain3(Record):
+    without: _Interval2
+    mean_cost_without: float | None
+    gain: float
+    gain_margin: float
+
+
 class _Result3(_Result2):
     """Its ensemble may be of format 3."""
 
     promise: _Promise3 | None = None
     matches: _Match3 | None = None
     usage: dict[str, _Usage3] | None = None
+    routes: dict[str, dict[str, _Route3]] | None = None
+    input_gain: _InputGain3 | None = None
 
 
 class _Run3(_Run2):

@@ -1,6 +1,7 @@
 """A table that comes column by column, with its types."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from votesack._data.column import Column
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.sheet import Header
+from votesack._data.text import words
 from votesack._data.types import Ints
 from votesack._formats.tables.table import Block, Table
 from votesack._plugin.errors import VotesackError, quoted
@@ -45,12 +47,31 @@ class _ColumnBlock(Block):
         column = self._table.lenient(place)
         return column if len(self.row_numbers) == len(column) else column.take(self._kept)
 
+    def values(self, place: int) -> Sequence[Any]:
+        return list(compress(values_of(self._table.given[place]), self._kept.tolist()))
+
+
+def values_of(cells: Any) -> Any:
+    """Something to iterate over, from pandas, polars, pyarrow, numpy or any sequence."""
+    if hasattr(cells, "iloc"):
+        return cells.array
+    if hasattr(cells, "to_pylist"):
+        return cells.to_pylist()
+    # Python's lists would take ten times the memory of the vectors in an array.
+    return cells.to_numpy() if hasattr(cells, "to_numpy") and cells.dtype.is_nested() else cells
+
 
 class ColumnTable(Table):
     def __init__(
-        self, header: Header, columns: Sequence[Any], first_row: int = 1, row_numbers: Sequence[int] = ()
+        self,
+        header: Header,
+        columns: Sequence[Any],
+        first_row: int = 1,
+        row_numbers: Sequence[int] = (),
+        whole: Collection[str] = (),
     ) -> None:
-        self.header, self._given = header, columns
+        """`whole` is as in `Expected`."""
+        self.header, self.given, self._whole = header, columns, whole
         self.row_numbers = np.array(row_numbers) if row_numbers else np.arange(len(columns[0])) + first_row
         self._columns: dict[int, Column] = {}
 
@@ -60,9 +81,9 @@ class ColumnTable(Table):
         """A column that nobody reads as labels may hold anything, such as lists or the models themselves."""
         if place not in self._columns:
             try:
-                self._columns[place] = Column.of(self._given[place])
+                self._columns[place] = Column.of(self.given[place])
             except TypeError as error:
-                self._columns[place] = Column.of([str(cell) for cell in self._given[place]])
+                self._columns[place] = Column.of([str(cell) for cell in self.given[place]])
                 self._faults[place] = str(error)
         return self._columns[place]
 
@@ -72,8 +93,11 @@ class ColumnTable(Table):
             raise VotesackError(f"{self.header.source}, column {quoted(self.header.titles[place])}: {fault}")
 
     def blocks(self, *, keep_empty: bool = False) -> Iterator[Block]:
-        filled = np.full(len(self._given[0]), keep_empty)
-        for place in range(len(self._given)):
+        filled = np.full(len(self.given[0]), keep_empty)
+        # Vectors are slow to spell out, and another column has mostly settled it by then.
+        for place in sorted(
+            range(len(self.given)), key=lambda own: words(self.header.titles[own]) in self._whole
+        ):
             if filled.all():
                 break
             filled |= self.lenient(place).present

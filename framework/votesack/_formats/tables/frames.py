@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from votesack._data.sheet import Header
-from votesack._data.text import fold, to_text
+from votesack._data.text import fold, to_text, words
 from votesack._formats.tables.columns import ColumnTable
 from votesack._formats.tables.table import Expected, Table
 from votesack._plugin.errors import VotesackError, listed, quoted
@@ -17,7 +17,8 @@ Named: TypeAlias = list[tuple[Any, Any]]
 def from_frame(frame: Any, expected: Expected, name: str | None = None) -> Table:
     name, indexed = name or f"the {expected.what} table", []
     if isinstance(frame, Mapping):
-        columns = _aligned([(title, _sequence(values, title, name)) for title, values in frame.items()], name)
+        given = [(title, _sequence(values, title, name, expected)) for title, values in frame.items()]
+        columns = _aligned(given, name)
     elif hasattr(frame, "iloc") and hasattr(frame, "columns"):
         # pandas: a named index, such as the members' names, is a column too.
         indexed = [title for title in frame.index.names if title is not None and title not in frame.columns]
@@ -42,12 +43,14 @@ def from_frame(frame: Any, expected: Expected, name: str | None = None) -> Table
     expected.check(length, len(columns), name)
     header = Header(name, [to_text(title) for title, _ in columns])
     header.index = set(range(len(indexed)))
-    return ColumnTable(header, [values for _, values in columns])
+    return ColumnTable(header, [values for _, values in columns], whole=expected.whole)
 
 
-def _sequence(values: Any, title: object, name: str) -> Any:
+def _sequence(values: Any, title: object, name: str, expected: Expected) -> Any:
     if isinstance(values, str | bytes | Mapping | set | frozenset) or not hasattr(values, "__iter__"):
         raise VotesackError(f"{name}: the column {quoted(title)} should be a sequence, not {quoted(values)}")
+    if getattr(values, "ndim", 1) == 2 and words(to_text(title)) in expected.whole:
+        return list(np.asarray(values))
     if getattr(values, "ndim", 1) != 1:
         raise VotesackError(f"{name}: the column {quoted(title)} should have one dimension")
     if hasattr(values, "isna") or hasattr(values, "is_null"):

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from votesack._data import limits
 from votesack._data.sheet import Header
-from votesack._data.text import fold, one_value
+from votesack._data.text import fold, one_value, words
 from votesack._formats.tables.columns import ColumnTable
 from votesack._formats.tables.lines import lines_of, refuse_oversize
 from votesack._formats.tables.table import Expected, Table
@@ -57,7 +57,7 @@ def records_in(stream: TextIO, name: str) -> Iterator[tuple[int, dict[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class _Nested:
-    """In place of a list or an object, which no column can use: just enough of it for a message."""
+    """In place of a list or an object, where the column cannot use one: just enough of it for a message."""
 
     outline: str
 
@@ -99,7 +99,8 @@ def from_json_lines(stream: TextIO, path: Path, size: int, name: str, expected: 
             if len(cells) < row:
                 held.check(row, len(columns), name)
                 cells += [None] * (row - len(cells))
-            cells.append(_flat(value) if isinstance(value, list | dict) else value)
+            is_unwanted = isinstance(value, list | dict) and words(key) not in expected.whole
+            cells.append(_flat(value) if is_unwanted else value)
         numbers.append(number)
         held.check(len(numbers), len(columns), name)
         expected.check(len(numbers), len(columns), name)
@@ -110,4 +111,6 @@ def from_json_lines(stream: TextIO, path: Path, size: int, name: str, expected: 
         raise VotesackError(f"{name}: the file is empty")
     for cells in columns.values():
         cells += [None] * (len(numbers) - len(cells))
-    return ColumnTable(Header(name, list(columns)), list(columns.values()), row_numbers=numbers)
+    return ColumnTable(
+        Header(name, list(columns)), list(columns.values()), row_numbers=numbers, whole=expected.whole
+    )

@@ -38,6 +38,8 @@ class Expected:
     """Folded titles. The header is the early row that has the most of them."""
     limit: limits.Limit
     counts_cells: bool = True
+    whole: Collection[str] = ()
+    """The titles, as `words`, of the columns whose cells may be lists or objects."""
 
     def matches(self, row: Sequence[str]) -> int:
         return len({title for title in map(fold, set(row)) if title in self.titles})
@@ -61,6 +63,10 @@ class Block(ABC):
 
     @abstractmethod
     def cells(self, place: int) -> Sequence[str]: ...
+
+    def values(self, place: int) -> Sequence[Any]:
+        """The cells as the table holds them, which in a frame may be anything."""
+        return self.cells(place)
 
 
 class Table(ABC):

@@ -1,6 +1,7 @@
 """A cascade that is learned by backward induction. docs/cascades.md has the method.
 
-_examples     the rows that it learns from: each member's evidence and costs, and what a decision earns
+_examples     the rows that it learns from, and their costs; `_voted_examples` and `_scored_examples` add
+              each member's evidence, and what a decision earns
 _stages       how they stand once some set of members has answered, and the regression on that
 _induction    the gain of each further question, in each state and at every price on cost
 _plans        one price's policy at work, and the threshold that makes it meet a budget
@@ -9,7 +10,8 @@ _planner      the first member, the subset, and a chain or branches
 _shortlist    which members to plan for
 _graphs       a plan as a rule that can be saved and served
 _unspent      why much of the budget is left
-_scorer       all this as a scorer
+_search       all this for any set of members, and the search among the sets
+_scorer       that as a scorer, for votes
 """
 
 from typing import ClassVar, Literal
@@ -28,17 +30,17 @@ class Cascade(plugin.Objective):
     """Whether a member's weight may depend on the label."""
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
-    honours: ClassVar[tuple[str, ...]] = ("metric", "mean_budget", "weights", "groups")
+    honours: ClassVar[tuple[str, ...]] = ("metric", "mean_budget", "weights", "groups", "inputs")
     survives_fork: ClassVar[bool] = True
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return self.bind_for(pool, plugin.Goal())
 
     def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
-        from votesack_plugins.objectives._learned import checked_model
+        from votesack_plugins.objectives._learned import lessons_from
         from votesack_plugins.objectives.cascade._scorer import CascadeScorer
 
         if pool.quorum > 1:
             raise self.decline("a cascade may stop at one answer, so `mean_budget` does not go with `quorum`")
-        model = checked_model(self, pool, goal, per_label=self.per_label)
-        return CascadeScorer(pool, goal, model, branching=self.branching)
+        lessons = lessons_from(self, pool, goal, per_label=self.per_label)
+        return CascadeScorer(pool, goal, lessons, branching=self.branching)

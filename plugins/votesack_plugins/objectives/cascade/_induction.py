@@ -7,7 +7,8 @@ With a price λ on cost, and from the largest states down, for each example:
     value(state)    = going on with the m of the largest gain, if that is above 0; else reward(state)
 
 Decisions go by the regression, but values are the recorded ones, so its errors do not add up. All prices are
-done at once: each array here is prices × examples.
+done at once: each array here is prices × examples. What the inputs foretell of a call's cost is known
+exactly, and is kept out of the regression.
 """
 
 import math
@@ -21,10 +22,13 @@ import numpy as np
 from votesack import plugin
 from votesack.plugin import Floats
 from votesack_plugins.evidence._softmax import Floats32
-from votesack_plugins.objectives.cascade._stages import Asked, Stages
+from votesack_plugins.objectives.cascade._stages import Asked, Stage, Stages
 
 Layout = Mapping[Asked, Sequence[int]]
 """Whom each state may ask next. The largest states come first."""
+
+ROUTED = -1
+"""In place of a first member: the inputs decide, in the state where nobody has been asked."""
 
 # Prices matter while some call costs between these, in units of the reward: a twentieth of a point, and
 # nearly a whole hit.
@@ -36,12 +40,13 @@ _FREE = 1e-6
 
 
 def any_order(members: Sequence[int], first: int | None = None) -> Layout:
-    sizes = range(len(members), 0, -1)
+    """Without a `first`, any member may be."""
+    sizes = range(len(members), -1 if first == ROUTED else 0, -1)
     subsets = (subset for size in sizes for subset in combinations(members, size))
     return {
         frozenset(subset): [member for member in members if member not in subset]
         for subset in subsets
-        if first is None or first in subset
+        if first in (None, ROUTED, *subset)
     }
 
 
@@ -71,7 +76,8 @@ class Induction:
     """
     Attributes:
         coefficients: By state, for each member that it may ask: prices × features, of the gain.
-        values: By first member: each example's reward, less the price of the further calls.
+        values: By first member: each example's reward, less the price of the further calls. For `ROUTED`,
+            less that of all calls.
     """
 
     prices: Floats
@@ -80,6 +86,11 @@ class Induction:
     values: dict[int, Floats32]
     shares: Floats32
     """What each example counts for, in all 1."""
+
+    @property
+    def first(self) -> int:
+        """For a layout that has one first member, or that is routed."""
+        return min(self.values)
 
     def mean_values(self, first: int) -> Floats:
         """By price."""
@@ -91,6 +102,10 @@ def induce(stages: Stages, layout: Layout, prices: Floats) -> Induction:
     charges = {
         member: np.outer(prices, examples.costs(member)[0, first_rows]).astype(np.float32)
         for member in set[int]().union(*layout.values())
+    }
+    known_charges = {
+        member: np.outer(prices, examples.forecast_costs(member)[first_rows]).astype(np.float32)
+        for member in (charges if examples.is_informed else ())
     }
     missing = {
         member: np.flatnonzero(examples.is_missing(member)[first_rows]) for member in next(iter(layout))
@@ -106,23 +121,26 @@ def induce(stages: Stages, layout: Layout, prices: Floats) -> Induction:
         mixed[:, missing[latest]] = going_on[:, missing[latest]]
         return mixed
 
+    def gain_of(stage: Stage, member: int, outcome: Floats32) -> tuple[Floats32, Floats32]:
+        if not examples.is_informed:
+            return stage.regressed(outcome, member)
+        own, gain = stage.regressed(outcome + known_charges[member], member)
+        return own, gain - known_charges[member]
+
     for asked, successors in layout.items():
         plugin.checkpoint()
         stage = stages.of(asked)
         rewards = stage.rewards[first_rows].astype(np.float32)
         outcomes = [once_asked(asked | {member}, member) - charges[member] - rewards for member in successors]
-        fits = [stage.regressed(outcome) for outcome in outcomes]
+        fits = [gain_of(stage, member, outcome) for member, outcome in zip(successors, outcomes, strict=True)]
         coefficients[asked] = [own for own, _ in fits]
         values[asked] = _best_of(rewards, zip(outcomes, (gain for _, gain in fits), strict=True), len(prices))
     firsts = [member for asked in layout if len(asked) == 1 for member in asked]
+    by_first = {first: once_asked(frozenset([first]), first) for first in firsts}
+    if frozenset() in layout:
+        by_first[ROUTED] = values[frozenset()].going_on
     counts = examples.counts[first_rows]
-    return Induction(
-        prices,
-        layout,
-        coefficients,
-        values={first: once_asked(frozenset([first]), first) for first in firsts},
-        shares=(counts / counts.sum()).astype(np.float32),
-    )
+    return Induction(prices, layout, coefficients, by_first, (counts / counts.sum()).astype(np.float32))
 
 
 def _best_of(rewards: Floats32, branches: Iterable[tuple[Floats32, Floats32]], prices: int) -> _Values:

@@ -38,8 +38,8 @@ class _Front(NamedTuple):
 
 
 def patterns_of(examples: Examples, members: Asked) -> Ints | None:
-    """A number for each example's answers; None if they are many, or come with confidences."""
-    if not examples.labels or any(examples.table(member).table for member in members):
+    """A number for each example's answers; None if they are many, or come with confidences or inputs."""
+    if not examples.labels or examples.is_informed or any(examples.table(own).table for own in members):
         return None
     keys = np.zeros(len(examples.rows), dtype=np.int64)
     for member in sorted(members):

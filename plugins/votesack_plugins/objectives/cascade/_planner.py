@@ -11,7 +11,14 @@ import numpy as np
 from votesack.plugin import Floats
 from votesack_plugins._memo import memoised
 from votesack_plugins.objectives.cascade._examples import Examples
-from votesack_plugins.objectives.cascade._induction import Layout, any_order, induce, one_order, prices_for
+from votesack_plugins.objectives.cascade._induction import (
+    ROUTED,
+    Layout,
+    any_order,
+    induce,
+    one_order,
+    prices_for,
+)
 from votesack_plugins.objectives.cascade._knapsack import Knapsack, patterns_of
 from votesack_plugins.objectives.cascade._plans import Planned, Plans
 from votesack_plugins.objectives.cascade._stages import Stages
@@ -24,6 +31,8 @@ _PRICE_RATIO, _DRAFT_PRICE_RATIO = 1.75, 3.0
 _MEMBER_PENALTY = 0.07
 # In standard errors of the paired difference: what branches must earn over a chain.
 _BEYOND_NOISE = 1.0
+# Likewise: what routing must earn over asking one member first.
+_ROUTING_MARGIN = 0.5
 # In standard errors of a sample's mean cost: what it keeps in hand. That fails under 1% of the time.
 _RESERVE = 2.5
 # In standard errors of the reward: a shortfall that is not worth further work.
@@ -60,21 +69,44 @@ class Planner:
         """In units of the reward."""
 
     def guesses(self, members: frozenset[int], budgets: Sequence[float]) -> Floats:
-        """First members, ascending, × budgets: roughly the most reward, or −∞ where that one is too dear.
+        """`_firsts` × budgets: roughly the most reward, or −∞ where that one is too dear.
 
         This is the Lagrangian bound of a draft, which takes it that lots can be drawn between any two plans.
         """
         prices, values = self._drafted(members)
         costs = self._costs[sorted(members)]
-        left = np.minimum(budgets, costs.sum()) - costs[:, np.newaxis]
+        limits = np.minimum(budgets, costs.sum())
+        left = limits - costs[:, np.newaxis]
+        is_affordable = left >= 0
+        if self._may_route(members):
+            left = np.vstack([left, limits])
+            is_affordable = np.vstack([is_affordable, is_affordable.any(axis=0)])
         bounds = (values[:, np.newaxis] + left[:, :, np.newaxis] * prices).min(axis=2)
-        return np.where(left >= 0, bounds, -np.inf)
+        return np.where(is_affordable, bounds, -np.inf)
 
     def plan(
         self, members: frozenset[int], budget: float, optional: frozenset[int] = frozenset()
     ) -> Planned | None:
         """None if no plan keeps to the budget. It may do without the `optional` ones among the members."""
-        guesses = dict(zip(sorted(members), self.guesses(members, [budget])[:, 0], strict=True))
+        fixed = self._with_one_first(members, budget, optional)
+        if not self._may_route(members) or self._costs[list(members)].min() > budget:
+            return fixed
+        routed = max(self._plans_by_price(ROUTED, members, optional, budget), key=self._merit, default=None)
+        if routed is None or fixed is None:
+            return routed or fixed
+        noise = self.examples.standard_error(routed.plan.outcomes[:, 0] - fixed.plan.outcomes[:, 0])
+        return routed if self._merit(routed) > self._merit(fixed) + _ROUTING_MARGIN * noise else fixed
+
+    def _may_route(self, members: frozenset[int]) -> bool:
+        return self._branching and self.examples.is_informed and len(members) > 1
+
+    def _firsts(self, members: frozenset[int]) -> list[int]:
+        return [*sorted(members), *([ROUTED] if self._may_route(members) else [])]
+
+    def _with_one_first(
+        self, members: frozenset[int], budget: float, optional: frozenset[int]
+    ) -> Planned | None:
+        guesses = dict(zip(self._firsts(members), self.guesses(members, [budget])[:, 0], strict=True))
         affordable = [first for first in self.examples.best_first(members) if guesses[first] > -math.inf]
         firsts = sorted(affordable, key=lambda first: -guesses[first])
         for first in firsts:
@@ -101,7 +133,8 @@ class Planner:
 
         may_leave = self.examples.best_first(optional - {first}) if len(members) <= FEW_MEMBERS else []
         leavers = (own for size in range(len(may_leave), -1, -1) for own in combinations(may_leave, size))
-        subsets = [self._branches(members.difference(own), first) for own in leavers]
+        stayers = (members.difference(own) for own in leavers)
+        subsets = [self._branches(own, first) for own in stayers if first != ROUTED or len(own) > 1]
         plans: list[Planned] = []
         to_beat = -math.inf
         for branches in sorted(subsets, key=net_bound, reverse=True):
@@ -127,7 +160,7 @@ class Planner:
 
     def _shaped(self, branches: Plans, budget: float) -> Planned | None:
         """A chain, unless branches earn more beyond noise."""
-        if len(branches.members) < 3:
+        if len(branches.members) < 3 or branches.first == ROUTED:
             return self._within(branches, budget)
         chain = max(map(self._chain, self._orders(branches, budget)), key=lambda own: own.bound(budget))
         chained = self._within(chain, budget)
@@ -171,11 +204,12 @@ class Planner:
         return plans.within(budget - reserve) or plans.within(budget)
 
     def _draft(self, members: frozenset[int]) -> tuple[Floats, Floats]:
-        """The prices; and members × prices, the mean value of asking each one first."""
+        """The prices; and `_firsts` × prices, the mean value of asking each one first."""
         # The cheapest is mostly asked first, so no price need be high enough to deter from it.
         prices = prices_for(np.sort(self._costs[list(members)])[1:], _DRAFT_PRICE_RATIO)
-        induction = induce(self._drafts, any_order(self.examples.best_first(members)), prices)
-        return prices, np.array([induction.mean_values(first) for first in sorted(members)])
+        layout = any_order(self.examples.best_first(members), ROUTED if self._may_route(members) else None)
+        induction = induce(self._drafts, layout, prices)
+        return prices, np.array([induction.mean_values(first) for first in self._firsts(members)])
 
     def _branches_from(self, members: frozenset[int], first: int) -> Plans:
         return self._plans(any_order(self.examples.best_first(members), first), members - {first})

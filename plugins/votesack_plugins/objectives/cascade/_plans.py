@@ -2,6 +2,7 @@
 
 Prices come in steps, so a budget lies between two policies. From each of those, one state's `least_gain`
 moves until the budget is met. Among open labels, a lottery then splits the examples that look alike.
+Where the inputs decide who is asked first, the price of that first call moves too.
 """
 
 import math
@@ -15,10 +16,12 @@ from numpy.typing import NDArray
 
 from votesack.plugin import Floats, Ints
 from votesack_plugins.evidence._softmax import Floats32
-from votesack_plugins.objectives.cascade._induction import Induction, Layout
+from votesack_plugins.forecasts._prices import price_within
+from votesack_plugins.objectives.cascade._induction import ROUTED, Induction, Layout
 from votesack_plugins.objectives.cascade._stages import Asked, Stages
 from votesack_plugins.rules._batch_accumulators import first_true
 from votesack_plugins.rules._graph import TIE
+from votesack_plugins.rules._ranking import best_of
 
 # A gain that no branch reaches, and that a saved rule can still hold.
 NEVER = 1e6
@@ -33,15 +36,17 @@ class Choice(NamedTuple):
 
     knots: Floats
     coefficients: Floats
-    """Branches × (knots, and then perhaps labels)."""
+    """Branches × features, as `Stage.parts` splits them."""
     branch: Ints
     gain: Floats
+    price: float
+    """On the cost that the inputs foretell."""
 
     @classmethod
-    def of(cls, knots: Floats, coefficients: Floats, gains: Floats) -> "Choice":
+    def of(cls, knots: Floats, coefficients: Floats, gains: Floats, price: float = 0.0) -> "Choice":
         """`gains` are branches × examples."""
         best = gains.max(axis=0)
-        return cls(knots, coefficients, first_true(gains >= best - TIE), best)
+        return cls(knots, coefficients, first_true(gains >= best - TIE), best, price)
 
 
 class Visit(NamedTuple):
@@ -83,19 +88,23 @@ class Plan:
     @classmethod
     def at_price(cls, stages: Stages, induction: Induction, place: int) -> "Plan":
         """Its gains are worked out as the saved rule will, so that it asks and costs exactly the same."""
-        choices = {}
+        examples, choices = stages.examples, {}
+        price = float(induction.prices[place]) if examples.is_informed else 0.0
         for asked, by_branch in induction.coefficients.items():
             if by_branch:
                 coefficients = np.array([own[place] for own in by_branch], dtype=float)
                 coefficients = coefficients.round(_DECIMALS).clip(-NEVER / 4, NEVER / 4)
                 stage = stages.of(asked)
-                choices[asked] = Choice.of(stage.knots, coefficients, stage.predicted(coefficients))
-        (first,) = induction.values
-        return cls(stages, induction.layout, first, choices)
+                gains = stage.predicted(coefficients)
+                if price:
+                    gains -= price * np.array(list(map(examples.forecast_costs, induction.layout[asked])))
+                choices[asked] = Choice.of(stage.knots, coefficients, gains, price)
+        return cls(stages, induction.layout, induction.first, choices)
 
     @cached_property
     def visits(self) -> list[Visit]:
-        return list(self._walk((self.first,), np.arange(self.stages.rows)))
+        rows = np.arange(self.stages.rows)
+        return list(self._walk_on((), rows) if self.first == ROUTED else self._walk((self.first,), rows))
 
     @cached_property
     def outcomes(self) -> Floats:
@@ -133,8 +142,7 @@ class Plan:
         return decisions
 
     def has_lottery(self, asked: Asked) -> bool:
-        """Closed labels are too few to draw lots with."""
-        return asked in self.least_gains and not self.stages.examples.labels
+        return asked in self.least_gains and self.stages.examples.draws_lots
 
     def best_move(self, budget: float) -> Move | None:
         """The best other threshold for any one state, within the budget."""
@@ -148,12 +156,31 @@ class Plan:
     def moved(self, move: Move) -> "Plan":
         return replace(self, least_gains={**self.least_gains, move.asked: move.least_gain})
 
+    def rerouted(self, budget: float) -> "Plan | None":
+        """With the lowest price on the first call that keeps to the budget; None if there is none."""
+        examples, nobody = self.stages.examples, frozenset[int]()
+        firsts, choice = self.layout[nobody], self.choices[nobody]
+        values = self.stages.of(nobody).predicted(choice.coefficients)
+        costs = np.array(list(map(examples.forecast_costs, firsts)))
+        rows = np.arange(self.stages.rows)
+        # Firsts × examples × the two costs.
+        bills = np.array([self._outcomes_of(self._walk((first,), rows))[:, 1:] for first in firsts])
+
+        def spending(price: float) -> float:
+            totals = examples.counts @ bills[best_of(values - price * costs), rows]
+            return float(totals.max() / examples.counts.sum())
+
+        if (price := price_within(budget, spending, float(costs.max()))) is None:
+            return None
+        routing = Choice.of(choice.knots, choice.coefficients, values - price * costs, price)
+        return replace(self, choices={**self.choices, nobody: routing})
+
     def _walk(self, path: tuple[int, ...], rows: Ints) -> Iterator[Visit]:
         asked = frozenset(path)
         if asked not in self.choices:
             yield Visit(path, rows, np.ones(len(rows), dtype=bool))
             return
-        gains = self._gains(asked, rows, with_lottery=self.has_lottery(asked))
+        gains = self._gains(path, rows, with_lottery=self.has_lottery(asked))
         goes_on = (gains > self.least_gains.get(asked, 0)) | self.stages.examples.is_missing(path[-1])[rows]
         yield Visit(path, rows, ~goes_on)
         yield from self._walk_on(path, rows[goes_on])
@@ -165,9 +192,9 @@ class Plan:
             if (own := rows[branches == branch]).size:
                 yield from self._walk((*path, member), own)
 
-    def _gains(self, asked: Asked, rows: Ints, *, with_lottery: bool) -> Floats:
-        gains = self.choices[asked].gain[rows]
-        return gains + self.stages.examples.tickets(self.first)[rows] if with_lottery else gains
+    def _gains(self, path: tuple[int, ...], rows: Ints, *, with_lottery: bool) -> Floats:
+        gains = self.choices[frozenset(path)].gain[rows]
+        return gains + self.stages.examples.tickets(path[0])[rows] if with_lottery else gains
 
     def _outcomes_of(self, visits: Iterable[Visit]) -> Floats:
         outcomes = np.empty((self.stages.rows, 3))
@@ -192,7 +219,9 @@ class Plan:
         examples = self.stages.examples
         rows = np.concatenate([visit.rows for visit in visits])
         stops = np.concatenate([visit.stops for visit in visits])
-        gains = self._gains(asked, rows, with_lottery=not examples.labels)
+        gains = np.concatenate(
+            [self._gains(visit.path, visit.rows, with_lottery=examples.draws_lots) for visit in visits]
+        )
         order = np.argsort(-gains)
         rows, stops, gains = rows[order], stops[order], gains[order]
 
@@ -201,7 +230,7 @@ class Plan:
         added -= self.stages.of(asked).outcomes.take(rows, axis=0)
         added *= (examples.counts[rows] / examples.counts.sum())[:, np.newaxis]
         if_all_stop = self._means - ~stops @ added
-        if not examples.labels:
+        if examples.draws_lots:
             # A lottery cannot tell lucky examples from others that look alike, so neither may its threshold.
             alike = np.unique(self.choices[asked].gain[rows].round(_DECIMALS), return_inverse=True)[1]
             added[:, 0] = (np.bincount(alike, added[:, 0]) / np.bincount(alike))[alike]
@@ -228,9 +257,9 @@ class Plans:
         self._negligible = negligible
         self._examples = stages.examples
         self.at_price = cache(lambda place: Plan.at_price(stages, induction, place))
-        (self.first,) = induction.values
+        self.first = induction.first
         self.members = next(iter(induction.layout))
-        self._first_cost = stages.examples.pool.mean_cost[self.first]
+        self._first_cost = 0.0 if self.first == ROUTED else stages.examples.pool.mean_cost[self.first]
         self._whole_cost = stages.examples.pool.mean_cost[list(self.members)].sum()
         self._mean_values = induction.mean_values(self.first)
 
@@ -265,13 +294,18 @@ class Plans:
         """None if the missing answers alone, which must be passed on, cost too much."""
         place = self._lowest_price_within(budget)
         if place == len(self.induction.prices):
-            return None
+            thriftiest = self.at_price(place - 1).rerouted(budget) if self.first == ROUTED else None
+            return Planned(thriftiest, 0.0) if thriftiest else None
         best = cheaper = self.at_price(place)
         if not place:
             return Planned(best, 0.0)
         dearer = self.at_price(place - 1)
         by_lots = float(np.interp(budget, [cheaper.cost, dearer.cost], [cheaper.reward, dearer.reward]))
         starts = [cheaper, dearer]
+        if self.first == ROUTED:
+            rerouted = [plan for start in starts if (plan := start.rerouted(budget))]
+            best = max([cheaper, *rerouted], key=lambda plan: plan.reward)
+            starts += [] if best is cheaper else [best]
         for _ in range(_MOST_MOVES):
             moves = [(move, start) for start in starts if (move := start.best_move(budget))]
             move, start = max(moves, key=lambda pair: pair[0].reward, default=(None, best))

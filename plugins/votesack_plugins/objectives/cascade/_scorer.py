@@ -1,37 +1,17 @@
-"""Scores a set of members by the best cascade among them, within a mean cost.
-
-score = 1 − the cascade's mean reward + a small penalty for each further member
-"""
+"""Scores a set of members that vote by the best cascade among them."""
 
 import copy
 import math
-from collections.abc import Hashable
-from functools import cache
 from typing import ClassVar
-
-import numpy as np
 
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
-from votesack_plugins.evidence._model import Model
-from votesack_plugins.objectives._learned import LearnedScorer, one_thread
-from votesack_plugins.objectives.cascade._examples import Examples
-from votesack_plugins.objectives.cascade._graphs import graph_of
-from votesack_plugins.objectives.cascade._planner import FEW_MEMBERS, Planner
-from votesack_plugins.objectives.cascade._plans import Planned
-from votesack_plugins.objectives.cascade._shortlist import Beam, band_for, candidates_for, pruned
-from votesack_plugins.objectives.cascade._unspent import unspent_note
+from votesack_plugins.objectives._learned import LearnedScorer, Lessons, one_thread
+from votesack_plugins.objectives._mean_budget import limit_for, of_the_affordable
+from votesack_plugins.objectives.cascade._search import MOST_MEMBERS, Cascades
+from votesack_plugins.objectives.cascade._voted_examples import VotedExamples
 from votesack_plugins.rules.cascade import Cascade
-
-# Each further member doubles the states.
-_MOST_MEMBERS = 6
-# In standard errors of the reward: the lead for which another set than the band's gets a plan too.
-_CLEARLY = 0.3
-# In member penalties: what a fifth or sixth member must earn besides, since each doubles the work.
-_FOR_MANY = 3
-# Above any score of a cascade that keeps to the budget.
-_TOO_DEAR = 1e3
 
 
 class CascadeScorer(LearnedScorer):
@@ -39,81 +19,38 @@ class CascadeScorer(LearnedScorer):
     capabilities: ClassVar[tuple[type, ...]] = (plugin.Searching,)
     honours_required = True
     worth_enumerating = False
-    max_size = _MOST_MEMBERS
+    max_size = MOST_MEMBERS
 
-    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, model: Model, *, branching: bool) -> None:
-        super().__init__(pool, goal, model)
+    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, lessons: Lessons, *, branching: bool) -> None:
+        super().__init__(pool, goal, lessons)
+        foreseen = lessons.informing.fitted.foreseen if lessons.informing else None
         with one_thread():
-            self._planner = Planner(Examples(pool, model, goal), branching=branching)
-        self._searched: dict[Hashable, list[frozenset[int]]] = {}
+            self._examples = VotedExamples(pool, lessons.model, goal, foreseen)
+            self._cascades = Cascades(self._examples, branching=branching)
         self._budget = math.inf
-        self._rivals: list[frozenset[int]] = []
-        """Sets that a larger budget might use, once `explore` has run."""
-        self._plans: dict[frozenset[int], Planned | None] = {}
 
     def under(self, mean_budget: float) -> "CascadeScorer":
         limited = copy.copy(self)
-        limited._budget = mean_budget * (1 + 1e-9)
-        limited._plans = {}
+        limited._budget = limit_for(mean_budget)
+        limited._cascades = self._cascades.under(mean_budget)
         limited._forget_rules()
         return limited
 
     def error(self, members: Members) -> float:
-        if (planned := self._planned(members)) is None:
-            # Finite, and falling with the cost, so that any selector finds its way back.
-            cheapest = float(self.pool.mean_cost[list(members)].min())
-            return _TOO_DEAR + cheapest / (cheapest + 1)
-        return 1 - planned.plan.reward + self._planner.member_penalty * (len(members) - 1)
+        return self._cascades.error(members)
 
     def lone_errors(self, members: Ints) -> Floats | None:
         errors = super().lone_errors(members)
-        return (
-            None if errors is None else np.where(self.pool.mean_cost[members] <= self._budget, errors, 1e300)
-        )
+        return None if errors is None else of_the_affordable(errors, self.pool, members, self._budget)
 
     def explore(self, search: plugin.Search) -> None:
-        required = frozenset(search.budget.required)
-        with one_thread():
-            for members in self._finalists(search.budget):
-                planned = self._planner.plan(required | members, self._budget, optional=members)
-                if planned and (needed := members & planned.plan.members):
-                    # Those that it never asks can leave, and the plan stays what it is.
-                    self._plans.setdefault(required | needed, planned)
-                    search.consider(sorted(needed))
-
-    def _finalists(self, budget: plugin.Budget) -> list[frozenset[int]]:
-        """The band's shortlist, cut down for this budget; and another set, if that is clearly better here."""
-        required = frozenset(budget.required)
-        score = cache(lambda members: self._guess(required | members))
-        tried = self._shortlists(budget)
-        usual = pruned(tried[0], max(1, FEW_MEMBERS - len(required)), score)
-        best = max(tried, key=score)
-        self._rivals = [required | tried[0], *(required | own for own in tried if len(own) == 1)]
-        return [usual, best] if score(best) > score(usual) + _CLEARLY * self._planner.noise else [usual]
-
-    def _shortlists(self, budget: plugin.Budget) -> list[frozenset[int]]:
-        band = band_for(self.pool, budget, self._budget)
-        key = (
-            band,
-            tuple(budget.required),
-            budget.max_size,
-            budget.costs.tobytes(),
-            budget.ceilings.tobytes(),
-        )
-        if key not in self._searched:
-            planner, required = self._planner, frozenset(budget.required)
-            beam = Beam(budget, lambda own: planner.guesses(required | own, band).max(axis=0), planner.noise)
-            self._searched[key] = beam.ranked(candidates_for(self.pool, budget, band))
-        return self._searched[key]
+        self._cascades.explore(search)
 
     def accuracy(self, members: Members) -> float:
         """A plan on all the examples knows its decisions, which spares a frontier many runs."""
-        examples = self._planner.examples
-        if (
-            len(members) > 1
-            and len(examples.rows) == self.pool.examples
-            and (planned := self._planned(members))
-        ):
+        examples = self._examples
+        is_whole = len(members) > 1 and len(examples.rows) == self.pool.examples
+        if is_whole and (planned := self._cascades.planned(members)):
             return examples.mean(planned.plan.decisions == examples.truth)
         return super().accuracy(members)
 
@@ -121,36 +58,10 @@ class CascadeScorer(LearnedScorer):
         return self.accuracy(members) if self._by_accuracy else super().value(members)
 
     def remarks(self, members: Members) -> list[str]:
-        planned = self._planned(members)
-        if planned is None:
-            return []
-        unasked = [self.pool.names[member] for member in members if member not in planned.plan.members]
-        notes = [
-            f"{name!r} is in the cascade, but was never worth asking on these examples." for name in unasked
-        ]
-        with one_thread():
-            unspent = unspent_note(
-                self._planner, planned.plan, self._budget, self._rivals or list(self._plans)
-            )
-        return [*notes, unspent] if unspent else notes
-
-    def _guess(self, members: frozenset[int]) -> float:
-        reward = float(self._planner.guesses(members, [self._budget]).max())
-        beyond_few = max(0, len(members) - FEW_MEMBERS)
-        return reward - self._planner.member_penalty * (len(members) + _FOR_MANY * beyond_few)
-
-    def _planned(self, members: Members) -> Planned | None:
-        key = frozenset(map(int, members))
-        if key not in self._plans:
-            with one_thread():
-                self._plans[key] = self._planner.plan(key, self._budget)
-        return self._plans[key]
+        return self._cascades.remarks(members)
 
     def _learned(self, members: tuple[int, ...]) -> plugin.Rule:
         if len(members) == 1:
             return super()._learned(members)
-        if (planned := self._planned(members)) is None:
-            raise votesack.VotesackError(
-                "mean_budget: it is too low for any cascade of the members that are required"
-            )
-        return Cascade(graph=graph_of(planned.plan, members))
+        graph = self._cascades.graph(members)
+        return self._informing.rule(graph) if self._informing else Cascade(graph=graph)

@@ -6,9 +6,10 @@ from itertools import combinations, islice
 
 import numpy as np
 
-import votesack
 from votesack import plugin
 from votesack.plugin import Floats
+from votesack_plugins.forecasts._routers import Routers
+from votesack_plugins.objectives.cascade._examples import Examples
 from votesack_plugins.objectives.cascade._planner import FEW_MEMBERS
 
 # Five or six members span about this ratio of budgets. Most pools fit in one band.
@@ -17,6 +18,8 @@ _BUDGETS_IN_BAND = 6
 # A cascade has little use for more than it costs to ask so many of the best members.
 _BEST_MEMBERS = 4
 _CANDIDATES = 8
+# Members that are poor on average, but the best for some inputs, join those.
+_SPECIALISTS = 4
 # A member is measured against the best that costs at most this many times as much.
 _SIMILAR_COST = 1.5
 # In log odds: about what real members gain for each factor of e in cost.
@@ -32,10 +35,10 @@ _PAIRS_THAT_GROW = 2
 _JOINERS_BY_SIZE = {3: 4, 4: 2, 5: 2}
 
 
-def band_for(pool: votesack.Pool, budget: plugin.Budget, mean_budget: float) -> tuple[float, ...]:
+def band_for(examples: Examples, budget: plugin.Budget, mean_budget: float) -> tuple[float, ...]:
     """Budgets in even ratios, that stand for the part of the frontier in which this one lies."""
     members = np.append(budget.affordable, budget.required).astype(np.intp)
-    costs = pool.mean_cost[members[np.argsort(-pool.accuracy[members], kind="stable")]]
+    costs = examples.pool.mean_cost[members[np.argsort(-examples.skill[members], kind="stable")]]
     cheapest, *others = np.unique(costs)
     # Below a small part of the second price, a budget buys nothing more.
     low = max(cheapest, min(others, default=0) / _OUT_OF_REACH)
@@ -47,17 +50,26 @@ def band_for(pool: votesack.Pool, budget: plugin.Budget, mean_budget: float) -> 
     return tuple(np.geomspace(edges[band], edges[band + 1], _BUDGETS_IN_BAND + 1)[1:].tolist())
 
 
-def candidates_for(pool: votesack.Pool, budget: plugin.Budget, band: tuple[float, ...]) -> list[int]:
-    """The best member within each of the budgets, and then those that lag least."""
-    members = budget.affordable
-    members = members[np.lexsort((pool.name_rank[members], -pool.accuracy[members], pool.mean_cost[members]))]
-    costs, accuracy = pool.mean_cost[members], pool.accuracy[members]
+def candidates_for(examples: Examples, budget: plugin.Budget, band: tuple[float, ...]) -> list[int]:
+    """The best member within each of the budgets, those that lag least, and those that a router uses most."""
+    pool, members = examples.pool, budget.affordable
+    members = members[
+        np.lexsort((pool.name_rank[members], -examples.skill[members], pool.mean_cost[members]))
+    ]
+    costs, accuracy = pool.mean_cost[members], examples.skill[members]
     ends = np.searchsorted(costs, [band[0] / _SIMILAR_COST**2, *band], "right")
     leaders = [accuracy[: max(end, 1)].argmax() for end in ends]
     lags = _lags(costs, accuracy)
     is_far = (costs < band[0] / _OUT_OF_REACH) | (costs > band[-1] * _OUT_OF_REACH)
     places = dict.fromkeys([*leaders, *np.lexsort((lags, is_far))[:_CANDIDATES]])
-    return list(members[list(places)[:_CANDIDATES]].tolist())
+    candidates: list[int] = members[list(places)[:_CANDIDATES]].tolist()
+    if examples.foreseen and examples.is_informed:
+        routers = Routers(pool, examples.foreseen, examples.counts)
+        specialists = [
+            member for member in routers.most_used(members)[:_CANDIDATES] if member not in candidates
+        ]
+        candidates += specialists[:_SPECIALISTS]
+    return candidates
 
 
 def _lags(costs: Floats, accuracy: Floats) -> Floats:

@@ -18,16 +18,16 @@ class Weighted(plugin.Objective):
     """Whether a member's weight may depend on the label. Without it, each member has one weight."""
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
-    honours: ClassVar[tuple[str, ...]] = ("metric", "mean_budget", "weights", "quorum", "groups")
+    honours: ClassVar[tuple[str, ...]] = ("metric", "mean_budget", "weights", "quorum", "groups", "inputs")
     survives_fork: ClassVar[bool] = True
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return self.bind_for(pool, plugin.Goal())
 
     def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
-        from votesack_plugins.objectives._learned import checked_model
+        from votesack_plugins.objectives._learned import lessons_from
         from votesack_plugins.objectives.weighted._scorer import WeightedScorer
 
         if goal.cascade:
             return Cascade(per_label=self.per_label).bind_for(pool, goal)
-        return WeightedScorer(pool, goal, checked_model(self, pool, goal, per_label=self.per_label))
+        return WeightedScorer(pool, goal, lessons_from(self, pool, goal, per_label=self.per_label))

@@ -17,9 +17,8 @@ import numpy as np
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
-from votesack_plugins.evidence._model import Model
 from votesack_plugins.objectives._independence import error_factors, pseudo_examples
-from votesack_plugins.objectives._learned import LearnedScorer, ascending, one_thread
+from votesack_plugins.objectives._learned import LearnedScorer, Lessons, ascending, one_thread
 from votesack_plugins.objectives.weighted._losses import losses_for
 
 # A tie-breaker, far below what a useful member gains. It keeps out those that add nothing.
@@ -32,8 +31,9 @@ class WeightedScorer(LearnedScorer):
     surrogate = "penalised log loss"
     capabilities: ClassVar[tuple[type, ...]] = (plugin.Screening,)
 
-    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, model: Model) -> None:
-        super().__init__(pool, goal, model)
+    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, lessons: Lessons) -> None:
+        super().__init__(pool, goal, lessons)
+        model = lessons.model
         self._losses = losses_for(pool, model)
         self.max_size = self._losses.max_size
         self._error_factors = error_factors(model.votes, model.records, model.records.accuracy)

@@ -1,0 +1,41 @@
+"""Answers that cannot be compared or voted on, each with a judge's score."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from votesack._data.examples import Votes
+from votesack._data.types import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A scored pool's examples."""
+
+    values: Floats
+    """A members × examples array; NaN where the score is not known."""
+    replies: Votes
+    """Who answered, with confidences and costs. A label is its member's name, and no truth is known."""
+    are_marks: bool
+    """Whether every score of the table is 1 for a pass, or 0."""
+
+    @classmethod
+    def of(cls, values: Floats, replies: Votes) -> "Scores":
+        return cls(values, replies, bool(((values == 0) | (values == 1) | np.isnan(values)).all()))
+
+    def take(self, rows: Ints) -> "Scores":
+        return replace(self, values=self.values.take(rows, axis=1), replies=self.replies.take(rows))
+
+    def means(self, weights: Floats | None) -> Floats:
+        """By member, over its known scores. One that has none gets the lowest score of all."""
+        counts = ~np.isnan(self.values) * (1.0 if weights is None else weights)
+        totals = counts.sum(axis=1)
+        sums = (np.nan_to_num(self.values) * counts).sum(axis=1)
+        return np.asarray(np.divide(sums, totals, out=np.full(len(sums), self.range[0]), where=totals > 0))
+
+    @cached_property
+    def range(self) -> tuple[float, float]:
+        """The lowest and the highest score."""
+        known = self.values[~np.isnan(self.values)]
+        return (0.0, 1.0) if self.are_marks or not known.size else (float(known.min()), float(known.max()))

@@ -1,0 +1,111 @@
+"""An input column's cells as text or as numbers, and which featurizer suits them."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from votesack._data import limits
+from votesack._data.inputs import InputColumn, Takes
+from votesack._data.labels import label_of
+from votesack._data.text import ID_TITLE, fold, to_text
+from votesack._formats.numeric_cells import NotNumericError, numbers_in
+from votesack._plugin import defaults
+from votesack._plugin.errors import VotesackError, quoted
+
+_BRACKETED = re.compile(r"\s*[\[({]([^\[\]]*)[\])}]\s*")
+_BETWEEN_NUMBERS = re.compile(r"[\s,;]+")
+# A longer value is prose, even where it recurs.
+_LONGEST_CATEGORY = 60
+
+
+def column_of(cells: Sequence[Any], takes: Takes, where: str, row_numbers: Sequence[int]) -> InputColumn:
+    if takes == "text":
+        column = np.empty(len(cells), dtype=object)
+        column[:] = [label_of(to_text(cell)).replace("\r\n", "\n") for cell in cells]
+        return column
+    try:
+        numbers = _vectors(cells, row_numbers) if _are_vectors(cells) else _single_numbers(cells, row_numbers)
+    except NotNumericError as error:
+        raise VotesackError(f"{where}: {error}") from None
+    limits.VECTOR_WIDTH.check(numbers.shape[1], where)
+    if (endless := np.isinf(numbers).any(axis=1)).any():
+        raise VotesackError(f"{where}: row {row_numbers[int(endless.argmax())]} has an infinite number")
+    return numbers
+
+
+def guessed_kind(title: str, cells: Sequence[Any]) -> str:
+    """Ids are taken for categories, since their digits and prefixes tell nothing about new examples."""
+    if ID_TITLE.fullmatch(fold(title)):
+        return defaults.FEATURIZER_FOR_CATEGORIES
+    if _are_vectors(cells):
+        return defaults.FEATURIZER_FOR_VECTORS
+    with suppress(NotNumericError):
+        _single_numbers(cells, range(len(cells)))
+        return defaults.FEATURIZER_FOR_NUMBERS
+    texts = [text for cell in cells if (text := to_text(cell).strip())]
+    distinct = set(texts)
+    recur = 2 * len(distinct) <= len(texts) and np.median(list(map(len, distinct))) <= _LONGEST_CATEGORY
+    are_codes = all(
+        text.isascii() and " " not in text and len(text) <= _LONGEST_CATEGORY for text in distinct
+    )
+    return defaults.FEATURIZER_FOR_CATEGORIES if recur or are_codes else defaults.FEATURIZER_FOR_TEXT
+
+
+def _single_numbers(cells: Sequence[Any], row_numbers: Sequence[int]) -> InputColumn:
+    texts = list(map(to_text, cells))
+    return numbers_in(texts, row_numbers, {"true": 1, "false": 0})[0][:, np.newaxis]
+
+
+def _are_vectors(cells: Sequence[Any]) -> bool:
+    """Going by the first cell that is not blank."""
+    first = next((cell for cell in cells if not _is_blank(cell)), None)
+    return first is not None and _vector(first) is not None
+
+
+def _vectors(cells: Sequence[Any], row_numbers: Sequence[int]) -> InputColumn:
+    """In single precision, which is what embeddings come in."""
+    vectors = None
+    for place, cell in enumerate(cells):
+        if _is_blank(cell):
+            continue
+        if (vector := _vector(cell)) is None:
+            raise NotNumericError(f"{quoted(cell)} in row {row_numbers[place]} is not a list of numbers")
+        if vectors is None:
+            vectors = np.full((len(cells), len(vector)), np.nan, dtype=np.float32)
+        if len(vector) != vectors.shape[1]:
+            raise NotNumericError(
+                f"row {row_numbers[place]} has {len(vector)} numbers, but others have {vectors.shape[1]}"
+            )
+        vectors[place] = vector
+    assert vectors is not None
+    return vectors
+
+
+def _is_blank(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return cell.strip() in ("", "[]")
+    return not len(cell) if _is_sequence(cell) else not to_text(cell)
+
+
+def _is_sequence(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0 or hasattr(cell, "to_list")
+
+
+def _vector(cell: Any) -> InputColumn | None:
+    if isinstance(cell, str) and (found := _BRACKETED.fullmatch(cell)):
+        if "..." in cell and not re.search("[a-df-zA-DF-Z]", cell):
+            raise VotesackError(
+                f"the vector {quoted(cell)} was cut short when it was saved; save it as a list, or as Parquet"
+            )
+        cell = _BETWEEN_NUMBERS.split(found[1].strip())
+    if not _is_sequence(cell):
+        return None
+    try:
+        with np.errstate(over="ignore"):
+            vector = np.asarray(cell, dtype=np.float32).squeeze()
+    except (TypeError, ValueError):
+        return None
+    return np.atleast_1d(vector) if vector.ndim <= 1 else None

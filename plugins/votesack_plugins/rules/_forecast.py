@@ -1,0 +1,188 @@
+"""What the inputs foretell about an example before anyone is asked, as it is saved and served.
+
+    traits  = Σ over the inputs of ( its features · its weights )
+    skill_m = mean skill + skill_by_trait · traits
+    cost_m  = mean cost · ( 1 + cost_by_trait · traits ), give or take the example's lottery ticket
+
+A wide input has several sets of weights, each fitted without the examples whose hash picks it. So the
+examples that it was learned from get forecasts like those of new ones, and a budget met there holds later.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
+from typing import Annotated, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, model_validator
+
+import votesack
+from votesack import plugin
+from votesack.plugin import Floats, Ints
+from votesack_plugins.rules._score_table import Score
+
+LARGEST_WEIGHT = 999
+"""Weights are whole numbers up to this, which keeps the file small."""
+# As a part of the mean cost. A line may foretell a call that is free, or that pays.
+_LEAST_COST = 0.05
+# A ticket moves all costs by up to this part. That only ranks examples which look alike.
+_LOTTERY_SPAN = 0.01
+# Bounds the memory that features take.
+_ROWS_AT_ONCE = 5_000
+
+_Weight = Annotated[int, Field(ge=-LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
+
+
+class Regression(plugin.Config):
+    """What one input adds to the traits. It adds nothing if it is only there to draw lots."""
+
+    featurizer: plugin.Featurizer
+    traits: list[NonNegativeInt] = Field(default=[])
+    scales: list[Score] = Field(default=[])
+    """For each of those traits, what a weight of 1 stands for."""
+    weights: list[list[list[_Weight]]] = Field(default=[], repr=False)
+    """Sets × those traits × features."""
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        lengths = {len(own) for by_trait in self.weights for own in by_trait}
+        counts = {len(self.scales), len(set(self.traits)), *map(len, self.weights)}
+        if counts != {len(self.traits)} or len(lengths) != bool(self.traits):
+            raise ValueError("each trait needs a scale, and in each set a weight for each feature")
+        return self
+
+    def of(self, column: plugin.InputColumn, tickets: Floats) -> Floats:
+        """Examples × its traits."""
+        features, weights = self.featurizer.transform(column), self._scaled.weights
+        if features.shape != (len(column), weights.shape[1]):
+            raise votesack.VotesackError(
+                f"its featurizer gave {features.shape[1]} features, but there are {weights.shape[1]} weights"
+            )
+        sets = set_of(tickets, len(weights))
+        if isinstance(features, plugin.SparseFeatures):
+            terms = weights[sets[features.rows], features.columns].T * features.values
+            return np.column_stack([np.bincount(features.rows, own, len(column)) for own in terms])
+        traits = np.empty((len(column), len(self.traits)))
+        for place in set(sets.tolist()):
+            traits[sets == place] = features[sets == place] @ weights[place]
+        return traits
+
+    @cached_property
+    def _scaled(self) -> "_Scaled":
+        return _Scaled(np.ascontiguousarray(np.transpose(self.weights, (0, 2, 1)) * self.scales))
+
+
+@dataclass(frozen=True, eq=False)
+class _Scaled:
+    """Keeps the array from being compared when two rules are."""
+
+    weights: Floats
+    """Sets × features × traits."""
+
+
+class Outlook(plugin.Config):
+    """One member's forecast."""
+
+    skill: Score
+    skill_by_trait: list[Score] = Field(default=[])
+    cost: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    cost_by_trait: list[Score] = Field(default=[])
+
+
+@dataclass(frozen=True, eq=False)
+class Foreseen:
+    """The forecast for some examples."""
+
+    traits: Floats
+    """Examples × traits."""
+    tickets: Floats
+    """From 0 to 1."""
+    members: dict[str, Outlook]
+
+    def skill(self, name: str) -> Floats:
+        outlook = self.members[name]
+        return np.asarray(outlook.skill + self.traits @ outlook.skill_by_trait)
+
+    def cost(self, name: str) -> Floats:
+        outlook = self.members[name]
+        relative = np.maximum(1 + self.traits @ outlook.cost_by_trait, _LEAST_COST)
+        return np.asarray(outlook.cost * relative * (1 + _LOTTERY_SPAN * (self.tickets - 0.5)))
+
+    def take(self, rows: Ints | slice) -> "Foreseen":
+        return Foreseen(self.traits[rows], self.tickets[rows], self.members)
+
+
+# A search judges many rules on the same examples, and all of them share their regressions.
+_LATEST: WeakKeyDictionary[plugin.Inputs, tuple[dict[str, Regression], Floats, Floats]] = WeakKeyDictionary()
+
+
+class Forecast(plugin.Config):
+    inputs: dict[str, Regression] = Field(default={})
+    lots: str | None = None
+    """The input whose hash is an example's ticket."""
+    members: Annotated[dict[str, Outlook], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        lengths = {
+            len(loadings)
+            for own in self.members.values()
+            for loadings in (own.skill_by_trait, own.cost_by_trait)
+        }
+        if len(lengths) > 1 or any(
+            max(own.traits, default=-1) >= self.traits for own in self.inputs.values()
+        ):
+            raise ValueError("each member needs a figure for each trait")
+        if self.lots is not None and self.lots not in self.inputs:
+            raise ValueError("lots must be drawn from one of the inputs")
+        return self
+
+    @property
+    def traits(self) -> int:
+        return len(next(iter(self.members.values())).skill_by_trait)
+
+    @property
+    def featurizers(self) -> dict[str, plugin.Featurizer]:
+        return {name: own.featurizer for name, own in self.inputs.items()}
+
+    def about(self, names: list[str]) -> "Forecast":
+        return self.model_copy(update={"members": {name: self.members[name] for name in names}})
+
+    def of(self, inputs: plugin.Inputs | None, examples: int) -> Foreseen:
+        if inputs is None or not self.inputs:
+            return Foreseen(np.zeros((examples, self.traits)), np.full(examples, 0.5), self.members)
+        latest = _LATEST.get(inputs)
+        if latest is None or latest[0] is not self.inputs:
+            latest = _LATEST[inputs] = (self.inputs, *self._traits_and_tickets(inputs, examples))
+        return Foreseen(latest[1], latest[2], self.members)
+
+    def _traits_and_tickets(self, inputs: plugin.Inputs, examples: int) -> tuple[Floats, Floats]:
+        tickets = np.full(examples, 0.5) if self.lots is None else tickets_of(inputs.columns[self.lots])
+        traits = np.zeros((examples, self.traits))
+        for name, regression in self.inputs.items():
+            for start in range(0, examples if regression.traits else 0, _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                try:
+                    traits[rows, regression.traits] += regression.of(
+                        inputs.columns[name][rows], tickets[rows]
+                    )
+                except votesack.VotesackError as error:
+                    raise votesack.VotesackError(f"the input {name!r}: {error}") from None
+        return traits, tickets
+
+
+def tickets_of(column: plugin.InputColumn) -> Floats:
+    """A hash of each value, from 0 to 1."""
+    if column.ndim == 1:
+        values = (text.casefold().encode(errors="replace") for text in column.tolist())
+    else:
+        # Adding 0 makes −0 the same as 0.
+        values = ((np.nan_to_num(row).astype("<f8") + 0).tobytes() for row in column)
+    digests = b"".join(blake2b(value, digest_size=4).digest() for value in values)
+    return np.asarray(np.frombuffer(digests, dtype="<u4") / 2**32)
+
+
+def set_of(tickets: Floats, sets: int) -> Ints:
+    """By the hash's last digits, so that it is independent of the luck of the ticket."""
+    return np.asarray((tickets * 2**32).astype(np.int64) % sets)
