@@ -1,9 +1,9 @@
 """Routing by inputs and learning from scores, beside the reference methods; and its time and memory."""
 
-import multiprocessing
-import resource
+import json
+import subprocess
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 from statistics import median, median_high
@@ -104,9 +104,35 @@ def generated(*, quick: bool) -> None:
     for size in (2000,) if quick else SIZES:
         with TemporaryDirectory() as scratch:
             _write_pool(Path(scratch), size)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                seconds, cut_short, megabytes = fresh.submit(_timed, Path(scratch)).result()
+            seconds, cut_short, megabytes = _measured(Path(scratch))
         print(f"| {size:,} | {seconds:.1f} s | {cut_short} | {megabytes:.0f} MB |", flush=True)
+
+
+def _measured(folder: Path) -> tuple[float, bool, float]:
+    """The command, in a new process. Its memory includes its helpers', with shared pages counted once."""
+    command = [sys.executable, "-m", "votesack", "select", "members.csv", "--votes", "votes.csv"]
+    command += ["--inputs", "prompt", "--mean-budget", "5", "--json"]
+    started, peak = time.perf_counter(), 0
+    with (
+        (folder / "result.json").open("w") as out,
+        subprocess.Popen(command, cwd=folder, stdout=out) as process,
+    ):
+        while process.poll() is None:
+            peak = max(peak, _kilobytes(process.pid))
+            time.sleep(0.2)
+    result = json.loads((folder / "result.json").read_text())
+    cut_short = result["stop_reason"] == "time-limit" or result["estimate"]["hurried"]
+    return time.perf_counter() - started, cut_short, peak / 1024
+
+
+def _kilobytes(process: int | str) -> int:
+    """On Linux."""
+    try:
+        own = Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0]
+        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+    except (OSError, IndexError):
+        return 0
+    return int(own) + sum(map(_kilobytes, children))
 
 
 def _write_pool(folder: Path, size: int) -> None:
@@ -122,14 +148,3 @@ def _write_pool(folder: Path, size: int) -> None:
         table[f"{name}_confidence"] = (margin + rng.normal(0, 2, size)).round(3)
     pl.DataFrame(table).write_csv(folder / "votes.csv")
     pl.DataFrame({"name": names, "cost": np.geomspace(1, 30, MEMBERS)}).write_csv(folder / "members.csv")
-
-
-def _timed(folder: Path) -> tuple[float, bool, float]:
-    """The memory is that of the largest process."""
-    started = time.perf_counter()
-    result = votesack.select(
-        folder / "members.csv", votes=folder / "votes.csv", inputs=["prompt"], mean_budget=5
-    )
-    seconds = time.perf_counter() - started
-    own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    return seconds, result.cut_short, max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) / 1024

@@ -11,6 +11,7 @@ import entropy
 import few_rows
 import heldout
 import production
+import routing
 import scale
 import soft
 import speed
@@ -24,6 +25,7 @@ WITH_DATA = {
     "heldout": heldout.main,
     "soft": soft.main,
     "cascades": cascades.main,
+    "routing": routing.main,
     "promises": production.promises,
     "no-truth": crowds.no_truth,
     "peers": whole_job.beside_peers,
@@ -35,6 +37,7 @@ WITHOUT_DATA = {
     "scale": scale.main,
     "default": whole_job.default,
     "known-laws": cascades.generated,
+    "many-prompts": routing.generated,
     "few-rows": few_rows.main,
     "crowd": crowds.large_crowd,
     "serving": production.serving,

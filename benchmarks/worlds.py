@@ -100,7 +100,7 @@ def steady_decline(world: World, rows: int) -> Situation:
 
 
 def mixed_traffic(world: World, rows: int) -> Situation:
-    """Each member has its topics. A prompt's words hint at its topic and ease, and its length sets the bills."""
+    """Each member has its topics. A prompt's words hint at its topic and ease; its length sets the bills."""
     rng, topics = world.rng, 6
     specialities = rng.lognormal(0, 0.3, (topics, len(NAMES)))
 

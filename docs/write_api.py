@@ -96,6 +96,8 @@ def page(title: str, modules: list[str]) -> str:
 # Aliases and instances carry no docstring of their own.
 OTHERS = {
     "FEW_LABELS": "Up to so many labels, a table of their pairs is quick to fit, and not mostly noise.",
+    "Features": "Examples × features: an array of float64, or `SparseFeatures`.",
+    "InputColumn": 'An array of strings, with "" for a blank; or examples × width numbers, with NaN.',
     "Floats": "An array of float64.",
     "Ints": "An array of signed integers.",
     "Members": "Positions in a pool, each at most once.",

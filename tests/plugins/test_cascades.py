@@ -17,7 +17,7 @@ import votesack
 from pools import accuracy, as_open, assert_drivers_agree, chosen, names_in, sure_votes, with_holes
 from votesack import VotesackError, plugin
 from votesack_plugins.evidence._model import model_for
-from votesack_plugins.objectives.cascade import _voted_examples
+from votesack_plugins.objectives.cascade import _examples
 from votesack_plugins.objectives.cascade._stages import Stages
 from votesack_plugins.objectives.cascade._voted_examples import VotedExamples
 
@@ -211,7 +211,7 @@ def test_a_lottery_draws_the_same_however_loosely_answers_match():
 
 
 def test_a_plan_from_a_sample_fits_all_the_examples(monkeypatch):
-    monkeypatch.setattr(_voted_examples, "MOST_ROWS", 500)
+    monkeypatch.setattr(_examples, "_MOST_ROWS", 500)
     for seed in range(8):
         assert chosen(KINDS["confidence"](3000, seed=seed), costs=COSTS, mean_budget=4).expected_cost <= 4
 

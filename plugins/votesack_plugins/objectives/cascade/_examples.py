@@ -20,8 +20,8 @@ from votesack_plugins.rules._pick import Pick
 from votesack_plugins.rules._score_table import ScoreTable, Table
 from votesack_plugins.rules._subset_vote import Evidence, SubsetVote
 
-MOST_ROWS = 30_000
-"""Past this, more rows no longer move a threshold."""
+# Past this, more rows no longer move a threshold. With inputs there are more plans to hold in memory.
+_MOST_ROWS, _MOST_ROWS_WITH_INPUTS = 30_000, 12_000
 # More members hardly change the teacher. Any share from 0.3 to 0.85 does about as well.
 _TEACHER_SIZE, _TEACHER_SHARE = 12, 0.6
 # Room for the teacher and a shortlist.
@@ -49,14 +49,16 @@ class Examples(ABC):
     def __init__(
         self, pool: votesack.Pool, rows: Ints, counts: Floats | None, skill: Floats, foreseen: Foreseen | None
     ) -> None:
+        """`rows` are in random order, and the first so many are taken."""
         self.pool = pool
+        self.is_informed = bool(foreseen and foreseen.traits.size)
+        rows = rows[: _MOST_ROWS_WITH_INPUTS if self.is_informed else _MOST_ROWS]
         self.rows = rows
         self.counts: Floats = np.ones(len(rows)) if counts is None else counts[rows]
         self.skill = skill
         self.gains = []
         self.foreseen = foreseen.take(rows) if foreseen else None
         self.traits: Floats = self.foreseen.traits if self.foreseen else np.empty((len(rows), 0))
-        self.is_informed = bool(self.traits.size)
 
         self.evidence = memoised(self._evidence, _MEMBERS_CACHED)
         self.is_missing = memoised(self._is_missing)

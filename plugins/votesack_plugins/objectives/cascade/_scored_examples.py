@@ -16,7 +16,7 @@ from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._confidence import fit_confidence
 from votesack_plugins.evidence._soft_outputs import rounded
 from votesack_plugins.forecasts._scores import StandardScores
-from votesack_plugins.objectives.cascade._examples import MOST_ROWS, Examples, blend
+from votesack_plugins.objectives.cascade._examples import Examples, blend
 from votesack_plugins.rules._batch_accumulators import Standing
 from votesack_plugins.rules._forecast import Foreseen
 from votesack_plugins.rules._pick import Pick, Prediction
@@ -32,7 +32,7 @@ _EVIDENCE_RIDGE, _TRAIT_RIDGE = 0.6, 2.5
 class ScoredExamples(Examples):
     def __init__(self, pool: votesack.Pool, scores: StandardScores, foreseen: Foreseen) -> None:
         assert pool.scores is not None
-        rows = np.random.default_rng(0).permutation(pool.examples)[:MOST_ROWS]
+        rows = np.random.default_rng(0).permutation(pool.examples)
         super().__init__(pool, rows, scores.counts, scores.means.clip(0, 1), foreseen)
         self.has_chances = pool.scores.are_marks
         self._scores = scores

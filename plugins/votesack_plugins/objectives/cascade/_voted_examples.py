@@ -18,7 +18,7 @@ from votesack.plugin import Floats, Ints
 from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.evidence._subset_votes import SubsetVotes, own_table
-from votesack_plugins.objectives.cascade._examples import MOST_ROWS, Examples, blend
+from votesack_plugins.objectives.cascade._examples import Examples, blend
 from votesack_plugins.rules._batch_accumulators import Standing
 from votesack_plugins.rules._forecast import Foreseen
 from votesack_plugins.rules._graph import lottery_ticket
@@ -35,12 +35,12 @@ class VotedExamples(Examples):
     def __init__(
         self, pool: votesack.Pool, model: Model, goal: plugin.Goal, foreseen: Foreseen | None = None
     ) -> None:
-        rows = model.records.rows[: min(MOST_ROWS, _MOST_CELLS // max(len(model.labels), 1))]
+        rows = model.records.rows[: _MOST_CELLS // max(len(model.labels), 1)]
         super().__init__(pool, rows, model.records.weights, pool.accuracy, foreseen)
         self.labels = model.labels
         # Closed labels are too few to draw lots with.
         self.draws_lots = not model.labels
-        self.truth = model.truth[rows]
+        self.truth = model.truth[self.rows]
         self._votes = SubsetVotes(model, pool.names)
         self._model = model
         self._by_likelihood = goal.metric.needs_probabilities
