@@ -67,10 +67,10 @@ def table(*, has_truth=True):
         votes.loc[rng.random(len(votes)) < 0.1, name] = votes[name].str.upper()
         votes.loc[rng.random(len(votes)) < 0.05, name] = "sorry"
         votes.loc[rng.random(len(votes)) < 0.1, [name, f"{name}_confidence"]] = None
-    # On one topic, m1 is always right.
-    votes["topic"] = rng.choice(["home", "away"], len(votes))
-    votes.loc[votes["topic"] == "home", "m1"] = votes["truth"]
-    votes.loc[(votes["topic"] == "away") & (votes.index % 2 == 0), "m1"] = "x0"
+    # A topic on which m3 is right, and m1 is not.
+    votes["topic"] = np.where(
+        (votes["m3"] == votes["truth"]) & (votes["m1"] != votes["truth"]), "home", "away"
+    )
     votes = votes.assign(w=rng.uniform(0.2, 3, len(votes)), g=votes.index // 3, t=votes.index)
     return votes if has_truth else votes.assign(truth=votes["truth"].where(votes.index % 4 > 0))
 

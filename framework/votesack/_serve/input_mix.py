@@ -34,20 +34,15 @@ def mix_of(featurizer: Featurizer, column: InputColumn, independent: float) -> M
     choosing = random_rows(len(column), -(-len(column) // _CHOOSING))
     trial = featurizer.transform(column[choosing])
     commonest = np.argsort(-_nonzero(trial, axis=0), kind="stable")[:_MOST_TRAITS]
-    # Rounded up, so that a category's own value, which is often the median, stays below it.
-    thresholds = np.floor(np.median(dense_columns(trial, commonest), axis=0) * 1e4 + 1) / 1e4
     if len(commonest) == trial.shape[1]:
         choosing = choosing[:0]
     counted = featurizer.transform(np.delete(column, choosing, axis=0))
-    # A value that most examples have lies on its median, and its trait is to reach that.
     features = dense_columns(counted, commonest)
-    thresholds -= 2e-4 * ~(features > thresholds).any(axis=0)
     return Mix(
         examples=round(independent * len(features)),
         blank=round(independent * np.count_nonzero(_nonzero(counted, axis=1) == 0)),
         features=commonest.tolist(),
-        thresholds=thresholds.round(4).tolist(),
-        above=np.rint(independent * (features > thresholds).sum(axis=0)).astype(int).tolist(),
+        above=np.rint(independent * (features > 0).sum(axis=0)).astype(int).tolist(),
     )
 
 
@@ -62,9 +57,7 @@ def traits_of(mix: Mix, featurizer: Featurizer, column: InputColumn, independent
         return Trait((before, mix.examples), now, f"the share of {value!r}" if is_named else otherwise)
 
     known = [place for place, feature in enumerate(mix.features) if feature < features.shape[1]]
-    above = dense_columns(features, np.array(mix.features, dtype=np.intp)[known]) > np.take(
-        mix.thresholds, known
-    )
+    above = dense_columns(features, np.array(mix.features, dtype=np.intp)[known]) > 0
     return [
         trait(mix.blank, _nonzero(features, axis=1) == 0, "the share of blank or unseen values"),
         *(

@@ -38,9 +38,10 @@ _COST_QUANTILE = 0.99
 _FOLDS_TO_VALIDATE, _SETS_TO_SERVE = 5, 10
 # With so many examples for each feature, a fit is nearly as good on new ones, and needs no sets.
 _EXAMPLES_PER_FEATURE = 30
-# In nats: what a trait must gain from an input, and what all of them must gain beyond that. Noise passes the
-# second about once in 500 times.
-_TRAIT_GAIN, _INPUT_GAIN = 1.0, 7.0
+# In nats: what a trait must gain from an input. Noise passes one time in ten, and is then shrunk hard.
+_TRAIT_GAIN = 1.0
+# What all traits must gain beyond that: so much, and so much for each. Noise passes about one time in 100.
+_INPUT_GAIN, _FOR_EACH_TRAIT = 5.0, 0.45
 # Of all inputs together, which keeps the saved file under 2 MB.
 _MOST_WEIGHTS = 240_000
 # Fewer values than this make too coarse a lottery.
@@ -175,7 +176,7 @@ class _Fit:
         regressions, room = {}, _MOST_WEIGHTS
         for place, (name, featurizer, ridge) in enumerate(inputs):
             found = ridge.validated(left, self._folds)
-            if np.maximum(found.gains - _TRAIT_GAIN, 0).sum() < _INPUT_GAIN:
+            if np.maximum(found.gains - _TRAIT_GAIN, 0).sum() < _INPUT_GAIN + _FOR_EACH_TRAIT * left.shape[1]:
                 continue
             is_wide = ridge.width * _EXAMPLES_PER_FEATURE > len(self.rows)
             sets = _SETS_TO_SERVE if is_wide and self._tells_apart else 1

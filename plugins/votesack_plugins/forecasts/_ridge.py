@@ -51,6 +51,8 @@ class Ridge:
         """`targets` are examples × targets, and `folds` number the examples' folds from 0."""
         count, total = targets.shape[1], float(self._squares.sum())
         best = Validated(np.full(count, np.inf), np.zeros(count), np.zeros_like(targets))
+        if not total:
+            return best
         spreads = self._counts @ targets**2 / self._counts.sum()
         active = np.flatnonzero(spreads > 1e-12)
         seen = self._seen(folds, int(folds.max()) + 1)

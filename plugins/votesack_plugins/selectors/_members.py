@@ -11,8 +11,11 @@ Order = Literal["ratio", "accuracy", "gain"]
 
 
 def own_merit(search: plugin.Search) -> Floats:
-    """Each affordable member's accuracy. In a pool without any, what it scores alone, from 0 upward."""
+    """Each affordable member's accuracy, or mean score from 0 to 1; or else what it scores alone, from 0."""
     candidates = search.budget.affordable
+    if search.pool.scores:
+        lowest, highest = search.pool.scores.range
+        return np.asarray((search.pool.accuracy[candidates] - lowest) / (highest - lowest or 1)).clip(0, 1)
     if search.pool.has_accuracy:
         return search.pool.accuracy[candidates]
     errors = search.consider_each([], candidates)

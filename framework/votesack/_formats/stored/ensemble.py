@@ -116,7 +116,6 @@ class _Mix3(Config):
     examples: int
     blank: int
     features: list[int]
-    thresholds: list[float]
     above: list[int]
 
 

@@ -66,6 +66,8 @@ class Rankings:
         self._columns = memoised(self._columns_of, _MEMBERS_CACHED)
         self._routed: dict[frozenset[int], _Routed | None] = {}
         self._candidates: list[int] = []
+        self._is_crowded = False
+        """Whether the candidates do not fit the hard limits together, once `explore` has run."""
 
     def under(self, mean_budget: float) -> "Rankings":
         limited = copy.copy(self)
@@ -87,6 +89,8 @@ class Rankings:
         budget, single = search.budget, search.best_single.members
         used = self._routers.most_used(budget.affordable)[:_MOST_CANDIDATES]
         candidates = self._candidates = list(dict.fromkeys([*single, *used]))
+
+        self._is_crowded = not budget.fits(candidates)
 
         def merit(members: frozenset[int]) -> float:
             return self._routers.bound({*budget.required, *members}, self._budget) - self._penalty * len(
@@ -113,10 +117,19 @@ class Rankings:
 
     def remarks(self, members: Members) -> list[str]:
         routed = self._router(members)
-        if routed is None or not routed.cost < _MOSTLY_SPENT * self._budget < math.inf:
+        if routed is None:
             return []
         everyone = {*members, *self._candidates}
-        if self._routers.bound(everyone, self._budget) - routed.skill < self._penalty * len(everyone):
+        is_enough = self._routers.bound(everyone, self._budget) - routed.skill < self._penalty * len(everyone)
+        if self._is_crowded and self.examples.is_informed and not is_enough:
+            return [
+                "More members would be worth routing to, but they are not allowed together. `budget` limits "
+                "their total, since a missing answer is passed on. To limit each call alone, `exclude` the "
+                "dear ones."
+            ]
+        if not routed.cost < _MOSTLY_SPENT * self._budget < math.inf:
+            return []
+        if is_enough:
             reason = "No dearer member, of those that it may use, is foretold to do better."
         else:
             reason = (
