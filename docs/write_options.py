@@ -13,7 +13,7 @@ INTRODUCTION = """\
 
 No option is ignored in silence: it has its effect, or it is refused by name, or a note says why it has none.
 
-An [objective](selecting.md#objectives) declares what it needs, and which of five options its scores honour.
+An [objective](selecting.md#objectives) declares what it needs, and which of six options its scores honour.
 It refuses the others, except `groups`, which the estimate follows in any case. All other options hold for
 every objective on labels.
 """
@@ -24,6 +24,7 @@ REMARKS = """\
   objectives that need an accuracy, and there is no estimate, promise or use of confidences.
 - The objectives that need an accuracy meet a `quorum` by choosing enough members. Their prediction takes it
   that those answer.
+- A [scored pool](scores.md#the-figures) refuses the options and the metrics that are about labels.
 - An objective on points refuses `promise`, and all the options that describe votes on labels.
 """
 

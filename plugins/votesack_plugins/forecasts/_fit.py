@@ -42,8 +42,8 @@ _EXAMPLES_PER_FEATURE = 30
 _TRAIT_GAIN = 1.0
 # What all traits must gain beyond that: so much, and so much for each. Noise passes about one time in 100.
 _INPUT_GAIN, _FOR_EACH_TRAIT = 5.0, 0.45
-# Of all inputs together, which keeps the saved file under 2 MB.
-_MOST_WEIGHTS = 240_000
+# For all inputs together, which keeps the saved file under 2 MB. A weight seldom has over three characters.
+_MOST_BYTES, _BYTES_PER_WEIGHT = 1_400_000, 5
 # Fewer values than this make too coarse a lottery.
 _VALUES_FOR_LOTS = 50
 # Of the variance of a member's scores. Honest inputs seldom explain a third.
@@ -173,18 +173,23 @@ class _Fit:
             map(self._featurized, self._inputs.columns), key=lambda own: (own.ridge.width, own.name)
         )
         left = traits.values.copy()
-        regressions, room = {}, _MOST_WEIGHTS
+        regressions, room = {}, _MOST_BYTES
         for place, (name, featurizer, ridge) in enumerate(inputs):
             found = ridge.validated(left, self._folds)
             if np.maximum(found.gains - _TRAIT_GAIN, 0).sum() < _INPUT_GAIN + _FOR_EACH_TRAIT * left.shape[1]:
                 continue
             is_wide = ridge.width * _EXAMPLES_PER_FEATURE > len(self.rows)
             sets = _SETS_TO_SERVE if is_wide and self._tells_apart else 1
-            most = max(1, room // (len(inputs) - place) // (sets * ridge.width))
+            fixed, per_trait = _bytes_of(featurizer), sets * ridge.width * _BYTES_PER_WEIGHT
+            if fixed + per_trait > room:
+                raise votesack.VotesackError(
+                    f"inputs: with {name!r}, they are too many to save; leave some out"
+                )
+            most = max(1, (room // (len(inputs) - place) - fixed) // per_trait)
             kept = np.argsort(-found.gains)[: min(most, np.count_nonzero(found.gains > _TRAIT_GAIN))]
             weights = ridge.weights(left[:, kept], found.penalties[kept], set_of(self._tickets, sets), sets)
             regressions[name] = _saved(featurizer, kept, weights)
-            room -= weights.size
+            room -= fixed + len(kept) * per_trait
             self._note_giveaway(name, traits, kept, found.predictions[:, kept])
             left[:, kept] -= found.predictions[:, kept]
         needs_lots = regressions and (
@@ -232,6 +237,12 @@ class _Fit:
         for name in names:
             use = "only draws lots" if needs_lots and name == self.lots else "is not used"
             self.notes.append(f"The input {name!r} told nothing beyond {beyond}, so it {use}.")
+
+
+def _bytes_of(featurizer: plugin.Featurizer) -> int:
+    """When it is saved, each string in a list stands indented on a line of its own."""
+    text = featurizer.model_dump_json()
+    return len(text) + text.count(",") + 14 * text.count('","')
 
 
 def _saved(featurizer: plugin.Featurizer, traits: Ints, weights: Floats32) -> Regression:
