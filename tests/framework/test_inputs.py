@@ -29,6 +29,21 @@ def test_a_note_says_how_each_input_is_read():
     assert told.inputs.columns["size"].ndim == 1
 
 
+def test_one_bad_cell_does_not_turn_numbers_into_categories():
+    table = traffic(60).astype(object)
+    table.loc[4, "size"] = "#DIV/0!"
+    with pytest.raises(VotesackError, match=r"'size'.*'#DIV/0!'.*another `kind`"):
+        routed(table, inputs=["size"])
+
+
+def test_a_tasks_rows_must_agree_on_its_input_but_for_letter_case(write):
+    text = "task,worker,score,topic\n1,a,1,law\n1,b,0,{}\n2,a,0,\n2,b,1,code\n"
+    pool = votesack.read_pool({"name": ["a", "b"]}, write(text.format("Law")), inputs=["topic"])
+    assert pool.inputs.columns["topic"].tolist() == ["law", "code"]
+    with pytest.raises(VotesackError, match="row 3 differs"):
+        votesack.read_pool({"name": ["a", "b"]}, write(text.format("code")), inputs=["topic"])
+
+
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_every_format_gives_the_same_ensemble_and_decisions(tmp_path, suffix):
     table, path = traffic(600), tmp_path / f"votes.{suffix}"

@@ -44,6 +44,7 @@ def test_tables_as_people_save_them_give_the_same_pool(write, text):
     [
         ("a_score,b_score\n1,good\n", "'b_score'.*'good'"),
         ("a_score,b_score\n1,inf\n", "'b_score'"),
+        ("a_score,b,b_score\n1,,1\n", "every answer of 'b' is blank"),
         ("a_score,b\n1,x\n", "there is no 'b_score'"),
         ("id,a_score,b_score\n1,1,0\n2,1,1\nTotal,2,1\n", "totals row"),
     ],

@@ -157,6 +157,12 @@ def _with_known_scores(pool: Pool) -> Pool:
         raise VotesackError(
             f"{pool._source}: {listed(unscored)} has no score at all; score it, or leave it out"
         )
+    if mute := [
+        name for name, own in zip(pool.names, pool.scores.replies.codes, strict=True) if own.max() < 0
+    ]:
+        raise VotesackError(
+            f"{pool._source}: every answer of {listed(mute)} is blank; fill that column in, or remove it"
+        )
     if (rows := np.flatnonzero(is_known.any(axis=0))).size == pool.examples:
         return pool
     note = f"{pool.examples - len(rows):,} examples have no score at all, and are left out."

@@ -10,6 +10,7 @@ import numpy as np
 from votesack._data import limits
 from votesack._data.inputs import InputColumn, Takes
 from votesack._data.labels import label_of
+from votesack._data.numbers import parse_number
 from votesack._data.text import ID_TITLE, fold, to_text
 from votesack._formats.numeric_cells import NotNumericError, numbers_in
 from votesack._plugin import defaults
@@ -19,6 +20,8 @@ _BRACKETED = re.compile(r"\s*[\[({]([^\[\]]*)[\])}]\s*")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;]+")
 # A longer value is prose, even where it recurs.
 _LONGEST_CATEGORY = 60
+# A column with so many numbers is one of numbers, with a few mistakes.
+_NEARLY_ALL = 0.9
 
 
 def column_of(cells: Sequence[Any], takes: Takes, where: str, row_numbers: Sequence[int]) -> InputColumn:
@@ -29,7 +32,7 @@ def column_of(cells: Sequence[Any], takes: Takes, where: str, row_numbers: Seque
     try:
         numbers = _vectors(cells, row_numbers) if _are_vectors(cells) else _single_numbers(cells, row_numbers)
     except NotNumericError as error:
-        raise VotesackError(f"{where}: {error}") from None
+        raise VotesackError(f"{where}: {error}; mend it, or give the input another `kind`") from None
     limits.VECTOR_WIDTH.check(numbers.shape[1], where)
     if (endless := np.isinf(numbers).any(axis=1)).any():
         raise VotesackError(f"{where}: row {row_numbers[int(endless.argmax())]} has an infinite number")
@@ -46,7 +49,10 @@ def guessed_kind(title: str, cells: Sequence[Any]) -> str:
         _single_numbers(cells, range(len(cells)))
         return defaults.FEATURIZER_FOR_NUMBERS
     texts = [text for cell in cells if (text := to_text(cell).strip())]
-    distinct = set(texts)
+    if sum(parse_number(text) is not None for text in texts) >= _NEARLY_ALL * len(texts):
+        # Reading them names the cell that is none.
+        return defaults.FEATURIZER_FOR_NUMBERS
+    distinct = set(map(str.casefold, texts))
     recur = 2 * len(distinct) <= len(texts) and np.median(list(map(len, distinct))) <= _LONGEST_CATEGORY
     are_codes = all(
         text.isascii() and " " not in text and len(text) <= _LONGEST_CATEGORY for text in distinct

@@ -90,6 +90,9 @@ class InputsReader:
         sources = _first_rows(examples)
         sources[examples[given]] = given
         theirs, ours = column[sources[examples[given]]], column[given]
+        if column.ndim == 1:
+            for place in np.flatnonzero(theirs != ours):
+                theirs[place], ours[place] = theirs[place].casefold(), ours[place].casefold()
         differs = (
             ((theirs != ours) & (ours == ours)).reshape(len(given), -1).any(axis=1) if given.size else given
         )
