@@ -21,7 +21,8 @@ REMARKS = """\
 - With a `mean_budget`, `weighted` hands over to `cascade`. That takes no `quorum`, since a cascade may stop
   at one answer.
 - `missing="unasked"` gives each member's accuracy, but no votes side by side. So it goes with the
-  objectives that need an accuracy, and there is no estimate, promise or use of confidences.
+  objectives that need an accuracy, and there is no estimate, promise or use of confidences. Among scores, it
+  only says what a blank means.
 - The objectives that need an accuracy meet a `quorum` by choosing enough members. Their prediction takes it
   that those answer.
 - A [scored pool](scores.md#the-figures) refuses the options and the metrics that are about labels.

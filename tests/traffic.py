@@ -114,3 +114,10 @@ def assert_all_drivers_agree(ensemble, table):
             assert [getattr(one, part) for one in found] == pytest.approx(
                 [getattr(one, part) for one in expected], abs=1e-7
             ), part
+
+
+def with_clients(rows, seed):
+    """Each of 600 clients has a topic, and sends a few of the rows. m2 is better than the others."""
+    table = traffic(rows, seed, lift=3, skills=(-1.5, -1.5, -0.5))
+    number = np.random.default_rng(seed + 1000).integers(200, size=rows)
+    return table.assign(client=table["topic"] + "-" + number.astype(str))

@@ -10,12 +10,13 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import votesack
-from traffic import NAMES, routed, traffic
+from traffic import NAMES, assert_all_drivers_agree, routed, traffic, with_clients
 from votesack import VotesackError
 
 INPUTS = ["topic", "prompt", "size", "embedding"]
@@ -72,7 +73,8 @@ def test_a_copy_of_the_truth_or_of_a_score_is_noted():
     )
     copied = routed(marks.assign(judge=marks["m2_score"] * 5), inputs=["judge"])
     assert "gives away the scores of 'm2'" in " ".join(copied.notes)
-    assert "gives away" not in " ".join(routed(marks, inputs=INPUTS).notes)
+    for table in (marks.sort_values("m0_score"), votes.sort_values("truth")):
+        assert "gives away" not in " ".join(routed(table, inputs=INPUTS).notes)
 
 
 def test_a_missing_input_is_an_error_by_name():
@@ -142,6 +144,39 @@ def test_drift_names_the_input_whose_mix_has_moved(name):
     assert name in [drift.input for drift in ensemble.evaluate(shifted).drift]
 
 
+def test_a_category_with_many_rare_values_raises_no_false_alarm():
+    ensemble = routed(with_clients(2000, 0), inputs=["client"]).ensemble
+    assert ensemble.inputs == ["client"]
+    assert (
+        sum(
+            any(own.input for own in ensemble.evaluate(with_clients(1000, seed)).drift)
+            for seed in range(1, 6)
+        )
+        == 0
+    )
+
+
+def test_drivers_agree_on_single_precision_numbers_and_blank_vectors():
+    table = traffic(900, skills=(0, 0, 2)).astype({"size": "float32"})
+    table["embedding"] = [[] if row % 5 == 0 else cell for row, cell in enumerate(table["embedding"])]
+    for name in ("size", "embedding"):
+        ensemble = routed(table, (1, 1, 10), inputs=["topic", name], mean_budget=2.5).ensemble
+        assert_all_drivers_agree(ensemble, table[:200])
+        rows = table[:9].to_dict("records")
+        assert ensemble.decide_many(lambda member, wanted: [member] * len(wanted), 9, inputs=rows) == [
+            ensemble.decide(str, inputs=row) for row in rows
+        ]
+
+
+@pytest.mark.parametrize("first", ["[1, 2, 3]", "(...)"])
+def test_a_prompt_that_looks_like_a_vector_is_text(first):
+    table = traffic(30)
+    table.loc[0, "prompt"] = first
+    assert votesack.read_pool({"name": NAMES}, table, inputs=["prompt"]).inputs.columns["prompt"][0] == first
+    with pytest.raises(VotesackError, match="cut short"):
+        routed(table.assign(embedding="[0.1 0.2 ... 0.3]"), inputs=["embedding"])
+
+
 def test_serving_imports_no_more_than_a_plain_cascade(tmp_path):
     def packages(name, **options):
         routed(
@@ -194,6 +229,15 @@ def test_the_estimator_selects_members_by_its_features(form, inputs, limit):
     assert plain.fit(form(seen), labels).score(form(new), truth) < 0.8
     assert pickle.loads(pickle.dumps(dynamic)).score(form(new), truth) > 0.93
     assert dynamic.predict_proba(form(new)).sum(axis=1) == pytest.approx(1)
+
+
+def test_the_estimator_reads_each_column_of_a_mixed_frame_by_its_type():
+    table = traffic(300)
+    features = table[["size", "prompt", "embedding"]].assign(code=pd.Categorical(table.index % 3))
+    estimator = votesack.BudgetedVotingClassifier([("guess", DummyClassifier())], inputs=True, estimate=False)
+    notes = " ".join(estimator.fit(features, table["m0_score"]).result_.notes)
+    assert "'prompt' as text, 'embedding' as vector" in notes
+    assert "'code', read as category" in notes
 
 
 def test_the_estimator_takes_texts_and_names_a_column_that_is_not_there():

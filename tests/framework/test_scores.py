@@ -74,6 +74,64 @@ def test_a_blank_score_is_unknown_and_is_noted():
     assert (found.checked, found.value) == (450, pytest.approx(known))
 
 
+def flaky(rows=1000):
+    """m0 passes nine in ten of the calls that it answers, but answers only a third."""
+    table = traffic(rows, lift=0, skills=(1.5, 0.7, -1))
+    table.loc[table.index % 3 > 0, ["m0", "m0_score"]] = None
+    return table
+
+
+def test_a_call_that_failed_has_the_lowest_score_and_a_note():
+    table = flaky()
+    result = routed(table, budget=1)
+    assert result.members == ["m1"]
+    assert any("calls that failed" in note and 'missing="unasked"' in note for note in result.notes)
+    forced = routed(table, budget=1, include="m0", estimate=True)
+    share = table["m0_score"].sum() / len(table)
+    assert [forced.value, forced.estimate.value, forced.ensemble.evaluate(table).value] == pytest.approx(
+        [share] * 3
+    )
+    assert forced.ensemble.evaluate(table).drift == []
+
+
+def test_a_member_that_was_not_asked_is_judged_where_it_was():
+    table = flaky().assign(m0_confidence=None, m1_confidence=None, m2_confidence=None)
+    for result in (
+        routed(table, budget=1, missing="unasked"),
+        routed(as_long(table).dropna(subset="score"), budget=1),
+    ):
+        assert (result.members, result.value) == (["m0"], pytest.approx(table["m0_score"].mean()))
+
+
+@pytest.mark.parametrize("kind", ["marks", "grades"])
+@pytest.mark.parametrize("known", [2, 6, 30])
+def test_intervals_hold_with_few_known_scores(kind, known):
+    ensemble = routed(traffic(900, kind=kind), inputs=["topic"]).ensemble
+    truth, held = ensemble.evaluate(traffic(20_000, 99, kind=kind)).value, 0
+    for seed in range(40):
+        table = traffic(150, seed, kind=kind)
+        table.loc[known:, [f"{name}_score" for name in NAMES]] = None
+        found = ensemble.evaluate(table)
+        held += found.low <= truth <= found.high
+    assert held >= 36
+
+
+def test_an_outlier_is_noted_and_does_not_widen_the_margin_of_a_match():
+    table = traffic(3000, kind="grades", lift=2.5, skills=(0, 0, 1))
+    table.loc[3, "m2_score"] = -99
+    result = routed(table, (1, 1, 10), inputs=["topic"], mean_budget=5, estimate=True)
+    assert any("such as -99, lie far outside the others' range of 1 to 10" in note for note in result.notes)
+    assert result.matches.margin == pytest.approx(0.09)
+
+
+def test_beside_a_truth_a_column_that_ends_in_score_is_what_it_always_was():
+    table = traffic(100, kind="closed")[["truth", *NAMES]].rename(columns={"m1": "m0_score"})
+    assert votesack.read_pool(votes=table).names == ("m0", "m0_score", "m2")
+    assert votesack.read_pool({"name": ["m0"]}, table.assign(**{"m0 score": 1})).examples == 100
+    with pytest.raises(VotesackError, match="remove or rename 'truth'"):
+        routed(traffic(20).drop(columns=NAMES).assign(truth="x"))
+
+
 def test_the_answer_is_served_whole_whatever_it_is():
     ensemble = routed(traffic(600), inputs=["topic"]).ensemble
     call = {"tool": "run", "arguments": [1, 2]}
@@ -130,7 +188,6 @@ def test_drift_names_the_member_whose_scores_fell():
         {"quorum": 2},
         {"labels": ["a"]},
         {"match": "loose"},
-        {"missing": "unasked"},
         {"metric": "f1_macro"},
         {"objective": "weighted"},
         {"objective": "binary"},
@@ -176,6 +233,10 @@ def test_an_experiment_compares_mean_scores_with_and_without_inputs(cli, tmp_pat
     plain, informed = votesack.run(path, tmp_path / "out")
     assert 5.5 < plain.heldout_value < 6.5 < 7.5 < informed.heldout_value < 8.5
     assert informed.result.routes["topic"]["law"].first == {"m2": 1}
+    shown = cli("run", path, "--out", tmp_path / "out").out
+    assert f"{informed.heldout_value:.4g}" in shown
+    assert "%" not in shown
     summary = cli("summary", tmp_path / "out").out
     assert f"{informed.heldout_value:.4g}" in summary
+    assert "mean score, held out" in summary.lower()
     assert cli("report", tmp_path / "out").code == 0

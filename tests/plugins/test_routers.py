@@ -11,7 +11,16 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import votesack
-from traffic import NAMES, TOPICS, assert_all_drivers_agree, random_words, routed, traffic, with_gaps
+from traffic import (
+    NAMES,
+    TOPICS,
+    assert_all_drivers_agree,
+    random_words,
+    routed,
+    traffic,
+    with_clients,
+    with_gaps,
+)
 from votesack import VotesackError, plugin
 from votesack_plugins.featurizers import Text
 from votesack_plugins.featurizers._terms import terms_of
@@ -101,7 +110,8 @@ def test_an_input_that_tells_nothing_changes_nothing(kind, confidences, name):
     )
     plain, idle = (routed(table, (1, 2, 9), inputs=inputs, mean_budget=4) for inputs in (None, [name]))
     assert idle.ensemble == plain.ensemble
-    assert f"The input {name!r} told nothing beyond noise, so it is not used." in " ".join(idle.notes)
+    assert f"The input {name!r}, read as" in idle.notes[0]
+    assert "told nothing beyond noise, so it is not used." in idle.notes[0]
 
 
 def test_an_id_beside_a_category_draws_the_lots_that_spend_the_budget():
@@ -112,7 +122,9 @@ def test_an_id_beside_a_category_draws_the_lots_that_spend_the_budget():
     assert coarse.expected_cost == 1
     assert "Spending comes in steps" in " ".join(coarse.notes)
     assert fine.ensemble.evaluate(new).mean_cost == pytest.approx(2.5, rel=0.08)
-    assert "'id' told nothing beyond the other inputs, so it only draws lots" in " ".join(fine.notes)
+    assert "'id', read as category, told nothing beyond the other inputs, so it only draws lots" in " ".join(
+        fine.notes
+    )
 
 
 def test_the_given_prompts_are_forecast_like_new_ones():
@@ -174,7 +186,26 @@ def test_under_a_hard_budget_it_chooses_among_those_that_fit():
     assert routed(table, (1, 1, 10), budget=10).members == ["m2"]
     crowded = routed(table, (3, 3, 10), budget=5, inputs=["topic"])
     assert len(crowded.members) == 1
-    assert "`budget` limits their total" in " ".join(crowded.notes)
+    assert "the limits do not allow them together" in " ".join(crowded.notes)
+
+
+def test_with_few_seats_it_finds_the_pair_that_can_spend_the_budget():
+    """By a bound that draws lots, the cheapest and the dearest would be best."""
+    table = traffic(3000, skills=(0, 0, 3))
+    assert routed(table, (1, 1.5, 10), inputs=["topic"], mean_budget=3.5, max_members=2).members == [
+        "m0",
+        "m1",
+    ]
+
+
+def test_with_an_id_a_category_of_rare_values_keeps_its_budget_on_new_examples():
+    spent = []
+    for seed in range(4):
+        result = routed(with_clients(2000, seed), (1, 1, 10), inputs=["client", "id"], mean_budget=3)
+        spent.append(result.ensemble.evaluate(with_clients(5000, seed + 10)).mean_cost / result.expected_cost)
+    assert np.mean(spent) == pytest.approx(1, abs=0.05)
+    alone = routed(with_clients(2000, 0), (1, 1, 10), inputs=["client"], mean_budget=3)
+    assert "An id among the `inputs` would mend that" in alone.notes[0]
 
 
 def test_a_router_may_have_many_specialists():

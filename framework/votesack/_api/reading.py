@@ -23,6 +23,7 @@ from votesack._data.reading import Reading
 from votesack._formats.giveaways import giveaways
 from votesack._formats.guessed_members import members_in
 from votesack._formats.members import read_members
+from votesack._formats.score_gaps import with_gaps_settled
 from votesack._formats.suspects import repeats, suspects
 from votesack._formats.tables.table import TableSource
 from votesack._formats.votes import with_recorded
@@ -35,7 +36,7 @@ _log = logging.getLogger("votesack")
 _NEED_THE_TABLE = ("weights", "groups", "time", "missing")
 _ABOUT_SPELLING = ("labels", "match")
 _NEED_NO_VOTES = (*_ABOUT_SPELLING, "quorum")
-_NOT_FOR_SCORES = (*_NEED_NO_VOTES, "missing", "infer_truth", "reference")
+_NOT_FOR_SCORES = (*_NEED_NO_VOTES, "infer_truth", "reference")
 
 
 @taking(DataOptions)
@@ -87,7 +88,7 @@ def _with_votes(
     notes: list[str] = []
     if pool.scores:
         _refuse_for_scores(reading)
-        pool = _with_known_scores(pool)
+        pool, notes = with_gaps_settled(pool)
     notes += giveaways(pool)
     if pool.sparse and transcript:
         notes += _unused_when_sparse(transcript, reading, has_members_table=members is not None)
@@ -147,26 +148,6 @@ def _refuse_for_scores(reading: Reading) -> None:
             raise VotesackError(
                 f"{option}: it applies to answers that can be compared, and these have scores"
             )
-
-
-def _with_known_scores(pool: Pool) -> Pool:
-    """Without the examples that have no score at all."""
-    assert pool.scores is not None
-    is_known = ~np.isnan(pool.scores.values)
-    if unscored := [name for name, own in zip(pool.names, is_known, strict=True) if not own.any()]:
-        raise VotesackError(
-            f"{pool._source}: {listed(unscored)} has no score at all; score it, or leave it out"
-        )
-    if mute := [
-        name for name, own in zip(pool.names, pool.scores.replies.codes, strict=True) if own.max() < 0
-    ]:
-        raise VotesackError(
-            f"{pool._source}: every answer of {listed(mute)} is blank; fill that column in, or remove it"
-        )
-    if (rows := np.flatnonzero(is_known.any(axis=0))).size == pool.examples:
-        return pool
-    note = f"{pool.examples - len(rows):,} examples have no score at all, and are left out."
-    return _noted(pool.take(rows), [note])
 
 
 def answers_from(

@@ -96,7 +96,7 @@ class Score(Record):
     For a scored pool it is the mean score, as `value` is.
     """
     error: float
-    """Computed directly, so it stays exact where the accuracy rounds to 1."""
+    """Computed directly, so it stays exact where the accuracy rounds to 1. For a mean score, its negative."""
     metric: str = defaults.METRIC
     """The kind of metric that `value` is in."""
     value: float | None = Field(default_factory=lambda fields: fields["accuracy"])

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from votesack._api.result import Route, Usage
+from votesack._data.inputs import as_first_spelt
 from votesack._data.types import Ints
 from votesack._plugin import defaults
 from votesack._serve.building import Rehearsal
@@ -42,9 +43,7 @@ def routes_in(rehearsal: Rehearsal) -> dict[str, dict[str, Route]] | None:
     routes = {}
     for name, column in inputs.columns.items():
         if inputs.featurizers[name]["kind"] == defaults.FEATURIZER_FOR_CATEGORIES:
-            # Any letter case is one category, and is shown as it first stands.
-            spellings: dict[str, str] = {}
-            values = [spellings.setdefault(value.casefold(), value) for value in column.tolist()]
+            values = as_first_spelt(column)
             by_example = np.array(values, dtype=object)
             routes[name] = {
                 value: _route(rehearsal, np.flatnonzero(by_example == value), firsts)

@@ -77,7 +77,9 @@ def frontier(
     options.check_output(out, members, votes, truth)
     options.check_plot(plot, members, votes, truth)
     pool = _pool(members, votes, truth, given, cascade=cascade)
-    is_figure = target is not None and target not in pool.names and parse_number(target.strip())
+    is_figure = parse_number(target.strip()) if target is not None and target not in pool.names else None
+    if is_figure and is_figure.unit == "%" and pool.scores and not pool.scores.are_marks:
+        raise votesack.VotesackError("--target: these scores are no pass rates, so give it in their own unit")
     goal = options.fraction_from(target or "", "--target") if is_figure else target
     with progress.shown() as report:
         found = votesack.frontier(pool, **given, target=goal, cascade=cascade, steps=steps, progress=report)

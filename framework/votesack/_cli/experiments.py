@@ -39,10 +39,17 @@ def run(
 
 def _show(runs: "list[votesack.Run]", out: Path) -> None:
     from votesack._cli.terminal import say, show_table
-    from votesack._experiments.naming import BUDGETS, limits_text, title, varying
+    from votesack._experiments.naming import BUDGETS, is_scored, limits_text, title, varying
 
     def cell(value: Any, form: str) -> str:
         return "" if value is None else format(value, form) if isinstance(value, float) else str(value)
+
+    def held_out(run: "votesack.Run") -> str:
+        return (
+            ""
+            if run.result is None or run.heldout_value is None
+            else run.result._metric._shown(run.heldout_value)
+        )
 
     differing = varying(runs, but=(*BUDGETS, "train_size"))
     figure = "agreement" if any(run.heldout_stand_in for run in runs) else "accuracy"
@@ -54,13 +61,11 @@ def _show(runs: "list[votesack.Run]", out: Path) -> None:
         ">seed": [cell(run.config["seed"], "") for run in runs],
         ">cost": [cell(run.cost, ".4g") for run in runs],
         ">mean cost": [cell(run._spending if "mean_budget" in run.config else None, ".4g") for run in runs],
-        ">error": [cell(run.result and run.result.error, ".4g") for run in runs],
-        f">held-out {figure}": [cell(run.heldout_accuracy, ".2%") for run in runs],
+        ">error": ["" if is_scored(run) else cell(run.result and run.result.error, ".4g") for run in runs],
+        f">held-out {figure}": ["" if is_scored(run) else cell(run.heldout_accuracy, ".2%") for run in runs],
+        ">held-out score": [held_out(run) if is_scored(run) else "" for run in runs],
         ">held-out metric": [
-            run.result._metric._shown(run.heldout_value)
-            if run.result and run.heldout_value is not None and "metric" in run.labels
-            else ""
-            for run in runs
+            held_out(run) if "metric" in run.labels and not is_scored(run) else "" for run in runs
         ],
         ">answered": [cell(run.heldout_coverage, ".1%") for run in runs],
         "in place of the truth": [run.heldout_stand_in or "" for run in runs],

@@ -70,7 +70,10 @@ def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
 
 def _inputs_from(flag: str) -> list[Any]:
     """Titles with commas between them, or JSON."""
-    specs = parsed_value(flag) if flag.lstrip().startswith(("{", "[")) else flag.split(",")
+    if not flag.lstrip().startswith(("{", "[")):
+        return flag.split(",")
+    if isinstance(specs := parsed_value(flag), str):
+        raise VotesackError(f"--inputs: {quoted(flag)} is not JSON; give each such input a flag of its own")
     return specs if isinstance(specs, list) else [specs]
 
 

@@ -102,6 +102,10 @@ def evaluate(
     is_share = not is_scored or bool(loaded.expected and loaded.expected.metric["kind"] == METRIC_FOR_MARKS)
     if least is not None and is_share and not 0 <= least <= 1:
         raise votesack.VotesackError("--fail-under: should be from 0 to 1, or a percentage like 90%")
+    if not is_share and "%" in (fail_under or ""):
+        raise votesack.VotesackError(
+            "--fail-under: these scores are no pass rates, so give it in their own unit"
+        )
     found = loaded.evaluate(
         votes,
         truth=truth,

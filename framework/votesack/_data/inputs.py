@@ -32,3 +32,9 @@ def form_of(column: InputColumn) -> Takes:
 def column_name(spec: str | Mapping[str, Any]) -> str:
     """Of one entry of the option `inputs`."""
     return spec if isinstance(spec, str) else str(spec["column"])
+
+
+def as_first_spelt(column: InputColumn) -> list[str]:
+    """A category's values. Those that differ only in letter case are one."""
+    spellings: dict[str, str] = {}
+    return [spellings.setdefault(value.casefold(), value) for value in column.tolist()]

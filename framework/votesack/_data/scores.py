@@ -8,6 +8,9 @@ import numpy as np
 from votesack._data.examples import Votes
 from votesack._data.types import Floats, Ints
 
+# An outlier lies beyond all but this share of the scores, by so many times their span.
+_TAIL, _FAR = 0.01, 3.0
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:
@@ -36,6 +39,11 @@ class Scores:
 
     @cached_property
     def range(self) -> tuple[float, float]:
-        """The lowest and the highest score."""
+        """The lowest and the highest score, other than a few that lie far outside, such as −999."""
         known = self.values[~np.isnan(self.values)]
-        return (0.0, 1.0) if self.are_marks or not known.size else (float(known.min()), float(known.max()))
+        if self.are_marks or not known.size:
+            return 0.0, 1.0
+        low, high = np.quantile(known, [_TAIL, 1 - _TAIL])
+        if reach := _FAR * (high - low):
+            known = known[(known >= low - reach) & (known <= high + reach)]
+        return float(known.min()), float(known.max())

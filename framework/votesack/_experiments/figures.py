@@ -8,7 +8,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from votesack._api.plots import against_cost, new_axes
-from votesack._experiments.naming import BUDGETS, grouped, limits_text, metric_label, title, varying
+from votesack._experiments.naming import (
+    BUDGETS,
+    grouped,
+    is_scored,
+    limits_text,
+    metric_label,
+    title,
+    varying,
+)
 from votesack._experiments.observations import measure_of, metric_of
 from votesack._experiments.records import Run, Singles
 from votesack._experiments.summary_table import Summary
@@ -59,7 +67,8 @@ def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None
     named = [name for name in differing if name != swept]
 
     def label(run: Run) -> str:
-        return title(run, named) + ", cascade" * (run.config.get("mean_budget") is not None)
+        limit = ", mean budget" if is_scored(run) else ", cascade"
+        return title(run, named) + limit * (run.config.get("mean_budget") is not None)
 
     series = grouped(runs, label)
     cut_short, lone = [], set()

@@ -44,7 +44,13 @@ def title(run: Run, names: Iterable[str]) -> str:
 
 
 def metric_label(run: Run) -> str:
+    if is_scored(run) and run.result and run.labels.get("metric", defaults.METRIC) == defaults.METRIC:
+        return run.result._metric._title
     return run.labels.get("metric", defaults.METRIC)
+
+
+def is_scored(run: Run) -> bool:
+    return bool(run.result and run.result._metric.needs_scores)
 
 
 def limits_text(config: Mapping[str, Any]) -> str:

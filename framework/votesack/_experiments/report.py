@@ -17,7 +17,15 @@ from votesack._api.plots import save_figure
 from votesack._experiments.figures import Plot, difference_plots, pool_plots
 from votesack._experiments.gaps import selectors_table
 from votesack._experiments.markup import Table
-from votesack._experiments.naming import BUDGETS, grouped, limits_text, metric_label, title, varying
+from votesack._experiments.naming import (
+    BUDGETS,
+    grouped,
+    is_scored,
+    limits_text,
+    metric_label,
+    title,
+    varying,
+)
 from votesack._experiments.records import Run, Singles
 from votesack._experiments.store import REPORT, Store
 from votesack._experiments.summary import NOTHING_TO_COMPARE, summarised
@@ -121,7 +129,7 @@ def _choices(runs: list[Run], differing: list[str]) -> Table:
             ">seed": str(run.config["seed"]),
             ">cost": _number(run.cost),
             ">mean cost": _number(run._spending) if result._is_cascade else "",
-            ">error": _number(result.error),
+            ">error": "" if is_scored(run) else _number(result.error),
             ">own figure": shown(result.value),
             ">estimate": shown(result.estimate.value if result.estimate else None),
             ">held out": shown(run.heldout_value),

@@ -76,7 +76,7 @@ class Spellings:
 
 
 def find_extras(
-    header: Header, names: Sequence[str], taken: Collection[int]
+    header: Header, names: Sequence[str], taken: Collection[int], *, uses_scores: bool = False
 ) -> tuple[dict[str, Extras], list[str]]:
     """By name, which is empty in a long table; and notes. Columns that are `taken` stay their owners'."""
     spare = {place: title for place, title in enumerate(header.titles) if place not in taken}
@@ -86,7 +86,8 @@ def find_extras(
         for split in splits(title):
             if (name := _owner(header, members, split.name, title)) is None:
                 continue
-            if (first := places.setdefault((name, split.part, split.label), place)) != place:
+            first = places.setdefault((name, split.part, split.label), place)
+            if first != place and (uses_scores or split.part != "score"):
                 raise twice(header, first, place)
             if split.part == "p":
                 found[name].probabilities[place] = split.label

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from votesack._data.examples import random_rows
 from votesack._data.inputs import InputColumn
 from votesack._data.pool import Pool
 from votesack._data.types import Floats, Ints
@@ -23,7 +22,8 @@ def giveaways(pool: Pool) -> Iterator[str]:
     """Examples with the same text, or with neighbouring numbers, are compared."""
     if pool.inputs is None or pool._replies is None:
         return
-    sample = pool.take(random_rows(pool.examples, _MOST_ROWS))
+    # Shuffled, since neighbours in a sorted table are alike whatever their input.
+    sample = pool.take(np.random.default_rng(0).permutation(pool.examples)[:_MOST_ROWS])
     assert sample.inputs is not None
     for name, column in sample.inputs.columns.items():
         if told := next(_told_by(column, sample), None):

@@ -39,13 +39,18 @@ def members_in(
             for place, title in enumerate(header.titles)
             if not (_NOT_MEMBERS.fullmatch(title) or place in header.index or words(title) in spoken_for)
         }
-        extras = {place: split for place, title in titles.items() if (split := _split(header, title))}
-        scored = [split.name for split in extras.values() if split.part == "score"]
+        scored = [
+            split.name
+            for title in titles.values()
+            for split in splits(title)
+            if split.part == "score" and split.name
+        ]
         if scored and may_be_scored and not header.has("truth"):
             return (
                 scored,
                 f"There is no members table, so those with scores are the members: {listed(scored, 40)}.",
             )
+        extras = {place: split for place, title in titles.items() if (split := _split(header, title))}
         owners = {words(name) for name in _implied(header, extras)}
         doubtful = {place for place, split in extras.items() if split.part == "p" and split.worded}
         sampled = [
@@ -86,7 +91,7 @@ def members_in(
 
 def _split(header: Header, title: str) -> Split | None:
     """For the longest name that has a column, or else the shortest. Underscores outrank other gaps."""
-    found = [split for split in splits(title) if split.name]
+    found = [split for split in splits(title) if split.name and split.part != "score"]
     with_column = (split for split in found if header.has(split.name))
     return next(with_column, min(reversed(found), key=lambda split: split.worded, default=None))
 

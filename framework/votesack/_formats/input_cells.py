@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import filterfalse, islice
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _BETWEEN_NUMBERS = re.compile(r"[\s,;]+")
 _LONGEST_CATEGORY = 60
 # A column with so many numbers is one of numbers, with a few mistakes.
 _NEARLY_ALL = 0.9
+_CELLS_TO_JUDGE = 9
 
 
 def column_of(cells: Sequence[Any], takes: Takes, where: str, row_numbers: Sequence[int]) -> InputColumn:
@@ -29,6 +31,8 @@ def column_of(cells: Sequence[Any], takes: Takes, where: str, row_numbers: Seque
         column = np.empty(len(cells), dtype=object)
         column[:] = [label_of(to_text(cell)).replace("\r\n", "\n") for cell in cells]
         return column
+    if all(map(_is_blank, cells)):
+        return np.full((len(cells), 1), np.nan)
     try:
         numbers = _vectors(cells, row_numbers) if _are_vectors(cells) else _single_numbers(cells, row_numbers)
     except NotNumericError as error:
@@ -66,9 +70,14 @@ def _single_numbers(cells: Sequence[Any], row_numbers: Sequence[int]) -> InputCo
 
 
 def _are_vectors(cells: Sequence[Any]) -> bool:
-    """Going by the first cell that is not blank."""
-    first = next((cell for cell in cells if not _is_blank(cell)), None)
-    return first is not None and _vector(first) is not None
+    """Going by most of the first cells that are not blank, since a prompt may look like one."""
+    first = list(islice(filterfalse(_is_blank, cells), _CELLS_TO_JUDGE))
+    return 2 * sum(_is_cut_short(cell) or _vector(cell) is not None for cell in first) > len(first)
+
+
+def _is_cut_short(cell: Any) -> bool:
+    """As numpy prints a long array."""
+    return isinstance(cell, str) and "..." in cell and _vector(cell.replace("...", "0")) is not None
 
 
 def _vectors(cells: Sequence[Any], row_numbers: Sequence[int]) -> InputColumn:
@@ -78,6 +87,10 @@ def _vectors(cells: Sequence[Any], row_numbers: Sequence[int]) -> InputColumn:
         if _is_blank(cell):
             continue
         if (vector := _vector(cell)) is None:
+            if _is_cut_short(cell):
+                raise NotNumericError(
+                    f"the vector in row {row_numbers[place]} was cut short, as numpy prints long ones"
+                )
             raise NotNumericError(f"{quoted(cell)} in row {row_numbers[place]} is not a list of numbers")
         if vectors is None:
             vectors = np.full((len(cells), len(vector)), np.nan, dtype=np.float32)
@@ -102,10 +115,6 @@ def _is_sequence(cell: Any) -> bool:
 
 def _vector(cell: Any) -> InputColumn | None:
     if isinstance(cell, str) and (found := _BRACKETED.fullmatch(cell)):
-        if "..." in cell and not re.search("[a-df-zA-DF-Z]", cell):
-            raise VotesackError(
-                f"the vector {quoted(cell)} was cut short when it was saved; save it as a list, or as Parquet"
-            )
         cell = _BETWEEN_NUMBERS.split(found[1].strip())
     if not _is_sequence(cell):
         return None

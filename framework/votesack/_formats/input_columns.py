@@ -107,13 +107,21 @@ def _first_rows(examples: Ints) -> Ints:
     return first[numbers >= 0]
 
 
-def read_inputs(source: TableSource | None, featurizers: Mapping[str, Featurizer], examples: int) -> Inputs:
-    """From a table with a row for each example."""
+def read_inputs(
+    source: TableSource | Sequence[Mapping[str, Any]] | None,
+    featurizers: Mapping[str, Featurizer],
+    examples: int,
+) -> Inputs:
+    """From a table with a row for each example, or a list of such rows."""
     if source is None:
         raise _missing(next(iter(featurizers)))
+    if isinstance(source, Sequence) and not isinstance(source, str):
+        source = {name: [_value_in(row, name) for row in source] for name in featurizers}
     reading = Reading(inputs=specs_of(featurizers))
     titles = input_titles(reading)
-    with open_table(source, Expected("inputs", titles, limits.VOTE_CELLS, whole=titles)) as table:
+    with open_table(
+        cast(TableSource, source), Expected("inputs", titles, limits.VOTE_CELLS, whole=titles)
+    ) as table:
         reader = InputsReader(table.header, reading)
         for block in table.blocks(keep_empty=True):
             reader.add(block)
@@ -126,16 +134,22 @@ def read_inputs(source: TableSource | None, featurizers: Mapping[str, Featurizer
 
 def example_inputs(given: Any, featurizers: Mapping[str, Featurizer]) -> Inputs:
     """From one example's values by name, as in a dict or a row of a frame."""
+    return Inputs(
+        {
+            name: column_of([_value_in(given, name)], featurizer.takes, f"inputs, {quoted(name)}", [1])
+            for name, featurizer in featurizers.items()
+        }
+    )
+
+
+def _value_in(given: Any, name: str) -> Any:
     if given is not None and not hasattr(given, "keys"):
         raise VotesackError(f"inputs: should be a mapping from names to values, not {quoted(given)}")
     keys: Sequence[Any] = () if given is None else list(given.keys())
-    columns = {}
-    for name, featurizer in featurizers.items():
-        key = name if name in keys else next((key for key in keys if words(str(key)) == words(name)), None)
-        if key is None:
-            raise _missing(name)
-        columns[name] = column_of([given[key]], featurizer.takes, f"inputs, {quoted(name)}", [1])
-    return Inputs(columns)
+    key = name if name in keys else next((key for key in keys if words(str(key)) == words(name)), None)
+    if key is None:
+        raise _missing(name)
+    return given[key]
 
 
 def _missing(name: str) -> VotesackError:

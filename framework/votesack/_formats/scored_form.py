@@ -1,10 +1,10 @@
 """Tables whose answers have scores, in wide or long form.
 
 The answers themselves are never compared, so each gets its member's name for a label. Where a member has no
-column of answers, it is taken to have answered.
+column of answers, it is taken to have answered. So it is where it was not asked, in a table to select on.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -50,7 +50,7 @@ def read_scored(table: Table, names: Sequence[str], reading: Reading, truths: Tr
 
 def _extras_of(header: Header, owners: Sequence[str]) -> tuple[list[Extras], list[str]]:
     found, notes = find_extras(
-        header, owners, {header.place(name) for name in owners if name and header.has(name)}
+        header, owners, {header.place(name) for name in owners if name and header.has(name)}, uses_scores=True
     )
     return [found.get(name, Extras()) for name in owners], notes
 
@@ -62,6 +62,8 @@ class _Cells:
         self._header, self._keeps_answers = header, truths == "ignored"
         extras, self.notes = _extras_of(header, owners)
         titles = [name or "label" for name in owners]
+        self.is_for_selection = truths == "required"
+        self._blank_is_unasked = reading.missing == "unasked"
         self.sampler, self.inputs = SamplingReader(header, reading), InputsReader(header, reading)
         self.places = outcome_places(header, [*titles, "worker"] if "" in owners else titles, extras)
         self.inputs.refuse(self.places)
@@ -99,7 +101,8 @@ class _Cells:
             scores.append(np.full(rows, np.nan) if place is None else self._scores_in(block, place))
 
     def answered(self, owner: int) -> NDArray[np.bool_]:
-        return np.array(self._answered[owner], dtype=bool)
+        answered = np.array(self._answered[owner], dtype=bool)
+        return answered | np.isnan(self.scores(owner)) if self._blank_is_unasked else answered
 
     def scores(self, owner: int) -> Floats:
         return np.concatenate(self._scores[owner])
@@ -112,8 +115,6 @@ class _Cells:
     ) -> Transcript:
         notes = [*self.notes, *self._reader.notes]
         transcript = Transcript.of(answers, LabelCodes(names), None, self.sampler.sampling(examples), notes)
-        if any(place is not None for place in self._score_places):
-            notes += _blank_scores(scores, names, self._header.source)
         return replace(
             transcript, scores=scores, inputs=self.inputs.inputs(examples), remarks=self.inputs.notes
         )
@@ -180,7 +181,11 @@ def _read_long(table: Table, names: Sequence[str], reading: Reading, truths: Tru
         repeated += len(rows) - len(kept)
         own = cells.answers(0, np.where(answered[kept], member, ABSTAIN), name, kept)
         own = spread_out(own, on[kept], examples, LabelCodes(names))
-        answers.append(own if table.header.has("label") else replace(own, values=np.full(examples, member)))
+        if cells.is_for_selection or not table.header.has("label"):
+            values = np.full(examples, member)
+            values[on[kept]] = own.values[on[kept]]
+            own = replace(own, values=values)
+        answers.append(own)
         scores[member, on[kept]] = given_scores[kept]
         if given_whole:
             by_task = dict(zip(on[kept].tolist(), map(given_whole.__getitem__, kept.tolist()), strict=True))
@@ -196,14 +201,4 @@ def _refuse_totals(last: Block, source: str) -> None:
     if is_summary(cell) and cell not in earlier:
         raise VotesackError(
             f"{source}, row {last.row_numbers[-1]}: {quoted(cell)} looks like a totals row; remove it"
-        )
-
-
-def _blank_scores(scores: Floats, names: Sequence[str], source: str) -> Iterator[str]:
-    blanks = np.isnan(scores).sum(axis=1)
-    if counts := [f"{quoted(name)} {count:,}" for name, count in zip(names, blanks, strict=True) if count]:
-        more = f" and {len(counts) - 5} more" if len(counts) > 5 else ""
-        yield (
-            f"{source}: some scores are blank ({', '.join(counts[:5])}{more}). They count as unknown, and "
-            "each member's known scores stand for them; if a blank means a failure, give it the lowest score"
         )

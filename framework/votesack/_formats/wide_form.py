@@ -75,6 +75,11 @@ def read_wide(
     header = table.header
     sampler = SamplingReader(header, reading)
     truth = ["truth"] if truths == "required" or (truths == "optional" and header.has("truth")) else []
+    if truth and not header.has("truth") and header.has("score"):
+        raise VotesackError(
+            f"{header.source}: there is no column 'truth'; a table with a `score` in each row needs the "
+            "columns 'task' and 'worker'"
+        )
     header.places(truth)
     taken = {header.place(name) for name in (*truth, *names) if header.has(name)} | set(
         sampler.places.values()
@@ -92,6 +97,13 @@ def read_wide(
             Extras(cost=own.cost) if header.has(name) else replace(own, confidence=None)
             for name, own in zip(names, extras, strict=True)
         ]
+    if truth and any(
+        not header.has(name) and found.get(name, Extras()).score is not None for name in labelled
+    ):
+        raise VotesackError(
+            f"{header.source}: beside a 'truth', each member needs a column of answers; to go by the scores, "
+            "remove or rename 'truth'"
+        )
     places = header.places([*truth, *labelled], "column for the member")
     ids: dict[int, list[str]] = {place: [] for place in id_places(header, taken) if truths != "required"}
     reader, parts, block = ExtrasReader(header, extras), [np.empty((len(places), 0), dtype=np.int8)], None

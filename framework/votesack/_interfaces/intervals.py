@@ -51,13 +51,19 @@ class Judged:
     """If the outcomes' groups are periods of time: the same by example or group. No interval is narrower."""
     is_trending: bool = False
     """Whether each interval must also hold a forecast."""
+    score_span: float = 0.0
+    """In a scored pool, the width of the scores' range."""
 
     @staticmethod
     def joined(parts: Sequence["Judged"]) -> "Judged":
         spent, deferred = (
             np.concatenate([getattr(part, name) for part in parts]) for name in ("spent", "deferred")
         )
-        return Judged(Outcomes._joined([part.outcomes for part in parts]), parts[0].metric, spent, deferred)
+        outcomes, span = (
+            Outcomes._joined([part.outcomes for part in parts]),
+            max(part.score_span for part in parts),
+        )
+        return Judged(outcomes, parts[0].metric, spent, deferred, score_span=span)
 
     @cached_property
     def value(self) -> float:
@@ -79,10 +85,11 @@ class Judged:
         arrays: dict[str, Any] = {
             name: part[kept] for name, part in vars(outcomes).items() if isinstance(part, np.ndarray)
         }
-        return (
-            Judged(replace(outcomes, **arrays), self.metric, self.spent[kept], self.deferred[kept])
-            if kept.any()
-            else None
+        if not kept.any():
+            return None
+        outcomes = replace(outcomes, **arrays)
+        return Judged(
+            outcomes, self.metric, self.spent[kept], self.deferred[kept], score_span=self.score_span
         )
 
     def interval(self, inflation: float = 1.0) -> Interval:
@@ -98,7 +105,7 @@ class Judged:
         """Wilson's for a share, and otherwise the normal ones."""
         variance, quantile = float(self._influences @ self._influences), self._quantile(_RISK)
         if not self.metric.is_share:
-            radius = quantile * math.sqrt(variance * inflation)
+            radius = quantile * math.sqrt((variance + self._unjudged_variance) * inflation)
             return [value - radius, value + radius]
         # A pseudo-count of one typical group, for the mistakes that heavy groups have not shown yet.
         typical = self._typical_unit
@@ -107,6 +114,7 @@ class Judged:
         shrinkage = quantile**2 * inflation / effective
         centre = (value + shrinkage / 2) / (1 + shrinkage)
         radius = math.sqrt(shrinkage * value * (1 - value) + shrinkage**2 / 4) / (1 + shrinkage)
+        radius += quantile * math.sqrt(self._unjudged_variance)
         return [max(0, min(value, centre - radius)), min(1, max(value, centre + radius))]
 
     def lead_over(self, other: "Judged", inflation: float = 1.0, risk: float = _RISK) -> tuple[float, float]:
@@ -115,7 +123,12 @@ class Judged:
         One pseudo-count of a disagreement keeps that above 0 where none was seen.
         """
         differences = self._influences - other._grouped(self.outcomes.groups)._influences
-        margin = self._margin(differences, inflation, risk, self._typical_unit**2)
+        unseen = (
+            (self._typical_unit * (self.score_span or 1)) ** 2
+            + self._unjudged_variance
+            + other._unjudged_variance
+        )
+        margin = self._margin(differences, inflation, risk, unseen)
         if self.timeless:
             margin = max(margin, self.timeless.lead_over(other, inflation, risk)[1])
         return (self.value - other.value) * (1 if self.metric.higher_is_better else -1), margin
@@ -145,6 +158,20 @@ class Judged:
     def _typical_unit(self) -> float:
         """The share of all that goes right or wrong at once. A group may, but a period is many examples."""
         return 1 / (len(self.spent) if self.timeless else self._independent)
+
+    @cached_property
+    def _unjudged_variance(self) -> float:
+        """What a few known scores cannot show about their member's unknown ones, even if they all agree.
+
+        With none known, those may lie anywhere in the range. With k, the error falls as 1 / (k + 2).
+        """
+        outcomes = self.outcomes
+        if outcomes.scores is None or not (is_unknown := np.isnan(outcomes.scores)).any():
+            return 0.0
+        members = outcomes.decisions + 1
+        shares = np.bincount(members, outcomes.weights * is_unknown) / outcomes.weights.sum()
+        errors = shares * (self.score_span or abs(self.value)) / (np.bincount(members, ~is_unknown) + 2)
+        return float(errors @ errors)
 
     @cached_property
     def _units(self) -> Ints:

@@ -95,14 +95,14 @@ class Policy(ABC):
     reads_details: bool = True
     """Whether it looks at confidences or probabilities. If not, their columns are left unread."""
 
-    inputs: Mapping[str, Featurizer] = MappingProxyType({})
+    input_featurizers: Mapping[str, Featurizer] = MappingProxyType({})
     """The input columns that it reads, each with its fitted featurizer."""
 
     def __init__(self, panel: Panel) -> None:
         self.panel = panel
 
     def for_example(self, inputs: Inputs) -> "Policy":
-        """If it has `inputs`: the policy whose `step` is for the one example in these columns."""
+        """If it reads inputs: the policy whose `step` is for the one example in these columns."""
         return self
 
     @abstractmethod
@@ -113,7 +113,7 @@ class Policy(ABC):
         """`step` for a whole batch. Override it only to be faster: it must ask and decide the same."""
         heard: list[dict[str, Answer]] = [{} for _ in range(batch.examples)]
         verdicts, rows = [Verdict(None)] * batch.examples, list(range(batch.examples))
-        inputs = batch.inputs if self.inputs else None
+        inputs = batch.inputs if self.input_featurizers else None
         policies = [self.for_example(inputs.take(np.array([row]))) if inputs else self for row in rows]
         while rows:
             questions = defaultdict(list)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from votesack._data import limits
+from votesack._data.inputs import as_first_spelt
 from votesack._data.labels import ABSTAIN
 from votesack._data.pool import Pool
 from votesack._data.types import Floats
@@ -30,7 +31,10 @@ class Evaluation(Record):
     checked: int
     """Those of the examples that have a truth, or a score for the answer that is served."""
     accuracy: float | None
-    """With a promise, over the examples answered; otherwise over all, with no decision as a wrong one."""
+    """With a promise, over the examples answered; otherwise over all, with no decision as a wrong one.
+
+    For scores it is their mean, with no answer as the lowest.
+    """
     metric: str
     value: float | None
     low: float | None
@@ -53,6 +57,11 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
     if service.least_confidence is not None:
         notes += _deferral_notes(served)
     notes += found.notes
+    if pool.scores and 0 < found.checked < pool.examples:
+        notes.append(
+            f"{pool.examples - found.checked:,} of the served answers have no score. Their member's "
+            "known scores stand for them or, if it has none, all others. The interval allows for that."
+        )
     if not (baseline and pool._replies):
         notes.append("The ensemble keeps no record of what was expected, so drift is not checked.")
         return found.model_copy(update={"notes": notes})
@@ -75,7 +84,7 @@ def parts_of(service: Service, pool: Pool, metric: Metric, by: str) -> dict[str,
     if column is None or column.ndim != 1:
         raise VotesackError(f"by: the pool was not read with {quoted(by)} among its `inputs`, as a category")
     places: dict[str, int] = {}
-    codes = np.array([places.setdefault(value, len(places)) for value in column.tolist()])
+    codes = np.array([places.setdefault(value, len(places)) for value in as_first_spelt(column)])
     limits.PARTS.check(len(places), "by")
     sizes, parts = np.bincount(codes), {}
     for value in sorted(places, key=lambda value: (-sizes[places[value]], value)):

@@ -20,7 +20,7 @@ from votesack._interfaces.metric import Metric
 from votesack._plugin.config import Record
 from votesack._plugin.errors import quoted
 from votesack._serve.forms import Form
-from votesack._serve.input_mix import mix_of, traits_of
+from votesack._serve.input_mix import indicators_of, mix_of
 from votesack._serve.parts import Baseline, Counts, Moments
 from votesack._serve.service import Served, Service
 
@@ -52,7 +52,10 @@ class Drift(Record):
 def baseline_of(service: Service, pool: Pool, metric: Metric, served: Served | None = None) -> Baseline:
     """`observed`, with the mix of each input."""
     columns, independent = pool.inputs.columns if pool.inputs else {}, _independent_share(pool, service)
-    mixes = {name: mix_of(own, columns[name], independent) for name, own in service.policy.inputs.items()}
+    mixes = {
+        name: mix_of(own, columns[name], independent)
+        for name, own in service.policy.input_featurizers.items()
+    }
     return observed(service, pool, metric, served=served).model_copy(update={"inputs": mixes})
 
 
@@ -79,7 +82,9 @@ def observed(
         is_checked, is_right, moments = true >= 0, (values == true) & (true >= 0), None
         if pool.scores:
             scores = pool.scores.values[pool.positions(name)[0], rows]
-            is_checked, is_right = ~np.isnan(scores), scores == 1
+            # A blank answer has a count of its own, and a log gives it no score.
+            is_checked = ~np.isnan(scores) & (values >= 0)
+            is_right = is_checked & (scores == 1)
             known = scores[is_checked] if is_checked.any() else np.zeros(1)
             moments = Moments(mean=known.mean(), spread=known.std())
         parts = (values < 0, (values == decisions[rows]) & (values >= 0), is_checked, is_right)
@@ -130,11 +135,13 @@ def malformed(before: Baseline, forms: Mapping[str, Form], served: Served) -> It
 def moved_inputs(before: Baseline, service: Service, pool: Pool) -> Iterator[Drift]:
     columns, independent = pool.inputs.columns if pool.inputs else {}, _independent_share(pool, service)
     for name, mix in before.inputs.items():
-        traits = traits_of(mix, service.policy.inputs[name], columns[name], independent)
-        if not (mix.examples and traits[0].now[1]):
+        indicators = indicators_of(mix, service.policy.input_featurizers[name], columns[name], independent)
+        if not (mix.examples and indicators[0].now[1]):
             continue
-        chance, clearest = min((min(_tails(*trait.before, *trait.now)), trait) for trait in traits)
-        if chance < _FOR_INPUTS / (2 * len(traits) * len(before.inputs)):
+        chance, clearest = min(
+            (min(_tails(*indicator.before, *indicator.now)), indicator) for indicator in indicators
+        )
+        if chance < _FOR_INPUTS / (2 * len(indicators) * len(before.inputs)):
             expected, found = (hits / total for hits, total in (clearest.before, clearest.now))
             yield Drift(member=None, input=name, figure=clearest.phrase, expected=expected, found=found)
 

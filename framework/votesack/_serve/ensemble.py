@@ -40,6 +40,7 @@ from votesack._serve.session import Session
 AskMany: TypeAlias = Callable[[str, Ints], Sequence[Any]]
 OnError: TypeAlias = Literal["raise", "abstain"]
 OneInput: TypeAlias = Mapping[str, Any] | None
+ManyInputs: TypeAlias = "TableSource | Sequence[Mapping[str, Any]] | None"
 
 
 class Ensemble(Config):
@@ -134,7 +135,7 @@ class Ensemble(Config):
     @property
     def inputs(self) -> list[str]:
         """The inputs that it must be given. Any others are passed over."""
-        return list(self._service.policy.inputs)
+        return list(self._service.policy.input_featurizers)
 
     @overload
     def predict(self, votes: TableSource, *, trace: Literal[False] = False) -> list[Label]: ...
@@ -205,7 +206,7 @@ class Ensemble(Config):
         ask: AskMany,
         examples: int,
         *,
-        inputs: TableSource | None = None,
+        inputs: ManyInputs = None,
         trace: Literal[False] = False,
         on_error: OnError = "raise",
     ) -> list[Label]: ...
@@ -215,7 +216,7 @@ class Ensemble(Config):
         ask: AskMany,
         examples: int,
         *,
-        inputs: TableSource | None = None,
+        inputs: ManyInputs = None,
         trace: Literal[True],
         on_error: OnError = "raise",
     ) -> list[Decision]: ...
@@ -224,13 +225,13 @@ class Ensemble(Config):
         ask: AskMany,
         examples: int,
         *,
-        inputs: TableSource | None = None,
+        inputs: ManyInputs = None,
         trace: bool = False,
         on_error: OnError = "raise",
     ) -> list[Label] | list[Decision]:
         """`decide` for a batch: `ask(name, rows)` gives the answers on the rows still undecided.
 
-        `inputs` is a table with a row for each example.
+        `inputs` is a table with a row for each example, or a list of what `decide` takes.
         """
         service = self._service
         batch = Asking(
@@ -240,7 +241,9 @@ class Ensemble(Config):
             examples,
             None if service.takes_points else service.coder(),
             forgiving=is_forgiving(on_error),
-            inputs=read_inputs(inputs, service.policy.inputs, examples) if service.policy.inputs else None,
+            inputs=read_inputs(inputs, service.policy.input_featurizers, examples)
+            if service.policy.input_featurizers
+            else None,
             keeps_whole=service.serves_whole,
         )
         served = service.run(batch)
@@ -316,7 +319,9 @@ class Ensemble(Config):
             raise VotesackError("truth: this ensemble is judged by scores")
         if not isinstance(votes, Pool):
             members = read_members({"name": self.members, "cost": self.costs})
-            reading = Reading(weights=weights, groups=groups, inputs=specs_of(service.policy.inputs), by=by)
+            reading = Reading(
+                weights=weights, groups=groups, inputs=specs_of(service.policy.input_featurizers), by=by
+            )
             coder = LabelCodes(self.labels, serving=True, loose=self.match == "loose")
             votes, _ = with_recorded(
                 members, votes, truth, reading, "optional", None if service.serves_whole else coder

@@ -46,7 +46,8 @@ def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool 
     if metric.needs_probabilities:
         outcomes = replace(outcomes, probabilities=service.probabilities(new_batch), classes=classes)
     confidence = np.where(served.batch.untested, np.nan, served.confidence) if metered else None
-    return Judged(outcomes, metric, served.batch.spent, served.deferred, confidence)
+    span = float(np.ptp(examples.scores.range)) if examples.scores else 0.0
+    return Judged(outcomes, metric, served.batch.spent, served.deferred, confidence, score_span=span)
 
 
 def refuse_other_metric(metric: Metric, *, is_scored: bool) -> None:
@@ -58,14 +59,15 @@ def refuse_other_metric(metric: Metric, *, is_scored: bool) -> None:
 
 
 def served_scores(examples: Pool, served: Served) -> Floats:
-    """By example. Where nobody answered, it is the lowest score that the table gives for those blanks."""
+    """By example. Where nobody answered, it is the lowest score of those blanks, or else of all."""
     assert examples.scores is not None
     values, decisions = examples.scores.values, served.proposed
     scores = values[decisions, np.arange(len(decisions))]
-    if (unanswered := np.flatnonzero(decisions < 0)).size:
+    if (unanswered := np.flatnonzero(decisions < 0)).size and not np.isnan(values).all():
         blanks = np.ix_(np.array(examples.positions(served.batch.policy.panel.order)), unanswered)
         is_blank = examples.scores.replies.codes[blanks] < 0
-        scores[unanswered] = np.fmin.reduce(np.where(is_blank, values[blanks], np.nan))
+        given = np.fmin.reduce(np.where(is_blank, values[blanks], np.nan))
+        scores[unanswered] = np.nan_to_num(given, nan=examples.scores.range[0])
     return np.asarray(scores)
 
 

@@ -39,18 +39,18 @@ class Moments(Config):
 
 
 class Mix(Config):
-    """An input's traits. A trait is that one of its features lies above 0, which is the average."""
+    """How often each of an input's commonest features lies above 0, which is the average."""
 
     examples: _Count
     blank: _Count
-    """Those without any feature, as for a blank or an unseen category."""
+    """Those with none of these features, as for a blank or a rare category."""
     features: list[Annotated[int, Field(ge=0)]]
     above: list[_Count]
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
         if len(self.features) != len(self.above):
-            raise ValueError("each trait needs a feature and a count")
+            raise ValueError("each feature needs a count")
         if max([self.blank, *self.above]) > self.examples:
             raise ValueError("no count may pass the number of examples")
         return self

@@ -237,7 +237,7 @@ class Service:
             return partial(Recorded, self.policy, self.screens, points, None), None
         coder = self.coder()
         evidence = "all" if self.policy.reads_details else "labels"
-        reading = Reading(evidence=evidence, inputs=specs_of(self.policy.inputs))
+        reading = Reading(evidence=evidence, inputs=specs_of(self.policy.input_featurizers))
         transcript = read_answers(votes, names, None if self.serves_whole else coder, reading)
         answers = {
             name: transcript.detailed.get(place) or Answers(transcript.codes[place])
@@ -265,7 +265,7 @@ class Service:
 
     def _inputs_in(self, pool: Pool) -> Inputs | None:
         columns = pool.inputs.columns if pool.inputs else {}
-        for name, featurizer in self.policy.inputs.items():
+        for name, featurizer in self.policy.input_featurizers.items():
             if name not in columns or form_of(columns[name]) != featurizer.takes:
                 raise VotesackError(
                     f"inputs: this ensemble reads {quoted(name)} as {featurizer.kind}; pass that to read_pool"

@@ -22,7 +22,7 @@ class Session:
     def __init__(self, service: Service, inputs: Any = None, *, forgiving: bool = False) -> None:
         self._service = service
         self._policy = service.wrapped
-        if featurizers := service.policy.inputs:
+        if featurizers := service.policy.input_featurizers:
             self._policy = self._policy.for_example(example_inputs(inputs, featurizers))
         self._whole: dict[Label, Any] = {}
         self._forgiving = forgiving

@@ -34,7 +34,7 @@ class _Wrapper(Policy):
         self._inner = inner
         self.labels = inner.labels
         self.reads_details = inner.reads_details
-        self.inputs = inner.inputs
+        self.input_featurizers = inner.input_featurizers
 
     def for_example(self, inputs: Inputs) -> Policy:
         wrapper = copy.copy(self)

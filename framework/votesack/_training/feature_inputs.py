@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -67,9 +67,11 @@ def _all_of(table: Any) -> dict[str, _Source]:
         return {_ALL_FEATURES: _Source(None, {})}
     places = range(table.shape[1])
     numeric = [place for place in places if sparse.issparse(table) or _is_numeric(_column(table, place))]
-    limits.VECTOR_WIDTH.check(len(numeric), "inputs")
+    limits.VECTOR_WIDTH.check(
+        len(numeric), "inputs (reduce the features first, or give the texts themselves)"
+    )
     vector = _Source(numeric, {"kind": defaults.FEATURIZER_FOR_VECTORS}, is_vector=True)
-    others = {_title(table, place): _Source([place], {}) for place in sorted({*places} - {*numeric})}
+    others = {_title(table, place): _source(table, place, {}) for place in sorted({*places} - {*numeric})}
     return (
         {"numeric features" if _ALL_FEATURES in others else _ALL_FEATURES: vector} if numeric else {}
     ) | others
@@ -90,8 +92,14 @@ def _named(wanted: Any, table: Any) -> dict[str, _Source]:
         else:
             hint = suggestion(str(column), list(map(str, titles))) if titles else "give True, or positions"
             raise VotesackError(f"inputs: the features have no column {quoted(column)}; {hint}")
-        sources[_title(table, place)] = _Source([place], options)
+        sources[_title(table, place)] = _source(table, place, options)
     return sources
+
+
+def _source(table: Any, place: int, options: Mapping[str, Any]) -> _Source:
+    if not options and _is_categorical(_column(table, place)):
+        options = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
+    return _Source([place], options)
 
 
 def _title(table: Any, place: int) -> str:
@@ -105,13 +113,19 @@ def _column(table: Any, place: int) -> Any:
     return table.iloc[:, place] if hasattr(table, "iloc") else table[:, place]
 
 
+def _is_categorical(column: Any) -> bool:
+    return str(column.dtype).casefold().startswith(("categor", "enum"))
+
+
 def _is_numeric(column: Any) -> bool:
-    if str(column.dtype).casefold().startswith("categor"):
-        return False
     values = np.asarray(column)
+    if _is_categorical(column) or values.ndim > 1:
+        return False
     return (
-        np.array(values.tolist()) if values.dtype == object and values.size else values
-    ).dtype.kind in "fiub"
+        all(isinstance(value, Real) for value in values)
+        if values.dtype == object
+        else values.dtype.kind in "fiub"
+    )
 
 
 def _cells(table: Any, source: _Source) -> list[Any]:

@@ -221,7 +221,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         check_is_fitted(self, "result_")
         features, service = self._features(X, "no_validation", reset=False), self.result_.ensemble._service
         examples, inputs = _num_samples(features), None
-        if featurizers := service.policy.inputs:
+        if featurizers := service.policy.input_featurizers:
             inputs = read_inputs(self._inputs.columns(features), featurizers, examples)
         return service, partial(
             Classifiers,

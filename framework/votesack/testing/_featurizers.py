@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import votesack
 from votesack import plugin
 from votesack._interfaces.featurizer import dense_columns
+from votesack._plugin.registry import registry
 from votesack.testing._contract import Contract, assert_round_trips
 from votesack.testing._served import assert_serves_alike
 
@@ -20,7 +21,7 @@ _EXAMPLES = 60
 class FeaturizerContract(Contract):
     """Needs the fixture `featurizer`. Set `texts` or `width` if it needs a certain kind of column."""
 
-    texts: Sequence[str] = ("Quokka", "zymurgy for 12 wombats", "東京の天気は", "Ünïcödé, and <b>signs</b>!")
+    texts: Sequence[str] = ("Quokka", "zymurgy for 12 wombats?", "東京の天気は", "Ünïcödé, and <b>signs</b>!")
     """The values that a text column is drawn from."""
     width = 1
     """How many numbers a numeric cell has."""
@@ -76,7 +77,10 @@ class FeaturizerContract(Contract):
     ) -> None:
         column = self._column(featurizer, np.random.default_rng(0), 10 * _EXAMPLES)
         features = _dense(featurizer.fit(column), column)
-        assert np.ptp(features, axis=0).any(), "it must tell some examples apart"
+        assert np.ptp(features, axis=0).any(), "it must tell some examples apart; set `texts` to such ones"
+        if registry().entry(featurizer.role, featurizer.kind) is None:
+            # Only an installed kind can be named in `inputs`.
+            return
         telling = features[:, features.std(axis=0).argmax()]
         is_high = telling > telling.mean()
         cells = (

@@ -14,9 +14,9 @@ from votesack_plugins.evidence._confidence import fit_confidence
 from votesack_plugins.evidence._records import Records
 from votesack_plugins.evidence._soft_outputs import rounded
 from votesack_plugins.forecasts._fit import Fitted, fit_forecast
-from votesack_plugins.rules._foreseeing import Blend, log_odds
 from votesack_plugins.rules._graph import Graph
 from votesack_plugins.rules._score_table import ScoreTable
+from votesack_plugins.rules._with_forecast import Blend, log_odds
 from votesack_plugins.rules.informed import Informed
 from votesack_plugins.rules.soft import Soft
 
@@ -27,7 +27,7 @@ _LEAST_GAIN = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Informing:
+class InformedPool:
     """A forecast for a pool of votes, with the pool as the rules behind it see it."""
 
     fitted: Fitted
@@ -52,7 +52,7 @@ class Informing:
         )
 
 
-def informing(pool: votesack.Pool, *, with_costs: bool) -> Informing:
+def informed_pool(pool: votesack.Pool, *, with_costs: bool) -> InformedPool:
     votes = pool.votes
     assert votes is not None
     counts = Records(pool).weights
@@ -72,7 +72,9 @@ def informing(pool: votesack.Pool, *, with_costs: bool) -> Informing:
         for member, answers in votes.detailed.items()
         if answers.confidence is not None or answers.probabilities is not None
     ]
-    return Informing(fitted, blends, replace(pool, votes=replace(votes, detailed=detailed)), frozenset(own))
+    return InformedPool(
+        fitted, blends, replace(pool, votes=replace(votes, detailed=detailed)), frozenset(own)
+    )
 
 
 def _blend(answers: plugin.Answers, skill: Floats, right: Floats, counts: Floats | None) -> Blend | None:

@@ -11,20 +11,16 @@ import numpy as np
 from votesack.plugin import Floats
 
 # What the dearest call is charged at the two ends of the search, in units of the value.
-_LEAST_CHARGE, _MOST_CHARGE = 1e-7, 1e7
+_NO_CHARGE, _ENDLESS_CHARGE = 1e-7, 1e7
 # Enough to part two neighbours among a million lottery tickets.
 _HALVINGS = 32
 # Of the prices for a bound. Closer ones would change no choice of members.
 _PRICE_RATIO = 1.5
 
 
-def highest_price(dearest: float) -> float:
-    return _MOST_CHARGE / (dearest or 1)
-
-
 def price_within(budget: float, spending: Callable[[float], float], dearest: float) -> float | None:
     """The lowest that was found. None if even the highest spends too much."""
-    too_low, enough = _LEAST_CHARGE / (dearest or 1), highest_price(dearest)
+    too_low, enough = _NO_CHARGE / (dearest or 1), _ENDLESS_CHARGE / (dearest or 1)
     if spending(too_low) <= budget:
         return too_low
     if spending(enough) > budget:

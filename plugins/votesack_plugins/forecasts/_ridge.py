@@ -22,6 +22,8 @@ _PENALTY_RATIO = 4.0
 _LEAST_PENALTY = 0.05
 # In nats: a target is given up once it is so far below its best.
 _PATIENCE = 1.5
+# A feature with so many examples is not rare, whatever the featurizer.
+_SURELY_KEPT = 5
 # Of the residual, as a part of the right-hand side. Stopping early is only a little more shrinkage.
 _TOLERANCE, _MOST_STEPS = 0.02, 40
 
@@ -79,7 +81,14 @@ class Ridge:
         """Features × folds × targets, each fitted without that fold. A single fold leaves nothing out."""
         seen = self._seen(folds, count) if count > 1 else self._counts[:, np.newaxis]
         sides = self._right_sides(targets, seen)
-        return self._solved(sides, seen, penalties.astype(np.float32), np.zeros_like(sides))
+        weights = self._solved(sides, seen, penalties.astype(np.float32), np.zeros_like(sides))
+        if sparse.issparse(self._matrix) and count > 1:
+            # A featurizer drops rare features. It would have dropped one that only this fold makes common.
+            is_present = (self._matrix != 0).T.astype(np.float32)
+            overall, without_fold = is_present.sum(axis=1), is_present @ (seen > 0)
+            fewest = min(overall[overall > 0].min(), _SURELY_KEPT)
+            weights *= (without_fold >= fewest)[:, :, np.newaxis]
+        return weights
 
     def _seen(self, folds: Ints, count: int) -> Floats32:
         """Examples × folds."""

@@ -14,7 +14,7 @@ from votesack_plugins.evidence._records import effective_weights
 _DECIMALS = 6
 # In examples, for a member that has hardly any known scores: how firmly it is held to the pool's mean.
 _PSEUDO_COUNTS = 10.0
-# An unknown score's neighbours stand in for it, but none for more than so many.
+# A known score stands for at most so many. Beyond that, its noise does more harm than a flatter fit.
 _MOST_WEIGHT = 10.0
 
 
@@ -40,7 +40,7 @@ class StandardScores:
         self.counts = effective_weights(pool, lambda: self.on(np.arange(pool.examples)).mean(axis=0))
 
     def on(self, rows: Ints, members: Ints | slice = np.s_[:]) -> Floats:
-        """Members × those rows. A known score also stands for the unknown, so no regression is flattened."""
+        """Members × those rows. A known score also stands for unknown ones, which would flatten a fit."""
         means = self.means[members, np.newaxis]
         deviations = np.nan_to_num(self.known[members].take(rows, axis=1) - means)
         return np.asarray(means + deviations * self._stands_for[members, np.newaxis])

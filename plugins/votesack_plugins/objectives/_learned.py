@@ -14,7 +14,7 @@ from votesack.plugin import Floats, Ints, Members
 from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._model import Model, model_for
 from votesack_plugins.evidence._rules import learned_rule
-from votesack_plugins.forecasts._informed import Informing, informing
+from votesack_plugins.forecasts._informed import InformedPool, informed_pool
 from votesack_plugins.objectives._notes import measured_on
 from votesack_plugins.objectives._winners_curse import FEW_EXAMPLES, are_weak, is_proven_better
 from votesack_plugins.rules.soft import Soft
@@ -37,7 +37,7 @@ class Lessons(NamedTuple):
     """What the answers say about the truth, given what the inputs foretell."""
 
     model: Model
-    informing: Informing | None
+    informed: InformedPool | None
     """None without inputs, or if they tell nothing."""
     notes: list[str]
 
@@ -46,7 +46,7 @@ def lessons_from(
     objective: plugin.Objective, pool: votesack.Pool, goal: plugin.Goal, *, per_label: bool
 ) -> Lessons:
     with one_thread():
-        found = informing(pool, with_costs=goal.cascade) if pool.inputs else None
+        found = informed_pool(pool, with_costs=goal.cascade) if pool.inputs else None
     useful = found if found and found.fitted.forecast.inputs else None
     model = model_for(useful.pool if useful else pool, goal, per_label=per_label)
     if not model.labels and not goal.is_accuracy:
@@ -66,7 +66,7 @@ class LearnedScorer(plugin.Scorer):
         self.metric = goal.metric
         self._by_accuracy = goal.is_accuracy
         self._model = lessons.model
-        self._informing = lessons.informing
+        self._informed = lessons.informed
         self._bare_members: dict[int, Served] = {}
         self._forget_rules()
 
@@ -135,7 +135,7 @@ class LearnedScorer(plugin.Scorer):
         names = [self.pool.names[member] for member in members]
         with one_thread():
             rule = learned_rule(self._model, members, names, None if self._by_accuracy else self.metric)
-        return self._informing.rule(rule) if self._informing and isinstance(rule, Soft) else rule
+        return self._informed.rule(rule) if self._informed and isinstance(rule, Soft) else rule
 
     def _serve(self, members: tuple[int, ...]) -> Served:
         """The learned rule; but a lone member is left as it is, unless that rule improves on it."""

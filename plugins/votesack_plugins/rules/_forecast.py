@@ -27,7 +27,7 @@ LARGEST_WEIGHT = 999
 # As a part of the mean cost. A line may foretell a call that is free, or that pays.
 _LEAST_COST = 0.05
 # A ticket moves all costs by up to this part. That only ranks examples which look alike.
-_LOTTERY_SPAN = 0.01
+_COST_JITTER = 0.01
 # Bounds the memory that features take.
 _ROWS_AT_ONCE = 5_000
 
@@ -81,7 +81,7 @@ class _Scaled:
     """Sets × features × traits."""
 
 
-class Outlook(plugin.Config):
+class MemberForecast(plugin.Config):
     """One member's forecast."""
 
     skill: Score
@@ -98,16 +98,16 @@ class Foreseen:
     """Examples × traits."""
     tickets: Floats
     """From 0 to 1."""
-    members: dict[str, Outlook]
+    members: dict[str, MemberForecast]
 
     def skill(self, name: str) -> Floats:
-        outlook = self.members[name]
-        return np.asarray(outlook.skill + self.traits @ outlook.skill_by_trait)
+        member = self.members[name]
+        return np.asarray(member.skill + self.traits @ member.skill_by_trait)
 
     def cost(self, name: str) -> Floats:
-        outlook = self.members[name]
-        relative = np.maximum(1 + self.traits @ outlook.cost_by_trait, _LEAST_COST)
-        return np.asarray(outlook.cost * relative * (1 + _LOTTERY_SPAN * (self.tickets - 0.5)))
+        member = self.members[name]
+        relative = np.maximum(1 + self.traits @ member.cost_by_trait, _LEAST_COST)
+        return np.asarray(member.cost * relative * (1 + _COST_JITTER * (self.tickets - 0.5)))
 
     def take(self, rows: Ints | slice) -> "Foreseen":
         return Foreseen(self.traits[rows], self.tickets[rows], self.members)
@@ -121,7 +121,7 @@ class Forecast(plugin.Config):
     inputs: dict[str, Regression] = Field(default={})
     lots: str | None = None
     """The input whose hash is an example's ticket."""
-    members: Annotated[dict[str, Outlook], Field(min_length=1)]
+    members: Annotated[dict[str, MemberForecast], Field(min_length=1)]
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
@@ -177,8 +177,9 @@ def tickets_of(column: plugin.InputColumn) -> Floats:
     if column.ndim == 1:
         values = (text.casefold().encode(errors="replace") for text in column.tolist())
     else:
-        # Adding 0 makes −0 the same as 0.
-        values = ((np.nan_to_num(row).astype("<f8") + 0).tobytes() for row in column)
+        # In single precision, which a frame may have rounded them to. Adding 0 makes −0 the same as 0.
+        singles = column.clip(-1e38, 1e38).astype("<f4") + 0
+        values = (row[~np.isnan(row)].tobytes() for row in singles)
     digests = b"".join(blake2b(value, digest_size=4).digest() for value in values)
     return np.asarray(np.frombuffer(digests, dtype="<u4") / 2**32)
 

@@ -18,9 +18,9 @@ from votesack_plugins.rules._batch_accumulators import (
     stopping_score,
 )
 from votesack_plugins.rules._forecast import Foreseen
-from votesack_plugins.rules._foreseeing import ForecastPolicy
 from votesack_plugins.rules._graph import LOTTERY_SPAN, TIE, Fork, Graph, State, lottery_ticket
 from votesack_plugins.rules._subset_vote import ClosedTally, Evidence, OpenTally
+from votesack_plugins.rules._with_forecast import ForecastPolicy
 
 
 class _Branch(NamedTuple):

@@ -3,7 +3,7 @@
 merit = forecast skill − price · forecast cost
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,8 @@ import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.rules._batch_accumulators import first_true
-from votesack_plugins.rules._foreseeing import ForecastPolicy
 from votesack_plugins.rules._graph import TIE
+from votesack_plugins.rules._with_forecast import ForecastPolicy
 
 
 def best_of(merits: Floats) -> Ints:
@@ -21,16 +21,12 @@ def best_of(merits: Floats) -> Ints:
     return first_true(merits >= merits.max(axis=0) - TIE)
 
 
-def turns(merits: Floats, is_answered: NDArray[np.bool_]) -> Iterator[tuple[Ints, Ints]]:
-    """For each round of asking: the rows that are still open, and each one's member.
-
-    The caller marks the rows in `is_answered` as it goes.
-    """
+def ask_in_turn(merits: Floats, ask: Callable[[Ints, Ints], NDArray[np.bool_]]) -> None:
+    """In each round, `ask` gets the open rows and each one's member, and says which of them answered."""
     rows = np.arange(merits.shape[1])
-    for _ in merits:
+    for _ in range(len(merits)):
         chosen = best_of(merits)
-        yield rows, chosen
-        if not (still_open := np.flatnonzero(~is_answered[rows])).size:
+        if not (still_open := np.flatnonzero(~ask(rows, chosen))).size:
             return
         rows, merits = rows[still_open], merits[:, still_open]
         merits[chosen[still_open], np.arange(len(rows))] = -np.inf
@@ -61,14 +57,16 @@ class RankingPolicy(ForecastPolicy):
 
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:
         served, skill = np.full(batch.examples, -1), np.zeros(batch.examples)
-        is_answered = np.zeros(batch.examples, dtype=bool)
-        for rows, chosen in turns(self._merits(self._names, batch.examples), is_answered):
+
+        def ask(rows: Ints, chosen: Ints) -> NDArray[np.bool_]:
             for place in np.flatnonzero(np.bincount(chosen)).tolist():
-                name, own = self._names[place], rows[chosen == place]
-                served[own] = batch.ask(name, own).values
-                is_answered[own] = served[own] >= 0
+                name, its_rows = self._names[place], rows[chosen == place]
+                served[its_rows] = batch.ask(name, its_rows).values
                 if self.foreseen:
-                    skill[own] = self.foreseen.skill(name)[own]
+                    skill[its_rows] = self.foreseen.skill(name)[its_rows]
+            return served[rows] >= 0
+
+        ask_in_turn(self._merits(self._names, batch.examples), ask)
         return plugin.Verdicts(served, skill if self.foreseen else None)
 
     def _merits(self, names: Sequence[str], examples: int) -> Floats:

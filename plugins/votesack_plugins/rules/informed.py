@@ -6,9 +6,9 @@ from pydantic import Field, model_validator
 
 from votesack import plugin
 from votesack_plugins.rules._forecast import Forecast
-from votesack_plugins.rules._foreseeing import Blend, Foreseeing
 from votesack_plugins.rules._graph import Graph
 from votesack_plugins.rules._graph_policy import GraphPolicy
+from votesack_plugins.rules._with_forecast import Blend, WithForecast
 from votesack_plugins.rules.soft import Soft
 
 
@@ -44,7 +44,7 @@ class Informed(plugin.Rule):
         else:
             assert self.vote is not None
             inner = self.vote.bind(panel)
-        return Foreseeing(inner, self.forecast, self.blends, reads_details=self.reads_soft_outputs)
+        return WithForecast(inner, self.forecast, self.blends, reads_details=self.reads_soft_outputs)
 
     def steps(self) -> list[str]:
         weighing = ["The inputs decide how much each vote counts."] if self.blends else []

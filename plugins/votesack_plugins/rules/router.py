@@ -9,10 +9,10 @@ from pydantic import Field, model_validator
 import votesack
 from votesack import plugin
 from votesack_plugins.rules._forecast import Forecast
-from votesack_plugins.rules._foreseeing import Foreseeing
 from votesack_plugins.rules._graph import Graph
 from votesack_plugins.rules._graph_policy import GraphPolicy
 from votesack_plugins.rules._ranking import RankingPolicy
+from votesack_plugins.rules._with_forecast import WithForecast
 
 
 class Router(plugin.Rule):
@@ -59,7 +59,7 @@ class Router(plugin.Rule):
         return []
 
 
-class _Routing(Foreseeing):
+class _Routing(WithForecast):
     def __init__(self, inner: plugin.Policy, forecast: Forecast, *, chances: bool) -> None:
         super().__init__(inner, forecast, {}, reads_details=inner.reads_details)
         self._chances = chances

@@ -147,5 +147,5 @@ class Examples(ABC):
         return covariance * (1 - (noise / covariance) ** 2) / self.mean(self._difficulty**2)
 
 
-def blend(believed: Floats, recorded: Floats) -> Floats:
+def with_teacher(believed: Floats, recorded: Floats) -> Floats:
     return np.asarray(_TEACHER_SHARE * believed + (1 - _TEACHER_SHARE) * recorded)

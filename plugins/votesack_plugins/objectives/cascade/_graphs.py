@@ -34,8 +34,8 @@ def graph_of(plan: Plan, members: Collection[int]) -> Graph:
 
 
 def _state(plan: Plan, asked: Asked, members: Collection[int]) -> State:
-    vote = plan.stages.of(asked).vote
-    state = State(pick=vote) if isinstance(vote, Pick) else State(vote=vote)
+    decider = plan.stages.of(asked).decider
+    state = State(pick=decider) if isinstance(decider, Pick) else State(vote=decider)
     if set(plan.layout[asked]).isdisjoint(members):
         return state
     stopping = {"least_gain": plan.least_gains.get(asked, 0.0), "lottery": plan.has_lottery(asked)}

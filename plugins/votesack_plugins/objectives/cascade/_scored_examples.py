@@ -16,7 +16,7 @@ from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._confidence import fit_confidence
 from votesack_plugins.evidence._soft_outputs import rounded
 from votesack_plugins.forecasts._scores import StandardScores
-from votesack_plugins.objectives.cascade._examples import Examples, blend
+from votesack_plugins.objectives.cascade._examples import Examples, with_teacher
 from votesack_plugins.rules._batch_accumulators import Standing
 from votesack_plugins.rules._forecast import Foreseen
 from votesack_plugins.rules._pick import Pick, Prediction
@@ -62,7 +62,7 @@ class ScoredExamples(Examples):
         teachers = dict.fromkeys([member, *self._teachers])
         evidence = np.array([self.evidence(teacher).scores[0] for teacher in teachers])
         foretold = self._prediction(member, evidence, 0).of(evidence, evidence[0], self.traits)
-        return blend(foretold, self._recorded(member))
+        return with_teacher(foretold, self._recorded(member))
 
     def _prediction(self, member: int, evidence: Floats, place: int) -> Prediction:
         """`evidence` is members × the first so many, and has this member's at `place`."""

@@ -23,7 +23,7 @@ class CascadeScorer(LearnedScorer):
 
     def __init__(self, pool: votesack.Pool, goal: plugin.Goal, lessons: Lessons, *, branching: bool) -> None:
         super().__init__(pool, goal, lessons)
-        foreseen = lessons.informing.fitted.foreseen if lessons.informing else None
+        foreseen = lessons.informed.fitted.foreseen if lessons.informed else None
         with one_thread():
             self._examples = VotedExamples(pool, lessons.model, goal, foreseen)
             self._cascades = Cascades(self._examples, branching=branching)
@@ -64,4 +64,4 @@ class CascadeScorer(LearnedScorer):
         if len(members) == 1:
             return super()._learned(members)
         graph = self._cascades.graph(members)
-        return self._informing.rule(graph) if self._informing else Cascade(graph=graph)
+        return self._informed.rule(graph) if self._informed else Cascade(graph=graph)

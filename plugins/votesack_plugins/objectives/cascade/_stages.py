@@ -50,14 +50,14 @@ class Stage:
         self,
         examples: Examples,
         asked: Asked,
-        vote: SubsetVote | Pick | None,
+        decider: SubsetVote | Pick | None,
         standing: Standing,
         *,
         by_label: bool,
     ) -> None:
         self._examples = examples
         self._asked = asked
-        self.vote = vote
+        self.decider = decider
         self.decisions = standing.decision
         self.confidence = standing.confidence
         self.rewards = examples.rewards(standing) if asked else np.zeros(len(self.decisions))
@@ -176,5 +176,5 @@ class Stages:
             examples.pool.names[member]: examples.evidence(member).take(slice(self.rows))
             for member in members
         }
-        vote, standing = examples.decided(members, heard, is_draft=self._is_draft)
-        return Stage(examples, asked, vote, standing, by_label=not self._is_draft)
+        decider, standing = examples.decided(members, heard, is_draft=self._is_draft)
+        return Stage(examples, asked, decider, standing, by_label=not self._is_draft)

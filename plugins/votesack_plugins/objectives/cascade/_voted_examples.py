@@ -18,7 +18,7 @@ from votesack.plugin import Floats, Ints
 from votesack_plugins._memo import memoised
 from votesack_plugins.evidence._model import Model
 from votesack_plugins.evidence._subset_votes import SubsetVotes, own_table
-from votesack_plugins.objectives.cascade._examples import Examples, blend
+from votesack_plugins.objectives.cascade._examples import Examples, with_teacher
 from votesack_plugins.rules._batch_accumulators import Standing
 from votesack_plugins.rules._forecast import Foreseen
 from votesack_plugins.rules._graph import lottery_ticket
@@ -70,7 +70,7 @@ class VotedExamples(Examples):
         first = np.s_[..., : len(decisions)]
         if self._candidates is not None:
             believed = ((self._candidates[first] == decisions) * self._chances[first]).sum(axis=0)
-            return np.asarray(blend(believed, decisions == self.truth[first]))
+            return np.asarray(with_teacher(believed, decisions == self.truth[first]))
         worth = self._worth[first]
         if self._by_likelihood:
             return np.asarray(np.einsum("kr,rk->r", worth, np.log(standing.probabilities + _LEAST_CHANCE)))
@@ -79,7 +79,7 @@ class VotedExamples(Examples):
     @cached_property
     def _worth(self) -> Floats:
         """Decisions × examples, with a last row for no decision. For a likelihood: each label's chance."""
-        belief = blend(self._chances, self.truth == np.arange(len(self.labels))[:, np.newaxis])
+        belief = with_teacher(self._chances, self.truth == np.arange(len(self.labels))[:, np.newaxis])
         if self._by_likelihood:
             return belief
         if not self.gains:

@@ -8,13 +8,14 @@ Forecasts are shrunk already, so a set is not chosen for its luck on the recorde
 import copy
 import math
 from collections.abc import Callable, Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from votesack import plugin
-from votesack.plugin import Floats, Members
+from votesack.plugin import Floats, Ints, Members
 from votesack_plugins._memo import memoised
 from votesack_plugins.forecasts._prices import price_within
 from votesack_plugins.forecasts._routers import Routers
@@ -22,12 +23,14 @@ from votesack_plugins.forecasts._scores import StandardScores
 from votesack_plugins.objectives._mean_budget import limit_for, too_dear, too_low
 from votesack_plugins.objectives.cascade._examples import Examples
 from votesack_plugins.rules._forecast import Foreseen
-from votesack_plugins.rules._ranking import turns
+from votesack_plugins.rules._ranking import ask_in_turn
 
 # In standard errors of a mean score: what each further member must earn.
 _MEMBER_PENALTY = 0.03
 # Dropping members one by one takes time in their cube.
 _MOST_CANDIDATES = 32
+# Sets are scored by falling bound, which is seldom loose. Without lots it can be, and so many then get a try.
+_MOST_SCORED = 24
 _MOSTLY_SPENT = 0.85
 # Each takes up to 25 bytes for an example.
 _MEMBERS_CACHED = 64
@@ -46,6 +49,8 @@ class _Columns(NamedTuple):
     """By example, for one member."""
 
     skill: Floats
+    worth: Floats
+    """The skill where it answers. The forecast also counts the calls that failed."""
     forecast_cost: Floats
     recorded_cost: Floats
     answers: NDArray[np.bool_]
@@ -97,14 +102,18 @@ class Rankings:
                 members
             )
 
-        cheapest = min(candidates, key=lambda member: self._pool.mean_cost[member])
-        paths = [
-            _dropping(candidates, merit),
-            *(_adding(start, candidates, budget, merit) for start in (*single, cheapest)),
-        ]
-        for path in paths:
-            if allowed := [members for members in path if budget.fits(sorted(members))]:
-                search.consider(sorted(max(allowed, key=merit)))
+        pairs = [frozenset(pair) for pair in combinations(candidates, 2) if budget.fits(pair)]
+        starts = [frozenset(single), *sorted(pairs, key=merit, reverse=True)[:1]]
+        grown = (members for start in starts for members in _adding(start, candidates, budget, merit))
+        sets = dict.fromkeys([*_dropping(candidates, merit), *grown, *pairs])
+        allowed = sorted(
+            (members for members in sets if budget.fits(sorted(members))), key=merit, reverse=True
+        )
+        best_merit = -math.inf
+        for members in allowed[:_MOST_SCORED]:
+            if merit(members) <= best_merit + self._penalty:
+                break
+            best_merit = max(best_merit, 1 - search.consider(sorted(members)) - self._penalty)
         chosen = (search.best or search.best_single).members
         if not np.any([self._columns(member).answers for member in chosen], axis=0).all():
             # A forecast has no use for a member that only stands in for missing answers.
@@ -123,9 +132,9 @@ class Rankings:
         is_enough = self._routers.bound(everyone, self._budget) - routed.skill < self._penalty * len(everyone)
         if self._is_crowded and self.examples.is_informed and not is_enough:
             return [
-                "More members would be worth routing to, but they are not allowed together. `budget` limits "
-                "their total, since a missing answer is passed on. To limit each call alone, `exclude` the "
-                "dear ones."
+                "More members would be worth routing to, but the limits do not allow them together. Those "
+                "are on all the members, since a missing answer is passed on. To limit each call alone, "
+                "`exclude` the dear ones."
             ]
         if not routed.cost < _MOSTLY_SPENT * self._budget < math.inf:
             return []
@@ -150,27 +159,31 @@ class Rankings:
 
     def _at(self, price: float, columns: _Columns) -> _Routed:
         """Each of the columns is members × examples here."""
-        is_answered = np.zeros(len(self._shares), dtype=bool)
-        skill = foretold = recorded = 0.0
-        for rows, chosen in turns(columns.skill - price * columns.forecast_cost, is_answered):
-            own = _Columns._make(column[chosen, rows] for column in columns)
-            shares = self._shares[rows]
-            is_answered[rows] = own.answers
-            skill += float(shares @ (own.skill * own.answers))
-            foretold += float(shares @ own.forecast_cost)
-            recorded += float(shares @ own.recorded_cost)
-        skill += self._lowest * float(self._shares @ ~is_answered)
+        earned, forecast_bill, recorded_bill = np.zeros((3, len(self._shares)))
+
+        def ask(rows: Ints, chosen: Ints) -> NDArray[np.bool_]:
+            earned[rows] = columns.worth[chosen, rows]
+            forecast_bill[rows] += columns.forecast_cost[chosen, rows]
+            recorded_bill[rows] += columns.recorded_cost[chosen, rows]
+            return columns.answers[chosen, rows]
+
+        ask_in_turn(columns.skill - price * columns.forecast_cost, ask)
         # A lone member has no choice, and costs just its mean.
-        return _Routed(price, skill, recorded if len(columns.skill) == 1 else max(foretold, recorded))
+        bills = [recorded_bill] if len(columns.skill) == 1 else [recorded_bill, forecast_bill]
+        return _Routed(price, float(self._shares @ earned), max(float(self._shares @ bill) for bill in bills))
 
     def _columns_of(self, member: int) -> _Columns:
         pool, name = self._pool, self._pool.names[member]
         recorded = pool.call_costs(member)
+        skill, answers = self._foreseen.skill(name), pool.answers(member).values >= 0
         return _Columns(
-            self._foreseen.skill(name),
+            skill,
+            np.where(
+                answers, self._lowest + (skill - self._lowest) / max(answers.mean(), 1e-9), self._lowest
+            ),
             self._foreseen.cost(name),
             np.full(pool.examples, pool.cost[member]) if recorded is None else recorded,
-            pool.answers(member).values >= 0,
+            answers,
         )
 
 
@@ -184,10 +197,11 @@ def _dropping(candidates: list[int], merit: _Merit) -> Iterator[frozenset[int]]:
 
 
 def _adding(
-    start: int, candidates: list[int], budget: plugin.Budget, merit: _Merit
+    members: frozenset[int], candidates: list[int], budget: plugin.Budget, merit: _Merit
 ) -> Iterator[frozenset[int]]:
     """Under a tight hard budget, dropping may end among members that are cheap but poor."""
-    members = frozenset([start])
-    while joiners := [own for own in candidates if own not in members and budget.fits([*members, own])]:
-        members = max((members | {own} for own in joiners), key=merit)
+    while joiners := [
+        joiner for joiner in candidates if joiner not in members and budget.fits([*members, joiner])
+    ]:
+        members = max((members | {joiner} for joiner in joiners), key=merit)
         yield members

@@ -2,9 +2,7 @@
 
 import copy
 import math
-from typing import ClassVar
-
-import numpy as np
+from typing import ClassVar, NamedTuple
 
 import votesack
 from votesack import plugin
@@ -22,6 +20,14 @@ from votesack_plugins.rules.router import Router
 
 # Bounds the memory of a frontier.
 _RULES_CACHED = 256
+
+
+class _Served(NamedTuple):
+    """A rule's means on the pool's examples."""
+
+    standard_score: float
+    mean_score: float
+    value: float
 
 
 class RouterScorer(plugin.Scorer):
@@ -77,14 +83,16 @@ class RouterScorer(plugin.Scorer):
         return of_the_affordable(1 - self._scores.means[members], self.pool, members, self._budget)
 
     def prefers_single(self, best: Members, single: Members) -> bool:
-        """In the scores' own unit, so that the user's cannot settle a tie."""
-        return self._outcomes(ascending(best))[0] <= self._outcomes(ascending(single))[0]
+        """By the standard scores, so that rounding in the user's unit cannot settle a tie."""
+        return (
+            self._outcomes(ascending(best)).standard_score <= self._outcomes(ascending(single)).standard_score
+        )
 
     def accuracy(self, members: Members) -> float:
-        return self._outcomes(ascending(members))[1]
+        return self._outcomes(ascending(members)).mean_score
 
     def value(self, members: Members) -> float:
-        return self._outcomes(ascending(members))[2]
+        return self._outcomes(ascending(members)).value
 
     def rule(self, members: Members) -> plugin.Rule:
         return self._rule(ascending(members))
@@ -105,11 +113,10 @@ class RouterScorer(plugin.Scorer):
         is_affordable = self.pool.mean_cost[lone[0]] <= self._budget
         return bool(self._chances and is_affordable and self._learner.examples.table(lone[0]).table)
 
-    def _served(self, members: tuple[int, ...]) -> tuple[float, float, float]:
-        """The mean standard score, the mean score, and the metric."""
+    def _served(self, members: tuple[int, ...]) -> _Served:
         outcomes = votesack.Ensemble.of(self.pool, members, self._rule(members)).outcomes(
             self.pool, self.metric
         )
         standard = self._scores.served(outcomes.decisions)
         mean_score = plugin.Metric.of("mean_score").value(outcomes)
-        return float(np.round(outcomes.mean(standard), 12)), mean_score, self.metric.value(outcomes)
+        return _Served(round(outcomes.mean(standard), 12), mean_score, self.metric.value(outcomes))

@@ -55,7 +55,7 @@ class ForecastPolicy(plugin.Policy):
         return policy
 
 
-class Foreseeing(plugin.Policy):
+class WithForecast(plugin.Policy):
     """The members in `blends` reach the inner policy with a confidence that the forecast has informed."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Foreseeing(plugin.Policy):
             raise ValueError("the ensemble and its forecast must cover the same members")
         self.labels = inner.labels
         self.reads_details = reads_details
-        self.inputs = forecast.featurizers
+        self.input_featurizers = forecast.featurizers
         self._forecast = forecast
         self._blends = blends
         self._foreseen = forecast.of(None, 1)
