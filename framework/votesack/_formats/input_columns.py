@@ -119,9 +119,7 @@ def read_inputs(
         source = {name: [_value_in(row, name) for row in source] for name in featurizers}
     reading = Reading(inputs=specs_of(featurizers))
     titles = input_titles(reading)
-    with open_table(
-        cast(TableSource, source), Expected("inputs", titles, limits.VOTE_CELLS, whole=titles)
-    ) as table:
+    with open_table(source, Expected("inputs", titles, limits.VOTE_CELLS, whole=titles)) as table:
         reader = InputsReader(table.header, reading)
         for block in table.blocks(keep_empty=True):
             reader.add(block)
