@@ -17,8 +17,6 @@ from soft import halves, read, row
 import votesack
 
 BASELINES = ("mixed_singles", "agreement", "thresholds")
-# The references of `routing.json` that see no input, and that see the category.
-ROUTERS = ("mixed_singles", "category")
 TAIL_SIGMA, TAIL_ROWS = 1.5, 300
 
 
@@ -35,22 +33,21 @@ def held_out(pool: votesack.Pool, mean_budget: float, seeds: int, first_seed: in
 def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     chosen = cases(folder, "cascade")[: 1 if quick else None]
     on_text = [case for case in cases(folder, "routing") if case["pool"] == "text_zeroeval"]
-    _print_accuracy(folder, chosen, BASELINES)
-    _print_accuracy(folder, on_text[: 1 if quick else None], ROUTERS)
+    _print_accuracy(folder, chosen)
     print("| pool | one cascade | frontier | ratio | points | cut short | matches |")
     for name in () if quick else dict.fromkeys(case["pool"] for case in chosen + on_text):
         budgets = [case["mean_budget"] for case in chosen + on_text if case["pool"] == name]
         _print_times(name, read(folder, name), median_high(budgets))
 
 
-def _print_accuracy(folder: Path, chosen: list[dict[str, Any]], baselines: tuple[str, ...]) -> None:
+def _print_accuracy(folder: Path, chosen: list[dict[str, Any]]) -> None:
     print(
-        f"| pool | mean budget | votesack | cost / budget | best single | {' | '.join(baselines)} | trial |"
+        f"| pool | mean budget | votesack | cost / budget | best single | {' | '.join(BASELINES)} | trial |"
     )
     table = []
     for case in chosen:
         ours = held_out(read(folder, case["pool"]), case["mean_budget"], case["seeds"])
-        table.append([*ours, *(case[column] for column in (*baselines, "trial"))])
+        table.append([*ours, *(case[column] for column in (*BASELINES, "trial"))])
         print(f"| {case['pool']} | {case['mean_budget']} | {row(table[-1])} |", flush=True)
     figures = np.array(table)
     print(f"| mean | | {row(figures.mean(axis=0))} |")
