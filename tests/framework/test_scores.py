@@ -94,6 +94,13 @@ def test_a_call_that_failed_has_the_lowest_score_and_a_note():
     assert forced.ensemble.evaluate(table).drift == []
 
 
+def test_an_unjudged_answer_stays_unknown_beside_a_call_that_failed():
+    table = flaky()
+    table.loc[::2, "m1_score"] = None
+    result = routed(table, budget=1)
+    assert (result.members, result.value) == (["m1"], pytest.approx(table["m1_score"].mean()))
+
+
 def test_a_member_that_was_not_asked_is_judged_where_it_was():
     table = flaky().assign(m0_confidence=None, m1_confidence=None, m2_confidence=None)
     for result in (

@@ -245,6 +245,14 @@ def test_a_few_lucky_scores_do_not_make_a_member_the_best():
     assert routed(table).members == ["m0"]
 
 
+def test_a_specialist_that_is_seldom_judged_still_gets_its_topic():
+    table = traffic(3000, lift=3, skills=(-1.5, 0.5, -3))
+    table.loc[table.index % 5 > 0, "m0_score"] = None
+    ensemble = routed(table, inputs=["topic"]).ensemble
+    first = [ensemble.session({"topic": topic}).wanted[0] for topic in ("maths", "code", "law")]
+    assert first == ["m0", "m1", "m1"]
+
+
 def test_a_blank_or_an_unseen_category_counts_as_the_average():
     ensemble = routed(traffic(1500, skills=(0, 0.5, 0)), inputs=["topic"]).ensemble
     assert [ensemble.session({"topic": topic}).wanted for topic in (None, "", "poetry", " LAW")] == [
