@@ -32,11 +32,11 @@ def held_out(pool: votesack.Pool, mean_budget: float, seeds: int, first_seed: in
 
 def main(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     chosen = cases(folder, "cascade")[: 1 if quick else None]
-    on_text = [case for case in cases(folder, "routing") if case["pool"] == "text_zeroeval"]
     _print_accuracy(folder, chosen)
+    timed = chosen + [case for case in cases(folder, "routing") if case["pool"] == "text_zeroeval"]
     print("| pool | one cascade | frontier | ratio | points | cut short | matches |")
-    for name in () if quick else dict.fromkeys(case["pool"] for case in chosen + on_text):
-        budgets = [case["mean_budget"] for case in chosen + on_text if case["pool"] == name]
+    for name in () if quick else dict.fromkeys(case["pool"] for case in timed):
+        budgets = [case["mean_budget"] for case in timed if case["pool"] == name]
         _print_times(name, read(folder, name), median_high(budgets))
 
 
