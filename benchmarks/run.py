@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cascades
 import claims
+import collecting
 import crowds
 import entropy
 import few_rows
@@ -41,6 +42,7 @@ WITHOUT_DATA = {
     "few-rows": few_rows.main,
     "crowd": crowds.large_crowd,
     "serving": production.serving,
+    "collect": collecting.main,
     "claims": claims.main,
 }
 

@@ -16,6 +16,7 @@ from ._api.theory import theory as theory
 from ._api.truth import InferredTruth as InferredTruth
 from ._api.truth import infer_truth as infer_truth
 from ._data.answer import Answer as Answer
+from ._data.choices import choice_answer as choice_answer
 from ._data.pool import Pool as Pool
 from ._evaluate.estimate import Estimate as Estimate
 from ._experiments.frame import runs_frame as runs_frame

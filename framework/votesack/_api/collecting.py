@@ -7,13 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from votesack._api.reading import read_pool
+from votesack._data.inputs import Inputs
 from votesack._data.pool import Pool
+from votesack._formats.input_cells import column_of
 from votesack._formats.logs.finding import read_logs
-from votesack._formats.logs.layout import members_table, votes_table
+from votesack._formats.logs.joining import Joined, join
+from votesack._formats.logs.judging import figures_apart, judge
+from votesack._formats.logs.layout import Cells, members_table, rounded, votes_table
 from votesack._formats.logs.prices import Prices, PriceSource, logged_costs
+from votesack._formats.logs.returns import returns_notes, returns_of
+from votesack._formats.members import read_members
 from votesack._formats.receipts import PoolFolder
-from votesack._formats.writing import lossless_csv_text
+from votesack._formats.writing import lossless_csv, storable
 from votesack._interfaces.reader import Reader
+from votesack._plugin import defaults
 from votesack._plugin.errors import VotesackError, listed, quoted
 from votesack._plugin.registry import plugins
 
@@ -24,8 +31,10 @@ def collect(
     *,
     reader: Reader | str | Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
+    scores: bool | None = None,
+    names: Mapping[str, str] | Mapping[os.PathLike[str], str] | None = None,
 ) -> Pool:
-    """Join logs or tables by example id. The pool's `notes` say what was found and dropped.
+    """Join logs or tables by example id. The pool's `notes` say what was found, and how to serve it.
 
     Args:
         paths: Files, or folders to search.
@@ -33,7 +42,12 @@ def collect(
             Without it, costs are those in the logs.
         reader: A kind, a mapping of options or an instance. By default, whichever claims each file.
         out: A folder for members.csv and votes.csv.
+        scores: True for a scored pool, and False for votes. By default it is votes where comparing the
+            answers with the truths gives the tool's own verdicts.
+        names: From a file or a folder among the paths to the name of the member whose logs it holds.
     """
+    if scores is not None and not isinstance(scores, bool):
+        raise VotesackError(f"scores: should be True, False or None, not {quoted(scores)}")
     sources, folder = _paths(paths), None if out is None else PoolFolder(Path(out))
     price_files = [Path(costs)] if isinstance(costs, str | os.PathLike) else []
     prices = None if costs is None else Prices(costs)
@@ -45,20 +59,54 @@ def collect(
     def is_ours(path: Path) -> bool:
         return any(map(path.samefile, price_files)) or bool(folder and folder.holds(path))
 
-    joined = read_logs(sources, _readers(reader), is_ours).joined()
-    if prices:
-        priced = {member: prices.costs(member, entries) for member, entries in joined.entries.items()}
-    else:
-        priced = logged_costs(joined.entries)
-    members, votes = members_table(joined, priced), votes_table(joined, priced)
-    unknown = joined.truths.count("")
-    pool = read_pool(members, votes, infer_truth=bool(unknown))
+    joined = join(read_logs(sources, _readers(reader), _names(names), is_ours))
+    pool, members, votes = _pool_and_tables(joined, prices, scores)
+    # The tables share the logs' texts, and the rest can go before they are written.
+    del joined
     if folder:
-        folder.write(lossless_csv_text(members), lossless_csv_text(votes))
-    notes = [f"Found {listed(pool.names, 40)}, with {len(joined.examples):,} examples.", *joined.notes]
+        folder.write(lossless_csv(members), lossless_csv(votes))
+    return pool
+
+
+def _pool_and_tables(
+    joined: Joined, prices: Prices | None, wants_scores: bool | None
+) -> tuple[Pool, dict[str, Cells], dict[str, Cells]]:
+    judged = judge(joined, wants_scores)
+    if prices:
+        costs = {name: prices.costs(name, member) for name, member in joined.members.items()}
+    else:
+        costs = logged_costs(joined.members)
+    members, votes = members_table(list(joined.members), costs), votes_table(joined, judged, costs)
+    unknown = 0 if judged.truths is None else int((judged.truths < 0).sum())
+    pool = read_pool(
+        members, votes, infer_truth=bool(unknown), missing="unasked" if joined.has_unasked else "abstain"
+    )
+
+    notes = [f"Found {listed(pool.names, 40)}, with {len(joined.ids):,} examples.", *judged.notes]
     if unknown:
         notes.append(f"{unknown:,} examples have no truth, so it is inferred; select with `infer_truth`.")
-    return replace(pool, _notes=(*notes, *pool._notes))
+    else:
+        are_shares = not pool.scores or pool.scores.are_marks
+        members["accuracy" if are_shares else "mean_score"] = rounded(pool.accuracy)
+        notes += figures_apart(joined, pool.accuracy, are_shares=are_shares)
+    if joined.has_unasked:
+        notes.append('Not every member was asked about every example; select with `missing="unasked"`.')
+    returns = returns_of(joined, is_scored=judged.scores is not None)
+    members["returns"] = list(map(storable, returns.values()))
+    notes += [*joined.notes, *returns_notes(returns)]
+    if joined.inputs:
+        notes.append(f"To route by what is known beforehand, name {listed(joined.inputs)} in `inputs`.")
+    pool = replace(
+        pool, _sheet=read_members(members)._sheet, _notes=(*notes, *pool._notes), _carried=_inputs(joined)
+    )
+    return pool, members, votes
+
+
+def _inputs(joined: Joined) -> Inputs | None:
+    kinds = {"prompt": defaults.FEATURIZER_FOR_TEXT}
+    columns = {name: column_of(cells, "text", name, ()) for name, cells in joined.inputs.items()}
+    featurizers = {name: {"kind": kinds.get(name, defaults.FEATURIZER_FOR_CATEGORIES)} for name in columns}
+    return Inputs(columns, featurizers) if columns else None
 
 
 def _paths(paths: object) -> list[Path]:
@@ -66,6 +114,16 @@ def _paths(paths: object) -> list[Path]:
     if not given or not all(isinstance(path, str | os.PathLike) and path for path in given):
         raise VotesackError(f"paths: should be one or more files or folders, not {quoted(paths)}")
     return list(map(Path, given))
+
+
+def _names(names: object) -> dict[Path, str]:
+    given = {} if names is None else names
+    if not isinstance(given, Mapping) or not all(
+        isinstance(path, str | os.PathLike) and path and isinstance(name, str) and name.strip()
+        for path, name in given.items()
+    ):
+        raise VotesackError(f"names: should map files or folders to members' names, not {quoted(names)}")
+    return {Path(path): name for path, name in given.items()}
 
 
 def _readers(reader: object) -> list[Reader]:

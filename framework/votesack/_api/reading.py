@@ -116,7 +116,8 @@ def _with_options(pool: Pool, reading: Reading) -> Pool:
     if pool.scores:
         _refuse_for_scores(reading)
     if "inputs" in changes and (pool._replies or pool.sparse):
-        pool = replace(pool, inputs=_some_of(pool.inputs, changes["inputs"]))
+        pool = replace(pool, inputs=_some_of(pool._carried or pool.inputs, changes["inputs"]))
+        pool = _noted(pool, [note for note in giveaways(pool) if note not in pool._notes])
     for option in changes:
         if not (pool._replies or pool.sparse) and option not in _NEED_NO_VOTES:
             raise VotesackError(f"{option}: it needs a votes table with labels")

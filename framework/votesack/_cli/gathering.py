@@ -1,6 +1,8 @@
 """Commands that make a pool's tables from what people have."""
 
 import logging
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +11,7 @@ from typer import Argument, Option
 import votesack
 from votesack._cli import options
 from votesack._cli.messages import messages
+from votesack._plugin.errors import quoted
 
 
 @options.with_flags("missing", "labels", "match")
@@ -69,16 +72,43 @@ def collect(
         Path | None, Option(metavar="FILE", help="A table of prices: by call, or by token.")
     ] = None,
     reader: Annotated[str | None, Option(metavar="KIND", help="[default: whichever knows the file]")] = None,
+    scores: Annotated[
+        bool | None,
+        Option(
+            "--scores/--no-scores",
+            help="A scored pool, or one of votes. [default: votes, if they give the tool's verdicts]",
+            show_default=False,
+        ),
+    ] = None,
+    names: Annotated[
+        list[str] | None,
+        Option(metavar="PATH=NAME", help="Name the member of a file or a folder. May be repeated."),
+    ] = None,
     overrides: options.Overrides = None,
 ) -> None:
     """Join evaluation logs or tables into members.csv and votes.csv."""
     from votesack._cli.terminal import say, show_notes, show_table
 
-    pool = votesack.collect(paths, costs, out=out, **options.keywords(overrides, reader=reader))
+    keywords = options.keywords(overrides, reader=reader, scores=scores, names=_by_path(names or ()) or None)
+    pool = votesack.collect(paths, costs, out=out, **keywords)
     columns = {"member": list(pool.names), ">cost": [f"{cost:.6g}" for cost in pool.cost]}
-    if pool.votes and not pool._reading.stand_in:
-        columns[">accuracy"] = [f"{accuracy:.2%}" for accuracy in pool.accuracy]
+    if pool.scores and not pool.scores.are_marks:
+        columns[">mean score"] = [f"{mean:.4g}" for mean in pool.accuracy]
+    elif not pool._reading.stand_in:
+        columns[">pass rate" if pool.scores else ">accuracy"] = [f"{share:.2%}" for share in pool.accuracy]
     show_table(list(columns), zip(*columns.values(), strict=True))
     say()
     say(f"Wrote members.csv and votes.csv to {out}: {len(pool)} members, {pool.examples:,} examples.")
     show_notes(pool.notes)
+
+
+def _by_path(assignments: Iterable[str]) -> dict[str, str]:
+    """A path and a name may both hold `=`, so the path is the longest start that exists."""
+    names = {}
+    for assignment in assignments:
+        cuts = [place for place, sign in enumerate(assignment) if sign == "=" and place]
+        if not cuts:
+            raise votesack.VotesackError(f"names: {quoted(assignment)} should be PATH=NAME")
+        cut = next((cut for cut in reversed(cuts) if os.path.lexists(assignment[:cut])), cuts[0])
+        names[assignment[:cut]] = assignment[cut + 1 :]
+    return names

@@ -38,6 +38,8 @@ class Pool:
     scores: Scores | None = None
     """In place of `votes`, where answers have scores and there is no truth."""
     inputs: Inputs | None = None
+    _carried: Inputs | None = None
+    """Inputs that came with the logs. They count only once the option `inputs` names them."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -146,7 +148,7 @@ class Pool:
 
     def take(self, rows: Ints) -> "Pool":
         """The same members with only these examples. Accuracies are counted anew."""
-        parts = ("votes", "points", "sparse", "scores", "inputs", "_sampling")
+        parts = ("votes", "points", "sparse", "scores", "inputs", "_carried", "_sampling")
         taken = {name: part.take(rows) for name in parts if (part := getattr(self, name))}
         return replace(self, **taken, _whole=None)
 
@@ -207,6 +209,10 @@ class Pool:
             return np.asarray(np.nan_to_num(self.scores.values[member], nan=self.accuracy[member]))
         assert self.votes is not None
         return np.asarray(self.votes.codes[member] == self.votes.truth, dtype=float)
+
+    def _with_all_inputs(self) -> "Pool":
+        """For serving, where the ensemble says which of them it reads."""
+        return replace(self, inputs=self._carried) if self._carried else self
 
     def _answered(self) -> "Votes | SparseVotes | None":
         return self.votes or self.sparse

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,6 +94,8 @@ class Sheet:
     row_numbers: Sequence[int]
     """Each row's number as its author sees it."""
     _parsed: dict[int, list[Number | None]] = field(default_factory=dict)
+    _nested: dict[int, Sequence[Any]] = field(default_factory=dict)
+    """The cells as they are, for the columns that have lists or objects."""
 
     @property
     def source(self) -> str:
@@ -106,7 +109,11 @@ class Sheet:
         return self.columns.has(name)
 
     def text(self, name: str) -> list[str]:
-        return [clean(cell) for cell in self.cells[self.columns.place(name)]]
+        return list(map(clean, self.cells[self.columns.place(name)]))
+
+    def values(self, name: str) -> Sequence[Any]:
+        """As `text`, unless the column has lists or objects: then its cells as they are."""
+        return self._nested.get(self.columns.place(name)) or self.text(name)
 
     def mistake(self, name: str, row: int, problem: str) -> VotesackError:
         place = self.columns.place(name)

@@ -33,9 +33,8 @@ class PoolFolder:
                 )
         return digests
 
-    def write(self, members: str, votes: str) -> None:
-        texts = {self.votes: votes, self.members: members}
-        files = {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
+    def write(self, members: bytes, votes: bytes) -> None:
+        files = {self.votes: votes, self.members: members}
         # The old digests stay, so that a crash between these writes leaves both files replaceable.
         write_atomically(self._receipt, "\n".join([*self.check(), *map(_digest, files.values()), ""]))
         for path, content in files.items():

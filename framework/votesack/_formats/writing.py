@@ -11,8 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from votesack._data.types import Floats
 from votesack._plugin.errors import VotesackError, printable
 
+_FORMULA_SIGNS = ("=", "+", "-", "@")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+\d\s.,e]*\]")
 
@@ -72,20 +74,31 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 def storable(text: str) -> str:
     """With control characters spelt out, other than tabs and line ends."""
-    if text.isprintable():
+    if text.isprintable() or text.replace("\n", "").isprintable():
         return text
     lines = re.split(r"\r\n?|\n", text.encode(errors="backslashreplace").decode())
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines)
 
 
-def lossless_csv_text(columns: Mapping[str, Sequence[str]]) -> str:
-    """For `storable` text that is read back. A zero-width space stops a formula, and reading trims it."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [f"\u200b{cell}" if _is_formula(cell) else cell for cell in row]
-        for row in [list(columns), *zip(*columns.values(), strict=True)]
-    )
-    return text.getvalue()
+def lossless_csv(columns: Mapping[str, list[str] | Floats]) -> bytes:
+    """For numbers, and trimmed `storable` text. A zero-width space stops a formula, and reading trims it."""
+    import polars as pl
+
+    def inert(cells: Iterable[str]) -> list[str | None]:
+        return [
+            (f"\u200b{cell}" if cell[0] in _FORMULA_SIGNS and _is_formula(cell) else cell) if cell else None
+            for cell in cells
+        ]
+
+    series = [
+        pl.Series(title, inert(cells), pl.String)
+        if isinstance(cells, list)
+        else pl.Series(title, cells, nan_to_null=True)
+        for title, cells in zip(inert(columns), columns.values(), strict=True)
+    ]
+    content = io.BytesIO()
+    pl.DataFrame(series).write_csv(content)
+    return content.getvalue()
 
 
 def is_inert(text: str) -> bool:
@@ -104,4 +117,4 @@ def _inert(cell: object) -> object:
 
 def _is_formula(text: str) -> bool:
     # A sign alone, or a plain number, is no formula.
-    return text.lstrip().startswith(("=", "+", "-", "@")) and len(text) > 1 and not _NUMBER.fullmatch(text)
+    return text.lstrip().startswith(_FORMULA_SIGNS) and len(text) > 1 and not _NUMBER.fullmatch(text)

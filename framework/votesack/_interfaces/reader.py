@@ -1,40 +1,14 @@
 """The reader interface: is this file mine, and which answers does it hold?"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-from votesack._data.answer import Answer
+from votesack._data.entries import Entries, Entry, in_columns
 from votesack._data.sheet import Sheet
 from votesack._plugin.component import Component
 from votesack._plugin.errors import VotesackError, printable
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """One member's answer to one example, as a log has it.
-
-    Attributes:
-        member: None for an entry that gives only a truth.
-        example: An id that is the same in every member's log. A position in the file is not.
-        question: Any JSON value that tells questions apart. Logs that differ in it are not joined.
-        correct: The tool's own verdict. It overrules the comparison of the answer with the truth.
-        repeat: Tells apart the runs of one example, such as epochs. The lowest that did not fail is taken.
-        tokens: How many went in, and how many came out.
-        failed: The call gave neither an answer nor a verdict.
-    """
-
-    member: str | None
-    example: str
-    answer: Answer
-    truth: str | None = None
-    question: Any = None
-    correct: bool | None = None
-    repeat: int = 0
-    tokens: tuple[float, float] | None = None
-    failed: bool = False
 
 
 class LogFile(ABC):
@@ -59,7 +33,7 @@ class LogFile(ABC):
 
     @abstractmethod
     def records(self) -> Iterator[dict[str, Any]]:
-        """The objects of a JSON Lines file."""
+        """The objects of a JSON Lines file, or of a file that is one JSON array."""
 
     @abstractmethod
     def parts(self, wanted: Callable[[str], bool]) -> Iterator[Any]:
@@ -69,6 +43,10 @@ class LogFile(ABC):
     def table(self, titles: Iterable[str]) -> Sheet:
         """Any kind of table. Its header is the early row with the most of these lower-case titles."""
 
+    def header(self, titles: Iterable[str]) -> list[str]:
+        """That of `table`, without reading the rows of a CSV file."""
+        return self.table(titles).header
+
     @abstractmethod
     def answer_columns(self) -> list[str]:
         """The members of a wide table, as `select` finds them without a members table."""
@@ -76,6 +54,13 @@ class LogFile(ABC):
     @abstractmethod
     def beside(self, name: str) -> "LogFile | None":
         """Another file of the same folder, if it exists."""
+
+    def offers(self, option: str, wanted: Collection[str], names: Collection[str]) -> bool:
+        """Whether to read a part that goes by these names, such as a task and its groups.
+
+        With none `wanted`, all are. A name that is wanted, and that no file offers, is an error.
+        """
+        return not wanted or not set(wanted).isdisjoint(names)
 
     @property
     def where(self) -> str:
@@ -98,3 +83,7 @@ class Reader(Component):
     @abstractmethod
     def read(self, file: LogFile) -> Iterable[Entry]:
         """A missing key or a wrong type needs no check: it is reported with the file and its place."""
+
+    def read_columns(self, file: LogFile) -> Iterable[Entries]:
+        """What `collect` calls. Override it to read millions of answers without an `Entry` for each."""
+        return in_columns(((entry, file.place) for entry in self.read(file)), file.where)

@@ -329,8 +329,8 @@ class Ensemble(Config):
             by = PARTS if by else None
         elif truth is not None or weights or groups:
             raise VotesackError("truth, weights, groups: the pool was read already; pass them to read_pool")
-        elif votes._reading.stand_in:
-            votes = without_stand_in(votes)
+        else:
+            votes = (without_stand_in(votes) if votes._reading.stand_in else votes)._with_all_inputs()
         if isinstance(metric, Mapping):
             metric = {"kind": defaults.METRIC, **metric}
         chosen = Metric.of(metric or (self.expected.metric if self.expected else usual_metric(votes)))

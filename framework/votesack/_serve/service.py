@@ -264,10 +264,11 @@ class Service:
         return partial(recorded, answers, coder), ours[replies.truth]
 
     def _inputs_in(self, pool: Pool) -> Inputs | None:
-        columns = pool.inputs.columns if pool.inputs else {}
+        inputs = pool.inputs or pool._carried
+        columns = inputs.columns if inputs else {}
         for name, featurizer in self.policy.input_featurizers.items():
             if name not in columns or form_of(columns[name]) != featurizer.takes:
                 raise VotesackError(
                     f"inputs: this ensemble reads {quoted(name)} as {featurizer.kind}; pass that to read_pool"
                 )
-        return pool.inputs
+        return inputs

@@ -68,7 +68,7 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
         (name, member_trial.cost, round(member_trial.accuracy, 6)) for name, member_trial in trials.items()
     )
     target.write(
-        csv_text([("name", "cost", "accuracy"), *members]),
-        csv_text([list(columns), *zip(*columns.values(), strict=True)]),
+        csv_text([("name", "cost", "accuracy"), *members]).encode(errors="backslashreplace"),
+        csv_text([list(columns), *zip(*columns.values(), strict=True)]).encode(errors="backslashreplace"),
     )
     return read_pool(target.members, target.votes)

@@ -2,8 +2,10 @@
 
 from votesack._data.answer import Answers
 from votesack._data.budget import Budget
+from votesack._data.choices import choice_letters, weigh_choices
 from votesack._data.closed_labels import FEW_LABELS
 from votesack._data.discs import largest_groups
+from votesack._data.entries import Entries, Entry, Setup
 from votesack._data.examples import Points, SparseVotes, Votes
 from votesack._data.inputs import InputColumn, Inputs
 from votesack._data.loose import loose_form
@@ -17,7 +19,7 @@ from votesack._interfaces.featurizer import Features, Featurizer, SparseFeatures
 from votesack._interfaces.metric import Metric, Outcomes
 from votesack._interfaces.objective import Goal, Objective, Scorer
 from votesack._interfaces.provider import Provider, Tables
-from votesack._interfaces.reader import Entry, LogFile, Reader
+from votesack._interfaces.reader import LogFile, Reader
 from votesack._interfaces.rule import Ask, Batch, Panel, Policy, Rule, Verdict, Verdicts
 from votesack._plugin.config import Config
 from votesack._plugin.errors import DeclinedError
@@ -46,6 +48,7 @@ __all__ = [
     "Counting",
     "DeclinedError",
     "Disc",
+    "Entries",
     "Entry",
     "Enumerating",
     "Expansion",
@@ -76,6 +79,7 @@ __all__ = [
     "Search",
     "Searching",
     "Selector",
+    "Setup",
     "Sheet",
     "SparseFeatures",
     "SparseVotes",
@@ -87,9 +91,11 @@ __all__ = [
     "Votes",
     "accuracy_prior",
     "checkpoint",
+    "choice_letters",
     "hookimpl",
     "largest_groups",
     "loose_form",
     "minimise",
     "off_the_clock",
+    "weigh_choices",
 ]

@@ -1,10 +1,12 @@
 """Built-in readers."""
 
 from votesack_plugins.readers.inspect_ai import Inspect
+from votesack_plugins.readers.label_studio import LabelStudio
 from votesack_plugins.readers.lm_eval import LmEval
+from votesack_plugins.readers.openai_batch import OpenAIBatch
 from votesack_plugins.readers.promptfoo import Promptfoo
 from votesack_plugins.readers.table import Table
 
-__all__ = ["Inspect", "LmEval", "Promptfoo", "Table"]
+__all__ = ["Inspect", "LabelStudio", "LmEval", "OpenAIBatch", "Promptfoo", "Table"]
 
-COMPONENTS: list[type] = [Table, LmEval, Inspect, Promptfoo]
+COMPONENTS: list[type] = [Table, LmEval, Inspect, Promptfoo, OpenAIBatch, LabelStudio]

@@ -15,3 +15,8 @@ def pick(file: plugin.LogFile, option: str, wanted: str | None, offered: Sequenc
         if note not in file.notes:
             file.notes.append(note)
     return offered[0] if wanted is None else wanted
+
+
+def names_in(option: str | None) -> list[str]:
+    """Of an option that takes several, with commas between them."""
+    return [name.strip() for name in (option or "").split(",") if name.strip()]

@@ -1,4 +1,4 @@
-"""The results that `promptfoo eval --output results.json` writes."""
+"""The results that `promptfoo eval --output` writes, as JSON or JSON Lines."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import votesack
 from votesack import plugin
+from votesack_plugins.readers._chat import SUMMED_LOG_PROBABILITIES, Tokens, category_of, prompt_of, tokens_of
 
 _NAMING_THE_ANSWER = ("equals", "contains", "icontains", "starts-with")
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -16,47 +17,68 @@ _ERROR = 2
 
 
 class Promptfoo(plugin.Reader):
-    """The JSON results of promptfoo. A member is a provider, with its prompt if it has several."""
+    """The results of promptfoo. A member is a provider, with its prompt if it has several."""
 
     kind: Literal["promptfoo"] = "promptfoo"
     truth: str | None = None
     """The test variable that holds the truth. The default is the value of an assertion such as `equals`."""
+    metric: str | None = None
+    """`score`, or the `metric` of some assertions. By default, an answer passes or fails."""
 
     def claims(self, file: plugin.LogFile) -> bool:
+        if file.suffix == ".jsonl":
+            return {"provider", "success", "promptIdx"} <= next(file.records(), {}).keys()
         if file.suffix != ".json" or not isinstance(file.document(), dict):
             return False
         return {"version", "results"} <= _summary(file.document()).keys()
 
     def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
-        results = _summary(file.document())["results"]
-        members = _members(results)
+        document: Any = {"results": list(file.records())} if file.suffix == ".jsonl" else file.document()
+        results = _summary(document)["results"]
+        members = _members(results, document.get("config") or {}, file)
+        named = {name for result in results for name in result.get("namedScores") or ()}
+        file.offers("metric", [self.metric] if self.metric else [], ["score", *named])
+        if not self.metric and any(result.get("score") not in (0, 1, None) for result in results):
+            file.notes.append("Took promptfoo's pass or fail; `reader.metric=score` takes its graded score.")
         for number, result in enumerate(results, 1):
             file.place = f"result {number}"
-            test, response = result.get("testCase") or {}, result.get("response") or {}
-            # Those that promptfoo adds, such as the number of the repeat, start with two underscores.
-            given = test.get("vars") or result.get("vars") or {}
-            variables = {name: value for name, value in given.items() if not name.startswith("__")}
-            truth = variables[self.truth] if self.truth else _expected(result, variables, file)
-            # `testIdx` is only a position, which repeats and filters shift.
-            identity = json.dumps([variables, truth], sort_keys=True)
-            usage = response.get("tokenUsage") or {}
-            tokens = (usage.get("prompt") or 0, usage.get("completion") or 0)
-            failed = result.get("failureReason") == _ERROR or response.get("output") is None
-            yield plugin.Entry(
-                members[result["promptIdx"]],
-                f"test-{hashlib.sha256(identity.encode()).hexdigest()[:16]}",
-                votesack.Answer(
-                    None if failed else response["output"],
-                    sum(response["logProbs"]) if response.get("logProbs") else None,
-                    # Zero is what promptfoo writes for an unknown price, and for an answer from its cache.
-                    cost=result.get("cost") or None,
-                ),
-                truth,
-                correct=bool(result["success"]),
-                repeat=result["testIdx"],
-                tokens=tokens if any(tokens) else None,
-                failed=failed,
-            )
+            yield self._entry(result, number, *members[_column(result)])
+
+    def _entry(self, result: dict[str, Any], number: int, member: str, setup: plugin.Setup) -> plugin.Entry:
+        test, response = result.get("testCase") or {}, result.get("response") or {}
+        # Those that promptfoo adds, such as the number of the repeat, start with two underscores.
+        given = test.get("vars") or result.get("vars") or {}
+        variables = {name: value for name, value in given.items() if not name.startswith("__")}
+        graded = (result.get("gradingResult") or {}).get("componentResults") or ()
+        checks = test.get("assert") or [part.get("assertion") or {} for part in graded]
+        truth = variables[self.truth] if self.truth else _expected(checks, variables)
+        # `testIdx` is only a position, which repeats and filters shift.
+        identity = json.dumps([variables, test.get("assert") if truth is None else truth], sort_keys=True)
+        failed = result.get("failureReason") == _ERROR or response.get("output") is None
+        tokens = _tokens(response.get("tokenUsage") or {})
+        scores = {"score": result.get("score"), **(result.get("namedScores") or {})}
+        return plugin.Entry(
+            member,
+            f"test-{hashlib.sha256(identity.encode()).hexdigest()[:16]}",
+            votesack.Answer(
+                None if failed else response["output"],
+                sum(response["logProbs"]) if response.get("logProbs") else None,
+                # Zero is what promptfoo writes for an unknown price, and for an answer from its cache.
+                cost=result.get("cost") or None,
+            ),
+            truth,
+            correct=None if self.metric else bool(result["success"]),
+            repeat=result.get("testIdx", number),
+            tokens=(tokens.read, tokens.written) if any(tokens) else None,
+            failed=failed,
+            score=scores.get(self.metric) if self.metric else None,
+            cached_tokens=tokens.cached,
+            inputs={
+                "prompt": prompt_of((result.get("prompt") or {}).get("raw")),
+                "category": category_of(test.get("metadata") or {}) or category_of(variables),
+            },
+            setup=setup,
+        )
 
 
 def _summary(document: dict[str, Any]) -> dict[str, Any]:
@@ -65,29 +87,85 @@ def _summary(document: dict[str, Any]) -> dict[str, Any]:
     return inner if isinstance(inner, dict) else document
 
 
-def _members(results: list[dict[str, Any]]) -> dict[int, str]:
-    """A name for each column of promptfoo's table, which is one provider with one prompt."""
-    columns: dict[str, set[int]] = defaultdict(set)
+def _column(result: dict[str, Any]) -> tuple[str, Any]:
+    """A column of promptfoo's table is one provider with one prompt. Older versions do not number them."""
+    provider = result["provider"].get("label") or result["provider"]["id"]
+    return provider, result["promptIdx"] if "promptIdx" in result else _prompt_label(result)
+
+
+def _prompt_label(result: dict[str, Any]) -> str:
+    prompt = result.get("prompt") or {}
+    return str(prompt.get("label") or prompt.get("display") or "")
+
+
+def _members(
+    results: list[dict[str, Any]], config: dict[str, Any], file: plugin.LogFile
+) -> dict[tuple[str, Any], tuple[str, plugin.Setup]]:
+    """By column: a name, and the setup."""
+    prompts: dict[str, dict[Any, str]] = defaultdict(dict)
     for result in results:
-        columns[result["provider"].get("label") or result["provider"]["id"]].add(result["promptIdx"])
-    return {
-        column: f"{provider} #{number}" if len(own) > 1 else provider
-        for provider, own in columns.items()
-        for number, column in enumerate(sorted(own), 1)
-    }
+        provider, column = _column(result)
+        prompts[provider].setdefault(column, _prompt_label(result))
+    members = {}
+    for provider, by_column in prompts.items():
+        declared = _configs_of(provider, config.get("providers"))
+        for turn, column in enumerate(sorted(by_column)):
+            # The columns go provider by provider, and within each prompt by prompt.
+            own = declared[turn * len(declared) // len(by_column)] if declared else {}
+            setup = plugin.Setup({**own, "prompt": by_column[column]}, confidence=SUMMED_LOG_PROBABILITIES)
+            members[provider, column] = f"{provider} #{turn + 1}" if len(by_column) > 1 else provider, setup
+        if len(by_column) > 1:
+            file.notes.append(_legend(provider, [members[provider, column] for column in sorted(by_column)]))
+    return members
 
 
-def _expected(result: dict[str, Any], variables: dict[str, Any], file: plugin.LogFile) -> Any:
-    graded = (result.get("gradingResult") or {}).get("componentResults") or ()
-    checks = (result.get("testCase") or {}).get("assert") or [part.get("assertion") or {} for part in graded]
+def _configs_of(provider: str, declared: Any) -> list[dict[str, Any]]:
+    providers: list[Any] = declared if isinstance(declared, list) else []
+    described = [own if isinstance(own, dict) else {"id": own} for own in providers]
+    return [own.get("config") or {} for own in described if provider == (own.get("label") or own.get("id"))]
+
+
+def _legend(provider: str, members: list[tuple[str, plugin.Setup]]) -> str:
+    """Only numbers and the prompt are shown, since a provider's config may hold a key."""
+    settings = [setup.settings for _, setup in members]
+    keys = [
+        key
+        for key in dict.fromkeys(key for own in settings for key in own)
+        if len({repr(own.get(key)) for own in settings}) > 1
+        and (
+            key in ("prompt", "reasoning_effort")
+            or all(isinstance(own.get(key, 0), int | float) for own in settings)
+        )
+    ]
+    described = (
+        " ".join([f"{name!r}", *(f"{key}={setup.settings.get(key)!r:.60}" for key in keys)])
+        for name, setup in members
+    )
+    return f"{provider!r} is several members: {'; '.join(described)}. A provider's `label` names it."
+
+
+def _tokens(usage: dict[str, Any]) -> Tokens:
+    """The field `cached` is about promptfoo's own cache, not the provider's."""
+    details = usage.get("completionDetails") or {}
+    if not (usage.get("prompt") or usage.get("completion")):
+        return Tokens(0, 0, 0)
+    return tokens_of(
+        usage.get("prompt") or 0,
+        usage.get("completion") or 0,
+        cached=details.get("cacheReadInputTokens") or 0,
+        thinking=details.get("reasoning") or 0,
+        total=usage.get("total") or 0,
+    )
+
+
+def _expected(checks: list[dict[str, Any]], variables: dict[str, Any]) -> Any:
+    """None if no assertion names it, or if it is computed."""
     values = [check["value"] for kind in _NAMING_THE_ANSWER for check in checks if check.get("type") == kind]
     if not values or not isinstance(values[0], str):
         return next(iter(values), None)
     if values[0].startswith("file://") or re.search(r"\{[{%]", _VARIABLE.sub("", values[0])):
-        raise file.mistake(
-            f"the expected answer {values[0]!r:.80} is computed; name a variable in `reader.truth`"
-        )
-    return _VARIABLE.sub(lambda found: _as_rendered(variables[found[1]]), values[0])
+        return None
+    return _VARIABLE.sub(lambda found: _as_rendered(variables.get(found[1], "")), values[0])
 
 
 def _as_rendered(value: Any) -> str:

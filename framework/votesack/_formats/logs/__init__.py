@@ -1,1 +1,1 @@
-"""From logs to the two tables: finding files, joining their answers, and pricing them."""
+"""From logs to the two tables: finding, ledger, naming, joining, judging, prices, returns and layout."""

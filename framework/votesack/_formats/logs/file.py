@@ -1,6 +1,6 @@
 """A log on disk."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,17 +8,20 @@ from typing import Any
 from votesack._data import limits
 from votesack._data.reading import Reading
 from votesack._data.sheet import Sheet
+from votesack._data.text import words
 from votesack._formats.guessed_members import members_in
 from votesack._formats.reading import reading
-from votesack._formats.tables.json_lines import parsed_json, records_in
+from votesack._formats.tables.json_lines import QUICK, parsed_json, records_in
 from votesack._formats.tables.lines import refuse_oversize
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected
 from votesack._formats.unpacking import open_text, plain_name, unpacked_size, zip_parts
 from votesack._interfaces.reader import LogFile
-from votesack._plugin.errors import printable
+from votesack._plugin.errors import printable, quoted
 
 _RECORDS = Expected("answers", (), limits.LOGGED_ANSWERS)
+# More characters than any file has blanks before its first bracket.
+_OPENING = 1024
 
 
 class DiskFile(LogFile):
@@ -26,6 +29,9 @@ class DiskFile(LogFile):
         self.path, self.place, self.notes = path, "", []
         self.stem, self.suffix = plain_name(path).stem, plain_name(path).suffix.lower()
         self._name = printable(str(path))
+        self.wanted: set[tuple[str, str]] = set()
+        self.offered: set[tuple[str, str]] = set()
+        """Both hold an option and a name, from `offers`."""
 
     @cached_property
     def _size(self) -> int:
@@ -35,16 +41,21 @@ class DiskFile(LogFile):
     def _document(self) -> Any:
         with reading(self.path), open_text(self.path) as stream:
             limits.JSON_BYTES.check(self._size, self._name)
-            return parsed_json(stream.read(), self._name)
+            return parsed_json(stream.read(), self._name, QUICK)
 
     def document(self) -> Any:
         return self._document
 
     def records(self) -> Iterator[dict[str, Any]]:
         with reading(self.path), open_text(self.path) as stream:
+            is_array = stream.read(_OPENING).lstrip().startswith("[")
+            stream.seek(0)
             refuse_oversize(self.path, self._size, self._name, _RECORDS, 1)
-            for number, record in records_in(stream, self._name):
-                self.place = f"line {number}"
+            numbered = enumerate(self._document, 1) if is_array else records_in(stream, self._name, QUICK)
+            for number, record in numbered:
+                self.place = f"item {number}" if is_array else f"line {number}"
+                if not isinstance(record, dict):
+                    raise self.mistake(f"it should be an object, not {quoted(record)}")
                 yield record
         self.place = ""
 
@@ -52,16 +63,30 @@ class DiskFile(LogFile):
         with reading(self.path):
             for title, content in zip_parts(self.path, self._name, wanted):
                 self.place = title
-                yield parsed_json(content.decode(), self.where)
+                yield parsed_json(content.decode(), self.where, QUICK)
         self.place = ""
 
     def table(self, titles: Iterable[str]) -> Sheet:
-        with open_table(self.path, Expected("votes", set(titles), limits.LOGGED_CELLS)) as table:
+        with open_table(self.path, _expecting(titles)) as table:
             return table.sheet()
 
+    def header(self, titles: Iterable[str]) -> list[str]:
+        with open_table(self.path, _expecting(titles)) as table:
+            return table.header.titles
+
     def answer_columns(self) -> list[str]:
-        return members_in(self.path, Reading())[0]
+        return members_in(self.path, Reading(), may_be_scored=True)[0]
+
+    def offers(self, option: str, wanted: Collection[str], names: Collection[str]) -> bool:
+        self.wanted.update((option, name) for name in wanted)
+        self.offered.update((option, name) for name in names)
+        return super().offers(option, wanted, names)
 
     def beside(self, name: str) -> LogFile | None:
         path = self.path.with_name(name)
         return DiskFile(path) if path.is_file() else None
+
+
+def _expecting(titles: Iterable[str]) -> Expected:
+    known = set(titles)
+    return Expected("votes", known, limits.LOGGED_CELLS, whole=set(map(words, known)))

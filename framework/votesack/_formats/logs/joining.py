@@ -1,183 +1,249 @@
 """Joins members' answers by example id, into one row for each example."""
 
-import hashlib
-import json
-import math
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from votesack._data import limits
-from votesack._data.answer import Answer
-from votesack._data.labels import label_of
-from votesack._data.loose import loose_form
-from votesack._data.text import clean, to_text
+from votesack._data.labels import ABSTAIN
+from votesack._data.types import Floats, Ints
+from votesack._formats.logs.ledger import UNKNOWN, Ledger, Run, Texts
+from votesack._formats.logs.naming import runs_by_member
 from votesack._formats.writing import storable
-from votesack._interfaces.reader import Entry, LogFile
 from votesack._plugin.errors import VotesackError, listed, quoted
+
+_Key = TypeVar("_Key")
+_Column: TypeAlias = Callable[[Run], Ints | None]
+_QUESTIONS: _Column = attrgetter("questions")
+_TARGETS: _Column = attrgetter("targets")
+_NOT_ASKED = -1
+_INPUTS_FIRST = ("task", "category", "prompt")
+
+
+@dataclass
+class Member:
+    """Each array has an item for each joined example."""
+
+    runs: list[Run]
+    rows: Ints
+    """Which answer was taken, counting through the runs; −1 where the member was not asked."""
+    labels: Ints
+    failed: NDArray[np.bool_]
+    figures: dict[str, Floats]
+    probabilities: dict[int, Floats]
 
 
 @dataclass
 class Joined:
-    examples: list[str]
-    truths: list[str]
-    """Empty where there is none."""
-    entries: dict[str, list[Entry]]
-    """By member, with one for each example."""
+    ids: list[str]
+    targets: Ints
+    forms: list[tuple[int, ...]]
+    """By target."""
+    inputs: dict[str, list[str]]
+    members: dict[str, Member]
+    labels: Texts
+    objects: list[str]
+    has_unasked: bool
     notes: list[str]
 
 
-class Ledger:
-    """All that the logs hold. It refuses an entry that contradicts an earlier one."""
-
-    def __init__(self) -> None:
-        self.answers: dict[str, dict[str, dict[int, tuple[Entry, str]]]] = {}
-        """By member, example and repeat: the entry, and where it was found."""
-        self.notes: list[str] = []
-        self._truths: dict[str, tuple[str, str]] = {}
-        self._questions: dict[str, tuple[bytes, str]] = {}
-        self._count = self._copies = 0
-
-    def add(self, entry: Entry, file: LogFile) -> None:
-        self._count += 1
-        where, example, truth = file.where, _label(entry.example), _label(entry.truth)
-        limits.LOGGED_ANSWERS.check(self._count, where)
-        if not example:
-            raise file.mistake("the example's id is empty")
-        if entry.question is not None:
-            digest = hashlib.sha256(json.dumps(entry.question, sort_keys=True).encode()).digest()
-            first_digest, origin = self._questions.setdefault(example, (digest, where))
-            if digest != first_digest:
-                raise file.mistake(f"the id {quoted(example)} stands for a different question in {origin}")
-        if truth:
-            first_truth, origin = self._truths.setdefault(example, (truth, where))
-            if truth != first_truth:
-                raise file.mistake(
-                    f"the id {quoted(example)} has the truth {quoted(truth)}, but {quoted(first_truth)} in "
-                    f"{origin}; is it a different question?"
-                )
-        if entry.member is None:
-            return
-        if not (member := clean(storable(entry.member))):
-            raise file.mistake("the member's name is empty")
-        entry = _tidied(entry, file)
-        runs = self.answers.setdefault(member, {}).setdefault(example, {})
-        self._copies += entry.repeat in runs
-        earlier, origin = runs.setdefault(entry.repeat, (entry, where))
-        if earlier.failed:
-            runs[entry.repeat] = entry, where
-        elif not entry.failed and (earlier.answer.label, earlier.correct) != (
-            entry.answer.label,
-            entry.correct,
-        ):
-            raise file.mistake(
-                f"{quoted(member)} answers {quoted(example)} twice, and differently in {origin}; keep one run"
-            )
-
-    def joined(self) -> Joined:
-        notes = list(dict.fromkeys(self.notes))
-        if self._copies:
-            notes.append(f"Dropped {self._copies:,} duplicates of an answer, as from a repeated run.")
-        examples = self._with_truth(self._shared(notes), notes)
-        truths = [self._truths.get(example, ("", ""))[0] for example in examples]
-        entries, repeats, reworded = {}, 0, Counter[str]()
-        for member, by_example in self.answers.items():
-            runs = [[entry for entry, _ in by_example[example].values()] for example in examples]
-            repeats += sum(map(len, runs)) - len(runs)
-            taken = [min(own, key=lambda entry: (entry.failed, entry.repeat)) for own in runs]
-            entries[member] = judged = list(map(_as_judged, taken, truths))
-            reworded[member] = sum(
-                loose_form(before.answer.label) != loose_form(after.answer.label)
-                for before, after in zip(taken, judged, strict=True)
-                if before is not after
-            )
-            if failed := sum(entry.failed for entry in taken):
-                notes.append(f"{quoted(member)} failed on {failed:,} examples, which count as no answer.")
-            notes += self._score_note(member, judged)
-        if repeats:
-            notes.append(
-                f"Dropped {repeats:,} repeats, such as epochs, since they are not independent examples: "
-                "each member's first answer is taken."
-            )
-        if reworded.total():
-            notes.append(
-                f"The tool's verdict overruled the text of {reworded.total():,} answers of "
-                f"{listed(+reworded)}; those that it accepted are written as the truth. Extract answers as "
-                "the tool did when serving, or the vote will do worse than estimated."
-            )
-        return Joined(examples, truths, entries, notes)
-
-    def _shared(self, notes: list[str]) -> list[str]:
-        """An example that a member never saw is no mistake of that member, so it cannot stay."""
-        asked = Counter(example for own in self.answers.values() for example in own)
-        shared = [example for example, members in asked.items() if members == len(self.answers)]
-        if not shared:
-            firsts = [f"{member}: {next(iter(own))}" for member, own in self.answers.items()]
-            raise VotesackError(
-                f"no example id is common to all members (their first ids are {listed(firsts, 4)}); collect "
-                'only logs of the same task or, for a crowd, select from its table with `missing="unasked"`'
-            )
-        if len(shared) < len(asked):
-            short = [member for member, own in self.answers.items() if len(own) < len(asked)]
-            counts = ", ".join(f"{quoted(member)} has {len(self.answers[member]):,}" for member in short[:12])
-            notes.append(
-                f"Dropped {len(asked) - len(shared):,} of {len(asked):,} examples that not every member "
-                f"was asked: {counts}."
-            )
-        return shared
-
-    def _with_truth(self, examples: list[str], notes: list[str]) -> list[str]:
-        """Without those that the tool judged by other means than a truth, such as a rubric."""
-        unfit = {
-            example
-            for own in self.answers.values()
-            for example in examples
-            if example not in self._truths
-            and any(entry.correct is not None for entry, _ in own[example].values())
-        }
-        if not 0 < len(unfit) < len(examples):
-            return examples
-        notes.append(f"Dropped {len(unfit):,} examples that name no expected answer.")
-        return [example for example in examples if example not in unfit]
-
-    def _score_note(self, member: str, taken: list[Entry]) -> list[str]:
-        verdicts = Counter(
-            entry.correct for runs in self.answers[member].values() for entry, _ in runs.values()
+def join(ledger: Ledger) -> Joined:
+    notes = list(dict.fromkeys(ledger.notes))
+    _refuse_other_questions(ledger)
+    targets = _agreed_targets(ledger)
+    runs = runs_by_member(ledger, notes)
+    limits.MEMBERS.check(len(runs), "the logs")
+    taken = _first_answers(runs, ledger, notes)
+    in_crowd = any(run.setup.in_crowd for run in ledger.runs)
+    examples = _kept_examples({name: own for name, (own, _) in taken.items()}, ledger, in_crowd, notes)
+    limits.LOGGED_CELLS.check(len(runs) * len(examples), "the joined votes")
+    members = {}
+    for name, (answered, rows) in taken.items():
+        by_example = np.full(len(ledger.examples.texts), _NOT_ASKED, dtype=np.int32)
+        by_example[answered] = rows
+        members[name] = _member(runs[name], by_example[examples])
+        if failed := np.count_nonzero(members[name].failed):
+            notes.append(f"{quoted(name)} failed on {failed:,} examples, which count as no answer.")
+    inputs = _inputs(ledger, examples.tolist())
+    if len(tasks := sorted(set(inputs.get("task", ())) - {""})) > 1:
+        notes.append(
+            f"Joined {len(tasks):,} different tasks, which the column 'task' keeps: {listed(tasks)}."
         )
-        if not (judged := verdicts[True] + verdicts[False]):
-            return []
-        logged, kept = verdicts[True] / judged, sum(bool(entry.correct) for entry in taken) / len(taken)
-        note = (
-            f"{quoted(member)} scores {logged:.2%} on the {judged:,} answers in its log, and {kept:.2%} here."
-        )
-        return [] if math.isclose(logged, kept) else [note]
-
-
-def _label(value: Any) -> str:
-    """As it will be read back from votes.csv."""
-    is_nested = isinstance(value, list | dict)
-    text = json.dumps(value, ensure_ascii=False, sort_keys=True) if is_nested else to_text(value)
-    return label_of(storable(clean(text)))
-
-
-def _tidied(entry: Entry, file: LogFile) -> Entry:
-    given = entry.answer
-    confidence, cost = (
-        None if figure is None else float(figure) for figure in (given.confidence, given.cost)
+    return Joined(
+        ids=ledger.examples.spelt(examples),
+        targets=targets[examples],
+        forms=ledger.targets.forms,
+        inputs=inputs,
+        members=members,
+        labels=ledger.labels,
+        objects=ledger.objects,
+        has_unasked=any((member.rows == _NOT_ASKED).any() for member in members.values()),
+        notes=notes,
     )
-    tokens = entry.tokens and (float(entry.tokens[0]), float(entry.tokens[1]))
-    chances: dict[str, float] = defaultdict(float)
-    for label, chance in (given.probabilities or {}).items():
-        chances[_label(label)] += float(chance)
-    for amount in (cost or 0, *(tokens or ()), *chances.values()):
-        if not 0 <= amount < math.inf:
-            raise file.mistake(f"{amount:g} is not possible as a cost, a count of tokens or a probability")
-    answer = Answer(_label(given.label), confidence, chances or None, cost)
-    return replace(entry, answer=answer, question=None, truth=None, tokens=tokens, repeat=int(entry.repeat))
 
 
-def _as_judged(entry: Entry, truth: str) -> Entry:
-    """Tools forgive case, wording and aliases, each in its own way, so their verdict decides."""
-    if not truth or entry.correct is None or entry.correct == (entry.answer.label == truth):
-        return entry
-    return replace(entry, answer=replace(entry.answer, label=truth if entry.correct else ""))
+def _clashes(ledger: Ledger, column: _Column, firsts: Ints) -> Iterator[tuple[Run, int]]:
+    """Fills `firsts` with each example's first known value, and yields each run and row that differs."""
+    for run in ledger.runs:
+        if (values := column(run)) is None:
+            continue
+        new = np.flatnonzero((values != UNKNOWN) & (firsts[run.examples] == UNKNOWN))
+        examples, earliest = np.unique(run.examples[new], return_index=True)
+        firsts[examples] = values[new[earliest]]
+        for row in np.flatnonzero((values != UNKNOWN) & (values != firsts[run.examples])).tolist():
+            yield run, row
+
+
+def _origin(ledger: Ledger, column: _Column, example: int) -> str:
+    """Where the example's first known value stands."""
+    return next(
+        run.where(row)
+        for run in ledger.runs
+        if (values := column(run)) is not None
+        for row in np.flatnonzero((run.examples == example) & (values != UNKNOWN))
+    )
+
+
+def _refuse_other_questions(ledger: Ledger) -> None:
+    firsts = np.full(len(ledger.examples.texts), UNKNOWN)
+    for run, row in _clashes(ledger, _QUESTIONS, firsts):
+        example, origin = (
+            ledger.examples.texts[run.examples[row]],
+            _origin(ledger, _QUESTIONS, run.examples[row]),
+        )
+        raise run.mistake(row, f"the id {quoted(example)} stands for a different question in {origin}")
+
+
+def _agreed_targets(ledger: Ledger) -> Ints:
+    """By example. One log may know more forms of a truth than another, but they must share one."""
+    targets = np.full(len(ledger.examples.texts), UNKNOWN)
+    for run, row in _clashes(ledger, _TARGETS, targets):
+        assert run.targets is not None
+        example = run.examples[row]
+        ours, theirs = (
+            [ledger.labels.texts[form] for form in ledger.targets.forms[target] if form != ABSTAIN]
+            for target in (run.targets[row], targets[example])
+        )
+        if set(ours).isdisjoint(theirs):
+            raise run.mistake(
+                row,
+                f"the id {quoted(ledger.examples.texts[example])} has the truth {quoted(ours[0])}, but "
+                f"{quoted(theirs[0])} in {_origin(ledger, _TARGETS, example)}; is it a different question?",
+            )
+    return targets
+
+
+def _first_answers(
+    members: Mapping[str, list[Run]], ledger: Ledger, notes: list[str]
+) -> dict[str, tuple[Ints, Ints]]:
+    """By member: its examples in the order of its logs, and the row of its first answer that did not fail."""
+    taken, copies, repeats = {}, 0, 0
+    for name, runs in members.items():
+        examples = np.concatenate([run.examples for run in runs])
+        epochs = np.concatenate([run.repeats for run in runs])
+        failed = np.concatenate([run.failed for run in runs])
+        order = np.lexsort((failed, epochs, examples))
+        is_copy = (np.diff(examples[order]) == 0) & (np.diff(epochs[order]) == 0)
+        answered_twice = is_copy & ~failed[order[1:]]
+        _refuse_other_answers(name, runs, order[:-1][answered_twice], order[1:][answered_twice], ledger)
+        best_first = np.lexsort((epochs, failed))
+        distinct, best = np.unique(examples[best_first], return_index=True)
+        as_logged = np.argsort(np.unique(examples, return_index=True)[1])
+        taken[name] = distinct[as_logged], best_first[best][as_logged]
+        copies += int(is_copy.sum())
+        repeats += len(examples) - len(distinct) - int(is_copy.sum())
+    if copies:
+        notes.append(f"Dropped {copies:,} duplicates of an answer, as from a repeated run.")
+    if repeats:
+        notes.append(
+            f"Dropped {repeats:,} repeats, such as epochs, since they are not independent examples: "
+            "each member's first answer is taken."
+        )
+    return taken
+
+
+def _refuse_other_answers(name: str, runs: list[Run], earlier: Ints, later: Ints, ledger: Ledger) -> None:
+    if not later.size:
+        return
+    one, other = _member(runs, earlier), _member(runs, later)
+    differs = one.labels != other.labels
+    if "score" in one.figures and "score" in other.figures:
+        differs |= np.abs(one.figures["score"] - other.figures["score"]) > 0
+    for pair in np.flatnonzero(differs):
+        (first_run, first_row), (run, row) = _located(runs, earlier[pair]), _located(runs, later[pair])
+        advice = "" if run.path == first_run.path else ", or make them separate members with `names`"
+        raise run.mistake(
+            row,
+            f"{quoted(name)} answers {quoted(ledger.examples.texts[run.examples[row]])} twice, and "
+            f"differently in {first_run.where(first_row)}; keep one run{advice}",
+        )
+
+
+def _located(runs: Sequence[Run], row: int) -> tuple[Run, int]:
+    for run in runs:
+        if row < len(run.examples):
+            break
+        row -= len(run.examples)
+    return run, row
+
+
+def _kept_examples(answered: Mapping[str, Ints], ledger: Ledger, in_crowd: bool, notes: list[str]) -> Ints:
+    """An example that a member never saw is no mistake of that member, so only a crowd can keep it."""
+    asked = np.bincount(np.concatenate(list(answered.values())))
+    if in_crowd:
+        return np.flatnonzero(asked)
+    first = next(iter(answered.values()))
+    shared, total = first[asked[first] == len(answered)], np.count_nonzero(asked)
+    if not shared.size:
+        firsts = [f"{name}: {ledger.examples.texts[own[0]]}" for name, own in answered.items()]
+        raise VotesackError(
+            f"no example id is common to all members (their first ids are {listed(firsts, 4)}); collect only "
+            "logs of the same task, give the files of one member one name with `names` or, for a crowd, "
+            'select from its table with `missing="unasked"`'
+        )
+    if len(shared) < total:
+        counts = [f"{quoted(name)} has {len(own):,}" for name, own in answered.items() if len(own) < total]
+        notes.append(
+            f"Dropped {total - len(shared):,} of {total:,} examples that not every member was asked: "
+            f"{', '.join(counts[:12])}."
+        )
+    return np.asarray(shared)
+
+
+def _member(runs: list[Run], rows: Ints) -> Member:
+    def taken(columns: Sequence[NDArray[Any]], blank: object) -> NDArray[Any]:
+        # The blank goes last, where the row −1 finds it.
+        return np.concatenate([*columns, np.array([blank], dtype=columns[0].dtype)])[rows]
+
+    def by_key(tables: Sequence[Mapping[_Key, Floats]]) -> dict[_Key, Floats]:
+        blanks = [np.broadcast_to(np.nan, len(run.examples)) for run in runs]
+        keys = dict.fromkeys(key for table in tables for key in table)
+        limits.LOGGED_CELLS.check(len(keys) * len(rows), "the joined votes")
+        columns = {
+            key: taken([table.get(key, blank) for table, blank in zip(tables, blanks, strict=True)], np.nan)
+            for key in keys
+        }
+        return {key: column for key, column in columns.items() if not np.isnan(column).all()}
+
+    return Member(
+        runs,
+        rows,
+        labels=taken([run.labels for run in runs], ABSTAIN),
+        failed=taken([run.failed for run in runs], False),
+        figures=by_key([run.figures for run in runs]),
+        probabilities=by_key([run.probabilities for run in runs]),
+    )
+
+
+def _inputs(ledger: Ledger, examples: list[int]) -> dict[str, list[str]]:
+    names = [*_INPUTS_FIRST, *sorted(ledger.inputs.keys() - set(_INPUTS_FIRST))]
+    columns = {
+        name: [storable(kept.get(example, "").strip()) for example in examples]
+        for name in names
+        if (kept := ledger.inputs.get(name))
+    }
+    return {name: cells for name, cells in columns.items() if any(cells)}

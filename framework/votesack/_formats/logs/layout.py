@@ -1,60 +1,70 @@
 """Lays joined answers out as the members table and the wide votes table."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from statistics import fmean
+from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
+import numpy as np
+
 from votesack._data import limits
-from votesack._formats.logs.joining import Joined
+from votesack._data.types import Floats
+from votesack._formats.logs.joining import Joined, Member
+from votesack._formats.logs.judging import Judged
+from votesack._formats.logs.ledger import Texts, as_texts
 from votesack._formats.logs.prices import Costs
-from votesack._interfaces.reader import Entry
 from votesack._plugin.errors import VotesackError, quoted
 
-Columns: TypeAlias = dict[str, list[str]]
+Cells: TypeAlias = list[str] | Floats
 
 
-def members_table(joined: Joined, costs: Mapping[str, Costs]) -> Columns:
-    columns = {"name": list(joined.entries)}
+def members_table(names: list[str], costs: Mapping[str, Costs]) -> dict[str, Cells]:
+    columns: dict[str, Cells] = {"name": names}
     if costs:
-        columns["cost"] = _figures(costs[member].mean for member in joined.entries)
-    if all(joined.truths):
-        columns["accuracy"] = _figures(
-            fmean(entry.answer.label == truth for entry, truth in zip(own, joined.truths, strict=True))
-            for own in joined.entries.values()
-        )
+        columns["cost"] = rounded([costs[name].mean for name in names])
     return columns
 
 
-def votes_table(joined: Joined, costs: Mapping[str, Costs]) -> Columns:
-    columns = {"id": joined.examples, "truth": joined.truths}
-    for member, entries in joined.entries.items():
-        for title, cells in _own_columns(member, entries, costs.get(member)):
-            if title in columns:
-                raise VotesackError(f"the member {quoted(member)} clashes with the column {quoted(title)}")
-            columns[title] = cells
-            limits.LOGGED_CELLS.check(len(columns) * len(cells), "the joined votes")
+def rounded(figures: list[float] | Floats) -> list[str]:
+    """Without the last digits' noise, for a table that people read."""
+    return [f"{figure:.12g}" for figure in figures]
+
+
+def votes_table(joined: Joined, judged: Judged, costs: Mapping[str, Costs]) -> dict[str, Cells]:
+    columns: dict[str, Cells] = {"id": joined.ids, **joined.inputs}
+    if judged.truths is not None:
+        columns["truth"] = joined.labels.spelt(judged.truths)
+    for place, (name, member) in enumerate(joined.members.items()):
+        if judged.scores is None:
+            own = dict(_vote_columns(name, member, joined.labels))
+        else:
+            own = {**dict(_reply_columns(name, member, joined.labels)), f"{name}_score": judged.scores[place]}
+        if name in costs and (calls := costs[name].calls) is not None:
+            own[f"{name}_cost"] = calls
+        for title in own.keys() & {*columns, "truth"}:
+            raise VotesackError(
+                f"the member {quoted(name)} clashes with the column {quoted(title)}; rename it with `names`"
+            )
+        columns |= own
+        limits.LOGGED_CELLS.check(len(columns) * len(joined.ids), "the joined votes")
     return columns
 
 
-def _own_columns(
-    member: str, entries: Sequence[Entry], costs: Costs | None
-) -> Iterator[tuple[str, list[str]]]:
-    answers = [entry.answer for entry in entries]
-    yield member, [answer.label for answer in answers]
-    if any(answer.confidence is not None for answer in answers):
-        yield f"{member}_confidence", _figures(answer.confidence for answer in answers)
-    # Beside a blank label, probabilities would be read as an answer that the verdict has ruled out.
-    chances = [
-        {} if entry.correct is False and not entry.answer.label else entry.answer.probabilities or {}
-        for entry in entries
+def _vote_columns(name: str, member: Member, labels: Texts) -> Iterator[tuple[str, Cells]]:
+    yield name, labels.spelt(member.labels)
+    if "confidence" in member.figures:
+        yield f"{name}_confidence", member.figures["confidence"]
+    limits.CLOSED_LABELS.check(len(member.probabilities), f"the member {quoted(name)}")
+    for label, chances in member.probabilities.items():
+        yield f"{name}_p_{labels.texts[label]}", chances
+
+
+def _reply_columns(name: str, member: Member, labels: Texts) -> Iterator[tuple[str, Cells]]:
+    """A table of scores has no use for probabilities, but the highest is a confidence."""
+    whole = [
+        run.labels if run.replies is None else labels.codes(as_texts(run.replies())[0]) for run in member.runs
     ]
-    labels = dict.fromkeys(label for own in chances for label in own if label)
-    limits.CLOSED_LABELS.check(len(labels), f"the member {quoted(member)}")
-    for label in labels:
-        yield f"{member}_p_{label}", _figures(own.get(label) for own in chances)
-    if costs and costs.calls:
-        yield f"{member}_cost", _figures(costs.calls)
-
-
-def _figures(values: Iterable[float | None]) -> list[str]:
-    return ["" if value is None else f"{value:.12g}" for value in values]
+    if any(replies := labels.spelt(np.concatenate([*whole, [-1]])[member.rows])):
+        yield name, replies
+    if "confidence" in member.figures:
+        yield f"{name}_confidence", member.figures["confidence"]
+    elif member.probabilities:
+        yield f"{name}_confidence", np.fmax.reduce(list(member.probabilities.values()))

@@ -1,42 +1,45 @@
 """What each member and each call costs. An unknown price is never taken for zero."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from statistics import fmean
 from typing import TypeAlias, cast
+
+import numpy as np
 
 from votesack._data import limits
 from votesack._data.sheet import Sheet
+from votesack._data.types import Floats
+from votesack._formats.logs.joining import Member
+from votesack._formats.logs.ledger import TOKENS
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected, TableSource
-from votesack._interfaces.reader import Entry
 from votesack._plugin.errors import VotesackError, listed, quoted, suggestion
 
 PriceSource: TypeAlias = TableSource | Mapping[str, float]
 
 _NAMES = ("name", "model", "member")
 _TOKENS_IN_UNIT = {"million": 1e6, "token": 1.0}
-_PRICES = ("cost", *(f"{side}_per_{unit}" for unit in _TOKENS_IN_UNIT for side in ("input", "output")))
+_SIDES = ("input", "output", "cached_input")
+_PRICES = ("cost", *(f"{side}_per_{unit}" for unit in _TOKENS_IN_UNIT for side in _SIDES))
 _HINT = "give `cost` for a call, or `input_per_million` and `output_per_million` for tokens"
 
 
 @dataclass(frozen=True)
 class Costs:
     mean: float
-    calls: Sequence[float | None] = ()
-    """Empty if all cost the same, and None for a call whose own cost is unknown."""
+    calls: Floats | None = None
+    """None if all cost the same, and NaN for a call whose own cost is unknown."""
 
     @classmethod
-    def of(cls, calls: Sequence[float | None]) -> "Costs | None":
-        known = [cost for cost in calls if cost is not None]
-        return cls(fmean(known), calls) if known else None
+    def of(cls, calls: Floats | None) -> "Costs | None":
+        return None if calls is None or np.isnan(calls).all() else cls(float(np.nanmean(calls)), calls)
 
 
-def logged_costs(entries: Mapping[str, Sequence[Entry]]) -> dict[str, Costs]:
+def logged_costs(members: Mapping[str, Member]) -> dict[str, Costs]:
     """For every member, or for none."""
-    found = {member: Costs.of([entry.answer.cost for entry in own]) for member, own in entries.items()}
+    found = {name: Costs.of(member.figures.get("cost")) for name, member in members.items()}
     known = {member: costs for member, costs in found.items() if costs}
     if 0 < len(known) < len(found):
         raise VotesackError(
@@ -60,27 +63,32 @@ class Prices:
                 raise sheet.mistake(self._title, row, "has a price in an earlier row")
         self._prices = {title: _amounts(sheet, title) for title in _PRICES if sheet.has(title)}
 
-    def costs(self, member: str, entries: Sequence[Entry]) -> Costs:
-        if (row := self._rows.get(member)) is None:
-            hint = suggestion(member, self._rows).replace("choose from", "it lists")
-            raise VotesackError(f"{self._sheet.source}: there is no price for {quoted(member)}; {hint}")
+    def costs(self, name: str, member: Member) -> Costs:
+        """A member without a price of its own has its model's."""
+        row = self._rows.get(name, self._rows.get(member.runs[0].model or name))
+        if row is None:
+            hint = suggestion(name, self._rows).replace("choose from", "it lists")
+            raise VotesackError(f"{self._sheet.source}: there is no price for {quoted(name)}; {hint}")
         given = {title: prices[row] for title, prices in self._prices.items() if not math.isnan(prices[row])}
         if list(given) == ["cost"]:
             return Costs(given["cost"])
-        for unit, tokens in _TOKENS_IN_UNIT.items():
-            if list(given) == [f"input_per_{unit}", f"output_per_{unit}"]:
-                reading, writing = (price / tokens for price in given.values())
-                calls = [
-                    entry.tokens[0] * reading + entry.tokens[1] * writing if entry.tokens else None
-                    for entry in entries
-                ]
-                if costs := Costs.of(calls):
+        for unit, tokens_in_unit in _TOKENS_IN_UNIT.items():
+            reading, writing, rereading = (f"{side}_per_{unit}" for side in _SIDES)
+            if given.keys() - {rereading} == {reading, writing}:
+                bill = _bill(member, given[reading], given[writing], given.get(rereading, given[reading]))
+                if costs := Costs.of(bill / tokens_in_unit):
                     return costs
                 raise self._sheet.mistake(
                     self._title, row, "is priced by token, but its log counts none; give `cost` for a call"
                 )
         problem = f"has {listed(given)}" if given else "has no price"
         raise self._sheet.mistake(self._title, row, f"{problem}; {_HINT}")
+
+
+def _bill(member: Member, input_price: float, output_price: float, cached_price: float) -> Floats:
+    read, written, cached = (member.figures.get(name, np.full(len(member.rows), np.nan)) for name in TOKENS)
+    cached = np.minimum(np.nan_to_num(cached), read)
+    return np.asarray((read - cached) * input_price + cached * cached_price + written * output_price)
 
 
 def _amounts(sheet: Sheet, title: str) -> list[float]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from votesack._data.column import Column
 from votesack._data.labels import ABSTAIN, LabelCodes
-from votesack._data.sheet import Header
+from votesack._data.sheet import Header, Sheet
 from votesack._data.text import words
 from votesack._data.types import Ints
 from votesack._formats.tables.table import Block, Table
@@ -91,6 +91,14 @@ class ColumnTable(Table):
         self.lenient(place)
         if fault := self._faults.get(place):
             raise VotesackError(f"{self.header.source}, column {quoted(self.header.titles[place])}: {fault}")
+
+    def sheet(self, *, keep_empty: bool = False) -> Sheet:
+        """Its columns keep their types."""
+        for block in self.blocks(keep_empty=keep_empty):
+            columns = [block.cells(place) for place in range(len(self.given))]
+            nested = {place: block.values(place) for place in self._faults}
+            return Sheet(self.header, columns, block.row_numbers, _nested=nested)
+        return super().sheet(keep_empty=keep_empty)
 
     def blocks(self, *, keep_empty: bool = False) -> Iterator[Block]:
         filled = np.full(len(self.given[0]), keep_empty)

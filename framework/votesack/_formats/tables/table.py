@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -77,16 +78,18 @@ class Table(ABC):
         """Without empty rows and repeats of the header. `keep_empty` keeps rows that have all their cells."""
 
     def sheet(self, *, keep_empty: bool = False) -> Sheet:
-        blocks = list(self.blocks(keep_empty=keep_empty))
-        if not blocks and not keep_empty:
+        columns: list[list[str]] = [[] for _ in self.header.titles]
+        row_numbers = array("q")
+        # Cells tend to repeat, and then share one string.
+        shared = dict[str, str]().setdefault
+        for block in self.blocks(keep_empty=keep_empty):
+            row_numbers.extend(block.row_numbers)
+            for place, column in enumerate(columns):
+                cells = block.cells(place)
+                column += map(shared, cells, cells)
+        if not row_numbers and not keep_empty:
             raise VotesackError(f"{self.header.source}: there are no rows below the header")
-        columns = [
-            blocks[0].cells(place)
-            if len(blocks) == 1
-            else [cell for block in blocks for cell in block.cells(place)]
-            for place in range(len(self.header.titles))
-        ]
-        return Sheet(self.header, columns, [number for block in blocks for number in block.row_numbers])
+        return Sheet(self.header, list(columns), row_numbers)
 
     @property
     def _key(self) -> int | None:

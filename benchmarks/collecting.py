@@ -1,0 +1,161 @@
+"""Time and memory of `collect` on generated logs, beside the release 48131b2 where git has it."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import polars as pl
+from scale import timed
+
+RELEASE = "48131b2"
+MEMBERS = 20
+DATE = "2026-01-01T00-00-00.000000"
+
+
+@dataclass
+class Quiz:
+    """Questions with four choices, and each member's log likelihoods of them."""
+
+    examples: int
+
+    @cached_property
+    def truths(self) -> list[int]:
+        return np.random.default_rng(0).integers(4, size=self.examples).tolist()
+
+    def question(self, row: int) -> str:
+        return f"A shop had {row} crates of pears, and sold some of them each day. How many were left then?"
+
+    def choices(self, row: int) -> list[str]:
+        return [str(4 * row + place) for place in range(4)]
+
+    def likelihoods(self, member: int) -> np.ndarray:
+        noise = np.random.default_rng(member + 1).normal(-5, 1, (self.examples, 4))
+        return noise + (1 + member / MEMBERS) * np.eye(4)[self.truths]
+
+    def table(self, member: int) -> pl.DataFrame:
+        letters = np.array(list("ABCD"))
+        answers = letters[self.likelihoods(member).argmax(axis=1)]
+        return pl.DataFrame({"id": range(self.examples), "truth": letters[self.truths], "answer": answers})
+
+
+def write_lm_eval(
+    folder: Path, quiz: Quiz, fields: Callable[[Quiz, int, list[float]], dict[str, Any]]
+) -> None:
+    hashes = dict.fromkeys(["doc_hash", "prompt_hash", "target_hash"], "0" * 64)
+    for member in range(MEMBERS):
+        (folder / f"m{member}").mkdir()
+        with (folder / f"m{member}/samples_quiz_{DATE}.jsonl").open("w") as stream:
+            for row, likelihoods in enumerate(quiz.likelihoods(member).tolist()):
+                doc = {"question": quiz.question(row), "choices": quiz.choices(row)}
+                record = {"doc_id": row, "doc": doc, **fields(quiz, row, likelihoods), "filter": "none"}
+                print(json.dumps(record | hashes), file=stream)
+
+
+def multiple_choice(quiz: Quiz, row: int, likelihoods: list[float]) -> dict[str, Any]:
+    responses = [[str(likelihood), "False"] for likelihood in likelihoods]
+    return {
+        "target": str(quiz.truths[row]),
+        "arguments": {
+            f"gen_args_{place}": {"arg_0": quiz.question(row), "arg_1": f" {choice}"}
+            for place, choice in enumerate(quiz.choices(row))
+        },
+        "resps": [[response] for response in responses],
+        "filtered_resps": responses,
+        "metrics": ["acc"],
+        "acc": float(likelihoods.index(max(likelihoods)) == quiz.truths[row]),
+    }
+
+
+def short_answer(quiz: Quiz, row: int, likelihoods: list[float]) -> dict[str, Any]:
+    choices = quiz.choices(row)
+    answer, truth = choices[likelihoods.index(max(likelihoods))], choices[quiz.truths[row]]
+    return {
+        "target": truth,
+        "arguments": {"gen_args_0": {"arg_0": quiz.question(row), "arg_1": {"until": ["\n\n"]}}},
+        "resps": [[f"{'Take away what was sold. ' * 8}The answer is {answer}."]],
+        "filtered_resps": [answer],
+        "metrics": ["exact_match"],
+        "exact_match": float(answer == truth),
+    }
+
+
+def inspect_samples(quiz: Quiz, member: int) -> Iterator[dict[str, Any]]:
+    usage = {"input_tokens": 40, "output_tokens": 5, "total_tokens": 45}
+    for row, truth, answer in quiz.table(member).iter_rows():
+        yield {
+            "id": row,
+            "epoch": 1,
+            "input": quiz.question(row),
+            "target": truth,
+            "output": {"completion": answer, "usage": usage},
+            "scores": {"match": {"value": "C" if answer == truth else "I", "answer": answer}},
+            "model_usage": {f"m{member}": usage},
+        }
+
+
+def write_inspect(folder: Path, quiz: Quiz) -> None:
+    for member in range(MEMBERS):
+        header = {"status": "success", "eval": {"model": f"m{member}", "task": "quiz"}}
+        log = header | {"samples": list(inspect_samples(quiz, member))}
+        (folder / f"m{member}.json").write_text(json.dumps(log))
+
+
+def write_each(folder: Path, quiz: Quiz, suffix: str, write: Callable[[pl.DataFrame, Path], None]) -> None:
+    for member in range(MEMBERS):
+        write(quiz.table(member), folder / f"m{member}{suffix}")
+
+
+def write_long(folder: Path, quiz: Quiz) -> None:
+    tables = [quiz.table(member).with_columns(model=pl.lit(f"m{member}")) for member in range(MEMBERS)]
+    pl.concat(tables).write_csv(folder / "all.csv")
+
+
+LOGS: dict[str, Callable[[Path, Quiz], None]] = {
+    "lm-eval, multiple choice": lambda folder, quiz: write_lm_eval(folder, quiz, multiple_choice),
+    "lm-eval, short answers": lambda folder, quiz: write_lm_eval(folder, quiz, short_answer),
+    "Inspect, JSON": write_inspect,
+    "a CSV for each member": lambda folder, quiz: write_each(folder, quiz, ".csv", pl.DataFrame.write_csv),
+    "JSON Lines for each": lambda folder, quiz: write_each(folder, quiz, ".jsonl", pl.DataFrame.write_ndjson),
+    "one long CSV": write_long,
+}
+
+
+def unpacked_release(folder: Path) -> str | None:
+    """The PYTHONPATH under which the command is the release's."""
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "framework", "plugins"],
+        cwd=Path(__file__).parent.parent,
+        capture_output=True,
+    )
+    if archive.returncode:
+        return None
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return os.pathsep.join(str(folder / part) for part in ("framework", "plugins"))
+
+
+def main(*, quick: bool) -> None:
+    quiz = Quiz(50 if quick else 50_000)
+    print(f"{MEMBERS} members × {quiz.examples:,} examples")
+    with tempfile.TemporaryDirectory() as code:
+        release = None if quick else unpacked_release(Path(code))
+        for title, write in LOGS.items():
+            with tempfile.TemporaryDirectory() as logs, tempfile.TemporaryDirectory() as out:
+                write(Path(logs), quiz)
+                seconds, gigabytes, _ = timed("collect", logs, "--out", out)
+                line = f"{title:<26} {seconds:5.1f} s {gigabytes:5.2f} GB"
+                if release:
+                    with mock.patch.dict(os.environ, PYTHONPATH=release):
+                        old_seconds, old_gigabytes, _ = timed("collect", logs, "--out", out)
+                    line += (
+                        f"   {RELEASE}: {old_seconds:5.1f} s {old_gigabytes:5.2f} GB"
+                        f"   {old_seconds / seconds:.1f} times as fast, in {gigabytes / old_gigabytes:.0%}"
+                    )
+                print(line, flush=True)

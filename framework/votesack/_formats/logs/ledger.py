@@ -1,0 +1,234 @@
+"""All that the logs hold, with each text kept once and each answer as a few numbers."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack._data import limits
+from votesack._data.entries import Entries, Figures, Setup
+from votesack._data.labels import ABSTAIN, label_of
+from votesack._data.text import clean, one_value, to_text
+from votesack._data.types import Floats, Ints
+from votesack._formats.writing import storable
+from votesack._plugin.errors import VotesackError, printable, quoted
+
+UNKNOWN = -1
+"""In place of a target's code or a question's hash. No hash is −1."""
+TOKENS = ("input_tokens", "output_tokens", "cached_tokens")
+
+
+class Texts(dict[str | None, int]):
+    """Maps a text to its code. The texts are kept as they will be read back from votes.csv."""
+
+    def __init__(self) -> None:
+        super().__init__({"": ABSTAIN, None: ABSTAIN})
+        self.texts: list[str] = []
+
+    def __missing__(self, cell: str) -> int:
+        text = label_of(storable(cell.strip()))
+        if text not in self:
+            self[text] = len(self.texts)
+            self.texts.append(text)
+        self[cell] = code = self[text]
+        return code
+
+    def codes(self, cells: Sequence[str | None]) -> Ints:
+        return np.fromiter(map(self.__getitem__, cells), dtype=np.int32, count=len(cells))
+
+    def spelt(self, codes: Ints) -> list[str]:
+        return [self.texts[code] if code >= 0 else "" for code in codes.tolist()]
+
+
+class Targets(dict[Any, int]):
+    """Maps a target, which is a truth or a tuple of its forms, to its code."""
+
+    def __init__(self, labels: Texts) -> None:
+        super().__init__()
+        self._labels = labels
+        self._by_forms: dict[tuple[int, ...], int] = {}
+        self.forms: list[tuple[int, ...]] = []
+        """By target: the codes of its forms. A form that does not apply keeps its place, as an abstention."""
+
+    def __missing__(self, target: Any) -> int:
+        given = target if isinstance(target, tuple) else (target,)
+        forms = tuple(self._labels[to_text(form)] for form in given)
+        if max(forms, default=ABSTAIN) == ABSTAIN:
+            self[target] = UNKNOWN
+        else:
+            self[target] = self._by_forms.setdefault(forms, len(self.forms))
+            if self[target] == len(self.forms):
+                self.forms.append(forms)
+        return self[target]
+
+
+@dataclass(eq=False)
+class Run:
+    """One member's answers from one file. Each array has an item for each answer."""
+
+    model: str | None
+    setup: Setup
+    path: Path
+    places: Sequence[str] | Ints
+    examples: Ints
+    labels: Ints
+    targets: Ints | None
+    questions: Ints | None
+    repeats: Ints
+    failed: NDArray[np.bool_]
+    figures: dict[str, Floats]
+    """Those of `score`, `confidence`, `cost` and the tokens that it has."""
+    probabilities: dict[int, Floats]
+    """By the label's code."""
+    replies: Callable[[], Sequence[Any]] | None
+    """Reads the whole replies, if they are more than the labels."""
+
+    def where(self, row: SupportsIndex) -> str:
+        return _where(self.path, self.places[int(row)])
+
+    def mistake(self, row: SupportsIndex, problem: str) -> VotesackError:
+        return VotesackError(f"{self.where(row)}: {problem}")
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.examples = Texts()
+        self.labels = Texts()
+        self.targets = Targets(self.labels)
+        self.inputs: dict[str, dict[int, str]] = {}
+        """By column and example. Where members' prompts differ, the shortest is nearest to the question."""
+        self.objects: list[str] = []
+        """A sentence for each run in which an answer or a truth is a list or an object."""
+        self.notes: list[str] = []
+        self._count = 0
+
+    def add(self, entries: Entries, path: Path, replies: Callable[[], Sequence[Any]]) -> None:
+        self._count += len(entries.examples)
+        limits.LOGGED_ANSWERS.check(self._count, printable(str(path)))
+        if not (size := len(entries.examples)):
+            return
+        ids, first_object = as_texts(entries.examples)
+        places = entries.places
+        run = Run(
+            model=None if entries.member is None else clean(storable(entries.member)),
+            setup=entries.setup,
+            path=path,
+            places=places if isinstance(places, np.ndarray) else list(map(sys.intern, places)),
+            examples=self.examples.codes(ids),
+            labels=self.labels.codes(self._plain(entries.labels, "answer", entries, path)),
+            targets=self._target_codes(entries, path),
+            questions=_hashes(entries.questions or ()),
+            repeats=np.broadcast_to(0, size) if entries.repeats is None else np.array(entries.repeats, int),
+            failed=np.broadcast_to(False, size) if entries.failed is None else np.array(entries.failed, bool),
+            figures=_figures(entries),
+            probabilities=self._by_label(entries.probabilities),
+            replies=replies if entries.replies and entries.replies != entries.labels else None,
+        )
+        if first_object is not None:
+            raise run.mistake(first_object, f"the id {quoted(ids[first_object])} is a list or an object")
+        _refuse_impossible(run)
+        _fill_in_likeliest(run)
+        self._keep_inputs(run.examples.tolist(), entries.inputs)
+        self.runs.append(run)
+
+    def _plain(self, values: Sequence[Any], what: str, entries: Entries, path: Path) -> Sequence[Any]:
+        texts, row = as_texts(values)
+        if row is not None:
+            where = _where(path, entries.places[row])
+            self.objects.append(f"the {what} {quoted(values[row])} in {where} is a list or an object")
+        return texts
+
+    def _target_codes(self, entries: Entries, path: Path) -> Ints | None:
+        targets = entries.truths or ()
+        if not set(map(type, targets)) <= {str, tuple, type(None)}:
+            singles = [None if isinstance(target, tuple) else target for target in targets]
+            texts = self._plain(singles, "truth", entries, path)
+            targets = [
+                own if isinstance(own, tuple) else text for own, text in zip(targets, texts, strict=True)
+            ]
+        codes = np.fromiter(map(self.targets.__getitem__, targets), dtype=np.int32)
+        return codes if (codes != UNKNOWN).any() else None
+
+    def _by_label(self, given: Mapping[Any, Figures]) -> dict[int, Floats]:
+        """Spellings of one label add up."""
+        columns: dict[int, Floats] = {}
+        for label, column in given.items():
+            code, chances = self.labels[to_text(label)], np.array(column, dtype=float)
+            if code in columns:
+                is_blank = np.isnan(chances) & np.isnan(columns[code])
+                chances = np.where(is_blank, np.nan, np.nansum([chances, columns[code]], axis=0))
+            if code != ABSTAIN and not np.isnan(chances).all():
+                columns[code] = chances
+        return columns
+
+    def _keep_inputs(self, examples: list[int], inputs: Mapping[str, Sequence[str]]) -> None:
+        for name, column in inputs.items():
+            kept = self.inputs.setdefault(name, {})
+            for example, text in zip(examples, column, strict=True):
+                if text and (example not in kept or len(text) < len(kept[example])):
+                    kept[example] = text
+
+
+def as_texts(values: Sequence[Any]) -> tuple[Sequence[str | None], int | None]:
+    """With JSON for a list or an object; and the row of the first of those. A list of one is that one."""
+    if set(map(type, values)) <= {str, type(None)}:
+        return values, None
+    texts, object_rows = [], []
+    for row, value in enumerate(values):
+        try:
+            texts.append(to_text(one_value(value)))
+        except TypeError:
+            texts.append(json.dumps(value, ensure_ascii=False, default=str))
+            object_rows.append(row)
+    return texts, next(iter(object_rows), None)
+
+
+def _where(path: Path, place: Any) -> str:
+    within = place if isinstance(place, str) else f"row {place}"
+    return printable(f"{path}, {within}" if within else str(path))
+
+
+def _hashes(questions: Sequence[Any]) -> Ints | None:
+    def hashed(question: Any) -> int:
+        if question is None or question == "":
+            return UNKNOWN
+        return hash(question if isinstance(question, str | int) else json.dumps(question, sort_keys=True))
+
+    hashes = np.fromiter(map(hashed, questions), dtype=np.int64)
+    return hashes if (hashes != UNKNOWN).any() else None
+
+
+def _figures(entries: Entries) -> dict[str, Floats]:
+    given = {"score": entries.scores, "confidence": entries.confidences, "cost": entries.costs}
+    if entries.tokens is not None:
+        given.update(zip(TOKENS, entries.tokens, strict=True))
+    columns = {name: np.array(column, dtype=float) for name, column in given.items() if column is not None}
+    return {name: column for name, column in columns.items() if not np.isnan(column).all()}
+
+
+def _refuse_impossible(run: Run) -> None:
+    if run.model == "":
+        raise run.mistake(0, "the member's name is empty")
+    for row in np.flatnonzero(run.examples == ABSTAIN):
+        raise run.mistake(row, "the example's id is empty")
+    amounts = [run.figures[name] for name in ("cost", *TOKENS) if name in run.figures]
+    for column in [*amounts, *run.probabilities.values()]:
+        for row in np.flatnonzero((column < 0) | np.isinf(column)):
+            problem = f"{column[row]:g} is not possible as a cost, a count of tokens or a probability"
+            raise run.mistake(row, problem)
+    for row in np.flatnonzero(np.isinf(run.figures.get("score", 0))):
+        raise run.mistake(row, "the score is infinite")
+
+
+def _fill_in_likeliest(run: Run) -> None:
+    """Beside probabilities, a blank label is the likeliest, as it is in a votes table and at serving."""
+    if run.probabilities and (blank := np.flatnonzero(run.labels == ABSTAIN)).size:
+        chances = np.nan_to_num([column[blank] for column in run.probabilities.values()])
+        likeliest = np.array(list(run.probabilities))[chances.argmax(axis=0)]
+        run.labels[blank] = np.where(chances.any(axis=0), likeliest, ABSTAIN)

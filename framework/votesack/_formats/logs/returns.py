@@ -1,0 +1,51 @@
+"""What each member must return when it is served, for its replies to be like its answers in the pool."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from votesack._formats.logs.joining import Joined, Member
+from votesack._formats.logs.ledger import Run
+from votesack._plugin.errors import listed
+
+
+def returns_of(joined: Joined, *, is_scored: bool) -> dict[str, str]:
+    """By member."""
+    tasks = np.array(joined.inputs.get("task") or [""], dtype=object)
+    return {name: _by_task(member, tasks, is_scored) for name, member in joined.members.items()}
+
+
+def _by_task(member: Member, tasks: np.ndarray, is_scored: bool) -> str:
+    run_of = np.searchsorted(np.cumsum([len(run.examples) for run in member.runs]), member.rows, side="right")
+    forms: dict[str, set[str]] = defaultdict(set)
+    for place in np.unique(run_of[member.rows >= 0]).tolist():
+        own_tasks = tasks[run_of == place] if len(tasks) == len(run_of) else ()
+        forms[_form(member.runs[place], is_scored)].update(own_tasks)
+    if len(forms) == 1:
+        return next(iter(forms))
+    return "; ".join(
+        f"for {listed(sorted(own), 3)}, {form}" if any(own) else form for form, own in forms.items()
+    )
+
+
+def _form(run: Run, is_scored: bool) -> str:
+    setup = run.setup
+    label = "its whole reply" if is_scored and run.replies else setup.returns or "its answer, as logged"
+    extras = []
+    if "confidence" in run.figures:
+        extras.append(f"{setup.confidence} as the confidence" if setup.confidence else "its confidence")
+    if run.probabilities and not setup.returns:
+        if not is_scored:
+            extras.append("its probabilities")
+        elif not extras:
+            extras.append("its highest probability as the confidence")
+    return f"{label}, in a votesack.Answer with {' and '.join(extras)}" if extras else label
+
+
+def returns_notes(returns: Mapping[str, str]) -> Iterator[str]:
+    members = defaultdict(list)
+    for name, form in returns.items():
+        members[form].append(name)
+    for form, names in members.items():
+        yield f"When served, {'each member' if len(members) == 1 else listed(names, 6)} must return {form}."

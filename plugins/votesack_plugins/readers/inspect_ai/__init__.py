@@ -1,0 +1,175 @@
+"""The logs of Inspect: `.eval` archives, and `.json`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+import votesack
+from votesack import plugin
+from votesack_plugins.readers._chat import (
+    SUMMED_LOG_PROBABILITIES,
+    category_of,
+    log_probability,
+    prompt_of,
+    text_of,
+)
+from votesack_plugins.readers._columnar import ColumnarReader
+from votesack_plugins.readers._picking import names_in
+from votesack_plugins.readers.inspect_ai._scores import Scorer, extracts_by_target
+from votesack_plugins.readers.inspect_ai._usage import member_usage
+
+_HEADERS = ("header.json", "_journal/start.json")
+
+
+class _Sample(NamedTuple):
+    place: str
+    id: Any
+    epoch: int
+    prompt: str
+    category: str
+    question: Any
+    truths: tuple[str, ...]
+    reply: str | None
+    label: Any
+    is_choice: bool
+    score: float | None
+    confidence: float | None
+    cost: float | None
+    tokens: tuple[float, float, float]
+
+
+class Inspect(ColumnarReader):
+    """The logs of Inspect. A multiple-choice answer is the choice's text, since choices may be shuffled."""
+
+    kind: Literal["inspect"] = "inspect"
+    scorer: str | None = None
+    """What scores an answer. The default is the task's first."""
+    epoch: int | None = None
+    """Read only this epoch. By default, each sample's first that did not fail is taken."""
+    task: str | None = None
+    """Read only this task; or several, with commas."""
+    metric: str | None = None
+    """For a scorer that gives several values. The default is its first."""
+
+    def claims(self, file: plugin.LogFile) -> bool:
+        if file.suffix != ".json":
+            return file.suffix == ".eval"
+        return isinstance(file.document(), dict) and {"eval", "status"} <= file.document().keys()
+
+    def _columns(self, file: plugin.LogFile) -> Iterator[plugin.Entries]:
+        header, records = _opened(file)
+        model, task = header["eval"]["model"], header["eval"]["task"]
+        if not file.offers("task", names_in(self.task), [task, task.rpartition("/")[2]]):
+            return
+        if (status := header.get("status", "started")) != "success":
+            file.notes.append(f"{file.where}: the run did not finish; its status is {status!r}.")
+        scorer = Scorer(self.scorer, self.metric, file)
+        samples = []
+        for count, record in enumerate(records, 1):
+            file.place = f"sample {record.get('id', count)!r}"
+            samples.append(_sample(record, model, scorer, file))
+        file.place = ""
+        if not samples:
+            raise file.mistake(
+                f"the log of {model!r} holds no samples; remove it, or run with samples logged"
+            )
+        if self.epoch is not None:
+            file.offers("epoch", [str(self.epoch)], {str(sample.epoch) for sample in samples})
+            samples = [sample for sample in samples if sample.epoch == self.epoch]
+        if samples:
+            yield _as_served(_entries(header, samples), samples, scorer.name, header)
+
+
+def _opened(file: plugin.LogFile) -> tuple[dict[str, Any], Iterable[dict[str, Any]]]:
+    if file.suffix == ".json":
+        return file.document(), file.document().get("samples") or ()
+    # A run that was cut short has only the second header.
+    header = {key: value for part in file.parts(_HEADERS.__contains__) for key, value in part.items()}
+    return header, file.parts(lambda name: name.startswith("samples/") and name.endswith(".json"))
+
+
+def _sample(record: dict[str, Any], model: str, scorer: Scorer, file: plugin.LogFile) -> _Sample:
+    choices, target, output = record.get("choices"), record["target"], record.get("output") or {}
+    first = (output.get("choices") or [{}])[0]
+    truths = tuple(target) if isinstance(target, list) else (target,)
+    label, score = scorer.answer_and_score(record)
+    has_failed = score is None and record.get("error")
+    reply = None if has_failed else output.get("completion") or text_of(first.get("message"))
+    label = reply if label is None else label
+    if right_choice := choices and _chosen(",".join(truths), choices):
+        truths = (right_choice,)
+        label = _chosen(label, choices) or label if isinstance(label, str) else label
+    prompt = prompt_of(record["input"])
+    return _Sample(
+        file.place,
+        record["id"],
+        record["epoch"],
+        prompt,
+        category_of(record.get("metadata") or {}),
+        "\n".join([prompt, *sorted(choices)]) if choices else prompt,
+        truths,
+        reply,
+        label,
+        bool(right_choice),
+        score,
+        log_probability(first),
+        *member_usage(record, model, file),
+    )
+
+
+def _chosen(letters: str, choices: list[str]) -> Any:
+    return votesack.choice_answer(choices, letters, labels="texts").label
+
+
+def _entries(header: dict[str, Any], samples: list[_Sample]) -> plugin.Entries:
+    task = header["eval"]["task"]
+    column = dict(zip(_Sample._fields, map(list, zip(*samples, strict=True)), strict=True))
+    return plugin.Entries(
+        header["eval"]["model"],
+        [f"{task}/{sample.id}" for sample in samples],
+        column["label"],
+        column["place"],
+        truths=column["truths"],
+        questions=column["question"],
+        scores=column["score"],
+        confidences=column["confidence"],
+        costs=column["cost"],
+        tokens=np.array(column["tokens"], dtype=float).T,
+        repeats=column["epoch"],
+        failed=[sample.reply is None for sample in samples],
+        replies=column["reply"],
+        inputs={"task": [task] * len(samples), "category": column["category"], "prompt": column["prompt"]},
+        setup=plugin.Setup(_settings(header), confidence=SUMMED_LOG_PROBABILITIES),
+    )
+
+
+def _as_served(
+    entries: plugin.Entries, samples: list[_Sample], scorer: str, header: dict[str, Any]
+) -> plugin.Entries:
+    """Says how a label comes from a reply. One that was found with the target in hand is not used."""
+    if entries.labels == entries.replies:
+        return entries
+    if any(sample.is_choice for sample in samples):
+        returns = 'its choice\'s text: votesack.choice_answer(choices, letter, labels="texts").label'
+    elif extracts_by_target(scorer, header, entries):
+        return replace(entries, labels=[sample.reply for sample in samples])
+    else:
+        returns = f"the answer that Inspect's scorer {scorer!r} takes from its reply, or else the reply"
+    return replace(entries, setup=replace(entries.setup, returns=returns))
+
+
+def _settings(header: dict[str, Any]) -> dict[str, Any]:
+    run, plan = header["eval"], header.get("plan") or {}
+    parts = (
+        run.get("model_args"),
+        run.get("model_generate_config"),
+        plan.get("config"),
+        run.get("task_args"),
+    )
+    return {
+        **{key: value for part in parts for key, value in (part or {}).items() if value is not None},
+        "solver": [[step.get("solver"), step.get("params")] for step in plan.get("steps") or ()],
+        "base_url": run.get("model_base_url"),
+    }

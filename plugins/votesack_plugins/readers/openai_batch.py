@@ -1,0 +1,102 @@
+"""The files of OpenAI's batch API, for chat completions, completions and responses. vLLM writes them too."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import votesack
+from votesack import plugin
+from votesack_plugins.readers._chat import (
+    SUMMED_LOG_PROBABILITIES,
+    Tokens,
+    log_probability,
+    prompt_of,
+    text_of,
+    tokens_of,
+)
+
+
+class OpenAIBatch(plugin.Reader):
+    """A batch's output, joined by `custom_id`. Its input file, if that is given too, adds the prompts."""
+
+    kind: Literal["openai-batch"] = "openai-batch"
+
+    def claims(self, file: plugin.LogFile) -> bool:
+        first = next(file.records(), {}) if file.suffix == ".jsonl" else {}
+        if "custom_id" not in first:
+            return False
+        response = first.get("response")
+        is_output = (
+            "body" in response if isinstance(response, dict) else not response and bool(first.get("error"))
+        )
+        return is_output or {"url", "body"} <= first.keys()
+
+    def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
+        if "url" in next(file.records()):
+            yield from map(_request, file.records())
+            return
+        # A request that failed does not say which model it was for.
+        usual = next(filter(None, map(_body, file.records())), None)
+        if usual is None:
+            file.notes.append(f"{file.path} holds only failed requests; `names` says whose they are.")
+        setups: dict[tuple[Any, ...], plugin.Setup] = {}
+        for record in file.records():
+            body = _body(record)
+            about = body or usual or {}
+            variant = about.get("temperature"), (about.get("reasoning") or {}).get("effort")
+            if variant not in setups:
+                # A chat completion does not repeat its request's settings, so only the file tells them apart.
+                settings = {"temperature": variant[0], "reasoning_effort": variant[1], "file": file.stem}
+                setups[variant] = plugin.Setup(settings, confidence=SUMMED_LOG_PROBABILITIES)
+            tokens = _tokens((body or {}).get("usage") or {})
+            yield plugin.Entry(
+                (about.get("model") or file.stem) if about else None,
+                record["custom_id"],
+                _answer(body) if body else votesack.Answer(),
+                tokens=(tokens.read, tokens.written) if any(tokens) else None,
+                failed=body is None,
+                cached_tokens=tokens.cached,
+                setup=setups[variant],
+            )
+
+
+def _request(record: dict[str, Any]) -> plugin.Entry:
+    body = record["body"]
+    prompt = prompt_of(body.get("messages") or body.get("input") or body.get("prompt"))
+    return plugin.Entry(None, record["custom_id"], votesack.Answer(), inputs={"prompt": prompt})
+
+
+def _body(record: dict[str, Any]) -> dict[str, Any] | None:
+    """None if the request failed."""
+    response = record.get("response") or {}
+    body = response.get("body") or {}
+    has_failed = record.get("error") or response.get("status_code", 200) != 200 or body.get("error")
+    return None if has_failed or not body else body
+
+
+def _answer(body: dict[str, Any]) -> votesack.Answer:
+    """A refusal is no answer. Calls of tools are passed on as they are, and so are no label."""
+    if "output" in body:
+        parts = [part for item in body["output"] if item["type"] == "message" for part in item["content"]]
+        calls = [item for item in body["output"] if item["type"] == "function_call"]
+        tokens = [token for part in parts for token in part.get("logprobs") or ()]
+        return votesack.Answer(
+            text_of(parts) or calls or None, log_probability({"logprobs": {"content": tokens}})
+        )
+    choice = body["choices"][0]
+    message = choice.get("message") or choice
+    return votesack.Answer(text_of(message) or message.get("tool_calls") or None, log_probability(choice))
+
+
+def _tokens(usage: dict[str, Any]) -> Tokens:
+    read, written = ("input", "output") if "input_tokens" in usage else ("prompt", "completion")
+    tokens_in, tokens_out = (usage.get(f"{side}_tokens") or 0 for side in (read, written))
+    total = usage.get("total_tokens") or 0
+    thinking = (usage.get(f"{written}_tokens_details") or {}).get("reasoning_tokens")
+    return tokens_of(
+        tokens_in,
+        tokens_out,
+        cached=(usage.get(f"{read}_tokens_details") or {}).get("cached_tokens") or 0,
+        # Some servers count thinking only in the total.
+        thinking=thinking or max(0, total - tokens_in - tokens_out),
+        total=total,
+    )

@@ -1,0 +1,195 @@
+"""Tables of answers: wide, long, or one for each model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from votesack import VotesackError, plugin
+from votesack_plugins.readers._chat import prompt_of
+from votesack_plugins.readers._columnar import ColumnarReader
+from votesack_plugins.readers.table import _cells
+from votesack_plugins.readers.table._cells import figures, first_of
+
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
+_PLAIN_STEMS = ("answers", "outputs", "predictions", "preds", "responses", "results")
+_IDS = (
+    *("id", "example_id", "sample_id", "question_id", "doc_id", "task_id", "item_id", "uuid", "task", "key"),
+    "custom_id",
+)
+_MEMBERS = ("worker", "member", "model", "annotator")
+_ANSWERS = ("prediction", "pred", "output", "response", "answer", "label")
+_TRUTHS = ("truth", "target", "gold", "expected", "label", "answer")
+_QUESTIONS = ("question", "input", "text")
+_INPUTS = {
+    "task": ["task", "dataset"],
+    "category": ["category", "subject"],
+    "prompt": ["prompt", *_QUESTIONS],
+}
+_VERDICTS = ("correct", "is_correct", "passed")
+_REPEATS = ("epoch", "repeat")
+_SETTINGS = ("revision", "temperature", "reasoning_effort", "prompt_name", "prompt_version", "variant")
+# A column with more values than this describes the examples, as a temperature may.
+_MOST_VARIANTS = 20
+
+
+class Table(ColumnarReader):
+    """A wide or long table, or a table of one model's answers, which is named after its file."""
+
+    kind: Literal["table"] = "table"
+    generic: ClassVar[bool] = True
+    id: str | None = None
+    """The column that names the example, if its title is not a usual one."""
+    answer: str | None = None
+    """Likewise for the answer."""
+    truth: str | None = None
+    """Likewise for the truth."""
+    score: str | None = None
+    """Likewise for the score."""
+
+    def claims(self, file: plugin.LogFile) -> bool:
+        return file.suffix in _SUFFIXES
+
+    def _columns(self, file: plugin.LogFile) -> Iterator[plugin.Entries]:
+        named = [title.casefold() for title in (self.id, self.answer, self.truth, self.score) if title]
+        titles = [*_IDS, *_MEMBERS, *_ANSWERS, *_TRUTHS, *_INPUTS["prompt"], *named]
+        sheet = file.table(titles)
+        # In a crowd's export, `id` numbers the answers.
+        key = self.id or ("task" if sheet.has("task") and sheet.has("worker") else first_of(sheet, _IDS))
+        only_truths = file.stem.casefold() in ("truth", "truths", "gold")
+        answer = None if only_truths else self.answer or first_of(sheet, _ANSWERS, but=self.truth)
+        truth = self.truth if self.truth and sheet.has(self.truth) else first_of(sheet, _TRUTHS, but=answer)
+        if truth and answer and truth in _ANSWERS:
+            file.notes.append(f"Took the column {answer!r} as the answer, and {truth!r} as the truth.")
+        about_examples = {*named, key, truth, *chain(*_INPUTS.values())}
+        if answer or first_of(sheet, _MEMBERS) or (not only_truths and self._implies_answers(sheet, truth)):
+            shared = _shared(sheet, key, truth, [answer], file)
+            yield from _by_member(self._answers(shared, sheet, answer, "", file), sheet, file)
+        elif only_truths or {title.casefold() for title in sheet.header if title} <= about_examples:
+            yield _shared(sheet, key, truth, [], file)
+        else:
+            names = [
+                name for name in file.answer_columns() if name.casefold() not in (*named, truth, *_REPEATS)
+            ]
+            if file.suffix not in (".csv", ".tsv") and sheet.has(f"{names[0]}_score"):
+                # Scored answers may be objects, which are kept only in the columns that are asked for.
+                sheet = file.table([*titles, *map(str.casefold, names)])
+            shared = _shared(sheet, key, truth, names, file)
+            for name in names:
+                yield replace(self._answers(shared, sheet, name, f"{name}_", file), member=name)
+
+    def _implies_answers(self, sheet: plugin.Sheet, truth: str | None) -> bool:
+        """Whether a table without a column of answers is one member's, and not a wide one."""
+        verdicts = first_of(sheet, _VERDICTS)
+        has_scores = sheet.has("score") or (verdicts and _cells.marks(sheet, verdicts) is not None)
+        return bool(self.score or _cells.probability_titles(sheet, "") or (has_scores and not truth))
+
+    def _answers(
+        self,
+        shared: plugin.Entries,
+        sheet: plugin.Sheet,
+        title: str | None,
+        prefix: str,
+        file: plugin.LogFile,
+    ) -> plugin.Entries:
+        """The titles of a member's other columns start with the prefix."""
+        scores = self._scores(sheet, prefix, shared.truths is not None, file)
+        is_implied = scores is not None or _cells.probability_titles(sheet, prefix)
+        has_none = is_implied and not (title and sheet.has(title))
+        labels = shared.labels if has_none else sheet.values(title or "answer")
+        return replace(
+            shared,
+            labels=labels,
+            scores=scores,
+            confidences=figures(sheet, f"{prefix}confidence"),
+            probabilities=_cells.probabilities(sheet, prefix, chain(shared.truths or (), labels)),
+            costs=figures(sheet, f"{prefix}cost"),
+            setup=plugin.Setup(scores_may_be_confidences=not self.score),
+        )
+
+    def _scores(
+        self, sheet: plugin.Sheet, prefix: str, has_truths: bool, file: plugin.LogFile
+    ) -> plugin.Floats | None:
+        title = self.score if self.score and not prefix else f"{prefix}score"
+        if title == self.score or sheet.has(title):
+            try:
+                return figures(sheet, title) if (marks := _cells.marks(sheet, title)) is None else marks
+            except VotesackError as error:
+                if title == self.score or not has_truths:
+                    raise
+                file.notes.append(f"Ignored the scores, and went by the truths: {error}.")
+        elif (verdicts := first_of(sheet, [prefix + own for own in _VERDICTS], but=self.truth)) and (
+            marks := _cells.marks(sheet, verdicts)
+        ) is not None:
+            file.notes.append(f"Took the column {verdicts!r} as the verdict on each answer.")
+            return marks
+        return None
+
+
+def _shared(
+    sheet: plugin.Sheet,
+    key: str | None,
+    truth: str | None,
+    answers: Sequence[str | None],
+    file: plugin.LogFile,
+) -> plugin.Entries:
+    """What the table says of each row's example. `answers` are the titles of the members' columns."""
+    if not key and len(answers) < 2:
+        raise file.mistake(
+            "there is no column 'id', and rows are never joined by position; add one, or name it in the "
+            "reader's option `id`"
+        )
+    taken = {title.casefold() for title in (key, truth, *answers) if title}
+    titles = {
+        name: first_of(sheet, [own for own in usual if own not in taken]) for name, usual in _INPUTS.items()
+    }
+    inputs = {name: _texts(sheet.values(title)) for name, title in titles.items() if title}
+    # Without ids, the rows of a wide table match those of no other file.
+    examples = sheet.values(key) if key else [f"{file.path}:{number}" for number in sheet.row_numbers]
+    question, repeats = first_of(sheet, _QUESTIONS), figures(sheet, first_of(sheet, _REPEATS))
+    return plugin.Entries(
+        None,
+        _within_tasks(examples, inputs["task"]) if "task" in inputs else examples,
+        [None] * len(examples),
+        np.array(sheet.row_numbers),
+        truths=sheet.values(truth) if truth else None,
+        questions=sheet.values(question) if question and question not in taken else None,
+        repeats=None if repeats is None else np.nan_to_num(repeats).astype(int),
+        inputs=inputs,
+    )
+
+
+def _texts(cells: Sequence[Any]) -> Sequence[str]:
+    return [cell if isinstance(cell, str) else prompt_of(cell) for cell in cells]
+
+
+def _within_tasks(ids: Sequence[Any], tasks: Sequence[str]) -> Sequence[Any]:
+    """Where each task numbers its examples anew, the id is both."""
+    pairs = set(zip(tasks, map(str, ids), strict=True))
+    is_reused = len({example for _, example in pairs}) < len(pairs)
+    return [f"{task}/{example}" for task, example in zip(tasks, ids, strict=True)] if is_reused else ids
+
+
+def _by_member(
+    entries: plugin.Entries, sheet: plugin.Sheet, file: plugin.LogFile
+) -> Iterator[plugin.Entries]:
+    """The rows of each member and each of its settings."""
+    entries = replace(entries, tokens=_cells.tokens(sheet))
+    by = first_of(sheet, _MEMBERS)
+    members = sheet.text(by) if by else [_model_of(file)] * len(entries.examples)
+    columns = {title: sheet.text(title) for title in _SETTINGS if sheet.has(title)}
+    settings = {title: cells for title, cells in columns.items() if len(set(cells)) <= _MOST_VARIANTS}
+    rows = defaultdict(list)
+    for row, run in enumerate(zip(members, *settings.values(), strict=True)):
+        rows[run].append(row)
+    for (member, *values), own in rows.items():
+        setup = replace(entries.setup, settings=dict(zip(settings, values, strict=True)))
+        yield replace(entries if len(rows) == 1 else entries.take(own), member=member, setup=setup)
+
+
+def _model_of(file: plugin.LogFile) -> str:
+    """`big.csv`, or `big/predictions.csv`."""
+    return file.path.absolute().parent.name if file.stem.casefold() in _PLAIN_STEMS else file.stem
