@@ -1,7 +1,9 @@
 """From evaluation logs to a pool."""
 
+import gc
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -59,13 +61,26 @@ def collect(
     def is_ours(path: Path) -> bool:
         return any(map(path.samefile, price_files)) or bool(folder and folder.holds(path))
 
-    joined = join(read_logs(sources, _readers(reader), _names(names), is_ours))
-    pool, members, votes = _pool_and_tables(joined, prices, scores)
+    with _without_garbage_collection():
+        joined = join(read_logs(sources, _readers(reader), _names(names), is_ours))
+        pool, members, votes = _pool_and_tables(joined, prices, scores)
     # The tables share the logs' texts, and the rest can go before they are written.
     del joined
     if folder:
         folder.write(lossless_csv(members), lossless_csv(votes))
     return pool
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Parsed JSON holds no cycles, and searching its millions of lists for them takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _pool_and_tables(

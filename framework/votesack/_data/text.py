@@ -29,6 +29,8 @@ def to_text(value: Any) -> str:
     """A typed value as a text file would hold it. A missing value is empty."""
     if isinstance(value, str):
         return value
+    if type(value) is int:
+        return str(value)
     if isinstance(value, float | np.floating | Decimal):
         # Rounding gives −0.0, which is 0.
         return "" if value != value else str(value if value else abs(value)).removesuffix(".0")

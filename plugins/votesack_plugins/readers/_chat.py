@@ -34,7 +34,7 @@ def prompt_of(request: Any) -> str:
 
 def category_of(fields: Mapping[str, Any]) -> str:
     value = fields.get("category", fields.get("subject"))
-    return str(value) if isinstance(value, str | int) else ""
+    return "" if value is None or isinstance(value, list | dict) else str(value)
 
 
 def log_probability(choice: Mapping[str, Any]) -> float | None:
@@ -57,8 +57,6 @@ def tokens_of(
     """Providers, and versions of one tool, differ on whether `read` has the cached tokens, and `written`
     those of thinking. The reading nearest to the total is right. `cache_is_apart` is what to expect.
     """
-    if not (cached or thinking):
-        return Tokens(read, written, 0)
     reads = [read + cached, read] if cache_is_apart or cached > read else [read, read + cached]
     writes = [written + thinking, written] if thinking > written else [written, written + thinking]
     readings = [Tokens(all_read, all_written, cached) for all_read in reads for all_written in writes]

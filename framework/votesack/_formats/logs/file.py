@@ -10,9 +10,9 @@ from votesack._data.reading import Reading
 from votesack._data.sheet import Sheet
 from votesack._data.text import words
 from votesack._formats.guessed_members import members_in
+from votesack._formats.json_text import parsed_json, records_in
 from votesack._formats.reading import reading
-from votesack._formats.tables.json_lines import QUICK, parsed_json, records_in
-from votesack._formats.tables.lines import refuse_oversize
+from votesack._formats.tables.lines import lines_of, refuse_oversize
 from votesack._formats.tables.opening import open_table
 from votesack._formats.tables.table import Expected
 from votesack._formats.unpacking import open_text, plain_name, unpacked_size, zip_parts
@@ -22,6 +22,8 @@ from votesack._plugin.errors import printable, quoted
 _RECORDS = Expected("answers", (), limits.LOGGED_ANSWERS)
 # More characters than any file has blanks before its first bracket.
 _OPENING = 1024
+# Counting a file's lines takes a tenth as long as reading it, so only a long one is counted ahead.
+_LINES_BEFORE_COUNTING = 100_000
 
 
 class DiskFile(LogFile):
@@ -41,29 +43,37 @@ class DiskFile(LogFile):
     def _document(self) -> Any:
         with reading(self.path), open_text(self.path) as stream:
             limits.JSON_BYTES.check(self._size, self._name)
-            return parsed_json(stream.read(), self._name, QUICK)
+            return parsed_json(stream.read(), self._name)
 
     def document(self) -> Any:
         return self._document
 
     def records(self) -> Iterator[dict[str, Any]]:
         with reading(self.path), open_text(self.path) as stream:
-            is_array = stream.read(_OPENING).lstrip().startswith("[")
+            size, is_array = self._size, stream.read(_OPENING).lstrip().startswith("[")
             stream.seek(0)
-            refuse_oversize(self.path, self._size, self._name, _RECORDS, 1)
-            numbered = enumerate(self._document, 1) if is_array else records_in(stream, self._name, QUICK)
-            for number, record in numbered:
-                self.place = f"item {number}" if is_array else f"line {number}"
-                if not isinstance(record, dict):
-                    raise self.mistake(f"it should be an object, not {quoted(record)}")
+            if is_array:
+                yield from self._items()
+            numbered = () if is_array else records_in(lines_of(stream, self._name), self._name)
+            for count, (number, record) in enumerate(numbered):
+                if count == _LINES_BEFORE_COUNTING:
+                    refuse_oversize(self.path, size, self._name, _RECORDS, 1)
+                self.place = f"line {number}"
                 yield record
         self.place = ""
+
+    def _items(self) -> Iterator[dict[str, Any]]:
+        for number, item in enumerate(self._document, 1):
+            self.place = f"item {number}"
+            if not isinstance(item, dict):
+                raise self.mistake(f"it should be an object, not {quoted(item)}")
+            yield item
 
     def parts(self, wanted: Callable[[str], bool]) -> Iterator[Any]:
         with reading(self.path):
             for title, content in zip_parts(self.path, self._name, wanted):
                 self.place = title
-                yield parsed_json(content.decode(), self.where, QUICK)
+                yield parsed_json(content.decode(), self.where)
         self.place = ""
 
     def table(self, titles: Iterable[str]) -> Sheet:

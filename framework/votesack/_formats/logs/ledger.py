@@ -1,7 +1,6 @@
 """All that the logs hold, with each text kept once and each answer as a few numbers."""
 
 import json
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,7 +73,8 @@ class Run:
     model: str | None
     setup: Setup
     path: Path
-    places: Sequence[str] | Ints
+    places: str | Ints
+    """Rows' numbers, or else one text with a NUL between the places, which saves much memory."""
     examples: Ints
     labels: Ints
     targets: Ints | None
@@ -89,7 +89,8 @@ class Run:
     """Reads the whole replies, if they are more than the labels."""
 
     def where(self, row: SupportsIndex) -> str:
-        return _where(self.path, self.places[int(row)])
+        places = self.places.split("\0") if isinstance(self.places, str) else self.places
+        return _where(self.path, places[int(row)])
 
     def mistake(self, row: SupportsIndex, problem: str) -> VotesackError:
         return VotesackError(f"{self.where(row)}: {problem}")
@@ -119,7 +120,7 @@ class Ledger:
             model=None if entries.member is None else clean(storable(entries.member)),
             setup=entries.setup,
             path=path,
-            places=places if isinstance(places, np.ndarray) else list(map(sys.intern, places)),
+            places=places if isinstance(places, np.ndarray) else "\0".join(places),
             examples=self.examples.codes(ids),
             labels=self.labels.codes(self._plain(entries.labels, "answer", entries, path)),
             targets=self._target_codes(entries, path),
@@ -170,7 +171,9 @@ class Ledger:
     def _keep_inputs(self, examples: list[int], inputs: Mapping[str, Sequence[str]]) -> None:
         for name, column in inputs.items():
             kept = self.inputs.setdefault(name, {})
-            for example, text in zip(examples, column, strict=True):
+            # As a rule, a column is blank or as another member's was.
+            is_new = any(column) and list(map(kept.get, examples)) != list(column)
+            for example, text in zip(examples, column, strict=True) if is_new else ():
                 if text and (example not in kept or len(text) < len(kept[example])):
                     kept[example] = text
 
@@ -196,9 +199,9 @@ def _where(path: Path, place: Any) -> str:
 
 def _hashes(questions: Sequence[Any]) -> Ints | None:
     def hashed(question: Any) -> int:
-        if question is None or question == "":
-            return UNKNOWN
-        return hash(question if isinstance(question, str | int) else json.dumps(question, sort_keys=True))
+        if type(question) in (int, str):
+            return UNKNOWN if question == "" else hash(question)
+        return UNKNOWN if question is None else hash(json.dumps(question, sort_keys=True))
 
     hashes = np.fromiter(map(hashed, questions), dtype=np.int64)
     return hashes if (hashes != UNKNOWN).any() else None

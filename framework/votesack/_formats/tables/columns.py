@@ -22,17 +22,22 @@ class _ColumnBlock(Block):
         self.row_numbers = table.row_numbers[kept].tolist()
 
     def codes(self, places: Sequence[int], coder: LabelCodes) -> Ints:
-        before, indexes, found = len(coder.labels), [], list[tuple[int, int, Any]]()
+        before, indexes, found, positions = len(coder.labels), [], list[Any](), []
         for turn, place in enumerate(places):
             self._table.require_labels(place)
             values, first_rows, index = self.cells(place).factorized()
             indexes.append((index.astype(np.int8) if len(values) < 128 else index, len(found), len(values)))
-            found += zip(first_rows.tolist(), [turn] * len(values), values, strict=True)
-        row_by_row = sorted(range(len(found)), key=lambda entry: found[entry][:2])
+            found += values
+            positions.append(first_rows * len(places) + turn)
+        row_by_row = np.argsort(np.concatenate(positions))
+        is_text = np.array([isinstance(value, str) for value in found], dtype=bool)[row_by_row]
         # Text goes first, so that a typed value finds the label that spells it.
         codes = np.empty(len(found), dtype=np.int32)
-        for entry in sorted(row_by_row, key=lambda entry: not isinstance(found[entry][2], str)):
-            codes[entry] = coder.of_value(found[entry][2])
+        for entries, code_of in (
+            (row_by_row[is_text], coder.__getitem__),
+            (row_by_row[~is_text], coder.of_value),
+        ):
+            codes[entries] = list(map(code_of, map(found.__getitem__, entries.tolist())))
         codes = coder.renumbered(
             [code for code in dict.fromkeys(codes[row_by_row].tolist()) if code >= before]
         )[codes]

@@ -1,7 +1,5 @@
 """JSON Lines: an object for each row, whose keys are the titles."""
 
-import json
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,6 +9,7 @@ from typing import Any, TextIO
 from votesack._data import limits
 from votesack._data.sheet import Header
 from votesack._data.text import fold, one_value, words
+from votesack._formats.json_text import records_in
 from votesack._formats.tables.columns import ColumnTable
 from votesack._formats.tables.lines import lines_of, refuse_oversize
 from votesack._formats.tables.table import Expected, Table
@@ -20,46 +19,6 @@ SUFFIXES = (".jsonl", ".ndjson")
 # Enough to spread the work for each key. A record with lists or objects may be huge, and so waits for none.
 _ROWS_AT_ONCE = 256
 _NESTED = frozenset([list, dict])
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(record := dict(pairs)) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {quoted(key)} appears twice")
-    return record
-
-
-_CAREFUL = json.JSONDecoder(object_pairs_hook=_without_repeats)
-QUICK = json.JSONDecoder()
-"""For the logs of tools, which never repeat a key. Looking for that would double the time."""
-
-
-def parsed_json(text: str, where: str, decoder: json.JSONDecoder = _CAREFUL) -> Any:
-    if len(text) > limits.JSON_BRACKETS.most:
-        # An empty list is three characters of text, and twenty times that in memory.
-        limits.JSON_BRACKETS.check(text.count("[") + text.count("{"), where)
-    try:
-        return decoder.decode(text)
-    except json.JSONDecodeError as error:
-        problem = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
-    except ValueError as error:
-        problem = str(error).partition(";")[0]
-    except RecursionError:
-        problem = "it is nested too deeply"
-    raise VotesackError(f"{where}: it is not valid JSON ({problem})")
-
-
-def records_in(
-    stream: TextIO, name: str, decoder: json.JSONDecoder = _CAREFUL
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object, after the number of its line."""
-    for number, line in enumerate(lines_of(stream, name), 1):
-        # Files that were joined have a byte order mark in the middle.
-        if text := line.lstrip("\ufeff").strip():
-            record = parsed_json(text, f"{name}, line {number}", decoder)
-            if not isinstance(record, dict):
-                raise VotesackError(f"{name}, line {number}: it should be an object, not {quoted(record)}")
-            yield number, record
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +70,7 @@ def from_json_lines(stream: TextIO, path: Path, size: int, name: str, expected: 
     titles: dict[str, str] = {}
     first_spellings: dict[str, str] = {}
     numbers: list[int] = []
-    for lines, records in _alike(records_in(stream, name)):
+    for lines, records in _alike(records_in(lines_of(stream, name), name, by_hand=True)):
         row = len(numbers)
         for key in records[0]:
             if key not in titles:

@@ -1,10 +1,8 @@
 """The logs of Inspect: `.eval` archives, and `.json`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
-
-import numpy as np
 
 import votesack
 from votesack import plugin
@@ -23,21 +21,25 @@ from votesack_plugins.readers.inspect_ai._usage import member_usage
 _HEADERS = ("header.json", "_journal/start.json")
 
 
-class _Sample(NamedTuple):
-    place: str
-    id: Any
-    epoch: int
-    prompt: str
-    category: str
-    question: Any
-    truths: tuple[str, ...]
-    reply: str | None
-    label: Any
-    is_choice: bool
-    score: float | None
-    confidence: float | None
-    cost: float | None
-    tokens: tuple[float, float, float]
+class _Samples(NamedTuple):
+    """As columns."""
+
+    places: Sequence[str]
+    ids: Sequence[Any]
+    epochs: Sequence[int]
+    prompts: Sequence[str]
+    categories: Sequence[str]
+    questions: Sequence[str]
+    truths: Sequence[str | tuple[str, ...]]
+    replies: Sequence[str | None]
+    labels: Sequence[Any]
+    are_choices: Sequence[bool]
+    scores: Sequence[float | None]
+    confidences: Sequence[float | None]
+    costs: Sequence[float | None]
+    tokens_read: Sequence[float]
+    tokens_written: Sequence[float]
+    tokens_cached: Sequence[float]
 
 
 class Inspect(ColumnarReader):
@@ -66,20 +68,21 @@ class Inspect(ColumnarReader):
         if (status := header.get("status", "started")) != "success":
             file.notes.append(f"{file.where}: the run did not finish; its status is {status!r}.")
         scorer = Scorer(self.scorer, self.metric, file)
-        samples = []
+        rows = []
         for count, record in enumerate(records, 1):
             file.place = f"sample {record.get('id', count)!r}"
-            samples.append(_sample(record, model, scorer, file))
+            rows.append(_row(record, model, scorer, file))
         file.place = ""
-        if not samples:
+        if not rows:
             raise file.mistake(
                 f"the log of {model!r} holds no samples; remove it, or run with samples logged"
             )
-        if self.epoch is not None:
-            file.offers("epoch", [str(self.epoch)], {str(sample.epoch) for sample in samples})
-            samples = [sample for sample in samples if sample.epoch == self.epoch]
-        if samples:
-            yield _as_served(_entries(header, samples), samples, scorer.name, header)
+        samples = _Samples(*zip(*rows, strict=True))
+        entries = _as_served(_entries(header, samples), any(samples.are_choices), scorer.name, header)
+        if self.epoch is None:
+            yield entries
+        elif file.offers("epoch", [str(self.epoch)], set(map(str, samples.epochs))):
+            yield entries.take([row for row, epoch in enumerate(samples.epochs) if epoch == self.epoch])
 
 
 def _opened(file: plugin.LogFile) -> tuple[dict[str, Any], Iterable[dict[str, Any]]]:
@@ -90,31 +93,32 @@ def _opened(file: plugin.LogFile) -> tuple[dict[str, Any], Iterable[dict[str, An
     return header, file.parts(lambda name: name.startswith("samples/") and name.endswith(".json"))
 
 
-def _sample(record: dict[str, Any], model: str, scorer: Scorer, file: plugin.LogFile) -> _Sample:
+def _row(record: dict[str, Any], model: str, scorer: Scorer, file: plugin.LogFile) -> tuple[Any, ...]:
+    """With an item for each column of `_Samples`."""
     choices, target, output = record.get("choices"), record["target"], record.get("output") or {}
-    first = (output.get("choices") or [{}])[0]
-    truths = tuple(target) if isinstance(target, list) else (target,)
+    first = output["choices"][0] if output.get("choices") else {}
+    truths = tuple(target) if isinstance(target, list) else target
     label, score = scorer.answer_and_score(record)
     has_failed = score is None and record.get("error")
     reply = None if has_failed else output.get("completion") or text_of(first.get("message"))
     label = reply if label is None else label
-    if right_choice := choices and _chosen(",".join(truths), choices):
-        truths = (right_choice,)
+    if right_choice := choices and _chosen(",".join(target) if isinstance(target, list) else target, choices):
+        truths = right_choice
         label = _chosen(label, choices) or label if isinstance(label, str) else label
     prompt = prompt_of(record["input"])
-    return _Sample(
+    return (
         file.place,
         record["id"],
         record["epoch"],
         prompt,
-        category_of(record.get("metadata") or {}),
+        category_of(record["metadata"]) if record.get("metadata") else "",
         "\n".join([prompt, *sorted(choices)]) if choices else prompt,
         truths,
         reply,
         label,
         bool(right_choice),
         score,
-        log_probability(first),
+        log_probability(first) if first else None,
         *member_usage(record, model, file),
     )
 
@@ -123,38 +127,37 @@ def _chosen(letters: str, choices: list[str]) -> Any:
     return votesack.choice_answer(choices, letters, labels="texts").label
 
 
-def _entries(header: dict[str, Any], samples: list[_Sample]) -> plugin.Entries:
+def _entries(header: dict[str, Any], samples: _Samples) -> plugin.Entries:
     task = header["eval"]["task"]
-    column = dict(zip(_Sample._fields, map(list, zip(*samples, strict=True)), strict=True))
     return plugin.Entries(
         header["eval"]["model"],
-        [f"{task}/{sample.id}" for sample in samples],
-        column["label"],
-        column["place"],
-        truths=column["truths"],
-        questions=column["question"],
-        scores=column["score"],
-        confidences=column["confidence"],
-        costs=column["cost"],
-        tokens=np.array(column["tokens"], dtype=float).T,
-        repeats=column["epoch"],
-        failed=[sample.reply is None for sample in samples],
-        replies=column["reply"],
-        inputs={"task": [task] * len(samples), "category": column["category"], "prompt": column["prompt"]},
+        [f"{task}/{own}" for own in samples.ids],
+        samples.labels,
+        samples.places,
+        truths=samples.truths,
+        questions=samples.questions,
+        scores=samples.scores,
+        confidences=samples.confidences,
+        costs=samples.costs,
+        tokens=[samples.tokens_read, samples.tokens_written, samples.tokens_cached],
+        repeats=samples.epochs,
+        failed=[reply is None for reply in samples.replies],
+        replies=samples.replies,
+        inputs={"task": [task] * len(samples.ids), "category": samples.categories, "prompt": samples.prompts},
         setup=plugin.Setup(_settings(header), confidence=SUMMED_LOG_PROBABILITIES),
     )
 
 
 def _as_served(
-    entries: plugin.Entries, samples: list[_Sample], scorer: str, header: dict[str, Any]
+    entries: plugin.Entries, has_choices: bool, scorer: str, header: dict[str, Any]
 ) -> plugin.Entries:
     """Says how a label comes from a reply. One that was found with the target in hand is not used."""
-    if entries.labels == entries.replies:
+    if entries.replies is None or entries.labels == entries.replies:
         return entries
-    if any(sample.is_choice for sample in samples):
+    if has_choices:
         returns = 'its choice\'s text: votesack.choice_answer(choices, letter, labels="texts").label'
     elif extracts_by_target(scorer, header, entries):
-        return replace(entries, labels=[sample.reply for sample in samples])
+        return replace(entries, labels=entries.replies)
     else:
         returns = f"the answer that Inspect's scorer {scorer!r} takes from its reply, or else the reply"
     return replace(entries, setup=replace(entries.setup, returns=returns))

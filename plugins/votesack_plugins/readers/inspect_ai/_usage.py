@@ -2,44 +2,42 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from votesack import plugin
 from votesack_plugins.readers._chat import tokens_of
 
-_UNKNOWN = (math.nan, math.nan, math.nan)
+Usage: TypeAlias = tuple[float, float, float, float]
+"""The logged cost, and the tokens that were read, written, and read from the cache. NaN is unknown."""
 
 
-def member_usage(
-    sample: dict[str, Any], model: str, file: plugin.LogFile
-) -> tuple[float | None, tuple[float, float, float]]:
-    """The logged cost, and the tokens: in, out, and read from the cache."""
-    events = sample.get("events") or (sample.get("transcript") or {}).get("events")
-    calls = [(call["model"], call["output"].get("usage")) for call in _solver_calls(events)] if events else ()
-    if not (usages := [usage for name, usage in calls if name == model and usage]):
-        usages = [_without_events(sample, model)]
-    for name, _ in calls:
-        if (
-            name != model
-            and (note := f"{model!r} also calls {name!r}, which is not in its cost.") not in file.notes
-        ):
+def member_usage(sample: dict[str, Any], model: str, file: plugin.LogFile) -> Usage:
+    events = sample.get("events") or (sample["transcript"]["events"] if sample.get("transcript") else None)
+    calls = []
+    for call in _solver_calls(events) if events else ():
+        if call["model"] == model:
+            calls += [_counted(usage)] if (usage := call["output"].get("usage")) else []
+        elif (note := f"{model!r} also calls {call['model']!r}, which is not in its cost.") not in file.notes:
             file.notes.append(note)
-    cost, read, written, cached = 0.0, 0.0, 0.0, 0.0
-    for usage in usages:
-        reread = usage.get("input_tokens_cache_read") or 0
-        tokens = tokens_of(
-            usage.get("input_tokens") or 0,
-            usage.get("output_tokens") or 0,
-            cached=reread + (usage.get("input_tokens_cache_write") or 0),
-            thinking=usage.get("reasoning_tokens") or 0,
-            total=usage.get("total_tokens") or 0,
-            cache_is_apart=True,
+    if not calls:
+        return _counted(_without_events(sample, model))
+    cost, read, written, cached = map(sum, zip(*calls, strict=True))
+    return cost, read, written, cached
+
+
+def _counted(usage: dict[str, Any]) -> Usage:
+    read, written = usage.get("input_tokens") or 0, usage.get("output_tokens") or 0
+    cost, cached = usage.get("total_cost"), usage.get("input_tokens_cache_read") or 0
+    in_cache, thinking = (
+        cached + (usage.get("input_tokens_cache_write") or 0),
+        usage.get("reasoning_tokens") or 0,
+    )
+    if in_cache or thinking:
+        total = usage.get("total_tokens") or 0
+        read, written, _ = tokens_of(
+            read, written, cached=in_cache, thinking=thinking, total=total, cache_is_apart=True
         )
-        cost += math.nan if usage.get("total_cost") is None else usage["total_cost"]
-        read += tokens.read
-        written += tokens.written
-        cached += reread
-    return None if math.isnan(cost) else cost, (read, written, cached) if read or written else _UNKNOWN
+    return math.nan if cost is None else cost, read if read or written else math.nan, written, cached
 
 
 def _solver_calls(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -61,7 +59,7 @@ def _solver_calls(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 def _without_events(sample: dict[str, Any], model: str) -> dict[str, Any]:
     """The model's total, unless it graded itself: then only its last call is known to be its own."""
-    totals, last = sample.get("model_usage") or {}, (sample.get("output") or {}).get("usage")
-    graded_itself = len(totals) == 1 and any("model_graded" in name for name in sample.get("scores") or ())
-    usage: dict[str, Any] = (last if graded_itself else totals.get(model) or last) or {}
-    return usage
+    totals = sample.get("model_usage") or {}
+    graded_itself = len(totals) == 1 and "model_graded" in "".join(sample.get("scores") or ())
+    usage: dict[str, Any] | None = None if graded_itself else totals.get(model)
+    return usage or (sample.get("output") or {}).get("usage") or {}

@@ -9,7 +9,7 @@ from votesack_plugins.readers._columnar import ColumnarReader
 from votesack_plugins.readers._picking import names_in, pick
 from votesack_plugins.readers.lm_eval._choices import with_choices
 from votesack_plugins.readers.lm_eval._runs import SAMPLES_NAME, Run, is_results, run_of
-from votesack_plugins.readers.lm_eval._samples import Sample, has_choices, sample_of
+from votesack_plugins.readers.lm_eval._samples import Samples, has_choices, row_of
 from votesack_plugins.readers.lm_eval._written import with_written
 
 _USUAL_METRICS = ("acc", "exact_match", "acc_norm")
@@ -46,28 +46,29 @@ class LmEval(ColumnarReader):
         first = next(file.records())
         is_choice = has_choices(first, file)
         metric = self._metric(first, run, is_choice, file)
-        samples = self._samples(run, metric, is_choice, file)
-        file.place = ""
+        filter_name, samples = self._samples(run, metric, is_choice, file)
+        prefix = f"{run.task}/" if run.task else ""
         entries = plugin.Entries(
             run.model,
-            [f"{run.task}/{sample.doc_id}" if run.task else sample.doc_id for sample in samples],
+            [f"{prefix}{doc_id}" for doc_id in samples.doc_ids],
             labels=(),
-            places=[sample.place for sample in samples],
-            questions=[sample.question for sample in samples],
-            scores=[sample.score for sample in samples],
+            places=samples.places,
+            questions=samples.questions,
+            scores=samples.scores,
             inputs={
-                "task": [run.task] * len(samples),
-                "category": [sample.category for sample in samples],
-                "prompt": [sample.prompt for sample in samples],
+                "task": [run.task] * len(samples.places),
+                "category": samples.categories,
+                "prompt": samples.prompts,
             },
             setup=plugin.Setup(run.settings(first)),
         )
         if is_choice:
             yield with_choices(entries, samples, metric, run.config)
         else:
-            yield with_written(entries, samples, run.config)
+            yield with_written(entries, samples, filter_name, run.config)
 
-    def _metric(self, record: dict[str, Any], run: Run, is_choice: bool, file: plugin.LogFile) -> str | None:
+    def _metric(self, record: dict[str, Any], run: Run, is_choice: bool, file: plugin.LogFile) -> str:
+        """Empty if there is none, as after `--predict_only`."""
         logged = [
             name
             for name in dict.fromkeys([*_USUAL_METRICS, *record.get("metrics", record)])
@@ -79,22 +80,22 @@ class LmEval(ColumnarReader):
                 f"the metric {self.metric or logged[0]!r} is no score for one answer: that is a number, "
                 "where higher is better; `reader.metric` picks another, and `reader.task` other tasks"
             )
-        return pick(file, "metric", self.metric, usable) if usable or self.metric else None
+        return pick(file, "metric", self.metric, usable) if usable or self.metric else ""
 
-    def _samples(self, run: Run, metric: str | None, is_choice: bool, file: plugin.LogFile) -> list[Sample]:
-        by_filter: dict[str, list[Sample]] = defaultdict(list)
+    def _samples(self, run: Run, metric: str, is_choice: bool, file: plugin.LogFile) -> tuple[str, Samples]:
+        """The filter that is taken, and its samples."""
+        by_filter: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         # Before version 0.4.6, a record does not name its filter, but the filters come in their order.
-        turns = Counter[Any]()
+        turns, wanted = Counter[Any](), self.filter
         for record in file.records():
             if (name := record.get("filter")) is None:
                 name = run.filter_at(turns[record["doc_id"]])
                 turns[record["doc_id"]] += 1
-            samples = by_filter[name]
-            if self.filter in (None, name) or name == "none":
-                samples.append(sample_of(record, name, metric, is_choice, file))
-        file.place = ""
-        is_unfiltered = list(by_filter) == ["none"]
-        return by_filter["none" if is_unfiltered else pick(file, "filter", self.filter, sorted(by_filter))]
+            rows = by_filter[name]
+            if wanted is None or name in (wanted, "none"):
+                rows.append(row_of(record, file.place, metric, is_choice))
+        name = "none" if list(by_filter) == ["none"] else pick(file, "filter", wanted, sorted(by_filter))
+        return name, Samples(*zip(*by_filter[name], strict=True))
 
 
 def _holds_samples(file: plugin.LogFile) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from votesack import plugin
-from votesack_plugins.readers.lm_eval._samples import requests_of
+from votesack_plugins.readers.lm_eval._samples import first_request
 
 SAMPLES_NAME = re.compile(r"samples_(?P<task>.+?)(?:_(?P<date>\d{4}-\d\d-\d\dT[\d.:-]+))?")
 # In lm-eval's own order.
@@ -52,14 +52,12 @@ class Run:
     def settings(self, record: dict[str, Any]) -> dict[str, Any]:
         """The record is the file's first."""
         invocation = _part(self.results, "config")
-        generation = [
-            own for request in requests_of(record)[:1] for own in request[1:2] if isinstance(own, dict)
-        ]
+        generation = first_request(record)[1]
         prompting = {key: self.config.get(key) for key in _ABOUT_THE_PROMPT}
         return {
             **self.model_args,
             **_arguments(invocation.get("gen_kwargs")),
-            **next(iter(generation), {}),
+            **(generation if isinstance(generation, dict) else {}),
             # A function is logged with its address in memory.
             **{key: _ADDRESS.sub("", str(value)) for key, value in prompting.items() if value is not None},
             **{key: self.results.get(key) for key in _ABOUT_THE_CHAT},

@@ -3,6 +3,7 @@
 import ast
 import marshal
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,32 +13,33 @@ from votesack_plugins.readers._chat import category_of, prompt_of
 _LONGEST_LIST = 100_000
 
 
-class Sample(NamedTuple):
-    place: str
-    doc_id: str
-    question: Any
-    target: str
-    score: float | None
-    prompt: str
-    category: str
-    filter: str
-    text: Any = None
-    """What the filter left of the reply."""
-    reply: Any = None
-    continuations: tuple[str, ...] = ()
-    log_likelihoods: tuple[float, ...] = ()
+class Samples(NamedTuple):
+    """A file's records under one filter, as columns."""
+
+    places: Sequence[str]
+    doc_ids: Sequence[Any]
+    questions: Sequence[Any]
+    targets: Sequence[str]
+    scores: Sequence[float | None]
+    prompts: Sequence[str]
+    categories: Sequence[str]
+    outputs: Sequence[Any]
+    """What the filter left of each reply; or for multiple choice, the log likelihoods."""
+    texts: Sequence[Any]
+    """Each whole reply; or the choices."""
 
 
-def requests_of(record: dict[str, Any]) -> list[list[Any]]:
-    """Each is a prompt, and then the text whose likelihood is measured or the settings to generate with."""
-    requests = record.get("arguments", [])
-    return [[*request.values()] for request in requests.values()] if isinstance(requests, dict) else requests
+def first_request(record: dict[str, Any]) -> list[Any]:
+    """A prompt, and then the text whose likelihood is measured or the settings to generate with."""
+    requests = record.get("arguments", [["", {}]])
+    request: list[Any] = [*requests["gen_args_0"].values()] if isinstance(requests, dict) else requests[0]
+    return request
 
 
 def has_choices(record: dict[str, Any], file: plugin.LogFile) -> bool:
     """Otherwise, the task generates text."""
     responses = record["filtered_resps"]
-    is_likelihood = isinstance(responses[0], list) and not isinstance(requests_of(record)[0][1], dict)
+    is_likelihood = isinstance(responses[0], list) and not isinstance(first_request(record)[1], dict)
     if "word_perplexity" in record or (is_likelihood and len(responses) == 1):
         raise file.mistake(
             "the task measures the likelihood of a given text, so there is no answer; `reader.task` picks "
@@ -46,45 +48,53 @@ def has_choices(record: dict[str, Any], file: plugin.LogFile) -> bool:
     return is_likelihood
 
 
-def sample_of(
-    record: dict[str, Any], filter_name: str, metric: str | None, is_choice: bool, file: plugin.LogFile
-) -> Sample:
-    doc: Any = record.get("doc")
-    requests, responses = requests_of(record), record["filtered_resps"]
-    is_mapping, score = isinstance(doc, dict), record.get(metric or "")
-    common = (
-        file.place,
-        str(record["doc_id"]),
-        # Only a checksum is kept. This is several times quicker than hashing JSON.
-        zlib.crc32(marshal.dumps(sorted(doc.items()), 2)) if is_mapping else doc or record.get("doc_hash"),
+def row_of(record: dict[str, Any], place: str, metric: str, is_choice: bool) -> tuple[Any, ...]:
+    """With an item for each column of `Samples`."""
+    doc, score = record.get("doc"), record.get(metric)
+    if isinstance(doc, dict):
+        # Only a checksum is kept. This is several times quicker than hashing sorted JSON.
+        question, category = zlib.crc32(marshal.dumps(sorted(doc.items()), 2)), category_of(doc)
+    else:
+        question, category = doc or record.get("doc_hash", ""), ""
+    output, text = _likelihoods_and_choices(record, metric) if is_choice else _answer_and_reply(record)
+    return (
+        place,
+        record["doc_id"],
+        question,
         str(record["target"]),
         None if score is None else float(score),
-        prompt_of(requests[0][0]) if requests else "",
-        category_of(doc) if is_mapping else "",
-        filter_name,
+        prompt_of(first_request(record)[0]),
+        category,
+        output,
+        text,
     )
-    if not is_choice:
-        return Sample(*common, _first(responses), _first(record.get("resps") or responses))
+
+
+def _answer_and_reply(record: dict[str, Any]) -> tuple[Any, Any]:
+    """A request that was repeated has several replies, of which the first is taken."""
+    answer = record["filtered_resps"][0]
+    while isinstance(answer, list):
+        answer = answer[0] if answer else None
+    return answer, record["resps"][0][0] if "resps" in record else answer
+
+
+def _likelihoods_and_choices(record: dict[str, Any], metric: str) -> tuple[list[float], list[str]]:
+    requests = record["arguments"]
+    if isinstance(requests, dict):
+        choices = [request["arg_1"] for request in requests.values()]
+    else:
+        choices = [request[1] for request in requests]
+    likelihoods = [float(response[0]) for response in record["filtered_resps"]]
+    if "acc_mutual_info" not in record:
+        return likelihoods, choices
     # Mutual information asks for every choice a second time, without the question.
-    count = len(responses) // (2 if "acc_mutual_info" in record else 1)
-    likelihoods = [
-        float(response[0]) for response in responses[: None if metric == "acc_mutual_info" else count]
-    ]
-    return Sample(
-        *common, None, None, tuple([request[1] for request in requests[:count]]), tuple(likelihoods)
-    )
-
-
-def _first(responses: Any) -> Any:
-    """A request has a list of replies if it was repeated."""
-    while isinstance(responses, list):
-        responses = responses[0] if responses else None
-    return responses
+    count = len(choices) // 2
+    return likelihoods if metric == "acc_mutual_info" else likelihoods[:count], choices[:count]
 
 
 def listed_in(target: str) -> list[str]:
     """The items of a target that is a list as Python prints it. Only literals are parsed; nothing is run."""
-    if target.startswith("[") and len(target) < _LONGEST_LIST:
+    if len(target) < _LONGEST_LIST:
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return [str(item) for item in ast.literal_eval(target)]
     return []

@@ -4,25 +4,25 @@ from dataclasses import replace
 from typing import Any
 
 from votesack import plugin
-from votesack_plugins.readers.lm_eval._samples import Sample, listed_in
+from votesack_plugins.readers.lm_eval._samples import Samples, listed_in
 
 _NOTHING_FOUND = "[invalid]"
 
 
-def with_written(entries: plugin.Entries, samples: list[Sample], config: dict[str, Any]) -> plugin.Entries:
+def with_written(
+    entries: plugin.Entries, samples: Samples, filter_name: str, config: dict[str, Any]
+) -> plugin.Entries:
     choices = config.get("doc_to_choice")
     texts = list(choices.values()) if isinstance(choices, dict) else choices
     by_index = {str(index): str(text) for index, text in enumerate(texts)} if isinstance(texts, list) else {}
-    labels = [None if sample.text == _NOTHING_FOUND else sample.text for sample in samples]
-    replies = [sample.reply for sample in samples]
-    returns = (
-        f"what lm-eval's filter {samples[0].filter!r} leaves of its reply, with None for {_NOTHING_FOUND}"
-    )
+    labels = [None if answer == _NOTHING_FOUND else answer for answer in samples.outputs]
+    replies = list(samples.texts)
+    returns = f"what lm-eval's filter {filter_name!r} leaves of its reply, with None for {_NOTHING_FOUND}"
     return replace(
         entries,
         labels=labels,
         replies=replies,
-        truths=[_forms(sample.target, by_index) for sample in samples],
+        truths=[_forms(target, by_index) for target in samples.targets],
         setup=replace(entries.setup, returns="" if labels == replies else returns),
     )
 
@@ -31,5 +31,6 @@ def _forms(target: str, by_index: dict[str, str]) -> str | tuple[str, ...]:
     """A list holds the accepted answers, unless it is the answer. GSM8K's target ends in its result."""
     if target in by_index:
         return by_index[target], target
-    aliases = listed_in(target)
-    return (*aliases, target) if aliases else target.rpartition("\n#### ")[2]
+    if target.startswith("["):
+        return *listed_in(target), target
+    return target.rpartition("\n#### ")[2]
