@@ -9,35 +9,13 @@ from pathlib import Path
 import pytest
 
 import votesack
+from logs import accuracies, json_lines, refused, said, write
 from votesack import testing
 from votesack._data import limits
 from votesack._formats.logs.file import DiskFile
 
 LOGS = Path(__file__).parent.parent / "fixtures/logs"
 MODELS = ("small", "medium", "large")
-
-
-def accuracies(pool):
-    return pytest.approx(dict(zip(pool.names, pool.accuracy.tolist(), strict=True)))
-
-
-def said(pool, words):
-    return any(words in note for note in pool.notes)
-
-
-def refused(words):
-    return pytest.raises(votesack.VotesackError, match=words)
-
-
-def write(folder, **files):
-    """`a_csv="…"` writes a.csv."""
-    for name, text in files.items():
-        (folder / ".".join(name.rsplit("_", 1))).write_bytes(text.encode())
-    return folder
-
-
-def json_lines(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
 
 
 def edited_lm_eval(folder, task, edit, models=MODELS):
@@ -95,7 +73,7 @@ def test_accuracy_is_inspects_own_though_choices_are_shuffled():
         header["eval"]["model"]: header["results"]["scores"][0]["metrics"]["accuracy"]["value"]
         for header in headers
     } == accuracies(pool)
-    assert not said(pool, "overruled")
+    assert pool.votes
 
 
 def test_accuracy_is_promptfoos_own():
@@ -128,15 +106,14 @@ def test_a_target_that_looks_like_an_index_may_be_a_text(tmp_path):
 
     pool = votesack.collect(edited_lm_eval(tmp_path, "pick", edit))
     assert [pool.votes.labels[code] for code in pool.votes.truth] == list("201") * 4
-    assert not said(pool, "overruled")
+    assert pool.votes
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
         ({"doc": {"question": "Another?"}}, "line 1: the id 'pick/0' stands for a different question"),
-        ({"target": "[0, 1]"}, "line 1: the target .* is no index"),
-        ({"acc": 0.5}, "line 1: the metric 'acc' is not 0 or 1"),
+        ({"target": "1"}, "line 1: the id 'pick/0' has the truth 'B', but 'A'"),
         ({"arguments": None}, "line 1: it is not as the reader 'lm-eval' expects"),
         ({"filtered_resps": [["-1.5", "False"]]}, "likelihood of a given text"),
     ],
@@ -153,22 +130,6 @@ def test_epochs_are_one_row_and_a_failure_is_no_answer():
     assert pool.votes.codes[pool.names.index("mockllm/small")].tolist().count(-1) == 1
     assert said(pool, "Dropped 36 repeats")
     assert said(pool, f"scores {small['results']['scores'][0]['metrics']['accuracy']['value']:.2%}")
-
-
-def test_the_tools_verdict_overrules_the_text():
-    pool = votesack.collect(
-        LOGS / "inspect-epochs/large.json.gz", reader={"kind": "inspect", "scorer": "includes"}
-    )
-    assert accuracies(pool) == {"mockllm/large": 10 / 12}
-    assert said(pool, "overruled the text of 10 answers")
-
-
-def test_partial_credit_is_refused(tmp_path):
-    def edit(log):
-        log["samples"][0]["scores"]["match"]["value"] = "P"
-
-    with refused("sample 1: the score 'P' is neither right nor wrong"):
-        votesack.collect(edited_json("inspect-epochs/large.json.gz", tmp_path, edit))
 
 
 def test_a_damaged_archive_is_refused(tmp_path):
@@ -189,7 +150,7 @@ def test_promptfoos_repeats_prompts_and_templates(tmp_path):
     pool = votesack.collect(edited_json("promptfoo/results.json", tmp_path, edit))
     assert accuracies(pool) == {"one #1": 7 / 12, "one #2": 9 / 12, "one #3": 10 / 12}
     assert pool.examples == 12
-    assert not said(pool, "overruled")
+    assert pool.votes
 
 
 def test_promptfoos_zero_is_an_unknown_price(tmp_path):

@@ -15,6 +15,8 @@ from votesack._data.types import Floats
 from votesack._plugin.errors import VotesackError, printable
 
 _FORMULA_SIGNS = ("=", "+", "-", "@")
+# Enough to spread the cost of a frame, without a second copy of a large table.
+_CELLS_AT_ONCE = 500_000
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+\d\s.,e]*\]")
 
@@ -90,14 +92,16 @@ def lossless_csv(columns: Mapping[str, list[str] | Floats]) -> bytes:
             for cell in cells
         ]
 
-    series = [
-        pl.Series(title, inert(cells), pl.String)
-        if isinstance(cells, list)
-        else pl.Series(title, cells, nan_to_null=True)
-        for title, cells in zip(inert(columns), columns.values(), strict=True)
-    ]
-    content = io.BytesIO()
-    pl.DataFrame(series).write_csv(content)
+    def series(title: str | None, cells: list[str] | Floats) -> pl.Series:
+        if isinstance(cells, list):
+            return pl.Series(title, inert(cells), pl.String)
+        return pl.Series(title, cells, nan_to_null=True)
+
+    content, titles = io.BytesIO(), inert(columns)
+    step = max(1, _CELLS_AT_ONCE // len(columns))
+    for start in range(0, len(next(iter(columns.values()))), step):
+        parts = (cells[start : start + step] for cells in columns.values())
+        pl.DataFrame(list(map(series, titles, parts))).write_csv(content, include_header=not start)
     return content.getvalue()
 
 

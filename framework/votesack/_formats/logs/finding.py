@@ -81,12 +81,19 @@ def _nearest(path: Path, named: Mapping[Path, str]) -> Path | None:
 
 
 def _reader_of(file: LogFile, readers: Sequence[Reader]) -> Reader | None:
+    """What one reader cannot parse may be another's, as JSON Lines under the name .json are."""
+    faults = []
     for reader in sorted(readers, key=lambda reader: reader.generic):
-        with _faults_worded(file, reader):
-            claimed = reader.claims(file)
-        file.place = ""
-        if claimed:
-            return reader
+        try:
+            with _faults_worded(file, reader):
+                if reader.claims(file):
+                    return reader
+        except VotesackError as fault:
+            faults.append(fault)
+        finally:
+            file.place = ""
+    if faults:
+        raise faults[0]
     return None
 
 

@@ -24,14 +24,14 @@ def _by_task(member: Member, tasks: np.ndarray, is_scored: bool) -> str:
         forms[_form(member.runs[place], is_scored)].update(own_tasks)
     if len(forms) == 1:
         return next(iter(forms))
-    return "; ".join(
-        f"for {listed(sorted(own), 3)}, {form}" if any(own) else form for form, own in forms.items()
+    return "; or ".join(
+        f"{form} on {listed(sorted(own), 3)}" if any(own) else form for form, own in forms.items()
     )
 
 
 def _form(run: Run, is_scored: bool) -> str:
     setup = run.setup
-    label = "its whole reply" if is_scored and run.replies else setup.returns or "its answer, as logged"
+    label = "its whole reply" if is_scored and run.replies else setup.returns or "its answer as logged"
     extras = []
     if "confidence" in run.figures:
         extras.append(f"{setup.confidence} as the confidence" if setup.confidence else "its confidence")

@@ -32,8 +32,10 @@ class _Samples(NamedTuple):
     questions: Sequence[str]
     truths: Sequence[str | tuple[str, ...]]
     replies: Sequence[str | None]
-    labels: Sequence[Any]
-    are_choices: Sequence[bool]
+    answers: Sequence[Any]
+    """What the scorer took from each reply."""
+    choices: Sequence[list[str] | None]
+    """None unless the target is the letter of one."""
     scores: Sequence[float | None]
     confidences: Sequence[float | None]
     costs: Sequence[float | None]
@@ -78,7 +80,7 @@ class Inspect(ColumnarReader):
                 f"the log of {model!r} holds no samples; remove it, or run with samples logged"
             )
         samples = _Samples(*zip(*rows, strict=True))
-        entries = _as_served(_entries(header, samples), any(samples.are_choices), scorer.name, header)
+        entries = _as_served(_entries(header, samples), any(samples.choices), scorer.name, header)
         if self.epoch is None:
             yield entries
         elif file.offers("epoch", [str(self.epoch)], set(map(str, samples.epochs))):
@@ -98,13 +100,11 @@ def _row(record: dict[str, Any], model: str, scorer: Scorer, file: plugin.LogFil
     choices, target, output = record.get("choices"), record["target"], record.get("output") or {}
     first = output["choices"][0] if output.get("choices") else {}
     truths = tuple(target) if isinstance(target, list) else target
-    label, score = scorer.answer_and_score(record)
+    answer, score = scorer.answer_and_score(record)
     has_failed = score is None and record.get("error")
     reply = None if has_failed else output.get("completion") or text_of(first.get("message"))
-    label = reply if label is None else label
     if right_choice := choices and _chosen(",".join(target) if isinstance(target, list) else target, choices):
         truths = right_choice
-        label = _chosen(label, choices) or label if isinstance(label, str) else label
     prompt = prompt_of(record["input"])
     return (
         file.place,
@@ -115,8 +115,8 @@ def _row(record: dict[str, Any], model: str, scorer: Scorer, file: plugin.LogFil
         "\n".join([prompt, *sorted(choices)]) if choices else prompt,
         truths,
         reply,
-        label,
-        bool(right_choice),
+        answer,
+        choices if right_choice else None,
         score,
         log_probability(first) if first else None,
         *member_usage(record, model, file),
@@ -127,12 +127,21 @@ def _chosen(letters: str, choices: list[str]) -> Any:
     return votesack.choice_answer(choices, letters, labels="texts").label
 
 
+def _labels(samples: _Samples) -> Iterator[Any]:
+    """The reply, unless the scorer takes answers from replies: then the answer, or None if it found none."""
+    takes_answers = any(answer is not None for answer in samples.answers)
+    columns = (samples.answers, samples.replies, samples.scores, samples.choices)
+    for answer, reply, score, choices in zip(*columns, strict=True):
+        label = reply if answer is None and (score is None or not takes_answers) else answer
+        yield (_chosen(label, choices) or label) if choices and isinstance(label, str) else label
+
+
 def _entries(header: dict[str, Any], samples: _Samples) -> plugin.Entries:
     task = header["eval"]["task"]
     return plugin.Entries(
         header["eval"]["model"],
         [f"{task}/{own}" for own in samples.ids],
-        samples.labels,
+        tuple(_labels(samples)),
         samples.places,
         truths=samples.truths,
         questions=samples.questions,
@@ -159,7 +168,7 @@ def _as_served(
     elif extracts_by_target(scorer, header, entries):
         return replace(entries, labels=entries.replies)
     else:
-        returns = f"the answer that Inspect's scorer {scorer!r} takes from its reply, or else the reply"
+        returns = f"the answer that Inspect's scorer {scorer!r} takes from its reply, or None"
     return replace(entries, setup=replace(entries.setup, returns=returns))
 
 

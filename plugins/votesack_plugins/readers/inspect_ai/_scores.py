@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from string import digits
 from typing import Any
 
 from votesack import plugin
@@ -10,6 +12,7 @@ from votesack_plugins.readers._picking import pick
 
 # As Inspect's `value_to_float` has them.
 _GRADES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_UNNAMED = "score"
 # With fewer rejected answers, it may be chance that none of them had an answer to take.
 _FEWEST_REJECTED = 10
 
@@ -24,7 +27,7 @@ class Scorer:
 
     def answer_and_score(self, sample: dict[str, Any]) -> tuple[Any, float | None]:
         # The first format of logs had one score, without a name.
-        scores = sample.get("scores") or ({"score": sample["score"]} if sample.get("score") else {})
+        scores = sample.get("scores") or ({_UNNAMED: sample["score"]} if sample.get("score") else {})
         if scores and not self.name:
             self.name = pick(self._file, "scorer", self._wanted, list(scores))
         if not (score := scores.get(self.name)):
@@ -52,30 +55,42 @@ class Scorer:
 def extracts_by_target(scorer: str, header: dict[str, Any], entries: plugin.Entries) -> bool:
     """Whether the scorer looks for the target in the reply, and logs what it found as the answer.
 
-    Right answers then agree, and wrong ones never do. `match` does so for a number in any location, and
-    `pattern` for several groups. Any other scorer shows it by taking answers from right replies only.
+    Right answers then agree and wrong ones never do, which no vote could bring about at serving.
     """
+    return any(map(_searches, _options_of(scorer, header))) or _takes_only_right_answers(entries)
+
+
+def _options_of(scorer: str, header: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Versions differ in where they keep them. A scorer that is used twice gets a number after its name."""
     results = header.get("results") or {}
-    described = [
+    for own in [
         *(header["eval"].get("scorers") or ()),
         *(results.get("scores") or ()),
         results.get("scorer"),
-    ]
-    for own in filter(None, described):
-        options = own.get("options") or own.get("params") or {}
-        if not scorer.startswith(own.get("name", "").rpartition("/")[2]):
-            continue
-        if options.get("numeric") and options.get("location") == "any":
-            return True
-        if options.get("match_all") or _groups_in(options.get("pattern")) > 1:
-            return True
+    ]:
+        if own and (scorer == _UNNAMED or own["name"].rpartition("/")[2] in (scorer, scorer.rstrip(digits))):
+            yield own.get("options") or own.get("params") or {}
+
+
+def _searches(options: dict[str, Any]) -> bool:
+    """`match` does for a number in any location, and `pattern` among several groups."""
+    is_any_number = options.get("numeric") and options.get("location") == "any"
+    return bool(is_any_number or options.get("match_all") or _groups_in(options.get("pattern")) > 1)
+
+
+def _takes_only_right_answers(entries: plugin.Entries) -> bool:
     assert entries.scores is not None
     assert entries.replies is not None
-    taken: dict[Any, list[bool]] = {0: [], 1: []}
+    rejected, takes_some, invents_some = 0, False, False
     for score, label, reply in zip(entries.scores, entries.labels, entries.replies, strict=True):
-        if score in taken and reply:
-            taken[score].append(str(label).strip() not in ("", reply.strip()))
-    return len(taken[0]) >= _FEWEST_REJECTED and not any(taken[0]) and any(taken[1])
+        answer, whole = str(label or "").strip().casefold(), (reply or "").strip().casefold()
+        is_taken = answer not in ("", whole)
+        if score == 0 and is_taken:
+            return False
+        rejected += score == 0 and bool(whole)
+        takes_some |= is_taken
+        invents_some |= answer not in whole
+    return takes_some and rejected >= (1 if invents_some else _FEWEST_REJECTED)
 
 
 def _groups_in(pattern: Any) -> int:
