@@ -102,7 +102,7 @@ def _pool_and_tables(
         notes.append(f"{unknown:,} examples have no truth, so it is inferred; select with `infer_truth`.")
     else:
         are_shares = not pool.scores or pool.scores.are_marks
-        members["accuracy" if are_shares else "mean_score"] = rounded(pool.accuracy)
+        members["accuracy" if are_shares else "score"] = rounded(pool.accuracy)
         notes += figures_apart(joined, pool.accuracy, are_shares=are_shares)
     if joined.has_unasked:
         notes.append('Not every member was asked about every example; select with `missing="unasked"`.')
