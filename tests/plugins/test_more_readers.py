@@ -12,6 +12,7 @@ from logs import (
     generated,
     json_lines,
     per_token,
+    picked,
     promptfoo_result,
     refused,
     said,
@@ -212,3 +213,15 @@ def test_half_a_surrogate_pair_in_a_log_is_spelt_out(tmp_path):
         tmp_path, a_jsonl=json_lines([{"doc_id": 0, "doc": {"q": "\ud83d"}, **generated("x", "\ud83d", 0)}])
     )
     assert answers(votesack.collect(tmp_path, out=tmp_path / "pool"), "a") == [r"\ud83d"]
+
+
+def test_lm_evals_choices_keep_their_order_when_keys_were_sorted(tmp_path):
+    record = {"doc_id": 0, **picked("2", "abcdefghijkl", [-1, -1, 0, *[-1] * 9], acc=1)}
+    write(tmp_path, a_jsonl=json.dumps(record, sort_keys=True))
+    assert answers(votesack.collect(tmp_path), "a") == ["c"]
+
+
+def test_label_studios_label_is_not_a_text_that_was_edited(tmp_path):
+    rows = "1,a,1,Hi,Pos\n1,b,2,Hi!,Neg\n2,a,3,Ho,Pos\n2,b,4,Ho,Pos\n"
+    write(tmp_path, e_csv=f"id,annotator,annotation_id,text,mood\n{rows}")
+    assert answers(votesack.collect(tmp_path), "b") == ["Neg", "Pos"]

@@ -1,6 +1,7 @@
 """Label Studio's exports: JSON, with all that a project holds; and JSON-MIN, CSV and TSV, which are flat."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -34,7 +35,7 @@ class LabelStudio(plugin.Reader):
 
     kind: Literal["label-studio"] = "label-studio"
     field: str | None = None
-    """The name of the control that holds the label. The default is the first."""
+    """The name of the control that holds the label. The default is the one that is used most."""
     truth: str | None = None
     """The field of a task's data that holds the truth. By default, `truth` or a ground-truth annotation."""
 
@@ -49,7 +50,9 @@ class LabelStudio(plugin.Reader):
     def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
         if file.suffix == ".json" and "annotations" in file.document()[0]:
             annotations = list(_whole(file))
-            offered = list(dict.fromkeys(name for own in annotations for name in own.fields))
+            offered = [
+                name for name, _ in Counter(name for own in annotations for name in own.fields).most_common()
+            ]
         else:
             annotations = list(_flat(file))
             offered = self._likely_fields(annotations, file)
@@ -95,6 +98,8 @@ class LabelStudio(plugin.Reader):
             if own.fields.get(title) != firsts.setdefault(own.task, own.fields).get(title)
         }
         likely = [title for title in titles if title in (varying or _USUAL_FIELDS)]
+        # A text that was edited once varies too. Labels have fewer values.
+        likely.sort(key=lambda title: len({str(own.fields.get(title)) for own in annotations}))
         if annotations and not likely:
             raise file.mistake(
                 f"any of {', '.join(map(repr, titles))} could be the label; name it in `reader.field`"

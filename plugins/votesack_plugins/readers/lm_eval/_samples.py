@@ -5,6 +5,7 @@ import marshal
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from votesack import plugin
@@ -32,8 +33,9 @@ class Samples(NamedTuple):
 def first_request(record: dict[str, Any]) -> list[Any]:
     """A prompt, and then the text whose likelihood is measured or the settings to generate with."""
     requests = record.get("arguments", [["", {}]])
-    request: list[Any] = [*requests["gen_args_0"].values()] if isinstance(requests, dict) else requests[0]
-    return request
+    if isinstance(requests, dict):
+        return [requests["gen_args_0"]["arg_0"], requests["gen_args_0"].get("arg_1")]
+    return list(requests[0])
 
 
 def has_choices(record: dict[str, Any], file: plugin.LogFile) -> bool:
@@ -81,7 +83,7 @@ def _answer_and_reply(record: dict[str, Any]) -> tuple[Any, Any]:
 def _likelihoods_and_choices(record: dict[str, Any], metric: str) -> tuple[list[float], list[str]]:
     requests = record["arguments"]
     if isinstance(requests, dict):
-        choices = [request["arg_1"] for request in requests.values()]
+        choices = [requests[key]["arg_1"] for key in _request_keys(len(requests))]
     else:
         choices = [request[1] for request in requests]
     likelihoods = [float(response[0]) for response in record["filtered_resps"]]
@@ -90,6 +92,12 @@ def _likelihoods_and_choices(record: dict[str, Any], metric: str) -> tuple[list[
     # Mutual information asks for every choice a second time, without the question.
     count = len(choices) // 2
     return likelihoods if metric == "acc_mutual_info" else likelihoods[:count], choices[:count]
+
+
+@cache
+def _request_keys(count: int) -> list[str]:
+    """A file whose keys were sorted has the tenth before the second."""
+    return [f"gen_args_{place}" for place in range(count)]
 
 
 def listed_in(target: str) -> list[str]:
