@@ -125,27 +125,28 @@ def test_a_right_choice_that_always_comes_first_is_not_learned(tmp_path):
         tmp_path,
         [picked("0", *own, acc=int(own[1].argmax() == 0)) for own in zip(choices, likelihoods, strict=True)],
     )
+    lm_eval_log(tmp_path, [picked("1", "xy", [-1, 0], acc=1)], "u")
     pool = votesack.collect(tmp_path)
-    assert said(pool, "every truth is 'A'")
+    assert said(pool, "every truth of 't' is 'A'")
     served = [votesack.choice_answer(*own).confidence for own in zip(choices, likelihoods, strict=True)]
-    assert pool.answers(0).confidence.tolist() == served
+    assert pool.answers(0).confidence[:30].tolist() == served
 
 
+@pytest.mark.parametrize("choices", [None, ["x", "y", "z"]])
 @pytest.mark.parametrize(
-    ("options", "rejected", "reply"),
+    ("scorer", "options"),
     [
-        ({"numeric": True, "location": "any"}, 1, "It is 7 or 9"),
-        ({"pattern": r"(\d) or (\d)"}, 1, "It is 7 or 9"),
-        ({}, 10, "It is 7 or 9"),
-        ({}, 1, "It is seven"),
+        ("match", {"numeric": True, "location": "any"}),
+        ("pattern1", {"pattern": r"(\w) or (\w)"}),
+        ("own", {}),
     ],
 )
-def test_an_answer_that_the_scorer_found_by_the_target_is_not_voted_on(options, rejected, reply, tmp_path):
-    samples = [sample("7", reply, "C", "7"), *[sample("8", reply, "I", reply)] * rejected]
-    inspect_log(tmp_path / "a", samples, scorers=[{"name": "judge", "options": options}])
-    pool = votesack.collect(tmp_path, out=tmp_path / "pool")
-    assert pool.scores
-    assert set(written(tmp_path / "pool")["a"]) == {reply}
+def test_an_answer_that_the_scorer_found_by_the_target_is_not_voted_on(scorer, options, choices, tmp_path):
+    samples = [sample("A", "A or B", "C", "A", scorer=scorer), sample("C", "A or B", "I", scorer=scorer)]
+    described = [{"name": scorer.rstrip("1"), "options": options}]
+    inspect_log(tmp_path / "a", [own | {"choices": choices} for own in samples], scorers=described)
+    assert votesack.collect(tmp_path, out=tmp_path / "pool").scores
+    assert written(tmp_path / "pool")["a"] == ["A or B"] * 2
 
 
 def test_a_scorer_that_takes_wrong_answers_too_gives_votes(tmp_path):
@@ -255,12 +256,13 @@ def test_an_object_with_a_score_is_kept_whole(keys, tmp_path):
     ("record", "results"),
     [
         (generated("a", "b", ["a", "b"], metric="bleu"), {}),
+        (picked("[0, 1]", "xy", [0, -1], exact_match=0), {}),
         (generated("a", "b", 3.5, metric="errors"), {"higher_is_better": {"t": {"errors": False}}}),
     ],
 )
 def test_a_metric_that_is_no_merit_of_one_answer_is_refused(record, results, tmp_path):
     lm_eval_log(tmp_path, [record], **results)
-    with refused("is no score for one answer"):
+    with refused("is no score for one logged answer"):
         votesack.collect(tmp_path)
 
 
@@ -304,3 +306,60 @@ def test_the_conversion_refuses_what_it_cannot_use(arguments, options, words):
 @pytest.mark.parametrize(("reply", "label"), [("b", "y"), ("C, A", "x | z"), ("D", None), ("No idea", None)])
 def test_letters_become_texts(reply, label):
     assert votesack.choice_answer(["z", "y", "x"], reply, labels="texts").label == label
+
+
+@pytest.mark.parametrize(
+    ("columns", "a", "b", "is_scored"),
+    [
+        ("label,score", ["x,0.9", "y,0.6", "x,0.7", "y,0.8"], ["x,0.99", "x,0.99", "x,0.9", "y,0.9"], False),
+        ("label,score", ["x,1", "y,0.5", "x,0", "y,1"], ["x,1", "x,0", "x,0", "y,1"], True),
+        ("truth,label,score", ["x,x,1", "y,x,0.6"], ["x,x,1", "y,x,0.8"], False),
+        ("truth,label,score", ["x,x,1", "y,x,0.6"], ["x,x,1", "y,x,0.6"], True),
+        (
+            "truth,label,score",
+            [f"r{n},a{n},5" for n in range(9)],
+            ["r0,r0,4", *(f"r{n},b{n},2" for n in range(1, 9))],
+            True,
+        ),
+    ],
+)
+def test_credit_is_told_from_confidence(columns, a, b, is_scored, tmp_path):
+    for name, rows in (("a", a), ("b", b)):
+        (tmp_path / f"{name}.csv").write_text(
+            "\n".join([f"id,{columns}", *(f"{n},{row}" for n, row in enumerate(rows))])
+        )
+    assert (votesack.collect(tmp_path).scores is not None) == is_scored
+
+
+def test_one_members_confidences_leave_anothers_verdicts_alone(tmp_path):
+    write(tmp_path, a_csv="id,truth,answer,correct\n1,x,It is x,1\n2,y,y,1\n")
+    write(tmp_path, b_csv="id,truth,answer,score\n1,x,x,0.7\n2,y,x,0.9\n")
+    assert accuracies(votesack.collect(tmp_path)) == {"a": 1, "b": 0.5}
+
+
+def test_a_member_without_verdicts_loses_nothing_to_a_respelt_truth(tmp_path):
+    inspect_log(tmp_path / "a", [sample("Paris", "paris", "C")])
+    assert accuracies(votesack.collect(write(tmp_path, b_csv="id,answer\nt/0,Paris\n"))) == {"a": 1, "b": 1}
+
+
+def test_a_stray_score_does_not_make_a_wide_table_one_members(tmp_path):
+    assert votesack.collect(write(tmp_path, w_csv="id,a,b,score\n1,x,x,3\n2,y,y,5\n")).names == ("a", "b")
+
+
+def test_the_score_of_many_replies_is_not_given_to_the_first(tmp_path):
+    lm_eval_log(tmp_path / "a", [generated("5", "5", 1) | {"resps": [["It is 7", "It is 5", "So 5"]]}])
+    pool = votesack.collect(tmp_path, scores=True, out=tmp_path / "pool")
+    assert written(tmp_path / "pool")["a"] == ["5"]
+    assert said(pool, "leaves of its 3 replies")
+    assert said(pool, "takes 3 calls")
+
+
+def test_an_agent_that_ends_on_a_tool_has_answered_and_other_blanks_are_noted(tmp_path):
+    output = {
+        "choices": [{"message": {"content": "", "tool_calls": [{"id": 1, "function": "f", "arguments": {}}]}}]
+    }
+    inspect_log(
+        tmp_path / "a", [sample("", "", "C", output=output), sample("", "", "C"), sample("", "", "I")]
+    )
+    assert said(votesack.collect(tmp_path, out=tmp_path / "pool"), "1 answers of 'a' are blank")
+    assert written(tmp_path / "pool")["a"][0] == '[{"function": "f", "arguments": {}}]'

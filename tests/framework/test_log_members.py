@@ -4,6 +4,7 @@ import gc
 import json
 from dataclasses import replace
 
+import polars as pl
 import pytest
 
 import votesack
@@ -13,6 +14,7 @@ from logs import (
     inspect_log,
     lm_eval_log,
     per_token,
+    picked,
     promptfoo_log,
     promptfoo_result,
     refused,
@@ -20,6 +22,7 @@ from logs import (
     sample,
     write,
 )
+from votesack._formats.logs.file import DiskFile
 from votesack_plugins.readers import LmEval
 
 RIGHT, WRONG = generated("x", "x", 1), generated("x", "y", 0)
@@ -254,3 +257,90 @@ def test_a_subclass_that_edits_a_built_in_readers_entries_is_heeded(tmp_path):
         "M (revision=a)": 1,
         "M (revision=b)": 0,
     }
+
+
+def test_a_command_whose_tasks_have_their_own_shots_is_one_member(tmp_path):
+    for folder, shots in {"usual": (5, 25), "zero": (0, 0)}.items():
+        configs = {task: {"num_fewshot": own} for task, own in zip("tu", shots, strict=True)}
+        for task in "tu":
+            lm_eval_log(tmp_path / folder, [RIGHT], task, model_name="m", configs=configs)
+    assert votesack.collect(tmp_path).names == ("m (num_fewshot=25+5)", "m (num_fewshot=0)")
+
+
+def test_tasks_may_be_prompts(tmp_path):
+    lm_eval_log(tmp_path / "m", [WRONG], "plain")
+    lm_eval_log(tmp_path / "m", [RIGHT], "cot")
+    assert said(votesack.collect(tmp_path), "1 questions recur in another task")
+    pool = votesack.collect(tmp_path, reader={"kind": "lm-eval", "tasks_are_prompts": True})
+    assert accuracies(pool) == {"m (task=cot)": 1, "m (task=plain)": 0}
+    for task in ("plain", "cot"):
+        inspect_log(tmp_path / task, [sample("x", "x", "C", input=task)], model="m", task=task)
+    assert (
+        votesack.collect(tmp_path, reader={"kind": "inspect", "tasks_are_prompts": True}).names == pool.names
+    )
+
+
+@pytest.mark.parametrize("setting", ["add_bos_token=True", "kv_cache_dtype=fp8"])
+def test_a_setting_that_sounds_idle_may_make_a_member(setting, tmp_path):
+    assert len(votesack.collect(two_runs(tmp_path, arguments(""), arguments(setting)))) == 2
+
+
+def test_a_token_in_an_early_files_name_is_no_part_of_the_members(tmp_path):
+    (tmp_path / "pretrained__m,token__hf_secret,dtype__half_t.jsonl").write_text(
+        json.dumps([{"doc_id": 0, **RIGHT}])
+    )
+    assert votesack.collect(tmp_path).names == ("pretrained__m,dtype__half_t",)
+
+
+def test_a_named_member_keeps_its_models_price(tmp_path):
+    two_runs(tmp_path, {}, {})
+    assert votesack.collect(tmp_path, {"m": 3}, names={tmp_path / "two": "hot"}).cost.tolist() == [3, 3]
+
+
+def test_a_metric_is_taken_where_a_task_has_it(tmp_path):
+    lm_eval_log(tmp_path, [generated("x", "y", 0) | {"metrics": ["exact_match", "f1"], "f1": 0.5}], "t")
+    lm_eval_log(tmp_path, [RIGHT], "u")
+    assert votesack.collect(tmp_path, reader={"kind": "lm-eval", "metric": "f1"}).accuracy.tolist() == [0.75]
+    with refused("no metric 'f2'; the logs have 'exact_match', 'f1'"):
+        votesack.collect(tmp_path, reader={"kind": "lm-eval", "metric": "f2"})
+
+
+def test_tasks_that_number_their_examples_anew_are_kept_apart_across_files(tmp_path):
+    header = "id,model,task,answer,truth\n"
+    write(tmp_path, s_csv=f"{header}1,a,s,x,x\n1,b,s,x,x\n", t_csv=f"{header}1,a,t,x,y\n1,b,t,y,y\n")
+    assert accuracies(votesack.collect(tmp_path)) == {"a": 0.5, "b": 1}
+
+
+def test_a_category_that_is_the_truth_is_no_input(tmp_path):
+    lm_eval_log(tmp_path, [RIGHT | {"doc": {"category": "X"}}])
+    with refused("the pool was read without 'category'"):
+        votesack.read_pool(votesack.collect(tmp_path), inputs=["category"])
+
+
+def test_joins_that_look_wrong_are_noted(tmp_path):
+    rows = "id,answer\n" + "".join(f"q{n},{n % 2}\n" for n in range(20))
+    pool = votesack.collect(write(tmp_path, a_csv=rows, b_csv=rows, truth_csv="id,truth\nrequest-0,0\n"))
+    assert said(pool, "it starts with 'request-0', and they with 'q0'")
+    assert said(pool, "All members give the same answer")
+
+
+def test_an_annotator_is_a_member_only_where_examples_have_several(tmp_path):
+    assert votesack.collect(write(tmp_path, m_csv="id,truth,answer,annotator\n1,x,x,a\n2,y,x,b\n")).names == (
+        "m",
+    )
+    assert votesack.collect(write(tmp_path, m_csv="id,annotator,label\n1,a,x\n1,b,x\n")).names == ("a", "b")
+
+
+def test_parquets_messages_are_a_prompt(tmp_path):
+    messages = [{"role": "user", "content": "Why?"}]
+    pl.DataFrame({"id": [1], "input": [messages], "answer": ["x"]}).write_parquet(tmp_path / "a.parquet")
+    pool = votesack.read_pool(votesack.collect(tmp_path), inputs=["prompt"])
+    assert pool.inputs.columns["prompt"].tolist() == ["Why?"]
+
+
+def test_lm_evals_entries_have_the_doc_and_the_truth_that_the_verdicts_show(tmp_path):
+    lm_eval_log(tmp_path / "a", [picked("1", "123", [0, -1, -1], acc=1) | {"doc": {"q": {"a": 1, "b": 2}}}])
+    lm_eval_log(tmp_path / "b", [picked("1", "123", [0, -1, -1], acc=1) | {"doc": {"q": {"b": 2, "a": 1}}}])
+    (entry,) = LmEval().read(DiskFile(next(tmp_path.glob("a/*"))))
+    assert (entry.truth, entry.correct, entry.question) == ("1", True, {"q": {"a": 1, "b": 2}})
+    assert accuracies(votesack.collect(tmp_path)) == {"a": 1, "b": 1}

@@ -99,6 +99,7 @@ def test_batches_of_one_model_are_members_only_where_they_overlap(tmp_path):
     failed = {"custom_id": "q2", "response": None, "error": {"code": "expired"}}
     write(tmp_path, truth_csv=TRUTHS, a_jsonl=json_lines([batch_line("q1", chat("yes"))]))
     write(tmp_path, errors_jsonl=json_lines([failed]))
+    assert accuracies(votesack.collect(tmp_path)) == {"m": 0.5}
     assert accuracies(votesack.collect(tmp_path, names={tmp_path / "errors.jsonl": "m"})) == {"m": 0.5}
     write(tmp_path, retry_jsonl=json_lines([batch_line("q2", chat("no"))]))
     assert accuracies(votesack.collect(tmp_path)) == {"m": 1}
@@ -225,3 +226,14 @@ def test_label_studios_label_is_not_a_text_that_was_edited(tmp_path):
     rows = "1,a,1,Hi,Pos\n1,b,2,Hi!,Neg\n2,a,3,Ho,Pos\n2,b,4,Ho,Pos\n"
     write(tmp_path, e_csv=f"id,annotator,annotation_id,text,mood\n{rows}")
     assert answers(votesack.collect(tmp_path), "b") == ["Neg", "Pos"]
+
+
+def test_label_studios_projects_with_the_same_ids_are_not_joined(tmp_path):
+    other = [{"id": 1, "data": {"text": "Another."}, "annotations": [annotation(9, "Pos")]}]
+    with refused("stands for a different question"):
+        votesack.collect(write(tmp_path, a_json=json.dumps(TASKS), b_json=json.dumps(other)))
+
+
+def test_a_crowd_is_not_marked_wrong_where_it_was_not_asked(tmp_path):
+    pool = votesack.collect(write(tmp_path, export_json=json.dumps(TASKS)), scores=True)
+    assert accuracies(pool) == {"1": 1, "two": 0, "v1": 1}

@@ -103,7 +103,7 @@ def _pool_and_tables(
     else:
         are_shares = not pool.scores or pool.scores.are_marks
         members["accuracy" if are_shares else "score"] = rounded(pool.accuracy)
-        notes += figures_apart(joined, pool.accuracy, are_shares=are_shares)
+        notes += figures_apart(joined, judged, pool.accuracy, are_shares=are_shares)
     if joined.has_unasked:
         notes.append('Not every member was asked about every example; select with `missing="unasked"`.')
     returns = returns_of(joined, is_scored=judged.scores is not None)

@@ -11,6 +11,7 @@ import numpy as np
 
 from votesack._data import limits
 from votesack._data.answer import Answer
+from votesack._data.text import to_text
 from votesack._data.types import Floats, Ints
 from votesack._plugin.errors import quoted
 
@@ -25,13 +26,15 @@ class Setup:
     Attributes:
         settings: Such as the revision, the temperature or the prompt, as JSON values. Runs of one model on
             the same examples are separate members if these differ, and are named after them.
+        invocation: Runs that share it are one member, whatever their settings: the tasks of one command.
         returns: What the member must return when it is served, unless that is its reply as it is.
         confidence: What the confidence is, such as "the sum of its tokens' log probabilities".
         in_crowd: Each member gets only some of the examples, so none is dropped for lack of an answer.
-        scores_may_be_confidences: Then, beside a truth, they count only if they look like credit.
+        scores_may_be_confidences: Then they count only if they look like credit.
     """
 
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    invocation: str = ""
     returns: str = ""
     confidence: str = ""
     in_crowd: bool = False
@@ -138,11 +141,13 @@ class Entries:
             form for form in (target if isinstance(target, tuple) else [target]) if form not in (None, "")
         ]
         read, written, cached = map(cell, [None] * 3 if self.tokens is None else self.tokens)
-        score = cell(self.scores)
+        score, label = cell(self.scores), self.labels[row]
+        if label in (None, "") and any(chances.values()):
+            label = max(chances, key=chances.__getitem__)
         return Entry(
             self.member,
             self.examples[row],
-            Answer(self.labels[row], cell(self.confidences), chances or None, cell(self.costs)),
+            Answer(label, cell(self.confidences), chances or None, cell(self.costs)),
             next(iter(forms), None),
             cell(self.questions),
             correct=bool(score) if score in (0, 1) else None,
@@ -196,7 +201,7 @@ def _columns(member: str | None, setup: Setup, entries: Sequence[Entry], places:
         repeats=column("repeat"),
         failed=column("failed"),
         replies=[label if reply is None else reply for label, reply in zip(labels, replies, strict=True)],
-        inputs={name: [own.get(name, "") for own in inputs] for name in set[str]().union(*inputs)},
+        inputs={name: [to_text(own.get(name)) for own in inputs] for name in set[str]().union(*inputs)},
         setup=setup,
     )
 

@@ -1,7 +1,7 @@
 """A small table, held whole. Columns become numbers on demand, with errors that give row and column."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -94,7 +94,7 @@ class Sheet:
     row_numbers: Sequence[int]
     """Each row's number as its author sees it."""
     _parsed: dict[int, list[Number | None]] = field(default_factory=dict)
-    _nested: dict[int, Sequence[Any]] = field(default_factory=dict)
+    _nested: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     """The cells as they are, for the columns that have lists or objects."""
 
     @property

@@ -21,15 +21,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
-def parsed_json(text: str, where: str, *, by_hand: bool = False) -> Any:
-    """A text that may have been written `by_hand` is also refused if it repeats a key."""
+def parsed_json(text: str, where: str, *, unique_keys: bool = False) -> Any:
+    """`unique_keys` refuses a key that is repeated, as it may be in a file that people edit."""
     if len(text) > limits.JSON_BRACKETS.most:
         # An empty list is three characters of text, and twenty times that in memory.
         limits.JSON_BRACKETS.check(text.count("[") + text.count("{"), where)
     try:
         # Three times as quick as `json`, but blind to repeated keys, and it refuses half a surrogate pair.
         value = from_json(text, cache_strings="keys")
-        if not by_hand or (isinstance(value, dict) and text.count(":") == len(value)):
+        if not unique_keys or (isinstance(value, dict) and text.count(":") == len(value)):
             return value
     except (ValueError, TypeError):
         pass
@@ -45,13 +45,13 @@ def parsed_json(text: str, where: str, *, by_hand: bool = False) -> Any:
 
 
 def records_in(
-    lines: Iterable[str], name: str, *, by_hand: bool = False
+    lines: Iterable[str], name: str, *, unique_keys: bool = False
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object of JSON Lines, after the number of its line."""
     for number, line in enumerate(lines, 1):
         # Files that were joined have a byte order mark in the middle.
         if text := line.lstrip("\ufeff").strip():
-            record = parsed_json(text, f"{name}, line {number}", by_hand=by_hand)
+            record = parsed_json(text, f"{name}, line {number}", unique_keys=unique_keys)
             if not isinstance(record, dict):
                 raise VotesackError(f"{name}, line {number}: it should be an object, not {quoted(record)}")
             yield number, record

@@ -58,7 +58,7 @@ class LogFile(ABC):
     def offers(self, option: str, wanted: Collection[str], names: Collection[str]) -> bool:
         """Whether to read a part that goes by these names, such as a task and its groups.
 
-        With none `wanted`, all are. A name that is wanted, and that no file offers, is an error.
+        With none `wanted`, all are. The names are noted, so that one which no file offers is an error.
         """
         return not wanted or not set(wanted).isdisjoint(names)
 

@@ -57,6 +57,9 @@ def tokens_of(
     """Providers, and versions of one tool, differ on whether `read` has the cached tokens, and `written`
     those of thinking. The reading nearest to the total is right. `cache_is_apart` is what to expect.
     """
+    if not thinking and (surplus := total - read - written) != cached:
+        # Some servers count thinking only in the total.
+        thinking = max(0, surplus - cached * cache_is_apart)
     reads = [read + cached, read] if cache_is_apart or cached > read else [read, read + cached]
     writes = [written + thinking, written] if thinking > written else [written, written + thinking]
     readings = [Tokens(all_read, all_written, cached) for all_read in reads for all_written in writes]

@@ -10,8 +10,12 @@ class ColumnarReader(plugin.Reader):
     @abstractmethod
     def _columns(self, file: plugin.LogFile) -> Iterator[plugin.Entries]: ...
 
+    def _columns_for_entries(self, file: plugin.LogFile) -> Iterator[plugin.Entries]:
+        """A reader may put more into entries than `collect` needs."""
+        return self._columns(file)
+
     def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
-        for entries in self._columns(file):
+        for entries in self._columns_for_entries(file):
             for entry, place in zip(entries, entries.places, strict=True):
                 file.place = place if isinstance(place, str) else f"row {place}"
                 yield entry

@@ -1,6 +1,8 @@
-"""A log may score each answer in several ways, of which one must be picked."""
+"""The options that several readers have: which tasks, and which of a log's ways to score an answer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from votesack import plugin
 
@@ -17,6 +19,26 @@ def pick(file: plugin.LogFile, option: str, wanted: str | None, offered: Sequenc
     return offered[0] if wanted is None else wanted
 
 
+def pick_for_task(
+    file: plugin.LogFile, option: str, wanted: str | None, offered: Sequence[str], task: str
+) -> str:
+    """As `pick`, where tasks differ in what they offer: it is enough that some task has the one wanted."""
+    if file.offers(option, [wanted] if wanted else [], offered):
+        return pick(file, option, wanted, offered)
+    file.notes.append(f"The task {task!r} has no {option} {wanted!r}, so {offered[0]!r} is taken.")
+    return offered[0]
+
+
 def names_in(option: str | None) -> list[str]:
     """Of an option that takes several, with commas between them."""
     return [name.strip() for name in (option or "").split(",") if name.strip()]
+
+
+def as_variant(entries: plugin.Entries, task: str, ids: Sequence[Any]) -> plugin.Entries:
+    """For `tasks_are_prompts`: the task tells members apart, and not examples."""
+    return replace(
+        entries,
+        examples=ids,
+        inputs={name: column for name, column in entries.inputs.items() if name != "task"},
+        setup=replace(entries.setup, settings={"task": task, **entries.setup.settings}, invocation=""),
+    )

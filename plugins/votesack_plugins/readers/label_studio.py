@@ -65,13 +65,16 @@ class LabelStudio(plugin.Reader):
         latest = {(own.task, own.member): own for own in sorted(annotations, key=lambda own: own.number)}
         if earlier := len(annotations) - len(latest):
             file.notes.append(f"Dropped {earlier:,} annotations that their annotator made again later.")
+        # A flat export has the task's data in each of its rows.
+        data = {own.task: own.data for own in reversed(annotations)}
         for own in annotations:
             if own is latest[own.task, own.member] and (label := _label(own.fields.get(field))) is not None:
                 file.place = own.place
-                yield self._entry(own, label)
+                yield self._entry(
+                    own, label, {key: value for key, value in data[own.task].items() if key != field}
+                )
 
-    def _entry(self, annotation: _Annotation, label: Any) -> plugin.Entry:
-        data = annotation.data
+    def _entry(self, annotation: _Annotation, label: Any, data: dict[str, Any]) -> plugin.Entry:
         truth = data[_key(self.truth)] if self.truth else data.get("truth")
         prompt = next((data[key] for key in ("prompt", "question", "text") if key in data), "")
         return plugin.Entry(
@@ -79,6 +82,7 @@ class LabelStudio(plugin.Reader):
             annotation.task,
             votesack.Answer(label, annotation.confidence),
             label if annotation.member is None and not self.truth else truth,
+            question=prompt,
             inputs={"prompt": str(prompt or ""), "category": category_of(data)},
             setup=_CROWD,
         )

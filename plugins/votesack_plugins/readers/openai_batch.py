@@ -36,8 +36,6 @@ class OpenAIBatch(plugin.Reader):
             return
         # A request that failed does not say which model it was for.
         usual = next(filter(None, map(_body, file.records())), None)
-        if usual is None:
-            file.notes.append(f"{file.path} holds only failed requests; `names` says whose they are.")
         setups: dict[tuple[Any, ...], plugin.Setup] = {}
         for record in file.records():
             body = _body(record)
@@ -45,7 +43,8 @@ class OpenAIBatch(plugin.Reader):
             variant = about.get("temperature"), (about.get("reasoning") or {}).get("effort")
             if variant not in setups:
                 # A chat completion does not repeat its request's settings, so only the file tells them apart.
-                settings = {"temperature": variant[0], "reasoning_effort": variant[1], "file": file.stem}
+                settings = {"temperature": variant[0], "reasoning_effort": variant[1]}
+                settings |= {"folder": file.path.absolute().parent.name, "file": file.stem}
                 setups[variant] = plugin.Setup(settings, confidence=SUMMED_LOG_PROBABILITIES)
             tokens = _tokens((body or {}).get("usage") or {})
             yield plugin.Entry(
@@ -89,14 +88,10 @@ def _answer(body: dict[str, Any]) -> votesack.Answer:
 
 def _tokens(usage: dict[str, Any]) -> Tokens:
     read, written = ("input", "output") if "input_tokens" in usage else ("prompt", "completion")
-    tokens_in, tokens_out = (usage.get(f"{side}_tokens") or 0 for side in (read, written))
-    total = usage.get("total_tokens") or 0
-    thinking = (usage.get(f"{written}_tokens_details") or {}).get("reasoning_tokens")
     return tokens_of(
-        tokens_in,
-        tokens_out,
+        usage.get(f"{read}_tokens") or 0,
+        usage.get(f"{written}_tokens") or 0,
         cached=(usage.get(f"{read}_tokens_details") or {}).get("cached_tokens") or 0,
-        # Some servers count thinking only in the total.
-        thinking=thinking or max(0, total - tokens_in - tokens_out),
-        total=total,
+        thinking=(usage.get(f"{written}_tokens_details") or {}).get("reasoning_tokens") or 0,
+        total=usage.get("total_tokens") or 0,
     )

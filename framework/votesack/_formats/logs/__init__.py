@@ -1,1 +1,1 @@
-"""From logs to the two tables: finding, ledger, naming, joining, judging, prices, returns and layout."""
+"""From logs to the two tables: finding, then the ledger, naming, joining, judging, prices and layout."""

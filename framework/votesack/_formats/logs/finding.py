@@ -1,12 +1,10 @@
 """Finds the logs under some paths, and a reader for each."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
-from itertools import islice
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +22,28 @@ def read_logs(
     is_ours: Callable[[Path], bool],
 ) -> Ledger:
     """`names` are the user's, by file or folder. `is_ours` tells the prices and earlier output."""
-    ledger, skipped = Ledger(), []
-    wanted, offered, unused_names = set[tuple[str, str]](), set[tuple[str, str]](), dict(names)
+    for ids_within_tasks in (False, True):
+        ledger = Ledger(ids_within_tasks=ids_within_tasks)
+        _read_into(ledger, paths, readers, names, is_ours)
+        if not ledger.reuses_ids:
+            break
+    return ledger
+
+
+def _read_into(
+    ledger: Ledger,
+    paths: Sequence[Path],
+    readers: Sequence[Reader],
+    names: Mapping[Path, str],
+    is_ours: Callable[[Path], bool],
+) -> None:
+    wanted, offered = set[tuple[str, str]](), set[tuple[str, str]]()
+    named_paths, unused_names, skipped = {path.resolve(): path for path in names}, dict(names), []
     kinds = listed(reader.kind for reader in readers)
     for path in _files(paths, is_ours):
         file = DiskFile(path)
         if reader := _reader_of(file, readers):
-            named = _nearest(path, names)
+            named = _nearest(path, named_paths)
             if _read(file, reader, ledger, names[named] if named else None) and named:
                 unused_names.pop(named, None)
             wanted |= file.wanted
@@ -40,14 +53,13 @@ def read_logs(
         else:
             skipped.append(path.name)
     _refuse_unknown(wanted, offered)
-    if all(run.model is None for run in ledger.runs):
+    if all(run.model is None and run.name is None for run in ledger.runs):
         hints = "".join(f". {note}" for note in dict.fromkeys(ledger.notes))
         raise VotesackError(f"{listed(map(str, paths))}: no answers were found (tried {kinds}){hints}")
     if unused_names:
         raise VotesackError(f"names: no answers were read from {listed(map(str, unused_names))}")
     if skipped:
         ledger.notes.append(f"Skipped files that no reader knows: {listed(skipped)}.")
-    return ledger
 
 
 def _files(paths: Sequence[Path], is_ours: Callable[[Path], bool]) -> list[Path]:
@@ -74,10 +86,10 @@ def _files_under(folder: Path) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
 
 
-def _nearest(path: Path, named: Mapping[Path, str]) -> Path | None:
+def _nearest(path: Path, named_paths: Mapping[Path, Path]) -> Path | None:
     """The file itself, or the innermost folder around it, among those that the user named."""
-    outward = [path, *path.absolute().parents] if named else []
-    return next((own for place in outward for own in named if own.resolve() == place.resolve()), None)
+    outward = map(Path.resolve, [path, *path.absolute().parents] if named_paths else [])
+    return next(filter(None, map(named_paths.get, outward)), None)
 
 
 def _reader_of(file: LogFile, readers: Sequence[Reader]) -> Reader | None:
@@ -89,39 +101,47 @@ def _reader_of(file: LogFile, readers: Sequence[Reader]) -> Reader | None:
                 if reader.claims(file):
                     return reader
         except VotesackError as fault:
-            faults.append(fault)
+            faults.append(str(fault))
         finally:
             file.place = ""
     if faults:
-        raise faults[0]
+        raise VotesackError(faults[0])
     return None
 
 
 def _read(file: LogFile, reader: Reader, ledger: Ledger, name: str | None) -> bool:
-    """Whether the file held a member's answers."""
-    members = set[str]()
+    """Whether the name was used."""
+    models, replies = set[str | None](), _Replies(file.path, reader)
     with _faults_worded(file, reader):
         for turn, entries in enumerate(reader.read_columns(file)):
             file.place = ""
             # A file of failed requests may not say whose they are.
-            if name and (entries.member is not None or any(entries.failed or ())):
-                members.add(entries.member or name)
-                if len(members) > 1:
-                    raise file.mistake(
-                        f"it holds {listed(sorted(members))}, so `names` cannot name its member"
-                    )
-                entries = replace(entries, member=name, setup=replace(entries.setup, settings={}))
-            ledger.add(entries, file.path, partial(_replies, file.path, reader, turn))
+            is_named = name and (entries.member is not None or any(entries.failed or ()))
+            if is_named:
+                models.add(entries.member)
+            if len(models) > 1:
+                held = listed(sorted(map(str, models)))
+                raise file.mistake(f"it holds {held}, so `names` cannot name its member")
+            ledger.add(entries, file.path, name if is_named else None, partial(replies.of_run, turn))
     ledger.notes += map(printable, file.notes)
-    return bool(members)
+    return bool(models)
 
 
-def _replies(path: Path, reader: Reader, turn: int) -> Sequence[Any]:
+@dataclass
+class _Replies:
     """Only a scored pool needs the whole replies, and they can run to gigabytes; so they are read again."""
-    file = DiskFile(path)
-    with _faults_worded(file, reader):
-        (entries,) = islice(reader.read_columns(file), turn, turn + 1)
-    return entries.replies or entries.labels
+
+    path: Path
+    reader: Reader
+
+    def of_run(self, turn: int) -> Sequence[Any]:
+        return self._by_run[turn]
+
+    @cached_property
+    def _by_run(self) -> list[Sequence[Any]]:
+        file = DiskFile(self.path)
+        with _faults_worded(file, self.reader):
+            return [entries.replies or () for entries in self.reader.read_columns(file)]
 
 
 @contextmanager
@@ -136,9 +156,7 @@ def _faults_worded(file: LogFile, reader: Reader) -> Iterator[None]:
 
 
 def _refuse_unknown(wanted: set[tuple[str, str]], offered: set[tuple[str, str]]) -> None:
-    by_option = defaultdict(list)
-    for option, name in sorted(offered):
-        by_option[option].append(name)
-    for option, name in sorted(wanted - offered):
-        known = listed(by_option[option], 100) or "none"
+    if unknown := wanted - offered:
+        option, name = min(unknown)
+        known = listed(sorted(own for its_option, own in offered if its_option == option), 100) or "none"
         raise VotesackError(f"reader.{option}: there is no {option} {quoted(name)}; the logs have {known}")

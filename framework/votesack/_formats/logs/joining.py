@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from votesack._data import limits
 from votesack._data.labels import ABSTAIN
 from votesack._data.types import Floats, Ints
+from votesack._formats.logs.inputs import input_columns, task_notes
 from votesack._formats.logs.ledger import UNKNOWN, Ledger, Run, Texts
 from votesack._formats.logs.naming import runs_by_member
-from votesack._formats.writing import storable
 from votesack._plugin.errors import VotesackError, listed, quoted
 
 _Key = TypeVar("_Key")
@@ -21,7 +21,8 @@ _Column: TypeAlias = Callable[[Run], Ints | None]
 _QUESTIONS: _Column = attrgetter("questions")
 _TARGETS: _Column = attrgetter("targets")
 _NOT_ASKED = -1
-_INPUTS_FIRST = ("task", "category", "prompt")
+# On fewer examples, members can agree throughout by being right.
+_EXAMPLES_TO_SUSPECT = 20
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Joined:
     targets: Ints
     forms: list[tuple[int, ...]]
     """By target."""
+    first_forms: Ints
+    """By example: the code of its truth, where no verdict speaks for another form."""
     inputs: dict[str, list[str]]
     members: dict[str, Member]
     labels: Texts
@@ -50,10 +53,14 @@ class Joined:
     has_unasked: bool
     notes: list[str]
 
+    @property
+    def tasks(self) -> list[str]:
+        return self.inputs.get("task") or [""] * len(self.ids)
+
 
 def join(ledger: Ledger) -> Joined:
     notes = list(dict.fromkeys(ledger.notes))
-    _refuse_other_questions(ledger)
+    questions = _agreed_questions(ledger)
     targets = _agreed_targets(ledger)
     runs = runs_by_member(ledger, notes)
     limits.MEMBERS.check(len(runs), "the logs")
@@ -68,15 +75,16 @@ def join(ledger: Ledger) -> Joined:
         members[name] = _member(runs[name], by_example[examples])
         if failed := np.count_nonzero(members[name].failed):
             notes.append(f"{quoted(name)} failed on {failed:,} examples, which count as no answer.")
-    inputs = _inputs(ledger, examples.tolist())
-    if len(tasks := sorted(set(inputs.get("task", ())) - {""})) > 1:
-        notes.append(
-            f"Joined {len(tasks):,} different tasks, which the column 'task' keeps: {listed(tasks)}."
-        )
+    first_forms = np.array([*(forms[0] for forms in ledger.targets.forms), ABSTAIN], np.int32)[
+        targets[examples]
+    ]
+    inputs = input_columns(ledger, examples.tolist(), ledger.labels.spelt(first_forms), notes)
+    notes += [*task_notes(inputs, questions[examples]), *_unmatched(ledger, examples), *_copies(members)]
     return Joined(
         ids=ledger.examples.spelt(examples),
         targets=targets[examples],
         forms=ledger.targets.forms,
+        first_forms=first_forms,
         inputs=inputs,
         members=members,
         labels=ledger.labels,
@@ -108,7 +116,8 @@ def _origin(ledger: Ledger, column: _Column, example: int) -> str:
     )
 
 
-def _refuse_other_questions(ledger: Ledger) -> None:
+def _agreed_questions(ledger: Ledger) -> Ints:
+    """By example."""
     firsts = np.full(len(ledger.examples.texts), UNKNOWN)
     for run, row in _clashes(ledger, _QUESTIONS, firsts):
         example, origin = (
@@ -116,6 +125,7 @@ def _refuse_other_questions(ledger: Ledger) -> None:
             _origin(ledger, _QUESTIONS, run.examples[row]),
         )
         raise run.mistake(row, f"the id {quoted(example)} stands for a different question in {origin}")
+    return firsts
 
 
 def _agreed_targets(ledger: Ledger) -> Ints:
@@ -125,7 +135,7 @@ def _agreed_targets(ledger: Ledger) -> Ints:
         assert run.targets is not None
         example = run.examples[row]
         ours, theirs = (
-            [ledger.labels.texts[form] for form in ledger.targets.forms[target] if form != ABSTAIN]
+            [ledger.labels.texts[form] for form in ledger.targets.forms[target]]
             for target in (run.targets[row], targets[example])
         )
         if set(ours).isdisjoint(theirs):
@@ -173,7 +183,8 @@ def _refuse_other_answers(name: str, runs: list[Run], earlier: Ints, later: Ints
     differs = one.labels != other.labels
     if "score" in one.figures and "score" in other.figures:
         differs |= np.abs(one.figures["score"] - other.figures["score"]) > 0
-    for pair in np.flatnonzero(differs):
+    if differs.any():
+        pair = differs.argmax()
         (first_run, first_row), (run, row) = _located(runs, earlier[pair]), _located(runs, later[pair])
         advice = "" if run.path == first_run.path else ", or make them separate members with `names`"
         raise run.mistake(
@@ -239,11 +250,18 @@ def _member(runs: list[Run], rows: Ints) -> Member:
     )
 
 
-def _inputs(ledger: Ledger, examples: list[int]) -> dict[str, list[str]]:
-    names = [*_INPUTS_FIRST, *sorted(ledger.inputs.keys() - set(_INPUTS_FIRST))]
-    columns = {
-        name: [storable(kept.get(example, "").strip()) for example in examples]
-        for name in names
-        if (kept := ledger.inputs.get(name))
-    }
-    return {name: cells for name, cells in columns.items() if any(cells)}
+def _unmatched(ledger: Ledger, examples: Ints) -> Iterator[str]:
+    for run in ledger.runs:
+        if run.model is None and run.targets is not None and not np.isin(run.examples, examples).any():
+            theirs, ours = ledger.examples.spelt(np.array([run.examples[0], examples[0]]))
+            yield (
+                f"No id in {str(run.path)!r} is that of an answer: it starts with {quoted(theirs)}, and they "
+                f"with {quoted(ours)}."
+            )
+
+
+def _copies(members: Mapping[str, Member]) -> Iterator[str]:
+    first, *others = (member.labels for member in members.values())
+    is_telling = others and np.count_nonzero(first != ABSTAIN) >= _EXAMPLES_TO_SUSPECT
+    if is_telling and all(np.array_equal(first, other) for other in others):
+        yield "All members give the same answer to every example. If that is the truth, name `reader.answer`."

@@ -39,7 +39,7 @@ def votes_table(joined: Joined, judged: Judged, costs: Mapping[str, Costs]) -> d
             own = {**dict(_reply_columns(name, member, joined.labels)), f"{name}_score": judged.scores[place]}
         if name in costs and (calls := costs[name].calls) is not None:
             own[f"{name}_cost"] = calls
-        for title in own.keys() & {*columns, "truth"}:
+        if title := next((title for title in own if title in columns or title == "truth"), None):
             raise VotesackError(
                 f"the member {quoted(name)} clashes with the column {quoted(title)}; rename it with `names`"
             )

@@ -52,12 +52,12 @@ class Targets(dict[Any, int]):
         self._labels = labels
         self._by_forms: dict[tuple[int, ...], int] = {}
         self.forms: list[tuple[int, ...]] = []
-        """By target: the codes of its forms. A form that does not apply keeps its place, as an abstention."""
+        """By target: the codes of its forms, the likeliest first."""
 
     def __missing__(self, target: Any) -> int:
         given = target if isinstance(target, tuple) else (target,)
-        forms = tuple(self._labels[to_text(form)] for form in given)
-        if max(forms, default=ABSTAIN) == ABSTAIN:
+        codes = dict.fromkeys(self._labels[to_text(form)] for form in given)
+        if not (forms := tuple(code for code in codes if code != ABSTAIN)):
             self[target] = UNKNOWN
         else:
             self[target] = self._by_forms.setdefault(forms, len(self.forms))
@@ -71,6 +71,8 @@ class Run:
     """One member's answers from one file. Each array has an item for each answer."""
 
     model: str | None
+    name: str | None
+    """The user's name for the member."""
     setup: Setup
     path: Path
     places: str | Ints
@@ -95,9 +97,16 @@ class Run:
     def mistake(self, row: SupportsIndex, problem: str) -> VotesackError:
         return VotesackError(f"{self.where(row)}: {problem}")
 
+    def refuse(self, wrong: NDArray[np.bool_], problem: str) -> None:
+        if wrong.any():
+            raise self.mistake(wrong.argmax(), problem)
+
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, *, ids_within_tasks: bool) -> None:
+        self._ids_within_tasks = ids_within_tasks
+        self.reuses_ids = False
+        """Whether an id has turned up in two tasks. The logs must then be read with `ids_within_tasks`."""
         self.runs: list[Run] = []
         self.examples = Texts()
         self.labels = Texts()
@@ -108,16 +117,24 @@ class Ledger:
         """A sentence for each run in which an answer or a truth is a list or an object."""
         self.notes: list[str] = []
         self._count = 0
+        self._probability_cells = 0
 
-    def add(self, entries: Entries, path: Path, replies: Callable[[], Sequence[Any]]) -> None:
+    def add(
+        self, entries: Entries, path: Path, name: str | None, replies: Callable[[], Sequence[Any]]
+    ) -> None:
         self._count += len(entries.examples)
         limits.LOGGED_ANSWERS.check(self._count, printable(str(path)))
+        self._probability_cells += len(entries.examples) * len(entries.probabilities)
+        limits.LOGGED_CELLS.check(self._probability_cells, printable(str(path)))
         if not (size := len(entries.examples)):
             return
         ids, first_object = as_texts(entries.examples)
+        if self._ids_within_tasks and "task" in entries.inputs:
+            ids = list(map(_within_task, ids, entries.inputs["task"]))
         places = entries.places
         run = Run(
             model=None if entries.member is None else clean(storable(entries.member)),
+            name=name and clean(storable(name)),
             setup=entries.setup,
             path=path,
             places=places if isinstance(places, np.ndarray) else "\0".join(places),
@@ -135,6 +152,7 @@ class Ledger:
             raise run.mistake(first_object, f"the id {quoted(ids[first_object])} is a list or an object")
         _refuse_impossible(run)
         _fill_in_likeliest(run)
+        run.labels[run.failed] = ABSTAIN
         self._keep_inputs(run.examples.tolist(), entries.inputs)
         self.runs.append(run)
 
@@ -174,8 +192,9 @@ class Ledger:
             # As a rule, a column is blank or as another member's was.
             is_new = any(column) and list(map(kept.get, examples)) != list(column)
             for example, text in zip(examples, column, strict=True) if is_new else ():
-                if text and (example not in kept or len(text) < len(kept[example])):
-                    kept[example] = text
+                if text and (earlier := kept.setdefault(example, text)) != text:
+                    kept[example] = min(earlier, text, key=len)
+                    self.reuses_ids |= name == "task" and earlier.casefold() != text.casefold()
 
 
 def as_texts(values: Sequence[Any]) -> tuple[Sequence[str | None], int | None]:
@@ -192,6 +211,10 @@ def as_texts(values: Sequence[Any]) -> tuple[Sequence[str | None], int | None]:
     return texts, next(iter(object_rows), None)
 
 
+def _within_task(example: str | None, task: str) -> str | None:
+    return f"{task}/{example}" if task and example and not example.startswith(f"{task}/") else example
+
+
 def _where(path: Path, place: Any) -> str:
     within = place if isinstance(place, str) else f"row {place}"
     return printable(f"{path}, {within}" if within else str(path))
@@ -201,7 +224,7 @@ def _hashes(questions: Sequence[Any]) -> Ints | None:
     def hashed(question: Any) -> int:
         if type(question) in (int, str):
             return UNKNOWN if question == "" else hash(question)
-        return UNKNOWN if question is None else hash(json.dumps(question, sort_keys=True))
+        return UNKNOWN if question is None else hash(json.dumps(question, sort_keys=True, default=str))
 
     hashes = np.fromiter(map(hashed, questions), dtype=np.int64)
     return hashes if (hashes != UNKNOWN).any() else None
@@ -218,15 +241,15 @@ def _figures(entries: Entries) -> dict[str, Floats]:
 def _refuse_impossible(run: Run) -> None:
     if run.model == "":
         raise run.mistake(0, "the member's name is empty")
-    for row in np.flatnonzero(run.examples == ABSTAIN):
-        raise run.mistake(row, "the example's id is empty")
+    run.refuse(run.examples == ABSTAIN, "the example's id is empty")
     amounts = [run.figures[name] for name in ("cost", *TOKENS) if name in run.figures]
     for column in [*amounts, *run.probabilities.values()]:
-        for row in np.flatnonzero((column < 0) | np.isinf(column)):
-            problem = f"{column[row]:g} is not possible as a cost, a count of tokens or a probability"
-            raise run.mistake(row, problem)
-    for row in np.flatnonzero(np.isinf(run.figures.get("score", 0))):
-        raise run.mistake(row, "the score is infinite")
+        wrong = (column < 0) | np.isinf(column)
+        run.refuse(
+            wrong, f"{column[wrong.argmax()]:g} is not possible as a cost, a count of tokens or a probability"
+        )
+    if "score" in run.figures:
+        run.refuse(np.isinf(run.figures["score"]), "the score is infinite")
 
 
 def _fill_in_likeliest(run: Run) -> None:

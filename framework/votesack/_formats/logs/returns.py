@@ -9,10 +9,13 @@ from votesack._formats.logs.joining import Joined, Member
 from votesack._formats.logs.ledger import Run
 from votesack._plugin.errors import listed
 
+# About three lines of a terminal.
+_LONGEST_NOTE = 300
+
 
 def returns_of(joined: Joined, *, is_scored: bool) -> dict[str, str]:
     """By member."""
-    tasks = np.array(joined.inputs.get("task") or [""], dtype=object)
+    tasks = np.array(joined.tasks, dtype=object)
     return {name: _by_task(member, tasks, is_scored) for name, member in joined.members.items()}
 
 
@@ -20,12 +23,11 @@ def _by_task(member: Member, tasks: np.ndarray, is_scored: bool) -> str:
     run_of = np.searchsorted(np.cumsum([len(run.examples) for run in member.runs]), member.rows, side="right")
     forms: dict[str, set[str]] = defaultdict(set)
     for place in np.unique(run_of[member.rows >= 0]).tolist():
-        own_tasks = tasks[run_of == place] if len(tasks) == len(run_of) else ()
-        forms[_form(member.runs[place], is_scored)].update(own_tasks)
+        forms[_form(member.runs[place], is_scored)].update(tasks[run_of == place])
     if len(forms) == 1:
         return next(iter(forms))
     return "; or ".join(
-        f"{form} on {listed(sorted(own), 3)}" if any(own) else form for form, own in forms.items()
+        f"{form} on {listed(sorted(own), len(own))}" if any(own) else form for form, own in forms.items()
     )
 
 
@@ -48,4 +50,7 @@ def returns_notes(returns: Mapping[str, str]) -> Iterator[str]:
     for name, form in returns.items():
         members[form].append(name)
     for form, names in members.items():
-        yield f"When served, {'each member' if len(members) == 1 else listed(names, 6)} must return {form}."
+        shown = (
+            form if len(form) <= _LONGEST_NOTE else "what the members' column 'returns' says for each task"
+        )
+        yield f"When served, {'each member' if len(members) == 1 else listed(names, 6)} must return {shown}."

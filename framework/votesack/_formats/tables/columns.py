@@ -101,9 +101,18 @@ class ColumnTable(Table):
         """Its columns keep their types."""
         for block in self.blocks(keep_empty=keep_empty):
             columns = [block.cells(place) for place in range(len(self.given))]
-            nested = {place: block.values(place) for place in self._faults}
+            rows = np.searchsorted(self.row_numbers, block.row_numbers).tolist() if self._faults else []
+            nested = {place: list(map(self._plain(place).__getitem__, rows)) for place in self._faults}
             return Sheet(self.header, columns, block.row_numbers, _nested=nested)
         return super().sheet(keep_empty=keep_empty)
+
+    def _plain(self, place: int) -> Sequence[Any]:
+        """With Python's own lists and dicts, if the column is wanted whole."""
+        cells, is_wanted = self.given[place], words(self.header.titles[place]) in self._whole
+        plain: Sequence[Any] = (
+            cells.to_list() if is_wanted and hasattr(cells, "to_list") else values_of(cells)
+        )
+        return plain
 
     def blocks(self, *, keep_empty: bool = False) -> Iterator[Block]:
         filled = np.full(len(self.given[0]), keep_empty)

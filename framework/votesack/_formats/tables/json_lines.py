@@ -70,7 +70,7 @@ def from_json_lines(stream: TextIO, path: Path, size: int, name: str, expected: 
     titles: dict[str, str] = {}
     first_spellings: dict[str, str] = {}
     numbers: list[int] = []
-    for lines, records in _alike(records_in(lines_of(stream, name), name, by_hand=True)):
+    for lines, records in _alike(records_in(lines_of(stream, name), name, unique_keys=True)):
         row = len(numbers)
         for key in records[0]:
             if key not in titles:

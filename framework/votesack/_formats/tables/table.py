@@ -89,7 +89,7 @@ class Table(ABC):
                 column += map(shared, cells, cells)
         if not row_numbers and not keep_empty:
             raise VotesackError(f"{self.header.source}: there are no rows below the header")
-        return Sheet(self.header, list(columns), row_numbers)
+        return Sheet(self.header, list(columns), row_numbers.tolist())
 
     @property
     def _key(self) -> int | None:

@@ -1,5 +1,6 @@
 """The logs of Inspect: `.eval` archives, and `.json`."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -14,8 +15,8 @@ from votesack_plugins.readers._chat import (
     text_of,
 )
 from votesack_plugins.readers._columnar import ColumnarReader
-from votesack_plugins.readers._picking import names_in
-from votesack_plugins.readers.inspect_ai._scores import Scorer, extracts_by_target
+from votesack_plugins.readers._picking import as_variant, names_in
+from votesack_plugins.readers.inspect_ai._scores import ScoreReader, extracts_by_target
 from votesack_plugins.readers.inspect_ai._usage import member_usage
 
 _HEADERS = ("header.json", "_journal/start.json")
@@ -56,6 +57,8 @@ class Inspect(ColumnarReader):
     """Read only this task; or several, with commas."""
     metric: str | None = None
     """For a scorer that gives several values. The default is its first."""
+    tasks_are_prompts: bool = False
+    """The tasks ask the same questions in different ways, so each makes a member of its own."""
 
     def claims(self, file: plugin.LogFile) -> bool:
         if file.suffix != ".json":
@@ -69,18 +72,21 @@ class Inspect(ColumnarReader):
             return
         if (status := header.get("status", "started")) != "success":
             file.notes.append(f"{file.where}: the run did not finish; its status is {status!r}.")
-        scorer = Scorer(self.scorer, self.metric, file)
-        rows = []
+        scorer = ScoreReader(self.scorer, self.metric, file)
+        rows, system = [], None
         for count, record in enumerate(records, 1):
             file.place = f"sample {record.get('id', count)!r}"
             rows.append(_row(record, model, scorer, file))
+            system = _system_message(record["input"]) if count == 1 else system
         file.place = ""
         if not rows:
             raise file.mistake(
                 f"the log of {model!r} holds no samples; remove it, or run with samples logged"
             )
         samples = _Samples(*zip(*rows, strict=True))
-        entries = _as_served(_entries(header, samples), any(samples.choices), scorer.name, header)
+        entries = _as_served(_entries(header, samples, system), samples, scorer.name, header)
+        if self.tasks_are_prompts:
+            entries = replace(as_variant(entries, task, samples.ids), questions=None)
         if self.epoch is None:
             yield entries
         elif file.offers("epoch", [str(self.epoch)], set(map(str, samples.epochs))):
@@ -95,14 +101,14 @@ def _opened(file: plugin.LogFile) -> tuple[dict[str, Any], Iterable[dict[str, An
     return header, file.parts(lambda name: name.startswith("samples/") and name.endswith(".json"))
 
 
-def _row(record: dict[str, Any], model: str, scorer: Scorer, file: plugin.LogFile) -> tuple[Any, ...]:
+def _row(record: dict[str, Any], model: str, scorer: ScoreReader, file: plugin.LogFile) -> tuple[Any, ...]:
     """With an item for each column of `_Samples`."""
     choices, target, output = record.get("choices"), record["target"], record.get("output") or {}
     first = output["choices"][0] if output.get("choices") else {}
     truths = tuple(target) if isinstance(target, list) else target
     answer, score = scorer.answer_and_score(record)
     has_failed = score is None and record.get("error")
-    reply = None if has_failed else output.get("completion") or text_of(first.get("message"))
+    reply = None if has_failed else output.get("completion") or _reply_in(first.get("message") or {})
     if right_choice := choices and _chosen(",".join(target) if isinstance(target, list) else target, choices):
         truths = right_choice
     prompt = prompt_of(record["input"])
@@ -123,6 +129,20 @@ def _row(record: dict[str, Any], model: str, scorer: Scorer, file: plugin.LogFil
     )
 
 
+def _reply_in(message: dict[str, Any]) -> str:
+    """An agent may end on a call of a tool."""
+    calls = [
+        {key: call.get(key) for key in ("function", "arguments")} for call in message.get("tool_calls") or ()
+    ]
+    return text_of(message) or (json.dumps(calls, ensure_ascii=False) if calls else "")
+
+
+def _system_message(messages: Any) -> str:
+    return (
+        "" if isinstance(messages, str) else text_of([own for own in messages if own.get("role") == "system"])
+    )
+
+
 def _chosen(letters: str, choices: list[str]) -> Any:
     return votesack.choice_answer(choices, letters, labels="texts").label
 
@@ -136,7 +156,7 @@ def _labels(samples: _Samples) -> Iterator[Any]:
         yield (_chosen(label, choices) or label) if choices and isinstance(label, str) else label
 
 
-def _entries(header: dict[str, Any], samples: _Samples) -> plugin.Entries:
+def _entries(header: dict[str, Any], samples: _Samples, system: str | None) -> plugin.Entries:
     task = header["eval"]["task"]
     return plugin.Entries(
         header["eval"]["model"],
@@ -153,20 +173,20 @@ def _entries(header: dict[str, Any], samples: _Samples) -> plugin.Entries:
         failed=[reply is None for reply in samples.replies],
         replies=samples.replies,
         inputs={"task": [task] * len(samples.ids), "category": samples.categories, "prompt": samples.prompts},
-        setup=plugin.Setup(_settings(header), confidence=SUMMED_LOG_PROBABILITIES),
+        setup=plugin.Setup({**_settings(header), "system": system}, confidence=SUMMED_LOG_PROBABILITIES),
     )
 
 
 def _as_served(
-    entries: plugin.Entries, has_choices: bool, scorer: str, header: dict[str, Any]
+    entries: plugin.Entries, samples: _Samples, scorer: str, header: dict[str, Any]
 ) -> plugin.Entries:
     """Says how a label comes from a reply. One that was found with the target in hand is not used."""
-    if entries.replies is None or entries.labels == entries.replies:
+    if entries.labels == samples.replies:
         return entries
-    if has_choices:
+    if extracts_by_target(scorer, header, zip(samples.answers, samples.replies, samples.scores, strict=True)):
+        return replace(entries, labels=samples.replies)
+    if any(samples.choices):
         returns = 'its choice\'s text: votesack.choice_answer(choices, letter, labels="texts").label'
-    elif extracts_by_target(scorer, header, entries):
-        return replace(entries, labels=entries.replies)
     else:
         returns = f"the answer that Inspect's scorer {scorer!r} takes from its reply, or None"
     return replace(entries, setup=replace(entries.setup, returns=returns))
@@ -182,6 +202,7 @@ def _settings(header: dict[str, Any]) -> dict[str, Any]:
     )
     return {
         **{key: value for part in parts for key, value in (part or {}).items() if value is not None},
+        **{key: value for key, value in (run.get("config") or {}).items() if key.endswith("_limit")},
         "solver": [[step.get("solver"), step.get("params")] for step in plan.get("steps") or ()],
         "base_url": run.get("model_base_url"),
     }

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from string import digits
 from typing import Any
@@ -13,12 +13,12 @@ from votesack_plugins.readers._picking import pick
 # As Inspect's `value_to_float` has them.
 _GRADES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _UNNAMED = "score"
-# With fewer rejected answers, it may be chance that none of them had an answer to take.
-_FEWEST_REJECTED = 10
+# For these, the options tell how an answer is taken.
+_BUILT_IN = ("answer", "choice", "exact", "f1", "includes", "match", "pattern", _UNNAMED)
 
 
-class Scorer:
-    """The one that is read in a log."""
+class ScoreReader:
+    """Reads one scorer's scores throughout a log."""
 
     def __init__(self, wanted: str | None, metric: str | None, file: plugin.LogFile) -> None:
         self._wanted, self._metric, self._file = wanted, metric, file
@@ -52,12 +52,26 @@ class Scorer:
         )
 
 
-def extracts_by_target(scorer: str, header: dict[str, Any], entries: plugin.Entries) -> bool:
+def extracts_by_target(
+    scorer: str, header: dict[str, Any], judged: Iterable[tuple[Any, str | None, float | None]]
+) -> bool:
     """Whether the scorer looks for the target in the reply, and logs what it found as the answer.
 
-    Right answers then agree and wrong ones never do, which no vote could bring about at serving.
+    Right answers then agree and wrong ones never do, which no vote could bring about at serving. `judged` has
+    each answer, reply and score.
     """
-    return any(map(_searches, _options_of(scorer, header))) or _takes_only_right_answers(entries)
+    if any(map(_searches, _options_of(scorer, header))):
+        return True
+    if {scorer, scorer.rstrip(digits)} & set(_BUILT_IN):
+        return False
+    # A scorer of the user's own shows it by taking answers from right replies only.
+    is_taken: dict[bool, set[bool]] = {True: set(), False: set()}
+    for answer, reply, score in judged:
+        if reply and score is not None:
+            is_taken[score > 0].add(
+                str(answer or "").strip().casefold() not in ("", reply.strip().casefold())
+            )
+    return True in is_taken[True] and is_taken[False] == {False}
 
 
 def _options_of(scorer: str, header: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -76,21 +90,6 @@ def _searches(options: dict[str, Any]) -> bool:
     """`match` does for a number in any location, and `pattern` among several groups."""
     is_any_number = options.get("numeric") and options.get("location") == "any"
     return bool(is_any_number or options.get("match_all") or _groups_in(options.get("pattern")) > 1)
-
-
-def _takes_only_right_answers(entries: plugin.Entries) -> bool:
-    assert entries.scores is not None
-    assert entries.replies is not None
-    rejected, takes_some, invents_some = 0, False, False
-    for score, label, reply in zip(entries.scores, entries.labels, entries.replies, strict=True):
-        answer, whole = str(label or "").strip().casefold(), (reply or "").strip().casefold()
-        is_taken = answer not in ("", whole)
-        if score == 0 and is_taken:
-            return False
-        rejected += score == 0 and bool(whole)
-        takes_some |= is_taken
-        invents_some |= answer not in whole
-    return takes_some and rejected >= (1 if invents_some else _FEWEST_REJECTED)
 
 
 def _groups_in(pattern: Any) -> int:

@@ -32,8 +32,7 @@ def _counted(usage: dict[str, Any]) -> Usage:
         cached + (usage.get("input_tokens_cache_write") or 0),
         usage.get("reasoning_tokens") or 0,
     )
-    if in_cache or thinking:
-        total = usage.get("total_tokens") or 0
+    if (total := usage.get("total_tokens") or 0) != read + written:
         read, written, _ = tokens_of(
             read, written, cached=in_cache, thinking=thinking, total=total, cache_is_apart=True
         )

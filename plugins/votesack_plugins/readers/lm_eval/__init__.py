@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 from votesack import plugin
 from votesack_plugins.readers._columnar import ColumnarReader
-from votesack_plugins.readers._picking import names_in, pick
+from votesack_plugins.readers._picking import as_variant, names_in, pick_for_task
 from votesack_plugins.readers.lm_eval._choices import with_choices
-from votesack_plugins.readers.lm_eval._runs import SAMPLES_NAME, Run, is_results, run_of
-from votesack_plugins.readers.lm_eval._samples import Samples, has_choices, row_of
+from votesack_plugins.readers.lm_eval._runs import SAMPLES_NAME, TaskRun, is_results, run_of
+from votesack_plugins.readers.lm_eval._samples import Samples, has_choices, replies_in, row_of
 from votesack_plugins.readers.lm_eval._written import with_written
 
 _USUAL_METRICS = ("acc", "exact_match", "acc_norm")
@@ -27,6 +28,8 @@ class LmEval(ColumnarReader):
     """Each example is logged once for each filter. The default is the first by name."""
     metric: str | None = None
     """What scores an answer. The default is `acc`, `exact_match` or else the task's first."""
+    tasks_are_prompts: bool = False
+    """The tasks ask the same questions in different ways, so each makes a member of its own."""
 
     def claims(self, file: plugin.LogFile) -> bool:
         if _holds_samples(file):
@@ -60,41 +63,65 @@ class LmEval(ColumnarReader):
                 "category": samples.categories,
                 "prompt": samples.prompts,
             },
-            setup=plugin.Setup(run.settings(first)),
+            setup=plugin.Setup(run.settings(first), run.invocation),
         )
+        if self.tasks_are_prompts:
+            entries = as_variant(entries, run.task, samples.doc_ids)
         if is_choice:
             yield with_choices(entries, samples, metric, run.config)
-        else:
-            yield with_written(entries, samples, filter_name, run.config)
+            return
+        if (repeats := len(replies_in(first))) > 1:
+            file.notes.append(
+                f"In {run.task!r}, an answer takes {repeats} calls; a price must be for them all."
+            )
+        yield with_written(entries, samples, filter_name, repeats, run.config)
 
-    def _metric(self, record: dict[str, Any], run: Run, is_choice: bool, file: plugin.LogFile) -> str:
+    def _columns_for_entries(self, file: plugin.LogFile) -> Iterator[plugin.Entries]:
+        """With each question's doc in place of its checksum."""
+        for entries in self._columns(file):
+            places = set(entries.places)
+            records = (record for record in file.records() if file.place in places)
+            yield replace(
+                entries, questions=[record.get("doc", record.get("doc_hash")) for record in records]
+            )
+
+    def _metric(self, record: dict[str, Any], run: TaskRun, is_choice: bool, file: plugin.LogFile) -> str:
         """Empty if there is none, as after `--predict_only`."""
         logged = [
             name
             for name in dict.fromkeys([*_USUAL_METRICS, *record.get("metrics", record)])
             if name in record and name not in _NO_METRICS and not name.endswith("_hash")
         ]
-        usable = [name for name in logged if isinstance(record[name], int | float) and run.is_a_merit(name)]
-        if self.metric in set(logged) - set(usable) or (logged and not usable and not is_choice):
+        usable = [
+            name for name in logged if isinstance(record[name], int | float) and run.higher_is_better(name)
+        ]
+        if is_choice and "exact_match" in usable:
+            # It is about what the model would generate. The choices are then only the accepted answers.
+            usable.remove("exact_match")
+        is_of_no_use = bool(logged and not usable and (not is_choice or "exact_match" in logged))
+        if is_of_no_use or self.metric in set(logged) - set(usable):
             raise file.mistake(
-                f"the metric {self.metric or logged[0]!r} is no score for one answer: that is a number, "
-                "where higher is better; `reader.metric` picks another, and `reader.task` other tasks"
+                f"the metric {self.metric or logged[0]!r} is no score for one logged answer: that is a "
+                "number, where higher is better; `reader.metric` picks another, and `reader.task` other tasks"
             )
-        return pick(file, "metric", self.metric, usable) if usable or self.metric else ""
+        if not usable:
+            file.offers("metric", names_in(self.metric), ())
+        return pick_for_task(file, "metric", self.metric, usable, run.task) if usable else ""
 
-    def _samples(self, run: Run, metric: str, is_choice: bool, file: plugin.LogFile) -> tuple[str, Samples]:
+    def _samples(
+        self, run: TaskRun, metric: str, is_choice: bool, file: plugin.LogFile
+    ) -> tuple[str, Samples]:
         """The filter that is taken, and its samples."""
         by_filter: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         # Before version 0.4.6, a record does not name its filter, but the filters come in their order.
-        turns, wanted = Counter[Any](), self.filter
+        turns = Counter[Any]()
         for record in file.records():
             if (name := record.get("filter")) is None:
                 name = run.filter_at(turns[record["doc_id"]])
                 turns[record["doc_id"]] += 1
-            rows = by_filter[name]
-            if wanted is None or name in (wanted, "none"):
-                rows.append(row_of(record, file.place, metric, is_choice))
-        name = "none" if list(by_filter) == ["none"] else pick(file, "filter", wanted, sorted(by_filter))
+            by_filter[name].append(row_of(record, file.place, metric, is_choice))
+        names = sorted(by_filter)
+        name = "none" if names == ["none"] else pick_for_task(file, "filter", self.filter, names, run.task)
         return name, Samples(*zip(*by_filter[name], strict=True))
 
 

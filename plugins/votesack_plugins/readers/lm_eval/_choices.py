@@ -1,6 +1,6 @@
 """The answers and truths of a task that measures the likelihood of each choice."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -26,12 +26,13 @@ def with_choices(
     names = shared if by_text else plugin.choice_letters(max(map(len, choices)))
     weighing = metric if metric in _OTHER_WEIGHINGS else "acc"
     chosen, chances = _weighed(samples.outputs, choices, weighing)
+    labels = [names[place] for place in chosen]
     options = ', labels="texts"' * by_text + f', metric="{weighing}"' * (weighing != "acc")
     return replace(
         entries,
-        labels=[names[place] for place in chosen],
+        labels=labels,
         probabilities=dict(zip(names, chances.T, strict=True)),
-        truths=list(_truths(samples, choices, chosen, names)),
+        truths=_likeliest_first(list(_readings(samples, choices, chosen, names)), labels, samples.scores),
         setup=replace(entries.setup, returns=f"votesack.choice_answer(choices, log_likelihoods{options})"),
     )
 
@@ -51,10 +52,10 @@ def _weighed(
     return chosen.tolist(), chances
 
 
-def _truths(
+def _readings(
     samples: Samples, choices: list[list[str]], chosen: list[int], names: list[str]
 ) -> Iterator[tuple[str, ...]]:
-    """The labels that each target may stand for. Whether `2` is an index or a text shows in the verdicts."""
+    """The labels that each target may stand for: as an index, a text and a letter; or a list's items."""
 
     def named(places: list[int], count: int) -> tuple[str, ...]:
         return tuple(names[place] if 0 <= place < count else "" for place in places)
@@ -74,6 +75,20 @@ def _truths(
             yield named([int(item) if item.isdecimal() else _place(item, own) for item in items], len(own))
         else:
             yield readings(target.strip(), as_text, len(own))
+
+
+def _likeliest_first(
+    readings: list[tuple[str, ...]], labels: list[str], scores: Sequence[float | None]
+) -> list[tuple[str, ...]]:
+    """Whether the target `2` is an index or a text shows in which reading gives more of the verdicts."""
+    agreed = Counter[int]()
+    for (forms, label, score), count in Counter(zip(readings, labels, scores, strict=True)).items():
+        agreed.update({place: count for place, form in enumerate(forms) if (form == label) == score})
+    ordered = {
+        forms: tuple(forms[place] for place in sorted(range(len(forms)), key=lambda place: -agreed[place]))
+        for forms in set(readings)
+    }
+    return [ordered[forms] for forms in readings]
 
 
 def _place(text: str, among: list[str]) -> int:

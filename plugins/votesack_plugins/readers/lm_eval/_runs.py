@@ -21,12 +21,14 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 @dataclass(frozen=True)
-class Run:
+class TaskRun:
     model: str
     task: str
     """Empty if the file does not say."""
     model_args: dict[str, Any]
     results: dict[str, Any]
+    invocation: str = ""
+    """The same for the tasks of one command."""
 
     @property
     def config(self) -> dict[str, Any]:
@@ -42,7 +44,7 @@ class Run:
             found += [group for group, own in members if name in own and group not in found]
         return found[1:]
 
-    def is_a_merit(self, metric: str) -> bool:
+    def higher_is_better(self, metric: str) -> bool:
         return _part(self.results, "higher_is_better", self.task).get(metric) is not False
 
     def filter_at(self, turn: int) -> str:
@@ -73,33 +75,44 @@ def is_results(document: Any) -> bool:
     return "lm_eval_version" in document or ("results" in document and any(key in document for key in marks))
 
 
-def run_of(file: plugin.LogFile) -> Run:
+def run_of(file: plugin.LogFile) -> TaskRun:
     if not (named := SAMPLES_NAME.fullmatch(file.stem)):
         return _early_run(file)
     ending = f"_{named['date']}.json" if named["date"] else "results.json"
     results = next(_results_beside(file, lambda name: name.endswith(ending)), {})
     model_args = _arguments(_part(results, "config").get("model_args"))
     model = results.get("model_name") or _model_in(model_args) or file.path.absolute().parent.name
-    return Run(model, named["task"], model_args, results)
+    return TaskRun(model, named["task"], model_args, results, f"{file.path.parent}/{named['date']}")
 
 
-def _early_run(file: plugin.LogFile) -> Run:
+def _early_run(file: plugin.LogFile) -> TaskRun:
     runs = []
     for results in _results_beside(file, lambda name: name.endswith(".json")):
         tasks = [task for task in _part(results, "configs") if file.stem.endswith(f"_{task}")]
         if not (task := max(tasks, key=len, default="")):
             continue
         spelt, invocation = file.stem.removesuffix(f"_{task}"), _part(results, "config")
+        command = f"{file.path.parent}/{spelt}"
         if re.sub("[/=]", "__", str(invocation.get("model_args"))) == spelt:
             model_args = _arguments(invocation["model_args"])
-            model = _model_in(model_args) or invocation.get("model") or spelt
-            return Run(model, task, model_args, results)
+            model = _model_in(model_args) or invocation.get("model") or _without_credentials(spelt)
+            return TaskRun(model, task, model_args, results, command)
         # These are another model's results, so they tell only about the task.
         pairs = (argument.partition("__") for argument in spelt.split(","))
         model_args = {key: value.replace("__", "/") for key, _, value in pairs}
         about_tasks = {key: results.get(key) for key in ("configs", "group_subtasks")}
-        runs.append(Run(_model_in(model_args) or spelt, task, model_args, about_tasks))
-    return max(runs, key=lambda run: len(run.task), default=Run(file.stem, "", {}, {}))
+        runs.append(
+            TaskRun(
+                _model_in(model_args) or _without_credentials(spelt), task, model_args, about_tasks, command
+            )
+        )
+    return max(
+        runs, key=lambda run: len(run.task), default=TaskRun(_without_credentials(file.stem), "", {}, {})
+    )
+
+
+def _without_credentials(stem: str) -> str:
+    return re.sub(r"(?i),?\b\w*(token|key|secret|password)__[^,]*", "", stem) or "model"
 
 
 def _results_beside(file: plugin.LogFile, fits: Callable[[str], bool]) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """One record of a file of samples, in the same form whichever version wrote it."""
 
 import ast
+import json
 import marshal
 import zlib
 from collections.abc import Sequence
@@ -54,8 +55,7 @@ def row_of(record: dict[str, Any], place: str, metric: str, is_choice: bool) -> 
     """With an item for each column of `Samples`."""
     doc, score = record.get("doc"), record.get(metric)
     if isinstance(doc, dict):
-        # Only a checksum is kept. This is several times quicker than hashing sorted JSON.
-        question, category = zlib.crc32(marshal.dumps(sorted(doc.items()), 2)), category_of(doc)
+        question, category = _checksum(doc), category_of(doc)
     else:
         question, category = doc or record.get("doc_hash", ""), ""
     output, text = _likelihoods_and_choices(record, metric) if is_choice else _answer_and_reply(record)
@@ -72,12 +72,23 @@ def row_of(record: dict[str, Any], place: str, metric: str, is_choice: bool) -> 
     )
 
 
+def _checksum(doc: dict[str, Any]) -> int:
+    """Whatever the order of its keys. Unless it holds further objects, marshal is far quicker than JSON."""
+    content = marshal.dumps(sorted(doc.items()), 2)
+    # Marshal, too, opens an object with a brace.
+    return zlib.crc32(json.dumps(doc, sort_keys=True).encode() if b"{" in content else content)
+
+
 def _answer_and_reply(record: dict[str, Any]) -> tuple[Any, Any]:
-    """A request that was repeated has several replies, of which the first is taken."""
+    """Where a request was repeated, the score is of no one reply, but of what the filter made of them all."""
     answer = record["filtered_resps"][0]
     while isinstance(answer, list):
         answer = answer[0] if answer else None
-    return answer, record["resps"][0][0] if "resps" in record else answer
+    return answer, replies[0] if len(replies := replies_in(record)) == 1 else answer
+
+
+def replies_in(record: dict[str, Any]) -> list[Any]:
+    return record["resps"][0] if "resps" in record else []
 
 
 def _likelihoods_and_choices(record: dict[str, Any], metric: str) -> tuple[list[float], list[str]]:

@@ -10,20 +10,21 @@ _NOTHING_FOUND = "[invalid]"
 
 
 def with_written(
-    entries: plugin.Entries, samples: Samples, filter_name: str, config: dict[str, Any]
+    entries: plugin.Entries, samples: Samples, filter_name: str, repeats: int, config: dict[str, Any]
 ) -> plugin.Entries:
     choices = config.get("doc_to_choice")
     texts = list(choices.values()) if isinstance(choices, dict) else choices
     by_index = {str(index): str(text) for index, text in enumerate(texts)} if isinstance(texts, list) else {}
     labels = [None if answer == _NOTHING_FOUND else answer for answer in samples.outputs]
     replies = list(samples.texts)
-    returns = f"what lm-eval's filter {filter_name!r} leaves of its reply, with None for {_NOTHING_FOUND}"
+    source = f"its {repeats} replies" if repeats > 1 else "its reply"
+    returns = f"what lm-eval's filter {filter_name!r} leaves of {source}, with None for {_NOTHING_FOUND}"
     return replace(
         entries,
         labels=labels,
-        replies=replies,
+        replies=None if repeats > 1 else replies,
         truths=[_forms(target, by_index) for target in samples.targets],
-        setup=replace(entries.setup, returns="" if labels == replies else returns),
+        setup=replace(entries.setup, returns="" if labels == replies and repeats <= 1 else returns),
     )
 
 

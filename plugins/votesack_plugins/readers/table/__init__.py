@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, ClassVar, Literal
@@ -16,13 +17,14 @@ from votesack_plugins.readers.table._cells import figures, first_of
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
 _PLAIN_STEMS = ("answers", "outputs", "predictions", "preds", "responses", "results")
+_TRUTH_STEMS = ("truth", "truths", "gold")
 _IDS = (
     *("id", "example_id", "sample_id", "question_id", "doc_id", "task_id", "item_id", "uuid", "task", "key"),
     "custom_id",
 )
-_MEMBERS = ("worker", "member", "model", "annotator")
-_ANSWERS = ("prediction", "pred", "output", "response", "answer", "label")
-_TRUTHS = ("truth", "target", "gold", "expected", "label", "answer")
+_MEMBERS = ("worker", "member", "model")
+_ANSWERS = ("prediction", "pred", "output", "response", "model_answer", "predicted_answer", "answer", "label")
+_TRUTHS = ("truth", "target", "gold", "expected", "ground_truth", "label", "answer")
 _QUESTIONS = ("question", "input", "text")
 _INPUTS = {
     "task": ["task", "dataset"],
@@ -59,13 +61,17 @@ class Table(ColumnarReader):
         sheet = file.table(titles)
         # In a crowd's export, `id` numbers the answers.
         key = self.id or ("task" if sheet.has("task") and sheet.has("worker") else first_of(sheet, _IDS))
-        only_truths = file.stem.casefold() in ("truth", "truths", "gold")
+        only_truths = file.stem.casefold() in _TRUTH_STEMS
         answer = None if only_truths else self.answer or first_of(sheet, _ANSWERS, but=self.truth)
         truth = self.truth if self.truth and sheet.has(self.truth) else first_of(sheet, _TRUTHS, but=answer)
         if truth and answer and truth in _ANSWERS:
             file.notes.append(f"Took the column {answer!r} as the answer, and {truth!r} as the truth.")
         about_examples = {*named, key, truth, *chain(*_INPUTS.values())}
-        if answer or first_of(sheet, _MEMBERS) or (not only_truths and self._implies_answers(sheet, truth)):
+        if (
+            answer
+            or first_of(sheet, _MEMBERS)
+            or (not only_truths and self._implies_answers(sheet, truth, file))
+        ):
             shared = _shared(sheet, key, truth, [answer], file)
             yield from _by_member(self._answers(shared, sheet, answer, "", file), sheet, file)
         elif only_truths or {title.casefold() for title in sheet.header if title} <= about_examples:
@@ -81,11 +87,18 @@ class Table(ColumnarReader):
             for name in names:
                 yield replace(self._answers(shared, sheet, name, f"{name}_", file), member=name)
 
-    def _implies_answers(self, sheet: plugin.Sheet, truth: str | None) -> bool:
+    def _implies_answers(self, sheet: plugin.Sheet, truth: str | None, file: plugin.LogFile) -> bool:
         """Whether a table without a column of answers is one member's, and not a wide one."""
-        verdicts = first_of(sheet, _VERDICTS)
-        has_scores = sheet.has("score") or (verdicts and _cells.marks(sheet, verdicts) is not None)
-        return bool(self.score or _cells.probability_titles(sheet, "") or (has_scores and not truth))
+        if self.score or _cells.probability_titles(sheet, ""):
+            return True
+        if truth or not first_of(sheet, ["score", *_VERDICTS]):
+            return False
+        with suppress(VotesackError):
+            return (
+                len({name.casefold() for name in file.answer_columns()} - {"score", *_VERDICTS, *_REPEATS})
+                < 2
+            )
+        return True
 
     def _answers(
         self,
@@ -107,7 +120,7 @@ class Table(ColumnarReader):
             confidences=figures(sheet, f"{prefix}confidence"),
             probabilities=_cells.probabilities(sheet, prefix, chain(shared.truths or (), labels)),
             costs=figures(sheet, f"{prefix}cost"),
-            setup=plugin.Setup(scores_may_be_confidences=not self.score),
+            setup=plugin.Setup(scores_may_be_confidences=not self.score and sheet.has(f"{prefix}score")),
         )
 
     def _scores(
@@ -118,7 +131,8 @@ class Table(ColumnarReader):
             try:
                 return figures(sheet, title) if (marks := _cells.marks(sheet, title)) is None else marks
             except VotesackError as error:
-                if title == self.score or not has_truths:
+                beside = (path.name.casefold().partition(".")[0] for path in file.path.parent.iterdir())
+                if title == self.score or not (has_truths or any(stem in _TRUTH_STEMS for stem in beside)):
                     raise
                 file.notes.append(f"Ignored the scores, and went by the truths: {error}.")
         elif (verdicts := first_of(sheet, [prefix + own for own in _VERDICTS], but=self.truth)) and (
@@ -152,7 +166,7 @@ def _shared(
     question, repeats = first_of(sheet, _QUESTIONS), figures(sheet, first_of(sheet, _REPEATS))
     return plugin.Entries(
         None,
-        _within_tasks(examples, inputs["task"]) if "task" in inputs else examples,
+        examples,
         [None] * len(examples),
         np.array(sheet.row_numbers),
         truths=sheet.values(truth) if truth else None,
@@ -166,19 +180,15 @@ def _texts(cells: Sequence[Any]) -> Sequence[str]:
     return [cell if isinstance(cell, str) else prompt_of(cell) for cell in cells]
 
 
-def _within_tasks(ids: Sequence[Any], tasks: Sequence[str]) -> Sequence[Any]:
-    """Where each task numbers its examples anew, the id is both."""
-    pairs = set(zip(tasks, map(str, ids), strict=True))
-    is_reused = len({example for _, example in pairs}) < len(pairs)
-    return [f"{task}/{example}" for task, example in zip(tasks, ids, strict=True)] if is_reused else ids
-
-
 def _by_member(
     entries: plugin.Entries, sheet: plugin.Sheet, file: plugin.LogFile
 ) -> Iterator[plugin.Entries]:
     """The rows of each member and each of its settings."""
     entries = replace(entries, tokens=_cells.tokens(sheet))
     by = first_of(sheet, _MEMBERS)
+    # Where each example has one row, an annotator is who gave its truth.
+    if not by and sheet.has("annotator") and entries.repeats is None:
+        by = "annotator" if len(set(map(str, entries.examples))) < len(entries.examples) else None
     members = sheet.text(by) if by else [_model_of(file)] * len(entries.examples)
     columns = {title: sheet.text(title) for title in _SETTINGS if sheet.has(title)}
     settings = {title: cells for title, cells in columns.items() if len(set(cells)) <= _MOST_VARIANTS}

@@ -3,17 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
-from votesack import plugin
+from votesack import VotesackError, plugin
 from votesack_plugins.readers._chat import tokens_of
 
 _TOKENS = (("input_tokens", "output_tokens"), ("prompt_tokens", "completion_tokens"))
+_BLANKS = ("", "na", "n/a", "nan", "null", "none")
 _MARKS = {
     **dict.fromkeys(["1", "1.0", "true", "pass", "passed", "yes"], 1.0),
     **dict.fromkeys(["0", "0.0", "false", "fail", "failed", "no"], 0.0),
-    "": np.nan,
+    **dict.fromkeys(_BLANKS, np.nan),
 }
 
 
@@ -22,7 +24,16 @@ def first_of(sheet: plugin.Sheet, titles: Iterable[str], but: str | None = None)
 
 
 def figures(sheet: plugin.Sheet, title: str | None) -> plugin.Floats | None:
-    return sheet.numbers(title, blanks=True) if title and sheet.has(title) else None
+    if not title or not sheet.has(title):
+        return None
+    with suppress(VotesackError):
+        return sheet.numbers(title, blanks=True)
+    # Programs spell a blank in many ways.
+    columns = list(sheet.cells)
+    columns[sheet.columns.place(title)] = [
+        "" if cell.casefold() in _BLANKS else cell for cell in sheet.text(title)
+    ]
+    return plugin.Sheet(sheet.columns, columns, sheet.row_numbers).numbers(title, blanks=True)
 
 
 def marks(sheet: plugin.Sheet, title: str) -> plugin.Floats | None:
@@ -49,7 +60,7 @@ def tokens(sheet: plugin.Sheet) -> plugin.Floats | None:
         )
     )
     counts = np.array([read, written, cached])
-    for row in np.flatnonzero(cached + thinking):
+    for row in np.flatnonzero((total != read + written) & (cached + thinking + total > 0)):
         counts[:, row] = tokens_of(
             read[row], written[row], cached=cached[row], thinking=thinking[row], total=total[row]
         )
