@@ -17,6 +17,7 @@ from scale import timed
 
 RELEASE = "48131b2"
 MEMBERS = 20
+RUNS = 3
 DATE = "2026-01-01T00-00-00.000000"
 
 
@@ -141,21 +142,29 @@ def unpacked_release(folder: Path) -> str | None:
     return os.pathsep.join(str(folder / part) for part in ("framework", "plugins"))
 
 
+def measured(logs: str, code: str | None = None) -> tuple[float, float]:
+    """Seconds and gigabytes. `code` is a PYTHONPATH."""
+    environment = {"PYTHONPATH": code} if code else {}
+    with tempfile.TemporaryDirectory() as out, mock.patch.dict(os.environ, environment):
+        return timed("collect", logs, "--out", out)[:2]
+
+
 def main(*, quick: bool) -> None:
     quiz = Quiz(50 if quick else 50_000)
     print(f"{MEMBERS} members × {quiz.examples:,} examples")
     with tempfile.TemporaryDirectory() as code:
         release = None if quick else unpacked_release(Path(code))
+        versions = [None, release] if release else [None]
         for title, write in LOGS.items():
-            with tempfile.TemporaryDirectory() as logs, tempfile.TemporaryDirectory() as out:
+            with tempfile.TemporaryDirectory() as logs:
                 write(Path(logs), quiz)
-                seconds, gigabytes, _ = timed("collect", logs, "--out", out)
-                line = f"{title:<26} {seconds:5.1f} s {gigabytes:5.2f} GB"
-                if release:
-                    with mock.patch.dict(os.environ, PYTHONPATH=release):
-                        old_seconds, old_gigabytes, _ = timed("collect", logs, "--out", out)
-                    line += (
-                        f"   {RELEASE}: {old_seconds:5.1f} s {old_gigabytes:5.2f} GB"
-                        f"   {old_seconds / seconds:.1f} times as fast, in {gigabytes / old_gigabytes:.0%}"
-                    )
-                print(line, flush=True)
+                # In turns, so that a slow spell of the machine falls on both.
+                runs = [[measured(logs, own) for own in versions] for _ in range(1 if quick else RUNS)]
+            (seconds, gigabytes), *released = np.median(runs, axis=0)
+            line = f"{title:<26} {seconds:5.1f} s {gigabytes:5.2f} GB"
+            for old_seconds, old_gigabytes in released:
+                line += (
+                    f"   {RELEASE}: {old_seconds:5.1f} s {old_gigabytes:5.2f} GB"
+                    f"   {old_seconds / seconds:.1f} times as fast, in {gigabytes / old_gigabytes:.0%}"
+                )
+            print(line, flush=True)

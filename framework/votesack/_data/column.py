@@ -1,7 +1,9 @@
 """A column of a frame, a mapping or a workbook. It keeps its type, and becomes text only value by value."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -38,10 +40,11 @@ class Column(Sequence[str]):
             items, types = list(map(one_value, items)), {object}
         # True, 1 and 1.0 are one key to a dict.
         keys = items if types <= {str, type(None)} else list(zip(map(type, items), items, strict=True))
-        places = {key: place for place, key in enumerate(dict.fromkeys(keys), 1)}
+        places: dict[Any, int] = defaultdict(count(1).__next__)
+        filled = np.fromiter(map(places.__getitem__, keys), dtype=np.uint32, count=len(keys))
         distinct = [None, *(places if keys is items else (item for _, item in places))]
         index = np.zeros(len(missing), dtype=np.min_scalar_type(len(distinct)))
-        index[~missing] = np.fromiter(map(places.__getitem__, keys), dtype=index.dtype, count=len(keys))
+        index[~missing] = filled
         return cls(np.array([bool(to_text(value).strip()) for value in distinct])[index], index, distinct)
 
     def take(self, rows: Ints | NDArray[np.bool_]) -> "Column":
