@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -102,11 +103,22 @@ def inspect_samples(quiz: Quiz, member: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def write_inspect(folder: Path, quiz: Quiz) -> None:
+def inspect_header(member: int) -> dict[str, Any]:
+    return {"status": "success", "eval": {"model": f"m{member}", "task": "quiz"}}
+
+
+def write_inspect_json(folder: Path, quiz: Quiz) -> None:
     for member in range(MEMBERS):
-        header = {"status": "success", "eval": {"model": f"m{member}", "task": "quiz"}}
-        log = header | {"samples": list(inspect_samples(quiz, member))}
+        log = inspect_header(member) | {"samples": list(inspect_samples(quiz, member))}
         (folder / f"m{member}.json").write_text(json.dumps(log))
+
+
+def write_inspect_archives(folder: Path, quiz: Quiz) -> None:
+    for member in range(MEMBERS):
+        with zipfile.ZipFile(folder / f"m{member}.eval", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("header.json", json.dumps(inspect_header(member)))
+            for sample in inspect_samples(quiz, member):
+                archive.writestr(f"samples/{sample['id']}_epoch_1.json", json.dumps(sample))
 
 
 def write_each(folder: Path, quiz: Quiz, suffix: str, write: Callable[[pl.DataFrame, Path], None]) -> None:
@@ -122,7 +134,8 @@ def write_long(folder: Path, quiz: Quiz) -> None:
 LOGS: dict[str, Callable[[Path, Quiz], None]] = {
     "lm-eval, multiple choice": lambda folder, quiz: write_lm_eval(folder, quiz, multiple_choice),
     "lm-eval, short answers": lambda folder, quiz: write_lm_eval(folder, quiz, short_answer),
-    "Inspect, JSON": write_inspect,
+    "Inspect, JSON": write_inspect_json,
+    "Inspect, .eval": write_inspect_archives,
     "a CSV for each member": lambda folder, quiz: write_each(folder, quiz, ".csv", pl.DataFrame.write_csv),
     "JSON Lines for each": lambda folder, quiz: write_each(folder, quiz, ".jsonl", pl.DataFrame.write_ndjson),
     "one long CSV": write_long,
