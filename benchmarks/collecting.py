@@ -155,9 +155,8 @@ def unpacked_release(folder: Path) -> str | None:
     return os.pathsep.join(str(folder / part) for part in ("framework", "plugins"))
 
 
-def measured(logs: str, code: str | None = None) -> tuple[float, float]:
-    """Seconds and gigabytes. `code` is a PYTHONPATH."""
-    environment = {"PYTHONPATH": code} if code else {}
+def measured(logs: str, environment: dict[str, str]) -> tuple[float, float]:
+    """Seconds and gigabytes."""
     with tempfile.TemporaryDirectory() as out, mock.patch.dict(os.environ, environment):
         return timed("collect", logs, "--out", out)[:2]
 
@@ -167,15 +166,17 @@ def main(*, quick: bool) -> None:
     print(f"{MEMBERS} members × {quiz.examples:,} examples")
     with tempfile.TemporaryDirectory() as code:
         release = None if quick else unpacked_release(Path(code))
-        versions = [None, release] if release else [None]
+        environments = [{}, {"PYTHONPATH": release}] if release else [{}]
         for title, write in LOGS.items():
             with tempfile.TemporaryDirectory() as logs:
                 write(Path(logs), quiz)
                 # In turns, so that a slow spell of the machine falls on both.
-                runs = [[measured(logs, own) for own in versions] for _ in range(1 if quick else RUNS)]
-            (seconds, gigabytes), *released = np.median(runs, axis=0)
+                runs = [[measured(logs, own) for own in environments] for _ in range(1 if quick else RUNS)]
+            medians = np.median(runs, axis=0)
+            seconds, gigabytes = medians[0]
             line = f"{title:<26} {seconds:5.1f} s {gigabytes:5.2f} GB"
-            for old_seconds, old_gigabytes in released:
+            if release:
+                old_seconds, old_gigabytes = medians[1]
                 line += (
                     f"   {RELEASE}: {old_seconds:5.1f} s {old_gigabytes:5.2f} GB"
                     f"   {old_seconds / seconds:.1f} times as fast, in {gigabytes / old_gigabytes:.0%}"

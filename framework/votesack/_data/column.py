@@ -40,6 +40,7 @@ class Column(Sequence[str]):
             items, types = list(map(one_value, items)), {object}
         # True, 1 and 1.0 are one key to a dict.
         keys = items if types <= {str, type(None)} else list(zip(map(type, items), items, strict=True))
+        # A key gets the next place when first looked up, so one pass does. Place 0 is for missing cells.
         places: dict[Any, int] = defaultdict(count(1).__next__)
         filled = np.fromiter(map(places.__getitem__, keys), dtype=np.uint32, count=len(keys))
         distinct = [None, *(places if keys is items else (item for _, item in places))]
