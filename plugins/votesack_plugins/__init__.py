@@ -16,6 +16,7 @@ _FOLDERS = (
     "providers",
     "constraints",
     "classifiers",
+    "connectors",
     "readers",
 )
 

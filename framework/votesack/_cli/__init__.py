@@ -17,7 +17,7 @@ from typing import Annotated
 
 import typer
 
-from votesack._cli import choosing, experiments, gathering, inspecting, serving
+from votesack._cli import choosing, experiments, gathering, inspecting, recording, serving
 from votesack._cli.commands import Command, ConfigCommand, SectionedCommand
 from votesack._cli.messages import ToStandardError, messages
 from votesack._plugin.errors import VotesackError, printable
@@ -31,6 +31,7 @@ _COMMANDS: dict[Callable[..., None], type[Command]] = {
     choosing.score: Command,
     serving.predict: Command,
     serving.evaluate: Command,
+    recording.record: Command,
     gathering.collect: Command,
     gathering.truth: Command,
     serving.pool: ConfigCommand,

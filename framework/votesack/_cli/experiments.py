@@ -119,6 +119,6 @@ def report(
     say(f"Wrote {page}" + (f", and its plots in {page.with_name(f'{page.stem}-figures')}" if figures else ""))
 
 
-def schema(config: Annotated[str, Argument(metavar="[experiment|pool]")] = "experiment") -> None:
+def schema(config: Annotated[str, Argument(metavar="[experiment|pool|models]")] = "experiment") -> None:
     """Print the JSON Schema of config files."""
     print(json_text.dumps(votesack.schema(config), indent=2))  # type: ignore[arg-type]

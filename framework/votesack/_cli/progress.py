@@ -1,6 +1,7 @@
 """Progress on standard error: a live line on a terminal, and otherwise a line every few seconds."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -23,25 +24,31 @@ def _worded(progress: Progress) -> str:
 
 
 @contextmanager
-def shown() -> Iterator[Callable[[Progress], None]]:
+def status_line() -> Iterator[Callable[[str], None]]:
     console = Console(stderr=True)
     if console.is_terminal:
-        spinner = Spinner("line", "Searching")
+        spinner = Spinner("line")
         # Refreshed by hand, since a thread for that would keep the estimate from using other cores.
         with Live(spinner, console=console, auto_refresh=False, transient=True) as line:
 
-            def show(progress: Progress) -> None:
-                spinner.update(text=_worded(progress))
+            def show(status: str) -> None:
+                spinner.update(text=status)
                 line.refresh()
 
             yield show
         return
-    due = _SECONDS_BETWEEN_LINES
+    due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
-    def print_line(progress: Progress) -> None:
+    def print_line(status: str) -> None:
         nonlocal due
-        if progress.seconds >= due:
-            due = progress.seconds + _SECONDS_BETWEEN_LINES
-            print(_worded(progress), file=sys.stderr, flush=True)
+        if time.monotonic() >= due:
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            print(status, file=sys.stderr, flush=True)
 
     yield print_line
+
+
+@contextmanager
+def shown() -> Iterator[Callable[[Progress], None]]:
+    with status_line() as show:
+        yield lambda progress: show(_worded(progress))

@@ -5,15 +5,16 @@ from typing import Any, Literal
 
 from pydantic import PydanticUserError
 
+from votesack._calling.config import ModelsConfig
 from votesack._experiments.config import Experiment
 from votesack._plugin.errors import VotesackError, quoted, suggestion
 from votesack._plugin.registry import ROLES, Installed, plugins
 from votesack._training.pools import PoolConfig
 
 
-def schema(config: Literal["experiment", "pool"] = "experiment") -> dict[str, Any]:
-    """The schema of a config for `votesack run`, or for `votesack pool`."""
-    models = {"experiment": Experiment, "pool": PoolConfig}
+def schema(config: Literal["experiment", "pool", "models"] = "experiment") -> dict[str, Any]:
+    """The schema of a config for `votesack run`, `votesack pool` or `votesack record`."""
+    models = {"experiment": Experiment, "pool": PoolConfig, "models": ModelsConfig}
     if config not in models:
         raise VotesackError(f"unknown config {quoted(config)}; {suggestion(config, models)}")
     root = models[config].model_json_schema()  # type: ignore[attr-defined]

@@ -1,10 +1,12 @@
 """Replaces only files that we wrote. Votes can be dear, so a receipt beside them holds their digests."""
 
 import hashlib
+import io
 from pathlib import Path
+from typing import IO, cast
 
 from votesack._formats.reading import reading
-from votesack._formats.writing import write_atomically
+from votesack._formats.writing import rewound, write_atomically
 from votesack._plugin.errors import VotesackError, printable
 
 
@@ -25,7 +27,9 @@ class PoolFolder:
         digests = []
         for path in (self.members, self.votes):
             with reading(path):
-                digests += [_digest(path.read_bytes())] if path.exists() else []
+                if path.exists():
+                    with path.open("rb") as stream:
+                        digests.append(_digest(stream))
             if not set(digests) <= set(ours):
                 raise VotesackError(
                     f"{printable(str(path))}: votesack did not write it, or it was edited since; "
@@ -33,13 +37,13 @@ class PoolFolder:
                 )
         return digests
 
-    def write(self, members: bytes, votes: bytes) -> None:
-        files = {self.votes: votes, self.members: members}
+    def write(self, members: bytes, votes: bytes | IO[bytes]) -> None:
+        files = {self.votes: rewound(votes), self.members: rewound(members)}
         # The old digests stay, so that a crash between these writes leaves both files replaceable.
         write_atomically(self._receipt, "\n".join([*self.check(), *map(_digest, files.values()), ""]))
         for path, content in files.items():
             write_atomically(path, content)
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _digest(content: IO[bytes]) -> str:
+    return hashlib.file_digest(cast(io.BufferedIOBase, content), "sha256").hexdigest()

@@ -26,9 +26,10 @@ from votesack._formats.numeric_cells import NotNumericError, numbers_in
 from votesack._formats.sampling import SamplingReader
 from votesack._formats.tables.table import Block, Table
 from votesack._formats.wide_form import Transcript, Truths, id_places, outcome_places
+from votesack._formats.writing import unguarded
 from votesack._plugin.errors import VotesackError, listed, quoted
 
-_MARKS = dict.fromkeys(["true", "pass", "passed", "yes"], 1.0) | dict.fromkeys(
+MARKS = dict.fromkeys(["true", "pass", "passed", "yes"], 1.0) | dict.fromkeys(
     ["false", "fail", "failed", "no"], 0.0
 )
 # The square of a score must be finite too.
@@ -96,7 +97,7 @@ class _Cells:
             self._answered[owner] += (
                 [True] * rows if place is None else [not is_no_answer(own) for own in answers]
             )
-            self.whole[owner] += answers if self._keeps_answers else ()
+            self.whole[owner] += map(unguarded, answers) if self._keeps_answers else ()
         for scores, place in zip(self._scores, self._score_places, strict=True):
             scores.append(np.full(rows, np.nan) if place is None else self._scores_in(block, place))
 
@@ -122,7 +123,7 @@ class _Cells:
     def _scores_in(self, block: Block, place: int) -> Floats:
         where = f"{self._header.source}, column {quoted(self._header.titles[place])}"
         try:
-            scores, _ = numbers_in(block.cells(place), block.row_numbers, _MARKS)
+            scores, _ = numbers_in(block.cells(place), block.row_numbers, MARKS)
         except NotNumericError as error:
             raise VotesackError(f"{where}: {error}, nor true or false") from None
         if (huge := np.abs(scores) > _LARGEST).any():

@@ -5,16 +5,19 @@ import io
 import json
 import os
 import re
+import shutil
 import stat
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 from votesack._data.types import Floats
 from votesack._plugin.errors import VotesackError, printable
 
 _FORMULA_SIGNS = ("=", "+", "-", "@")
+_GUARD = "\u200b"
 # Enough to spread the cost of a frame, without a second copy of a large table.
 _CELLS_AT_ONCE = 500_000
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -29,14 +32,24 @@ def writing(path: Path) -> Iterator[None]:
         raise VotesackError(f"{printable(str(path))}: cannot write it: {error.strerror or error}") from None
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def rewound(content: str | bytes | IO[bytes]) -> IO[bytes]:
+    if isinstance(content, str | bytes):
+        return io.BytesIO(
+            content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+        )
+    content.seek(0)
+    return content
+
+
+def write_atomically(path: Path, content: str | bytes | IO[bytes]) -> None:
     """A reader, or a crash, sees the old file or the new one, never a part."""
-    data = content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+    source = rewound(content)
     with writing(path):
         earlier = path.stat() if path.exists() else None
         if earlier and not stat.S_ISREG(earlier.st_mode):
             # A pipe or a device is written to, never replaced.
-            path.write_bytes(data)
+            with path.open("wb") as stream:
+                shutil.copyfileobj(source, stream)
             return
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -45,7 +58,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             with draft.open("wb") as stream:
                 if earlier:
                     _inherit(draft, earlier)
-                stream.write(data)
+                shutil.copyfileobj(source, stream)
                 stream.flush()
                 os.fsync(stream.fileno())
             draft.replace(target)
@@ -82,15 +95,22 @@ def storable(text: str) -> str:
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines)
 
 
+def guarded(text: str) -> str:
+    """A zero-width space stops a formula, and reading trims it."""
+    return _GUARD + text if _is_formula(text) else text
+
+
+def unguarded(cell: Any) -> Any:
+    """For a cell that is read whole, and so is not trimmed."""
+    return cell.removeprefix(_GUARD) if isinstance(cell, str) else cell
+
+
 def lossless_csv(columns: Mapping[str, list[str] | Floats]) -> bytes:
-    """For numbers, and trimmed `storable` text. A zero-width space stops a formula, and reading trims it."""
+    """For numbers, and trimmed `storable` text."""
     import polars as pl
 
     def inert(cells: Iterable[str]) -> list[str | None]:
-        return [
-            (f"\u200b{cell}" if cell[0] in _FORMULA_SIGNS and _is_formula(cell) else cell) if cell else None
-            for cell in cells
-        ]
+        return [(guarded(cell) if cell[0] in _FORMULA_SIGNS else cell) if cell else None for cell in cells]
 
     def series(title: str | None, cells: list[str] | Floats) -> pl.Series:
         if isinstance(cells, list):

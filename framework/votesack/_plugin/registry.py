@@ -27,6 +27,7 @@ ROLES = (
     "constraint",
     "reader",
     "featurizer",
+    "connector",
 )
 
 hookimpl = pluggy.HookimplMarker("votesack")

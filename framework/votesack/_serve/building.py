@@ -12,6 +12,7 @@ from votesack._interfaces.metric import Metric
 from votesack._interfaces.objective import Scorer
 from votesack._interfaces.rule import Rule
 from votesack._serve.calibration import Calibration, fit_calibration
+from votesack._serve.call_setup import setups_in
 from votesack._serve.checking import without_stand_in, without_truths
 from votesack._serve.drift import baseline_of
 from votesack._serve.ensemble import Ensemble
@@ -78,8 +79,9 @@ def with_estimate(ensemble: Ensemble, estimate: Interval) -> Ensemble:
 
 
 def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
-    reads_details = ensemble._service.policy.reads_details
-    return ensemble._with(forms=recorded_forms(pool, ensemble.members, reads_details=reads_details))
+    """With what its members' answers were like, and how they were called."""
+    forms = recorded_forms(pool, ensemble.members, reads_details=ensemble._service.policy.reads_details)
+    return ensemble._with(forms=forms, recorded_with=setups_in(pool, ensemble.members))
 
 
 def with_baseline(ensemble: Ensemble, pool: Pool, metric: Metric) -> Ensemble:

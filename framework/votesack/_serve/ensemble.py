@@ -29,6 +29,7 @@ from votesack._plugin.errors import VotesackError
 from votesack._plugin.registry import registry
 from votesack._serve.batches import Asking
 from votesack._serve.calibration import Calibration
+from votesack._serve.call_setup import CallSetup
 from votesack._serve.checking import Evaluation, check, parts_of, without_stand_in
 from votesack._serve.evaluate import evaluate
 from votesack._serve.forms import Form
@@ -70,6 +71,8 @@ class Ensemble(Config):
     expected: Baseline | None = Field(default=None, repr=False)
     forms: dict[str, Form] | None = Field(default=None, repr=False)
     """By member: what its recorded answers were like. A reply in another form is not trusted."""
+    recorded_with: dict[str, CallSetup] | None = Field(default=None, repr=False)
+    """By member: how `record` called it, for `connect` to compare with."""
 
     @model_serializer(mode="wrap")
     def _without_unused_parts(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:

@@ -11,9 +11,11 @@ from votesack._data.inputs import InputColumn, Inputs
 from votesack._data.loose import loose_form
 from votesack._data.scores import Scores
 from votesack._data.sheet import Sheet
+from votesack._data.tokens import Tokens
 from votesack._data.types import Floats, Ints, Members
 from votesack._interfaces.capabilities import BatchScoring, Bounding, Counting, Screening
 from votesack._interfaces.classifier import Classifier
+from votesack._interfaces.connector import CallError, Client, Connector, Reply, Request
 from votesack._interfaces.constraint import Constraint, Restriction
 from votesack._interfaces.featurizer import Features, Featurizer, SparseFeatures
 from votesack._interfaces.metric import Metric, Outcomes
@@ -41,9 +43,12 @@ __all__ = [
     "BatchScoring",
     "Bounding",
     "Budget",
+    "CallError",
     "Candidate",
     "Classifier",
+    "Client",
     "Config",
+    "Connector",
     "Constraint",
     "Counting",
     "DeclinedError",
@@ -71,6 +76,8 @@ __all__ = [
     "Provider",
     "Proving",
     "Reader",
+    "Reply",
+    "Request",
     "Restriction",
     "Rule",
     "Scorer",
@@ -85,6 +92,7 @@ __all__ = [
     "SparseVotes",
     "Stop",
     "Tables",
+    "Tokens",
     "Verdict",
     "Verdicts",
     "Vote",

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import votesack
 from votesack import plugin
-from votesack_plugins.readers._chat import category_of
+from votesack_plugins._chat import category_of
 from votesack_plugins.readers._picking import pick
 
 _FLAT_MARKS = ("annotator", "annotation_id")

@@ -5,13 +5,12 @@ from typing import Any, Literal
 
 import votesack
 from votesack import plugin
-from votesack_plugins.readers._chat import (
+from votesack_plugins._chat import (
     SUMMED_LOG_PROBABILITIES,
-    Tokens,
     log_probability,
     prompt_of,
     text_of,
-    tokens_of,
+    tokens_in,
 )
 
 
@@ -46,7 +45,7 @@ class OpenAIBatch(plugin.Reader):
                 settings = {"temperature": variant[0], "reasoning_effort": variant[1]}
                 settings |= {"folder": file.path.absolute().parent.name, "file": file.stem}
                 setups[variant] = plugin.Setup(settings, confidence=SUMMED_LOG_PROBABILITIES)
-            tokens = _tokens((body or {}).get("usage") or {})
+            tokens = tokens_in((body or {}).get("usage") or {})
             yield plugin.Entry(
                 (about.get("model") or file.stem) if about else None,
                 record["custom_id"],
@@ -84,14 +83,3 @@ def _answer(body: dict[str, Any]) -> votesack.Answer:
     choice = body["choices"][0]
     message = choice.get("message") or choice
     return votesack.Answer(text_of(message) or message.get("tool_calls") or None, log_probability(choice))
-
-
-def _tokens(usage: dict[str, Any]) -> Tokens:
-    read, written = ("input", "output") if "input_tokens" in usage else ("prompt", "completion")
-    return tokens_of(
-        usage.get(f"{read}_tokens") or 0,
-        usage.get(f"{written}_tokens") or 0,
-        cached=(usage.get(f"{read}_tokens_details") or {}).get("cached_tokens") or 0,
-        thinking=(usage.get(f"{written}_tokens_details") or {}).get("reasoning_tokens") or 0,
-        total=usage.get("total_tokens") or 0,
-    )

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import votesack
 from votesack import plugin
-from votesack_plugins.readers._chat import SUMMED_LOG_PROBABILITIES, Tokens, category_of, prompt_of, tokens_of
+from votesack_plugins._chat import SUMMED_LOG_PROBABILITIES, category_of, prompt_of, tokens_of
 
 _NAMING_THE_ANSWER = ("equals", "contains", "icontains", "starts-with")
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -144,11 +144,11 @@ def _legend(provider: str, members: list[tuple[str, plugin.Setup]]) -> str:
     return f"{provider!r} is several members: {'; '.join(described)}. A provider's `label` names it."
 
 
-def _tokens(usage: dict[str, Any]) -> Tokens:
+def _tokens(usage: dict[str, Any]) -> plugin.Tokens:
     """The field `cached` is about promptfoo's own cache, not the provider's."""
     details = usage.get("completionDetails") or {}
     if not (usage.get("prompt") or usage.get("completion")):
-        return Tokens(0, 0, 0)
+        return plugin.Tokens(0, 0, 0)
     return tokens_of(
         usage.get("prompt") or 0,
         usage.get("completion") or 0,

@@ -10,6 +10,7 @@ import numpy as np
 
 from votesack._data import limits
 from votesack._data.sheet import Sheet
+from votesack._data.tokens import Tokens, bill
 from votesack._data.types import Floats
 from votesack._formats.logs.joining import Member
 from votesack._formats.logs.ledger import TOKENS
@@ -75,8 +76,8 @@ class Prices:
         for unit, tokens_in_unit in _TOKENS_IN_UNIT.items():
             reading, writing, rereading = (f"{side}_per_{unit}" for side in _SIDES)
             if given.keys() - {rereading} == {reading, writing}:
-                bill = _bill(member, given[reading], given[writing], given.get(rereading, given[reading]))
-                if costs := Costs.of(bill / tokens_in_unit):
+                prices = Tokens(given[reading], given[writing], given.get(rereading, given[reading]))
+                if costs := Costs.of(_bills(member, prices) / tokens_in_unit):
                     return costs
                 raise self._sheet.mistake(
                     self._title, row, "is priced by token, but its log counts none; give `cost` for a call"
@@ -85,10 +86,9 @@ class Prices:
         raise self._sheet.mistake(self._title, row, f"{problem}; {_HINT}")
 
 
-def _bill(member: Member, input_price: float, output_price: float, cached_price: float) -> Floats:
+def _bills(member: Member, prices: Tokens) -> Floats:
     read, written, cached = (member.figures.get(name, np.full(len(member.rows), np.nan)) for name in TOKENS)
-    cached = np.minimum(np.nan_to_num(cached), read)
-    return np.asarray((read - cached) * input_price + cached * cached_price + written * output_price)
+    return bill(read, written, np.minimum(np.nan_to_num(cached), read), prices)
 
 
 def _amounts(sheet: Sheet, title: str) -> list[float]:

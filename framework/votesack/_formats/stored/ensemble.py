@@ -125,11 +125,20 @@ class _Baseline3(_Baseline2):
     inputs: dict[str, _Mix3] | None = None
 
 
+class _CallSetup3(Config):
+    model: str
+    prompt: str
+    parameters: str
+    labels: str
+    is_timed: bool
+
+
 class _Ensemble3(_Ensemble2):
     format_version: Literal[3]  # type: ignore[assignment]
     expected: _Baseline3 | None = None
     promise: _Promise3 | None = None
     forms: dict[str, _Form3]
+    recorded_with: dict[str, _CallSetup3] | None = None
 
 
 _FORMATS: dict[object, type[_Ensemble1]] = {1: _Ensemble1, 2: _Ensemble2, 3: _Ensemble3}

@@ -1,6 +1,6 @@
 """A table that comes column by column, with its types."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import compress
 from typing import Any
 
@@ -73,7 +73,7 @@ class ColumnTable(Table):
         columns: Sequence[Any],
         first_row: int = 1,
         row_numbers: Sequence[int] = (),
-        whole: Collection[str] = (),
+        whole: Container[str] = (),
     ) -> None:
         """`whole` is as in `Expected`."""
         self.header, self.given, self._whole = header, columns, whole

@@ -1,7 +1,7 @@
 """A table that streams by as rows of text."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from typing import TypeAlias
 
@@ -18,6 +18,8 @@ Row: TypeAlias = tuple[int, Sequence[str]]
 """A row's number as its author sees it, and its cells."""
 
 _CELLS_AT_ONCE = 200_000
+# Cells may be long replies, which most readers only look at.
+_CHARACTERS_AT_ONCE = 4_000_000
 
 
 class _RowBlock(Block):
@@ -39,8 +41,15 @@ class RowTable(Table):
         self.header, self._raw_rows = header, rows
 
     def blocks(self, *, keep_empty: bool = False) -> Iterator[Block]:
-        rows = self._rows(keep_empty)
-        while block := list(islice(rows, max(1, _CELLS_AT_ONCE // len(self.header.titles)))):
+        most_rows = max(1, _CELLS_AT_ONCE // len(self.header.titles))
+        block, characters = [], 0
+        for row in self._rows(keep_empty):
+            block.append(row)
+            characters += len("".join(row[1]))
+            if len(block) == most_rows or characters > _CHARACTERS_AT_ONCE:
+                yield _RowBlock(block)
+                block, characters = [], 0
+        if block:
             yield _RowBlock(block)
 
     def _rows(self, keep_empty: bool) -> Iterator[Row]:

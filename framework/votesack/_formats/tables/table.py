@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -16,7 +16,7 @@ from votesack._plugin.errors import VotesackError
 
 HEADER_WITHIN = 100
 # Files that were joined repeat their header. Without one of these titles, the row might be real answers.
-_KEYS = ("truth", "truth_x", "task", "cost", "accuracy")
+_KEYS = ("truth", "truth_x", "task", "cost", "accuracy", "prompt")
 
 
 class Frame(Protocol):
@@ -39,7 +39,7 @@ class Expected:
     """Folded titles. The header is the early row that has the most of them."""
     limit: limits.Limit
     counts_cells: bool = True
-    whole: Collection[str] = ()
+    whole: Container[str] = ()
     """The titles, as `words`, of the columns whose cells may be lists or objects."""
 
     def matches(self, row: Sequence[str]) -> int:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import votesack
 from votesack import plugin
-from votesack_plugins.readers._chat import (
+from votesack_plugins._chat import (
     SUMMED_LOG_PROBABILITIES,
     category_of,
     log_probability,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from votesack import plugin
-from votesack_plugins.readers._chat import tokens_of
+from votesack_plugins._chat import tokens_of
 
 Usage: TypeAlias = tuple[float, float, float, float]
 """The logged cost, and the tokens that were read, written, and read from the cache. NaN is unknown."""

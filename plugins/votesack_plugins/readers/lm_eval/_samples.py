@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from votesack import plugin
-from votesack_plugins.readers._chat import category_of, prompt_of
+from votesack_plugins._chat import category_of, prompt_of
 
 _LONGEST_LIST = 100_000
 

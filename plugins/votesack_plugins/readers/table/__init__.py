@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from votesack import VotesackError, plugin
-from votesack_plugins.readers._chat import prompt_of
+from votesack_plugins._chat import prompt_of
 from votesack_plugins.readers._columnar import ColumnarReader
 from votesack_plugins.readers.table import _cells
 from votesack_plugins.readers.table._cells import figures, first_of

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from votesack import VotesackError, plugin
-from votesack_plugins.readers._chat import tokens_of
+from votesack_plugins._chat import tokens_of
 
 _TOKENS = (("input_tokens", "output_tokens"), ("prompt_tokens", "completion_tokens"))
 _BLANKS = ("", "na", "n/a", "nan", "null", "none")

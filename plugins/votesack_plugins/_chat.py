@@ -1,9 +1,11 @@
-"""What the logs of all tools hold alike: messages, log probabilities, and counts of tokens."""
+"""What logs and live replies hold alike: messages, log probabilities, and counts of tokens."""
 
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+from votesack.plugin import Tokens
 
 SUMMED_LOG_PROBABILITIES = "the sum of its tokens' log probabilities"
 
@@ -43,12 +45,17 @@ def log_probability(choice: Mapping[str, Any]) -> float | None:
     return sum(token["logprob"] for token in tokens) if tokens else None
 
 
-class Tokens(NamedTuple):
-    read: float
-    """With the cached ones."""
-    written: float
-    """With those of thinking."""
-    cached: float
+def tokens_in(usage: Mapping[str, Any]) -> Tokens:
+    """From the `usage` of OpenAI's chat completions, or of its responses."""
+    read, written = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
+    cached = (usage.get(f"{read}_tokens_details") or {}).get("cached_tokens")
+    return tokens_of(
+        usage.get(f"{read}_tokens") or 0,
+        usage.get(f"{written}_tokens") or 0,
+        cached=cached or usage.get("prompt_cache_hit_tokens") or 0,
+        thinking=(usage.get(f"{written}_tokens_details") or {}).get("reasoning_tokens") or 0,
+        total=usage.get("total_tokens") or 0,
+    )
 
 
 def tokens_of(

@@ -1,0 +1,76 @@
+"""An answer in the one form in which it is recorded, served and logged; and a judge's verdict as a score."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from votesack._calling.rows import as_text
+from votesack._data.answer import Answer, is_no_answer
+from votesack._data.labels import LabelCodes
+from votesack._formats.scored_form import MARKS
+from votesack._formats.writing import storable
+from votesack._serve.replies import answer_of, whole_answer_of
+
+_MARKS = MARKS | {"correct": 1.0, "incorrect": 0.0}
+_VERDICT = rf"(?<![\w.-])(-?\d+(?:\.\d+)?|{'|'.join(_MARKS)})(?!\w|[.,-]\d)"
+_OUT_OF = re.compile(r"(?<=\d)\s*(?:/|out of)\s*\d+", re.I)
+_ANNOUNCED = re.compile(
+    rf"(?:\[\[|\b(?:score|rating|grade|verdict)[*\"']*\s*(?:is|of|:|=)[\s*\"':]*){_VERDICT}", re.I
+)
+_ALONE_ON_A_LINE = re.compile(rf"[^\w\n-]*{_VERDICT}[^\w\n]*", re.I)
+_OPENING_MARK = re.compile(rf"\W*({'|'.join(_MARKS)})[*\"']*[.,:;!]", re.I)
+
+
+def vote_of(name: str, answer: Answer, labels: Sequence[str] | None) -> Answer:
+    """With its label as a table will give it back. An answer that is none of the `labels` is none at all."""
+    declared = bool(labels)
+    checked = answer_of(name, answer, LabelCodes(labels or (), serving=True, loose=declared, closed=declared))
+    if checked.label is None:
+        return Answer()
+    chances = {storable(label): chance for label, chance in (checked.probabilities or {}).items() if label}
+    if labels and len(chances) == len(labels) and (total := sum(chances.values())):
+        # What is left could belong to no other label.
+        chances = {label: chance / total for label, chance in chances.items()}
+    return Answer(storable(checked.label), checked.confidence, chances or None)
+
+
+def whole_of(name: str, answer: Answer, labels: Sequence[str] | None) -> Answer:
+    """For a judge to score. Scores go with confidences, so the highest probability stands in for one."""
+    if labels or answer.probabilities:
+        answer = vote_of(name, answer, labels)
+    if is_no_answer(answer.label):
+        return Answer()
+    confidence = whole_answer_of(name, answer)[0].confidence
+    if confidence is None and answer.probabilities:
+        confidence = max(answer.probabilities.values())
+    return Answer(answer.label, confidence)
+
+
+def cells_of(name: str, answer: Answer) -> dict[str, Any]:
+    """The member's columns of a wide table, without those that would be blank."""
+    cells = {
+        name: None if answer.label is None else as_text(answer.label),
+        f"{name}_confidence": answer.confidence,
+        **{f"{name}_p_{label}": chance for label, chance in (answer.probabilities or {}).items()},
+        f"{name}_cost": answer.cost,
+    }
+    return {title: cell for title, cell in cells.items() if cell is not None}
+
+
+def score_of(verdict: Any) -> float | None:
+    """A number or a mark. In prose it must be announced, as by "Score:", or open or close the reply."""
+    if isinstance(verdict, int | float):
+        return float(verdict) if math.isfinite(verdict) else None
+    text = _OUT_OF.sub("", as_text(verdict).strip())
+    lines = text.split("\n")
+    alone = filter(None, map(_ALONE_ON_A_LINE.fullmatch, (lines[-1], lines[0])))
+    opening = _OPENING_MARK.match(text)
+    found = [
+        *reversed(_ANNOUNCED.findall(text)),
+        *(own[1] for own in alone),
+        *(opening.groups() if opening else ()),
+    ]
+    if not found:
+        return None
+    return _MARKS[mark] if (mark := found[0].lower()) in _MARKS else float(found[0])

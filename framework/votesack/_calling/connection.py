@@ -1,0 +1,126 @@
+"""A saved ensemble that calls its members itself."""
+
+import asyncio
+import logging
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from votesack._calling.background import BackgroundLoop
+from votesack._calling.config import read_models
+from votesack._calling.dataset import checked_prompt
+from votesack._calling.decision_log import DecisionLog
+from votesack._calling.member import Member
+from votesack._calling.rows import PROMPT, Row, plain, usual_title
+from votesack._calling.serving import LiveEnsemble
+from votesack._formats.documents import ConfigSource
+from votesack._plugin.errors import VotesackError, listed, quoted
+from votesack._serve.ensemble import Ensemble, OnError
+from votesack._serve.loading import load
+from votesack._serve.replies import is_forgiving
+from votesack._serve.service import Decision
+
+_log = logging.getLogger("votesack")
+
+
+class Connection:
+    """An ensemble with its members at hand. Get one from `connect`, and share it among threads and tasks.
+
+    It closes at the end of a `with` block, or when it is no longer used.
+    """
+
+    ensemble: Ensemble
+
+    def __init__(self, ensemble: Ensemble, live: LiveEnsemble, loop: BackgroundLoop) -> None:
+        self.ensemble = ensemble
+        self._live = live
+        self._loop = loop
+        weakref.finalize(self, loop.close)
+
+    def decide(self, prompt: str | Mapping[str, Any], *, inputs: Mapping[str, Any] | None = None) -> Decision:
+        """Call the members that are needed for one example.
+
+        Args:
+            prompt: The text, or the whole row.
+            inputs: Its other columns: for the ensemble's inputs, the template, the functions and the log.
+        """
+        return self._loop.run(partial(self._live.decide, _row_of(prompt, inputs)))
+
+    async def adecide(
+        self, prompt: str | Mapping[str, Any], *, inputs: Mapping[str, Any] | None = None
+    ) -> Decision:
+        """`decide`, to be awaited. Cancelling it cancels the calls that are under way."""
+        return await asyncio.wrap_future(
+            self._loop.submit(partial(self._live.decide, _row_of(prompt, inputs)))
+        )
+
+    def close(self) -> None:
+        """Cancel what is under way, and close the connections to the servers."""
+        self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(
+    ensemble: str | os.PathLike[str] | Ensemble,
+    config: ConfigSource,
+    *,
+    log: str | os.PathLike[str] | None = None,
+    log_prompts: bool = False,
+    on_error: OnError = "abstain",
+    overrides: Iterable[str] = (),
+) -> Connection:
+    """Serve an ensemble through the config that `record` used. It warns if a member is called otherwise now.
+
+    Args:
+        ensemble: A saved one, or a result's.
+        config: How each member is called. It may name code to run.
+        log: A file of JSON Lines to add each decision to. `evaluate` reads it.
+        log_prompts: Log the prompt even if the ensemble does not read it.
+        on_error: By default a member whose call fails is passed over. With "raise", the decision fails.
+        overrides: Changes to the config, such as "members.small.timeout=5".
+    """
+    is_forgiving(on_error)
+    if not isinstance(ensemble, Ensemble | str | os.PathLike):
+        raise VotesackError(
+            f"ensemble: should be a path or a result's `ensemble`, not a {type(ensemble).__name__}"
+        )
+    if log_prompts and log is None:
+        raise VotesackError("log_prompts: it needs a `log`")
+    loaded = ensemble if isinstance(ensemble, Ensemble) else load(ensemble)
+    if loaded._service.takes_points:
+        raise VotesackError("ensemble: it decides on points, and connectors give labels or text")
+    models, folder = read_models(config, overrides)
+    if absent := [name for name in loaded.members if name not in models.members]:
+        raise VotesackError(
+            f"the config lacks the ensemble's {listed(absent)}; it has {listed(models.members)}"
+        )
+    if not loaded.recorded_with:
+        _log.info("The ensemble does not say how its members were recorded, so the config is not checked.")
+    members = [Member.named(name, models, folder) for name in loaded.members]
+    decisions = None if log is None else DecisionLog(Path(log), loaded, keeps_prompts=log_prompts)
+    live = LiveEnsemble(loaded, members, on_error, decisions)
+    return Connection(loaded, live, BackgroundLoop(member.client for member in members))
+
+
+def _row_of(prompt: Any, inputs: Any) -> Row:
+    """As `record` makes it of a table's row."""
+    given = prompt if hasattr(prompt, "keys") else {PROMPT: prompt}
+    if inputs is not None and not hasattr(inputs, "keys"):
+        raise VotesackError(f"inputs: should be a mapping from names to values, not {quoted(inputs)}")
+    row = Row()
+    for source in ({} if inputs is None else inputs, given):
+        for title in map(str, source.keys()):
+            try:
+                value = plain(source[title])
+                row[usual_title(title)] = checked_prompt(value) if usual_title(title) == PROMPT else value
+            except TypeError as error:
+                raise VotesackError(f"{quoted(title)}: {error}") from None
+    return row

@@ -1,0 +1,168 @@
+"""From a config and a table of prompts to a pool."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from numbers import Real
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from votesack._api.reading import read_pool
+from votesack._calling.asking import Asker
+from votesack._calling.background import BackgroundLoop
+from votesack._calling.cache import open_cache
+from votesack._calling.config import JUDGED, ModelsConfig, read_models
+from votesack._calling.dataset import Dataset
+from votesack._calling.member import Member
+from votesack._calling.purse import Purse
+from votesack._calling.report import RecordingProgress, notes_on, progress_of
+from votesack._calling.results import Results, mixed_units
+from votesack._calling.rows import PROMPT, TRUTH, Template
+from votesack._calling.scheduler import Scheduler
+from votesack._calling.spool import Spool
+from votesack._calling.tables import carried_inputs, members_table, refuse_clashes, votes_rows, write_rows
+from votesack._data.pool import Pool
+from votesack._formats.documents import ConfigSource
+from votesack._formats.receipts import PoolFolder
+from votesack._formats.tables.table import TableSource
+from votesack._formats.writing import writing
+from votesack._plugin.errors import VotesackError, quoted
+
+_log = logging.getLogger("votesack")
+
+
+def record(
+    config: ConfigSource,
+    data: TableSource,
+    out: str | os.PathLike[str],
+    *,
+    max_spend: float | None = None,
+    overrides: Iterable[str] = (),
+    progress: Callable[[RecordingProgress], None] | None = None,
+) -> Pool:
+    """Ask each member about each row, and write members.csv and votes.csv. Only what is new is paid for.
+
+    A row on which a call failed is left out, and tried again next time. The pool's `notes` say so.
+
+    Args:
+        config: How each member is called. It may name code to run.
+        data: A table with `prompt`, and perhaps `id`, `truth` and other columns, which the votes carry.
+        out: A folder for the two tables, and for the cache of calls.
+        max_spend: The most that this run may spend, in the prices' unit. With 0, only the cache is used.
+        overrides: Changes to the config, such as "members.small.concurrency=32".
+        progress: Called several times a second.
+    """
+    with recording(config, data, out, max_spend, overrides, progress) as done:
+        results = done.results
+        lacks_truths = bool(results.without_truth) and not results.is_scored
+        pool = read_pool(done.folder.members, done.folder.votes, infer_truth=lacks_truths)
+        return replace(
+            pool, _notes=(*done.notes, *pool._notes), _carried=carried_inputs(done.dataset, results)
+        )
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A run whose tables are written. Unlike a pool, it holds no answer in memory."""
+
+    folder: PoolFolder
+    dataset: Dataset
+    results: Results
+    progress: RecordingProgress
+    notes: list[str]
+
+
+@contextmanager
+def recording(
+    source: ConfigSource,
+    data: TableSource,
+    out: str | os.PathLike[str],
+    max_spend: float | None,
+    overrides: Iterable[str],
+    show: Callable[[RecordingProgress], None] | None,
+) -> Iterator[Recording]:
+    """All that can be checked is, before the first call. The folder is ours until the context ends."""
+    if max_spend is not None and not (isinstance(max_spend, Real) and 0 <= max_spend < math.inf):
+        raise VotesackError(f"max_spend: should be 0 or more, not {quoted(max_spend)}")
+    config, config_folder = read_models(source, overrides)
+    path, folder = Path(out), PoolFolder(Path(out))
+    if isinstance(data, str | os.PathLike) and folder.holds(Path(data)):
+        raise VotesackError(f"out: the pool would overwrite its own data, {quoted(str(data))}")
+    folder.check()
+    with TemporaryFile() as rows:
+        dataset = Dataset(data, Spool(rows), _needed_columns(config), None if config.judge else config.labels)
+        refuse_clashes(list(config.members), dataset.titles, dataset.source)
+        members = [Member.named(name, config, config_folder) for name in config.members]
+        judge = Member.judging(config, config_folder, has_truth=TRUTH in dataset.titles)
+        _refuse_unknown_prices(members, judge, max_spend)
+        with writing(path):
+            path.mkdir(parents=True, exist_ok=True)
+        # Beside the pool, since the usual temporary folder may be held in memory.
+        with open_cache(path) as cache, TemporaryFile(dir=path) as answers, TemporaryFile(dir=path) as votes:
+            everyone = [*members, judge] if judge else members
+            purse = Purse(max_spend, everyone)
+            asker = Asker(everyone, cache, purse, whole=judge is not None)
+            results = Results(members, Spool(answers), is_scored=judge is not None)
+            scheduler = Scheduler(dataset, members, judge, asker, purse, results)
+            progress = _run(scheduler, everyone, lambda: progress_of(dataset, scheduler, asker, purse), show)
+            faults, remarks = notes_on(dataset, scheduler, asker, purse, results)
+            if not results.rows.count:
+                raise VotesackError("\n".join(["no row is complete, so no tables were written.", *faults]))
+            members_file = members_table(results)
+            write_rows(votes, votes_rows(dataset, results))
+            folder.write(members_file, votes)
+            for fault in faults:
+                _log.warning("%s", fault)
+            yield Recording(folder, dataset, results, progress, [*faults, *remarks])
+
+
+def _run(
+    scheduler: Scheduler,
+    everyone: Sequence[Member],
+    progress: Callable[[], RecordingProgress],
+    show: Callable[[RecordingProgress], None] | None,
+) -> RecordingProgress:
+    def tick() -> None:
+        if show:
+            show(progress())
+
+    try:
+        with closing(BackgroundLoop(member.client for member in everyone)) as loop:
+            loop.run(scheduler.run, tick)
+    except KeyboardInterrupt:
+        _log.warning(
+            "Interrupted at %s. The answers are kept: run it again to go on, or with `max_spend=0` to write "
+            "the complete rows.",
+            progress(),
+        )
+        raise
+    tick()
+    return progress()
+
+
+def _needed_columns(config: ModelsConfig) -> list[str]:
+    """Functions and the usual judge take `prompt`, unless the config's template does without it."""
+    usual = Template(config.template).columns
+    needed = [PROMPT] if PROMPT in usual else []
+    for connector in config.members.values():
+        if connector.chats:
+            needed += Template(connector.template).columns if connector.template else usual
+    if config.judge and config.judge.chats:
+        needed += [name for name in Template(config.judge.template or "{prompt}").columns if name != JUDGED]
+    return list({name.casefold(): name for name in needed}.values())
+
+
+def _refuse_unknown_prices(members: Sequence[Member], judge: Member | None, max_spend: float | None) -> None:
+    priced = [member for member in members if member.has_price]
+    for member in (*members, judge):
+        if member and member.connector.chats and not member.has_price:
+            if priced and not member.is_judge:
+                raise mixed_units(priced=priced[0], timed=member)
+            if max_spend:
+                raise VotesackError(
+                    f"max_spend: {member.title} has no price, so its calls cannot be counted; give it "
+                    "`input_per_million` and `output_per_million`, or a `cost`, which may be 0"
+                )

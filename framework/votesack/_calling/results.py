@@ -1,0 +1,171 @@
+"""The complete rows of a recording, and each member's figures on them."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from votesack._calling.answers import cells_of, score_of
+from votesack._calling.asking import Call, Outcome
+from votesack._calling.member import Cost, Member
+from votesack._calling.rows import TRUTH, Row, as_text
+from votesack._calling.spool import Spool
+from votesack._data import limits
+from votesack._data.labels import label_of
+from votesack._formats.writing import storable
+from votesack._plugin.errors import VotesackError, quoted
+
+_log = logging.getLogger("votesack")
+
+
+@dataclass
+class Mean:
+    total: float = 0.0
+    count: int = 0
+
+    def add(self, value: float | None) -> None:
+        if value is not None:
+            self.total += value
+            self.count += 1
+
+    @property
+    def value(self) -> float | None:
+        return self.total / self.count if self.count else None
+
+
+@dataclass
+class Tally:
+    """One member's record."""
+
+    titles: set[str] = field(default_factory=set)
+    """Those of its columns that have any cell."""
+    cost: Mean = field(default_factory=Mean)
+    quality: Mean = field(default_factory=Mean)
+    """Its accuracy on the rows that have a truth, or its mean score."""
+    unknown_costs: int = 0
+    blanks: int = 0
+    bare_labels: int = 0
+    flaws: Counter[str] = field(default_factory=Counter)
+    stray: str | None = None
+    """One of its answers that was none of the labels, quoted."""
+
+
+class Results:
+    """
+    Attributes:
+        are_marks: Whether every score is 0 or 1.
+        unread_verdict: One of the `unread_verdicts` in which no score was found, quoted.
+    """
+
+    def __init__(self, members: Sequence[Member], spool: Spool, *, is_scored: bool) -> None:
+        self.rows = spool
+        self.tallies = {member: Tally() for member in members}
+        self.is_scored = is_scored
+        self.are_marks = True
+        self.without_truth = 0
+        self.unread_verdicts = 0
+        self.unread_verdict = ""
+        self._priced = next((member for member in members if member.has_price), None)
+        self._timed: Member | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        return self._timed is not None
+
+    def check_unit(self, member: Member, cost: Cost) -> None:
+        if cost.is_time:
+            self._timed = self._timed or member
+        else:
+            self._priced = self._priced or member
+        if self._priced and self._timed:
+            raise mixed_units(priced=self._priced, timed=self._timed)
+
+    def add(self, number: int, row: Row, outcomes: Iterable[tuple[Call, Outcome, Outcome | None]]) -> None:
+        """With each member's outcome comes the judge's, if it was asked."""
+        truth = storable(label_of(as_text(row.get(TRUTH))))
+        self.without_truth += not truth
+        cells: dict[str, Any] = {}
+        for call, outcome, verdict in outcomes:
+            member, tally = call.member, self.tallies[call.member]
+            own = self._answer_cells(call, outcome)
+            if verdict and (score := self._score(verdict)) is not None:
+                own[f"{member.name}_score"] = score
+                tally.quality.add(score)
+            elif truth and not self.is_scored:
+                tally.quality.add(outcome.answer.label == truth)
+            tally.titles.update(own)
+            limits.CLOSED_LABELS.check(len(tally.titles) - _OTHER_COLUMNS, f"the member {member.title}")
+            cells |= own
+        self.rows.put(number, cells)
+
+    def notes(self) -> Iterator[str]:
+        for member, tally in self.tallies.items():
+            yield from _notes_on(member, tally, self.rows.count)
+        if self.unread_verdicts:
+            yield (
+                f"{self.unread_verdicts:,} of the judge's replies hold no clear score, such as "
+                f"{self.unread_verdict}. Those scores are blank."
+            )
+
+    def _answer_cells(self, call: Call, outcome: Outcome) -> dict[str, Any]:
+        member, tally, (reply, answer, cost) = call.member, self.tallies[call.member], outcome
+        self.check_unit(member, cost)
+        tally.cost.add(cost.amount)
+        if cost.amount is None:
+            tally.unknown_costs += 1
+            if tally.unknown_costs == 1 and not tally.cost.count:
+                _log.warning("The first reply of %s counts no tokens, so its cost is unknown.", member.title)
+        if answer.label is None:
+            tally.blanks += 1
+            if member.labels and tally.stray is None:
+                given = as_text(member.client.answer(call.request, reply).label).strip()
+                tally.stray = quoted(given) if given else None
+        elif member.labels and member.connector.chats:
+            tally.bare_labels += answer.probabilities is None and answer.confidence is None
+        # A label is whole even if the words after it were cut off.
+        if reply.flaw and not (member.labels and answer.label):
+            tally.flaws[reply.flaw] += 1
+        is_usual = reply.cost is None and member.connector.cost is not None
+        return cells_of(member.name, replace(answer, cost=None if is_usual else cost.amount))
+
+    def _score(self, verdict: Outcome) -> float | None:
+        """A cut-off verdict counts if its score got out."""
+        if (score := score_of(verdict.answer.label)) is None:
+            self.unread_verdicts += 1
+            self.unread_verdict = self.unread_verdict or quoted(verdict.answer.label)
+        self.are_marks &= score in (None, 0, 1)
+        return score
+
+
+# The answer, its confidence and its cost.
+_OTHER_COLUMNS = 3
+
+
+def mixed_units(*, priced: Member, timed: Member) -> VotesackError:
+    return VotesackError(
+        f"costs would be in two units: {priced.title} has a price, but {timed.title} has none, so that its "
+        f"cost is its time. Give {timed.title} a `cost` for each call, or a `cost_per_second`"
+    )
+
+
+def _notes_on(member: Member, tally: Tally, rows: int) -> Iterator[str]:
+    flaws = " and ".join(
+        f"{count:,} {'was' if count == 1 else 'were'} {flaw}" for flaw, count in tally.flaws.items()
+    )
+    if tally.blanks:
+        example = f", as in {tally.stray}" if tally.stray else ""
+        what = "none of the labels" if member.labels else "no answer"
+        yield (
+            f"{member.title} gave {what} on {tally.blanks:,} of {rows:,} rows{example}. Those are blank, "
+            "as they will be in serving."
+        )
+    if flaws:
+        yield f"Of the replies of {member.title}{' without a label' * bool(member.labels)}, {flaws}."
+    if tally.bare_labels:
+        yield f"{member.title} gave no log probabilities for {tally.bare_labels:,} of its labels."
+    if tally.unknown_costs:
+        yield (
+            f"{tally.unknown_costs:,} replies of {member.title} count no tokens. The mean cost of its other "
+            "calls stands for theirs."
+        )

@@ -1,0 +1,92 @@
+"""One example as members see it, and the template that makes a prompt of it."""
+
+import json
+from collections.abc import Mapping
+from enum import Enum
+from string import Formatter
+from typing import Any
+
+import numpy as np
+
+from votesack._data.text import one_value, to_text, words
+from votesack._plugin.errors import VotesackError, quoted
+
+PROMPT, TRUTH, ID = "prompt", "truth", "id"
+_BRACES = "write a column as {name}, and a brace itself as {{ or }}"
+
+
+class Row(dict[str, Any]):
+    """Finds a column by its title in any letter case, as tables do."""
+
+    def __missing__(self, title: str) -> Any:
+        if (own := self._title_like(title)) is None:
+            raise KeyError(title)
+        return self[own]
+
+    def __contains__(self, title: object) -> bool:
+        return self._title_like(title) is not None
+
+    def get(self, title: str, default: Any = None) -> Any:
+        return self[title] if title in self else default  # noqa: SIM401
+
+    def without(self, title: str) -> "Row":
+        return Row({own: value for own, value in self.items() if own != title})
+
+    def _title_like(self, title: object) -> str | None:
+        spelt = words(str(title))
+        return next((own for own in self if words(own) == spelt), None)
+
+
+def usual_title(title: str) -> str:
+    """The columns that have a meaning are spelt in one way."""
+    return folded if (folded := words(title)) in (PROMPT, TRUTH, ID) else title
+
+
+def plain(value: Any) -> Any:
+    """As JSON would give it back, so that a cached value is the same as a fresh one. Raises TypeError."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, Enum):
+        return plain(value.value)
+    if isinstance(value, float):
+        return None if value != value else float(value)
+    if isinstance(value, Mapping):
+        return {as_text(plain(key)): plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    for method in ("tolist", "to_list", "model_dump"):
+        if hasattr(value, method) and not isinstance(value, np.datetime64 | np.timedelta64):
+            return plain(getattr(value, method)())
+    try:
+        return str(to_text(one_value(value))) or None
+    except TypeError:
+        raise TypeError(f"a {type(value).__name__} is no text, number, list or mapping") from None
+
+
+def as_text(value: Any) -> str:
+    """A plain value in a prompt or a cell."""
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else to_text(value)
+
+
+class Template:
+    """Text with columns in braces. Unlike `str.format`, it can reach nothing but the columns' values."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        try:
+            parts = list(Formatter().parse(text))
+        except ValueError:
+            raise ValueError(f"a brace is unmatched; {_BRACES}") from None
+        for _, name, form, conversion in parts:
+            if name is not None and (form or conversion or not name.strip()):
+                raise ValueError(f"the braces around {quoted(name)} hold more than a name; {_BRACES}")
+        self._parts = [(literal, name and usual_title(name.strip())) for literal, name, *_ in parts]
+        self.columns = list(dict.fromkeys(name for _, name in self._parts if name))
+        if not self.columns:
+            raise ValueError(f"it names no column, so every row would get the same prompt; {_BRACES}")
+
+    def filled(self, row: Row) -> str:
+        try:
+            return "".join(literal + (as_text(row[name]) if name else "") for literal, name in self._parts)
+        except KeyError as error:
+            raise VotesackError(f"the template needs {quoted(error.args[0])}, which was not given") from None

@@ -1,0 +1,165 @@
+"""Goes through the rows with a window of them under way, and hands on each one that is complete."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from votesack._calling.asking import Asker, Call, Outcome
+from votesack._calling.dataset import Dataset
+from votesack._calling.member import Member
+from votesack._calling.purse import Purse
+from votesack._calling.results import Results
+from votesack._calling.rows import Row
+
+# Rows under way for each call that can be: the spare ones keep the slots full while a row waits for its last.
+_ROWS_PER_SLOT = 2
+
+
+@dataclass
+class _Entry:
+    """One member on one row."""
+
+    call: Call
+    outcome: Outcome | None = None
+    verdict: Outcome | None = None
+
+
+class Scheduler:
+    """
+    Attributes:
+        rows_done: Those that are complete, or have failed.
+        needed_for_a_row: What the row that did not fit under the cap could have cost.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        members: Sequence[Member],
+        judge: Member | None,
+        asker: Asker,
+        purse: Purse,
+        results: Results,
+    ) -> None:
+        self._dataset = dataset
+        self._members = members
+        self._judge = judge
+        self._asker = asker
+        self._purse = purse
+        self._results = results
+        self._under_way = 0
+        self._rows_called = 0
+        self._row_ended = asyncio.Event()
+        self.rows_done = 0
+        self.needed_for_a_row: float | None = None
+
+    async def run(self) -> None:
+        """An error that stops the run cancels the other calls."""
+        try:
+            await self._check_units()
+            async with asyncio.TaskGroup() as tasks:
+                for number in self._dataset.shuffled():
+                    await self._start(int(number), tasks)
+        except ExceptionGroup as group:
+            raise _first_of(group) from None
+
+    async def _check_units(self) -> None:
+        """Only its reply tells whether a function states its own cost. Nobody else is paid before that."""
+        unpriced = [member for member in self._members if not member.has_price]
+        if len(unpriced) < len(self._members) and self._purse.cap != 0:
+            for entry in self._entries(self._dataset[int(self._dataset.shuffled()[0])]):
+                if entry.call.member in unpriced and (outcome := await self._asker.ask(entry.call)):
+                    self._results.check_unit(entry.call.member, outcome.cost)
+
+    async def _start(self, number: int, tasks: asyncio.TaskGroup) -> None:
+        row = self._dataset[number]
+        entries = self._entries(row)
+        if not (missing := self._missing(row, entries)):
+            self._hand_on(number, row, entries)
+        elif (amount := await self._room_for(missing)) is not None:
+            self._purse.set_aside(amount)
+            self._under_way += 1
+            tasks.create_task(self._complete(number, row, entries, amount))
+        # A long stretch of cached rows must not hold up the calls, or Ctrl-C.
+        await asyncio.sleep(0)
+
+    def _entries(self, row: Row) -> list[_Entry]:
+        """Members that make the very same call are samples of one model, so each makes its own."""
+        entries, seen = [], Counter[str]()
+        for member in self._members:
+            request = member.request(row)
+            seen[key := member.key(request)] += 1
+            entries.append(_Entry(Call(member, request, f"{key}-{seen[key]}")))
+        return entries
+
+    def _missing(self, row: Row, entries: Sequence[_Entry]) -> list[Call]:
+        """Fills in what is cached. To the judge, an answer that is still to come counts as empty text."""
+        missing = []
+        for entry in entries:
+            entry.outcome = self._asker.cached(entry.call)
+            missing += [] if entry.outcome else [entry.call]
+            if judging := self._judging(row, entry.outcome.answer.label if entry.outcome else ""):
+                entry.verdict = self._asker.cached(judging) if entry.outcome else None
+                missing += [] if entry.verdict else [judging]
+        return missing
+
+    def _judging(self, row: Row, answer: object) -> Call | None:
+        if self._judge is None or answer is None:
+            return None
+        request = self._judge.request(row, answer)
+        return Call(self._judge, request, self._judge.key(request))
+
+    async def _room_for(self, calls: Sequence[Call]) -> float | None:
+        """Waits until the row may start. Returns what to set aside for it, or None if no more rows start."""
+        while self.needed_for_a_row is None and not self._asker.given_up:
+            if self._under_way < self._window():
+                amount = sum(self._purse.most(call.member, call.request) for call in calls)
+                if self._purse.can_set_aside(amount):
+                    return amount
+                if not self._under_way:
+                    self.needed_for_a_row = amount
+                    break
+            self._row_ended.clear()
+            await self._row_ended.wait()
+        return None
+
+    def _window(self) -> int:
+        """The first row goes alone, so that a wrong key costs one call.
+
+        Under a cap, no more rows are under way than have ended, since each of those tells what calls cost.
+        """
+        widest = _ROWS_PER_SLOT * self._asker.capacity
+        if self._purse.cap is None and self._rows_called:
+            return widest
+        return max(1, min(widest, self._rows_called))
+
+    async def _complete(self, number: int, row: Row, entries: Sequence[_Entry], amount: float) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            filling = [tasks.create_task(self._fill(row, entry)) for entry in entries]
+        if all(task.result() for task in filling):
+            self._hand_on(number, row, entries)
+        else:
+            self.rows_done += 1
+        self._purse.set_aside(-amount)
+        self._under_way -= 1
+        self._rows_called += 1
+        self._row_ended.set()
+
+    async def _fill(self, row: Row, entry: _Entry) -> bool:
+        entry.outcome = entry.outcome or await self._asker.ask(entry.call)
+        if entry.outcome is None:
+            return False
+        self._results.check_unit(entry.call.member, entry.outcome.cost)
+        if judging := self._judging(row, entry.outcome.answer.label):
+            entry.verdict = entry.verdict or await self._asker.ask(judging)
+        return not judging or entry.verdict is not None
+
+    def _hand_on(self, number: int, row: Row, entries: Sequence[_Entry]) -> None:
+        self._results.add(
+            number, row, [(own.call, own.outcome, own.verdict) for own in entries if own.outcome]
+        )
+        self.rows_done += 1
+
+
+def _first_of(error: BaseException) -> BaseException:
+    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,0 +1,113 @@
+"""A recording as the members table and the wide votes table."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from votesack._calling.dataset import Dataset
+from votesack._calling.member import Member
+from votesack._calling.results import Results
+from votesack._calling.rows import ID, TRUTH, as_text
+from votesack._data.inputs import Inputs
+from votesack._data.sheet import Header
+from votesack._data.text import ID_TITLE, fold, words
+from votesack._formats.extra_titles import splits
+from votesack._formats.input_cells import column_of, guessed_kind
+from votesack._formats.writing import guarded, storable
+from votesack._interfaces.featurizer import Featurizer
+from votesack._plugin.errors import VotesackError, quoted
+from votesack._serve.call_setup import SETUP_COLUMN
+
+REFERENCE = "expected_answer"
+"""The truth's title beside scores, which a column `truth` would switch off."""
+
+
+def refuse_clashes(names: Sequence[str], titles: Sequence[str], source: str) -> None:
+    """Before any call: each of these members must get columns that are read as its own."""
+    members = Header("members", names)
+    reserved = {words(title): title for title in (TRUTH, ID, REFERENCE, *titles)}
+    for name in names:
+        twins = [own for own in names if own != name and words(own) == words(name)]
+        if other := reserved.get(words(name)) or next(iter(twins), None):
+            raise VotesackError(
+                f"the member {quoted(name)} clashes with the column {quoted(other)}; rename it"
+            )
+    for title in (*titles, *names):
+        for split in splits(title):
+            if split.name and members.has(split.name) and not (title in names and split.part == "p"):
+                where = "members" if title in names else source
+                raise VotesackError(
+                    f"{where}: {quoted(title)} would be read as a column of the member {quoted(split.name)}; "
+                    "rename one of them"
+                )
+
+
+def members_table(results: Results) -> bytes:
+    figure = "accuracy" if results.are_marks else "score"
+    has_figure = all(tally.quality.count for tally in results.tallies.values())
+    rows: list[list[Any]] = [["name", "cost", *[figure] * has_figure, SETUP_COLUMN]]
+    for member, tally in results.tallies.items():
+        if tally.cost.value is None:
+            raise VotesackError(
+                f"{member.title} is priced by the token, but its replies count none; give it a `cost` for "
+                "each call. Its answers are kept, so that pays for nothing"
+            )
+        figures = [tally.cost.value, *[tally.quality.value] * has_figure]
+        setup = member.setup(is_timed=results.is_timed).model_dump_json()
+        rows.append([member.name, *(f"{own:.12g}" for own in figures), setup])
+    write_rows(content := io.BytesIO(), rows)
+    return content.getvalue()
+
+
+def votes_rows(dataset: Dataset, results: Results) -> Iterator[list[Any]]:
+    """The header, and then the complete rows in the data's order. Without ids, rows are numbered."""
+    is_numbered = not any(ID_TITLE.fullmatch(fold(title)) for title in dataset.titles)
+    carried = [REFERENCE if title == TRUTH and results.is_scored else title for title in dataset.titles]
+    answered = [title for member in results.tallies for title in _titles_of(member, results)]
+    yield [*[ID] * is_numbered, *carried, *answered]
+    for number in results.rows.numbers():
+        cells = results.rows.get(number)
+        yield [
+            *[number + 1] * is_numbered,
+            *map(as_text, dataset[number].values()),
+            *map(cells.get, answered),
+        ]
+
+
+def _titles_of(member: Member, results: Results) -> list[str]:
+    name, filled = member.name, results.tallies[member].titles
+    chances = [title for title in sorted(filled) if title.startswith(f"{name}_p_")]
+    if chances and member.labels:
+        chances = [f"{name}_p_{label}" for label in member.labels]
+    figures = [title for title in (f"{name}_confidence", f"{name}_cost") if title in filled]
+    return [name, *[f"{name}_score"] * results.is_scored, *chances, *figures]
+
+
+def write_rows(stream: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
+    """As CSV that reads back as it was."""
+    text = io.TextIOWrapper(stream, encoding="utf-8", newline="")
+    writer = csv.writer(text, lineterminator="\n")
+    # Reading drops the spaces that open a cell, unless it is quoted. They matter in code.
+    quoting_writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in rows:
+        cells = [guarded(storable(cell)) if isinstance(cell, str) else cell for cell in row]
+        is_indented = any(isinstance(cell, str) and cell.startswith(" ") for cell in cells)
+        (quoting_writer if is_indented else writer).writerow(cells)
+    text.detach()
+
+
+def carried_inputs(dataset: Dataset, results: Results) -> Inputs | None:
+    """The columns that can be inputs, as they would be read from the votes."""
+    cells: dict[str, list[str]] = {title: [] for title in dataset.titles if title != TRUTH}
+    for row in map(dataset.__getitem__, results.rows.numbers()):
+        for title, column in cells.items():
+            column.append(storable(as_text(row[title])))
+    columns, featurizers = {}, {}
+    for title, column in cells.items():
+        options = {"kind": guessed_kind(title, column)}
+        with suppress(VotesackError):
+            columns[title] = column_of(column, Featurizer.of(options).takes, title, range(len(column)))
+            featurizers[title] = options
+    return Inputs(columns, featurizers) if columns else None

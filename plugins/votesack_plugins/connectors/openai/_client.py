@@ -1,0 +1,110 @@
+"""From a request to the body of a chat completion, and from its reply to an answer."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import votesack
+from votesack import plugin
+from votesack_plugins._chat import log_probability, text_of, tokens_in
+from votesack_plugins.connectors.openai._endpoint import Endpoint
+from votesack_plugins.connectors.openai._labels import find_label
+from votesack_plugins.connectors.openai._logprobs import label_probabilities
+
+# The most that OpenAI gives. One label may take up half a dozen places with its spellings.
+_TOP_LOGPROBS = 20
+# What a chat template may add to the messages: role marks, and a system prompt of the model's own.
+_TEMPLATE_TOKENS = 100
+# Some templates open the thinking themselves, so that the reply has only its end.
+_THINKING = re.compile(r"\A(?:.*?</think(?:ing)?>\s*|\s*<think(?:ing)?>.*)", re.DOTALL)
+_CUT_OFF, _REFUSED = "cut off", "refused"
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
+
+
+class ChatClient(plugin.Client):
+    def __init__(self, endpoint: Endpoint, model: str, params: Mapping[str, Any]) -> None:
+        self._endpoint = endpoint
+        self.model = model
+        self.parameters = params
+
+    def key(self, request: plugin.Request) -> Any:
+        # A local server answers with its one model, whatever name it is asked for.
+        return [self._endpoint.url, self._body(request)]
+
+    async def call(self, request: plugin.Request) -> plugin.Reply:
+        completion = await self._endpoint.post(self._body(request))
+        try:
+            choice = completion["choices"][0]
+            flaw = _flaw_of(choice)
+        except _MALFORMED:
+            raise plugin.CallError("its reply is no chat completion", maybe_billed=True) from None
+        return plugin.Reply(choice, _usage_of(completion), flaw=flaw)
+
+    def answer(self, request: plugin.Request, reply: plugin.Reply) -> votesack.Answer:
+        if reply.flaw == _REFUSED:
+            return votesack.Answer()
+        choice = reply.content
+        text = _THINKING.sub("", text_of(choice["message"]))
+        if not request.labels:
+            confidence = None
+            with suppress(*_MALFORMED):
+                confidence = log_probability(choice)
+            return votesack.Answer(text if text.strip() else _tool_calls(choice["message"]), confidence)
+        mention = find_label(text, request.labels, is_cut_off=reply.flaw == _CUT_OFF)
+        if mention is None:
+            return votesack.Answer(text)
+        probabilities = None
+        with suppress(*_MALFORMED):
+            probabilities = label_probabilities(choice["logprobs"]["content"], text, mention, request.labels)
+        return votesack.Answer(mention.label, probabilities=probabilities)
+
+    def most_tokens(self, request: plugin.Request) -> plugin.Tokens:
+        """No token is shorter than a byte. Parameters count too, since tools and schemas join the prompt."""
+        sent = json.dumps([request.messages, self.parameters], ensure_ascii=False)
+        limit = self.parameters.get("max_completion_tokens") or self.parameters.get("max_tokens")
+        written = limit if isinstance(limit, int | float) and limit > 0 else math.inf
+        return plugin.Tokens(len(sent.encode(errors="replace")) + _TEMPLATE_TOKENS, written)
+
+    async def close(self) -> None:
+        await self._endpoint.close()
+
+    def _body(self, request: plugin.Request) -> dict[str, Any]:
+        defaults = {"logprobs": True, "top_logprobs": _TOP_LOGPROBS} if request.labels else {}
+        body = {**defaults, **self.parameters, "model": self.model, "messages": request.messages}
+        if body.get("logprobs") is False:
+            # A server that has none may refuse the very fields.
+            return {name: value for name, value in body.items() if name not in ("logprobs", "top_logprobs")}
+        return body
+
+
+def _flaw_of(choice: Mapping[str, Any]) -> str | None:
+    ending = choice.get("finish_reason")
+    if ending in ("error", "abort"):
+        raise plugin.CallError("the server broke off its reply", maybe_billed=True)
+    if ending == "content_filter" or choice["message"].get("refusal"):
+        return _REFUSED
+    return _CUT_OFF if ending == "length" else None
+
+
+def _usage_of(completion: Mapping[str, Any]) -> plugin.Tokens | None:
+    """Some servers that do not count leave out a side, or send zeros. Every call reads something."""
+    with suppress(*_MALFORMED):
+        usage = completion["usage"]
+        tokens = plugin.Tokens(*map(float, tokens_in(usage)))
+        has_output = any(
+            usage.get(name) is not None for name in ("completion_tokens", "output_tokens", "total_tokens")
+        )
+        if tokens.read and has_output and all(0 <= count < math.inf for count in tokens):
+            return tokens
+    return None
+
+
+def _tool_calls(message: Mapping[str, Any]) -> str | None:
+    """As JSON, without their ids, which differ from call to call."""
+    with suppress(*_MALFORMED):
+        if calls := [call["function"] for call in message["tool_calls"]]:
+            return json.dumps(calls, ensure_ascii=False)
+    return None

@@ -1,0 +1,156 @@
+"""One server over HTTP: its key, and what its statuses mean. The key goes nowhere else."""
+
+import json
+import math
+import os
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+
+import votesack
+from votesack import plugin
+from votesack_plugins._chat import text_of
+
+_MOST_BYTES = 32 * 2**20
+_LONGEST_COMPLAINT = 300
+# A shorter key is a placeholder, such as "EMPTY", which a real answer may hold too.
+_SHORTEST_SECRET = 8
+_HIDDEN = "[key]"
+# Providers quote a wrong key with its middle starred out.
+_STARRED_KEY = re.compile(r"[\w-]*\*{4,}[\w-]*")
+
+_TRANSIENT = (408, 409, 425, 429)
+_ABOUT_THE_SETUP = (401, 402, 403, 404, 405, 407)
+_ABOUT_THE_PROMPT = re.compile(
+    r"moderation|flagged|content.(filter|policy)|context.(length|size|window)", re.I
+)
+# Faults of the setup that servers report with a 400, or with a 429 as if they would pass.
+_SETUP_COMPLAINT = re.compile(
+    r"api.key.(is.)?(not.valid|invalid)|(invalid|incorrect).api.key|insufficient_quota|logprobs"
+    r"|(invalid|unknown).model|model.{0,80}(not.found|not.exist)|(unsupported|unknown).(parameter|value)",
+    re.I,
+)
+
+
+class Endpoint:
+    def __init__(self, base_url: str, key_variable: str | None) -> None:
+        address = urlsplit(base_url)
+        self.url = address._replace(path=f"{address.path}/chat/completions").geturl()
+        self._host = address.netloc
+        self._key = None if key_variable is None else _key_in(key_variable)
+        # Only through a tunnel, in which the proxy cannot read the key.
+        is_proxied = address.scheme == "https" and not proxy_bypass(address.netloc)
+        self._proxy = getproxies().get("https") if is_proxied else None
+        self._session: aiohttp.ClientSession | None = None
+
+    async def post(self, body: Mapping[str, Any]) -> Any:
+        """The reply's JSON."""
+        try:
+            # A redirect could lead to another server.
+            async with self._open().post(
+                self.url, json=body, proxy=self._proxy, allow_redirects=False
+            ) as response:
+                text = await _text_of(response)
+        except aiohttp.ClientConnectorError as error:
+            cause = error.os_error.strerror or type(error).__name__
+            raise plugin.CallError(f"cannot reach {self._host}: {cause}") from None
+        except aiohttp.ClientError as error:
+            # Its text may hold the request's address and headers.
+            raise plugin.CallError(
+                f"the exchange with {self._host} broke ({type(error).__name__})", maybe_billed=True
+            ) from None
+        if self._key and len(self._key) >= _SHORTEST_SECRET:
+            text = text.replace(self._key, _HIDDEN)
+        if response.status != 200:
+            raise self._error(response.status, text, response.headers)
+        try:
+            document = json.loads(text)
+        except (ValueError, RecursionError):
+            raise plugin.CallError("its reply is not valid JSON", maybe_billed=True) from None
+        if isinstance(document, dict) and document.get("error") and not document.get("choices"):
+            raise plugin.CallError(f"its reply is an error: {self._complaint(text)}", maybe_billed=True)
+        return document
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    def _open(self) -> aiohttp.ClientSession:
+        """On first use, since a session belongs to the running loop. The caller limits calls and time."""
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            )
+        return self._session
+
+    def _error(self, status: int, text: str, headers: Mapping[str, str]) -> votesack.VotesackError:
+        message = f"{self._host} answered {status}: {self._complaint(text)}"
+        if status >= 500 or (status in _TRANSIENT and "insufficient_quota" not in text):
+            # A gateway that gave up waiting does not stop the model behind it.
+            return plugin.CallError(message, retry_after=_retry_after(headers), maybe_billed=status == 504)
+        is_about_the_setup = status < 400 or status in _ABOUT_THE_SETUP or _SETUP_COMPLAINT.search(text)
+        if not is_about_the_setup or _ABOUT_THE_PROMPT.search(text):
+            return plugin.CallError(message, transient=False)
+        if "logprobs" in text:
+            advice = "in `params`, lower `top_logprobs`, or set `logprobs = false`"
+        elif status in (401, 403):
+            advice = "check the key" if self._key else "name a key's variable in `api_key_env`"
+        elif status in (402, 429):
+            advice = "check the account's credit"
+        else:
+            advice = "check `base_url`, `model` and `params`"
+        return votesack.VotesackError(f"{message}; {advice}")
+
+    def _complaint(self, text: str) -> str:
+        """The server's own words, short and without the key."""
+        with suppress(ValueError, RecursionError, LookupError, TypeError):
+            error = json.loads(text)["error"]
+            text = text_of(error["message"] if isinstance(error, dict) else error)
+        if self._key:
+            text = re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", _HIDDEN, text)
+        short = " ".join(text.split())[:_LONGEST_COMPLAINT]
+        return _STARRED_KEY.sub(_HIDDEN, short).removesuffix(".") or "no reason is given"
+
+
+def _key_in(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    # Some keys look like a variable's name, but none is all in capitals.
+    shown = f"the variable {variable}" if variable.isupper() else "the variable that it names"
+    if not key:
+        raise votesack.VotesackError(f"api_key_env: {shown} is not set")
+    if not (key.isascii() and key.isprintable()):
+        raise votesack.VotesackError(f"api_key_env: {shown} holds characters that no key has")
+    return key
+
+
+async def _text_of(response: aiohttp.ClientResponse) -> str:
+    content = bytearray()
+    async for chunk in response.content.iter_any():
+        content += chunk
+        if len(content) > _MOST_BYTES:
+            raise plugin.CallError(
+                f"its reply is over the limit of {_MOST_BYTES:,} bytes", transient=False, maybe_billed=True
+            )
+    return content.decode(errors="replace")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """The header holds seconds or a date. OpenAI and Azure also send milliseconds."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < math.inf:
+                return seconds
+    with suppress(OverflowError, ValueError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(0, mktime_tz(date) - time.time())
+    return None
