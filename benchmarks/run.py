@@ -12,6 +12,7 @@ import entropy
 import few_rows
 import heldout
 import production
+import recording
 import routing
 import scale
 import soft
@@ -43,6 +44,7 @@ WITHOUT_DATA = {
     "crowd": crowds.large_crowd,
     "serving": production.serving,
     "collect": collecting.main,
+    "record": recording.main,
     "claims": claims.main,
 }
 

@@ -1,9 +1,12 @@
 import os
+import sys
+import textwrap
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from chat import ChatServer
 from votesack._cli import main
 
 _shared = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -37,3 +40,25 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """With waits between retries that are next to nothing."""
+    monkeypatch.setattr("votesack._calling.throttle._FIRST_WAIT", 0.001)
+    with ChatServer() as running:
+        yield running
+
+
+@pytest.fixture
+def functions(tmp_path, monkeypatch):
+    """Writes the module `my_functions` into the folder that a config in a mapping starts from."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(source):
+        (tmp_path / "my_functions.py").write_text(textwrap.dedent(source))
+
+    yield write
+    sys.modules.pop("my_functions", None)

@@ -107,10 +107,9 @@ def test_a_user_meets_only_the_users_names_and_the_others_still_import():
 
 
 @pytest.mark.slow
-def test_the_jury_falls_through_its_slow_and_failing_members():
-    shown = subprocess.check_output([sys.executable, ROOT / "examples/llm_jury.py"], text=True)
-    troubled = shown.partition("'failing'}")[2].split("\n")[1:-1]
-    assert len(troubled) == 4
-    assert all(
-        re.match(r"truth (\w): Decision\(label='\1'.*failed=\['\w+', '\w+'\]", line) for line in troubled
-    )
+def test_the_recording_example_keeps_its_estimate_and_passes_over_a_failing_member():
+    shown = subprocess.check_output([sys.executable, ROOT / "examples/recording/run.py"], text=True)
+    estimate, served = map(float, re.findall(r"(?:Estimate|Served): +([\d.]+)%", shown))
+    assert estimate > 90
+    assert served == pytest.approx(estimate, abs=4)
+    assert re.search(r"Decision\(label='\w+'.*failed=\['small'\]", shown)

@@ -1,25 +1,13 @@
-"""An answer in the one form in which it is recorded, served and logged; and a judge's verdict as a score."""
+"""An answer in the one form in which it is recorded, served and logged."""
 
-import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from votesack._calling.rows import as_text
 from votesack._data.answer import Answer, is_no_answer
 from votesack._data.labels import LabelCodes
-from votesack._formats.scored_form import MARKS
 from votesack._formats.writing import storable
 from votesack._serve.replies import answer_of, whole_answer_of
-
-_MARKS = MARKS | {"correct": 1.0, "incorrect": 0.0}
-_VERDICT = rf"(?<![\w.-])(-?\d+(?:\.\d+)?|{'|'.join(_MARKS)})(?!\w|[.,-]\d)"
-_OUT_OF = re.compile(r"(?<=\d)\s*(?:/|out of)\s*\d+", re.I)
-_ANNOUNCED = re.compile(
-    rf"(?:\[\[|\b(?:score|rating|grade|verdict)[*\"']*\s*(?:is|of|:|=)[\s*\"':]*){_VERDICT}", re.I
-)
-_ALONE_ON_A_LINE = re.compile(rf"[^\w\n-]*{_VERDICT}[^\w\n]*", re.I)
-_OPENING_MARK = re.compile(rf"\W*({'|'.join(_MARKS)})[*\"']*[.,:;!]", re.I)
 
 
 def vote_of(name: str, answer: Answer, labels: Sequence[str] | None) -> Answer:
@@ -56,21 +44,3 @@ def cells_of(name: str, answer: Answer) -> dict[str, Any]:
         f"{name}_cost": answer.cost,
     }
     return {title: cell for title, cell in cells.items() if cell is not None}
-
-
-def score_of(verdict: Any) -> float | None:
-    """A number or a mark. In prose it must be announced, as by "Score:", or open or close the reply."""
-    if isinstance(verdict, int | float):
-        return float(verdict) if math.isfinite(verdict) else None
-    text = _OUT_OF.sub("", as_text(verdict).strip())
-    lines = text.split("\n")
-    alone = filter(None, map(_ALONE_ON_A_LINE.fullmatch, (lines[-1], lines[0])))
-    opening = _OPENING_MARK.match(text)
-    found = [
-        *reversed(_ANNOUNCED.findall(text)),
-        *(own[1] for own in alone),
-        *(opening.groups() if opening else ()),
-    ]
-    if not found:
-        return None
-    return _MARKS[mark] if (mark := found[0].lower()) in _MARKS else float(found[0])

@@ -90,7 +90,7 @@ def connect(
     is_forgiving(on_error)
     if not isinstance(ensemble, Ensemble | str | os.PathLike):
         raise VotesackError(
-            f"ensemble: should be a path or a result's `ensemble`, not a {type(ensemble).__name__}"
+            f"ensemble: should be a path or a result's `ensemble`, not {type(ensemble).__name__}"
         )
     if log_prompts and log is None:
         raise VotesackError("log_prompts: it needs a `log`")

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from votesack._calling.answers import cells_of, score_of
+from votesack._calling.answers import cells_of
 from votesack._calling.asking import Call, Outcome
 from votesack._calling.member import Cost, Member
 from votesack._calling.rows import TRUTH, Row, as_text
 from votesack._calling.spool import Spool
+from votesack._calling.verdicts import score_of
 from votesack._data import limits
 from votesack._data.labels import label_of
 from votesack._formats.writing import storable

@@ -60,7 +60,7 @@ def plain(value: Any) -> Any:
     try:
         return str(to_text(one_value(value))) or None
     except TypeError:
-        raise TypeError(f"a {type(value).__name__} is no text, number, list or mapping") from None
+        raise TypeError(f"a value of the type {type(value).__name__} cannot be stored as JSON") from None
 
 
 def as_text(value: Any) -> str:

@@ -15,6 +15,7 @@ import pytest
 pytest.register_assert_rewrite(*(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)))
 
 from votesack.testing._classifiers import ClassifierContract  # noqa: E402
+from votesack.testing._connectors import ConnectorContract  # noqa: E402
 from votesack.testing._featurizers import FeaturizerContract  # noqa: E402
 from votesack.testing._metrics import MetricContract  # noqa: E402
 from votesack.testing._objectives import ObjectiveContract  # noqa: E402
@@ -26,6 +27,7 @@ from votesack.testing._strategies import budgets, points, pools, problems, score
 
 __all__ = [
     "ClassifierContract",
+    "ConnectorContract",
     "FeaturizerContract",
     "MetricContract",
     "ObjectiveContract",

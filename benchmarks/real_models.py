@@ -1,0 +1,108 @@
+"""Records four real models on 600 reviews, chooses a cascade, and serves the other 300 by real calls.
+
+    python benchmarks/real_models.py FOLDER --llama-server PATH --work DIR
+
+FOLDER holds data/reviews/data.csv and tools/to_gguf.py. It needs llama.cpp's server, and the packages torch,
+transformers, gguf, safetensors and ml_dtypes. Costs are measured times, so keep the machine idle. With the
+same DIR, the models and the recording are used again.
+"""
+
+import argparse
+import csv
+import subprocess
+import sys
+import time
+import tomllib
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import urlopen
+
+import votesack
+
+CONFIG = Path(__file__).parent.parent / "examples/recording/real-models.toml"
+RECORDED = 600
+SECONDS_TO_START = 60
+
+
+@contextmanager
+def llama_server(program: Path, model: Path, port: int) -> Iterator[None]:
+    address = ["--host", "127.0.0.1", "--port", str(port)]
+    # Without the caches of prompts, a row's time does not depend on which rows came before it.
+    command = [program, "--model", model, *address, "--no-cache-prompt", "--cache-ram", "0"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(server, port)
+            yield
+        finally:
+            server.terminate()
+
+
+def wait_for(server: subprocess.Popen[bytes], port: int) -> None:
+    for _ in range(SECONDS_TO_START):
+        time.sleep(1)
+        if server.poll() is not None:
+            break
+        with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
+            return
+    sys.exit(f"llama.cpp's server did not start on port {port}; is the port in use?")
+
+
+def command(*arguments: object) -> None:
+    print("\n$ votesack", *arguments, flush=True)
+    subprocess.run([sys.executable, "-m", "votesack", *map(str, arguments)], check=True)
+
+
+def check(folder: Path, work: Path) -> None:
+    with (folder / "data/reviews/data.csv").open(encoding="utf-8", newline="") as stream:
+        rows = list(csv.DictReader(stream))
+    with (work / "recorded.csv").open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.DictWriter(stream, rows[0])
+        writer.writeheader()
+        writer.writerows(rows[:RECORDED])
+
+    members, votes, log = work / "pool/members.csv", work / "pool/votes.csv", work / "served.jsonl"
+    command("record", CONFIG, work / "recorded.csv", "--out", work / "pool")
+    command("frontier", members, "--votes", votes, "--cascade")
+
+    pool = votesack.read_pool(members, votes)
+    points = votesack.frontier(pool, cascade=True)
+    (chosen,) = [point for point in points if point.cheapest_within_noise]
+    chosen.ensemble.save(work / "ensemble.json")
+    log.unlink(missing_ok=True)
+    warnings.filterwarnings("error", ".*not called as it was recorded")
+    with votesack.connect(work / "ensemble.json", CONFIG, log=log) as served:
+        decisions = [served.decide(row["prompt"], inputs=row) for row in rows[RECORDED:]]
+    command("evaluate", work / "ensemble.json", log)
+
+    right = [decision.label == row["truth"] for decision, row in zip(decisions, rows[RECORDED:], strict=True)]
+    accuracy = sum(right) / len(right)
+    seconds = sum(decision.cost for decision in decisions) / len(decisions)
+    estimate, best = chosen.estimate, pool.accuracy.argmax()
+    print(f"\nThe best member is {pool.names[best]}: {pool.accuracy[best]:.1%} at {pool.cost[best]:.3g} s.")
+    print(f"The cheapest cascade within noise of the best asks {', '.join(chosen.members)}.")
+    interval = f"{estimate.low:.1%} to {estimate.high:.1%}"
+    print(f"estimate: {estimate.accuracy:.1%} ({interval}), at {chosen.expected_cost:.3g} s a decision")
+    print(f"served:   {accuracy:.1%} on {len(right)} new rows, at {seconds:.3g} s a decision")
+    assert not any(decision.failed or decision.problems for decision in decisions), "a reply was amiss"
+    assert abs(chosen.ensemble.evaluate(log).accuracy - accuracy) < 1e-12, "the log gives other decisions"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--llama-server", type=Path, default="llama-server")
+    parser.add_argument("--work", type=Path, default="out/real-models")
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as servers:
+        for member in tomllib.loads(CONFIG.read_text())["members"].values():
+            if member["kind"] == "openai":
+                if not (model := given.work / f"{member['model']}.gguf").exists():
+                    convert = [given.folder / "tools/to_gguf.py", f"HuggingFaceTB/{member['model']}", model]
+                    subprocess.run([sys.executable, *convert], check=True)
+                port = urlsplit(member["base_url"]).port
+                servers.enter_context(llama_server(given.llama_server, model, port))
+        check(given.folder, given.work)
