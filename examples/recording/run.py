@@ -17,7 +17,7 @@ def main(server: MockServer, folder: Path) -> None:
     address = f"http://127.0.0.1:{server.server_port}/v1"
     overrides = [f"members.{name}.base_url={address}" for name in ("small", "large")]
     write_reviews(folder / "reviews.csv", 600, seed=0)
-    write_reviews(folder / "new.csv", 300, seed=1)
+    write_reviews(folder / "new.csv", 1000, seed=1)
 
     pool = votesack.record(CONFIG, folder / "reviews.csv", folder / "pool", overrides=overrides)
     for name, accuracy, cost in zip(pool.names, pool.accuracy, pool.cost, strict=True):

@@ -17,7 +17,7 @@ from ._api.truth import InferredTruth as InferredTruth
 from ._api.truth import infer_truth as infer_truth
 from ._calling.connection import Connection as Connection
 from ._calling.connection import connect as connect
-from ._calling.recording import record as record
+from ._calling.recorded_pool import record as record
 from ._calling.report import RecordingProgress as RecordingProgress
 from ._data.answer import Answer as Answer
 from ._data.choices import choice_answer as choice_answer

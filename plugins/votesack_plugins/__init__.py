@@ -11,12 +11,12 @@ _FOLDERS = (
     "rules",
     "metrics",
     "featurizers",
+    "connectors",
     "objectives",
     "selectors",
     "providers",
     "constraints",
     "classifiers",
-    "connectors",
     "readers",
 )
 

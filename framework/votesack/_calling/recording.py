@@ -1,16 +1,15 @@
-"""From a config and a table of prompts to a pool."""
+"""One run, from a config and a table of prompts to the two tables."""
 
 import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from votesack._api.reading import read_pool
 from votesack._calling.asking import Asker
 from votesack._calling.background import BackgroundLoop
 from votesack._calling.cache import open_cache
@@ -23,8 +22,7 @@ from votesack._calling.results import Results, mixed_units
 from votesack._calling.rows import PROMPT, TRUTH, Template
 from votesack._calling.scheduler import Scheduler
 from votesack._calling.spool import Spool
-from votesack._calling.tables import carried_inputs, members_table, refuse_clashes, votes_rows, write_rows
-from votesack._data.pool import Pool
+from votesack._calling.tables import members_table, refuse_clashes, votes_rows, write_rows
 from votesack._formats.documents import ConfigSource
 from votesack._formats.receipts import PoolFolder
 from votesack._formats.tables.table import TableSource
@@ -32,36 +30,6 @@ from votesack._formats.writing import writing
 from votesack._plugin.errors import VotesackError, quoted
 
 _log = logging.getLogger("votesack")
-
-
-def record(
-    config: ConfigSource,
-    data: TableSource,
-    out: str | os.PathLike[str],
-    *,
-    max_spend: float | None = None,
-    overrides: Iterable[str] = (),
-    progress: Callable[[RecordingProgress], None] | None = None,
-) -> Pool:
-    """Ask each member about each row, and write members.csv and votes.csv. Only what is new is paid for.
-
-    A row on which a call failed is left out, and tried again next time. The pool's `notes` say so.
-
-    Args:
-        config: How each member is called. It may name code to run.
-        data: A table with `prompt`, and perhaps `id`, `truth` and other columns, which the votes carry.
-        out: A folder for the two tables, and for the cache of calls.
-        max_spend: The most that this run may spend, in the prices' unit. With 0, only the cache is used.
-        overrides: Changes to the config, such as "members.small.concurrency=32".
-        progress: Called several times a second.
-    """
-    with recording(config, data, out, max_spend, overrides, progress) as done:
-        results = done.results
-        lacks_truths = bool(results.without_truth) and not results.is_scored
-        pool = read_pool(done.folder.members, done.folder.votes, infer_truth=lacks_truths)
-        return replace(
-            pool, _notes=(*done.notes, *pool._notes), _carried=carried_inputs(done.dataset, results)
-        )
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from votesack._data.text import one_value, to_text, words
 from votesack._plugin.errors import VotesackError, quoted
 
 PROMPT, TRUTH, ID = "prompt", "truth", "id"
+_ALREADY_PLAIN = frozenset([str, int, bool, type(None)])
 _BRACES = "write a column as {name}, and a brace itself as {{ or }}"
 
 
@@ -44,16 +45,16 @@ def usual_title(title: str) -> str:
 
 def plain(value: Any) -> Any:
     """As JSON would give it back, so that a cached value is the same as a fresh one. Raises TypeError."""
-    if value is None or type(value) in (str, int, bool):
+    if type(value) in _ALREADY_PLAIN:
         return value
-    if isinstance(value, Enum):
-        return plain(value.value)
     if isinstance(value, float):
         return None if value != value else float(value)
-    if isinstance(value, Mapping):
-        return {as_text(plain(key)): plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
+    if isinstance(value, (list, tuple)):
+        return [part if type(part) in _ALREADY_PLAIN else plain(part) for part in value]
+    if isinstance(value, (dict, Mapping)):
+        return {key if type(key) is str else as_text(plain(key)): plain(part) for key, part in value.items()}
+    if isinstance(value, Enum):
+        return plain(value.value)
     for method in ("tolist", "to_list", "model_dump"):
         if hasattr(value, method) and not isinstance(value, np.datetime64 | np.timedelta64):
             return plain(getattr(value, method)())

@@ -3,20 +3,16 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import IO, Any
 
 from votesack._calling.dataset import Dataset
 from votesack._calling.member import Member
 from votesack._calling.results import Results
 from votesack._calling.rows import ID, TRUTH, as_text
-from votesack._data.inputs import Inputs
 from votesack._data.sheet import Header
 from votesack._data.text import ID_TITLE, fold, words
 from votesack._formats.extra_titles import splits
-from votesack._formats.input_cells import column_of, guessed_kind
 from votesack._formats.writing import guarded, storable
-from votesack._interfaces.featurizer import Featurizer
 from votesack._plugin.errors import VotesackError, quoted
 from votesack._serve.call_setup import SETUP_COLUMN
 
@@ -96,18 +92,3 @@ def write_rows(stream: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
         is_indented = any(isinstance(cell, str) and cell.startswith(" ") for cell in cells)
         (quoting_writer if is_indented else writer).writerow(cells)
     text.detach()
-
-
-def carried_inputs(dataset: Dataset, results: Results) -> Inputs | None:
-    """The columns that can be inputs, as they would be read from the votes."""
-    cells: dict[str, list[str]] = {title: [] for title in dataset.titles if title != TRUTH}
-    for row in map(dataset.__getitem__, results.rows.numbers()):
-        for title, column in cells.items():
-            column.append(storable(as_text(row[title])))
-    columns, featurizers = {}, {}
-    for title, column in cells.items():
-        options = {"kind": guessed_kind(title, column)}
-        with suppress(VotesackError):
-            columns[title] = column_of(column, Featurizer.of(options).takes, title, range(len(column)))
-            featurizers[title] = options
-    return Inputs(columns, featurizers) if columns else None
