@@ -7,7 +7,9 @@ import runpy
 import shutil
 import subprocess
 import sys
+import threading
 import tomllib
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import jsonschema
@@ -29,6 +31,21 @@ def as_tested(script):
     return script.replace("source .venv/bin/activate", "true")
 
 
+@contextmanager
+def mock_server(folder):
+    """What a page has its reader start in another terminal, but on a port that is free."""
+    example = runpy.run_path(str(folder / "examples/recording/mock_server.py"))
+    example["write_reviews"](folder / "reviews.csv", 200, seed=0)
+    config = folder / "examples/recording/models.toml"
+    with example["MockServer"](0) as server:
+        config.write_text(config.read_text().replace(f":{example['PORT']}", f":{server.server_port}"))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.slow
 def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
@@ -45,9 +62,10 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
         ["bash", "-euc", as_tested(script)] for script in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
     ]
     program = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-    for command in [*commands, [sys.executable, "-c", program]]:
-        ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert ran.returncode == 0, f"{command[-1]}\n{ran.stderr}"
+    with mock_server(tmp_path) if "mock_server.py" in text else nullcontext():
+        for command in [*commands, [sys.executable, "-c", program]]:
+            ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+            assert ran.returncode == 0, f"{command[-1]}\n{ran.stderr}"
 
 
 @pytest.mark.slow
