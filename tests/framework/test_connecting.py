@@ -179,7 +179,7 @@ def test_a_member_that_fails_is_passed_over_and_reported_once(recorded, server, 
         (truth_of("Review number 5"), [first])
     ] * 2
     assert caplog.text.count(f"a call to {first!r} failed") == 1
-    assert list(json.loads(log.read_text().splitlines()[0])["decision"]["failed"]) == [first]
+    assert json.loads(log.read_text().splitlines()[0])["decision"]["failed"] == [first]
     with pytest.raises(votesack.VotesackError, match=f"a call to {first!r} failed"):
         votesack.connect(ensemble, config, on_error="raise", overrides=overrides).decide("A prompt")
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 import zlib
 from collections import Counter
 from contextlib import closing
@@ -37,6 +38,8 @@ FAULTS = {
     "a list": Raw(200, []),
     "an error as 200": error(200),
     "broken off": completion("posi", ending="error"),
+    "an odd ending": completion("", ending="overloaded"),
+    "an error in the choice": {"choices": [{"message": {"content": ""}, "error": {"code": 502}}]},
 }
 
 
@@ -73,20 +76,22 @@ def test_a_failed_call_is_retried_left_out_and_made_in_the_next_run(server, tmp_
 
 @pytest.mark.parametrize("header", ["seconds", "milliseconds", "date"])
 def test_retry_after_pauses_all_of_a_members_calls(server, tmp_path, header):
+    """The second call is refused. The third is under way by then, and its slot's next call must wait too."""
+
     def respond(heard):
-        if len(server.heard) > 1:
-            return noisy(heard)
         headers = {
-            "seconds": {"Retry-After": "0.4"},
-            "milliseconds": {"retry-after-ms": 400, "Retry-After": 0},
-            "date": {"Retry-After": formatdate(time.time() + 1.5, usegmt=True)},
+            "seconds": {"Retry-After": "0.8"},
+            "milliseconds": {"retry-after-ms": 800, "Retry-After": 0},
+            "date": {"Retry-After": formatdate(time.time() + 2, usegmt=True)},
         }
-        return error(429, headers=headers[header])
+        if server.heard[1:2] == [heard]:
+            return error(429, headers=headers[header])
+        time.sleep(0.3 * (server.heard[2:3] == [heard]))
+        return noisy(heard)
 
     server.respond = respond
-    assert votesack.record(server.config("small", retries=0), reviews(4), tmp_path).examples == 3
-    first, *later = server.heard
-    assert min(heard.time for heard in later) - first.time >= 0.4
+    assert votesack.record(server.config("small", concurrency=2), reviews(6), tmp_path).examples == 6
+    assert min(heard.time for heard in server.heard[3:]) - server.heard[1].time >= 0.8
 
 
 def test_waits_grow_and_a_pause_of_hours_is_not_sat_out(server, tmp_path, monkeypatch):
@@ -95,10 +100,12 @@ def test_waits_grow_and_a_pause_of_hours_is_not_sat_out(server, tmp_path, monkey
     votesack.record(server.config("small"), reviews(1), tmp_path)
     times = [heard.time for heard in server.take()]
     assert all(times[retry + 1] - times[retry] >= 0.02 * 2**retry for retry in range(4))
-    server.respond = lambda heard: error(429, headers={"Retry-After": 7200})
-    pool = votesack.record(server.config("small"), reviews(9), tmp_path)
-    assert "a pause of 7,200 s" in pool.notes[0]
-    assert len(server.heard) == 1
+    failing(server, error(429, headers={"Retry-After": 7200}), lambda heard: heard.model == "small")
+    with pytest.raises(
+        votesack.VotesackError, match="stopped early, since 'small' asks for a pause of 7,200 s"
+    ):
+        votesack.record(server.config("small", "large"), reviews(200), tmp_path)
+    assert len(server.heard) == 2
 
 
 @pytest.mark.parametrize(
@@ -107,6 +114,8 @@ def test_waits_grow_and_a_pause_of_hours_is_not_sat_out(server, tmp_path, monkey
         (error(401), "name a key's variable"),
         (error(404, "The model `large` does not exist"), "check `base_url`, `model`"),
         (error(400, "Invalid model name passed in"), "check `base_url`, `model`"),
+        (error(403), "name a key's variable"),
+        (error(400, "Unrecognized request argument supplied: foo"), "`params`"),
         (error(400, "API key not valid."), "API key not valid"),
         (error(400, "This model does not support logprobs"), "`logprobs = false`"),
         (error(429, code="insufficient_quota"), "credit"),
@@ -117,6 +126,26 @@ def test_a_wrong_key_or_model_stops_the_run_at_once(server, tmp_path, reply, adv
     with pytest.raises(votesack.VotesackError, match=f"stopped at a call to 'large'.*{advice}"):
         votesack.record(server.config("small", "large"), reviews(100), tmp_path)
     assert len(server.heard) <= 2
+
+
+def test_a_call_in_flight_at_a_fatal_error_is_kept_unless_it_hangs(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("votesack._calling.asking._SECONDS_OF_GRACE", 1.5)
+
+    def respond(heard):
+        {"small": lambda: time.sleep(0.2), "medium": server.hang, "large": lambda: time.sleep(0.1)}[
+            heard.model
+        ]()
+        return error(401) if heard.model == "large" else noisy(heard)
+
+    server.respond = respond
+    with pytest.raises(votesack.VotesackError, match="That was at 0 of 9 rows, 1 call for 1"):
+        votesack.record(server.config("small", "medium", "large"), reviews(9), tmp_path)
+
+
+def test_one_forbidden_row_does_not_block_the_others(server, tmp_path):
+    failing(server, error(403, "Request blocked"), lambda heard: heard.prompt.endswith(" 17"))
+    for _ in range(2):
+        assert votesack.record(server.config("small"), reviews(40), tmp_path).examples == 39
 
 
 @pytest.mark.parametrize("reply", [error(400, "It exceeds the context size"), error(403, "It was flagged")])
@@ -134,7 +163,7 @@ def test_a_member_that_never_answers_is_given_up(server, tmp_path):
     failing(server, error(500), lambda heard: heard.model == "large")
     with pytest.raises(votesack.VotesackError, match=r"(?s)no row is complete.*'large' kept failing.*500"):
         votesack.record(server.config("small", "large"), reviews(500), tmp_path)
-    assert len(server.heard) < 150
+    assert Counter(heard.model for heard in server.heard) == {"large": 10, "small": 2}
     assert not (tmp_path / "votes.csv").exists()
 
 
@@ -142,7 +171,7 @@ def test_a_lasting_outage_ends_the_run_with_the_rows_so_far(server, tmp_path, mo
     monkeypatch.setattr("votesack._calling.asking._OUTAGE_SECONDS", 0)
     failing(server, error(500), lambda heard: len(server.heard) > 10)
     pool = votesack.record(server.config("small", concurrency=1), reviews(500), tmp_path)
-    assert (pool.examples, len(server.heard)) == (10, 30)
+    assert (pool.examples, len(server.heard)) == (10, 20)
 
 
 def test_a_server_that_is_not_there_is_named(server, tmp_path):
@@ -179,7 +208,7 @@ def test_each_member_has_its_own_limit_on_concurrent_calls(server, tmp_path):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("raise KeyError('oops')", "KeyError: 'oops'"),
+        ("raise KeyError('oops')", "KeyError: 'oops' (my_functions.py, line 5)"),
         ("sys.exit(3)", "SystemExit"),
         ("next(iter([]))", "StopIteration"),
         ("raise asyncio.CancelledError", "CancelledError"),
@@ -378,10 +407,10 @@ def test_a_key_that_is_missing_or_misplaced_is_not_shown(server, functions, monk
     for variable, message in (
         ("ABSENT", "ABSENT is not set"),
         ("hf_abc123", "that it names"),
-        ("BROKEN", "holds"),
+        ("BROKEN", "BROKEN holds"),
     ):
         with pytest.raises(
-            votesack.VotesackError, match=f"members.small: api_key_env: the variable {message}|{message}"
+            votesack.VotesackError, match=f"members.small: api_key_env: the variable {message}"
         ) as raised:
             votesack.record(server.config("small", api_key_env=variable), reviews(1), "pool")
         assert "abc123" not in str(raised.value)
@@ -392,3 +421,8 @@ def test_a_key_that_is_missing_or_misplaced_is_not_shown(server, functions, monk
         votesack.record(
             {"members": {"a": {"kind": "python", "function": "my_functions:member"}}}, reviews(1), "pool"
         )
+    ensemble = votesack.select({"name": ["a"], "accuracy": [0.9]}).ensemble
+    config = {"members": {"a": {"kind": "python", "function": "my_functions:member"}}}
+    with pytest.raises(votesack.VotesackError) as raised:
+        votesack.connect(ensemble, config, on_error="raise").decide("A prompt")
+    assert KEY not in "".join(traceback.format_exception(raised.value))

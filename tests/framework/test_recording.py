@@ -236,12 +236,16 @@ def test_a_cap_that_cannot_be_kept_or_used_is_refused(server, tmp_path):
     server.respond = lambda heard: completion("positive", usage=None)
     with pytest.raises(votesack.VotesackError, match="counts no tokens, so `max_spend` cannot be kept"):
         votesack.record(server.config("small", **BY_TOKEN), reviews(30), tmp_path, max_spend=1e6)
-    assert len(server.heard) == 1
+    assert len(server.take()) == 1
+    with pytest.raises(votesack.VotesackError, match="its replies count none; give it a `cost`"):
+        votesack.record(server.config("large", concurrency=1, **BY_TOKEN), reviews(30), tmp_path)
+    assert len(server.heard) == 5
 
 
 def test_a_judge_writes_scores_and_can_be_added_later(server, functions, tmp_path):
     functions("def passes(row, answer): return answer.strip().lower() == row['truth']")
-    server.respond = lambda heard: completion("") if heard.prompt.endswith(" 3") else noisy(heard)
+    is_blank = {("small", "Review number 3"), ("small", "Review number 4"), ("large", "Review number 5")}
+    server.respond = lambda heard: completion("") if (heard.model, heard.prompt) in is_blank else noisy(heard)
     config = {"members": server.config("small", "large")["members"]}
     votesack.record(config, reviews(20), "pool")
     server.take()
@@ -304,6 +308,11 @@ def test_a_model_can_judge(server, tmp_path):
         ("Not correct", None),
         ("Between 6 and 7", None),
         ("Score: 6-7", None),
+        ("3\n\nA score of 10 would need sources.", 3),
+        ("It does not deserve a score of 10.\n\n6", 6),
+        ("No, wait, it is right.\nI give it 9", 9),
+        ("I would give it a score of 7.", 7),
+        ("Style score: 9\nFact score: 2", None),
     ],
 )
 def test_a_verdict_gives_a_score_only_where_that_is_clear(verdict, score):
@@ -335,6 +344,11 @@ def test_without_truths_they_are_inferred_and_columns_can_be_inputs(server, tmp_
         ({"template": "{{prompt}}"}, reviews(1), "template: it names no column"),
         ({"template": '{prompt} {"label": 1}'}, reviews(1), "a brace itself as {{"),
         ({"template": "{prompt.__class__}"}, reviews(1), "no column 'prompt.__class__'"),
+        (
+            {"judge": {"kind": "python", "function": "a:b"}},
+            {**reviews(1), "Expected answer": [1]},
+            "'truth' is written as 'expected_answer'",
+        ),
         ({"labels": ["Yes", "yes"]}, reviews(1), "cannot be told apart"),
         ({"lables": LABELS}, reviews(1), "did you mean 'labels'"),
         ({"members": {"a": {"kind": "opena"}}}, reviews(1), "did you mean 'openai'"),

@@ -1,6 +1,7 @@
 """The built-in connectors: labels and probabilities in a reply, its cost, and the user's functions."""
 
 import asyncio
+import importlib
 import math
 import sys
 from pathlib import Path
@@ -106,6 +107,19 @@ def test_the_contract_catches_a_flawed_connector(flaw, test, tmp_path):
         (LABELS, "They wrote positively.", None),
         (LABELS, "I'm sorry, I can't help with that.", None),
         (LABELS, "", None),
+        (LABELS, "The review is not very positive.", None),
+        (LABELS, "I don't think this is positive.", None),
+        (LABELS, "I'm sorry, I can't tell whether this is negative.", None),
+        (LABELS, "They did not like it, so it is negative.", "negative"),
+        (LABELS, "It starts out positive. Then it turns.\n\nNegative", "negative"),
+        (STARS, "1. The tone is warm.\n2. No complaints.\n\nRating: 5", "5"),
+        (STARS, "1. The tone is warm.\n2. No complaints.", None),
+        (LETTERS, "A) is wrong, as 2+2=4.\n\n**C**", "C"),
+        (LETTERS, "B. Paris. Another tempting option is C, but it is wrong.", "B"),
+        (LETTERS, "The answer is B, and A is wrong.", "B"),
+        (LETTERS, "Answer: A and B", None),
+        (LETTERS, "Not A, so $\\boxed{D}$ and surely C is off", "D"),
+        (["yes", "no"], "Yes, no doubt.", "yes"),
         (LETTERS, "a", "A"),
         (LETTERS, "(b)", "B"),
         (LETTERS, "C) Paris, a city", "C"),
@@ -224,6 +238,9 @@ def test_thinking_is_not_the_answer(server):
         (completion("Positive", [token("something else")]), "positive"),
         (completion([{"type": "text", "text": "negative"}]), "negative"),
         (completion("Positive, since", ending="length"), "positive"),
+        (completion("The review is positive, as", ending="length"), "positive"),
+        (completion("It is positive, but", ending="length"), "It is positive, but"),
+        (completion("Some positive words in", ending="length"), "Some positive words in"),
         (completion("Neg", ending="length"), "negative"),
         (completion("Neg"), "Neg"),
         (completion("Is it positive or", ending="length"), "Is it positive or"),
@@ -346,6 +363,35 @@ def test_a_function_changes_with_what_it_uses_and_with_nothing_else(functions):
         functions(source.replace(old, new))
         assert code_of("member") != before
         assert code_of("member", version="1") == pinned
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "WORDS['a'] = 1",
+        "WORDS.update(a=1)",
+        "if WORDS == {}:\n    WORDS = {'a': 1}",
+        "for word in 'ab':\n    WORDS[word] = 1",
+        "def load():\n    global WORDS\n    WORDS = {'a': 1}",
+        "from math import log1p as scale",
+    ],
+)
+def test_a_function_changes_with_whatever_shapes_its_names(functions, statement):
+    codes = set()
+    for own in (statement, statement.replace("log1p", "log2").replace("1", "22")):
+        functions(f"WORDS = {{}}\n{own}\ndef member(row): return scale(WORDS)")
+        codes.add(code_of("member"))
+    assert len(codes) == 2
+
+
+def test_a_module_that_was_edited_after_its_import_is_not_run_stale(functions, tmp_path, monkeypatch):
+    monkeypatch.setattr("votesack_plugins.connectors.python._loading._loaded", {})
+    monkeypatch.syspath_prepend(tmp_path)
+    functions("def member(row): return 'old'")
+    assert importlib.import_module("my_functions").member({}) == "old"
+    functions("def member(row): return 'new'")
+    config = {"members": {"a": {"kind": "python", "function": "my_functions:member"}}}
+    assert votesack.record(config, {"prompt": ["?"], "truth": ["new"]}, "pool").accuracy == [1]
 
 
 def test_each_config_gets_the_module_beside_it(functions, tmp_path):

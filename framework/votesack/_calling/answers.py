@@ -16,11 +16,13 @@ def vote_of(name: str, answer: Answer, labels: Sequence[str] | None) -> Answer:
     checked = answer_of(name, answer, LabelCodes(labels or (), serving=True, loose=declared, closed=declared))
     if checked.label is None:
         return Answer()
-    chances = {storable(label): chance for label, chance in (checked.probabilities or {}).items() if label}
-    if labels and len(chances) == len(labels) and (total := sum(chances.values())):
+    probabilities = {
+        storable(label): probability for label, probability in (checked.probabilities or {}).items() if label
+    }
+    if labels and len(probabilities) == len(labels) and (total := sum(probabilities.values())):
         # What is left could belong to no other label.
-        chances = {label: chance / total for label, chance in chances.items()}
-    return Answer(storable(checked.label), checked.confidence, chances or None)
+        probabilities = {label: probability / total for label, probability in probabilities.items()}
+    return Answer(storable(checked.label), checked.confidence, probabilities or None)
 
 
 def whole_of(name: str, answer: Answer, labels: Sequence[str] | None) -> Answer:
@@ -40,7 +42,7 @@ def cells_of(name: str, answer: Answer) -> dict[str, Any]:
     cells = {
         name: None if answer.label is None else as_text(answer.label),
         f"{name}_confidence": answer.confidence,
-        **{f"{name}_p_{label}": chance for label, chance in (answer.probabilities or {}).items()},
+        **{f"{name}_p_{label}": probability for label, probability in (answer.probabilities or {}).items()},
         f"{name}_cost": answer.cost,
     }
     return {title: cell for title, cell in cells.items() if cell is not None}

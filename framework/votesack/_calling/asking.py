@@ -3,15 +3,15 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from votesack._calling.cache import Cache
 from votesack._calling.member import Cost, Member
-from votesack._calling.purse import OverCapError, Purse
+from votesack._calling.spending import OverCapError, Spending
 from votesack._calling.throttle import Throttle
 from votesack._data.answer import Answer
 from votesack._interfaces.connector import CallError, Reply, Request
@@ -22,9 +22,11 @@ _USUAL_CONCURRENCY = 8
 _USUAL_RETRIES = 4
 # Limits by the minute are worth waiting out, and those by the day are not.
 _PATIENCE_SECONDS = 600
-# A member is given up after so many failed attempts in a row: at once if it has never answered, and otherwise
-# once they have gone on for longer than a server's restart takes.
-_FAILURES_IN_A_ROW, _OUTAGE_SECONDS = 20, 120
+# After so many failed attempts in a row, a member that has never answered is given up. Any other gets one row
+# at a time, until the failures have gone on for longer than a server's restart takes.
+_FAILURES_IN_A_ROW, _OUTAGE_SECONDS = 10, 120
+# When a run must stop, calls that are paid for already get this long to come in.
+_SECONDS_OF_GRACE = 5
 
 _log = logging.getLogger("votesack")
 
@@ -59,7 +61,11 @@ class Health:
         self.failures_in_a_row += 1
 
     @property
-    def is_hopeless(self) -> bool:
+    def is_down(self) -> bool:
+        return self.failures_in_a_row >= (_FAILURES_IN_A_ROW if self.has_answered else 1)
+
+    @property
+    def should_be_given_up(self) -> bool:
         has_lasted = time.monotonic() - self.failing_since > _OUTAGE_SECONDS
         return self.failures_in_a_row >= _FAILURES_IN_A_ROW and (has_lasted or not self.has_answered)
 
@@ -73,10 +79,10 @@ class Asker:
         met_cap: Whether a call was left out to keep the cap.
     """
 
-    def __init__(self, members: Sequence[Member], cache: Cache, purse: Purse, *, whole: bool) -> None:
+    def __init__(self, members: Sequence[Member], cache: Cache, spending: Spending, *, whole: bool) -> None:
         """`members` include the judge. `whole` is as in `Member.answer`."""
         self._cache = cache
-        self._purse = purse
+        self._spending = spending
         self._whole = whole
         self._under_way: dict[str, asyncio.Event] = {}
         # Members whose cost is their time would slow each other down, so they take turns.
@@ -94,6 +100,17 @@ class Asker:
         self.calls = 0
         self.given_up: str | None = None
         self.met_cap = False
+        self._fatal: VotesackError | None = None
+        self._deadline: asyncio.Timeout | None = None
+
+    @asynccontextmanager
+    async def until_a_fatal_error(self) -> AsyncIterator[None]:
+        """All asking goes within it. After such an error no call starts, and it is raised at the end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as self._deadline:
+                yield
+        if self._fatal:
+            raise self._fatal
 
     def cached(self, call: Call) -> Outcome | None:
         """A reply that holds no usable answer is a failed call, and so is tried again."""
@@ -126,7 +143,7 @@ class Asker:
         except CallError as error:
             self._note_failure(member, error)
         except VotesackError as error:
-            raise VotesackError(f"stopped at a call to {member.title}: {error}") from None
+            self._stop(member, error)
         else:
             self.health[member].failures_in_a_row = 0
             return outcome
@@ -142,7 +159,7 @@ class Asker:
         if self.given_up:
             raise _GivenUpError
         try:
-            return await self._purse.paying(call.member, call.request, kept)
+            return await self._spending.paying(call.member, call.request, kept)
         except CallError:
             self.health[call.member].note_failed_attempt()
             raise
@@ -155,23 +172,34 @@ class Asker:
             self.health[member].note_failed_attempt()
             raise
         self.health[member].has_answered = True
-        self._purse.learn(member, cost := member.cost(reply))
+        self._spending.learn(member, cost := member.cost(reply))
         return Outcome(reply, answer, cost)
 
     def _note_failure(self, member: Member, error: CallError) -> None:
         health = self.health[member]
+        if error.maybe_fatal and not health.has_answered:
+            self._stop(member, error)
+            return
         health.failed_calls += 1
         if not health.first_cause:
             health.first_cause = str(error)
             _log.warning("A call to %s failed: %s", member.title, error)
-        if health.is_hopeless and not self.given_up:
+        if self.given_up:
+            return
+        if (pause := error.retry_after or 0) > _PATIENCE_SECONDS:
+            self.given_up = f"The run stopped early, since {member.title} asks for a pause of {pause:,.0f} s."
+        elif health.should_be_given_up:
             self.given_up = f"The run stopped early, since calls to {member.title} kept failing: {error}"
+
+    def _stop(self, member: Member, error: VotesackError) -> None:
+        if self._fatal is None and self._deadline:
+            self.given_up = f"stopped at a call to {member.title}: {error}"
+            self._fatal = VotesackError(self.given_up)
+            self._deadline.reschedule(asyncio.get_running_loop().time() + _SECONDS_OF_GRACE)
 
 
 def _takes_turns(member: Member) -> bool:
-    connector = member.connector
-    is_timed = connector.cost_per_second is not None or not (member.has_price or member.is_judge)
-    return is_timed and connector.concurrency is None
+    return member.goes_by_time and member.connector.concurrency is None
 
 
 def _concurrency(member: Member) -> int:

@@ -31,13 +31,13 @@ class Cache:
         with _worded(self._path):
             found = self._database.execute("SELECT reply FROM replies WHERE key = ?", [key]).fetchone()
         with suppress(zlib.error, ValueError, TypeError):
-            content, tokens, cost, seconds, flaw = json.loads(zlib.decompress(found[0]))
-            return Reply(content, tokens and Tokens(*tokens), cost, seconds, flaw)
+            content, tokens, cost, seconds, problem = json.loads(zlib.decompress(found[0]))
+            return Reply(content, tokens and Tokens(*tokens), cost, seconds, problem)
         return None
 
     def put(self, key: str, reply: Reply) -> None:
         """When this returns, the reply outlives the process."""
-        text = json.dumps([reply.content, reply.tokens, reply.cost, reply.seconds, reply.flaw])
+        text = json.dumps([reply.content, reply.tokens, reply.cost, reply.seconds, reply.problem])
         # Log probabilities are wordy, and shrink well even at the quickest level.
         packed = zlib.compress(text.encode(), level=1)
         with _worded(self._path):

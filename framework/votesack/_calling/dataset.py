@@ -95,4 +95,5 @@ def checked_prompt(value: Any) -> str:
         raise TypeError(f"it should be text, not {quoted(value)}")
     if not (prompt := as_text(value)).strip():
         raise TypeError("it is empty")
-    return prompt
+    # As reading a text file does.
+    return prompt.replace("\r\n", "\n")

@@ -36,9 +36,7 @@ class DecisionLog:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._append(b"")
 
-    def write(
-        self, row: Row, answers: Mapping[str, Answer], causes: Mapping[str, str], decision: Decision
-    ) -> None:
+    def write(self, row: Row, answers: Mapping[str, Answer], decision: Decision) -> None:
         """A log that cannot be written must not cost the caller a decision that is paid for."""
         line = dict(row if self._keeps_prompts else row.without(PROMPT))
         for name in self._members:
@@ -46,7 +44,6 @@ class DecisionLog:
         line[_DECISION] = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             **{part: getattr(decision, part) for part in Decision.__slots__},
-            "failed": causes,
         }
         try:
             self._append(json.dumps(line).encode() + b"\n")

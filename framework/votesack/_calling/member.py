@@ -61,7 +61,7 @@ class Member:
             self.client = connector.bind(folder)
         except VotesackError as error:
             place = "judge" if is_judge else f"members.{printable(name)}"
-            raise VotesackError(f"{place}: {_fit_to_show(error)}") from error.__cause__
+            raise VotesackError(f"{place}: {_fit_to_show(error)}") from None
 
     @classmethod
     def named(cls, name: str, config: ModelsConfig, folder: Path) -> "Member":
@@ -109,7 +109,7 @@ class Member:
             task = asyncio.current_task()
             if task and task.cancelling():
                 raise asyncio.CancelledError from None
-            raise (self.timeout_error() if limit.expired() else _as_ours(error)) from error.__cause__
+            raise (self.timeout_error() if limit.expired() else _as_ours(error)) from None
         seconds = time.perf_counter() - started if reply.seconds is None else reply.seconds
         try:
             cost = _stated_cost(reply.cost)
@@ -136,6 +136,11 @@ class Member:
         prices = (self.connector.cost, self.connector.cost_per_second, self.connector.input_per_million)
         return any(price is not None for price in prices)
 
+    @property
+    def goes_by_time(self) -> bool:
+        """Whether other calls that slow it down would raise its cost."""
+        return self.connector.cost_per_second is not None or not (self.has_price or self.is_judge)
+
     def cost(self, reply: Reply) -> Cost:
         connector = self.connector
         if reply.cost is not None:
@@ -152,9 +157,10 @@ class Member:
             return self.connector.cost, True
         if self.connector.input_per_million is None or (tokens := self.client.most_tokens(request)) is None:
             return 0, False
-        if math.isinf(tokens.written):
-            return self._bill(tokens._replace(written=0)), self.connector.output_per_million == 0
-        return self._bill(tokens), True
+        is_endless = math.isinf(tokens.written)
+        written = 0 if is_endless else tokens.written
+        bills = (self._bill(Tokens(tokens.read, written, cached)) for cached in (0, tokens.read))
+        return max(bills), not is_endless or self.connector.output_per_million == 0
 
     def _bill(self, tokens: Tokens) -> float:
         own = self.connector

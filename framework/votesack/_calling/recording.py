@@ -16,11 +16,11 @@ from votesack._calling.cache import open_cache
 from votesack._calling.config import JUDGED, ModelsConfig, read_models
 from votesack._calling.dataset import Dataset
 from votesack._calling.member import Member
-from votesack._calling.purse import Purse
 from votesack._calling.report import RecordingProgress, notes_on, progress_of
 from votesack._calling.results import Results, mixed_units
 from votesack._calling.rows import PROMPT, TRUTH, Template
 from votesack._calling.scheduler import Scheduler
+from votesack._calling.spending import Spending
 from votesack._calling.spool import Spool
 from votesack._calling.tables import members_table, refuse_clashes, votes_rows, write_rows
 from votesack._formats.documents import ConfigSource
@@ -28,6 +28,10 @@ from votesack._formats.receipts import PoolFolder
 from votesack._formats.tables.table import TableSource
 from votesack._formats.writing import writing
 from votesack._plugin.errors import VotesackError, quoted
+
+_HOW_TO_GO_ON = (
+    "The answers are kept: run it again to go on, or with `max_spend=0` to write the complete rows."
+)
 
 _log = logging.getLogger("votesack")
 
@@ -62,7 +66,7 @@ def recording(
     folder.check()
     with TemporaryFile() as rows:
         dataset = Dataset(data, Spool(rows), _needed_columns(config), None if config.judge else config.labels)
-        refuse_clashes(list(config.members), dataset.titles, dataset.source)
+        refuse_clashes(list(config.members), dataset.titles, dataset.source, is_scored=bool(config.judge))
         members = [Member.named(name, config, config_folder) for name in config.members]
         judge = Member.judging(config, config_folder, has_truth=TRUTH in dataset.titles)
         _refuse_unknown_prices(members, judge, max_spend)
@@ -71,12 +75,15 @@ def recording(
         # Beside the pool, since the usual temporary folder may be held in memory.
         with open_cache(path) as cache, TemporaryFile(dir=path) as answers, TemporaryFile(dir=path) as votes:
             everyone = [*members, judge] if judge else members
-            purse = Purse(max_spend, everyone)
-            asker = Asker(everyone, cache, purse, whole=judge is not None)
+            spending = Spending(max_spend, everyone)
+            asker = Asker(everyone, cache, spending, whole=judge is not None)
             results = Results(members, Spool(answers), is_scored=judge is not None)
-            scheduler = Scheduler(dataset, members, judge, asker, purse, results)
-            progress = _run(scheduler, everyone, lambda: progress_of(dataset, scheduler, asker, purse), show)
-            faults, remarks = notes_on(dataset, scheduler, asker, purse, results)
+            scheduler = Scheduler(dataset, members, judge, asker, spending, results)
+            progress = _run(
+                scheduler, everyone, lambda: progress_of(dataset, scheduler, asker, spending), show
+            )
+            faults, remarks = notes_on(dataset, scheduler, asker, spending, results)
+            remarks += _unused_prompts(config)
             if not results.rows.count:
                 raise VotesackError("\n".join(["no row is complete, so no tables were written.", *faults]))
             members_file = members_table(results)
@@ -101,11 +108,11 @@ def _run(
         with closing(BackgroundLoop(member.client for member in everyone)) as loop:
             loop.run(scheduler.run, tick)
     except KeyboardInterrupt:
-        _log.warning(
-            "Interrupted at %s. The answers are kept: run it again to go on, or with `max_spend=0` to write "
-            "the complete rows.",
-            progress(),
-        )
+        _log.warning("Interrupted at %s. %s", progress(), _HOW_TO_GO_ON)
+        raise
+    except VotesackError as error:
+        if progress().calls:
+            raise VotesackError(f"{error}\nThat was at {progress()}. {_HOW_TO_GO_ON}") from None
         raise
     tick()
     return progress()
@@ -121,6 +128,12 @@ def _needed_columns(config: ModelsConfig) -> list[str]:
     if config.judge and config.judge.chats:
         needed += [name for name in Template(config.judge.template or "{prompt}").columns if name != JUDGED]
     return list({name.casefold(): name for name in needed}.values())
+
+
+def _unused_prompts(config: ModelsConfig) -> Iterator[str]:
+    if not any(connector.chats for connector in config.members.values()):
+        for key in sorted(config.model_fields_set & {"system", "template"}):
+            yield f"The config's `{key}` is not used: a function gets the row itself."
 
 
 def _refuse_unknown_prices(members: Sequence[Member], judge: Member | None, max_spend: float | None) -> None:

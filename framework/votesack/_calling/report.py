@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from votesack._calling.asking import Asker
 from votesack._calling.dataset import Dataset
-from votesack._calling.purse import Purse
 from votesack._calling.results import Results
 from votesack._calling.rows import TRUTH
 from votesack._calling.scheduler import Scheduler
+from votesack._calling.spending import Spending
 from votesack._calling.tables import REFERENCE
 
 
@@ -43,29 +43,31 @@ class RecordingProgress:
         return f"{_calls(self.calls)} for {_amount(self.spent)}{unit}{more}"
 
 
-def progress_of(dataset: Dataset, scheduler: Scheduler, asker: Asker, purse: Purse) -> RecordingProgress:
+def progress_of(
+    dataset: Dataset, scheduler: Scheduler, asker: Asker, spending: Spending
+) -> RecordingProgress:
     return RecordingProgress(
         rows=len(dataset),
         rows_done=scheduler.rows_done,
         calls=asker.calls,
         failed_calls=sum(health.failed_calls for health in asker.health.values()),
-        spent=purse.spent,
-        maybe_spent=purse.doubtful,
-        is_timed=not purse.in_money,
+        spent=spending.spent,
+        maybe_spent=spending.maybe_spent,
+        is_timed=not spending.in_money,
     )
 
 
 def notes_on(
-    dataset: Dataset, scheduler: Scheduler, asker: Asker, purse: Purse, results: Results
+    dataset: Dataset, scheduler: Scheduler, asker: Asker, spending: Spending, results: Results
 ) -> tuple[list[str], list[str]]:
     """Why rows are missing; and what else there is to know."""
-    faults = [*_on_failures(asker), *_on_the_cap(scheduler, asker, purse)]
+    faults = [*_on_failures(asker), *_on_the_cap(scheduler, asker, spending)]
     if 0 < (complete := results.rows.count) < len(dataset):
         faults.append(
             f"The tables hold the {complete:,} complete rows of {len(dataset):,}. Run it again for the rest: "
             "only the missing calls are made."
         )
-    return faults, [*results.notes(), *_on_costs(asker, purse, results), *_on_truths(dataset, results)]
+    return faults, [*results.notes(), *_on_costs(asker, spending, results), *_on_truths(dataset, results)]
 
 
 def _on_failures(asker: Asker) -> Iterator[str]:
@@ -76,31 +78,34 @@ def _on_failures(asker: Asker) -> Iterator[str]:
         yield asker.given_up
 
 
-def _on_the_cap(scheduler: Scheduler, asker: Asker, purse: Purse) -> Iterator[str]:
-    if not purse.cap:
+def _on_the_cap(scheduler: Scheduler, asker: Asker, spending: Spending) -> Iterator[str]:
+    if not spending.cap:
         if scheduler.needed_for_a_row is not None:
             yield "With `max_spend=0`, only cached answers are used."
-    elif purse.spent > purse.cap * (1 + 1e-9):
-        yield f"The run spent {_amount(purse.spent)}, past `max_spend`: calls cost more than was foreseen."
+    elif spending.is_over_cap:
+        yield f"The run spent {_amount(spending.spent)}, past `max_spend`: calls were dearer than foreseen."
     elif scheduler.needed_for_a_row is not None:
+        used = _amount(spending.spent + spending.maybe_spent)
         yield (
-            f"The run stopped at `max_spend`: it has spent {_amount(purse.spent + purse.doubtful)} of "
-            f"{_amount(purse.cap)}, and another row could cost {_amount(scheduler.needed_for_a_row)}."
+            f"The run stopped at `max_spend`: it has used {used} of {_amount(spending.cap)}, and another "
+            f"row could cost {_amount(scheduler.needed_for_a_row)}."
         )
     elif asker.met_cap:
         yield "Some calls were left out to keep `max_spend`."
 
 
-def _on_costs(asker: Asker, purse: Purse, results: Results) -> Iterator[str]:
+def _on_costs(asker: Asker, spending: Spending, results: Results) -> Iterator[str]:
     if results.is_timed:
         yield "No member has a price, so costs are the measured seconds of a call."
     for member in asker.health:
-        if member.is_judge and purse.in_money and not member.has_price and member.connector.chats:
+        if member.is_judge and spending.in_money and not member.has_price and member.connector.chats:
             yield "The judge has no price, so the spend leaves its calls out."
-        if purse.cap and member in purse.unbounded and member.connector.chats:
+        if spending.cap and member in spending.unbounded:
+            by_token = member.connector.input_per_million is not None
+            advice = " With `max_tokens` in its `params`, the cap is certain." if by_token else ""
             yield (
-                f"Calls to {member.title} have no limit such as `max_tokens`, so `max_spend` went by twice "
-                "its dearest call so far."
+                f"Calls to {member.title} have no known bound, so `max_spend` went by twice its dearest call "
+                f"so far.{advice}"
             )
 
 

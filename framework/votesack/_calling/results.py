@@ -1,6 +1,6 @@
 """The complete rows of a recording, and each member's figures on them."""
 
-import logging
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,8 @@ from votesack._data.labels import label_of
 from votesack._formats.writing import storable
 from votesack._plugin.errors import VotesackError, quoted
 
-_log = logging.getLogger("votesack")
+# The answer, its confidence and its cost.
+_OTHER_COLUMNS = 3
 
 
 @dataclass
@@ -43,11 +44,11 @@ class Tally:
     """Those of its columns that have any cell."""
     cost: Mean = field(default_factory=Mean)
     quality: Mean = field(default_factory=Mean)
-    """Its accuracy on the rows that have a truth, or its mean score."""
+    """Of its hits on the rows that have a truth, or of its scores."""
     unknown_costs: int = 0
     blanks: int = 0
     bare_labels: int = 0
-    flaws: Counter[str] = field(default_factory=Counter)
+    problems: Counter[str] = field(default_factory=Counter)
     stray: str | None = None
     """One of its answers that was none of the labels, quoted."""
 
@@ -64,6 +65,7 @@ class Results:
         self.tallies = {member: Tally() for member in members}
         self.is_scored = is_scored
         self.are_marks = True
+        self._lowest_score = math.inf
         self.without_truth = 0
         self.unread_verdicts = 0
         self.unread_verdict = ""
@@ -100,6 +102,14 @@ class Results:
             cells |= own
         self.rows.put(number, cells)
 
+    def quality(self, member: Member) -> float | None:
+        """Its accuracy or its mean score. A blank answer has the lowest score, as when the table is read."""
+        tally = self.tallies[member]
+        if not (self.is_scored and tally.quality.count):
+            return tally.quality.value
+        lowest = 0 if self.are_marks else self._lowest_score
+        return (tally.quality.total + tally.blanks * lowest) / (tally.quality.count + tally.blanks)
+
     def notes(self) -> Iterator[str]:
         for member, tally in self.tallies.items():
             yield from _notes_on(member, tally, self.rows.count)
@@ -115,8 +125,6 @@ class Results:
         tally.cost.add(cost.amount)
         if cost.amount is None:
             tally.unknown_costs += 1
-            if tally.unknown_costs == 1 and not tally.cost.count:
-                _log.warning("The first reply of %s counts no tokens, so its cost is unknown.", member.title)
         if answer.label is None:
             tally.blanks += 1
             if member.labels and tally.stray is None:
@@ -125,22 +133,19 @@ class Results:
         elif member.labels and member.connector.chats:
             tally.bare_labels += answer.probabilities is None and answer.confidence is None
         # A label is whole even if the words after it were cut off.
-        if reply.flaw and not (member.labels and answer.label):
-            tally.flaws[reply.flaw] += 1
+        if reply.problem and not (member.labels and answer.label):
+            tally.problems[reply.problem] += 1
         is_usual = reply.cost is None and member.connector.cost is not None
         return cells_of(member.name, replace(answer, cost=None if is_usual else cost.amount))
 
     def _score(self, verdict: Outcome) -> float | None:
-        """A cut-off verdict counts if its score got out."""
         if (score := score_of(verdict.answer.label)) is None:
             self.unread_verdicts += 1
-            self.unread_verdict = self.unread_verdict or quoted(verdict.answer.label)
-        self.are_marks &= score in (None, 0, 1)
+            self.unread_verdict = self.unread_verdict or quoted(as_text(verdict.answer.label))
+        else:
+            self.are_marks &= score in (0, 1)
+            self._lowest_score = min(self._lowest_score, score)
         return score
-
-
-# The answer, its confidence and its cost.
-_OTHER_COLUMNS = 3
 
 
 def mixed_units(*, priced: Member, timed: Member) -> VotesackError:
@@ -151,8 +156,8 @@ def mixed_units(*, priced: Member, timed: Member) -> VotesackError:
 
 
 def _notes_on(member: Member, tally: Tally, rows: int) -> Iterator[str]:
-    flaws = " and ".join(
-        f"{count:,} {'was' if count == 1 else 'were'} {flaw}" for flaw, count in tally.flaws.items()
+    problems = " and ".join(
+        f"{count:,} {'was' if count == 1 else 'were'} {problem}" for problem, count in tally.problems.items()
     )
     if tally.blanks:
         example = f", as in {tally.stray}" if tally.stray else ""
@@ -161,8 +166,9 @@ def _notes_on(member: Member, tally: Tally, rows: int) -> Iterator[str]:
             f"{member.title} gave {what} on {tally.blanks:,} of {rows:,} rows{example}. Those are blank, "
             "as they will be in serving."
         )
-    if flaws:
-        yield f"Of the replies of {member.title}{' without a label' * bool(member.labels)}, {flaws}."
+    if problems:
+        which = " without a label" if member.labels else ""
+        yield f"Of the replies of {member.title}{which}, {problems}."
     if tally.bare_labels:
         yield f"{member.title} gave no log probabilities for {tally.bare_labels:,} of its labels."
     if tally.unknown_costs:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from votesack._calling.asking import Asker, Call, Outcome
 from votesack._calling.dataset import Dataset
 from votesack._calling.member import Member
-from votesack._calling.purse import Purse
 from votesack._calling.results import Results
 from votesack._calling.rows import Row
+from votesack._calling.spending import Spending
 
 # Rows under way for each call that can be: the spare ones keep the slots full while a row waits for its last.
 _ROWS_PER_SLOT = 2
@@ -38,14 +38,14 @@ class Scheduler:
         members: Sequence[Member],
         judge: Member | None,
         asker: Asker,
-        purse: Purse,
+        spending: Spending,
         results: Results,
     ) -> None:
         self._dataset = dataset
         self._members = members
         self._judge = judge
         self._asker = asker
-        self._purse = purse
+        self._spending = spending
         self._results = results
         self._under_way = 0
         self._rows_called = 0
@@ -54,10 +54,9 @@ class Scheduler:
         self.needed_for_a_row: float | None = None
 
     async def run(self) -> None:
-        """An error that stops the run cancels the other calls."""
         try:
-            await self._check_units()
-            async with asyncio.TaskGroup() as tasks:
+            async with self._asker.until_a_fatal_error(), asyncio.TaskGroup() as tasks:
+                await self._check_units()
                 for number in self._dataset.shuffled():
                     await self._start(int(number), tasks)
         except ExceptionGroup as group:
@@ -66,7 +65,7 @@ class Scheduler:
     async def _check_units(self) -> None:
         """Only its reply tells whether a function states its own cost. Nobody else is paid before that."""
         unpriced = [member for member in self._members if not member.has_price]
-        if len(unpriced) < len(self._members) and self._purse.cap != 0:
+        if len(unpriced) < len(self._members) and self._spending.cap != 0:
             for entry in self._entries(self._dataset[int(self._dataset.shuffled()[0])]):
                 if entry.call.member in unpriced and (outcome := await self._asker.ask(entry.call)):
                     self._results.check_unit(entry.call.member, outcome.cost)
@@ -77,7 +76,6 @@ class Scheduler:
         if not (missing := self._missing(row, entries)):
             self._hand_on(number, row, entries)
         elif (amount := await self._room_for(missing)) is not None:
-            self._purse.set_aside(amount)
             self._under_way += 1
             tasks.create_task(self._complete(number, row, entries, amount))
         # A long stretch of cached rows must not hold up the calls, or Ctrl-C.
@@ -110,11 +108,11 @@ class Scheduler:
         return Call(self._judge, request, self._judge.key(request))
 
     async def _room_for(self, calls: Sequence[Call]) -> float | None:
-        """Waits until the row may start. Returns what to set aside for it, or None if no more rows start."""
+        """Waits until the row may start. Returns what is reserved for it, or None if no more rows start."""
         while self.needed_for_a_row is None and not self._asker.given_up:
             if self._under_way < self._window():
-                amount = sum(self._purse.most(call.member, call.request) for call in calls)
-                if self._purse.can_set_aside(amount):
+                amount = sum(self._spending.max_cost(call.member, call.request) for call in calls)
+                if self._spending.reserve(amount):
                     return amount
                 if not self._under_way:
                     self.needed_for_a_row = amount
@@ -124,12 +122,14 @@ class Scheduler:
         return None
 
     def _window(self) -> int:
-        """The first row goes alone, so that a wrong key costs one call.
+        """The first row goes alone, so that a wrong key costs one call. So do all while a member is down.
 
         Under a cap, no more rows are under way than have ended, since each of those tells what calls cost.
         """
+        if any(health.is_down for health in self._asker.health.values()):
+            return 1
         widest = _ROWS_PER_SLOT * self._asker.capacity
-        if self._purse.cap is None and self._rows_called:
+        if self._spending.cap is None and self._rows_called:
             return widest
         return max(1, min(widest, self._rows_called))
 
@@ -140,7 +140,7 @@ class Scheduler:
             self._hand_on(number, row, entries)
         else:
             self.rows_done += 1
-        self._purse.set_aside(-amount)
+        self._spending.release(amount)
         self._under_way -= 1
         self._rows_called += 1
         self._row_ended.set()

@@ -40,6 +40,8 @@ class LiveEnsemble:
         self._failing: set[str] = set()
         setups = ensemble.recorded_with or {}
         self._is_timed = any(setup.is_timed for setup in setups.values())
+        # Calls side by side would slow each other down, and so take longer than was recorded.
+        self._is_parallel = not any(member.goes_by_time for member in members)
         for member in members:
             if member.name in setups:
                 for change in _changes(member, setups[member.name]):
@@ -49,25 +51,22 @@ class LiveEnsemble:
         # All at the start, so that a missing column is an error and not a member's failure.
         requests = {name: member.request(row) for name, member in self._members.items()}
         answers: dict[str, Answer] = {}
-        causes: dict[str, str] = {}
 
         async def ask(name: str) -> Answer:
             try:
                 answers[name] = await self._answer(self._members[name], requests[name])
             except VotesackError as error:
-                causes[name] = str(error)
-                raise self._noted(name, error) from error.__cause__
+                raise self._noted(name, error) from None
             self._failing.discard(name)
             return answers[name]
 
         # The rule learned from the inputs as the votes table spells them.
         inputs = {title: storable(value) if isinstance(value, str) else value for title, value in row.items()}
-        # Calls side by side would slow each other down, and so cost more time than was recorded.
         decision = await self._ensemble.adecide(
-            ask, inputs=inputs, on_error=self._on_error, parallel=not self._is_timed, trace=True
+            ask, inputs=inputs, on_error=self._on_error, parallel=self._is_parallel, trace=True
         )
         if self._log:
-            self._log.write(row, answers, causes, decision)
+            self._log.write(row, answers, decision)
         return decision
 
     async def _answer(self, member: Member, request: Request) -> Answer:

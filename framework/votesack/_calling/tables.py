@@ -20,8 +20,12 @@ REFERENCE = "expected_answer"
 """The truth's title beside scores, which a column `truth` would switch off."""
 
 
-def refuse_clashes(names: Sequence[str], titles: Sequence[str], source: str) -> None:
+def refuse_clashes(names: Sequence[str], titles: Sequence[str], source: str, *, is_scored: bool) -> None:
     """Before any call: each of these members must get columns that are read as its own."""
+    if is_scored and TRUTH in titles and words(REFERENCE) in map(words, titles):
+        raise VotesackError(
+            f"{source}: with a judge, 'truth' is written as '{REFERENCE}'; rename that column"
+        )
     members = Header("members", names)
     reserved = {words(title): title for title in (TRUTH, ID, REFERENCE, *titles)}
     for name in names:
@@ -42,43 +46,43 @@ def refuse_clashes(names: Sequence[str], titles: Sequence[str], source: str) -> 
 
 def members_table(results: Results) -> bytes:
     figure = "accuracy" if results.are_marks else "score"
-    has_figure = all(tally.quality.count for tally in results.tallies.values())
-    rows: list[list[Any]] = [["name", "cost", *[figure] * has_figure, SETUP_COLUMN]]
+    has_figure = all(results.quality(member) is not None for member in results.tallies)
+    rows = []
     for member, tally in results.tallies.items():
         if tally.cost.value is None:
             raise VotesackError(
                 f"{member.title} is priced by the token, but its replies count none; give it a `cost` for "
                 "each call. Its answers are kept, so that pays for nothing"
             )
-        figures = [tally.cost.value, *[tally.quality.value] * has_figure]
-        setup = member.setup(is_timed=results.is_timed).model_dump_json()
-        rows.append([member.name, *(f"{own:.12g}" for own in figures), setup])
-    write_rows(content := io.BytesIO(), rows)
+        row = {"name": member.name, "cost": f"{tally.cost.value:.12g}"}
+        if has_figure:
+            row[figure] = f"{results.quality(member):.12g}"
+        row[SETUP_COLUMN] = member.setup(is_timed=results.is_timed).model_dump_json()
+        rows.append(row)
+    content = io.BytesIO()
+    write_rows(content, [list(rows[0]), *(list(row.values()) for row in rows)])
     return content.getvalue()
 
 
 def votes_rows(dataset: Dataset, results: Results) -> Iterator[list[Any]]:
     """The header, and then the complete rows in the data's order. Without ids, rows are numbered."""
-    is_numbered = not any(ID_TITLE.fullmatch(fold(title)) for title in dataset.titles)
+    has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in dataset.titles)
     carried = [REFERENCE if title == TRUTH and results.is_scored else title for title in dataset.titles]
     answered = [title for member in results.tallies for title in _titles_of(member, results)]
-    yield [*[ID] * is_numbered, *carried, *answered]
+    yield carried + answered if has_ids else [ID, *carried, *answered]
     for number in results.rows.numbers():
-        cells = results.rows.get(number)
-        yield [
-            *[number + 1] * is_numbered,
-            *map(as_text, dataset[number].values()),
-            *map(cells.get, answered),
-        ]
+        row = [*map(as_text, dataset[number].values()), *map(results.rows.get(number).get, answered)]
+        yield row if has_ids else [number + 1, *row]
 
 
 def _titles_of(member: Member, results: Results) -> list[str]:
     name, filled = member.name, results.tallies[member].titles
-    chances = [title for title in sorted(filled) if title.startswith(f"{name}_p_")]
-    if chances and member.labels:
-        chances = [f"{name}_p_{label}" for label in member.labels]
-    figures = [title for title in (f"{name}_confidence", f"{name}_cost") if title in filled]
-    return [name, *[f"{name}_score"] * results.is_scored, *chances, *figures]
+    titles = [name, f"{name}_score"] if results.is_scored else [name]
+    probabilities = [title for title in sorted(filled) if title.startswith(f"{name}_p_")]
+    titles += (
+        [f"{name}_p_{label}" for label in member.labels] if probabilities and member.labels else probabilities
+    )
+    return titles + [title for title in (f"{name}_confidence", f"{name}_cost") if title in filled]
 
 
 def write_rows(stream: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:

@@ -43,5 +43,5 @@ class Throttle:
     async def _sit_out_a_pause(self) -> None:
         while (wait := self._paused_until - time.monotonic()) > 0:
             if wait > self._patience:
-                raise CallError(f"it asks for a pause of {wait:,.0f} s", transient=False)
+                raise CallError(f"it asks for a pause of {wait:,.0f} s", transient=False, retry_after=wait)
             await asyncio.sleep(wait)

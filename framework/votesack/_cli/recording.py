@@ -49,7 +49,7 @@ def _show(done: "Recording", out: Path) -> None:
         (
             member.name,
             f"{tally.cost.value:.4g}",
-            "" if (own := tally.quality.value) is None else f"{own:{form}}",
+            "" if (own := results.quality(member)) is None else f"{own:{form}}",
         )
         for member, tally in results.tallies.items()
     ]

@@ -43,14 +43,14 @@ class Reply:
         tokens: None if they are not known.
         cost: What the call cost, if the member itself says so.
         seconds: The call's time. By default, it is measured around `Client.call`.
-        flaw: Why it may hold no whole answer, in a word or two, such as "cut off".
+        problem: Why it may hold no whole answer, in a word or two, such as "cut off".
     """
 
     content: Any
     tokens: Tokens | None = None
     cost: float | None = None
     seconds: float | None = None
-    flaw: str | None = None
+    problem: str | None = None
 
 
 class CallError(VotesackError):
@@ -60,6 +60,7 @@ class CallError(VotesackError):
         transient: Whether another attempt may succeed.
         retry_after: The seconds for which the member asks to be left alone.
         maybe_billed: Whether the attempt may be charged for all the same.
+        maybe_fatal: Whether every call may fail so. If the member has never answered, a recording stops.
     """
 
     def __init__(
@@ -69,11 +70,13 @@ class CallError(VotesackError):
         transient: bool = True,
         retry_after: float | None = None,
         maybe_billed: bool = False,
+        maybe_fatal: bool = False,
     ) -> None:
         super().__init__(message)
         self.transient = transient
         self.retry_after = retry_after
         self.maybe_billed = maybe_billed
+        self.maybe_fatal = maybe_fatal
 
 
 class Client(ABC):

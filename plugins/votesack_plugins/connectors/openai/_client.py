@@ -21,6 +21,8 @@ _TEMPLATE_TOKENS = 100
 # Some templates open the thinking themselves, so that the reply has only its end.
 _THINKING = re.compile(r"\A(?:.*?</think(?:ing)?>\s*|\s*<think(?:ing)?>.*)", re.DOTALL)
 _CUT_OFF, _REFUSED = "cut off", "refused"
+_USUAL_ENDINGS = (None, "stop", "eos", "length", "content_filter", "tool_calls")
+_BROKEN_ENDINGS = ("error", "abort", "insufficient_system_resource")
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 
@@ -38,13 +40,13 @@ class ChatClient(plugin.Client):
         completion = await self._endpoint.post(self._body(request))
         try:
             choice = completion["choices"][0]
-            flaw = _flaw_of(choice)
+            problem = _problem_of(choice)
         except _MALFORMED:
             raise plugin.CallError("its reply is no chat completion", maybe_billed=True) from None
-        return plugin.Reply(choice, _usage_of(completion), flaw=flaw)
+        return plugin.Reply(choice, _usage_of(completion), problem=problem)
 
     def answer(self, request: plugin.Request, reply: plugin.Reply) -> votesack.Answer:
-        if reply.flaw == _REFUSED:
+        if reply.problem == _REFUSED:
             return votesack.Answer()
         choice = reply.content
         text = _THINKING.sub("", text_of(choice["message"]))
@@ -53,7 +55,7 @@ class ChatClient(plugin.Client):
             with suppress(*_MALFORMED):
                 confidence = log_probability(choice)
             return votesack.Answer(text if text.strip() else _tool_calls(choice["message"]), confidence)
-        mention = find_label(text, request.labels, is_cut_off=reply.flaw == _CUT_OFF)
+        mention = find_label(text, request.labels, is_cut_off=reply.problem == _CUT_OFF)
         if mention is None:
             return votesack.Answer(text)
         probabilities = None
@@ -80,9 +82,10 @@ class ChatClient(plugin.Client):
         return body
 
 
-def _flaw_of(choice: Mapping[str, Any]) -> str | None:
+def _problem_of(choice: Mapping[str, Any]) -> str | None:
     ending = choice.get("finish_reason")
-    if ending in ("error", "abort"):
+    is_unexplained = ending not in _USUAL_ENDINGS and not text_of(choice["message"])
+    if ending in _BROKEN_ENDINGS or choice.get("error") or is_unexplained:
         raise plugin.CallError("the server broke off its reply", maybe_billed=True)
     if ending == "content_filter" or choice["message"].get("refusal"):
         return _REFUSED

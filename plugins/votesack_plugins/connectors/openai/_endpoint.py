@@ -27,14 +27,15 @@ _HIDDEN = "[key]"
 _STARRED_KEY = re.compile(r"[\w-]*\*{4,}[\w-]*")
 
 _TRANSIENT = (408, 409, 425, 429)
-_ABOUT_THE_SETUP = (401, 402, 403, 404, 405, 407)
+_ABOUT_THE_SETUP = (401, 402, 404, 405, 407, 429)
 _ABOUT_THE_PROMPT = re.compile(
     r"moderation|flagged|content.(filter|policy)|context.(length|size|window)", re.I
 )
-# Faults of the setup that servers report with a 400, or with a 429 as if they would pass.
+# Faults of the setup that servers report with a 400.
 _SETUP_COMPLAINT = re.compile(
-    r"api.key.(is.)?(not.valid|invalid)|(invalid|incorrect).api.key|insufficient_quota|logprobs"
-    r"|(invalid|unknown).model|model.{0,80}(not.found|not.exist)|(unsupported|unknown).(parameter|value)",
+    r"api.key.(is.)?(not.valid|invalid)|(invalid|incorrect).api.key|logprobs"
+    r"|(invalid|unknown).model|model.{0,80}(not.found|not.exist)"
+    r"|(unsupported|unknown|unrecognized).(parameter|value|request)",
     re.I,
 )
 
@@ -98,18 +99,22 @@ class Endpoint:
         if status >= 500 or (status in _TRANSIENT and "insufficient_quota" not in text):
             # A gateway that gave up waiting does not stop the model behind it.
             return plugin.CallError(message, retry_after=_retry_after(headers), maybe_billed=status == 504)
-        is_about_the_setup = status < 400 or status in _ABOUT_THE_SETUP or _SETUP_COMPLAINT.search(text)
-        if not is_about_the_setup or _ABOUT_THE_PROMPT.search(text):
-            return plugin.CallError(message, transient=False)
+        advised = f"{message}; {self._advice(status, text)}"
+        if status < 400 or status in _ABOUT_THE_SETUP:
+            return votesack.VotesackError(advised)
+        # A firewall may forbid a single prompt, and a complaint may quote one.
+        if (status == 403 or _SETUP_COMPLAINT.search(text)) and not _ABOUT_THE_PROMPT.search(text):
+            return plugin.CallError(advised, transient=False, maybe_fatal=True)
+        return plugin.CallError(message, transient=False)
+
+    def _advice(self, status: int, text: str) -> str:
         if "logprobs" in text:
-            advice = "in `params`, lower `top_logprobs`, or set `logprobs = false`"
-        elif status in (401, 403):
-            advice = "check the key" if self._key else "name a key's variable in `api_key_env`"
-        elif status in (402, 429):
-            advice = "check the account's credit"
-        else:
-            advice = "check `base_url`, `model` and `params`"
-        return votesack.VotesackError(f"{message}; {advice}")
+            return "in `params`, lower `top_logprobs`, or set `logprobs = false`"
+        if status in (401, 403):
+            return "check the key" if self._key else "name a key's variable in `api_key_env`"
+        return (
+            "check the account's credit" if status in (402, 429) else "check `base_url`, `model` and `params`"
+        )
 
     def _complaint(self, text: str) -> str:
         """The server's own words, short and without the key."""

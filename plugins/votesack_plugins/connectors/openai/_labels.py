@@ -2,27 +2,41 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-DECORATION = " \t\r\n*_`\"'“”‘’()[]{}#>:.,!"
+DECORATION = " \t\r\n*_`\"'“”‘’()[]{}#>:.,!$"
 """What may stand around a label: spaces, markdown, quotes and punctuation."""
 
 _DECORATED = f"[{re.escape(DECORATION)}]*"
-# Enough for the longest of the phrases below.
-_CONTEXT = 40
+_CLOSING = r"[*_`\"'”’]*"
+# As many characters before a label as a clause mostly has.
+_CONTEXT = 100
+
+# What stands before a label.
 _ANNOUNCED = re.compile(
-    r"\b(?:answer|label|class|classification|category|sentiment|verdict|choice|option)"
-    rf"[*_\"']*\s*(?:is\b|:|=){_DECORATED}\Z",
+    r"(?:\b(?:answer|label|class|classification|category|sentiment|verdict|rating|score|"
+    rf"(?:correct|right|best) (?:choice|option)){_CLOSING}\s*(?:is\b|:|=)|\\boxed){_DECORATED}\Z",
     re.I,
 )
 _DENIED = re.compile(r"(?:\b(?:not|non|never|neither|nor|than|out of)|n['’]t)[ *_\"'-]+(?:an? )?\Z", re.I)
-_LISTING = re.compile(rf"{_DECORATED}(?:,|/|\||\bor\b|\band\b){_DECORATED}", re.I)
+_DOUBTED = re.compile(r"(?:\b(?:not|never|cannot|unable|hardly|whether|if)|n['’]t)\b[^.,;:!?\n]*\Z", re.I)
+_STATED = re.compile(rf"\b(?:is|as){_DECORATED}\Z", re.I)
+_STARTS_A_LINE = re.compile(r"(?:\A|\n)[ *(]*\Z")
+
+# What stands between two labels, or after one.
+_OR = re.compile(rf"{_DECORATED}(?:/|\||\bor\b){_DECORATED}", re.I)
+_AND = re.compile(rf"{_DECORATED}(?:,|\band\b){_DECORATED}", re.I)
+_HAS_A_VERB = re.compile(r" (?:is|was)\b", re.I)
+_MARKS_AN_ITEM = re.compile(r"[.)]\** +\S")
 _ENDS_ITS_LINE = re.compile(r"[^\w\n]*(?:\n|\Z)")
-_ENDS_ITS_CLAUSE = re.compile(r"[*_`\"'”’]*(?:[.,;:!)\]]| [-–—(])")
+_ENDS_ITS_CLAUSE = re.compile(rf"{_CLOSING}(?:[.,;:!)\]]| [-–—(])")
+_ENDS_ITS_SENTENCE = re.compile(rf"{_CLOSING}(?:[.!\n]|\Z)")
 _GOES_ON_TO_CHOOSE = re.compile(r",? or\b", re.I)
+_GOES_ON_TO_OBJECT = re.compile(rf"{_CLOSING},? (?:but|yet|although|though)\b", re.I)
+
 # These labels are also plain words, as in "a good one" and "no idea", unless one of a few words follows.
 _PLAIN_WORDS = ("a", "i", "no")
 _CONTINUES = re.compile(r" +(?!(?:is|was|and|or|because|since|as|it|the|this|that)\b)[^\W\d]", re.I)
@@ -37,41 +51,73 @@ class Mention(NamedTuple):
 
 
 def find_label(text: str, labels: Sequence[str], *, is_cut_off: bool = False) -> Mention | None:
-    """The first of these: a label alone on the first line, the last one announced, as by "Answer:", one that
-    opens the reply, or the only one that is named. A label that is denied, or one of a list, does not count.
-    """
     ranked, pattern = _pattern(tuple(labels))
     named = [Mention(ranked[(found.lastindex or 1) - 1], *found.span()) for found in pattern.finditer(text)]
     if not named:
         return _begun(text, labels) if is_cut_off else None
-    listed = {
-        mention
-        for first, second in pairwise(named)
-        if first.label != second.label and _LISTING.fullmatch(text, first.end, second.start)
-        for mention in (first, second)
-    }
-    meant = [mention for mention in named if mention not in listed and _is_meant(text, mention)]
-    opening = meant[0] if meant and not text[: meant[0].start].strip(DECORATION) else None
-    if opening and _ENDS_ITS_LINE.match(text, opening.end):
-        return opening
-    if announced := [mention for mention in meant if _ANNOUNCED.search(_before(text, mention))]:
-        return announced[-1]
-    if opening and _ENDS_ITS_CLAUSE.match(text, opening.end):
-        return opening
+    named = [mention for mention in named if not _is_a_plain_word(text, mention)]
+    dismissed = {*_in_a_list(text, named), *_item_marks(text, named)}
+    meant = [mention for mention in named if mention not in dismissed and not _is_denied(text, mention)]
+    return next(_by_clarity(text, meant, is_cut_off), None) if meant else None
+
+
+def _by_clarity(text: str, meant: Sequence[Mention], is_cut_off: bool) -> Iterator[Mention]:
+    """The rules of the manual, in their order."""
+    first, last = meant[0], meant[-1]
+    opens_the_reply = not text[: first.start].strip(DECORATION)
+    if opens_the_reply and _ENDS_ITS_LINE.match(text, first.end):
+        yield first
+    rest_of_the_last_line = text[: last.start].rpartition("\n")[2] + text[last.end :]
+    if not (is_cut_off or rest_of_the_last_line.strip(DECORATION)):
+        yield last
+    yield from (mention for mention in reversed(meant) if _ANNOUNCED.search(_before(text, mention)))
+    if opens_the_reply and _ENDS_ITS_CLAUSE.match(text, first.end):
+        yield first
     # Amid prose, a small letter is no choice: think of "e.g." or "x = b + c".
-    clear = [own for own in meant if len(own.label) > 1 or text[own.start : own.end] == own.label]
-    return clear[0] if len({mention.label for mention in clear}) == 1 else None
+    in_prose = [own for own in meant if len(own.label) > 1 or text[own.start : own.end] == own.label]
+    if len({mention.label for mention in in_prose}) == 1:
+        yield from (mention for mention in in_prose if _is_a_conclusion(text, mention, is_cut_off))
 
 
 def _before(text: str, mention: Mention) -> str:
     return text[max(0, mention.start - _CONTEXT) : mention.start]
 
 
-def _is_meant(text: str, mention: Mention) -> bool:
-    is_plain_word = mention.label.casefold() in _PLAIN_WORDS and _CONTINUES.match(text, mention.end)
-    return not (
-        is_plain_word or _DENIED.search(_before(text, mention)) or _GOES_ON_TO_CHOOSE.match(text, mention.end)
-    )
+def _is_a_plain_word(text: str, mention: Mention) -> bool:
+    return mention.label.casefold() in _PLAIN_WORDS and bool(_CONTINUES.match(text, mention.end))
+
+
+def _is_denied(text: str, mention: Mention) -> bool:
+    return bool(_DENIED.search(_before(text, mention)) or _GOES_ON_TO_CHOOSE.match(text, mention.end))
+
+
+def _in_a_list(text: str, named: Sequence[Mention]) -> Iterator[Mention]:
+    """As in "A or B" and "A, B", but not in "B, and A is wrong"."""
+    for first, second in pairwise(named):
+        is_joined = _AND.fullmatch(text, first.end, second.start) and not _HAS_A_VERB.match(text, second.end)
+        if first.label != second.label and (is_joined or _OR.fullmatch(text, first.end, second.start)):
+            yield from (first, second)
+
+
+def _item_marks(text: str, named: Sequence[Mention]) -> list[Mention]:
+    """The "1." and "2." of numbered steps, or the "A)" and "B)" of choices that are gone through."""
+    marks = [
+        mention
+        for mention in named
+        if _MARKS_AN_ITEM.match(text, mention.end) and _STARTS_A_LINE.search(_before(text, mention))
+    ]
+    return marks if len({mention.label for mention in marks}) > 1 else []
+
+
+def _is_a_conclusion(text: str, mention: Mention, is_cut_off: bool) -> bool:
+    """For a label that is merely named. A reply that was cut off may have been about to say otherwise."""
+    before = _before(text, mention)
+    if _DOUBTED.search(before):
+        return False
+    if not is_cut_off or _ENDS_ITS_SENTENCE.match(text, mention.end):
+        return True
+    is_stated = _STATED.search(before) or not before.strip(DECORATION)
+    return bool(is_stated) and not _GOES_ON_TO_OBJECT.match(text, mention.end)
 
 
 def _begun(text: str, labels: Sequence[str]) -> Mention | None:

@@ -3,6 +3,11 @@
 A label's mass is the sum over the listed tokens that spell it, such as " A" and "a", or that start it and no
 other label. Where the reply's own token starts several labels, as "very" may, the next token divides its
 probability among them. The masses are scaled to sum to 1: the probabilities given that some label is said.
+
+With the labels "good", "very good" and "very bad", and the reply "very bad":
+
+    first token:   "very" 0.5, "good" 0.3, "Good" 0.2      good: 0.3 + 0.2
+    second token:  " bad" 0.6, " good" 0.4                 very bad: 0.5 × 0.6, very good: 0.5 × 0.4
 """
 
 import math
@@ -27,29 +32,35 @@ def label_probabilities(
     """`mention` is in `text`. None if the tokens do not show that label."""
     if (first := _first_token(tokens, text, mention, labels)) is None:
         return None
+    masses, most_unlisted = _masses(tokens[first:], mention.label, labels)
+    return _completed(masses, most_unlisted) if masses[mention.label] > 0 else None
+
+
+def _masses(tokens: Sequence[Token], given: str, labels: Sequence[str]) -> tuple[dict[str, float], float]:
+    """Follows the reply until it can be only one label. Also gives the most that an unlisted token has."""
     spellings = _spellings(tuple(labels))
     masses = dict.fromkeys(labels, 0.0)
-    said, reach, unlisted = b"", 1.0, 0.0
-    for token in tokens[first:]:
-        chances = _chances(token)
+    prefix = b""
+    prefix_probability = 1.0
+    most_unlisted = 0.0
+    for token in tokens:
+        alternatives = _alternatives(token)
+        least_listed, left_over = min(alternatives.values()), 1 - sum(alternatives.values())
+        most_unlisted = max(most_unlisted, prefix_probability * min(least_listed, left_over))
         own = _bytes_of(token)
-        forks = _labels_started(said + own, spellings)
-        for piece, chance in chances.items():
-            if piece != own or len(forks) <= 1:
-                # What does not go on with a longer label ends the short one, as a full stop does after 1.
-                label = _only_label(said + piece, spellings) or spellings.get(_plain(said))
-                if label:
-                    masses[label] += reach * chance
-        # No token that is left out is likelier than the last one listed.
-        unlisted = max(unlisted, reach * min(*chances.values(), 1 - sum(chances.values())))
-        reach *= chances[own]
-        said += own
-        if len(forks) <= 1:
-            break
-    else:
-        # The reply ended while a longer label was still possible.
-        masses[mention.label] += reach
-    return _completed(masses, unlisted) if masses[mention.label] > 0 else None
+        is_settled = len(_labels_started(prefix + own, spellings)) <= 1
+        own_probability = alternatives[own] if is_settled else alternatives.pop(own)
+        for piece, probability in alternatives.items():
+            # What does not go on with a longer label ends the short one, as " star" does after 1.
+            if label := _only_label(prefix + piece, spellings) or spellings.get(_plain(prefix)):
+                masses[label] += prefix_probability * probability
+        if is_settled:
+            return masses, most_unlisted
+        prefix += own
+        prefix_probability *= own_probability
+    # The reply ended while a longer label was still possible.
+    masses[given] += prefix_probability
+    return masses, most_unlisted
 
 
 def _completed(masses: dict[str, float], most: float) -> dict[str, float]:
@@ -75,14 +86,14 @@ def _first_token(tokens: Sequence[Token], text: str, mention: Mention, labels: S
     return sum(end <= before for end in accumulate(map(len, pieces)))
 
 
-def _chances(token: Token) -> dict[bytes, float]:
-    """Of the tokens that could have stood in this place, with the one that does."""
-    chances: dict[bytes, float] = {}
+def _alternatives(token: Token) -> dict[bytes, float]:
+    """The probabilities of the tokens that could have stood in this place, with the one that does."""
+    probabilities: dict[bytes, float] = {}
     for other in token.get("top_logprobs") or ():
         piece = _bytes_of(other)
-        chances[piece] = chances.get(piece, 0) + _probability(other)
-    chances.setdefault(_bytes_of(token), _probability(token))
-    return chances
+        probabilities[piece] = probabilities.get(piece, 0) + _probability(other)
+    probabilities.setdefault(_bytes_of(token), _probability(token))
+    return probabilities
 
 
 def _probability(token: Token) -> float:

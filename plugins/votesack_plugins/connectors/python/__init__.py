@@ -11,7 +11,8 @@ from pydantic import Field, field_validator
 
 import votesack
 from votesack import plugin
-from votesack_plugins.connectors.python._code import code_of, load_function
+from votesack_plugins.connectors.python._digest import digest_of
+from votesack_plugins.connectors.python._loading import described, load_function
 from votesack_plugins.connectors.python._threads import Threads
 
 
@@ -46,7 +47,7 @@ class Python(plugin.Connector):
     def bind(self, folder: Path) -> plugin.Client:
         module_name, _, name = self.function.partition(":")
         module, function = load_function(module_name, name, folder)
-        code = code_of(module, name, function) if self.version is None else self.version
+        code = digest_of(module, name, function) if self.version is None else self.version
         return _FunctionClient(function, self.function, code)
 
 
@@ -76,7 +77,7 @@ class _FunctionClient(plugin.Client):
         except plugin.CallError:
             raise
         except (Exception, SystemExit) as error:
-            raise plugin.CallError(f"{type(error).__name__}: {error}", maybe_billed=True) from error
+            raise plugin.CallError(described(error), maybe_billed=True) from None
         answer = result if isinstance(result, votesack.Answer) else votesack.Answer(result)
         content = [answer.label, answer.confidence, answer.probabilities]
         return plugin.Reply(content, cost=answer.cost, seconds=seconds)

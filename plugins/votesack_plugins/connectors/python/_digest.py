@@ -1,0 +1,71 @@
+"""Tells when a function's code has changed, so that its cached answers no longer stand."""
+
+import ast
+import hashlib
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def digest_of(module: ModuleType, name: str, function: Callable[..., Any]) -> str:
+    """Of the function, and of all that it uses from its own module.
+
+    Comments, layout and the module's other functions play no part, so adding a member changes no other.
+    """
+    statements = []
+    with suppress(OSError, TypeError, SyntaxError):
+        statements = _statements_behind(name.partition(".")[0], ast.parse(inspect.getsource(module)))
+    if not statements:
+        # It was typed into a notebook.
+        with suppress(OSError, TypeError):
+            statements = [inspect.getsource(function)]
+    return hashlib.sha256("\n".join(statements).encode(errors="replace")).hexdigest()
+
+
+def _statements_behind(name: str, module: ast.Module) -> list[str]:
+    shaping: dict[str, list[ast.stmt]] = defaultdict(list)
+    for statement in _top_level(module):
+        for shaped in set(_names_shaped(statement)):
+            shaping[shaped].append(statement)
+    found: list[ast.stmt] = []
+    wanted = [name]
+    while wanted:
+        for statement in shaping.pop(wanted.pop(), ()):
+            found.append(statement)
+            wanted += _names_in(statement)
+    return list(map(ast.unparse, found))
+
+
+def _top_level(module: ast.Module) -> Iterator[ast.stmt]:
+    """With a statement for each name that is imported, and without what only a script runs."""
+    for statement in module.body:
+        if isinstance(statement, ast.Import):
+            yield from (ast.Import([alias]) for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            yield from (ast.ImportFrom(statement.module, [own], statement.level) for own in statement.names)
+        elif not (isinstance(statement, ast.If) and "__name__" in _names_in(statement.test)):
+            yield statement
+
+
+def _names_shaped(node: ast.AST) -> Iterator[str]:
+    """Those that a statement binds, or whose values it may change."""
+    if isinstance(node, _DEFINITIONS):
+        yield node.name
+        yield from (name for own in ast.walk(node) if isinstance(own, ast.Global) for name in own.names)
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name.partition(".")[0]
+    elif isinstance(node, ast.Expr) or isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+        # A call that stands alone, such as WORDS.add("good"), is there for its effect.
+        yield from _names_in(node)
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _names_shaped(child)
+
+
+def _names_in(node: ast.AST) -> list[str]:
+    return [own.id for own in ast.walk(node) if isinstance(own, ast.Name)]
