@@ -184,6 +184,34 @@ def test_a_member_that_fails_is_passed_over_and_reported_once(recorded, server, 
         votesack.connect(ensemble, config, on_error="raise", overrides=overrides).decide("A prompt")
 
 
+def test_truths_are_logged_as_they_were_recorded_and_evaluate_notes_other_spellings(recorded, tmp_path):
+    log, rows = tmp_path / "log.jsonl", rows_of(data())[:30]
+    with votesack.connect(*recorded, log=log) as served:
+        right = [served.decide(row | {"truth": row["truth"].title()}).label == row["truth"] for row in rows]
+    found = served.ensemble.evaluate(log)
+    assert found.accuracy == pytest.approx(sum(right) / 30)
+    assert not found.notes
+    log.write_text(log.read_text().replace('"truth": "positive"', '"truth": "Positive"'))
+    assert "'Positive' and the answer 'positive' count as different" in served.ensemble.evaluate(log).notes[0]
+
+
+@pytest.mark.parametrize("log_prompts", [False, True])
+def test_the_columns_of_a_template_are_as_private_as_the_prompt(server, tmp_path, log_prompts):
+    config, log = server.config("small") | {"template": "{id}: {text}"}, tmp_path / "log.jsonl"
+    pool = votesack.record(config, {"id": [1], "text": ["a"], "truth": ["positive"]}, tmp_path)
+    ensemble = votesack.select(pool, budget=1, estimate=False).ensemble
+
+    async def serve():
+        async with votesack.connect(ensemble, config, log=log, log_prompts=log_prompts) as served:
+            await served.adecide({"id": 2, "Text": "My secret", "topic": "b"})
+        with pytest.raises(votesack.VotesackError, match="closed"):
+            served.decide({"id": 2, "text": "a"})
+
+    asyncio.run(serve())
+    line = json.loads(log.read_text())
+    assert (line["id"], line["topic"], "Text" in line) == (2, "b", log_prompts)
+
+
 def test_one_connection_serves_threads_and_loops_with_a_whole_line_for_each(recorded, tmp_path):
     prompts, log = data()["prompt"][:30], tmp_path / "logs/log.jsonl"
     expected = recorded[0].predict(tmp_path / "pool/votes.csv")[:30]

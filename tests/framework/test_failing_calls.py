@@ -402,6 +402,37 @@ def test_no_part_of_a_wrong_key_is_shown(server, tmp_path, monkeypatch, key, sai
         votesack.record(server.config("small", api_key_env="MINE"), reviews(3), tmp_path)
 
 
+def test_a_function_does_not_show_another_members_key(server, functions, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("MINE", KEY)
+    functions("import os\ndef leaks(row): raise RuntimeError('bad ' + os.environ['MINE'])")
+    config = server.config("small", api_key_env="MINE")
+    config["members"]["own"] = {"kind": "python", "function": "my_functions:leaks", "cost": 1}
+    with pytest.raises(votesack.VotesackError, match=r"bad \[key\]"):
+        votesack.record(config, reviews(2), tmp_path / "pool")
+    assert KEY not in caplog.text
+
+
+@pytest.mark.parametrize("lines", [f'api_key: "{KEY}', f"api_key: {KEY}\napi_key: {KEY}", f"a: {KEY}: b"])
+def test_a_syntax_error_does_not_quote_a_key(write, tmp_path, lines):
+    with pytest.raises(votesack.VotesackError, match=r"not valid YAML: .*\(at line 1") as caught:
+        votesack.record(write(lines, "models.yaml"), reviews(1), tmp_path / "pool")
+    assert KEY[:10] not in str(caught.value)
+
+
+def test_the_rows_that_fail_are_named(server, tmp_path):
+    failing(server, error(400, "Over the context length"), lambda heard: heard.prompt.endswith("7"))
+    data = reviews(20)
+    assert (
+        "The incomplete rows, by id: 'r7', 'r17'."
+        in votesack.record(server.config("small"), data, tmp_path).notes
+    )
+    del data["id"]
+    assert (
+        "The incomplete rows, by number: '8', '18'."
+        in votesack.record(server.config("small"), data, tmp_path).notes
+    )
+
+
 def test_a_key_that_is_missing_or_misplaced_is_not_shown(server, functions, monkeypatch):
     monkeypatch.setenv("BROKEN", "two\nlines")
     for variable, message in (

@@ -349,6 +349,12 @@ def test_without_truths_they_are_inferred_and_columns_can_be_inputs(server, tmp_
             {**reviews(1), "Expected answer": [1]},
             "'truth' is written as 'expected_answer'",
         ),
+        ({"template": "{prompt} {labels}"}, reviews(1), "templates need 'prompt', 'labels'"),
+        ({"system": "Classify: {prompt}"}, reviews(1), "system: it is sent as it stands"),
+        ({"members": {"gpt-4": {"1": {"kind": "openai"}}}}, reviews(1), "with a dot in double quotes"),
+        ({"members": {"a": {"kind": "openai", "labels": LABELS}}}, reviews(1), "move them to the top"),
+        ({"members": {"a": {"kind": "openai", "max_tokens": 4}}}, reviews(1), "goes in `params`"),
+        ({}, ["a prompt"], "a mapping for each row"),
         ({"labels": ["Yes", "yes"]}, reviews(1), "cannot be told apart"),
         ({"lables": LABELS}, reviews(1), "did you mean 'labels'"),
         ({"members": {"a": {"kind": "opena"}}}, reviews(1), "did you mean 'openai'"),
@@ -359,6 +365,58 @@ def test_bad_input_is_refused_before_any_call(server, tmp_path, change, data, me
         votesack.record(server.config("small") | change, data, tmp_path / "pool")
     assert not server.heard
     assert not (tmp_path / "pool").exists()
+
+
+def test_the_command_does_not_take_the_labels_for_a_flag(server, cli, write, tmp_path):
+    config = write(json.dumps(server.config("small")), "models.json")
+    ran = cli("record", config, write("prompt,truth\na,neutral\n"), "--out", tmp_path / "pool")
+    assert "none of the `labels`" in ran.err
+
+
+def test_a_list_of_rows_gives_a_pool_whose_columns_are_found_in_any_case(server, tmp_path):
+    rows = [
+        {"prompt": f"Review {row}", "truth": LABELS[row % 2], "Topic": "ab"[row % 2]} for row in range(40)
+    ]
+    del rows[0]["Topic"]
+    config = server.config("gpt-4.1", "large")
+    pool = votesack.record(config, rows, tmp_path, overrides='members."gpt-4.1".cost=0.5')
+    assert list(pool.cost) == [0.5, 1]
+    assert repr(pool) == "<Pool of 'gpt-4.1', 'large', with 40 examples>"
+    ours, read = (
+        votesack.select(own, mean_budget=1, inputs=["topic"], estimate=False)
+        for own in (
+            pool,
+            votesack.read_pool(tmp_path / "members.csv", tmp_path / "votes.csv", inputs=["topic"]),
+        )
+    )
+    assert ours.ensemble == read.ensemble
+
+
+@pytest.mark.parametrize(
+    ("reply", "change", "warning"),
+    [
+        (completion("", ending="length"), {}, "20 were cut off by `max_tokens`"),
+        (completion("Positive"), {"labels": None}, "never gave the truth as it is spelt: it said 'Positive'"),
+        (completion("Positive"), {"judge": function("vague")}, "20 of the judge's replies hold no clear"),
+        (completion("Positive"), {}, None),
+    ],
+)
+def test_calls_of_no_use_are_reported_before_most_are_paid_for(
+    server, cli, write, functions, tmp_path, reply, change, warning
+):
+    functions("def vague(row, answer): return 'Hard to say.'")
+    server.respond = lambda heard: reply
+    config = write(json.dumps(server.config("small") | change), "models.json")
+    pd.DataFrame(reviews(60)).to_csv(tmp_path / "data.csv", index=False)
+    ran = cli("record", config, tmp_path / "data.csv", "--out", tmp_path / "pool")
+    early = [line for line in ran.err.splitlines() if "After the first 20 rows" in line]
+    assert [warning in line for line in early] == ([True] if warning else [])
+
+
+def test_a_truth_under_another_name_is_pointed_out(server, tmp_path, caplog):
+    votesack.record(server.config("small"), {"prompt": ["a"], "topic": ["b"], "gold": ["Positive"]}, tmp_path)
+    assert "If 'gold' holds the truth" in caplog.text
+    assert "'topic'" not in caplog.text
 
 
 def test_files_that_are_not_ours_are_left_alone(server, write, tmp_path):

@@ -5,6 +5,7 @@ import importlib
 import math
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Literal
 
 import pytest
@@ -105,6 +106,12 @@ def test_the_contract_catches_a_flawed_connector(flaw, test, tmp_path):
         (LABELS, "Positive. One negative remark aside, they love it.", "positive"),
         (LABELS, "positive\n\nReview: It broke.\nAnswer: negative", "positive"),
         (LABELS, "They wrote positively.", None),
+        (LABELS, '{"positive": false, "negative": true}', "negative"),
+        (LABELS, '{"positive": false}', None),
+        (LABELS, "Positive: 10%\nNegative: 90%", None),
+        (LABELS, "Positive: the price\nNegative: the rest\nVerdict: negative", "negative"),
+        (LABELS, "Positive: they love it, with one negative remark", "positive"),
+        (LETTERS, "A) is wrong. B) is right.", "B"),
         (LABELS, "I'm sorry, I can't help with that.", None),
         (LABELS, "", None),
         (LABELS, "The review is not very positive.", None),
@@ -382,6 +389,25 @@ def test_a_function_changes_with_whatever_shapes_its_names(functions, statement)
         functions(f"WORDS = {{}}\n{own}\ndef member(row): return scale(WORDS)")
         codes.add(code_of("member"))
     assert len(codes) == 2
+
+
+def test_a_function_changes_with_the_module_that_it_is_imported_from(functions, tmp_path):
+    functions("from my_origin import answer")
+    digests = set()
+    for label in ("yes", "no"):
+        (tmp_path / "my_origin.py").write_text(f"WORD = {label!r}\ndef answer(row): return WORD")
+        digests.add(Python(function="my_functions:answer").bind(tmp_path).parameters)
+        del sys.modules["my_origin"], sys.modules["my_functions"]
+    assert len(digests) == 2
+
+
+def test_a_function_without_a_file_needs_a_version(functions, tmp_path, monkeypatch):
+    notebook = ModuleType("my_notebook")
+    exec("def answer(row): return 'yes'", vars(notebook))
+    monkeypatch.setitem(sys.modules, "my_notebook", notebook)
+    with pytest.raises(votesack.VotesackError, match="Give it a `version`"):
+        Python(function="my_notebook:answer").bind(tmp_path)
+    assert Python(function="my_notebook:answer", version="1").bind(tmp_path).parameters == "1"
 
 
 def test_a_module_that_was_edited_after_its_import_is_not_run_stale(functions, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from votesack._calling.rows import TRUTH, Template, as_text
+from votesack._calling.rows import PROMPT, TRUTH, Template, as_text
 from votesack._data import limits
 from votesack._data.labels import label_of
 from votesack._data.loose import loose_form
@@ -52,11 +52,40 @@ class ModelsConfig(Config):
             seen[form] = label
         return labels
 
+    @field_validator("members", mode="before")
+    @classmethod
+    def _are_not_misplaced_keys(cls, members: Any) -> Any:
+        """Slips that TOML and `--set` invite, and that would otherwise be reported as something else."""
+        for name, options in members.items() if isinstance(members, dict) else ():
+            if isinstance(options, dict) and "labels" in options:
+                raise invalid([((name, "labels"), "they are for all members; move them to the top")])
+            if isinstance(options, dict) and "kind" not in options:
+                advice = 'check the name, and put one with a dot in double quotes, as in members."gpt-4.1"'
+                raise invalid([((name,), f"it has no `kind`; give it one, or {advice}")])
+        return members
+
     @model_validator(mode="after")
-    def _has_sound_names_and_templates(self) -> Self:
-        if mistakes := [*self._mistakes_in_names(), *self._mistakes_in_templates()]:
+    def _has_sound_names_and_prompts(self) -> Self:
+        if mistakes := [
+            *self._mistakes_in_names(),
+            *self._mistakes_in_templates(),
+            *self._mistakes_in_systems(),
+        ]:
             raise invalid(mistakes)
         return self
+
+    def key_variables(self) -> set[str]:
+        return {name for connector in self._connectors().values() for name in connector.key_variables()}
+
+    def _connectors(self) -> dict[Location, Connector]:
+        members: dict[Location, Connector] = {("members", name): own for name, own in self.members.items()}
+        return members | ({("judge",): self.judge} if self.judge else {})
+
+    def _mistakes_in_systems(self) -> Iterator[tuple[Location, str]]:
+        systems = {(): self.system, **{place: own.system for place, own in self._connectors().items()}}
+        for place, text in systems.items():
+            if text and f"{{{PROMPT}}}" in text:
+                yield (*place, "system"), f"it is sent as it stands; {{{PROMPT}}} belongs in `template`"
 
     def _mistakes_in_names(self) -> Iterator[tuple[Location, str]]:
         for name in self.members:
@@ -65,8 +94,7 @@ class ModelsConfig(Config):
 
     def _mistakes_in_templates(self) -> Iterator[tuple[Location, str]]:
         templates: dict[Location, str | None] = {("template",): self.template}
-        templates |= {("members", name, "template"): own.template for name, own in self.members.items()}
-        templates["judge", "template"] = self.judge.template if self.judge else None
+        templates |= {(*place, "template"): own.template for place, own in self._connectors().items()}
         for place, text in templates.items():
             try:
                 columns = [] if text is None else Template(text).columns

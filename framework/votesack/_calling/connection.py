@@ -67,6 +67,12 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
 
 def connect(
     ensemble: str | os.PathLike[str] | Ensemble,
@@ -83,7 +89,7 @@ def connect(
         ensemble: A saved one, or a result's.
         config: How each member is called. It may name code to run.
         log: A file of JSON Lines to add each decision to. `evaluate` reads it.
-        log_prompts: Log the prompt even if the ensemble does not read it.
+        log_prompts: Log the prompt and the templates' other columns, even if the ensemble does not read them.
         on_error: By default a member whose call fails is passed over. With "raise", the decision fails.
         overrides: Changes to the config, such as "members.small.timeout=5".
     """
@@ -105,7 +111,7 @@ def connect(
     if not loaded.recorded_with:
         _log.info("The ensemble does not say how its members were recorded, so the config is not checked.")
     members = [Member.named(name, models, folder) for name in loaded.members]
-    decisions = None if log is None else DecisionLog(Path(log), loaded, keeps_prompts=log_prompts)
+    decisions = None if log is None else DecisionLog(Path(log), loaded, members, keeps_prompts=log_prompts)
     live = LiveEnsemble(loaded, members, on_error, decisions)
     return Connection(loaded, live, BackgroundLoop(member.client for member in members))
 

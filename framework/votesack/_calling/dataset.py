@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from votesack._calling.rows import ID, PROMPT, TRUTH, Row, as_text, plain, usual_title
+from votesack._calling.rows import ID, PROMPT, TRUTH, Row, Truths, as_text, plain, usual_title
 from votesack._calling.spool import Spool
 from votesack._data import limits
-from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.text import words
 from votesack._data.types import Ints
 from votesack._formats.tables.opening import open_table
@@ -35,13 +34,16 @@ class Dataset:
     ) -> None:
         """`needed` are the columns that it must have. Each truth must be one of the `labels`, or blank."""
         self._spool = spool
-        self._truths = LabelCodes(labels, serving=True, loose=True, closed=True) if labels else None
+        self._truths = Truths(labels)
         self._hashes = array("L")
         known = {*map(words, needed), PROMPT, TRUTH, ID}
         with open_table(source, Expected("data", known, limits.VOTE_CELLS, whole=_EveryColumn())) as table:
             header = table.header
             self.source = header.source
-            header.places(needed)
+            try:
+                header.places(needed)
+            except VotesackError as error:
+                raise VotesackError(f"{error}. The config's templates need {listed(needed)}") from None
             places = {usual_title(title): header.place(title) for title in header.titles if title}
             if len(set(map(words, places))) < sum(map(bool, header.titles)):
                 raise VotesackError(f"{self.source}: two columns differ only in their spelling; rename one")
@@ -82,11 +84,7 @@ class Dataset:
     def _checked(self, title: str, value: Any) -> Any:
         if title == PROMPT:
             return checked_prompt(value)
-        if title == TRUTH and self._truths and as_text(value).strip():
-            if (code := self._truths[as_text(value)]) == ABSTAIN:
-                raise TypeError(f"{quoted(value)} is none of the `labels`, {listed(self._truths.labels, 6)}")
-            return self._truths.labels[code]
-        return value
+        return self._truths.spelt(value) if title == TRUTH else value
 
 
 def checked_prompt(value: Any) -> str:

@@ -3,12 +3,14 @@
 import json
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from votesack._calling.answers import cells_of
-from votesack._calling.rows import PROMPT, Row
+from votesack._calling.member import Member
+from votesack._calling.rows import ID, PROMPT, TRUTH, Row, Truths
 from votesack._data.answer import Answer
 from votesack._data.text import words
 from votesack._formats.tables.json_lines import SUFFIXES
@@ -23,14 +25,17 @@ _log = logging.getLogger("votesack")
 
 
 class DecisionLog:
-    def __init__(self, path: Path, ensemble: Ensemble, *, keeps_prompts: bool) -> None:
+    def __init__(
+        self, path: Path, ensemble: Ensemble, members: Sequence[Member], *, keeps_prompts: bool
+    ) -> None:
         if path.suffix.lower() not in SUFFIXES:
             raise VotesackError("log: the name must end in .jsonl, for `evaluate` to read it")
         if _DECISION in map(words, ensemble.members):
             raise VotesackError(f"log: a member is named {quoted(_DECISION)}, as one of its keys is")
         self._path = path.absolute()
         self._members = ensemble.members
-        self._keeps_prompts = keeps_prompts or PROMPT in map(words, ensemble.inputs)
+        self._left_out = set() if keeps_prompts else _prompt_columns(members) - {*map(words, ensemble.inputs)}
+        self._truths = Truths(members[0].labels)
         self._is_failing = False
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +43,11 @@ class DecisionLog:
 
     def write(self, row: Row, answers: Mapping[str, Answer], decision: Decision) -> None:
         """A log that cannot be written must not cost the caller a decision that is paid for."""
-        line = dict(row if self._keeps_prompts else row.without(PROMPT))
+        line = {title: value for title, value in row.items() if words(title) not in self._left_out}
+        if TRUTH in line:
+            # One that is no label stays, and counts against the ensemble.
+            with suppress(TypeError):
+                line[TRUTH] = self._truths.spelt(line[TRUTH])
         for name in self._members:
             line |= {name: None, **cells_of(name, answers.get(name, Answer()))}
         line[_DECISION] = {
@@ -60,3 +69,8 @@ class DecisionLog:
             os.write(descriptor, content)
         finally:
             os.close(descriptor)
+
+
+def _prompt_columns(members: Sequence[Member]) -> set[str]:
+    named = {words(title) for member in members if member.template for title in member.template.columns}
+    return {PROMPT, *named} - {ID}

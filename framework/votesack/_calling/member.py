@@ -4,9 +4,8 @@ import asyncio
 import hashlib
 import json
 import math
-import os
-import re
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 
 from votesack._calling.answers import vote_of, whole_of
 from votesack._calling.config import JUDGED, ModelsConfig
+from votesack._calling.redaction import redacted
 from votesack._calling.rows import TRUTH, Row, Template, plain
 from votesack._data.answer import Answer
 from votesack._data.tokens import Tokens, bill
@@ -25,10 +25,6 @@ from votesack._serve.call_setup import CallSetup
 _RUBRIC = "Rate the answer from 0, useless, to 10, perfect. Reply with the number alone."
 _JUDGE = f"Question:\n{{prompt}}\n\nAnswer:\n{{{JUDGED}}}\n\n{_RUBRIC}"
 _JUDGE_WITH_TRUTH = f"Question:\n{{prompt}}\n\nReference:\n{{truth}}\n\nAnswer:\n{{{JUDGED}}}\n\n{_RUBRIC}"
-_HOLDS_A_SECRET = re.compile("KEY|TOKEN|SECRET|PASSW", re.I)
-# Shorter values of such variables are switches and counts.
-_SHORTEST_SECRET = 8
-_LONGEST_CAUSE = 500
 
 
 class Cost(NamedTuple):
@@ -46,36 +42,50 @@ class Member:
         *,
         system: str | None,
         template: str,
+        key_variables: Collection[str],
         labels: list[str] | None = None,
         is_judge: bool = False,
     ) -> None:
-        """`system` and `template` count unless the connector has its own."""
+        """`system` and `template` count unless the connector has its own. `key_variables` are everyone's."""
         self.name = name
         self.connector = connector
         self.labels = labels
         self.is_judge = is_judge
         self.title = "the judge" if is_judge else quoted(name)
+        self._key_variables = key_variables
         self._system = system if connector.system is None else connector.system
         self.template = Template(connector.template or template) if connector.chats else None
         try:
             self.client = connector.bind(folder)
         except VotesackError as error:
             place = "judge" if is_judge else f"members.{printable(name)}"
-            raise VotesackError(f"{place}: {_fit_to_show(error)}") from None
+            raise VotesackError(f"{place}: {redacted(error, key_variables)}") from None
 
     @classmethod
     def named(cls, name: str, config: ModelsConfig, folder: Path) -> "Member":
-        connector = config.members[name]
         return cls(
-            name, connector, folder, system=config.system, template=config.template, labels=config.labels
+            name,
+            config.members[name],
+            folder,
+            system=config.system,
+            template=config.template,
+            key_variables=config.key_variables(),
+            labels=config.labels,
         )
 
     @classmethod
     def judging(cls, config: ModelsConfig, folder: Path, *, has_truth: bool) -> "Member | None":
         if config.judge is None:
             return None
-        template = _JUDGE_WITH_TRUTH if has_truth else _JUDGE
-        return cls("judge", config.judge, folder, system=None, template=template, is_judge=True)
+        return cls(
+            "judge",
+            config.judge,
+            folder,
+            system=None,
+            template=_JUDGE_WITH_TRUTH if has_truth else _JUDGE,
+            key_variables=config.key_variables(),
+            is_judge=True,
+        )
 
     def request(self, row: Row, judged: Any = None) -> Request:
         """Each gets a row of its own, which it may change."""
@@ -109,7 +119,7 @@ class Member:
             task = asyncio.current_task()
             if task and task.cancelling():
                 raise asyncio.CancelledError from None
-            raise (self.timeout_error() if limit.expired() else _as_ours(error)) from None
+            raise (self.timeout_error() if limit.expired() else self._as_ours(error)) from None
         seconds = time.perf_counter() - started if reply.seconds is None else reply.seconds
         try:
             cost = _stated_cost(reply.cost)
@@ -129,7 +139,7 @@ class Member:
                 self.name, self.client.answer(request, reply), self.labels
             )
         except VotesackError as error:
-            raise CallError(_fit_to_show(error), transient=False) from None
+            raise CallError(redacted(error, self._key_variables), transient=False) from None
 
     @property
     def has_price(self) -> bool:
@@ -162,6 +172,13 @@ class Member:
         bills = (self._bill(Tokens(tokens.read, written, cached)) for cached in (0, tokens.read))
         return max(bills), not is_endless or self.connector.output_per_million == 0
 
+    def _as_ours(self, error: BaseException) -> VotesackError:
+        ours = error
+        if not isinstance(ours, VotesackError):
+            ours = CallError(f"{type(error).__name__}: {error}", maybe_billed=True)
+        ours.args = (redacted(ours, self._key_variables),)
+        return ours
+
     def _bill(self, tokens: Tokens) -> float:
         own = self.connector
         reading, writing = own.input_per_million or 0, own.output_per_million or 0
@@ -178,19 +195,3 @@ def _stated_cost(given: Any) -> float | None:
 
 def _digest(document: Any) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _as_ours(error: BaseException) -> VotesackError:
-    if not isinstance(error, VotesackError):
-        return CallError(_fit_to_show(f"{type(error).__name__}: {error}"), maybe_billed=True)
-    error.args = (_fit_to_show(error),)
-    return error
-
-
-def _fit_to_show(cause: object) -> str:
-    """A user's function may quote a key in its exception, and we know only where keys tend to be kept."""
-    text = str(cause)
-    for variable, value in os.environ.items():
-        if _HOLDS_A_SECRET.search(variable) and len(secret := value.strip()) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[key]")
-    return printable(" ".join(text.split())[:_LONGEST_CAUSE])

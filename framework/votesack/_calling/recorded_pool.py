@@ -1,9 +1,10 @@
 """A recording as a pool."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from votesack._api.reading import read_pool
 from votesack._calling.dataset import Dataset
@@ -23,7 +24,7 @@ from votesack._plugin.errors import VotesackError
 
 def record(
     config: ConfigSource,
-    data: TableSource,
+    data: TableSource | list[dict[str, Any]],
     out: str | os.PathLike[str],
     *,
     max_spend: float | None = None,
@@ -37,18 +38,27 @@ def record(
     Args:
         config: How each member is called. It may name code to run.
         data: A table with `prompt`, and perhaps `id`, `truth` and other columns, which the votes carry.
+            It may be a list of rows.
         out: A folder for the two tables, and for the cache of calls.
         max_spend: The most that this run may spend, in the prices' unit. With 0, only the cache is used.
         overrides: Changes to the config, such as "members.small.concurrency=32".
         progress: Called several times a second.
     """
-    with recording(config, data, out, max_spend, overrides, progress) as done:
+    table = _columns_of(data) if isinstance(data, list) else data
+    with recording(config, table, out, max_spend, overrides, progress) as done:
         results = done.results
         lacks_truths = bool(results.without_truth) and not results.is_scored
         pool = read_pool(done.folder.members, done.folder.votes, infer_truth=lacks_truths)
         return replace(
             pool, _notes=(*done.notes, *pool._notes), _carried=_carried_inputs(done.dataset, results)
         )
+
+
+def _columns_of(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    if not (rows and all(isinstance(row, Mapping) for row in rows)):
+        raise VotesackError('data: a list should hold a mapping for each row, such as {"prompt": "Hello"}')
+    titles = dict.fromkeys(title for row in rows for title in row)
+    return {title: [row.get(title) for row in rows] for title in titles}
 
 
 def _carried_inputs(dataset: Dataset, results: Results) -> Inputs | None:

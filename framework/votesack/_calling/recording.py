@@ -18,11 +18,12 @@ from votesack._calling.dataset import Dataset
 from votesack._calling.member import Member
 from votesack._calling.report import RecordingProgress, notes_on, progress_of
 from votesack._calling.results import Results, mixed_units
-from votesack._calling.rows import PROMPT, TRUTH, Template
+from votesack._calling.rows import ID, PROMPT, TRUTH, Template, as_text
 from votesack._calling.scheduler import Scheduler
 from votesack._calling.spending import Spending
 from votesack._calling.spool import Spool
 from votesack._calling.tables import members_table, refuse_clashes, votes_rows, write_rows
+from votesack._data.loose import loose_form
 from votesack._formats.documents import ConfigSource
 from votesack._formats.receipts import PoolFolder
 from votesack._formats.tables.table import TableSource
@@ -30,7 +31,7 @@ from votesack._formats.writing import writing
 from votesack._plugin.errors import VotesackError, quoted
 
 _HOW_TO_GO_ON = (
-    "The answers are kept: run it again to go on, or with `max_spend=0` to write the complete rows."
+    "The answers are kept: a later run goes on from there, and `max_spend=0` writes the complete rows."
 )
 
 _log = logging.getLogger("votesack")
@@ -70,6 +71,8 @@ def recording(
         members = [Member.named(name, config, config_folder) for name in config.members]
         judge = Member.judging(config, config_folder, has_truth=TRUTH in dataset.titles)
         _refuse_unknown_prices(members, judge, max_spend)
+        if judge is None:
+            _warn_of_a_misnamed_truth(dataset, config.labels)
         with writing(path):
             path.mkdir(parents=True, exist_ok=True)
         # Beside the pool, since the usual temporary folder may be held in memory.
@@ -128,6 +131,15 @@ def _needed_columns(config: ModelsConfig) -> list[str]:
     if config.judge and config.judge.chats:
         needed += [name for name in Template(config.judge.template or "{prompt}").columns if name != JUDGED]
     return list({name.casefold(): name for name in needed}.values())
+
+
+def _warn_of_a_misnamed_truth(dataset: Dataset, labels: Sequence[str] | None) -> None:
+    """Members can see every other column."""
+    if labels and TRUTH not in dataset.titles:
+        forms = set(map(loose_form, labels))
+        for title, value in dataset[0].items():
+            if title != ID and loose_form(as_text(value)) in forms:
+                _log.warning("There is no column 'truth'. If %s holds the truth, rename it.", quoted(title))
 
 
 def _unused_prompts(config: ModelsConfig) -> Iterator[str]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from votesack._calling.asking import Asker
 from votesack._calling.dataset import Dataset
 from votesack._calling.results import Results
-from votesack._calling.rows import TRUTH
+from votesack._calling.rows import ID, TRUTH, as_text
 from votesack._calling.scheduler import Scheduler
 from votesack._calling.spending import Spending
 from votesack._calling.tables import REFERENCE
+from votesack._plugin.errors import listed
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def notes_on(
     dataset: Dataset, scheduler: Scheduler, asker: Asker, spending: Spending, results: Results
 ) -> tuple[list[str], list[str]]:
     """Why rows are missing; and what else there is to know."""
-    faults = [*_on_failures(asker), *_on_the_cap(scheduler, asker, spending)]
+    faults = [*_on_failures(dataset, scheduler, asker), *_on_the_cap(scheduler, asker, spending)]
     if 0 < (complete := results.rows.count) < len(dataset):
         faults.append(
             f"The tables hold the {complete:,} complete rows of {len(dataset):,}. Run it again for the rest: "
@@ -70,12 +71,17 @@ def notes_on(
     return faults, [*results.notes(), *_on_costs(asker, spending, results), *_on_truths(dataset, results)]
 
 
-def _on_failures(asker: Asker) -> Iterator[str]:
+def _on_failures(dataset: Dataset, scheduler: Scheduler, asker: Asker) -> Iterator[str]:
     for member, health in asker.health.items():
         if count := health.failed_calls:
             yield f"{_calls(count)} to {member.title} failed; the first: {health.first_cause}"
     if asker.given_up:
         yield asker.given_up
+    elif scheduler.incomplete and any(health.failed_calls for health in asker.health.values()):
+        names = [
+            as_text(dataset[number].get(ID)) or str(number + 1) for number in sorted(scheduler.incomplete)
+        ]
+        yield f"The incomplete rows, by {'id' if ID in dataset.titles else 'number'}: {listed(names)}."
 
 
 def _on_the_cap(scheduler: Scheduler, asker: Asker, spending: Spending) -> Iterator[str]:
@@ -102,7 +108,7 @@ def _on_costs(asker: Asker, spending: Spending, results: Results) -> Iterator[st
             yield "The judge has no price, so the spend leaves its calls out."
         if spending.cap and member in spending.unbounded:
             by_token = member.connector.input_per_million is not None
-            advice = " With `max_tokens` in its `params`, the cap is certain." if by_token else ""
+            advice = " A limit such as `max_tokens` makes the cap certain." if by_token else ""
             yield (
                 f"Calls to {member.title} have no known bound, so `max_spend` went by twice its dearest call "
                 f"so far.{advice}"

@@ -1,5 +1,6 @@
 """The complete rows of a recording, and each member's figures on them."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +20,10 @@ from votesack._plugin.errors import VotesackError, quoted
 
 # The answer, its confidence and its cost.
 _OTHER_COLUMNS = 3
+# Even a member of use on only a fifth of the rows shows that in so many, 99 times in 100.
+_ROWS_BEFORE_A_WARNING = 20
+
+_log = logging.getLogger("votesack")
 
 
 @dataclass
@@ -51,6 +56,8 @@ class Tally:
     problems: Counter[str] = field(default_factory=Counter)
     stray: str | None = None
     """One of its answers that was none of the labels, quoted."""
+    miss: str | None = None
+    """One of its wrong answers beside the truth, quoted."""
 
 
 class Results:
@@ -96,11 +103,15 @@ class Results:
                 own[f"{member.name}_score"] = score
                 tally.quality.add(score)
             elif truth and not self.is_scored:
-                tally.quality.add(outcome.answer.label == truth)
+                tally.quality.add((label := outcome.answer.label) == truth)
+                if tally.miss is None and label not in (None, truth):
+                    tally.miss = f"{quoted(label)} for {quoted(truth)}"
             tally.titles.update(own)
             limits.CLOSED_LABELS.check(len(tally.titles) - _OTHER_COLUMNS, f"the member {member.title}")
             cells |= own
         self.rows.put(number, cells)
+        if self.rows.count == _ROWS_BEFORE_A_WARNING:
+            self._warn_of_useless_calls()
 
     def quality(self, member: Member) -> float | None:
         """Its accuracy or its mean score. A blank answer has the lowest score, as when the table is read."""
@@ -113,6 +124,20 @@ class Results:
     def notes(self) -> Iterator[str]:
         for member, tally in self.tallies.items():
             yield from _notes_on(member, tally, self.rows.count)
+        yield from self._notes_on_the_judge()
+
+    def _warn_of_useless_calls(self) -> None:
+        """While the user can still stop, and mend the config."""
+        notes: list[str] = []
+        for member, tally in self.tallies.items():
+            if tally.blanks == self.rows.count or _is_never_right(member, tally):
+                notes += _notes_on(member, tally, self.rows.count)
+        if not any(tally.quality.count for tally in self.tallies.values()):
+            notes += self._notes_on_the_judge()
+        if notes:
+            _log.warning("After the first %d rows: %s", self.rows.count, " ".join(notes))
+
+    def _notes_on_the_judge(self) -> Iterator[str]:
         if self.unread_verdicts:
             yield (
                 f"{self.unread_verdicts:,} of the judge's replies hold no clear score, such as "
@@ -128,8 +153,9 @@ class Results:
         if answer.label is None:
             tally.blanks += 1
             if member.labels and tally.stray is None:
-                given = as_text(member.client.answer(call.request, reply).label).strip()
-                tally.stray = quoted(given) if given else None
+                given = member.client.answer(call.request, reply)
+                text = as_text(given.label).strip() or next(iter(given.probabilities or ()), None)
+                tally.stray = quoted(text) if text else None
         elif member.labels and member.connector.chats:
             tally.bare_labels += answer.probabilities is None and answer.confidence is None
         # A label is whole even if the words after it were cut off.
@@ -155,6 +181,11 @@ def mixed_units(*, priced: Member, timed: Member) -> VotesackError:
     )
 
 
+def _is_never_right(member: Member, tally: Tally) -> bool:
+    """Free text is right only if it is spelt as the truth is."""
+    return not member.labels and tally.miss is not None and not tally.quality.total
+
+
 def _notes_on(member: Member, tally: Tally, rows: int) -> Iterator[str]:
     problems = " and ".join(
         f"{count:,} {'was' if count == 1 else 'were'} {problem}" for problem, count in tally.problems.items()
@@ -169,6 +200,11 @@ def _notes_on(member: Member, tally: Tally, rows: int) -> Iterator[str]:
     if problems:
         which = " without a label" if member.labels else ""
         yield f"Of the replies of {member.title}{which}, {problems}."
+    if _is_never_right(member, tally):
+        yield (
+            f"{member.title} never gave the truth as it is spelt: it said {tally.miss}. Declare `labels`, "
+            'add a `judge`, or select with `match="loose"`.'
+        )
     if tally.bare_labels:
         yield f"{member.title} gave no log probabilities for {tally.bare_labels:,} of its labels."
     if tally.unknown_costs:

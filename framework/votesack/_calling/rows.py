@@ -1,15 +1,16 @@
 """One example as members see it, and the template that makes a prompt of it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from string import Formatter
 from typing import Any
 
 import numpy as np
 
+from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.text import one_value, to_text, words
-from votesack._plugin.errors import VotesackError, quoted
+from votesack._plugin.errors import VotesackError, listed, quoted
 
 PROMPT, TRUTH, ID = "prompt", "truth", "id"
 _ALREADY_PLAIN = frozenset([str, int, bool, type(None)])
@@ -67,6 +68,21 @@ def plain(value: Any) -> Any:
 def as_text(value: Any) -> str:
     """A plain value in a prompt or a cell."""
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else to_text(value)
+
+
+class Truths:
+    """Spells a truth as the declared labels do, for the votes and for the log alike."""
+
+    def __init__(self, labels: Sequence[str] | None) -> None:
+        self._codes = LabelCodes(labels, serving=True, loose=True, closed=True) if labels else None
+
+    def spelt(self, truth: Any) -> Any:
+        """Raises TypeError, unless it is one of the labels or blank."""
+        if self._codes is None or not as_text(truth).strip():
+            return truth
+        if (code := self._codes[as_text(truth)]) == ABSTAIN:
+            raise TypeError(f"{quoted(truth)} is none of the `labels`, {listed(self._codes.labels, 6)}")
+        return self._codes.labels[code]
 
 
 class Template:

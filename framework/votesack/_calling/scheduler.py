@@ -29,6 +29,7 @@ class Scheduler:
     """
     Attributes:
         rows_done: Those that are complete, or have failed.
+        incomplete: The numbers of the rows that were begun in vain.
         needed_for_a_row: What the row that did not fit under the cap could have cost.
     """
 
@@ -51,6 +52,7 @@ class Scheduler:
         self._rows_called = 0
         self._row_ended = asyncio.Event()
         self.rows_done = 0
+        self.incomplete: list[int] = []
         self.needed_for_a_row: float | None = None
 
     async def run(self) -> None:
@@ -139,6 +141,7 @@ class Scheduler:
         if all(task.result() for task in filling):
             self._hand_on(number, row, entries)
         else:
+            self.incomplete.append(number)
             self.rows_done += 1
         self._spending.release(amount)
         self._under_way -= 1

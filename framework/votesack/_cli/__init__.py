@@ -18,7 +18,7 @@ from typing import Annotated
 import typer
 
 from votesack._cli import choosing, experiments, gathering, inspecting, recording, serving
-from votesack._cli.commands import Command, ConfigCommand, SectionedCommand
+from votesack._cli.commands import Command, ConfigCommand, RecordingCommand, SectionedCommand
 from votesack._cli.messages import ToStandardError, messages
 from votesack._plugin.errors import VotesackError, printable
 
@@ -31,7 +31,7 @@ _COMMANDS: dict[Callable[..., None], type[Command]] = {
     choosing.score: Command,
     serving.predict: Command,
     serving.evaluate: Command,
-    recording.record: Command,
+    recording.record: RecordingCommand,
     gathering.collect: Command,
     gathering.truth: Command,
     serving.pool: ConfigCommand,

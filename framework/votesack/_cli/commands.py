@@ -44,6 +44,12 @@ class ConfigCommand(Command):
     advises_on = ()
 
 
+class RecordingCommand(Command):
+    """Its config's `labels` is a key, and no flag."""
+
+    advises_on = tuple(option for option in OPTIONS if option != "labels")
+
+
 class SectionedCommand(Command):
     """A command with so many flags that its help groups them by purpose."""
 

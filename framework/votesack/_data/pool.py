@@ -44,6 +44,9 @@ class Pool:
     def __len__(self) -> int:
         return len(self.names)
 
+    def __repr__(self) -> str:
+        return f"<Pool of {listed(self.names)}, with {self.examples:,} examples>"
+
     @property
     def examples(self) -> int:
         recorded = self._replies or self.points or self.sparse

@@ -92,11 +92,17 @@ def _json(text: str) -> Any:
 
 def _yaml(text: str) -> Any:
     from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
     try:
         # YAML 1.2, where `no` is text and 1e-3 is a number. The safe loader builds no objects.
         return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        # Its own text quotes the line, and a repeated key's values, which may be secrets.
+        problem = (error.problem or error.context or "").partition(" with value")[0]
+        marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
+        lines = " to ".join(dict.fromkeys(str(mark.line + 1) for mark in marks))
+        raise ValueError(f"{problem} (at line {lines})") from None
     except (YAMLError, TypeError, LookupError, AttributeError, AssertionError) as error:
         raise ValueError(str(error)) from None
 

@@ -141,6 +141,10 @@ class Connector(Component):
     def bind(self, folder: Path) -> Client:
         """Get ready, or raise if something is missing. Paths start from `folder`, which holds the config."""
 
+    def key_variables(self) -> Sequence[str]:
+        """The environment variables that hold its credentials. No member's error shows their values."""
+        return ()
+
     @model_validator(mode="after")
     def _has_at_most_one_price(self) -> Self:
         by_token = [name for name in _TOKEN_PRICES if getattr(self, name) is not None]

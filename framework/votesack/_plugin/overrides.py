@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,6 +10,9 @@ from datetime import date, time
 from typing import Any
 
 from votesack._plugin.errors import VotesackError, quoted
+
+# As in TOML, a key with a dot in it is quoted: members."gpt-4.1".timeout
+_UNQUOTED_DOT = re.compile(r'\.(?![^"]*"\s*(?:\.|$))')
 
 
 class Spelt:
@@ -25,9 +29,9 @@ class _SpeltFloat(Spelt, float): ...
 
 def with_overrides(config: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
     config = copy.deepcopy(config)
-    for override in overrides:
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         path, equals, text = override.partition("=")
-        steps = [step.strip() for step in path.split(".")]
+        steps = [step.strip().strip('"') for step in _UNQUOTED_DOT.split(path)]
         if not equals or not all(steps) or len(steps) > 20:
             raise VotesackError(
                 f"--set {quoted(override)}: write it as path=value, like objective.classes=10"

@@ -53,7 +53,7 @@ class Evaluation(Record):
 def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metric) -> Evaluation:
     served = service.run(service.from_pool(pool)[0](metered=True))
     found = _evaluation(service, pool, served, metric)
-    notes = [*pool._notes, *_problem_notes(served)]
+    notes = [*pool._notes, *_problem_notes(served), *_spelling_notes(pool)]
     if service.least_confidence is not None:
         notes += _deferral_notes(served)
     notes += found.notes
@@ -151,6 +151,23 @@ def _problem_notes(served: Served) -> Iterator[str]:
             f"On {len(sentences):,} of the examples, the reply of {quoted(name)} was not in its recorded "
             f"form. The first: {sentences[min(sentences)]}"
         )
+
+
+def _spelling_notes(pool: Pool) -> Iterator[str]:
+    """Truths that are added to a log later may not be spelt as its answers are."""
+    if not (votes := pool.votes):
+        return
+    is_answer = np.zeros(len(votes.labels) + 1, dtype=bool)
+    for codes in votes.codes:
+        is_answer[codes] = True
+    answers = {votes.labels[code].casefold(): code for code in np.flatnonzero(is_answer[:-1])}
+    for code in np.unique(votes.truth[(votes.truth >= 0) & ~is_answer[votes.truth]]):
+        if (answer := answers.get(votes.labels[code].casefold())) is not None:
+            yield (
+                f"The truth {quoted(votes.labels[code])} and the answer {quoted(votes.labels[answer])} count "
+                "as different labels. Spell the truths as the answers are."
+            )
+            return
 
 
 def _deferral_notes(served: Served) -> Iterator[str]:

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 import votesack
 from votesack import plugin
 
 _OURS = ("model", "messages", "stream", "stream_options")
+# Those that people try beside `model`, as other tools have them.
+_USUAL_PARAMS = ("max_tokens", "max_completion_tokens", "temperature", "top_p", "seed", "stop", "logprobs")
 
 
 class OpenAI(plugin.Connector):
@@ -25,6 +27,13 @@ class OpenAI(plugin.Connector):
     """The environment variable that holds the key. Without it, no key is sent."""
     params: dict[str, JsonValue] = Field(default_factory=dict)
     """Further fields of each request, such as `max_tokens`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_its_params_in_place(cls, options: Any) -> Any:
+        if isinstance(options, dict) and (misplaced := [name for name in _USUAL_PARAMS if name in options]):
+            raise ValueError(f"`{misplaced[0]}` goes in `params`, as in params = {{ max_tokens = 4 }}")
+        return options
 
     # These two never repeat their value, since it may be a key that was put in the wrong place.
     @field_validator("base_url")
@@ -45,7 +54,9 @@ class OpenAI(plugin.Connector):
     @classmethod
     def _is_a_name(cls, variable: str | None) -> str | None:
         if variable is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable):
-            raise ValueError("should be the name of an environment variable, not the key itself")
+            raise ValueError(
+                "should be the name of an environment variable, without $, and not the key itself"
+            )
         return variable
 
     @field_validator("params")
@@ -57,6 +68,9 @@ class OpenAI(plugin.Connector):
         if params.get("n", 1) != 1:
             raise ValueError("`n` must be 1; for several samples, list the member under several names")
         return params
+
+    def key_variables(self) -> list[str]:
+        return [self.api_key_env] if self.api_key_env else []
 
     def bind(self, folder: Path) -> plugin.Client:
         if find_spec("aiohttp") is None:

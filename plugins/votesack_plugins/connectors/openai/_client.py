@@ -20,7 +20,7 @@ _TOP_LOGPROBS = 20
 _TEMPLATE_TOKENS = 100
 # Some templates open the thinking themselves, so that the reply has only its end.
 _THINKING = re.compile(r"\A(?:.*?</think(?:ing)?>\s*|\s*<think(?:ing)?>.*)", re.DOTALL)
-_CUT_OFF, _REFUSED = "cut off", "refused"
+_CUT_OFF, _REFUSED = "cut off by `max_tokens`", "refused"
 _USUAL_ENDINGS = (None, "stop", "eos", "length", "content_filter", "tool_calls")
 _BROKEN_ENDINGS = ("error", "abort", "insufficient_system_resource")
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)

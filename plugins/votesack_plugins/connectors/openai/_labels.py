@@ -34,7 +34,8 @@ _MARKS_AN_ITEM = re.compile(r"[.)]\** +\S")
 _ENDS_ITS_LINE = re.compile(r"[^\w\n]*(?:\n|\Z)")
 _ENDS_ITS_CLAUSE = re.compile(rf"{_CLOSING}(?:[.,;:!)\]]| [-–—(])")
 _ENDS_ITS_SENTENCE = re.compile(rf"{_CLOSING}(?:[.!\n]|\Z)")
-_GOES_ON_TO_CHOOSE = re.compile(r",? or\b", re.I)
+_GOES_ON_TO_DENY = re.compile(rf",? or\b|{_CLOSING}(?:: *false|\)? is (?:wrong|incorrect))\b", re.I)
+_HEADS_A_VALUE = re.compile(rf"{_CLOSING} *[:=]")
 _GOES_ON_TO_OBJECT = re.compile(rf"{_CLOSING},? (?:but|yet|although|though)\b", re.I)
 
 # These labels are also plain words, as in "a good one" and "no idea", unless one of a few words follows.
@@ -58,6 +59,8 @@ def find_label(text: str, labels: Sequence[str], *, is_cut_off: bool = False) ->
     named = [mention for mention in named if not _is_a_plain_word(text, mention)]
     dismissed = {*_in_a_list(text, named), *_item_marks(text, named)}
     meant = [mention for mention in named if mention not in dismissed and not _is_denied(text, mention)]
+    headings = _headings(text, meant)
+    meant = [mention for mention in meant if mention not in headings]
     return next(_by_clarity(text, meant, is_cut_off), None) if meant else None
 
 
@@ -88,7 +91,7 @@ def _is_a_plain_word(text: str, mention: Mention) -> bool:
 
 
 def _is_denied(text: str, mention: Mention) -> bool:
-    return bool(_DENIED.search(_before(text, mention)) or _GOES_ON_TO_CHOOSE.match(text, mention.end))
+    return bool(_DENIED.search(_before(text, mention)) or _GOES_ON_TO_DENY.match(text, mention.end))
 
 
 def _in_a_list(text: str, named: Sequence[Mention]) -> Iterator[Mention]:
@@ -107,6 +110,12 @@ def _item_marks(text: str, named: Sequence[Mention]) -> list[Mention]:
         if _MARKS_AN_ITEM.match(text, mention.end) and _STARTS_A_LINE.search(_before(text, mention))
     ]
     return marks if len({mention.label for mention in marks}) > 1 else []
+
+
+def _headings(text: str, named: Sequence[Mention]) -> set[Mention]:
+    """As in "Positive: 10%, Negative: 90%"."""
+    headings = {mention for mention in named if _HEADS_A_VALUE.match(text, mention.end)}
+    return headings if len({mention.label for mention in headings}) > 1 else set()
 
 
 def _is_a_conclusion(text: str, mention: Mention, is_cut_off: bool) -> bool:

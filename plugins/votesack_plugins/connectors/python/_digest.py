@@ -9,6 +9,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+import votesack
+
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -17,13 +19,19 @@ def digest_of(module: ModuleType, name: str, function: Callable[..., Any]) -> st
 
     Comments, layout and the module's other functions play no part, so adding a member changes no other.
     """
+    homes = {module: name}
+    if inspect.isfunction(function) and (home := inspect.getmodule(function)):
+        # The config may name a module that only imports it.
+        homes.setdefault(home, function.__qualname__)
     statements = []
-    with suppress(OSError, TypeError, SyntaxError):
-        statements = _statements_behind(name.partition(".")[0], ast.parse(inspect.getsource(module)))
+    for home, path in homes.items():
+        with suppress(OSError, TypeError, SyntaxError):
+            statements += _statements_behind(path.partition(".")[0], ast.parse(inspect.getsource(home)))
     if not statements:
-        # It was typed into a notebook.
-        with suppress(OSError, TypeError):
-            statements = [inspect.getsource(function)]
+        raise votesack.VotesackError(
+            "function: it is not defined at the top level of a file, so an edit would go unseen, and old "
+            "answers be used. Give it a `version`, and change that when the function changes"
+        )
     return hashlib.sha256("\n".join(statements).encode(errors="replace")).hexdigest()
 
 
