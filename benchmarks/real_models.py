@@ -9,6 +9,7 @@ same DIR, the models and the recording are used again.
 
 import argparse
 import csv
+import os
 import subprocess
 import sys
 import time
@@ -32,7 +33,10 @@ def llama_server(program: Path, model: Path, port: int) -> Iterator[None]:
     address = ["--host", "127.0.0.1", "--port", str(port)]
     # Without the caches of prompts, a row's time does not depend on which rows came before it.
     command = [program, "--model", model, *address, "--no-cache-prompt", "--cache-ram", "0"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    # OpenMP's threads would spin for 200 ms after each reply, and slow down the member that is timed next.
+    environment = os.environ | {"KMP_BLOCKTIME": "1"}
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet) as server:
         try:
             wait_for(server, port)
             yield
