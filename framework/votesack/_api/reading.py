@@ -20,7 +20,7 @@ from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.loose import loose_form
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
-from votesack._data.text import words
+from votesack._formats.extra_titles import Spellings
 from votesack._formats.giveaways import giveaways
 from votesack._formats.guessed_members import members_in
 from votesack._formats.members import read_members
@@ -134,11 +134,11 @@ def _with_options(pool: Pool, reading: Reading) -> Pool:
 
 
 def _some_of(inputs: Inputs | None, specs: list[Any]) -> Inputs:
-    titles = {words(title): title for title in inputs.columns} if inputs else {}
+    titles = Spellings(inputs.columns if inputs else ())
     columns, featurizers = {}, {}
     for spec in specs:
         name = column_name(spec)
-        title = name if name in titles.values() else titles.get(words(name))
+        title = next(iter(titles.nearest(name)), None)
         kind = None if isinstance(spec, str) else spec["kind"]
         if not (inputs and title) or kind not in (None, inputs.featurizers[title]["kind"]):
             raise VotesackError(f"inputs: the pool was read without {quoted(spec)}; pass it to read_pool")
