@@ -244,6 +244,8 @@ def test_an_option_is_set_on_each_value_of_the_grid_that_has_it(config, tmp_path
     assert all(run.config["budget"] == {"cost": 3} for run in runs)
     with pytest.raises(VotesackError, match=r"grid.objective\[1\].tise: unknown option; did you mean 'ties'"):
         votesack.run(config, tmp_path / "out", overrides=["objective.tise=lose"])
+    with pytest.raises(VotesackError, match=r"grid.objective\[1\].tise: unknown option"):
+        votesack.run(config, tmp_path / "out", overrides=['"objective".tise=lose'])
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from votesack._interfaces.provider import Provider
 from votesack._plugin import defaults
 from votesack._plugin.config import as_user_error
 from votesack._plugin.errors import VotesackError, quoted
-from votesack._plugin.overrides import with_overrides
+from votesack._plugin.overrides import steps_of, with_overrides
 from votesack._plugin.registry import registry
 
 
@@ -60,7 +60,7 @@ def read_axes(
 def _overridden(document: dict[str, Any], override: str) -> dict[str, Any]:
     """An override finds its key at the top level or in the grid, wherever the config has written."""
     path, _, value = override.partition("=")
-    key, *rest = (step.strip() for step in path.split("."))
+    key, *rest = steps_of(path)
     grid = dict(written) if isinstance(written := document.get("grid"), Mapping) else {}
     if key == "grid" and len(rest) == 1:
         document = {name: value for name, value in document.items() if name != rest[0]}

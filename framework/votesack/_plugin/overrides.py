@@ -31,13 +31,17 @@ def with_overrides(config: dict[str, Any], overrides: Iterable[str]) -> dict[str
     config = copy.deepcopy(config)
     for override in [overrides] if isinstance(overrides, str) else overrides:
         path, equals, text = override.partition("=")
-        steps = [step.strip().strip('"') for step in _UNQUOTED_DOT.split(path)]
+        steps = steps_of(path)
         if not equals or not all(steps) or len(steps) > 20:
             raise VotesackError(
                 f"--set {quoted(override)}: write it as path=value, like objective.classes=10"
             )
         config = _replaced(config, steps, _setting(text.strip()), "", override)
     return config
+
+
+def steps_of(path: str) -> list[str]:
+    return [step.strip().strip('"') for step in _UNQUOTED_DOT.split(path)]
 
 
 def _setting(text: str) -> Any:
