@@ -99,6 +99,7 @@ OTHERS = {
     "Features": "Examples × features: an array of float64, or `SparseFeatures`.",
     "InputColumn": 'An array of strings, with "" for a blank; or examples × width numbers, with NaN.',
     "Floats": "An array of float64.",
+    "Forward": "A function that takes one chunk of a streamed chat completion, as a mapping.",
     "Ints": "An array of signed integers.",
     "Members": "Positions in a pool, each at most once.",
     "hookimpl": "Marks a plugin's function `votesack_components`.",

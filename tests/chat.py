@@ -3,8 +3,10 @@
 import json
 import math
 import random
+import socket
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -28,6 +30,16 @@ def completion(content, tokens=None, *, ending="stop", usage=(20, 2), **message)
     if isinstance(usage, tuple):
         usage = {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
     return {"choices": [choice], "usage": usage}
+
+
+def chunk(content=None, *, ending=None, **delta):
+    delta = delta if content is None else {"content": content, **delta}
+    return {"id": "streamed", "choices": [{"index": 0, "delta": delta, "finish_reason": ending}]}
+
+
+def last_chunks(ending="stop", usage=(20, 2)):
+    counts = {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
+    return [chunk(ending=ending), {"choices": [], "usage": counts}, "[DONE]"]
 
 
 def truth_of(prompt):
@@ -60,6 +72,7 @@ class Heard:
     path: str
     attempt: int
     """1 the first time that this model gets this prompt."""
+    connection: socket.socket
     time: float = field(default_factory=time.monotonic)
 
     @property
@@ -68,7 +81,12 @@ class Heard:
 
     @property
     def prompt(self):
-        return self.body["messages"][-1]["content"]
+        return [own["content"] for own in self.body["messages"] if own["role"] == "user"][-1]
+
+    def is_dropped(self):
+        """Waits for the caller to close the connection."""
+        self.connection.settimeout(30)
+        return self.connection.recv(1) == b""
 
 
 @dataclass
@@ -79,7 +97,7 @@ class Raw:
 
 
 class ChatServer(ThreadingHTTPServer):
-    """`respond` takes a `Heard`, and gives a completion, a `Raw`, or None to hang up."""
+    """`respond` takes a `Heard`, and gives a completion, a `Raw`, chunks one by one, or None to hang up."""
 
     request_queue_size = 256
 
@@ -125,12 +143,25 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with self.server.lock:
             attempt = 1 + sum(own.body == body for own in self.server.heard)
-            self.server.heard.append(heard := Heard(body, dict(self.headers), self.path, attempt))
+            self.server.heard.append(
+                heard := Heard(body, dict(self.headers), self.path, attempt, self.connection)
+            )
         reply = self.server.respond(heard)
         self.close_connection = reply is None
-        if reply is not None:
-            with suppress(ConnectionError):
+        with suppress(ConnectionError):
+            if isinstance(reply, Iterator):
+                self._stream(reply)
+            elif reply is not None:
                 self._send(reply if isinstance(reply, Raw) else Raw(200, reply))
+
+    def _stream(self, chunks):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        for own in chunks:
+            data = own if isinstance(own, str) else json.dumps(own)
+            self.wfile.write(f": a comment\r\ndata: {data}\r\n\r\n".encode())
 
     def _send(self, raw):
         content = (raw.content if isinstance(raw.content, str) else json.dumps(raw.content)).encode()

@@ -1,6 +1,7 @@
 import os
 import sys
 import textwrap
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
@@ -48,6 +49,15 @@ def server(monkeypatch):
     monkeypatch.setattr("votesack._calling.throttle._FIRST_WAIT", 0.001)
     with ChatServer() as running:
         yield running
+
+
+@pytest.fixture
+def serve():
+    """Starts gateways in threads, with the arguments of `votesack.serve`."""
+    from gateways import running_gateway
+
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(running_gateway(*arguments, **options))
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ from ._experiments.schema import schema as schema
 from ._experiments.store import load_runs as load_runs
 from ._experiments.summary import summary as summary
 from ._experiments.summary_table import Summary as Summary
+from ._gateway.running import serve as serve
 from ._plugin.errors import VotesackError as VotesackError
 from ._plugin.registry import plugins as plugins
 from ._plugin.registry import warm as warm

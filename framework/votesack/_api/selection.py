@@ -1,5 +1,6 @@
 """One pool and one objective, searched under one or many budgets, with the answers made into results."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -32,7 +33,14 @@ from votesack._plugin.errors import VotesackError
 from votesack._search.clock import INTERRUPTED, TIME_LIMIT, Clock
 from votesack._search.search import Progress
 from votesack._search.solve import Solution, Solver
-from votesack._serve.building import Ready, lone_member, scored_ensemble, with_baseline, with_forms
+from votesack._serve.building import (
+    Ready,
+    lone_member,
+    scored_ensemble,
+    with_baseline,
+    with_budget,
+    with_forms,
+)
 from votesack._serve.ensemble import Ensemble
 from votesack._serve.evaluate import refuse_other_metric
 
@@ -91,6 +99,12 @@ def checked_scorer(pool: Pool, settings: Settings, recorded: Pool) -> Scorer:
     refuse_labels_for_points(scorer, settings)
     refuse_one_truth(scorer, recorded)
     return scorer
+
+
+def _limit_on_cost(settings: Settings, pool: Pool) -> float:
+    """A budget may also limit other columns, such as latency."""
+    limits = [most for column, most in settings.limits.items() if (pool.costs(column) == pool.cost).all()]
+    return min([*limits, math.inf if settings.mean_budget is None else settings.mean_budget])
 
 
 def _why_untestable(scorer: Scorer) -> str | None:
@@ -231,6 +245,7 @@ class Selection:
         scorer = solution.scorer
         estimate = validated.estimate if validated else None
         fields = score_fields(scorer, self.judge, solution.best.members, ready, estimate)
+        fields["ensemble"] = with_budget(fields["ensemble"], _limit_on_cost(settings, scorer.pool))
         if self._for_promise is not None:
             ensemble, note = self._with_promise(fields["ensemble"], self._for_promise, settings.promise)
             fields |= {"ensemble": ensemble, "promise": ensemble.promise}

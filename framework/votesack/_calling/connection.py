@@ -1,29 +1,20 @@
 """A saved ensemble that calls its members itself."""
 
 import asyncio
-import logging
 import os
 import weakref
 from collections.abc import Iterable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 from votesack._calling.background import BackgroundLoop
-from votesack._calling.config import read_models
 from votesack._calling.dataset import checked_prompt
-from votesack._calling.decision_log import DecisionLog
-from votesack._calling.member import Member
 from votesack._calling.rows import PROMPT, Row, plain, usual_title
 from votesack._calling.serving import LiveEnsemble
 from votesack._formats.documents import ConfigSource
-from votesack._plugin.errors import VotesackError, listed, quoted
+from votesack._plugin.errors import VotesackError, quoted
 from votesack._serve.ensemble import Ensemble, OnError
-from votesack._serve.loading import load
-from votesack._serve.replies import is_forgiving
 from votesack._serve.service import Decision
-
-_log = logging.getLogger("votesack")
 
 
 class Connection:
@@ -34,11 +25,11 @@ class Connection:
 
     ensemble: Ensemble
 
-    def __init__(self, ensemble: Ensemble, live: LiveEnsemble, loop: BackgroundLoop) -> None:
-        self.ensemble = ensemble
+    def __init__(self, live: LiveEnsemble) -> None:
+        self.ensemble = live.ensemble
         self._live = live
-        self._loop = loop
-        weakref.finalize(self, loop.close)
+        self._loop = BackgroundLoop(own.member.client for own in live.members.values())
+        weakref.finalize(self, self._loop.close)
 
     def decide(self, prompt: str | Mapping[str, Any], *, inputs: Mapping[str, Any] | None = None) -> Decision:
         """Call the members that are needed for one example.
@@ -47,14 +38,14 @@ class Connection:
             prompt: The text, or the whole row.
             inputs: Its other columns: for the ensemble's inputs, the template, the functions and the log.
         """
-        return self._loop.run(partial(self._live.decide, _row_of(prompt, inputs)))
+        return self._loop.run(partial(self._live.decide, self._live.exchange(_row_of(prompt, inputs))))
 
     async def adecide(
         self, prompt: str | Mapping[str, Any], *, inputs: Mapping[str, Any] | None = None
     ) -> Decision:
         """`decide`, to be awaited. Cancelling it cancels the calls that are under way."""
         return await asyncio.wrap_future(
-            self._loop.submit(partial(self._live.decide, _row_of(prompt, inputs)))
+            self._loop.submit(partial(self._live.decide, self._live.exchange(_row_of(prompt, inputs))))
         )
 
     def close(self) -> None:
@@ -89,31 +80,15 @@ def connect(
         ensemble: A saved one, or a result's.
         config: How each member is called. It may name code to run.
         log: A file of JSON Lines to add each decision to. `evaluate` reads it.
-        log_prompts: Log the prompt and the templates' other columns, even if the ensemble does not read them.
+        log_prompts: Also log the prompts, the templates' other columns, and answers in free text.
         on_error: By default a member whose call fails is passed over. With "raise", the decision fails.
         overrides: Changes to the config, such as "members.small.timeout=5".
     """
-    is_forgiving(on_error)
-    if not isinstance(ensemble, Ensemble | str | os.PathLike):
-        raise VotesackError(
-            f"ensemble: should be a path or a result's `ensemble`, not {type(ensemble).__name__}"
+    return Connection(
+        LiveEnsemble(
+            ensemble, config, log=log, log_prompts=log_prompts, on_error=on_error, overrides=overrides
         )
-    if log_prompts and log is None:
-        raise VotesackError("log_prompts: it needs a `log`")
-    loaded = ensemble if isinstance(ensemble, Ensemble) else load(ensemble)
-    if loaded._service.takes_points:
-        raise VotesackError("ensemble: it decides on points, and connectors give labels or text")
-    models, folder = read_models(config, overrides)
-    if absent := [name for name in loaded.members if name not in models.members]:
-        raise VotesackError(
-            f"the config lacks the ensemble's {listed(absent)}; it has {listed(models.members)}"
-        )
-    if not loaded.recorded_with:
-        _log.info("The ensemble does not say how its members were recorded, so the config is not checked.")
-    members = [Member.named(name, models, folder) for name in loaded.members]
-    decisions = None if log is None else DecisionLog(Path(log), loaded, members, keeps_prompts=log_prompts)
-    live = LiveEnsemble(loaded, members, on_error, decisions)
-    return Connection(loaded, live, BackgroundLoop(member.client for member in members))
+    )
 
 
 def _row_of(prompt: Any, inputs: Any) -> Row:

@@ -3,15 +3,21 @@
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from votesack._calling.answers import cells_of
+from votesack._calling.exchange import Exchange
 from votesack._calling.member import Member
-from votesack._calling.rows import ID, PROMPT, TRUTH, Row, Truths
+from votesack._calling.rows import TRUTH, Row, Truths
+from votesack._calling.withholding import Withholding
 from votesack._data.answer import Answer
+from votesack._data.inputs import SUMMARY
 from votesack._data.text import words
 from votesack._formats.tables.json_lines import SUFFIXES
 from votesack._formats.writing import writing
@@ -26,7 +32,7 @@ _log = logging.getLogger("votesack")
 
 class DecisionLog:
     def __init__(
-        self, path: Path, ensemble: Ensemble, members: Sequence[Member], *, keeps_prompts: bool
+        self, path: Path, ensemble: Ensemble, members: Sequence[Member], *, keeps_text: bool
     ) -> None:
         if path.suffix.lower() not in SUFFIXES:
             raise VotesackError("log: the name must end in .jsonl, for `evaluate` to read it")
@@ -34,33 +40,52 @@ class DecisionLog:
             raise VotesackError(f"log: a member is named {quoted(_DECISION)}, as one of its keys is")
         self._path = path.absolute()
         self._members = ensemble.members
-        self._left_out = set() if keeps_prompts else _prompt_columns(members) - {*map(words, ensemble.inputs)}
+        self._withholding = None if keeps_text else Withholding(ensemble, members)
+        needs_summaries = self._withholding and self._withholding.inputs
+        self._summary_title = ensemble._service.summary_title if needs_summaries else None
+        names = "|".join(re.escape(words(name)) for name in ensemble.members)
+        self._own_titles = re.compile(rf"({names})( confidence| cost| p .*)?|{_DECISION}|{words(SUMMARY)}.*")
         self._truths = Truths(members[0].labels)
         self._is_failing = False
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._append(b"")
 
-    def write(self, row: Row, answers: Mapping[str, Answer], decision: Decision) -> None:
+    def write(self, exchange: Exchange, decision: Decision) -> None:
         """A log that cannot be written must not cost the caller a decision that is paid for."""
-        line = {title: value for title, value in row.items() if words(title) not in self._left_out}
-        if TRUTH in line:
-            # One that is no label stays, and counts against the ensemble.
-            with suppress(TypeError):
-                line[TRUTH] = self._truths.spelt(line[TRUTH])
+        try:
+            self._append(json.dumps(self._line(exchange, decision)).encode() + b"\n")
+            self._is_failing = False
+        except OSError as error:
+            if not self._is_failing:
+                _log.warning("%s: cannot write the log: %s", self._path, error.strerror)
+            self._is_failing = True
+
+    def _line(self, exchange: Exchange, decision: Decision) -> dict[str, Any]:
+        line: dict[str, Any] = self._columns_of(exchange.row)
+        answers = {name: replace(call.answer, cost=call.cost) for name, call in exchange.calls.items()}
+        if withholding := self._withholding:
+            line = withholding.row(Row(line))
+            decision = withholding.decision(decision, list(answers.values()))
+            answers = {name: withholding.answer(name, answer) for name, answer in answers.items()}
+        if self._summary_title and (summary := exchange.session.summary) is not None:
+            line[self._summary_title] = json.dumps(summary[0].tolist())
         for name in self._members:
             line |= {name: None, **cells_of(name, answers.get(name, Answer()))}
         line[_DECISION] = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             **{part: getattr(decision, part) for part in Decision.__slots__},
         }
-        try:
-            self._append(json.dumps(line).encode() + b"\n")
-            self._is_failing = False
-        except OSError as error:
-            if not self._is_failing:
-                _log.warning("%s: cannot write the log: %s", self._path, error.strerror)
-            self._is_failing = True
+        return line
+
+    def _columns_of(self, row: Row) -> dict[str, Any]:
+        """Without those that would pass for the log's own."""
+        columns = {title: cell for title, cell in row.items() if not self._own_titles.fullmatch(words(title))}
+        if TRUTH in columns:
+            # One that is no label stays, and counts against the ensemble.
+            with suppress(TypeError):
+                columns[TRUTH] = self._truths.spelt(columns[TRUTH])
+        return columns
 
     def _append(self, content: bytes) -> None:
         """In one write, so that processes can share the file; opened each time, so that it can be rotated."""
@@ -69,8 +94,3 @@ class DecisionLog:
             os.write(descriptor, content)
         finally:
             os.close(descriptor)
-
-
-def _prompt_columns(members: Sequence[Member]) -> set[str]:
-    named = {words(title) for member in members if member.template for title in member.template.columns}
-    return {PROMPT, *named} - {ID}

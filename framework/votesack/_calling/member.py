@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from votesack._calling.answers import vote_of, whole_of
+from votesack._calling.chat import Chat
 from votesack._calling.config import JUDGED, ModelsConfig
 from votesack._calling.redaction import redacted
 from votesack._calling.rows import TRUTH, Row, Template, plain
 from votesack._data.answer import Answer
 from votesack._data.tokens import Tokens, bill
-from votesack._interfaces.connector import CallError, Connector, Reply, Request
+from votesack._interfaces.connector import CallError, Connector, Forward, Reply, Request
 from votesack._plugin.errors import VotesackError, printable, quoted
 from votesack._serve.call_setup import CallSetup
 
@@ -87,14 +88,16 @@ class Member:
             is_judge=True,
         )
 
-    def request(self, row: Row, judged: Any = None) -> Request:
+    def request(self, row: Row, judged: Any = None, chat: Chat | None = None) -> Request:
         """Each gets a row of its own, which it may change."""
         own = Row(plain(row if self.is_judge else row.without(TRUTH)))
         if self.template is None:
             return Request(own, (), self.labels, judged)
         prompt = self.template.filled(Row({**own, JUDGED: judged}) if self.is_judge else own)
-        messages = [{"role": "system", "content": self._system}] if self._system else []
-        return Request(own, [*messages, {"role": "user", "content": prompt}], self.labels, judged)
+        system = [{"role": "system", "content": self._system}] if self._system else []
+        if chat:
+            return Request(own, chat.messages_with(system, prompt), self.labels, options=chat.options)
+        return Request(own, [*system, {"role": "user", "content": prompt}], self.labels, judged)
 
     def key(self, request: Request) -> str:
         return _digest([self.connector.kind, self.client.key(request)])
@@ -109,12 +112,20 @@ class Member:
             is_timed=is_timed,
         )
 
-    async def attempt(self, request: Request) -> Reply:
+    async def attempt(self, request: Request, forward: Forward | None = None) -> Reply:
         """One call within the timeout. Whatever goes wrong becomes an error of ours, without any key."""
+
+        def pass_on(chunk: Mapping[str, Any]) -> None:
+            """A long reply is no slow one, so each chunk starts the timeout anew."""
+            assert forward is not None
+            if not limit.expired():
+                limit.reschedule(asyncio.get_running_loop().time() + self.connector.timeout)
+            forward(chunk)
+
         started, limit = time.perf_counter(), asyncio.timeout(self.connector.timeout)
         try:
             async with limit:
-                reply = await self.client.call(request)
+                reply = await (self.client.stream(request, pass_on) if forward else self.client.call(request))
         except (Exception, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if task and task.cancelling():

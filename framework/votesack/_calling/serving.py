@@ -1,113 +1,85 @@
-"""One decision by real calls: an ensemble asks its members, as they were asked when they were recorded."""
+"""A saved ensemble with its members and its log at hand. `connect` and `serve` are drivers of it."""
 
-import asyncio
 import logging
+import os
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
+from votesack._calling.chat import Chat
+from votesack._calling.config import read_models
 from votesack._calling.decision_log import DecisionLog
+from votesack._calling.exchange import Chunk, Exchange
+from votesack._calling.live_member import LiveMember
 from votesack._calling.member import Member
 from votesack._calling.rows import Row
-from votesack._calling.throttle import Throttle
-from votesack._data.answer import Answer
-from votesack._formats.writing import storable
-from votesack._interfaces.connector import CallError, Reply, Request
-from votesack._plugin.errors import VotesackError
-from votesack._serve.call_setup import CallSetup
+from votesack._formats.documents import ConfigSource
+from votesack._plugin.errors import VotesackError, listed
 from votesack._serve.ensemble import Ensemble, OnError
+from votesack._serve.loading import load
+from votesack._serve.replies import is_forgiving
 from votesack._serve.service import Decision
-
-# Somebody is waiting, and the next member can answer: one quick retry, and no long pause.
-_USUAL_RETRIES, _PATIENCE_SECONDS = 1, 2
 
 _log = logging.getLogger("votesack")
 
 
 class LiveEnsemble:
-    """All its decisions must run in one event loop."""
+    """All its decisions must run in one event loop. `connect` documents the arguments."""
 
     def __init__(
-        self, ensemble: Ensemble, members: Sequence[Member], on_error: OnError, log: DecisionLog | None
+        self,
+        ensemble: str | os.PathLike[str] | Ensemble,
+        config: ConfigSource,
+        *,
+        log: str | os.PathLike[str] | None,
+        log_prompts: bool,
+        on_error: OnError,
+        overrides: Iterable[str],
     ) -> None:
-        self._ensemble = ensemble
-        self._members = {member.name: member for member in members}
-        self._throttles = {member.name: _throttle_for(member) for member in members}
-        self._on_error = on_error
-        self._log = log
-        self._failing: set[str] = set()
-        setups = ensemble.recorded_with or {}
-        self._is_timed = any(setup.is_timed for setup in setups.values())
-        # Calls side by side would slow each other down, and so take longer than was recorded.
-        self._is_parallel = not any(member.goes_by_time for member in members)
-        for member in members:
-            if member.name in setups:
-                for change in _changes(member, setups[member.name]):
-                    warnings.warn(change, stacklevel=3)
-
-    async def decide(self, row: Row) -> Decision:
-        # All at the start, so that a missing column is an error and not a member's failure.
-        requests = {name: member.request(row) for name, member in self._members.items()}
-        answers: dict[str, Answer] = {}
-
-        async def ask(name: str) -> Answer:
-            try:
-                answers[name] = await self._answer(self._members[name], requests[name])
-            except VotesackError as error:
-                raise self._noted(name, error) from None
-            self._failing.discard(name)
-            return answers[name]
-
-        # The rule learned from the inputs as the votes table spells them.
-        inputs = {title: storable(value) if isinstance(value, str) else value for title, value in row.items()}
-        decision = await self._ensemble.adecide(
-            ask, inputs=inputs, on_error=self._on_error, parallel=self._is_parallel, trace=True
+        self._forgiving = is_forgiving(on_error)
+        if log_prompts and log is None:
+            raise VotesackError("log_prompts: it needs a `log`")
+        self.ensemble = _loaded(ensemble)
+        members = _members_of(self.ensemble, config, overrides)
+        self.members = {member.name: LiveMember(member, self.ensemble) for member in members}
+        self._log = (
+            None if log is None else DecisionLog(Path(log), self.ensemble, members, keeps_text=log_prompts)
         )
+        if not self.ensemble.recorded_with:
+            _log.info(
+                "The ensemble does not say how its members were recorded, so the config is not checked."
+            )
+        for member in self.members.values():
+            for change in member.changes():
+                warnings.warn(change, stacklevel=3)
+
+    def exchange(self, row: Row, chat: Chat | None = None) -> Exchange:
+        """Raises if the row lacks something. Nobody is called yet."""
+        return Exchange(self.ensemble._service, self.members, row, chat, forgiving=self._forgiving)
+
+    async def decide(self, exchange: Exchange, forward: Callable[[Chunk], None] | None = None) -> Decision:
+        await exchange.run(forward)
+        decision = exchange.decision
         if self._log:
-            self._log.write(row, answers, decision)
+            self._log.write(exchange, decision)
         return decision
 
-    async def _answer(self, member: Member, request: Request) -> Answer:
-        try:
-            async with asyncio.timeout(member.connector.timeout):
-                reply = await self._throttles[member.name].call(partial(member.attempt, request))
-        except TimeoutError:
-            raise member.timeout_error() from None
-        answer = member.answer(request, reply, whole=self._ensemble._service.serves_whole)
-        return replace(answer, cost=self._cost(member, reply))
 
-    def _cost(self, member: Member, reply: Reply) -> float | None:
-        """In the ensemble's unit. None leaves it to the member's recorded mean."""
-        if self._is_timed:
-            return reply.seconds
-        cost = member.cost(reply)
-        return None if cost.is_time else cost.amount
-
-    def _noted(self, name: str, error: VotesackError) -> CallError:
-        """A member that is down is reported once, until it has answered again."""
-        failure = CallError(f"a call to {self._members[name].title} failed: {error}")
-        if self._on_error == "abstain" and name not in self._failing:
-            _log.warning("Passing over a member, since %s", failure)
-        self._failing.add(name)
-        return failure
-
-
-def _throttle_for(member: Member) -> Throttle:
-    connector = member.connector
-    most = connector.concurrency or (None if member.client.overlaps else 1)
-    retries = _USUAL_RETRIES if connector.retries is None else connector.retries
-    return Throttle(asyncio.Semaphore(most) if most else nullcontext(), retries, _PATIENCE_SECONDS)
-
-
-def _changes(member: Member, recorded: CallSetup) -> Iterator[str]:
-    if differences := member.setup(is_timed=recorded.is_timed).differences_from(recorded):
-        yield (
-            f"{member.title} is not called as it was recorded: {'; '.join(differences)}. The ensemble's "
-            "figures may not hold, so record and select again."
+def _loaded(ensemble: str | os.PathLike[str] | Ensemble) -> Ensemble:
+    if not isinstance(ensemble, Ensemble | str | os.PathLike):
+        raise VotesackError(
+            f"ensemble: should be a path or a result's `ensemble`, not {type(ensemble).__name__}"
         )
-    if recorded.is_timed and member.has_price:
-        yield f"{member.title} has a price, which is not used, since the ensemble's costs are seconds."
-    if not recorded.is_timed and member.connector.chats and not member.has_price:
-        yield f"{member.title} has no price now, so each of its calls counts at its recorded mean cost."
+    loaded = ensemble if isinstance(ensemble, Ensemble) else load(ensemble)
+    if loaded._service.takes_points:
+        raise VotesackError("ensemble: it decides on points, and connectors give labels or text")
+    return loaded
+
+
+def _members_of(ensemble: Ensemble, config: ConfigSource, overrides: Iterable[str]) -> list[Member]:
+    models, folder = read_models(config, overrides)
+    if absent := [name for name in ensemble.members if name not in models.members]:
+        raise VotesackError(
+            f"the config lacks the ensemble's {listed(absent)}; it has {listed(models.members)}"
+        )
+    return [Member.named(name, models, folder) for name in ensemble.members]

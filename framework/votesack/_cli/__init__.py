@@ -32,6 +32,7 @@ _COMMANDS: dict[Callable[..., None], type[Command]] = {
     serving.predict: Command,
     serving.evaluate: Command,
     recording.record: RecordingCommand,
+    recording.serve: RecordingCommand,
     gathering.collect: Command,
     gathering.truth: Command,
     serving.pool: ConfigCommand,

@@ -1,28 +1,34 @@
-"""The command that asks real members."""
+"""The commands that ask real members."""
 
+import gc
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+import votesack
 from votesack._cli import options
+from votesack._plugin import defaults
 
 if TYPE_CHECKING:
     from votesack._calling.recording import Recording
 
+_Config = Annotated[Path, Argument(metavar="CONFIG", help="How each member is called. It may run code.")]
+_Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="PATH=VALUE", help="Change the config, like members.small.concurrency=32."),
+]
+
 
 def record(
-    config: Annotated[Path, Argument(metavar="CONFIG", help="How each member is called. It may run code.")],
+    config: _Config,
     data: Annotated[Path, Argument(metavar="DATA", help="A table with prompt, and perhaps id and truth.")],
     out: options.Folder,
     max_spend: Annotated[
         str | None, Option(metavar="AMOUNT", help="The most that this run may spend, in the prices' unit.")
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        Option("--set", metavar="PATH=VALUE", help="Change the config, like members.small.concurrency=32."),
-    ] = None,
+    overrides: _Overrides = None,
 ) -> None:
     """Ask each member about each row, to make a pool."""
     from votesack._calling.recording import recording
@@ -37,6 +43,51 @@ def record(
     _show(done, out)
     if done.progress.failed_calls:
         raise Exit(1)
+
+
+def serve(
+    ensemble: Annotated[Path, Argument(metavar="ENSEMBLE", help="A file from `select --out`.")],
+    config: _Config,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Any but a loopback address needs --api-key-env.")
+    ] = defaults.HOST,
+    port: Annotated[int, Option(metavar="N", help="With 0, any that is free.")] = defaults.PORT,
+    api_key_env: Annotated[
+        str | None, Option(metavar="NAME", help="The variable that holds the key which clients must send.")
+    ] = None,
+    log: Annotated[
+        Path | None, Option(metavar="FILE", help="Add each decision to this .jsonl file, for `evaluate`.")
+    ] = None,
+    log_prompts: Annotated[
+        bool, Option("--log-prompts", help="Also log the prompts, and answers in free text.")
+    ] = False,
+    workers: Annotated[int, Option(metavar="N", help="Processes.")] = 1,
+    mean_budget: Annotated[
+        str | None, Option(metavar="COST", help="Warn above this mean cost. [default: the ensemble's budget]")
+    ] = None,
+    max_body: Annotated[int, Option(metavar="BYTES", help="Refuse larger requests.")] = defaults.MAX_BODY,
+    max_open: Annotated[
+        int, Option(metavar="N", help="Refuse requests beyond so many open ones in a worker.")
+    ] = defaults.MAX_OPEN,
+    overrides: _Overrides = None,
+) -> None:
+    """Serve an ensemble behind OpenAI's chat-completions API."""
+    # Other commands end soon, and so collect garbage rarely. This is Python's own threshold, as of 3.13.
+    gc.set_threshold(2_000)
+    votesack.serve(
+        ensemble,
+        config,
+        host=host,
+        port=port,
+        api_key_env=api_key_env,
+        log=log,
+        log_prompts=log_prompts,
+        workers=workers,
+        mean_budget=None if mean_budget is None else options.number_from(mean_budget, "--mean-budget"),
+        max_body=max_body,
+        max_open=max_open,
+        overrides=overrides or [],
+    )
 
 
 def _show(done: "Recording", out: Path) -> None:

@@ -22,6 +22,8 @@ class Reading:
     inputs: Sequence[str | Mapping[str, Any]] | None = None
     by: str | None = None
     """For `evaluate`: a further column, whose values name its parts."""
+    summary: str | None = None
+    """For a saved ensemble: the title of a column that, in its log, stands in for any missing inputs."""
 
     @property
     def stand_in(self) -> str | None:

@@ -38,6 +38,9 @@ class InputsReader:
         self._options = {
             column_name(spec): {} if isinstance(spec, str) else dict(spec) for spec in reading.inputs or ()
         }
+        if reading.summary and header.has(reading.summary):
+            self._options = {name: own for name, own in self._options.items() if header.has(name)}
+            self._options[reading.summary] = {"kind": defaults.FEATURIZER_FOR_VECTORS}
         self.places = dict(
             zip(self._options, header.places(list(self._options), "input column"), strict=True)
         )

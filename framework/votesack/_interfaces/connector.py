@@ -1,10 +1,10 @@
 """The connector interface: how is this member called, and what did the call cost?"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,8 @@ from votesack._data.answer import Answer
 from votesack._data.tokens import Tokens
 from votesack._plugin.component import Component
 from votesack._plugin.errors import VotesackError
+
+Forward: TypeAlias = Callable[[Mapping[str, Any]], None]
 
 _Price = Annotated[float, Field(ge=0)]
 _TOKEN_PRICES = ("input_per_million", "output_per_million", "cached_input_per_million")
@@ -23,15 +25,17 @@ class Request:
 
     Attributes:
         row: The example's columns. Only a judge's row has the truth.
-        messages: The system message and the filled template, as in a chat.
+        messages: The system message and the filled template, as in a chat; in `serve`, with the history.
         labels: The valid answers, if they were declared.
         judged: For a judge: the answer to score.
+        options: In `serve`: the other fields of the application's request, such as `tools`.
     """
 
     row: Mapping[str, Any]
     messages: Sequence[Mapping[str, Any]] = ()
     labels: Sequence[str] | None = None
     judged: Any = None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Reply:
         cost: What the call cost, if the member itself says so.
         seconds: The call's time. By default, it is measured around `Client.call`.
         problem: Why it may hold no whole answer, in a word or two, such as "cut off".
+        completion: The whole reply as an OpenAI chat completion, for `serve` to hand on. It is not cached.
     """
 
     content: Any
@@ -51,6 +56,7 @@ class Reply:
     cost: float | None = None
     seconds: float | None = None
     problem: str | None = None
+    completion: Mapping[str, Any] | None = None
 
 
 class CallError(VotesackError):
@@ -61,6 +67,7 @@ class CallError(VotesackError):
         retry_after: The seconds for which the member asks to be left alone.
         maybe_billed: Whether the attempt may be charged for all the same.
         maybe_fatal: Whether every call may fail so. If the member has never answered, a recording stops.
+        rejected: Whether the member found fault with this very request, such as one that is too long.
     """
 
     def __init__(
@@ -71,12 +78,14 @@ class CallError(VotesackError):
         retry_after: float | None = None,
         maybe_billed: bool = False,
         maybe_fatal: bool = False,
+        rejected: bool = False,
     ) -> None:
         super().__init__(message)
         self.transient = transient
         self.retry_after = retry_after
         self.maybe_billed = maybe_billed
         self.maybe_fatal = maybe_fatal
+        self.rejected = rejected
 
 
 class Client(ABC):
@@ -99,6 +108,13 @@ class Client(ABC):
     @abstractmethod
     async def call(self, request: Request) -> Reply:
         """Make one attempt. The limits, the timeout and the retries are not the client's business."""
+
+    async def stream(self, request: Request, forward: Forward) -> Reply:
+        """`call`, which may also give `forward` each chunk of the completion as it comes, in OpenAI's form.
+
+        After the first chunk no other member can take over, so hold them back until one says something.
+        """
+        return await self.call(request)
 
     @abstractmethod
     def answer(self, request: Request, reply: Reply) -> Answer:

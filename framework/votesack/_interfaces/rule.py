@@ -130,6 +130,20 @@ class Policy(ABC):
             rows = sorted(set().union(*questions.values()))
         return batch.joined(verdicts)
 
+    def summary(self, inputs: Inputs) -> Floats | None:
+        """All that it takes from the inputs, as examples × a few numbers, which a log keeps in their place.
+
+        A policy that gives one must decide the same when `inputs.summary` brings it back.
+        """
+        return None
+
+    def serves_any_answer(self, answers: Mapping[str, Answer], name: str) -> bool:
+        """Whether, after these answers, any answer by this member is the decision, whatever its confidence.
+
+        Its tokens can then be streamed. A policy that does not read details need not say.
+        """
+        return False
+
     def orders(self) -> Iterable[Sequence[str]]:
         """Orders of asking that are worth a try. The cheapest on the recorded votes becomes `panel.order`."""
         return [self.panel.order]

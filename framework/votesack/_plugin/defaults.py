@@ -1,4 +1,4 @@
-"""The kinds that stand in when a caller names none. No other file of the core spells a plugin's kind."""
+"""What stands in when a caller names nothing. No other file of the core spells a plugin's kind."""
 
 OBJECTIVE_WITH_VOTES = "weighted"
 OBJECTIVE_WITH_MEAN_BUDGET = "cascade"
@@ -19,3 +19,9 @@ FEATURIZER_FOR_CATEGORIES = "category"
 FEATURIZER_FOR_NUMBERS = "number"
 FEATURIZER_FOR_VECTORS = "vector"
 FEATURIZER_FOR_TEXT = "text"
+
+HOST, PORT = "127.0.0.1", 8000
+# Room for a few images, or for the longest contexts.
+MAX_BODY = 8 * 2**20
+# With bodies of that size, they hold some gigabytes.
+MAX_OPEN = 512

@@ -78,6 +78,11 @@ def with_estimate(ensemble: Ensemble, estimate: Interval) -> Ensemble:
     return ensemble._with(expected=ensemble.expected.model_copy(update={"estimate": figures}))
 
 
+def with_budget(ensemble: Ensemble, budget: float) -> Ensemble:
+    """Only the format that has forms has a place for it."""
+    return ensemble._with(budget=budget) if ensemble.forms and math.isfinite(budget) else ensemble
+
+
 def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
     """With what its members' answers were like, and how they were called."""
     forms = recorded_forms(pool, ensemble.members, reads_details=ensemble._service.policy.reads_details)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from votesack._data import limits
+from votesack._data.digests import digest_of, is_digest
 from votesack._data.inputs import as_first_spelt
 from votesack._data.labels import ABSTAIN
 from votesack._data.pool import Pool
@@ -16,7 +17,7 @@ from votesack._data.verification import verification_note, verification_weights
 from votesack._interfaces.intervals import Interval
 from votesack._interfaces.metric import Metric
 from votesack._plugin.config import Record
-from votesack._plugin.errors import VotesackError, quoted
+from votesack._plugin.errors import VotesackError, listed, quoted
 from votesack._serve.batches import has_decision
 from votesack._serve.drift import Drift, drifts, malformed, moved_inputs, observed
 from votesack._serve.evaluate import evaluate, served_scores
@@ -65,6 +66,8 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
     if not (baseline and pool._replies):
         notes.append("The ensemble keeps no record of what was expected, so drift is not checked.")
         return found.model_copy(update={"notes": notes})
+    if withheld := [name for name in baseline.inputs if pool.inputs and name not in pool.inputs.columns]:
+        notes.append(f"The log does not hold {listed(withheld)}, so a change in that input is not checked.")
     is_comparable = found.value is not None and service.least_confidence is None
     interval = Interval.model_validate(found.model_dump()) if is_comparable else None
     # A member's record is on all rows, deferred or not.
@@ -176,6 +179,17 @@ def _deferral_notes(served: Served) -> Iterator[str]:
             f"{count:,} of the examples are deferred because {quoted(name)} gave a blank or a bare label, "
             "which the promise does not cover."
         )
+
+
+def with_digests_matched(pool: Pool) -> Pool:
+    """A log holds digests of answers in free text. A truth that was added later is one label with its own."""
+    votes = pool.votes
+    digests = {label: code for code, label in enumerate(votes.labels) if is_digest(label)} if votes else {}
+    if not (votes and digests):
+        return pool
+    codes = [digests.get(digest_of(label), code) for code, label in enumerate(votes.labels)]
+    truth = np.array([*codes, ABSTAIN], dtype=votes.truth.dtype)[votes.truth]
+    return replace(pool, votes=replace(votes, truth=truth))
 
 
 def without_truths(pool: Pool) -> Pool:

@@ -135,6 +135,8 @@ def malformed(before: Baseline, forms: Mapping[str, Form], served: Served) -> It
 def moved_inputs(before: Baseline, service: Service, pool: Pool) -> Iterator[Drift]:
     columns, independent = pool.inputs.columns if pool.inputs else {}, _independent_share(pool, service)
     for name, mix in before.inputs.items():
+        if name not in columns:
+            continue
         indicators = indicators_of(mix, service.policy.input_featurizers[name], columns[name], independent)
         if not (mix.examples and indicators[0].now[1]):
             continue

@@ -13,9 +13,8 @@ from pydantic import Field, model_serializer, model_validator
 
 from votesack._data.labels import LabelCodes
 from votesack._data.pool import Pool
-from votesack._data.reading import Reading
 from votesack._data.types import Floats, Ints, Members
-from votesack._formats.input_columns import PARTS, read_inputs, specs_of
+from votesack._formats.input_columns import PARTS, read_inputs
 from votesack._formats.members import read_members
 from votesack._formats.stored.ensemble import checked_ensemble, oldest_format
 from votesack._formats.tables.table import TableSource
@@ -30,7 +29,7 @@ from votesack._plugin.registry import registry
 from votesack._serve.batches import Asking
 from votesack._serve.calibration import Calibration
 from votesack._serve.call_setup import CallSetup
-from votesack._serve.checking import Evaluation, check, parts_of, without_stand_in
+from votesack._serve.checking import Evaluation, check, parts_of, with_digests_matched, without_stand_in
 from votesack._serve.evaluate import evaluate
 from votesack._serve.forms import Form
 from votesack._serve.parts import Baseline, Promise
@@ -73,6 +72,8 @@ class Ensemble(Config):
     """By member: what its recorded answers were like. A reply in another form is not trusted."""
     recorded_with: dict[str, CallSetup] | None = Field(default=None, repr=False)
     """By member: how `record` called it, for `connect` to compare with."""
+    budget: Annotated[float, Field(ge=0)] | None = Field(default=None, repr=False)
+    """The limit on cost that it was chosen under, for `serve` to compare the mean cost with."""
 
     @model_serializer(mode="wrap")
     def _without_unused_parts(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
@@ -322,13 +323,12 @@ class Ensemble(Config):
             raise VotesackError("truth: this ensemble is judged by scores")
         if not isinstance(votes, Pool):
             members = read_members({"name": self.members, "cost": self.costs})
-            reading = Reading(
-                weights=weights, groups=groups, inputs=specs_of(service.policy.input_featurizers), by=by
-            )
+            reading = service.reading(weights=weights, groups=groups, by=by)
             coder = LabelCodes(self.labels, serving=True, loose=self.match == "loose")
             votes, _ = with_recorded(
                 members, votes, truth, reading, "optional", None if service.serves_whole else coder
             )
+            votes = with_digests_matched(votes)
             by = PARTS if by else None
         elif truth is not None or weights or groups:
             raise VotesackError("truth, weights, groups: the pool was read already; pass them to read_pool")
@@ -365,7 +365,7 @@ class Ensemble(Config):
             least = None if self.promise is None else _or_never(self.promise.threshold)
             service = Service(
                 self.rule.bind(panel),
-                self.rule.takes,
+                self.rule,
                 self.calibration,
                 least,
                 self.valid,

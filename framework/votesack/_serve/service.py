@@ -1,5 +1,6 @@
 """An ensemble's policy, with all that surrounds it when it runs."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from votesack._data.answer import Answer, Answers, Point
 from votesack._data.examples import Votes
-from votesack._data.inputs import Inputs, form_of
+from votesack._data.inputs import SUMMARY, Inputs, form_of
 from votesack._data.labels import ABSTAIN, LabelCodes
 from votesack._data.pool import Pool
 from votesack._data.reading import Reading
@@ -19,7 +20,7 @@ from votesack._formats.input_columns import specs_of
 from votesack._formats.tables.table import TableSource
 from votesack._formats.votes import read_answers, read_points
 from votesack._formats.wide_form import Transcript
-from votesack._interfaces.rule import Policy, Verdicts
+from votesack._interfaces.rule import Policy, Rule, Verdicts
 from votesack._plugin.errors import VotesackError, quoted
 from votesack._serve.batches import Metered, Recorded
 from votesack._serve.calibration import Calibration
@@ -140,8 +141,7 @@ class Served:
 class Service:
     policy: Policy
     """The rule's own. Drivers run `wrapped`."""
-    takes: str
-    """As `Rule.takes`."""
+    rule: Rule
     calibration: Calibration | None
     least_confidence: float | None
     """Below this, a decision is deferred."""
@@ -154,11 +154,11 @@ class Service:
 
     @cached_property
     def takes_points(self) -> bool:
-        return self.takes == "points"
+        return self.rule.takes == "points"
 
     @cached_property
     def serves_whole(self) -> bool:
-        return self.takes == "anything"
+        return self.rule.takes == "anything"
 
     @cached_property
     def quiet(self) -> "Service":
@@ -186,6 +186,16 @@ class Service:
     @cached_property
     def labels(self) -> list[str]:
         return list(self.policy.labels or (self.calibration.by_label if self.calibration else ()))
+
+    @cached_property
+    def summary_title(self) -> str:
+        """Of a log's column. It has a digest of the rule, whose summaries mean nothing to another."""
+        return SUMMARY + hashlib.sha256(self.rule.model_dump_json().encode()).hexdigest()[:8]
+
+    def reading(self, **options: Any) -> Reading:
+        """With the policy's inputs."""
+        inputs = specs_of(self.policy.input_featurizers)
+        return Reading(inputs=inputs, summary=self.summary_title if inputs else None, **options)
 
     def coder(self) -> LabelCodes:
         if self.serves_whole:
@@ -237,7 +247,7 @@ class Service:
             return partial(Recorded, self.policy, self.screens, points, None), None
         coder = self.coder()
         evidence = "all" if self.policy.reads_details else "labels"
-        reading = Reading(evidence=evidence, inputs=specs_of(self.policy.input_featurizers))
+        reading = self.reading(evidence=evidence)
         transcript = read_answers(votes, names, None if self.serves_whole else coder, reading)
         answers = {
             name: transcript.detailed.get(place) or Answers(transcript.codes[place])
@@ -248,7 +258,7 @@ class Service:
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
         """Likewise for a pool's examples, with the truth in the batch's codes."""
-        pool.require([_EXAMPLES_FOR[self.takes]], "checking an ensemble")
+        pool.require([_EXAMPLES_FOR[self.rule.takes]], "checking an ensemble")
         places = {name: pool.positions(name)[0] for name in self.policy.panel.order}
         if pool.points:
             xy = {name: Answers(pool.points.xy[place]) for name, place in places.items()}
@@ -265,6 +275,8 @@ class Service:
 
     def _inputs_in(self, pool: Pool) -> Inputs | None:
         inputs = pool.inputs or pool._carried
+        if inputs and inputs.summary is not None:
+            return inputs
         columns = inputs.columns if inputs else {}
         for name, featurizer in self.policy.input_featurizers.items():
             if name not in columns or form_of(columns[name]) != featurizer.takes:

@@ -5,7 +5,7 @@ from typing import Any
 from votesack._data.answer import Answer
 from votesack._data.labels import LabelCodes
 from votesack._formats.input_columns import example_inputs
-from votesack._interfaces.rule import Verdict
+from votesack._interfaces.rule import Ask, Verdict
 from votesack._plugin.errors import VotesackError, listed, quoted
 from votesack._serve.replies import FAILED, answer_of, whole_answer_of
 from votesack._serve.service import Decision, Label, Service
@@ -22,8 +22,10 @@ class Session:
     def __init__(self, service: Service, inputs: Any = None, *, forgiving: bool = False) -> None:
         self._service = service
         self._policy = service.wrapped
-        if featurizers := service.policy.input_featurizers:
-            self._policy = self._policy.for_example(example_inputs(inputs, featurizers))
+        featurizers = service.policy.input_featurizers
+        self._inputs = example_inputs(inputs, featurizers) if featurizers else None
+        if self._inputs:
+            self._policy = self._policy.for_example(self._inputs)
         self._whole: dict[Label, Any] = {}
         self._forgiving = forgiving
         self._coder: LabelCodes | None = None
@@ -97,8 +99,11 @@ class Session:
             raise VotesackError(f"there is no decision yet; ask {listed(self.wanted)}")
         return self._verdict
 
+    def _step(self) -> Ask | Verdict:
+        return self._policy.step(self._answers)
+
     def _advance(self) -> None:
-        step = self._policy.step(self._answers)
+        step = self._step()
         if isinstance(step, Verdict):
             self._verdict = step
         else:

@@ -88,6 +88,9 @@ class Calibrated(_Wrapper):
         super().__init__(inner)
         self._calibration = calibration
 
+    def serves_any_answer(self, answers: Mapping[str, Answer], name: str) -> bool:
+        return self._inner.serves_any_answer(answers, name)
+
     def step(self, answers: Mapping[str, Answer]) -> Ask | Verdict:
         step = checked_step(self._inner, answers)
         if isinstance(step, Ask):

@@ -4,6 +4,7 @@ from votesack._data.answer import Answers
 from votesack._data.budget import Budget
 from votesack._data.choices import choice_letters, weigh_choices
 from votesack._data.closed_labels import FEW_LABELS
+from votesack._data.digests import checksum_of
 from votesack._data.discs import largest_groups
 from votesack._data.entries import Entries, Entry, Setup
 from votesack._data.examples import Points, SparseVotes, Votes
@@ -15,7 +16,7 @@ from votesack._data.tokens import Tokens
 from votesack._data.types import Floats, Ints, Members
 from votesack._interfaces.capabilities import BatchScoring, Bounding, Counting, Screening
 from votesack._interfaces.classifier import Classifier
-from votesack._interfaces.connector import CallError, Client, Connector, Reply, Request
+from votesack._interfaces.connector import CallError, Client, Connector, Forward, Reply, Request
 from votesack._interfaces.constraint import Constraint, Restriction
 from votesack._interfaces.featurizer import Features, Featurizer, SparseFeatures
 from votesack._interfaces.metric import Metric, Outcomes
@@ -60,6 +61,7 @@ __all__ = [
     "Features",
     "Featurizer",
     "Floats",
+    "Forward",
     "Goal",
     "InputColumn",
     "Inputs",
@@ -99,6 +101,7 @@ __all__ = [
     "Votes",
     "accuracy_prior",
     "checkpoint",
+    "checksum_of",
     "choice_letters",
     "hookimpl",
     "largest_groups",

@@ -50,7 +50,7 @@ class ConnectorContract(Contract):
     def test_a_cached_reply_is_read_as_a_fresh_one(self, connector: plugin.Connector, folder: Path) -> None:
         async def check(member: Member, request: plugin.Request) -> None:
             reply = await member.attempt(request)
-            cached = replace(reply, content=json.loads(json.dumps(reply.content)))
+            cached = replace(reply, content=json.loads(json.dumps(reply.content)), completion=None)
             answer = member.client.answer(request, reply)
             assert answer.label is not None or answer.probabilities, "the mock should give an answer"
             assert connector.bind(folder).answer(request, cached) == answer, "`answer` must keep no state"

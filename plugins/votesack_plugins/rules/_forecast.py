@@ -100,6 +100,11 @@ class Foreseen:
     """From 0 to 1."""
     members: dict[str, MemberForecast]
 
+    @property
+    def summary(self) -> Floats:
+        """Examples × (the traits, and then the ticket)."""
+        return np.column_stack([self.traits, self.tickets])
+
     def skill(self, name: str) -> Floats:
         member = self.members[name]
         return np.asarray(member.skill + self.traits @ member.skill_by_trait)
@@ -152,6 +157,8 @@ class Forecast(plugin.Config):
     def of(self, inputs: plugin.Inputs | None, examples: int) -> Foreseen:
         if inputs is None or not self.inputs:
             return Foreseen(np.zeros((examples, self.traits)), np.full(examples, 0.5), self.members)
+        if (summary := inputs.summary) is not None:
+            return Foreseen(summary[:, :-1], summary[:, -1], self.members)
         latest = _LATEST.get(inputs)
         if latest is None or latest[0] is not self.inputs:
             latest = _LATEST[inputs] = (self.inputs, *self._traits_and_tickets(inputs, examples))

@@ -12,7 +12,6 @@ With a forecast from the inputs, it goes on:
 The branch with the largest gain is taken if that passes `least_gain`, or if the last answer is missing.
 """
 
-import zlib
 from itertools import zip_longest
 from typing import Annotated, Self
 
@@ -33,7 +32,7 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 def lottery_ticket(label: str | None) -> float:
     """What a lottery adds to the gain. It is drawn from the answer, whichever way `match` spells that."""
-    return zlib.crc32(plugin.loose_form(label or "").encode(errors="replace")) / 2**32 * LOTTERY_SPAN
+    return plugin.checksum_of(label or "") / 2**32 * LOTTERY_SPAN
 
 
 class Branch(plugin.Config):

@@ -101,6 +101,11 @@ class GraphPolicy(ForecastPolicy):
                 return branches[chosen].ask
         return plugin.Verdict(standing.decision, standing.confidence)
 
+    def serves_any_answer(self, answers: Mapping[str, votesack.Answer], name: str) -> bool:
+        state = self._states.get(frozenset([*answers, name]))
+        has_rivals = any(answer.label is not None for answer in answers.values())
+        return bool(state and state.pick and not state.branches and not has_rivals)
+
     def _picked(self, state: State, answers: Mapping[str, votesack.Answer]) -> Standing:
         assert state.pick is not None
         return state.pick.one(answers, self._graph.evidence, self._given.traits)

@@ -90,6 +90,12 @@ class WithForecast(plugin.Policy):
         foreseen = self._forecast.of(batch.inputs, batch.examples)
         return _given(self._inner, foreseen).run(_InformedBatch(batch, foreseen, self._blends))
 
+    def summary(self, inputs: plugin.Inputs) -> Floats:
+        return self._forecast.of(inputs, len(next(iter(inputs.columns.values())))).summary
+
+    def serves_any_answer(self, answers: Mapping[str, votesack.Answer], name: str) -> bool:
+        return self._inner.serves_any_answer(answers, name)
+
     def orders(self) -> Iterable[Sequence[str]]:
         return self._inner.orders()
 

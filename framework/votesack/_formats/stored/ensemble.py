@@ -139,6 +139,7 @@ class _Ensemble3(_Ensemble2):
     promise: _Promise3 | None = None
     forms: dict[str, _Form3]
     recorded_with: dict[str, _CallSetup3] | None = None
+    budget: float | None = None
 
 
 _FORMATS: dict[object, type[_Ensemble1]] = {1: _Ensemble1, 2: _Ensemble2, 3: _Ensemble3}

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import permutations
 from typing import Any
 
 import votesack
@@ -13,6 +14,7 @@ from votesack_plugins._chat import log_probability, text_of, tokens_in
 from votesack_plugins.connectors.openai._endpoint import Endpoint
 from votesack_plugins.connectors.openai._labels import find_label
 from votesack_plugins.connectors.openai._logprobs import label_probabilities
+from votesack_plugins.connectors.openai._streaming import Stream
 
 # The most that OpenAI gives. One label may take up half a dozen places with its spellings.
 _TOP_LOGPROBS = 20
@@ -37,13 +39,11 @@ class ChatClient(plugin.Client):
         return [self._endpoint.url, self._body(request)]
 
     async def call(self, request: plugin.Request) -> plugin.Reply:
-        completion = await self._endpoint.post(self._body(request))
-        try:
-            choice = completion["choices"][0]
-            problem = _problem_of(choice)
-        except _MALFORMED:
-            raise plugin.CallError("its reply is no chat completion", maybe_billed=True) from None
-        return plugin.Reply(choice, _usage_of(completion), problem=problem)
+        return _reply_in(await self._endpoint.post(self._body(request)))
+
+    async def stream(self, request: plugin.Request, forward: plugin.Forward) -> plugin.Reply:
+        body = self._body(request) | {"stream": True, "stream_options": {"include_usage": True}}
+        return _reply_in(await self._endpoint.post(body, Stream(forward)))
 
     def answer(self, request: plugin.Request, reply: plugin.Reply) -> votesack.Answer:
         if reply.problem == _REFUSED:
@@ -55,6 +55,7 @@ class ChatClient(plugin.Client):
             with suppress(*_MALFORMED):
                 confidence = log_probability(choice)
             return votesack.Answer(text if text.strip() else _tool_calls(choice["message"]), confidence)
+        text = text if text.strip() else _arguments_in(choice["message"])
         mention = find_label(text, request.labels, is_cut_off=reply.problem == _CUT_OFF)
         if mention is None:
             return votesack.Answer(text)
@@ -75,11 +76,34 @@ class ChatClient(plugin.Client):
 
     def _body(self, request: plugin.Request) -> dict[str, Any]:
         defaults = {"logprobs": True, "top_logprobs": _TOP_LOGPROBS} if request.labels else {}
-        body = {**defaults, **self.parameters, "model": self.model, "messages": request.messages}
-        if body.get("logprobs") is False:
+        fields = {**defaults, **self.parameters}
+        if fields.get("logprobs") is False:
             # A server that has none may refuse the very fields.
-            return {name: value for name, value in body.items() if name not in ("logprobs", "top_logprobs")}
-        return body
+            fields = {name: own for name, own in fields.items() if name not in ("logprobs", "top_logprobs")}
+        return {**_with_options(fields, request.options), "model": self.model, "messages": request.messages}
+
+
+def _with_options(fields: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The application's options win, but the ensemble still gets its log probabilities."""
+    merged = {**fields, **options}
+    for ours, theirs in permutations(("max_tokens", "max_completion_tokens")):
+        if ours in fields and theirs in options and ours not in options:
+            # The config has the name that this server knows, and some refuse both together.
+            merged[ours] = merged.pop(theirs)
+    if fields.get("logprobs"):
+        merged["logprobs"] = fields["logprobs"]
+        if fields.get("top_logprobs") and "top_logprobs" in options:
+            merged["top_logprobs"] = max(fields["top_logprobs"], options["top_logprobs"])
+    return merged
+
+
+def _reply_in(completion: Any) -> plugin.Reply:
+    try:
+        choice = completion["choices"][0]
+        problem = _problem_of(choice)
+    except _MALFORMED:
+        raise plugin.CallError("its reply is no chat completion", maybe_billed=True) from None
+    return plugin.Reply(choice, _usage_of(completion), problem=problem, completion=completion)
 
 
 def _problem_of(choice: Mapping[str, Any]) -> str | None:
@@ -105,9 +129,19 @@ def _usage_of(completion: Mapping[str, Any]) -> plugin.Tokens | None:
     return None
 
 
-def _tool_calls(message: Mapping[str, Any]) -> str | None:
-    """As JSON, without their ids, which differ from call to call."""
+def _calls_in(message: Mapping[str, Any]) -> list[Any]:
+    """Its calls of tools, without their ids, which differ from call to call."""
     with suppress(*_MALFORMED):
-        if calls := [call["function"] for call in message["tool_calls"]]:
-            return json.dumps(calls, ensure_ascii=False)
-    return None
+        return [call.get("function") or call["custom"] for call in message["tool_calls"]]
+    return [message["function_call"]] if message.get("function_call") else []
+
+
+def _tool_calls(message: Mapping[str, Any]) -> str | None:
+    return json.dumps(calls, ensure_ascii=False) if (calls := _calls_in(message)) else None
+
+
+def _arguments_in(message: Mapping[str, Any]) -> str:
+    """A classifier may give its label by calling a tool."""
+    with suppress(*_MALFORMED):
+        return "\n".join(call["arguments"] for call in _calls_in(message))
+    return ""

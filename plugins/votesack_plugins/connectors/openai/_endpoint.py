@@ -5,7 +5,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
@@ -17,6 +17,7 @@ import aiohttp
 import votesack
 from votesack import plugin
 from votesack_plugins._chat import text_of
+from votesack_plugins.connectors.openai._streaming import Stream
 
 _MOST_BYTES = 32 * 2**20
 _LONGEST_COMPLAINT = 300
@@ -32,11 +33,13 @@ _ABOUT_THE_PROMPT = re.compile(
     r"moderation|flagged|content.(filter|policy)|context.(length|size|window)", re.I
 )
 # Faults of the setup that servers report with a 400.
-_SETUP_COMPLAINT = re.compile(
-    r"api.key.(is.)?(not.valid|invalid)|(invalid|incorrect).api.key|logprobs"
-    r"|(invalid|unknown).model|model.{0,80}(not.found|not.exist)"
-    r"|(unsupported|unknown|unrecognized).(parameter|value|request)",
+_ABOUT_KEY_OR_MODEL = re.compile(
+    r"api.key.(is.)?(not.valid|invalid)|(invalid|incorrect).api.key"
+    r"|(invalid|unknown).model|model.{0,80}(not.found|not.exist)",
     re.I,
+)
+_ABOUT_A_PARAMETER = re.compile(
+    r"logprobs|(unsupported|unknown|unrecognized).(parameter|value|request)", re.I
 )
 
 
@@ -51,14 +54,16 @@ class Endpoint:
         self._proxy = getproxies().get("https") if is_proxied else None
         self._session: aiohttp.ClientSession | None = None
 
-    async def post(self, body: Mapping[str, Any]) -> Any:
-        """The reply's JSON."""
+    async def post(self, body: Mapping[str, Any], stream: Stream | None = None) -> Any:
+        """The reply's JSON. If the server sends it in chunks, `stream` gets them and puts it together."""
         try:
             # A redirect could lead to another server.
             async with self._open().post(
                 self.url, json=body, proxy=self._proxy, allow_redirects=False
             ) as response:
-                text = await _text_of(response)
+                if stream and response.status == 200 and response.content_type == "text/event-stream":
+                    return await self._streamed(response, stream)
+                text = self._text_of(b"".join([block async for block in _blocks_of(response)]))
         except aiohttp.ClientConnectorError as error:
             cause = error.os_error.strerror or type(error).__name__
             raise plugin.CallError(f"cannot reach {self._host}: {cause}") from None
@@ -67,17 +72,9 @@ class Endpoint:
             raise plugin.CallError(
                 f"the exchange with {self._host} broke ({type(error).__name__})", maybe_billed=True
             ) from None
-        if self._key and len(self._key) >= _SHORTEST_SECRET:
-            text = text.replace(self._key, _HIDDEN)
         if response.status != 200:
             raise self._error(response.status, text, response.headers)
-        try:
-            document = json.loads(text)
-        except (ValueError, RecursionError):
-            raise plugin.CallError("its reply is not valid JSON", maybe_billed=True) from None
-        if isinstance(document, dict) and document.get("error") and not document.get("choices"):
-            raise plugin.CallError(f"its reply is an error: {self._complaint(text)}", maybe_billed=True)
-        return document
+        return self._document_in(text)
 
     async def close(self) -> None:
         if self._session:
@@ -94,6 +91,30 @@ class Endpoint:
             )
         return self._session
 
+    async def _streamed(self, response: aiohttp.ClientResponse, stream: Stream) -> dict[str, Any]:
+        is_done = False
+        # Reading on to the end keeps the connection for the next call.
+        async for data in _events_of(response):
+            is_done = is_done or data == b"[DONE]"
+            if not is_done:
+                stream.add(self._document_in(self._text_of(data)))
+        if not (is_done or stream.has_ending):
+            raise plugin.CallError("the server broke off its reply", maybe_billed=True)
+        return stream.completion()
+
+    def _text_of(self, content: bytes) -> str:
+        text = content.decode(errors="replace")
+        return text.replace(self._key, _HIDDEN) if self._key and len(self._key) >= _SHORTEST_SECRET else text
+
+    def _document_in(self, text: str) -> Any:
+        try:
+            document = json.loads(text)
+        except (ValueError, RecursionError):
+            raise plugin.CallError("its reply is not valid JSON", maybe_billed=True) from None
+        if isinstance(document, dict) and document.get("error") and not document.get("choices"):
+            raise plugin.CallError(f"its reply is an error: {self._complaint(text)}", maybe_billed=True)
+        return document
+
     def _error(self, status: int, text: str, headers: Mapping[str, str]) -> votesack.VotesackError:
         message = f"{self._host} answered {status}: {self._complaint(text)}"
         if status >= 500 or (status in _TRANSIENT and "insufficient_quota" not in text):
@@ -103,9 +124,13 @@ class Endpoint:
         if status < 400 or status in _ABOUT_THE_SETUP:
             return votesack.VotesackError(advised)
         # A firewall may forbid a single prompt, and a complaint may quote one.
-        if (status == 403 or _SETUP_COMPLAINT.search(text)) and not _ABOUT_THE_PROMPT.search(text):
-            return plugin.CallError(advised, transient=False, maybe_fatal=True)
-        return plugin.CallError(message, transient=False)
+        if not _ABOUT_THE_PROMPT.search(text):
+            if status == 403 or _ABOUT_KEY_OR_MODEL.search(text):
+                return plugin.CallError(advised, transient=False, maybe_fatal=True)
+            if _ABOUT_A_PARAMETER.search(text):
+                # In `serve`, it may be the application's.
+                return plugin.CallError(advised, transient=False, maybe_fatal=True, rejected=True)
+        return plugin.CallError(message, transient=False, rejected=True)
 
     def _advice(self, status: int, text: str) -> str:
         if "logprobs" in text:
@@ -138,15 +163,24 @@ def _key_in(variable: str) -> str:
     return key
 
 
-async def _text_of(response: aiohttp.ClientResponse) -> str:
-    content = bytearray()
-    async for chunk in response.content.iter_any():
-        content += chunk
-        if len(content) > _MOST_BYTES:
+async def _blocks_of(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    size = 0
+    async for block in response.content.iter_any():
+        if (size := size + len(block)) > _MOST_BYTES:
             raise plugin.CallError(
                 f"its reply is over the limit of {_MOST_BYTES:,} bytes", transient=False, maybe_billed=True
             )
-    return content.decode(errors="replace")
+        yield block
+
+
+async def _events_of(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """The data of each server-sent event. Chat servers write it on one line."""
+    rest = b""
+    async for block in _blocks_of(response):
+        *lines, rest = (rest + block).split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:") and (data := line.removeprefix(b"data:").strip()):
+                yield data
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

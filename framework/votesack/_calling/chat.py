@@ -1,0 +1,70 @@
+"""An application's chat, and what a member is sent of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+Message: TypeAlias = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: Sequence[Message]
+    """At least one is the user's. Its content is text, or a list of parts."""
+    options: Mapping[str, Any]
+    """The request's other fields, to be passed on."""
+
+    @cached_property
+    def prompt(self) -> str:
+        """The text of the user's last message."""
+        content = self.messages[self._place]["content"]
+        if isinstance(content, str):
+            return content
+        return "\n".join(part["text"] for part in content if _is_text(part))
+
+    @property
+    def has_attachments(self) -> bool:
+        content = self.messages[self._place]["content"]
+        return not isinstance(content, str) and not all(map(_is_text, content))
+
+    @cached_property
+    def demand(self) -> str | None:
+        """The field, if any, that asks for a reply which no bare label can be."""
+        form = self.options.get("response_format")
+        if isinstance(form, Mapping) and form.get("type") != "text":
+            return "response_format"
+        for name in ("tool_choice", "function_call"):
+            if self.options.get(name, "auto") not in ("auto", "none"):
+                return name
+        return None
+
+    def messages_with(self, system: Sequence[Message], prompt: str) -> list[Message]:
+        """After the member's own system message, and with its filled template for the prompt."""
+        messages = list(self.messages)
+        if prompt != self.prompt:
+            asked = messages[self._place]
+            messages[self._place] = {**asked, "content": _with_text(asked["content"], prompt)}
+        # An application that called this model directly may still send the same one.
+        return [*(own for own in system if own not in messages), *messages]
+
+    @cached_property
+    def _place(self) -> int:
+        return max(place for place, message in enumerate(self.messages) if message["role"] == "user")
+
+
+def _is_text(part: Mapping[str, Any]) -> bool:
+    return part.get("type") == "text"
+
+
+def _with_text(content: str | Sequence[Mapping[str, Any]], text: str) -> str | list[Mapping[str, Any]]:
+    """All its text is replaced at the place of the first, and images and files stay."""
+    if isinstance(content, str):
+        return text
+    parts = [part for part in content if not _is_text(part)]
+    parts.insert(next((place for place, part in enumerate(content) if _is_text(part)), 0), _text_part(text))
+    return parts
+
+
+def _text_part(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}

@@ -1,0 +1,133 @@
+"""A member while somebody is waiting for it: its limits, its one deadline, and what its calls cost."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from votesack._calling.member import Member
+from votesack._calling.throttle import Throttle
+from votesack._data.answer import Answer
+from votesack._interfaces.connector import CallError, Forward, Reply, Request
+from votesack._plugin.errors import VotesackError
+from votesack._serve.call_setup import CallSetup
+from votesack._serve.ensemble import Ensemble
+
+# The next member can answer: one quick retry, and no long pause.
+_USUAL_RETRIES, _PATIENCE_SECONDS = 1, 2
+# A member that is down, or fails now and then, must not flood the terminal.
+_SECONDS_BETWEEN_REPORTS = 60
+
+_log = logging.getLogger("votesack")
+
+
+class LiveMember:
+    """All its calls must run in one event loop."""
+
+    def __init__(self, member: Member, ensemble: Ensemble) -> None:
+        self.member = member
+        setups = ensemble.recorded_with or {}
+        self._recorded = setups.get(member.name)
+        self._is_timed = any(setup.is_timed for setup in setups.values())
+        self._recorded_cost = ensemble.costs[ensemble.members.index(member.name)]
+        self._serves_whole = ensemble._service.serves_whole
+        self._reported_at = -math.inf
+        connector = member.connector
+        most = connector.concurrency or (None if member.client.overlaps else 1)
+        retries = _USUAL_RETRIES if connector.retries is None else connector.retries
+        self._throttle = Throttle(
+            asyncio.Semaphore(most) if most else nullcontext(), retries, _PATIENCE_SECONDS
+        )
+
+    async def reply(self, request: Request, forward: Forward | None = None) -> Reply:
+        """Once a chunk has gone out, there is no retry, and the timeout is for the wait between chunks."""
+        has_begun = False
+
+        def pass_on(chunk: Mapping[str, Any]) -> None:
+            nonlocal has_begun
+            assert forward is not None
+            if not (has_begun or deadline.expired()):
+                has_begun = True
+                deadline.reschedule(None)
+            forward(chunk)
+
+        async def attempt() -> Reply:
+            try:
+                return await self.member.attempt(request, pass_on if forward else None)
+            except CallError as error:
+                if has_begun:
+                    raise CallError(str(error), transient=False, maybe_billed=True) from None
+                raise
+
+        try:
+            async with asyncio.timeout(self.member.connector.timeout) as deadline:
+                if self.member.client.overlaps:
+                    return await self._throttle.call(attempt)
+                return await self._keeping_its_slot(attempt)
+        except TimeoutError:
+            raise self.member.timeout_error() from None
+
+    def answer(self, request: Request, reply: Reply) -> Answer:
+        return self.member.answer(request, reply, whole=self._serves_whole)
+
+    def cost(self, reply: Reply | None, error: VotesackError | None, seconds: float) -> float:
+        """In the ensemble's unit. Where it is not known, the recorded mean stands in."""
+        if self._is_timed:
+            return seconds if reply is None or reply.seconds is None else reply.seconds
+        if reply is None:
+            is_billed = error is None or (isinstance(error, CallError) and error.maybe_billed)
+            return self.usual_cost if is_billed else 0.0
+        cost = self.member.cost(reply)
+        return self._recorded_cost if cost.is_time or cost.amount is None else cost.amount
+
+    @property
+    def usual_cost(self) -> float:
+        price = None if self._is_timed else self.member.connector.cost
+        return self._recorded_cost if price is None else price
+
+    def report(self, error: VotesackError) -> None:
+        if (now := time.monotonic()) - self._reported_at > _SECONDS_BETWEEN_REPORTS:
+            self._reported_at = now
+            # The member's words about one request may quote its prompt.
+            is_private = isinstance(error, CallError) and error.rejected and not error.maybe_fatal
+            cause = "it rejected the request" if is_private else error
+            _log.warning("Passing over a member, since a call to %s failed: %s", self.member.title, cause)
+
+    def changes(self) -> Iterator[str]:
+        """A sentence for each way in which it is not called as it was recorded."""
+        if self._recorded:
+            yield from _changes(self.member, self._recorded)
+
+    async def _keeping_its_slot(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
+        """A function that is not safe in several threads runs on when its caller leaves; others must wait."""
+        has_started = False
+
+        def start() -> Awaitable[Reply]:
+            nonlocal has_started
+            has_started = True
+            return attempt()
+
+        calling = asyncio.create_task(self._throttle.call(start))
+        # Nobody may be left to hear of its error.
+        calling.add_done_callback(lambda _: calling.cancelled() or calling.exception())
+        try:
+            await asyncio.wait([calling])
+            return calling.result()
+        finally:
+            if not has_started:
+                calling.cancel()
+
+
+def _changes(member: Member, recorded: CallSetup) -> Iterator[str]:
+    if differences := member.setup(is_timed=recorded.is_timed).differences_from(recorded):
+        yield (
+            f"{member.title} is not called as it was recorded: {'; '.join(differences)}. The ensemble's "
+            "figures may not hold, so record and select again."
+        )
+    if recorded.is_timed and member.has_price:
+        yield f"{member.title} has a price, which is not used, since the ensemble's costs are seconds."
+    if not recorded.is_timed and member.connector.chats and not member.has_price:
+        yield f"{member.title} has no price now, so each of its calls counts at its recorded mean cost."

@@ -1,0 +1,77 @@
+"""Keeps prompts and free text out of a log, and leaves what `evaluate` needs in their place."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from votesack._calling.member import Member
+from votesack._calling.rows import ID, PROMPT, TRUTH, Row, as_text
+from votesack._data.answer import Answer
+from votesack._data.digests import digest_of
+from votesack._data.labels import ABSTAIN, LabelCodes
+from votesack._data.text import words
+from votesack._plugin import defaults
+from votesack._plugin.errors import quoted
+from votesack._serve.ensemble import Ensemble
+from votesack._serve.service import Decision
+
+
+class Withholding:
+    inputs: list[str]
+    """Those of the ensemble's inputs that are left out."""
+
+    def __init__(self, ensemble: Ensemble, members: Sequence[Member]) -> None:
+        service = ensemble._service
+        self._service = service
+        self.inputs = [
+            name
+            for name, own in service.policy.input_featurizers.items()
+            if words(name) == PROMPT
+            or (own.takes == "text" and own.kind != defaults.FEATURIZER_FOR_CATEGORIES)
+        ]
+        templated = {words(title) for own in members if own.template for title in own.template.columns}
+        self._titles = (templated - {ID, *map(words, ensemble.inputs)}) | {PROMPT, *map(words, self.inputs)}
+        recorded = (label for form in service.forms.values() for label in form.labels or ())
+        self._labels = {*service.labels, *(service.valid or ()), *(members[0].labels or ()), *recorded}
+
+    def row(self, row: Row) -> dict[str, Any]:
+        kept = {title: value for title, value in row.items() if words(title) not in self._titles}
+        if TRUTH in kept and self._service.serves_whole:
+            del kept[TRUTH]
+        elif TRUTH in kept:
+            kept[TRUTH] = self._label(kept[TRUTH], self._service.coder())
+        return kept
+
+    def answer(self, name: str, answer: Answer) -> Answer:
+        """An answer that is served whole needs only its member's name, as in the policy."""
+        if answer.label is None:
+            return answer
+        if self._service.serves_whole:
+            return replace(answer, label=answer.label if as_text(answer.label) in self._labels else name)
+        coder = self._service.coder()
+        probabilities = {
+            self._label(own, coder): chance for own, chance in (answer.probabilities or {}).items()
+        }
+        return replace(answer, label=self._label(answer.label, coder), probabilities=probabilities or None)
+
+    def decision(self, decision: Decision, answers: Sequence[Answer]) -> Decision:
+        if self._service.serves_whole:
+            return replace(decision, label=decision.member)
+        coder, problems = self._service.coder(), decision.problems
+        for answer in answers if problems else ():
+            spelt, hidden = _spelt(answer.label, coder), self._label(answer.label, coder)
+            problems = [sentence.replace(quoted(spelt), quoted(hidden)) for sentence in problems]
+        return replace(decision, label=self._label(decision.label, coder), problems=problems)
+
+    def _label(self, given: Any, coder: LabelCodes) -> Any:
+        """A label from a closed set is no free text."""
+        if as_text(given) in self._labels:
+            return given
+        label = _spelt(given, coder)
+        return label if label is None or label in self._labels else digest_of(label)
+
+
+def _spelt(given: Any, coder: LabelCodes) -> str | None:
+    """As the rule sees it."""
+    code = coder[as_text(given)]
+    return None if code == ABSTAIN else coder.labels[code]

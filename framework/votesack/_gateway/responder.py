@@ -1,0 +1,115 @@
+"""Sends one decision to its client: whole, or as server-sent events."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Send
+
+from votesack._calling.exchange import Chunk, Exchange
+from votesack._calling.serving import LiveEnsemble
+from votesack._gateway.errors import ApiError
+from votesack._gateway.replies import Replies
+from votesack._gateway.request import ChatRequest
+from votesack._interfaces.connector import CallError
+from votesack._plugin.errors import quoted
+from votesack._serve.service import Decision
+
+# Without the last, nginx would hold the chunks back.
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
+_PLAIN_IN_A_HEADER = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
+
+
+class Responder:
+    def __init__(
+        self, live: LiveEnsemble, request: ChatRequest, exchange: Exchange, http: Request, send: Send
+    ) -> None:
+        self._live = live
+        self._request = request
+        self._exchange = exchange
+        self._http = http
+        self._send = send
+        self._replies = Replies(request, exchange, live.ensemble.priority)
+
+    async def respond(self, deciding: asyncio.Task[Decision], chunks: asyncio.Queue[Chunk | None]) -> int:
+        """`chunks` ends with None once `deciding` is done. Returns the status to count."""
+        if chunk := await chunks.get():
+            await self._open_stream(self._early_headers(chunk.member))
+        while chunk:
+            await self._event(self._replies.chunk(chunk.content))
+            chunk = await chunks.get()
+        if deciding.cancelled():
+            raise ClientDisconnect
+        decision, streamer = deciding.result(), self._exchange.streamer
+        if streamer is None:
+            await self._respond_whole(decision)
+        elif error := self._exchange.calls[streamer].error:
+            broken = ApiError(502, "member_failed", f"The reply of {quoted(streamer)} broke off: {error}")
+            await self._event(broken.body, is_last=True)
+            return broken.status
+        else:
+            await self._close_stream()
+        return 200
+
+    async def _respond_whole(self, decision: Decision) -> None:
+        if self._exchange.has_failed:
+            raise _failure_of(self._exchange)
+        speaker = self._replies.speaker(decision)
+        completion, headers = self._replies.completion(decision, speaker), _headers(speaker, decision.cost)
+        if not self._request.stream:
+            response = Response(_json(completion), headers=headers, media_type="application/json")
+            await response(self._http.scope, self._http.receive, self._send)
+            return
+        await self._open_stream(headers)
+        for chunk in self._replies.chunks_of(completion):
+            await self._event(chunk)
+        await self._close_stream()
+
+    def _early_headers(self, name: str) -> dict[str, str]:
+        """They go out before the member's bill is known."""
+        earlier = sum(call.cost for other, call in self._exchange.calls.items() if other != name)
+        headers = _headers(name, earlier + self._live.members[name].usual_cost)
+        return headers | {"x-votesack-cost-estimated": "true"}
+
+    async def _open_stream(self, headers: Mapping[str, str]) -> None:
+        pairs = [(name.encode(), value.encode()) for name, value in {**headers, **_STREAM_HEADERS}.items()]
+        await self._send({"type": "http.response.start", "status": 200, "headers": pairs})
+
+    async def _event(self, content: Mapping[str, Any], *, is_last: bool = False) -> None:
+        body = b"data: " + _json(content) + b"\n\n"
+        await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
+
+    async def _close_stream(self) -> None:
+        for chunk in self._replies.closing_chunks():
+            await self._event(chunk)
+        await self._send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
+
+
+def _failure_of(exchange: Exchange) -> ApiError:
+    """If every member finds fault with the request, trying it again would not help."""
+    errors = {name: call.error for name, call in exchange.calls.items()}
+    causes = "; ".join(f"{quoted(name)}: {error}" for name, error in errors.items())
+    headers = _headers(None, exchange.spent)
+    if all(isinstance(error, CallError) and error.rejected for error in errors.values()):
+        return ApiError(
+            400, "rejected_by_members", f"Every member rejected the request. {causes}", headers=headers
+        )
+    return ApiError(502, "members_failed", f"Every member failed. {causes}", headers=headers)
+
+
+def _headers(member: str | None, cost: float) -> dict[str, str]:
+    who = {} if member is None else {"x-votesack-member": quote(member, safe=_PLAIN_IN_A_HEADER)}
+    return who | {"x-votesack-cost": f"{cost:.12g}"}
+
+
+def _json(content: Mapping[str, Any]) -> bytes:
+    """Some servers send a log probability of minus infinity, which is no JSON."""
+    return to_json(content, inf_nan_mode="null")

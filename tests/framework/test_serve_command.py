@@ -1,0 +1,104 @@
+"""`votesack serve` as a process: its start, its workers and its end."""
+
+import json
+import re
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+import votesack
+from chat import noisy, reviews
+from gateways import Gateway, classifier, user, wait_until
+
+
+@pytest.fixture
+def files(server, tmp_path):
+    ensemble, config = classifier(server, tmp_path, budget=1, include=["small", "large"], quorum=2)
+    ensemble.save(tmp_path / "ensemble.json")
+    (tmp_path / "models.json").write_text(json.dumps(config))
+    return tmp_path / "ensemble.json", tmp_path / "models.json"
+
+
+@contextmanager
+def started(*arguments):
+    command = [sys.executable, "-m", "votesack", "serve", *map(str, arguments), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = process.stderr.readline()
+            yield process, Gateway(int(re.fullmatch(r"Serving .* at http://127.0.0.1:(\d+)/v1\n", said)[1]))
+        finally:
+            process.terminate()
+
+
+def is_closed(port):
+    with socket.socket() as trial:
+        return trial.connect_ex(("127.0.0.1", port)) != 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("workers", "ending"), [(1, signal.SIGTERM), (1, signal.SIGINT), (2, signal.SIGTERM)]
+)
+def test_workers_share_the_log_and_the_metrics_and_a_signal_lets_requests_finish(
+    server, files, tmp_path, workers, ending
+):
+    log, prompts = tmp_path / "log.jsonl", reviews(60)["prompt"]
+    with started(*files, "--log", log, "--workers", workers) as (process, gateway):
+        with ThreadPoolExecutor(8) as threads:
+            replies = list(threads.map(lambda prompt: gateway.send({"messages": user(prompt)}), prompts))
+        labels = [json.loads(text)["choices"][0]["message"]["content"].lower() for _, text in replies]
+        assert labels == votesack.load(files[0]).predict(tmp_path / "pool/votes.csv")[:60]
+        for _ in range(5):
+            metrics = gateway.metrics(60)
+            assert (metrics["requests_total 200"], metrics["budget"], metrics["over_budget"]) == (60, 1, 0)
+            assert metrics["mean_cost"] == pytest.approx(votesack.load(files[0]).evaluate(log).mean_cost)
+
+        server.take()
+        server.respond = lambda heard: server.hang() or noisy(heard)
+        still_open = gateway.start({"messages": user("A review")})
+        wait_until(lambda: server.heard)
+        process.send_signal(ending)
+        if workers == 1:
+            wait_until(lambda: is_closed(gateway.port))
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(1)
+        server.released.set()
+        assert still_open.getresponse().status == 200
+        assert (process.wait(60), process.stderr.read()) == (0, "")
+    assert len(log.read_text().splitlines()) == 61
+
+
+def test_it_refuses_to_start_by_name(files, cli, monkeypatch, tmp_path):
+    monkeypatch.setattr("uvicorn.run", lambda *_, **__: pytest.fail("It started."))
+    monkeypatch.setattr("gc.set_threshold", lambda _: None)
+    monkeypatch.setenv("EMPTY", " ")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for flags, message in (
+            (["--host", "0.0.0.0"], "--host: whoever reaches '0.0.0.0' .* needs --api-key-env"),
+            (["--host", ""], "--host: "),
+            (["--api-key-env", "sk-a-key-itself"], "--api-key-env: that variable is not set"),
+            (["--api-key-env", "EMPTY"], "--api-key-env: that variable is not set, or empty"),
+            (
+                ["--port", taken.getsockname()[1]],
+                r"cannot listen on 127.0.0.1, port \d+: Address already in use$",
+            ),
+            (["--port", 70_000], "--port: "),
+            (["--workers", 0], "--workers: "),
+            (["--max-open", 0], "--max-open: "),
+            (["--mean-budget", "-1"], "--mean-budget: "),
+            (["--log-prompts"], "--log-prompts: it needs a --log"),
+            (["--log", tmp_path / "log.txt"], "--log: the name must end in .jsonl"),
+            (["--set", "members.small.timeout=0"], "members.small.timeout"),
+        ):
+            ran = cli("serve", *files, "--port", 0, *flags)
+            assert (ran.code, "sk-a" in ran.err) == (2, False)
+            assert re.search(message, ran.err), ran.err
+    with pytest.raises(votesack.VotesackError, match="give both as files"):
+        votesack.serve(votesack.load(files[0]), files[1], workers=2)
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "extra `llm`" in cli("serve", *files).err
