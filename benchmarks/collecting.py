@@ -1,8 +1,6 @@
-"""Time and memory of `collect` on generated logs, beside the release 48131b2 where git has it."""
+"""Time and memory of `collect` on generated logs."""
 
 import json
-import os
-import subprocess
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
@@ -10,13 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import polars as pl
 from scale import timed
 
-RELEASE = "48131b2"
 MEMBERS = 20
 RUNS = 3
 DATE = "2026-01-01T00-00-00.000000"
@@ -142,43 +138,17 @@ LOGS: dict[str, Callable[[Path, Quiz], None]] = {
 }
 
 
-def unpacked_release(folder: Path) -> str | None:
-    """The PYTHONPATH under which the command is the release's."""
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "framework", "plugins"],
-        cwd=Path(__file__).parent.parent,
-        capture_output=True,
-    )
-    if archive.returncode:
-        return None
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return os.pathsep.join(str(folder / part) for part in ("framework", "plugins"))
-
-
-def measured(logs: str, environment: dict[str, str]) -> tuple[float, float]:
+def measured(logs: str) -> tuple[float, float]:
     """Seconds and gigabytes."""
-    with tempfile.TemporaryDirectory() as out, mock.patch.dict(os.environ, environment):
+    with tempfile.TemporaryDirectory() as out:
         return timed("collect", logs, "--out", out)[:2]
 
 
 def main(*, quick: bool) -> None:
     quiz = Quiz(50 if quick else 50_000)
     print(f"{MEMBERS} members × {quiz.examples:,} examples")
-    with tempfile.TemporaryDirectory() as code:
-        release = None if quick else unpacked_release(Path(code))
-        environments = [{}, {"PYTHONPATH": release}] if release else [{}]
-        for title, write in LOGS.items():
-            with tempfile.TemporaryDirectory() as logs:
-                write(Path(logs), quiz)
-                # In turns, so that a slow spell of the machine falls on both.
-                runs = [[measured(logs, own) for own in environments] for _ in range(1 if quick else RUNS)]
-            medians = np.median(runs, axis=0)
-            seconds, gigabytes = medians[0]
-            line = f"{title:<26} {seconds:5.1f} s {gigabytes:5.2f} GB"
-            if release:
-                old_seconds, old_gigabytes = medians[1]
-                line += (
-                    f"   {RELEASE}: {old_seconds:5.1f} s {old_gigabytes:5.2f} GB"
-                    f"   {old_seconds / seconds:.1f} times as fast, in {gigabytes / old_gigabytes:.0%}"
-                )
-            print(line, flush=True)
+    for title, write in LOGS.items():
+        with tempfile.TemporaryDirectory() as logs:
+            write(Path(logs), quiz)
+            seconds, gigabytes = np.median([measured(logs) for _ in range(1 if quick else RUNS)], axis=0)
+        print(f"{title:<26} {seconds:5.1f} s {gigabytes:5.2f} GB", flush=True)

@@ -2,6 +2,10 @@
 
 import argparse
 import importlib
+import os
+import platform
+import re
+from functools import partial
 from pathlib import Path
 
 import cascades
@@ -10,6 +14,7 @@ import collecting
 import crowds
 import entropy
 import few_rows
+import gateway
 import heldout
 import production
 import recording
@@ -36,17 +41,30 @@ WITH_DATA = {
 # `entropy` runs first, since it reports this process's peak memory.
 WITHOUT_DATA = {
     "entropy": entropy.main,
+    "claims": claims.main,
+    "few-rows": few_rows.main,
+    "known-laws": cascades.generated,
     "scale": scale.main,
     "default": whole_job.default,
-    "known-laws": cascades.generated,
     "many-prompts": routing.generated,
-    "few-rows": few_rows.main,
     "crowd": crowds.large_crowd,
     "serving": production.serving,
     "collect": collecting.main,
     "record": recording.main,
-    "claims": claims.main,
+    "gateway": gateway.beside_litellm,
+    "soak": gateway.soak,
 }
+
+
+def machine() -> str:
+    facts = Path("/proc/cpuinfo")
+    processor = re.search(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else None
+    gigabytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    hardware = (
+        f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores, {gigabytes:.0f} GB"
+    )
+    return f"{hardware}; Python {platform.python_version()}"
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -59,7 +77,10 @@ if __name__ == "__main__":
     given = parser.parse_args()
     if not given.folder and set(given.only or ()) & set(WITH_DATA):
         parser.error("these benchmarks need the folder")
-    peers = None if given.quick or given.no_peers or not given.folder else importlib.import_module("peers")
+    has_peers = not (given.quick or given.no_peers)
+    peers = importlib.import_module("peers") if has_peers and given.folder else None
+    WITHOUT_DATA["gateway"] = partial(gateway.beside_litellm, has_peers=has_peers)
+    print(machine())
     for name in given.only or [*WITHOUT_DATA, *(WITH_DATA if given.folder else ())]:
         print(f"\n## {name}", flush=True)
         if name in WITHOUT_DATA:

@@ -38,13 +38,17 @@ class Responder:
         self._http = http
         self._send = send
         self._replies = Replies(request, exchange, live.ensemble.priority)
+        self._unsent: list[bytes] = []
 
     async def respond(self, deciding: asyncio.Task[Decision], chunks: asyncio.Queue[Chunk | None]) -> int:
         """`chunks` ends with None once `deciding` is done. Returns the status to count."""
         if chunk := await chunks.get():
             await self._open_stream(self._early_headers(chunk.member))
         while chunk:
-            await self._event(self._replies.chunk(chunk.content))
+            self._add_event(self._replies.chunk(chunk.content))
+            # Chunks that came together go out in one write.
+            if chunks.empty():
+                await self._flush()
             chunk = await chunks.get()
         if deciding.cancelled():
             raise ClientDisconnect
@@ -53,7 +57,8 @@ class Responder:
             await self._respond_whole(decision)
         elif error := self._exchange.calls[streamer].error:
             broken = ApiError(502, "member_failed", f"The reply of {quoted(streamer)} broke off: {error}")
-            await self._event(broken.body, is_last=True)
+            self._add_event(broken.body)
+            await self._flush(is_last=True)
             return broken.status
         else:
             await self._close_stream()
@@ -70,7 +75,7 @@ class Responder:
             return
         await self._open_stream(headers)
         for chunk in self._replies.chunks_of(completion):
-            await self._event(chunk)
+            self._add_event(chunk)
         await self._close_stream()
 
     def _early_headers(self, name: str) -> dict[str, str]:
@@ -83,14 +88,19 @@ class Responder:
         pairs = [(name.encode(), value.encode()) for name, value in {**headers, **_STREAM_HEADERS}.items()]
         await self._send({"type": "http.response.start", "status": 200, "headers": pairs})
 
-    async def _event(self, content: Mapping[str, Any], *, is_last: bool = False) -> None:
-        body = b"data: " + _json(content) + b"\n\n"
+    def _add_event(self, content: Mapping[str, Any]) -> None:
+        self._unsent.append(_json(content))
+
+    async def _flush(self, *, is_last: bool = False) -> None:
+        body = b"".join(b"data: %s\n\n" % data for data in self._unsent)
+        self._unsent.clear()
         await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
 
     async def _close_stream(self) -> None:
         for chunk in self._replies.closing_chunks():
-            await self._event(chunk)
-        await self._send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
+            self._add_event(chunk)
+        self._unsent.append(b"[DONE]")
+        await self._flush(is_last=True)
 
 
 def _failure_of(exchange: Exchange) -> ApiError:

@@ -1,0 +1,231 @@
+"""The delay and the rate of `serve` beside LiteLLM's proxy, and a soak test, all on 127.0.0.1."""
+
+import asyncio
+import itertools
+import json
+import os
+import re
+import secrets
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.request import urlopen
+
+import aiohttp
+from scale import COMMAND
+
+import votesack
+
+PRICES = {"small": 1, "medium": 3, "large": 10}
+ROUNDS, CLIENTS, SOAK_CLIENTS = 5, 32, 200
+KEY = f"sk-{secrets.token_hex(32)}"
+# So that LiteLLM fetches nothing as it starts.
+LOCAL_TO_LITELLM = (
+    "MODEL_COST_MAP",
+    "ANTHROPIC_BETA_HEADERS",
+    "AUTOROUTER_PRESETS",
+    "BLOG_POSTS",
+    "POLICY_TEMPLATES",
+)
+
+
+class Case(NamedTuple):
+    ensemble: str
+    fields: dict[str, Any]
+    """What a proxy must be sent to get the reply that the ensemble's members give."""
+
+
+CASES = {
+    "a router": Case("router", {}),
+    "a router, streamed": Case("router", {"stream": True}),
+    "a cascade": Case("cascade", {"logprobs": True, "top_logprobs": 20}),
+}
+
+
+def prompt_of(number: int) -> str:
+    return f"{'Prove this theorem' if number % 3 else 'Suggest a film'}, {'and so on ' * 40}number {number}"
+
+
+def write_ensembles(folder: Path, url: str) -> None:
+    """A router that reads the prompt, and a cascade on labels; each with its config."""
+    members = {
+        name: {"kind": "openai", "base_url": f"{url}/v1", "model": name, "cost": price}
+        for name, price in PRICES.items()
+    }
+    labelled = {"members": members, "labels": ["positive", "negative"]}
+    (folder / "router-models.json").write_text(json.dumps({"members": members}))
+    (folder / "cascade-models.json").write_text(json.dumps(labelled))
+    rows = range(600)
+    prompts = list(map(prompt_of, rows))
+    data = {"prompt": prompts, "truth": [labelled["labels"][row % 2] for row in rows]}
+    pool = votesack.record(labelled, data, folder / "pool")
+    votesack.select(pool, mean_budget=3, estimate=False).ensemble.save(folder / "cascade.json")
+    votes = {
+        "prompt": prompts,
+        "small_score": [row % 3 == 0 or row % 5 == 0 for row in rows],
+        "large_score": [row % 20 > 0 for row in rows],
+    }
+    costs = {"name": ["small", "large"], "cost": [1, 10]}
+    result = votesack.select(costs, votes=votes, inputs=["prompt"], mean_budget=7.5, estimate=False)
+    result.ensemble.save(folder / "router.json")
+
+
+@contextmanager
+def running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(list(map(str, command)), text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def models_and_ensembles() -> Iterator[tuple[str, Path]]:
+    command = [sys.executable, Path(__file__).with_name("instant_models.py")]
+    with running(command, stdout=subprocess.PIPE) as mock, tempfile.TemporaryDirectory() as folder:
+        url = f"http://127.0.0.1:{mock.stdout.readline().strip()}"
+        write_ensembles(Path(folder), url)
+        yield url, Path(folder)
+
+
+@contextmanager
+def served(folder: Path, name: str, *flags: str) -> Iterator[tuple[str, int]]:
+    """Its address and its process id. It checks a key, and keeps a log."""
+    files = [folder / f"{name}.json", folder / f"{name}-models.json", "--log", folder / f"{name}.jsonl"]
+    command = [COMMAND, "serve", *files, "--port", 0, "--api-key-env", "GATEWAY_KEY", *flags]
+    with running(command, env=os.environ | {"GATEWAY_KEY": KEY}, stderr=subprocess.PIPE) as process:
+        found = next(filter(None, (re.search(r"at (http://.*)/v1", line) for line in process.stderr)))
+        yield found[1], process.pid
+
+
+@contextmanager
+def litellm(folder: Path, url: str) -> Iterator[str]:
+    model = {"model": "openai/small", "api_base": f"{url}/v1", "api_key": "none"}
+    # JSON is YAML.
+    config = folder / "litellm.yaml"
+    config.write_text(json.dumps({"model_list": [{"model_name": "small", "litellm_params": model}]}))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [Path(COMMAND).with_name("litellm"), "--config", config, "--host", "127.0.0.1", "--port", port]
+    environment = os.environ | {f"LITELLM_LOCAL_{name}": "True" for name in LOCAL_TO_LITELLM}
+    environment |= {"LITELLM_LOG": "ERROR", "LITELLM_MASTER_KEY": KEY}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with running([*command, "--telemetry", "False"], env=environment, **quiet) as process:
+        for _ in range(120):
+            time.sleep(1)
+            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health/liveliness", timeout=5):
+                break
+            assert process.poll() is None, "LiteLLM's proxy did not start"
+        yield f"http://127.0.0.1:{port}"
+
+
+async def load(
+    url: str, fields: Callable[[int], dict[str, Any]], clients: int, seconds: float
+) -> tuple[list[float], Counter[str]]:
+    """Each client sends one request after another. The times of all, and how they ended."""
+    times: list[float] = []
+    endings: Counter[str] = Counter()
+    numbers, end = itertools.count(), time.perf_counter() + seconds
+
+    async def client(session: aiohttp.ClientSession) -> None:
+        while (started := time.perf_counter()) < end:
+            messages = [{"role": "user", "content": prompt_of(number := next(numbers))}]
+            body = {"model": "small", "messages": messages, **fields(number)}
+            async with session.post(f"{url}/v1/chat/completions", json=body) as response:
+                text = await response.text()
+            times.append(time.perf_counter() - started)
+            is_whole = not body.get("stream") or text.endswith("[DONE]\n\n")
+            is_answer = response.status == 200 and is_whole and re.search(r'"content": ?"\w', text)
+            endings["answered" if is_answer else f"{response.status} {text[:200]}"] += 1
+
+    headers = {"Authorization": f"Bearer {KEY}"}
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
+        await asyncio.gather(*(client(session) for _ in range(clients)))
+    return times, endings
+
+
+def measured(url: str, fields: dict[str, Any], seconds: float) -> tuple[float, float]:
+    """The median milliseconds for one client, and the requests a second for many."""
+    alone, endings = asyncio.run(load(url, lambda _: fields, 1, seconds / 2))
+    started = time.perf_counter()
+    crowd, more_endings = asyncio.run(load(url, lambda _: fields, CLIENTS, seconds))
+    rate = len(crowd) / (time.perf_counter() - started)
+    assert set(endings + more_endings) == {"answered"}, endings + more_endings
+    return 1000 * statistics.median(alone), rate
+
+
+def beside_litellm(*, quick: bool, has_peers: bool) -> None:
+    with ExitStack() as stack:
+        url, folder = stack.enter_context(models_and_ensembles())
+        ours = {name: stack.enter_context(served(folder, name))[0] for name in ("router", "cascade")}
+        peer = (
+            {f"LiteLLM {version('litellm')}": stack.enter_context(litellm(folder, url))} if has_peers else {}
+        )
+        print("| serving | through | ms added | requests a second |")
+        for title, case in CASES.items():
+            # The ensemble asks for log probabilities by itself.
+            own_fields = {name: value for name, value in case.fields.items() if name == "stream"}
+            targets = {"nothing": (url, case.fields), "votesack": (ours[case.ensemble], own_fields)}
+            targets |= {name: (address, case.fields) for name, address in peer.items()}
+            # In turns, so that a slow spell of the machine falls on all. The first round warms them up.
+            rounds = [
+                {name: measured(*target, 0.1 if quick else 3) for name, target in targets.items()}
+                for _ in range(2 if quick else 1 + ROUNDS)
+            ][1:]
+            for name in targets:
+                added = statistics.median(own[name][0] - own["nothing"][0] for own in rounds)
+                rate = statistics.median(own[name][1] for own in rounds)
+                print(f"| {title} | {name} | {added:.2f} | {rate:,.0f} |", flush=True)
+        asked = [len(line["decision"]["asked"]) for line in lines_in(folder / "cascade.jsonl")]
+        print(f"The cascade asked {statistics.mean(asked):.2f} members for a request.")
+
+
+def lines_in(log: Path) -> list[dict[str, Any]]:
+    with log.open() as stream:
+        return list(map(json.loads, stream))
+
+
+def megabytes(process: int) -> float:
+    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1024
+
+
+async def outage(url: str, process: int, seconds: float) -> list[float]:
+    """`small` is down for the middle third. The gateway's memory after each twelfth."""
+    memory = []
+    async with aiohttp.ClientSession() as session:
+        for twelfth in range(12):
+            (await session.post(f"{url}/{'down' if 4 <= twelfth < 8 else 'up'}/small")).release()
+            await asyncio.sleep(seconds / 12)
+            memory.append(megabytes(process))
+    return memory
+
+
+def soak(*, quick: bool) -> None:
+    seconds, clients = (2, 10) if quick else (120, SOAK_CLIENTS)
+
+    async def together(address: str, url: str, process: int) -> tuple[Any, list[float]]:
+        traffic = load(address, lambda number: {"stream": number % 2 == 0}, clients, seconds)
+        return await asyncio.gather(traffic, outage(url, process, seconds))
+
+    print(f"| {clients} clients for {seconds} s | requests | answered | lines | with a failure | MB |")
+    with models_and_ensembles() as (url, folder):
+        for name in ("router", "cascade"):
+            with served(folder, name, "--set", "members.small.timeout=2") as (address, process):
+                (times, endings), memory = asyncio.run(together(address, url, process))
+            decisions = [line["decision"] for line in lines_in(folder / f"{name}.jsonl")]
+            failed = sum(bool(own["failed"]) for own in decisions)
+            counts = " | ".join(
+                f"{own:,}" for own in (len(times), endings["answered"], len(decisions), failed)
+            )
+            print(f"| a {name} | {counts} | {' '.join(f'{own:.0f}' for own in memory)} |", flush=True)
+            assert len(times) == endings["answered"] == len(decisions), endings
+            assert quick or (failed and any(own["member"] == "small" for own in decisions[-100:]))
