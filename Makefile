@@ -6,9 +6,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint
 
-demo: .venv/.installed
-	@mkdir -p out
-	$(BIN)/votesack frontier examples/digits/members.csv --votes examples/digits/votes.csv --cascade --plot out/frontier.png
+demo: .venv/.installed-llm
+	$(BIN)/python examples/recording/demo.py out/demo
 
 test: .venv/.installed-test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
@@ -26,10 +25,6 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "votesack needs Python 3.11 or newer; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
-	@touch $@
-
 .venv/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
-	@touch $@ .venv/.installed
+	@touch $@

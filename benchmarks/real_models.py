@@ -1,25 +1,29 @@
-"""Records four real models on 600 reviews, chooses a cascade, and serves the other 300 by real calls.
+"""Records four real models on 600 reviews, chooses a cascade, and serves the other 300 through the gateway.
 
     python benchmarks/real_models.py FOLDER --llama-server PATH --work DIR
 
-FOLDER holds data/reviews/data.csv and tools/to_gguf.py. It needs llama.cpp's server, and the packages torch,
-transformers, gguf, safetensors and ml_dtypes. Costs are measured times, so keep the machine idle. With the
+FOLDER holds data/reviews/data.csv and tools/to_gguf.py. It needs llama.cpp's server, and the packages openai,
+torch, transformers, gguf, safetensors and ml_dtypes. Costs are measured times, so keep the machine idle. With the
 same DIR, the models and the recording are used again.
 """
 
 import argparse
 import csv
+import json
 import os
 import subprocess
 import sys
 import time
 import tomllib
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 from urllib.request import urlopen
+
+from openai import OpenAI
 
 import votesack
 
@@ -59,6 +63,52 @@ def command(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "votesack", *map(str, arguments)], check=True)
 
 
+@contextmanager
+def gateway(*arguments: object) -> Iterator[OpenAI]:
+    serving = [sys.executable, "-m", "votesack", "serve", *map(str, arguments), "--port", "0"]
+    with subprocess.Popen(serving, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            for line in server.stderr:
+                assert "not called as it was recorded" not in line, line
+                if line.startswith("Serving"):
+                    break
+            yield OpenAI(base_url=line.split()[-1], api_key="unused", max_retries=0)
+        finally:
+            server.terminate()
+
+
+def user(prompt: str) -> list[dict[str, str]]:
+    return [{"role": "user", "content": prompt}]
+
+
+def check_a_router(work: Path, members: dict[str, dict[str, str]]) -> None:
+    """Free text, streams and JSON, from the servers themselves. The router's scores are made up."""
+    config = {
+        name: {key: own[key] for key in ("kind", "base_url", "model")} | {"cost": 1}
+        for name, own in members.items()
+    }
+    (work / "router-models.json").write_text(json.dumps({"members": config}))
+    topics = list(members) * 50
+    votes = {"topic": topics, **{f"{name}_score": [own == name for own in topics] for name in members}}
+    votesack.select(votes=votes, inputs=["topic"], estimate=False).ensemble.save(work / "router.json")
+    city = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Rome"]}}, "required": ["city"]}
+    with gateway(work / "router.json", work / "router-models.json") as client:
+        for name in members:
+            fields = {"model": "any", "metadata": {"topic": name}, "temperature": 0, "max_tokens": 60}
+            create = partial(client.chat.completions.create, messages=user("Describe Oslo."), **fields)
+            whole, started = create(), time.perf_counter()
+            stream = create(stream=True, stream_options={"include_usage": True})
+            times, chunks = zip(*((time.perf_counter() - started, chunk) for chunk in stream), strict=True)
+            text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks[:-1])
+            assert text == whole.choices[0].message.content, "the stream is not the reply"
+            assert chunks[-1].usage.total_tokens == whole.usage.total_tokens
+            print(f"{name} streamed {len(chunks)} chunks, from {times[0]:.2f} s to {times[-1]:.2f} s.")
+            shaped = create(
+                response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": city}}
+            )
+            assert json.loads(shaped.choices[0].message.content)["city"] in ("Oslo", "Rome")
+
+
 def check(folder: Path, work: Path) -> None:
     with (folder / "data/reviews/data.csv").open(encoding="utf-8", newline="") as stream:
         rows = list(csv.DictReader(stream))
@@ -76,9 +126,12 @@ def check(folder: Path, work: Path) -> None:
     (chosen,) = [point for point in points if point.cheapest_within_noise]
     chosen.ensemble.save(work / "ensemble.json")
     log.unlink(missing_ok=True)
-    warnings.filterwarnings("error", ".*not called as it was recorded")
-    with votesack.connect(work / "ensemble.json", CONFIG, log=log) as served:
-        decisions = [served.decide(row["prompt"], inputs=row) for row in rows[RECORDED:]]
+    with gateway(work / "ensemble.json", CONFIG, "--log", log) as client:
+        for row in rows[RECORDED:]:
+            client.chat.completions.create(
+                model="any", messages=user(row["prompt"]), metadata={"truth": row["truth"]}
+            )
+    decisions = [SimpleNamespace(**json.loads(line)["decision"]) for line in log.read_text().splitlines()]
     command("evaluate", work / "ensemble.json", log)
 
     right = [decision.label == row["truth"] for decision, row in zip(decisions, rows[RECORDED:], strict=True)]
@@ -101,12 +154,16 @@ if __name__ == "__main__":
     parser.add_argument("--work", type=Path, default="out/real-models")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
+    chatting = {
+        name: own
+        for name, own in tomllib.loads(CONFIG.read_text())["members"].items()
+        if own["kind"] == "openai"
+    }
     with ExitStack() as servers:
-        for member in tomllib.loads(CONFIG.read_text())["members"].values():
-            if member["kind"] == "openai":
-                if not (model := given.work / f"{member['model']}.gguf").exists():
-                    convert = [given.folder / "tools/to_gguf.py", f"HuggingFaceTB/{member['model']}", model]
-                    subprocess.run([sys.executable, *convert], check=True)
-                port = urlsplit(member["base_url"]).port
-                servers.enter_context(llama_server(given.llama_server, model, port))
+        for member in chatting.values():
+            if not (model := given.work / f"{member['model']}.gguf").exists():
+                convert = [given.folder / "tools/to_gguf.py", f"HuggingFaceTB/{member['model']}", model]
+                subprocess.run([sys.executable, *convert], check=True)
+            servers.enter_context(llama_server(given.llama_server, model, urlsplit(member["base_url"]).port))
+        check_a_router(given.work, chatting)
         check(given.folder, given.work)

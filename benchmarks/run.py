@@ -16,6 +16,7 @@ import entropy
 import few_rows
 import gateway
 import heldout
+import overspending
 import production
 import recording
 import routing
@@ -42,6 +43,7 @@ WITH_DATA = {
 WITHOUT_DATA = {
     "entropy": entropy.main,
     "claims": claims.main,
+    "overspending": overspending.main,
     "few-rows": few_rows.main,
     "known-laws": cascades.generated,
     "scale": scale.main,

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import tomllib
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import jsonschema
@@ -25,7 +25,7 @@ EXPERIMENTS = sorted(path for path in ROOT.glob("examples/*") if path.suffix in 
 
 def as_tested(script):
     """This environment is installed already, the tests must not start themselves, and quick runs will do."""
-    script = script.replace("make demo", f"make demo BIN={BIN} --old-file=.venv/.installed")
+    script = script.replace("make demo", "make demo --dry-run")
     script = script.replace("make test", "make test --dry-run")
     script = re.sub(r"examples/(voting_paper|entropy_paper|entropy_in_a_pool)\.py", r"\g<0> --quick", script)
     return script.replace("source .venv/bin/activate", "true")
@@ -35,7 +35,8 @@ def as_tested(script):
 def mock_server(folder):
     """What a page has its reader start in another terminal, but on a port that is free."""
     example = runpy.run_path(str(folder / "examples/recording/mock_server.py"))
-    example["write_reviews"](folder / "reviews.csv", 200, seed=0)
+    for place in (folder, folder / "examples/recording"):
+        example["write_reviews"](place / "reviews.csv", 200, seed=0)
     config = folder / "examples/recording/models.toml"
     with example["MockServer"](0) as server:
         config.write_text(config.read_text().replace(f":{example['PORT']}", f":{server.server_port}"))
@@ -44,6 +45,28 @@ def mock_server(folder):
             yield
         finally:
             server.shutdown()
+
+
+@contextmanager
+def gateway_of(script, **options):
+    """Runs a script that ends with `votesack serve`, on a port that is free, and gives its address."""
+    script = re.sub(r"(?m)^(votesack serve [^#\n]*)", r"exec \1 --port 0 ", script)
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(["bash", "-euc", script], text=True, **pipes, **options) as process:
+        try:
+            said = ""
+            while not (found := re.search(r"Serving .* at (.*)", said)):
+                assert (line := process.stderr.readline()), said
+                said += line
+            yield found[1]
+        finally:
+            process.terminate()
+
+
+def assert_runs(command, **options):
+    ran = subprocess.run(command, capture_output=True, text=True, **options)
+    assert ran.returncode == 0, f"{command[-1]}\n{ran.stderr}"
+    return ran.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -58,27 +81,31 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    commands = [
-        ["bash", "-euc", as_tested(script)] for script in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
-    ]
     program = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-    with mock_server(tmp_path) if "mock_server.py" in text else nullcontext():
-        for command in [*commands, [sys.executable, "-c", program]]:
-            ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-            assert ran.returncode == 0, f"{command[-1]}\n{ran.stderr}"
+    with ExitStack() as servers:
+        if "mock_server.py" in text:
+            servers.enter_context(mock_server(tmp_path))
+        for script in map(as_tested, re.findall(r"```sh\n(.*?)```", text, re.DOTALL)):
+            if "\nvotesack serve " in script:
+                address = servers.enter_context(gateway_of(script, cwd=tmp_path, env=environment))
+                program = program.replace("http://127.0.0.1:8000/v1", address)
+            else:
+                assert_runs(["bash", "-euc", script], cwd=tmp_path, env=environment)
+        assert_runs([sys.executable, "-c", program], cwd=tmp_path, env=environment)
 
 
 @pytest.mark.slow
-def test_the_demo_ends_with_a_saving_and_its_plot(tmp_path):
+def test_the_demo_ends_with_the_saving_that_the_readme_shows(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    command = re.search(r"votesack (frontier .*)", (ROOT / "Makefile").read_text())[1].split()
-    (tmp_path / "out").mkdir()
-    ran = subprocess.run(
-        [BIN / "votesack", *command, "--time-limit", "600"], cwd=tmp_path, capture_output=True, text=True
-    )
-    *_, saving, plot = ran.stdout.splitlines()
-    assert saving.startswith("A cascade matches svm at")
-    assert (tmp_path / plot.split()[-1]).stat().st_size
+    for name in ("Makefile", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    command = ["make", "--silent", "demo", f"BIN={BIN}", "--old-file=.venv/.installed-llm"]
+    shown = assert_runs(command, cwd=tmp_path)
+    saving = r"It got ([\d.]+)% of the new reviews right, at (\d+)% of the cost of large, which got ([\d.]+)%"
+    found, stated = (re.search(saving, text).groups() for text in (shown, PAGES[0].read_text()))
+    assert list(map(float, found)) == pytest.approx(list(map(float, stated)), rel=0.05)
+    assert "A cascade matches large at" in shown
+    assert (tmp_path / "out/demo/frontier.png").stat().st_size
 
 
 @pytest.mark.parametrize("config", EXPERIMENTS, ids=lambda path: path.name)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 PORT = 8099
+REVIEWS = 2000
 SKILLS = {"small": 1.0, "large": 2.0}
 THINGS = ["battery", "screen", "camera", "keyboard", "speaker", "charger", "case", "manual", "remote", "app"]
 # The lexicon knows the words of the first phrases in each list, and is misled by the last.
@@ -46,7 +47,8 @@ def completion(model: str, prompt: str) -> dict[str, Any]:
         "logprobs": {"content": [{**said, "top_logprobs": top}]},
         "finish_reason": "stop",
     }
-    return {"choices": [choice], "usage": {"prompt_tokens": 20 + len(prompt) // 4, "completion_tokens": 1}}
+    usage = {"prompt_tokens": 20 + len(prompt) // 4, "completion_tokens": 1}
+    return {"model": model, "choices": [choice], "usage": usage}
 
 
 class MockServer(ThreadingHTTPServer):
@@ -62,7 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        model, prompt = request["model"], request["messages"][-1]["content"]
+        model, prompt = request["model"], str(request["messages"][-1]["content"])
         if model not in SKILLS:
             status, reply = 404, {"error": {"message": f"There is no model {model}."}}
         elif model in self.server.down:
@@ -78,7 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    write_reviews(Path("reviews.csv"), 600, seed=0)
+    write_reviews(Path("reviews.csv"), REVIEWS, seed=0)
     with MockServer(PORT) as server:
         print(f"Wrote reviews.csv. Serving on 127.0.0.1:{PORT}; Ctrl-C ends it.", flush=True)
         server.serve_forever()

@@ -62,7 +62,9 @@ def serve(
         max_open: The most open requests in each worker.
     """
     if not all(map(find_spec, ("uvicorn", "starlette", "prometheus_client"))):
-        raise VotesackError("serving needs votesack's extra `llm`; in the clone, run: pip install '.[llm]'")
+        raise VotesackError(
+            "serving needs votesack's extra `llm`; install it again with that, as in: pip install '.[llm]'"
+        )
     with as_user_error():
         settings = Settings(
             host=host,

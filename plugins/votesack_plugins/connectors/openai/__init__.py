@@ -75,7 +75,7 @@ class OpenAI(plugin.Connector):
     def bind(self, folder: Path) -> plugin.Client:
         if find_spec("aiohttp") is None:
             raise votesack.VotesackError(
-                "it needs votesack's extra `llm`; in the clone, run: pip install '.[llm]'"
+                "it needs votesack's extra `llm`; install it again with that, as in: pip install '.[llm]'"
             )
         from votesack_plugins.connectors.openai._client import ChatClient
         from votesack_plugins.connectors.openai._endpoint import Endpoint
