@@ -14,8 +14,8 @@ def cascade(share_dear: float) -> Draw:
     return lambda rng, count: np.where(rng.random(count) < share_dear, 20, 1) / (1 + 19 * share_dear)
 
 
-def in_bursts(rng: np.random.Generator, count: int) -> np.ndarray:
-    return cascade(0.3)(rng, count // 20).repeat(20)
+def in_bursts(length: int) -> Draw:
+    return lambda rng, count: cascade(0.3)(rng, count // length).repeat(length)
 
 
 # Each has the mean 1, which is the budget.
@@ -24,7 +24,8 @@ COSTS: dict[str, Draw] = {
     "30% are": cascade(0.3),
     "98% are": cascade(0.98),
     "lognormal, σ = 1.5": lambda rng, count: rng.lognormal(-(1.5**2) / 2, 1.5, count),
-    "30% are, in bursts of 20 alike": in_bursts,
+    "30% are, in bursts of 20 alike": in_bursts(20),
+    "30% are, in bursts of 200 alike": in_bursts(200),
 }
 
 
@@ -38,9 +39,7 @@ def first_warning(watch: Overspending, costs: np.ndarray) -> float:
 
 def main(*, quick: bool) -> None:
     runs, decisions = (5, 2_000) if quick else (500, 20_000)
-    print(
-        f"| costs | runs of {decisions:,} with a false alarm | decisions until a rise of 25% is told | of 100% |"
-    )
+    print(f"| costs | runs of {decisions:,} falsely warned | decisions to tell a rise of 25% | of 100% |")
     logging.disable(logging.WARNING)
     for place, (title, draw) in enumerate(COSTS.items()):
         false, delays = 0, {1.25: [], 2: []}

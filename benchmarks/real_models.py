@@ -3,8 +3,8 @@
     python benchmarks/real_models.py FOLDER --llama-server PATH --work DIR
 
 FOLDER holds data/reviews/data.csv and tools/to_gguf.py. It needs llama.cpp's server, and the packages openai,
-torch, transformers, gguf, safetensors and ml_dtypes. Costs are measured times, so keep the machine idle. With the
-same DIR, the models and the recording are used again.
+torch, transformers, gguf, safetensors and ml_dtypes. Costs are measured times, so keep the machine idle.
+With the same DIR, the models and the recording are used again.
 """
 
 import argparse

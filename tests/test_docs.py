@@ -56,7 +56,8 @@ def gateway_of(script, **options):
         try:
             said = ""
             while not (found := re.search(r"Serving .* at (.*)", said)):
-                assert (line := process.stderr.readline()), said
+                line = process.stderr.readline()
+                assert line, said
                 said += line
             yield found[1]
         finally:

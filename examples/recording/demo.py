@@ -71,9 +71,10 @@ def main(folder: Path, port: int) -> None:
     pool = votesack.read_pool(folder / "pool/members.csv", folder / "pool/votes.csv")
     served = votesack.load(folder / "ensemble.json").evaluate(folder / "calls.jsonl")
     (large,) = pool.positions(["large"])
+    share = served.mean_cost / pool.cost[large]
     print(
-        f"\nIt got {served.accuracy:.1%} of the new reviews right, at {served.mean_cost / pool.cost[large]:.0%} "
-        f"of the cost of large, which got {pool.accuracy[large]:.1%} of the recorded ones."
+        f"\nIt got {served.accuracy:.1%} of the new reviews right, at {share:.0%} of the cost of large, "
+        f"which got {pool.accuracy[large]:.1%} of the recorded ones."
     )
     print(f"The files and the plot are in {folder}")
 

@@ -87,6 +87,16 @@ def test_costs_at_the_budget_raise_no_alarm_but_a_rise_does_until_it_ends(share_
     assert not alarms(watch, 11_000, factor=0.9)[-1]
 
 
+def test_bursts_are_noise_but_a_lasting_step_is_not():
+    rng, watch = random.Random(0), Overspending(6.7, 8.7)
+    for cost in [1, *(20 if rng.random() < 0.3 else 1 for _ in range(1000))]:
+        assert not any(watch.add(cost) or watch.is_over for _ in range(20))
+    watch = Overspending(1, 0)
+    for cost in [1] * 5000 + [2] * 1500:
+        watch.add(cost)
+    assert watch.is_over
+
+
 def test_an_ensemble_keeps_the_limit_on_its_cost_and_on_no_other_column():
     members = {"name": ["a", "b"], "cost": [1, 2], "latency": [0.1, 0.2]}
     votes = {"truth": list("xyxyxy"), "a": list("xyxxxy"), "b": list("xyxyyy")}
