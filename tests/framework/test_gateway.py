@@ -7,7 +7,7 @@ import openai
 import pytest
 
 import votesack
-from chat import LABELS, Raw, completion, noisy, reviews, token, truth_of
+from chat import LABELS, Raw, chunk, completion, noisy, reviews, token, truth_of
 from gateways import PRICES, ROWS, classifier, priced, router, topics, user
 
 WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
@@ -188,6 +188,32 @@ def test_a_label_in_a_tools_arguments_is_a_vote(server, serve, tmp_path):
     server.respond = lambda heard: completion(None, tool_calls=[call], ending="tool_calls")
     assert gateway.ask("A review", tools=TOOLS)[0].choices[0].message.tool_calls[0].to_dict() == call
     assert json.loads((tmp_path / "log.jsonl").read_text())["decision"]["label"] == "negative"
+    call["function"] = {"name": "search", "arguments": '{"query": "positive reviews"}'}
+    assert gateway.ask("A review", tools=TOOLS)[0].choices[0].message.tool_calls[0].to_dict() == call
+    assert json.loads((tmp_path / "log.jsonl").read_text().splitlines()[1])["decision"]["label"] is None
+
+
+def test_a_reply_that_was_cut_off_before_its_answer_says_so(server, serve):
+    gateway = serve(*router(server))
+    server.respond = lambda heard: completion(None, ending="length")
+    (choice,) = gateway.ask("Think hard", **MATHS)[0].choices
+    assert (choice.finish_reason, bool(choice.message.refusal)) == ("length", True)
+
+
+def test_a_sloppy_reply_is_handed_on_as_valid_json(server, serve):
+    gateway = serve(*router(server))
+    tokens = [None, {"token": "a", "logprob": float("-inf")}]
+    server.respond = lambda heard: completion("Half \ud83d", tokens, ending=None)
+    status, text = gateway.send({"messages": user("Hello"), "logprobs": True, **MATHS})
+    (choice,) = json.loads(text, parse_constant=pytest.fail)["choices"]
+    assert (status, choice["message"]["content"], choice["finish_reason"]) == (200, "Half \ud83d", "stop")
+    server.respond = lambda heard: iter([chunk("\ud83d"), {"choices": [{"delta": None}]}, "[DONE]"])
+    choices = [own.choices[0] for own in gateway.ask("Hello", stream=True, **MATHS)[0]]
+    assert [(own.delta.content, own.finish_reason) for own in choices] == [
+        ("\ud83d", None),
+        (None, None),
+        (None, "stop"),
+    ]
 
 
 def test_a_function_answers_with_its_label_but_not_where_a_format_is_demanded(
@@ -222,6 +248,8 @@ def test_what_cannot_be_honoured_is_refused_by_name_before_any_call(server, serv
         ({"base_url": server.url}, "base_url"),
         ({"api_base": server.url}, "api_base"),
         ({"api_key": "mine"}, "api_key"),
+        ({"aws_access_key_id": "mine"}, "aws_access_key_id"),
+        ({"vertex_credentials": "mine"}, "vertex_credentials"),
         ({"messages": []}, "messages"),
         ({"messages": "Hello"}, "messages"),
         ({"messages": ["Hello"]}, "messages.0"),

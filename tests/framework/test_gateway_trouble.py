@@ -251,6 +251,40 @@ def test_a_client_that_hangs_up_cancels_the_calls(server, serve, tmp_path, momen
     assert not (tmp_path / "log.jsonl").read_text()
 
 
+def test_only_attempts_that_went_out_and_may_be_billed_cost_anything(server, serve):
+    ensemble, config = lone_member(server)
+    config = {"members": {"large": server.member("large", cost=10, concurrency=1)}}
+    gateway = serve(ensemble, config)
+    for first, cost in ((Raw(504), "20"), (Raw(500), "10")):
+        server.respond = lambda heard, first=first: first if heard.attempt == 1 else essay(heard)
+        assert gateway.ask(f"Status {first.status}")[1]["x-votesack-cost"] == cost
+    server.take()
+    server.respond = lambda heard: server.hang()
+    with closing(gateway.start({"messages": user("Holds the slot")})):
+        wait_until(lambda: server.heard)
+        with closing(gateway.start({"messages": user("Waits for it")})):
+            time.sleep(0.2)
+        assert gateway.metrics(3)["spend_total large"] == 30
+    assert gateway.metrics(4)["spend_total large"] == 40
+
+
+def test_a_long_retry_after_does_not_take_a_member_away_for_long(server, serve, monkeypatch):
+    monkeypatch.setattr("votesack._calling.live_member._LONGEST_PAUSE", 0.01)
+    gateway = serve(*router(server), overrides=["members.large.retries=0"])
+    server.respond = lambda heard: (
+        Raw(429, "", {"Retry-After": 86_400}) if len(server.heard) == 1 else essay(heard)
+    )
+    assert [gateway.ask("Prove it", **MATHS)[1]["x-votesack-member"] for _ in range(2)] == ["small", "large"]
+
+
+def test_a_client_that_stops_reading_loses_its_place(server, serve, monkeypatch):
+    monkeypatch.setattr("votesack._gateway.responder._SECONDS_TO_READ", 0.1)
+    gateway = serve(*router(server))
+    server.respond = lambda heard: iter([chunk("a" * 2**20)] * 30)
+    with closing(gateway.start({"messages": user("Prove it"), **STREAM})):
+        assert gateway.metrics(1)["requests_total 499"] == 1
+
+
 def test_a_function_whose_client_has_left_still_runs_alone(serve, functions):
     functions("""
         import threading

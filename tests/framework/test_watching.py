@@ -11,6 +11,7 @@ import votesack
 from chat import Raw, completion, noisy, reviews
 from gateways import PRICES, classifier, priced, router, topics
 from votesack._data.digests import checksum_of, digest_of
+from votesack._data.limits import Limit
 from votesack._data.loose import loose_form
 from votesack._gateway.overspending import Overspending
 
@@ -186,7 +187,9 @@ def test_metadata_cannot_pass_for_the_logs_own_columns(server, serve, tmp_path):
     ensemble, config = classifier(server, tmp_path, mean_budget=5e-5)
     gateway = serve(ensemble, config, log=log)
     posing = {
-        f"{name.title()}{part}": "7" for name in ensemble.members for part in ("", " cost", "_p_positive")
+        f"{name.title()}{part}": "7"
+        for name in ensemble.members
+        for part in ("", " cost", "_score", "_p_positive")
     }
     for prompt in reviews(10)["prompt"]:
         gateway.ask(prompt, metadata={**posing, "Decision": "a", "ID": prompt[-1], "Truth": "POSITIVE"})
@@ -196,3 +199,25 @@ def test_metadata_cannot_pass_for_the_logs_own_columns(server, serve, tmp_path):
     assert ensemble.evaluate(log).mean_cost == pytest.approx(
         np.mean([own["decision"]["cost"] for own in lines])
     )
+
+
+def test_no_request_spoils_the_log_for_evaluate(server, serve, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("votesack._data.limits.LINE_LENGTH", Limit(10_000, "characters"))
+    sizes, log = list(range(200)), tmp_path / "log.jsonl"
+    votes = {
+        "size": sizes,
+        "small_score": [own < 100 for own in sizes],
+        "large_score": [own > 90 for own in sizes],
+    }
+    ensemble = votesack.select(votes=votes, inputs=["size"], estimate=False).ensemble
+    gateway = serve(ensemble, router(server)[1], log=log)
+    for row, size in enumerate(["3", [3], "$150", 1.234, "", "1,5"]):
+        gateway.ask("Hello", metadata={"Size": size, **{f"key {row} {own}": "" for own in range(30)}})
+    gateway.ask("Hello", metadata={"size": 1, "id": "\x7f" * 2_000})
+    lines = lines_in(log)
+    assert [line["size"] for line in lines] == [3, 3, 150, 1.234, None, 1.5]
+    assert sum(title.startswith("key") for line in lines for title in line) == 64
+    assert (caplog.text.count("takes no more"), caplog.text.count("a decision is left out")) == (1, 1)
+    assert [own.member for own in ensemble.predict(log, trace=True)] == [
+        own["decision"]["member"] for own in lines
+    ]

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -14,8 +14,9 @@ from typing import Any
 from votesack._calling.answers import cells_of
 from votesack._calling.exchange import Exchange
 from votesack._calling.member import Member
-from votesack._calling.rows import TRUTH, Row, Truths
+from votesack._calling.rows import ID, PROMPT, TRUTH, Row, Truths
 from votesack._calling.withholding import Withholding
+from votesack._data import limits
 from votesack._data.answer import Answer
 from votesack._data.inputs import SUMMARY
 from votesack._data.text import words
@@ -26,6 +27,8 @@ from votesack._serve.ensemble import Ensemble
 from votesack._serve.service import Decision
 
 _DECISION = "decision"
+# Each new title widens every row of the table that `evaluate` holds.
+_MOST_OTHER_COLUMNS = 64
 
 _log = logging.getLogger("votesack")
 
@@ -44,7 +47,12 @@ class DecisionLog:
         needs_summaries = self._withholding and self._withholding.inputs
         self._summary_title = ensemble._service.summary_title if needs_summaries else None
         names = "|".join(re.escape(words(name)) for name in ensemble.members)
-        self._own_titles = re.compile(rf"({names})( confidence| cost| p .*)?|{_DECISION}|{words(SUMMARY)}.*")
+        self._own_titles = re.compile(
+            rf"({names})( confidence| cost| score| p .*)?|{_DECISION}|{words(SUMMARY)}.*"
+        )
+        self._needed_titles = {PROMPT, TRUTH, ID, *map(words, ensemble.inputs)}
+        self._other_titles: set[str] = set()
+        self._is_full = False
         self._truths = Truths(members[0].labels)
         self._is_failing = False
         with writing(path):
@@ -53,8 +61,12 @@ class DecisionLog:
 
     def write(self, exchange: Exchange, decision: Decision) -> None:
         """A log that cannot be written must not cost the caller a decision that is paid for."""
+        content = json.dumps(self._line(exchange, decision)).encode() + b"\n"
+        if len(content) > limits.LINE_LENGTH.most:
+            _log.warning("%s: a decision is left out, since `evaluate` reads no line that long", self._path)
+            return
         try:
-            self._append(json.dumps(self._line(exchange, decision)).encode() + b"\n")
+            self._append(content)
             self._is_failing = False
         except OSError as error:
             if not self._is_failing:
@@ -62,7 +74,7 @@ class DecisionLog:
             self._is_failing = True
 
     def _line(self, exchange: Exchange, decision: Decision) -> dict[str, Any]:
-        line: dict[str, Any] = self._columns_of(exchange.row)
+        line: dict[str, Any] = self._columns_of(exchange.row, exchange.session.numeric_inputs)
         answers = {name: replace(call.answer, cost=call.cost) for name, call in exchange.calls.items()}
         if withholding := self._withholding:
             line = withholding.row(Row(line))
@@ -78,14 +90,31 @@ class DecisionLog:
         }
         return line
 
-    def _columns_of(self, row: Row) -> dict[str, Any]:
-        """Without those that would pass for the log's own."""
-        columns = {title: cell for title, cell in row.items() if not self._own_titles.fullmatch(words(title))}
+    def _columns_of(self, row: Row, numeric_inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Requests choose these, and none may spoil the table for `evaluate`."""
+        numeric = set(map(words, numeric_inputs))
+        columns = {
+            title: cell for title, cell in row.items() if words(title) not in numeric and self._admits(title)
+        }
+        columns |= numeric_inputs
         if TRUTH in columns:
             # One that is no label stays, and counts against the ensemble.
             with suppress(TypeError):
                 columns[TRUTH] = self._truths.spelt(columns[TRUTH])
         return columns
+
+    def _admits(self, title: str) -> bool:
+        if words(title) in self._needed_titles:
+            return True
+        if title not in self._other_titles and not self._own_titles.fullmatch(words(title)):
+            if len(self._other_titles) < _MOST_OTHER_COLUMNS:
+                self._other_titles.add(title)
+            elif not self._is_full:
+                self._is_full = True
+                _log.warning(
+                    "%s: it has %d other columns, and takes no more", self._path, _MOST_OTHER_COLUMNS
+                )
+        return title in self._other_titles
 
     def _append(self, content: bytes) -> None:
         """In one write, so that processes can share the file; opened each time, so that it can be rotated."""

@@ -1,32 +1,18 @@
 """One decision by real calls, with a record of each."""
 
 import asyncio
-import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from votesack._calling.call import Call
 from votesack._calling.chat import Chat
 from votesack._calling.live_member import LiveMember
 from votesack._calling.live_session import LiveSession
 from votesack._calling.rows import Row
-from votesack._data.answer import Answer
 from votesack._formats.writing import storable
-from votesack._interfaces.connector import CallError, Reply
-from votesack._plugin.errors import VotesackError
-from votesack._serve.replies import FAILED
+from votesack._interfaces.connector import CallError, Forward
 from votesack._serve.service import Decision, Service
-
-
-@dataclass(frozen=True)
-class Call:
-    """With neither a reply nor an error, it was cancelled."""
-
-    seconds: float
-    cost: float
-    answer: Answer = FAILED
-    reply: Reply | None = None
-    error: VotesackError | None = None
 
 
 class Chunk(NamedTuple):
@@ -40,8 +26,7 @@ class Exchange:
     """Making one checks the row, so that a missing column is an error and not a member's failure.
 
     Attributes:
-        calls: By member, those that have ended.
-        streamer: The member whose reply has begun to go out, if any.
+        calls: By member, those that have begun.
     """
 
     def __init__(
@@ -56,7 +41,6 @@ class Exchange:
         self.row = row
         self.chat = chat
         self.calls: dict[str, Call] = {}
-        self.streamer: str | None = None
         self._members = members
         self._forgiving = forgiving
         self._requests = {
@@ -95,6 +79,11 @@ class Exchange:
         )
 
     @property
+    def streamer(self) -> str | None:
+        """The member whose reply has begun to go out, if any."""
+        return next((name for name, call in self.calls.items() if call.has_streamed), None)
+
+    @property
     def spent(self) -> float:
         return sum((call.cost for call in self.calls.values()), 0.0)
 
@@ -108,35 +97,20 @@ class Exchange:
         if name not in self._requests:
             self.session.fail(name)
             return
-        # Under declared labels, only the whole reply shows whether it is an answer.
-        streams = forward and not self._members[name].member.labels and self.session.is_sure_to_serve(name)
-        call = await self._call(name, forward if streams else None)
+        live = self._members[name]
+        call = self.calls[name] = Call(live, self._requests[name], self._passing_on(name, forward))
+        await call.run()
         if call.error and not self._forgiving:
-            raise CallError(f"a call to {self._members[name].member.title} failed: {call.error}")
-        if name == self.streamer and call.answer.label is None:
+            raise CallError(f"a call to {live.member.title} failed: {call.error}")
+        if call.error:
+            live.report(call.error)
+        if call.has_streamed and call.answer.label is None:
             self.session.end_with(name, call.answer)
         else:
             self.session.tell(name, call.answer)
 
-    async def _call(self, name: str, forward: Callable[[Chunk], None] | None) -> Call:
-        def pass_on(content: Mapping[str, Any]) -> None:
-            assert forward is not None
-            self.streamer = name
-            forward(Chunk(name, content))
-
-        member, request, started = self._members[name], self._requests[name], time.perf_counter()
-        reply: Reply | None = None
-        error: VotesackError | None = None
-        answer = FAILED
-        try:
-            reply = await member.reply(request, pass_on if forward else None)
-            answer = member.answer(request, reply)
-        except VotesackError as failure:
-            error = failure.with_traceback(None)
-            if self._forgiving:
-                member.report(error)
-        finally:
-            # Also for a call that is cancelled, since it may be billed.
-            seconds = time.perf_counter() - started
-            self.calls[name] = Call(seconds, member.cost(reply, error, seconds), answer, reply, error)
-        return self.calls[name]
+    def _passing_on(self, name: str, forward: Callable[[Chunk], None] | None) -> Forward | None:
+        """Under declared labels, only the whole reply shows whether it is an answer."""
+        if forward is None or self._members[name].member.labels or not self.session.is_sure_to_serve(name):
+            return None
+        return lambda content: forward(Chunk(name, content))

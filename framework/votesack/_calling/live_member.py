@@ -1,23 +1,24 @@
-"""A member while somebody is waiting for it: its limits, its one deadline, and what its calls cost."""
+"""A member while somebody is waiting for it: its limits, and what its calls cost."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any
 
 from votesack._calling.member import Member
 from votesack._calling.throttle import Throttle
 from votesack._data.answer import Answer
-from votesack._interfaces.connector import CallError, Forward, Reply, Request
+from votesack._interfaces.connector import CallError, Reply, Request
 from votesack._plugin.errors import VotesackError
 from votesack._serve.call_setup import CallSetup
 from votesack._serve.ensemble import Ensemble
 
 # The next member can answer: one quick retry, and no long pause.
 _USUAL_RETRIES, _PATIENCE_SECONDS = 1, 2
+# One request's `Retry-After` of a day must not take the member from everyone for that long.
+_LONGEST_PAUSE = 30
 # A member that is down, or fails now and then, must not flood the terminal.
 _SECONDS_BETWEEN_REPORTS = 60
 
@@ -38,50 +39,24 @@ class LiveMember:
         connector = member.connector
         most = connector.concurrency or (None if member.client.overlaps else 1)
         retries = _USUAL_RETRIES if connector.retries is None else connector.retries
-        self._throttle = Throttle(
-            asyncio.Semaphore(most) if most else nullcontext(), retries, _PATIENCE_SECONDS
+        self.throttle = Throttle(
+            asyncio.Semaphore(most) if most else nullcontext(), retries, _PATIENCE_SECONDS, _LONGEST_PAUSE
         )
-
-    async def reply(self, request: Request, forward: Forward | None = None) -> Reply:
-        """Once a chunk has gone out, there is no retry, and the timeout is for the wait between chunks."""
-        has_begun = False
-
-        def pass_on(chunk: Mapping[str, Any]) -> None:
-            nonlocal has_begun
-            assert forward is not None
-            if not (has_begun or deadline.expired()):
-                has_begun = True
-                deadline.reschedule(None)
-            forward(chunk)
-
-        async def attempt() -> Reply:
-            try:
-                return await self.member.attempt(request, pass_on if forward else None)
-            except CallError as error:
-                if has_begun:
-                    raise CallError(str(error), transient=False, maybe_billed=True) from None
-                raise
-
-        try:
-            async with asyncio.timeout(self.member.connector.timeout) as deadline:
-                if self.member.client.overlaps:
-                    return await self._throttle.call(attempt)
-                return await self._keeping_its_slot(attempt)
-        except TimeoutError:
-            raise self.member.timeout_error() from None
 
     def answer(self, request: Request, reply: Reply) -> Answer:
         return self.member.answer(request, reply, whole=self._serves_whole)
 
-    def cost(self, reply: Reply | None, error: VotesackError | None, seconds: float) -> float:
-        """In the ensemble's unit. Where it is not known, the recorded mean stands in."""
+    def cost(self, reply: Reply | None, lost_attempts: int, seconds: float) -> float:
+        """In the ensemble's unit. Where it is not known, the usual cost stands in."""
         if self._is_timed:
-            return seconds if reply is None or reply.seconds is None else reply.seconds
+            if reply and reply.seconds is not None:
+                return reply.seconds
+            return seconds if lost_attempts else 0.0
+        lost = lost_attempts * self.usual_cost
         if reply is None:
-            is_billed = error is None or (isinstance(error, CallError) and error.maybe_billed)
-            return self.usual_cost if is_billed else 0.0
+            return lost
         cost = self.member.cost(reply)
-        return self._recorded_cost if cost.is_time or cost.amount is None else cost.amount
+        return lost + (self.usual_cost if cost.is_time or cost.amount is None else cost.amount)
 
     @property
     def usual_cost(self) -> float:
@@ -100,25 +75,6 @@ class LiveMember:
         """A sentence for each way in which it is not called as it was recorded."""
         if self._recorded:
             yield from _changes(self.member, self._recorded)
-
-    async def _keeping_its_slot(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
-        """A function that is not safe in several threads runs on when its caller leaves; others must wait."""
-        has_started = False
-
-        def start() -> Awaitable[Reply]:
-            nonlocal has_started
-            has_started = True
-            return attempt()
-
-        calling = asyncio.create_task(self._throttle.call(start))
-        # Nobody may be left to hear of its error.
-        calling.add_done_callback(lambda _: calling.cancelled() or calling.exception())
-        try:
-            await asyncio.wait([calling])
-            return calling.result()
-        finally:
-            if not has_started:
-                calling.cancel()
 
 
 def _changes(member: Member, recorded: CallSetup) -> Iterator[str]:

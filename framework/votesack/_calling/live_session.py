@@ -3,7 +3,10 @@
 import copy
 from collections.abc import Mapping
 
+import numpy as np
+
 from votesack._data.answer import Answer
+from votesack._data.inputs import form_of
 from votesack._data.types import Floats
 from votesack._interfaces.rule import Ask, Verdict
 from votesack._serve.replies import FAILED
@@ -24,6 +27,16 @@ class LiveSession(Session):
     def summary(self) -> Floats | None:
         """Of this example's inputs, for the log."""
         return self._service.policy.summary(self._inputs) if self._inputs else None
+
+    @property
+    def numeric_inputs(self) -> dict[str, float | list[float] | None]:
+        """As they were read, whichever way they were written."""
+        found: dict[str, float | list[float] | None] = {}
+        for name, column in self._inputs.columns.items() if self._inputs else ():
+            if form_of(column) == "numbers":
+                (numbers,) = column.tolist()
+                found[name] = None if np.isnan(column).all() else numbers if len(numbers) > 1 else numbers[0]
+        return found
 
     @property
     def problems(self) -> Mapping[str, str]:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -113,19 +113,14 @@ class Member:
         )
 
     async def attempt(self, request: Request, forward: Forward | None = None) -> Reply:
-        """One call within the timeout. Whatever goes wrong becomes an error of ours, without any key."""
+        """One call within the timeout. Whatever goes wrong becomes an error of ours, without any key.
 
-        def pass_on(chunk: Mapping[str, Any]) -> None:
-            """A long reply is no slow one, so each chunk starts the timeout anew."""
-            assert forward is not None
-            if not limit.expired():
-                limit.reschedule(asyncio.get_running_loop().time() + self.connector.timeout)
-            forward(chunk)
-
-        started, limit = time.perf_counter(), asyncio.timeout(self.connector.timeout)
+        A long stream is no slow one, so whoever takes its chunks keeps the time.
+        """
+        started, limit = time.perf_counter(), asyncio.timeout(None if forward else self.connector.timeout)
         try:
             async with limit:
-                reply = await (self.client.stream(request, pass_on) if forward else self.client.call(request))
+                reply = await (self.client.stream(request, forward) if forward else self.client.call(request))
         except (Exception, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if task and task.cancelling():

@@ -1,6 +1,7 @@
 """A member's limit on concurrent calls, and its retries."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -15,11 +16,18 @@ _JITTER = random.Random()
 
 
 class Throttle:
-    def __init__(self, slots: AbstractAsyncContextManager[None], retries: int, patience: float) -> None:
+    def __init__(
+        self,
+        slots: AbstractAsyncContextManager[None],
+        retries: int,
+        patience: float,
+        longest_pause: float = math.inf,
+    ) -> None:
         """`patience` is the longest `Retry-After` to wait for. Under a longer one, calls fail at once."""
         self._slots = slots
         self._retries = retries
         self._patience = patience
+        self._longest_pause = longest_pause
         self._paused_until = 0.0
 
     async def call(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
@@ -33,7 +41,8 @@ class Throttle:
                 except CallError as error:
                     if error.retry_after:
                         # A rate limit is about all the member's calls, not just this one.
-                        self._paused_until = max(self._paused_until, time.monotonic() + error.retry_after)
+                        pause = min(error.retry_after, self._longest_pause)
+                        self._paused_until = max(self._paused_until, time.monotonic() + pause)
                     if not error.transient or retry == self._retries:
                         raise
                 # The jitter keeps calls that failed together from returning together.

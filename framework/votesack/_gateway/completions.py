@@ -85,12 +85,10 @@ class Completions:
 
     def _exchange_for(self, request: ChatRequest) -> Exchange:
         chat = request.chat()
-        if not any(own.member.connector.chats for own in self._live.members.values()):
-            useless = [name for name in ("tools", "functions", "logprobs") if chat.options.get(name)]
-            for name in filter(None, [chat.demand, *useless]):
-                raise invalid(
-                    name, "it needs a chat model, and all members are functions", "unsupported_parameter"
-                )
+        for_models = chat.demand or next(filter(chat.options.get, ("tools", "functions", "logprobs")), None)
+        if for_models and not any(own.member.connector.chats for own in self._live.members.values()):
+            problem = "it needs a chat model, and all members are functions"
+            raise invalid(for_models, problem, "unsupported_parameter")
         try:
             return self._live.exchange(request.row(chat), chat)
         except VotesackError as error:

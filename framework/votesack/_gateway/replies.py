@@ -5,7 +5,8 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from votesack._calling.exchange import Call, Exchange
+from votesack._calling.call import Call
+from votesack._calling.exchange import Exchange
 from votesack._calling.rows import as_text
 from votesack._gateway.request import ChatRequest
 from votesack._serve.service import Decision
@@ -22,6 +23,7 @@ class Replies:
         self._request = request
         self._exchange = exchange
         self._priority = priority
+        self._has_ended = False
         # For a server that leaves them out, and for replies of our own.
         self._envelope = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
 
@@ -32,14 +34,15 @@ class Replies:
         calls = self._exchange.calls
         for parts in (_CALLS, ("refusal",)):
             for name in self._priority:
-                if name in calls and any(map(_message_in(calls[name]).get, parts)):
+                if name in calls and any(map(_choice_in(calls[name])["message"].get, parts)):
                     return name
         return None
 
     def completion(self, decision: Decision, speaker: str | None) -> dict[str, Any]:
         reply = None if speaker is None else self._exchange.calls[speaker].reply
         own = reply.completion if reply and reply.completion else self._of_our_own(decision, speaker)
-        choice = {"finish_reason": "stop", **self._as_asked(own["choices"][0])}
+        choice = self._as_asked(own["choices"][0])
+        choice["finish_reason"] = choice.get("finish_reason") or "stop"
         choice["message"] = {"role": "assistant", "content": None, **choice["message"]}
         parts = {"object": "chat.completion", "choices": [choice], "usage": self._usage()}
         return {**self._envelope, **own, **parts}
@@ -51,15 +54,19 @@ class Replies:
         if calls := delta.get("tool_calls"):
             delta["tool_calls"] = [{**call, "index": place} for place, call in enumerate(calls)]
         yield self.chunk({**completion, "choices": [{"delta": delta, "logprobs": choice["logprobs"]}]})
-        yield self.chunk({**completion, "choices": [{"finish_reason": choice["finish_reason"] or "stop"}]})
+        yield self.chunk({**completion, "choices": [{"finish_reason": choice["finish_reason"]}]})
 
     def chunk(self, chunk: Mapping[str, Any]) -> dict[str, Any]:
         """A member's own usage is left out, since the total comes last."""
         self._envelope |= {name: chunk[name] for name in self._envelope if chunk.get(name)}
-        choice = {"delta": {}, "finish_reason": None, **self._as_asked(chunk["choices"][0])}
+        choice = self._as_asked(chunk["choices"][0])
+        choice |= {"delta": choice.get("delta") or {}, "finish_reason": choice.get("finish_reason") or None}
+        self._has_ended = self._has_ended or bool(choice["finish_reason"])
         return {**chunk, **self._envelope, "object": _CHUNK, "choices": [choice], "usage": None}
 
     def closing_chunks(self) -> Iterator[dict[str, Any]]:
+        if not self._has_ended:
+            yield self.chunk({"choices": [{"finish_reason": "stop"}]})
         if self._request.wants_usage:
             yield {**self._envelope, "object": _CHUNK, "choices": [], "usage": self._usage()}
 
@@ -67,19 +74,23 @@ class Replies:
         """For a function's answer, a label that nobody gave, or no decision."""
         demand = self._exchange.chat.demand if self._exchange.chat else None
         message: dict[str, Any]
+        ending = None
         if decision.deferred:
             message = {
                 "refusal": "The ensemble defers this request: its promised accuracy does not cover it."
             }
         elif decision.label is None:
             message = {"refusal": "The ensemble reached no decision from its members' replies."}
+            # An application may try again with more tokens.
+            endings = [_choice_in(call).get("finish_reason") for call in self._exchange.calls.values()]
+            ending = next((own for own in ("length", "content_filter") if own in endings), None)
         elif demand and speaker is None:
             message = {
                 "refusal": f"No member gave the ensemble's label in the form that `{demand}` asks for."
             }
         else:
             message = {"content": as_text(decision.label), "refusal": None}
-        return {"choices": [{"message": message}]}
+        return {"choices": [{"message": message, "finish_reason": ending}]}
 
     def _as_asked(self, choice: Mapping[str, Any]) -> dict[str, Any]:
         """The ensemble may have asked for more log probabilities than the application did."""
@@ -89,6 +100,7 @@ class Replies:
             tokens = [
                 {**token, "top_logprobs": (token.get("top_logprobs") or [])[:most]}
                 for token in logprobs["content"]
+                if isinstance(token, Mapping)
             ]
             logprobs = {**logprobs, "content": tokens}
         return {**choice, "index": 0, "logprobs": logprobs}
@@ -100,9 +112,9 @@ class Replies:
         return total
 
 
-def _message_in(call: Call) -> Mapping[str, Any]:
+def _choice_in(call: Call) -> Mapping[str, Any]:
     completion = call.reply and call.reply.completion
-    return completion["choices"][0]["message"] if completion else {}
+    return completion["choices"][0] if completion else {"message": {}}
 
 
 def _usage_of(call: Call) -> Mapping[str, Any]:

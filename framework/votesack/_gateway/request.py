@@ -1,5 +1,6 @@
 """The body of a chat request, checked. What cannot be honoured is refused by name."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -14,12 +15,11 @@ from votesack._gateway.errors import invalid
 from votesack._plugin.errors import quoted
 
 # Where a member is itself a proxy, such as LiteLLM or OpenRouter, these would choose what is behind it.
-_STEERING = frozenset(
-    [
-        *("api_base", "base_url", "api_key", "api_key_env", "headers", "extra_headers", "extra_body"),
-        *("custom_llm_provider", "litellm_params", "model_list", "user_config", "fallbacks"),
-        *("context_window_fallbacks", "content_policy_fallbacks", "models", "provider", "route"),
-    ]
+_STEERING = re.compile(
+    r"(.*_)?(api_base|api_key|api_key_env|base_url|credentials|endpoint|headers|fallbacks)"
+    r"|(aws|azure|vertex|watsonx|litellm|mock)_.*"
+    r"|custom_llm_provider|deployment_id|extra_body|model_list|organization|user_config"
+    r"|models|preset|provider|route"
 )
 # Every input, with room for an id, a truth and the like.
 _MOST_METADATA = limits.INPUTS.most + 28
@@ -91,8 +91,8 @@ class ChatRequest(_Strict):
         if "audio" in options or options.get("modalities", ["text"]) != ["text"]:
             name = "audio" if "audio" in options else "modalities"
             raise invalid(name, "an ensemble decides on text and tool calls", "unsupported_parameter")
-        for name in sorted(_STEERING.intersection(options)):
-            raise invalid(name, "a request cannot choose a server or a key", "unsupported_parameter")
+        if steering := next(filter(_STEERING.fullmatch, options), None):
+            raise invalid(steering, "a request cannot choose a server or a key", "unsupported_parameter")
 
 
 def _check_messages(messages: list[dict[str, Any]]) -> None:

@@ -1,11 +1,11 @@
 """Sends one decision to its client: whole, or as server-sent events."""
 
 import asyncio
+import json
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from pydantic_core import to_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Send
@@ -25,6 +25,8 @@ _STREAM_HEADERS = {
     "cache-control": "no-cache",
     "x-accel-buffering": "no",
 }
+# A client that has stopped reading would hold its place among the open requests.
+_SECONDS_TO_READ = 60
 _PLAIN_IN_A_HEADER = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 
 
@@ -94,7 +96,11 @@ class Responder:
     async def _flush(self, *, is_last: bool = False) -> None:
         body = b"".join(b"data: %s\n\n" % data for data in self._unsent)
         self._unsent.clear()
-        await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
+        try:
+            async with asyncio.timeout(_SECONDS_TO_READ):
+                await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
+        except TimeoutError:
+            raise ClientDisconnect from None
 
     async def _close_stream(self) -> None:
         for chunk in self._replies.closing_chunks():
@@ -121,5 +127,8 @@ def _headers(member: str | None, cost: float) -> dict[str, str]:
 
 
 def _json(content: Mapping[str, Any]) -> bytes:
-    """Some servers send a log probability of minus infinity, which is no JSON."""
-    return to_json(content, inf_nan_mode="null")
+    """Some servers send a log probability of minus infinity, which is no JSON. It becomes null."""
+    try:
+        return json.dumps(content, allow_nan=False).encode()
+    except ValueError:
+        return _json(json.loads(json.dumps(content), parse_constant=lambda _: None))

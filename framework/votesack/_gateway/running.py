@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 _FOR_WORKERS, _METRICS_FOLDER = "VOTESACK_WORKER", "PROMETHEUS_MULTIPROC_DIR"
 # Longer than balancers and clients keep an idle connection, so that none reuses one as it is being closed.
 _KEEP_ALIVE_SECONDS = 75
+# After that long, OpenAI's client has given up on a reply.
+_SECONDS_TO_FINISH = 600
 _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 _log = logging.getLogger("votesack")
@@ -133,6 +135,7 @@ def _run(app: "Starlette | str", settings: Settings, port: int) -> None:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
 
 

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import permutations
 from typing import Any
@@ -55,7 +55,7 @@ class ChatClient(plugin.Client):
             with suppress(*_MALFORMED):
                 confidence = log_probability(choice)
             return votesack.Answer(text if text.strip() else _tool_calls(choice["message"]), confidence)
-        text = text if text.strip() else _arguments_in(choice["message"])
+        text = text if text.strip() else _label_among_arguments(choice["message"], request.labels)
         mention = find_label(text, request.labels, is_cut_off=reply.problem == _CUT_OFF)
         if mention is None:
             return votesack.Answer(text)
@@ -140,8 +140,11 @@ def _tool_calls(message: Mapping[str, Any]) -> str | None:
     return json.dumps(calls, ensure_ascii=False) if (calls := _calls_in(message)) else None
 
 
-def _arguments_in(message: Mapping[str, Any]) -> str:
-    """A classifier may give its label by calling a tool."""
-    with suppress(*_MALFORMED):
-        return "\n".join(call["arguments"] for call in _calls_in(message))
+def _label_among_arguments(message: Mapping[str, Any], labels: Sequence[str]) -> str:
+    """A classifier may answer by calling a tool, with one label as an argument's whole value."""
+    with suppress(*_MALFORMED, RecursionError):
+        arguments = (json.loads(call["arguments"]) for call in _calls_in(message))
+        values = {plugin.loose_form(str(value)) for own in arguments for value in own.values()}
+        (label,) = (label for label in labels if plugin.loose_form(label) in values)
+        return label
     return ""
