@@ -280,7 +280,7 @@ def test_the_other_routes(server, serve, tmp_path):
     assert [model.id for model in gateway.client.models.list()] == ["votesack"]
     assert gateway.client.models.retrieve("org/name").id == "org/name"
     assert gateway.send(path="/health") == (200, '{"status":"ok"}')
-    with pytest.raises(openai.NotFoundError, match="its base URL ends in /v1"):
+    with pytest.raises(openai.NotFoundError, match="no POST '/v1/embeddings'"):
         gateway.client.embeddings.create(model="any", input="Hello")
     status, text = gateway.send()
     assert (status, json.loads(text)["error"]["code"]) == (405, "unknown_url")

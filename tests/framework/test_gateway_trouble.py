@@ -277,6 +277,14 @@ def test_a_long_retry_after_does_not_take_a_member_away_for_long(server, serve, 
     assert [gateway.ask("Prove it", **MATHS)[1]["x-votesack-member"] for _ in range(2)] == ["small", "large"]
 
 
+def test_if_all_ask_for_a_pause_the_client_is_told_the_shortest(server, serve):
+    gateway = serve(*router(server), overrides=["members.large.retries=0", "members.small.retries=0"])
+    server.respond = lambda heard: Raw(429, "", {"Retry-After": 9 if heard.model == "large" else 4.5})
+    with pytest.raises(openai.InternalServerError) as caught:
+        gateway.ask("Prove it", **MATHS)
+    assert (caught.value.status_code, caught.value.response.headers["retry-after"]) == (502, "5")
+
+
 def test_a_client_that_stops_reading_loses_its_place(server, serve, monkeypatch):
     monkeypatch.setattr("votesack._gateway.responder._SECONDS_TO_READ", 0.1)
     gateway = serve(*router(server))

@@ -73,6 +73,13 @@ def test_workers_share_the_log_and_the_metrics_and_a_signal_lets_requests_finish
     assert len(log.read_text().splitlines()) == 61
 
 
+@pytest.mark.slow
+def test_workers_end_when_their_parent_is_killed(files):
+    with started(*files, "--workers", 2) as (process, gateway):
+        process.kill()
+        wait_until(lambda: is_closed(gateway.port))
+
+
 def test_it_refuses_to_start_by_name(files, cli, monkeypatch, tmp_path):
     monkeypatch.setattr("uvicorn.run", lambda *_, **__: pytest.fail("It started."))
     monkeypatch.setattr("gc.set_threshold", lambda _: None)

@@ -195,9 +195,14 @@ def test_metadata_cannot_pass_for_the_logs_own_columns(server, serve, tmp_path):
         gateway.ask(prompt, metadata={**posing, "Decision": "a", "ID": prompt[-1], "Truth": "POSITIVE"})
     lines = lines_in(log)
     assert not lines[0].keys() & {*posing, "Decision"}
+    assert not ensemble.evaluate(log).notes
     assert (lines[3]["id"], lines[3]["truth"]) == ("3", "positive")
     assert ensemble.evaluate(log).mean_cost == pytest.approx(
         np.mean([own["decision"]["cost"] for own in lines])
+    )
+    gateway.ask("A review", metadata={"truth": "Positiv"})
+    assert (
+        ensemble.evaluate(log).notes[0].startswith("1 of the logged truths are none of the ensemble's labels")
     )
 
 

@@ -22,6 +22,7 @@ from votesack._gateway.errors import ApiError
 from votesack._gateway.metrics import Metrics
 from votesack._gateway.replies import MODEL
 from votesack._gateway.settings import Settings, is_loopback
+from votesack._plugin.errors import quoted
 
 _CHAT, _HEALTH = "/v1/chat/completions", "/health"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -106,9 +107,8 @@ def _is_local_page(origin: str) -> bool:
 
 async def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    message = (
-        f"There is no {request.method} here. The gateway answers POST {_CHAT}; its base URL ends in /v1."
-    )
+    asked = f"{request.method} {quoted(request.scope['path'])}"
+    message = f"There is no {asked}. For chats, there is only POST {_CHAT}."
     return ApiError(error.status_code, "unknown_url", message, headers=error.headers).response()
 
 

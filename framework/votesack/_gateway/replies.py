@@ -9,6 +9,7 @@ from votesack._calling.call import Call
 from votesack._calling.exchange import Exchange
 from votesack._calling.rows import as_text
 from votesack._gateway.request import ChatRequest
+from votesack._plugin.errors import listed
 from votesack._serve.service import Decision
 
 MODEL = "votesack"
@@ -76,9 +77,10 @@ class Replies:
         message: dict[str, Any]
         ending = None
         if decision.deferred:
-            message = {
-                "refusal": "The ensemble defers this request: its promised accuracy does not cover it."
-            }
+            cause = (
+                f"a call to {listed(decision.failed)} failed" if decision.failed else "it is not sure enough"
+            )
+            message = {"refusal": f"The ensemble defers this request to keep its promised accuracy: {cause}."}
         elif decision.label is None:
             message = {"refusal": "The ensemble reached no decision from its members' replies."}
             # An application may try again with more tokens.

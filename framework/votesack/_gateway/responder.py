@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
@@ -118,6 +119,9 @@ def _failure_of(exchange: Exchange) -> ApiError:
         return ApiError(
             400, "rejected_by_members", f"Every member rejected the request. {causes}", headers=headers
         )
+    pauses = [(error.retry_after or 0) if isinstance(error, CallError) else 0 for error in errors.values()]
+    if all(pauses):
+        headers["retry-after"] = str(math.ceil(min(pauses)))
     return ApiError(502, "members_failed", f"Every member failed. {causes}", headers=headers)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import multiprocessing
 import os
 import signal
 import socket
@@ -116,7 +117,15 @@ def worker_app() -> "Starlette":
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     _log.addHandler(handler)
     warnings.showwarning = lambda message, *_: _log.warning("%s", message)
+    threading.Thread(target=_end_with_parent, name="votesack-orphan", daemon=True).start()
     return gateway(live, Settings(**settings), Path(os.environ[_METRICS_FOLDER]))
+
+
+def _end_with_parent() -> None:
+    """The workers of a process that was killed would keep its port."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _run(app: "Starlette | str", settings: Settings, port: int) -> None:

@@ -54,7 +54,12 @@ class Evaluation(Record):
 def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metric) -> Evaluation:
     served = service.run(service.from_pool(pool)[0](metered=True))
     found = _evaluation(service, pool, served, metric)
-    notes = [*pool._notes, *_problem_notes(served), *_spelling_notes(pool)]
+    notes = [
+        *pool._notes,
+        *_problem_notes(served),
+        *_spelling_notes(pool),
+        *_stray_truth_notes(service, pool),
+    ]
     if service.least_confidence is not None:
         notes += _deferral_notes(served)
     notes += found.notes
@@ -171,6 +176,14 @@ def _spelling_notes(pool: Pool) -> Iterator[str]:
                 "as different labels. Spell the truths as the answers are."
             )
             return
+
+
+def _stray_truth_notes(service: Service, pool: Pool) -> Iterator[str]:
+    """A log has a digest for a truth that is none of the labels, so a slip in it cannot be seen there."""
+    if pool.votes and service.labels:
+        strays = [code for code, label in enumerate(pool.votes.labels) if is_digest(label)]
+        if count := np.isin(pool.votes.truth, strays).sum():
+            yield f"{count:,} of the logged truths are none of the ensemble's labels; check their spelling."
 
 
 def _deferral_notes(served: Served) -> Iterator[str]:
