@@ -35,7 +35,7 @@ class Chat:
         if isinstance(form, Mapping) and form.get("type") != "text":
             return "response_format"
         for name in ("tool_choice", "function_call"):
-            if self.options.get(name, "auto") not in ("auto", "none"):
+            if (choice := self.options.get(name)) == "required" or isinstance(choice, Mapping):
                 return name
         return None
 
