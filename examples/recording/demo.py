@@ -53,11 +53,10 @@ def main(folder: Path, port: int) -> None:
     (folder / "calls.jsonl").unlink(missing_ok=True)
 
     run("record models.toml reviews.csv --out pool", folder)
-    run("frontier pool/members.csv --votes pool/votes.csv --cascade --plot frontier.png", folder)
-    run(
-        "frontier pool/members.csv --votes pool/votes.csv --cascade --target large --out ensemble.json",
-        folder,
-    )
+    # With time to spare, so that a busy machine finds the same cascades.
+    frontier = "frontier pool/members.csv --votes pool/votes.csv --cascade --time-limit 600"
+    run(f"{frontier} --plot frontier.png", folder)
+    run(f"{frontier} --target large --out ensemble.json", folder)
     with start(
         "serve ensemble.json models.toml --log calls.jsonl --port 0", folder, subprocess.PIPE
     ) as gateway:
