@@ -26,6 +26,7 @@ from scale import COMMAND
 import votesack
 
 PRICES = {"small": 1, "medium": 3, "large": 10}
+ROWS = 600
 ROUNDS, CLIENTS, SOAK_CLIENTS = 5, 32, 200
 KEY = f"sk-{secrets.token_hex(32)}"
 # So that LiteLLM fetches nothing as it starts.
@@ -52,6 +53,8 @@ CASES = {
 
 
 def prompt_of(number: int) -> str:
+    # The router reads a prompt's length too, so longer numbers would change the traffic.
+    number %= ROWS
     return f"{'Prove this theorem' if number % 3 else 'Suggest a film'}, {'and so on ' * 40}number {number}"
 
 
@@ -64,7 +67,7 @@ def write_ensembles(folder: Path, url: str) -> None:
     labelled = {"members": members, "labels": ["positive", "negative"]}
     (folder / "router-models.json").write_text(json.dumps({"members": members}))
     (folder / "cascade-models.json").write_text(json.dumps(labelled))
-    rows = range(600)
+    rows = range(ROWS)
     prompts = list(map(prompt_of, rows))
     data = {"prompt": prompts, "truth": [labelled["labels"][row % 2] for row in rows]}
     pool = votesack.record(labelled, data, folder / "pool")
