@@ -91,7 +91,8 @@ class Exchange:
     def has_failed(self) -> bool:
         """Whether every call failed. A promise defers after one failure, and may leave the others untried."""
         is_left_to_a_person = self.session.decision.deferred and len(self.calls) < len(self._requests)
-        return all(call.error for call in self.calls.values()) and not is_left_to_a_person
+        errors = [call.error for call in self.calls.values()]
+        return bool(errors) and all(errors) and not is_left_to_a_person
 
     async def _ask(self, name: str, forward: Callable[[Chunk], None] | None) -> None:
         if name not in self._requests:
