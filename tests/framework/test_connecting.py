@@ -12,17 +12,7 @@ import pytest
 
 import votesack
 from chat import Raw, completion, noisy, reviews, truth_of
-
-ROWS = 120
-PRICES = {"small": 1, "medium": 3, "large": 10}
-
-
-def config_for(server):
-    members = {
-        model: server.member(model, input_per_million=price, output_per_million=price)
-        for model, price in PRICES.items()
-    }
-    return server.config() | {"members": members}
+from gateways import PRICES, ROWS, priced
 
 
 def data():
@@ -49,7 +39,7 @@ def assert_same(served, predicted):
 @pytest.fixture
 def recorded(server, tmp_path):
     """An ensemble that asks all three, and its config."""
-    config = config_for(server)
+    config = priced(server)
     pool = votesack.record(config, data(), tmp_path / "pool")
     server.take()
     return votesack.select(pool, include=list(PRICES), quorum=3, estimate=False).ensemble, config
@@ -68,7 +58,7 @@ def recorded(server, tmp_path):
 )
 def test_replaying_the_recorded_rows_gives_the_decisions_of_predict(server, tmp_path, options):
     server.respond = sometimes_odd
-    config, votes, log = config_for(server), tmp_path / "pool/votes.csv", tmp_path / "log.jsonl"
+    config, votes, log = priced(server), tmp_path / "pool/votes.csv", tmp_path / "log.jsonl"
     pool = votesack.record(config, data(), tmp_path / "pool")
     votesack.select(pool, estimate=False, **options).ensemble.save(tmp_path / "ensemble.json")
     assert "Review" not in (tmp_path / "ensemble.json").read_text()
@@ -92,7 +82,7 @@ def test_a_router_gets_its_inputs_and_serves_an_answer_whole(server, functions, 
     opening = {"small": "    indented by", "medium": "=sum of", "large": "- a list by"}
     server.respond = lambda heard: completion(f'{opening[heard.model]} {heard.model}\n"{heard.prompt}" ')
     config = {
-        "members": config_for(server)["members"],
+        "members": priced(server)["members"],
         "judge": {"kind": "python", "function": "my_functions:passes"},
     }
     pool = votesack.record(config, data(), "pool")
@@ -125,8 +115,8 @@ def test_functions_are_served_as_they_were_recorded_and_in_seconds(functions, tm
     served = votesack.connect(ensemble, config)
     assert [served.decide(row).label for row in rows_of(data())] == ensemble.predict("pool/votes.csv")
     with pytest.warns(UserWarning, match="has a price, which is not used"):
-        priced = votesack.connect(ensemble, config, overrides=["members.a.cost=1000"])
-    assert 0 < priced.decide(rows_of(data())[0]).cost < 1000
+        with_price = votesack.connect(ensemble, config, overrides=["members.a.cost=1000"])
+    assert 0 < with_price.decide(rows_of(data())[0]).cost < 1000
 
 
 @pytest.mark.parametrize(

@@ -62,9 +62,6 @@ def _with_text(content: str | Sequence[Mapping[str, Any]], text: str) -> str | l
     if isinstance(content, str):
         return text
     parts = [part for part in content if not _is_text(part)]
-    parts.insert(next((place for place, part in enumerate(content) if _is_text(part)), 0), _text_part(text))
+    first = next((place for place, part in enumerate(content) if _is_text(part)), 0)
+    parts.insert(first, {"type": "text", "text": text})
     return parts
-
-
-def _text_part(text: str) -> dict[str, str]:
-    return {"type": "text", "text": text}

@@ -12,7 +12,6 @@ from votesack._calling.throttle import Throttle
 from votesack._data.answer import Answer
 from votesack._interfaces.connector import CallError, Reply, Request
 from votesack._plugin.errors import VotesackError
-from votesack._serve.call_setup import CallSetup
 from votesack._serve.ensemble import Ensemble
 
 # The next member can answer: one quick retry, and no long pause.
@@ -73,17 +72,15 @@ class LiveMember:
 
     def changes(self) -> Iterator[str]:
         """A sentence for each way in which it is not called as it was recorded."""
-        if self._recorded:
-            yield from _changes(self.member, self._recorded)
-
-
-def _changes(member: Member, recorded: CallSetup) -> Iterator[str]:
-    if differences := member.setup(is_timed=recorded.is_timed).differences_from(recorded):
-        yield (
-            f"{member.title} is not called as it was recorded: {'; '.join(differences)}. The ensemble's "
-            "figures may not hold, so record and select again."
-        )
-    if recorded.is_timed and member.has_price:
-        yield f"{member.title} has a price, which is not used, since the ensemble's costs are seconds."
-    if not recorded.is_timed and member.connector.chats and not member.has_price:
-        yield f"{member.title} has no price now, so each of its calls counts at its recorded mean cost."
+        member, recorded = self.member, self._recorded
+        if recorded is None:
+            return
+        if differences := member.setup(is_timed=recorded.is_timed).differences_from(recorded):
+            yield (
+                f"{member.title} is not called as it was recorded: {'; '.join(differences)}. The ensemble's "
+                "figures may not hold, so record and select again."
+            )
+        if recorded.is_timed and member.has_price:
+            yield f"{member.title} has a price, which is not used, since the ensemble's costs are seconds."
+        if not recorded.is_timed and member.connector.chats and not member.has_price:
+            yield f"{member.title} has no price now, so each of its calls counts at its recorded mean cost."

@@ -8,7 +8,7 @@ from votesack._calling.member import Member
 from votesack._calling.rows import ID, PROMPT, TRUTH, Row, as_text
 from votesack._data.answer import Answer
 from votesack._data.digests import digest_of
-from votesack._data.labels import ABSTAIN, LabelCodes
+from votesack._data.labels import ABSTAIN
 from votesack._data.text import words
 from votesack._plugin import defaults
 from votesack._plugin.errors import quoted
@@ -39,7 +39,7 @@ class Withholding:
         if TRUTH in kept and self._service.serves_whole:
             del kept[TRUTH]
         elif TRUTH in kept:
-            kept[TRUTH] = self._label(kept[TRUTH], self._service.coder())
+            kept[TRUTH] = self._label(kept[TRUTH])
         return kept
 
     def answer(self, name: str, answer: Answer) -> Answer:
@@ -48,30 +48,27 @@ class Withholding:
             return answer
         if self._service.serves_whole:
             return replace(answer, label=answer.label if as_text(answer.label) in self._labels else name)
-        coder = self._service.coder()
-        probabilities = {
-            self._label(own, coder): chance for own, chance in (answer.probabilities or {}).items()
-        }
-        return replace(answer, label=self._label(answer.label, coder), probabilities=probabilities or None)
+        probabilities = {self._label(own): chance for own, chance in (answer.probabilities or {}).items()}
+        return replace(answer, label=self._label(answer.label), probabilities=probabilities or None)
 
     def decision(self, decision: Decision, answers: Sequence[Answer]) -> Decision:
         if self._service.serves_whole:
             return replace(decision, label=decision.member)
-        coder, problems = self._service.coder(), decision.problems
+        problems = decision.problems
         for answer in answers if problems else ():
-            spelt, hidden = _spelt(answer.label, coder), self._label(answer.label, coder)
+            spelt, hidden = self._spelt(answer.label), self._label(answer.label)
             problems = [sentence.replace(quoted(spelt), quoted(hidden)) for sentence in problems]
-        return replace(decision, label=self._label(decision.label, coder), problems=problems)
+        return replace(decision, label=self._label(decision.label), problems=problems)
 
-    def _label(self, given: Any, coder: LabelCodes) -> Any:
+    def _label(self, given: Any) -> Any:
         """A label from a closed set is no free text."""
         if as_text(given) in self._labels:
             return given
-        label = _spelt(given, coder)
+        label = self._spelt(given)
         return label if label is None or label in self._labels else digest_of(label)
 
-
-def _spelt(given: Any, coder: LabelCodes) -> str | None:
-    """As the rule sees it."""
-    code = coder[as_text(given)]
-    return None if code == ABSTAIN else coder.labels[code]
+    def _spelt(self, given: Any) -> str | None:
+        """As the rule sees it."""
+        coder = self._service.coder()
+        code = coder[as_text(given)]
+        return None if code == ABSTAIN else coder.labels[code]

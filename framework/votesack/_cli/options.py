@@ -20,6 +20,7 @@ OptionalMembers = Annotated[
     Path | None,
     Argument(metavar="[MEMBERS]", help="A table with name, cost and accuracy. With votes it is optional."),
 ]
+SavedEnsemble = Annotated[Path, Argument(metavar="ENSEMBLE", help="A file from `select --out`.")]
 MembersOption = Annotated[Path | None, Option("--members", metavar="FILE", help="A members table.")]
 Votes = Annotated[Path | None, Option(metavar="FILE", help="A table with truth and each member's answers.")]
 Truth = Annotated[Path | None, Option(metavar="FILE", help="Each task's truth, for votes in long form.")]

@@ -46,7 +46,7 @@ def record(
 
 
 def serve(
-    ensemble: Annotated[Path, Argument(metavar="ENSEMBLE", help="A file from `select --out`.")],
+    ensemble: options.SavedEnsemble,
     config: _Config,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Any but a loopback address needs --api-key-env.")

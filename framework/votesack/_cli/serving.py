@@ -13,7 +13,7 @@ from votesack._plugin.defaults import METRIC_FOR_MARKS
 
 
 def predict(
-    ensemble: Annotated[Path, Argument(metavar="ENSEMBLE", help="A file from `select --out`.")],
+    ensemble: options.SavedEnsemble,
     answers: Annotated[
         Path | None, Argument(metavar="VOTES", help="The members' answers on new rows.")
     ] = None,
@@ -69,7 +69,7 @@ def predict(
 
 
 def evaluate(
-    ensemble: Annotated[Path, Argument(metavar="ENSEMBLE", help="A file from `select --out`.")],
+    ensemble: options.SavedEnsemble,
     votes: Annotated[
         Path, Argument(metavar="VOTES", help="The members' answers on new rows, with or without truths.")
     ],
