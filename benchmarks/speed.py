@@ -23,8 +23,8 @@ def read(folder: Path, name: str) -> votesack.Pool:
 
 
 def timed_select(pool: votesack.Pool, budget: float, objective: object) -> tuple[votesack.Result, float]:
-    """Wall time of the whole call, binding included, after a first call has loaded the kernels."""
-    # So short a call may end before it reaches a kernel, which a new install would then compile while timed.
+    """Wall time of the whole call, binding included, with the kernels compiled and the caches warm."""
+    # The short call alone may end before it reaches a kernel, and leave the compiling to the timed one.
     votesack.warm()
     votesack.select(pool, budget, objective=objective, time_limit=0.01)
     started = time.perf_counter()
