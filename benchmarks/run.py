@@ -83,6 +83,8 @@ if __name__ == "__main__":
     peers = importlib.import_module("peers") if has_peers and given.folder else None
     WITHOUT_DATA["gateway"] = partial(gateway.beside_litellm, has_peers=has_peers)
     print(machine())
+    # No part should time the compiler. It runs in another process, to stay out of this one's peak memory.
+    scale.timed("warm")
     for name in given.only or [*WITHOUT_DATA, *(WITH_DATA if given.folder else ())]:
         print(f"\n## {name}", flush=True)
         if name in WITHOUT_DATA:

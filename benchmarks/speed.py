@@ -23,9 +23,7 @@ def read(folder: Path, name: str) -> votesack.Pool:
 
 
 def timed_select(pool: votesack.Pool, budget: float, objective: object) -> tuple[votesack.Result, float]:
-    """Wall time of the whole call, binding included, with the kernels compiled and the caches warm."""
-    # The short call alone may end before it reaches a kernel, and leave the compiling to the timed one.
-    votesack.warm()
+    """Wall time of the whole call, binding included, after a first call has loaded the kernels."""
     votesack.select(pool, budget, objective=objective, time_limit=0.01)
     started = time.perf_counter()
     result = votesack.select(pool, budget, objective=objective, time_limit=60)
@@ -44,6 +42,8 @@ def one_core() -> Iterator[None]:
 
 
 def independent(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
+    # The short first call of `timed_select` may end before it loads a kernel, which outlasts these proofs.
+    votesack.warm()
     seconds, proved, ratios = [], 0, []
     for case in cases(folder, "independent")[:: 4 if quick else 1]:
         pool = read(folder, case["pool"])
