@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from votesack._gateway.overspending import Overspending
+from votesack.gateway.metrics import Overspending
 
 Draw = Callable[[np.random.Generator, int], np.ndarray]
 

@@ -35,7 +35,7 @@ def _repaired(chosen: np.ndarray, cost: np.ndarray, budget: float, order: np.nda
     return kept
 
 
-def genetic(scorer: votesack.Scorer, budget: float, seconds: float) -> float:
+def genetic(scorer: votesack.plugin.Scorer, budget: float, seconds: float) -> float:
     """pymoo's genetic algorithm, with a repair operator, on our compiled scorer."""
     cost, rng = scorer.pool.cost, np.random.default_rng(0)
 
@@ -64,7 +64,7 @@ def genetic(scorer: votesack.Scorer, budget: float, seconds: float) -> float:
     return math.exp(minimize(problem, algorithm, TimeBasedTermination(seconds), seed=0).F[0])
 
 
-def tree_parzen(scorer: votesack.Scorer, budget: float, seconds: float) -> float:
+def tree_parzen(scorer: votesack.plugin.Scorer, budget: float, seconds: float) -> float:
     """Optuna's default sampler with a switch for each member, repaired in order of accuracy per cost."""
     pool = scorer.pool
     order = np.argsort(pool.cost / pool.accuracy)

@@ -30,7 +30,7 @@ def halves(pool: votesack.Pool, seeds: int, first: int = 0) -> Iterator[tuple[vo
 
 def held_out(pool: votesack.Pool, case: dict[str, Any], first_seed: int = 0) -> float:
     # The references clip probabilities at 1e-4.
-    metric = votesack.Metric.of(
+    metric = votesack.plugin.Metric.of(
         {"kind": "log_loss", "clip": 1e-4} if case["metric"] == "log_loss" else case["metric"]
     )
     values = [

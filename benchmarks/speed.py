@@ -51,7 +51,7 @@ def independent(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
         seconds.append(spent)
         proved += result.status == "optimal"
         if peers:
-            scorer = votesack.Objective.of(case["objective"]).bind(pool)
+            scorer = votesack.plugin.Objective.of(case["objective"]).bind(pool)
             ratios.append(
                 [
                     peer(scorer, case["budget"], 10) / result.error
@@ -74,7 +74,7 @@ def independent(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
 def scoring(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     """The work of a greedy round: a base of five, and each other member added in turn, on every example."""
     pool = read(folder, "mmlu_pro")
-    scorer, rng = votesack.Objective.of("measured").bind(pool), np.random.default_rng(0)
+    scorer, rng = votesack.plugin.Objective.of("measured").bind(pool), np.random.default_rng(0)
     rounds = [np.split(rng.permutation(len(pool)), [5]) for _ in range(100 if quick else 20_000)]
     scorer.errors_with(*rounds[0])
     with one_core():

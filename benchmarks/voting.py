@@ -37,7 +37,7 @@ def predictions(folder: Path) -> None:
     ensembles = [rng.choice(len(pool), size, replace=False) for size in (3, 5, 9) for _ in range(100)]
 
     def accuracies(objective: object) -> np.ndarray:
-        scorer = votesack.Objective.of(objective).bind(pool)
+        scorer = votesack.plugin.Objective.of(objective).bind(pool)
         return np.array([scorer.accuracy(members) for members in ensembles])
 
     measured = accuracies("measured")

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from votesack._api.compatibility import CLASHES
-from votesack._interfaces.objective import HONOURABLE
+from votesack.plugin.objective import HONOURABLE
+from votesack.settings import CLASHES
 from votesack_plugins import objectives
 
 INTRODUCTION = """\

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from chat import ChatServer
-from votesack._cli import main
+from votesack.cli import main
 
 _shared = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=30, derandomize=True, **_shared)
@@ -46,7 +46,7 @@ def write(tmp_path):
 @pytest.fixture
 def server(monkeypatch):
     """With waits between retries that are next to nothing."""
-    monkeypatch.setattr("votesack._calling.throttle._FIRST_WAIT", 0.001)
+    monkeypatch.setattr("votesack.runtime.throttle._FIRST_WAIT", 0.001)
     with ChatServer() as running:
         yield running
 

@@ -14,9 +14,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import votesack
 from chat import completion, reviews
-from votesack._calling.serving import LiveEnsemble
-from votesack._gateway.app import gateway
-from votesack._gateway.settings import Settings
+from votesack.gateway.app import gateway
+from votesack.gateway.settings import Settings
+from votesack.runtime.connect import LiveEnsemble
 
 ROWS = 120
 PRICES = {"small": 1, "medium": 3, "large": 10}

@@ -55,6 +55,6 @@ def test_the_core_spells_kinds_only_as_defaults():
     kinds = {entry.kind for entry in votesack.plugins().kinds} - words
     assert not [
         (name, node.value)
-        for name, node in core_nodes("votesack._plugin.defaults", "votesack.testing")
+        for name, node in core_nodes("votesack.defaults", "votesack.testing")
         if isinstance(node, ast.Constant) and node.value in kinds
     ]

@@ -22,4 +22,4 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     """Only the user's names, so that completion and `help` stay short."""
-    return sorted({*__all__, "plugin"} - {*_load("plugin").__all__})
+    return sorted([*__all__, "plugin"])

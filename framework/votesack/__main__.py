@@ -1,3 +1,3 @@
-from votesack._cli import main
+from votesack.cli import main
 
 main()

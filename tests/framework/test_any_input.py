@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import votesack
 from votesack import VotesackError
-from votesack._experiments.plan import plan
+from votesack.experiments.plan import plan
 
 ENSEMBLE = (Path(__file__).parent.parent / "fixtures/ensemble-format-1.json").read_text()
 CELL = st.sampled_from(

@@ -86,7 +86,9 @@ def test_a_stored_calibration_is_read_as_its_formula():
         costs=[1, 1],
         priority=["m0", "m1"],
         order=["m1", "m0"],
-        rule=votesack.Vote(labels=["0", "1"], bias=[0, 0], tables={"m0": [[3, 0], [0, 3]], "m1": table}),
+        rule=votesack.plugin.Vote(
+            labels=["0", "1"], bias=[0, 0], tables={"m0": [[3, 0], [0, 3]], "m1": table}
+        ),
         calibration={
             "intercept": -0.25,
             "slope": 0.5,

@@ -10,7 +10,7 @@ import pytest
 
 import votesack
 from pools import names_in, sure_votes
-from votesack._api import matching
+from votesack.selection import matches as matching
 
 VOTES = sure_votes(1500, (1.7, 1.8, 2.0, 2.3))
 MEMBERS = {"name": names_in(VOTES), "cost": [1, 2, 4, 40]}

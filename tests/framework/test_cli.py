@@ -7,8 +7,8 @@ import pytest
 
 import votesack
 from pools import sure_votes
-from votesack._cli.messages import Spelling
-from votesack._plugin.errors import quoted
+from votesack.cli.messages import Spelling
+from votesack.errors import quoted
 
 POOL = "name,cost,accuracy,memory\na,1,0.8,1\nb,1,0.8,1\nc,1,0.8,9\nd,3,0.85,1\n"
 
@@ -176,5 +176,5 @@ def test_a_name_cannot_steer_the_terminal(cli, write):
 
 
 def test_help_imports_nothing_heavy():
-    probe = "import sys, votesack._cli; print({'numpy', 'pydantic', 'numba', 'rich'} & set(sys.modules))"
+    probe = "import sys, votesack.cli; print({'numpy', 'pydantic', 'numba', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"

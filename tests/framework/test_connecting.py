@@ -157,7 +157,7 @@ def test_a_new_address_price_or_limit_is_no_change_and_the_cost_is_todays(record
 )
 def test_a_member_that_fails_is_passed_over_and_reported_once(recorded, server, tmp_path, caplog, fault):
     ensemble, config = recorded
-    ensemble = ensemble._with(quorum=2)
+    ensemble = ensemble.replaced(quorum=2)
     first, log = ensemble.order[0], tmp_path / "log.jsonl"
     server.respond = lambda heard: (
         noisy(heard) if heard.model != first else server.hang() if fault == "hang" else fault

@@ -8,7 +8,7 @@ import pytest
 
 import votesack
 from chat import completion
-from votesack._calling.verdicts import Scale, _scale_in, score_of
+from votesack.runtime.judge import Scale, _scale_in, score_of
 
 HISTORY = [
     {"role": "system", "content": "Be brief."},

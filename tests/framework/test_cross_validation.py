@@ -29,14 +29,14 @@ def watched(votes, **options):
     """The result of choosing a majority of three, and the rows that each of its selections saw."""
     seen = []
 
-    class Majority(votesack.Scorer):
+    class Majority(votesack.plugin.Scorer):
         basis, max_size = "measured", 3
 
         def error(self, members):
             hits = self.pool.votes.codes[list(members)] == self.pool.votes.truth
             return 1.0 if len(members) == 2 else float(np.mean(hits.mean(axis=0) < 0.5))
 
-    class Watched(votesack.Objective):
+    class Watched(votesack.plugin.Objective):
         kind: str = "watched"
 
         def bind(self, pool):
@@ -178,12 +178,12 @@ def test_on_the_frontier_a_small_but_steady_lead_is_beyond_noise():
 def test_each_fold_gets_a_share_of_the_time_that_is_left():
     left = []
 
-    class Watching(votesack.Selector):
+    class Watching(votesack.plugin.Selector):
         kind: str = "watching"
 
         def run(self, search):
             left.append(search.seconds_left)
-            return votesack.Selector.of("auto").run(search)
+            return votesack.plugin.Selector.of("auto").run(search)
 
     votesack.select({"name": NAMES}, votes=numbered_votes(40), selector=Watching(), time_limit=1e6)
     assert np.divide(left, 1e6) == pytest.approx([1, 2 / 5, 2 / 4, 2 / 3, 1, 1], abs=0.01)

@@ -8,7 +8,7 @@ import pytest
 
 import votesack
 from pools import chosen, sure_votes
-from votesack._plugin.errors import VotesackError
+from votesack.errors import VotesackError
 
 PAIR = {"name": ["a", "b"]}
 WIDE = "truth,a,A_Confidence,a_cost,b_p_x,b_p_y\nx,x,90%,2,0.75,0.25\ny,x,,,,0.6\n"
@@ -97,7 +97,7 @@ def test_weights_change_the_choice_and_the_figures():
     result = votesack.select(PAIR, 1, votes=votes, weights="w")
     assert (result.members, result.accuracy) == (["b"], pytest.approx(900 / 960))
     assert result.estimate.accuracy == pytest.approx(900 / 960)
-    with pytest.raises(votesack.DeclinedError, match="cannot honour `weights`"):
+    with pytest.raises(votesack.plugin.DeclinedError, match="cannot honour `weights`"):
         votesack.select(PAIR, votes=votes, weights="w", objective="measured")
     with pytest.raises(VotesackError, match="weights: the pool was read without it"):
         votesack.select(votesack.read_pool(PAIR, votes), weights="w")

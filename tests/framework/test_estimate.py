@@ -20,7 +20,7 @@ def test_the_interval_is_wilson_s_with_nadeau_and_bengio_s_correction(folds, inf
     assert estimate.gain_margin == pytest.approx(norm.ppf(0.975) * inflation**0.5 / 200, rel=1e-6)
 
 
-class Recall(votesack.Metric):
+class Recall(votesack.plugin.Metric):
     kind: str = "recall"
 
     def value(self, outcomes):
@@ -28,11 +28,11 @@ class Recall(votesack.Metric):
         return float(np.average(outcomes.decisions == outcomes.truth, weights=rare))
 
 
-class ByRecall(votesack.Objective):
+class ByRecall(votesack.plugin.Objective):
     kind: str = "by-recall"
 
     def bind(self, pool):
-        class Scorer(votesack.Scorer):
+        class Scorer(votesack.plugin.Scorer):
             basis, metric, max_size = "measured", Recall(), 1
 
             def error(self, members):

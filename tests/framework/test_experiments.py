@@ -33,11 +33,11 @@ POOL = {"members": "members.csv", "votes": "votes.csv", "name": "one"}
 SCRIPT = """
 import votesack
 
-class Flat(votesack.Scorer):
+class Flat(votesack.plugin.Scorer):
     def error(self, members):
         return 0.25
 
-class Own(votesack.Objective):
+class Own(votesack.plugin.Objective):
     kind: str = "own"
     tags: frozenset[str] = frozenset("abcdef")
 
@@ -171,7 +171,7 @@ def test_a_failure_is_recorded_and_the_rest_go_on(cli, config, tmp_path):
 
 @pytest.mark.slow
 def test_a_dying_worker_fails_only_its_own_run(config, tmp_path):
-    class Dying(votesack.Selector):
+    class Dying(votesack.plugin.Selector):
         kind: str = "dying"
 
         def run(self, search):
@@ -275,7 +275,7 @@ def test_no_other_file_is_overwritten(config, write, tmp_path):
 
 
 def test_an_unfinished_grid_leaves_no_table_of_the_one_before(config, tmp_path):
-    class Interrupted(votesack.Classifier):
+    class Interrupted(votesack.plugin.Classifier):
         kind: str = "interrupted"
 
         def build(self, seed):

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import votesack
-from votesack._plugin.errors import VotesackError
+from votesack.errors import VotesackError
 
 NAMES = {"name": ["a", "b"]}
 PLAIN = votesack.select({"name": ["a"], "accuracy": [0.9]}).ensemble

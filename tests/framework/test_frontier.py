@@ -14,7 +14,7 @@ DIGITS = Path(__file__).parents[2] / "examples" / "digits"
 
 
 def true_frontier(pool):
-    scorer = votesack.Objective.of("binary").bind(votesack.read_pool(pool))
+    scorer = votesack.plugin.Objective.of("binary").bind(votesack.read_pool(pool))
     points = sorted(
         (round(sum(pool["cost"][i] for i in subset), 9), scorer.error(subset))
         for subset in twins.affordable_subsets(pool, math.inf)
@@ -95,12 +95,12 @@ def test_a_frontier_that_was_cut_short_says_so(cli):
 def test_a_frontier_covers_its_range_before_it_refines():
     budgets = []
 
-    class Watching(votesack.Selector):
+    class Watching(votesack.plugin.Selector):
         kind: str = "watching"
 
         def run(self, search):
             budgets.append(search.budget.limits["cost"])
-            return votesack.Selector.of("auto").run(search)
+            return votesack.plugin.Selector.of("auto").run(search)
 
     votesack.frontier({"name": range(64), "accuracy": [0.6] * 64}, selector=Watching(), steps=8)
     assert budgets[:4] == pytest.approx([1, 4, 16, 64])

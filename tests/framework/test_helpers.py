@@ -12,7 +12,8 @@ import pytest
 
 import votesack
 from pools import chosen, sure_votes
-from votesack._evaluate import estimate, helper
+from votesack.selection import estimate
+from votesack.selection import estimate as helper
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="folds are forked only on Linux")
 VOTES = sure_votes(1100, np.linspace(0.8, 1.6, 8), shared=0.3)
@@ -24,14 +25,14 @@ def spare(monkeypatch):
 
 
 def selector_that(act, *, may_fork=True):
-    class Acting(votesack.Selector):
+    class Acting(votesack.plugin.Selector):
         kind: str = "acting"
         survives_fork: ClassVar[bool] = may_fork
 
         def run(self, search):
             act()
             search.consider([5, 6, 7])
-            return votesack.Stop("done")
+            return votesack.plugin.Stop("done")
 
     return Acting()
 

@@ -87,7 +87,7 @@ def test_a_client_gets_a_code_and_a_param_that_it_can_act_on(server, serve):
 
 def test_a_fault_of_our_own_quotes_no_request(server, serve, monkeypatch, caplog):
     gateway = serve(*router(server))
-    monkeypatch.setattr("votesack._gateway.request.ChatRequest.chat", lambda request: int(str(request)))
+    monkeypatch.setattr("votesack.gateway.protocol.ChatRequest.chat", lambda request: int(str(request)))
     status, reply = gateway.send({"messages": user(SECRET), **MATHS})
     assert (status, "ValueError" in caplog.text) == (500, True)
     assert SECRET not in reply + caplog.text

@@ -22,7 +22,7 @@ from logs import (
     sample,
     write,
 )
-from votesack._formats.logs.file import DiskFile
+from votesack.io.logs.files import DiskFile
 from votesack_plugins.readers import LmEval
 
 RIGHT, WRONG = generated("x", "x", 1), generated("x", "y", 0)
@@ -228,7 +228,7 @@ def test_without_events_a_model_that_graded_itself_pays_for_its_output(tmp_path)
 
 
 def test_a_reader_of_the_release_still_runs(tmp_path):
-    class Pipes(votesack.Reader):
+    class Pipes(votesack.plugin.Reader):
         kind: str = "pipes"
 
         def claims(self, file):
@@ -238,7 +238,7 @@ def test_a_reader_of_the_release_still_runs(tmp_path):
             for line in file.path.read_text().splitlines():
                 member, example, label, truth = line.split("|")
                 answer = votesack.Answer(probabilities={label: 0.8})
-                yield votesack.Entry(
+                yield votesack.plugin.Entry(
                     member, example, answer, truth, [example], label == truth, 0, (3, 4), False
                 )
 

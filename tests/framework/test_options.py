@@ -10,7 +10,7 @@ import pytest
 import votesack
 from pools import sure_votes
 from votesack import VotesackError, plugin
-from votesack._api.options import OPTIONS
+from votesack.options import OPTIONS
 
 MEMBERS = {"name": ["m0", "m1", "m2", "m3"], "cost": [3, 1, 1, 2], "vendor": list("abbc")}
 VALUES = {
@@ -176,7 +176,7 @@ def test_a_subclass_of_average_still_refuses_a_quorum():
         def bind_for(self, pool, goal):
             return super().bind_for(pool, goal)
 
-    with pytest.raises(votesack.DeclinedError, match="`quorum`"):
+    with pytest.raises(votesack.plugin.DeclinedError, match="`quorum`"):
         votesack.select(MEMBERS, votes=table(), quorum=2, objective=Mine())
 
 
@@ -187,5 +187,5 @@ def test_a_subclass_that_binds_anew_does_not_inherit_what_its_parent_honours():
         def bind(self, pool):
             return plugin.Objective.of("measured").bind(pool)
 
-    with pytest.raises(votesack.DeclinedError, match="`weights`"):
+    with pytest.raises(votesack.plugin.DeclinedError, match="`weights`"):
         votesack.select(MEMBERS, votes=table(), weights="w", objective=Mine())

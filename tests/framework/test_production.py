@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import votesack
 from pools import answer_in, assert_drivers_agree, chosen, names_in, sure_votes, with_holes
-from votesack._plugin.errors import VotesackError
+from votesack.errors import VotesackError
 
 VOTES = sure_votes(1200, (1.4, 1.5, 1.6, 1.7, 2))
 ROWS = VOTES.head(40).to_dict("records")

@@ -12,7 +12,7 @@ import pytest
 
 import votesack
 from chat import LABELS, Raw, completion, noisy, reviews
-from votesack._calling.verdicts import score_of
+from votesack.runtime.judge import score_of
 
 BY_TOKEN = {"input_per_million": 1e6, "output_per_million": 2e6}
 

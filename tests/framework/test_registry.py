@@ -101,7 +101,7 @@ def test_an_example_plugin_installs_and_passes_its_own_tests(tmp_path, name):
 
 
 def test_a_selector_that_breaks_its_interface_gets_a_message():
-    class Forgetful(votesack.Selector):
+    class Forgetful(votesack.plugin.Selector):
         kind: str = "forgetful"
         option: object = None
 

@@ -9,14 +9,14 @@ import pytest
 from pydantic import BaseModel
 
 import votesack
-from votesack._formats.stored import folder
-from votesack._plugin.errors import VotesackError
+from votesack.errors import VotesackError
+from votesack.io import stored_runs as folder
 
 VOTES = {"truth": list("xxxxy") * 4, "a": list("xxxxx") * 4, "b": list("xxyyy") * 4, "c": list("yzxxy") * 4}
 POOL = votesack.read_pool({"name": list("abc")}, VOTES)
 
 
-class Last(votesack.Rule):
+class Last(votesack.plugin.Rule):
     kind: str = "last"
     suffix: str = ""
 
@@ -26,20 +26,24 @@ class Last(votesack.Rule):
         return policy
 
 
-class LastPolicy(votesack.Policy):
+class LastPolicy(votesack.plugin.Policy):
     def step(self, answers):
         name = self.panel.priority[-1]
-        return votesack.Verdict(answers[name].label + self.suffix) if answers else votesack.Ask([name])
+        return (
+            votesack.plugin.Verdict(answers[name].label + self.suffix)
+            if answers
+            else votesack.plugin.Ask([name])
+        )
 
 
-class Serving(votesack.Objective):
+class Serving(votesack.plugin.Objective):
     """Scores the least accurate member alone, and serves the given rule, if any."""
 
     kind: str = "serving"
-    rule: votesack.Rule | None = None
+    rule: votesack.plugin.Rule | None = None
 
     def bind(self, pool):
-        class Scorer(votesack.Scorer):
+        class Scorer(votesack.plugin.Scorer):
             basis = "measured"
 
             def error(self, members):
@@ -61,7 +65,7 @@ def test_a_rule_is_stored_as_its_kind_and_options(tmp_path):
 
 
 def test_a_subclass_of_vote_keeps_its_fields_or_is_refused(tmp_path):
-    class Borrowing(votesack.Vote):
+    class Borrowing(votesack.plugin.Vote):
         quorum: int = 2
 
     class Own(Borrowing):
@@ -121,7 +125,9 @@ def test_the_newest_stored_run_has_every_live_field():
     assert fields(folder._Run3) - {"format_version"} == fields(votesack.Run)
 
 
-@pytest.mark.parametrize("step", [votesack.Ask([]), votesack.Ask(["z"]), votesack.Ask(["a"]), "x"])
+@pytest.mark.parametrize(
+    "step", [votesack.plugin.Ask([]), votesack.plugin.Ask(["z"]), votesack.plugin.Ask(["a"]), "x"]
+)
 def test_a_policy_that_would_never_end_gets_a_message(step, monkeypatch):
     monkeypatch.setattr(LastPolicy, "step", lambda *_: step)
     with pytest.raises(VotesackError, match="must give a Verdict"):
@@ -129,7 +135,7 @@ def test_a_policy_that_would_never_end_gets_a_message(step, monkeypatch):
 
 
 def test_a_session_can_be_driven_by_hand():
-    session = votesack.Ensemble.of(POOL, [0, 1, 2], votesack.Vote(ties="lose")).session()
+    session = votesack.Ensemble.of(POOL, [0, 1, 2], votesack.plugin.Vote(ties="lose")).session()
     assert session.wanted == ["a", "b"]
     with pytest.raises(VotesackError, match="'c' is not wanted"):
         session.tell("c", "x")
@@ -140,13 +146,13 @@ def test_a_session_can_be_driven_by_hand():
     assert (session.wanted, session.label) == ([], "x")
 
 
-class Proposing(votesack.Selector):
+class Proposing(votesack.plugin.Selector):
     kind: str = "proposing"
     call: str
 
     def run(self, search):
         eval(self.call, {"search": search, "np": np})
-        return votesack.Stop("done")
+        return votesack.plugin.Stop("done")
 
 
 @pytest.mark.parametrize(
@@ -168,7 +174,7 @@ def test_a_faulty_proposal_gets_a_clear_error(call, message):
 
 
 def test_a_capability_is_not_guessed_from_a_name():
-    class Plain(votesack.Scorer):
+    class Plain(votesack.plugin.Scorer):
         def error(self, members):
             return 0.5
 
@@ -185,5 +191,7 @@ def test_a_capability_is_not_guessed_from_a_name():
     class Unrelated(Undeclared):
         capabilities = ()
 
-    offers = [bool(scorer(POOL).offered(votesack.Bounding)) for scorer in (Named, Undeclared, Unrelated)]
-    assert (offers, Named(POOL).offered(votesack.Proving)) == ([False, True, False], None)
+    offers = [
+        bool(scorer(POOL).offered(votesack.plugin.Bounding)) for scorer in (Named, Undeclared, Unrelated)
+    ]
+    assert (offers, Named(POOL).offered(votesack.plugin.Proving)) == ([False, True, False], None)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import twins
 import votesack
-from votesack import Ensemble, Vote, VotesackError, testing
-from votesack.testing._served import assert_serves_alike
+from votesack import Ensemble, VotesackError, testing
+from votesack.plugin import Vote
+from votesack.testing.checks import assert_serves_alike
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 LABELS = ["c0", "c1", "c2"]
@@ -78,7 +79,7 @@ def test_a_session_asks_and_decides_as_the_batch_does(tmp_path, ensemble):
 
 @given(ensembles())
 def test_no_tally_is_skipped_that_could_have_been_final(ensemble):
-    tally = ensemble._service.policy._tally
+    tally = ensemble.service.policy._tally
     codes = np.array(list(product(range(-1, 4), repeat=len(ensemble.members)))).T
     sway = np.cumsum(tally.sway[:, np.newaxis] * (codes >= 0), axis=0)
     for asked, needed in enumerate(tally.sway_needed):

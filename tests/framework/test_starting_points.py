@@ -8,8 +8,8 @@ import pytest
 
 import votesack
 from pools import as_open, chosen, sure_votes
-from votesack._data.loose import loose_form
-from votesack._plugin.errors import VotesackError
+from votesack.data.text import loose_form
+from votesack.errors import VotesackError
 
 
 def test_the_members_table_is_optional(cli, tmp_path):

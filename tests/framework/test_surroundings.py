@@ -63,11 +63,11 @@ def test_results_open_with_the_right_headers(write, tmp_path):
 
 
 def test_jobs_are_processes_whatever_the_caller_s_backend(write, tmp_path):
-    class Telling(votesack.Selector):
+    class Telling(votesack.plugin.Selector):
         kind: str = "telling"
 
         def run(self, search):
-            return votesack.Stop(str(os.getpid()))
+            return votesack.plugin.Stop(str(os.getpid()))
 
     config = {"members": write("name,accuracy\na,0.8"), "selector": Telling()}
     with joblib.parallel_config(backend="threading", require="sharedmem"):
@@ -79,14 +79,14 @@ def test_jobs_are_processes_whatever_the_caller_s_backend(write, tmp_path):
 def test_a_lost_dask_worker_costs_no_run(write, tmp_path):
     from distributed import LocalCluster
 
-    class DyingOnce(votesack.Selector):
+    class DyingOnce(votesack.plugin.Selector):
         kind: str = "dying-once"
 
         def run(self, search):
             if not (tmp_path / "died").exists():
                 (tmp_path / "died").touch()
                 os._exit(1)
-            return votesack.Stop("done")
+            return votesack.plugin.Stop("done")
 
     config = {"members": write("name,accuracy\na,0.8"), "selector": DyingOnce(), "grid": {"seed": range(6)}}
     with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
@@ -116,7 +116,7 @@ def test_a_damaged_or_stale_kernel_cache_is_made_anew(tmp_path):
 
 
 def test_an_objective_on_points_declines_votes_on_labels():
-    with pytest.raises(votesack.DeclinedError, match="'spatial' declines"):
+    with pytest.raises(votesack.plugin.DeclinedError, match="'spatial' declines"):
         votesack.select(
             {"name": ["a"]},
             votes={"truth": [1, 2], "a": [1, 2]},

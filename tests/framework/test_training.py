@@ -143,7 +143,7 @@ def test_a_pool_replaces_only_unedited_files_that_it_wrote(write, tmp_path):
 
 
 def test_a_pool_names_a_broken_member_and_a_target_that_is_no_class(write, tmp_path):
-    class Broken(votesack.Classifier):
+    class Broken(votesack.plugin.Classifier):
         kind: str = "broken"
 
         def build(self, seed):

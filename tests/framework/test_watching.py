@@ -10,10 +10,9 @@ import pytest
 import votesack
 from chat import Raw, completion, noisy, reviews
 from gateways import PRICES, classifier, priced, router, topics
-from votesack._data.digests import checksum_of, digest_of
-from votesack._data.limits import Limit
-from votesack._data.loose import loose_form
-from votesack._gateway.overspending import Overspending
+from votesack.data.limits import Limit
+from votesack.data.text import checksum_of, digest_of, loose_form
+from votesack.gateway.metrics import Overspending
 
 
 def lines_in(log):
@@ -135,7 +134,7 @@ def test_the_log_of_a_router_holds_no_prompt_or_answer_and_yet_evaluates(server,
 
     with pytest.raises(votesack.VotesackError, match="30 of the log's lines were written for another"):
         ensemble.evaluate(write_lines(tmp_path / "mixed.jsonl", lines + lines_in(whole)))
-    other = ensemble._with(rule=ensemble.rule.model_copy(update={"price": 0.123}))
+    other = ensemble.replaced(rule=ensemble.rule.model_copy(update={"price": 0.123}))
     with pytest.raises(votesack.VotesackError, match="no input column 'prompt'"):
         other.evaluate(private)
 
@@ -206,7 +205,7 @@ def test_metadata_cannot_pass_for_the_logs_own_columns(server, serve, tmp_path, 
 
 
 def test_no_request_spoils_the_log_for_evaluate(server, serve, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("votesack._data.limits.LINE_LENGTH", Limit(10_000, "characters"))
+    monkeypatch.setattr("votesack.data.limits.LINE_LENGTH", Limit(10_000, "characters"))
     sizes, log = list(range(200)), tmp_path / "log.jsonl"
     votes = {
         "size": sizes,

@@ -95,7 +95,7 @@ def test_a_session_wants_at_once_all_who_are_missing_from_the_quorum():
 
 @pytest.mark.parametrize("quorum", [2, 3, 4])
 def test_a_quorum_changes_a_vote_only_where_too_few_answer(quorum):
-    plain, quorate = (ensemble_with(rule=votesack.Vote(), quorum=size) for size in (None, quorum))
+    plain, quorate = (ensemble_with(rule=votesack.plugin.Vote(), quorum=size) for size in (None, quorum))
     for labels in product("xy-", repeat=4):
         expected = plain.decide(dict(zip(NAMES, (label.strip("-") for label in labels), strict=True)).get)
         assert decided(quorate, labels).label == (expected if 4 - labels.count("-") >= quorum else None)

@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 import votesack
 from pools import accuracy, as_open, assert_drivers_agree, chosen, names_in, sure_votes, with_holes
 from votesack import VotesackError, plugin
-from votesack_plugins.evidence._model import model_for
-from votesack_plugins.objectives.cascade import _examples
-from votesack_plugins.objectives.cascade._stages import Stages
-from votesack_plugins.objectives.cascade._voted_examples import VotedExamples
+from votesack_plugins.cascades import examples as _examples
+from votesack_plugins.cascades.examples import VotedExamples
+from votesack_plugins.cascades.induction import Stages
+from votesack_plugins.voting.evidence import model_for
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 SKILLS, COSTS = (1.6, 1.7, 2.2, 3.2), [1, 1.5, 5, 20]

@@ -16,7 +16,7 @@ import votesack
 from chat import LABELS, completion, reviews, token
 from votesack import plugin, testing
 from votesack_plugins.connectors import OpenAI, Python
-from votesack_plugins.connectors.openai._labels import find_label
+from votesack_plugins.connectors.openai.labels import find_label
 
 LETTERS, STARS = list("ABCD"), ["1", "2", "5", "10"]
 GRADES = ["very good", "very bad", "good", "bad"]
@@ -501,7 +501,7 @@ def test_a_function_without_a_file_needs_a_version(functions, tmp_path, monkeypa
 
 
 def test_a_module_that_was_edited_after_its_import_is_not_run_stale(functions, tmp_path, monkeypatch):
-    monkeypatch.setattr("votesack_plugins.connectors.python._loading._loaded", {})
+    monkeypatch.setattr("votesack_plugins.connectors.python._loaded", {})
     monkeypatch.syspath_prepend(tmp_path)
     functions("def member(row): return 'old'")
     assert importlib.import_module("my_functions").member({}) == "old"

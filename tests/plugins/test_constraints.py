@@ -55,7 +55,7 @@ def test_constrained_optima_equal_brute_force(data, members, objective, selector
             chosen & set(exclude) or crowded or any(members["memory"][place] > limit for place in subset)
         )
 
-    scorer = votesack.Objective.of(objective).bind(pool)
+    scorer = votesack.plugin.Objective.of(objective).bind(pool)
     errors = [
         scorer.error(subset) for subset in twins.affordable_subsets(members, budget) if is_allowed(subset)
     ]

@@ -122,21 +122,21 @@ class TestMetrics(testing.MetricContract):
     metric = every("metric")
 
 
-class Falling(votesack.Provider):
+class Falling(votesack.plugin.Provider):
     kind: str = "falling"
 
     def table(self, n):
         return np.linspace(1, 0, n + 1)
 
 
-class FirstCounts(votesack.Objective):
+class FirstCounts(votesack.plugin.Objective):
     kind: str = "first-counts"
 
     def bind(self, pool):
         return FirstCountsScorer(pool)
 
 
-class FirstCountsScorer(votesack.Scorer):
+class FirstCountsScorer(votesack.plugin.Scorer):
     def error(self, members):
         return 1 - self.pool.accuracy[members[0]]
 
@@ -144,34 +144,34 @@ class FirstCountsScorer(votesack.Scorer):
         return 0.5
 
 
-class Boastful(votesack.Selector):
+class Boastful(votesack.plugin.Selector):
     kind: str = "boastful"
 
     def run(self, search):
         search.consider(search.budget.affordable[:1])
-        return votesack.Stop("proved", optimal=True)
+        return votesack.plugin.Stop("proved", optimal=True)
 
 
-class UpToThree(votesack.Selector):
+class UpToThree(votesack.plugin.Selector):
     kind: str = "up-to-three"
 
     def run(self, search):
         for size in (1, 2, 3):
             for members in combinations(search.budget.affordable, size):
                 search.consider(members)
-        return votesack.Stop("proved", optimal=True)
+        return votesack.plugin.Stop("proved", optimal=True)
 
 
-class Dice(votesack.Selector):
+class Dice(votesack.plugin.Selector):
     kind: str = "dice"
 
     def run(self, search):
         for member in random.sample(list(search.budget.affordable), len(search.budget.affordable)):
             search.consider([member])
-        return votesack.Stop("done")
+        return votesack.plugin.Stop("done")
 
 
-class Mean(votesack.Objective):
+class Mean(votesack.plugin.Objective):
     """Right for up to two members, but for the named flaw."""
 
     kind: str = "mean"
@@ -183,7 +183,7 @@ class Mean(votesack.Objective):
         return scorer
 
 
-class MeanScorer(votesack.Scorer):
+class MeanScorer(votesack.plugin.Scorer):
     max_size = 2
 
     def error(self, members):
@@ -198,7 +198,7 @@ class MeanScorer(votesack.Scorer):
         return np.array([self.error([*base, candidate]) for candidate in candidates])
 
 
-class Small(votesack.Provider):
+class Small(votesack.plugin.Provider):
     kind: str = "small"
     max_size: ClassVar[int] = 3
 
@@ -223,14 +223,14 @@ class TestAProviderWithASizeLimit(testing.ProviderContract):
         return Small()
 
 
-class Unseeded(votesack.Classifier):
+class Unseeded(votesack.plugin.Classifier):
     kind: str = "unseeded"
 
     def build(self, seed):
         return DummyClassifier(strategy="uniform")
 
 
-class FixedSeed(votesack.Classifier):
+class FixedSeed(votesack.plugin.Classifier):
     kind: str = "fixed-seed"
 
     def build(self, seed):
@@ -242,17 +242,17 @@ class Overconfident(LocalSearch):
 
     def run(self, search):
         super().run(search)
-        return votesack.Stop("proved", optimal=True)
+        return votesack.plugin.Stop("proved", optimal=True)
 
 
-class LoadedDice(votesack.Selector):
+class LoadedDice(votesack.plugin.Selector):
     kind: str = "loaded-dice"
     maker: str
 
     def run(self, search):
         rng = random.Random(0) if self.maker == "random" else getattr(np.random, self.maker)(0)
         search.consider([rng.choice(list(search.budget.affordable))])
-        return votesack.Stop("done")
+        return votesack.plugin.Stop("done")
 
 
 class WrongLimit(Small):
@@ -260,17 +260,17 @@ class WrongLimit(Small):
         return share**2
 
 
-class TwoThirdsByPlurality(votesack.Provider):
+class TwoThirdsByPlurality(votesack.plugin.Provider):
     kind: str = "two-thirds"
 
     def table(self, n):
         return (3 * np.arange(n + 1) >= 2 * n).astype(float)
 
     def rule(self):
-        return votesack.Vote()
+        return votesack.plugin.Vote()
 
 
-class Unanimous(votesack.Objective):
+class Unanimous(votesack.plugin.Objective):
     """Scores a unanimous vote, and serves plurality."""
 
     kind: str = "unanimous"
@@ -280,24 +280,24 @@ class Unanimous(votesack.Objective):
         return UnanimousScorer(pool)
 
 
-class UnanimousScorer(votesack.Scorer):
+class UnanimousScorer(votesack.plugin.Scorer):
     def error(self, members):
         return (self.pool.votes.codes[list(members)] != self.pool.votes.truth).any(axis=0).mean()
 
 
-class Hasty(votesack.Vote):
+class Hasty(votesack.plugin.Vote):
     kind: str = "hasty"
 
     def bind(self, panel):
         policy = super().bind(panel)
         first = panel.order[0]
         policy.step = lambda answers: (
-            votesack.Verdict(answers[first].label) if answers else votesack.Ask([first])
+            votesack.plugin.Verdict(answers[first].label) if answers else votesack.plugin.Ask([first])
         )
         return policy
 
 
-class Unweighted(votesack.Metric):
+class Unweighted(votesack.plugin.Metric):
     kind: str = "unweighted"
 
     def value(self, outcomes):
@@ -375,7 +375,7 @@ def test_the_rule_suite_fails_a_step_that_differs_from_its_batch(tmp_path):
         ),
         (
             testing.ObjectiveContract().test_the_served_rule_is_the_scored_one,
-            votesack.Objective.of({"kind": "multiclass", "provider": TwoThirdsByPlurality()}),
+            votesack.plugin.Objective.of({"kind": "multiclass", "provider": TwoThirdsByPlurality()}),
             "not the scored one",
         ),
         (

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import votesack
 from votesack_plugins.classifiers import EntropySoftClassifier, InfeasibleError
-from votesack_plugins.classifiers.entropy_soft._model import Problem
+from votesack_plugins.classifiers.entropy_soft.model import Problem
 
 TABLE_1 = np.array([[0.11, 0.75, 0.08, 0.21], [0.91, 0.65, 0.11, 0.81], [0.57, 0.17, 0.31, 0.91]])
 TARGETS = [0.18, 0.81, 0.43]
@@ -207,10 +207,10 @@ def test_scikit_learn_s_checks():
 
 def test_the_plugins_build_estimators():
     assert (
-        votesack.Classifier.of("entropy-soft").build(3).get_params()
+        votesack.plugin.Classifier.of("entropy-soft").build(3).get_params()
         == EntropySoftClassifier(random_state=3).get_params()
     )
-    tree = votesack.Classifier.of(
+    tree = votesack.plugin.Classifier.of(
         {"kind": "sklearn", "name": "DecisionTreeClassifier", "params": {"max_depth": 2}}
     )
     assert (tree.build(3).max_depth, tree.build(3).random_state) == (2, 3)
@@ -228,7 +228,7 @@ def test_the_plugins_build_estimators():
 )
 def test_faulty_options(spec, message):
     with pytest.raises(votesack.VotesackError, match=message):
-        votesack.Classifier.of(spec)
+        votesack.plugin.Classifier.of(spec)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -12,10 +12,9 @@ from scipy import optimize, special, stats
 import votesack
 from pools import accuracy, as_open, chosen, names_in, sure_votes
 from votesack import plugin
-from votesack_plugins.evidence._confidence import fit_confidence
-from votesack_plugins.evidence._confusions import confusion_evidence
-from votesack_plugins.evidence._model import model_for
-from votesack_plugins.evidence._softmax import Design, fit, prior_precision
+from votesack_plugins.voting.evidence import model_for
+from votesack_plugins.voting.member_models import confusion_evidence, fit_confidence
+from votesack_plugins.voting.softmax import Design, fit, prior_precision
 
 SEEDS = st.integers(0, 999)
 
@@ -173,11 +172,12 @@ def test_a_confidence_curve_bends_and_differs_by_label():
     given_label, rank = rng.integers(2, size=40_000), rng.random(40_000)
     log_odds = np.where(given_label, 4, 1) * (rank - 0.5) + 12 * (rank - 5 / 7).clip(0)
     right = rng.random(40_000) < special.expit(log_odds)
-    curve = fit_confidence(votesack.Answers(given_label, rank**3), given_label, 2, right, None)
+    curve = fit_confidence(votesack.plugin.Answers(given_label, rank**3), given_label, 2, right, None)
     usual = special.logit([right[given_label == label].mean() for label in (0, 1)])
     assert np.abs(curve.by_example + usual[given_label] - log_odds).mean() < 0.1
     assert (
-        fit_confidence(votesack.Answers(given_label, rng.random(40_000)), given_label, 2, right, None) is None
+        fit_confidence(votesack.plugin.Answers(given_label, rng.random(40_000)), given_label, 2, right, None)
+        is None
     )
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import twins
 import votesack
 from votesack import testing
-from votesack_plugins.selectors.branch_and_bound import _relaxation
+from votesack_plugins.selectors.branch_and_bound import tree as _relaxation
 
 EXACT = ("exhaustive", "branch-and-bound", "auto")
 PROVIDERS = [
@@ -20,7 +20,7 @@ PROVIDERS = [
 SIZES = st.none() | st.integers(1, 5)
 
 
-class Arbitrary(votesack.Provider):
+class Arbitrary(votesack.plugin.Provider):
     """Any monotone table at all, flat stretches included."""
 
     kind: str = "arbitrary"
@@ -31,7 +31,7 @@ class Arbitrary(votesack.Provider):
 
 
 def counted_error(pool, provider):
-    tables = votesack.Provider.of(provider).bind(None)
+    tables = votesack.plugin.Provider.of(provider).bind(None)
     return lambda subset: twins.error_by_enumeration(
         [pool["accuracy"][i] for i in subset], tables.miss(len(subset))
     )

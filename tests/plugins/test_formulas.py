@@ -12,7 +12,7 @@ from votesack import testing
 
 
 def closed_form(classes):
-    return votesack.Provider.of({"kind": "closed-form", "classes": classes})
+    return votesack.plugin.Provider.of({"kind": "closed-form", "classes": classes})
 
 
 @given(st.integers(1, 7), st.integers(2, 4))
@@ -72,7 +72,7 @@ def test_measured_matches_a_plain_count_across_blocks(members, labels):
     assert scored.error == pytest.approx(twins.plurality_error(votes, names), rel=1e-12)
 
 
-class Given(votesack.Provider):
+class Given(votesack.plugin.Provider):
     kind: str = "given"
     values: list[float]
 

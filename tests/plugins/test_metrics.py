@@ -20,7 +20,9 @@ PRICES = {"kind": "cost_matrix", "costs": {1: {0: 12}}}
 def test_they_agree_with_scikit_learn(rows):
     truth, decisions, weights = np.transpose(rows)
     chances = np.random.default_rng(0).dirichlet(np.ones(4), len(rows))
-    outcomes = votesack.Outcomes(truth, decisions, list("0123"), weights.astype(float), chances, [0, 1, 2, 3])
+    outcomes = votesack.plugin.Outcomes(
+        truth, decisions, list("0123"), weights.astype(float), chances, [0, 1, 2, 3]
+    )
     confusion = metrics.confusion_matrix(truth, decisions, labels=range(4), sample_weight=weights)
     expected = [
         ("accuracy", metrics.accuracy_score(truth, decisions, sample_weight=weights)),
@@ -31,7 +33,7 @@ def test_they_agree_with_scikit_learn(rows):
         (PRICES, (confusion.sum() - confusion.trace() + 11 * confusion[1, 0]) / weights.sum()),
     ]
     for spec, value in expected:
-        assert votesack.Metric.of(spec).value(outcomes) == pytest.approx(value)
+        assert votesack.plugin.Metric.of(spec).value(outcomes) == pytest.approx(value)
 
 
 @pytest.mark.parametrize("spec", ["balanced_accuracy", "f1_macro", "f1", PRICES])
@@ -40,7 +42,7 @@ def test_a_metric_is_optimised_and_everything_speaks_in_it(spec):
         sure_votes(size, (0.7, 0.8, 0.9), 2, seed, shares=[0.94, 0.06])
         for seed, size in enumerate((3000, 20_000))
     )
-    metric, pool = votesack.Metric.of(spec), votesack.read_pool({"name": ["m0", "m1", "m2"]}, new)
+    metric, pool = votesack.plugin.Metric.of(spec), votesack.read_pool({"name": ["m0", "m1", "m2"]}, new)
     result = chosen(seen, metric=spec, estimate=True)
     ours, plain = (metric.value(found.ensemble.outcomes(pool, metric)) for found in (result, chosen(seen)))
     assert metric.loss(ours) < metric.loss(plain) - 0.01

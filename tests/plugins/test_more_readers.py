@@ -62,7 +62,7 @@ TASKS = [
 class TestTheseReaders(testing.ReaderContract):
     @pytest.fixture(params=["openai-batch", "label-studio"])
     def reader(self, request):
-        return votesack.Reader.of(request.param)
+        return votesack.plugin.Reader.of(request.param)
 
     @pytest.fixture
     def log(self, reader, tmp_path_factory):

@@ -13,7 +13,7 @@ from votesack import testing
 @pytest.mark.parametrize("classes", [2, 3, 4, 5, 10])
 @pytest.mark.parametrize("n", [3, 7, 10, 25])
 def test_simulation_agrees_with_the_closed_form(n, classes):
-    simulated = votesack.Provider.of({"kind": "simulated", "classes": classes})
+    simulated = votesack.plugin.Provider.of({"kind": "simulated", "classes": classes})
     exact = votesack.pnk(n, {"kind": "closed-form", "classes": classes})
     # An event too rare to have been drawn has an estimated standard error of 0.
     allowed = 4 * simulated.standard_error(n) + 4 / simulated.trials
@@ -31,7 +31,7 @@ def test_unequal_wrong_classes():
     "options", [{"kind": "simulated", "classes": 4}, {"kind": "spatial", "diameter": 0.2}]
 )
 def test_a_longer_simulation_starts_as_a_shorter_one(options):
-    provider = votesack.Provider.of({**options, "trials": 1500})
+    provider = votesack.plugin.Provider.of({**options, "trials": 1500})
     assert np.array_equal(provider._tallies(32)[:, :17, :17], provider._tallies(16))
 
 

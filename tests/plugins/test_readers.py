@@ -11,8 +11,8 @@ import pytest
 import votesack
 from logs import accuracies, json_lines, refused, said, write
 from votesack import testing
-from votesack._data import limits
-from votesack._formats.logs.file import DiskFile
+from votesack.data import limits
+from votesack.io.logs.files import DiskFile
 
 LOGS = Path(__file__).parent.parent / "fixtures/logs"
 MODELS = ("small", "medium", "large")
@@ -39,7 +39,7 @@ def edited_json(source, folder, edit):
 class TestBuiltInReaders(testing.ReaderContract):
     @pytest.fixture(params=["table", "lm-eval", "inspect", "promptfoo"])
     def reader(self, request):
-        return votesack.Reader.of(request.param)
+        return votesack.plugin.Reader.of(request.param)
 
     @pytest.fixture
     def log(self, reader, tmp_path_factory):

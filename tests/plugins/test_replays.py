@@ -8,7 +8,7 @@ import pytest
 
 import votesack
 from logs import accuracies, per_token
-from votesack._formats.logs.file import DiskFile
+from votesack.io.logs.files import DiskFile
 
 LOGS = Path(__file__).parent.parent / "fixtures/replays"
 TOOLS = ["lm-eval-0.4.2", "lm-eval-0.4.13", "inspect-0.3.60", "inspect-0.3.298"]

@@ -13,7 +13,7 @@ import votesack
 SELECTORS = [entry.kind for entry in votesack.plugins().kinds if entry.role == "selector"]
 
 
-class Value(votesack.Objective):
+class Value(votesack.plugin.Objective):
     """A third party's objective: no accuracy, no batches, and negative errors."""
 
     kind: str = "value"
@@ -24,7 +24,7 @@ class Value(votesack.Objective):
         return (BoundedValueScorer if self.bounded else ValueScorer)(pool)
 
 
-class ValueScorer(votesack.Scorer):
+class ValueScorer(votesack.plugin.Scorer):
     def error(self, members):
         return -self.pool.column("value")[list(members)].sum()
 
@@ -54,7 +54,7 @@ def test_works_with_an_objective_that_has_no_accuracy(selector):
 
 
 def test_branch_and_bound_declines_an_objective_without_a_bound():
-    with pytest.raises(votesack.DeclinedError, match=r"no p\(n,k\) table and no bound"):
+    with pytest.raises(votesack.plugin.DeclinedError, match=r"no p\(n,k\) table and no bound"):
         votesack.select(KNAPSACK, 8, objective=Value(), selector="branch-and-bound")
     assert votesack.select(KNAPSACK, 8, objective=Value()).status == "optimal"
 
@@ -93,12 +93,12 @@ def test_greedy_keeps_its_best_prefix(order, members):
     assert (result.members, result.status) == (members, "feasible")
 
 
-class Reckless(votesack.Selector):
+class Reckless(votesack.plugin.Selector):
     kind: str = "reckless"
 
     def run(self, search):
         search.consider(range(len(search.pool)))
-        return votesack.Stop("done", optimal=True)
+        return votesack.plugin.Stop("done", optimal=True)
 
 
 def test_no_selector_can_exceed_the_budget_or_prove_nothing():

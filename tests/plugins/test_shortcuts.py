@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import votesack
 from pools import as_open, chosen, names_in, sure_votes
-from votesack_plugins.evidence._open import distinct_answers
-from votesack_plugins.evidence._records import Records
-from votesack_plugins.objectives.weighted import _thinning
+from votesack_plugins.voting import scorer as _thinning
+from votesack_plugins.voting.evidence import distinct_answers
+from votesack_plugins.voting.softmax import Records
 
 SKILLS = np.linspace(1.0, 1.8, 12)
 
@@ -69,8 +69,8 @@ def test_each_answer_gets_one_slot(members, labels, seed):
 def test_whole_probabilities_are_read_like_those_with_a_column_to_spare(listed, seed):
     rng = np.random.default_rng(seed)
     values, chances = rng.integers(-1, 5, 20), rng.dirichlet(np.ones(4), 20).round(2)
-    whole = votesack.Answers(values, None, chances, listed)
-    spare = votesack.Answers(values, None, np.c_[chances, np.full(20, np.nan)], [*listed, 9])
+    whole = votesack.plugin.Answers(values, None, chances, listed)
+    spare = votesack.plugin.Answers(values, None, np.c_[chances, np.full(20, np.nan)], [*listed, 9])
     np.testing.assert_allclose(whole.distribution(4), spare.distribution(4), atol=1e-12)
     np.testing.assert_array_equal(whole.own_probability(), spare.own_probability())
 

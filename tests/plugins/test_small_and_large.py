@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import votesack
 from votesack import testing
-from votesack_plugins import _small
+from votesack_plugins import shortcuts
 from votesack_plugins.selectors import exhaustive
 
 
@@ -27,7 +27,7 @@ from votesack_plugins.selectors import exhaustive
 def test_numpy_and_the_compiled_walk_agree(monkeypatch, problem, objective):
     results = []
     for most in (20, 0):
-        monkeypatch.setattr(_small, "_MOST_MEMBERS", most)
+        monkeypatch.setattr(shortcuts, "_MOST_MEMBERS", most)
         results.append(
             votesack.select(*problem, objective=objective, selector=exhaustive.Exhaustive(), estimate=False)
         )

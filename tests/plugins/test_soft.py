@@ -39,7 +39,7 @@ def test_details_help_and_bare_labels_still_work(kind, tmp_path):
 def test_all_drivers_agree(kind, options):
     votes = KINDS[kind](400, (0.8, 1.2, 1.4, 2.5))
     if kind == "open" and ("metric" in options or options.get("objective") == "average"):
-        with pytest.raises(votesack.DeclinedError, match="closed set"):
+        with pytest.raises(votesack.plugin.DeclinedError, match="closed set"):
             chosen(votes, **options)
         return
     names = names_in(votes)

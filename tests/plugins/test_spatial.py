@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import twins
 import votesack
-from votesack_plugins.providers._disc_kernel import growing_groups
+from votesack_plugins.providers.kernels import growing_groups
 
 # A small grid makes coincident, collinear and exactly-on-the-rim points common.
 POINT = st.tuples(st.integers(0, 4), st.integers(0, 4)) | st.tuples(
@@ -18,7 +18,7 @@ DIAMETER = st.sampled_from([0.5, 1, 2, 2.5, 4, 5])
 
 @given(st.lists(POINT | st.just((math.nan, math.nan)), min_size=1, max_size=7), DIAMETER)
 def test_the_disc_search_matches_brute_force(points, diameter):
-    _, masks, means = votesack.largest_groups(np.array(points, dtype=float)[:, np.newaxis], diameter)
+    _, masks, means = votesack.plugin.largest_groups(np.array(points, dtype=float)[:, np.newaxis], diameter)
     expected = twins.largest_groups(points, diameter)
     assert [tuple(np.flatnonzero(mask)) for mask in masks] == expected
     assert np.allclose(

@@ -10,7 +10,7 @@ import typer.main
 from pydantic import BaseModel
 
 import votesack
-from votesack._cli import app
+from votesack.cli import app
 
 MODULES = ["votesack", "votesack.testing"] + [
     f"votesack_plugins.{folder}" for folder in ("classifiers", "objectives", "providers", "selectors")

@@ -57,12 +57,12 @@ def test_each_kind_of_break_is_noticed(current):
 def test_the_attributes_that_instances_get_remain():
     seen = {}
 
-    class Looking(votesack.Selector):
+    class Looking(votesack.plugin.Selector):
         kind: str = "looking"
 
         def run(self, search):
             seen.update(search=search, budget=search.budget, scorer=search.scorer)
-            return votesack.Stop("done")
+            return votesack.plugin.Stop("done")
 
     votesack.select({"name": ["a"], "accuracy": [0.9]}, selector=Looking())
     released = {

@@ -1,40 +1,38 @@
 """What the authors of plugins import: the interfaces, and the data that crosses them."""
 
-from votesack._data.answer import Answers
-from votesack._data.budget import Budget
-from votesack._data.choices import choice_letters, weigh_choices
-from votesack._data.closed_labels import FEW_LABELS
-from votesack._data.digests import checksum_of
-from votesack._data.discs import largest_groups
-from votesack._data.entries import Entries, Entry, Setup
-from votesack._data.examples import Points, SparseVotes, Votes
-from votesack._data.inputs import InputColumn, Inputs
-from votesack._data.loose import loose_form
-from votesack._data.scores import Scores
-from votesack._data.sheet import Sheet
-from votesack._data.tokens import Tokens
-from votesack._data.types import Floats, Ints, Members
-from votesack._interfaces.capabilities import BatchScoring, Bounding, Counting, Screening
-from votesack._interfaces.classifier import Classifier
-from votesack._interfaces.connector import CallError, Client, Connector, Forward, Reply, Request
-from votesack._interfaces.constraint import Constraint, Restriction
-from votesack._interfaces.featurizer import Features, Featurizer, SparseFeatures
-from votesack._interfaces.metric import Metric, Outcomes
-from votesack._interfaces.objective import Goal, Objective, Scorer
-from votesack._interfaces.provider import Provider, Tables
-from votesack._interfaces.reader import LogFile, Reader
-from votesack._interfaces.rule import Ask, Batch, Panel, Policy, Rule, Verdict, Verdicts
-from votesack._plugin.config import Config
-from votesack._plugin.errors import DeclinedError
-from votesack._plugin.registry import hookimpl
-from votesack._search.clock import checkpoint, off_the_clock
-from votesack._search.search import Candidate, Search
-from votesack._search.selector import Enumerating, Proving, Searching, Selector, Stop
-from votesack._serve.disc import Disc
-from votesack._serve.vote import Vote
-from votesack._statistics.beta_binomial import accuracy_prior
-from votesack._statistics.logistic import LogisticRegression
-from votesack._statistics.newton import Expansion, minimise
+from votesack.config import Config
+from votesack.data.answer import Answers, choice_letters, weigh_choices
+from votesack.data.budget import Budget
+from votesack.data.call import Entries, Entry, Setup, Tokens
+from votesack.data.examples import FEW_LABELS, InputColumn, Inputs, Points, Scores, SparseVotes, Votes
+from votesack.data.sheet import Sheet
+from votesack.data.text import checksum_of, loose_form
+from votesack.data.types import Floats, Ints, Members
+from votesack.errors import DeclinedError
+from votesack.plugin.classifier import Classifier
+from votesack.plugin.connector import CallError, Client, Connector, Forward, Reply, Request
+from votesack.plugin.constraint import Constraint, Restriction
+from votesack.plugin.disc import Disc, largest_groups
+from votesack.plugin.featurizer import Features, Featurizer, SparseFeatures
+from votesack.plugin.metric import Metric, Outcomes
+from votesack.plugin.objective import BatchScoring, Bounding, Counting, Goal, Objective, Scorer, Screening
+from votesack.plugin.provider import Provider, Tables
+from votesack.plugin.reader import LogFile, Reader
+from votesack.plugin.registry import hookimpl
+from votesack.plugin.rule import Ask, Batch, Panel, Policy, Rule, Verdict, Verdicts
+from votesack.plugin.selector import (
+    Candidate,
+    Enumerating,
+    Proving,
+    Search,
+    Searching,
+    Selector,
+    Stop,
+    checkpoint,
+    off_the_clock,
+)
+from votesack.plugin.vote import Vote
+from votesack.statistics import Expansion, LogisticRegression, accuracy_prior, minimise
 
 __all__ = [
     "FEW_LABELS",

@@ -14,16 +14,10 @@ import pytest
 
 pytest.register_assert_rewrite(*(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)))
 
-from votesack.testing._classifiers import ClassifierContract  # noqa: E402
-from votesack.testing._connectors import ConnectorContract  # noqa: E402
-from votesack.testing._featurizers import FeaturizerContract  # noqa: E402
-from votesack.testing._metrics import MetricContract  # noqa: E402
-from votesack.testing._objectives import ObjectiveContract  # noqa: E402
-from votesack.testing._providers import ProviderContract  # noqa: E402
-from votesack.testing._readers import ReaderContract  # noqa: E402
-from votesack.testing._rules import RuleContract  # noqa: E402
-from votesack.testing._selectors import SelectorContract  # noqa: E402
-from votesack.testing._strategies import budgets, points, pools, problems, scores, tables, votes  # noqa: E402
+from votesack.testing.members import ClassifierContract, ConnectorContract, ReaderContract  # noqa: E402
+from votesack.testing.policy import FeaturizerContract, MetricContract, RuleContract  # noqa: E402
+from votesack.testing.selection import ObjectiveContract, ProviderContract, SelectorContract  # noqa: E402
+from votesack.testing.strategies import budgets, points, pools, problems, scores, tables, votes  # noqa: E402
 
 __all__ = [
     "ClassifierContract",

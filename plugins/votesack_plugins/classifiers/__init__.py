@@ -6,8 +6,8 @@ from votesack_plugins.classifiers.entropy_soft import EntropySoft
 from votesack_plugins.classifiers.scikit_learn import Sklearn
 
 if TYPE_CHECKING:
-    from votesack_plugins.classifiers.entropy_soft._estimator import EntropySoftClassifier
-    from votesack_plugins.classifiers.entropy_soft._feasibility import InfeasibleError
+    from votesack_plugins.classifiers.entropy_soft.estimator import EntropySoftClassifier
+    from votesack_plugins.classifiers.entropy_soft.model import InfeasibleError
 
 __all__ = ["EntropySoft", "EntropySoftClassifier", "InfeasibleError", "Sklearn"]
 
@@ -17,7 +17,7 @@ COMPONENTS: list[type] = [EntropySoft, Sklearn]
 def __getattr__(name: str) -> type:
     if name not in ("EntropySoftClassifier", "InfeasibleError"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from votesack_plugins.classifiers.entropy_soft._estimator import EntropySoftClassifier
-    from votesack_plugins.classifiers.entropy_soft._feasibility import InfeasibleError
+    from votesack_plugins.classifiers.entropy_soft.estimator import EntropySoftClassifier
+    from votesack_plugins.classifiers.entropy_soft.model import InfeasibleError
 
     return InfeasibleError if name == "InfeasibleError" else EntropySoftClassifier

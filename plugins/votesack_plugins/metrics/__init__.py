@@ -1,10 +1,304 @@
 """Built-in metrics."""
 
-from votesack_plugins.metrics.accuracy import Accuracy, BalancedAccuracy
-from votesack_plugins.metrics.cost_matrix import CostMatrix
-from votesack_plugins.metrics.f1 import F1, F1Macro
-from votesack_plugins.metrics.log_loss import LogLoss
-from votesack_plugins.metrics.scores import MeanScore, PassRate
+import difflib
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+import votesack
+from votesack import plugin
+from votesack.plugin import Floats
+
+# MERGED What the metrics on labels share.
+
+
+def _as_label(value: Any) -> Any:
+    """A config may give a label as a number or a boolean."""
+    return (
+        str(value).removesuffix(".0")
+        if isinstance(value, bool | int | float | np.number | np.bool_)
+        else value
+    )
+
+
+Label = Annotated[str, BeforeValidator(_as_label)]
+
+
+def place_of(label: str, labels: Sequence[str]) -> int | None:
+    """`--set` reads true as a boolean, whichever way the table spells it."""
+    spellings = (
+        (label, label.lower(), label.upper(), label.title())
+        if label.lower() in ("true", "false")
+        else (label,)
+    )
+    return next((labels.index(spelling) for spelling in spellings if spelling in labels), None)
+
+
+def require(label: str, labels: Sequence[str], option: str) -> None:
+    if labels and place_of(label, labels) is None:
+        near = difflib.get_close_matches(label, labels[:1000], n=1)
+        hint = (
+            f"did you mean {near[0]!r}?" if near else f"the labels include {', '.join(map(repr, labels[:8]))}"
+        )
+        raise votesack.VotesackError(f"metric.{option}: no example has the label {label!r}; {hint}")
+
+
+def totals(outcomes: plugin.Outcomes) -> tuple[Floats, Floats, Floats]:
+    """By label, the weight of the examples where it is the truth, the decision, and both."""
+    truth, decisions, weights, size = (
+        outcomes.truth,
+        outcomes.decisions,
+        outcomes.weights,
+        len(outcomes.labels),
+    )
+    decided = np.bincount(decisions.astype(np.intp) + 1, weights, size + 1)[1:]
+    hits = np.bincount(truth, weights * (decisions == truth), size)
+    return (
+        np.asarray(np.bincount(truth, weights, size), dtype=float),
+        decided.astype(float),
+        hits.astype(float),
+    )
+
+
+# MERGED The share of right decisions.
+
+
+class Accuracy(plugin.Metric):
+    """The share of the examples whose decision is right. No decision is a wrong one."""
+
+    kind: Literal["accuracy"] = "accuracy"
+    tolerance: Annotated[float, Field(ge=0)] | None = None
+    """For points: how far from the truth a right decision may lie."""
+
+    survives_fork: ClassVar[bool] = True
+
+    def value(self, outcomes: plugin.Outcomes) -> float:
+        return outcomes.mean(self.credits(outcomes))
+
+    def credits(self, outcomes: plugin.Outcomes) -> plugin.Floats:
+        if outcomes.are_points != (self.tolerance is not None):
+            raise votesack.VotesackError("metric.tolerance: it is required for points, and only for them")
+        if self.tolerance is None:
+            return np.asarray(outcomes.decisions == outcomes.truth, dtype=float)
+        return np.asarray(np.hypot(*(outcomes.decisions - outcomes.truth).T) <= self.tolerance, dtype=float)
+
+
+class BalancedAccuracy(plugin.Metric):
+    """The mean, over the true labels, of the share of their examples that is decided right."""
+
+    kind: Literal["balanced_accuracy"] = "balanced_accuracy"
+
+    survives_fork: ClassVar[bool] = True
+
+    def value(self, outcomes: plugin.Outcomes) -> float:
+        true, _, hits = totals(outcomes)
+        return float(np.mean(hits[true > 0] / true[true > 0]))
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
+        """A label counts in inverse proportion to its share. One that is hardly ever true gets no boost."""
+        counts = weights @ probabilities / weights.mean()
+        return np.diag(counts.mean() * counts / (counts + 1) ** 2)
+
+
+# MERGED The price of mistakes.
+
+_Price = Annotated[float, Field(ge=-1e12, le=1e12)]
+
+
+class CostMatrix(plugin.Metric):
+    """The mean price of the decisions. No decision costs as much as the worst one for that truth."""
+
+    kind: Literal["cost_matrix"] = "cost_matrix"
+    costs: dict[Label, dict[Label, _Price]]
+    """costs[truth][decision]."""
+    mistake: _Price = 1.0
+    """The price of a wrong decision that is not listed. A right one that is not listed is free."""
+
+    higher_is_better: ClassVar[bool] = False
+    is_share: ClassVar[bool] = False
+    survives_fork: ClassVar[bool] = True
+
+    def value(self, outcomes: plugin.Outcomes) -> float:
+        return outcomes.mean(self.credits(outcomes))
+
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
+        truth, decisions = outcomes.truth, outcomes.decisions
+        prices = np.where(decisions == truth, 0, self.mistake)
+        for true, decided, price in self._listed(outcomes.labels):
+            prices[(truth == true) & (decisions == decided)] = price
+        for true, _, price in self._listed(outcomes.labels):
+            silent = (truth == true) & (decisions < 0)
+            prices[silent] = np.maximum(prices[silent], price)
+        return prices
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
+        prices = self.mistake * (1 - np.eye(len(labels)))
+        for true, decided, price in self._listed(labels):
+            prices[true, decided] = price
+        return np.asarray(-prices)
+
+    def check_labels(self, labels: Sequence[str]) -> None:
+        for truth, by_decision in self.costs.items():
+            for label in (truth, *by_decision):
+                require(label, labels, "costs")
+
+    def _listed(self, labels: Sequence[str]) -> Iterator[tuple[int, int, float]]:
+        for truth, by_decision in self.costs.items():
+            for decision, price in by_decision.items():
+                true, decided = place_of(truth, labels), place_of(decision, labels)
+                if true is not None and decided is not None:
+                    yield true, decided, price
+
+
+# MERGED The harmonic mean of precision and recall.
+#
+#     F1[k] = 2 · hits[k] / (truths[k] + decisions[k])
+#
+# It is no mean over the examples, so a decision's gain is its first-order effect on the expected F1.
+
+_ROUNDS = 12
+
+
+class F1Macro(plugin.Metric):
+    """The mean F1 of the labels that are a truth or a decision."""
+
+    kind: Literal["f1_macro"] = "f1_macro"
+
+    survives_fork: ClassVar[bool] = True
+
+    def value(self, outcomes: plugin.Outcomes) -> float:
+        true, decided, hits = totals(outcomes)
+        occurs = true + decided > 0
+        return float(np.mean(2 * hits[occurs] / (true + decided)[occurs]))
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
+        return _marginal_gains(probabilities, weights, np.ones(len(labels)))
+
+
+class F1(plugin.Metric):
+    """The F1 of one label against all others."""
+
+    kind: Literal["f1"] = "f1"
+    positive: Label = "1"
+
+    survives_fork: ClassVar[bool] = True
+
+    def value(self, outcomes: plugin.Outcomes) -> float:
+        if (place := place_of(self.positive, outcomes.labels)) is None:
+            return 0.0
+        true, decided, hits = (float(by_label[place]) for by_label in totals(outcomes))
+        return 2 * hits / (true + decided) if hits else 0.0
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
+        # The other labels count just enough to be told apart.
+        counts = np.where(np.arange(len(labels)) == place_of(self.positive, labels), 1, 1e-4)
+        return _marginal_gains(probabilities, weights, counts)
+
+    def check_labels(self, labels: Sequence[str]) -> None:
+        require(self.positive, labels, "positive")
+
+
+def _marginal_gains(probabilities: Floats, weights: Floats, importance: Floats) -> Floats:
+    """Deciding label k changes its F1 by (2·[k is true] − F1_k) / (decided_k + true_k).
+
+    That is iterated to a fixed point on expected counts. The truths play no part, so nothing overfits.
+    """
+    weights, size = weights / weights.mean(), probabilities.shape[1]
+    true = weights @ probabilities
+    decided, hits = true.copy(), true / 2
+    for turn in range(_ROUNDS):
+        scale = importance * true / (true + 1) / (true + decided + 1)
+        gains = (2 * np.eye(size) - 2 * hits / (true + decided + 1e-9)) * scale
+        choice = (probabilities @ gains).argmax(axis=1)
+        chance = probabilities[np.arange(len(choice)), choice]
+        step = 0.5 if turn else 1.0
+        decided += step * (np.bincount(choice, weights, size) - decided)
+        hits += step * (np.bincount(choice, weights * chance, size) - hits)
+    return np.asarray(gains * len(weights) / importance.sum())
+
+
+# MERGED The negative log likelihood.
+
+
+class LogLoss(plugin.Metric):
+    """The mean of −log(the probability given to the truth)."""
+
+    kind: Literal["log_loss"] = "log_loss"
+    clip: Annotated[float, Field(gt=0, lt=0.5)] = float(np.finfo(float).eps)
+    """A probability counts as at least this. The default is scikit-learn's."""
+
+    higher_is_better: ClassVar[bool] = False
+    is_share: ClassVar[bool] = False
+    needs_probabilities: ClassVar[bool] = True
+    survives_fork: ClassVar[bool] = True
+
+    def value(self, outcomes: plugin.Outcomes) -> float:
+        return outcomes.mean(self.credits(outcomes))
+
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
+        assert outcomes.probabilities is not None
+        is_truth = outcomes.truth[:, np.newaxis] == np.array(outcomes.classes)
+        return np.asarray(
+            -np.log((outcomes.probabilities * is_truth).sum(axis=1).clip(self.clip, 1 - self.clip))
+        )
+
+
+# MERGED The mean of the served answers' scores.
+#
+# An unknown score is taken to be missing at random among the answers of its member. So each member's known
+# scores stand for all that it served (stratified, with the influence of an inverse-probability weight):
+#
+#     credit = μ_m + known · (score − μ_m) / p_m,      μ_m = its mean known score, p_m = its share that is known
+
+
+class MeanScore(plugin.Metric):
+    """The mean score of the answers that are served, in the scores' own unit."""
+
+    kind: Literal["mean_score"] = "mean_score"
+
+    is_share: ClassVar[bool] = False
+    needs_scores: ClassVar[bool] = True
+    survives_fork: ClassVar[bool] = True
+
+    def value(self, outcomes: plugin.Outcomes) -> float:
+        return outcomes.mean(self.credits(outcomes))
+
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
+        scores = outcomes.scores
+        if scores is None:
+            raise votesack.VotesackError(f"metric: {self.kind!r} needs a table with scores")
+        if (is_known := ~np.isnan(scores)).all():
+            return scores
+        counts, known, members = outcomes.weights * is_known, np.nan_to_num(scores), outcomes.decisions + 1
+        if not counts.any():
+            raise votesack.VotesackError("the scores are too few: no answer that is served here has one")
+        served, judged, totals = (
+            np.bincount(members, own) for own in (outcomes.weights, counts, counts * known)
+        )
+        means = np.divide(
+            totals, judged, out=np.full(len(judged), totals.sum() / judged.sum()), where=judged > 0
+        )
+        stands_for = served / np.where(judged > 0, judged, 1)
+        return np.asarray(means[members] + is_known * (known - means[members]) * stands_for[members])
+
+
+class PassRate(MeanScore):
+    """The share of the served answers that pass, where each score is 1 or 0."""
+
+    kind: Literal["pass_rate"] = "pass_rate"  # type: ignore[assignment]
+
+    is_share: ClassVar[bool] = True
+
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
+        scores = outcomes.scores
+        if scores is not None and not np.isin(np.nan_to_num(scores), (0, 1)).all():
+            raise votesack.VotesackError(
+                'metric: a pass rate needs scores of only 1 and 0; for these, use `metric="mean_score"`'
+            )
+        return super().credits(outcomes)
+
 
 __all__ = ["F1", "Accuracy", "BalancedAccuracy", "CostMatrix", "F1Macro", "LogLoss", "MeanScore", "PassRate"]
 

@@ -1,14 +1,12 @@
 """Built-in objectives."""
 
-from votesack_plugins.objectives.average import Average
-from votesack_plugins.objectives.cascade import Cascade
-from votesack_plugins.objectives.correlated import Correlated
-from votesack_plugins.objectives.crowd import Crowd
+from votesack_plugins.cascades.learners import Cascade, Router
+from votesack_plugins.objectives.correlated import Correlated, Crowd
 from votesack_plugins.objectives.independent import Binary, Multiclass
 from votesack_plugins.objectives.measured import Measured
-from votesack_plugins.objectives.router import Router
 from votesack_plugins.objectives.spatial import MeasuredPoints, Spatial
-from votesack_plugins.objectives.weighted import Weighted
+from votesack_plugins.voting.average import Average
+from votesack_plugins.voting.weighted import Weighted
 
 __all__ = [
     "Average",

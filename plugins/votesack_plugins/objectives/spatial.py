@@ -8,8 +8,7 @@ from pydantic import Field
 import votesack
 from votesack import plugin
 from votesack.plugin import Members
-from votesack_plugins.objectives._counting import CountingScorer
-from votesack_plugins.objectives._notes import measured_on
+from votesack_plugins.objectives.independent import CountingScorer, measured_on
 
 _Length = Annotated[float, Field(ge=1e-50, le=1e50)]
 

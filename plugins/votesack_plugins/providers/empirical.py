@@ -38,7 +38,7 @@ class Empirical(plugin.Provider):
         with plugin.off_the_clock():
             from scipy.optimize import isotonic_regression
 
-        from votesack_plugins.providers._label_kernels import count_misses
+        from votesack_plugins.providers.kernels import count_misses
 
         assert pool.votes is not None
         rng = np.random.default_rng([self.seed, n])

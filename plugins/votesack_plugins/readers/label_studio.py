@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import votesack
 from votesack import plugin
-from votesack_plugins._chat import category_of
-from votesack_plugins.readers._picking import pick
+from votesack_plugins.chat import category_of
+from votesack_plugins.readers.options import pick
 
 _FLAT_MARKS = ("annotator", "annotation_id")
 _BOOKKEEPING = ("id", *_FLAT_MARKS, "created_at", "updated_at", "lead_time", "agreement", "history")

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import votesack
 from votesack import plugin
-from votesack_plugins._chat import (
+from votesack_plugins.chat import (
     SUMMED_LOG_PROBABILITIES,
     log_probability,
     prompt_of,

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import votesack
 from votesack import plugin
-from votesack_plugins._chat import SUMMED_LOG_PROBABILITIES, category_of, prompt_of, tokens_of
+from votesack_plugins.chat import SUMMED_LOG_PROBABILITIES, category_of, prompt_of, tokens_of
 
 _NAMING_THE_ANSWER = ("equals", "contains", "icontains", "starts-with")
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")

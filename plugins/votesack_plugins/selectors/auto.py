@@ -3,9 +3,8 @@
 from typing import ClassVar, Literal
 
 from votesack import plugin
-from votesack_plugins.selectors._proof import advance, follow
 from votesack_plugins.selectors.branch_and_bound import proof_for
-from votesack_plugins.selectors.exhaustive import few_subsets, is_quick, walk
+from votesack_plugins.selectors.exhaustive import advance, few_subsets, follow, is_quick, walk
 from votesack_plugins.selectors.local_search import LocalSearch
 from votesack_plugins.selectors.stepwise import Stepwise
 

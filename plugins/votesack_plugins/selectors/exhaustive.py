@@ -6,8 +6,30 @@ from typing import Literal
 
 from votesack import plugin
 from votesack.plugin import Ints
-from votesack_plugins._small import is_small
-from votesack_plugins.selectors._proof import follow
+from votesack_plugins.shortcuts import is_small
+
+# MERGED Drives a proof: an iterator that searches in slices and yields a bound on what it has not ruled out.
+
+
+def advance(search: plugin.Search, proof: Iterator[float], seconds: float = math.inf) -> plugin.Stop | None:
+    """Run the proof until it ends, or for about `seconds`, after which it can be resumed."""
+    pause_at = search.seconds_left - seconds
+    for unexplored in proof:
+        if unexplored == math.inf:
+            return plugin.Stop("proved", optimal=True)
+        if unexplored > -math.inf:
+            search.bound = unexplored if search.bound is None else max(search.bound, unexplored)
+        plugin.checkpoint()
+        if search.seconds_left < pause_at:
+            return None
+    return plugin.Stop("unprovable")
+
+
+def follow(search: plugin.Search, proof: Iterator[float]) -> plugin.Stop:
+    stop = advance(search, proof)
+    assert stop is not None
+    return stop
+
 
 _MOST_WALKED = 1500
 

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.selectors._members import own_merit
+from votesack_plugins.selectors.greedy import own_merit
 
 _Shape = Annotated[float, Field(gt=0, le=1e12)]
 _MOST_COPIES = 63

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from votesack import plugin
-from votesack_plugins.classifiers.entropy_soft._options import Options
+from votesack_plugins.classifiers.entropy_soft.options import Options
 
 
 class EntropySoft(Options, plugin.Classifier):
@@ -12,6 +12,6 @@ class EntropySoft(Options, plugin.Classifier):
     kind: Literal["entropy-soft"] = "entropy-soft"
 
     def build(self, seed: int) -> Any:
-        from votesack_plugins.classifiers.entropy_soft._estimator import EntropySoftClassifier
+        from votesack_plugins.classifiers.entropy_soft.estimator import EntropySoftClassifier
 
         return EntropySoftClassifier(**self.model_dump(exclude={"kind"}), random_state=seed)

@@ -77,7 +77,7 @@ class OpenAI(plugin.Connector):
             raise votesack.VotesackError(
                 "it needs votesack's extra `llm`; install it again with that, as in: pip install '.[llm]'"
             )
-        from votesack_plugins.connectors.openai._client import ChatClient
-        from votesack_plugins.connectors.openai._endpoint import Endpoint
+        from votesack_plugins.connectors.openai.client import ChatClient
+        from votesack_plugins.connectors.openai.endpoint import Endpoint
 
         return ChatClient(Endpoint(self.base_url, self.api_key_env), self.model, self.params)

@@ -1,9 +1,19 @@
 """Plurality on the recorded votes, with no assumption about how members err."""
 
-from typing import ClassVar, Literal
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import numpy as np
 
 import votesack
 from votesack import plugin
+from votesack.plugin import Floats, Ints, Members
+from votesack_plugins.objectives.independent import measured_on
+from votesack_plugins.shortcuts import Allowance
+
+if TYPE_CHECKING:
+    from votesack_plugins.objectives.measured.tally import Packed
 
 
 class Measured(plugin.Objective):
@@ -18,6 +28,66 @@ class Measured(plugin.Objective):
     estimate_by_default: ClassVar[bool] = False
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
-        from votesack_plugins.objectives.measured._scorer import PluralityScorer
 
         return PluralityScorer(pool, split_ties=self.ties == "split")
+
+
+# MERGED Scores plurality on the recorded votes.
+
+
+class PluralityScorer(plugin.Scorer):
+    basis = "measured"
+    max_size = 1023
+    honours_required = True
+    capabilities = (plugin.BatchScoring, plugin.Bounding, plugin.Proving, plugin.Enumerating)
+
+    def __init__(self, pool: votesack.Pool, *, split_ties: bool) -> None:
+        super().__init__(pool)
+        assert pool.votes is not None
+        self.note = measured_on(pool)
+        self._votes, self._split_ties, self._small = pool.votes, split_ties, Allowance(pool)
+        if split_ties:
+            self.mismatch = "The score splits ties, and serving gives them to the most accurate member."
+
+    def rule(self, members: Members) -> plugin.Vote:
+        return plugin.Vote(ties="most-accurate" if self._split_ties else "lose")
+
+    def error(self, members: Members) -> float:
+        return float(self.errors_with(members[:-1], np.asarray(members[-1:]))[0])
+
+    def errors_with(self, base: Members, candidates: Ints) -> Floats:
+        if not self._small.spend():
+            return self._packed.lost_with(base, candidates, self._split_ties) / self.pool.examples
+        return np.array([self._lost([*base, candidate]) / self.pool.examples for candidate in candidates])
+
+    def bound(self, chosen: Members, candidates: Ints, seats: int) -> float:
+        """An example on which nobody is right is lost."""
+        lost = np.arange(self.pool.examples)
+        for member in (*chosen, *candidates):
+            lost = lost[self._votes.codes[member].take(lost) != self._votes.truth.take(lost)]
+        return len(lost) / self.pool.examples
+
+    def prove(self, search: plugin.Search, *, prunes: bool = True) -> Iterator[float]:
+        from votesack_plugins.objectives.measured.proof import prove
+
+        floor = self.bound(search.budget.required, search.budget.affordable, search.budget.max_size)
+        return prove(search, self._packed.planes, self._split_ties, floor, prunes=prunes)
+
+    def score_all(self, search: plugin.Search) -> Iterator[float]:
+        return self.prove(search, prunes=False)
+
+    @cached_property
+    def _packed(self) -> "Packed":
+        from votesack_plugins.objectives.measured.tally import Packed
+
+        return Packed(self._votes)
+
+    def _lost(self, members: list[int]) -> float:
+        answers = self._votes.codes[members]
+        support = (answers[:, np.newaxis] == answers).sum(axis=0, dtype=np.int8) * (answers >= 0)
+        top = support.max(axis=0)
+        leading = ((answers == self._votes.truth).sum(axis=0) == top) & (top > 0)
+        rivals = (support == top).sum(axis=0)[leading] // top[leading] - 1
+        return float(
+            np.count_nonzero(~leading) + (rivals / (rivals + 1) if self._split_ties else rivals > 0).sum()
+        )

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from votesack import plugin
-from votesack_plugins.selectors._proof import follow
-from votesack_plugins.selectors.exhaustive import walk
+from votesack_plugins.selectors.exhaustive import follow, walk
 
 
 class BranchAndBound(plugin.Selector):
@@ -29,7 +28,7 @@ def proof_for(search: plugin.Search) -> Iterator[float] | None:
     if proving := scorer.offered(plugin.Proving):
         return proving.prove(search)
     if counting := scorer.offered(plugin.Counting):
-        from votesack_plugins.selectors.branch_and_bound._sizes import prove
+        from votesack_plugins.selectors.branch_and_bound.sizes import prove
 
         return prove(search, counting)
     return walk(search, bounding) if (bounding := scorer.offered(plugin.Bounding)) else None

@@ -1,1 +1,0 @@
-"""The public calls, their options and their results."""

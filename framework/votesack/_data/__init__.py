@@ -1,1 +1,0 @@
-"""The values that flow through the rest: pools, examples, answers, labels and budgets."""

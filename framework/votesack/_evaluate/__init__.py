@@ -1,1 +1,0 @@
-"""How good a choice is on examples that did not make it."""

@@ -1,1 +1,0 @@
-"""A frozen model for each stored format. Users' files depend on them, so a released one never changes."""

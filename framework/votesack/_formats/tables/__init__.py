@@ -1,1 +1,0 @@
-"""Text files, workbooks and frames, each opened as the same kind of table."""

@@ -1,1 +1,0 @@
-"""What plugins implement."""

@@ -1,1 +1,0 @@
-"""One search: its incumbent, its clock, and what may be claimed of it."""

@@ -1,1 +1,0 @@
-"""The fits that the core and the plugins share. They know nothing of pools."""

@@ -1,0 +1,312 @@
+"""The data that a selection works on: members, their columns, and what they answered."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from votesack.data.answer import Answers
+from votesack.data.examples import Inputs, Points, Sampling, Scores, SparseVotes, Votes, random_rows
+from votesack.data.sheet import Sheet
+from votesack.data.text import clean, fold, to_text
+from votesack.data.types import Floats, Ints
+from votesack.errors import VotesackError, listed, quoted, suggestion
+
+# MERGED How a votes table is to be understood.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `read_pool`, which documents them."""
+
+    evidence: str = "all"
+    weights: str | None = None
+    groups: str | None = None
+    time: str | None = None
+    labels: Sequence[str] | None = None
+    match: str = "exact"
+    quorum: int = 1
+    missing: str | None = None
+    infer_truth: bool = False
+    reference: str | None = None
+    inputs: Sequence[str | Mapping[str, Any]] | None = None
+    by: str | None = None
+    """For `evaluate`: a further column, whose values name its parts."""
+    summary: str | None = None
+    """For a saved ensemble: the title of a column that, in its log, stands in for any missing inputs."""
+
+    @property
+    def stand_in(self) -> str | None:
+        """What takes the truth's place, if anything does."""
+        return (
+            f"the answers of {self.reference}"
+            if self.reference
+            else "the inferred labels"
+            if self.infer_truth
+            else None
+        )
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Those that differ from their defaults. `missing="abstain"` only confirms its default."""
+        options = vars(self) | ({"missing": None} if self.missing == "abstain" else {})
+        return {name: value for name, value in options.items() if value != getattr(Reading, name)}
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The members to choose from. Build one with `votesack.read_pool`."""
+
+    names: tuple[str, ...]
+    sheet: Sheet
+    votes: Votes | None = None
+    points: Points | None = None
+    cost_column: str = "cost"
+    table_notes: tuple[str, ...] = ()
+    sampling: Sampling = field(default_factory=Sampling)
+    reading: Reading = field(default_factory=Reading)
+    source: str = "the votes"
+    sparse: SparseVotes | None = None
+    """In place of `votes`, where a blank means that the member was not asked."""
+    whole: "Pool | None" = None
+    """If examples were left out because nothing could stand in for their truth: the pool with them."""
+    scores: Scores | None = None
+    """In place of `votes`, where answers have scores and there is no truth."""
+    inputs: Inputs | None = None
+    carried_inputs: Inputs | None = None
+    """Inputs that came with the logs. They count only once the option `inputs` names them."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        return f"<Pool of {listed(self.names)}, with {self.examples:,} examples>"
+
+    @property
+    def examples(self) -> int:
+        recorded = self.replies or self.points or self.sparse
+        return len(recorded.truth) if recorded else 0
+
+    @property
+    def weights(self) -> Floats | None:
+        """What each example counts for; None if all count alike."""
+        return self.sampling.weights
+
+    @property
+    def groups(self) -> Ints | None:
+        """A number for each example, which is the same for examples that are not independent."""
+        return self.sampling.groups
+
+    @property
+    def quorum(self) -> int:
+        """The fewest answers that make a decision."""
+        return self.reading.quorum
+
+    @cached_property
+    def name_rank(self) -> Ints:
+        """Each member's place when sorted by name, which is the last word on ties."""
+        return np.argsort(sorted(range(len(self)), key=self.names.__getitem__))
+
+    @cached_property
+    def cost(self) -> Floats:
+        """The column `cost`, or else the one that the budget names. Without either, every member costs 1."""
+        return self._amounts(self.cost_column) if self.sheet.has(self.cost_column) else np.ones(len(self))
+
+    @cached_property
+    def accuracy(self) -> Floats:
+        """Each member's share of right votes, or its mean score; or else the column `accuracy`."""
+        if self.scores:
+            return self.scores.means(self.weights)
+        if self.sparse:
+            return self.sparse.accuracy(len(self), self.weights)
+        if self.votes and self.weights is not None:
+            right_weights = [self.weights[answers == self.votes.truth].sum() for answers in self.votes.codes]
+            return np.asarray(np.minimum(np.array(right_weights) / self.weights.sum(), 1))
+        if self.votes:
+            right = [np.count_nonzero(answers == self.votes.truth) for answers in self.votes.codes]
+            return np.array(right) / self.examples
+        return self.sheet.fractions("accuracy")
+
+    @property
+    def has_accuracy(self) -> bool:
+        """Whether `accuracy` can be read. An objective that does not need it runs without."""
+        try:
+            return self.accuracy is not None
+        except VotesackError:
+            return False
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of any result should know about the tables."""
+        if self.sheet.has("cost"):
+            return [*self.table_notes]
+        stand_in = f"costs are those of {quoted(self.cost_column)}"
+        outcome = stand_in if self.sheet.has(self.cost_column) else "each member costs 1"
+        return [*self.table_notes, f"There is no column `cost`, so {outcome}."]
+
+    def column(self, name: str) -> Floats:
+        """Any column of the members table, as numbers."""
+        return self.sheet.numbers(name)
+
+    def texts(self, name: str) -> list[str]:
+        """Any column of the members table, as trimmed text."""
+        return self.sheet.text(name)
+
+    def answers(self, member: int) -> Answers:
+        """The member's recorded answers, in a pool with votes or scores."""
+        assert self.replies is not None
+        return self.replies.answers(member)
+
+    def call_costs(self, member: int) -> Floats | None:
+        """By example, with the usual cost where a call has none; None if no call of the member has one."""
+        recorded = self.answers(member).cost
+        return None if recorded is None else np.nan_to_num(recorded, nan=self.cost[member])
+
+    @cached_property
+    def mean_cost(self) -> Floats:
+        """Each member's mean cost on the recorded examples, which is `cost` unless its calls have their
+        own."""
+        costs = self.cost.copy()
+        for member in self.replies.detailed if self.replies else ():
+            if (recorded := self.call_costs(member)) is not None:
+                costs[member] = np.average(recorded, weights=self.weights)
+        return costs
+
+    def costs(self, name: str) -> Floats:
+        """A column that a budget limits, so none of it may be negative."""
+        if name.casefold() != "cost":
+            return self._amounts(name)
+        lookalikes = [title for title in self.sheet.header if "cost" in title.casefold()]
+        if lookalikes and not self.sheet.has("cost"):
+            raise VotesackError(
+                f"{self.sheet.source}: there is no column 'cost', but there is {listed(lookalikes)}; "
+                "rename it, or name it in the budget (to limit the head count, use `max_members`)"
+            )
+        return self.cost
+
+    def take(self, rows: Ints) -> "Pool":
+        """The same members with only these examples. Accuracies are counted anew."""
+        parts = ("votes", "points", "sparse", "scores", "inputs", "carried_inputs", "sampling")
+        taken = {name: part.take(rows) for name in parts if (part := getattr(self, name))}
+        return replace(self, **taken, whole=None)
+
+    def positions(self, names: Iterable[str]) -> list[int]:
+        """Where the named members stand in the pool, ascending."""
+        known = self._places
+        found: set[int] = set()
+        for given in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+            name = clean(to_text(given))
+            if name not in known:
+                raise VotesackError(f"unknown member {quoted(name)}; {suggestion(name, known)}")
+            if known[name] in found:
+                raise VotesackError(f"the member {quoted(name)} is named twice")
+            found.add(known[name])
+        if not found:
+            raise VotesackError("name at least one member")
+        return sorted(found)
+
+    def require(self, needs: Iterable[str], by: str) -> None:
+        """Raise unless the pool has all of `needs`, which is as in `Objective.needs`."""
+        for need in needs:
+            if need == "votes" and self.sparse:
+                raise VotesackError(
+                    f'{by} needs answers side by side, so it does not go with `missing="unasked"`'
+                )
+            if need == "votes" and self.scores:
+                raise VotesackError(
+                    f"{by} needs answers that can be compared with a truth, and this table has scores"
+                )
+            if need == "scores" and not self.scores:
+                raise VotesackError(f"{by} needs a votes table with scores, and without the column 'truth'")
+            if need == "votes" and not self.votes:
+                hint = "; this one holds points, which are for 'measured-points'" if self.points else ""
+                raise VotesackError(f"{by} needs a votes table with the column 'truth'{hint}")
+            if need == "points" and not self.points:
+                raise VotesackError(f"{by} needs a votes table with the columns 'truth_x' and 'truth_y'")
+            if need == "accuracy":
+                _ = self.accuracy
+            elif need not in ("votes", "points", "scores"):
+                self.column(need)
+
+    def priced_for(self, budget: object) -> "Pool":
+        """Without a column `cost`, the costs are in the column that the budget names first, or as a price."""
+        limited = list(budget) if isinstance(budget, Mapping) else []
+        named = [column for column in limited if fold(column) == "cost"]
+        if not named and not self.sheet.has("cost"):
+            named = sorted(limited, key=lambda column: not re.search("cost|price", fold(column)))
+        return replace(self, cost_column=named[0]) if named and named[0] != self.cost_column else self
+
+    @property
+    def replies(self) -> Votes | None:
+        """Every member's reply on every example, whether a truth or scores judge them."""
+        return self.scores.replies if self.scores else self.votes
+
+    def hits(self, member: int) -> Floats:
+        """By example: the member's score, or else whether it is right. An unknown score is its mean."""
+        if self.scores:
+            return np.asarray(np.nan_to_num(self.scores.values[member], nan=self.accuracy[member]))
+        assert self.votes is not None
+        return np.asarray(self.votes.codes[member] == self.votes.truth, dtype=float)
+
+    def with_all_inputs(self) -> "Pool":
+        """For serving, where the ensemble says which of them it reads."""
+        return replace(self, inputs=self.carried_inputs) if self.carried_inputs else self
+
+    def answered(self) -> "Votes | SparseVotes | None":
+        return self.votes or self.sparse
+
+    def with_answers(self, answered: Votes | SparseVotes) -> "Pool":
+        return (
+            replace(self, votes=answered) if isinstance(answered, Votes) else replace(self, sparse=answered)
+        )
+
+    def verified(self) -> "Pool":
+        """If something stands in for the truth: the examples with a real one, weighted to stand for all."""
+        sampling, answered = self.sampling, self.answered()
+        known, verified = sampling.known, sampling.verified
+        if known is None or verified is None or answered is None:
+            return self
+        if (weights := sampling.verification) is not None:
+            weights = weights if sampling.weights is None else weights * sampling.weights
+            sampling = replace(sampling, weights=weights, verification=None)
+        with_real_truths = self.with_answers(replace(answered, truth=known))
+        return replace(with_real_truths, sampling=sampling).take(np.flatnonzero(verified))
+
+    @property
+    def has_only_inferred_truths(self) -> bool:
+        return self.reading.infer_truth and self.sampling.known is None
+
+    def sample(self, most: int) -> "Pool":
+        return self if self.examples <= most else self.take(random_rows(self.examples, most))
+
+    def contents(self) -> list[object]:
+        """All that can change a result, as arrays and plain data."""
+        parts: list[object] = [self.sheet.header, list(map(list, self.sheet.cells))]
+        if self.points:
+            parts += [self.points.xy, self.points.truth]
+        if self.sparse:
+            parts += vars(self.sparse).values()
+        if replies := self.replies:
+            parts += [replies.codes, replies.truth, replies.labels]
+            for member, answers in replies.detailed.items():
+                parts += [member, *vars(answers).values()]
+        if self.scores:
+            parts += [own for own in (self.scores.values, self.scores.refused) if own is not None]
+        for column in self.inputs.columns.values() if self.inputs else ():
+            parts.append(column.tolist() if column.dtype == object else column)
+        sampling = self.sampling
+        columns = [sampling.weights, sampling.groups, sampling.time, sampling.known]
+        return parts + ([self.reading.given, *columns] if self.reading.given else [])
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    def _amounts(self, name: str) -> Floats:
+        values = self.column(name)
+        self.sheet.refuse(name, values < 0, "is negative")
+        self.sheet.refuse(name, values > 1e300, "is too large to add up")
+        return values

@@ -1,0 +1,158 @@
+"""What is kept of a run, and of the grid that it belongs to."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+
+from votesack import defaults
+from votesack.config import Record
+from votesack.experiments.config import is_share
+from votesack.options import OPTIONS
+from votesack.selection.result import Result
+
+
+class Run(Record):
+    """One combination of an experiment's grid, and how it went."""
+
+    key: str
+    """Made from the config, the data's contents and the plugins' versions."""
+    status: Literal["optimal", "feasible", "done", "declined", "failed"]
+    """A selection's own status; `done` for a classifier."""
+    reason: str | None = None
+    """Why it was declined or failed."""
+    warnings: list[str] = Field(default_factory=list)
+    """What a classifier warned of, such as a fit that did not converge."""
+    pool: str
+    """The pool's name, or the labelled table's."""
+    config: dict[str, Any]
+    labels: dict[str, str]
+    """Each component as its kind and the options that differ from the defaults."""
+    versions: dict[str, str]
+    result: Result | None = Field(default=None, repr=False)
+    measured_accuracy: float | None = None
+    """Of the served ensemble, on the examples that selected it."""
+    heldout_accuracy: float | None = None
+    """On examples that played no part in selecting or training."""
+    measured_value: float | None = Field(default_factory=lambda fields: fields["measured_accuracy"])
+    heldout_value: float | None = Field(default_factory=lambda fields: fields["heldout_accuracy"])
+    """The same two figures in the run's metric."""
+    heldout_cost: float | None = None
+    """The mean cost of a decision on the held-out examples."""
+    heldout_coverage: float | None = None
+    """With a promise, the share of them that was answered. The held-out figures are then about those."""
+    single_heldout_value: float | None = None
+    """What the best affordable single member, chosen on the same examples, gets on the held-out ones."""
+    heldout_examples: int | None = None
+    heldout_stand_in: str | None = None
+    """What took the truth's place on the held-out examples. Their figures are then agreement with that."""
+    cost: float | None = None
+    seconds: float | None = None
+
+    @property
+    def heading(self) -> str:
+        return ", ".join(self.labels.values())
+
+    @property
+    def spending(self) -> float | None:
+        """The cost that its budget is about. A cascade's is taken from held-out examples, if it can be."""
+        if self.result is None or not self.result.is_cascade:
+            return self.cost
+        return self.result.spending if self.heldout_cost is None else self.heldout_cost
+
+    @property
+    def standing(self) -> str:
+        return self.status + ", cut short" * bool(self.result and self.result.cut_short)
+
+    def flat(self) -> dict[str, Any]:
+        """The result's fields and the run's own, side by side."""
+        own = self.model_dump(mode="json", exclude={"result"})
+        if self.result is None:
+            return own
+        return self.result.model_dump(mode="json") | own | {"config": self.result.config | self.config}
+
+
+class Singles(Record):
+    """A pool's members, for comparison in plots."""
+
+    costs: list[float]
+    accuracies: list[float]
+
+
+class Manifest(Record):
+    """The latest grid that was run in a folder."""
+
+    runs: list[tuple[str, str]]
+    """Each run's key and pool, in grid order."""
+    singles: dict[str, Singles]
+
+
+# MERGED Words that tell a grid's runs apart, so that runs under different conditions are never averaged.
+
+_Item = TypeVar("_Item")
+
+BUDGETS = ("budget", "mean_budget", "max_members")
+_LABELLED = ("objective", "provider", "selector", "classifier", "metric")
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def varying(runs: Sequence[Run], but: Collection[str] = ()) -> list[str]:
+    """The options that differ among the runs, other than the seed and the components."""
+    names = dict.fromkeys(name for run in runs for name in run.config)
+    return [
+        name
+        for name in names
+        if name not in (*but, *_LABELLED, "seed")
+        and len({json.dumps(_setting(run, name), sort_keys=True) for run in runs}) > 1
+    ]
+
+
+def settings_text(run: Run, names: Iterable[str]) -> list[str]:
+    return [f"{name}={value_text(_setting(run, name))}" for name in names]
+
+
+def title(run: Run, names: Iterable[str]) -> str:
+    """Its components, and these of its options."""
+    return ", ".join([run.heading, *settings_text(run, names)])
+
+
+def metric_label(run: Run) -> str:
+    if is_scored(run) and run.result and run.labels.get("metric", defaults.METRIC) == defaults.METRIC:
+        return run.result.reported_metric.heading
+    return run.labels.get("metric", defaults.METRIC)
+
+
+def is_scored(run: Run) -> bool:
+    return bool(run.result and run.result.reported_metric.needs_scores)
+
+
+def limits_text(config: Mapping[str, Any]) -> str:
+    forms = {"budget": "{}", "mean_budget": "mean {}", "max_members": "{} members"}
+    given = (name for name in BUDGETS if config.get(name) not in (None, {}))
+    return ", ".join(forms[name].format(value_text(config[name])) for name in given)
+
+
+def value_text(value: Any) -> str:
+    if is_share(value):
+        column = "" if value["column"] == "cost" else f" {value['column']}"
+        return f"{value_text(value['share'])} of {value['of']}{column}"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {value_text(part)}" for name, part in value.items())
+    if isinstance(value, list):
+        return f"[{'; '.join(map(value_text, value))}]"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "none" if value is None else str(value)
+
+
+def _setting(run: Run, name: str) -> Any:
+    """A config leaves out most options that have their default."""
+    return run.config.get(name, OPTIONS[name].default if name in OPTIONS else None)

@@ -1,0 +1,1 @@
+"""`serve`: OpenAI's protocol around the runtime."""

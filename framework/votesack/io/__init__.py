@@ -1,0 +1,1 @@
+"""Tables and logs in and out, and the stored formats."""

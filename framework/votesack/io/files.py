@@ -1,0 +1,248 @@
+"""Faults in reading a user's file, in words."""
+
+import gzip
+import io
+import json
+import os
+import sys
+import tomllib
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO, cast
+
+from pydantic_core import from_json
+
+from votesack.config import with_overrides
+from votesack.data import limits
+from votesack.errors import VotesackError, printable, quoted
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Word whatever goes wrong while a user's file is read."""
+    name = printable(str(path))
+    if "\0" in str(path):
+        raise VotesackError(f"{name}: this is not a file name")
+    try:
+        yield
+    except OSError as error:
+        raise VotesackError(f"{name}: cannot read it: {error.strerror or error}") from None
+    except (EOFError, zlib.error):
+        raise VotesackError(f"{name}: cannot unpack it: it is damaged or cut short") from None
+    except UnicodeDecodeError:
+        raise VotesackError(f"{name}: it is not UTF-8 text; save it with the encoding UTF-8") from None
+
+
+# MERGED Files that may be packed. The limits hold for what they unpack to.
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def plain_name(path: Path) -> Path:
+    return Path(path.stem if is_gzipped(path) else path.name)
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    return cast(BinaryIO, gzip.open(path)) if is_gzipped(path) else path.open("rb")
+
+
+def open_text(path: Path) -> TextIO:
+    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig")
+
+
+def unpacked_size(path: Path, name: str) -> int:
+    """By unpacking, since the size that gzip states wraps at 4 GB and covers only the last part."""
+    size = path.stat().st_size
+    limits.FILE_BYTES.check(size, name)
+    if is_gzipped(path):
+        size = 0
+        with open_bytes(path) as stream:
+            while chunk := stream.read(2**22):
+                size += len(chunk)
+                limits.UNPACKED_BYTES.check(size, name)
+    return size
+
+
+def zip_parts(path: Path, name: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+    """Names and contents. Of parts that share a name, the last one counts."""
+    if sys.version_info >= (3, 14):
+        from zipfile import ZipFile
+    else:
+        from backports.zstd.zipfile import ZipFile
+
+    try:
+        with ZipFile(path) as archive:
+            parts = {part.filename: part for part in archive.infolist() if wanted(part.filename)}
+            limits.FILE_BYTES.check(sum(part.file_size for part in parts.values()), name)
+            for title, part in parts.items():
+                limits.JSON_BYTES.check(part.file_size, name)
+                with archive.open(part) as stream:
+                    # In small reads, or a part that understates its size would be unpacked whole.
+                    yield title, b"".join(iter(lambda: stream.read(4096), b""))
+    except (VotesackError, MemoryError, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        # Damage surfaces as whatever the zip parser or a decompressor happens to raise.
+        raise VotesackError(f"{name}: it is not a readable zip archive ({printable(str(error))})") from None
+
+
+# MERGED JSON text from a user's file, within the limits, and with its faults in words.
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {quoted(key)} appears twice")
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def parsed_json(text: str, where: str, *, unique_keys: bool = False) -> Any:
+    """`unique_keys` refuses a key that is repeated, as it may be in a file that people edit."""
+    if len(text) > limits.JSON_BRACKETS.most:
+        # An empty list is three characters of text, and twenty times that in memory.
+        limits.JSON_BRACKETS.check(text.count("[") + text.count("{"), where)
+    try:
+        # Three times as quick as `json`, but blind to repeated keys, and it refuses half a surrogate pair.
+        value = from_json(text, cache_strings="keys")
+        if not unique_keys or (isinstance(value, dict) and text.count(":") == len(value)):
+            return value
+    except (ValueError, TypeError):
+        pass
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+    except ValueError as error:
+        problem = str(error).partition(";")[0]
+    except RecursionError:
+        problem = "it is nested too deeply"
+    raise VotesackError(f"{where}: it is not valid JSON ({problem})")
+
+
+def record_in(line: str, where: str, *, unique_keys: bool = False) -> dict[str, Any] | None:
+    """The object on one of JSON Lines; None if the line is empty."""
+    # Files that were joined have a byte order mark in the middle.
+    if not (text := line.lstrip("\ufeff").strip()):
+        return None
+    if not isinstance(record := parsed_json(text, where, unique_keys=unique_keys), dict):
+        raise VotesackError(f"{where}: it should be an object, not {quoted(record)}")
+    return record
+
+
+def records_in(lines: Iterable[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object of JSON Lines, after the number of its line."""
+    for number, line in enumerate(lines, 1):
+        if (record := record_in(line, f"{name}, line {number}")) is not None:
+            yield number, record
+
+
+# MERGED Reads TOML, YAML and JSON files as plain data, within limits on size and nesting.
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def read_config(source: ConfigSource, overrides: Iterable[str]) -> tuple[dict[str, Any], Path]:
+    """A config with its overrides applied, and the folder that its paths start from."""
+    if isinstance(source, Mapping):
+        check_shape(source, limits.CONFIG_BYTES, "the config")
+        document, folder = dict(source), Path()
+    else:
+        document, folder = read_document(Path(source), limits.CONFIG_BYTES), Path(source).parent
+    # Editors read this key to find the schema.
+    document.pop("$schema", None)
+    return with_overrides(document, overrides), folder
+
+
+def read_document(path: Path, limit: limits.Limit, syntax: str | None = None) -> dict[str, Any]:
+    name = printable(str(path))
+    parse = _PARSERS.get(syntax or path.suffix.lower())
+    if parse is None:
+        raise VotesackError(f"{name}: the name must end in .toml, .yaml, .yml or .json")
+    with reading(path), path.open("rb") as stream:
+        content = stream.read(limit.most + 1)
+        limit.check(len(content), name)
+        text = content.decode("utf-8-sig")
+    try:
+        document = parse(text)
+    except RecursionError:
+        limits.NESTING.check(limits.NESTING.most + 1, name)
+    except ValueError as error:
+        kind = (syntax or path.suffix)[1:].upper()
+        raise VotesackError(
+            f"{name}: it is not valid {kind}: {printable(' '.join(str(error).split()))}"
+        ) from None
+    if not isinstance(document, dict):
+        raise VotesackError(f"{name}: it should hold a table of keys and values")
+    check_shape(document, limit, name)
+    return document
+
+
+def refuse_newer(document: Mapping[str, Any], newest: int, path: str | os.PathLike[str]) -> None:
+    if isinstance(version := document.get("format_version"), int) and version > newest:
+        raise VotesackError(
+            f"{printable(str(path))}: it has format {version}, newer than this votesack's {newest}; "
+            "upgrade votesack"
+        )
+
+
+def check_shape(document: object, limit: limits.Limit, name: str) -> None:
+    """Counts values as bytes, since YAML's aliases can make a small file unfold into a huge one."""
+    level, values = [document], 0
+    for depth in range(limits.NESTING.most + 2):
+        containers = [
+            node.values() if isinstance(node, Mapping) else node
+            for node in level
+            if isinstance(node, Mapping | list)
+        ]
+        if not containers:
+            return
+        values += sum(map(len, containers))
+        limits.NESTING.check(depth + 1, name)
+        limit.check(values, f"{name}, with its aliases unfolded")
+        level = [value for container in containers for value in container]
+
+
+def _refuse_repeats(keys: list[str]) -> None:
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"the key {quoted(Counter(keys).most_common(1)[0][0])} appears twice")
+
+
+def _json(text: str) -> Any:
+    def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        _refuse_repeats([key for key, _ in pairs])
+        return dict(pairs)
+
+    return json.loads(text, object_pairs_hook=table)
+
+
+def _yaml(text: str) -> Any:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+    try:
+        # YAML 1.2, where `no` is text and 1e-3 is a number. The safe loader builds no objects.
+        return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        # Its own text quotes the line, and a repeated key's values, which may be secrets.
+        problem = (error.problem or error.context or "").partition(" with value")[0]
+        marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
+        lines = " to ".join(dict.fromkeys(str(mark.line + 1) for mark in marks))
+        raise ValueError(f"{problem} (at line {lines})") from None
+    except (YAMLError, TypeError, LookupError, AttributeError, AssertionError) as error:
+        raise ValueError(str(error)) from None
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    ".toml": tomllib.loads,
+    ".json": _json,
+    ".yaml": _yaml,
+    ".yml": _yaml,
+}

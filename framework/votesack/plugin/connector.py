@@ -1,0 +1,202 @@
+"""The connector interface: how is this member called, and what did the call cost?"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+
+from pydantic import Field, model_validator
+
+from votesack.data.answer import Answer
+from votesack.data.call import Tokens
+from votesack.errors import VotesackError
+from votesack.plugin.registry import Component
+
+Forward: TypeAlias = Callable[[Mapping[str, Any]], None]
+Failure: TypeAlias = Literal[
+    "unavailable",
+    "unreachable",
+    "timeout",
+    "rate limit",
+    "rejected",
+    "misconfigured",
+    "error",
+    "down",
+    "cancelled",
+]
+
+_Price = Annotated[float, Field(ge=0)]
+_TOKEN_PRICES = ("input_per_million", "output_per_million", "cached_input_per_million")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one member is asked about one example.
+
+    Attributes:
+        row: The example's columns. Only a judge's row has the truth.
+        messages: The system message, any history of a conversation, and the filled template.
+        labels: The valid answers, if they were declared.
+        judged: For a judge: the answer to score.
+        options: The other fields of the application's request or of a conversation, such as `tools`.
+    """
+
+    row: Mapping[str, Any]
+    messages: Sequence[Mapping[str, Any]] = ()
+    labels: Sequence[str] | None = None
+    judged: Any = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a call gave. It is cached as it is, so that reading or pricing it anew pays for nothing.
+
+    Attributes:
+        content: Whatever `Client.answer` needs, as data that JSON can hold.
+        tokens: None if they are not known.
+        cost: What the call cost, if the member itself says so.
+        seconds: The call's time. By default, it is measured around `Client.call`.
+        problem: Why it may hold no whole answer, in a word or two, such as "cut off". With "refused", it
+            is a safety refusal.
+        completion: The whole reply as an OpenAI chat completion, for `serve` to hand on. It is not cached.
+    """
+
+    content: Any
+    tokens: Tokens | None = None
+    cost: float | None = None
+    seconds: float | None = None
+    problem: str | None = None
+    completion: Mapping[str, Any] | None = None
+
+
+class CallError(VotesackError):
+    """One call failed. Its message may quote a server or a prompt, so it never reaches a client.
+
+    Attributes:
+        transient: Whether another attempt may succeed.
+        retry_after: The seconds for which the member asks to be left alone.
+        maybe_billed: Whether the attempt may be charged for all the same.
+        maybe_fatal: Whether every call may fail so. If the member has never answered, a recording stops.
+        fatal: Whether every call will, as for a wrong key. Any other `VotesackError` counts as fatal.
+        rejected: Whether the member found fault with this very request, such as one that is too long.
+        kind: What a client is told. By default it is "rejected", "unavailable" if transient, or "error".
+        summary: The cause in words that quote nobody, for a gateway's terminal. By default, its kind.
+        code, param: Of a rejection, as in OpenAI's errors. A client gets only those known to be safe.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        transient: bool = True,
+        retry_after: float | None = None,
+        maybe_billed: bool = False,
+        maybe_fatal: bool = False,
+        fatal: bool = False,
+        rejected: bool = False,
+        kind: Failure | None = None,
+        summary: str | None = None,
+        code: str | None = None,
+        param: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.retry_after = retry_after
+        self.maybe_billed = maybe_billed
+        self.maybe_fatal = maybe_fatal
+        self.fatal = fatal
+        self.rejected = rejected
+        self.kind: Failure = kind or ("rejected" if rejected else "unavailable" if transient else "error")
+        self.summary = summary or self.kind
+        self.code = code
+        self.param = param
+
+
+class Client(ABC):
+    """A connector at work. All its calls run in one event loop.
+
+    Attributes:
+        model: The name of what is called. It is saved with an ensemble, and shown if it changes.
+        parameters: All else that shapes its answers, apart from the request. Only a digest is saved.
+        dependencies: Likewise for code that it relies on, if any. What was recorded without it still stands.
+        overlaps: Whether its calls may run side by side, where `concurrency` does not say.
+    """
+
+    model: str
+    parameters: Any = None
+    dependencies: Any = None
+    overlaps: bool = True
+
+    @abstractmethod
+    def key(self, request: Request) -> Any:
+        """All that shapes this call, as data that JSON can hold: no price, limit or credential."""
+
+    @abstractmethod
+    async def call(self, request: Request) -> Reply:
+        """Make one attempt. The limits, the timeout and the retries are not the client's business."""
+
+    async def stream(self, request: Request, forward: Forward) -> Reply:
+        """`call`, which may also give `forward` each chunk of the completion as it comes, in OpenAI's form.
+
+        After the first chunk no other member can take over, so hold them back until one says something.
+        """
+        return await self.call(request)
+
+    @abstractmethod
+    def answer(self, request: Request, reply: Reply) -> Answer:
+        """Read a reply, without I/O. An answer that is none of the declared labels will count as none."""
+
+    def most_tokens(self, request: Request) -> Tokens | None:
+        """A bound for the call, to keep a cap on spending. What has no bound is infinite."""
+        return None
+
+    async def close(self) -> None:  # noqa: B027
+        """Release whatever the calls opened."""
+
+
+class Connector(Component):
+    """Calls one member. Its price is by the call, by the token or by the second; or else its cost is time."""
+
+    role: ClassVar[str] = "connector"
+    chats: ClassVar[bool] = True
+    """Whether it sends `Request.messages` to a model. Such calls are never taken to be free of charge."""
+
+    cost: _Price | None = None
+    """The price of a call."""
+    input_per_million: _Price | None = None
+    output_per_million: _Price | None = None
+    cached_input_per_million: _Price | None = None
+    """By default, as for other input."""
+    cost_per_second: _Price | None = None
+    """The price of the measured time."""
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """The most calls at once."""
+    timeout: Annotated[float, Field(gt=0)] = 120
+    """Seconds for an attempt. In serving, it is for all attempts and the pauses between them."""
+    retries: Annotated[int, Field(ge=0, le=100)] | None = None
+    """Further attempts after one that failed. By default, 4 in recording and 1 in serving."""
+    system: str | None = None
+    template: str | None = None
+    """These two replace the config's own for this member."""
+
+    @abstractmethod
+    def bind(self, folder: Path) -> Client:
+        """Get ready, or raise if something is missing. Paths start from `folder`, which holds the config."""
+
+    def key_variables(self) -> Sequence[str]:
+        """The environment variables that hold its credentials. No member's error shows their values."""
+        return ()
+
+    @model_validator(mode="after")
+    def _has_at_most_one_price(self) -> Self:
+        by_token = [name for name in _TOKEN_PRICES if getattr(self, name) is not None]
+        prompts = [name for name in ("system", "template") if getattr(self, name) is not None]
+        if not self.chats and (useless := by_token + prompts):
+            raise ValueError(f"`{useless[0]}` does not apply to the kind {self.kind!r}, which sends no chat")
+        if by_token and (self.input_per_million is None or self.output_per_million is None):
+            raise ValueError("a price by the token needs both `input_per_million` and `output_per_million`")
+        if bool(by_token) + (self.cost is not None) + (self.cost_per_second is not None) > 1:
+            raise ValueError("give only one of `cost`, `cost_per_second`, and the prices by the token")
+        return self

@@ -1,0 +1,263 @@
+"""Finds components through the `votesack` entry points. A plugin that fails is recorded and left out."""
+
+import inspect
+import sys
+import threading
+from abc import ABC
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import EntryPoint, entry_points, version
+from itertools import chain
+from typing import Any, ClassVar, Self, cast
+
+import pluggy
+from pydantic import BaseModel, GetCoreSchemaHandler
+from pydantic_core import CoreSchema, PydanticSerializationError, core_schema
+
+from votesack.config import Config, as_user_error, invalid
+from votesack.errors import VotesackError, printable, quoted, suggestion
+
+ROLES = (
+    "objective",
+    "provider",
+    "selector",
+    "classifier",
+    "rule",
+    "metric",
+    "constraint",
+    "reader",
+    "featurizer",
+    "connector",
+)
+
+hookimpl = pluggy.HookimplMarker("votesack")
+_hookspec = pluggy.HookspecMarker("votesack")
+
+
+class Registered(Config, ABC):
+    """All that the registry knows of a component."""
+
+    role: ClassVar[str]
+    """The interface's name. Only the interfaces set it."""
+
+    kind: str
+
+
+class _Hooks:
+    @_hookspec
+    def votesack_components(self) -> Iterable[type[Registered]]:
+        """Return the classes that this plugin adds."""
+        raise NotImplementedError
+
+    @_hookspec
+    def votesack_warm(self) -> None:
+        """Optional: compile and cache whatever would otherwise delay a first call."""
+
+
+@dataclass(frozen=True)
+class Installed:
+    """A kind that can be used, and the distribution that it came from."""
+
+    role: str
+    kind: str
+    package: str
+    version: str
+    component: type[Registered]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A plugin, or one class of it, that could not be used."""
+
+    plugin: str
+    package: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Plugins:
+    kinds: list[Installed]
+    failures: list[Failure]
+
+
+class Registry:
+    """Loads plugins in order, and only as far as it must, so that serving starts quickly."""
+
+    def __init__(self) -> None:
+        self.failures: list[Failure] = []
+        self._known: dict[tuple[str, str], Installed] = {}
+        self._manager = pluggy.PluginManager("votesack")
+        self._manager.add_hookspecs(_Hooks)
+        self._lock, self._is_loading = threading.RLock(), False
+        self._steps = self._loading()
+
+    @cached_property
+    def version(self) -> str:
+        return version("votesack")
+
+    @property
+    def installed(self) -> dict[tuple[str, str], Installed]:
+        self._load_until(None)
+        return self._known
+
+    def entry(self, role: str, kind: str) -> Installed | None:
+        if (role, kind) not in self._known:
+            self._load_until((role, kind))
+        return self._known.get((role, kind))
+
+    def find(self, role: str, kind: str) -> type[Registered]:
+        if entry := self.entry(role, kind):
+            return entry.component
+        kinds = [name for its_role, name in self._known if its_role == role]
+        broken = " (a plugin failed to load: see `votesack plugins`)" if self.failures else ""
+        raise VotesackError(f"unknown {role} {quoted(kind)}; {suggestion(kind, kinds)}{broken}")
+
+    def warm(self) -> None:
+        self._load_until(None)
+        self._manager.hook.votesack_warm()
+
+    def _load_until(self, wanted: tuple[str, str] | None) -> None:
+        with self._lock:
+            # A plugin may build a component while it is being imported.
+            if self._is_loading:
+                return
+            self._is_loading = True
+            try:
+                while wanted not in self._known and next(self._steps, False):
+                    pass
+            except KeyboardInterrupt:
+                registry.cache_clear()
+                raise
+            finally:
+                self._is_loading = False
+
+    def _loading(self) -> Iterator[bool]:
+        """Pauses after each component. Our own distribution goes first, so that nobody takes over a kind."""
+        found = [
+            (entry.dist.name if entry.dist else entry.module, entry)
+            for entry in entry_points(group="votesack")
+        ]
+        for package, entry in sorted(found, key=lambda named: (named[0] != "votesack", named[1].value)):
+            causes, version = [], entry.dist.version if entry.dist else ""
+            try:
+                # A plugin that prints while loading must not spoil --json.
+                with redirect_stdout(sys.stderr):
+                    components = self._components_of(entry)
+                    components = components if package == "votesack" else iter(list(components))
+                for component in components:
+                    try:
+                        self._add(component, package, version)
+                    except Exception as error:
+                        causes.append(f"{getattr(component, '__name__', quoted(component))}: {error}")
+                    yield True
+            except (KeyboardInterrupt, GeneratorExit):
+                raise
+            except BaseException as error:
+                causes.append(f"{type(error).__name__}: {error}")
+            self.failures += [Failure(entry.value, package, printable(cause)) for cause in causes]
+
+    def _components_of(self, entry: EntryPoint) -> Iterator[object]:
+        plugin = entry.load()
+        if self._manager.is_registered(plugin):
+            return iter(())
+        try:
+            self._manager.register(plugin, name=entry.value)
+            self._manager.check_pending()
+            hooks = self._manager.hook.votesack_components.get_hookimpls()
+            if not any(hook.plugin is plugin for hook in hooks):
+                raise LookupError("no function `votesack_components` is marked with @plugin.hookimpl")
+            others = self._manager.get_plugins() - {plugin}
+            answers = self._manager.subset_hook_caller("votesack_components", others)()
+            if not answers:
+                raise TypeError("`votesack_components` returned nothing; return a list of classes")
+            return chain.from_iterable(answers)
+        except BaseException:
+            self._manager.unregister(name=entry.value)
+            raise
+
+    def _add(self, component: object, package: str, version: str) -> None:
+        if not (isinstance(component, type) and issubclass(component, Registered)):
+            raise TypeError(f"is not a subclass of one of {', '.join(map(str.title, ROLES))}")
+        if inspect.isabstract(component):
+            raise TypeError(f"does not define {', '.join(sorted(component.__abstractmethods__))}")
+        # Models are built on first use, which is too late to find a fault in a stranger's annotations.
+        if package != "votesack":
+            component.model_rebuild()
+        kind = component.model_fields["kind"].default
+        if not isinstance(kind, str):
+            raise TypeError('needs a field such as kind: Literal["my-kind"] = "my-kind"')
+        if taken := self._known.get((component.role, kind)):
+            raise TypeError(f"duplicate kind: the {component.role} {kind!r} belongs to {taken.package}")
+        self._known[component.role, kind] = Installed(component.role, kind, package, version, component)
+
+
+@cache
+def registry() -> Registry:
+    return Registry()
+
+
+def plugins() -> Plugins:
+    """Every installed kind, and every plugin that failed with its cause."""
+    loaded = registry()
+    kinds = sorted(loaded.installed.values(), key=lambda entry: (ROLES.index(entry.role), entry.kind))
+    return Plugins(kinds, list(loaded.failures))
+
+
+def warm() -> None:
+    """Compile and cache every plugin's kernels now, such as while an image is built."""
+    registry().warm()
+
+
+# MERGED What the interfaces share: a `kind` that is looked up in the registry while validating.
+
+
+class Component(Registered):
+    """One frozen model that holds a plugin's options and its behaviour."""
+
+    survives_fork: ClassVar[bool] = False
+    """Whether it may run in a forked process: it has no side effects, and uses no library's threads."""
+
+    @classmethod
+    def of(cls, spec: object) -> Self:
+        """Build a component from a kind, a mapping of options or an instance."""
+        with as_user_error(cls.role):
+            return cls.resolve(spec)
+
+    @classmethod
+    def resolve(cls, spec: object) -> Self:
+        component = cls._built(spec)
+        try:
+            component.model_dump(mode="json")
+        except PydanticSerializationError as error:
+            raise invalid([((), f"its options must be fit for JSON, to be recorded: {error}")]) from None
+        return component
+
+    @classmethod
+    def _built(cls, spec: object) -> Self:
+
+        if isinstance(spec, cls):
+            return spec
+        options = {"kind": spec} if isinstance(spec, str) else spec
+        if not isinstance(options, Mapping):
+            raise invalid([((), f"should be a kind, a table of options or a {cls.role}, not {quoted(spec)}")])
+        if not isinstance(kind := options.get("kind"), str):
+            raise invalid([(("kind",), f"should name the {cls.role}")])
+        try:
+            concrete = registry().find(cls.role, kind)
+        except VotesackError as error:
+            raise invalid([(() if isinstance(spec, str) else ("kind",), str(error))]) from None
+        return cast(Self, concrete.model_validate(dict(options)))
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /
+    ) -> CoreSchema:
+        if "role" not in cls.__dict__:
+            return handler(source)
+        # A plain validator dumps the instance's own class, so a subclass's options are kept.
+        marker: dict[str, Any] = {"x-interface": cls.role}
+        return core_schema.no_info_plain_validator_function(
+            cls.resolve, metadata={"pydantic_js_functions": [lambda *_: dict(marker)]}
+        )

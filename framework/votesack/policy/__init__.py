@@ -1,0 +1,1 @@
+"""Ensembles in use: the drivers of a policy, `evaluate`, and drift."""

@@ -1,0 +1,317 @@
+"""Has anything moved since the ensemble was chosen, by more than chance would move it?
+
+Each share, such as a member's accuracy, is compared between then and now by Fisher's exact test. The mean
+cost, the metric and mean scores get a z-test. Bonferroni's rule shares the chance of any false alarm among
+all the tests.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack.config import Record
+from votesack.data.examples import InputColumn, random_rows
+from votesack.data.pool import Pool
+from votesack.data.sampling import periods_of
+from votesack.data.types import Ints
+from votesack.errors import VotesackError, quoted
+from votesack.plugin.featurizer import Features, Featurizer, SparseFeatures, dense_columns
+from votesack.plugin.metric import Metric
+from votesack.policy.forms import Form
+from votesack.policy.intervals import Interval
+from votesack.policy.parts import Baseline, Counts, Mix, Moments
+from votesack.policy.service import Served, Service
+
+# MERGED The mix of an input's values, as counts that hold none of them. `drift` tests whether they have moved.
+
+# More would only dilute the tests.
+_MOST_INDICATORS = 48
+# Enough to see a share move by two points.
+_MOST_ROWS = 10_000
+# One row in so many chooses the features. It is not counted, since the commonest there are so by luck too.
+_CHOOSING = 5
+# A featurizer drops rare values. One that is seen so often in those rows is kept whatever the others hold.
+_FEWEST_CHOOSING = 4
+_LONGEST_NAMED = 40
+
+
+class Indicator(NamedTuple):
+    """How often it held, as counts of so many examples: then, and now."""
+
+    before: tuple[int, int]
+    now: tuple[int, int]
+    phrase: str
+
+
+def mix_of(featurizer: Featurizer, column: InputColumn, independent: float) -> Mix:
+    """`independent` is what an example counts for."""
+    column = column[random_rows(len(column), _MOST_ROWS)]
+    choosing = random_rows(len(column), -(-len(column) // _CHOOSING))
+    counts = _nonzero_counts(featurizer.transform(column[choosing]))
+    most = min(_MOST_INDICATORS, np.count_nonzero(counts >= _FEWEST_CHOOSING))
+    commonest = np.argsort(-counts, kind="stable")[:most]
+    features = dense_columns(featurizer.transform(np.delete(column, choosing, axis=0)), commonest)
+    return Mix(
+        examples=round(independent * len(features)),
+        blank=round(independent * np.count_nonzero(~features.any(axis=1))),
+        features=commonest.tolist(),
+        above=np.rint(independent * (features > 0).sum(axis=0)).astype(int).tolist(),
+    )
+
+
+def indicators_of(
+    mix: Mix, featurizer: Featurizer, column: InputColumn, independent: float
+) -> list[Indicator]:
+    column = column[random_rows(len(column), _MOST_ROWS)]
+    transformed = featurizer.transform(column)
+    if max(mix.features, default=-1) >= transformed.shape[1]:
+        raise VotesackError("what was expected of an input is about features that its featurizer lacks")
+    features = dense_columns(transformed, np.array(mix.features, dtype=np.intp))
+
+    def indicator(before: int, holds: NDArray[np.bool_], otherwise: str) -> Indicator:
+        now = round(independent * np.count_nonzero(holds)), round(independent * len(column))
+        values = set(column[holds].tolist()) if column.ndim == 1 else set()
+        is_named = len(values) == 1 and 0 < len(value := values.pop()) <= _LONGEST_NAMED
+        return Indicator((before, mix.examples), now, f"the share of {value!r}" if is_named else otherwise)
+
+    return [
+        indicator(
+            mix.blank, np.count_nonzero(features, axis=1) == 0, "the share of blank, rare or unseen values"
+        ),
+        *(
+            indicator(before, holds, "the share with one of its common features")
+            for before, holds in zip(mix.above, features.T > 0, strict=True)
+        ),
+    ]
+
+
+def _nonzero_counts(features: Features) -> Ints:
+    """By feature."""
+    if isinstance(features, SparseFeatures):
+        return np.bincount(features.columns, minlength=features.shape[1])
+    return np.asarray(np.count_nonzero(features, axis=0))
+
+
+# The chance of any false alarm is shared out: most of it to what matters most, a member that got worse.
+_FOR_FALLS, _FOR_THE_REST, _FOR_INPUTS, _FOR_FORMS = 0.03, 0.01, 0.008, 0.001
+_SHARES = ("accuracy", "pass rate", "blanks", "agreement", "share served", "deferrals", "malformed replies")
+
+
+class Drift(Record):
+    """A figure that has moved beyond noise."""
+
+    member: str | None
+    """None for a figure of the whole ensemble."""
+    figure: str
+    expected: float
+    found: float
+    input: str | None = None
+    """The input whose mix has moved, if that is what this is about. The figure is what moved most clearly."""
+
+    def __str__(self) -> str:
+        form = ".1%" if self.input or self.figure in _SHARES else ".4g"
+        verb = "rose" if self.found > self.expected else "fell"
+        subject = (
+            f"The mix of the input {quoted(self.input)}" if self.input else self.member or "The ensemble"
+        )
+        return f"{subject}: {self.figure} {verb} from {self.expected:{form}} to {self.found:{form}}"
+
+
+def baseline_of(service: Service, pool: Pool, metric: Metric, served: Served | None = None) -> Baseline:
+    """`observed`, with the mix of each input."""
+    columns, independent = pool.inputs.columns if pool.inputs else {}, _independent_share(pool, service)
+    mixes = {
+        name: mix_of(own, columns[name], independent)
+        for name, own in service.policy.input_featurizers.items()
+    }
+    return observed(service, pool, metric, served=served).model_copy(update={"inputs": mixes})
+
+
+def observed(
+    service: Service,
+    pool: Pool,
+    metric: Metric,
+    estimate: Interval | None = None,
+    served: Served | None = None,
+) -> Baseline:
+    """The figures on a pool whose truth is −1 where it is not known. `served` spares running it again."""
+    new_batch, truth = service.quiet.from_pool(pool)
+    served, everyone = served or service.run(new_batch(metered=True)), new_batch(metered=False)
+    rows, decisions, spent = np.arange(pool.examples), served.proposed, served.batch.spent
+    asked: dict[str, Ints] = dict.fromkeys(service.policy.panel.costs, rows[:0])
+    for name, heard, _ in served.batch.heard:
+        asked[name] = np.append(asked[name], heard)
+    scale = _independent_share(pool, service)
+
+    answers = {name: everyone.ask(name, rows).values for name in asked}
+
+    def counts(name: str, rows: Ints) -> Counts:
+        values, true = answers[name][rows], truth[rows]
+        is_checked, is_right, moments = true >= 0, (values == true) & (true >= 0), None
+        if pool.scores:
+            scores = pool.scores.values[pool.positions(name)[0], rows]
+            # A blank answer has a count of its own, and a log gives it no score.
+            is_checked = ~np.isnan(scores) & (values >= 0)
+            is_right = is_checked & (scores == 1)
+            known = scores[is_checked] if is_checked.any() else np.zeros(1)
+            moments = Moments(mean=known.mean(), spread=known.std())
+        parts = (values < 0, (values == decisions[rows]) & (values >= 0), is_checked, is_right)
+        blank, agreeing, checked, right = (round(scale * np.count_nonzero(part)) for part in parts)
+        examples = round(scale * len(rows))
+        return Counts(
+            examples=examples, blank=blank, agreeing=agreeing, checked=checked, right=right, scores=moments
+        )
+
+    return Baseline(
+        examples=round(scale * pool.examples),
+        undecided=round(scale * np.count_nonzero(served.values < 0)),
+        mean_cost=float(spent.mean()),
+        cost_spread=float(spent.std()),
+        metric=metric.model_dump(mode="json"),
+        estimate=[estimate.value, estimate.low, estimate.high] if estimate else None,
+        overall={name: counts(name, rows) for name in asked},
+        when_asked={name: counts(name, heard) for name, heard in asked.items()},
+    )
+
+
+def _independent_share(pool: Pool, service: Service) -> float:
+    """What an example counts for. A group counts as one, by Kish's count, and periods by how they differ."""
+    share = 1.0 if pool.groups is None else pool.examples / np.sum(np.bincount(pool.groups) ** 2.0)
+    if pool.sampling.time is None or pool.replies is None:
+        return float(share)
+    periods = periods_of(pool.sampling.time, pool.groups)
+    for name in service.policy.panel.order:
+        hits = pool.hits(pool.positions(name)[0])
+        # The pseudo-count below is one hit.
+        hits = hits / (np.ptp(hits) or 1)
+        by_period = np.bincount(periods, hits - hits.mean())
+        share = min(share, (pool.examples * hits.var() + 1) / (by_period @ by_period + 1))
+    return float(share)
+
+
+def malformed(before: Baseline, forms: Mapping[str, Form], served: Served) -> Iterator[Drift]:
+    examples = served.batch.examples
+    for name, sentences in served.batch.problems.items():
+        usual = forms[name].malformed
+        _, rise = _tails(math.ceil(usual * before.examples), before.examples, len(sentences), examples)
+        if rise < _FOR_FORMS / len(before.overall):
+            yield Drift(
+                member=name, figure="malformed replies", expected=usual, found=len(sentences) / examples
+            )
+
+
+def moved_inputs(before: Baseline, service: Service, pool: Pool) -> Iterator[Drift]:
+    columns, independent = pool.inputs.columns if pool.inputs else {}, _independent_share(pool, service)
+    for name, mix in before.inputs.items():
+        if name not in columns:
+            continue
+        indicators = indicators_of(mix, service.policy.input_featurizers[name], columns[name], independent)
+        if not (mix.examples and indicators[0].now[1]):
+            continue
+        chance, clearest = min(
+            (min(_tails(*indicator.before, *indicator.now)), indicator) for indicator in indicators
+        )
+        if chance < _FOR_INPUTS / (2 * len(indicators) * len(before.inputs)):
+            expected, found = (hits / total for hits, total in (clearest.before, clearest.now))
+            yield Drift(member=None, input=name, figure=clearest.phrase, expected=expected, found=found)
+
+
+class _Test(NamedTuple):
+    """With the chances, if nothing had changed, of falling and of rising so far."""
+
+    drift: Drift
+    fall: float
+    rise: float
+
+
+def drifts(before: Baseline, now: Baseline, metric: Metric) -> list[Drift]:
+    shares = [
+        _share_test(None, "deferrals", (before.undecided, before.examples), (now.undecided, now.examples))
+    ]
+    watched = []
+    for name, overall in now.overall.items():
+        asked = now.when_asked[name]
+        old, new = (
+            (before.when_asked[name], asked) if _is_log(overall, asked) else (before.overall[name], overall)
+        )
+        shares.append(_share_test(name, "blanks", (old.blank, old.examples), (new.blank, new.examples)))
+        watched.append(_quality_test(name, old, new, metric))
+
+    level = _FOR_THE_REST / (2 * len(shares) + len(watched) + 4)
+    found = [
+        test.drift
+        for tests, level_for_a_fall in ((watched, _FOR_FALLS / len(watched)), (shares, level))
+        for test in tests
+        if test and (test.fall < level_for_a_fall or test.rise < level)
+    ]
+    quantile = -NormalDist().inv_cdf(level)
+    noise = _noise(before.cost_spread, before.examples, now.cost_spread, now.examples)
+    if abs(now.mean_cost - before.mean_cost) > quantile * noise + 0.01 * before.mean_cost:
+        found.append(Drift(member=None, figure="mean cost", expected=before.mean_cost, found=now.mean_cost))
+    if before.estimate and now.estimate and before.metric == now.metric:
+        noise = math.hypot(*((high - low) / 3.92 for _, low, high in (before.estimate, now.estimate)))
+        if abs(now.estimate[0] - before.estimate[0]) > quantile * noise:
+            found.append(
+                Drift(member=None, figure=metric.heading, expected=before.estimate[0], found=now.estimate[0])
+            )
+    return found
+
+
+def _is_log(overall: Counts, asked: Counts) -> bool:
+    """A log of the ensemble at work has no answer, or no score, wherever a member was not needed."""
+    unasked = overall.examples - asked.examples
+    has_only_needed_scores = overall.scores is not None and 0 < overall.checked <= asked.checked
+    return unasked > 0 and (overall.blank - asked.blank >= unasked or has_only_needed_scores)
+
+
+def _quality_test(name: str, old: Counts, new: Counts, metric: Metric) -> _Test | None:
+    if not (old.checked and new.checked):
+        figure = "share served" if old.scores else "agreement"
+        return _share_test(name, figure, (old.agreeing, old.examples), (new.agreeing, new.examples))
+    if not (old.scores and new.scores) or metric.is_share:
+        figure = "pass rate" if old.scores else "accuracy"
+        return _share_test(name, figure, (old.right, old.checked), (new.right, new.checked))
+    noise = _noise(old.scores.spread, old.checked, new.scores.spread, new.checked)
+    # Two runs of one constant score differ by rounding.
+    noise += 1e-9 * abs(old.scores.mean) + 1e-300
+    fall = NormalDist().cdf((new.scores.mean - old.scores.mean) / noise)
+    drift = Drift(member=name, figure="mean score", expected=old.scores.mean, found=new.scores.mean)
+    return _Test(drift, fall, 1 - fall)
+
+
+def _share_test(member: str | None, figure: str, old: tuple[int, int], new: tuple[int, int]) -> _Test | None:
+    """Each side is its hits and its total."""
+    if not (old[1] and new[1]):
+        return None
+    drift = Drift(member=member, figure=figure, expected=old[0] / old[1], found=new[0] / new[1])
+    return _Test(drift, *_tails(*old, *new))
+
+
+def _noise(spread: float, count: int, new_spread: float, new_count: int) -> float:
+    """The standard error of the difference of two means."""
+    return (
+        math.hypot(spread, new_spread) / math.sqrt(2) * math.sqrt(1 / max(count, 1) + 1 / max(new_count, 1))
+    )
+
+
+def _tails(hits: int, total: int, new_hits: int, new_total: int) -> tuple[float, float]:
+    """Fisher's exact test, with mid-p values: the chance of so few new hits, and of so many."""
+    both = hits + new_hits
+    reach = int(40 + 20 * math.sqrt(min(total, new_total)))
+    middle = round(both * new_total / (total + new_total))
+    counts = np.arange(
+        max(0, both - total, middle - reach), min(both, new_total, middle + reach) + 1, dtype=float
+    )
+    ratios = (
+        (both - counts[:-1])
+        * (new_total - counts[:-1])
+        / ((counts[:-1] + 1) * (total - both + counts[:-1] + 1))
+    )
+    logs = np.append(0, np.log(ratios).cumsum())
+    chances = np.exp(logs - logs.max())
+    fall = float((chances[counts < new_hits].sum() + chances[counts == new_hits].sum() / 2) / chances.sum())
+    return fall, 1 - fall

@@ -1,0 +1,338 @@
+"""The form that each member's answers had in the votes, which its replies must keep to."""
+
+import math
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from votesack.config import Config
+from votesack.data.answer import Answer, Answers
+from votesack.data.examples import ABSTAIN, closed_truths
+from votesack.data.pool import Pool
+from votesack.data.types import Floats, Ints
+from votesack.errors import listed, quoted
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+RARE = 0.01
+"""What a member did less often than this is no part of its form: one odd cell must not switch a check off."""
+# Distrusting new labels may cost this part of 1 / √examples, which is about the noise of any accuracy.
+_LOSS_IN_NOISE = 0.1
+# On fewer examples, even free text can repeat itself by chance.
+_FEWEST_EXAMPLES = 20
+# More truths than this may recur only because questions were repeated. They are a closed set if nearly all
+# wrong answers are among them too.
+_OBVIOUS_CLASSES, _NEARLY_ALL = 10, 0.9
+# A member whose wrong labels run to more characters than this answers in free text.
+_MOST_STRAY_TEXT = 2_000
+# On an open scale, new confidences may pass the recorded ones. Another unit moves them tenfold or more.
+_HEADROOM = 3
+# Arithmetic in single precision can pass the end of a closed scale by this much.
+_ROUNDING = 1e-4
+# Stands for infinity, which JSON cannot hold.
+_HUGE = 1e300
+
+
+class ConfidenceRange(Config):
+    """The least and the greatest confidence that were recorded."""
+
+    low: float
+    high: float
+    takes_fractions: bool
+    """Not so for percentages and ratings, where a value between 0 and 1 must be on another scale."""
+
+    def admits(self, confidence: float | Floats) -> NDArray[np.bool_]:
+        """Whether a confidence is on the same scale. NaN is not."""
+        if self.low >= 0 and self.high <= 1:
+            least, most = 0.0, 1.0
+        elif self.high <= 0:
+            least, most = -math.inf, 0.0
+        else:
+            least = -math.inf if self.low == -_HUGE else min(0.0, _HEADROOM * self.low)
+            most = math.inf if self.high == _HUGE else _HEADROOM * self.high
+        within = (confidence >= least - _ROUNDING) & (confidence <= most + _ROUNDING)
+        if not self.takes_fractions:
+            within &= (confidence <= 0) | (confidence > 1) | ((confidence == 1) & (self.low <= 1))
+        return within  # type: ignore[return-value]
+
+    def __str__(self) -> str:
+        low, high = (end * math.inf if abs(end) == _HUGE else end for end in (self.low, self.high))
+        return f"from {low:.3g} to {high:.3g}"
+
+
+class Form(Config):
+    """What one member's recorded answers were like. Confidences that the rule ignores are left out."""
+
+    labels: list[str] | None
+    """The truths, and any other label that it gave. None for free text."""
+    answered: _Share
+    """The share of the examples that it answered."""
+    with_confidence: _Share
+    with_probabilities: _Share
+    """Shares of its answers."""
+    confidences: ConfidenceRange | None
+    malformed: _Share
+    """The share of the recorded replies, all of rare kinds, that may themselves be out of this form."""
+
+    def __str__(self) -> str:
+        parts = ["free text" if self.labels is None else "a label"]
+        parts += [f"a confidence {self.confidences}"] if self.confidences else []
+        parts += ["probabilities"] if self.with_probabilities else []
+        return " and ".join(parts)
+
+
+def recorded_forms(pool: Pool, names: Sequence[str], *, reads_details: bool) -> dict[str, Form]:
+    answered = pool.replies or pool.sparse
+    assert answered is not None
+    answers, mistakes = {}, []
+    for name in names:
+        (member,) = pool.positions(name)
+        if pool.sparse:
+            own = pool.sparse.members == member
+            given, truth = Answers(pool.sparse.codes[own]), answered.truth[pool.sparse.examples[own]]
+        else:
+            given = pool.answers(member) if reads_details else Answers(pool.answers(member).values)
+            truth = answered.truth
+        answers[name] = given
+        mistakes.append(given.values[(given.values != truth) & (given.values >= 0) & (truth >= 0)])
+    declared = pool.reading.labels
+    if declared:
+        truths: set[int] | None = set(range(len(declared)))
+    else:
+        truths = _enforceable_truths(answered.truth, pool.groups, mistakes)
+    return {name: _form_of(answers[name], answered.labels, truths, bool(declared)) for name in names}
+
+
+def has_probabilities(answers: Answers, codes: Collection[int] | None) -> NDArray[np.bool_]:
+    """By row: whether any of these labels has one. None stands for all labels."""
+    if answers.probabilities is None:
+        return np.zeros(len(answers.values), dtype=bool)
+    counted = [codes is None or code in codes for code in answers.listed]
+    return np.asarray(~np.isnan(answers.probabilities) @ np.array(counted, dtype=bool))
+
+
+def _enforceable_truths(truth: Ints, groups: Ints | None, mistakes: list[Ints]) -> set[int] | None:
+    """The closed set of truths, if it is so certain that a reply outside it may be distrusted."""
+    known = truth >= 0
+    # Within a group, a truth counts once.
+    seen = truth[known] if groups is None else np.unique([truth[known], groups[known]], axis=1)[0]
+    if len(seen) < _FEWEST_EXAMPLES:
+        return None
+    if (codes := closed_truths(seen, _LOSS_IN_NOISE / math.sqrt(len(seen)))) is None:
+        return None
+    confused = np.isin(np.concatenate(mistakes), codes)
+    is_repetition = len(codes) > _OBVIOUS_CLASSES and confused.sum() <= _NEARLY_ALL * len(confused)
+    return None if is_repetition else set(codes.tolist())
+
+
+def _form_of(answers: Answers, labels: Sequence[str], truths: set[int] | None, is_declared: bool) -> Form:
+    given = answers.values >= 0
+    codes = None
+    if truths is not None:
+        strays = set(np.unique(answers.values[given]).tolist()) - truths
+        codes = truths | strays if sum(len(labels[code]) for code in strays) <= _MOST_STRAY_TEXT else None
+    confidences = np.empty(0) if answers.confidence is None else answers.confidence[given]
+    confidences = confidences[~np.isnan(confidences)].astype(float).clip(-_HUGE, _HUGE)
+    scale = _range_of(confidences) if confidences.size else None
+    count = int(given.sum())
+    answered, with_confidence = count / max(1, len(given)), len(confidences) / max(1, count)
+    with_probabilities = np.count_nonzero(has_probabilities(answers, codes) & given) / max(1, count)
+    oddities = [
+        1 - with_confidence,
+        1 - with_probabilities,
+        # Answers outside the declared labels were recorded as blanks.
+        1 - answered if is_declared else 0,
+        1 - scale.admits(confidences).mean() if scale else 0,
+    ]
+    return Form(
+        labels=None if codes is None else sorted(labels[code] for code in codes),
+        answered=answered,
+        with_confidence=with_confidence,
+        with_probabilities=with_probabilities,
+        confidences=scale,
+        malformed=sum(share for share in oddities if share < RARE),
+    )
+
+
+def _range_of(confidences: Floats) -> ConfidenceRange:
+    low, high = confidences.min(), confidences.max()
+    are_whole = high > 1 and np.mean(confidences % 1 != 0) < RARE
+    # Margins come too near to 1 for a fraction to stand out.
+    are_large = np.median(confidences) > 10 and not ((confidences > 0) & (confidences < 1)).any()
+    return ConfidenceRange(low=low, high=high, takes_fractions=not (are_whole or are_large))
+
+
+# MERGED Holds each reply against its member's recorded form, and takes out what cannot be trusted.
+#
+# A label that is out of form abstains. A confidence or probabilities that are out of form are dropped, so that
+# the label counts as a bare one. `one` and `many` are twins, and the tests hold them equal.
+
+
+class Flaw(IntEnum):
+    """What is wrong with a reply. Where several things are, the highest counts."""
+
+    NONE = 0
+    UNTESTED = 1
+    """It is in form, but not of the kind that a promise's test rested on."""
+    NO_PROBABILITIES = 2
+    NO_CONFIDENCE = 3
+    OTHER_SCALE = 4
+    OTHER_LABEL = 5
+
+
+class Screened(NamedTuple):
+    answers: Answers
+    flaws: NDArray[np.int8]
+    problems: dict[int, str]
+    """A sentence for each reply that is out of form, by its place."""
+
+
+class Screen:
+    """For one member. A file from before forms were saved has only its declared labels."""
+
+    def __init__(
+        self,
+        name: str,
+        form: Form | None,
+        valid: Sequence[str] | None,
+        *,
+        reads_details: bool,
+        warns: bool,
+        quotes: bool,
+    ) -> None:
+        self._name, self._form = name, form or _ANY_FORM
+        self._quotes = quotes
+        labels = valid or self._form.labels
+        self._labels = None if labels is None else frozenset(labels)
+        self._checks_soft_outputs = form is not None and reads_details
+        is_seldom_blank = 1 - self._form.answered < RARE
+        self._blank = Flaw.UNTESTED if is_seldom_blank else Flaw.NONE
+        # Answers outside the declared labels were recorded as blanks.
+        self._stray = Flaw.NONE if valid and not is_seldom_blank else Flaw.OTHER_LABEL
+        self._no_confidence = _gap(self._form.with_confidence, Flaw.NO_CONFIDENCE)
+        self._no_probabilities = _gap(self._form.with_probabilities, Flaw.NO_PROBABILITIES)
+        self._warned: set[Flaw] = set() if warns else set(Flaw)
+
+    def one(self, answer: Answer) -> tuple[Answer, Flaw, str | None]:
+        """The answer to use, its flaw, and a sentence if it is out of form."""
+        if answer.label is None:
+            return answer, self._blank, None
+        if self._labels is not None and answer.label not in self._labels:
+            trusted, flaw = Answer(cost=answer.cost), self._stray
+        elif self._checks_soft_outputs:
+            trusted, flaw = self._with_trusted_outputs(answer)
+        else:
+            return answer, Flaw.NONE, None
+        if flaw <= Flaw.UNTESTED:
+            return trusted, flaw, None
+        return trusted, flaw, self._reported(flaw, answer.label, answer.confidence)
+
+    def many(self, answers: Answers, labels: Sequence[str]) -> Screened:
+        """`one` for each row. `labels` spell the codes."""
+        values, codes = answers.values, None
+        trusted, flaws = answers, np.zeros(len(values), dtype=np.int8)
+        if self._labels is not None:
+            present = {*np.flatnonzero(np.bincount(values[values >= 0])).tolist(), *answers.listed} - {
+                ABSTAIN
+            }
+            codes = {code for code in present if labels[code] in self._labels}
+        if self._checks_soft_outputs:
+            trusted, flaws = self._with_trusted_columns(answers, codes)
+        flaws[values < 0] = self._blank
+        if codes is not None and len(codes) < len(present):
+            strays = np.isin(values, list(present - codes))
+            flaws[strays] = self._stray
+            trusted = replace(trusted, values=np.where(strays, ABSTAIN, values))
+        problems = {
+            place: self._reported(
+                Flaw(flaws[place]),
+                labels[values[place]],
+                None if answers.confidence is None else answers.confidence[place],
+            )
+            for place in np.flatnonzero(flaws > Flaw.UNTESTED).tolist()
+        }
+        return Screened(trusted, flaws, problems)
+
+    def _with_trusted_outputs(self, answer: Answer) -> tuple[Answer, Flaw]:
+        scale, confidence, chances, flaw = (
+            self._form.confidences,
+            answer.confidence,
+            answer.probabilities,
+            Flaw.NONE,
+        )
+        if not chances or (self._labels is not None and self._labels.isdisjoint(chances)):
+            flaw = self._no_probabilities
+        if flaw > Flaw.UNTESTED or not self._form.with_probabilities:
+            chances = None
+        if scale is None:
+            confidence = None
+        elif confidence is None:
+            flaw = max(flaw, self._no_confidence)
+        elif not scale.admits(confidence):
+            confidence, flaw = None, Flaw.OTHER_SCALE
+        is_whole = confidence is answer.confidence and chances is answer.probabilities
+        return answer if is_whole else Answer(answer.label, confidence, chances, answer.cost), flaw
+
+    def _with_trusted_columns(
+        self, answers: Answers, codes: set[int] | None
+    ) -> tuple[Answers, NDArray[np.int8]]:
+        scale, confidence, chances = self._form.confidences, None, None
+        flaws = np.zeros(len(answers.values), dtype=np.int8)
+        if self._form.with_probabilities:
+            flaws[~has_probabilities(answers, codes)] = self._no_probabilities
+            chances = answers.probabilities
+            if chances is not None and (dropped := flaws > Flaw.UNTESTED).any():
+                chances = np.where(dropped[:, np.newaxis], np.nan, chances)
+        if scale is not None:
+            given = np.full(len(flaws), np.nan) if answers.confidence is None else answers.confidence
+            missing, admitted = np.isnan(given), scale.admits(given)
+            flaws[missing] = flaws[missing].clip(self._no_confidence)
+            flaws[~missing & ~admitted] = Flaw.OTHER_SCALE
+            confidence = np.where(admitted, given, np.nan)
+        return replace(answers, confidence=confidence, probabilities=chances), flaws
+
+    def _reported(self, flaw: Flaw, label: str, confidence: float | None) -> str:
+        """The sentence for a reply. The first with each flaw is also a warning."""
+        if flaw is Flaw.OTHER_LABEL:
+            what = f"{quoted(label)}, which" if self._quotes else "something that"
+            fault = f"answered {what} is none of {self._listed_labels}; it counts as no answer"
+        elif flaw is Flaw.OTHER_SCALE:
+            recorded = f"its recorded ones run {self._form.confidences}"
+            fault = f"gave the confidence {confidence:g}, but {recorded}; it is ignored"
+        elif flaw is Flaw.NO_CONFIDENCE:
+            fault = "gave no confidence, unlike its recorded answers"
+        else:
+            fault = "gave no probabilities for its labels, unlike its recorded answers"
+        sentence = f"{quoted(self._name)} {fault}."
+        if flaw not in self._warned:
+            self._warned.add(flaw)
+            # No line of the caller's is to blame, so none is named.
+            warnings.warn_explicit(sentence, UserWarning, "votesack", 0)
+        return sentence
+
+    @cached_property
+    def _listed_labels(self) -> str:
+        return listed(sorted(self._labels or ()), 6)
+
+
+_ANY_FORM = Form.model_construct(
+    labels=None, answered=0, with_confidence=0, with_probabilities=0, confidences=None, malformed=0
+)
+
+
+def _gap(share_given: float, if_rare: Flaw) -> Flaw:
+    """The flaw of a reply that lacks what this share of the recorded answers had.
+
+    A promise is about the mix of replies that it was tested on. If those that lack a confidence were the
+    lesser part, it says nothing of a member that stops giving any.
+    """
+    if 1 - share_given < RARE:
+        return if_rare
+    return Flaw.UNTESTED if share_given > 0.5 else Flaw.NONE

@@ -1,0 +1,1 @@
+"""Members and their calls: `record` and `connect`, with their limits, retries, cache and cap."""

@@ -1,0 +1,182 @@
+"""What the judge is asked about an answer, and what it said, as a score."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from votesack.data.examples import is_refusal
+from votesack.io.scores import MARKS
+from votesack.plugin.connector import Request
+from votesack.runtime.config import JUDGED, ModelsConfig
+from votesack.runtime.dataset import chat_in
+from votesack.runtime.member import Member
+from votesack.runtime.rows import PROMPT, TRUTH, Row, Template, as_text, attachments_in, plain, text_in
+
+_RUBRIC = "Rate the answer from 0, useless, to 10, perfect. Reply with the number alone."
+_TEMPLATE = f"Question:\n{{prompt}}\n\nAnswer:\n{{{JUDGED}}}\n\n{_RUBRIC}"
+_TEMPLATE_WITH_TRUTH = f"Question:\n{{prompt}}\n\nReference:\n{{truth}}\n\nAnswer:\n{{{JUDGED}}}\n\n{_RUBRIC}"
+_REMINDER = "Give your verdict again, on the scale that was asked for, with no other words."
+
+_MARKS = MARKS | {"correct": 1.0, "incorrect": 0.0}
+_MARK = "|".join(_MARKS)
+_NUMBER = r"\d+(?:\.\d+)?"
+# A scale starts at 1, 0 or below, and does not count the parts of a reply.
+_SCALE = re.compile(
+    r"\b(?:scale|from|between|rate|rating|scor\w+|grade|give|number|integer)\b[^\d\n.]{0,40}?"
+    rf"(?:(-\d+|[01](?:\.0)?)(?:,[^,\d]+,| \([^)\d]+\))? ?(?:to|and|-|–) ?|out of )({_NUMBER})\b"
+    r"(?! (?:\w+ )?(?:sentence|word|line|paragraph|bullet|reason|example|step)s?\b)",
+    re.I,
+)
+# Not a part of a word, or of a range such as 6-7. Then what it is out of.
+_SCORE = (
+    rf"(?<![\w.-])(-?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?|{_MARK})(?!\w|[.,-]\d)"
+    rf"(?:[*\]]*\s*\(?(?:(?:/|(?:out )?of|von|sur|de|su|из)\s*({_NUMBER})|(%)))?"
+)
+_ANNOUNCEMENT = r"\[\[|<(?:score|rating)>\s*|\b(?:score|rating|grade|verdict)[*\"']*\s*(?:is|:|=)[\s*\"':]*"
+_ANNOUNCED = re.compile(f"(?:{_ANNOUNCEMENT}){_SCORE}", re.I)
+_ALONE = re.compile(rf"[^\w-]*{_SCORE}\W*", re.I)
+_GIVEN = re.compile(
+    rf"\bI(?: would|'d)? (?:give|rate) (?:it|this|the answer) (?:an? )?(?:\w+ of )?{_SCORE}", re.I
+)
+_FRACTION = re.compile(rf"[.:;!] [*(]*(?=[\d.]+/\d+\W*\Z){_SCORE}")
+_OPENING_MARK = re.compile(rf"\W*({_MARK})()()[*\"']*[.,:;!]", re.I)
+# With more than a score in it, so that a verdict may itself be in quotes.
+_QUOTATION = re.compile(
+    r"\"[^\"\n]*\"|“[^”\n]*”|„[^“\n]*“|«[^»\n]*»|`[^`\n]+`|(?<!\w)'[^'\n]*'(?!\w)|^>.*", re.M
+)
+
+
+class Scale(NamedTuple):
+    lowest: float
+    highest: float
+
+
+class Grader:
+    """Puts each answer to the judge beside all that its member saw, and reads the verdict.
+
+    Attributes:
+        scale: The one that the judge's rubric asks for, if it names one.
+    """
+
+    def __init__(self, config: ModelsConfig, folder: Path, *, has_truth: bool) -> None:
+        assert config.judge is not None
+        template = _TEMPLATE_WITH_TRUTH if has_truth else _TEMPLATE
+        self.judge = Member(
+            "judge",
+            config.judge,
+            folder,
+            system=None,
+            template=template,
+            secrets=config.secrets(),
+            is_judge=True,
+        )
+        self._usual_template = Template(config.template)
+        self.scale = None
+        if self.judge.template:
+            system, rubric = config.judge.system or "", self.judge.template.text
+            asks_for_marks = not config.judge.template and re.search(r"\bpass\b.*\bfail\b", system, re.I)
+            self.scale = _scale_in(system) or (None if asks_for_marks else _scale_in(rubric))
+
+    def request(self, row: Row, member: Member, answer: Any, verdicts: Sequence[Any]) -> Request | None:
+        """The next, after these verdicts; None if there is none. A model is reminded of the scale once."""
+        own, template = Row(plain(row)), self.judge.template
+        if template is None:
+            return None if verdicts else Request(own, judged=answer)
+        if len(verdicts) > 1 or (
+            verdicts and (verdicts[0] is None or self.score(verdicts[0], answer) is not None)
+        ):
+            return None
+        seen = member.chat_request(own.without(TRUTH), member.template or self._usual_template, chat_in(row))
+        own[PROMPT] = _transcript(seen)
+        request = self.judge.chat_request(Row({TRUTH: "", **own, JUDGED: answer}), template, None)
+        *messages, asking = request.messages
+        if attachments := [part for message in seen.messages for part in attachments_in(message)]:
+            asking = {**asking, "content": [{"type": "text", "text": asking["content"]}, *attachments]}
+        messages.append(asking)
+        for verdict in verdicts:
+            messages += [
+                {"role": "assistant", "content": as_text(verdict)},
+                {"role": "user", "content": _REMINDER},
+            ]
+        return replace(request, row=Row(plain(row)), messages=messages, judged=answer)
+
+    def plain_request(self, row: Row, member: Member, answer: Any) -> Request | None:
+        """With the row's own prompt, as a cache may hold it. None if the judge would then miss a column."""
+        template, columns = self.judge.template, (member.template or self._usual_template).columns
+        if template is None or chat_in(row) or not {*columns} <= {*template.columns} or PROMPT not in row:
+            return None
+        return self.judge.chat_request(Row({TRUTH: "", **row, JUDGED: answer}), template, None)
+
+    def score(self, verdict: Any, answer: Any) -> float | None:
+        return score_of(verdict, self.scale, as_text(answer))
+
+
+def _scale_in(rubric: str) -> Scale | None:
+    scales = {Scale(float(lowest or 0), float(highest)) for lowest, highest in _SCALE.findall(rubric)}
+    return scale if len(scales) == 1 and (scale := scales.pop()).lowest < scale.highest else None
+
+
+def _transcript(request: Request) -> str:
+    """A lone message is just its text."""
+    if len(request.messages) == 1 and not request.options:
+        return text_in(request.messages[0])
+    turns = [f"[{name}] {as_text(value)}" for name, value in request.options.items()]
+    for message in request.messages:
+        calls = message.get("tool_calls") or message.get("function_call")
+        turns.append(f"[{message['role']}] {text_in(message)} {as_text(calls)}".rstrip())
+    return "\n\n".join(turns)
+
+
+def score_of(verdict: Any, scale: Scale | None = None, judged: str = "") -> float | None:
+    """A number or a mark, on the scale if there is one; None unless it is clear which was meant."""
+    if is_refusal(verdict):
+        return None
+    if isinstance(verdict, int | float):
+        scores = {float(verdict)}
+    else:
+        scores = {_on_scale(scale, *found) for found in _clearest_in(as_text(verdict).strip(), judged, scale)}
+    if len(scores) != 1 or not math.isfinite(score := scores.pop()):
+        return None
+    return score if scale is None or scale.lowest <= score <= scale.highest else None
+
+
+def _on_scale(scale: Scale | None, spelt: str, out_of: str, percent: str) -> float:
+    if (mark := _MARKS.get(spelt.lower())) is not None:
+        return mark if scale is None else scale[int(mark)]
+    score, whole = float(spelt.replace(",", ".")), 100 if percent else float(out_of or 0)
+    if scale is None or not whole or whole == scale.highest:
+        return score
+    return scale.lowest + score / whole * (scale.highest - scale.lowest)
+
+
+def _clearest_in(text: str, judged: str, scale: Scale | None) -> list[Any]:
+    """Those alone on the first or last line, announced as by "Score:", or last as in "2/10". Else a mark.
+
+    An answer may grade itself, so what the judge quotes or repeats of it does not count.
+    """
+    with suppress(ValueError, RecursionError, AttributeError):
+        # Its reasons may hold anything.
+        fields = json.loads(text.removeprefix("```json").strip("`\n"))
+        scores = (f"{name}: {own}" for name, own in fields.items() if _ALONE.fullmatch(as_text(own)))
+        text = "\n".join(scores) or text
+    lines = text.split("\n")
+    alone = [found.groups("") for found in map(_ALONE.fullmatch, (lines[0], lines[-1])) if found]
+    text = _QUOTATION.sub(lambda found: found[0] if re.fullmatch(r"\W*[\w./]*\W*", found[0]) else " ", text)
+    is_all = _ANNOUNCED.fullmatch(text.strip("*.] "))
+    stated = [
+        found.groups("")
+        for found in (*_ANNOUNCED.finditer(text), *_GIVEN.finditer(text), *_FRACTION.finditer(text))
+        if is_all or found[0].casefold() not in judged.casefold()
+    ]
+    # "Correct, but it earns 5 of 10" is no pass.
+    mark = (
+        None
+        if re.search(r"\d" if scale else r"\d ?(?:/|(?:out )?of) ?\d", text)
+        else _OPENING_MARK.match(text)
+    )
+    return [*alone, *stated] or ([mark.groups("")] if mark else [])

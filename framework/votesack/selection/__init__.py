@@ -1,0 +1,1 @@
+"""`select` and `frontier`: the search, the estimate, and the claims."""

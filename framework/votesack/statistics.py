@@ -1,0 +1,135 @@
+"""Newton's method for a convex function, with a backtracking line search.
+
+    step = Hessian⁻¹ · gradient,     predicted gain = gradient · step / 2
+
+It is numpy alone, since scipy's optimisers take longer to import than a small selection does to run.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+
+# Convex fits settle in a handful of steps. These only end one that rounding keeps from settling.
+_MOST_STEPS = 80
+_STEP_LENGTHS = 0.4 ** np.arange(16)
+
+
+class Expansion(NamedTuple):
+    """A function at one point. The derivatives are dear, so they are computed only when they are called."""
+
+    value: float
+    gradient: Callable[[], Floats]
+    hessian: Callable[[], Floats]
+
+
+def minimise(
+    function: Callable[[Floats], Expansion], start: Floats, tolerance: float
+) -> tuple[Floats, float]:
+    """The point at which a convex function is least, and its value there, by Newton's method.
+
+    The first step that would gain at most `tolerance` is the last. Its gain is predicted, and not checked.
+    """
+    point = start
+    here = function(point)
+    hessian = None
+    for _ in range(_MOST_STEPS):
+        gradient = here.gradient()
+        # For the last step, the Hessian of the one before is good enough.
+        if hessian is None or gradient @ (step := np.linalg.solve(hessian, gradient)) / 2 > tolerance:
+            hessian = here.hessian()
+            step = np.linalg.solve(hessian, gradient)
+        if (gain := float(gradient @ step) / 2) <= tolerance:
+            return point - step, here.value - gain
+        for length in _STEP_LENGTHS:
+            if (trial := function(point - length * step)).value < here.value:
+                break
+        else:
+            break
+        point = point - length * step
+        here = trial
+    return point, here.value
+
+
+# MERGED Logistic regression under a Gaussian prior.
+#
+# hits[i] ~ Binomial(trials[i], sigmoid(offsets[i] + Σ_j coefficient[j] · features[j, i]))
+# coefficient[j] ~ Normal(0, prior_sd[j]²)
+
+# In nats. The last step is still taken, so far less than this is left.
+_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True)
+class LogisticRegression:
+    """A binomial logistic regression, with a Gaussian prior around 0 on each coefficient."""
+
+    features: Floats
+    """Coefficients × observations."""
+    prior_sd: Floats
+    hits: Floats
+    trials: Floats
+    """Both may be weighted counts."""
+    offsets: Floats | float = 0.0
+
+    def fit(self, start: Floats | None = None) -> Floats:
+        """The most probable coefficients."""
+        return minimise(
+            self._expansion, np.zeros(len(self.features)) if start is None else start, _TOLERANCE
+        )[0]
+
+    def log_marginal_likelihood(self, fitted: Floats) -> float:
+        """Laplace's approximation. It compares models of any size, since each coefficient pays its way."""
+        best = self._expansion(fitted)
+        return float(-best.value - np.linalg.slogdet(best.hessian())[1] / 2 - np.log(self.prior_sd).sum())
+
+    def _expansion(self, coefficients: Floats) -> Expansion:
+        precision = self.prior_sd**-2.0
+        logits = self.offsets + coefficients @ self.features
+        normalisers = np.logaddexp(0, logits)
+        chances = np.exp(logits - normalisers)
+        expected = self.trials * chances
+        return Expansion(
+            value=float(self.trials @ normalisers - self.hits @ logits + precision @ coefficients**2 / 2),
+            gradient=lambda: self.features @ (expected - self.hits) + precision * coefficients,
+            hessian=lambda: (
+                (self.features * (expected * (1 - chances))) @ self.features.T + np.diag(precision)
+            ),
+        )
+
+
+# MERGED Empirical Bayes for the members' accuracies.
+#
+# accuracy[m] ~ Beta(pseudo_count · mean, pseudo_count · (1 − mean))
+# right[m] ~ Binomial(answered[m], accuracy[m])
+
+# From members that differ widely to members that are much alike. The likelihood is flat between them.
+_PSEUDO_COUNTS = (2, 4, 8, 16, 32, 64)
+
+
+def accuracy_prior(right: Floats, answered: Floats) -> tuple[float, float]:
+    """The mean and the pseudo-count of the beta prior that best explains the members' records."""
+
+    def mean_for(pseudo_count: float) -> float:
+        # However many answers a member gave, it tells no more of the mean than the pseudo-count allows.
+        share = pseudo_count / (answered + pseudo_count)
+        return float((share @ right + 0.5) / (share @ answered + 1))
+
+    def log_likelihood(pseudo_count: float) -> float:
+        a = pseudo_count * mean_for(pseudo_count)
+        b = pseudo_count - a
+        posteriors = map(_log_beta, (right + a).tolist(), (answered - right + b).tolist())
+        return sum(posteriors) - len(right) * _log_beta(a, b)
+
+    best = max(_PSEUDO_COUNTS, key=log_likelihood)
+    return mean_for(best), best
+
+
+def _log_beta(a: float, b: float) -> float:
+    """scipy has this, but takes longer to import than a small selection does to run."""
+    return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)

@@ -1,0 +1,200 @@
+"""What every connector must do."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pytest
+from numpy.typing import NDArray
+
+import votesack
+from votesack import plugin
+from votesack.io.logs.files import DiskFile
+from votesack.runtime.member import Member
+from votesack.runtime.rows import Row
+from votesack.testing.checks import Contract, assert_round_trips, seeds_used
+
+
+class ConnectorContract(Contract):
+    """Needs the fixture `connector`, which is really called about a dozen times: point it at a mock."""
+
+    prompts: ClassVar[list[str]] = ["The first prompt.", "The second prompt.", "A third, with “quotes”."]
+
+    @pytest.fixture
+    def folder(self) -> Path:
+        """Where the connector's paths start."""
+        return Path.cwd()
+
+    def test_config_round_trips(self, connector: plugin.Connector) -> None:
+        assert_round_trips(connector)
+
+    def test_its_key_changes_with_the_prompt_and_with_nothing_else(
+        self, connector: plugin.Connector, folder: Path
+    ) -> None:
+        def keys(own: plugin.Connector) -> list[str]:
+            member = _bound(own, folder)
+            requests = (member.request(Row(prompt=prompt)) for prompt in self.prompts)
+            return [json.dumps(member.client.key(request), sort_keys=True) for request in requests]
+
+        assert len(set(keys(connector))) == len(self.prompts), "different prompts need different keys"
+        assert keys(connector) == keys(connector), "a key must be the same each time"
+        changed = connector.model_copy(update={"cost": 7.0, "timeout": 7.0, "concurrency": 7, "retries": 7})
+        assert keys(changed) == keys(connector), "a new price or limit must pay for nothing"
+
+    def test_it_names_its_model(self, connector: plugin.Connector, folder: Path) -> None:
+        first, second = (_bound(connector, folder).setup(is_timed=False) for _ in range(2))
+        assert first.model, "`model` must name what is called"
+        assert first == second, "`model` and `parameters` must be the same each time"
+
+    def test_a_cached_reply_is_read_as_a_fresh_one(self, connector: plugin.Connector, folder: Path) -> None:
+        async def check(member: Member, request: plugin.Request) -> None:
+            reply = await member.attempt(request)
+            cached = replace(reply, content=json.loads(json.dumps(reply.content)), completion=None)
+            answer = member.client.answer(request, reply)
+            assert answer.label is not None or answer.probabilities, "the mock should give an answer"
+            assert connector.bind(folder).answer(request, cached) == answer, "`answer` must keep no state"
+
+        self._run(connector, folder, check)
+
+    def test_its_bound_on_tokens_holds(self, connector: plugin.Connector, folder: Path) -> None:
+        async def check(member: Member, request: plugin.Request) -> None:
+            most, used = member.client.most_tokens(request), (await member.attempt(request)).tokens
+            assert used is None or used.read > 0, "unknown tokens must be None, not zero"
+            if most and used:
+                assert used.read <= most.read, "`most_tokens` must bound what is read"
+                assert used.written <= most.written, "`most_tokens` must bound what is written"
+
+        self._run(connector, folder, check)
+
+    def test_it_works_after_a_call_is_cancelled(self, connector: plugin.Connector, folder: Path) -> None:
+        async def check(member: Member, request: plugin.Request) -> None:
+            call = asyncio.create_task(member.client.call(request))
+            await asyncio.sleep(0)
+            if call.cancel():
+                await asyncio.wait([call])
+                assert call.cancelled(), "a call must not swallow its cancellation"
+            await member.attempt(request)
+
+        self._run(connector, folder, check)
+
+    def test_a_second_recording_makes_no_call(
+        self, connector: plugin.Connector, folder: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        monkeypatch.chdir(folder)
+        config, data = {"members": {"member": connector}}, {"prompt": self.prompts, "truth": self.prompts}
+        for calls in (len(self.prompts), 0):
+            seen: list[votesack.RecordingProgress] = []
+            pool = votesack.record(config, data, tmp_path / "pool", progress=seen.append)
+            assert (pool.examples, seen[-1].calls) == (len(self.prompts), calls)
+
+    def _run(
+        self,
+        connector: plugin.Connector,
+        folder: Path,
+        check: Callable[[Member, plugin.Request], Awaitable[None]],
+    ) -> None:
+        async def main() -> None:
+            member = _bound(connector, folder)
+            try:
+                await check(member, member.request(Row(prompt=self.prompts[-1])))
+            finally:
+                await member.client.close()
+
+        asyncio.run(main())
+
+
+def _bound(connector: plugin.Connector, folder: Path) -> Member:
+    return Member("member", connector, folder, system=None, template="{prompt}", secrets=())
+
+
+# MERGED What every reader must do.
+
+
+class ReaderContract(Contract):
+    """Needs the fixtures `reader`, and `log`: the path of a small file that it reads."""
+
+    def test_config_round_trips(self, reader: plugin.Reader) -> None:
+        assert_round_trips(reader)
+
+    def test_it_claims_its_log_and_no_strangers(
+        self, reader: plugin.Reader, log: Path, tmp_path: Path
+    ) -> None:
+        assert reader.claims(DiskFile(log)), "it must claim its own log"
+        for name, text in {"list.json": "[1]", "other.json": "{}", "notes.md": "Some notes."}.items():
+            (tmp_path / name).write_text(text)
+            assert not reader.claims(DiskFile(tmp_path / name)), f"it must not claim {name}: {text}"
+
+    def test_the_same_log_gives_the_same_entries(self, reader: plugin.Reader, log: Path) -> None:
+        entries = list(reader.read(DiskFile(log)))
+        assert entries, "its log must hold answers"
+        assert entries == list(reader.read(DiskFile(log))), "a reader must keep no state"
+        keys = {(entry.member, entry.example, entry.repeat) for entry in entries}
+        assert len(keys) == len(entries), "runs of one example must differ in `repeat`"
+
+    def test_a_log_that_is_cut_short_adds_no_examples(
+        self, reader: plugin.Reader, log: Path, tmp_path: Path
+    ) -> None:
+        whole, content = votesack.collect(log, reader=reader).examples, log.read_bytes()
+        for length in range(0, len(content), len(content) // 7 + 1):
+            (tmp_path / log.name).write_bytes(content[:length])
+            with suppress(votesack.VotesackError):
+                assert votesack.collect(tmp_path / log.name, reader=reader).examples <= whole
+
+
+# MERGED What every classifier must do.
+
+
+def _table() -> tuple[plugin.Floats, NDArray[np.str_]]:
+    codes = np.arange(300) % 3
+    return np.random.default_rng(0).random((300, 4)) + 0.3 * np.eye(3, 4)[codes], np.array(["a", "b", "c"])[
+        codes
+    ]
+
+
+class ClassifierContract(Contract):
+    """Needs the fixture `classifier`."""
+
+    def test_config_round_trips(self, classifier: plugin.Classifier) -> None:
+        assert_round_trips(classifier)
+
+    def test_it_builds_a_fresh_scikit_learn_classifier(self, classifier: plugin.Classifier) -> None:
+        from sklearn.base import clone, is_classifier
+
+        assert is_classifier(clone(classifier.build(0)))
+        assert classifier.build(0) is not classifier.build(0), "each call must build a new estimator"
+
+    def test_it_predicts_text_labels_repeatably(self, classifier: plugin.Classifier) -> None:
+        features, labels = _table()
+        first, second = (
+            classifier.build(7).fit(features[:60], labels[:60]).predict(features[60:]) for _ in range(2)
+        )
+        assert len(first) == 240
+        assert set(first) <= set(labels)
+        assert np.array_equal(first, second), "the same seed must give the same predictions"
+
+    def test_its_seed_reaches_whatever_is_random(self, classifier: plugin.Classifier) -> None:
+        features, labels = _table()
+        if "random_state" in classifier.model_dump_json():
+            return
+
+        def fitted(estimator: Any) -> list[Any]:
+            estimator.fit(features[:60], labels[:60])
+            methods = (estimator.predict, getattr(estimator, "predict_proba", estimator.predict))
+            return [method(features[60:]).tolist() for method in methods]
+
+        with seeds_used(classifier) as first:
+            one = fitted(classifier.build(1))
+        with seeds_used(classifier) as second:
+            other = fitted(classifier.build(2))
+        assert not set(first) & set(second), "it ignores its seed: a generator has a hard-coded one"
+        assert one == fitted(classifier.build(1)), "it ignores its seed: the same seed gave another model"
+        reseeded = classifier.build(1)
+        reseeded.set_params(
+            **{name: 12345 for name in reseeded.get_params() if name.endswith("random_state")}
+        )
+        assert one != other or one == fitted(reseeded), "it ignores its seed: pass it on as `random_state`"

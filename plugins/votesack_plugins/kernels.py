@@ -1,0 +1,106 @@
+"""Compiles kernels with numba: cached on disk where possible, announced, and outside the time limit.
+
+Importing numba is slow, so only kernel modules import this one, and they are imported on first use.
+"""
+
+import logging
+import math
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar, cast
+
+from votesack import plugin
+
+with plugin.off_the_clock():
+    import numba
+    from numba.core import event
+
+    from votesack_plugins.kernel_cache import KernelCache
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_log = logging.getLogger("votesack")
+_cache_is_writable = True
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that allocates nothing. That spares it all reference counting."""
+    return _compiled(function, _nrt=False)
+
+
+def allocating_kernel(function: _Function) -> _Function:
+    """Compile a function that creates arrays. Its sums may be reordered, so that they vectorise."""
+    return _compiled(function, fastmath={"reassoc", "contract"})
+
+
+def _compiled(function: _Function, **options: object) -> _Function:
+    global _cache_is_writable
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(**options)(function)
+    try:
+        compiled._cache = KernelCache(function)
+    except RuntimeError:
+        # Neither the install nor the home folder can be written, as in many containers.
+        _cache_is_writable = False
+    return cast(_Function, compiled)
+
+
+class _StopTheClock(event.Listener):  # type: ignore[misc]
+    """numba holds its compiler lock both to compile and to load from the cache."""
+
+    def __init__(self) -> None:
+        self._threads = threading.local()
+
+    def on_start(self, _: object) -> None:
+        pause = ExitStack()
+        pause.enter_context(plugin.off_the_clock())
+        vars(self._threads).setdefault("pauses", []).append(pause)
+
+    def on_end(self, _: object) -> None:
+        if pauses := vars(self._threads).get("pauses"):
+            pauses.pop().close()
+
+
+class _Announce(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith(__package__):
+            self.said = True
+            _log.info(
+                "Compiling the search kernels. This happens once, and takes a few seconds."
+                if _cache_is_writable
+                else "Compiling the search kernels. To keep them, set NUMBA_CACHE_DIR to a writable folder."
+            )
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+event.register("numba:compiler_lock", _StopTheClock())
+event.register("numba:compile", _Announce())
+
+
+# The rule on ties, as the exact search kernels apply it to a whole branch.
+
+TOLERANCE = 1e-12
+
+Incumbent = tuple[float, float, int]
+"""The error, cost and size of the best ensemble so far."""
+
+
+def incumbent(search: plugin.Search) -> Incumbent:
+    best = search.best
+    return (best.error, best.cost, len(best.members)) if best else (math.inf, math.inf, 0)
+
+
+@kernel
+def may_win(error: float, cost: float, size: int, best: Incumbent) -> bool:
+    """Whether an ensemble with at least this error, cost and size could replace the incumbent."""
+    if error * (1 - TOLERANCE) > best[0]:
+        return False
+    if error < best[0] * (1 - TOLERANCE):
+        return True
+    if cost * (1 - TOLERANCE) > best[1]:
+        return False
+    return cost < best[1] * (1 - TOLERANCE) or size <= best[2]
