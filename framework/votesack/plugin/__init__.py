@@ -3,7 +3,8 @@
 from votesack.config import Config
 from votesack.data.answer import Answers, choice_letters, weigh_choices
 from votesack.data.budget import Budget
-from votesack.data.call import Entries, Entry, Setup, Tokens
+from votesack.data.call import Tokens
+from votesack.data.entries import Entries, Entry, Setup
 from votesack.data.examples import FEW_LABELS, InputColumn, Inputs, Points, Scores, SparseVotes, Votes
 from votesack.data.sheet import Sheet
 from votesack.data.text import checksum_of, loose_form

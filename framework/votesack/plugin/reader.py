@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-from votesack.data.call import Entries, Entry, in_columns
+from votesack.data.entries import Entries, Entry, in_columns
 from votesack.data.sheet import Sheet
 from votesack.errors import VotesackError, printable
 from votesack.plugin.registry import Component

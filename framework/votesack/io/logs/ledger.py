@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from votesack.data import limits
 from votesack.data.answer import unlisted_label
-from votesack.data.call import Entries, Figures, Setup
+from votesack.data.entries import Entries, Figures, Setup
 from votesack.data.examples import ABSTAIN, label_of
 from votesack.data.text import clean, one_value, to_text
 from votesack.data.types import Floats, Ints
