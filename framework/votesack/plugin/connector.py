@@ -2,116 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
 from votesack.data.answer import Answer
+from votesack.data.call import CallError as CallError  # MOVED
+from votesack.data.call import Reply as Reply
+from votesack.data.call import Request as Request
 from votesack.data.call import Tokens
-from votesack.errors import VotesackError
 from votesack.plugin.registry import Component
 
 Forward: TypeAlias = Callable[[Mapping[str, Any]], None]
-Failure: TypeAlias = Literal[
-    "unavailable",
-    "unreachable",
-    "timeout",
-    "rate limit",
-    "rejected",
-    "misconfigured",
-    "error",
-    "down",
-    "cancelled",
-]
+"""Takes each chunk of a streamed reply."""
 
 _Price = Annotated[float, Field(ge=0)]
 _TOKEN_PRICES = ("input_per_million", "output_per_million", "cached_input_per_million")
-
-
-@dataclass(frozen=True)
-class Request:
-    """What one member is asked about one example.
-
-    Attributes:
-        row: The example's columns. Only a judge's row has the truth.
-        messages: The system message, any history of a conversation, and the filled template.
-        labels: The valid answers, if they were declared.
-        judged: For a judge: the answer to score.
-        options: The other fields of the application's request or of a conversation, such as `tools`.
-    """
-
-    row: Mapping[str, Any]
-    messages: Sequence[Mapping[str, Any]] = ()
-    labels: Sequence[str] | None = None
-    judged: Any = None
-    options: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Reply:
-    """What a call gave. It is cached as it is, so that reading or pricing it anew pays for nothing.
-
-    Attributes:
-        content: Whatever `Client.answer` needs, as data that JSON can hold.
-        tokens: None if they are not known.
-        cost: What the call cost, if the member itself says so.
-        seconds: The call's time. By default, it is measured around `Client.call`.
-        problem: Why it may hold no whole answer, in a word or two, such as "cut off". With "refused", it
-            is a safety refusal.
-        completion: The whole reply as an OpenAI chat completion, for `serve` to hand on. It is not cached.
-    """
-
-    content: Any
-    tokens: Tokens | None = None
-    cost: float | None = None
-    seconds: float | None = None
-    problem: str | None = None
-    completion: Mapping[str, Any] | None = None
-
-
-class CallError(VotesackError):
-    """One call failed. Its message may quote a server or a prompt, so it never reaches a client.
-
-    Attributes:
-        transient: Whether another attempt may succeed.
-        retry_after: The seconds for which the member asks to be left alone.
-        maybe_billed: Whether the attempt may be charged for all the same.
-        maybe_fatal: Whether every call may fail so. If the member has never answered, a recording stops.
-        fatal: Whether every call will, as for a wrong key. Any other `VotesackError` counts as fatal.
-        rejected: Whether the member found fault with this very request, such as one that is too long.
-        kind: What a client is told. By default it is "rejected", "unavailable" if transient, or "error".
-        summary: The cause in words that quote nobody, for a gateway's terminal. By default, its kind.
-        code, param: Of a rejection, as in OpenAI's errors. A client gets only those known to be safe.
-    """
-
-    def __init__(
-        self,
-        message: str,
-        *,
-        transient: bool = True,
-        retry_after: float | None = None,
-        maybe_billed: bool = False,
-        maybe_fatal: bool = False,
-        fatal: bool = False,
-        rejected: bool = False,
-        kind: Failure | None = None,
-        summary: str | None = None,
-        code: str | None = None,
-        param: str | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.transient = transient
-        self.retry_after = retry_after
-        self.maybe_billed = maybe_billed
-        self.maybe_fatal = maybe_fatal
-        self.fatal = fatal
-        self.rejected = rejected
-        self.kind: Failure = kind or ("rejected" if rejected else "unavailable" if transient else "error")
-        self.summary = summary or self.kind
-        self.code = code
-        self.param = param
 
 
 class Client(ABC):
@@ -138,7 +45,7 @@ class Client(ABC):
         """Make one attempt. The limits, the timeout and the retries are not the client's business."""
 
     async def stream(self, request: Request, forward: Forward) -> Reply:
-        """`call`, which may also give `forward` each chunk of the completion as it comes, in OpenAI's form.
+        """Make one attempt, and give `forward` each chunk of the completion as it comes, in OpenAI's form.
 
         After the first chunk no other member can take over, so hold them back until one says something.
         """

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from itertools import islice
 
-from votesack.plugin.connector import CallError, Failure, Reply
+from votesack.data.call import CallError, Failure, Reply
 
 # The waits double from half a second, as those of OpenAI's own client do.
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0
