@@ -1,22 +1,25 @@
 """Compiles kernels with numba: cached on disk where possible, announced, and outside the time limit.
 
 Importing numba is slow, so only kernel modules import this one, and they are imported on first use.
+A kernel sees neither the clock nor Ctrl-C, so a search keeps its state in arrays and runs in short slices.
 """
 
+import hashlib
 import logging
 import math
+import re
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from votesack import plugin
 
 with plugin.off_the_clock():
     import numba
-    from numba.core import event
-
-    from votesack_plugins.kernel_cache import KernelCache
+    from numba.core import caching, event
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _log = logging.getLogger("votesack")
@@ -26,6 +29,11 @@ _cache_is_writable = True
 def kernel(function: _Function) -> _Function:
     """Compile a function that allocates nothing. That spares it all reference counting."""
     return _compiled(function, _nrt=False)
+
+
+def inlined_kernel(function: _Function) -> _Function:
+    """Compile a function into each kernel that calls it. It may then take another kernel as an argument."""
+    return _compiled(function, _nrt=False, inline="always")
 
 
 def allocating_kernel(function: _Function) -> _Function:
@@ -38,11 +46,43 @@ def _compiled(function: _Function, **options: object) -> _Function:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled = numba.njit(**options)(function)
     try:
-        compiled._cache = KernelCache(function)
+        compiled._cache = _KernelCache(function)
     except RuntimeError:
         # Neither the install nor the home folder can be written, as in many containers.
         _cache_is_writable = False
     return cast(_Function, compiled)
+
+
+class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
+    """numba's disk cache, made safe to lose and safe to upgrade."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = self._cache_file._source_stamp, _sources()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:
+            # A file was emptied or cut, which unpickling reports in many ways. The kernel is compiled anew.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # A full or read-only disk costs only the time to compile again.
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
+
+
+@cache
+def _sources() -> str:
+    """numba watches only a kernel's own file, and would miss a change to a function that it calls."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        if re.search(rb"kernels import|numba", source := path.read_bytes()):
+            digest.update(source)
+    return digest.hexdigest()
 
 
 class _StopTheClock(event.Listener):  # type: ignore[misc]
@@ -80,9 +120,7 @@ class _Announce(event.Listener):  # type: ignore[misc]
 event.register("numba:compiler_lock", _StopTheClock())
 event.register("numba:compile", _Announce())
 
-
-# The rule on ties, as the exact search kernels apply it to a whole branch.
-
+# Errors or costs this close, relative to their size, are tied, as in `Candidate.beats`.
 TOLERANCE = 1e-12
 
 Incumbent = tuple[float, float, int]

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import votesack
 from votesack_plugins.classifiers import EntropySoftClassifier, InfeasibleError
-from votesack_plugins.classifiers.entropy_soft.model import Problem
+from votesack_plugins.classifiers.entropy_soft.model import RuleModel
 
 TABLE_1 = np.array([[0.11, 0.75, 0.08, 0.21], [0.91, 0.65, 0.11, 0.81], [0.57, 0.17, 0.31, 0.91]])
 TARGETS = [0.18, 0.81, 0.43]
@@ -138,7 +138,7 @@ def test_the_density_ends_at_the_box_and_needs_whole_rules():
 def test_the_gradient_with_a_random_slope_and_threshold():
     rng = np.random.default_rng(0)
     low, high = np.array([[-1, 2, -3, 0.5, -1], [2, 2, 1, 3, 0]])
-    problem = Problem(rng.normal(size=(6, 3)), rng.random(6), low, high, 1, np.ones(6))
+    problem = RuleModel(rng.normal(size=(6, 3)), rng.random(6), low, high, 1, np.ones(6))
     point, multipliers = rng.uniform(-1, 1, (1, 4)), rng.normal(size=6)
     differences = (problem.outputs(point + 1e-6 * np.eye(4)) - problem.outputs(point)) @ multipliers / 1e-6
     assert problem.energy(point, multipliers)[1][0] == pytest.approx(differences, abs=1e-4)

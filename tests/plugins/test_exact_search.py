@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import twins
 import votesack
 from votesack import testing
-from votesack_plugins.selectors.branch_and_bound import tree as _relaxation
+from votesack_plugins.selectors import branch_and_bound
 
 EXACT = ("exhaustive", "branch-and-bound", "auto")
 PROVIDERS = [
@@ -116,8 +116,8 @@ def test_pruning_loses_nothing_on_many_blocks_of_votes(seed, ties):
 def test_equal_members_at_the_shifted_mean_are_never_worse(data, wrong):
     seats = len(wrong)
     tail = 1 - data.draw(testing.tables(seats))
-    shift = _relaxation.safe_shift(-np.diff(tail), seats, min(wrong), np.empty(seats + 1))
-    bound = _relaxation.error_of_equals(tail, seats, np.log(np.array(wrong) + shift).sum(), shift)
+    shift = branch_and_bound.safe_shift(-np.diff(tail), seats, min(wrong), np.empty(seats + 1))
+    bound = branch_and_bound.error_of_equals(tail, seats, np.log(np.array(wrong) + shift).sum(), shift)
     assert bound <= twins.error_by_enumeration([1 - chance for chance in wrong], tail) * (1 + 1e-12) + 1e-18
 
 
@@ -127,7 +127,7 @@ def test_the_knapsack_dual_bounds_every_affordable_choice(data, pool):
     seats = data.draw(st.integers(1, len(logs)))
     room = np.sort(costs)[:seats].sum() + data.draw(st.floats(1e-6, 5))
     rises, scratch = np.empty((2, len(logs)))
-    bound, _ = _relaxation.least_log_sum(logs, costs, len(logs), seats, room, rises, scratch)
+    bound, _ = branch_and_bound.least_log_sum(logs, costs, len(logs), seats, room, rises, scratch)
     for subset in twins.affordable_subsets(pool, room / (1 + 1e-9)):
         if len(subset) == seats:
             assert logs[list(subset)].sum() >= bound + rises[list(subset)].max() - 1e-12

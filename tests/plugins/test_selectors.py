@@ -33,6 +33,8 @@ class ValueScorer(votesack.plugin.Scorer):
 
 
 class BoundedValueScorer(ValueScorer):
+    capabilities = (votesack.plugin.Bounding,)
+
     def bound(self, chosen, candidates, seats):
         return self.error(chosen) - np.sort(self.pool.column("value")[candidates])[::-1][:seats].sum()
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import votesack
 from votesack import testing
 from votesack_plugins import shortcuts
-from votesack_plugins.selectors import exhaustive
+from votesack_plugins.selectors import Exhaustive
 
 
 @given(
@@ -29,7 +29,7 @@ def test_numpy_and_the_compiled_walk_agree(monkeypatch, problem, objective):
     for most in (20, 0):
         monkeypatch.setattr(shortcuts, "_MOST_MEMBERS", most)
         results.append(
-            votesack.select(*problem, objective=objective, selector=exhaustive.Exhaustive(), estimate=False)
+            votesack.select(*problem, objective=objective, selector=Exhaustive(), estimate=False)
         )
     plain, compiled = results
     assert (compiled.members, compiled.error, compiled.status) == (

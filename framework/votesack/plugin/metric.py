@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,31 +57,18 @@ class Outcomes:
 
     @staticmethod
     def joined(parts: Sequence["Outcomes"]) -> "Outcomes":
-        """For parts of one pool, which share its labels."""
-        truth, decisions, weights = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("truth", "decisions", "weights")
-        )
+        """The examples of all these parts of one pool, which share its labels."""
         classes = sorted({code for part in parts for code in part.classes})
-        probabilities = np.zeros((len(truth), len(classes))) if classes else None
-        for part, end in zip(parts, accumulate(len(part.truth) for part in parts), strict=True):
-            if probabilities is not None:
-                probabilities[end - len(part.truth) : end, np.searchsorted(classes, part.classes)] = (
-                    part.probabilities
-                )
-        groups = [part.groups for part in parts if part.groups is not None]
-        scores = [part.scores for part in parts if part.scores is not None]
-        labels = max((part.labels for part in parts), key=len)
-        return Outcomes(
-            truth,
-            decisions,
-            labels,
-            weights,
-            probabilities,
-            classes,
-            np.concatenate(groups) if groups else None,
-            np.concatenate(scores) if scores else None,
-        )
+        columns: dict[str, Any] = {}
+        for name in ("truth", "decisions", "weights", "groups", "scores"):
+            given = [column for part in parts if (column := getattr(part, name)) is not None]
+            columns[name] = np.concatenate(given) if given else None
+        if classes:
+            blocks = [np.zeros((len(part.truth), len(classes))) for part in parts]
+            for part, block in zip(parts, blocks, strict=True):
+                block[:, np.searchsorted(classes, part.classes)] = part.probabilities
+            columns["probabilities"] = np.concatenate(blocks)
+        return Outcomes(labels=max((part.labels for part in parts), key=len), classes=classes, **columns)
 
 
 class Metric(Component):
@@ -164,7 +150,7 @@ def _tuned_weights(loss: Callable[[Floats], float], size: int) -> Floats:
 
 
 def usual_metric(pool: Pool) -> Metric:
-    """The one that judges this pool's examples unless the user names another."""
+    """The metric that judges this pool's examples unless the user names another."""
     if pool.scores is None:
         return Metric.of(defaults.METRIC)
     return Metric.of(defaults.METRIC_FOR_MARKS if pool.scores.are_marks else defaults.METRIC_FOR_SCORES)

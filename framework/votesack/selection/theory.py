@@ -1,4 +1,4 @@
-"""Theorem 4.1 of the voting paper: the accuracy q of n members whose accuracies follow a Beta law."""
+"""The voting paper on its own: a p(n,k) table, and Theorem 4.1 on members with Beta accuracies."""
 
 import math
 from collections.abc import Mapping
@@ -17,12 +17,11 @@ from votesack.io.tables.table import TableSource
 from votesack.plugin.provider import Provider
 from votesack.settings import DataSettings
 
-# MERGED A provider's table, on its own.
-
 ProviderSpec = str | Mapping[str, Any] | Provider
+_Shape = Annotated[float, Field(ge=1e-12, le=1e15)]
 
 
-class TableRequest(Config):
+class _TableRequest(Config):
     n: Annotated[int, Field(ge=1)]
     provider: Provider
 
@@ -44,15 +43,12 @@ def pnk(
     [0.0, 0.167, 1.0, 1.0]
     """
     with as_user_error():
-        request = TableRequest.model_validate({"n": n, "provider": provider})
+        request = _TableRequest.model_validate({"n": n, "provider": provider})
         reading = DataSettings.model_validate({"missing": missing}).reading
     has_tables = members is not None or votes is not None
     # A provider learns from answers side by side.
     pool = pool_from(members, votes, truth, reading, may_be_sparse=False) if has_tables else None
     return request.provider.bind(pool).table(request.n).copy()
-
-
-_Shape = Annotated[float, Field(ge=1e-12, le=1e15)]
 
 
 class Theory(Record):
@@ -124,7 +120,7 @@ def fit_beta(accuracies: Floats) -> tuple[float, float]:
     return mean * weight, (1 - mean) * weight
 
 
-class _Request(TableRequest):
+class _TheoremRequest(_TableRequest):
     a: _Shape | None
     b: _Shape | None
     accuracy: Annotated[float, Field(ge=0, le=1)] | None
@@ -159,9 +155,8 @@ def theory(
     0.70453
     """
     with as_user_error():
-        request = _Request.model_validate(
-            {"n": n, "provider": provider, "a": a, "b": b, "accuracy": accuracy}
-        )
+        given = {"n": n, "provider": provider, "a": a, "b": b, "accuracy": accuracy}
+        request = _TheoremRequest.model_validate(given)
     pool = None if members is None and votes is None else read_pool(members, votes, truth, missing=missing)
     if request.a and request.b:
         a, b = request.a, request.b

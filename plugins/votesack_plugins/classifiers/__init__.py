@@ -1,13 +1,142 @@
 """Built-in classifiers. scikit-learn is slow to import, so it loads only when one is built."""
 
-from typing import TYPE_CHECKING
+import difflib
+import math
+import re
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from votesack_plugins.classifiers.entropy_soft import EntropySoft
-from votesack_plugins.classifiers.scikit_learn import Sklearn
+from pydantic import Field, JsonValue, ValidationError, ValidationInfo, field_validator, model_validator
+
+from votesack import plugin
 
 if TYPE_CHECKING:
-    from votesack_plugins.classifiers.entropy_soft.estimator import EntropySoftClassifier
+    from votesack_plugins.classifiers.entropy_soft import EntropySoftClassifier
     from votesack_plugins.classifiers.entropy_soft.model import InfeasibleError
+
+Interval = tuple[float, float]
+
+DEFAULT_THRESHOLD = (-math.sqrt(3), math.sqrt(3))
+
+
+class EntropySoft(plugin.Classifier):
+    """Random linear rules, drawn from the density of most entropy that explains the targets."""
+
+    kind: Literal["entropy-soft"] = "entropy-soft"
+    bounds: Interval | tuple[Interval, ...] | None = None
+    """The weights' interval, or one for each feature. By default ±2√(3/d), or more for a dominant one."""
+    slope: float | Interval = 1.0
+    """The sigmoid's α. An interval makes it random."""
+    threshold: float | Interval = DEFAULT_THRESHOLD
+    """The sigmoid's Δ. An interval makes it random."""
+    noise: Annotated[float, Field(ge=0)] | None = None
+    """The half-width w of the targets' noise. By default max(1, (rows/400)^¼)."""
+    standardize: bool = True
+    """Scale the features to zero mean and unit variance first."""
+    probability: Literal["calibrated", "share"] = "calibrated"
+    """The share of the rules that choose a class, sharpened by leave-one-out, or that share itself."""
+    delta: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """With two classes, `predict` gives the second where its probability is at least δ."""
+    balanced: bool = False
+    """Weight the noise terms so that each class counts equally. Use it for a rare class."""
+    solver: Literal["auto", "quadrature", "mcmc"] = "auto"
+    """Deterministic integration, Markov chains, or the first where it is accurate."""
+    n_rules: Annotated[int, Field(ge=1, le=1_000_000)] = 4095
+    """Rules to draw. An odd number never splits evenly."""
+
+    @field_validator("bounds", "slope", "threshold", mode="wrap")
+    @classmethod
+    def _one_message_for_all_forms(cls, value: Any, handler: Any, info: ValidationInfo) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            other = "one such pair for each feature" if info.field_name == "bounds" else "one number"
+            raise ValueError(f"should be a pair of numbers (low, high), or {other}") from None
+
+    @model_validator(mode="after")
+    def _intervals_ascend(self) -> Self:
+        for name in ("bounds", "slope", "threshold"):
+            given = getattr(self, name)
+            if isinstance(given, tuple):
+                intervals = given if given and isinstance(given[0], tuple) else [given]
+                if any(not interval or interval[0] > interval[1] for interval in intervals):
+                    raise ValueError(f"{name} must be given as (low, high)")
+        return self
+
+    def build(self, seed: int) -> Any:
+        from votesack_plugins.classifiers.entropy_soft import EntropySoftClassifier
+
+        return EntropySoftClassifier(**self.model_dump(exclude={"kind"}), random_state=seed)
+
+
+class Sklearn(plugin.Classifier):
+    """A scikit-learn classifier, by its class name and parameters."""
+
+    kind: Literal["sklearn"] = "sklearn"
+    name: str
+    """The class, such as LogisticRegression."""
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+    """Its constructor's arguments."""
+    standardize: bool = False
+    """Put a StandardScaler before it."""
+
+    @field_validator("name")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        short = name.rpartition(".")[2] if name.startswith("sklearn.") else name
+        if short not in _classifiers():
+            raise _unknown("scikit-learn classifier", name, _classifiers())
+        return short
+
+    @field_validator("params", mode="before")
+    @classmethod
+    def _keys_are_text(cls, params: Any) -> Any:
+        """YAML and Python give whole numbers as keys, where TOML and JSON give text."""
+        if isinstance(params, dict) and isinstance(weights := params.get("class_weight"), dict):
+            return params | {"class_weight": {str(label): weight for label, weight in weights.items()}}
+        return params
+
+    @model_validator(mode="after")
+    def _takes_these_parameters(self) -> Self:
+        known = _classifiers()[self.name]._get_param_names()
+        for parameter in self.params:
+            if parameter not in known:
+                raise _unknown(f"parameter of {self.name}", parameter, known)
+        try:
+            _classifiers()[self.name](**self.params)
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+    def build(self, seed: int) -> Any:
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        params: dict[str, Any] = dict(self.params)
+        if isinstance(weights := params.get("class_weight"), dict):
+            params["class_weight"] = {
+                int(label) if re.fullmatch(r"-?\d+", label) else label: weight
+                for label, weight in weights.items()
+            }
+        estimator = _classifiers()[self.name](**params)
+        if "random_state" in estimator.get_params(deep=False) and "random_state" not in self.params:
+            estimator.set_params(random_state=seed)
+        return make_pipeline(StandardScaler(), estimator) if self.standardize else estimator
+
+
+@cache
+def _classifiers() -> dict[str, Any]:
+    """A closed list, so that a config can never name code to import."""
+    from sklearn.utils import all_estimators
+
+    return dict(all_estimators(type_filter="classifier"))
+
+
+def _unknown(what: str, word: str, choices: Any) -> ValueError:
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return ValueError(f"unknown {what} {word!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
+
 
 __all__ = ["EntropySoft", "EntropySoftClassifier", "InfeasibleError", "Sklearn"]
 
@@ -17,7 +146,6 @@ COMPONENTS: list[type] = [EntropySoft, Sklearn]
 def __getattr__(name: str) -> type:
     if name not in ("EntropySoftClassifier", "InfeasibleError"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from votesack_plugins.classifiers.entropy_soft.estimator import EntropySoftClassifier
-    from votesack_plugins.classifiers.entropy_soft.model import InfeasibleError
-
-    return InfeasibleError if name == "InfeasibleError" else EntropySoftClassifier
+    module = "entropy_soft.model" if name == "InfeasibleError" else "entropy_soft"
+    found: type = getattr(import_module(f"{__name__}.{module}"), name)
+    return found

@@ -9,7 +9,7 @@ from pydantic import Field
 import votesack
 from votesack import plugin
 
-# MERGED Constraints on a column of the members table.
+_Names = Annotated[list[str], Field(min_length=1)]
 
 
 class AtMost(plugin.Constraint):
@@ -21,9 +21,8 @@ class AtMost(plugin.Constraint):
 
     def bind(self, pool: votesack.Pool) -> plugin.Restriction:
         values = np.array([text.casefold() for text in pool.texts(self.column)])
-        crowded = [
-            value for value, members in Counter(values.tolist()).items() if value and members > self.count
-        ]
+        sizes = Counter(values.tolist())
+        crowded = [value for value, size in sizes.items() if value and size > self.count]
         if len(crowded) * len(pool) > 50_000_000:
             raise votesack.VotesackError(f"constraints: {self} has too many values for so many members")
         return plugin.Restriction(
@@ -40,11 +39,6 @@ class Each(plugin.Constraint):
 
     def bind(self, pool: votesack.Pool) -> plugin.Restriction:
         return plugin.Restriction(barred=np.flatnonzero(pool.column(self.column) > self.limit).tolist())
-
-
-# MERGED Constraints that name members.
-
-_Names = Annotated[list[str], Field(min_length=1)]
 
 
 class Include(plugin.Constraint):

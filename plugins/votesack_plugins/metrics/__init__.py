@@ -1,6 +1,7 @@
 """Built-in metrics."""
 
 import difflib
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,73 +12,38 @@ import votesack
 from votesack import plugin
 from votesack.plugin import Floats
 
-# MERGED What the metrics on labels share.
+_ROUNDS = 12
 
 
 def _as_label(value: Any) -> Any:
     """A config may give a label as a number or a boolean."""
-    return (
-        str(value).removesuffix(".0")
-        if isinstance(value, bool | int | float | np.number | np.bool_)
-        else value
-    )
+    return str(value).removesuffix(".0") if isinstance(value, int | float | np.number | np.bool_) else value
 
 
 Label = Annotated[str, BeforeValidator(_as_label)]
+_Price = Annotated[float, Field(ge=-1e12, le=1e12)]
 
 
-def place_of(label: str, labels: Sequence[str]) -> int | None:
-    """`--set` reads true as a boolean, whichever way the table spells it."""
-    spellings = (
-        (label, label.lower(), label.upper(), label.title())
-        if label.lower() in ("true", "false")
-        else (label,)
-    )
-    return next((labels.index(spelling) for spelling in spellings if spelling in labels), None)
+class _BuiltInMetric(plugin.Metric):
+    survives_fork: ClassVar[bool] = True
 
 
-def require(label: str, labels: Sequence[str], option: str) -> None:
-    if labels and place_of(label, labels) is None:
-        near = difflib.get_close_matches(label, labels[:1000], n=1)
-        hint = (
-            f"did you mean {near[0]!r}?" if near else f"the labels include {', '.join(map(repr, labels[:8]))}"
-        )
-        raise votesack.VotesackError(f"metric.{option}: no example has the label {label!r}; {hint}")
+class _MeanCredit(_BuiltInMetric):
+    def value(self, outcomes: plugin.Outcomes) -> float:
+        return outcomes.mean(self.credits(outcomes))
+
+    @abstractmethod
+    def credits(self, outcomes: plugin.Outcomes) -> Floats: ...
 
 
-def totals(outcomes: plugin.Outcomes) -> tuple[Floats, Floats, Floats]:
-    """By label, the weight of the examples where it is the truth, the decision, and both."""
-    truth, decisions, weights, size = (
-        outcomes.truth,
-        outcomes.decisions,
-        outcomes.weights,
-        len(outcomes.labels),
-    )
-    decided = np.bincount(decisions.astype(np.intp) + 1, weights, size + 1)[1:]
-    hits = np.bincount(truth, weights * (decisions == truth), size)
-    return (
-        np.asarray(np.bincount(truth, weights, size), dtype=float),
-        decided.astype(float),
-        hits.astype(float),
-    )
-
-
-# MERGED The share of right decisions.
-
-
-class Accuracy(plugin.Metric):
+class Accuracy(_MeanCredit):
     """The share of the examples whose decision is right. No decision is a wrong one."""
 
     kind: Literal["accuracy"] = "accuracy"
     tolerance: Annotated[float, Field(ge=0)] | None = None
     """For points: how far from the truth a right decision may lie."""
 
-    survives_fork: ClassVar[bool] = True
-
-    def value(self, outcomes: plugin.Outcomes) -> float:
-        return outcomes.mean(self.credits(outcomes))
-
-    def credits(self, outcomes: plugin.Outcomes) -> plugin.Floats:
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
         if outcomes.are_points != (self.tolerance is not None):
             raise votesack.VotesackError("metric.tolerance: it is required for points, and only for them")
         if self.tolerance is None:
@@ -85,15 +51,13 @@ class Accuracy(plugin.Metric):
         return np.asarray(np.hypot(*(outcomes.decisions - outcomes.truth).T) <= self.tolerance, dtype=float)
 
 
-class BalancedAccuracy(plugin.Metric):
+class BalancedAccuracy(_BuiltInMetric):
     """The mean, over the true labels, of the share of their examples that is decided right."""
 
     kind: Literal["balanced_accuracy"] = "balanced_accuracy"
 
-    survives_fork: ClassVar[bool] = True
-
     def value(self, outcomes: plugin.Outcomes) -> float:
-        true, _, hits = totals(outcomes)
+        true, _, hits = _totals(outcomes)
         return float(np.mean(hits[true > 0] / true[true > 0]))
 
     def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
@@ -102,12 +66,7 @@ class BalancedAccuracy(plugin.Metric):
         return np.diag(counts.mean() * counts / (counts + 1) ** 2)
 
 
-# MERGED The price of mistakes.
-
-_Price = Annotated[float, Field(ge=-1e12, le=1e12)]
-
-
-class CostMatrix(plugin.Metric):
+class CostMatrix(_MeanCredit):
     """The mean price of the decisions. No decision costs as much as the worst one for that truth."""
 
     kind: Literal["cost_matrix"] = "cost_matrix"
@@ -118,10 +77,6 @@ class CostMatrix(plugin.Metric):
 
     higher_is_better: ClassVar[bool] = False
     is_share: ClassVar[bool] = False
-    survives_fork: ClassVar[bool] = True
-
-    def value(self, outcomes: plugin.Outcomes) -> float:
-        return outcomes.mean(self.credits(outcomes))
 
     def credits(self, outcomes: plugin.Outcomes) -> Floats:
         truth, decisions = outcomes.truth, outcomes.decisions
@@ -142,34 +97,23 @@ class CostMatrix(plugin.Metric):
     def check_labels(self, labels: Sequence[str]) -> None:
         for truth, by_decision in self.costs.items():
             for label in (truth, *by_decision):
-                require(label, labels, "costs")
+                _require(label, labels, "costs")
 
     def _listed(self, labels: Sequence[str]) -> Iterator[tuple[int, int, float]]:
         for truth, by_decision in self.costs.items():
             for decision, price in by_decision.items():
-                true, decided = place_of(truth, labels), place_of(decision, labels)
+                true, decided = _place_of(truth, labels), _place_of(decision, labels)
                 if true is not None and decided is not None:
                     yield true, decided, price
 
 
-# MERGED The harmonic mean of precision and recall.
-#
-#     F1[k] = 2 · hits[k] / (truths[k] + decisions[k])
-#
-# It is no mean over the examples, so a decision's gain is its first-order effect on the expected F1.
-
-_ROUNDS = 12
-
-
-class F1Macro(plugin.Metric):
+class F1Macro(_BuiltInMetric):
     """The mean F1 of the labels that are a truth or a decision."""
 
     kind: Literal["f1_macro"] = "f1_macro"
 
-    survives_fork: ClassVar[bool] = True
-
     def value(self, outcomes: plugin.Outcomes) -> float:
-        true, decided, hits = totals(outcomes)
+        true, decided, hits = _totals(outcomes)
         occurs = true + decided > 0
         return float(np.mean(2 * hits[occurs] / (true + decided)[occurs]))
 
@@ -177,32 +121,31 @@ class F1Macro(plugin.Metric):
         return _marginal_gains(probabilities, weights, np.ones(len(labels)))
 
 
-class F1(plugin.Metric):
+class F1(_BuiltInMetric):
     """The F1 of one label against all others."""
 
     kind: Literal["f1"] = "f1"
     positive: Label = "1"
 
-    survives_fork: ClassVar[bool] = True
-
     def value(self, outcomes: plugin.Outcomes) -> float:
-        if (place := place_of(self.positive, outcomes.labels)) is None:
+        if (place := _place_of(self.positive, outcomes.labels)) is None:
             return 0.0
-        true, decided, hits = (float(by_label[place]) for by_label in totals(outcomes))
+        true, decided, hits = (float(by_label[place]) for by_label in _totals(outcomes))
         return 2 * hits / (true + decided) if hits else 0.0
 
     def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
         # The other labels count just enough to be told apart.
-        counts = np.where(np.arange(len(labels)) == place_of(self.positive, labels), 1, 1e-4)
+        counts = np.where(np.arange(len(labels)) == _place_of(self.positive, labels), 1, 1e-4)
         return _marginal_gains(probabilities, weights, counts)
 
     def check_labels(self, labels: Sequence[str]) -> None:
-        require(self.positive, labels, "positive")
+        _require(self.positive, labels, "positive")
 
 
 def _marginal_gains(probabilities: Floats, weights: Floats, importance: Floats) -> Floats:
-    """Deciding label k changes its F1 by (2·[k is true] − F1_k) / (decided_k + true_k).
+    """F1_k = 2 · hits_k / (decided_k + true_k) is no mean over examples, so a gain is a first-order effect.
 
+    Deciding label k changes its F1 by (2·[k is true] − F1_k) / (decided_k + true_k).
     That is iterated to a fixed point on expected counts. The truths play no part, so nothing overfits.
     """
     weights, size = weights / weights.mean(), probabilities.shape[1]
@@ -219,10 +162,7 @@ def _marginal_gains(probabilities: Floats, weights: Floats, importance: Floats) 
     return np.asarray(gains * len(weights) / importance.sum())
 
 
-# MERGED The negative log likelihood.
-
-
-class LogLoss(plugin.Metric):
+class LogLoss(_MeanCredit):
     """The mean of −log(the probability given to the truth)."""
 
     kind: Literal["log_loss"] = "log_loss"
@@ -232,54 +172,38 @@ class LogLoss(plugin.Metric):
     higher_is_better: ClassVar[bool] = False
     is_share: ClassVar[bool] = False
     needs_probabilities: ClassVar[bool] = True
-    survives_fork: ClassVar[bool] = True
-
-    def value(self, outcomes: plugin.Outcomes) -> float:
-        return outcomes.mean(self.credits(outcomes))
 
     def credits(self, outcomes: plugin.Outcomes) -> Floats:
         assert outcomes.probabilities is not None
         is_truth = outcomes.truth[:, np.newaxis] == np.array(outcomes.classes)
-        return np.asarray(
-            -np.log((outcomes.probabilities * is_truth).sum(axis=1).clip(self.clip, 1 - self.clip))
-        )
+        given = (outcomes.probabilities * is_truth).sum(axis=1)
+        return np.asarray(-np.log(given.clip(self.clip, 1 - self.clip)))
 
 
-# MERGED The mean of the served answers' scores.
-#
-# An unknown score is taken to be missing at random among the answers of its member. So each member's known
-# scores stand for all that it served (stratified, with the influence of an inverse-probability weight):
-#
-#     credit = μ_m + known · (score − μ_m) / p_m,      μ_m = its mean known score, p_m = its share that is known
-
-
-class MeanScore(plugin.Metric):
+class MeanScore(_MeanCredit):
     """The mean score of the answers that are served, in the scores' own unit."""
 
     kind: Literal["mean_score"] = "mean_score"
 
     is_share: ClassVar[bool] = False
     needs_scores: ClassVar[bool] = True
-    survives_fork: ClassVar[bool] = True
-
-    def value(self, outcomes: plugin.Outcomes) -> float:
-        return outcomes.mean(self.credits(outcomes))
 
     def credits(self, outcomes: plugin.Outcomes) -> Floats:
+        """An unknown score is taken to be missing at random among its member's answers.
+
+        So each member's known scores stand for all that it served, by inverse-probability weighting:
+        credit = μ + known · (score − μ) / p, for the member's mean known score μ and known share p.
+        """
         scores = outcomes.scores
         if scores is None:
             raise votesack.VotesackError(f"metric: {self.kind!r} needs a table with scores")
         if (is_known := ~np.isnan(scores)).all():
             return scores
-        counts, known, members = outcomes.weights * is_known, np.nan_to_num(scores), outcomes.decisions + 1
-        if not counts.any():
+        if not (counts := outcomes.weights * is_known).any():
             raise votesack.VotesackError("the scores are too few: no answer that is served here has one")
-        served, judged, totals = (
-            np.bincount(members, own) for own in (outcomes.weights, counts, counts * known)
-        )
-        means = np.divide(
-            totals, judged, out=np.full(len(judged), totals.sum() / judged.sum()), where=judged > 0
-        )
+        known, members = np.nan_to_num(scores), outcomes.decisions + 1
+        served, judged, sums = (np.bincount(members, by) for by in (outcomes.weights, counts, counts * known))
+        means = np.divide(sums, judged, out=np.full(len(judged), sums.sum() / judged.sum()), where=judged > 0)
         stands_for = served / np.where(judged > 0, judged, 1)
         return np.asarray(means[members] + is_known * (known - means[members]) * stands_for[members])
 
@@ -298,6 +222,28 @@ class PassRate(MeanScore):
                 'metric: a pass rate needs scores of only 1 and 0; for these, use `metric="mean_score"`'
             )
         return super().credits(outcomes)
+
+
+def _totals(outcomes: plugin.Outcomes) -> Floats:
+    """Three rows by label: the weight of the examples where it is the truth, the decision, and both."""
+    truth, weights, size = outcomes.truth, outcomes.weights, len(outcomes.labels)
+    decided = np.bincount(outcomes.decisions.astype(np.intp) + 1, weights, size + 1)[1:]
+    hits = np.bincount(truth, weights * (outcomes.decisions == truth), size)
+    return np.array([np.bincount(truth, weights, size), decided, hits], dtype=float)
+
+
+def _place_of(label: str, labels: Sequence[str]) -> int | None:
+    """`--set` reads true as a boolean, whichever way the table spells it."""
+    cases = (label.lower(), label.upper(), label.title()) if label.lower() in ("true", "false") else ()
+    return next((labels.index(spelling) for spelling in (label, *cases) if spelling in labels), None)
+
+
+def _require(label: str, labels: Sequence[str], option: str) -> None:
+    if labels and _place_of(label, labels) is None:
+        near = difflib.get_close_matches(label, labels[:1000], n=1)
+        some = ", ".join(map(repr, labels[:8]))
+        hint = f"did you mean {near[0]!r}?" if near else f"the labels include {some}"
+        raise votesack.VotesackError(f"metric.{option}: no example has the label {label!r}; {hint}")
 
 
 __all__ = ["F1", "Accuracy", "BalancedAccuracy", "CostMatrix", "F1Macro", "LogLoss", "MeanScore", "PassRate"]

@@ -25,6 +25,7 @@ _PSEUDO_EXAMPLES = 5
 _EXAMPLES_TO_FIT = 20_000
 # Values of z × members, which is 240 MB. In a huge pool, it limits the size of an ensemble.
 _MOST_CELLS = 30_000_000
+_MOST_CLASSES_MODELLED = 20
 
 
 class Correlated(WithProvider):
@@ -39,7 +40,7 @@ class Correlated(WithProvider):
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         correlation = correlation_in(pool) if self.correlation is None else self.correlation
-        return CorrelatedScorer(pool, self._provider(), correlation)
+        return CorrelatedScorer(pool, self.chosen_provider(), correlation)
 
 
 class CorrelatedScorer(CountingScorer):
@@ -98,7 +99,7 @@ def correlation_in(pool: votesack.Pool) -> float:
         for answers in votes.codes:
             right += answers == votes.truth
         observed = np.average(right * (right - 1), weights=pool.weights)
-        return _matching(pool.accuracy, observed, lambda own: own.sum(axis=0) ** 2 - (own**2).sum(axis=0))
+        return _matching(pool.accuracy, observed, lambda p: p.sum(axis=0) ** 2 - (p**2).sum(axis=0))
     return _correlation_in_a_crowd(pool, pool.sparse) if pool.sparse else _USUAL_CORRELATION
 
 
@@ -115,7 +116,7 @@ def _correlation_in_a_crowd(pool: votesack.Pool, votes: plugin.SparseVotes) -> f
     weights = np.ones(len(rows)) if pool.weights is None else pool.weights[rows]
 
     def pairs(by_answer: Floats, chances: Floats | float = 1.0) -> float:
-        sums, squares = (np.bincount(votes.examples, own, len(rows)) for own in (by_answer, by_answer**2))
+        sums, squares = (np.bincount(votes.examples, by_answer**power, len(rows)) for power in (1, 2))
         return float(weights @ (chances * (sums**2 - squares)))
 
     # Examples × members.
@@ -128,7 +129,7 @@ def _correlation_in_a_crowd(pool: votesack.Pool, votes: plugin.SparseVotes) -> f
     # Members × members: how often two met.
     met = asked.T @ asked.multiply(weights[:, np.newaxis])
     met.setdiag(0)
-    fitted = _matching(pool.accuracy, observed, lambda own: (own * (met @ own)).sum(axis=0))
+    fitted = _matching(pool.accuracy, observed, lambda p: (p * (met @ p)).sum(axis=0))
     return (len(rows) * fitted + _PSEUDO_EXAMPLES * _USUAL_CORRELATION) / (len(rows) + _PSEUDO_EXAMPLES)
 
 
@@ -150,11 +151,6 @@ def _matching(accuracy: Floats, observed: float, pairs_right: Callable[[Floats],
         return _HIGHEST_CORRELATION
     # Rounded, so that the order of the sums cannot show in the result.
     return round(float(brentq(surplus, 0, _HIGHEST_CORRELATION)), 6)
-
-
-# MERGED A crowd, where each member was asked about only a few examples.
-
-_MOST_CLASSES_MODELLED = 20
 
 
 class Crowd(plugin.Objective):
@@ -180,18 +176,17 @@ def _rival_classes(pool: votesack.Pool, classes: int) -> int:
     examples = votes.examples[is_wrong].astype(np.int64)
     answers = examples * len(votes.labels) + votes.codes[is_wrong]
     counts = (np.unique(keys, return_counts=True)[1] for keys in (examples, answers))
-    pairs, agreeing = (int(own @ (own - 1)) for own in counts)
+    pairs, agreeing = (int(sizes @ (sizes - 1)) for sizes in counts)
     # With few pairs, it leans on all the classes.
     return min(classes, 1 + round((pairs + classes - 1) / (agreeing + 1)))
 
 
 class _CrowdScorer(CorrelatedScorer):
     def __init__(self, pool: votesack.Pool, labels: list[str]) -> None:
-        self._labels, self._classes = labels, min(max(len(labels), 2), _MOST_CLASSES_MODELLED)
-        plurality = plugin.Provider.of(
-            {"kind": "closed-form", "classes": _rival_classes(pool, self._classes)}
-        )
-        super().__init__(pool, plurality, round(correlation_in(pool), 6))
+        self._labels = labels
+        self._classes = min(max(len(labels), 2), _MOST_CLASSES_MODELLED)
+        plurality = {"kind": "closed-form", "classes": _rival_classes(pool, self._classes)}
+        super().__init__(pool, plugin.Provider.of(plurality), round(correlation_in(pool), 6))
         self.note = f"{self.note} It is for asking every chosen member about every example."
 
     def rule(self, members: Members) -> plugin.Rule:
@@ -200,13 +195,10 @@ class _CrowdScorer(CorrelatedScorer):
             return plugin.Vote()
         accuracy = float(np.clip(self.pool.accuracy[list(members)].mean(), 0.01, 0.999))
         worth = round(max(0.01, math.log(accuracy * (self._classes - 1) / (1 - accuracy))), 4)
-        names, table = (
-            [self.pool.names[member] for member in members],
-            (worth * np.eye(self._classes)).tolist(),
-        )
+        names = [self.pool.names[member] for member in members]
         return plugin.Vote(
             weights=dict.fromkeys(names, worth),
             labels=self._labels,
             bias=[0] * self._classes,
-            tables=dict.fromkeys(names, table),
+            tables=dict.fromkeys(names, (worth * np.eye(self._classes)).tolist()),
         )

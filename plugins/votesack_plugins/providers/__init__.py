@@ -2,9 +2,9 @@
 
 from votesack_plugins.providers.cdf import Cdf, Majority
 from votesack_plugins.providers.closed_form import ClosedForm
-from votesack_plugins.providers.empirical import Empirical
-from votesack_plugins.providers.simulated import Simulated, Spatial
+from votesack_plugins.providers.simulated import Empirical, Simulated, SimulatedSpatial
 
-__all__ = ["Cdf", "ClosedForm", "Empirical", "Majority", "Simulated", "Spatial"]
+__all__ = ["Cdf", "ClosedForm", "Empirical", "Majority", "Simulated", "SimulatedSpatial"]
 
-COMPONENTS: list[type] = [Majority, ClosedForm, Simulated, Cdf, Spatial, Empirical]
+COMPONENTS: list[type] = [Majority, ClosedForm, Simulated, Cdf, SimulatedSpatial, Empirical]
+Spatial = SimulatedSpatial  # MOVED

@@ -1,4 +1,4 @@
-"""Tables from a distribution function: p(n,k) = F(k/n) (section 4 of the voting paper)."""
+"""Tables that depend only on k/n: the majority (eq. 1 of the voting paper), and F(k/n) (section 4)."""
 
 from functools import lru_cache
 from typing import Annotated, Literal, Self
@@ -57,16 +57,11 @@ def _at_fractions(n: int, a: float, b: float) -> plugin.Floats:
     return np.asarray(betainc(a, b, np.arange(n + 1) / n))
 
 
-# MERGED The classic majority vote (eq. 1 of the voting paper).
-
-Ties = Literal["lose", "split", "win"]
-
-
 class Majority(plugin.Provider):
     """Right when more than half of the members are right."""
 
     kind: Literal["majority"] = "majority"
-    ties: Ties = "lose"
+    ties: Literal["lose", "split", "win"] = "lose"
     """What exactly half earns: nothing, a fair draw, or a win (eq. 1 as printed)."""
 
     def table(self, n: int) -> plugin.Floats:
@@ -75,8 +70,6 @@ class Majority(plugin.Provider):
 
     def rule(self) -> plugin.Rule | None:
         """No rule can win every tie."""
-        return (
-            None
-            if self.ties == "win"
-            else plugin.Vote(ties="lose" if self.ties == "lose" else "most-accurate")
-        )
+        if self.ties == "win":
+            return None
+        return plugin.Vote(ties="lose" if self.ties == "lose" else "most-accurate")

@@ -1,4 +1,4 @@
-"""Plurality counts for the providers that sample labels. `tally` is all zeros before and after."""
+"""Finds the largest group of wrong votes, for providers that sample. A `tally` starts and ends as zeros."""
 
 import math
 from typing import Any
@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from votesack.plugin import Floats, Ints
 from votesack_plugins.kernels import allocating_kernel, kernel
+
+# The squared radius of a closed disc, with an allowance for rounding.
+_RIM = (1 + 1e-9) ** 2
 
 
 @kernel
@@ -51,11 +54,6 @@ def count_misses(
             lost[right] += 1
         elif right == size:
             lost[right] += count / (count + 1)
-
-
-# MERGED The exact largest-disc search, for every prefix of a sequence of points at once.
-
-_RIM = (1 + 1e-9) ** 2
 
 
 @allocating_kernel

@@ -1,29 +1,31 @@
-"""Plurality by simulation, the voting paper's first way to get p(n,k)."""
+"""p(n,k) by sampling: simulated votes, the voting paper's first way to get it, or random recorded ones."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.providers.closed_form import Classes
 
-# MERGED What the simulated providers share: wrong votes arrive one by one, and the largest group is watched.
-#
-# One run serves every n and k, since k right votes face the first n − k wrong ones. It also makes each table
-# non-decreasing by construction: one more right vote faces a subset of the same wrong ones.
-
-MOST_TRIALS = 10_000_000
-Trials = Annotated[int, Field(ge=1, le=MOST_TRIALS)]
+Trials = Annotated[int, Field(ge=1, le=10_000_000)]
+_Length = Annotated[float, Field(ge=1e-50, le=1e50)]
 
 _TRIALS_PER_STREAM = 1000
 
 
 class Simulation(plugin.Provider):
+    """Wrong votes arrive one by one, and the largest group among them is watched.
+
+    One run serves every n and k, since k right votes face the first n − k wrong ones. It also makes each
+    table non-decreasing by construction: one more right vote faces a subset of the same wrong ones.
+    """
+
     trials: Trials
     seed: Annotated[int, Field(ge=0)] = 0
 
@@ -96,24 +98,17 @@ class Simulated(Simulation):
     def _groups(self, rng: np.random.Generator, votes: int, trials: int) -> Iterator[tuple[Ints, Ints]]:
         from votesack_plugins.providers.kernels import leading_labels
 
-        chances = (
-            None if self.wrong_chances is None else np.divide(self.wrong_chances, sum(self.wrong_chances))
-        )
-        if chances is None:
+        if self.wrong_chances is None:
             labels = (rng.random((votes, trials)) * (self.classes - 1)).astype(np.intp)
         else:
+            chances = np.divide(self.wrong_chances, sum(self.wrong_chances))
             labels = rng.choice(self.classes - 1, (votes, trials), p=chances)
         sizes, counts = np.empty((2, trials, votes), dtype=np.intp)
         leading_labels(labels, np.zeros(self.classes, dtype=np.intp), sizes, counts)
         yield sizes, counts
 
 
-# MERGED Spatial voting, where votes are points and those that fit one disc vote together.
-
-_Length = Annotated[float, Field(ge=1e-50, le=1e50)]
-
-
-class Spatial(Simulation):
+class SimulatedSpatial(Simulation):
     """The k right votes form one group, and the others fall uniformly in a rectangle, apart from it.
 
     Wrong votes that fit one closed disc, placed anywhere, vote together. The largest group wins, and ties
@@ -143,3 +138,52 @@ class Spatial(Simulation):
             sizes, counts = np.zeros((2, len(batch), votes), dtype=np.intp)
             growing_groups(batch, sizes, counts)
             yield sizes, counts
+
+
+class Empirical(plugin.Provider):
+    """How often plurality is right on the pool's votes when k of n random members are."""
+
+    kind: Literal["empirical"] = "empirical"
+    subsets: Annotated[int, Field(ge=1, le=100_000)] = 100
+    """Random ensembles counted for each n. Past the pool's size, they are drawn with replacement."""
+    seed: Annotated[int, Field(ge=0)] = 0
+
+    def table(self, n: int) -> Floats:
+        raise votesack.VotesackError("the provider 'empirical' needs a members table and its votes")
+
+    def rule(self) -> plugin.Rule:
+        return plugin.Vote()
+
+    def bind(self, pool: votesack.Pool | None) -> plugin.Tables:
+        if pool is None:
+            return super().bind(pool)
+        pool.require(["votes"], "the provider 'empirical'")
+        if pool.weights is not None:
+            raise plugin.DeclinedError("the provider 'empirical' declines: it cannot honour `weights`")
+        miss = cache(partial(self._counted_miss, pool))
+        return plugin.Tables(self, lambda n: 1 - miss(n), miss)
+
+    def _counted_miss(self, pool: votesack.Pool, n: int) -> Floats:
+        with plugin.off_the_clock():
+            from scipy.optimize import isotonic_regression
+
+        from votesack_plugins.providers.kernels import count_misses
+
+        assert pool.votes is not None
+        rng = np.random.default_rng([self.seed, n])
+        # Drawn by name, so that the order of the table's rows changes nothing.
+        by_name = np.argsort(pool.name_rank)
+        seen, lost = np.zeros((2, n + 1))
+        tally = np.zeros(len(pool.votes.labels) + 1, dtype=np.intp)
+        for _ in range(self.subsets):
+            members = rng.choice(by_name, n, replace=n > len(pool))
+            count_misses(pool.votes.codes, pool.votes.truth, members, tally, seen, lost)
+            plugin.checkpoint()
+
+        # Two facts need no data: with nobody right the vote is lost, and a majority always wins.
+        right = np.arange(n + 1)
+        seen[0], lost[0] = max(seen[0], 1), max(seen[0], 1)
+        seen[2 * right > n] += 1
+        known = np.flatnonzero(seen)
+        fitted = isotonic_regression(lost[known] / seen[known], weights=seen[known], increasing=False).x
+        return np.asarray(np.interp(right, known, fitted))

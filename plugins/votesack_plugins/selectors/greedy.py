@@ -1,4 +1,4 @@
-"""The classic greedy baselines."""
+"""The classic greedy baselines, and the ranking of members by merit and price that all heuristics share."""
 
 from typing import Literal
 
@@ -7,9 +7,35 @@ import numpy as np
 from votesack import plugin
 from votesack.plugin import Floats, Ints
 
-# MERGED Members by merit and by price, whatever the objective and the budget.
-
 Order = Literal["ratio", "accuracy", "gain"]
+
+
+class Greedy(plugin.Selector):
+    """Adds one member at a time while any fits, and keeps the best prefix."""
+
+    kind: Literal["greedy"] = "greedy"
+    order: Order = "ratio"
+    """Who is next: the most accuracy per cost, the most accuracy, or the least error after joining."""
+
+    def run(self, search: plugin.Search) -> plugin.Stop:
+        best_prefix(search, self.order)
+        return plugin.Stop("budget-spent")
+
+
+def best_prefix(search: plugin.Search, order: Order, patience: int | None = None) -> list[int]:
+    """Add members until none fits or, with `patience`, until that many in a row have not helped."""
+    members: list[int] = []
+    best_size, best_error = 0, np.inf
+    candidates = ranked(search, order)
+    while (candidates := search.budget.additions(members, candidates)).size:
+        place = int(search.consider_each(members, candidates).argmin()) if order == "gain" else 0
+        members.append(int(candidates[place]))
+        candidates = np.delete(candidates, place)
+        if (error := search.consider(members)) < best_error:
+            best_size, best_error = len(members), error
+        if len(members) - best_size == patience:
+            break
+    return members[:best_size]
 
 
 def own_merit(search: plugin.Search) -> Floats:
@@ -47,43 +73,32 @@ def ranked(search: plugin.Search, order: Order) -> Ints:
 
 
 class Shortlist:
-    """The members worth a look. In a huge pool, these are the most promising and a sample of the rest."""
+    """The `candidates` worth a look. In a huge pool, the most promising and a sample of the rest."""
 
     def __init__(self, search: plugin.Search, most: int) -> None:
-        self._search, self._share = search, most // 3
-        huge = len(search.budget.affordable) > most
-        self._promising = [ranked(search, order)[: self._share] for order in ("ratio", "accuracy") if huge]
+        self.search = search
+        self.budget = search.budget
+        self.price = budget_share(search)
+        self.candidates = search.budget.affordable
+        huge = len(self.candidates) > most
+        self._promising = [ranked(search, order)[: most // 3] for order in ("ratio", "accuracy") if huge]
+        self.resample()
 
-    def draw(self) -> Ints:
-        everyone = self._search.budget.affordable
-        if not self._promising:
-            return everyone
-        return np.unique([*self._promising, self._search.rng.choice(everyone, self._share)])
+    def resample(self) -> None:
+        if self._promising:
+            sample = self.search.rng.choice(self.budget.affordable, len(self._promising[0]))
+            self.candidates = np.unique([*self._promising, sample])
+
+    def outsiders(self, members: list[int]) -> Ints:
+        """The candidates that are not among the members."""
+        inside = np.zeros(len(self.price), dtype=bool)
+        inside[members] = True
+        return np.asarray(self.candidates[~inside[self.candidates]])
+
+    def best_members(self) -> list[int]:
+        assert self.search.best is not None
+        return list(self.search.best.members)
 
 
-class Greedy(plugin.Selector):
-    """Adds one member at a time while any fits, and keeps the best prefix."""
-
-    kind: Literal["greedy"] = "greedy"
-    order: Order = "ratio"
-    """Who is next: the most accuracy per cost, the most accuracy, or the least error after joining."""
-
-    def run(self, search: plugin.Search) -> plugin.Stop:
-        best_prefix(search, self.order)
-        return plugin.Stop("budget-spent")
-
-
-def best_prefix(search: plugin.Search, order: Order, patience: int | None = None) -> list[int]:
-    """Add members until none fits or, with `patience`, until that many in a row have not helped."""
-    members: list[int] = []
-    best_size, best_error = 0, np.inf
-    candidates = ranked(search, order)
-    while (candidates := search.budget.additions(members, candidates)).size:
-        place = int(search.consider_each(members, candidates).argmin()) if order == "gain" else 0
-        members.append(int(candidates[place]))
-        candidates = np.delete(candidates, place)
-        if (error := search.consider(members)) < best_error:
-            best_size, best_error = len(members), error
-        if len(members) - best_size == patience:
-            break
-    return members[:best_size]
+def without(members: list[int], *leavers: int) -> list[int]:
+    return [member for member in members if member not in leavers]

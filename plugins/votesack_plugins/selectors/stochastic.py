@@ -43,7 +43,8 @@ class Stochastic(plugin.Selector):
         while stale < self.patience:
             before = search.best
             self._one_pass(search, efficiency)
-            passes, stale = passes + 1, stale + 1 if search.best is before else 0
+            passes += 1
+            stale = stale + 1 if search.best is before else 0
             if passes % self.min_passes == 0 and self._chance_of_better(search) < self.significance:
                 return plugin.Stop("statistical")
         return plugin.Stop("stalled")
@@ -99,9 +100,8 @@ class _Efficiency:
         """Copies × members: the least error of at most that many copies, so that parity does not matter."""
         errors, counts = [], np.ones((1, len(self._merit)))
         for copies in range(1, most + 1):
-            counts = np.pad(counts * (1 - self._merit), ((0, 1), (0, 0))) + np.pad(
-                counts * self._merit, ((1, 0), (0, 0))
-            )
+            if_wrong = np.pad(counts * (1 - self._merit), ((0, 1), (0, 0)))
+            counts = if_wrong + np.pad(counts * self._merit, ((1, 0), (0, 0)))
             errors.append(self._miss(copies) @ counts)
             plugin.checkpoint()
         return np.asarray(np.minimum.accumulate(errors))

@@ -19,6 +19,8 @@ from votesack.plugin import Floats
 
 Array = NDArray[np.floating[Any]]
 
+_EXACT = 1e-7
+
 
 @dataclass(frozen=True)
 class NoiseDensities:
@@ -30,9 +32,7 @@ class NoiseDensities:
     @property
     def mean(self) -> Floats:
         tilt, small = self._tilts
-        return np.asarray(
-            -self.width * np.where(small, self.width * self.rates / 3, 1 / np.tanh(tilt) - 1 / tilt)
-        )
+        return -self.width * np.where(small, self.width * self.rates / 3, 1 / np.tanh(tilt) - 1 / tilt)
 
     @property
     def variance(self) -> Floats:
@@ -50,10 +50,8 @@ class NoiseDensities:
         """A rows × len(noise) array of densities. Without noise there is no density, and all are NaN."""
         if not self.width:
             return np.full((len(self.rates), len(noise)), np.nan)
-        logs = (
-            -np.outer(self.rates, np.clip(noise, -self.width, self.width))
-            - self.log_normalizer[:, np.newaxis]
-        )
+        inside = np.clip(noise, -self.width, self.width)
+        logs = -np.outer(self.rates, inside) - self.log_normalizer[:, np.newaxis]
         return np.asarray(np.exp(logs) / (2 * self.width) * (np.abs(noise) <= self.width))
 
     @property
@@ -65,7 +63,7 @@ class NoiseDensities:
 
 
 @dataclass(frozen=True)
-class Problem:
+class RuleModel:
     """One two-class fit. Solvers work in the cube [−1, 1]^dims, which spans the random parameters."""
 
     features: Floats
@@ -114,7 +112,7 @@ class Problem:
         np.square(signed, out=signed)
         np.subtract(1, signed, out=signed)
         signed *= halved / 2
-        by_coefficient = signed @ self._design(cube.dtype)
+        by_coefficient = signed @ self._design[cube.dtype.char]
         slope = rules[:, -2:-1]
         by_slope = (by_coefficient * np.delete(rules, -2, axis=1)).sum(axis=1) if self.free[-2] else 0
         gradient = np.insert(by_coefficient * slope, -1, by_slope, axis=1)
@@ -133,7 +131,7 @@ class Problem:
     def _tanh(self, rules: Array) -> Array:
         """2s − 1."""
         coefficients = np.delete(rules, -2, axis=1) * (rules[:, -2:-1] / 2)
-        signed: Array = coefficients @ self._design(rules.dtype).T
+        signed: Array = coefficients @ self._design[rules.dtype.char].T
         np.tanh(signed, out=signed)
         return signed
 
@@ -142,50 +140,10 @@ class Problem:
         return np.asarray((self.high - self.low)[self.free] / 2)
 
     @cached_property
-    def _designs(self) -> tuple[Array, Array]:
+    def _design(self) -> dict[str, Array]:
+        """The features and the threshold's −1, by precision."""
         design = np.column_stack([self.features, -np.ones(len(self.features))])
-        return design, design.astype(np.float32)
-
-    def _design(self, dtype: np.dtype[Any]) -> Array:
-        return self._designs[dtype == np.float32]
-
-
-@dataclass(frozen=True)
-class Diagnostics:
-    """How far a fit can be trusted. `r_hat` is 1 for quadrature, which has no chains."""
-
-    solver: str
-    residual: float
-    """The largest gap between a target and its mean output plus mean noise."""
-    r_hat: float
-    effective_sample_size: float
-    settled: bool
-    """Whether Newton's method had come to rest."""
-
-    @property
-    def converged(self) -> bool:
-        return (
-            self.settled and self.residual <= 0.05 and self.r_hat <= 1.1 and self.effective_sample_size >= 400
-        )
-
-
-@dataclass(frozen=True)
-class Solution:
-    multipliers: Floats
-    entropy: float
-    log_z: float
-    """ln ∫ exp(−θ·s) over the box of the random parameters."""
-    cube: Array
-    """The rules drawn, as points of the cube."""
-    diagnostics: Diagnostics
-
-
-# MERGED Whether any density meets the balances and, if none does, how much noise would allow one.
-#
-# The mean outputs that densities can reach are the mixtures of single rules' outputs. So the least noise is a
-# linear programme over mixtures, solved by column generation: its dual says which rule to look for next.
-
-_EXACT = 1e-7
+        return {"d": design, "f": design.astype(np.float32)}
 
 
 class InfeasibleError(votesack.VotesackError):
@@ -196,28 +154,32 @@ class InfeasibleError(votesack.VotesackError):
         self.least_noise = least_noise
 
 
-def require_feasible(problem: Problem) -> None:
+def require_feasible(model: RuleModel) -> None:
+    """Raise, with the noise that would allow one, if no density meets the balances.
+
+    The mean outputs that densities can reach are the mixtures of single rules' outputs. So the least noise is
+    a linear programme over mixtures, solved by column generation: its dual says which rule to look for next.
+    """
     rng = np.random.default_rng(0)
-    rows, allowed = len(problem.targets), problem.noise_width
-    enough, needed = float(np.maximum(problem.targets, 1 - problem.targets).max()), 0.0
+    rows, allowed = len(model.targets), model.noise_width
+    enough, needed = float(np.maximum(model.targets, 1 - model.targets).max()), 0.0
     if enough <= allowed:
         return
     # A sigmoid never reaches 0 or 1, however closely a programme gets there.
-    unreachable = not allowed and bool(np.any((problem.targets <= 0) | (problem.targets >= 1)))
-    cube = rng.uniform(-1, 1, (128, problem.dims))
-    cube = np.concatenate([cube, -cube, np.zeros((1, problem.dims))])
+    unreachable = not allowed and bool(np.any((model.targets <= 0) | (model.targets >= 1)))
+    cube = rng.uniform(-1, 1, (128, model.dims))
+    cube = np.concatenate([cube, -cube, np.zeros((1, model.dims))])
     for _ in range(int(np.clip(8000 / rows, 2, 60))):
-        outputs = problem.outputs(cube)
-        if not (closest := _closest_mixture(outputs, problem.targets)):
+        outputs = model.outputs(cube)
+        if not (closest := _closest_mixture(outputs, model.targets)):
             break
         enough, mixture, prices = closest
         if enough < max(allowed, _EXACT):
             break
         promising = cube[np.argsort(outputs @ prices)[:16]]
-        found = _descended(
-            problem, np.concatenate([promising, rng.uniform(-1, 1, (48, problem.dims))]), prices
-        )
-        needed = float((problem.outputs(found) @ prices).min() - problem.targets @ prices)
+        starts = np.concatenate([promising, rng.uniform(-1, 1, (48, model.dims))])
+        found = _descended(model, starts, prices)
+        needed = float((model.outputs(found) @ prices).min() - model.targets @ prices)
         if enough - needed < 1e-4 * enough:
             break
         cube = np.concatenate([cube[(mixture > 0) | (np.arange(len(cube)) >= len(cube) - 192)], found])
@@ -252,15 +214,15 @@ def _closest_mixture(outputs: Array, targets: Floats) -> tuple[float, Floats, Fl
     return float(answer.fun), answer.x[:-1], marginals[rows:] - marginals[:rows]
 
 
-def _descended(problem: Problem, cube: Array, prices: Floats) -> Array:
+def _descended(model: RuleModel, cube: Array, prices: Floats) -> Array:
     """Local minima of prices·s, by projected gradient steps that each point sizes for itself."""
-    energy, gradient = problem.energy(cube, prices)
+    energy, gradient = model.energy(cube, prices)
     reach = np.full((len(cube), 1), 0.3)
     for _ in range(60):
         inward = np.where((np.abs(cube) == 1) & (gradient * cube < 0), 0, gradient)
         longest = np.abs(inward).max(axis=1, keepdims=True, initial=1e-300)
         trial = np.clip(cube - reach * inward / longest, -1, 1)
-        trial_energy, trial_gradient = problem.energy(trial, prices)
+        trial_energy, trial_gradient = model.energy(trial, prices)
         better = (trial_energy < energy)[:, np.newaxis]
         cube, gradient = np.where(better, trial, cube), np.where(better, trial_gradient, gradient)
         energy, reach = np.minimum(energy, trial_energy), reach * np.where(better, 1.5, 0.4)

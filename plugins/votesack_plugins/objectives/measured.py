@@ -1,19 +1,20 @@
-"""Plurality on the recorded votes, with no assumption about how members err."""
+"""Objectives that count errors on the recorded votes, with no assumption about how members err."""
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
+from pydantic import Field
 
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
-from votesack_plugins.objectives.independent import measured_on
+from votesack_plugins.objectives.independent import Length, measured_on
 from votesack_plugins.shortcuts import Allowance
 
 if TYPE_CHECKING:
-    from votesack_plugins.objectives.measured.tally import Packed
+    from votesack_plugins.objectives.bit_planes import Packed
 
 
 class Measured(plugin.Objective):
@@ -28,11 +29,7 @@ class Measured(plugin.Objective):
     estimate_by_default: ClassVar[bool] = False
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
-
         return PluralityScorer(pool, split_ties=self.ties == "split")
-
-
-# MERGED Scores plurality on the recorded votes.
 
 
 class PluralityScorer(plugin.Scorer):
@@ -45,7 +42,9 @@ class PluralityScorer(plugin.Scorer):
         super().__init__(pool)
         assert pool.votes is not None
         self.note = measured_on(pool)
-        self._votes, self._split_ties, self._small = pool.votes, split_ties, Allowance(pool)
+        self._votes = pool.votes
+        self._split_ties = split_ties
+        self._small = Allowance(pool)
         if split_ties:
             self.mismatch = "The score splits ties, and serving gives them to the most accurate member."
 
@@ -68,21 +67,20 @@ class PluralityScorer(plugin.Scorer):
         return len(lost) / self.pool.examples
 
     def prove(self, search: plugin.Search, *, prunes: bool = True) -> Iterator[float]:
-        from votesack_plugins.objectives.measured.proof import prove
-
         floor = self.bound(search.budget.required, search.budget.affordable, search.budget.max_size)
-        return prove(search, self._packed.planes, self._split_ties, floor, prunes=prunes)
+        return self._packed.prove(search, self._split_ties, floor, prunes=prunes)
 
     def score_all(self, search: plugin.Search) -> Iterator[float]:
         return self.prove(search, prunes=False)
 
     @cached_property
     def _packed(self) -> "Packed":
-        from votesack_plugins.objectives.measured.tally import Packed
+        from votesack_plugins.objectives.bit_planes import Packed
 
         return Packed(self._votes)
 
     def _lost(self, members: list[int]) -> float:
+        """The wrong examples in numpy, since a small problem is done before the compiler has loaded."""
         answers = self._votes.codes[members]
         support = (answers[:, np.newaxis] == answers).sum(axis=0, dtype=np.int8) * (answers >= 0)
         top = support.max(axis=0)
@@ -91,3 +89,48 @@ class PluralityScorer(plugin.Scorer):
         return float(
             np.count_nonzero(~leading) + (rivals / (rivals + 1) if self._split_ties else rivals > 0).sum()
         )
+
+
+class MeasuredPoints(plugin.Objective):
+    """The share of recorded examples where the mean of the largest group of votes misses the truth."""
+
+    kind: Literal["measured-points"] = "measured-points"
+    diameter: Length
+    """Votes that fit one disc of this diameter vote together. Ties among distinct groups are split."""
+    tolerance: Annotated[float, Field(ge=0)] | None = None
+    """How far from the truth a right decision may lie. By default, half the diameter."""
+
+    needs: ClassVar[tuple[str, ...]] = ("points",)
+    honours: ClassVar[tuple[str, ...]] = ()
+    estimate_by_default: ClassVar[bool] = False
+
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
+        tolerance = self.diameter / 2 if self.tolerance is None else self.tolerance
+        return _PointScorer(pool, self.diameter, tolerance)
+
+
+class _PointScorer(plugin.Scorer):
+    basis = "measured"
+    # The disc search takes size³ steps for each example.
+    max_size = 256
+    capabilities = ()
+    mismatch = "The score splits ties among groups, and serving gives them to the most accurate member's."
+
+    def __init__(self, pool: votesack.Pool, diameter: float, tolerance: float) -> None:
+        super().__init__(pool)
+        assert pool.points is not None
+        self.note = measured_on(pool)
+        self._points = pool.points
+        self._diameter = diameter
+        self._reach = tolerance + 1e-9 * max(tolerance, diameter)
+        self.metric = plugin.Metric.of({"kind": "accuracy", "tolerance": self._reach})
+
+    def rule(self, members: Members) -> plugin.Disc:
+        return plugin.Disc(diameter=self._diameter)
+
+    def error(self, members: Members) -> float:
+        rows, _, means = plugin.largest_groups(self._points.xy[list(members)], self._diameter)
+        missed = np.hypot(*(means - self._points.truth[rows]).T) > self._reach
+        groups = np.bincount(rows, minlength=self.pool.examples)
+        lost = np.count_nonzero(groups == 0) + (missed / groups[rows]).sum()
+        return float(lost / self.pool.examples)

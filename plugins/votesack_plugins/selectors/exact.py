@@ -1,0 +1,126 @@
+"""The selectors that prove an optimum.
+
+A proof is an iterator. It searches in slices, and after each it yields a lower bound on the errors that it
+has not ruled out: −∞ if it knows none, and ∞ once nothing is left.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+from votesack import plugin
+from votesack.plugin import Ints
+from votesack_plugins.shortcuts import is_small
+
+_MOST_WALKED = 1500
+
+_Branch = tuple[list[int], Ints]
+"""An ensemble, and the members that can each join it."""
+
+
+class Exhaustive(plugin.Selector):
+    """Scores every affordable ensemble. It proves any objective's optimum, for small pools."""
+
+    kind: Literal["exhaustive"] = "exhaustive"
+
+    def run(self, search: plugin.Search) -> plugin.Stop:
+        enumerating = None if is_quick(search) else search.scorer.offered(plugin.Enumerating)
+        return follow(search, (enumerating and enumerating.score_all(search)) or walk(search))
+
+
+class BranchAndBound(plugin.Selector):
+    """Proves the optimum, for objectives that offer a p(n,k) table, a bound or their own exact search."""
+
+    kind: Literal["branch-and-bound"] = "branch-and-bound"
+
+    def declines(self, search: plugin.Search) -> str | None:
+        if any(map(search.scorer.offered, (plugin.Counting, plugin.Proving, plugin.Bounding))):
+            return None
+        return "the objective offers no p(n,k) table and no bound; try 'auto' or 'exhaustive'"
+
+    def run(self, search: plugin.Search) -> plugin.Stop:
+        search.consider(search.best_single.members)
+        return follow(search, proof_for(search) or walk(search))
+
+
+def proof_for(search: plugin.Search) -> Iterator[float] | None:
+    """The quickest exact search that the scorer supports. The best single member must be considered first."""
+    scorer = search.scorer
+    if proving := scorer.offered(plugin.Proving):
+        return proving.prove(search)
+    if counting := scorer.offered(plugin.Counting):
+        from votesack_plugins.selectors.branch_and_bound import prove
+
+        return prove(search, counting)
+    return walk(search, bounding) if (bounding := scorer.offered(plugin.Bounding)) else None
+
+
+def advance(search: plugin.Search, proof: Iterator[float], seconds: float = math.inf) -> plugin.Stop | None:
+    """Run the proof until it ends, or for about `seconds`, after which it can be resumed."""
+    pause_at = search.seconds_left - seconds
+    for unexplored in proof:
+        if unexplored == math.inf:
+            return plugin.Stop("proved", optimal=True)
+        if unexplored > -math.inf:
+            search.bound = unexplored if search.bound is None else max(search.bound, unexplored)
+        plugin.checkpoint()
+        if search.seconds_left < pause_at:
+            return None
+    return plugin.Stop("unprovable")
+
+
+def follow(search: plugin.Search, proof: Iterator[float]) -> plugin.Stop:
+    """Run the proof to its end."""
+    stop = advance(search, proof)
+    assert stop is not None
+    return stop
+
+
+def is_quick(search: plugin.Search) -> bool:
+    """Whether a plain walk is done before a kernel would even have loaded."""
+    return is_small(search.pool) and few_subsets(search.budget, _MOST_WALKED)
+
+
+def walk(search: plugin.Search, bounding: plugin.Bounding | None = None) -> Iterator[float]:
+    """The proof for any scorer: score the subsets depth first, all of a subset's extensions in one batch."""
+    budget = search.budget
+    floor = bounding.bound([], budget.affordable, budget.max_size) if bounding else -math.inf
+    search.consider_each([], budget.affordable)
+    yield floor
+    stack: list[_Branch] = [([], budget.affordable)]
+    for members, joiners in _children(budget, stack):
+        yield floor
+        if bounding and search.best:
+            seats = min(budget.seats(members, joiners), budget.max_size - len(members))
+            cheapest = search.pool.cost[members].sum() + search.pool.cost[joiners].min()
+            # Names that sort first, so that a branch survives whenever a name could decide.
+            names = ("",) * (len(members) + 1)
+            hope = plugin.Candidate((), names, bounding.bound(members, joiners, seats), cheapest)
+            if not hope.beats(search.best):
+                continue
+        search.consider_each(members, joiners)
+        stack.append((members, joiners))
+    yield math.inf
+
+
+def few_subsets(budget: plugin.Budget, most: int) -> bool:
+    """Whether at most `most` ensembles are affordable."""
+    count = len(budget.affordable)
+    stack: list[_Branch] = [([], budget.affordable)]
+    children = _children(budget, stack)
+    while count <= most and (child := next(children, None)):
+        count += len(child[1])
+        stack.append(child)
+    return count <= most
+
+
+def _children(budget: plugin.Budget, stack: list[_Branch]) -> Iterator[_Branch]:
+    """The branches just below those on the stack, depth first. The caller pushes the ones to go into."""
+    while stack:
+        plugin.checkpoint()
+        base, candidates = stack.pop()
+        if len(candidates) > 1 and len(base) + 2 <= budget.max_size:
+            stack.append((base, candidates[1:]))
+            members = [*base, int(candidates[0])]
+            if (joiners := budget.additions(members, candidates[1:])).size:
+                yield members, joiners
