@@ -1,8 +1,6 @@
-"""Newton's method for a convex function, with a backtracking line search.
+"""The fits that everything shares: Newton's method, logistic regression and the beta-binomial prior.
 
-    step = Hessian⁻¹ · gradient,     predicted gain = gradient · step / 2
-
-It is numpy alone, since scipy's optimisers take longer to import than a small selection does to run.
+They are numpy alone, since scipy takes longer to import than a small selection does to run.
 """
 
 import math
@@ -18,10 +16,14 @@ Floats: TypeAlias = NDArray[np.float64]
 # Convex fits settle in a handful of steps. These only end one that rounding keeps from settling.
 _MOST_STEPS = 80
 _STEP_LENGTHS = 0.4 ** np.arange(16)
+# In nats, for a logistic regression. The last step is still taken, so far less than this is left.
+_TOLERANCE = 0.05
+# From members that differ widely to members that are much alike. The likelihood is flat between them.
+_PSEUDO_COUNTS = (2, 4, 8, 16, 32, 64)
 
 
 class Expansion(NamedTuple):
-    """A function at one point. The derivatives are dear, so they are computed only when they are called."""
+    """A function at one point. The derivatives are expensive, so they are computed only when called."""
 
     value: float
     gradient: Callable[[], Floats]
@@ -32,6 +34,8 @@ def minimise(
     function: Callable[[Floats], Expansion], start: Floats, tolerance: float
 ) -> tuple[Floats, float]:
     """The point at which a convex function is least, and its value there, by Newton's method.
+
+        step = Hessian⁻¹ · gradient,     predicted gain = gradient · step / 2
 
     The first step that would gain at most `tolerance` is the last. Its gain is predicted, and not checked.
     """
@@ -56,32 +60,25 @@ def minimise(
     return point, here.value
 
 
-# MERGED Logistic regression under a Gaussian prior.
-#
-# hits[i] ~ Binomial(trials[i], sigmoid(offsets[i] + Σ_j coefficient[j] · features[j, i]))
-# coefficient[j] ~ Normal(0, prior_sd[j]²)
-
-# In nats. The last step is still taken, so far less than this is left.
-_TOLERANCE = 0.05
-
-
 @dataclass(frozen=True)
 class LogisticRegression:
-    """A binomial logistic regression, with a Gaussian prior around 0 on each coefficient."""
+    """A binomial logistic regression, with a Gaussian prior around 0 on each coefficient.
+
+    hits[i] ~ Binomial(trials[i], sigmoid(offsets[i] + Σ_j coefficient[j] · features[j, i]))
+    """
 
     features: Floats
     """Coefficients × observations."""
     prior_sd: Floats
     hits: Floats
     trials: Floats
-    """Both may be weighted counts."""
+    """Hits and trials may be weighted counts."""
     offsets: Floats | float = 0.0
 
     def fit(self, start: Floats | None = None) -> Floats:
         """The most probable coefficients."""
-        return minimise(
-            self._expansion, np.zeros(len(self.features)) if start is None else start, _TOLERANCE
-        )[0]
+        start = np.zeros(len(self.features)) if start is None else start
+        return minimise(self._expansion, start, _TOLERANCE)[0]
 
     def log_marginal_likelihood(self, fitted: Floats) -> float:
         """Laplace's approximation. It compares models of any size, since each coefficient pays its way."""
@@ -92,28 +89,23 @@ class LogisticRegression:
         precision = self.prior_sd**-2.0
         logits = self.offsets + coefficients @ self.features
         normalisers = np.logaddexp(0, logits)
-        chances = np.exp(logits - normalisers)
-        expected = self.trials * chances
+        shares = np.exp(logits - normalisers)
+        expected = self.trials * shares
         return Expansion(
             value=float(self.trials @ normalisers - self.hits @ logits + precision @ coefficients**2 / 2),
             gradient=lambda: self.features @ (expected - self.hits) + precision * coefficients,
             hessian=lambda: (
-                (self.features * (expected * (1 - chances))) @ self.features.T + np.diag(precision)
+                (self.features * (expected * (1 - shares))) @ self.features.T + np.diag(precision)
             ),
         )
 
 
-# MERGED Empirical Bayes for the members' accuracies.
-#
-# accuracy[m] ~ Beta(pseudo_count · mean, pseudo_count · (1 − mean))
-# right[m] ~ Binomial(answered[m], accuracy[m])
-
-# From members that differ widely to members that are much alike. The likelihood is flat between them.
-_PSEUDO_COUNTS = (2, 4, 8, 16, 32, 64)
-
-
 def accuracy_prior(right: Floats, answered: Floats) -> tuple[float, float]:
-    """The mean and the pseudo-count of the beta prior that best explains the members' records."""
+    """The mean and the pseudo-count of the beta prior that best explains the members' records.
+
+    right[m] ~ Binomial(answered[m], accuracy[m])
+    accuracy[m] ~ Beta(pseudo_count · mean, pseudo_count · (1 − mean))
+    """
 
     def mean_for(pseudo_count: float) -> float:
         # However many answers a member gave, it tells no more of the mean than the pseudo-count allows.
@@ -131,5 +123,4 @@ def accuracy_prior(right: Floats, answered: Floats) -> tuple[float, float]:
 
 
 def _log_beta(a: float, b: float) -> float:
-    """scipy has this, but takes longer to import than a small selection does to run."""
     return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)

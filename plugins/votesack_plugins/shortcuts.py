@@ -1,7 +1,7 @@
 """Ways to skip work: caching a method's results, and leaving the compiler out of small problems."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar, cast
 from weakref import WeakMethod
 
@@ -30,11 +30,15 @@ def is_small(pool: votesack.Pool) -> bool:
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
-def memoised(method: _Method, most: int | None = None) -> _Method:
-    """Caches a method's results for as long as its object lives.
+def cached_method(most: int | None = None) -> Callable[[_Method], _Method]:
+    """Like `functools.lru_cache` on a method, but each object has a cache of its own, which dies with it."""
+    return lambda method: cast(_Method, cached_property(lambda self: memoised(method.__get__(self), most)))
 
-    A plain cache of a bound method is a reference cycle, where large arrays long outlive their use.
-    This one does not keep the object alive, so whoever calls it must.
+
+def memoised(method: _Method, most: int | None = None) -> _Method:
+    """Caches a bound method without keeping its object alive, so whoever calls it must.
+
+    A plain cache would be a reference cycle, where large arrays long outlive their use.
     """
     reference = WeakMethod(method)
     return cast(_Method, lru_cache(most)(lambda *arguments: cast(_Method, reference())(*arguments)))

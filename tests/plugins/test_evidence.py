@@ -12,9 +12,8 @@ from scipy import optimize, special, stats
 import votesack
 from pools import accuracy, as_open, chosen, names_in, sure_votes
 from votesack import plugin
-from votesack_plugins.voting.evidence import model_for
 from votesack_plugins.voting.member_models import confusion_evidence, fit_confidence
-from votesack_plugins.voting.softmax import Design, fit, prior_precision
+from votesack_plugins.voting.vote_models import Design, fit, model_for, prior_precision
 
 SEEDS = st.integers(0, 999)
 
@@ -153,8 +152,8 @@ def test_only_the_truth_s_evidence_leaves_its_example_out_and_a_group_adds_up():
     votes = sure_votes(60, detail=None).astype(float)
     votes.loc[::3, "m1"] = None
     model, rows = model_of(votes), np.arange(60)
-    plain, fair = (model.evidence([0], rows, left_out=left_out) for left_out in (False, True))
-    np.testing.assert_allclose(plain.T, model.table(0)[model.answers(0).values], atol=1e-6)
+    plain = model.table(0)[model.answers(0).values].T.astype(np.float32)
+    fair = model.evidence([0], rows)
     is_truth = np.arange(3)[:, np.newaxis] == model.truth
     assert (fair[~is_truth] == plain[~is_truth]).all()
     assert (fair[is_truth] <= plain[is_truth]).all()

@@ -1,12 +1,16 @@
-"""The rows that a cascade learns from, and what each member costs there.
+"""The examples that a cascade learns from: what each call costs, and what stopping after some calls earns.
 
-What the members say, and what a decision earns, depends on whether the pool has votes or scores.
+    reward = TEACHER_SHARE · (the decision's worth according to a teacher) + the rest · (its recorded worth)
+
+The teacher is a model that sees the answers of the pool's best members together. Recorded outcomes alone are
+too noisy to regress on, and the teacher alone has its blind spots. With a truth (`VotedExamples`), the
+members asked so far vote. With a judge's scores (`ScoredExamples`), one of their answers is picked.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,329 +18,473 @@ from numpy.typing import NDArray
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.cascades.graph import Evidence, Pick, Prediction, SubsetVote, lottery_ticket
-from votesack_plugins.forecasts.fit import StandardScores
+from votesack_plugins.cascades.graph import Correction, Evidence, Pick, Prediction, SubsetVote, lottery_ticket
 from votesack_plugins.forecasts.forecast import Foreseen
-from votesack_plugins.shortcuts import memoised
-from votesack_plugins.voting.evidence import Model
-from votesack_plugins.voting.member_models import fit_confidence, rounded
+from votesack_plugins.shortcuts import cached_method
+from votesack_plugins.voting.member_models import (
+    Floats32,
+    curve_table,
+    effective_weights,
+    fit_confidence,
+    rounded,
+    shuffled_rows,
+)
 from votesack_plugins.voting.tally import ScoreTable, Standing, Table
-from votesack_plugins.voting.weights import SubsetVotes, own_table
+from votesack_plugins.voting.vote_models import Model, OpenModel, fit, label_shifts, start_weights
 
 # Past this, more rows no longer move a threshold. With inputs there are more plans to hold in memory.
 _MOST_ROWS, _MOST_ROWS_WITH_INPUTS = 30_000, 12_000
 # More members hardly change the teacher. Any share from 0.3 to 0.85 does about as well.
 _TEACHER_SIZE, _TEACHER_SHARE = 12, 0.6
-# Room for the teacher and a shortlist.
-_MEMBERS_CACHED = 24
+# Room for the teacher and a shortlist; and for the members of all the cascades on one frontier.
+_MEMBERS_CACHED, _FEATURES_CACHED = 24, 32
 
 
 class Examples(ABC):
-    """They are in a fixed random order, so the first so many are a sample too.
+    """Some of a pool's `rows`. They are shuffled, so a shorter array holds a random sample of them.
 
     Attributes:
         counts: What each counts for, in independent examples.
         skill: By member: its mean reward alone, from 0 to 1.
-        foreseen: What the inputs foretell about them, if the rule has a forecast.
+        predicted: What the inputs predict about each, if the rule has a forecast.
+        components: Examples × the principal components of that forecast.
+        is_informed: Whether there are any such components.
     """
 
     labels: Sequence[str] = ()
     """Empty unless the labels are a closed set."""
-    gains: Table
-    """Truths × decisions; empty if the likeliest label serves the metric."""
     draws_lots = False
     """Whether a hash of an answer can split examples that look alike."""
-    has_chances = True
-    """Whether a stage's confidence is a probability."""
+    has_probabilities = True
+    """Whether a decision's confidence is a probability."""
 
     def __init__(
-        self, pool: votesack.Pool, rows: Ints, counts: Floats | None, skill: Floats, foreseen: Foreseen | None
+        self,
+        pool: votesack.Pool,
+        rows: Ints,
+        counts: Floats | None,
+        skill: Floats,
+        predicted: Foreseen | None,
     ) -> None:
-        """`rows` are in random order, and the first so many are taken."""
         self.pool = pool
-        self.is_informed = bool(foreseen and foreseen.traits.size)
-        rows = rows[: _MOST_ROWS_WITH_INPUTS if self.is_informed else _MOST_ROWS]
-        self.rows = rows
-        self.counts: Floats = np.ones(len(rows)) if counts is None else counts[rows]
+        self.is_informed = bool(predicted and predicted.traits.size)
+        self.rows = rows[: _MOST_ROWS_WITH_INPUTS if self.is_informed else _MOST_ROWS]
+        self.counts: Floats = np.ones(len(self.rows)) if counts is None else counts[self.rows]
         self.skill = skill
-        self.gains = []
-        self.foreseen = foreseen.take(rows) if foreseen else None
-        self.traits: Floats = self.foreseen.traits if self.foreseen else np.empty((len(rows), 0))
-
-        self.evidence = memoised(self._evidence, _MEMBERS_CACHED)
-        self.is_missing = memoised(self._is_missing)
-        self.forecast_costs = memoised(self._forecast_costs)
-        self.costs = memoised(self._costs)
-
+        self.predicted = predicted.take(self.rows) if predicted else None
+        self.foreseen = self.predicted  # MOVED
+        self.components: Floats = self.predicted.traits if self.predicted else np.empty((len(self.rows), 0))
+        self.gains: Table = []
+        """The metric's gains, as truths × decisions; empty if the likeliest label serves it."""
         self._ranks = np.argsort(np.lexsort((pool.name_rank, -skill))).tolist()
         self._teachers = self.best_first(range(len(pool)))[:_TEACHER_SIZE]
 
     @abstractmethod
-    def table(self, member: int) -> ScoreTable: ...
+    def table(self, member: int) -> ScoreTable:
+        """What the member's answers say, in the form that is served. All states share it."""
 
     @abstractmethod
-    def decided(
-        self, members: Sequence[int], heard: Mapping[str, Evidence], *, is_draft: bool
+    def decide(
+        self, members: Sequence[int], rows: int, *, screening: bool
     ) -> tuple[SubsetVote | Pick, Standing]:
-        """How these members decide together, and what they decide on the first so many."""
+        """How these members decide together, and what they decide on the first `rows` examples."""
 
     @abstractmethod
-    def rewards(self, standing: Standing) -> Floats:
-        """For decisions on the first so many."""
-
-    def tickets(self, member: int) -> Floats:
-        """If it `draws_lots`: from the member's answers."""
-        raise NotImplementedError
+    def rewards(self, decided: Standing) -> Floats:
+        """What each of these decisions earns."""
 
     @abstractmethod
-    def _evidence(self, member: int) -> Evidence: ...
+    def _answers(self, member: int) -> plugin.Answers: ...
 
     @abstractmethod
-    def _shortfall(self, member: int) -> Floats:
-        """By example: 1 less the member's recorded reward."""
+    def _recorded_rewards(self, member: int) -> Floats: ...
 
     def best_first(self, members: Iterable[int]) -> list[int]:
         return sorted(members, key=self._ranks.__getitem__)
 
     def mean(self, values: Floats) -> float:
-        """Of a figure for each of the first so many."""
         counts = self.counts[: len(values)]
         return float(values @ counts / counts.sum())
 
     def standard_error(self, values: Floats) -> float:
         return math.sqrt(self.mean((values - self.mean(values)) ** 2) / self.counts[: len(values)].sum())
 
-    def loadings(self, member: int) -> Floats:
-        """What each trait adds to the member's skill."""
-        assert self.foreseen is not None
-        return np.array(self.foreseen.members[self.pool.names[member]].skill_by_trait)
+    @cached_method(_MEMBERS_CACHED)
+    def evidence(self, member: int) -> Evidence:
+        """The member's evidence as it is served. Leaving an example out would leak its truth to a plan."""
+        return Evidence.of(self.table(member), self._answers(member).take(self.rows))
 
-    def _is_missing(self, member: int) -> NDArray[np.bool_]:
+    def _heard(self, members: Sequence[int], rows: int) -> dict[str, Evidence]:
+        return {self.pool.names[member]: self.evidence(member).take(slice(rows)) for member in members}
+
+    @cached_method()
+    def is_missing(self, member: int) -> NDArray[np.bool_]:
         return self.evidence(member).codes < 0
 
-    def _forecast_costs(self, member: int) -> Floats:
-        """What the inputs foretell, and the served rule charges for by itself. Without inputs it is 0."""
-        if self.foreseen and self.is_informed:
-            return self.foreseen.cost(self.pool.names[member])
+    @cached_method()
+    def tickets(self, member: int) -> Floats:
+        """Each example's lottery ticket, which is a hash of the member's answer."""
+        assert self.pool.votes is not None
+        codes, places = np.unique(self.evidence(member).codes, return_inverse=True)
+        labels = self.pool.votes.labels
+        return np.array([lottery_ticket(labels[code] if code >= 0 else None) for code in codes])[places]
+
+    def loadings(self, member: int) -> Floats:
+        """What each principal component adds to the member's skill."""
+        assert self.predicted is not None
+        return np.array(self.predicted.members[self.pool.names[member]].skill_by_trait)
+
+    @cached_method()
+    def known_costs(self, member: int) -> Floats:
+        """Each call's cost as the inputs predict it, which the served rule knows too. Without inputs, 0."""
+        if self.predicted and self.is_informed:
+            return self.predicted.cost(self.pool.names[member])
         return np.zeros(len(self.rows))
 
-    def _costs(self, member: int) -> Floats:
-        """2 × examples: what could be foreseen, and what was recorded. Both have the member's mean cost.
+    @cached_method()
+    def costs(self, member: int) -> Floats:
+        """2 × examples: each call's expected cost, and its recorded bill. Both have the member's mean cost.
 
-        A call's own cost is not known before it is made. Regressed on, a heavy tail would pass for a pattern.
-        But hard examples often do cost more, so to the inputs' forecast comes a line in the difficulty.
+        A bill is not known before the call, and in a regression a heavy tail would pass for a pattern. But
+        hard examples often do cost more, so the expected cost is the known one plus a line in the difficulty.
         """
         usual = self.pool.mean_cost[member]
-        recorded = self.pool.call_costs(member)
-        if recorded is None or not self.mean(recorded := recorded[self.rows]):
+        bills = self.pool.call_costs(member)
+        if bills is None or not self.mean(bills := bills[self.rows]):
             return np.full((2, len(self.rows)), usual)
-        by_inputs = self.forecast_costs(member)
-        left = recorded - by_inputs
-        foreseen = np.maximum(by_inputs + self.mean(left) + self._credible_slope(left) * self._difficulty, 0)
-        return np.array([costs * usual / self.mean(costs) for costs in (foreseen, recorded)])
+        known = self.known_costs(member)
+        slope = self._slope_on_difficulty(bills - known)
+        expected = np.maximum(known + self.mean(bills - known) + slope * self._difficulty, 0)
+        return np.array([costs * usual / self.mean(costs) for costs in (expected, bills)])
 
     @cached_property
     def _difficulty(self) -> Floats:
-        """The share of the teachers that are wrong, centred."""
-        wrong = np.mean(list(map(self._shortfall, self._teachers)), axis=0)
+        """By example: the share of the teacher's members that are wrong, centred."""
+        wrong = np.mean([1 - self._recorded_rewards(member) for member in self._teachers], axis=0)
         return np.asarray(wrong - self.mean(wrong))
 
-    def _credible_slope(self, costs: Floats) -> float:
-        """On the difficulty, shrunk by its own noise as James and Stein do."""
+    def _slope_on_difficulty(self, costs: Floats) -> float:
+        """The least squares slope, shrunk by its own noise as James and Stein do."""
         products = (costs - self.mean(costs)) * self._difficulty
-        covariance, noise = self.mean(products), self.standard_error(products)
+        covariance = self.mean(products)
+        noise = self.standard_error(products)
         if abs(covariance) <= noise:
             return 0.0
         return covariance * (1 - (noise / covariance) ** 2) / self.mean(self._difficulty**2)
 
 
-def with_teacher(believed: Floats, recorded: Floats) -> Floats:
+def _with_teacher(believed: Floats, recorded: Floats) -> Floats:
     return np.asarray(_TEACHER_SHARE * believed + (1 - _TEACHER_SHARE) * recorded)
 
 
-# MERGED Examples with a truth: what each member's answer says, and what a decision earns.
-#
-#     reward = TEACHER_SHARE · (the decision's worth according to a teacher) + the rest · (its recorded worth)
-#
-# The teacher is the vote of the pool's best members together. Recorded hits alone are too noisy to regress on,
-# and the teacher alone has its blind spots. Evidence depends on an example's answers alone, as it does
-# when served: leaving the example out of its own tables would leak its truth into the stopping rule.
-
 # Rows × labels bound the memory, at 12 MB for a member.
 _MOST_CELLS = 1_500_000
+# Rows × labels past which more rows no longer move a vote. Open labels need only the least rows.
+_CELLS_FOR_A_VOTE, _LEAST_ROWS_FOR_A_VOTE = 60_000, 2000
 # Keeps the logarithm of a probability finite.
-_LEAST_CHANCE = 1e-6
+_LEAST_PROBABILITY = 1e-6
 
 
 class VotedExamples(Examples):
+    """Examples with a truth. Each set of members has a weighted vote, and the teacher is one of those."""
+
     def __init__(
-        self, pool: votesack.Pool, model: Model, goal: plugin.Goal, foreseen: Foreseen | None = None
+        self, pool: votesack.Pool, model: Model, goal: plugin.Goal, predicted: Foreseen | None = None
     ) -> None:
         rows = model.records.rows[: _MOST_CELLS // max(len(model.labels), 1)]
-        super().__init__(pool, rows, model.records.weights, pool.accuracy, foreseen)
+        super().__init__(pool, rows, model.records.weights, pool.accuracy, predicted)
         self.labels = model.labels
         # Closed labels are too few to draw lots with.
         self.draws_lots = not model.labels
         self.truth = model.truth[self.rows]
-        self._votes = SubsetVotes(model, pool.names)
         self._model = model
         self._by_likelihood = goal.metric.needs_probabilities
-        self._tables = cache(partial(own_table, model))
-        self._drawn = memoised(self._tickets)
+        size = _CELLS_FOR_A_VOTE // len(model.labels) if model.labels else 0
+        self._sample = model.records.sample(max(size, _LEAST_ROWS_FOR_A_VOTE))
 
-        self._candidates, self._chances = self._teachers_view()
+        teacher = self._fitted_vote(self._teachers)
+        heard = self._heard(self._teachers, len(self.rows))
+        # The teacher's beliefs are slots × examples. Among open labels, so are the answers in those slots.
+        if self.labels:
+            self._beliefs = teacher.many(heard, []).probabilities.T
+        else:
+            self._candidates, scores = teacher.among_open(heard).candidates()
+            self._beliefs = np.exp(scores - np.logaddexp.reduce(scores, axis=0, initial=teacher.bias[0]))
         if not goal.is_accuracy:
-            gains = goal.metric.gains(self._chances.T, self.counts, model.labels)
+            gains = goal.metric.gains(self._beliefs.T, self.counts, model.labels)
             self.gains = [] if gains is None else (gains / (np.ptp(gains) or 1)).round(8).tolist()
 
+    @cached_method()
     def table(self, member: int) -> ScoreTable:
-        return self._tables(member)
+        return self._model.score_table(member)
 
-    def tickets(self, member: int) -> Floats:
-        return self._drawn(member)
-
-    def decided(
-        self, members: Sequence[int], heard: Mapping[str, Evidence], *, is_draft: bool
-    ) -> tuple[SubsetVote, Standing]:
-        votes = self._votes
-        vote = votes.guessed(members) if is_draft else votes.corrected(votes.fitted(members), heard)
+    def decide(self, members: Sequence[int], rows: int, *, screening: bool) -> tuple[SubsetVote, Standing]:
+        heard = self._heard(members, rows)
+        if screening:
+            vote = self._vote(members, start_weights(len(members), bias=1))
+        else:
+            vote = self._fitted_vote(members)
+            if self._model.per_label:
+                sample = self._model.records.sample(min(len(self._sample.rows), rows))
+                on_sample = self._heard(members, len(sample.rows))
+                corrections = _corrections(vote, on_sample, self._model.truth[sample.rows], sample.counts)
+                vote = vote.model_copy(update={"corrections": corrections}) if corrections else vote
         return vote, vote.many(heard, self.gains)
 
-    def rewards(self, standing: Standing) -> Floats:
-        decisions = standing.decision
+    def rewards(self, decided: Standing) -> Floats:
+        decisions = decided.decision
         first = np.s_[..., : len(decisions)]
-        if self._candidates is not None:
-            believed = ((self._candidates[first] == decisions) * self._chances[first]).sum(axis=0)
-            return np.asarray(with_teacher(believed, decisions == self.truth[first]))
-        worth = self._worth[first]
+        if not self.labels:
+            believed = ((self._candidates[first] == decisions) * self._beliefs[first]).sum(axis=0)
+            return _with_teacher(believed, decisions == self.truth[first])
         if self._by_likelihood:
-            return np.asarray(np.einsum("kr,rk->r", worth, np.log(standing.probabilities + _LEAST_CHANCE)))
-        return np.asarray(worth[decisions, np.arange(len(decisions))])
+            logs = np.log(decided.probabilities + _LEAST_PROBABILITY)
+            return np.asarray(np.einsum("kr,rk->r", self._worth[:-1][first], logs))
+        return np.asarray(self._worth[decisions, np.arange(len(decisions))])
 
     @cached_property
     def _worth(self) -> Floats:
-        """Decisions × examples, with a last row for no decision. For a likelihood: each label's chance."""
-        belief = with_teacher(self._chances, self.truth == np.arange(len(self.labels))[:, np.newaxis])
-        if self._by_likelihood:
-            return belief
-        if not self.gains:
-            return np.vstack([belief, np.zeros(len(self.rows))])
-        worth = np.transpose(self.gains) @ belief
+        """Decisions × examples, with a last row for no decision. Without gains, each label's probability."""
+        worth = _with_teacher(self._beliefs, self.truth == np.arange(len(self.labels))[:, np.newaxis])
+        if self._by_likelihood or not self.gains:
+            return np.vstack([worth, np.zeros(len(self.rows))])
+        worth = np.transpose(self.gains) @ worth
         return np.vstack([worth, worth.min(axis=0)])
 
-    def _teachers_view(self) -> tuple[Ints | None, Floats]:
-        """The candidate answers, among open labels; and the slots × examples probabilities."""
-        vote = self._votes.fitted(self._teachers)
-        heard = {self.pool.names[member]: self.evidence(member) for member in self._teachers}
-        if self.labels:
-            return None, vote.many(heard, []).probabilities.T
-        candidates, scores = vote.among_open(heard).candidates()
-        return candidates, np.exp(scores - np.logaddexp.reduce(scores, axis=0, initial=vote.bias[0]))
+    def _fitted_vote(self, members: Sequence[int]) -> SubsetVote:
+        model = self._model
+        if isinstance(model, OpenModel):
+            design = model.slotted(members, self._sample)[1]
+        else:
+            design = model.design_of(map(self._feature, members), self._sample)
+        weights = fit(design).weights
+        return self._vote(members, weights, label_shifts(design, weights) if model.per_label else 0)
 
-    def _evidence(self, member: int) -> Evidence:
-        return Evidence.of(self.table(member), self._model.answers(member).take(self.rows))
+    @cached_method(_FEATURES_CACHED)
+    def _feature(self, member: int) -> Floats32:
+        assert not isinstance(self._model, OpenModel)
+        return self._model.evidence([member], self._sample.rows)
 
-    def _tickets(self, member: int) -> Floats:
-        codes, places = np.unique(self.evidence(member).codes, return_inverse=True)
-        labels = self._model.votes.labels
-        return np.array([lottery_ticket(labels[code] if code >= 0 else None) for code in codes])[places]
+    def _vote(self, members: Sequence[int], weights: Floats, shifts: Floats | float = 0) -> SubsetVote:
+        names = [self.pool.names[member] for member in members]
+        bias = weights[0] * self._model.bias + shifts
+        return SubsetVote(weights=dict(zip(names, rounded(weights[1:]), strict=True)), bias=rounded(bias))
 
-    def _shortfall(self, member: int) -> Floats:
-        return np.asarray(self.evidence(member).codes != self.truth)
+    def _answers(self, member: int) -> plugin.Answers:
+        return self._model.answers(member)
+
+    def _recorded_rewards(self, member: int) -> Floats:
+        return np.asarray(self.evidence(member).codes == self.truth)
 
 
-# MERGED Examples with scores: what each member's confidence says, and what serving its answer earns.
-#
-#     reward = TEACHER_SHARE · (the answer's score, as foretold from the best members' confidences and its own)
-#              + the rest · (its recorded score)
-#
-# A pick's predictions are ridge regressions of what the forecast left of each score.
+# In log odds, for a correction. Anything from 0.2 to 0.5 does about as well.
+_SD = 0.3
+# With more labels, each confusion is too rare to learn, and the terms grow with their square.
+_MOST_LABELS = 12
+# More steps no longer change the accuracy.
+_STEPS = 3
+# The Hessian is the expensive part, and is needed only roughly.
+_HESSIAN_ROWS = 2000
+# The Hessian leaves out how labels compete, so full steps would overshoot: twofold with two labels.
+_DAMPING, _DAMPING_FOR_TWO = 0.7, 0.5
+# The part of the Occam factor that the fit must gain. The vote has fitted part of the noise already, so the
+# whole factor would reject corrections that do help on new examples.
+_PART_OF_OCCAM = 0.35
+
+
+def _corrections(
+    vote: SubsetVote, heard: Mapping[str, Evidence], truth: Ints, counts: Floats32 | None
+) -> dict[str, Correction]:
+    """What one weight for each member cannot express: that related members confuse the same labels.
+
+        score[k] += Σ_j correction[k, j] · feature[j],          correction ~ Normal(0, SD²)
+
+    The features are each member's answer, one-hot, and that answer's strength. The result is empty unless a
+    score test finds them needed. They are too many for `fit`, so each label has its own block of the Hessian.
+    """
+    labels = np.arange(len(vote.bias))[:, np.newaxis]
+    is_one_bare_member = len(heard) == 1 and not any(member.strength.any() for member in heard.values())
+    if len(labels) > _MOST_LABELS or is_one_bare_member:
+        return {}
+    # Features × examples; and then labels × examples.
+    blocks = [block for member in heard.values() for block in (member.codes == labels, member.strength)]
+    features = np.vstack(blocks, dtype=np.float32)
+    scores = vote.scores(heard).astype(np.float32)
+    is_true = (truth == labels).astype(np.float32)
+    counts = np.ones(len(truth), dtype=np.float32) if counts is None else counts
+    probabilities = _softmax(scores)
+    variances = probabilities * (1 - probabilities) * counts
+
+    # Labels × features. The test sets what each term alone would gain against its Occam factor.
+    descent = ((is_true - probabilities) * counts) @ features.T
+    curvature = variances @ np.square(features).T
+    if (descent**2 / (curvature + _SD**-2)).sum() <= _PART_OF_OCCAM * np.log1p(curvature * _SD**2).sum():
+        return {}
+
+    few = np.s_[:, :_HESSIAN_ROWS]
+    hessians = np.array([(features[few] * of_label) @ features[few].T for of_label in variances[few]])
+    hessians *= counts.sum() / counts[:_HESSIAN_ROWS].sum()
+    damping = _DAMPING if len(labels) > 2 else _DAMPING_FOR_TWO
+    inverses = np.linalg.inv(hessians / damping + np.eye(len(features)) / _SD**2).astype(np.float32)
+    terms = np.einsum("kij,kj->ki", inverses, descent)
+    for _ in range(_STEPS - 1):
+        descent = ((is_true - _softmax(scores + terms @ features)) * counts) @ features.T - terms / _SD**2
+        terms += np.einsum("kij,kj->ki", inverses, descent)
+    return {
+        name: Correction(by_answer=rounded(block[:-1]), by_strength=rounded(block[-1]))
+        for name, block in zip(heard, np.split(terms.T.astype(float), len(heard)), strict=True)
+    }
+
+
+def _softmax(scores: Floats32) -> Floats32:
+    odds = np.exp(scores - scores.max(axis=0))
+    return np.asarray(odds / odds.sum(axis=0))
+
+
+# Far above the rounding that a change of unit brings, and far below any difference that matters.
+_SCORE_DECIMALS = 6
+# In examples, for a member that has hardly any known scores: how firmly it is held to the pool's mean.
+_PSEUDO_COUNTS = 10.0
+# A known score stands for at most so many. Beyond that, its noise does more harm than a flatter fit.
+_MOST_WEIGHT = 10.0
+
+
+class StandardScores:
+    """A judge's scores in a unit of their own, so that the user's unit changes no decision.
+
+    Two values become 0 and 1. Any others get the mean ½ and the standard deviation ½, like a fair coin's
+    hits, for which the learners' constants were chosen.
+
+    Attributes:
+        known: Members × examples; NaN where the score is not known.
+        counts: What each example counts for, in independent examples; None if each counts as one.
+        means: By member. The more of its scores are unknown, the more it is shrunk to the pool's.
+    """
+
+    def __init__(self, pool: votesack.Pool) -> None:
+        assert pool.scores is not None
+        self.known = _standardised(pool.scores.values)
+        is_known = ~np.isnan(self.known)
+        self.lowest = float(self.known[is_known].min(initial=0))
+        weights = np.ones(pool.examples) if pool.weights is None else pool.weights / pool.weights.mean()
+        judged = is_known @ weights
+        totals = np.nan_to_num(self.known) @ weights
+        pseudo_counts = _PSEUDO_COUNTS * (1 - is_known.mean(axis=1))
+        means = (totals + pseudo_counts * totals.sum() / (judged.sum() or 1)) / (judged + pseudo_counts)
+        self.means: Floats = np.where(judged > 0, means, self.lowest).round(_SCORE_DECIMALS + 3)
+        self._stands_for = pool.examples / np.maximum(judged, pool.examples / _MOST_WEIGHT)
+        self.counts = effective_weights(pool, lambda: self.on(np.arange(pool.examples)).mean(axis=0))
+
+    def of(self, members: Ints | int, rows: Ints) -> Floats:
+        """The scores in these cells. A known one also stands for the unknown, which would flatten a fit."""
+        deviations = np.nan_to_num(self.known[members, rows] - self.means[members])
+        return np.asarray(self.means[members] + deviations * self._stands_for[members])
+
+    def on(self, rows: Ints) -> Floats:
+        """All members × those rows."""
+        return self.of(np.arange(len(self.means))[:, np.newaxis], rows)
+
+    def served(self, members: Ints) -> Floats:
+        """Each example's score, given the member that is served there, or −1 for none."""
+        return np.where(members < 0, self.lowest, self.of(members, np.arange(len(members))))
+
+
+def _standardised(scores: Floats) -> Floats:
+    known = scores[~np.isnan(scores)]
+    if not known.size or known.min() == known.max():
+        return scores * 0
+    shares = (scores - known.min()) / np.ptp(known)
+    known = shares[~np.isnan(scores)]
+    centre, spread = (0.5, 0.5) if np.isin(known, (0, 1)).all() else (known.mean(), known.std())
+    return np.asarray((0.5 + (shares - centre) / (2 * spread)).round(_SCORE_DECIMALS))
+
 
 # More rows no longer move a pick.
-_ROWS_TO_FIT = 10_000
-# A score's variance over the prior's, for each coefficient: 0.5 either way on evidence, and 0.25 on a trait.
-_EVIDENCE_RIDGE, _TRAIT_RIDGE = 0.6, 2.5
+_ROWS_FOR_A_PICK = 10_000
+# A score's variance over the prior's, for each coefficient: 0.5 either way on evidence, 0.25 on a component.
+_EVIDENCE_RIDGE, _COMPONENT_RIDGE = 0.6, 2.5
 
 
 class ScoredExamples(Examples):
-    def __init__(self, pool: votesack.Pool, scores: StandardScores, foreseen: Foreseen) -> None:
+    """Examples with scores. A pick predicts each answer's score from the confidences, and serves the best."""
+
+    def __init__(self, pool: votesack.Pool, scores: StandardScores, predicted: Foreseen) -> None:
         assert pool.scores is not None
-        rows = np.random.default_rng(0).permutation(pool.examples)
-        super().__init__(pool, rows, scores.counts, scores.means.clip(0, 1), foreseen)
-        self.has_chances = pool.scores.are_marks
+        super().__init__(pool, shuffled_rows(pool), scores.counts, scores.means.clip(0, 1), predicted)
+        self.has_probabilities = pool.scores.are_marks
         self._scores = scores
-        self._tables = memoised(self._table)
-        self._recorded = memoised(self._recorded_scores)
-        self._worth = memoised(self._worth_of)
 
+    @cached_method()
     def table(self, member: int) -> ScoreTable:
-        return self._tables(member)
+        """By bin of the confidence: the mean score there, less the member's."""
+        answers = self.pool.answers(member)
+        is_judged = (answers.values >= 0) & ~np.isnan(self._scores.known[member])
+        shares = np.nan_to_num(self._scores.known[member]).clip(0, 1)
 
-    def decided(
-        self, members: Sequence[int], heard: Mapping[str, Evidence], *, is_draft: bool
-    ) -> tuple[Pick, Standing]:
-        evidence = np.array([own.scores[0] for own in heard.values()])
+        def score_of_shifts(shifts: Floats) -> Floats:
+            usual = shares[is_judged].mean()
+            odds = usual * np.exp(shifts)
+            return np.asarray(odds / (odds + 1 - usual) - usual)
+
+        curve = fit_confidence(answers, np.where(is_judged, 0, -1), 1, shares, self._scores.counts)
+        return curve_table(curve, score_of_shifts)
+
+    def decide(self, members: Sequence[int], rows: int, *, screening: bool) -> tuple[Pick, Standing]:
+        heard = self._heard(members, rows)
+        evidence = np.array([member.scores[0] for member in heard.values()])
         predictions = [self._prediction(member, evidence, place) for place, member in enumerate(members)]
         pick = Pick(predictions=dict(zip(heard, predictions, strict=True)))
-        return pick, pick.many(heard, self.traits[: evidence.shape[1]])
+        return pick, pick.many(heard, self.components[:rows])
 
-    def rewards(self, standing: Standing) -> Floats:
-        decisions = standing.decision
-        rewards = np.full(len(decisions), self._scores.lowest)
-        for member in np.flatnonzero(np.bincount(decisions + 1)[1:]).tolist():
-            np.copyto(rewards, self._worth(member)[: len(rewards)], where=decisions == member)
+    def rewards(self, decided: Standing) -> Floats:
+        rewards = np.full(len(decided.decision), self._scores.lowest)
+        for member in np.flatnonzero(np.bincount(decided.decision + 1)[1:]).tolist():
+            np.copyto(rewards, self._worth(member)[: len(rewards)], where=decided.decision == member)
         return rewards
 
-    def _worth_of(self, member: int) -> Floats:
+    @cached_method()
+    def _worth(self, member: int) -> Floats:
+        """By example: the reward for serving this member's answer."""
         teachers = dict.fromkeys([member, *self._teachers])
         evidence = np.array([self.evidence(teacher).scores[0] for teacher in teachers])
-        foretold = self._prediction(member, evidence, 0).of(evidence, evidence[0], self.traits)
-        return with_teacher(foretold, self._recorded(member))
+        believed = self._prediction(member, evidence, 0).of(evidence, evidence[0], self.components)
+        return _with_teacher(believed, self._recorded_rewards(member))
 
     def _prediction(self, member: int, evidence: Floats, place: int) -> Prediction:
-        """`evidence` is members × the first so many, and has this member's at `place`."""
-        assert self.foreseen is not None
-        rows = slice(min(evidence.shape[1], _ROWS_TO_FIT))
-        name, traits = self.pool.names[member], self.traits[rows].T
+        """A ridge regression of what the forecast left of the member's score.
+
+        `evidence` is members × examples, and has this member's at `place`.
+        """
+        assert self.predicted is not None
+        name = self.pool.names[member]
+        rows = slice(min(evidence.shape[1], _ROWS_FOR_A_PICK))
+        components = self.components[rows].T
         counts = self.counts[rows] * ~self.is_missing(member)[rows]
-        features = np.vstack(
-            [np.ones(len(counts)), evidence[:, rows], traits, traits * evidence[place, rows]]
+        blocks = [
+            np.ones((1, len(counts))),
+            evidence[:, rows],
+            components,
+            components * evidence[place, rows],
+        ]
+        ridges = [1.0, _EVIDENCE_RIDGE, _COMPONENT_RIDGE, _COMPONENT_RIDGE * np.var(evidence[place]) + 1e-3]
+        sizes = list(map(len, blocks))
+        features = np.vstack(blocks)
+        weighted = features * counts
+        residuals = self._recorded_rewards(member)[rows] - self.predicted.take(rows).skill(name)
+        fitted = np.linalg.solve(
+            weighted @ features.T + np.diag(np.repeat(ridges, sizes)), weighted @ residuals
         )
-        ridges = [1.0, *[_EVIDENCE_RIDGE] * len(evidence), *[_TRAIT_RIDGE] * len(traits)]
-        ridges += [_TRAIT_RIDGE * np.var(evidence[place]) + 1e-3] * len(traits)
-        left = self._recorded(member)[rows] - self.foreseen.take(rows).skill(name)
-        counted = features * counts
-        fit = np.linalg.solve(counted @ features.T + np.diag(ridges), counted @ left)
-        level, by_evidence, by_trait, by_both = np.split(fit, np.cumsum([1, len(evidence), len(traits)]))
+        level, by_evidence, by_component, by_both = np.split(fitted, np.cumsum(sizes[:-1]))
         return Prediction(
-            level=rounded(self.foreseen.members[name].skill + level[0]),
+            level=rounded(self.predicted.members[name].skill + level[0]),
             by_evidence=rounded(by_evidence),
-            by_trait=rounded(self.loadings(member) + by_trait),
+            by_trait=rounded(self.loadings(member) + by_component),
             by_trait_and_evidence=rounded(by_both),
         )
 
-    def _table(self, member: int) -> ScoreTable:
-        """By bin of the confidence: the mean score there, less the member's."""
-        answers, known = self.pool.answers(member), self._scores.known[member]
-        is_judged = (answers.values >= 0) & ~np.isnan(known)
-        shares = np.nan_to_num(known).clip(0, 1)
-        curve = fit_confidence(answers, np.where(is_judged, 0, -1), 1, shares, self._scores.counts)
-        if curve is None:
-            return ScoreTable(bare=[[0]])
-        usual = shares[is_judged].mean()
-        odds = usual * np.exp(curve.shifts)
-        return ScoreTable(
-            bare=[[0]],
-            table=[[0]],
-            edges=curve.edges.tolist(),
-            sureness=rounded(odds / (odds + 1 - usual) - usual),
-        )
+    def _answers(self, member: int) -> plugin.Answers:
+        return self.pool.answers(member)
 
-    def _evidence(self, member: int) -> Evidence:
-        return Evidence.of(self.table(member), self.pool.answers(member).take(self.rows))
-
-    def _recorded_scores(self, member: int) -> Floats:
-        return np.asarray(self._scores.on(self.rows, np.array([member]))[0])
-
-    def _shortfall(self, member: int) -> Floats:
-        return 1 - self._recorded(member)
+    @cached_method()
+    def _recorded_rewards(self, member: int) -> Floats:
+        return self._scores.of(member, self.rows)

@@ -1,219 +1,71 @@
-"""Backward induction by regression, as Longstaff and Schwartz do for optimal stopping.
+"""Learns when a cascade stops and whom it asks next, by backward induction.
 
-With a price λ on cost, and from the largest states down, for each example:
+A state S is the set of members asked so far. Stopping there earns reward(S). Asking a member m costs cost(m),
+and leads to S + m. The aim is the highest mean reward within a mean cost, and a price λ on cost, the Lagrange
+multiplier, makes that an optimal stopping problem. As Longstaff and Schwartz do, it is solved by regression.
+From the largest states down, for each example:
 
-    going on with m = value(state + m) − λ · cost(m)
-    gain(state, m)  = the regression of ( going on with m − reward(state) ) on what is known in that state
-    value(state)    = going on with the m of the largest gain, if that is above 0; else reward(state)
+    gain(S, m)      = value(S + m) − λ · cost(m) − reward(S)
+    predicted(S, m) = the regression of gain(S, m) on what is known in S
+    value(S)        = reward(S) + gain(S, m)    for the m that is predicted best, if that is above 0
+                    = reward(S)                 otherwise
 
-Decisions go by the regression, but values are the recorded ones, so its errors do not add up. All prices are
-done at once: each array here is prices × examples. What the inputs foretell of a call's cost is known
-exactly, and is kept out of the regression.
+Choices go by the regression, but values are the recorded ones, so its errors do not add up. The steps are:
+
+    FittedState     one state's decisions, their rewards, and the regression
+    Induction       the recursion above, for a grid of prices at once
+    Plan            the policy at one price, run on the examples
+    PricedPlans     from the two prices on either side of a budget to the plan that meets it
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from itertools import combinations
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+from numpy.typing import NDArray
 
 from votesack import plugin
-from votesack.plugin import Floats
+from votesack.plugin import Floats, Ints
 from votesack_plugins.cascades.examples import Examples
-from votesack_plugins.cascades.graph import Pick, SubsetVote
-from votesack_plugins.shortcuts import memoised
-from votesack_plugins.voting.softmax import Floats32
-from votesack_plugins.voting.tally import Standing, stopping_score
-
-# MERGED How the examples stand once a set of members has answered, and a ridge regression on what is known then.
-#
-#     figure ≈ curve(s) + by_label[decision] · (1 − s),       s = the vote's stopping score
-#
-#              + ( by_trait + by_trait_in_doubt · (1 − s) ) · traits,      with a forecast from the inputs
-#
-# The curve is a linear spline. Its prior is a straight line, and the labels' is 0. The traits' prior is wide
-# along the skills of the members in play, and narrow elsewhere. The design depends neither on the figure nor on
-# the price of cost, so one inverse serves them all.
+from votesack_plugins.cascades.graph import GAIN_TIE, Pick, SubsetVote
+from votesack_plugins.cascades.policy import best_of
+from votesack_plugins.shortcuts import cached_method
+from votesack_plugins.voting.member_models import Floats32
+from votesack_plugins.voting.tally import stopping_score
 
 Asked = frozenset[int]
 """A state: the members that have been asked."""
+Actions = Mapping[Asked, Sequence[int]]
+"""Whom each state may ask next. The largest states come first."""
+ROUTED = -1
+"""Stands in for the first member where the inputs choose it, in the empty state."""
+NOBODY: Asked = frozenset()
 
 # Twice as many rows gain a hundredth of a point.
-_ROWS_IN_DRAFT = 1200
+_ROWS_FOR_SCREENING = 1200
 # The regressions have few terms, and more rows no longer move them.
 _ROWS_TO_REGRESS = 6000
 # Gains are nearly straight in the doubt, and more knots only fit noise.
 _KNOTS = 6
-# In examples: how firmly the curve is held straight, and the labels alike. A third or thrice does as well.
-_STRAIGHTNESS, _LABEL_RIDGE = 10.0, 100.0
-# A gain's variance over the prior's: a member's skill counts 0.7 either way, and any other trait 0.15.
-_SKILL_RIDGE, _TRAIT_RIDGE = 0.2, 4.5
 # Closer knots are one.
 _KNOT_DECIMALS = 5
+# In examples: how firmly the curve is held straight, and the labels alike. A third or thrice does as well.
+_STRAIGHTNESS, _LABEL_RIDGE = 10.0, 100.0
+# A gain's variance over the prior's: a member's skill counts 0.7 either way, and any other direction 0.15.
+_SKILL_RIDGE, _COMPONENT_RIDGE = 0.2, 4.5
 # Keeps the design invertible where a knot has no example near it.
 _LEAST_RIDGE = 1e-3
-# Of all the stages kept: rows × stages. One takes about 200 bytes.
+# Rows × states that are kept. One takes about 200 bytes.
 _CELLS_CACHED = 1_500_000
 
 
-class Stage:
-    """All its arrays are by example. `scores` are stopping scores, and `rewards` what stopping here earns."""
-
-    def __init__(
-        self,
-        examples: Examples,
-        asked: Asked,
-        decider: SubsetVote | Pick | None,
-        standing: Standing,
-        *,
-        by_label: bool,
-    ) -> None:
-        self._examples = examples
-        self._asked = asked
-        self.decider = decider
-        self.decisions = standing.decision
-        self.confidence = standing.confidence
-        self.rewards = examples.rewards(standing) if asked else np.zeros(len(self.decisions))
-        self._counts = examples.counts[: min(len(self.rewards), _ROWS_TO_REGRESS)]
-        gains = np.array(examples.gains) if examples.gains else None
-        self.scores = stopping_score(standing.confidence, standing.probabilities, gains)
-        self._labels = len(examples.labels) * by_label
-        self._projections: dict[int | None, Floats32] = {}
-
-    @cached_property
-    def outcomes(self) -> Floats:
-        """Examples × 3, for stopping here: the reward, and all calls' foreseen and recorded cost."""
-        costs = np.sum([self._examples.costs(member) for member in sorted(self._asked)], axis=0)
-        return np.column_stack([self.rewards, *costs])
-
-    @cached_property
-    def knots(self) -> Floats:
-        scores = np.sort(self.scores[: len(self._counts)])
-        places = np.linspace(0, len(scores) - 1, _KNOTS).astype(np.intp)
-        return np.unique(scores[places].round(_KNOT_DECIMALS))
-
-    def regressed(self, figures: Floats32, member: int) -> tuple[Floats32, Floats32]:
-        """From prices × examples gains of asking it: prices × features coefficients, and predictions."""
-        features, counted, gram = self._design
-        if self._examples.is_informed:
-            if member not in self._projections:
-                inverse = np.linalg.inv(gram + self._prior_precision(member))
-                self._projections[member] = inverse.astype(np.float32)
-            coefficients = figures @ counted.T @ self._projections[member]
-        else:
-            if not self._projections:
-                inverse = np.linalg.inv(gram + self._prior_precision(member))
-                self._projections[None] = counted.T @ inverse.astype(np.float32)
-            coefficients = figures @ self._projections[None]
-        return coefficients, coefficients @ features
-
-    def parts(self, coefficients: Floats) -> list[Floats]:
-        """Split along the last axis: the curve, by label, by trait, and by trait in doubt."""
-        ends = np.cumsum([len(self.knots), self._labels, self._examples.traits.shape[1]])
-        return np.split(coefficients, ends, axis=-1)
-
-    def predicted(self, coefficients: Floats) -> Floats:
-        """On all the examples, for each row of coefficients, and as exactly as a saved rule."""
-        curves, by_label, by_trait, in_doubt = self.parts(coefficients)
-        predicted = curves @ self._hats
-        if self._labels:
-            predicted += by_label.take(self.decisions, axis=1) * self._doubts
-        if self._examples.is_informed:
-            traits = self._examples.traits[: len(self.scores)].T
-            predicted += by_trait @ traits + in_doubt @ traits * (1 - self.scores)
-        return np.asarray(predicted)
-
-    @cached_property
-    def _hats(self) -> Floats:
-        """Knots × examples. A ramp rises from one knot to the next, and two differ by a hat function."""
-        knots = self.knots
-        ramps = ((self.scores - knots[:-1, np.newaxis]) / np.diff(knots)[:, np.newaxis]).clip(0, 1)
-        hats = np.vstack([np.ones(len(self.scores)), ramps])
-        hats[:-1] -= ramps
-        return hats
-
-    @cached_property
-    def _doubts(self) -> Floats:
-        return np.asarray((1 - self.scores) * (self.decisions >= 0))
-
-    @cached_property
-    def _design(self) -> tuple[Floats32, Floats32, Floats32]:
-        """Features × examples; the same times the counts; and their Gram matrix."""
-        rows = len(self._counts)
-        features = np.zeros((len(self.knots) + self._labels, rows), dtype=np.float32)
-        features[: len(self.knots)] = self._hats[:, :rows]
-        if self._labels:
-            features[len(self.knots) :][self.decisions[:rows], np.arange(rows)] = self._doubts[:rows]
-        if self._examples.is_informed:
-            traits = self._examples.traits[:rows].T
-            features = np.vstack([features, traits, traits * (1 - self.scores[:rows])], dtype=np.float32)
-        counted = features * self._counts.astype(np.float32)
-        return features, counted, counted @ features.T
-
-    def _prior_precision(self, member: int) -> Floats:
-        size = len(self.knots)
-        typical_doubt = np.mean((1 - self.scores) ** 2) + _LEAST_RIDGE**2
-        precision = np.diag([_LEAST_RIDGE] * size + [_LABEL_RIDGE * typical_doubt] * self._labels)
-        if size > 2:
-            slope = self.knots - self.knots.mean()
-            off_the_line = np.eye(size) - 1 / size - np.outer(slope, slope) / (slope @ slope)
-            precision[:size, :size] += _STRAIGHTNESS * off_the_line
-        if not self._examples.is_informed:
-            return precision
-        skills = np.array([self._examples.loadings(own) for own in (member, *sorted(self._asked))])
-        spread = skills.T @ skills / _SKILL_RIDGE + np.eye(skills.shape[1]) / _TRAIT_RIDGE
-        by_trait = np.linalg.inv(spread)
-        return np.asarray(block_diag(precision, by_trait, by_trait))
-
-
-class Stages:
-    """Each state's stage, made when it is first needed.
-
-    A draft is for comparing many sets of members: it has fewer rows, and votes that are not fitted.
-    """
-
-    def __init__(self, examples: Examples, *, is_draft: bool) -> None:
-        self.examples = examples
-        self.rows = min(len(examples.rows), _ROWS_IN_DRAFT) if is_draft else len(examples.rows)
-        self.regressed_rows = min(self.rows, _ROWS_TO_REGRESS)
-        self._is_draft = is_draft
-        self.of = memoised(self._stage, max(64, _CELLS_CACHED // self.rows))
-
-    def _stage(self, asked: Asked) -> Stage:
-        examples = self.examples
-        if not asked:
-            nothing = Standing(np.full(self.rows, -1), np.zeros(self.rows), None)
-            return Stage(examples, asked, None, nothing, by_label=False)
-        members = examples.best_first(asked)
-        heard = {
-            examples.pool.names[member]: examples.evidence(member).take(slice(self.rows))
-            for member in members
-        }
-        decider, standing = examples.decided(members, heard, is_draft=self._is_draft)
-        return Stage(examples, asked, decider, standing, by_label=not self._is_draft)
-
-
-Layout = Mapping[Asked, Sequence[int]]
-"""Whom each state may ask next. The largest states come first."""
-
-ROUTED = -1
-"""In place of a first member: the inputs decide, in the state where nobody has been asked."""
-
-# Prices matter while some call costs between these, in units of the reward: a twentieth of a point, and
-# nearly a whole hit.
-_LEAST_CHARGE, _MOST_CHARGE = 0.0005, 0.8
-# At the last price, no call is worth making, even where a reward is a log likelihood.
-_PROHIBITIVE_CHARGE = 30.0
-# A member that is cheaper than this part of the dearest counts as free, which bounds the number of prices.
-_FREE = 1e-6
-
-
-def any_order(members: Sequence[int], first: int | None = None) -> Layout:
-    """Without a `first`, any member may be."""
+def any_order(members: Sequence[int], first: int | None = None) -> Actions:
+    """The actions of a cascade that may branch. Without a `first`, any member may come first."""
     sizes = range(len(members), -1 if first == ROUTED else 0, -1)
     subsets = (subset for size in sizes for subset in combinations(members, size))
     return {
@@ -223,108 +75,515 @@ def any_order(members: Sequence[int], first: int | None = None) -> Layout:
     }
 
 
-def one_order(order: Sequence[int]) -> Layout:
+def one_order(order: Sequence[int]) -> Actions:
+    """The actions of a chain."""
     return {frozenset(order[:size]): order[size : size + 1] for size in range(len(order), 0, -1)}
 
 
+class FittedState:
+    """What stopping in one state decides and earns on each example, and a ridge regression for its gains.
+
+        gain ≈ curve(s) + by_label[decision] · (1 − s) + (by_component + in_doubt · (1 − s)) · components
+
+    The stopping score s says how sure the decision is, and 1 − s is the doubt. The curve is a linear spline.
+    The design depends neither on the gain nor on the price, so one inverse serves all prices.
+    """
+
+    def __init__(self, examples: Examples, asked: Asked, *, rows: int, screening: bool) -> None:
+        self._examples = examples
+        self._asked = asked
+        self._counts = examples.counts[: min(rows, _ROWS_TO_REGRESS)].astype(np.float32)
+        self._components = examples.components[:rows].T
+        self._labels = len(examples.labels) if asked and not screening else 0
+        self.decider: SubsetVote | Pick | None = None
+        if not asked:
+            self.decisions = np.full(rows, -1)
+            self.confidence = self.scores = self.rewards = np.zeros(rows)
+            return
+        self.decider, decided = examples.decide(examples.best_first(asked), rows, screening=screening)
+        self.decisions = decided.decision
+        self.confidence = decided.confidence
+        gains = np.array(examples.gains) if examples.gains else None
+        self.scores = stopping_score(decided.confidence, decided.probabilities, gains)
+        self.rewards = examples.rewards(decided)
+
+    @cached_property
+    def outcomes(self) -> Floats:
+        """Examples × 3, for stopping here: the reward, the expected cost of all calls, and their bill."""
+        costs = np.sum([self._examples.costs(member) for member in sorted(self._asked)], axis=0)
+        return np.column_stack([self.rewards, *costs])
+
+    @cached_property
+    def knots(self) -> Floats:
+        scores = np.sort(self.scores[: len(self._counts)])
+        places = np.linspace(0, len(scores) - 1, _KNOTS).astype(np.intp)
+        return np.unique(scores[places].round(_KNOT_DECIMALS))
+
+    def regress(self, gains: Floats32, member: int) -> tuple[Floats32, Floats32]:
+        """From prices × examples gains of asking the member: prices × features coefficients, and the fit."""
+        # Only the components' prior depends on the member.
+        inverse = self._inverse(member if self._examples.is_informed else None)
+        coefficients = gains @ self._weighted_features.T @ inverse
+        return coefficients, coefficients @ self._features
+
+    def parts(self, coefficients: Floats) -> list[Floats]:
+        """Splits the last axis into the curve, and the terms by label, by component, and by that in doubt."""
+        return np.split(coefficients, np.cumsum([len(self.knots), self._labels, len(self._components)]), -1)
+
+    def predict(self, coefficients: Floats) -> Floats:
+        """The gain on all examples for each row of coefficients, computed as exactly as by a saved rule."""
+        curves, by_label, by_component, in_doubt = self.parts(coefficients)
+        gains = curves @ self._hats
+        if self._labels:
+            gains += by_label.take(self.decisions, axis=1) * ((1 - self.scores) * (self.decisions >= 0))
+        if self._examples.is_informed:
+            gains += by_component @ self._components + in_doubt @ self._components * (1 - self.scores)
+        return np.asarray(gains)
+
+    @cached_property
+    def _hats(self) -> Floats:
+        """Knots × examples: the spline's basis. Each hat function is the difference of two ramps."""
+        ramps = ((self.scores - self.knots[:-1, np.newaxis]) / np.diff(self.knots)[:, np.newaxis]).clip(0, 1)
+        hats = np.vstack([np.ones(len(self.scores)), ramps])
+        hats[:-1] -= ramps
+        return hats
+
+    @cached_property
+    def _features(self) -> Floats32:
+        """Features × the examples that are regressed on."""
+        rows = np.s_[..., : len(self._counts)]
+        doubts = 1 - self.scores[rows]
+        by_label = (self.decisions[rows] == np.arange(self._labels)[:, np.newaxis]) * doubts.astype(
+            np.float32
+        )
+        components = self._components[rows]
+        return np.vstack([self._hats[rows], by_label, components, components * doubts], dtype=np.float32)
+
+    @cached_property
+    def _weighted_features(self) -> Floats32:
+        return self._features * self._counts
+
+    @cached_property
+    def _gram(self) -> Floats32:
+        return self._weighted_features @ self._features.T
+
+    @cached_method()
+    def _inverse(self, member: int | None) -> Floats32:
+        """The inverse of the Gram matrix plus the prior's precision.
+
+        The curve's prior is a straight line, and the labels' is 0. The components' is wide along the skills
+        of the members in play, and narrow elsewhere.
+        """
+        precision = np.zeros(self._gram.shape)
+        places = self.parts(np.arange(len(precision)))
+        curve, by_label, by_component, in_doubt = (np.ix_(part, part) for part in places)
+        size = len(self.knots)
+        precision[curve] = _LEAST_RIDGE * np.eye(size)
+        if size > 2:
+            slope = self.knots - self.knots.mean()
+            off_the_line = np.eye(size) - 1 / size - np.outer(slope, slope) / (slope @ slope)
+            precision[curve] += _STRAIGHTNESS * off_the_line
+        typical_doubt = np.mean((1 - self.scores) ** 2) + _LEAST_RIDGE**2
+        precision[by_label] = _LABEL_RIDGE * typical_doubt * np.eye(self._labels)
+        if member is not None:
+            skills = np.array(list(map(self._examples.loadings, [member, *sorted(self._asked)])))
+            covariance = skills.T @ skills / _SKILL_RIDGE + np.eye(skills.shape[1]) / _COMPONENT_RIDGE
+            precision[by_component] = precision[in_doubt] = np.linalg.inv(covariance)
+        return np.linalg.inv(self._gram + precision).astype(np.float32)
+
+
+class States:
+    """Fits each state when `of` first asks for it.
+
+    Screening compares many sets of members cheaply: on fewer rows, and with votes that are not fitted.
+    """
+
+    def __init__(self, examples: Examples, *, screening: bool) -> None:
+        self.examples = examples
+        self.rows = min(len(examples.rows), _ROWS_FOR_SCREENING) if screening else len(examples.rows)
+        fit_state = partial(FittedState, examples, rows=self.rows, screening=screening)
+        self.of = lru_cache(max(64, _CELLS_CACHED // self.rows))(fit_state)
+
+
+class Induction:
+    """The backward induction. Its arrays are prices × examples, since all prices are done at once.
+
+    Attributes:
+        coefficients: By state, for each member that it may ask: prices × features, of the gain's regression.
+        values: By first member: each example's reward, less the price of the further calls. For `ROUTED`,
+            less that of all calls.
+        mean_values: By first member and by price: the mean of those.
+    """
+
+    def __init__(self, states: States, actions: Actions, prices: Floats) -> None:
+        self.states = states
+        self.actions = actions
+        self.prices = prices
+        self.coefficients: dict[Asked, list[Floats32]] = {}
+        examples = states.examples
+        rows = slice(min(states.rows, _ROWS_TO_REGRESS))
+        members = next(iter(actions))
+
+        def priced(costs: Floats) -> Floats32:
+            return np.outer(prices, costs[rows]).astype(np.float32)
+
+        charges = {member: priced(examples.costs(member)[0]) for member in members}
+        known = {member: priced(examples.known_costs(member)) for member in members if examples.is_informed}
+        missing = {member: np.flatnonzero(examples.is_missing(member)[rows]) for member in members}
+        values: dict[Asked, Floats32] = {}
+        continuation_values: dict[Asked, Floats32] = {}
+
+        def value_after(asked: Asked, member: int) -> Floats32:
+            """The value of asked + member. Where the member gave no answer, stopping is not allowed."""
+            after = asked | {member}
+            if not actions[after] or not missing[member].size:
+                return values[after]
+            value = values[after].copy()
+            value[:, missing[member]] = continuation_values[after][:, missing[member]]
+            return value
+
+        def regressed(asked: Asked, member: int, rewards: Floats32) -> tuple[Floats32, Floats32]:
+            """The gain of asking the member, and its prediction. A known cost stays out of the regression."""
+            gain = value_after(asked, member) - charges[member] - rewards
+            coefficients, predicted = states.of(asked).regress(
+                gain + known[member] if known else gain, member
+            )
+            self.coefficients.setdefault(asked, []).append(coefficients)
+            return gain, predicted - known[member] if known else predicted
+
+        for asked, successors in actions.items():
+            plugin.checkpoint()
+            rewards = states.of(asked).rewards[rows].astype(np.float32)
+            if not successors:
+                values[asked] = np.broadcast_to(rewards, (len(prices), len(rewards)))
+                continue
+            (gain, predicted), *others = (regressed(asked, member, rewards) for member in successors)
+            for other_gain, other_predicted in others:
+                # Several times quicker than `where`, whose branches the processor cannot predict.
+                gain += (other_predicted > predicted) * (other_gain - gain)
+                np.maximum(predicted, other_predicted, out=predicted)
+            values[asked] = rewards + gain * (predicted > 0)
+            continuation_values[asked] = rewards + gain
+
+        self.values = {
+            first: value_after(NOBODY, first) for first in members if frozenset([first]) in actions
+        }
+        if NOBODY in actions:
+            self.values[ROUTED] = continuation_values[NOBODY]
+        shares = (examples.counts[rows] / examples.counts[rows].sum()).astype(np.float32)
+        self.mean_values = {first: (value @ shares).astype(float) for first, value in self.values.items()}
+
+
+# Prices matter while some call costs between these, in units of the reward: a twentieth of a point, and
+# nearly a whole hit.
+_LEAST_CHARGE, _MOST_CHARGE = 0.0005, 0.8
+# At the last price, no call is worth making, even where a reward is a log likelihood.
+_PROHIBITIVE_CHARGE = 30.0
+# A member that is cheaper than this part of the most expensive is free, which bounds the number of prices.
+_FREE = 1e-6
+# What the most expensive call is charged at the two ends of a bisection, in units of the reward.
+_NO_CHARGE, _ENDLESS_CHARGE = 1e-7, 1e7
+# Enough to part two neighbours among a million lottery tickets.
+_HALVINGS = 32
+
+
 def prices_for(costs: Floats, ratio: float) -> Floats:
-    """Ascending, for calls of these costs. They are powers of `ratio`, so that all sets share them."""
-    dearest = costs.max(initial=0)
-    if not dearest:
+    """An ascending grid of prices for calls of these costs. They are powers of `ratio`, which all share."""
+    highest = costs.max(initial=0)
+    if not highest:
         return np.zeros(1)
-    cheapest = costs[costs > _FREE * dearest].min()
-    low, high = math.log(_LEAST_CHARGE / dearest, ratio), math.log(_MOST_CHARGE / cheapest, ratio)
-    powers = ratio ** np.arange(math.floor(low), math.ceil(high), dtype=float)
-    return np.append(powers, _PROHIBITIVE_CHARGE / cheapest)
+    lowest = costs[costs > _FREE * highest].min()
+    start = math.floor(math.log(_LEAST_CHARGE / highest, ratio))
+    stop = math.ceil(math.log(_MOST_CHARGE / lowest, ratio))
+    return np.append(ratio ** np.arange(start, stop, dtype=float), _PROHIBITIVE_CHARGE / lowest)
 
 
-class _Values(NamedTuple):
-    at_best: Floats32
-    going_on: Floats32
-    """Where stopping is not allowed."""
+def price_within(budget: float, spending: Callable[[float], float], highest_cost: float) -> float | None:
+    """The lowest price at which the spending keeps to the budget, by bisection; None if there is none."""
+    too_low = _NO_CHARGE / (highest_cost or 1)
+    enough = _ENDLESS_CHARGE / (highest_cost or 1)
+    if spending(too_low) <= budget:
+        return too_low
+    if spending(enough) > budget:
+        return None
+    for _ in range(_HALVINGS):
+        middle = math.sqrt(too_low) * math.sqrt(enough)
+        if spending(middle) <= budget:
+            enough = middle
+        else:
+            too_low = middle
+    return enough
+
+
+# A gain that no branch reaches, and that a saved rule can still hold.
+_NEVER = 1e6
+# Of a saved coefficient.
+_DECIMALS = 7
+# While a plan falls short, another state's threshold moves too, up to so many in all.
+_MOST_MOVES = 3
+
+
+class Choice(NamedTuple):
+    """How one state chooses among its branches, which are the members that it may ask."""
+
+    knots: Floats
+    coefficients: Floats
+    """Branches × features, as `FittedState.parts` splits them."""
+    price: float
+    """The price on known costs."""
+    branch: Ints
+    gain: Floats
+    """Each example's best branch, and its predicted gain."""
+
+    @classmethod
+    def of(cls, knots: Floats, coefficients: Floats, gains: Floats, price: float = 0.0) -> "Choice":
+        """From branches × examples predicted gains."""
+        return cls(knots, coefficients, price, best_of(gains), gains.max(axis=0))
+
+
+class Visit(NamedTuple):
+    """The examples that have asked the members of a path in that order, and which of them stop there."""
+
+    path: tuple[int, ...]
+    rows: Ints
+    stops: NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
-class Induction:
-    """
-    Attributes:
-        coefficients: By state, for each member that it may ask: prices × features, of the gain.
-        values: By first member: each example's reward, less the price of the further calls. For `ROUTED`,
-            less that of all calls.
-    """
+class Plan:
+    """A cascade run on the examples. An example goes on while its best gain passes its state's threshold."""
 
-    prices: Floats
-    layout: Layout
-    coefficients: dict[Asked, list[Floats32]]
-    values: dict[int, Floats32]
-    shares: Floats32
-    """What each example counts for, in all 1."""
+    states: States
+    actions: Actions
+    first: int
+    choices: Mapping[Asked, Choice]
+    """For the states that have branches."""
+    thresholds: Mapping[Asked, float] = field(default_factory=dict)
+    """For the states where that is not 0."""
+
+    @cached_property
+    def visits(self) -> list[Visit]:
+        rows = np.arange(self.states.rows)
+        return list(self._walk_on((), rows) if self.first == ROUTED else self._walk((self.first,), rows))
+
+    @cached_property
+    def outcomes(self) -> Floats:
+        """Examples × 3: the reward, the expected cost and the bill, where each example stops."""
+        return self._outcomes_of(self.visits)
+
+    @cached_property
+    def _means(self) -> Floats:
+        counts = self.states.examples.counts
+        return np.asarray(counts @ self.outcomes / counts.sum())
 
     @property
-    def first(self) -> int:
-        """For a layout that has one first member, or that is routed."""
-        return min(self.values)
+    def reward(self) -> float:
+        return float(self._means[0])
 
-    def mean_values(self, first: int) -> Floats:
-        """By price."""
-        return np.asarray(self.values[first] @ self.shares, dtype=float)
+    @property
+    def cost(self) -> float:
+        """What must fit the budget: the higher of the mean expected cost and the mean bill."""
+        return float(self._means[1:].max())
+
+    @property
+    def bill(self) -> float:
+        return float(self._means[2])
+
+    bill_moments = property(lambda self: (self.bill, None))  # MOVED
+
+    @property
+    def members(self) -> frozenset[int]:
+        """The members that it ever asks."""
+        return frozenset(visit.path[-1] for visit in self.visits)
+
+    @cached_property
+    def decisions(self) -> Ints:
+        decisions = np.empty(self.states.rows, dtype=np.intp)
+        for path, rows, _ in self.visits:
+            decisions[rows] = self.states.of(frozenset(path)).decisions[rows]
+        return decisions
+
+    def has_lottery(self, asked: Asked) -> bool:
+        """Whether tickets split the examples that look alike in this state, as a moved threshold needs."""
+        return asked in self.thresholds and self.states.examples.draws_lots
+
+    def _walk(self, path: tuple[int, ...], rows: Ints) -> Iterator[Visit]:
+        """The visit of these examples to the end of the path, and all their later ones."""
+        asked = frozenset(path)
+        if asked not in self.choices:
+            yield Visit(path, rows, np.ones(len(rows), dtype=bool))
+            return
+        gains = self._gains(path, rows, with_lottery=self.has_lottery(asked))
+        goes_on = (gains > self.thresholds.get(asked, 0)) | self.states.examples.is_missing(path[-1])[rows]
+        yield Visit(path, rows, ~goes_on)
+        yield from self._walk_on(path, rows[goes_on])
+
+    def _walk_on(self, path: tuple[int, ...], rows: Ints) -> Iterator[Visit]:
+        """The later visits of these examples, if none of them stops at the end of the path."""
+        branches = self.choices[frozenset(path)].branch[rows]
+        for branch, member in enumerate(self.actions[frozenset(path)]):
+            if (taking := rows[branches == branch]).size:
+                yield from self._walk((*path, member), taking)
+
+    def _gains(self, path: tuple[int, ...], rows: Ints, *, with_lottery: bool) -> Floats:
+        gains = self.choices[frozenset(path)].gain[rows]
+        return gains + self.states.examples.tickets(path[0])[rows] if with_lottery else gains
+
+    def _outcomes_of(self, visits: Iterable[Visit]) -> Floats:
+        outcomes = np.empty((self.states.rows, 3))
+        for path, rows, stops in visits:
+            ending = rows[stops]
+            outcomes[ending] = self.states.of(frozenset(path)).outcomes.take(ending, axis=0)
+        return outcomes
+
+    def moves(self, budget: float) -> Iterator[tuple[float, "Plan"]]:
+        """For each state: the most reward within the budget if only its threshold moves, and that plan."""
+        for asked, (thresholds, means) in self._sweeps.items():
+            if affordable := int(np.searchsorted(np.maximum(means[:, 1], means[:, 2]), budget, "right")):
+                best = int(means[:affordable, 0].argmax())
+                moved = {**self.thresholds, asked: float(thresholds[best])}
+                yield float(means[best, 0]), replace(self, thresholds=moved)
+
+    @cached_property
+    def _sweeps(self) -> dict[Asked, tuple[Floats, Floats]]:
+        free_to_stop: dict[Asked, list[Visit]] = {}
+        for path, rows, stops in self.visits:
+            is_free = ~self.states.examples.is_missing(path[-1])[rows]
+            if (asked := frozenset(path)) in self.choices and is_free.any():
+                free_to_stop.setdefault(asked, []).append(Visit(path, rows[is_free], stops[is_free]))
+        return {asked: self._sweep(asked, visits) for asked, visits in free_to_stop.items()}
+
+    def _sweep(self, asked: Asked, visits: list[Visit]) -> tuple[Floats, Floats]:
+        """Each threshold that the state may have, falling; and thresholds × 3, the plan's mean outcomes."""
+        examples = self.states.examples
+        gains = np.concatenate(
+            [self._gains(visit.path, visit.rows, with_lottery=examples.draws_lots) for visit in visits]
+        )
+        order = np.argsort(-gains)
+        gains = gains[order]
+        rows = np.concatenate([visit.rows for visit in visits])[order]
+        stops = np.concatenate([visit.stops for visit in visits])[order]
+
+        # Those examples × 3: what going on adds to each mean.
+        added = self._outcomes_of(self._walk_on(visits[0].path, rows)).take(rows, axis=0)
+        added -= self.states.of(asked).outcomes.take(rows, axis=0)
+        added *= (examples.counts[rows] / examples.counts.sum())[:, np.newaxis]
+        if_all_stop = self._means - ~stops @ added
+        if examples.draws_lots:
+            # A lottery cannot tell lucky examples from others that look alike, so neither may its threshold.
+            alike = np.unique(self.choices[asked].gain[rows].round(_DECIMALS), return_inverse=True)[1]
+            added[:, 0] = (np.bincount(alike, added[:, 0]) / np.bincount(alike))[alike]
+
+        # The places after which a threshold fits. Examples with equal gains stay on one side.
+        ends = np.flatnonzero(gains[:-1] - gains[1:] > 10 * GAIN_TIE)
+        means = if_all_stop + np.vstack([np.zeros(3), added.cumsum(axis=0)[np.append(ends, -1)]])
+        return np.concatenate([[_NEVER], (gains[ends] + gains[ends + 1]) / 2, [-_NEVER]]), means
+
+    def rerouted(self, budget: float) -> "Plan | None":
+        """A routed plan with the lowest price on its first call that keeps to the budget, if any does."""
+        examples = self.states.examples
+        choice = self.choices[NOBODY]
+        rows = np.arange(self.states.rows)
+        # First members × examples; and for what follows each, × the two costs.
+        gains = self.states.of(NOBODY).predict(choice.coefficients)
+        known = np.array(list(map(examples.known_costs, self.actions[NOBODY])))
+        costs = np.array(
+            [self._outcomes_of(self._walk((first,), rows))[:, 1:] for first in self.actions[NOBODY]]
+        )
+
+        def spending(price: float) -> float:
+            totals = examples.counts @ costs[best_of(gains - price * known), rows]
+            return float(totals.max() / examples.counts.sum())
+
+        if (price := price_within(budget, spending, float(known.max()))) is None:
+            return None
+        routing = Choice.of(choice.knots, choice.coefficients, gains - price * known, price)
+        return replace(self, choices={**self.choices, NOBODY: routing})
 
 
-def induce(stages: Stages, layout: Layout, prices: Floats) -> Induction:
-    examples, first_rows = stages.examples, slice(stages.regressed_rows)
-    charges = {
-        member: np.outer(prices, examples.costs(member)[0, first_rows]).astype(np.float32)
-        for member in set[int]().union(*layout.values())
-    }
-    known_charges = {
-        member: np.outer(prices, examples.forecast_costs(member)[first_rows]).astype(np.float32)
-        for member in (charges if examples.is_informed else ())
-    }
-    missing = {
-        member: np.flatnonzero(examples.is_missing(member)[first_rows]) for member in next(iter(layout))
-    }
-    values: dict[Asked, _Values] = {}
-    coefficients: dict[Asked, list[Floats32]] = {}
+class Planned(NamedTuple):
+    """A plan that keeps to some budget."""
 
-    def once_asked(asked: Asked, latest: int) -> Floats32:
-        at_best, going_on = values[asked]
-        if going_on is at_best or not missing[latest].size:
-            return at_best
-        mixed = at_best.copy()
-        mixed[:, missing[latest]] = going_on[:, missing[latest]]
-        return mixed
-
-    def gain_of(stage: Stage, member: int, outcome: Floats32) -> tuple[Floats32, Floats32]:
-        if not examples.is_informed:
-            return stage.regressed(outcome, member)
-        own, gain = stage.regressed(outcome + known_charges[member], member)
-        return own, gain - known_charges[member]
-
-    for asked, successors in layout.items():
-        plugin.checkpoint()
-        stage = stages.of(asked)
-        rewards = stage.rewards[first_rows].astype(np.float32)
-        outcomes = [once_asked(asked | {member}, member) - charges[member] - rewards for member in successors]
-        fits = [gain_of(stage, member, outcome) for member, outcome in zip(successors, outcomes, strict=True)]
-        coefficients[asked] = [own for own, _ in fits]
-        values[asked] = _best_of(rewards, zip(outcomes, (gain for _, gain in fits), strict=True), len(prices))
-    firsts = [member for asked in layout if len(asked) == 1 for member in asked]
-    by_first = {first: once_asked(frozenset([first]), first) for first in firsts}
-    if frozenset() in layout:
-        by_first[ROUTED] = values[frozenset()].going_on
-    counts = examples.counts[first_rows]
-    return Induction(prices, layout, coefficients, by_first, (counts / counts.sum()).astype(np.float32))
+    plan: Plan
+    shortfall: float = 0.0
+    """What drawing lots between two prices would gain over it. Only examples that look alike cause any."""
 
 
-def _best_of(rewards: Floats32, branches: Iterable[tuple[Floats32, Floats32]], prices: int) -> _Values:
-    """Each branch comes as what it really gains, and what the regression predicts."""
-    branches = iter(branches)
-    if (first := next(branches, None)) is None:
-        stopping = np.broadcast_to(rewards, (prices, len(rewards)))
-        return _Values(stopping, stopping)
-    outcome, gain = first
-    for other_outcome, other_gain in branches:
-        # Several times quicker than `where`, whose branches cannot be foreseen.
-        outcome += (other_gain > gain) * (other_outcome - outcome)
-        np.maximum(gain, other_gain, out=gain)
-    return _Values(rewards + outcome * (gain > 0), rewards + outcome)
+class PricedPlans:
+    """The plans of one induction with one first member, for any budget.
+
+    Prices come in steps, so a budget lies between two plans. From each of those, one state's threshold moves
+    until the budget is met. Where the inputs choose the first member, the price of that call moves too.
+    """
+
+    def __init__(self, induction: Induction, first: int, negligible: float) -> None:
+        """A shortfall under `negligible` counts as none."""
+        self.first = first
+        self.members = next(iter(induction.actions))
+        self._induction = induction
+        self._negligible = negligible
+        costs = induction.states.examples.pool.mean_cost
+        self._first_cost = 0.0 if first == ROUTED else costs[first]
+        self._whole_cost = costs[list(self.members)].sum()
+
+    def bounds(self, budget: float) -> Floats:
+        """By price: the Lagrangian, mean value + price · budget. No plan earns more than the least one."""
+        left = min(budget, self._whole_cost) - self._first_cost
+        return np.asarray(self._induction.mean_values[self.first] + self._induction.prices * left)
+
+    def values_at(self, budget: float) -> Floats:
+        """Each example's value, at the price that suits the budget."""
+        return np.asarray(self._induction.values[self.first][self.bounds(budget).argmin()], dtype=float)
+
+    def around(self, budget: float) -> tuple[Plan | None, Plan | None]:
+        """The plan at the lowest price that keeps to the budget, and the next, which overspends."""
+        prices = len(self._induction.prices)
+        # The least bound is seldom a step away.
+        place = int(self.bounds(budget).argmin())
+        while place < prices and self._at_price(place).cost > budget:
+            place += 1
+        while place and self._at_price(place - 1).cost <= budget:
+            place -= 1
+        return self._at_price(place) if place < prices else None, self._at_price(place - 1) if place else None
+
+    def within(self, budget: float) -> Planned | None:
+        """The best plan; None if the missing answers alone, which must be passed on, cost too much."""
+        under, over = self.around(budget)
+        if under is None or over is None:
+            plan = over.rerouted(budget) if over and self.first == ROUTED else under
+            return Planned(plan) if plan else None
+        by_lots = float(np.interp(budget, [under.cost, over.cost], [under.reward, over.reward]))
+        rerouted = [plan.rerouted(budget) for plan in (under, over) if self.first == ROUTED]
+        best = max([under, *filter(None, rerouted)], key=lambda plan: plan.reward)
+        starts = [under, over, best]
+        for _ in range(_MOST_MOVES):
+            moves = (move for start in dict.fromkeys(starts) for move in start.moves(budget))
+            reward, moved = max(moves, key=itemgetter(0), default=(-math.inf, best))
+            if reward <= best.reward + GAIN_TIE:
+                break
+            if reward > by_lots - self._negligible:
+                return Planned(moved)
+            best = moved
+            starts = [best]
+        shortfall = by_lots - best.reward
+        return Planned(best, shortfall if shortfall > self._negligible else 0.0)
+
+    @cached_method()
+    def _at_price(self, place: int) -> Plan:
+        """The plan at one price. Its gains are those of the saved rule, so it asks and costs the same."""
+        induction = self._induction
+        examples = induction.states.examples
+        price = float(induction.prices[place]) if examples.is_informed else 0.0
+        choices = {}
+        for asked, by_branch in induction.coefficients.items():
+            coefficients = np.array([by_price[place] for by_price in by_branch], dtype=float)
+            coefficients = coefficients.round(_DECIMALS).clip(-_NEVER / 4, _NEVER / 4)
+            state = induction.states.of(asked)
+            gains = state.predict(coefficients)
+            if price:
+                gains -= price * np.array(list(map(examples.known_costs, induction.actions[asked])))
+            choices[asked] = Choice.of(state.knots, coefficients, gains, price)
+        return Plan(induction.states, induction.actions, self.first, choices)
+
+
+Stages = lambda examples, is_draft: States(examples, screening=is_draft)  # noqa: E731  # MOVED

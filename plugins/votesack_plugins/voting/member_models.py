@@ -1,33 +1,116 @@
-"""What a member's vote says about the truth: log P(vote | truth), shrunk toward a single accuracy.
+"""What one member's answer says about the truth, learned from that member alone.
 
-    P(vote | truth) = P(answers | truth) · P(right | truth)                             if the vote is right
-                    = P(answers | truth) · P(wrong | truth) · P(vote | wrong, truth)    if it is wrong
+An answer's evidence is a log likelihood for each label k. For the answer a, with the probabilities p:
 
-Each factor is a share of the examples, with a pseudo-count that shrinks it toward something simpler:
+    evidence[k] = mix[0] · log P(a | truth = k)                                       `confusion_evidence`
+                + mix[1] · (what its confidence adds to the log odds of a, if k = a)  `fit_confidence`
+                + mix[2] · (log p[k] − the mean of that over the member's answers a)  `SoftOutputs`
 
-    P(answers | truth)        toward how often the member answers at all
-    P(right | truth)          toward its overall accuracy
-    P(vote | wrong, truth)    toward its habit: the labels that it gives when wrong, whatever the truth
-    that habit                toward all wrong labels alike
-
-Leave-one-out likelihood picks the pseudo-counts, so a richer table is used only where it predicts better.
-All arrays here are members × votes × truths, or broadcast to that.
+Confidences and probabilities are called soft outputs. Their terms average 0, so an answer without them falls
+back on the first term. The mix is fitted to the member alone, which makes its evidence calibrated.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.voting.softmax import Design, Floats32, Prior, fit
 from votesack_plugins.voting.tally import PROBABILITY_FLOOR, ScoreTable
 
-# The first leaves nothing but the simpler model. Finer steps would hardly change the likelihood.
+Floats32: TypeAlias = NDArray[np.float32]
+"""The large arrays are in single precision, which halves the time of a fit."""
+
+MOST_OWN_WEIGHTS = 64
+"""A fit takes time in the square of its weights, so any further members share one more."""
+# Enough members to tell how easy each example is.
+_MEMBERS_TO_JUDGE_EASE = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The examples that a fit looks at."""
+
+    rows: Ints
+    weights: Floats | None
+    """What each example of the whole pool counts for; None if each counts as one."""
+
+    @property
+    def counts(self) -> Floats32 | None:
+        """What each of `rows` counts for."""
+        return None if self.weights is None else self.weights[self.rows].astype(np.float32)
+
+    def total(self, rows: Ints) -> float:
+        return len(rows) if self.weights is None else float(self.weights[rows].sum())
+
+
+class Records:
+    """How many examples each member `answered` and got `right`, and its `accuracy` when it answers.
+
+    Attributes:
+        weights: What each example counts for, in independent examples; None if each counts as one.
+        examples: The total of those weights.
+        rows: The examples, shuffled.
+    """
+
+    def __init__(self, pool: votesack.Pool) -> None:
+        votes = pool.votes
+        assert votes is not None
+        self.weights = effective_weights(
+            pool, lambda: (votes.codes[:_MEMBERS_TO_JUDGE_EASE] == votes.truth).mean(axis=0)
+        )
+        self.examples = pool.examples if self.weights is None else float(self.weights.sum())
+        self.rows = shuffled_rows(pool)
+        self.right = np.array([self._count(answers == votes.truth) for answers in votes.codes])
+        self.answered = np.array([self._count(answers >= 0) for answers in votes.codes])
+        self.accuracy = self.accuracy_among(self.answered)
+
+    def accuracy_among(self, answered: Floats) -> Floats:
+        """Each member's share of right answers. The more it skipped, the more it is shrunk to the mean."""
+        mean, pseudo_count = plugin.accuracy_prior(self.right, answered)
+        pseudo_counts = pseudo_count * (1 - answered / self.examples)
+        # Jeffreys' half count keeps a flawless member's evidence finite.
+        return np.asarray((self.right + pseudo_counts * mean + 0.5) / (answered + pseudo_counts + 1))
+
+    def sample(self, size: int) -> Sample:
+        return Sample(self.rows[:size], self.weights)
+
+    def weight_groups(self, members: Sequence[int]) -> list[list[int]]:
+        """The members for each weight of a vote: one each, but in a large vote the weakest share the last."""
+        if len(members) <= MOST_OWN_WEIGHTS:
+            return [[member] for member in members]
+        ranked = sorted(members, key=lambda member: -self.right[member])
+        return [*([member] for member in ranked[:MOST_OWN_WEIGHTS]), ranked[MOST_OWN_WEIGHTS:]]
+
+    def _count(self, where: NDArray[np.bool_]) -> float:
+        return float(np.count_nonzero(where) if self.weights is None else self.weights @ where)
+
+
+def shuffled_rows(pool: votesack.Pool) -> Ints:
+    """The examples in one fixed random order. Every sample in every model is the first so many of these."""
+    return np.random.default_rng(0).permutation(pool.examples)
+
+
+def effective_weights(pool: votesack.Pool, ease_of_examples: Callable[[], Floats]) -> Floats | None:
+    """The examples' weights over Kish's design effect: uneven weights, and similar rows, tell less."""
+    if pool.weights is None and pool.groups is None:
+        return None
+    weights = np.ones(pool.examples) if pool.weights is None else pool.weights / pool.weights.mean()
+    design_effect = float(np.mean(weights**2))
+    if pool.groups is not None:
+        ease = ease_of_examples()
+        deviations = weights * (ease - np.average(ease, weights=weights))
+        by_group = np.bincount(pool.groups, deviations)
+        design_effect *= max(1.0, float(by_group @ by_group) / float(deviations @ deviations + 1e-12))
+    return np.asarray(weights / design_effect)
+
+
 PSEUDO_COUNTS = np.array([1e9, 1000, 300, 100, 30, 10, 3])
+"""How far a share may be shrunk. The first leaves only the simpler model. Finer steps would hardly matter."""
 # Members share the pool's best pseudo-count. One gets its own if that gains this many nats, as where its
 # labels are mixed up; by luck, that happens to under 1 member in 500.
 _GAIN_FOR_OWN = 5.0
@@ -35,129 +118,68 @@ _GAIN_FOR_OWN = 5.0
 _SMOOTHING = 0.01
 
 
-class Evidence(NamedTuple):
-    """Log likelihoods. Each vote's are shifted so that the labels it does not name average 0."""
+def confusion_evidence(counts: Floats, accuracy: Floats, *, per_label: bool) -> Floats:
+    """log P(vote | truth), from members × votes × truths counts in which the last vote is an abstention.
 
-    whole: Floats
-    """From all examples."""
-    left_out: Floats
-    """Without one example of that very vote and truth."""
+        P(vote | truth) = P(answers | truth) · P(right | truth)                            for a right vote
+                        = P(answers | truth) · P(wrong | truth) · P(vote | wrong, truth)   for a wrong one
 
-
-def confusion_evidence(counts: Floats, accuracy: Floats, *, per_label: bool) -> Evidence:
-    """The last vote in `counts` is an abstention. It gives no evidence, so that early exit stays possible."""
-    left_out = _Factors(counts, accuracy, removed=1)
-    pseudo_counts = left_out.best_pseudo_counts() if per_label else _PseudoCounts(*[PSEUDO_COUNTS[:1]] * 4)
-    evidence = Evidence(
-        whole=_Factors(counts, accuracy, removed=0).log_likelihoods(pseudo_counts),
-        left_out=left_out.log_likelihoods(pseudo_counts),
-    )
+    Each factor is a share of the examples, shrunk toward a simpler model that ignores the truth.
+    The result is two such tables: from all examples, and without one example of that very vote and truth.
+    """
     labels = counts.shape[2]
-    others = (evidence.whole[:, :-1].sum(axis=2) - evidence.whole.diagonal(axis1=1, axis2=2)) / (labels - 1)
-    # A member that always gives the same answer says nothing.
-    is_constant = np.count_nonzero(counts.sum(axis=2), axis=1) < 2
-    for tables in evidence:
-        tables[:, :-1] -= others[:, :, np.newaxis]
-        tables[:, -1] = 0
-        tables[is_constant] = 0
-    return evidence
+    is_right = np.eye(labels, dtype=bool)
+    mistakes = counts[:, :-1] * ~is_right
+    # These are members × 1 × truths.
+    right = counts.diagonal(axis1=1, axis2=2)[:, np.newaxis]
+    wrong = mistakes.sum(axis=1, keepdims=True)
+    answered = right + wrong
+    silent = counts[:, -1:]
+    pseudo_counts = PSEUDO_COUNTS if per_label else PSEUDO_COUNTS[:1]
+
+    def either_way(yes: Floats, no: Floats, usual: Floats) -> list[Floats]:
+        both = np.hstack([yes, no])
+        return np.split(_shrunk(both, yes + no, np.hstack([usual, 1 - usual]), both, pseudo_counts), 2, 2)
+
+    examples = counts.sum(axis=(1, 2), keepdims=True)
+    rate = (answered.sum(axis=2, keepdims=True) + _SMOOTHING) / (examples + 2 * _SMOOTHING)
+    p_answers, p_silent = either_way(answered, silent, rate)
+    p_right, p_wrong = either_way(right, wrong, accuracy[:, np.newaxis, np.newaxis])
+    # A member's habit is the labels that it gives when wrong, among all that would be wrong for that truth.
+    given = mistakes.sum(axis=2, keepdims=True)
+    others_given = given.sum(axis=1, keepdims=True) - given.transpose(0, 2, 1)
+    habit = _shrunk(given, others_given, 1 / (labels - 1), mistakes, pseudo_counts)
+    p_mistake = _shrunk(mistakes, wrong, habit, mistakes, pseudo_counts)
+    p_vote = p_answers * np.where(is_right, p_right, p_wrong * p_mistake)
+    tables = np.log(np.concatenate([p_vote, p_silent], axis=2))
+
+    # The softmax ignores a constant, so the labels that a vote does not name are made to average 0.
+    others = (tables[0, :, :-1].sum(axis=2) - tables[0].diagonal(axis1=1, axis2=2)) / (labels - 1)
+    tables[:, :, :-1] -= others[:, :, np.newaxis]
+    # An abstention gives no evidence, so that early exit stays possible. Nor does a constant member.
+    tables[:, :, -1] = 0
+    tables[:, np.count_nonzero(counts.sum(axis=2), axis=1) < 2] = 0
+    return np.asarray(tables)
 
 
-class _PseudoCounts(NamedTuple):
-    answering: Floats
-    accuracy: Floats
-    habit: Floats
-    confusion: Floats
+def _shrunk(
+    part: Floats, whole: Floats, toward: Floats | float, observed: Floats, pseudo_counts: Floats
+) -> Floats:
+    """(part + c · toward) / (whole + c), as 2 × members × votes × truths: from all examples, and without one.
 
+    The pseudo-count c is the one that gives the `observed` counts the best leave-one-out likelihood.
+    """
+    parts = np.array([part, np.maximum(part - 1, 0)])
+    wholes = np.array([whole, np.maximum(whole - 1, 0)])
+    towards = np.broadcast_to(toward, (2, *observed.shape))
+    logs = (np.log((parts[1] + count * towards[1]) / (wholes[1] + count)) for count in pseudo_counts)
+    # Pseudo-counts × members.
+    likelihoods = np.array([np.einsum("mvt,mvt->m", observed, log_shares) for log_shares in logs])
+    common = likelihoods.sum(axis=1).argmax()
+    has_own = likelihoods.max(axis=0) > likelihoods[common] + _GAIN_FOR_OWN
+    chosen = pseudo_counts[np.where(has_own, likelihoods.argmax(axis=0), common), np.newaxis, np.newaxis]
+    return np.asarray((parts + chosen * towards) / (wholes + chosen))
 
-class _Share:
-    """Part / whole, with some examples removed from both."""
-
-    def __init__(self, part: Floats, whole: Floats, removed: int) -> None:
-        self._counts = part
-        self._part = np.maximum(part - removed, 0)
-        self._whole = np.maximum(whole - removed, 0)
-
-    def shrunk(self, pseudo_count: Floats | float, toward: Floats | float) -> Floats:
-        return np.asarray((self._part + pseudo_count * toward) / (self._whole + pseudo_count))
-
-    def log_likelihood(self, pseudo_count: float, toward: Floats | float, of: Floats | None = None) -> Floats:
-        """By member: of these counts, which by default are the part's own."""
-        logs = np.log(self.shrunk(pseudo_count, toward))
-        return np.asarray(np.einsum("mvt,mvt->m", self._counts if of is None else of, logs))
-
-
-class _Factors:
-    """The shares in P(vote | truth), with `removed` examples taken out of the cell in question."""
-
-    def __init__(self, counts: Floats, accuracy: Floats, removed: int) -> None:
-        labels = counts.shape[2]
-        self._is_right = np.eye(labels, dtype=bool)
-        self._mistakes = counts[:, :-1] * ~self._is_right
-        right = counts.diagonal(axis1=1, axis2=2)[:, np.newaxis]
-        wrong = self._mistakes.sum(axis=1, keepdims=True)
-        answered = right + wrong
-        silent = counts[:, -1:]
-        wrongly_given = self._mistakes.sum(axis=2, keepdims=True)
-        # By truth: the wrong votes for all the labels that would be wrong there.
-        others_given = wrongly_given.sum(axis=1, keepdims=True) - wrongly_given.transpose(0, 2, 1)
-
-        self._answers = _Share(answered, answered + silent, removed)
-        self._abstains = _Share(silent, answered + silent, removed)
-        self._right = _Share(right, answered, removed)
-        self._wrong = _Share(wrong, answered, removed)
-        self._confusion = _Share(self._mistakes, wrong, removed)
-        self._habit = _Share(wrongly_given, others_given, removed)
-
-        examples = counts.sum(axis=(1, 2), keepdims=True)
-        self._rate = (answered.sum(axis=2, keepdims=True) + _SMOOTHING) / (examples + 2 * _SMOOTHING)
-        self._accuracy = accuracy[:, np.newaxis, np.newaxis]
-        self._uniform = 1 / (labels - 1)
-
-    def best_pseudo_counts(self) -> _PseudoCounts:
-        """The factors multiply, so each one's pseudo-count is chosen by its own part of the likelihood."""
-
-        def either_way(yes: _Share, no: _Share, toward: Floats) -> Floats:
-            return _best(
-                lambda count: yes.log_likelihood(count, toward) + no.log_likelihood(count, 1 - toward)
-            )
-
-        for_habit = _best(lambda count: self._habit.log_likelihood(count, self._uniform, of=self._mistakes))
-        habit = self._habit.shrunk(for_habit, self._uniform)
-        return _PseudoCounts(
-            answering=either_way(self._answers, self._abstains, self._rate),
-            accuracy=either_way(self._right, self._wrong, self._accuracy),
-            habit=for_habit,
-            confusion=_best(lambda count: self._confusion.log_likelihood(count, habit)),
-        )
-
-    def log_likelihoods(self, pseudo_counts: _PseudoCounts) -> Floats:
-        """log P(vote | truth)."""
-        habit = self._habit.shrunk(pseudo_counts.habit, self._uniform)
-        confusion = self._confusion.shrunk(pseudo_counts.confusion, habit)
-        right = self._right.shrunk(pseudo_counts.accuracy, self._accuracy)
-        wrong = self._wrong.shrunk(pseudo_counts.accuracy, 1 - self._accuracy)
-        answers = self._answers.shrunk(pseudo_counts.answering, self._rate)
-        abstains = self._abstains.shrunk(pseudo_counts.answering, 1 - self._rate)
-        votes = answers * np.where(self._is_right, right, wrong * confusion)
-        return np.asarray(np.log(np.concatenate([votes, abstains], axis=1)))
-
-
-def _best(log_likelihoods: Callable[[float], Floats]) -> Floats:
-    """Each member's pseudo-count, from the members' log likelihoods under any one."""
-    scores = np.array([log_likelihoods(count) for count in PSEUDO_COUNTS])
-    common = scores.sum(axis=1).argmax()
-    has_own = scores.max(axis=0) > scores[common] + _GAIN_FOR_OWN
-    chosen = np.where(has_own, scores.argmax(axis=0), common)
-    return np.asarray(PSEUDO_COUNTS[chosen, np.newaxis, np.newaxis])
-
-
-# MERGED What a member's confidence says about its being right.
-#
-#     logit P(right) = level + curve(rank) + label_level[the label given] + label_slope[the label given] · rank
-#
-# Only the confidence's rank is used, so any rising transform gives the same answer. The curve is piecewise
-# linear. Gaussian priors keep it straight, and the labels alike, until the examples show otherwise.
 
 # Confidences are binned by rank, which makes the fit quick and the saved rule small. A bin is 2% of them.
 _BINS = 48
@@ -169,14 +191,22 @@ _LEVEL_SD, _SLOPE_SD, _BEND_SD = 5.0, 2.0, 0.5
 _LABEL_LEVEL_SD, _LABEL_SLOPE_SD = 1.5, 0.7
 # In nats of marginal likelihood: what the curve must gain, or the confidences are taken for noise.
 _LEAST_GAIN = 1.0
-# Keeps a chance from rounding to 0 or 1.
+# Keeps a probability from rounding to 0 or 1.
 _MOST_LOG_ODDS = 15
 
 
 @dataclass(frozen=True)
 class ConfidenceCurve:
+    """What a member's confidence says about its being right.
+
+        logit P(right) = level + curve(rank) + label_level[label given] + label_slope[label given] · rank
+
+    Only the confidence's rank is used, so any rising transform gives the same answer. The curve is piecewise
+    linear. Gaussian priors keep it straight, and the labels alike, until the examples show otherwise.
+    """
+
     edges: Floats
-    """They cut the confidences into bins."""
+    """The confidences at which one bin ends and the next begins."""
     shifts: Floats
     """Labels given × bins: the log odds of being right, less those for that label on the whole."""
     by_example: Floats
@@ -188,9 +218,9 @@ class ConfidenceCurve:
 def fit_confidence(
     answers: plugin.Answers, given: Ints, labels: int, right: NDArray[Any], weights: Floats | None
 ) -> ConfidenceCurve | None:
-    """None if there are no confidences, or they tell nothing. `given` is below `labels`, or else −1.
+    """A member's curve; None if it has no confidences, or they tell nothing.
 
-    `right` may also be a share, from 0 to 1.
+    By example, `given` is a label below `labels`, or −1 to skip it, and `right` is from 0 to 1.
     """
     confidence = answers.own_probability() if answers.confidence is None else answers.confidence
     rows = np.flatnonzero(~np.isnan(confidence) & (given >= 0))
@@ -198,21 +228,34 @@ def fit_confidence(
     ordered = confidence[rows]
     if not rows.size or ordered[0] == ordered[-1]:
         return None
-    edges = _edges(ordered)
+    edges = _bin_edges(ordered)
     bins = len(edges) + 1
     cells = given[rows] * np.intp(bins) + np.searchsorted(edges, ordered, "right")
     counts = np.ones(len(rows)) if weights is None else weights[rows]
     trials = np.bincount(cells, counts, labels * bins).reshape(labels, bins).astype(float)
     hits = np.bincount(cells, counts * right[rows], labels * bins).reshape(labels, bins).astype(float)
-    if (shifts := _shifts(hits, trials)) is None:
+    if (shifts := _fit_shifts(hits, trials)) is None:
         return None
     by_example = np.zeros(len(given))
     by_example[rows] = shifts.take(cells)
     return ConfidenceCurve(edges, shifts, by_example, by_probability=answers.confidence is None)
 
 
-def _shifts(hits: Floats, trials: Floats) -> Floats | None:
-    """All are labels × bins. None if a flat curve explains the hits as well."""
+def _bin_edges(ordered: Floats) -> Floats:
+    """Edges just below each bin's first value, and just above a value that fills a bin: ties stay whole."""
+    places = np.arange(1, _BINS) * len(ordered) // _BINS
+    starts = np.union1d(
+        np.searchsorted(ordered, ordered[places]), np.searchsorted(ordered, ordered[places - 1], "right")
+    )
+    starts = starts[(starts > 0) & (starts < len(ordered))]
+    # A saved rule cannot hold infinity.
+    below, above = ordered[[starts - 1, starts]].clip(-1e300, 1e300)
+    # The slack lets a value through that was rounded on its way, as to a float32.
+    return np.asarray(above - np.minimum(1e-6 * np.abs(above), (above - below) / 2))
+
+
+def _fit_shifts(hits: Floats, trials: Floats) -> Floats | None:
+    """A curve's shifts, from labels × bins counts; None if a flat curve explains the hits as well."""
     labels, bins = trials.shape
     bin_shares = trials.sum(axis=0) / trials.sum()
     ranks = np.cumsum(bin_shares) - bin_shares / 2
@@ -244,27 +287,20 @@ def _shifts(hits: Floats, trials: Floats) -> Floats | None:
     return np.asarray(log_odds - np.log(usual / (1 - usual)))
 
 
-def _edges(ordered: Floats) -> Floats:
-    """Just below the first value of each bin, and just above a value that fills one: ties stay together."""
-    places = np.arange(1, _BINS) * len(ordered) // _BINS
-    starts = np.union1d(
-        np.searchsorted(ordered, ordered[places]), np.searchsorted(ordered, ordered[places - 1], "right")
+def curve_table(
+    curve: ConfidenceCurve | None, score_of_shifts: Callable[[Floats], Floats], bare: float = 0
+) -> ScoreTable:
+    """The score table for a curve that ignores the label. An answer without a confidence scores `bare`."""
+    if curve is None:
+        return ScoreTable(bare=[[bare]])
+    return ScoreTable(
+        bare=[[bare]],
+        table=[[0]],
+        edges=curve.edges.tolist(),
+        sureness=rounded(score_of_shifts(curve.shifts)),
+        by_probability=curve.by_probability,
     )
-    starts = starts[(starts > 0) & (starts < len(ordered))]
-    # A saved rule cannot hold infinity.
-    below, above = ordered[[starts - 1, starts]].clip(-1e300, 1e300)
-    # The slack lets a value through that was rounded on its way, as to a float32.
-    return np.asarray(above - np.minimum(1e-6 * np.abs(above), (above - below) / 2))
 
-
-# MERGED A member's confidences and probabilities as evidence on closed labels. For an answer with the label a:
-#
-#     evidence[k] = mix.table · table[a, k]
-#                 + mix.confidence · (what the confidence adds to the log odds of being right, if k = a)
-#                 + mix.probability · (log p[k] − what that usually is when the member answers a)
-#
-# The last two terms average 0, so an example without them falls back on the table. The mix is fitted for the
-# member alone, which makes its evidence calibrated.
 
 # The prior on the mix: table, confidence, probability. The table is calibrated already. The other two say
 # much the same thing, so each starts at less than its full weight.
@@ -274,95 +310,77 @@ MOST_TERMS = len(_MIX_MEAN)
 
 
 class SoftOutputs:
-    """`answers` and `truth` are in slots, with −1 for an abstention."""
+    """The terms of one member's evidence on closed labels. Only those that tell anything are in use.
+
+    Attributes:
+        mix: The weights of the terms in use. They start at the prior's mean, whose spread is `mix_sd`.
+    """
 
     def __init__(self, answers: plugin.Answers, truth: Ints, labels: int, weights: Floats | None) -> None:
         self._given = answers.values
         self._curve = fit_confidence(answers, self._given, labels, self._given == truth, weights)
-        self._probabilities = _LogProbabilities.of(answers, labels)
-        self._is_used = np.array([True, self._curve is not None, self._probabilities is not None])
+        self._usual_logs, self._centred_logs = _log_probabilities(answers, labels)
+        self._is_used = np.array([True, self._curve is not None, self._centred_logs is not None])
         self.mix = _MIX_MEAN[self._is_used]
-        """The weights of `terms`."""
+        self.mix_sd = _MIX_SD[self._is_used]
 
-    @property
-    def tell_anything(self) -> bool:
-        return bool(self._is_used[1:].any())
+    def terms(self, of_label: Floats32, rows: Ints) -> list[Floats32]:
+        """The terms in use, each as labels × rows. The first is the evidence of the label alone."""
+        terms = [of_label]
+        if self._curve:
+            of_confidence = np.zeros_like(of_label)
+            of_confidence[self._given.take(rows), np.arange(len(rows))] = self._curve.by_example.take(rows)
+            terms.append(of_confidence)
+        if self._centred_logs is not None:
+            terms.append(self._centred_logs.take(rows, axis=1))
+        return terms
 
-    def fit_mix(self, table: Floats32, rows: Ints, design_of: Callable[[list[Floats32]], Design]) -> None:
-        """`table` is the evidence of the labels alone on these rows. The first weight is the bias's."""
-        mean = np.append(1, _MIX_MEAN[self._is_used])
-        precision = np.diag(np.append(1, _MIX_SD[self._is_used]) ** -2.0)
-        self.mix = fit(design_of(self.terms(table, rows)), mean, Prior(mean, precision)).weights[1:]
+    def evidence(self, of_label: Floats32, rows: Ints) -> Floats32:
+        """Labels × rows: the mix of the terms."""
+        return np.asarray(sum(map(np.multiply, self.mix.astype(np.float32), self.terms(of_label, rows))))
 
-    def evidence(self, table: Floats32, rows: Ints) -> Floats32:
-        """Slots × rows."""
-        return np.asarray(sum(map(np.multiply, self.mix.astype(np.float32), self.terms(table, rows))))
-
-    def score_table(self, weights: Floats, table: Floats, bare: Floats) -> ScoreTable:
-        """`terms` with these weights, in the form that is served. `bare` is for a label on its own."""
-        of_each = np.zeros(len(self._is_used))
-        of_each[self._is_used] = weights.round(5)
-        of_table, of_confidence, of_probability = of_each
+    def score_table(self, mix: Floats, table: Floats, bare: Floats) -> ScoreTable:
+        """The terms under this mix, in the form that is served. `bare` is for a label that comes alone."""
+        weights = np.zeros(MOST_TERMS)
+        weights[self._is_used] = mix.round(5)
+        of_table, of_confidence, of_probability = weights
         curve = self._curve
         if not curve and not of_probability:
             return ScoreTable(bare=rounded(bare))
-        usual = self._probabilities.usual if self._probabilities else 0
         return ScoreTable(
             bare=rounded(bare),
-            table=rounded(of_table * table - of_probability * usual),
+            table=rounded(of_table * table - of_probability * self._usual_logs),
             edges=curve.edges.tolist() if curve else [],
             sureness=rounded(of_confidence * curve.shifts) if curve else [],
             by_probability=bool(curve and curve.by_probability),
             log_weight=of_probability,
         )
 
-    def terms(self, table: Floats32, rows: Ints) -> list[Floats32]:
-        """Those in use, each as slots × rows."""
-        given = self._given.take(rows)
-        terms = [table]
-        if self._curve:
-            on_own_label = np.zeros_like(table)
-            on_own_label[given, np.arange(len(rows))] = self._curve.by_example.take(rows)
-            terms.append(on_own_label)
-        if self._probabilities:
-            terms.append(self._probabilities.centred.take(rows, axis=1))
-        return terms
 
+def _log_probabilities(answers: plugin.Answers, labels: int) -> tuple[Floats | float, Floats32 | None]:
+    """The mean logs, as labels given × labels; and labels × examples, each example's less that mean.
 
-class _LogProbabilities:
-    """A member's log probabilities.
-
-    Attributes:
-        usual: Labels given × labels scored: their mean.
-        centred: Slots × examples: less that mean; 0 where there are none.
+    They are 0 and None unless most answers have probabilities: a rule that reads those needs them throughout.
     """
-
-    def __init__(self, chances: Floats32, given: Ints) -> None:
-        """`chances` are slots × examples, and `given` is −1 where there are none."""
-        labels = len(chances)
-        missing = np.flatnonzero(given < 0)
-        logs = np.log(chances + np.float32(PROBABILITY_FLOOR))
-        logs[:, missing] = 0
-        # Examples × labels. The last row of this identity is all 0, for the missing.
-        is_given = np.eye(labels + 1, labels, dtype=np.float32).take(given, axis=0)
-        # One pseudo-count of an answer that is certain stands in for a label that was never given.
-        totals = (logs @ is_given).T + np.log(np.eye(labels) + PROBABILITY_FLOOR)
-        self.usual: Floats = totals / (np.bincount(given + 1, minlength=labels + 1)[1:, np.newaxis] + 1)
-        logs -= self.usual.T.astype(np.float32).take(given, axis=1)
-        logs[:, missing] = 0
-        self.centred = logs
-
-    @classmethod
-    def of(cls, answers: plugin.Answers, labels: int) -> "_LogProbabilities | None":
-        """None unless most answers have them: a rule that reads probabilities needs them for all else."""
-        if answers.probabilities is None:
-            return None
-        chances = np.ascontiguousarray(answers.distribution(labels).T, dtype=np.float32)
-        given = np.where(np.isnan(chances[0]), -1, answers.values).astype(np.intp)
-        has_most = 2 * np.count_nonzero(given >= 0) > np.count_nonzero(answers.values >= 0)
-        return cls(chances, given) if has_most else None
+    if answers.probabilities is None:
+        return 0, None
+    probabilities = np.ascontiguousarray(answers.distribution(labels).T, dtype=np.float32)
+    given = np.where(np.isnan(probabilities[0]), -1, answers.values).astype(np.intp)
+    if 2 * np.count_nonzero(given >= 0) <= np.count_nonzero(answers.values >= 0):
+        return 0, None
+    missing = np.flatnonzero(given < 0)
+    logs = np.log(probabilities + np.float32(PROBABILITY_FLOOR))
+    logs[:, missing] = 0
+    # Examples × labels. The last row of this identity is all 0, for the missing.
+    is_given = np.eye(labels + 1, labels, dtype=np.float32).take(given, axis=0)
+    # One pseudo-count of an answer that is certain stands in for a label that was never given.
+    totals = (logs @ is_given).T + np.log(np.eye(labels) + PROBABILITY_FLOOR)
+    usual = totals / (np.bincount(given + 1, minlength=labels + 1)[1:, np.newaxis] + 1)
+    logs -= usual.T.astype(np.float32).take(given, axis=1)
+    logs[:, missing] = 0
+    return usual, logs
 
 
 def rounded(scores: Floats) -> Any:
-    """As lists for a saved rule, without negative zeros."""
+    """The scores as lists for a saved rule, without negative zeros."""
     return (scores.round(4) + 0.0).tolist()
