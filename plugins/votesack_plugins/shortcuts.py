@@ -32,7 +32,7 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 def cached_method(most: int | None = None) -> Callable[[_Method], _Method]:
     """Like `functools.lru_cache` on a method, but each object has a cache of its own, which dies with it."""
-    return lambda method: cast(_Method, cached_property(lambda self: memoised(method.__get__(self), most)))
+    return lambda method: cast(Any, cached_property(lambda self: memoised(method.__get__(self), most)))
 
 
 def memoised(method: _Method, most: int | None = None) -> _Method:

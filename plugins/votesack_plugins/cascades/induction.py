@@ -24,7 +24,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from itertools import combinations
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,7 +126,7 @@ class FittedState:
         coefficients = gains @ self._weighted_features.T @ inverse
         return coefficients, coefficients @ self._features
 
-    def parts(self, coefficients: Floats) -> list[Floats]:
+    def parts(self, coefficients: NDArray[Any]) -> list[NDArray[Any]]:
         """Splits the last axis into the curve, and the terms by label, by component, and by that in doubt."""
         return np.split(coefficients, np.cumsum([len(self.knots), self._labels, len(self._components)]), -1)
 

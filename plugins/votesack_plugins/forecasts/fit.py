@@ -424,7 +424,7 @@ def _product(matrix: Any, stack: Any) -> Floats32:
     return np.asarray(matrix @ stack.reshape(rows, folds * targets)).reshape(matrix.shape[0], folds, targets)
 
 
-def _dot(first: Floats32, second: Floats32) -> Floats32:
+def _dot(first: Any, second: Any) -> Floats32:
     return np.asarray(np.einsum("pft,pft->ft", first, second))
 
 
