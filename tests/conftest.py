@@ -46,7 +46,7 @@ def write(tmp_path):
 @pytest.fixture
 def server(monkeypatch):
     """With waits between retries that are next to nothing."""
-    monkeypatch.setattr("votesack.runtime.throttle._FIRST_WAIT", 0.001)
+    monkeypatch.setattr("votesack.runtime.caller._FIRST_WAIT", 0.001)
     with ChatServer() as running:
         yield running
 

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import votesack
 from chat import completion, reviews
 from votesack.gateway.app import gateway
-from votesack.gateway.settings import Settings
+from votesack.gateway.serve import GatewaySettings
 from votesack.runtime.connect import LiveEnsemble
 
 ROWS = 120
@@ -84,18 +84,10 @@ class Gateway:
 def running_gateway(
     ensemble, config, *, log=None, log_prompts=False, log_columns=(), overrides=(), **options
 ):
-    usual = {name: votesack.serve.__kwdefaults__[name] for name in Settings.model_fields}
-    live = LiveEnsemble(
-        ensemble,
-        config,
-        log=log,
-        log_prompts=log_prompts,
-        log_columns=log_columns,
-        on_error="abstain",
-        overrides=overrides,
-    )
+    usual = {name: votesack.serve.__kwdefaults__[name] for name in GatewaySettings.model_fields}
+    live = LiveEnsemble(ensemble, config, log, log_prompts, log_columns, overrides)
     server = uvicorn.Server(
-        uvicorn.Config(gateway(live, Settings(**usual | options)), log_config=None, ws="none")
+        uvicorn.Config(gateway(live, GatewaySettings(**usual | options)), log_config=None, ws="none")
     )
     with socket.create_server(("127.0.0.1", 0)) as listening:
         thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)

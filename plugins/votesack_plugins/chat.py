@@ -27,7 +27,7 @@ _MARKS = str.maketrans("▁ĠĊ", "  \n")
 
 
 def text_of(content: Any) -> str:
-    """Of messages or their parts, without images, thinking, or the ids that differ from run to run."""
+    """The text of messages or their parts, without images, thinking, or the ids that differ from run to run."""
     if isinstance(content, dict):
         if content.get("type") in _THINKING_PARTS:
             return ""
@@ -87,7 +87,7 @@ def _ends_unopened_thinking(text: str, tag: re.Match[str]) -> bool:
 
 
 def log_probability(choice: Mapping[str, Any]) -> float | None:
-    """Of the answer in one choice of a chat completion. None if its tokens cannot be told from thinking."""
+    """The log probability of a choice's answer. None if its tokens cannot be told from thinking."""
     if not (tokens := (choice.get("logprobs") or {}).get("content")):
         return None
     message = choice.get("message") or {}
@@ -97,7 +97,7 @@ def log_probability(choice: Mapping[str, Any]) -> float | None:
     has_thought = (
         any(map(message.get, ("reasoning", "reasoning_content")))
         or (isinstance(content, list) and any(part.get("type") in _THINKING_PARTS for part in content))
-        or any(without_thinking(own) != own for own in (text, spelt))
+        or any(without_thinking(form) != form for form in (text, spelt))
     )
     if has_thought:
         answer = (without_thinking(text) or without_thinking(spelt)).strip()
@@ -109,7 +109,7 @@ def log_probability(choice: Mapping[str, Any]) -> float | None:
 
 
 def bytes_of(token: Mapping[str, Any]) -> bytes:
-    """A token may be part of a character, which its text cannot show."""
+    """A token's bytes. It may be part of a character, which its text cannot show."""
     if token.get("bytes"):
         return bytes(list(token["bytes"]))
     return str(token["token"]).translate(_MARKS).encode(errors="replace")
@@ -127,7 +127,7 @@ def with_tool_calls(text: str, calls: Sequence[Any]) -> str:
 
 
 def tokens_in(usage: Mapping[str, Any]) -> Tokens:
-    """From the `usage` of OpenAI's chat completions, or of its responses."""
+    """The counts in the `usage` of OpenAI's chat completions, or of its responses."""
     read, written = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
     cached = (usage.get(f"{read}_tokens_details") or {}).get("cached_tokens")
     return tokens_of(
@@ -151,4 +151,6 @@ def tokens_of(
     reads = [read + cached, read] if cache_is_apart or cached > read else [read, read + cached]
     writes = [written + thinking, written] if thinking > written else [written, written + thinking]
     readings = [Tokens(all_read, all_written, cached) for all_read in reads for all_written in writes]
-    return min(readings, key=lambda own: abs(own.read + own.written - total)) if total else readings[0]
+    return (
+        min(readings, key=lambda tokens: abs(tokens.read + tokens.written - total)) if total else readings[0]
+    )

@@ -98,7 +98,7 @@ def test_retry_after_pauses_all_of_a_members_calls(server, tmp_path, header):
 
 
 def test_waits_grow_and_a_pause_of_hours_is_not_sat_out(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("votesack.runtime.throttle._FIRST_WAIT", 0.04)
+    monkeypatch.setattr("votesack.runtime.caller._FIRST_WAIT", 0.04)
     failing(server, error(503), lambda heard: heard.attempt < 5)
     votesack.record(server.config("small"), reviews(1), tmp_path)
     times = [heard.time for heard in server.take()]
@@ -132,7 +132,7 @@ def test_a_wrong_key_or_model_stops_the_run_at_once(server, tmp_path, reply, adv
 
 
 def test_a_call_in_flight_at_a_fatal_error_is_kept_unless_it_hangs(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("votesack.runtime.cache._SECONDS_OF_GRACE", 1.5)
+    monkeypatch.setattr("votesack.runtime.record._SECONDS_OF_GRACE", 1.5)
 
     def respond(heard):
         {"small": lambda: time.sleep(0.2), "medium": server.hang, "large": lambda: time.sleep(0.1)}[
@@ -171,7 +171,7 @@ def test_a_member_that_never_answers_is_given_up(server, tmp_path):
 
 
 def test_a_lasting_outage_ends_the_run_with_the_rows_so_far(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("votesack.runtime.cache._OUTAGE_SECONDS", 0)
+    monkeypatch.setattr("votesack.runtime.record._OUTAGE_SECONDS", 0)
     failing(server, error(500), lambda heard: len(server.heard) > 10)
     pool = votesack.record(server.config("small", concurrency=1), reviews(500), tmp_path)
     assert (pool.examples, len(server.heard)) == (10, 20)

@@ -12,6 +12,7 @@ import pytest
 import votesack
 from chat import Raw, chunk, completion, last_chunks, noisy, reviews, truth_of
 from gateways import classifier, essay, router, topics, user, wait_until
+from votesack.runtime.caller import SERVING
 
 MATHS = {"metadata": {"topic": "maths"}}
 STREAM = {"stream": True, "stream_options": {"include_usage": True}, **MATHS}
@@ -273,7 +274,7 @@ def test_only_attempts_that_went_out_and_may_be_billed_cost_anything(server, ser
 
 
 def test_a_long_retry_after_does_not_take_a_member_away_for_long(server, serve, monkeypatch):
-    monkeypatch.setattr("votesack.runtime.exchange._LONGEST_PAUSE", 0.01)
+    monkeypatch.setattr("votesack.runtime.connect.SERVING", SERVING._replace(longest_pause=0.01))
     gateway = serve(*router(server), overrides=["members.large.retries=0"])
     server.respond = lambda heard: (
         Raw(429, "", {"Retry-After": 86_400}) if len(server.heard) == 1 else essay(heard)
@@ -290,7 +291,7 @@ def test_if_all_ask_for_a_pause_the_client_is_told_the_shortest(server, serve):
 
 
 def test_a_client_that_stops_reading_loses_its_place(server, serve, monkeypatch):
-    monkeypatch.setattr("votesack.gateway.completions._SECONDS_FOR_A_CLIENT", 0.1)
+    monkeypatch.setattr("votesack.gateway.app._SECONDS_FOR_A_CLIENT", 0.1)
     gateway = serve(*router(server))
     server.respond = lambda heard: iter([chunk("a" * 2**20)] * 30)
     with closing(gateway.start({"messages": user("Prove it"), **STREAM})):
@@ -326,7 +327,7 @@ def test_a_function_whose_client_has_left_still_runs_alone(serve, functions):
 
 
 def test_past_its_limits_it_refuses_without_waiting(server, serve, monkeypatch):
-    monkeypatch.setattr("votesack.gateway.completions._SECONDS_FOR_A_CLIENT", 0.1)
+    monkeypatch.setattr("votesack.gateway.app._SECONDS_FOR_A_CLIENT", 0.1)
     gateway = serve(*router(server), max_open=2, max_body=1000)
     # The first sends no body at all, and the second does not say how long it is.
     assert gateway.send("", **{"Content-Length": "1001"})[0] == 413
@@ -351,8 +352,8 @@ def test_past_its_limits_it_refuses_without_waiting(server, serve, monkeypatch):
 
 @pytest.mark.parametrize("fault", ["500", "401", "hangs", "hangs up"])
 def test_a_member_that_is_down_is_skipped_and_probed_until_it_is_back(server, serve, monkeypatch, fault):
-    monkeypatch.setattr("votesack.runtime.throttle._FIRST_PROBE", 600)
-    monkeypatch.setattr("votesack.runtime.throttle._RAREST_PROBE", 600)
+    monkeypatch.setattr("votesack.runtime.caller._FIRST_PROBE", 600)
+    monkeypatch.setattr("votesack.runtime.caller._RAREST_PROBE", 600)
     overrides = [f"members.large.timeout={0.2 if fault == 'hangs' else 60}", "members.large.retries=0"]
     gateway = serve(*router(server), overrides=overrides)
     server.respond = lambda heard: FAULTS[fault](server) if heard.model == "large" else essay(heard)
@@ -365,14 +366,14 @@ def test_a_member_that_is_down_is_skipped_and_probed_until_it_is_back(server, se
     assert (metrics["failures_total large"], metrics["skips_total large"]) == (calls, 20 - calls)
 
     server.respond = essay
-    monkeypatch.setattr("votesack.runtime.throttle.CircuitBreaker.seconds_to_probe", 0)
+    monkeypatch.setattr("votesack.runtime.caller.CircuitBreaker.seconds_to_probe", 0)
     assert gateway.ask("Prove it", **MATHS)[1]["x-votesack-member"] == "large"
     assert gateway.metrics(21)["member_up large"] == 1
 
 
 def test_a_member_that_hangs_is_skipped_long_before_its_timeout(server, serve, monkeypatch):
-    monkeypatch.setattr("votesack.runtime.throttle._OVERDUE_SECONDS", 0.1)
-    monkeypatch.setattr("votesack.runtime.throttle._FIRST_PROBE", 4)
+    monkeypatch.setattr("votesack.runtime.caller._OVERDUE_SECONDS", 0.1)
+    monkeypatch.setattr("votesack.runtime.caller._FIRST_PROBE", 4)
     gateway = serve(*router(server), overrides=["members.large.timeout=8"])
     gateway.ask("Prove it", **MATHS)
     server.respond = lambda heard: server.hang() if heard.model == "large" else essay(heard)
@@ -413,7 +414,7 @@ def test_the_wait_in_our_own_queue_is_not_the_members_time(server, serve):
 
 @pytest.mark.parametrize("limit", ["requests", "bytes"])
 def test_stalled_requests_give_way(server, serve, monkeypatch, limit):
-    monkeypatch.setattr("votesack.gateway.completions._MOST_BYTES", 0)
+    monkeypatch.setattr("votesack.gateway.app._MOST_BYTES", 0)
     gateway = serve(*router(server), max_open=2 if limit == "requests" else 100, max_body=1000)
     stalled = [gateway.start(" " * 990, **{"Content-Length": "1000"}) for _ in range(2)]
     time.sleep(0.3)
@@ -424,7 +425,7 @@ def test_stalled_requests_give_way(server, serve, monkeypatch, limit):
 
 
 def test_open_requests_have_a_cap_on_their_bytes(server, serve, monkeypatch):
-    monkeypatch.setattr("votesack.gateway.completions._MOST_BYTES", 0)
+    monkeypatch.setattr("votesack.gateway.app._MOST_BYTES", 0)
     gateway, body = serve(*router(server), max_body=1000), {"messages": user("a" * 800), **MATHS}
     server.respond = lambda heard: server.hang() or essay(heard)
     held = [gateway.start(body) for _ in range(2)]

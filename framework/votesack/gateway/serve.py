@@ -1,9 +1,10 @@
-"""Runs the gateway on uvicorn, in this process or in several."""
+"""`serve`: runs the gateway on uvicorn, in this process or in several."""
 
 import json
 import logging
 import multiprocessing
 import os
+import re
 import signal
 import socket
 import sys
@@ -13,13 +14,15 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
 
 from votesack import defaults
-from votesack.config import as_user_error
-from votesack.errors import VotesackError, listed, printable
-from votesack.gateway.settings import Settings
+from votesack.config import Config, as_user_error
+from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import ConfigSource
 from votesack.policy.ensemble import Ensemble
 from votesack.runtime.connect import LiveEnsemble
@@ -36,6 +39,45 @@ _SECONDS_TO_FINISH = 600
 _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 _log = logging.getLogger("votesack")
+
+
+class GatewaySettings(Config):
+    """The gateway's own options, checked before anything is loaded. `serve` documents them."""
+
+    host: Annotated[str, Field(min_length=1)]
+    port: Annotated[int, Field(ge=0, le=65_535)]
+    api_key_env: str | None
+    workers: Annotated[int, Field(ge=1, le=256)]
+    mean_budget: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
+    max_body: Annotated[int, Field(ge=1)]
+    max_open: Annotated[int, Field(ge=1)]
+
+    def key(self) -> str | None:
+        """What clients must send. Raises if one is needed and missing."""
+        if self.api_key_env is None:
+            if not is_loopback(self.host):
+                raise VotesackError(
+                    f"host: whoever reaches {quoted(self.host)} could spend your money, so it needs "
+                    "`api_key_env`, the name of a variable that holds a key for clients"
+                )
+            return None
+        # This never repeats the name, which may be the key itself.
+        key = os.environ.get(self.api_key_env, "").strip()
+        if not re.fullmatch(r"[!-~]+", key):
+            problem = (
+                "its key should be ASCII without spaces" if key else "that variable is not set, or empty"
+            )
+            raise VotesackError(
+                f"api_key_env: {problem}; give the name of an environment variable, without $"
+            )
+        return key
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def serve(
@@ -71,7 +113,7 @@ def serve(
             "serving needs votesack's extra `llm`; install it again with that, as in: pip install '.[llm]'"
         )
     with as_user_error():
-        settings = Settings(
+        settings = GatewaySettings(
             host=host,
             port=port,
             api_key_env=api_key_env,
@@ -84,17 +126,10 @@ def serve(
     if workers > 1 and (isinstance(ensemble, Ensemble) or isinstance(config, Mapping)):
         raise VotesackError("workers: each reads the ensemble and the config itself, so give both as files")
     port = _free_port(host, port)
-    arguments: dict[str, Any] = {
-        "ensemble": ensemble,
-        "config": config,
-        "log": log,
-        "log_prompts": log_prompts,
-        "log_columns": [log_columns] if isinstance(log_columns, str) else list(log_columns),
-        "on_error": "abstain",
-        "overrides": list(overrides),
-    }
+    columns = [log_columns] if isinstance(log_columns, str) else list(log_columns)
+    arguments: list[Any] = [ensemble, config, log, log_prompts, columns, list(overrides)]
     # Also with workers, so that a mistake is told once, and before any starts.
-    live = LiveEnsemble(**arguments)
+    live = LiveEnsemble(*arguments)
     if live.ensemble.budget is None and mean_budget is None:
         _log.info("The ensemble keeps no budget. To be warned of a high mean cost, give `mean_budget`.")
     _allow_many_connections()
@@ -115,13 +150,13 @@ def worker_app() -> "Starlette":
     arguments, settings = json.loads(os.environ[_FOR_WORKERS])
     # The first process has said all that there is to say at the start.
     with warnings.catch_warnings(action="ignore"):
-        live = LiveEnsemble(**arguments)
+        live = LiveEnsemble(*arguments)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     _log.addHandler(handler)
     warnings.showwarning = lambda message, *_: _log.warning("%s", message)
     threading.Thread(target=_end_with_parent, name="votesack-orphan", daemon=True).start()
-    return gateway(live, Settings(**settings), Path(os.environ[_METRICS_FOLDER]))
+    return gateway(live, GatewaySettings(**settings), Path(os.environ[_METRICS_FOLDER]))
 
 
 def _end_with_parent() -> None:
@@ -131,7 +166,7 @@ def _end_with_parent() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _run(app: "Starlette | str", settings: Settings, port: int) -> None:
+def _run(app: "Starlette | str", settings: GatewaySettings, port: int) -> None:
     import uvicorn
     from uvicorn.supervisors.multiprocess import SIGNALS
 
@@ -155,7 +190,7 @@ def _run(app: "Starlette | str", settings: Settings, port: int) -> None:
 
 
 def _free_port(host: str, port: int) -> int:
-    """Tried first, for a plain message and to learn what 0 stands for."""
+    """Try the port first, for a plain message if it is taken, and to learn what 0 stands for."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with socket.create_server((host, port), family=family) as trial:
@@ -213,7 +248,7 @@ def _ending_quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _environment_for_workers(arguments: Mapping[str, Any], settings: Settings) -> Iterator[None]:
+def _environment_for_workers(arguments: list[Any], settings: GatewaySettings) -> Iterator[None]:
     """prometheus-client looks for its variable as it is imported."""
     before = os.environ.copy()
     with tempfile.TemporaryDirectory(prefix="votesack-metrics-") as folder:

@@ -1,122 +1,69 @@
-"""A saved ensemble that calls its members itself."""
+"""`connect`: a saved ensemble that calls its members itself.
+
+A `LiveEnsemble` holds the members' callers and the log, and each of its decisions is an `Exchange`. A
+`Connection` runs those in a loop of its own, and the gateway runs them in the server's.
+"""
 
 import asyncio
 import logging
 import math
 import os
+import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from votesack.errors import VotesackError, listed, quoted
+from votesack.data.call import Call, CallError
+from votesack.data.examples import is_refusal
+from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import ConfigSource
-from votesack.policy.batches import is_forgiving
+from votesack.io.outputs import storable
+from votesack.plugin.connector import Forward
+from votesack.policy.batches import FAILED, is_forgiving
 from votesack.policy.ensemble import Ensemble, OnError, load
 from votesack.policy.service import Decision
-from votesack.runtime.background import BackgroundLoop
-from votesack.runtime.config import read_models
-from votesack.runtime.dataset import MESSAGES, checked_prompt, unpacked
-from votesack.runtime.exchange import Chunk, Exchange, LiveMember
+from votesack.policy.session import LiveSession
+from votesack.runtime.cache import ROUNDING
+from votesack.runtime.caller import SERVING, BackgroundLoop, Caller
 from votesack.runtime.log import DecisionLog
-from votesack.runtime.member import Member
-from votesack.runtime.rows import PROMPT, Chat, Row, plain, usual_title
+from votesack.runtime.member import Member, read_models
+from votesack.runtime.rows import MESSAGES, PROMPT, Chat, Row, checked_prompt, plain, unpacked, usual_title
 
-# MERGED A saved ensemble with its members and its log at hand. `connect` and `serve` are drivers of it.
-
-_ROUNDING = 1 + 1e-9
+# A member that is down, or fails now and then, must not flood the terminal.
+_SECONDS_BETWEEN_REPORTS = 60
 
 _log = logging.getLogger("votesack")
 
 
-class LiveEnsemble:
-    """All its decisions must run in one event loop. `connect` documents the arguments."""
+def connect(
+    ensemble: str | os.PathLike[str] | Ensemble,
+    config: ConfigSource,
+    *,
+    log: str | os.PathLike[str] | None = None,
+    log_prompts: bool = False,
+    log_columns: Iterable[str] = (),
+    on_error: OnError = "abstain",
+    overrides: Iterable[str] = (),
+) -> "Connection":
+    """Serve an ensemble through the config that `record` used.
 
-    def __init__(
-        self,
-        ensemble: str | os.PathLike[str] | Ensemble,
-        config: ConfigSource,
-        *,
-        log: str | os.PathLike[str] | None,
-        log_prompts: bool,
-        log_columns: Iterable[str],
-        on_error: OnError,
-        overrides: Iterable[str],
-    ) -> None:
-        self._forgiving = is_forgiving(on_error)
-        columns = [log_columns] if isinstance(log_columns, str) else list(log_columns)
-        if (log_prompts or columns) and log is None:
-            raise VotesackError(f"{'log_prompts' if log_prompts else 'log_columns'}: it needs a `log`")
-        self.ensemble = _loaded(ensemble)
-        members = _members_of(self.ensemble, config, overrides)
-        self.members = {
-            member.name: LiveMember(member, self.ensemble, quotes=log_prompts) for member in members
-        }
-        self._service = replace(self.ensemble.service, quotes=log_prompts)
-        usual_costs = math.fsum(member.usual_cost for member in self.members.values())
-        self._spare_budget = _hard_budget(self.ensemble) * _ROUNDING - usual_costs
-        if not self.ensemble.recorded_with:
-            _log.info(
-                "The ensemble does not say how its members were recorded, so the config is not checked."
-            )
-        for member in self.members.values():
-            for change in member.changes():
-                warnings.warn(change, stacklevel=3)
-        self._log = (
-            None
-            if log is None
-            else DecisionLog(Path(log), self.ensemble, members, columns, keeps_text=log_prompts)
-        )
+    It warns if a member is called otherwise now, and under a promise it refuses.
 
-    def exchange(self, row: Row, chat: Chat | None = None) -> Exchange:
-        """Raises if the row lacks something. Nobody is called yet."""
-        return Exchange(
-            self._service, self.members, row, chat, forgiving=self._forgiving, spare_budget=self._spare_budget
-        )
-
-    async def decide(self, exchange: Exchange, forward: Callable[[Chunk], None] | None = None) -> Decision:
-        """Calls are paid for however it ends, so they are logged even if it is cancelled."""
-        try:
-            await exchange.run(forward)
-        finally:
-            decision = exchange.decision
-            if self._log and (decision.asked or not exchange.session.wanted):
-                self._log.write(exchange, decision)
-        return decision
-
-
-def _hard_budget(ensemble: Ensemble) -> float:
-    """The limit on the members' total cost that it was chosen under; infinite if there was none."""
-    total = math.fsum(ensemble.costs)
-    if ensemble.forms is None:
-        # Such a file does not say, but its members did fit.
-        return total
-    limits = (ensemble.hard_budget, ensemble.budget)
-    # A budget that the members do not fit is a mean budget.
-    return next((limit for limit in limits if limit is not None and total <= limit * _ROUNDING), math.inf)
-
-
-def _loaded(ensemble: str | os.PathLike[str] | Ensemble) -> Ensemble:
-    if not isinstance(ensemble, Ensemble | str | os.PathLike):
-        raise VotesackError(
-            f"ensemble: should be a path or a result's `ensemble`, not {type(ensemble).__name__}"
-        )
-    loaded = ensemble if isinstance(ensemble, Ensemble) else load(ensemble)
-    if loaded.service.takes_points:
-        raise VotesackError("ensemble: it decides on points, and connectors give labels or text")
-    return loaded
-
-
-def _members_of(ensemble: Ensemble, config: ConfigSource, overrides: Iterable[str]) -> list[Member]:
-    models, folder = read_models(config, overrides)
-    if absent := [name for name in ensemble.members if name not in models.members]:
-        raise VotesackError(
-            f"the config lacks the ensemble's {listed(absent)}; it has {listed(models.members)}"
-        )
-    return [Member.named(name, models, folder) for name in ensemble.members]
+    Args:
+        ensemble: A saved one, or a result's.
+        config: How each member is called. It may name code to run.
+        log: A file of JSON Lines to add each decision to. `evaluate` reads it.
+        log_prompts: Let the log and warnings hold users' text: prompts, all other columns, answers in free
+            text, and the members' own errors.
+        log_columns: Without that, the columns to log beside `id`, `truth` and the ensemble's inputs.
+        on_error: By default a member whose call fails is passed over. With "raise", the decision fails.
+        overrides: Changes to the config, such as "members.small.timeout=5".
+    """
+    return Connection(LiveEnsemble(ensemble, config, log, log_prompts, log_columns, overrides, on_error))
 
 
 class Connection:
@@ -127,10 +74,10 @@ class Connection:
 
     ensemble: Ensemble
 
-    def __init__(self, live: LiveEnsemble) -> None:
+    def __init__(self, live: "LiveEnsemble") -> None:
         self.ensemble = live.ensemble
         self._live = live
-        self._loop = BackgroundLoop(own.member.client for own in live.members.values())
+        self._loop = BackgroundLoop(live.members.values())
         weakref.finalize(self, self._loop.close)
 
     def decide(self, prompt: str | Mapping[str, Any], *, inputs: Mapping[str, Any] | None = None) -> Decision:
@@ -140,15 +87,14 @@ class Connection:
             prompt: The text, or the whole row, which may hold a conversation.
             inputs: Its other columns: for the ensemble's inputs, the template, the functions and the log.
         """
-        return self._loop.run(partial(self._live.decide, self._live.exchange(_row_of(prompt, inputs))))
+        return self._loop.run(Exchange(self._live, _row_of(prompt, inputs)).decide)
 
     async def adecide(
         self, prompt: str | Mapping[str, Any], *, inputs: Mapping[str, Any] | None = None
     ) -> Decision:
         """`decide`, to be awaited. Cancelling it cancels the calls that are under way."""
-        return await asyncio.wrap_future(
-            self._loop.submit(partial(self._live.decide, self._live.exchange(_row_of(prompt, inputs))))
-        )
+        exchange = Exchange(self._live, _row_of(prompt, inputs))
+        return await asyncio.wrap_future(self._loop.submit(exchange.decide))
 
     def close(self) -> None:
         """Cancel what is under way, and close the connections to the servers."""
@@ -167,45 +113,215 @@ class Connection:
         await asyncio.to_thread(self.close)
 
 
-def connect(
-    ensemble: str | os.PathLike[str] | Ensemble,
-    config: ConfigSource,
-    *,
-    log: str | os.PathLike[str] | None = None,
-    log_prompts: bool = False,
-    log_columns: Iterable[str] = (),
-    on_error: OnError = "abstain",
-    overrides: Iterable[str] = (),
-) -> Connection:
-    """Serve an ensemble through the config that `record` used.
+class LiveEnsemble:
+    """An ensemble with its members' callers and its log. `connect` documents the arguments.
 
-    It warns if a member is called otherwise now, and under a promise it refuses.
-
-    Args:
-        ensemble: A saved one, or a result's.
-        config: How each member is called. It may name code to run.
-        log: A file of JSON Lines to add each decision to. `evaluate` reads it.
-        log_prompts: Let the log and warnings hold users' text: prompts, all other columns, answers in free
-            text, and the members' own errors.
-        log_columns: Without that, the columns to log beside `id`, `truth` and the ensemble's inputs.
-        on_error: By default a member whose call fails is passed over. With "raise", the decision fails.
-        overrides: Changes to the config, such as "members.small.timeout=5".
+    Attributes:
+        usual_costs: By member, what stands in for a call whose cost is not known.
+        spare_budget: What a hard budget leaves for retries, if every member is asked.
     """
-    return Connection(
-        LiveEnsemble(
-            ensemble,
-            config,
-            log=log,
-            log_prompts=log_prompts,
-            log_columns=log_columns,
-            on_error=on_error,
-            overrides=overrides,
+
+    def __init__(
+        self,
+        ensemble: str | os.PathLike[str] | Ensemble,
+        config: ConfigSource,
+        log: str | os.PathLike[str] | None,
+        log_prompts: bool,
+        log_columns: Iterable[str],
+        overrides: Iterable[str],
+        on_error: OnError = "abstain",
+    ) -> None:
+        self.is_forgiving = is_forgiving(on_error)
+        columns = [log_columns] if isinstance(log_columns, str) else list(log_columns)
+        if (log_prompts or columns) and log is None:
+            raise VotesackError(f"{'log_prompts' if log_prompts else 'log_columns'}: it needs a `log`")
+        self.ensemble = ensemble = _loaded(ensemble)
+        self.service = replace(ensemble.service, quotes=log_prompts)
+        self.members = _members_of(ensemble, config, overrides)
+        whole = self.service.serves_whole
+        self.callers = {name: Caller(member, SERVING, whole=whole) for name, member in self.members.items()}
+        self._is_timed = any(setup.is_timed for setup in (ensemble.recorded_with or {}).values())
+        self.usual_costs = dict(zip(ensemble.members, ensemble.costs, strict=True))
+        for name, member in self.members.items():
+            if member.connector.cost is not None and not self._is_timed:
+                self.usual_costs[name] = member.connector.cost
+        self.spare_budget = _hard_budget(ensemble) * ROUNDING - math.fsum(self.usual_costs.values())
+        self._quotes = log_prompts
+        self._reported_at = dict.fromkeys(self.members, -math.inf)
+        if not ensemble.recorded_with:
+            _log.info(
+                "The ensemble does not say how its members were recorded, so the config is not checked."
+            )
+        for member in self.members.values():
+            for change in _changes_in(member, ensemble):
+                warnings.warn(change, stacklevel=3)
+        labels = self.members[ensemble.members[0]].labels
+        self.log = None if log is None else DecisionLog(Path(log), ensemble, labels, columns, log_prompts)
+
+    def cost_of(self, call: Call) -> float:
+        """What a call that has ended cost, in the ensemble's unit, with the attempts that were lost."""
+        if self._is_timed:
+            return (call.reply.seconds if call.reply else call.lost_attempts and call.seconds) or 0.0
+        unbilled = call.lost_attempts + (call.reply is not None and call.bill is None)
+        return unbilled * self.usual_costs[call.member] + (call.bill or 0)
+
+    def report(self, name: str, error: CallError) -> None:
+        """Warn of a failed call. The member's own words may hold a user's, and so need `log_prompts`."""
+        if error.kind != "down" and time.monotonic() - self._reported_at[name] > _SECONDS_BETWEEN_REPORTS:
+            self._reported_at[name] = time.monotonic()
+            cause = error if self._quotes else printable(error.summary)
+            _log.warning("Passing over a member, since a call to %s failed: %s", quoted(name), cause)
+
+
+class Exchange:
+    """One decision by real calls. Making one checks the row, so that a missing column is no member's failure.
+
+    Attributes:
+        calls: By member, those that have begun. Once one has ended, its bill is in the ensemble's unit.
+        decision: Until it is reached, or if it is given up as after a hang-up, it has no label.
+    """
+
+    def __init__(self, live: LiveEnsemble, row: Row, chat: Chat | None = None) -> None:
+        self.row = row
+        self.calls: dict[str, Call] = {}
+        self.decision = Decision(None, None, False, [], [], 0.0)
+        self._live = live
+        self._spare_budget = live.spare_budget
+        self._requests = {name: member.request(row, chat) for name, member in live.members.items()}
+        # The rule learned from the inputs as the votes table spells them.
+        inputs = {title: storable(value) if isinstance(value, str) else value for title, value in row.items()}
+        self.session = LiveSession(live.service, inputs, forgiving=live.is_forgiving)
+
+    async def decide(self, forward: Forward | None = None) -> Decision:
+        """Ask whom the policy wants. `forward` gets the chunks of a member that is sure to be served."""
+        try:
+            while wanted := self.session.wanted:
+                # Calls side by side would slow each other down, and so take longer than was recorded.
+                if len(wanted) == 1 or any(self._live.members[name].goes_by_time for name in wanted):
+                    await self._ask(wanted[0], forward)
+                else:
+                    await self._ask_together(wanted)
+        finally:
+            # Calls are paid for however it ends, so they are logged even if it is cancelled.
+            if self.session.wanted:
+                asked = [name for name, call in self.calls.items() if call.attempts or call.error]
+                self.decision = Decision(None, None, False, asked, list(self.errors), self.spent)
+            else:
+                self.decision = replace(self.session.decision, cost=self.spent)
+            if self._live.log and (self.decision.asked or not self.session.wanted):
+                self._live.log.write(self)
+        return self.decision
+
+    @property
+    def spent(self) -> float:
+        return sum((call.bill or 0 for call in self.calls.values()), 0.0)
+
+    @property
+    def errors(self) -> dict[str, CallError]:
+        return {name: call.error for name, call in self.calls.items() if call.error}
+
+    @property
+    def refusers(self) -> list[str]:
+        """The members that gave a safety refusal."""
+        calls = self.calls.values()
+        return [call.member for call in calls if call.outcome == "refused" or is_refusal(call.answer.label)]
+
+    @property
+    def streamer(self) -> Call | None:
+        """The call whose reply has begun to go out, if any."""
+        return next((call for call in self.calls.values() if call.has_streamed), None)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether every call failed. A promise defers after one failure, and may leave the others untried."""
+        is_left_to_a_person = self.decision.deferred and len(self.calls) < len(self._requests)
+        return 0 < len(self.errors) == len(self.calls) and not is_left_to_a_person
+
+    async def _ask_together(self, names: Iterable[str]) -> None:
+        asking = [asyncio.create_task(self._ask(name, None)) for name in names]
+        try:
+            await asyncio.gather(*asking)
+        finally:
+            for task in asking:
+                task.cancel()
+            await asyncio.wait(asking)
+
+    async def _ask(self, name: str, forward: Forward | None) -> None:
+        live = self._live
+        call = self.calls[name] = Call(name, self._requests[name])
+        # Under declared labels, only the whole reply shows whether it is an answer.
+        if forward and (live.members[name].labels or not self.session.is_sure_to_serve(name)):
+            forward = None
+        try:
+            await live.callers[name].make(call, forward, partial(self._may_pay_again, name))
+        finally:
+            call.bill = live.cost_of(call)
+        if call.error and not live.is_forgiving:
+            raise CallError(f"a call to {quoted(name)} failed: {call.error}")
+        if call.error:
+            live.report(name, call.error)
+        answer = FAILED if call.error else call.answer
+        if call.has_streamed and answer.label is None:
+            self.session.end_with(name, answer)
+        else:
+            self.session.tell(name, answer)
+
+    def _may_pay_again(self, name: str) -> bool:
+        if fits := self._live.usual_costs[name] <= self._spare_budget:
+            self._spare_budget -= self._live.usual_costs[name]
+        return fits
+
+
+def _hard_budget(ensemble: Ensemble) -> float:
+    """The limit on the members' total cost that it was chosen under; infinite if there was none."""
+    total = math.fsum(ensemble.costs)
+    if ensemble.forms is None:
+        # Such a file does not say, but its members did fit.
+        return total
+    limits = (ensemble.hard_budget, ensemble.budget)
+    # A budget that the members do not fit is a mean budget.
+    return next((limit for limit in limits if limit is not None and total <= limit * ROUNDING), math.inf)
+
+
+def _loaded(ensemble: str | os.PathLike[str] | Ensemble) -> Ensemble:
+    if not isinstance(ensemble, Ensemble | str | os.PathLike):
+        raise VotesackError(
+            f"ensemble: should be a path or a result's `ensemble`, not {type(ensemble).__name__}"
         )
-    )
+    loaded = ensemble if isinstance(ensemble, Ensemble) else load(ensemble)
+    if loaded.service.takes_points:
+        raise VotesackError("ensemble: it decides on points, and connectors give labels or text")
+    return loaded
+
+
+def _members_of(ensemble: Ensemble, config: ConfigSource, overrides: Iterable[str]) -> dict[str, Member]:
+    models, folder = read_models(config, overrides)
+    if absent := [name for name in ensemble.members if name not in models.members]:
+        raise VotesackError(
+            f"the config lacks the ensemble's {listed(absent)}; it has {listed(models.members)}"
+        )
+    return {name: Member.named(name, models, folder) for name in ensemble.members}
+
+
+def _changes_in(member: Member, ensemble: Ensemble) -> Iterator[str]:
+    """A sentence for each way in which a member is not called as it was recorded. Raises under a promise."""
+    if (recorded := (ensemble.recorded_with or {}).get(member.name)) is None:
+        return
+    if differences := member.setup(is_timed=recorded.is_timed).differences_from(recorded):
+        change = f"{member.title} is not called as it was recorded: {'; '.join(differences)}."
+        if ensemble.promise is not None:
+            raise VotesackError(
+                f"{change} The promise was not tested so; undo that, or record and select again"
+            )
+        yield f"{change} The ensemble's figures may not hold, so record and select again."
+    if recorded.is_timed and member.has_price:
+        yield f"{member.title} has a price, which is not used, since the ensemble's costs are seconds."
+    if not recorded.is_timed and member.connector.chats and not member.has_price:
+        yield f"{member.title} has no price now, so each of its calls counts at its recorded mean cost."
 
 
 def _row_of(prompt: Any, inputs: Any) -> Row:
-    """As `record` makes it of a table's row."""
+    """The row of `decide`'s arguments, as `record` would make it of a table's."""
     given = prompt if hasattr(prompt, "keys") else {PROMPT: prompt}
     if inputs is not None and not hasattr(inputs, "keys"):
         raise VotesackError(f"inputs: should be a mapping from names to values, not {quoted(inputs)}")

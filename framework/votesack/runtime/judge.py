@@ -9,13 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from votesack.data.call import Call, Request
 from votesack.data.examples import is_refusal
 from votesack.io.scores import MARKS
-from votesack.plugin.connector import Request
-from votesack.runtime.config import JUDGED, ModelsConfig
-from votesack.runtime.dataset import chat_in
-from votesack.runtime.member import Member
-from votesack.runtime.rows import PROMPT, TRUTH, Row, Template, as_text, attachments_in, plain, text_in
+from votesack.runtime.member import JUDGED, Member, ModelsConfig
+from votesack.runtime.rows import (
+    PROMPT,
+    TRUTH,
+    Row,
+    Template,
+    as_text,
+    attachments_in,
+    chat_in,
+    plain,
+    text_in,
+)
 
 _RUBRIC = "Rate the answer from 0, useless, to 10, perfect. Reply with the number alone."
 _TEMPLATE = f"Question:\n{{prompt}}\n\nAnswer:\n{{{JUDGED}}}\n\n{_RUBRIC}"
@@ -82,35 +90,37 @@ class Grader:
             asks_for_marks = not config.judge.template and re.search(r"\bpass\b.*\bfail\b", system, re.I)
             self.scale = _scale_in(system) or (None if asks_for_marks else _scale_in(rubric))
 
-    def request(self, row: Row, member: Member, answer: Any, verdicts: Sequence[Any]) -> Request | None:
-        """The next, after these verdicts; None if there is none. A model is reminded of the scale once."""
-        own, template = Row(plain(row)), self.judge.template
-        if template is None:
-            return None if verdicts else Request(own, judged=answer)
-        if len(verdicts) > 1 or (
-            verdicts and (verdicts[0] is None or self.score(verdicts[0], answer) is not None)
-        ):
+    def next_call(self, row: Row, member: Member, answer: Any, verdicts: Sequence[Any]) -> Call | None:
+        """The judge's call about an answer, after these verdicts; None if there is no more to ask."""
+        judge, template = self.judge, self.judge.template
+        # A model is reminded of the scale once.
+        is_unclear = (
+            len(verdicts) == 1 and verdicts[0] is not None and self.score(verdicts[0], answer) is None
+        )
+        if answer is None or (verdicts and not (template and is_unclear)):
             return None
-        seen = member.chat_request(own.without(TRUTH), member.template or self._usual_template, chat_in(row))
-        own[PROMPT] = _transcript(seen)
-        request = self.judge.chat_request(Row({TRUTH: "", **own, JUDGED: answer}), template, None)
-        *messages, asking = request.messages
+        request = Request(Row(plain(row)), judged=answer)
+        if template is None:
+            return judge.cached_call(request, judge.key(request))
+
+        def about(prompted: Row) -> Request:
+            return judge.chat_request(Row({TRUTH: "", **prompted, JUDGED: answer}), template, None)
+
+        members_template, chat = member.template or self._usual_template, chat_in(row)
+        seen = member.chat_request(row.without(TRUTH), members_template, chat)
+        *messages, asking = about(Row({**row, PROMPT: _transcript(seen)})).messages
         if attachments := [part for message in seen.messages for part in attachments_in(message)]:
             asking = {**asking, "content": [{"type": "text", "text": asking["content"]}, *attachments]}
         messages.append(asking)
         for verdict in verdicts:
-            messages += [
-                {"role": "assistant", "content": as_text(verdict)},
-                {"role": "user", "content": _REMINDER},
-            ]
-        return replace(request, row=Row(plain(row)), messages=messages, judged=answer)
-
-    def plain_request(self, row: Row, member: Member, answer: Any) -> Request | None:
-        """With the row's own prompt, as a cache may hold it. None if the judge would then miss a column."""
-        template, columns = self.judge.template, (member.template or self._usual_template).columns
-        if template is None or chat_in(row) or not {*columns} <= {*template.columns} or PROMPT not in row:
-            return None
-        return self.judge.chat_request(Row({TRUTH: "", **row, JUDGED: answer}), template, None)
+            messages.append({"role": "assistant", "content": as_text(verdict)})
+            messages.append({"role": "user", "content": _REMINDER})
+        request = replace(request, messages=messages)
+        keys = [judge.key(request)]
+        # A stored cache may hold a verdict on the bare prompt. It stands if the judge missed no column.
+        if not (verdicts or chat) and PROMPT in row and {*members_template.columns} <= {*template.columns}:
+            keys.append(judge.key(about(row)))
+        return judge.cached_call(request, *keys)
 
     def score(self, verdict: Any, answer: Any) -> float | None:
         return score_of(verdict, self.scale, as_text(answer))
@@ -122,7 +132,7 @@ def _scale_in(rubric: str) -> Scale | None:
 
 
 def _transcript(request: Request) -> str:
-    """A lone message is just its text."""
+    """All that a member was sent, as text. A lone message is just its own text."""
     if len(request.messages) == 1 and not request.options:
         return text_in(request.messages[0])
     turns = [f"[{name}] {as_text(value)}" for name, value in request.options.items()]
@@ -155,14 +165,14 @@ def _on_scale(scale: Scale | None, spelt: str, out_of: str, percent: str) -> flo
 
 
 def _clearest_in(text: str, judged: str, scale: Scale | None) -> list[Any]:
-    """Those alone on the first or last line, announced as by "Score:", or last as in "2/10". Else a mark.
+    """The scores alone on the first or last line, announced as by "Score:", or last as in "2/10"; or a mark.
 
     An answer may grade itself, so what the judge quotes or repeats of it does not count.
     """
     with suppress(ValueError, RecursionError, AttributeError):
         # Its reasons may hold anything.
         fields = json.loads(text.removeprefix("```json").strip("`\n"))
-        scores = (f"{name}: {own}" for name, own in fields.items() if _ALONE.fullmatch(as_text(own)))
+        scores = (f"{name}: {value}" for name, value in fields.items() if _ALONE.fullmatch(as_text(value)))
         text = "\n".join(scores) or text
     lines = text.split("\n")
     alone = [found.groups("") for found in map(_ALONE.fullmatch, (lines[0], lines[-1])) if found]
@@ -174,9 +184,6 @@ def _clearest_in(text: str, judged: str, scale: Scale | None) -> list[Any]:
         if is_all or found[0].casefold() not in judged.casefold()
     ]
     # "Correct, but it earns 5 of 10" is no pass.
-    mark = (
-        None
-        if re.search(r"\d" if scale else r"\d ?(?:/|(?:out )?of) ?\d", text)
-        else _OPENING_MARK.match(text)
-    )
+    has_a_number = re.search(r"\d" if scale else r"\d ?(?:/|(?:out )?of) ?\d", text)
+    mark = None if has_a_number else _OPENING_MARK.match(text)
     return [*alone, *stated] or ([mark.groups("")] if mark else [])

@@ -1,4 +1,7 @@
-"""Decisions as JSON Lines: a wide votes table, blank wherever a member was not needed."""
+"""The decision log, as JSON Lines: a wide votes table, blank wherever a member was not needed.
+
+Unless it is asked to keep them, prompts and free text stay out, and what `evaluate` needs takes their place.
+"""
 
 import errno
 import json
@@ -12,7 +15,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from votesack import defaults
 from votesack.data import limits
@@ -25,74 +28,10 @@ from votesack.io.outputs import make_private, writing
 from votesack.io.tables.json_lines import DECISION, SUFFIXES
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.service import Decision
-from votesack.runtime.exchange import Exchange
-from votesack.runtime.member import Member
 from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Truths, as_text, cells_of
 
-# MERGED Keeps prompts and free text out of a log, and leaves what `evaluate` needs in their place.
-
-
-class Withholding:
-    inputs: list[str]
-    """Those of the ensemble's inputs that are left out."""
-
-    def __init__(self, ensemble: Ensemble, members: Sequence[Member], columns: Sequence[str]) -> None:
-        """`columns` are kept beside the id, the truth and the inputs. Any other may hold a user's text."""
-        service = ensemble.service
-        self._service = service
-        self.inputs = [
-            name
-            for name, own in service.policy.input_featurizers.items()
-            if words(name) == PROMPT
-            or (own.takes == "text" and own.kind != defaults.FEATURIZER_FOR_CATEGORIES)
-        ]
-        plain_inputs = (name for name in ensemble.inputs if name not in self.inputs)
-        self._kept_titles = set(map(words, [ID, TRUTH, *plain_inputs, *columns]))
-        recorded = (label for form in service.forms.values() for label in form.labels or ())
-        self._labels = {
-            REFUSED,
-            *service.labels,
-            *(service.valid or ()),
-            *(members[0].labels or ()),
-            *recorded,
-        }
-
-    def row(self, row: Row) -> dict[str, Any]:
-        kept = {title: value for title, value in row.items() if words(title) in self._kept_titles}
-        if TRUTH in kept and self._service.serves_whole:
-            del kept[TRUTH]
-        elif TRUTH in kept:
-            kept[TRUTH] = self._label(kept[TRUTH])
-        return kept
-
-    def answer(self, name: str, answer: Answer) -> Answer:
-        """An answer that is served whole needs only its member's name, as in the policy."""
-        if answer.label is None:
-            return answer
-        if is_refusal(answer.label):
-            return replace(answer, label=REFUSED)
-        if self._service.serves_whole:
-            return replace(answer, label=answer.label if as_text(answer.label) in self._labels else name)
-        probabilities = {self._label(own): chance for own, chance in (answer.probabilities or {}).items()}
-        return replace(answer, label=self._label(answer.label), probabilities=probabilities or None)
-
-    def decision(self, decision: Decision) -> Decision:
-        label = decision.member if self._service.serves_whole else self._label(decision.label)
-        return replace(decision, label=label)
-
-    def _label(self, given: Any) -> Any:
-        """A label from a closed set is no free text."""
-        if as_text(given) in self._labels:
-            return given
-        label = self._spelt(given)
-        return label if label is None or label in self._labels else digest_of(label)
-
-    def _spelt(self, given: Any) -> str | None:
-        """As the rule sees it."""
-        coder = self._service.coder()
-        code = coder[as_text(given)]
-        return None if code == ABSTAIN else coder.labels[code]
-
+if TYPE_CHECKING:
+    from votesack.runtime.connect import Exchange
 
 # Each new title widens every row of the table that `evaluate` holds.
 _MOST_OTHER_COLUMNS = 64
@@ -105,11 +44,11 @@ class DecisionLog:
         self,
         path: Path,
         ensemble: Ensemble,
-        members: Sequence[Member],
+        labels: Sequence[str] | None,
         columns: Sequence[str],
-        *,
         keeps_text: bool,
     ) -> None:
+        """`labels` are the config's. `columns` are logged even without `keeps_text`."""
         if path.suffix.lower() not in SUFFIXES:
             raise VotesackError("log: the name must end in .jsonl, for `evaluate` to read it")
         if DECISION in map(words, ensemble.members):
@@ -117,7 +56,7 @@ class DecisionLog:
         self._path = path.absolute()
         self._members = ensemble.members
         self._keeps_text = keeps_text
-        self._withholding = Withholding(ensemble, members, columns)
+        self._withholding = _Withholding(ensemble, labels, columns)
         self._summary_title = ensemble.service.summary_title if self._withholding.inputs else None
         names = "|".join(re.escape(words(name)) for name in ensemble.members)
         self._own_titles = re.compile(
@@ -126,21 +65,21 @@ class DecisionLog:
         self._needed_titles = {PROMPT, TRUTH, ID, *map(words, ensemble.inputs)}
         self._other_titles: set[str] = set()
         self._is_full = False
-        self._truths = Truths(members[0].labels)
+        self._truths = Truths(labels)
         self._is_failing = False
         outputs.LOG.check(path)
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._append(b"")
 
-    def write(self, exchange: Exchange, decision: Decision) -> None:
+    def write(self, exchange: "Exchange") -> None:
         """A log that cannot be written must not cost the caller a decision that is paid for."""
-        content = self._line(exchange, decision, keeps_text=self._keeps_text)
+        content = self._line(exchange, keeps_text=self._keeps_text)
         if len(content) >= limits.LINE_LENGTH.most:
             _log.warning(
                 "%s: a decision's text is left out, since `evaluate` reads no line that long", self._path
             )
-            content = self._line(exchange, decision, keeps_text=False)
+            content = self._line(exchange, keeps_text=False)
         try:
             self._append(content)
             self._is_failing = False
@@ -149,15 +88,15 @@ class DecisionLog:
                 _log.warning("%s: cannot write the log: %s", self._path, error.strerror)
             self._is_failing = True
 
-    def _line(self, exchange: Exchange, decision: Decision, *, keeps_text: bool) -> bytes:
-        row = Row(exchange.row)
+    def _line(self, exchange: "Exchange", *, keeps_text: bool) -> bytes:
+        row, decision = Row(exchange.row), exchange.decision
         if TRUTH in row:
             # One that is no label stays, and counts against the ensemble.
             with suppress(TypeError):
                 row[TRUTH] = self._truths.spelt(row[TRUTH])
         row = row if keeps_text else Row(self._withholding.row(row))
         line = self._columns_of(row, exchange.session.numeric_inputs)
-        answers = {name: replace(call.answer, cost=call.cost) for name, call in exchange.calls.items()}
+        answers = {name: replace(call.answer, cost=call.bill) for name, call in exchange.calls.items()}
         if not keeps_text:
             decision = self._withholding.decision(decision)
             answers = {name: self._withholding.answer(name, answer) for name, answer in answers.items()}
@@ -172,12 +111,13 @@ class DecisionLog:
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             **{part: getattr(decision, part) for part in Decision.__slots__},
             "refused": exchange.refusers,
-            "errors": {name: call.error.kind for name, call in exchange.calls.items() if call.error},
+            "errors": {name: error.kind for name, error in exchange.errors.items()},
+            "seconds": {name: round(call.seconds or 0, 6) for name, call in exchange.calls.items()},
         }
         return json.dumps(line).encode() + b"\n"
 
     def _columns_of(self, row: Row, numeric_inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Requests choose these, and none may spoil the table for `evaluate`."""
+        """The row's columns to log. Requests choose them, and none may spoil the table for `evaluate`."""
         numeric = set(map(words, numeric_inputs))
         columns = {
             title: cell for title, cell in row.items() if words(title) not in numeric and self._admits(title)
@@ -198,7 +138,7 @@ class DecisionLog:
         return title in self._other_titles
 
     def _append(self, content: bytes) -> None:
-        """In one write, so that processes can share the file; opened each time, so that it can be rotated."""
+        """One write, so that processes can share the file. It is opened each time, so it can be rotated."""
         with open(self._path, "ab+", buffering=0, opener=partial(os.open, mode=0o600)) as file:
             status = os.fstat(file.fileno())
             if status.st_mode & stat.S_IROTH:
@@ -210,3 +150,55 @@ class DecisionLog:
                 content = content if file.read(1) == b"\n" else b"\n" + content
             if file.write(content) < len(content):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+class _Withholding:
+    """Takes users' text out of a line. `inputs` are those of the ensemble's inputs that it leaves out."""
+
+    def __init__(self, ensemble: Ensemble, labels: Sequence[str] | None, columns: Sequence[str]) -> None:
+        """`columns` are kept beside the id, the truth and the inputs. Any other may hold a user's text."""
+        service = ensemble.service
+        self._service = service
+        self.inputs = [
+            name
+            for name, featurizer in service.policy.input_featurizers.items()
+            if words(name) == PROMPT
+            or (featurizer.takes == "text" and featurizer.kind != defaults.FEATURIZER_FOR_CATEGORIES)
+        ]
+        plain_inputs = (name for name in ensemble.inputs if name not in self.inputs)
+        self._kept_titles = set(map(words, [ID, TRUTH, *plain_inputs, *columns]))
+        recorded = (label for form in service.forms.values() for label in form.labels or ())
+        self._labels = {REFUSED, *service.labels, *(service.valid or ()), *(labels or ()), *recorded}
+
+    def row(self, row: Row) -> dict[str, Any]:
+        kept = {title: value for title, value in row.items() if words(title) in self._kept_titles}
+        if TRUTH in kept and self._service.serves_whole:
+            del kept[TRUTH]
+        elif TRUTH in kept:
+            kept[TRUTH] = self._label(kept[TRUTH])
+        return kept
+
+    def answer(self, name: str, answer: Answer) -> Answer:
+        """An answer that is served whole needs only its member's name, as in the policy."""
+        if answer.label is None:
+            return answer
+        if is_refusal(answer.label):
+            return replace(answer, label=REFUSED)
+        if self._service.serves_whole:
+            return replace(answer, label=answer.label if as_text(answer.label) in self._labels else name)
+        probabilities = {self._label(label): chance for label, chance in (answer.probabilities or {}).items()}
+        return replace(answer, label=self._label(answer.label), probabilities=probabilities or None)
+
+    def decision(self, decision: Decision) -> Decision:
+        label = decision.member if self._service.serves_whole else self._label(decision.label)
+        return replace(decision, label=label)
+
+    def _label(self, given: Any) -> Any:
+        """A known label, which is no free text; or else the digest of the text as the rule sees it."""
+        if as_text(given) in self._labels:
+            return given
+        coder = self._service.coder()
+        if (code := coder[as_text(given)]) == ABSTAIN:
+            return None
+        label = coder.labels[code]
+        return label if label in self._labels else digest_of(label)

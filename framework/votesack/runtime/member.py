@@ -1,37 +1,146 @@
-"""One member, or the judge, ready to be called. Recording and serving both go through it."""
+"""The members: the config that says how each is called, and one attempt at a call.
+
+That config is the only file that may name code to run. A server may quote its request, and a function
+anything, so every error loses the members' keys here.
+"""
 
 import asyncio
 import hashlib
 import json
 import math
+import os
+import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Self
 
-from votesack.data.answer import Answer
-from votesack.data.call import Tokens, bill
-from votesack.errors import VotesackError, printable, quoted
-from votesack.plugin.connector import CallError, Connector, Forward, Reply, Request
+from pydantic import Field, field_validator, model_validator
+
+from votesack.config import Config, Location, as_user_error, invalid
+from votesack.data import limits
+from votesack.data.answer import Answer, is_no_answer
+from votesack.data.call import Call, CallError, Reply, Request, Tokens, bill
+from votesack.data.examples import REFUSED, LabelCodes, label_of
+from votesack.data.text import clean, is_summary, loose_form, words
+from votesack.errors import VotesackError, listed, printable, quoted
+from votesack.io.files import ConfigSource, read_config
+from votesack.io.outputs import storable
+from votesack.plugin.connector import Connector, Forward
+from votesack.policy.batches import answer_of, whole_answer_of
 from votesack.policy.parts import CallSetup
-from votesack.runtime.config import ModelsConfig, redacted
-from votesack.runtime.dataset import MESSAGES, chat_in
-from votesack.runtime.rows import TRUTH, Chat, Row, Template, as_refusal, plain, vote_of, whole_of
+from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Row, Template, as_text, chat_in, plain
 
-_REFUSED = "refused"
+JUDGED = "answer"
+"""In a judge's template, the name of the answer to score."""
+
+_HOLDS_A_SECRET = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTHORIZ", re.I)
+_IN_AN_ADDRESS = re.compile(r"[?&][\w-]+=([^&#\s]+)")
+# Shorter values under such names are switches and counts.
+_SHORTEST_SECRET = 8
+_LONGEST_CAUSE = 500
 
 
-class Cost(NamedTuple):
-    amount: float | None
-    """None if it is not known."""
-    is_time: bool = False
+class ModelsConfig(Config):
+    """How each member is called, for recording and for serving alike."""
+
+    labels: Annotated[list[str], Field(min_length=2, max_length=limits.CLOSED_LABELS.most)] | None = None
+    """The valid answers. Without them, answers are free text."""
+    system: str | None = None
+    """The system message, as it stands."""
+    template: str = "{prompt}"
+    """The user's message, with columns in braces."""
+    members: Annotated[dict[str, Connector], Field(min_length=1)]
+    judge: Connector | None = None
+    """Scores each answer. It has a `system` and a `template` of its own, or none."""
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _may_be_typed(cls, labels: Any) -> Any:
+        if not isinstance(labels, list | tuple):
+            return labels
+        return [
+            label_of(as_text(label)) if isinstance(label, str | int | float) else label for label in labels
+        ]
+
+    @field_validator("labels")
+    @classmethod
+    def _can_be_told_apart(cls, labels: list[str] | None) -> list[str] | None:
+        seen: dict[str, str] = {}
+        for label in labels or ():
+            if not (label and label.isprintable()):
+                raise ValueError(f"{quoted(label)} should be text on one line")
+            if (form := words(loose_form(label))) in seen:
+                raise ValueError(f"{listed([seen[form], label])} cannot be told apart in a reply")
+            seen[form] = label
+        return labels
+
+    @field_validator("members", mode="before")
+    @classmethod
+    def _are_not_misplaced_keys(cls, members: Any) -> Any:
+        """Slips that TOML and `--set` invite, and that would otherwise be reported as something else."""
+        for name, options in members.items() if isinstance(members, dict) else ():
+            if isinstance(options, dict) and "labels" in options:
+                raise invalid([((name, "labels"), "they are for all members; move them to the top")])
+            if isinstance(options, dict) and "kind" not in options:
+                advice = 'check the name, and put one with a dot in double quotes, as in members."gpt-4.1"'
+                raise invalid([((name,), f"it has no `kind`; give it one, or {advice}")])
+        return members
+
+    @model_validator(mode="after")
+    def _has_sound_names_and_prompts(self) -> Self:
+        if mistakes := list(self._mistakes()):
+            raise invalid(mistakes)
+        return self
+
+    def secrets(self) -> set[str]:
+        """The values of the keys' variables, and of the options that are named like a secret."""
+        secrets = set()
+        for connector in filter(None, [*self.members.values(), self.judge]):
+            variables = connector.key_variables()
+            secrets |= {os.environ.get(name, "") for name in variables}
+            secrets |= set(_secrets_in(connector.model_dump(), is_secret=False)) - set(variables)
+        return secrets
+
+    def _mistakes(self) -> Iterator[tuple[Location, str]]:
+        prompts: dict[Location, ModelsConfig | Connector] = {(): self}
+        for name, connector in self.members.items():
+            prompts["members", name] = connector
+            if not name or name != clean(name) or not name.isprintable() or is_summary(name):
+                yield ("members",), f"{quoted(name)} cannot be a name in a table; rename it"
+        if self.judge:
+            prompts["judge",] = self.judge
+        for place, holder in prompts.items():
+            if problem := holder.template is not None and _fault_of(holder.template, place == ("judge",)):
+                yield (*place, "template"), problem
+            if holder.system and f"{{{PROMPT}}}" in holder.system:
+                yield (*place, "system"), f"it is sent as it stands; {{{PROMPT}}} belongs in `template`"
+
+
+def _fault_of(template: str, is_the_judges: bool) -> str | None:
+    try:
+        columns = Template(template).columns
+    except ValueError as error:
+        return str(error)
+    if is_the_judges:
+        return None if JUDGED in columns else f"it must hold {{{JUDGED}}}, the answer to score"
+    return "a member must not see the truth, which is not known in serving" if TRUTH in columns else None
+
+
+def read_models(source: ConfigSource, overrides: Iterable[str]) -> tuple[ModelsConfig, Path]:
+    """The config, and the folder that its paths start from."""
+    document, folder = read_config(source, overrides)
+    with as_user_error():
+        return ModelsConfig.model_validate(document), folder
 
 
 class Member:
+    """A member or the judge, bound to its client. It builds requests, and reads and prices replies."""
+
     def __init__(
         self,
         name: str,
@@ -57,7 +166,7 @@ class Member:
             self.client = connector.bind(folder)
         except VotesackError as error:
             place = "judge" if is_judge else f"members.{printable(name)}"
-            raise VotesackError(f"{place}: {redacted(error, secrets)}") from None
+            raise VotesackError(f"{place}: {self._redacted(error)}") from None
 
     @classmethod
     def named(cls, name: str, config: ModelsConfig, folder: Path) -> "Member":
@@ -72,13 +181,14 @@ class Member:
         )
 
     def request(self, row: Row, chat: Chat | None = None) -> Request:
-        """Each gets a row of its own, which it may change."""
-        own, chat = Row(plain(row.without(TRUTH))), chat or chat_in(row)
-        if self.template is None:
-            if chat:
-                own[MESSAGES] = plain(chat.messages)
-            return Request(own, (), self.labels)
-        return self.chat_request(own, self.template, chat)
+        """What it is asked about a row. It gets a copy without the truth, which it may change."""
+        chat = chat or chat_in(row)
+        copy = Row(plain(row.without(TRUTH)))
+        if self.template:
+            return self.chat_request(copy, self.template, chat)
+        if chat:
+            copy[MESSAGES] = plain(chat.messages)
+        return Request(copy, (), self.labels)
 
     def chat_request(self, row: Row, template: Template, chat: Chat | None) -> Request:
         if chat and MESSAGES in template.columns:
@@ -87,69 +197,77 @@ class Member:
         system = [{"role": "system", "content": self._system}] if self._system else []
         if chat is None:
             return Request(row, [*system, {"role": "user", "content": prompt}], self.labels)
-        options = {name: own for name, own in chat.options.items() if name not in template.columns}
+        options = {name: value for name, value in chat.options.items() if name not in template.columns}
         return Request(row, chat.messages_with(system, prompt), self.labels, options=options)
 
     def key(self, request: Request) -> str:
-        """Without the client's `dependencies`, which a `Call` adds."""
+        """A digest of all that shapes the call, but for the client's `dependencies`."""
         return _digest([self.connector.kind, self.client.key(request)])
 
+    def cached_call(self, request: Request, key: str, *other_keys: str) -> Call:
+        """A call for the cache. A reply under one of the other keys, or without `dependencies`, stands."""
+        keys = dict.fromkeys([key + self._dependencies, key, *other_keys])
+        return Call(self.name, request, keys=list(keys))
+
     @cached_property
-    def dependencies(self) -> str:
+    def _dependencies(self) -> str:
         """An ending for its keys and for the digest of its parameters; empty if it has none."""
         return f"+{_digest(self.client.dependencies)[:8]}" if self.client.dependencies else ""
 
     def setup(self, *, is_timed: bool) -> CallSetup:
+        """How it is called, for a saved ensemble to tell if that changes."""
         prompt = [self._system or None, self.template.text] if self.template else None
         return CallSetup(
             model=self.client.model,
             prompt=_digest(prompt)[:8],
-            parameters=_digest([self.connector.kind, self.client.parameters])[:8] + self.dependencies,
+            parameters=_digest([self.connector.kind, self.client.parameters])[:8] + self._dependencies,
             labels=_digest(sorted(self.labels or ()))[:8],
             is_timed=is_timed,
         )
 
-    async def attempt(self, request: Request, forward: Forward | None = None) -> Reply:
-        """One call within the timeout. Whatever goes wrong becomes a `CallError`, without any key.
-
-        A long stream is no slow one, so whoever takes its chunks keeps the time.
-        """
-        started, limit = time.perf_counter(), asyncio.timeout(None if forward else self.connector.timeout)
+    async def attempt(
+        self, request: Request, forward: Forward | None = None, *, has_deadline: bool = False
+    ) -> Reply:
+        """One attempt, within `timeout` unless the caller has a deadline. It raises only `CallError`."""
+        started = time.perf_counter()
         try:
-            async with limit:
+            async with asyncio.timeout(None if has_deadline else self.connector.timeout) as limit:
                 reply = await (self.client.stream(request, forward) if forward else self.client.call(request))
         except (Exception, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if task and task.cancelling():
                 raise asyncio.CancelledError from None
-            raise (self.timeout_error() if limit.expired() else self._as_ours(error)) from None
+            raise (self.timeout_error() if limit.expired() else self._as_call_error(error)) from None
         seconds = time.perf_counter() - started if reply.seconds is None else reply.seconds
         try:
             cost = _stated_cost(reply.cost)
             return replace(reply, content=plain(reply.content), cost=cost, seconds=seconds)
         except (TypeError, RecursionError) as error:
             summary = "its answer cannot be kept"
-            raise CallError(
-                f"{summary}: {redacted(error, self._secrets)}",
-                summary=summary,
-                transient=False,
-                maybe_billed=True,
-            ) from None
+            message = f"{summary}: {self._redacted(error)}"
+            raise CallError(message, summary=summary, transient=False, maybe_billed=True) from None
 
     def timeout_error(self) -> CallError:
         cause = f"no reply within {self.connector.timeout:g} s"
         return CallError(cause, kind="timeout", summary=cause, maybe_billed=True)
 
     def answer(self, request: Request, reply: Reply, *, whole: bool) -> Answer:
-        """`whole` is for a judge to score, or for an ensemble that was learned from scores."""
+        """The reply's answer, in the one form in which it is recorded, served and logged.
+
+        It is a vote, or with `whole` it is kept as it is: to be judged, or served by a rule learned from scores.
+        """
         try:
             answer = self.client.answer(request, reply)
-            if is_refused(reply):
-                answer = Answer() if self.labels else as_refusal(answer)
-            return (whole_of if whole else vote_of)(self.name, answer, self.labels)
+            if reply.problem == "refused":
+                # A safety refusal of free text is an answer, marked so that nobody is asked after it.
+                answer = Answer() if self.labels else Answer(f"{REFUSED} {as_text(answer.label)}".strip())
+            if self.labels or answer.probabilities or not whole:
+                answer = self._as_vote(answer)
+            return self._as_whole(answer) if whole else answer
         except VotesackError as error:
-            cause = redacted(error, self._secrets)
-            raise CallError(cause, summary="its reply is no answer", transient=False) from None
+            raise CallError(
+                self._redacted(error), summary="its reply is no answer", transient=False
+            ) from None
 
     @property
     def has_price(self) -> bool:
@@ -161,48 +279,90 @@ class Member:
         """Whether other calls that slow it down would raise its cost."""
         return self.connector.cost_per_second is not None or not (self.has_price or self.is_judge)
 
-    def cost(self, reply: Reply) -> Cost:
+    def is_timed(self, reply: Reply) -> bool:
+        """Whether the reply's cost is its time, since neither it nor the member has a price."""
+        return reply.cost is None and not self.has_price
+
+    def bill(self, reply: Reply) -> float | None:
+        """The reply's price. None if it is timed, or lacks the count of tokens that its price needs."""
         connector = self.connector
         if reply.cost is not None:
-            return Cost(reply.cost)
-        if connector.input_per_million is not None:
-            return Cost(reply.tokens and self._bill(reply.tokens))
+            return reply.cost
         if connector.cost_per_second is not None:
-            return Cost(connector.cost_per_second * (reply.seconds or 0))
-        return Cost(reply.seconds, is_time=True) if connector.cost is None else Cost(connector.cost)
+            return connector.cost_per_second * (reply.seconds or 0)
+        if connector.input_per_million is None or reply.tokens is None:
+            return connector.cost
+        read, written, cached = reply.tokens
+        return bill(read, written, min(cached, read), self._token_prices) / 1e6
 
     def cost_bound(self, request: Request) -> float:
         """The most that an attempt can cost; infinite if that is not known. Without a price, it is free."""
-        connector = self.connector
+        connector, prices = self.connector, self._token_prices
         if connector.input_per_million is None:
             return connector.cost or (connector.cost_per_second or 0) * connector.timeout
         read, written, _ = self.client.most_tokens(request) or Tokens(math.inf, math.inf)
-        reading = max(connector.input_per_million, connector.cached_input_per_million or 0)
-        sides = ((read, reading), (written, connector.output_per_million))
+        sides = ((read, max(prices.read, prices.cached)), (written, prices.written))
         return sum(count * price for count, price in sides if price) / 1e6
 
-    def _as_ours(self, error: BaseException) -> CallError:
+    @cached_property
+    def _token_prices(self) -> Tokens:
+        reading, cached = self.connector.input_per_million or 0, self.connector.cached_input_per_million
+        return Tokens(reading, self.connector.output_per_million or 0, reading if cached is None else cached)
+
+    def _as_vote(self, answer: Answer) -> Answer:
+        """The answer as a table will give it back. One that is none of the `labels` is none at all."""
+        labels = self.labels or ()
+        codes = LabelCodes(labels, serving=True, loose=bool(labels), closed=bool(labels))
+        answer = answer_of(self.name, answer, codes)
+        if answer.label is None:
+            return Answer()
+        chances = {storable(label): chance for label, chance in (answer.probabilities or {}).items() if label}
+        if len(chances) == len(labels) and (total := sum(chances.values())):
+            # What is left could belong to no other label.
+            chances = {label: chance / total for label, chance in chances.items()}
+        return Answer(storable(answer.label), answer.confidence, chances or None)
+
+    def _as_whole(self, answer: Answer) -> Answer:
+        """Scores go with confidences, so the highest probability stands in for one."""
+        if is_no_answer(answer.label):
+            return Answer()
+        confidence = whole_answer_of(self.name, answer)[0].confidence
+        if confidence is None and answer.probabilities:
+            confidence = max(answer.probabilities.values())
+        return Answer(answer.label, confidence)
+
+    def _as_call_error(self, error: BaseException) -> CallError:
         if isinstance(error, CallError):
-            ours = error
+            failure = error
         elif isinstance(error, VotesackError):
-            ours = CallError(str(error), kind="misconfigured", transient=False, fatal=True)
+            failure = CallError(str(error), kind="misconfigured", transient=False, fatal=True)
         else:
-            ours = CallError(
-                f"{type(error).__name__}: {error}", summary=type(error).__name__, maybe_billed=True
-            )
-        ours.args = (redacted(ours, self._secrets),)
-        return ours
+            name = type(error).__name__
+            failure = CallError(f"{name}: {error}", summary=name, maybe_billed=True)
+        failure.args = (self._redacted(failure),)
+        return failure
 
-    def _bill(self, tokens: Tokens) -> float:
-        own = self.connector
-        reading, writing = own.input_per_million or 0, own.output_per_million or 0
-        rereading = reading if own.cached_input_per_million is None else own.cached_input_per_million
-        cached = min(tokens.cached, tokens.read)
-        return bill(tokens.read, tokens.written, cached, Tokens(reading, writing, rereading)) / 1e6
+    def _redacted(self, error: BaseException) -> str:
+        """The message on one short line, without any key, or the value of a variable named like a secret."""
+        text = str(error)
+        by_name = (value for variable, value in os.environ.items() if _HOLDS_A_SECRET.search(variable))
+        for secret in sorted(map(str.strip, {*self._secrets, *by_name}), key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[key]")
+        return printable(" ".join(text.split())[:_LONGEST_CAUSE])
 
 
-def is_refused(reply: Reply | None) -> bool:
-    return reply is not None and reply.problem == _REFUSED
+def _secrets_in(value: Any, *, is_secret: bool) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, part in value.items():
+            yield from _secrets_in(part, is_secret=is_secret or bool(_HOLDS_A_SECRET.search(str(name))))
+    elif isinstance(value, list):
+        for part in value:
+            yield from _secrets_in(part, is_secret=is_secret)
+    elif isinstance(value, str) and is_secret:
+        yield value.removeprefix("Bearer ")
+    elif isinstance(value, str) and value.startswith("http"):
+        yield from _IN_AN_ADDRESS.findall(value)
 
 
 def _stated_cost(given: Any) -> float | None:

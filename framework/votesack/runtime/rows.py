@@ -1,23 +1,47 @@
-"""One example as members see it, and the template that makes a prompt of it."""
+"""One example as members see it: its row, its conversation, and the template that makes a prompt of it.
+
+Data may hold conversations as fine-tuning lines, batch input, ShareGPT or logged requests. Each is unpacked
+to a row with `messages` in OpenAI's form, their `prompt`, and any `tools` or `response_format`. The last
+assistant turn is the reference answer. It is kept only as the `truth`, which no member sees.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from itertools import count
 from string import Formatter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from votesack.data.answer import Answer, is_no_answer
-from votesack.data.examples import ABSTAIN, REFUSED, LabelCodes
+from votesack.data.answer import Answer
+from votesack.data.examples import ABSTAIN, LabelCodes
 from votesack.data.text import one_value, to_text, words
 from votesack.errors import VotesackError, listed, quoted
-from votesack.io.outputs import storable
-from votesack.policy.batches import answer_of, whole_answer_of
 
-PROMPT, TRUTH, ID = "prompt", "truth", "id"
+Message: TypeAlias = Mapping[str, Any]
+
+PROMPT, TRUTH, ID, MESSAGES = "prompt", "truth", "id", "messages"
+OPTIONS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format")
+"""The columns that are sent as fields of the request."""
+
+_TURNS = (MESSAGES, "conversations", "conversation")
+_REQUESTS = ("body", "request", "params", "input")
+_REFERENCES = ("response", "completion", "chosen", "preferred_output")
+_ENVELOPE = ("method", "url", "custom_id", "system", "rejected", "non_preferred_output")
+CONVERSATION_TITLES = (*_TURNS, *_REQUESTS)
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
+    "human": "user",
+    **dict.fromkeys(["gpt", "chatgpt", "bard", "bing", "model", "function_call", "tool_call"], "assistant"),
+    **dict.fromkeys(["observation", "tool_response", "function_response"], "tool"),
+}
+_CALLING_ROLES = ("function_call", "tool_call")
+# Data sets add others, such as a user's country, which no provider should get.
+_FIELDS = ("name", "tool_calls", "tool_call_id", "function_call")
 _ALREADY_PLAIN = frozenset([str, int, bool, type(None)])
 _BRACES = "write a column as {name}, and a brace itself as {{ or }}"
 
@@ -26,31 +50,31 @@ class Row(dict[str, Any]):
     """Finds a column by its title in any letter case, as tables do."""
 
     def __missing__(self, title: str) -> Any:
-        if (own := self._title_like(title)) is None:
+        if (found := self._title_like(title)) is None:
             raise KeyError(title)
-        return self[own]
+        return self[found]
 
     def __contains__(self, title: object) -> bool:
-        return self._title_like(title) is not None
+        return super().__contains__(title) or self._title_like(title) is not None
 
     def get(self, title: str, default: Any = None) -> Any:
         return self[title] if title in self else default  # noqa: SIM401
 
     def without(self, title: str) -> "Row":
-        return Row({own: value for own, value in self.items() if own != title})
+        return Row({other: value for other, value in self.items() if other != title})
 
     def _title_like(self, title: object) -> str | None:
         spelt = words(str(title))
-        return next((own for own in self if words(own) == spelt), None)
+        return next((other for other in self if words(other) == spelt), None)
 
 
 def usual_title(title: str) -> str:
-    """The columns that have a meaning are spelt in one way."""
+    """The title as it is, except that `prompt`, `truth` and `id` have one spelling."""
     return folded if (folded := words(title)) in (PROMPT, TRUTH, ID) else title
 
 
 def plain(value: Any) -> Any:
-    """As JSON would give it back, so that a cached value is the same as a fresh one. Raises TypeError."""
+    """The value as JSON would give it back, so that a cached one equals a fresh one. Raises TypeError."""
     if type(value) in _ALREADY_PLAIN:
         return value
     if isinstance(value, float):
@@ -71,7 +95,7 @@ def plain(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """A plain value in a prompt or a cell."""
+    """A plain value as it is written in a prompt or a cell."""
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else to_text(value)
 
 
@@ -82,7 +106,7 @@ class Truths:
         self._codes = LabelCodes(labels, serving=True, loose=True, closed=True) if labels else None
 
     def spelt(self, truth: Any) -> Any:
-        """Raises TypeError, unless it is one of the labels or blank."""
+        """The truth as its label is spelt. Raises TypeError, unless it is one of the labels or blank."""
         if self._codes is None or not as_text(truth).strip():
             return truth
         if (code := self._codes[as_text(truth)]) == ABSTAIN:
@@ -114,13 +138,21 @@ class Template:
             raise VotesackError(f"the template needs {quoted(error.args[0])}, which was not given") from None
 
 
-# MERGED A conversation, and what a member is sent of it.
-
-Message: TypeAlias = Mapping[str, Any]
+def cells_of(name: str, answer: Answer) -> dict[str, Any]:
+    """The member's columns of a wide table, without those that would be blank."""
+    cells = {
+        name: None if answer.label is None else as_text(answer.label),
+        f"{name}_confidence": answer.confidence,
+        **{f"{name}_p_{label}": probability for label, probability in (answer.probabilities or {}).items()},
+        f"{name}_cost": answer.cost,
+    }
+    return {title: cell for title, cell in cells.items() if cell is not None}
 
 
 @dataclass(frozen=True)
 class Chat:
+    """A conversation, from the data or from an application's request."""
+
     messages: Sequence[Message]
     """At least one is the user's. Its content is text, or a list of parts."""
     options: Mapping[str, Any]
@@ -147,13 +179,13 @@ class Chat:
         return None
 
     def messages_with(self, system: Sequence[Message], prompt: str) -> list[Message]:
-        """After the member's own system message, and with its filled template for the prompt."""
+        """What a member is sent: after its system message, and with its filled template as the prompt."""
         messages = list(self.messages)
         if prompt != self.prompt:
             asked = messages[self._place]
             messages[self._place] = {**asked, "content": _with_text(asked["content"], prompt)}
         # An application that called this model directly may still send the same one.
-        return [*(own for own in system if own not in messages), *messages]
+        return [*(message for message in system if message not in messages), *messages]
 
     @cached_property
     def _place(self) -> int:
@@ -195,47 +227,183 @@ def _with_text(content: str | Sequence[Mapping[str, Any]], text: str) -> str | l
     return parts
 
 
-# MERGED An answer in the one form in which it is recorded, served and logged.
+def checked_prompt(row: Row) -> str:
+    """The row's prompt as text. Raises TypeError if it is empty, or no text."""
+    if isinstance(value := row[PROMPT], list | dict):
+        raise TypeError(f"it should be text, not {quoted(value)}")
+    # A turn may be nothing but an image.
+    if not (prompt := as_text(value)).strip() and not ((chat := chat_in(row)) and chat.has_attachments):
+        raise TypeError("it is empty")
+    # As reading a text file does.
+    return prompt.replace("\r\n", "\n")
 
 
-def vote_of(name: str, answer: Answer, labels: Sequence[str] | None) -> Answer:
-    """With its label as a table will give it back. An answer that is none of the `labels` is none at all."""
-    declared = bool(labels)
-    checked = answer_of(name, answer, LabelCodes(labels or (), serving=True, loose=declared, closed=declared))
-    if checked.label is None:
-        return Answer()
-    probabilities = {
-        storable(label): probability for label, probability in (checked.probabilities or {}).items() if label
+def unpacked(row: Row) -> Row:
+    """The row with its conversation, if it holds one, in OpenAI's form. Raises TypeError."""
+    fields, turns, holder = _conversation_in(row)
+    if turns is None:
+        return row
+    given_prompt = "" if holder == PROMPT else as_text(row.get(PROMPT)).strip()
+    if given_prompt and not any(given_prompt == _said_in(turn) for turn in turns):
+        # The turns are a mere column, such as a transcript that the prompt asks about.
+        return row
+    messages = _messages_of(turns)
+    if not any(message["role"] == "user" for message in messages):
+        raise TypeError("the conversation has no turn of the user's")
+    end = 1 + max(
+        place for place, turn in enumerate(messages) if turn["role"] in ("user", "tool", "function")
+    )
+    references = [message for message in messages[end:] if message["role"] == "assistant"]
+    messages = messages[: messages.index(references[0], end)] if references else messages
+    if is_content(system := fields.get("system")) and system and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": text_in({"content": system})})
+    consumed = set(map(words, (*_TURNS, *_REFERENCES, *_ENVELOPE, *OPTIONS, holder)))
+    found = Row({title: value for title, value in row.items() if words(title) not in consumed})
+    if "custom_id" in row and ID not in row:
+        found = Row({ID: row["custom_id"], **found})
+    truth = "\n".join(map(_answer_in, references)) or _reference_beside(row)
+    if truth and not as_text(found.get(TRUTH)).strip():
+        found[TRUTH] = truth
+    return Row({**found, PROMPT: Chat(messages, {}).prompt, MESSAGES: messages, **_options_in(fields)})
+
+
+def chat_in(row: Row) -> Chat | None:
+    """The conversation in an `unpacked` row; None if that is a bare prompt."""
+    if isinstance(messages := row.get(MESSAGES), list) and _has_turns(messages):
+        with suppress(KeyError, ValueError, TypeError):
+            if (chat := Chat(messages, _options_in(row))).prompt.replace("\r\n", "\n") == row.get(PROMPT):
+                return chat
+    if PROMPT in row and (options := _options_in(row)):
+        return Chat([{"role": "user", "content": row[PROMPT]}], options)
+    return None
+
+
+def _conversation_in(row: Row) -> tuple[Row, list[dict[str, Any]] | None, str]:
+    """The request's fields, its turns, and the column that holds them."""
+    for title in _TURNS:
+        if _has_turns(turns := _parsed(row.get(title))):
+            return row, turns, title
+    # A prompt that is text stays text, or its author could write a system message.
+    if _has_turns(turns := row.get(PROMPT)):
+        return row, turns, PROMPT
+    for title in _REQUESTS:
+        request = _parsed(row.get(title))
+        if isinstance(request, dict) and isinstance(request.get("body"), dict):
+            request = request["body"]
+        if isinstance(request, dict) and _has_turns(turns := request.get(MESSAGES)):
+            return Row(request), turns, title
+        if _has_turns(request):
+            return row, request, title
+    return row, None, ""
+
+
+def _has_turns(value: Any) -> bool:
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(turn, dict) and (turn.get("role") or turn.get("from")) for turn in value)
+    )
+
+
+def _parsed(cell: Any) -> Any:
+    """In CSV, and in some data sets, a list or an object is JSON text."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+    return cell
+
+
+def _content_of(turn: dict[str, Any]) -> Any:
+    return next((turn[name] for name in ("content", "value", "text") if turn.get(name) is not None), None)
+
+
+def _said_in(turn: dict[str, Any]) -> str:
+    return text_in({"content": content}).strip() if is_content(content := _content_of(turn)) else ""
+
+
+def _messages_of(turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    messages: list[dict[str, Any]] = []
+    unanswered: list[str] = []
+    # Mistral takes only ids of nine letters and digits.
+    ids = (f"call{number:05}" for number in count())
+    for turn in turns:
+        speaker, content = str(turn.get("role") or turn["from"]).strip().lower(), _content_of(turn)
+        if speaker not in _ROLES:
+            raise TypeError(f"a turn is by {quoted(speaker)}, which is no role such as 'user' or 'assistant'")
+        message = {"role": _ROLES[speaker], "content": content}
+        message |= {name: turn[name] for name in _FIELDS if turn.get(name)}
+        if speaker in _CALLING_ROLES:
+            message |= {"content": None, "tool_calls": _parsed(content)}
+        elif not is_content(content) and (content is not None or message["role"] != "assistant"):
+            raise TypeError(f"a turn's content should be text, or a list of parts, not {quoted(content)}")
+        if "tool_calls" in message:
+            message["tool_calls"] = [_tool_call(call, next(ids)) for call in _as_list(message["tool_calls"])]
+            unanswered = [call["id"] for call in message["tool_calls"]]
+        elif message["role"] == "tool" and "tool_call_id" not in message:
+            # Without a call to answer, a server would refuse it.
+            message |= {"tool_call_id": unanswered.pop(0)} if unanswered else {"role": "user"}
+        messages.append(message)
+    return messages
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _tool_call(call: Any, spare_id: str) -> dict[str, Any]:
+    if isinstance(call, dict) and call.get("custom"):
+        return {"id": spare_id, **call}
+    function = call.get("function") or call if isinstance(call, dict) else None
+    if not (isinstance(function, dict) and "name" in function):
+        raise TypeError(f"a call of a tool should have a name and arguments, unlike {quoted(call)}")
+    function = {"name": function["name"], "arguments": as_text(function.get("arguments", {}))}
+    return {"id": call.get("id") or spare_id, "type": "function", "function": function}
+
+
+def _options_in(fields: Row) -> dict[str, Any]:
+    """A column that only has such a title, as a list of a workshop's tools does, is left alone."""
+    options = {name: _parsed(fields.get(name)) for name in OPTIONS if fields.get(name) not in (None, "")}
+    for name in ("tools", "functions"):
+        tools = options.pop(name, None)
+        if isinstance(tools, list) and tools and all(map(_is_a_tool, tools)):
+            options[name] = tools
+    if "tools" in options:
+        options["tools"] = [tool if "type" in tool else _as_a_tool(tool) for tool in options["tools"]]
+    if isinstance(options.get("parallel_tool_calls"), str):
+        options["parallel_tool_calls"] = options["parallel_tool_calls"].lower() == "true"
+    has_format = isinstance(form := options.get("response_format"), dict) and "type" in form
+    has_tools = "tools" in options or "functions" in options
+    return {
+        name: options[name] for name in options if (has_format if name == "response_format" else has_tools)
     }
-    if labels and len(probabilities) == len(labels) and (total := sum(probabilities.values())):
-        # What is left could belong to no other label.
-        probabilities = {label: probability / total for label, probability in probabilities.items()}
-    return Answer(storable(checked.label), checked.confidence, probabilities or None)
 
 
-def whole_of(name: str, answer: Answer, labels: Sequence[str] | None) -> Answer:
-    """For a judge to score. Scores go with confidences, so the highest probability stands in for one."""
-    if labels or answer.probabilities:
-        answer = vote_of(name, answer, labels)
-    if is_no_answer(answer.label):
-        return Answer()
-    confidence = whole_answer_of(name, answer)[0].confidence
-    if confidence is None and answer.probabilities:
-        confidence = max(answer.probabilities.values())
-    return Answer(answer.label, confidence)
+def _as_a_tool(function: dict[str, Any]) -> dict[str, Any]:
+    """Anthropic calls its parameters `input_schema`."""
+    fields = {"parameters" if name == "input_schema" else name: value for name, value in function.items()}
+    return {"type": "function", "function": fields}
 
 
-def as_refusal(answer: Answer) -> Answer:
-    """A safety refusal of free text is the member's answer, marked so that no other is asked after it."""
-    return Answer(f"{REFUSED} {as_text(answer.label)}".strip())
+def _is_a_tool(value: Any) -> bool:
+    return isinstance(value, dict) and bool(
+        value.keys() & {"function", "custom", "parameters", "input_schema", "description"}
+    )
 
 
-def cells_of(name: str, answer: Answer) -> dict[str, Any]:
-    """The member's columns of a wide table, without those that would be blank."""
-    cells = {
-        name: None if answer.label is None else as_text(answer.label),
-        f"{name}_confidence": answer.confidence,
-        **{f"{name}_p_{label}": probability for label, probability in (answer.probabilities or {}).items()},
-        f"{name}_cost": answer.cost,
-    }
-    return {title: cell for title, cell in cells.items() if cell is not None}
+def _answer_in(message: dict[str, Any]) -> str:
+    """A turn as a member's reply would be recorded: its text, and its tool calls without their ids."""
+    calls = [call.get("function", call) for call in message.get("tool_calls") or ()]
+    calls += [message["function_call"]] if message.get("function_call") else []
+    return "\n".join(filter(None, [text_in(message).strip(), as_text(calls) if calls else ""]))
+
+
+def _reference_beside(row: Row) -> str:
+    """The reference answer in a logged response, or in a column that completes the conversation."""
+    reference = next(filter(None, (_parsed(row.get(title)) for title in _REFERENCES)), None)
+    if isinstance(reference, dict) and isinstance(reference.get("body"), dict):
+        reference = reference["body"]
+    if isinstance(reference, dict) and ("choices" in reference or "error" in reference):
+        reference = [choice.get("message") for choice in reference.get("choices") or ()][:1] or None
+    if _has_turns(_as_list(reference)):
+        return _answer_in(_messages_of(_as_list(reference))[-1])
+    return as_text(reference)

@@ -1,4 +1,4 @@
-"""Finds which of the declared labels a reply gives. Where that is in doubt, it gives none.
+"""Finds which of the declared labels a reply gives, if that is beyond doubt, and each label's probability.
 
 A label that stands alone, is tagged or is announced needs no grammar, and so is found in any language. Amid
 prose it counts only in a few plain English forms, since any other sentence may deny it.
@@ -13,6 +13,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 from votesack_plugins.chat import bytes_of, token_at
+
+Token: TypeAlias = Mapping[str, Any]
 
 DECORATION = " \t\r\n*_`\"'“”‘’„«»()[]{}#>:.,!$。：，！（）「」【】\xa0"
 """What may stand around a label: spaces, markdown, quotes and punctuation."""
@@ -112,6 +114,7 @@ _PLAIN_WORDS = ("a", "i", "no")
 _CONTINUES = re.compile(r" +(?!(?:is|was|and|or|because|since|as|it|the|this|that)\b)[^\W\d]", re.I)
 # One letter starts too many words to tell which was meant.
 _SHORTEST_START = 2
+_GAP = re.compile(r"(?<=\w)[ _-]")
 
 
 class Mention(NamedTuple):
@@ -135,7 +138,7 @@ def find_label(text: str, labels: Sequence[str], *, is_cut_off: bool = False) ->
 
 def _by_clarity(text: str, meant: Sequence[Mention], is_cut_off: bool) -> Iterator[Mention]:
     """The rules of the manual, in their order."""
-    yield from (own for own in reversed(meant) if _TAGGED.search(_before(text, own)) and _ends(text, own))
+    yield from (late for late in reversed(meant) if _TAGGED.search(_before(text, late)) and _ends(text, late))
     fields = [mention for mention in meant if _is_a_field(text, mention)]
     if len({mention.label for mention in fields}) == 1:
         yield fields[-1]
@@ -160,7 +163,7 @@ def _by_clarity(text: str, meant: Sequence[Mention], is_cut_off: bool) -> Iterat
     if len({mention.label for mention in headed}) == 1:
         yield headed[-1]
     # Amid prose, a small letter is no choice: think of "e.g." or "x = b + c".
-    in_prose = [own for own in meant if len(own.label) > 1 or text[own.start : own.end] == own.label]
+    in_prose = [said for said in meant if len(said.label) > 1 or text[said.start : said.end] == said.label]
     if len({mention.label for mention in in_prose}) == 1:
         yield from (mention for mention in in_prose if _is_a_conclusion(text, mention))
 
@@ -270,7 +273,7 @@ def _begun(text: str, labels: Sequence[str]) -> Mention | None:
 
 @lru_cache(maxsize=16)
 def _pattern(labels: tuple[str, ...]) -> tuple[list[str], re.Pattern[str]]:
-    """With a group for each label. The longest go first, so that "not spam" is never taken for "spam"."""
+    """The labels, longest first so that "not spam" is never "spam", and a pattern with a group for each."""
     ranked = sorted(labels, key=len, reverse=True)
     return ranked, re.compile("|".join(map(_as_a_whole_word, ranked)), re.I)
 
@@ -290,26 +293,19 @@ def _needs_a_gap(character: str) -> bool:
     return character.isalnum() and unicodedata.east_asian_width(character) != "W"
 
 
-# MERGED Each label's probability, from the log probabilities of the tokens where the reply gives its label.
-#
-# A label's mass is the sum over the listed tokens that spell it, such as " A" and "a", or that start it and no
-# other label. Where the reply's own token starts several labels, as "very" may, the next token divides its
-# probability among them. The masses are scaled to sum to 1: the probabilities given that some label is said.
-#
-# With the labels "good", "very good" and "very bad", and the reply "very bad":
-#
-#     first token:   "very" 0.5, "good" 0.3, "Good" 0.2      good: 0.3 + 0.2
-#     second token:  " bad" 0.6, " good" 0.4                 very bad: 0.5 × 0.6, very good: 0.5 × 0.4
-
-Token: TypeAlias = Mapping[str, Any]
-
-_GAP = re.compile(r"(?<=\w)[ _-]")
-
-
 def label_probabilities(
     tokens: Sequence[Token], text: str, mention: Mention, labels: Sequence[str]
 ) -> dict[str, float] | None:
-    """`mention` is in `text`. None if the tokens do not show that label."""
+    """Each label's probability, from the tokens at a mention in the text. None if they do not show its label.
+
+    A label's mass is the sum over the listed tokens that spell it, such as " A" and "a", or that start it and
+    no other label. Where the reply's own token starts several labels, as "very" may, the next token divides
+    its probability among them. The masses are scaled to sum to 1: the probabilities given that some label is
+    said. With the labels "good", "very good" and "very bad", and the reply "very bad":
+
+        first token:   "very" 0.5, "good" 0.3, "Good" 0.2      good: 0.3 + 0.2
+        second token:  " bad" 0.6, " good" 0.4                 very bad: 0.5 × 0.6, very good: 0.5 × 0.4
+    """
     if (first := _first_token(tokens, text, mention, labels)) is None:
         return None
     masses, most_unlisted = _masses(tokens[first:], mention.label, labels)
@@ -327,17 +323,17 @@ def _masses(tokens: Sequence[Token], given: str, labels: Sequence[str]) -> tuple
         alternatives = _alternatives(token)
         least_listed, left_over = min(alternatives.values()), 1 - sum(alternatives.values())
         most_unlisted = max(most_unlisted, prefix_probability * min(least_listed, left_over))
-        own = bytes_of(token)
-        is_settled = len(_labels_started(prefix + own, spellings)) <= 1
-        own_probability = alternatives[own] if is_settled else alternatives.pop(own)
+        chosen = bytes_of(token)
+        is_settled = len(_labels_started(prefix + chosen, spellings)) <= 1
+        chosen_probability = alternatives[chosen] if is_settled else alternatives.pop(chosen)
         for piece, probability in alternatives.items():
             # What does not go on with a longer label ends the short one, as " star" does after 1.
             if label := _only_label(prefix + piece, spellings) or spellings.get(_plain(prefix)):
                 masses[label] += prefix_probability * probability
         if is_settled:
             return masses, most_unlisted
-        prefix += own
-        prefix_probability *= own_probability
+        prefix += chosen
+        prefix_probability *= chosen_probability
     # The reply ended while a longer label was still possible.
     masses[given] += prefix_probability
     return masses, most_unlisted

@@ -1,0 +1,494 @@
+"""A recording's tables: the data that goes in, and the members and votes that come out.
+
+Rows wait on disk at both ends, so that memory does not grow with their length.
+"""
+
+import csv
+import io
+import json
+import logging
+import zlib
+from array import array
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import IO, Any
+
+import numpy as np
+
+from votesack.data import limits
+from votesack.data.call import Call
+from votesack.data.examples import Inputs, label_of
+from votesack.data.sheet import Header
+from votesack.data.text import ID_TITLE, fold, words
+from votesack.data.types import Ints
+from votesack.errors import VotesackError, listed, quoted
+from votesack.io.inputs import column_of, guessed_kind
+from votesack.io.member_columns import splits
+from votesack.io.outputs import guarded, storable, unguarded
+from votesack.io.scores import UNRATED
+from votesack.io.tables import open_table
+from votesack.io.tables.table import Expected, TableSource
+from votesack.plugin.featurizer import Featurizer
+from votesack.policy.parts import SETUP_COLUMN
+from votesack.runtime.judge import Grader
+from votesack.runtime.member import Member
+from votesack.runtime.rows import (
+    CONVERSATION_TITLES,
+    ID,
+    MESSAGES,
+    PROMPT,
+    TRUTH,
+    Row,
+    Truths,
+    as_text,
+    cells_of,
+    checked_prompt,
+    plain,
+    unpacked,
+    usual_title,
+)
+
+# The truth's title beside scores, which a column `truth` would switch off.
+_REFERENCE = "expected_answer"
+# Beside its probabilities, a member has the answer, its confidence and its cost.
+_OTHER_COLUMNS = 3
+# Even a member of use on only a fifth of the rows shows that in so many, 99 times in 100.
+_ROWS_BEFORE_A_WARNING = 20
+_ABSENT = -1
+
+_log = logging.getLogger("votesack")
+
+
+class Spool:
+    """Numbered records in a file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._offsets = array("q")
+        self._end = 0
+        self.count = 0
+
+    def put(self, number: int, record: dict[str, Any]) -> None:
+        self._offsets.extend([_ABSENT] * (number + 1 - len(self._offsets)))
+        self._offsets[number] = self._file.seek(self._end)
+        self._end += self._file.write(json.dumps(record).encode() + b"\n")
+        self.count += 1
+
+    def get(self, number: int) -> dict[str, Any]:
+        self._file.seek(self._offsets[number])
+        record: dict[str, Any] = json.loads(self._file.readline())
+        return record
+
+    def numbers(self) -> Iterator[int]:
+        return (number for number, offset in enumerate(self._offsets) if offset != _ABSENT)
+
+
+class _EveryColumn(Container[str]):
+    def __contains__(self, title: object) -> bool:
+        return True
+
+
+class Dataset:
+    """The rows to ask about. All are read and checked before the first call is paid for.
+
+    Attributes:
+        titles: As the table spells them, except for `prompt`, `truth` and `id`. Conversations are unpacked.
+    """
+
+    def __init__(
+        self, source: TableSource, spool: Spool, needed: Sequence[str], labels: Sequence[str] | None
+    ) -> None:
+        """`needed` are the columns that it must have. Each truth must be one of the `labels`, or blank."""
+        self._spool = spool
+        self._truths = Truths(labels)
+        self._hashes = array("L")
+        self._quotes_messages = MESSAGES in map(words, needed)
+        known = {*map(words, needed), PROMPT, TRUTH, ID, *CONVERSATION_TITLES}
+        with open_table(source, Expected("data", known, limits.VOTE_CELLS, whole=_EveryColumn())) as table:
+            header = table.header
+            self.source = header.source
+            places = {usual_title(title): header.place(title) for title in header.titles if title}
+            if len(set(map(words, places))) < sum(map(bool, header.titles)):
+                raise VotesackError(f"{self.source}: two columns differ only in their spelling; rename one")
+            titles: dict[str, None] = {}
+            for block in table.blocks():
+                columns = [block.values(place) for place in places.values()]
+                for row_number, *values in zip(block.row_numbers, *columns, strict=True):
+                    row = self._row_of(row_number, dict(zip(places, values, strict=True)))
+                    titles |= dict.fromkeys(row)
+                    self._add(row_number, row, needed)
+        if not len(self):
+            raise VotesackError(f"{self.source}: there are no rows below the header")
+        self.titles = list(titles)
+
+    def __len__(self) -> int:
+        return len(self._hashes)
+
+    def __getitem__(self, number: int) -> Row:
+        return Row(self._spool.get(number))
+
+    def shuffled(self) -> Ints:
+        """The rows' numbers. Data is often sorted, and a run that stops early should leave a fair sample.
+
+        The order goes by the rows' content, so that it stays as more rows are added.
+        """
+        return np.argsort(self._hashes, kind="stable")
+
+    def _row_of(self, row_number: int, cells: Mapping[str, Any]) -> Row:
+        row, title = Row(), None
+        try:
+            for title, value in cells.items():
+                row[title] = unguarded(plain(value))
+            title = None
+            if self._quotes_messages and (truth := as_text(row.get(TRUTH)).strip()):
+                _refuse_two_truths(truth, unpacked(row.without(TRUTH)).get(TRUTH))
+            row = unpacked(row)
+            if (title := PROMPT) in row:
+                row[PROMPT] = checked_prompt(row)
+            if (title := TRUTH) in row:
+                row[TRUTH] = self._truths.spelt(row[TRUTH])
+        except (TypeError, RecursionError) as error:
+            column = f", column {quoted(title)}" if title else ""
+            raise VotesackError(f"{self.source}, row {row_number}{column}: {error}") from None
+        return row
+
+    def _add(self, row_number: int, row: Row, needed: Sequence[str]) -> None:
+        if not len(self):
+            try:
+                Header(self.source, list(row)).places(needed)
+            except VotesackError as error:
+                raise VotesackError(f"{error}. The config's templates need {listed(needed)}") from None
+        if missing := [title for title in needed if title not in row]:
+            raise VotesackError(f"{self.source}, row {row_number}: it has no {listed(missing)}, and no turns")
+        self._spool.put(len(self), row)
+        content = row.get(PROMPT) or as_text([value for title, value in row.items() if title != TRUTH])
+        self._hashes.append(zlib.crc32(content.encode(errors="replace")))
+
+
+def _refuse_two_truths(truth: str, last_turn: str | None) -> None:
+    if last_turn not in (None, truth):
+        raise TypeError(
+            "its `truth` is not its last turn, which {messages} leaves out as the reference answer. To ask "
+            "about a whole chat, give its column another title, such as `transcript`"
+        )
+
+
+@dataclass
+class RunningMean:
+    total: float = 0.0
+    count: int = 0
+
+    def add(self, value: float | None) -> None:
+        if value is not None:
+            self.total += value
+            self.count += 1
+
+    @property
+    def value(self) -> float | None:
+        return self.total / self.count if self.count else None
+
+
+@dataclass
+class MemberFigures:
+    """What one member's calls add up to, on the complete rows."""
+
+    titles: set[str] = field(default_factory=set)
+    """Those of its columns that have any cell."""
+    cost: RunningMean = field(default_factory=RunningMean)
+    quality: RunningMean = field(default_factory=RunningMean)
+    """Of its hits on the rows that have a truth, or of its scores."""
+    blanks: int = 0
+    unrated: int = 0
+    """In a scored pool: its blanks, and its answers that the judge gave no score."""
+    failures: int = 0
+    first_failure: str = ""
+    bare_labels: int = 0
+    problems: Counter[str] = field(default_factory=Counter)
+    stray: str | None = None
+    """One of its answers that was none of the labels, quoted."""
+    miss: str | None = None
+    """One of its wrong answers beside the truth, quoted."""
+
+
+class Results:
+    """The complete rows of a recording, and each member's figures on them.
+
+    Attributes:
+        are_marks: Whether every score is 0 or 1.
+        without_truth: How many rows have no truth.
+    """
+
+    def __init__(
+        self, dataset: Dataset, members: Sequence[Member], grader: Grader | None, spool: Spool
+    ) -> None:
+        self.rows = spool
+        self.tallies = {member: MemberFigures() for member in members}
+        self.is_scored = grader is not None
+        self.are_marks = True
+        self.without_truth = 0
+        self._dataset = dataset
+        self._grader = grader
+        # What an answer without a score counts as, so that it never helps its member.
+        self._lowest_score = grader.scale.lowest if grader and grader.scale else 0.0
+        self._unread_verdicts = 0
+        self._first_unread_verdict = ""
+        self._priced = next((member for member in members if member.has_price), None)
+        self._timed: Member | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        return self._timed is not None
+
+    def check_unit(self, member: Member, call: Call) -> None:
+        """Raises if some costs are prices and others are seconds."""
+        if call.reply and member.is_timed(call.reply):
+            self._timed = self._timed or member
+        else:
+            self._priced = self._priced or member
+        if self._priced and self._timed:
+            raise mixed_units(priced=self._priced, timed=self._timed)
+
+    def add(self, number: int, row: Row, calls: Iterable[tuple[Member, Call, Sequence[Any]]]) -> None:
+        """Take a complete row: each member's call, with the judge's verdicts on it."""
+        truth = storable(label_of(as_text(row.get(TRUTH))))
+        self.without_truth += not truth
+        row_cells: dict[str, Any] = {}
+        for member, call, verdicts in calls:
+            tally, label = self.tallies[member], call.answer.label
+            cells = self._answer_cells(member, call)
+            if verdicts and (score := self._score(verdicts[-1], label)) is not None:
+                cells[f"{member.name}_score"] = score
+                tally.quality.add(score)
+            elif self.is_scored:
+                cells[f"{member.name}_{UNRATED}"] = True
+                tally.unrated += 1
+            elif truth:
+                tally.quality.add(label == truth)
+                if tally.miss is None and label not in (None, truth):
+                    tally.miss = f"{quoted(label)} for {quoted(truth)}"
+            tally.titles.update(cells)
+            limits.CLOSED_LABELS.check(len(tally.titles) - _OTHER_COLUMNS, f"the member {member.title}")
+            row_cells |= cells
+        self.rows.put(number, row_cells)
+        if self.rows.count == _ROWS_BEFORE_A_WARNING:
+            self._warn_of_useless_calls()
+
+    def quality(self, member: Member) -> float | None:
+        """The member's accuracy or its mean score."""
+        tally = self.tallies[member]
+        if not (self.is_scored and tally.quality.count):
+            return tally.quality.value
+        total = tally.quality.total + tally.unrated * self._lowest_score
+        return total / (tally.quality.count + tally.unrated)
+
+    def notes(self) -> Iterator[str]:
+        for member, tally in self.tallies.items():
+            yield from _notes_on(member, tally, self.rows.count)
+        yield from self._notes_on_the_judge()
+        if self.is_timed:
+            yield "No member has a price, so costs are the measured seconds of a call."
+        if self.is_scored and TRUTH in self._dataset.titles:
+            yield f"The truths are in the column '{_REFERENCE}', so that the scores count."
+        if self.without_truth and not self.is_scored:
+            yield f"{self.without_truth:,} rows have no truth; select with `infer_truth` or `reference`."
+
+    def members_table(self) -> bytes:
+        has_figure = all(self.quality(member) is not None for member in self.tallies)
+        figure = ["accuracy" if self.are_marks else "score"] if has_figure else []
+        rows = [["name", "cost", *figure, SETUP_COLUMN]]
+        for member, tally in self.tallies.items():
+            if tally.cost.value is None:
+                raise VotesackError(
+                    f"{member.title} is priced by the token, but its replies count none; give it a `cost` "
+                    "for each call. Its answers are kept, so that pays for nothing"
+                )
+            quality = [f"{self.quality(member):.12g}"] if has_figure else []
+            setup = member.setup(is_timed=self.is_timed).model_dump_json()
+            rows.append([member.name, f"{tally.cost.value:.12g}", *quality, setup])
+        write_rows(content := io.BytesIO(), rows)
+        return content.getvalue()
+
+    def votes_rows(self) -> Iterator[list[Any]]:
+        """The header, and then the complete rows in the data's order. Without ids, rows are numbered."""
+        titles = self._dataset.titles
+        has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in titles)
+        carried = [_REFERENCE if title == TRUTH and self.is_scored else title for title in titles]
+        answered = [title for member in self.tallies for title in self._titles_of(member)]
+        unrated = [f"{member.name}_{UNRATED}" for member in self.tallies] if self.is_scored else []
+        yield carried + answered if has_ids else [ID, *carried, *answered]
+        for number in self.rows.numbers():
+            given, cells = self._dataset[number], self.rows.get(number)
+            cells |= {title: self._lowest_score for title in unrated if title in cells}
+            row = [*(as_text(given.get(title)) for title in titles), *map(cells.get, answered)]
+            yield row if has_ids else [number + 1, *row]
+
+    def inputs(self) -> Inputs | None:
+        """The data's columns that can be inputs, as they would be read from the votes."""
+        cells: dict[str, list[str]] = {
+            title: [] for title in self._dataset.titles if title not in (TRUTH, MESSAGES)
+        }
+        for number in self.rows.numbers():
+            row = self._dataset[number]
+            for title, column in cells.items():
+                column.append(storable(as_text(row.get(title))))
+        columns, featurizers = {}, {}
+        for title, column in cells.items():
+            options = {"kind": guessed_kind(title, column)}
+            with suppress(VotesackError):
+                columns[title] = column_of(column, Featurizer.of(options).takes, title, range(len(column)))
+                featurizers[title] = options
+        return Inputs(columns, featurizers) if columns else None
+
+    @property
+    def _has_any_quality(self) -> bool:
+        return any(tally.quality.count for tally in self.tallies.values())
+
+    def _titles_of(self, member: Member) -> list[str]:
+        name, tally = member.name, self.tallies[member]
+        titles = [name, f"{name}_score"] if self.is_scored else [name]
+        # Where the judge rated nothing, zeros must not pass for its verdicts.
+        if tally.unrated and self._has_any_quality:
+            titles.append(f"{name}_{UNRATED}")
+        probabilities = [title for title in sorted(tally.titles) if title.startswith(f"{name}_p_")]
+        if probabilities and member.labels:
+            probabilities = [f"{name}_p_{label}" for label in member.labels]
+        details = [title for title in (f"{name}_confidence", f"{name}_cost") if title in tally.titles]
+        return titles + probabilities + details
+
+    def _warn_of_useless_calls(self) -> None:
+        """Warn early, while the user can still stop and mend the config."""
+        notes: list[str] = []
+        for member, tally in self.tallies.items():
+            if tally.blanks == self.rows.count or _is_never_right(member, tally):
+                notes += _notes_on(member, tally, self.rows.count)
+        if not self._has_any_quality:
+            notes += self._notes_on_the_judge()
+        if notes:
+            _log.warning("After the first %d rows: %s", self.rows.count, " ".join(notes))
+
+    def _notes_on_the_judge(self) -> Iterator[str]:
+        if self._unread_verdicts:
+            yield (
+                f"{self._unread_verdicts:,} of the judge's replies hold no clear score, such as "
+                f"{self._first_unread_verdict}. Those scores are blank, and count as {self._lowest_score:g}."
+            )
+
+    def _answer_cells(self, member: Member, call: Call) -> dict[str, Any]:
+        tally, reply, answer = self.tallies[member], call.reply, call.answer
+        if reply is None:
+            tally.failures += 1
+            tally.first_failure = tally.first_failure or str(call.error)
+            return {}
+        self.check_unit(member, call)
+        cost = call.seconds if self.is_timed else call.bill
+        tally.cost.add(cost)
+        if answer.label is None:
+            tally.blanks += 1
+            if member.labels and tally.stray is None:
+                given = member.client.answer(call.request, reply)
+                text = as_text(given.label).strip() or next(iter(given.probabilities or ()), None)
+                tally.stray = quoted(text) if text else None
+        elif member.labels and member.connector.chats:
+            tally.bare_labels += answer.probabilities is None and answer.confidence is None
+        # A label is whole even if the words after it were cut off.
+        if reply.problem and not (member.labels and answer.label):
+            tally.problems[reply.problem] += 1
+        is_usual = reply.cost is None and member.connector.cost is not None
+        return cells_of(member.name, replace(answer, cost=None if is_usual else cost))
+
+    def _score(self, verdict: Any, answer: Any) -> float | None:
+        assert self._grader is not None
+        if (score := self._grader.score(verdict, answer)) is None:
+            self._unread_verdicts += 1
+            self._first_unread_verdict = self._first_unread_verdict or quoted(as_text(verdict))
+        else:
+            self.are_marks &= score in (0, 1)
+            self._lowest_score = min(self._lowest_score, score)
+        return score
+
+
+def mixed_units(*, priced: Member, timed: Member) -> VotesackError:
+    return VotesackError(
+        f"costs would be in two units: {priced.title} has a price, but {timed.title} has none, so that its "
+        f"cost is its time. Give {timed.title} a `cost` for each call, or a `cost_per_second`"
+    )
+
+
+def _is_never_right(member: Member, tally: MemberFigures) -> bool:
+    """Free text is right only if it is spelt as the truth is."""
+    return not member.labels and tally.miss is not None and not tally.quality.total
+
+
+def _notes_on(member: Member, tally: MemberFigures, rows: int) -> Iterator[str]:
+    problems = " and ".join(
+        f"{count:,} {'was' if count == 1 else 'were'} {problem}" for problem, count in tally.problems.items()
+    )
+    if tally.blanks:
+        example = f", as in {tally.stray}" if tally.stray else ""
+        what = "none of the labels" if member.labels else "no answer"
+        yield (
+            f"{member.title} gave {what} on {tally.blanks:,} of {rows:,} rows{example}. Those are blank, "
+            "as they will be in serving."
+        )
+    if tally.failures:
+        yield (
+            f"{member.title} rejects or fails on {tally.failures:,} of {rows:,} prompts. Those are its "
+            f"blanks, as they will be in serving. The first: {tally.first_failure}"
+        )
+    if problems:
+        which = " without a label" if member.labels else ""
+        yield f"Of the replies of {member.title}{which}, {problems}."
+    if _is_never_right(member, tally):
+        yield (
+            f"{member.title} never gave the truth as it is spelt: it said {tally.miss}. Declare `labels`, "
+            'add a `judge`, or select with `match="loose"`.'
+        )
+    if tally.bare_labels:
+        yield f"{member.title} gave no log probabilities for {tally.bare_labels:,} of its labels."
+    if uncounted := rows - tally.failures - tally.cost.count:
+        yield (
+            f"{uncounted:,} replies of {member.title} count no tokens. The mean cost of its other "
+            "calls stands for theirs."
+        )
+
+
+def refuse_clashes(names: Sequence[str], titles: Sequence[str], source: str, *, is_scored: bool) -> None:
+    """Raise, before any call, unless each of these members would get columns that are read as its own."""
+    if is_scored and TRUTH in titles and words(_REFERENCE) in map(words, titles):
+        raise VotesackError(
+            f"{source}: with a judge, 'truth' is written as '{_REFERENCE}'; rename that column"
+        )
+    members = Header("members", names)
+    reserved = {words(title): title for title in (TRUTH, ID, _REFERENCE, *titles)}
+    for title in (*titles, *names) if is_scored else ():
+        if words(title) in (words(f"{name}_{UNRATED}") for name in names):
+            raise VotesackError(f"{source}: {quoted(title)} would be read as a member's scores; rename it")
+    for name in names:
+        twins = [twin for twin in names if twin != name and words(twin) == words(name)]
+        if other := reserved.get(words(name)) or next(iter(twins), None):
+            raise VotesackError(
+                f"the member {quoted(name)} clashes with the column {quoted(other)}; rename it"
+            )
+    for title in (*titles, *names):
+        for split in splits(title):
+            if split.name and members.has(split.name) and not (title in names and split.part == "p"):
+                where = "members" if title in names else source
+                raise VotesackError(
+                    f"{where}: {quoted(title)} would be read as a column of the member {quoted(split.name)}; "
+                    "rename one of them"
+                )
+
+
+def write_rows(stream: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
+    """Write CSV that reads back as it was."""
+    text = io.TextIOWrapper(stream, encoding="utf-8", newline="")
+    writer = csv.writer(text, lineterminator="\n")
+    # Reading drops the spaces that open a cell, unless it is quoted. They matter in code.
+    quoting_writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in rows:
+        cells = [guarded(storable(cell)) if isinstance(cell, str) else cell for cell in row]
+        is_indented = any(isinstance(cell, str) and cell.startswith(" ") for cell in cells)
+        (quoting_writer if is_indented else writer).writerow(cells)
+    text.detach()
