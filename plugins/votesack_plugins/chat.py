@@ -27,7 +27,7 @@ _MARKS = str.maketrans("▁ĠĊ", "  \n")
 
 
 def text_of(content: Any) -> str:
-    """The text of messages or their parts, without images, thinking, or the ids that differ from run to run."""
+    """The text of messages or their parts, without images, thinking, or ids that differ from run to run."""
     if isinstance(content, dict):
         if content.get("type") in _THINKING_PARTS:
             return ""

@@ -340,7 +340,7 @@ class ChatResponder(Responder):
         return {**choice, "index": 0, "logprobs": logprobs}
 
     def _usage(self) -> dict[str, Any]:
-        """The sum over the calls, with their servers' own details. The three totals are those that were priced."""
+        """The calls' usage, summed, with their servers' details. The totals are those that were priced."""
         total: dict[str, Any] = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
         for call in self.exchange.calls.values():
             stated = _completion_of(call).get("usage")

@@ -83,7 +83,7 @@ class Cache:
 
 @contextmanager
 def open_cache(folder: Path) -> Iterator[Cache]:
-    """The cache is also the folder's lock: this waits for any other run, so that no call is paid for twice."""
+    """The cache is also the folder's lock: this waits for any other run, so that nothing is paid twice."""
     path = folder / CACHE
     with writing(path):
         # SQLite gives its write-ahead log the same mode.

@@ -254,7 +254,7 @@ class Member:
     def answer(self, request: Request, reply: Reply, *, whole: bool) -> Answer:
         """The reply's answer, in the one form in which it is recorded, served and logged.
 
-        It is a vote, or with `whole` it is kept as it is: to be judged, or served by a rule learned from scores.
+        It is a vote, or with `whole` it stays as it is: for a judge, or for a rule learned from scores.
         """
         try:
             answer = self.client.answer(request, reply)

@@ -354,7 +354,7 @@ class Recording:
         return True
 
     def _complete_with_blanks(self) -> None:
-        """A call that will fail in serving too is a blank, since leaving its row out would flatter its member.
+        """A call that will fail in serving too is a blank, since dropping its row would flatter its member.
 
         Only at the end is it known which failures were the prompts' own.
         """
