@@ -7,7 +7,7 @@ import pytest
 
 import votesack
 from pools import sure_votes
-from votesack.cli.messages import Spelling
+from votesack.cli.terminal import Spelling
 from votesack.errors import quoted
 
 POOL = "name,cost,accuracy,memory\na,1,0.8,1\nb,1,0.8,1\nc,1,0.8,9\nd,3,0.85,1\n"

@@ -16,6 +16,7 @@ from distributed import LocalCluster
 
 import votesack
 from votesack import VotesackError
+from votesack.experiments.plan import plan
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "experiment-format-1"
 CONFIG = """
@@ -372,3 +373,21 @@ def test_the_schema_knows_every_kind(cli, grid, valid):
     schema = json.loads(cli("schema").out)
     jsonschema.Draft202012Validator.check_schema(schema)
     assert jsonschema.Draft202012Validator(schema).is_valid({"members": "m.csv", "grid": grid}) == valid
+
+
+def test_a_key_depends_only_on_the_options_that_differ_from_their_defaults(config):
+    def task(*overrides):
+        return plan(config, overrides).tasks[0]
+
+    plain = task()
+    assert task("folds=5", "quorum=1", "metric=accuracy", "infer_truth=false").key == plain.key
+    assert len({plain.key, task("folds=4").key, task("holdout=0.4").key, task("quorum=2").key}) == 4
+    later = task()
+    later.config["an_option_added_later"] = "its default"
+    assert later.key == plain.key
+
+
+@pytest.mark.slow
+def test_polars_loads_only_for_a_frame():
+    probe = "import sys, votesack; votesack.summary(sys.argv[1]); print('polars' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", probe, FIXTURE], text=True).strip() == "False"

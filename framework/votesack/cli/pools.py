@@ -1,38 +1,135 @@
-"""Commands that make a pool's tables from what people have."""
+"""Commands that make a pool's tables, or fill in its truths."""
+# ruff: noqa: B008 (typer reads a flag's declaration from its default)
 
 import logging
 import os
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import votesack
-from votesack.cli import options
-from votesack.cli.messages import messages
-from votesack.errors import quoted
+from votesack.cli import terminal
+from votesack.cli.terminal import Folder, flag, keywords, say, show_notes, show_table
+from votesack.errors import VotesackError, quoted
 
 
-@options.with_flags("missing", "labels", "match")
+def record(
+    config: terminal.ModelsFile,
+    data: Annotated[Path, Argument(metavar="DATA", help="Prompts or conversations, perhaps with truths.")],
+    out: Folder,
+    max_spend: str | None = flag("AMOUNT", "The most that this run may spend, in the prices' unit."),
+    overrides: terminal.ModelsOverrides = None,
+) -> None:
+    """Ask each member about each row, to make a pool."""
+    from votesack.runtime.record import recording
+
+    cap = None if max_spend is None else terminal.number_from(max_spend, "--max-spend")
+    with (
+        terminal.status_line() as show,
+        recording(config, data, out, cap, overrides or [], lambda now: show(f"Recording: {now}")) as done,
+    ):
+        pass
+    results = done.results
+    figure = "accuracy" if not results.is_scored else "pass rate" if results.are_marks else "mean score"
+    form = ".2%" if results.are_marks else ".4g"
+    show_table(
+        {
+            "member": member.name,
+            ">seconds a call" if results.is_timed else ">cost a call": f"{tally.cost.value:.4g}",
+            f">{figure}": "" if (quality := results.quality(member)) is None else f"{quality:{form}}",
+        }
+        for member, tally in results.tallies.items()
+    )
+    say()
+    say(f"Wrote members.csv and votes.csv to {out}: {results.rows.count:,} rows, with {done.progress._bill}.")
+    tables = [str(done.folder.members), "--votes", str(done.folder.votes)]
+    lacks_truths = results.without_truth and not results.is_scored
+    say(f"Next: votesack frontier {shlex.join(tables)} --cascade{' --infer-truth' if lacks_truths else ''}")
+    show_notes(done.notes)
+    if done.progress.failed_calls:
+        raise Exit(1)
+
+
+def collect(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Logs or tables, or folders of them.")],
+    out: Folder,
+    costs: Path | None = flag("FILE", "A table of prices: by call, or by token."),
+    reader: str | None = flag("KIND", "[default: whichever knows the file]"),
+    scores: bool | None = Option(
+        None,
+        "--scores/--no-scores",
+        help="A scored pool, or one of votes. [default: votes, if they give the tool's verdicts]",
+        show_default=False,
+    ),
+    names: Annotated[
+        list[str] | None,
+        Option(metavar="PATH=NAME", help="Name the member of a file or a folder. May be repeated."),
+    ] = None,
+    overrides: terminal.Overrides = None,
+) -> None:
+    """Join evaluation logs or tables into members.csv and votes.csv."""
+    given = keywords(overrides, reader=reader, scores=scores, names=_by_path(names or ()) or None)
+    made = votesack.collect(paths, costs, out=out, **given)
+    title, form = ">pass rate" if made.scores else ">accuracy", ".2%"
+    if made.scores and not made.scores.are_marks:
+        title, form = ">mean score", ".4g"
+    show_table(
+        {
+            "member": name,
+            ">cost": f"{made.cost[place]:.6g}",
+            title: "" if made.reading.stand_in else f"{made.accuracy[place]:{form}}",
+        }
+        for place, name in enumerate(made.names)
+    )
+    say()
+    _say_wrote(made, out)
+    show_notes(made.notes)
+
+
+def _by_path(assignments: Iterable[str]) -> dict[str, str]:
+    """A path and a name may both hold `=`, so the path is the longest start that exists."""
+    names = {}
+    for assignment in assignments:
+        cuts = [place for place, sign in enumerate(assignment) if sign == "=" and place]
+        if not cuts:
+            raise VotesackError(f"names: {quoted(assignment)} should be PATH=NAME")
+        cut = next((cut for cut in reversed(cuts) if os.path.lexists(assignment[:cut])), cuts[0])
+        names[assignment[:cut]] = assignment[cut + 1 :]
+    return names
+
+
+def pool(
+    config: Annotated[Path, Argument(metavar="CONFIG", help="Names the data and the classifiers.")],
+    out: Folder,
+    overrides: terminal.Overrides = None,
+) -> None:
+    """Train and time classifiers, to make a pool."""
+    _say_wrote(votesack.make_pool(config, out, overrides=overrides or []), out)
+
+
+def _say_wrote(made: "votesack.Pool", out: Path) -> None:
+    say(f"Wrote members.csv and votes.csv to {out}: {len(made)} members, {made.examples:,} examples.")
+
+
+@terminal.with_flags("missing", "labels", "match")
 def truth(
     votes: Annotated[Path, Argument(metavar="VOTES", help="The members' answers, with some truths or none.")],
-    members: options.MembersOption = None,
-    truth: options.Truth = None,
+    members: terminal.MembersOption = None,
+    truth: terminal.Truth = None,
     *,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the CSV here, and show a summary.")
-    ] = None,
-    json: options.Json = False,
+    out: Path | None = flag("FILE", "Write the CSV here, and show a summary."),
+    json: terminal.Json = False,
     **flags: Any,
 ) -> None:
     """Infer each row's label and each member's accuracy, and rank the rows to label next."""
-    from votesack.cli.terminal import say, show_notes, show_table
     from votesack.io.outputs import TRUTHS, csv_text
 
     if out:
         TRUTHS.check(out, votes, members, truth)
-    found = votesack.infer_truth(votes, members=members, truth=truth, **options.keywords(None, **flags))
+    found = votesack.infer_truth(votes, members=members, truth=truth, **keywords(None, **flags))
     rank = {row: place for place, row in enumerate(found.label_next, 1)}
     ids = found.ids or {"row": list(map(str, range(1, len(found.labels) + 1)))}
     columns: dict[str, Any] = {
@@ -47,12 +144,10 @@ def truth(
         TRUTHS.write(out, text)
     if json:
         fields = {name: value for name, value in vars(found).items() if not name.startswith("_")}
-        options.print_json({**fields, "label_next": list(rank)})
+        terminal.print_json({**fields, "label_next": list(rank)})
     elif out:
         best_first = sorted(found.accuracies.items(), key=lambda member: -member[1])
-        show_table(
-            ["member", ">inferred accuracy"], [(name, f"{accuracy:.2%}") for name, accuracy in best_first]
-        )
+        show_table({"member": name, ">inferred accuracy": f"{accuracy:.2%}"} for name, accuracy in best_first)
         say()
         title, names = next(iter(ids.items()))
         say(
@@ -61,55 +156,6 @@ def truth(
         )
         show_notes(["These accuracies rest on inferred labels, not on the truth.", *found.notes])
     else:
-        options.print_csv(text)
-        for note in messages.unsaid(found.notes):
+        terminal.print_csv(text)
+        for note in terminal.messages.unsaid(found.notes):
             logging.getLogger("votesack").warning("%s", note)
-
-
-def collect(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Logs or tables, or folders of them.")],
-    out: options.Folder,
-    costs: Annotated[
-        Path | None, Option(metavar="FILE", help="A table of prices: by call, or by token.")
-    ] = None,
-    reader: Annotated[str | None, Option(metavar="KIND", help="[default: whichever knows the file]")] = None,
-    scores: Annotated[
-        bool | None,
-        Option(
-            "--scores/--no-scores",
-            help="A scored pool, or one of votes. [default: votes, if they give the tool's verdicts]",
-            show_default=False,
-        ),
-    ] = None,
-    names: Annotated[
-        list[str] | None,
-        Option(metavar="PATH=NAME", help="Name the member of a file or a folder. May be repeated."),
-    ] = None,
-    overrides: options.Overrides = None,
-) -> None:
-    """Join evaluation logs or tables into members.csv and votes.csv."""
-    from votesack.cli.terminal import say, show_notes, show_table
-
-    keywords = options.keywords(overrides, reader=reader, scores=scores, names=_by_path(names or ()) or None)
-    pool = votesack.collect(paths, costs, out=out, **keywords)
-    columns = {"member": list(pool.names), ">cost": [f"{cost:.6g}" for cost in pool.cost]}
-    if pool.scores and not pool.scores.are_marks:
-        columns[">mean score"] = [f"{mean:.4g}" for mean in pool.accuracy]
-    elif not pool.reading.stand_in:
-        columns[">pass rate" if pool.scores else ">accuracy"] = [f"{share:.2%}" for share in pool.accuracy]
-    show_table(list(columns), zip(*columns.values(), strict=True))
-    say()
-    say(f"Wrote members.csv and votes.csv to {out}: {len(pool)} members, {pool.examples:,} examples.")
-    show_notes(pool.notes)
-
-
-def _by_path(assignments: Iterable[str]) -> dict[str, str]:
-    """A path and a name may both hold `=`, so the path is the longest start that exists."""
-    names = {}
-    for assignment in assignments:
-        cuts = [place for place, sign in enumerate(assignment) if sign == "=" and place]
-        if not cuts:
-            raise votesack.VotesackError(f"names: {quoted(assignment)} should be PATH=NAME")
-        cut = next((cut for cut in reversed(cuts) if os.path.lexists(assignment[:cut])), cuts[0])
-        names[assignment[:cut]] = assignment[cut + 1 :]
-    return names

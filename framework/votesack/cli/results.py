@@ -1,35 +1,27 @@
-"""Results as a person wants to read them."""
+"""Results, frontiers and evaluations as a person wants to read them."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
 from votesack import defaults
-from votesack.cli.terminal import (
-    figure_name,
-    lead,
-    matching,
-    promised_figure,
-    quality,
-    quality_label,
-    say,
-    show_facts,
-    show_notes,
-    show_table,
-    with_interval,
-)
+from votesack.cli.terminal import say, show_facts, show_notes, show_table, status_line
 from votesack.data.pool import Pool
 from votesack.data.types import Floats
 from votesack.errors import listed
 from votesack.plugin.metric import Metric, usual_metric
 from votesack.plugin.objective import Goal
+from votesack.plugin.selector import Progress
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.evaluate import Evaluation
+from votesack.policy.intervals import Interval
 from votesack.policy.parts import Promise
 from votesack.selection.estimate import Estimate
 from votesack.selection.matches import best_matched
-from votesack.selection.result import InputGain, Result, Route, Score, Usage
+from votesack.selection.result import InputGain, Result, Route, Score, Single, Usage
 
 _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",
@@ -37,10 +29,31 @@ _WHY_UNPROVED = {
     "unprovable": "the errors are too small, or the ensembles too large, for a proof",
     "size-limit": "larger ensembles are affordable than the objective can score",
 }
+# More would not fit a row.
+_MOST_NAMES = 6
+# Of a frontier of cascades: the rows that are spread over its range, beside those that stand out.
+_SPREAD_ROWS = 6
+_LITTLE_MORE = 1.5
+_TARGET_DIGITS = 4
+
+
+@contextmanager
+def search_progress() -> Iterator[Callable[[Progress], None]]:
+    with status_line() as show:
+        yield lambda progress: show(_progress_text(progress))
+
+
+def _progress_text(progress: Progress) -> str:
+    facts = [f"{progress.seconds:.0f} s", f"{progress.evaluations:,} evaluations"]
+    if progress.error is not None:
+        facts.append(f"best error {progress.error:.4g}")
+    if progress.bound:
+        facts.append(f"none below {progress.bound:.4g}")
+    return f"Searching: {', '.join(facts)}. Ctrl-C keeps the best so far."
 
 
 def show_score(score: Score, pool: Pool) -> None:
-    show_facts({quality_label(score): quality(score, score), "Cost": f"{score.cost:.6g}"})
+    show_facts({_quality_label(score): _quality(score, score), "Cost": f"{score.cost:.6g}"})
     _show_members(score, pool)
     show_notes(score.notes)
 
@@ -59,7 +72,7 @@ def show_result(result: Result, pool: Pool, *, for_target: bool = False) -> None
         for step in steps:
             say(f"  {step}")
     say()
-    facts = {quality_label(result): quality(result, result)} if result.estimate else {}
+    facts = {_quality_label(result): _quality(result, result)} if result.estimate else {}
     facts["Status"] = "not proved the cheapest" if for_target and result.surrogate else _status(result)
     facts["Search"] = f"{result.evaluations:,} evaluations in {result.seconds:.2f} s"
     show_facts(facts)
@@ -72,11 +85,11 @@ def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
     single = result.best_single
     metric = result.reported_metric
     if estimate:
-        facts = {
-            f"{figure_name(metric, estimate.stand_in)} on new examples": _cross_validated(estimate, metric)
-        }
+        against = f", against {estimate.stand_in}" if estimate.stand_in else ""
+        figure = f"{_with_interval(estimate, metric)}, by cross-validating the selection{against}"
+        facts = {f"{_figure_name(metric, estimate.stand_in)} on new examples": figure}
     else:
-        facts = {quality_label(result): quality(result, result)}
+        facts = {_quality_label(result): _quality(result, result)}
     if result.promise:
         facts["Promise"] = _promised(result.promise, metric)
     if estimate and estimate.mean_cost is not None:
@@ -84,7 +97,7 @@ def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
             f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
         )
     facts["Cost"] = _spending(result, pool.cost_column, with_limits=not for_target)
-    theirs = with_interval(estimate.best_single, metric) if estimate else quality(single, result)
+    theirs = _with_interval(estimate.best_single, metric) if estimate else _quality(single, result)
     single_label = "Best member at about that cost" if for_target else _single_label(result)
     if not (for_target and result.members == [single.name]):
         facts[single_label] = f"{theirs}: {single.name}, at cost {single.cost:.6g}"
@@ -93,7 +106,7 @@ def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
     if result.input_gain:
         facts["Gain from the inputs"] = _gain_from_inputs(result.input_gain, metric)
     if result.matches:
-        facts["Saving"] = f"it {matching(result.matches, estimate, metric)}"
+        facts["Saving"] = f"it {_matching(result)}"
     if pool.has_accuracy and (Goal(metric).is_accuracy or pool.scores) and not result.stand_in:
         best = int(pool.accuracy.argmax())
         if pool.accuracy[best] > pool.accuracy[pool.positions(single.name)[0]]:
@@ -116,20 +129,21 @@ def _gain_from_inputs(found: InputGain, metric: Metric) -> str:
     cost = "" if found.mean_cost_without is None else f", at a mean cost of {found.mean_cost_without:.4g}"
     noise = ": within noise" if abs(found.gain) <= found.gain_margin else ""
     return (
-        f"{lead(found.gain, found.gain_margin, metric)}{noise}. "
+        f"{_lead(found.gain, found.gain_margin, metric)}{noise}. "
         f"Without them it is {metric.formatted(found.without.value)}{cost}"
     )
 
 
 def _show_routes(name: str, routes: dict[str, Route]) -> None:
-    say()
+    titles = (f" {name}", ">examples", ">mean cost", "asked first")
     rows = [
         (value or "(blank)", f"{route.examples:.1%}", f"{route.mean_cost:.4g}", _firsts(route))
         for value, route in routes.items()
     ]
     if (rest := 1 - sum(route.examples for route in routes.values())) >= 0.0005:
         rows.append(("(others)", f"{rest:.1%}", "", ""))
-    show_table([name.lstrip(">"), ">examples", ">mean cost", "asked first"], rows)
+    say()
+    show_table(dict(zip(titles, row, strict=True)) for row in rows)
 
 
 def _firsts(route: Route) -> str:
@@ -137,13 +151,8 @@ def _firsts(route: Route) -> str:
     return shown[0][0] if len(shown) == 1 else ", ".join(f"{name} {share:.0%}" for name, share in shown)
 
 
-def _cross_validated(estimate: Estimate, metric: Metric) -> str:
-    reference = f", against {estimate.stand_in}" if estimate.stand_in else ""
-    return f"{with_interval(estimate, metric)}, by cross-validating the selection{reference}"
-
-
 def _gain(result: Result, estimate: Estimate) -> str:
-    gain = lead(estimate.gain, estimate.gain_margin, result.reported_metric)
+    gain = _lead(estimate.gain, estimate.gain_margin, result.reported_metric)
     single = result.best_single.name
     if result.members == [single]:
         return f"none: the result is that member. What the folds chose gained {gain}"
@@ -159,22 +168,22 @@ def _gain(result: Result, estimate: Estimate) -> str:
 
 def _show_members(score: Score, pool: Pool, usage: dict[str, Usage] | None = None) -> None:
     objective = score.config["objective"]["kind"]
+    metric, forms = usual_metric(pool), score.ensemble.forms
+
+    def row(name: str, place: int) -> dict[str, str]:
+        cells = {"member": name, ">cost": f"{pool.cost[place]:.6g}"}
+        if pool.has_accuracy:
+            cells[f">{_figure_name(metric, score.stand_in).lower()}"] = metric.formatted(pool.accuracy[place])
+        if usage:
+            cells[">asked on"] = f"{usage[name].examples:.1%}"
+            cells[">of the calls"] = f"{usage[name].calls:.1%}"
+            cells[">of the bill"] = f"{usage[name].bill:.1%}"
+        return cells | {"recorded replies": str(forms[name]) if forms else ""}
+
     say()
     say(f"{len(score.members)} of {len(pool):,} members, by the objective {objective}", "bold")
     say()
-    places = pool.positions(score.members)
-    columns = {"member": score.members, ">cost": [f"{cost:.6g}" for cost in pool.cost[places]]}
-    if pool.has_accuracy:
-        metric = usual_metric(pool)
-        title = figure_name(metric, score.stand_in).lower()
-        columns[f">{title}"] = list(map(metric.formatted, pool.accuracy[places]))
-    if usage:
-        columns[">asked on"] = [f"{usage[name].examples:.1%}" for name in score.members]
-        columns[">of the calls"] = [f"{usage[name].calls:.1%}" for name in score.members]
-        columns[">of the bill"] = [f"{usage[name].bill:.1%}" for name in score.members]
-    if forms := score.ensemble.forms:
-        columns["recorded replies"] = [str(forms[name]) for name in score.members]
-    show_table(list(columns), zip(*columns.values(), strict=True))
+    show_table(map(row, score.members, pool.positions(score.members)))
     if labels := sorted({label for form in (forms or {}).values() for label in form.labels or ()}):
         say()
         say(f"  The labels are {listed(labels)}.")
@@ -205,7 +214,7 @@ def _spending(result: Result, column: str, *, with_limits: bool) -> str:
 def _promised(promise: Promise, metric: Metric) -> str:
     if promise.threshold is None:
         return f"{promise.accuracy:.4g} cannot be promised, so every example is deferred"
-    figure = promised_figure(promise, is_scored=metric.needs_scores)
+    figure = _promised_figure(promise, is_scored=metric.needs_scores)
     return f"answers {promise.coverage:.1%} of the examples with {figure}, at 90% confidence"
 
 
@@ -221,84 +230,54 @@ def _status(result: Result) -> str:
     return f"not proved the best: {why}{floor}"
 
 
-# MERGED A frontier as a table: every vote, or the few cascades that are worth choosing from.
-
-# More would not fit a row.
-_MOST_NAMES = 6
-# Of a frontier of cascades: the rows that are spread over its range, beside those that stand out.
-_SPREAD_ROWS = 6
-_LITTLE_MORE = 1.5
-_TARGET_DIGITS = 4
-
-
 def show_frontier(results: list[Result]) -> None:
-    (_show_cascades if results[0].is_cascade else _show_votes)(results)
-    # The points' notes can differ, and together would contradict each other.
-    show_notes(results[-1].notes)
-    if matched := best_matched(results):
-        assert matched.matches is not None
-        say()
-        say(f"A cascade {matching(matched.matches, matched.estimate, matched.reported_metric)}.", "bold")
-
-
-def _show_votes(results: list[Result]) -> None:
-    columns = {">cost": [f"{result.cost:.6g}" for result in results], **_figures(results)}
-    columns["status"] = [
-        ("optimal" if result.status == "optimal" else "not proved") + ", cut short" * result.cut_short
-        for result in results
-    ]
-    _show(columns, results)
-
-
-def _show_cascades(results: list[Result]) -> None:
-    places = _worth_choosing(results)
-    rows = [results[place] for place in places]
-    columns = {">mean cost": [f"{result.spending:.4g}" for result in rows], **_figures(rows)}
-    if any(result.matches for result in rows):
-        columns["matches"] = [result.matches.name if result.matches else "" for result in rows]
-    if any(result.cut_short for result in rows):
-        columns["status"] = ["cut short" * result.cut_short for result in rows]
-    has_targets = not rows[0].promise and rows[0].value is not None
-    if has_targets:
-        columns[">--target"] = [_target_for(results, place) for place in places]
-    else:
-        columns[">--mean-budget"] = [f"{result.config['mean_budget']:.6g}" for result in rows]
-    _show(columns, rows)
-    if len(rows) < len(results):
-        say(f"These are {len(rows)} of the {len(results)} cascades; --json lists them all.")
-    if has_targets:
-        say("To see one in full and save it, add its --target and --out FILE.")
-    else:
-        say("To see one in full and save it, run `votesack select` with its --mean-budget and --out FILE.")
-
-
-def _figures(results: list[Result]) -> dict[str, list[str]]:
-    first, columns = results[0], {}
-    if estimate := next((result.estimate for result in results if result.estimate), None):
-        columns[f"{figure_name(first.reported_metric, estimate.stand_in).lower()} on new examples"] = [
-            with_interval(result.estimate, first.reported_metric) + " *" * result.cheapest_within_noise
-            if result.estimate
-            else ""
-            for result in results
-        ]
-    if not (estimate and first.is_cascade):
-        columns[f">{quality_label(first).lower()}"] = [quality(result, result) for result in results]
-    if first.promise:
-        columns[">answers"] = [f"{result.coverage:.1%}" for result in results]
-    return columns
-
-
-def _show(columns: dict[str, list[str]], results: list[Result]) -> None:
-    columns["members"] = [
-        ", ".join(result.ensemble.order if result.is_cascade else result.members)
-        if len(result.members) <= _MOST_NAMES
-        else f"{len(result.members)} (--json lists them)"
-        for result in results
-    ]
-    show_table(list(columns), zip(*columns.values(), strict=True))
+    """A table of every vote, or of the few cascades that are worth choosing from."""
+    is_cascade = results[0].is_cascade
+    places = _worth_choosing(results) if is_cascade else range(len(results))
+    estimate = next((results[place].estimate for place in places if results[place].estimate), None)
+    has_targets = not results[places[0]].promise and results[places[0]].value is not None
+    rows = [_frontier_row(results[place], estimate) for place in places]
+    for row, place in zip(rows, places, strict=True):
+        if is_cascade and has_targets:
+            row[">--target"] = _target_for(results, place)
+        elif is_cascade:
+            row[">--mean-budget"] = f"{results[place].config['mean_budget']:.6g}"
+        row["members"] = _members_cell(results[place])
+    show_table(rows)
     say()
     if any(result.cheapest_within_noise for result in results):
         say("* The cheapest that is within noise of the best.")
+    if len(rows) < len(results):
+        say(f"These are {len(rows)} of the {len(results)} cascades; --json lists them all.")
+    if is_cascade:
+        how = "add its --target" if has_targets else "run `votesack select` with its --mean-budget"
+        say(f"To see one in full and save it, {how} and --out FILE.")
+    # The points' notes can differ, and together would contradict each other.
+    show_notes(results[-1].notes)
+    if matched := best_matched(results):
+        say()
+        say(f"A cascade {_matching(matched)}.", "bold")
+
+
+def _frontier_row(result: Result, any_estimate: Estimate | None) -> dict[str, str]:
+    metric, is_cascade = result.reported_metric, result.is_cascade
+    row = {">mean cost": f"{result.spending:.4g}"} if is_cascade else {">cost": f"{result.cost:.6g}"}
+    if any_estimate:
+        title = f"{_figure_name(metric, any_estimate.stand_in).lower()} on new examples"
+        mark = " *" * result.cheapest_within_noise
+        row[title] = _with_interval(result.estimate, metric) + mark if result.estimate else ""
+    if not (any_estimate and is_cascade):
+        row[f">{_quality_label(result).lower()}"] = _quality(result, result)
+    row[">answers"] = f"{result.coverage:.1%}" if result.promise else ""
+    row["matches"] = result.matches.name if result.matches and is_cascade else ""
+    proof = [] if is_cascade else ["optimal" if result.status == "optimal" else "not proved"]
+    return row | {"status": ", ".join(proof + ["cut short"] * result.cut_short)}
+
+
+def _members_cell(result: Result) -> str:
+    if len(result.members) > _MOST_NAMES:
+        return f"{len(result.members)} (--json lists them)"
+    return ", ".join(result.ensemble.order if result.is_cascade else result.members)
 
 
 def _losses(results: list[Result]) -> list[float]:
@@ -342,24 +321,16 @@ def _target_for(results: list[Result], place: int) -> str:
     target = float(Context(_TARGET_DIGITS, rounding).create_decimal(repr(round(value, 12))))
     if min(_losses(results)[:place], default=math.inf) > metric.loss(target):
         return f"{target:g}"
-    is_first_match = result.matches and not any(
-        earlier.matches and earlier.matches.name == result.matches.name for earlier in results[:place]
-    )
-    return result.matches.name if result.matches and is_first_match else ""
-
-
-# MERGED A saved ensemble's record on new examples, as a person wants to read it.
+    matched_before = [earlier.matches.name for earlier in results[:place] if earlier.matches]
+    return result.matches.name if result.matches and result.matches.name not in matched_before else ""
 
 
 def show_evaluation(found: Evaluation, ensemble: Ensemble, by: str | None) -> None:
     is_scored = ensemble.service.serves_whole
     outcome = "score" if is_scored else "truth"
     facts = {"Examples": f"{found.examples:,}, of which {found.checked:,} have a {outcome}"}
-    name = (
-        found.metric.replace("_", " ").capitalize()
-        if is_scored or found.metric == defaults.METRIC
-        else found.metric
-    )
+    is_plain = is_scored or found.metric == defaults.METRIC
+    name = found.metric.replace("_", " ").capitalize() if is_plain else found.metric
     if found.accuracy is not None:
         rows = ", on those answered" if ensemble.promise else ""
         if not is_scored:
@@ -368,7 +339,7 @@ def show_evaluation(found: Evaluation, ensemble: Ensemble, by: str | None) -> No
     else:
         facts[name] = "not measured"
     if ensemble.promise:
-        facts["Promised"] = promised_figure(ensemble.promise, is_scored=is_scored)
+        facts["Promised"] = _promised_figure(ensemble.promise, is_scored=is_scored)
     facts |= {"Answered": f"{found.coverage:.2%}", "Mean cost": f"{found.mean_cost:.4g}"}
     if ensemble.expected and not found.drift:
         facts["Drift"] = (
@@ -380,17 +351,14 @@ def show_evaluation(found: Evaluation, ensemble: Ensemble, by: str | None) -> No
     if by:
         say()
         show_table(
-            [by.lstrip(">"), ">examples", name.lower(), ">answered", ">mean cost"],
-            [
-                (
-                    value or "(blank)",
-                    f"{part.examples:,}",
-                    _figure(part, is_scored=is_scored),
-                    f"{part.coverage:.2%}",
-                    f"{part.mean_cost:.4g}",
-                )
-                for value, part in found.parts.items()
-            ],
+            {
+                f" {by}": value or "(blank)",
+                ">examples": f"{part.examples:,}",
+                name.lower(): _figure(part, is_scored=is_scored),
+                ">answered": f"{part.coverage:.2%}",
+                ">mean cost": f"{part.mean_cost:.4g}",
+            }
+            for value, part in found.parts.items()
         )
     show_notes([*(f"{drift}." for drift in found.drift), *found.notes])
 
@@ -401,3 +369,61 @@ def _figure(found: Evaluation, *, is_scored: bool) -> str:
     is_share = found.metric == defaults.METRIC_FOR_MARKS if is_scored else found.value == found.accuracy
     form = ".2%" if is_share else ".4g"
     return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})"
+
+
+def _quality(scored: Score | Single, score: Score) -> str:
+    """As `score`'s objective computes it. An error is shown where it has more digits than the accuracy."""
+    metric = score.reported_metric
+    if scored.accuracy is None or scored.value is None:
+        return f"error {scored.error:.10g}"
+    if metric.needs_scores:
+        return metric.formatted(scored.value)
+    if not Goal(metric).is_accuracy:
+        name = "agreement" if score.stand_in else "accuracy"
+        return f"{metric.formatted(scored.value)} ({name} {scored.accuracy:.2%})"
+    shown = f"{scored.accuracy:.2%}"
+    return (
+        f"{shown} (error {scored.error:.4g})" if score.basis == "predicted" or shown == "100.00%" else shown
+    )
+
+
+def _figure_name(metric: Metric, stand_in: str | None) -> str:
+    if not Goal(metric).is_accuracy:
+        return metric.heading.capitalize() if metric.needs_scores else metric.kind
+    return "Agreement" if stand_in else "Accuracy"
+
+
+def _quality_label(score: Score) -> str:
+    if score.accuracy is None:
+        return "Score"
+    name = _figure_name(score.reported_metric, score.stand_in)
+    return f"{name} on the given examples" if score.basis == "measured" else f"Predicted {name.lower()}"
+
+
+def _with_interval(interval: Interval, metric: Metric) -> str:
+    return "{} ({} to {})".format(*map(metric.formatted, (interval.value, interval.low, interval.high)))
+
+
+def _lead(gain: float, margin: float, metric: Metric) -> str:
+    return (
+        f"{100 * gain:+.2f} ± {100 * margin:.2f} points" if metric.is_share else f"{gain:+.3g} ± {margin:.2g}"
+    )
+
+
+def _matching(result: Result) -> str:
+    """How a result that matches a member compares with it."""
+    match, metric = result.matches, result.reported_metric
+    assert match is not None
+    points = f"{100 * (match.margin or 0):.2g}"
+    margin = f"{points} point{'s' * (points != '1')}" if metric.is_share else f"{match.margin:.2g}"
+    figure = metric.formatted(match.value) + " agreement" * bool(result.estimate and result.estimate.stand_in)
+    return (
+        f"matches {match.name} at {max(match.cost_share, 0.01):.0%} of its cost: it is at most {margin} "
+        f"worse than that member's {figure}, at 95% confidence"
+    )
+
+
+def _promised_figure(promise: Promise, *, is_scored: bool) -> str:
+    if promise.stand_in:
+        return f"at least {promise.accuracy:.2%} agreement with {promise.stand_in} (not accuracy)"
+    return f"{'a pass rate' if is_scored else 'an accuracy'} of at least {promise.accuracy:.2%}"

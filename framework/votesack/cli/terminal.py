@@ -1,28 +1,343 @@
-"""All that commands print for people goes through here, so that users' text stays text."""
+"""What every command shares: flags come in, and messages, tables and an exit code go out.
 
+A message is written once, for Python. It names an option at its start, as in "promise: it needs votes", or in
+backticks: `mean_budget`, `missing="unasked"`, `objective.classes=10`. Here those names are respelt as flags.
+All that is printed for people goes through `printable`, so that users' text cannot steer the terminal.
+"""
+
+import atexit
+import codecs
+import gc
+import inspect
+import io
+import json
+import logging
+import os
+import re
+import shlex
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.live import Live
-from rich.spinner import Spinner
-from rich.text import Text
+from typer import Argument, Option, Typer
+from typer.core import TyperCommand
 
-from votesack.cli.messages import messages
-from votesack.errors import printable
-from votesack.plugin.metric import Metric
-from votesack.plugin.objective import Goal
-from votesack.plugin.selector import Progress
-from votesack.policy.intervals import Interval
-from votesack.policy.parts import Promise
-from votesack.selection.estimate import Estimate
-from votesack.selection.result import Match, Score, Single
+from votesack.errors import VotesackError, printable, quoted, suggestion
+from votesack.options import OPTIONS
+
+_SECONDS_BETWEEN_LINES = 2.0
+_SECTIONS = {
+    "Common options": ("votes", "budget", "mean_budget", "target", "cascade", "out", "json", "help"),
+    "What to aim for": ("metric", "promise", "quorum"),
+    "Who may be chosen": ("max_members", "include", "exclude", "constraints"),
+    "Reading the votes": ("inputs", "labels", "match", "missing", "evidence", "weights"),
+    "Where the truth comes from": ("truth", "infer_truth", "reference"),
+    "The estimate for new examples": ("estimate", "folds", "groups", "time"),
+    "The search": ("objective", "selector", "steps", "time_limit", "seed"),
+}
+# What `quoted` makes of a user's text, cut short or whole. A mark after a letter is only an apostrophe.
+_QUOTED = r"""(?<!\w)(?P<quote>['"])(?:(?:(?!(?P=quote)).){76}\.\.\.|(?:\\.|[^\\\n])*?(?P=quote))"""
+# An unknown option is a key of a config file, however like a flag it looks.
+_SUBJECT = r"^(?P<subject>\w+)(?=: (?!unknown option))"
+_INNER_SUBJECT = r"^(?P<component>objective|selector|metric|reader)\.[\w.]+(?=: )"
+_MENTION = r"(?<![^\s(])`(?P<name>\w+)(?P<path>\.[\w.]+)?(?:=(?P<value>[^`\n]+))?`"
+
+app = Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        # A command's life is mostly imports, whose objects the collector would scan again and again.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+    codecs.register_error("votesack", _in_ascii)
+    messages.warned.clear()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="votesack")
+    log = logging.getLogger("votesack")
+    handler = _ToStandardError()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: log.warning("%s", message)
+            try:
+                app(arguments, prog_name="votesack")
+            finally:
+                # Short output would otherwise meet a full disk only as Python exits, too late for a message.
+                sys.stdout.flush()
+    except VotesackError as error:
+        messages.error(str(error))
+        sys.exit(2)
+    except MemoryError:
+        messages.error("out of memory; use fewer members or examples")
+        sys.exit(2)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough.
+        _drop_output()
+        sys.exit(1)
+    except OSError as error:
+        _drop_output()
+        place = f"{error.filename}: " if error.filename else "cannot write the output: "
+        print("error:", printable(f"{place}{error.strerror or error}"), file=sys.stderr)
+        sys.exit(2)
+    finally:
+        log.removeHandler(handler)
+
+
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """For a console that lacks a character: our own signs get a stand-in, and users' letters an escape."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate({ord("±"): "+/-", ord("×"): "x", ord("−"): "-"})
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
+def _drop_output() -> None:
+    """Python would complain again when it flushes."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one command spells options. They go by their names in Python."""
+
+    subjects: Collection[str] = ()
+    """The options that a message may start with."""
+    mentions: Collection[str] = ()
+    """The options that it may name in backticks."""
+    typed: Collection[str] = ()
+    """The user's arguments, which a message may repeat without quotes."""
+
+    def __call__(self, message: str) -> str:
+        verbatim = [re.escape(text) for text in self.typed if "`" in text]
+        pattern = "|".join([*verbatim, _QUOTED, _SUBJECT, _INNER_SUBJECT, _MENTION])
+        return re.sub(pattern, self._respelt, message, flags=re.MULTILINE)
+
+    def _respelt(self, found: re.Match[str]) -> str:
+        if found["subject"] in self.subjects:
+            return _flag(found["subject"])
+        if found["component"] in self.subjects and found[0] not in self.typed:
+            return f"--set {found[0]}"
+        if found["name"] not in self.mentions:
+            return found[0]
+        name, value = found["name"], (found["value"] or "").strip("\"'")
+        if found["path"]:
+            return f"--set {name}{found['path']}" + (f"={shlex.quote(value)}" if value else "")
+        if value == "False":
+            return _flag(f"no_{name}")
+        return _flag(name) if value in ("", "True") else f"{_flag(name)} {shlex.quote(value)}"
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass
+class Messages:
+    """What the running command tells its user."""
+
+    spelling: Spelling = field(default_factory=Spelling)
+    warned: set[str] = field(default_factory=set)
+    """What has been said on standard error, and need not be repeated among a result's notes."""
+
+    def error(self, message: str) -> None:
+        lines = self.spelling(message).split("\n")
+        print("error:", "\n       ".join(map(printable, lines)), file=sys.stderr)
+
+    def unsaid(self, notes: Collection[str]) -> list[str]:
+        return [note for note in dict.fromkeys(notes) if note not in self.warned]
+
+
+messages = Messages()
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        messages.warned.add(message)
+        label = "warning: " if record.levelno >= logging.WARNING else ""
+        print(label + printable(messages.spelling(message)), file=sys.stderr, flush=True)
+
+
+# Contexts and formatters are typed `Any`, since typer took them from click at first, and now has its own.
+class Command(TyperCommand):
+    advises_on: tuple[str, ...] = tuple(OPTIONS)
+    """Options that its messages may name beside its own: `collect`, for one, says what to give `select`."""
+
+    def invoke(self, ctx: Any) -> Any:
+        flags = {
+            flag[2:].replace("-", "_") for param in self.params for flag in param.opts if flag[:2] == "--"
+        }
+        typed, paths = set(), set()
+        for param in self.params:
+            given = ctx.params.get(param.name)
+            values = set(map(str, given if isinstance(given, list | tuple) else [given]))
+            typed |= values
+            if param.param_type_name == "argument" or param.metavar in ("FILE", "DIR"):
+                paths |= {str(Path(value)) for value in values}
+        # A message about a file starts with its path, which may be spelt like an option.
+        messages.spelling = Spelling(flags - paths, flags | {*self.advises_on}, typed | paths)
+        return super().invoke(ctx)
+
+
+class ConfigCommand(Command):
+    """A command about a config file, where the options of a selection are keys."""
+
+    advises_on = ()
+
+
+class RecordingCommand(Command):
+    """Its config's `labels` is a key, and no flag."""
+
+    advises_on = tuple(option for option in OPTIONS if option != "labels")
+
+
+class SectionedCommand(Command):
+    """A command with so many flags that its help groups them by purpose."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        params = self.get_params(ctx)
+        records = {param.name: record for param in params if (record := param.get_help_record(ctx))}
+        arguments = [param.name for param in params if param.param_type_name == "argument"]
+        sections = {
+            title: [records.pop(name) for name in names if name in records]
+            for title, names in {"Arguments": arguments, **_SECTIONS}.items()
+        }
+        for title, rows in (sections | {"Other options": list(records.values())}).items():
+            with formatter.section(title):
+                formatter.write_dl(rows, col_max=25)
+
+
+def flag(metavar: str, meaning: str, default: Any = None) -> Any:
+    """A parameter's default, which makes it a flag that takes a value."""
+    return Option(default, metavar=metavar, help=meaning)
+
+
+def switch(spelling: str, meaning: str) -> Any:
+    """A parameter's default, which makes it a flag without a value."""
+    return Option(False, spelling, help=meaning)
+
+
+def argument(metavar: str, meaning: str, default: Any = ...) -> Any:
+    """A parameter's default, which makes it a positional argument."""
+    return Argument(default, metavar=metavar, help=meaning)
+
+
+MembersOption = Annotated[Path | None, Option("--members", metavar="FILE", help="A members table.")]
+Votes = Annotated[Path | None, Option(metavar="FILE", help="A table with truth and each member's answers.")]
+Truth = Annotated[Path | None, Option(metavar="FILE", help="Each task's truth, for votes in long form.")]
+Folder = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="PATH=VALUE", help="Set an option, like objective.classes=10.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+ModelsFile = Annotated[Path, Argument(metavar="CONFIG", help="How each member is called. It may run code.")]
+ModelsOverrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="PATH=VALUE", help="Change the config, like members.small.concurrency=32."),
+]
+
+
+def with_flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each of these options of a selection. They arrive in its `**flags`."""
+
+    def parameter(name: str) -> inspect.Parameter:
+        option, spelt = OPTIONS[name], name.replace("_", "-")
+        spelling = f"--{spelt}/--no-{spelt}" if option.flag is bool else f"--{spelt}"
+        flag_type = option.flag | None if option.default is None else option.flag
+        annotation = Annotated[flag_type, Option(spelling, metavar=option.metavar, help=option.meaning)]  # type: ignore[valid-type]
+        return inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation
+        )
+
+    def extended(command: Callable[..., None]) -> Callable[..., None]:
+        given = list(inspect.signature(command).parameters.values())[:-1]
+        place = sum(one.kind is one.POSITIONAL_OR_KEYWORD for one in given)
+        command.__signature__ = inspect.Signature([*given[:place], *map(parameter, names), *given[place:]])  # type: ignore[attr-defined]
+        return command
+
+    return extended
+
+
+def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
+    """The command's flags as Python's keywords, with `--set` applied."""
+    from votesack.config import parsed_value, with_overrides
+
+    if "budget" in given:
+        given["budget"] = _budget_from(given["budget"] or [])
+    if len(given.get("labels") or ()) == 1:
+        given["labels"] = given["labels"][0].split(",")
+    for name, parse in (("inputs", _inputs_from), ("constraints", parsed_value)):
+        if given.get(name):
+            parsed = map(parse, given[name])
+            given[name] = [spec for one in parsed for spec in (one if isinstance(one, list) else [one])]
+    options = with_overrides(given, overrides or [])
+    for name in options:
+        if name not in given:
+            raise VotesackError(f"--set {printable(name)}: unknown option; {suggestion(name, given)}")
+    return options
+
+
+def _inputs_from(text: str) -> Any:
+    """Titles with commas between them, or JSON."""
+    from votesack.config import parsed_value
+
+    if not text.lstrip().startswith(("{", "[")):
+        return text.split(",")
+    if isinstance(specs := parsed_value(text), str):
+        raise VotesackError(f"--inputs: {quoted(text)} is not JSON; give each such input a flag of its own")
+    return specs
+
+
+def _budget_from(assignments: list[str]) -> float | dict[str, float] | None:
+    limits: dict[str, float] = {}
+    for assignment in assignments:
+        column, _, text = assignment.rpartition("=")
+        column = column.strip() or "cost"
+        if column in limits:
+            raise VotesackError(f"--budget: the column {quoted(column)} has two limits")
+        limits[column] = number_from(text, "--budget")
+    return limits["cost"] if list(limits) == ["cost"] else limits or None
+
+
+def number_from(text: str, flag: str) -> float:
+    from votesack.data.text import parse_number, settled
+
+    if text.strip().lower() in ("inf", "infinity"):
+        return float("inf")
+    number = parse_number(text.strip())
+    if number is None or number.unit == "%" or (value := settled(number, set())) is None:
+        raise VotesackError(f"{flag}: {quoted(text)} is not a plain number, like 60 or 0.5")
+    return value
+
+
+def fraction_from(text: str, flag: str) -> float:
+    return number_from(text.strip().removesuffix("%"), flag) / (100 if text.strip().endswith("%") else 1)
+
+
+def print_json(document: object) -> None:
+    """In ASCII, which is valid on any console."""
+    print(json.dumps(document, indent=2))
+
+
+def print_csv(text: str) -> None:
+    """A file or a pipe gets UTF-8, like every table that we write, whatever the console's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    print(text, end="")
 
 
 def say(line: str = "", style: str = "") -> None:
+    from rich.console import Console
+    from rich.text import Text
+
     console = Console(highlight=False)
     # Wrap for a person, but never break a line that a script may search.
     console.print(Text(printable(line), style=style), soft_wrap=not console.is_terminal)
@@ -36,20 +351,27 @@ def show_notes(notes: Collection[str]) -> None:
         say(messages.spelling(note), "yellow")
 
 
-def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Aligned columns that are never cut or wrapped. A title that starts with > aligns its column right."""
-    lines = [
-        [printable(cell) for cell in row] for row in ([title.removeprefix(">") for title in titles], *rows)
-    ]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+def show_table(rows: Iterable[Mapping[str, str]]) -> None:
+    """Rows of cells by title, in aligned columns that are never cut or wrapped. Blank columns are left out.
+
+    A title that starts with > aligns its column right. Put a space before a user's title, to keep it apart.
+    """
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.text import Text
+
+    rows = list(rows)
+    columns = []
+    for title in rows[0] if rows else ():
+        cells = [printable(row[title]) for row in rows]
+        if any(cells):
+            cells.insert(0, printable(title.removeprefix(">").lstrip()))
+            width = max(map(cell_len, cells))
+            pad = str.rjust if title.startswith(">") else str.ljust
+            columns.append([pad(cell, width + len(cell) - cell_len(cell)) for cell in cells])
     text = Text()
-    for number, cells in enumerate(lines):
-        padded = [
-            (gap + cell if title.startswith(">") else cell + gap)
-            for title, cell, width in zip(titles, cells, widths, strict=True)
-            for gap in [" " * (width - cell_len(cell))]
-        ]
-        text.append(("  " + "  ".join(padded)).rstrip() + "\n", style="" if number else "dim")
+    for number, line in enumerate(zip(*columns, strict=True)):
+        text.append(("  " + "  ".join(line)).rstrip() + "\n", style="" if number else "dim")
     Console(highlight=False).print(text, soft_wrap=True, end="")
 
 
@@ -59,80 +381,13 @@ def show_facts(facts: dict[str, str]) -> None:
         say(f"{label:<{width}}  {fact}")
 
 
-# MERGED How figures are put into words, for a result and for a frontier alike.
-
-
-def quality(scored: Score | Single, score: Score) -> str:
-    """As `score`'s objective computes it. An error is shown where it has more digits than the accuracy."""
-    metric = score.reported_metric
-    if scored.accuracy is None or scored.value is None:
-        return f"error {scored.error:.10g}"
-    if metric.needs_scores:
-        return metric.formatted(scored.value)
-    if not Goal(metric).is_accuracy:
-        name = "agreement" if score.stand_in else "accuracy"
-        return f"{metric.formatted(scored.value)} ({name} {scored.accuracy:.2%})"
-    shown = f"{scored.accuracy:.2%}"
-    return (
-        f"{shown} (error {scored.error:.4g})" if score.basis == "predicted" or shown == "100.00%" else shown
-    )
-
-
-def figure_name(metric: Metric, stand_in: str | None) -> str:
-    if not Goal(metric).is_accuracy:
-        return metric.heading.capitalize() if metric.needs_scores else metric.kind
-    return "Agreement" if stand_in else "Accuracy"
-
-
-def quality_label(score: Score) -> str:
-    if score.accuracy is None:
-        return "Score"
-    name = figure_name(score.reported_metric, score.stand_in)
-    return f"{name} on the given examples" if score.basis == "measured" else f"Predicted {name.lower()}"
-
-
-def with_interval(interval: Interval, metric: Metric) -> str:
-    return "{} ({} to {})".format(*map(metric.formatted, (interval.value, interval.low, interval.high)))
-
-
-def lead(gain: float, margin: float, metric: Metric) -> str:
-    return (
-        f"{100 * gain:+.2f} ± {100 * margin:.2f} points" if metric.is_share else f"{gain:+.3g} ± {margin:.2g}"
-    )
-
-
-def matching(match: Match, estimate: Estimate | None, metric: Metric) -> str:
-    points = f"{100 * (match.margin or 0):.2g}"
-    margin = f"{points} point{'s' * (points != '1')}" if metric.is_share else f"{match.margin:.2g}"
-    figure = f"{metric.formatted(match.value)}{' agreement' if estimate and estimate.stand_in else ''}"
-    return (
-        f"matches {match.name} at {max(match.cost_share, 0.01):.0%} of its cost: it is at most {margin} "
-        f"worse than that member's {figure}, at 95% confidence"
-    )
-
-
-def promised_figure(promise: Promise, *, is_scored: bool) -> str:
-    if promise.stand_in:
-        return f"at least {promise.accuracy:.2%} agreement with {promise.stand_in} (not accuracy)"
-    return f"{'a pass rate' if is_scored else 'an accuracy'} of at least {promise.accuracy:.2%}"
-
-
-# MERGED Progress on standard error: a live line on a terminal, and otherwise a line every few seconds.
-
-_SECONDS_BETWEEN_LINES = 2.0
-
-
-def _worded(progress: Progress) -> str:
-    facts = [f"{progress.seconds:.0f} s", f"{progress.evaluations:,} evaluations"]
-    if progress.error is not None:
-        facts.append(f"best error {progress.error:.4g}")
-    if progress.bound:
-        facts.append(f"none below {progress.bound:.4g}")
-    return f"Searching: {', '.join(facts)}. Ctrl-C keeps the best so far."
-
-
 @contextmanager
 def status_line() -> Iterator[Callable[[str], None]]:
+    """Shows progress on standard error: a live line on a terminal, and otherwise a line every few seconds."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+
     console = Console(stderr=True)
     if console.is_terminal:
         spinner = Spinner("line")
@@ -154,9 +409,3 @@ def status_line() -> Iterator[Callable[[str], None]]:
             print(status, file=sys.stderr, flush=True)
 
     yield print_line
-
-
-@contextmanager
-def shown() -> Iterator[Callable[[Progress], None]]:
-    with status_line() as show:
-        yield lambda progress: show(_worded(progress))

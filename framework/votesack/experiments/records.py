@@ -1,4 +1,4 @@
-"""What is kept of a run, and of the grid that it belongs to."""
+"""What is kept of a run, and the words that tell runs apart, so that unlike runs are never averaged."""
 
 import json
 from collections import defaultdict
@@ -11,7 +11,14 @@ from votesack import defaults
 from votesack.config import Record
 from votesack.experiments.config import is_share
 from votesack.options import OPTIONS
+from votesack.plugin.metric import Metric
 from votesack.selection.result import Result
+from votesack.settings import Settings
+
+_Item = TypeVar("_Item")
+
+BUDGETS = ("budget", "mean_budget", "max_members")
+COMPONENTS = ("objective", "provider", "selector", "classifier", "metric")
 
 
 class Run(Record):
@@ -64,37 +71,25 @@ class Run(Record):
 
     @property
     def standing(self) -> str:
-        return self.status + ", cut short" * bool(self.result and self.result.cut_short)
+        return self.status + ", cut short" * is_cut_short(self)
 
     def flat(self) -> dict[str, Any]:
         """The result's fields and the run's own, side by side."""
-        own = self.model_dump(mode="json", exclude={"result"})
+        fields = self.model_dump(mode="json", exclude={"result"})
         if self.result is None:
-            return own
-        return self.result.model_dump(mode="json") | own | {"config": self.result.config | self.config}
+            return fields
+        config = self.config | self.result.config | given_in(self)
+        return self.result.model_dump(mode="json") | fields | {"config": config}
 
 
-class Singles(Record):
-    """A pool's members, for comparison in plots."""
-
-    costs: list[float]
-    accuracies: list[float]
-
-
-class Manifest(Record):
-    """The latest grid that was run in a folder."""
-
-    runs: list[tuple[str, str]]
-    """Each run's key and pool, in grid order."""
-    singles: dict[str, Singles]
+def given_in(run: Run) -> dict[str, Any]:
+    """The options that differ from their defaults, whether or not the run's config spells the others out."""
+    given = {name: value for name, value in run.config.items() if value != _default(name)}
+    return {name: value for name, value in given.items() if name != "metric" or name in run.labels}
 
 
-# MERGED Words that tell a grid's runs apart, so that runs under different conditions are never averaged.
-
-_Item = TypeVar("_Item")
-
-BUDGETS = ("budget", "mean_budget", "max_members")
-_LABELLED = ("objective", "provider", "selector", "classifier", "metric")
+def _default(name: str) -> Any:
+    return OPTIONS[name].default if name in OPTIONS else None
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
@@ -106,17 +101,17 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, li
 
 def varying(runs: Sequence[Run], but: Collection[str] = ()) -> list[str]:
     """The options that differ among the runs, other than the seed and the components."""
-    names = dict.fromkeys(name for run in runs for name in run.config)
+    names = dict.fromkeys([*Settings.model_fields, *(name for run in runs for name in run.config)])
     return [
         name
         for name in names
-        if name not in (*but, *_LABELLED, "seed")
-        and len({json.dumps(_setting(run, name), sort_keys=True) for run in runs}) > 1
+        if name not in (*but, *COMPONENTS, "seed")
+        and len({json.dumps(run.config.get(name, _default(name)), sort_keys=True) for run in runs}) > 1
     ]
 
 
 def settings_text(run: Run, names: Iterable[str]) -> list[str]:
-    return [f"{name}={value_text(_setting(run, name))}" for name in names]
+    return [f"{name}={value_text(run.config.get(name, _default(name)))}" for name in names]
 
 
 def title(run: Run, names: Iterable[str]) -> str:
@@ -124,14 +119,27 @@ def title(run: Run, names: Iterable[str]) -> str:
     return ", ".join([run.heading, *settings_text(run, names)])
 
 
-def metric_label(run: Run) -> str:
-    if is_scored(run) and run.result and run.labels.get("metric", defaults.METRIC) == defaults.METRIC:
-        return run.result.reported_metric.heading
-    return run.labels.get("metric", defaults.METRIC)
+def metric_of(run: Run) -> Metric:
+    return run.result.reported_metric if run.result else Metric.of(defaults.METRIC)
 
 
 def is_scored(run: Run) -> bool:
-    return bool(run.result and run.result.reported_metric.needs_scores)
+    return metric_of(run).needs_scores
+
+
+def measure_of(run: Run, stand_in: str | None, *, of_answered: bool = True) -> str:
+    """The run's metric in words. With a promise, held-out figures are only about the examples answered."""
+    metric = run.labels.get("metric", metric_of(run).heading if is_scored(run) else defaults.METRIC)
+    answered = " of those answered" * bool(of_answered and run.config.get("promise"))
+    return metric + answered + (f" against {stand_in}" if stand_in else "")
+
+
+def is_cut_short(run: Run) -> bool:
+    return bool(run.result and run.result.cut_short)
+
+
+def is_held_out(run: Run) -> bool:
+    return bool(run.config.get("holdout") or run.config.get("test"))
 
 
 def limits_text(config: Mapping[str, Any]) -> str:
@@ -153,6 +161,10 @@ def value_text(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
-def _setting(run: Run, name: str) -> Any:
-    """A config leaves out most options that have their default."""
-    return run.config.get(name, OPTIONS[name].default if name in OPTIONS else None)
+def cell(value: Any, form: str = "") -> str:
+    """A table's cell, which is blank for None."""
+    return "" if value is None else format(value, form)
+
+
+def value_cell(run: Run, value: float | None) -> str:
+    return "" if value is None else metric_of(run).formatted(value)

@@ -1,117 +1,54 @@
-"""An experiment's folder as one page that works offline."""
+"""An experiment's folder as one page that works offline: its tables and its plots."""
 
 import base64
-import io
 import json
 import math
 import os
 import re
-import warnings
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
+from itertools import cycle
 from pathlib import Path
-from statistics import mean, median, median_high
+from statistics import fmean, mean, median, median_high
 from typing import Any
 
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
+from votesack import defaults
 from votesack.errors import VotesackError, printable, quoted
-from votesack.experiments.figures import Plot, difference_plots, pool_plots
-from votesack.experiments.records import (
-    BUDGETS,
-    Run,
-    Singles,
-    grouped,
-    is_scored,
-    limits_text,
-    metric_label,
-    settings_text,
-    title,
-    varying,
-)
-from votesack.experiments.store import REPORT, Store
-from votesack.experiments.summary import NOTHING_TO_COMPARE, summarised
-from votesack.experiments.tables import Table
+from votesack.experiments import records
+from votesack.experiments.records import BUDGETS, Run, cell, grouped, limits_text, measure_of, title, varying
+from votesack.experiments.store import REPORT, Singles, Store
+from votesack.experiments.summary import NOTHING_TO_COMPARE, Summary, Tabulation, summarised, tables_of
 from votesack.io import outputs
-from votesack.selection.plots import save_figure
+from votesack.selection.plots import against_cost, new_axes, rendered, save_figure, shortened
 from votesack.selection.result import Result
 
-# MERGED How close each selector came to the best that any run found for the same problem.
-
 _OF_THE_SEARCH = ("selector", "time_limit", "estimate", "folds", "seed")
-_CAPTION = (
-    "The gap is how far a run lies above the least that any run found for the same problem, in what the "
-    "search minimised, on the examples used to select. That least is known to be the optimum only where a "
-    "run proved it."
-)
+_MARKERS = "osD^vP"
+_MOST_SERIES = 20
+_MOST_DIFFERENCES = 60
+_CLAIMED = "as each objective computes it"
+_HELD_OUT, _SELECTED_ON = "on held-out examples", "on the examples used to select"
+_VALUES: dict[str, Callable[[Run], float | None]] = {
+    _HELD_OUT: lambda run: run.heldout_value,
+    _SELECTED_ON: lambda run: run.measured_value,
+    _CLAIMED: lambda run: run.result.value if run.result else None,
+}
+"""The most trustworthy first."""
 
 
-def selectors_table(runs: Sequence[Run]) -> Table:
-    differing = varying(runs, but=BUDGETS)
-    rivals = grouped(runs, _problem)
-    least = {problem: min(_result(run).minimised for run in own) for problem, own in rivals.items()}
-
-    def gap(run: Run) -> tuple[float, float]:
-        """As a share of the least, and as it is."""
-        floor = least[_problem(run)]
-        above = _result(run).minimised - floor
-        return above / abs(floor) if floor else math.inf if above else 0.0, above
-
-    def gaps(own: list[Run]) -> list[str]:
-        # An unproved run without a rival would only be compared with itself.
-        known = [gap(run) for run in own if _is_proved(run) or len(rivals[_problem(run)]) > 1]
-        return [_gap_text(*pick(known)) if known else "–" for pick in (median_high, max)]
-
-    def names(run: Run) -> tuple[str, ...]:
-        surrogate = _result(run).surrogate
-        objective = [run.labels[role] for role in ("objective", "metric") if role in run.labels]
-        return (
-            ", ".join(objective) + ", cascade" * _result(run).is_cascade,
-            ", ".join([run.labels["selector"], *settings_text(run, differing)]),
-            surrogate.name if surrogate else "error",
-        )
-
-    rows = [
-        [
-            *shown,
-            str(len(own)),
-            str(sum(map(_is_proved, own))),
-            str(sum(_result(run).cut_short for run in own)),
-            *gaps(own),
-            f"{median(run.seconds or 0 for run in own):.3f}",
-        ]
-        for shown, own in grouped(runs, names).items()
-    ]
-    figures = ("runs", "proved least", "cut short", "median gap", "worst gap", "median seconds")
-    caveat = " A proof or a gap in anything but the error says nothing certain about the accuracy."
-    return Table(
-        _CAPTION + caveat * any(_result(run).surrogate for run in runs),
-        ["objective", "selector", "minimised", *(f">{figure}" for figure in figures)],
-        rows,
-    )
-
-
-def _result(run: Run) -> Result:
-    assert run.result is not None
-    return run.result
-
-
-def _problem(run: Run) -> str:
-    splits = run.config.get("holdout") or run.config.get("promise")
-    posed = {name: value for name, value in run.config.items() if name not in _OF_THE_SEARCH}
-    return json.dumps([posed, run.config["seed"] if splits else None], sort_keys=True)
-
-
-def _is_proved(run: Run) -> bool:
-    surrogate = _result(run).surrogate
-    return surrogate.optimal if surrogate else run.status == "optimal"
-
-
-def _gap_text(share: float, above: float) -> str:
-    if math.isinf(share):
-        return f"{above:.3g} above zero"
-    return f"{share:.2%}" if share < 10 else f"{share:.3g} times"
+@dataclass(frozen=True)
+class _Plot:
+    title: str
+    caption: str
+    figure: Figure
 
 
 def report(
@@ -140,26 +77,30 @@ def report(
     summary = summarised(runs, missing, baseline)
     if baseline is not None and summary is None:
         raise VotesackError(f"baseline: {NOTHING_TO_COMPARE}")
-    differences = list(difference_plots(summary)) if summary else []
-    sections = [
-        _section(pool, own, manifest.singles.get(pool))
-        for pool, own in grouped(runs, lambda run: run.pool).items()
-    ]
+    differences = list(_difference_plots(summary)) if summary else []
+    pools = grouped(runs, lambda run: run.pool)
+    sections = [_section(pool, pools[pool], manifest.singles.get(pool)) for pool in pools]
     page = _template().render(
         title=Path(folder).resolve().name,
         summary=summary,
+        tables=tables_of(summary) if summary else (),
         no_summary=NOTHING_TO_COMPARE,
         differences=differences,
         sections=sections,
-        counts={status: len(own) for status, own in grouped(runs, lambda run: run.status).items()},
-        cut_short=sum(bool(run.result and run.result.cut_short) for run in runs),
+        counts=Counter(run.status for run in runs),
+        cut_short=sum(map(records.is_cut_short, runs)),
         missing=missing,
     )
     outputs.REPORT.write(path, page)
     if figures:
         plots = [("summary", plot) for plot in differences]
         plots += [(section["pool"], plot) for section in sections for plot in section["plots"]]
-        _save(plots, path.with_name(f"{path.stem}-figures"), figures)
+        # Numbered in the page's order, since two pools' names may differ only in what a file name lacks.
+        for number, (pool, plot) in enumerate(plots, 1):
+            words = "-".join(re.findall("[a-z0-9]+", f"{pool[:60]} {plot.title[:60]}".lower()))
+            save_figure(
+                plot.figure, path.with_name(f"{path.stem}-figures") / f"{number:02}-{words}.{figures}"
+            )
     return path
 
 
@@ -167,7 +108,10 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters |= {"limits": limits_text, "plain": printable, "svg": _svg}
+    environment.filters |= {
+        "plain": printable,
+        "svg": lambda figure: base64.b64encode(rendered(figure, "svg", metadata={"Date": None})).decode(),
+    }
     return environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
 
 
@@ -176,88 +120,289 @@ def _section(pool: str, runs: list[Run], singles: Singles | None) -> dict[str, A
     finished = [run for run in runs if run.reason is None]
     selections = [run for run in finished if run.result]
     classifiers = [run for run in finished if not run.result]
+    problems = [run for run in runs if run.reason is not None or run.warnings]
     return {
         "pool": pool,
-        "plots": list(pool_plots(finished, singles)),
-        "selectors": selectors_table(selections) if selections else None,
+        "plots": list(_pool_plots(finished, singles)),
         "selections": selections,
-        "choices": _choices(selections, differing) if selections else None,
-        "classifiers": _classifiers(classifiers, differing) if classifiers else None,
-        "problems": [(title(run, differing), run) for run in runs if run.reason is not None or run.warnings],
+        "selectors": selections and _selectors(selections),
+        "choices": selections and _choices(selections, differing),
+        "classifiers": classifiers and _classifiers(classifiers, differing),
+        "problems": problems and _problems(problems, differing),
     }
 
 
-def _choices(runs: list[Run], differing: list[str]) -> Table:
-    def cells(run: Run) -> dict[str, str]:
-        result = run.result
-        assert result is not None
+def _selectors(runs: list[Run]) -> Tabulation:
+    """How close each selector came to the best that any run found for the same problem."""
+    differing = varying(runs, but=BUDGETS)
+    gaps = {}
+    for rivals in grouped(runs, _problem).values():
+        least = min(_result(run).minimised for run in rivals)
+        # An unproved run without a rival would only be compared with itself.
+        for run in rivals if len(rivals) > 1 or _is_proved(rivals[0]) else ():
+            above = _result(run).minimised - least
+            gaps[run.key] = above / abs(least) if least else math.inf if above else 0.0, above
 
-        def shown(value: float | None) -> str:
-            return "" if value is None else result.reported_metric.formatted(value)
+    def names(run: Run) -> tuple[str, ...]:
+        surrogate = _result(run).surrogate
+        objective = [run.labels[role] for role in ("objective", "metric") if role in run.labels]
+        return (
+            ", ".join(objective) + ", cascade" * _result(run).is_cascade,
+            ", ".join([run.labels["selector"], *records.settings_text(run, differing)]),
+            surrogate.name if surrogate else "error",
+        )
 
+    rows = []
+    for (objective, selector, minimised), alike in grouped(runs, names).items():
+        known = [gaps[run.key] for run in alike if run.key in gaps]
+        rows.append(
+            {
+                "objective": objective,
+                "selector": selector,
+                "minimised": minimised,
+                ">runs": str(len(alike)),
+                ">proved least": str(sum(map(_is_proved, alike))),
+                ">cut short": str(sum(map(records.is_cut_short, alike))),
+                ">median gap": _gap_text(*median_high(known)) if known else "–",
+                ">worst gap": _gap_text(*max(known)) if known else "–",
+                ">median seconds": f"{median(run.seconds or 0 for run in alike):.3f}",
+            }
+        )
+    caption = (
+        "The gap is how far a run lies above the least that any run found for the same problem, in what the "
+        "search minimised, on the examples used to select. That least is known to be the optimum only where "
+        "a run proved it."
+    )
+    caveat = " A proof or a gap in anything but the error says nothing certain about the accuracy."
+    return Tabulation(caption + caveat * any(_result(run).surrogate for run in runs), rows)
+
+
+def _result(run: Run) -> Result:
+    assert run.result is not None
+    return run.result
+
+
+def _problem(run: Run) -> str:
+    splits = run.config.get("holdout") or run.config.get("promise")
+    posed = {name: value for name, value in records.given_in(run).items() if name not in _OF_THE_SEARCH}
+    return json.dumps([posed, run.config["seed"] if splits else None], sort_keys=True)
+
+
+def _is_proved(run: Run) -> bool:
+    surrogate = _result(run).surrogate
+    return surrogate.optimal if surrogate else run.status == "optimal"
+
+
+def _gap_text(share: float, above: float) -> str:
+    if math.isinf(share):
+        return f"{above:.3g} above zero"
+    return f"{share:.2%}" if share < 10 else f"{share:.3g} times"
+
+
+def _choices(runs: list[Run], differing: list[str]) -> Tabulation:
+    def row(run: Run) -> dict[str, str]:
+        result, shown = _result(run), partial(records.value_cell, run)
         asked, spent = limits_text(run.config), limits_text(result.config)
-        stand_in = f" against {result.stand_in}" if result.stand_in else ""
-        if stand_in and run.heldout_value is not None and not run.heldout_stand_in:
-            stand_in += "; held out, against the truth"
+        rounded = re.sub(r"\d+\.\d{5,}", lambda long: _number(float(long[0])), spent)
+        metric = measure_of(run, result.stand_in, of_answered=False)
+        if result.stand_in and run.heldout_value is not None and not run.heldout_stand_in:
+            metric += "; held out, against the truth"
         return {
             "run": title(run, differing),
             "status": run.standing,
-            "metric": metric_label(run) + stand_in,
+            "metric": metric,
             "budget": asked,
-            ">came to": re.sub(r"\d+\.\d{5,}", lambda long: _number(float(long[0])), spent)
-            * (spent != asked),
+            ">came to": "" if spent == asked else rounded,
             ">seed": str(run.config["seed"]),
             ">cost": _number(run.cost),
             ">mean cost": _number(run.spending) if result.is_cascade else "",
-            ">error": "" if is_scored(run) else _number(result.error),
+            ">error": "" if records.is_scored(run) else _number(result.error),
             ">own figure": shown(result.value),
             ">estimate": shown(result.estimate.value if result.estimate else None),
             ">held out": shown(run.heldout_value),
-            ">answered": "" if run.heldout_coverage is None else f"{run.heldout_coverage:.1%}",
+            ">answered": cell(run.heldout_coverage, ".1%"),
             ">best single, held out": shown(run.single_heldout_value),
         }
 
-    rows = list(map(cells, runs))
-    titles = [name for name in rows[0] if any(row[name] for row in rows)]
     caption = (
         "The error and the own figure are the objective's: predicted, or measured on the examples that made "
         "the choice. Only the estimate and the held-out figures speak of new examples."
     )
-    caption += " A cascade's mean cost is on the held-out examples, if there are any." * (
-        ">mean cost" in titles
-    )
-    caption += " With a promise, the held-out figure is about those answered." * (">answered" in titles)
-    return Table(caption, titles, [[row[name] or "–" for name in titles] for row in rows])
+    if any(_result(run).is_cascade for run in runs):
+        caption += " A cascade's mean cost is on the held-out examples, if there are any."
+    if any(run.heldout_coverage is not None for run in runs):
+        caption += " With a promise, the held-out figure is about those answered."
+    return Tabulation(caption, list(map(row, runs)))
 
 
-def _classifiers(runs: list[Run], differing: list[str]) -> Table:
+def _classifiers(runs: list[Run], differing: list[str]) -> Tabulation:
     rows = [
-        [
-            label,
-            str(len(own)),
-            f"{mean(run.heldout_accuracy or 0 for run in own):.2%}",
-            _number(mean(run.cost or 0 for run in own)),
-            f"{mean(run.seconds or 0 for run in own):.3f}",
-        ]
-        for label, own in grouped(runs, lambda run: title(run, differing)).items()
+        {
+            "classifier": name,
+            ">runs": str(len(alike)),
+            ">held-out accuracy": f"{mean(run.heldout_accuracy or 0 for run in alike):.2%}",
+            ">ms per batch": _number(mean(run.cost or 0 for run in alike)),
+            ">seconds": f"{mean(run.seconds or 0 for run in alike):.3f}",
+        }
+        for name, alike in grouped(runs, lambda run: title(run, differing)).items()
     ]
-    return Table("", ["classifier", ">runs", ">held-out accuracy", ">ms per batch", ">seconds"], rows)
+    return Tabulation("", rows)
+
+
+def _problems(runs: list[Run], differing: list[str]) -> Tabulation:
+    rows = [
+        {
+            "run": title(run, differing),
+            "status": run.status,
+            "budget": limits_text(run.config) or "–",
+            ">seed": str(run.config["seed"]),
+            "reason": run.reason or " ".join(run.warnings),
+        }
+        for run in runs
+    ]
+    return Tabulation("", rows)
 
 
 def _number(figure: float | None) -> str:
     return "" if figure is None else f"{figure:.4g}" if abs(figure) < 1e4 else f"{figure:,.0f}"
 
 
-def _svg(figure: Figure) -> str:
-    svg = io.BytesIO()
-    # A name may hold letters that the plot's font lacks. The tables show it in full.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        figure.savefig(svg, format="svg", metadata={"Date": None})
-    return base64.b64encode(svg.getvalue()).decode()
+def _pool_plots(runs: list[Run], singles: Singles | None) -> Iterator[_Plot]:
+    """A plot holds one measure, on one kind of examples."""
+
+    def measure(run: Run) -> tuple[str, bool]:
+        if records.is_held_out(run) or not run.result:
+            return measure_of(run, run.heldout_stand_in), True
+        return measure_of(run, run.result.stand_in), False
+
+    for (name, held_out), alike in grouped(runs, measure).items():
+        # A promise that deferred every example has no figure.
+        judged = [run for run in alike if run.heldout_value is not None] if held_out else []
+        if valued := judged or [run for run in alike if _VALUES[_CLAIMED](run) is not None]:
+            rows = next(rows for rows, value in _VALUES.items() if None not in map(value, valued))
+            yield _cost_plot(valued, name, rows, singles)
+            claiming = [run for run in valued if _VALUES[_CLAIMED](run) is not None]
+            if claiming and rows != _CLAIMED and not alike[0].config.get("promise"):
+                yield _claims_plot(claiming, name, rows)
 
 
-def _save(plots: list[tuple[str, Plot]], folder: Path, ending: str) -> None:
-    """Numbered in the page's order, since two pools' names may differ only in what a file name lacks."""
-    for number, (pool, plot) in enumerate(plots, 1):
-        words = re.findall("[a-z0-9]+", f"{pool[:60]} {plot.title[:60]}".lower())
-        save_figure(plot.figure, folder / f"{number:02}-{'-'.join(words)}.{ending}")
+def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None) -> _Plot:
+    figure, axes = new_axes()
+    differing = varying(runs)
+    swept = next((name for name in BUDGETS if name in differing), None)
+    named = [name for name in differing if name != swept]
+
+    def label(run: Run) -> str:
+        limit = ", mean budget" if records.is_scored(run) else ", cascade"
+        return title(run, named) + limit * (run.config.get("mean_budget") is not None)
+
+    series = grouped(runs, label)
+    cut_short, lone = [], set()
+    for (name, alike), marker in zip(list(series.items())[:_MOST_SERIES], cycle(_MARKERS)):
+        points = []
+        for repeats in grouped(alike, lambda run: limits_text(run.config)).values():
+            values = [_VALUES[rows](run) or 0 for run in repeats]
+            points.append((fmean(run.spending or 0 for run in repeats), fmean(values)))
+            if any(map(records.is_cut_short, repeats)):
+                cut_short.append(points[-1])
+            lone |= _held_out_single(repeats)
+        axes.plot(*zip(*sorted(points), strict=True), marker=marker, alpha=0.85, label=_legend(name))
+    if cut_short:
+        spots = zip(*cut_short, strict=True)
+        axes.plot(*spots, "x", color="C3", markersize=12, label="cut short by the time limit")
+
+    # The stored members were scored on all rows, by plain accuracy, so they suit no other kind of figure.
+    is_plain = measure == defaults.METRIC and not any(map(records.is_held_out, runs))
+    members, legend = sorted(lone), "best affordable single member, held out"
+    if singles and is_plain and not {"weights", "labels", "match"} & set(differing):
+        members, legend = list(zip(singles.costs, singles.accuracies, strict=True)), "single members"
+    cascades = [run.config.get("mean_budget") is not None for run in runs]
+    costs, values = [cost for cost, _ in members], [value for _, value in members]
+    against_cost(axes, costs, values, records.metric_of(runs[0]), mean=all(cascades), singles=legend)
+    # As rings, since a run that chose the single member would hide a dot.
+    for dots in axes.collections if lone else ():
+        dots.set(sizes=[130], facecolor="none", edgecolor="0.3")
+    axes.set_ylabel(f"{_legend(measure)}\n{rows}", parse_math=False)
+    caption = f"{_capital(measure)} {rows}; a point is the mean of a budget's runs."
+    caption += " A cascade stands at its mean cost." * any(cascades)
+    return _plot(figure, f"{_capital(measure)} against cost", caption + _omitted(len(series), _MOST_SERIES))
+
+
+def _held_out_single(runs: list[Run]) -> set[tuple[float, float]]:
+    spots = [
+        (run.result.best_single.cost, run.single_heldout_value)
+        for run in runs
+        if run.result and run.single_heldout_value is not None and not run.config.get("promise")
+    ]
+    return {(fmean(cost for cost, _ in spots), fmean(value for _, value in spots))} if spots else set()
+
+
+def _claims_plot(runs: list[Run], measure: str, rows: str) -> _Plot:
+    figure, axes = new_axes()
+    metric, series = records.metric_of(runs[0]), grouped(runs, lambda run: run.labels["objective"])
+    for (name, alike), marker in zip(list(series.items())[:_MOST_SERIES], cycle(_MARKERS)):
+        claimed, measured = ([_VALUES[kind](run) or 0 for run in alike] for kind in (_CLAIMED, rows))
+        axes.plot(claimed, measured, marker, alpha=0.7, label=_legend(name))
+    ends = min(axes.dataLim.x0, axes.dataLim.y0), max(axes.dataLim.x1, axes.dataLim.y1)
+    axes.plot(ends, ends, "--", color="0.6", label="as predicted")
+    axes.set_xlabel(f"the objective's {_legend(measure_of(runs[0], None))}", parse_math=False)
+    axes.set_ylabel(f"{_legend(measure)}\n{rows}", parse_math=False)
+    for axis in (axes.xaxis, axes.yaxis) if metric.is_share else ():
+        axis.set_major_formatter(PercentFormatter(1))
+    side = "Below" if metric.higher_is_better else "Above"
+    caption = f"Measured {rows}. {side} the line is too hopeful." + _omitted(len(series), _MOST_SERIES)
+    return _plot(figure, "Predicted against measured", caption)
+
+
+def _difference_plots(summary: Summary) -> Iterator[_Plot]:
+    paired = [row for row in (*summary.cases, *summary.overall) if row.difference is not None]
+    for measure, rows in grouped(paired, lambda row: row.measure).items():
+        figure, axes = new_axes()
+        # The rows over pools come last, and matter most.
+        shown = rows[-_MOST_DIFFERENCES:]
+        lines = list(dict.fromkeys((row.pool, row.case) for row in shown))
+        methods, scale = grouped(shown, lambda row: row.method), 100 if rows[0].is_share else 1
+        for place, (method, alike) in enumerate(methods.items()):
+            shift = 0.7 * ((place + 0.5) / len(methods) - 0.5)
+            heights = [lines.index((row.pool, row.case)) + shift for row in alike]
+            # An end that is None becomes NaN, and gets no bar.
+            leads, highs = scale * np.array([(row.difference, row.difference_high) for row in alike], float).T
+            errors, marker = np.nan_to_num(highs - leads), _MARKERS[place % len(_MARKERS)]
+            axes.errorbar(leads, heights, xerr=errors, fmt=marker, markersize=4, label=_legend(method))
+        axes.axvline(0, color="0.4", linewidth=1)
+        names = [_legend(", ".join(filter(None, line)) or "over pools", 44) for line in lines]
+        axes.set_yticks(range(len(lines)), names, parse_math=False)
+        axes.set_ylim(len(lines) - 0.5, -0.5)
+        unit = ", in points" * rows[0].is_share
+        axes.set_xlabel(
+            f"{_legend(measure, 40)}, less {_legend(summary.baseline, 30)}{unit}", parse_math=False
+        )
+        figure.set_figheight(1.2 + max(0.3 * len(lines), 0.11 * len(shown)))
+        side = "Right" if rows[0].higher_is_better else "Left"
+        caption = (
+            f"{_capital(measure)}, with a 95% interval where there is one. {side} of the line is better."
+        )
+        yield _plot(figure, "Difference from the baseline", caption + _omitted(len(rows), _MOST_DIFFERENCES))
+
+
+def _plot(figure: Figure, heading: str, caption: str) -> _Plot:
+    labels = figure.axes[0].get_legend_handles_labels()[1]
+    columns = 2 if max(map(len, labels)) <= 42 else 1
+    figure.set_figheight(figure.get_figheight() + 0.22 * len(labels) / columns)
+    legend = figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize="small")
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return _Plot(heading, caption, figure)
+
+
+def _omitted(count: int, most: int) -> str:
+    return f" Only {most} of {count} are drawn." if count > most else ""
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _legend(label: str, most: int = 80) -> str:
+    """Matplotlib would hide a label that starts with an underscore."""
+    return shortened(label.lstrip("_"), most)

@@ -1,4 +1,7 @@
-"""Runs what is missing of an experiment."""
+"""Runs what is missing of an experiment: in this process, in others, or on a Dask cluster.
+
+Workers read and write no file. They get a task with its data, and give back a `Run`, which the caller stores.
+"""
 
 import logging
 import os
@@ -6,24 +9,35 @@ import pickle
 import queue
 import sys
 import warnings
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import closing, redirect_stdout, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import ThreadpoolController, threadpool_limits
+
 from votesack.data.pool import Pool
-from votesack.errors import VotesackError, printable, quoted
-from votesack.experiments.plan import Plan, plan
-from votesack.experiments.records import Manifest, Run, Singles
-from votesack.experiments.store import Store
-from votesack.experiments.tasks import Tables, Task, perform, selected_from
+from votesack.errors import DeclinedError, VotesackError, printable, quoted
+from votesack.experiments.plan import Split, Task, TrialOptions, Workload, plan
+from votesack.experiments.records import Run
+from votesack.experiments.store import FORMAT, Manifest, Singles, Store
 from votesack.io.files import ConfigSource
-from votesack.selection.estimate import end_with
+from votesack.plugin.selector import running_clock
+from votesack.selection.ensembles import lone_member
+from votesack.selection.estimate import end_with, halves
+from votesack.selection.select import Selection
+from votesack.settings import Settings
+from votesack.sklearn.pools import Labelled, trial
 
 _log = logging.getLogger("votesack")
 _MOST_SINGLES = 2000
 _MOST_JOBS = 1024
+_SECONDS_TO_CONNECT = 10
+_SECONDS_TO_RECOVER = 60
+
+_Runs = Generator[Run, None, None]
 
 
 def run(
@@ -64,11 +78,11 @@ def run(
     missing = [task for key, task in tasks.items() if key not in done]
     _log.info("%d runs: %d stored, %d to do", len(tasks), len(done), len(missing))
     if scheduler and missing:
-        finishing = on_cluster(missing, planned.data, scheduler)
+        finishing = _on_cluster(missing, planned.data, scheduler)
     elif jobs != 1 and missing:
-        finishing = in_processes(missing, planned.data, jobs)
+        finishing = _surviving(missing, partial(_in_processes, planned.data, jobs))
     else:
-        finishing = in_this_process(missing, planned.data)
+        finishing = (_quietly(task, planned.data[task.digest]) for task in missing)
     with closing(finishing):
         for finished in finishing:
             store.put(finished)
@@ -84,60 +98,143 @@ def run(
     return runs
 
 
-def _manifest(planned: Plan) -> Manifest:
+def _manifest(planned: Workload) -> Manifest:
     singles = {}
     for name, task in {task.pool: task for task in planned.tasks}.items():
-        pool = selected_from(planned.data[task.digest])
+        pool = planned.data[task.digest].seen
         if isinstance(pool, Pool) and pool.has_accuracy:
             with suppress(VotesackError):
                 priced = pool.priced_for(task.limited_columns)
                 _, pool = priced.cost, priced
             shown = slice(None, None, -(-len(pool) // _MOST_SINGLES))
             singles[name] = Singles(costs=pool.cost[shown].tolist(), accuracies=pool.accuracy[shown].tolist())
-    return Manifest(runs=[(task.key, task.pool) for task in planned.tasks], singles=singles)
+    runs = [(task.key, task.pool) for task in planned.tasks]
+    return Manifest(format_version=FORMAT, runs=runs, singles=singles)
 
 
-# MERGED Where tasks run. Each backend yields runs as they finish; only the caller writes to disk.
+def perform(task: Task, data: Split) -> Run:
+    """A failure is recorded, and never raised."""
+    try:
+        task.check_versions()
+        if isinstance(task.options, TrialOptions):
+            return task.record(**_trial_outcome(task.options, data.seen))
+        return task.record(**_selection_outcome(task.options, task.extras, data))
+    except DeclinedError as error:
+        return task.record(status="declined", reason=str(error))
+    except (Exception, SystemExit) as error:
+        return _failed(task, error)
 
-Data = Mapping[str, Tables]
-Runs = Generator[Run, None, None]
 
-_SECONDS_TO_CONNECT = 10
-_SECONDS_TO_RECOVER = 60
-
-
-def in_this_process(tasks: list[Task], data: Data) -> Runs:
-    for task in tasks:
-        yield _quietly(task, data[task.digest])
+def _failed(task: Task, error: BaseException) -> Run:
+    kind = "" if isinstance(error, VotesackError) else f"{type(error).__name__}: "
+    return task.record(status="failed", reason=f"{kind}{error}")
 
 
-def in_processes(tasks: list[Task], data: Data, jobs: int) -> Runs:
+def _selection_outcome(settings: Settings, extras: Mapping[str, Any], data: Split) -> dict[str, Any]:
+    if "provider" in extras:
+        raise DeclinedError(f"the objective {settings.objective.kind!r} has no place for a provider")
+    pool, held_out = _apart(data, extras["holdout"], settings.seed)
+    settings = _with_shares_resolved(settings, extras, pool)
+    # One thread everywhere, so that sums round alike however the grid is run.
+    with _thread_pools().limit(limits=1), running_clock() as clock:
+        selection = Selection(pool, settings, clock, None, is_split=bool(extras["holdout"]))
+        result, judge = selection.chosen(), selection.judge
+        single = lone_member(selection.scorer, pool.positions(result.best_single.name)[0])
+    if clock.interrupted:
+        raise KeyboardInterrupt
+
+    outcome: dict[str, Any] = {name: getattr(result, name) for name in ("status", "cost", "seconds")}
+    if held_out:
+        outcome["heldout_examples"] = held_out.examples
+        outcome["heldout_stand_in"] = held_out.reading.stand_in if held_out.sampling.known is None else None
+    for rows, examples in (("measured", pool), ("heldout", held_out)):
+        if examples is None or result.accuracy is None or not judge.can_judge(result.ensemble, examples):
+            continue
+        judged = judge(result.ensemble, examples, metered=examples is held_out)
+        if answered := judged.answered():
+            outcome |= {f"{rows}_accuracy": answered.accuracy, f"{rows}_value": answered.value}
+        if examples is held_out:
+            outcome["heldout_coverage"] = judged.outcomes.mean(~judged.deferred) if result.promise else None
+            outcome["heldout_cost"] = judged.mean_cost()[0]
+            outcome["single_heldout_value"] = judge(single, examples).value
+    return outcome | {"result": result}
+
+
+def _apart(data: Split, holdout: float | None, seed: int) -> tuple[Pool, Pool | None]:
+    """The examples to select on, and those to score on."""
+    pool, held_out = data.seen, data.test
+    if holdout:
+        seen, rest = halves(pool, holdout, seed)
+        if not seen.size or not rest.size:
+            raise VotesackError(f"holdout: {pool.examples} examples are too few to split")
+        pool, held_out = pool.take(seen), pool.take(rest)
+    held_out = held_out and held_out.verified()
+    if held_out and (held_out.sparse or not held_out.examples):
+        key = "holdout" if holdout else "test"
+        raise DeclinedError(
+            f"{key}: it needs held-out examples with a truth, that all members were asked about"
+        )
+    return pool, held_out
+
+
+def _with_shares_resolved(settings: Settings, extras: Mapping[str, Any], pool: Pool) -> Settings:
+    options = dict(settings)
+    if share := extras.get("budget"):
+        limit = share.limit(pool.costs(share.column), pool)
+        options["budget"] = limit if share.column == "cost" else {share.column: limit}
+    if share := extras.get("mean_budget"):
+        options["mean_budget"] = share.limit(pool.priced_for(options["budget"]).mean_cost, pool)
+    return Settings.model_validate(options)
+
+
+@cache
+def _thread_pools() -> Any:
+    """Found once, since the search for them is slow and swallows a Ctrl-C."""
+    return ThreadpoolController()
+
+
+def _trial_outcome(options: TrialOptions, table: Labelled) -> dict[str, Any]:
+    # Building loads scikit-learn's native libraries, whose threads can be limited only afterwards.
+    options.classifier.build(options.seed)
+    with threadpool_limits(1):
+        done = trial(options.classifier, table, options)
+    figures = {"heldout_accuracy": done.accuracy, "heldout_examples": len(done.truth), "cost": done.cost}
+    return {"status": "done", **figures, "seconds": done.seconds, "warnings": done.warnings}
+
+
+def _surviving(tasks: list[Task], attempt: Callable[[list[Task]], Iterator[Run]]) -> _Runs:
+    """A run for each task, from an `attempt` that leaves out those which it lost with a worker."""
+    lost = {task.key: task for task in tasks}
+    for run in attempt(tasks):
+        del lost[run.key]
+        yield run
+    # A dying worker takes other runs with it. One at a time shows which run is to blame.
+    for task in lost.values():
+        yield from list(attempt([task])) or [task.record(status="failed", reason="its worker process died")]
+
+
+def _in_processes(data: Mapping[str, Split], jobs: int, tasks: list[Task]) -> _Runs:
     from joblib import Parallel, delayed, parallel_config
     from joblib.externals.loky.process_executor import BrokenProcessPool
 
-    def attempt(batch: list[Task]) -> Runs:
-        calls = (delayed(_as_worker)(task, data[task.digest], os.getpid()) for task in batch)
-        # Spelt out, or the caller's `parallel_config` could put the runs in threads.
-        where = {"backend": "loky", "prefer": "processes", "require": None}
-        with parallel_config(**where):
-            workers = Parallel(jobs, **where, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-        yield from workers(calls)
-
-    pending = {task.key: task for task in tasks}
-    try:
-        for run in attempt(tasks):
-            del pending[run.key]
-            yield run
-    except BrokenProcessPool:
-        # A worker died, and took the others' runs with it. One at a time shows which run is to blame.
-        for task in pending.values():
-            try:
-                yield from attempt([task])
-            except BrokenProcessPool:
-                yield task.record(status="failed", reason="its worker process died")
+    # Spelt out, or the caller's `parallel_config` could put the runs in threads.
+    where = {"backend": "loky", "prefer": "processes", "require": None}
+    with parallel_config(**where):
+        workers = Parallel(jobs, **where, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+    with suppress(BrokenProcessPool):
+        yield from workers(delayed(_quietly)(task, data[task.digest], os.getpid()) for task in tasks)
 
 
-def on_cluster(tasks: list[Task], data: Data, address: str) -> Runs:
+def _quietly(task: Task, data: Split, parent: int | None = None) -> Run:
+    """What a plugin prints must not spoil --json. A worker process also ends with its `parent`."""
+    # Where a launcher stands between the two processes, the parent's id says nothing.
+    if os.getppid() == parent:
+        end_with(parent)
+    with redirect_stdout(sys.stderr):
+        return perform(task, data)
+
+
+def _on_cluster(tasks: list[Task], data: Mapping[str, Split], address: str) -> _Runs:
     try:
         from distributed import Client
     except ImportError:
@@ -155,19 +252,10 @@ def on_cluster(tasks: list[Task], data: Data, address: str) -> Runs:
                 digest: client.submit(pickle.loads, pickle.dumps(data[digest]), pure=False)
                 for digest in digests
             }
-        lost: list[Task] = []
-        yield from _submitted(client, address, tasks, sent, lost)
-        # A dying worker takes its other runs with it. One at a time shows which run is to blame.
-        for task in lost:
-            again: list[Task] = []
-            yield from _submitted(client, address, [task], sent, again)
-            if again:
-                yield task.record(status="failed", reason="its worker process died")
+        yield from _surviving(tasks, partial(_submitted, client, address, sent))
 
 
-def _submitted(
-    client: Any, address: str, tasks: list[Task], sent: Mapping[str, Any], lost: list[Task]
-) -> Runs:
+def _submitted(client: Any, address: str, sent: Mapping[str, Any], tasks: list[Task]) -> _Runs:
     from distributed import KilledWorker
 
     finished: queue.Queue[Any] = queue.Queue()
@@ -184,10 +272,9 @@ def _submitted(
         try:
             run = future.result()
         except (KilledWorker, CancelledError):
-            lost.append(task)
             continue
         except Exception as error:
-            run = task.record(status="failed", reason=f"{type(error).__name__}: {error}")
+            run = _failed(task, error)
         yield run
 
 
@@ -198,16 +285,3 @@ def _await_workers(client: Any, address: str, seconds: float) -> None:
         raise VotesackError(
             f"scheduler: {quoted(address)} has no workers; the finished runs are stored"
         ) from None
-
-
-def _quietly(task: Task, data: Tables) -> Run:
-    """What a plugin prints must not spoil --json."""
-    with redirect_stdout(sys.stderr):
-        return perform(task, data)
-
-
-def _as_worker(task: Task, data: Tables, parent: int) -> Run:
-    # Where a launcher stands between the two processes, the parent's id says nothing.
-    if os.getppid() == parent:
-        end_with(parent)
-    return _quietly(task, data)

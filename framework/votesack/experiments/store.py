@@ -10,85 +10,51 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final, Literal
 
-import polars as pl
 from pydantic import ValidationError
 
+from votesack.config import Record
 from votesack.data import limits
 from votesack.errors import VotesackError, printable
 from votesack.experiments.config import LIMITS, is_share
-from votesack.experiments.records import Manifest, Run, value_text
+from votesack.experiments.records import COMPONENTS, Run, given_in, is_cut_short, value_text
 from votesack.io import outputs
 from votesack.io.files import read_document, refuse_newer
 from votesack.io.outputs import csv_text, readable_json, write_atomically, writing
-from votesack.io.stored_runs import NEWEST_FOLDER, read_manifest, read_run, stored_run
-from votesack.options import ALWAYS_RECORDED, OPTIONS
-from votesack.plugin.registry import ROLES
+from votesack.options import OPTIONS
 from votesack.plugin.rule import Rule
 from votesack.policy.ensemble import MissingPluginError, ensemble_from
 
-# MERGED Runs as the rows of a table, for results.csv and for data frames.
+if TYPE_CHECKING:
+    import polars as pl
 
-_BESIDE_THE_HELD_OUT = ("heldout_cost", "heldout_coverage", "single_heldout_value", "heldout_stand_in")
-
-
-def columns_of(runs: Sequence[Run], *, every_value: bool = False) -> dict[str, list[object]]:
-    """Without the empty ones. Values that repeat the accuracies are left out, unless `every_value`."""
-    every_value = every_value or any("metric" in run.labels for run in runs)
-    rows = [_row(run, every_value) for run in runs]
-    columns = {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
-    return {name: cells for name, cells in columns.items() if any(cell is not None for cell in cells)}
-
-
-def _row(run: Run, every_value: bool) -> dict[str, object]:
-    flat = run.flat()
-    estimate = flat.get("estimate") or {}
-    options = [
-        *(name for name in dict.fromkeys([*ALWAYS_RECORDED, *OPTIONS]) if name not in ROLES),
-        "holdout",
-        "train_size",
-        "batch_size",
-    ]
-    # These two have always come last, and a program may count on their places.
-    options.sort(key=lambda name: name in ("folds", "seed"))
-    provider = run.config.get("objective", {}).get("provider")
-    labels = {"provider": provider.get("kind") if isinstance(provider, dict) else None} | run.labels
-    shares = {name: value_text(run.config[name]) for name in LIMITS if is_share(run.config.get(name))}
-    figures = ("cost", "expected_cost", "basis", "accuracy", "error", "error_bound")
-    row: dict[str, object] = {
-        "pool": run.pool,
-        **{role: labels.get(role) for role in ("objective", "provider", "selector", "classifier", "metric")},
-        **{name: shares.get(name, run.config.get(name)) for name in options},
-        "status": run.status,
-        "reason": run.reason,
-        "warnings": " ".join(run.warnings) or None,
-        **{name: flat.get(name) for name in ("members", *figures)},
-        **{f"estimate_{name}": estimate.get(name) for name in ("accuracy", "low", "high")},
-        **{
-            name: flat.get(name)
-            for name in ("measured_accuracy", "heldout_accuracy", "evaluations", "seconds")
-        },
-        **{
-            name: flat.get(name) if every_value else None
-            for name in ("value", "measured_value", "heldout_value")
-        },
-        "estimate_value": estimate.get("value") if every_value else None,
-        "stop_reason": flat.get("stop_reason"),
-        "cut_short": (run.result and run.result.cut_short) or None,
-        "key": run.key,
-        **{name: flat.get(name) for name in _BESIDE_THE_HELD_OUT},
-        **{
-            f"resolved_{name}": run.result.config[name] if run.result and name in shares else None
-            for name in LIMITS
-        },
-    }
-    return row
-
-
+FORMAT: Final = 3
 MANIFEST, TABLE, REPORT = "votesack-store.json", "results.csv", "report.html"
 
 _log = logging.getLogger("votesack")
 _KEY = re.compile("[0-9a-f]{32}")
+# The options in results.csv. Programs may count on the places of the first and the last.
+_FIRST_OPTIONS = ("budget", "max_members", "estimate", "time_limit")
+_LAST_OPTIONS = ("holdout", "train_size", "batch_size", "folds", "seed")
+_OTHER_OPTIONS = [name for name in OPTIONS if name not in (*_FIRST_OPTIONS, *_LAST_OPTIONS, *COMPONENTS)]
+
+
+class Singles(Record):
+    """A pool's members, for comparison in plots."""
+
+    costs: list[float]
+    accuracies: list[float]
+
+
+class Manifest(Record):
+    """The latest grid that was run in a folder."""
+
+    format_version: Literal[1, 2, 3]
+    """That of the newest runs in the folder."""
+    runs: list[tuple[str, str]]
+    """Each run's key and pool, in grid order."""
+    singles: dict[str, Singles]
 
 
 class Store:
@@ -102,21 +68,19 @@ class Store:
                 f"{printable(str(self.folder))}: it is not a folder that `votesack run` wrote"
             )
         document = read_document(path, limits.STORED_BYTES)
-        refuse_newer(document, NEWEST_FOLDER, self.folder)
+        refuse_newer(document, FORMAT, self.folder)
         try:
-            return Manifest.model_validate(read_manifest(document))
+            return Manifest.model_validate(document)
         except ValidationError:
             raise VotesackError(f"{printable(str(path))}: it is damaged; run the experiment again") from None
 
     def begin(self, manifest: Manifest) -> None:
         """Make this grid the latest. Another grid's table and report go, lest they pass for this one's."""
         path, table = self.folder / MANIFEST, self.folder / TABLE
-        document = {"format_version": NEWEST_FOLDER, **manifest.model_dump(mode="json")}
+        document = manifest.model_dump(mode="json")
         with writing(table):
-            foreign = table.exists() and not (
-                path.exists() or any(map(self.owns, self.folder.glob("runs/*")))
-            )
-        if foreign:
+            is_ours = not table.exists() or path.exists() or any(map(self.owns, self.folder.glob("runs/*")))
+        if not is_ours:
             raise VotesackError(
                 f"{printable(str(table))}: no experiment wrote it; move it, or name another folder"
             )
@@ -124,7 +88,7 @@ class Store:
             earlier = read_document(path, limits.STORED_BYTES)
         except VotesackError:
             earlier = {}
-        refuse_newer(earlier, NEWEST_FOLDER, self.folder)
+        refuse_newer(earlier, FORMAT, self.folder)
         if earlier != document:
             write_atomically(path, readable_json(document))
             with writing(table):
@@ -145,19 +109,18 @@ class Store:
         if not _KEY.fullmatch(key) or not path.is_file():
             return None
         try:
-            fields = read_run(read_document(path, limits.STORED_BYTES))
-            if fields["result"]:
-                fields["result"]["ensemble"] = ensemble_from(fields["result"]["ensemble"], self._rules)
-            run = Run.model_validate(fields)
+            fields = _migrated(read_document(path, limits.STORED_BYTES))
+            if result := fields.get("result"):
+                result["ensemble"] = ensemble_from(result["ensemble"], self._rules)
+            if (run := Run.model_validate(fields)).key == key:
+                return run.model_copy(update={"pool": pool})
         except MissingPluginError as error:
             _log.warning("%s: %s; until then its run counts as missing", path, error)
             return None
-        except ValueError:
-            run = None
-        if run is None or run.key != key:
-            _log.warning("%s is damaged, so its run counts as missing", path)
-            return None
-        return run.model_copy(update={"pool": pool})
+        except (ValueError, LookupError, TypeError, AttributeError):
+            pass
+        _log.warning("%s is damaged, so its run counts as missing", path)
+        return None
 
     def runs_of(self, manifest: Manifest) -> list[Run]:
         return [run for key, pool in manifest.runs if (run := self.get(key, pool))]
@@ -166,14 +129,26 @@ class Store:
         document = run.model_dump(mode="json")
         if run.result:
             document["result"]["ensemble"] = run.result.ensemble.document()
-        write_atomically(self._path(run.key), readable_json(stored_run(document)))
+        write_atomically(self._path(run.key), readable_json(document | {"format_version": FORMAT}))
 
     def write_table(self, runs: list[Run]) -> None:
-        columns = columns_of(runs)
+        columns = _columns_of(runs)
         write_atomically(self.folder / TABLE, csv_text([list(columns), *zip(*columns.values(), strict=True)]))
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"
+
+
+def _migrated(run: dict[str, Any]) -> dict[str, Any]:
+    """A run's document in the newest format. Later formats only added fields, most of them with defaults."""
+    if run.get("format_version", 1) not in range(1, FORMAT + 1):
+        raise ValueError("unknown format")
+    if "format_version" not in run and (result := run.get("result")):
+        # Format 1 knew no metric but accuracy.
+        estimates = [result["estimate"], result["estimate"]["best_single"]] if result["estimate"] else []
+        for figures in (result, result["best_single"], *estimates):
+            figures |= {"metric": "accuracy", "value": figures["accuracy"]}
+    return run
 
 
 def load_runs(folder: str | os.PathLike[str], *, rules: Iterable[type[Rule]] = ()) -> list[Run]:
@@ -199,26 +174,56 @@ def runs_in(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[Run], 
     return runs, 0
 
 
-# MERGED An experiment's runs as a data frame.
-
-
-def runs_frame(runs: str | os.PathLike[str] | Iterable[Run]) -> pl.DataFrame:
+def runs_frame(runs: str | os.PathLike[str] | Iterable[Run]) -> "pl.DataFrame":
     """A polars frame with a row for each run, and the columns of results.csv.
 
     Args:
         runs: A folder that `run` wrote, or runs.
     """
-    columns = columns_of(runs_in(runs)[0], every_value=True)
-    return pl.DataFrame([_series(name, cells) for name, cells in columns.items()])
+    import polars as pl
+
+    series = []
+    for name, cells in _columns_of(runs_in(runs)[0], every_value=True).items():
+        known = [cell for cell in cells if cell is not None]
+        types = set(map(type, known))
+        is_nested = any(isinstance(part, dict) for cell in known if isinstance(cell, list) for part in cell)
+        # Tables, and columns that mix numbers with text, become text.
+        if types != {int, float} and (len(types) > 1 or dict in types or is_nested):
+            cells = [cell if cell is None or isinstance(cell, str) else json.dumps(cell) for cell in cells]
+        series.append(pl.Series(name, cells, pl.Float64 if types == {int, float} else None))
+    return pl.DataFrame(series)
 
 
-def _series(name: str, cells: list[object]) -> pl.Series:
-    """Tables, and columns that mix numbers with text, become text."""
-    known = [cell for cell in cells if cell is not None]
-    types = set(map(type, known))
-    nested = any(isinstance(part, dict) for cell in known if isinstance(cell, list) for part in cell)
-    if types == {int, float}:
-        return pl.Series(name, cells, pl.Float64)
-    if len(types) > 1 or dict in types or nested:
-        cells = [cell if cell is None or isinstance(cell, str) else json.dumps(cell) for cell in cells]
-    return pl.Series(name, cells)
+def _columns_of(runs: Sequence[Run], *, every_value: bool = False) -> dict[str, list[object]]:
+    """The columns with any content. Values that repeat the accuracies are left out, unless `every_value`."""
+    every_value = every_value or any("metric" in run.labels for run in runs)
+    rows = [_row(run, every_value) for run in runs]
+    columns = {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
+    return {name: cells for name, cells in columns.items() if any(cell is not None for cell in cells)}
+
+
+def _row(run: Run, every_value: bool) -> dict[str, object]:
+    flat = run.flat()
+    flat |= {f"estimate_{name}": value for name, value in (flat.get("estimate") or {}).items()}
+    flat |= {"warnings": " ".join(run.warnings) or None, "cut_short": is_cut_short(run) or None}
+    provider = run.config.get("objective", {}).get("provider")
+    labels = {"provider": provider.get("kind") if isinstance(provider, dict) else None} | run.labels
+    options = given_in(run) | {name: run.config.get(name) for name in ("time_limit", "folds", "seed")}
+    for name in LIMITS:
+        if is_share(options.get(name)):
+            options[name] = value_text(options[name])
+            flat[f"resolved_{name}"] = run.result and run.result.config[name]
+    outcome = [
+        *("status", "reason", "warnings", "members", "cost", "expected_cost", "basis", "accuracy", "error"),
+        *("error_bound", "estimate_accuracy", "estimate_low", "estimate_high", "measured_accuracy"),
+        *("heldout_accuracy", "evaluations", "seconds"),
+        *(("value", "measured_value", "heldout_value", "estimate_value") if every_value else ()),
+        *("stop_reason", "cut_short", "key", "heldout_cost", "heldout_coverage", "single_heldout_value"),
+        *("heldout_stand_in", "resolved_budget", "resolved_mean_budget"),
+    ]
+    return {
+        "pool": run.pool,
+        **{role: labels.get(role) for role in COMPONENTS},
+        **{name: options.get(name) for name in (*_FIRST_OPTIONS, *_OTHER_OPTIONS, *_LAST_OPTIONS)},
+        **{name: flat.get(name) for name in outcome},
+    }

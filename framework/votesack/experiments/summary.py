@@ -1,160 +1,158 @@
-"""A study's methods compared: over seeds within each case, and then over pools."""
+"""An experiment's methods compared on new examples: over seeds within each case, and then over pools.
+
+A *case* is a pool with its budgets and conditions. Every other option that varies belongs to the *method*.
+"""
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import stats
 
-from votesack import defaults
-from votesack.errors import VotesackError, listed, quoted, suggestion
+from votesack.config import Record
+from votesack.errors import VotesackError, listed, printable, quoted, suggestion
 from votesack.experiments.records import (
     BUDGETS,
     Run,
+    cell,
     grouped,
+    is_cut_short,
+    is_held_out,
     limits_text,
-    metric_label,
+    measure_of,
+    metric_of,
     settings_text,
     varying,
 )
 from votesack.experiments.store import runs_in
-from votesack.experiments.tables import SINGLE, Row, Summary
-from votesack.plugin.metric import Metric
+from votesack.io import outputs
 
-# MERGED What a run says about new examples, and which other runs that may be compared with.
+if TYPE_CHECKING:
+    import polars as pl
 
-_CONDITIONS = (
-    *BUDGETS,
-    "holdout",
-    "test",
-    "groups",
-    "time",
-    "weights",
-    "promise",
-    "train_size",
-    "batch_size",
+SINGLE = "best single"
+NOTHING_TO_COMPARE = "no run has a figure for new examples; give the experiment `holdout` or `test`"
+_CONDITIONS = ("holdout", "test", "groups", "time", "weights", "promise", "train_size", "batch_size")
+"""Beside the budgets, these set the task or the rows that it is scored on."""
+_DECIMALS = 12
+"""Values that agree this far differ only by rounding, and are a tie."""
+_IN_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--"}
+    # After a line's end, these would be read as its arguments.
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}
 )
-"""These set the task, or the rows that it is scored on. Every other option belongs to the method."""
+
+
+class MethodRow(Record):
+    """One method: in one case, over seeds; or, without `pool` and `case`, over pools."""
+
+    measure: str
+    """The metric, and the examples that it is about."""
+    pool: str | None = None
+    case: str | None = None
+    """The budget, and any other condition that varies."""
+    method: str
+    count: int
+    """Seeds, or pools."""
+    mean: float
+    spread: float | None
+    """The standard deviation."""
+    low: float | None
+    high: float | None
+    """The mean's 95% interval."""
+    single: float | None
+    """The mean of the best affordable single member, chosen and scored on the same examples."""
+    difference: float | None = None
+    """The method's value less the baseline's, paired."""
+    difference_low: float | None = None
+    difference_high: float | None = None
+    p: float | None = None
+    """Of the two-sided paired t-test."""
+    signed_rank_p: float | None = None
+    """Over pools: of Wilcoxon's test."""
+    wins: int | None = None
+    ties: int | None = None
+    losses: int | None = None
+    rank: float | None = None
+    """Over pools: the mean rank among the methods, where 1 is best."""
+    cost: float | None = None
+    """The members' total or, for a cascade, the mean cost of an example."""
+    coverage: float | None = None
+    """With a promise, the share answered."""
+    cut_short: int
+    """The runs that the time limit cut short."""
+    is_share: bool
+    higher_is_better: bool
+
+
+class Summary(Record):
+    """An experiment's methods, compared on new examples."""
+
+    baseline: str
+    cases: list[MethodRow]
+    """For each pool, budget and method, over seeds."""
+    overall: list[MethodRow]
+    """For each method, over pools. Empty with only one pool."""
+    notes: list[str]
+
+    def to_frame(self) -> "pl.DataFrame":
+        """The rows of `cases`, and then those of `overall`, unrounded."""
+        import polars as pl
+
+        return pl.DataFrame(self._records(), infer_schema_length=None)
+
+    def to_csv(self) -> str:
+        """The same rows as `to_frame`."""
+        records = self._records()
+        return outputs.csv_text([list(records[0]), *(list(record.values()) for record in records)])
+
+    def to_markdown(self) -> str:
+        blocks = [block for table in tables_of(self) for block in _in_markdown(table)]
+        return "\n\n".join([*blocks, "\n".join(f"- {_markdown_text(note)}" for note in self.notes)]) + "\n"
+
+    def to_latex(self) -> str:
+        """Tables that need the package booktabs."""
+        comments = [f"% {printable(note)}" for note in self.notes]
+        return "\n".join(comments + [line for table in tables_of(self) for line in _in_latex(table)]) + "\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .csv, .md or .tex file."""
+        forms = {".csv": self.to_csv, ".md": self.to_markdown, ".tex": self.to_latex}
+        if (form := forms.get(Path(path).suffix.lower())) is None:
+            raise VotesackError(f"{printable(str(path))}: the name must end in .csv, .md or .tex")
+        outputs.SUMMARY.write(Path(path), form())
+
+    def _records(self) -> list[dict[str, object]]:
+        return [row.model_dump() | {"baseline": self.baseline} for row in (*self.cases, *self.overall)]
 
 
 @dataclass(frozen=True)
-class Observation:
+class _Observation:
+    """What a run says about new examples; or the mean of several, with the first one's names."""
+
     run: Run
     measure: str
     """The metric, and the examples that it is about. Different measures are never compared."""
     case: str
-    """The budget and other conditions. With the pool, it says which runs faced the same task."""
     method: str
     value: float
     single: float | None
-    overlap: float | None
-    """As for `mean_of`."""
+    coverage: float | None
+    cut_short: int
+    difference: float | None = None
+    """From the baseline, on the same seed."""
 
-
-def metric_of(run: Run) -> Metric:
-    return run.result.reported_metric if run.result else Metric.of(defaults.METRIC)
-
-
-def measure_of(run: Run, stand_in: str | None) -> str:
-    answered = " of those answered" * bool(run.config.get("promise"))
-    return metric_label(run) + answered + (f" against {stand_in}" if stand_in else "")
-
-
-def observed(runs: Sequence[Run]) -> list[Observation]:
-    """A run with neither a held-out figure nor an estimate says nothing, and is left out."""
-    differing = varying(runs, but=BUDGETS)
-    conditions = [name for name in differing if name in _CONDITIONS]
-    options = [name for name in differing if name not in _CONDITIONS]
-    roles = [
-        role
-        for role in ("objective", "provider", "selector", "classifier")
-        if role in ("objective", "classifier") or len({run.labels.get(role) for run in runs}) > 1
-    ]
-    found = []
-    for run in runs:
-        estimate = run.result.estimate if run.result else None
-        holdout = run.config.get("holdout")
-        if run.heldout_value is not None:
-            measure = f"{measure_of(run, run.heldout_stand_in)}, held out"
-            value, single = run.heldout_value, run.single_heldout_value
-        elif estimate and not (holdout or run.config.get("test") or run.config.get("promise")):
-            measure = f"{measure_of(run, estimate.stand_in)}, cross-validated"
-            value, single = estimate.value, estimate.best_single.value
-        else:
-            continue
-        case = ", ".join(filter(None, [limits_text(run.config), *settings_text(run, conditions)]))
-        labels = [run.labels[role] for role in roles if role in run.labels]
-        method = ", ".join([*labels, *settings_text(run, options)])
-        found.append(Observation(run, measure, case, method, value, single, _overlap(run)))
-    return found
-
-
-def _overlap(run: Run) -> float | None:
-    holdout, train_size = run.config.get("holdout"), run.config.get("train_size")
-    if train_size and run.heldout_examples:
-        return float(run.heldout_examples / train_size)
-    return holdout / (1 - holdout) if holdout and not run.config.get("time") else None
-
-
-# MERGED Means, intervals and paired tests for a study.
-
-_DECIMALS = 12
-"""Values that agree this far differ only by rounding, and are a tie."""
-
-
-@dataclass(frozen=True)
-class Mean:
-    value: float
-    spread: float | None = None
-    low: float | None = None
-    high: float | None = None
-    p: float | None = None
-    """Two-sided, against a mean of zero."""
-
-
-def mean_of(values: Sequence[float], overlap: float | None) -> Mean:
-    """With Student's 95% interval, from the variance s² (1/n + overlap) of Nadeau and Bengio.
-
-    Args:
-        overlap: 0 for independent values. For random splits of one table, the rows tested on per row
-            selected on. None if all were scored on the same rows, whose luck their spread cannot show.
-    """
-    mean, count = fmean(values), len(values)
-    spread = stdev(values) if count > 1 else None
-    # A few equal counts are luck, and no proof of certainty.
-    if overlap is None or spread is None or not round(spread, _DECIMALS):
-        return Mean(mean, spread)
-    error = spread * math.sqrt(1 / count + overlap)
-    margin = error * float(stats.t.ppf(0.975, count - 1))
-    return Mean(
-        mean, spread, mean - margin, mean + margin, 2 * float(stats.t.sf(abs(mean) / error, count - 1))
-    )
-
-
-def signed_rank_p(differences: Sequence[float]) -> float | None:
-    """Wilcoxon's two-sided test, with ties dropped."""
-    untied = [rounded for difference in differences if (rounded := round(difference, _DECIMALS))]
-    return float(stats.wilcoxon(untied).pvalue) if len(untied) > 1 else None
-
-
-def tally(gains: Sequence[float]) -> tuple[int, int, int]:
-    """Wins, ties and losses."""
-    signs = np.sign(np.round(gains, _DECIMALS)).tolist()
-    return signs.count(1), signs.count(0), signs.count(-1)
-
-
-def ranks(merits: Sequence[float]) -> list[float]:
-    """The highest gets 1, and ties share their ranks."""
-    return [float(rank) for rank in stats.rankdata(-np.round(merits, _DECIMALS))]
-
-
-NOTHING_TO_COMPARE = "no run has a figure for new examples; give the experiment `holdout` or `test`"
-_Figures = Callable[[list[Observation], list[Observation]], Sequence[float | None]]
-"""A figure for each seed, from a method's observations and those of its whole case."""
+    @property
+    def seed(self) -> Any:
+        return self.run.config["seed"]
 
 
 def summary(runs: str | os.PathLike[str] | Iterable[Run], *, baseline: str | None = None) -> Summary:
@@ -172,29 +170,59 @@ def summary(runs: str | os.PathLike[str] | Iterable[Run], *, baseline: str | Non
 
 
 def summarised(runs: Sequence[Run], missing: int, baseline: str | None) -> Summary | None:
+    """None if no run has a figure for new examples."""
     runs = list({(run.pool, run.key): run for run in runs}.values())
-    if not (observations := observed(runs)):
+    if not (observations := list(_observed(runs))):
         return None
     baseline = _named(baseline, observations)
-    cases, overall, notes = list[Row](), list[Row](), list[str]()
-    for measure, own in grouped(observations, lambda seen: seen.measure).items():
-        metric = metric_of(own[0].run)
-        by_case = list(grouped(own, lambda seen: (seen.run.pool, seen.case)).values())
-        cases += [row for case in by_case for row in _over_seeds(case, metric, baseline)]
-        methods = list(dict.fromkeys(seen.method for seen in own))
-        shared = [seen for case in by_case for seen in _on_shared_seeds(case, methods)]
-        if len({seen.run.pool for seen in own}) > 1:
-            overall += _over_pools(shared, metric, baseline)
-            if len(shared) < len(own):
+    rows, overall, notes = list[MethodRow](), list[MethodRow](), list[str]()
+    for measure, measured in grouped(observations, lambda seen: seen.measure).items():
+        cases = [
+            _paired(case, baseline)
+            for case in grouped(measured, lambda seen: (seen.run.pool, seen.case)).values()
+        ]
+        rows += [_over_seeds(seeds) for case in cases for seeds in _by_method(case)]
+        if len({seen.run.pool for seen in measured}) > 1:
+            methods = len(_by_method(measured))
+            rivals = [rivals for case in cases for rivals in grouped(case, lambda seen: seen.seed).values()]
+            shared = [seen for together in rivals if len(together) == methods for seen in together]
+            overall += _over_pools(shared)
+            if left_out := len(measured) - len(shared):
                 notes.append(
-                    f"Over pools, {measure} leaves out {len(own) - len(shared)} of {len(own)} runs, "
+                    f"Over pools, {measure} leaves out {left_out} of {len(measured)} runs, "
                     "since another method has no figure for their case and seed."
                 )
     notes = [*_caveats(observations, len(runs), missing, bool(overall)), *notes]
-    return Summary(baseline=baseline, cases=cases, overall=overall, notes=notes)
+    return Summary(baseline=baseline, cases=rows, overall=overall, notes=notes)
 
 
-def _named(baseline: str | None, observations: list[Observation]) -> str:
+def _observed(runs: Sequence[Run]) -> Iterator[_Observation]:
+    """A run with neither a held-out figure nor an estimate says nothing, and is left out."""
+    differing = varying(runs, but=BUDGETS)
+    conditions = [name for name in differing if name in _CONDITIONS]
+    options = [name for name in differing if name not in _CONDITIONS]
+    roles = [
+        role
+        for role in ("objective", "provider", "selector", "classifier")
+        if role in ("objective", "classifier") or len({run.labels.get(role) for run in runs}) > 1
+    ]
+    for run in runs:
+        estimate = run.result.estimate if run.result else None
+        if run.heldout_value is not None:
+            measure = f"{measure_of(run, run.heldout_stand_in)}, held out"
+            value, single = run.heldout_value, run.single_heldout_value
+        elif estimate and not (is_held_out(run) or run.config.get("promise")):
+            measure = f"{measure_of(run, estimate.stand_in)}, cross-validated"
+            value, single = estimate.value, estimate.best_single.value
+        else:
+            continue
+        case = ", ".join(filter(None, [limits_text(run.config), *settings_text(run, conditions)]))
+        labels = [run.labels[role] for role in roles if role in run.labels]
+        method = ", ".join([*labels, *settings_text(run, options)])
+        yield _Observation(run, measure, case, method, value, single, run.heldout_coverage, is_cut_short(run))
+
+
+def _named(baseline: str | None, observations: list[_Observation]) -> str:
     has_single = any(seen.single is not None for seen in observations)
     names = [SINGLE] * has_single + list(dict.fromkeys(seen.method for seen in observations))
     if baseline is None or baseline in names:
@@ -207,100 +235,59 @@ def _named(baseline: str | None, observations: list[Observation]) -> str:
     raise VotesackError(f"baseline: unknown method {quoted(baseline)}; {suggestion(str(baseline), names)}")
 
 
-def _on_shared_seeds(case: list[Observation], methods: list[str]) -> list[Observation]:
-    by_seed = grouped(case, lambda seen: seen.run.config["seed"]).values()
-    return [seen for own in by_seed if len(own) == len(methods) for seen in own]
+def _by_method(observations: list[_Observation]) -> list[list[_Observation]]:
+    return list(grouped(observations, lambda seen: seen.method).values())
 
 
-def _differences(own: list[Observation], case: list[Observation], baseline: str) -> list[float]:
-    """On each seed that both have."""
-    if baseline == SINGLE:
+def _paired(case: list[_Observation], baseline: str) -> list[_Observation]:
+    """With their differences from the baseline, on each seed that both have."""
+    of_baseline = {seen.seed: seen.value for seen in case if seen.method == baseline}
+
+    def difference(seen: _Observation) -> float | None:
+        theirs = None if seen.method == baseline else of_baseline.get(seen.seed)
         # The single member answers every example, so it is no match for a promise's share of them.
-        comparable = (seen for seen in own if not seen.run.config.get("promise"))
-        return [seen.value - seen.single for seen in comparable if seen.single is not None]
-    theirs = {seen.run.config["seed"]: seen.value for seen in case if seen.method == baseline}
-    return [
-        seen.value - theirs[seed]
-        for seen in own
-        if seen.method != baseline and (seed := seen.run.config["seed"]) in theirs
-    ]
+        if baseline == SINGLE and not seen.run.config.get("promise"):
+            theirs = seen.single
+        return None if theirs is None else seen.value - theirs
+
+    return [replace(seen, difference=difference(seen)) for seen in case]
 
 
-def _over_seeds(case: list[Observation], metric: Metric, baseline: str) -> Iterator[Row]:
-    for method, own in grouped(case, lambda seen: seen.method).items():
-        runs, first = [seen.run for seen in own], own[0]
-        if len({run.config["seed"] for run in runs}) < len(runs):
-            raise VotesackError(
-                f"summary: {quoted(method)} has two runs with one seed on {quoted(first.run.pool)}; "
-                "pools with different data need different names"
-            )
-        yield Row(
-            measure=first.measure,
-            pool=first.run.pool,
-            case=first.case,
-            method=method,
-            count=len(own),
-            single=_mean([seen.single for seen in own]),
-            cost=_mean([run.spending for run in runs]),
-            coverage=_mean([run.heldout_coverage for run in runs]),
-            cut_short=_cut_short(own),
-            **_figures(
-                [seen.value for seen in own], _differences(own, case, baseline), first.overlap, metric
-            ),
+def _over_seeds(seeds: list[_Observation]) -> MethodRow:
+    first = seeds[0]
+    if len({seen.seed for seen in seeds}) < len(seeds):
+        raise VotesackError(
+            f"summary: {quoted(first.method)} has two runs with one seed on {quoted(first.run.pool)}; "
+            "pools with different data need different names"
         )
+    cost = _mean([seen.run.spending for seen in seeds])
+    return _row(seeds, _overlap(first.run), pool=first.run.pool, case=first.case, cost=cost)
 
 
-def _over_pools(shared: list[Observation], metric: Metric, baseline: str) -> Iterator[Row]:
+def _over_pools(shared: list[_Observation]) -> Iterator[MethodRow]:
     """A pool counts once, with the mean of its cases, however many budgets and seeds it has."""
-    pools = [
-        list(grouped(own, lambda seen: seen.case).values())
-        for own in grouped(shared, lambda seen: seen.run.pool).values()
-    ]
-
-    def per_pool(method: str, figure: _Figures) -> list[float | None]:
-        def of_case(case: list[Observation]) -> float | None:
-            return _mean(figure([seen for seen in case if seen.method == method], case))
-
-        return [_mean(list(map(of_case, cases))) for cases in pools]
-
-    by_method = grouped(shared, lambda seen: seen.method)
-    values = {
-        method: [value or 0.0 for value in per_pool(method, lambda own, _: [seen.value for seen in own])]
-        for method in by_method
-    }
-    sign = 1 if metric.higher_is_better else -1
-    ranked = [ranks([sign * value for value in pool]) for pool in zip(*values.values(), strict=True)]
-    for place, (method, own) in enumerate(by_method.items()):
-        paired = per_pool(method, lambda own, case: _differences(own, case, baseline))
-        differences = [difference for difference in paired if difference is not None]
-        yield Row(
-            measure=own[0].measure,
-            method=method,
-            count=len(pools),
-            single=_mean(per_pool(method, lambda own, _: [seen.single for seen in own])),
-            coverage=_mean(per_pool(method, lambda own, _: [seen.run.heldout_coverage for seen in own])),
-            signed_rank_p=signed_rank_p(differences),
-            rank=fmean(pool[place] for pool in ranked),
-            cut_short=_cut_short(own),
-            **_figures(values[method], differences, 0, metric),
+    if not shared:
+        return
+    by_case = grouped(shared, lambda seen: (seen.run.pool, seen.case, seen.method))
+    by_pool = grouped(map(_averaged, by_case.values()), lambda seen: (seen.run.pool, seen.method))
+    methods = _by_method(list(map(_averaged, by_pool.values())))
+    sign = 1 if metric_of(shared[0].run).higher_is_better else -1
+    losses = [[-sign * seen.value for seen in pools] for pools in methods]
+    ranks = stats.rankdata(np.round(losses, _DECIMALS), axis=0).mean(axis=1)
+    for pools, rank in zip(methods, ranks, strict=True):
+        # Wilcoxon's two-sided test drops ties.
+        untied = [lead for seen in pools if (lead := round(seen.difference or 0, _DECIMALS))]
+        yield _row(
+            pools, 0, rank=rank, signed_rank_p=stats.wilcoxon(untied).pvalue if len(untied) > 1 else None
         )
 
 
-def _figures(
-    values: list[float], differences: list[float], overlap: float | None, metric: Metric
-) -> dict[str, Any]:
-    mean = mean_of(values, overlap)
-    low, high = mean.low, mean.high
-    if metric.is_share and low is not None and high is not None:
-        low, high = max(low, 0), min(high, 1)
-    figures = {"mean": mean.value, "spread": mean.spread, "low": low, "high": high}
-    figures |= {"is_share": metric.is_share, "higher_is_better": metric.higher_is_better}
-    if differences:
-        lead, sign = mean_of(differences, overlap), 1 if metric.higher_is_better else -1
-        figures |= {"difference": lead.value, "difference_low": lead.low, "difference_high": lead.high}
-        outcomes = tally([sign * difference for difference in differences])
-        figures |= {"p": lead.p, **dict(zip(("wins", "ties", "losses"), outcomes, strict=True))}
-    return figures
+def _averaged(samples: list[_Observation]) -> _Observation:
+    means: dict[str, Any] = {
+        name: _mean([getattr(seen, name) for seen in samples])
+        for name in ("value", "single", "coverage", "difference")
+    }
+    return replace(samples[0], **means, cut_short=sum(seen.cut_short for seen in samples))
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
@@ -309,17 +296,66 @@ def _mean(values: Sequence[float | None]) -> float | None:
     return fmean(known) if known and len(known) == len(values) else None
 
 
-def _cut_short(observations: list[Observation]) -> int:
-    return sum(bool(seen.run.result and seen.run.result.cut_short) for seen in observations)
+def _row(samples: list[_Observation], overlap: float | None, **fields: Any) -> MethodRow:
+    mean, metric = _averaged(samples), metric_of(samples[0].run)
+    values = [seen.value for seen in samples]
+    low, high, _ = _t_test(values, overlap)
+    if metric.is_share and low is not None and high is not None:
+        low, high = max(low, 0), min(high, 1)
+    if differences := [seen.difference for seen in samples if seen.difference is not None]:
+        fields["difference"] = fmean(differences)
+        fields["difference_low"], fields["difference_high"], fields["p"] = _t_test(differences, overlap)
+        signs = (np.sign(np.round(differences, _DECIMALS)) * (1 if metric.higher_is_better else -1)).tolist()
+        fields |= {"wins": signs.count(1), "ties": signs.count(0), "losses": signs.count(-1)}
+    return MethodRow(
+        measure=mean.measure,
+        method=mean.method,
+        count=len(samples),
+        mean=mean.value,
+        spread=stdev(values) if len(values) > 1 else None,
+        low=low,
+        high=high,
+        single=mean.single,
+        coverage=mean.coverage,
+        cut_short=mean.cut_short,
+        is_share=metric.is_share,
+        higher_is_better=metric.higher_is_better,
+        **fields,
+    )
 
 
-def _caveats(observations: list[Observation], runs: int, missing: int, over_pools: bool) -> Iterator[str]:
-    if any(seen.overlap for seen in observations):
+def _overlap(run: Run) -> float | None:
+    """For random splits of one table, the rows tested on per row selected on. None if the split is fixed."""
+    holdout, train_size = run.config.get("holdout"), run.config.get("train_size")
+    if train_size and run.heldout_examples:
+        return float(run.heldout_examples / train_size)
+    return holdout / (1 - holdout) if holdout and not run.config.get("time") else None
+
+
+def _t_test(
+    values: list[float], overlap: float | None
+) -> tuple[float, float, float] | tuple[None, None, None]:
+    """Student's 95% interval of the mean, and the two-sided p-value against a mean of zero.
+
+    The variance is Nadeau and Bengio's s² (1/n + overlap), where `overlap` is 0 for independent values.
+    With None, all were scored on the same rows, whose luck their spread cannot show.
+    """
+    mean, count = fmean(values), len(values)
+    # A few equal counts are luck, and no proof of certainty.
+    if overlap is None or count < 2 or not round(spread := stdev(values), _DECIMALS):
+        return None, None, None
+    error = spread * math.sqrt(1 / count + overlap)
+    margin = error * float(stats.t.ppf(0.975, count - 1))
+    return mean - margin, mean + margin, 2 * float(stats.t.sf(abs(mean) / error, count - 1))
+
+
+def _caveats(observations: list[_Observation], runs: int, missing: int, over_pools: bool) -> Iterator[str]:
+    if any(_overlap(seen.run) for seen in observations):
         yield (
             "Random splits of one pool overlap, so its 95% intervals and paired t-tests have Nadeau and "
             "Bengio's correction. They need two seeds whose figures differ."
         )
-    if any(seen.overlap is None for seen in observations):
+    if any(_overlap(seen.run) is None for seen in observations):
         yield "Where every seed is scored on the same examples, seeds give no interval and no test."
     if over_pools:
         yield "Over pools, each pool counts once, with the mean of its cases."
@@ -328,9 +364,91 @@ def _caveats(observations: list[Observation], runs: int, missing: int, over_pool
     yield "No p-value is adjusted for the number of comparisons."
     if any(seen.run.config.get("promise") for seen in observations):
         yield "The best single member answers every example, so a promise is not tested against it."
-    if cut := _cut_short(observations):
+    if cut := sum(seen.cut_short for seen in observations):
         yield f"The time limit cut short {cut} of {len(observations)} runs; more time may change them."
     if left_out := runs - len(observations):
         yield f"Left out, as declined, failed or with no figure for new examples: {left_out} of {runs} runs."
     if missing:
         yield f"Still missing: {missing} of {runs + missing} runs. Run the experiment again to finish them."
+
+
+class Tabulation:
+    """Rows of cells by title, for the terminal, the report, Markdown and LaTeX alike.
+
+    A title that starts with > aligns its column right. Blank columns are left out. Blank cells get a dash.
+    """
+
+    def __init__(self, caption: str, rows: Sequence[dict[str, str]]) -> None:
+        titles = [title for title in rows[0] if any(row[title] for row in rows)]
+        self.caption = caption
+        self.rows = [{title: row[title] or "–" for title in titles} for row in rows]
+        self.header = [title.removeprefix(">") for title in titles]
+        self.numeric = [title.startswith(">") for title in titles]
+
+
+def tables_of(summary: Summary) -> Iterator[Tabulation]:
+    for unit, all_rows in (("seeds", summary.cases), ("pools", summary.overall)):
+        for measure, rows in grouped(all_rows, lambda row: row.measure).items():
+            remarks = ", in percent" * rows[0].is_share + ", lower is better" * (not rows[0].higher_is_better)
+            caption = f"Over {unit}: {measure}{remarks}. The baseline is {summary.baseline}."
+            yield Tabulation(caption, [_cells(row, unit) for row in rows])
+
+
+def _cells(row: MethodRow, unit: str) -> dict[str, str]:
+    def figure(value: float | None, sign: str = "") -> str:
+        if value is None:
+            return ""
+        return f"{100 * value:{sign}z.2f}" if row.is_share else f"{value:{sign}z.4g}"
+
+    def between(low: float | None, high: float | None, sign: str = "") -> str:
+        return "" if low is None else f"[{figure(low, sign)}, {figure(high, sign)}]"
+
+    return {
+        "pool": cell(row.pool),
+        "budget": cell(row.case),
+        "method": row.method,
+        f">{unit}": str(row.count),
+        ">mean": figure(row.mean),
+        ">95% interval": between(row.low, row.high),
+        f">{SINGLE}": figure(row.single) or "–",
+        ">difference": figure(row.difference, "+"),
+        ">its interval": between(row.difference_low, row.difference_high, "+"),
+        ">p": cell(row.p, ".2g"),
+        ">Wilcoxon p": cell(row.signed_rank_p, ".2g"),
+        ">win/tie/loss": "" if row.wins is None else f"{row.wins}/{row.ties}/{row.losses}",
+        ">mean rank": cell(row.rank, ".2f"),
+        ">cost": cell(row.cost, ".4g"),
+        ">answered": cell(row.coverage, ".1%"),
+        ">cut short": cell(row.cut_short or None),
+    }
+
+
+def _markdown_text(text: str, is_numeric: bool = False) -> str:
+    return text if is_numeric else re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))
+
+
+def _in_markdown(table: Tabulation) -> tuple[str, str]:
+    rule = ["---:" if is_numeric else "---" for is_numeric in table.numeric]
+    lines = [table.header, rule, *(map(_markdown_text, row.values(), table.numeric) for row in table.rows)]
+    return _markdown_text(table.caption), "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _latex_text(text: str, is_numeric: bool = False) -> str:
+    escaped = printable(text).translate(_IN_LATEX)
+    return re.sub(r"(?<![e-])-(?=\d)", "$-$", escaped) if is_numeric else escaped
+
+
+def _in_latex(table: Tabulation) -> list[str]:
+    return [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{_latex_text(table.caption)}}}",
+        rf"\begin{{tabular}}{{{''.join('r' if is_numeric else 'l' for is_numeric in table.numeric)}}}",
+        r"\toprule",
+        " & ".join(map(_latex_text, table.header)) + r" \\",
+        r"\midrule",
+        *(" & ".join(map(_latex_text, row.values(), table.numeric)) + r" \\" for row in table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]

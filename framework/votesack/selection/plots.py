@@ -1,4 +1,4 @@
-"""Plots. They never touch pyplot's global state."""
+"""The plots of a frontier and of a promise, and what all plots share. None touches pyplot's global state."""
 
 import io
 import warnings
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -24,6 +25,78 @@ from votesack.plugin.rule import Rule
 from votesack.policy.ensemble import Ensemble
 from votesack.selection.matches import best_matched
 from votesack.selection.result import Result
+
+# In inches, with room for the legend below the axes.
+_SIZE = (8.0, 5.2)
+# Ratios of costs.
+_LITTLE_MORE, _CLOSE = 1.5, 2.5
+# More names would bury the curves.
+_MOST_NAMES = 20
+# In the order of preference: the direction from the point, and the text's alignment.
+_SIDES = [
+    ((1, 0), "left", "center"),
+    ((0, -1), "center", "top"),
+    ((-1, 0), "right", "center"),
+    ((0, 1), "center", "bottom"),
+    ((1, -1), "left", "top"),
+    ((-1, -1), "right", "top"),
+    ((-1, 1), "right", "bottom"),
+    ((1, 1), "left", "bottom"),
+]
+# In points, and in pixels.
+_DISTANCE, _CLEARANCE = 5, 2
+_DOTS_IN_A_SEGMENT = 30
+
+
+def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure:
+    """The metric against cost, with the estimates where there are any, and the pool's single members."""
+    if not results:
+        raise VotesackError("results: there is nothing to plot")
+    figure, axes = new_axes()
+    first = results[0]
+    if any(result.value is None for result in results):
+        costs = [result.spending for result in results]
+        axes.step(costs, [result.error for result in results], "o-", where="post")
+        axes.set(xlabel="cost", ylabel="error")
+        return figure
+    figure.set_size_inches(_SIZE)
+    _draw_curves(axes, results)
+    _mark(axes, results)
+    _skip_steep_start(axes, results)
+
+    pool = pool and pool.priced_for(first.config["budget"])
+    values = _lone_values(pool, first.reported_metric) if pool else []
+    costs = (pool.mean_cost if first.is_cascade else pool.cost).tolist() if pool and values else []
+    shown = against_cost(axes, costs, values, first.reported_metric, mean=first.is_cascade)
+    axes.autoscale_view()
+    if first.stand_in and Goal(first.reported_metric).is_accuracy:
+        axes.set_ylabel(f"agreement with {first.stand_in}", parse_math=False)
+    legend = axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    if pool:
+        ranked = _front_first(shown, costs, [first.reported_metric.loss(value) for value in values])
+        _name_points(axes, [(pool.names[member], costs[member], values[member]) for member in ranked])
+    return figure
+
+
+def plot_promise(result: Result) -> Figure:
+    """Accuracy against the share answered, on the examples that the promise was tested on."""
+    if (promise := result.promise) is None:
+        raise VotesackError("result: it has no promise to plot")
+    figure, axes = new_axes()
+    if promise.curve:
+        label = f"on {promise.examples:,} examples that did not select it"
+        axes.plot(*zip(*promise.curve, strict=True), label=label)
+    axes.axhline(promise.accuracy, color="0.5", linestyle="--", label=f"the promise, {promise.accuracy:.4g}")
+    axes.axvline(promise.coverage, color="C2", label=f"answers {promise.coverage:.1%}")
+    figure_name = f"agreement with {promise.stand_in}" if promise.stand_in else "accuracy"
+    axes.set(xlabel="share answered, surest first", xlim=(-0.01, 1.01))
+    axes.set_ylabel(f"{figure_name} on those answered", parse_math=False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower left")
+    return figure
 
 
 def new_axes() -> tuple[Figure, Axes]:
@@ -49,9 +122,8 @@ def against_cost(
     floor = min(sign * reach.y0, sign * reach.y1) - max(reach.height, 0.05)
     floor = min(floor, median_low([sign * value for value in values] or [0]))
     if shown := [place for place, value in enumerate(values) if sign * value >= floor]:
-        hidden = f" ({len(costs) - len(shown)} more {'below' if sign > 0 else 'above'})" * (
-            len(shown) < len(costs)
-        )
+        side = "below" if sign > 0 else "above"
+        hidden = f" ({len(costs) - len(shown)} more {side})" if len(shown) < len(costs) else ""
         x, y = np.take([costs, values], shown, axis=1)
         axes.scatter(x, y, s=14, color="0.6", label=f"{singles}{hidden}", zorder=1)
     if axes.dataLim.x0 > 0 and axes.dataLim.x1 > 20 * axes.dataLim.x0:
@@ -66,64 +138,111 @@ def against_cost(
     return shown
 
 
-def plot_promise(result: Result) -> Figure:
-    """Accuracy against the share answered, on the examples that the promise was tested on."""
-    if (promise := result.promise) is None:
-        raise VotesackError("result: it has no promise to plot")
-    figure, axes = new_axes()
-    if promise.curve:
-        axes.plot(
-            *zip(*promise.curve, strict=True),
-            label=f"on {promise.examples:,} examples that did not select it",
-        )
-    axes.axhline(promise.accuracy, color="0.5", linestyle="--", label=f"the promise, {promise.accuracy:.4g}")
-    axes.axvline(promise.coverage, color="C2", label=f"answers {promise.coverage:.1%}")
-    figure_name = f"agreement with {promise.stand_in}" if promise.stand_in else "accuracy"
-    axes.set(xlabel="share answered, surest first", xlim=(-0.01, 1.01))
-    axes.set_ylabel(f"{figure_name} on those answered", parse_math=False)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="lower left")
-    return figure
+def shortened(name: str, most: int = 30) -> str:
+    """Cut in the middle, since models' names often differ only at the end."""
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
 
-def save_figure(figure: Figure, path: Path) -> None:
+def rendered(figure: Figure, form: str, **options: Any) -> bytes:
     content = io.BytesIO()
     # A name may hold letters that the plot's font lacks. The tables show it in full.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        figure.savefig(content, format=path.suffix[1:].lower(), dpi=130)
-    outputs.PLOT.write(path, content.getvalue())
+        figure.savefig(content, format=form, **options)
+    return content.getvalue()
 
 
-# MERGED Writes names beside the points of a plot, wherever there is room.
-
-# More would bury the curves.
-_MOST_NAMES = 20
-_LONGEST = 30
-# In the order of preference: the direction from the point, and the text's alignment.
-_SIDES = [
-    ((1, 0), "left", "center"),
-    ((0, -1), "center", "top"),
-    ((-1, 0), "right", "center"),
-    ((0, 1), "center", "bottom"),
-    ((1, -1), "left", "top"),
-    ((-1, -1), "right", "top"),
-    ((-1, 1), "right", "bottom"),
-    ((1, 1), "left", "bottom"),
-]
-# In points, and in pixels.
-_DISTANCE, _CLEARANCE = 5, 2
-_DOTS_IN_A_SEGMENT = 30
+def save_figure(figure: Figure, path: Path) -> None:
+    outputs.PLOT.write(path, rendered(figure, path.suffix[1:].lower(), dpi=130))
 
 
-def shortened(name: str) -> str:
-    """In the middle, since models' names often differ only at the end."""
-    name = printable(name)
-    return name if len(name) <= _LONGEST else f"{name[: _LONGEST // 2 - 1]}…{name[-_LONGEST // 2 :]}"
+def _draw_curves(axes: Axes, results: Sequence[Result]) -> None:
+    if estimated := [result for result in results if result.estimate]:
+        figures = [(band.value, band.low, band.high) for result in estimated if (band := result.estimate)]
+        costs, (values, lows, highs), points = _with_steps(estimated, figures)
+        label = "estimate for new examples, with its 95% band"
+        axes.plot(costs, values, "o-", color="C0", markevery=points, markersize=3, linewidth=2, label=label)
+        axes.fill_between(costs, lows, highs, color="C0", alpha=0.15, linewidth=0)
+        # A band has no width at its last point, which may be its only one.
+        axes.plot([costs[-1]] * 2, [lows[-1], highs[-1]], color="C0", alpha=0.3)
+    costs, (values,), points = _with_steps(results, [(result.value or 0,) for result in results])
+    style, colour = ":" if len(estimated) > 1 else "o-", "C1" if estimated else "C0"
+    label = "on the examples used to select" if results[0].basis == "measured" else "predicted"
+    axes.plot(costs, values, style, color=colour, markevery=points, markersize=4, label=label)
 
 
-def name_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None:
-    """The first choose first. A name may cross a curve if it must, but never a name or a point."""
+def _with_steps(
+    results: Sequence[Result], figures: Sequence[Sequence[float]]
+) -> tuple[Floats, Floats, list[int]]:
+    """The costs and figures × corners of a line, and which corners are the results themselves.
+
+    An ensemble holds until the next one is affordable. Only between close cascades are there others.
+    """
+    corners: list[list[float]] = []
+    points = []
+    for result, heights in zip(results, figures, strict=True):
+        if corners and not (result.is_cascade and result.spending <= _CLOSE * corners[-1][0]):
+            corners.append([result.spending, *corners[-1][1:]])
+        points.append(len(corners))
+        corners.append([result.spending, *heights])
+    return np.array(corners)[:, 0], np.array(corners)[:, 1:].T, points
+
+
+def _mark(axes: Axes, results: Sequence[Result]) -> None:
+    for has_mark, label, marker, colour in (
+        ("cheapest_within_noise", "cheapest within noise of the best", "o", "C2"),
+        ("cut_short", "cut short by the time limit", "x", "C3"),
+    ):
+        if spots := [_spot(result) for result in results if getattr(result, has_mark)]:
+            x, y = zip(*spots, strict=True)
+            axes.plot(x, y, marker, color=colour, markersize=12, fillstyle="none", label=label)
+    if (matched := best_matched(results)) and (match := matched.matches):
+        cost, value = _spot(matched)
+        label = f"matches {shortened(match.name)} at {max(match.cost_share, 0.01):.0%} of its cost"
+        axes.plot(cost, value, "*", color="C3", markersize=14, label=label, zorder=4)
+        if match.cost_share:
+            price = max(cost, (matched.estimate and matched.estimate.mean_cost) or 0) / match.cost_share
+            axes.plot([cost, price], [match.value] * 2, "--", color="C3", linewidth=1)
+
+
+def _skip_steep_start(axes: Axes, results: Sequence[Result]) -> None:
+    """Start the plot where the metric stops rising steeply, or the first points would flatten the rest."""
+    spots = [_spot(result) for result in results]
+    *_, (_, start) = (spot for spot in spots if spot[0] <= _LITTLE_MORE * spots[0][0])
+    if spots[-1][0] <= _LITTLE_MORE**2 * spots[0][0]:
+        return
+    bottom, top = axes.dataLim.intervaly
+    if results[0].reported_metric.higher_is_better:
+        axes.dataLim.intervaly = max(bottom, start - (top - start) / 2), top
+    else:
+        axes.dataLim.intervaly = bottom, min(top, start + (start - bottom) / 2)
+
+
+def _spot(result: Result) -> tuple[float, float]:
+    return result.spending, result.credible_value or 0
+
+
+def _front_first(members: list[int], costs: list[float], losses: list[float]) -> list[int]:
+    """Those that no cheaper one equals, and then the others; the best first among each."""
+    front: list[int] = []
+    for member in sorted(members, key=lambda member: (costs[member], losses[member])):
+        if not front or losses[member] < losses[front[-1]]:
+            front.append(member)
+    return list(dict.fromkeys([*reversed(front), *sorted(members, key=losses.__getitem__)]))
+
+
+def _lone_values(pool: Pool, metric: Metric) -> list[float]:
+    """Bare labels have no probabilities, so a metric on those shows no single members."""
+    if Goal(metric).is_accuracy or pool.scores:
+        return pool.accuracy.tolist() if pool.has_accuracy else []
+    if not pool.votes or metric.needs_probabilities:
+        return []
+    rule = Rule.of(defaults.RULE)
+    return [metric.value(Ensemble.of(pool, [member], rule).outcomes(pool)) for member in range(len(pool))]
+
+
+def _name_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None:
+    """Write names in order, where there is room. One may cross a curve, but never a name or a point."""
     # A name may hold letters that the plot's font lacks.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         axes.figure.draw_without_rendering()  # type: ignore[union-attr]
@@ -158,141 +277,3 @@ def _curve_dots(axes: Axes) -> Floats:
         np.linspace(start, end, _DOTS_IN_A_SEGMENT) for line in lines for start, end in pairwise(line)
     ]
     return np.vstack([np.empty((0, 2)), *lines, *segments])
-
-
-# MERGED The plot of a frontier: its estimate as a band, the single members by name, and where one is matched.
-
-# In inches, with room for the legend below the axes.
-_SIZE = (8.0, 5.2)
-# Ratios of costs.
-_LITTLE_MORE, _CLOSE = 1.5, 2.5
-
-
-def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure:
-    """The metric against cost, with the estimates where there are any, and the pool's single members."""
-    if not results:
-        raise VotesackError("results: there is nothing to plot")
-    figure, axes = new_axes()
-    first = results[0]
-    if any(result.value is None for result in results):
-        axes.step(
-            [result.spending for result in results], [result.error for result in results], "o-", where="post"
-        )
-        axes.set(xlabel="cost", ylabel="error")
-        return figure
-    figure.set_size_inches(_SIZE)
-    _draw_curves(axes, results)
-    _mark(axes, results)
-    _skip_steep_start(axes, results)
-
-    pool = pool and pool.priced_for(first.config["budget"])
-    values = _lone_values(pool, first.reported_metric) if pool else []
-    costs = (pool.mean_cost if first.is_cascade else pool.cost).tolist() if pool and values else []
-    shown = against_cost(axes, costs, values, first.reported_metric, mean=first.is_cascade)
-    axes.autoscale_view()
-    if first.stand_in and Goal(first.reported_metric).is_accuracy:
-        axes.set_ylabel(f"agreement with {first.stand_in}", parse_math=False)
-    legend = axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    if pool:
-        ranked = _front_first(shown, costs, [first.reported_metric.loss(value) for value in values])
-        name_points(axes, [(pool.names[member], costs[member], values[member]) for member in ranked])
-    return figure
-
-
-def _draw_curves(axes: Axes, results: Sequence[Result]) -> None:
-    first = results[0]
-    if estimated := [result for result in results if result.estimate]:
-        figures = [(own.value, own.low, own.high) for result in estimated if (own := result.estimate)]
-        costs, (values, lows, highs), points = _with_steps(estimated, figures)
-        label = "estimate for new examples, with its 95% band"
-        axes.plot(costs, values, "o-", color="C0", markevery=points, markersize=3, linewidth=2, label=label)
-        axes.fill_between(costs, lows, highs, color="C0", alpha=0.15, linewidth=0)
-        # A band has no width at its last point, which may be its only one.
-        axes.plot([costs[-1]] * 2, [lows[-1], highs[-1]], color="C0", alpha=0.3)
-    costs, (values,), points = _with_steps(results, [(result.value or 0,) for result in results])
-    axes.plot(
-        costs,
-        values,
-        ":" if len(estimated) > 1 else "o-",
-        color="C1" if estimated else "C0",
-        markevery=points,
-        markersize=4,
-        label="on the examples used to select" if first.basis == "measured" else "predicted",
-    )
-
-
-def _with_steps(
-    results: Sequence[Result], figures: Sequence[Sequence[float]]
-) -> tuple[Floats, Floats, list[int]]:
-    """The costs and figures × corners of a line, and which corners are the results themselves.
-
-    An ensemble holds until the next one is affordable. Only between close cascades are there others.
-    """
-    corners: list[list[float]] = []
-    points = []
-    for result, own in zip(results, figures, strict=True):
-        if corners and not (result.is_cascade and result.spending <= _CLOSE * corners[-1][0]):
-            corners.append([result.spending, *corners[-1][1:]])
-        points.append(len(corners))
-        corners.append([result.spending, *own])
-    return np.array(corners)[:, 0], np.array(corners)[:, 1:].T, points
-
-
-def _mark(axes: Axes, results: Sequence[Result]) -> None:
-    marks = {
-        "cheapest within noise of the best": (
-            "o",
-            "C2",
-            [own for own in results if own.cheapest_within_noise],
-        ),
-        "cut short by the time limit": ("x", "C3", [own for own in results if own.cut_short]),
-    }
-    for label, (marker, colour, marked) in marks.items():
-        if marked:
-            x, y = zip(*map(_spot, marked), strict=True)
-            axes.plot(x, y, marker, color=colour, markersize=12, fillstyle="none", label=label)
-    if (matched := best_matched(results)) and (match := matched.matches):
-        cost, value = _spot(matched)
-        label = f"matches {shortened(match.name)} at {max(match.cost_share, 0.01):.0%} of its cost"
-        axes.plot(cost, value, "*", color="C3", markersize=14, label=label, zorder=4)
-        if match.cost_share:
-            price = max(cost, (matched.estimate and matched.estimate.mean_cost) or 0) / match.cost_share
-            axes.plot([cost, price], [match.value] * 2, "--", color="C3", linewidth=1)
-
-
-def _skip_steep_start(axes: Axes, results: Sequence[Result]) -> None:
-    """Where a little more money buys most of the range, the first points would flatten the rest."""
-    spots = [_spot(result) for result in results]
-    *_, (_, start) = (spot for spot in spots if spot[0] <= _LITTLE_MORE * spots[0][0])
-    if spots[-1][0] <= _LITTLE_MORE**2 * spots[0][0]:
-        return
-    bottom, top = axes.dataLim.intervaly
-    if results[0].reported_metric.higher_is_better:
-        axes.dataLim.intervaly = max(bottom, start - (top - start) / 2), top
-    else:
-        axes.dataLim.intervaly = bottom, min(top, start + (start - bottom) / 2)
-
-
-def _spot(result: Result) -> tuple[float, float]:
-    return result.spending, result.credible_value or 0
-
-
-def _front_first(members: list[int], costs: list[float], losses: list[float]) -> list[int]:
-    """Those that no cheaper one equals, and then the others; the best first among each."""
-    front: list[int] = []
-    for member in sorted(members, key=lambda member: (costs[member], losses[member])):
-        if not front or losses[member] < losses[front[-1]]:
-            front.append(member)
-    return list(dict.fromkeys([*reversed(front), *sorted(members, key=losses.__getitem__)]))
-
-
-def _lone_values(pool: Pool, metric: Metric) -> list[float]:
-    """Bare labels have no probabilities, so a metric on those shows no single members."""
-    if Goal(metric).is_accuracy or pool.scores:
-        return pool.accuracy.tolist() if pool.has_accuracy else []
-    if not pool.votes or metric.needs_probabilities:
-        return []
-    rule = Rule.of(defaults.RULE)
-    return [metric.value(Ensemble.of(pool, [member], rule).outcomes(pool)) for member in range(len(pool))]

@@ -1,11 +1,10 @@
 """The whole job as one scikit-learn estimator."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,163 +12,33 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import check_cv
-from sklearn.utils import assert_all_finite, check_random_state, column_or_1d, get_tags, indexable
+from sklearn.utils import (
+    _safe_indexing,
+    assert_all_finite,
+    check_random_state,
+    column_or_1d,
+    get_tags,
+    indexable,
+)
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, validate_data
 
 from votesack import defaults
 from votesack.data import limits
+from votesack.data.answer import Answers
 from votesack.data.examples import label_of
 from votesack.data.text import to_text, words
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted, suggestion
 from votesack.io.inputs import read_inputs
-from votesack.options import MetricSpec, ObjectiveSpec, SelectorSpec
+from votesack.options import OPTIONS, MetricSpec, ObjectiveSpec, SelectorSpec
 from votesack.policy.batches import Metered
-from votesack.policy.service import Service
 from votesack.selection.result import Result
 from votesack.selection.select import select
 from votesack.settings import renamed, renaming
-from votesack.sklearn.members import (
-    OWN_KEYWORDS,
-    Classifiers,
-    answers_of,
-    folds_of,
-    metadata_by_member,
-    milliseconds_per_batch,
-    out_of_fold,
-    router_of,
-)
-
-# MERGED An estimator's features as the inputs of its ensemble.
+from votesack.sklearn import members as training
 
 _ALL_FEATURES = "features"
-
-
-@dataclass(frozen=True)
-class _Source:
-    places: list[int] | None
-    """The columns of the features. None where each row is one value, such as a text."""
-    options: Mapping[str, Any]
-    is_vector: bool = False
-
-
-@dataclass(frozen=True)
-class FeatureInputs:
-    """By the title that each input has in the votes table."""
-
-    sources: dict[str, _Source]
-
-    @classmethod
-    def of(cls, wanted: Any, features: Any, taken: Collection[str]) -> Self:
-        """`taken` are the table's other titles."""
-        if wanted is None or wanted is False:
-            return cls({})
-        table = _table(features)
-        is_all = wanted is True or (isinstance(wanted, str) and wanted == _ALL_FEATURES)
-        sources = _all_of(table) if is_all else _named(wanted, table)
-        used = set(map(words, taken))
-        return cls(
-            {f"{title} (input)" if words(title) in used else title: own for title, own in sources.items()}
-        )
-
-    @property
-    def specs(self) -> list[dict[str, Any]] | None:
-        return [{**own.options, "column": title} for title, own in self.sources.items()] or None
-
-    def columns(self, features: Any) -> dict[str, list[Any]]:
-        table = _table(features) if self.sources else None
-        return {title: _cells(table, own) for title, own in self.sources.items()}
-
-
-def _table(features: Any) -> Any:
-    if sparse.issparse(features):
-        return features.tocsr()
-    if hasattr(features, "columns"):
-        return features
-    table = np.asarray(features, dtype=None if hasattr(features, "dtype") else object)
-    return table.reshape(len(table), -1) if table.ndim > 2 else table
-
-
-def _all_of(table: Any) -> dict[str, _Source]:
-    """The numbers together make one vector, and any other column is an input of its own."""
-    if len(table.shape) == 1:
-        return {_ALL_FEATURES: _Source(None, {})}
-    places = range(table.shape[1])
-    numeric = [place for place in places if sparse.issparse(table) or _is_numeric(_column(table, place))]
-    limits.VECTOR_WIDTH.check(
-        len(numeric), "inputs (reduce the features first, or give the texts themselves)"
-    )
-    vector = _Source(numeric, {"kind": defaults.FEATURIZER_FOR_VECTORS}, is_vector=True)
-    others = {_title(table, place): _source(table, place, {}) for place in sorted({*places} - {*numeric})}
-    return (
-        {"numeric features" if _ALL_FEATURES in others else _ALL_FEATURES: vector} if numeric else {}
-    ) | others
-
-
-def _named(wanted: Any, table: Any) -> dict[str, _Source]:
-    is_one = isinstance(wanted, str | Mapping) or not isinstance(wanted, Iterable)
-    width = table.shape[1] if len(table.shape) > 1 else 0
-    titles = list(getattr(table, "columns", ()))
-    sources = {}
-    for spec in [wanted] if is_one else wanted:
-        options = dict(spec) if isinstance(spec, Mapping) else {"column": spec}
-        column: Any = options.pop("column", None)
-        if isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < width:
-            place = int(column)
-        elif isinstance(column, str) and column in titles:
-            place = titles.index(column)
-        else:
-            hint = suggestion(str(column), list(map(str, titles))) if titles else "give True, or positions"
-            raise VotesackError(f"inputs: the features have no column {quoted(column)}; {hint}")
-        sources[_title(table, place)] = _source(table, place, options)
-    return sources
-
-
-def _source(table: Any, place: int, options: Mapping[str, Any]) -> _Source:
-    if not options and _is_categorical(_column(table, place)):
-        options = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
-    return _Source([place], options)
-
-
-def _title(table: Any, place: int) -> str:
-    title = list(table.columns)[place] if hasattr(table, "columns") else place
-    return title if isinstance(title, str) and title.strip() else f"feature {place}"
-
-
-def _column(table: Any, place: int) -> Any:
-    if sparse.issparse(table):
-        return table[:, [place]].toarray().ravel()
-    return table.iloc[:, place] if hasattr(table, "iloc") else table[:, place]
-
-
-def _is_categorical(column: Any) -> bool:
-    return str(column.dtype).casefold().startswith(("categor", "enum"))
-
-
-def _is_numeric(column: Any) -> bool:
-    values = np.asarray(column)
-    if _is_categorical(column) or values.ndim > 1:
-        return False
-    return (
-        all(isinstance(value, Real) for value in values)
-        if values.dtype == object
-        else values.dtype.kind in "fiub"
-    )
-
-
-def _cells(table: Any, source: _Source) -> list[Any]:
-    if source.places is None:
-        return list(table)
-    if not source.is_vector:
-        return list(_column(table, source.places[0]))
-    if sparse.issparse(table):
-        return list(table.astype(np.float32).toarray())
-    return list(
-        np.column_stack([np.asarray(_column(table, place), dtype=np.float32) for place in source.places])
-    )
-
-
 _CV = 5
 _BATCH_SIZE = 256
 # On fewer rows, a good member is often right on all by chance.
@@ -201,7 +70,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     """
 
     # Requested by default, so that only the members need a request, as in VotingClassifier.
-    __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(OWN_KEYWORDS, True)
+    __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(training.OWN_KEYWORDS, True)
 
     def __init__(
         self,
@@ -244,9 +113,11 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         With metadata routing enabled, each unfitted member gets just the keywords that it has requested.
         """
         members = self._checked_members()
-        metadata = metadata_by_member(self, self._unfitted(), fit_params)
+        metadata = training.metadata_by_member(self, self._unfitted(), fit_params)
         requests = self._get_metadata_request().fit.requests
-        weights, groups = (None if requests[name] is False else fit_params.get(name) for name in OWN_KEYWORDS)
+        weights, groups = (
+            None if requests[name] is False else fit_params.get(name) for name in training.OWN_KEYWORDS
+        )
         features, labels = self._features(X, y, reset=True), column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
@@ -269,18 +140,16 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
         folds = self._folds(features, labels, groups, seed) if len(given) < len(members) else []
         # Members' names cannot hold two underscores, so these titles are free.
-        votes = {
-            "truth": texts[truth],
-            "__weights": weights,
-            "__groups": None if groups is None else np.asarray(groups),
-        }
+        votes = {"truth": texts[truth]}
+        for title, column in (("__weights", weights), ("__groups", groups)):
+            votes |= {} if column is None else {title: np.asarray(column)}
         for name, member in members.items():
             soft = self.evidence != "labels" and hasattr(fitted[name], "predict_proba")
             if name in given:
-                table = answers_of(member, features, self.classes_, probabilities=soft)
+                table = training.answers_of(member, features, self.classes_, probabilities=soft)
                 _warn_if_seen(name, table[:, 0], truth)
             else:
-                table = out_of_fold(
+                table = training.out_of_fold(
                     member,
                     features,
                     labels,
@@ -292,8 +161,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             votes[name] = texts[table[:, 0].astype(int)]
             votes |= {f"{name}_p_{text}": column for text, column in zip(texts, table[:, 1:].T, strict=False)}
 
-        self._inputs = FeatureInputs.of(self.inputs, features, votes)
-        votes |= self._inputs.columns(features)
+        self._inputs = _inputs_for(self.inputs, features, taken=votes)
+        votes |= _input_columns(self._inputs, features)
         self.costs_ = self._costs(fitted, features, len(labels))
         self.result_ = self._selected(votes, seed)
         self.result_.notes.extend(self._unused(has_unfitted=bool(metadata)))
@@ -303,25 +172,13 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     def _selected(self, votes: dict[str, Any], seed: int) -> Result:
         """The selection, with its refusals and notes in the estimator's terms."""
-        votes = {title: column for title, column in votes.items() if column is not None}
+        options = {name: value for name, value in self.get_params(deep=False).items() if name in OPTIONS}
+        options |= {name: f"__{name}" for name in ("weights", "groups") if f"__{name}" in votes}
+        options["inputs"] = [{**source.options, "column": title} for title, source in self._inputs.items()]
+        metric = self.scoring.removeprefix("neg_") if isinstance(self.scoring, str) else self.scoring
+        members = {"name": list(self.costs_), "cost": list(self.costs_.values())}
         with renaming(_OWN_NAMES):
-            result = select(
-                {"name": list(self.costs_), "cost": list(self.costs_.values())},
-                self.budget,
-                votes=votes,
-                weights="__weights" if "__weights" in votes else None,
-                groups="__groups" if "__groups" in votes else None,
-                metric=self.scoring.removeprefix("neg_") if isinstance(self.scoring, str) else self.scoring,
-                evidence=self.evidence,
-                inputs=self._inputs.specs,
-                mean_budget=self.mean_budget,
-                max_members=self.max_members,
-                objective=self.objective,
-                selector=self.selector,
-                estimate=self.estimate,
-                time_limit=self.time_limit,
-                seed=seed,
-            )
+            result = select(members, votes=votes, metric=metric, seed=seed, **options)
         return result.model_copy(update={"notes": [renamed(note, _OWN_NAMES) for note in result.notes]})
 
     def _unused(self, *, has_unfitted: bool) -> Iterator[str]:
@@ -337,35 +194,23 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Where the vote gives no decision, the commonest class."""
-        service, new_batch = self._asking(X)
+        features = self._checked(X)
         places: dict[object, int] = {text: place for place, text in enumerate(self._texts)}
-        decisions = service.run(new_batch(metered=True)).labels()
+        decisions = self.result_.ensemble.service.run(_Classifiers(self, features, metered=True)).labels()
         return np.asarray(self.classes_[[places.get(decision, self._commonest) for decision in decisions]])
 
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities, with a column for each of `classes_`."""
-        service, new_batch = self._asking(X)
-        known = service.probabilities(new_batch)
+        features = self._checked(X)
+        service = self.result_.ensemble.service
+        known = service.probabilities(partial(_Classifiers, self, features))
         chances = np.zeros((len(known), len(self._texts)))
         chances[:, [self._texts.index(label) for label in service.labels]] = known
         return chances
 
-    def _asking(self, X: Any) -> tuple[Service, Callable[..., Metered]]:
+    def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "result_")
-        features, service = self._features(X, "no_validation", reset=False), self.result_.ensemble.service
-        examples, inputs = _num_samples(features), None
-        if featurizers := service.policy.input_featurizers:
-            inputs = read_inputs(self._inputs.columns(features), featurizers, examples)
-        return service, partial(
-            Classifiers,
-            service,
-            self.estimators_,
-            self.classes_,
-            self._texts,
-            features,
-            examples,
-            inputs,
-        )
+        return self._features(X, "no_validation", reset=False)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also each member under its name, and its parameters as `name__parameter`."""
@@ -384,11 +229,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     def get_metadata_routing(self) -> Any:
         """For scikit-learn's metadata routing."""
-        return router_of(self, self._unfitted())
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from an earlier release lacks `inputs`."""
-        super().__setstate__({"inputs": None, **state})
+        return training.router_of(self, self._unfitted())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -417,18 +258,10 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
                 "estimators: should be a list of (name, classifier) pairs with distinct names, not "
                 "all dropped"
             )
-        # These came after 0.1, when a member could already bear their names.
-        reserved = {"truth", *super().get_params(deep=False)} - {
-            "scoring",
-            "evidence",
-            "mean_budget",
-            "inputs",
-        }
-        if bad := [
-            member
-            for member in members
-            if not isinstance(member, str) or member != member.strip() or "__" in member or member in reserved
-        ]:
+        # `get_params` lists each member beside the estimator's own parameters.
+        reserved = {"truth", *super().get_params(deep=False)}
+        bad = [name for name in members if not isinstance(name, str) or name != name.strip() or "__" in name]
+        if bad := bad or [name for name in members if name in reserved]:
             raise VotesackError(f"estimators: cannot use the name {listed(bad)}")
         if not isinstance(self.batch_size, Integral) or self.batch_size < 1:
             raise VotesackError("batch_size: should be a whole number, 1 or more")
@@ -440,7 +273,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         except ValueError as error:
             raise VotesackError(f"cv: {error}") from None
         if self.cv is None or isinstance(self.cv, Integral):
-            return folds_of(labels, splitter.get_n_splits(), seed, groups)
+            return training.folds_of(labels, splitter.get_n_splits(), seed, groups)
         folds = list(splitter.split(features, labels, groups))
         if sorted(row for _, test in folds for row in test) != list(range(len(labels))):
             raise VotesackError("cv: its folds must test each row exactly once")
@@ -454,12 +287,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         # What a pipeline, a wrapper or a third party's estimator accepts is its own affair.
         plain = [get_tags(member).input_tags for _, member in self._pairs() if _is_plain(member)]
         tabular = [tags for tags in plain if tags.two_d_array and not tags.one_d_array]
-        if (
-            tabular
-            and isinstance(features, np.ndarray)
-            and features.dtype.kind in "fiuc"
-            and features.ndim <= 2
-        ):
+        is_numeric = isinstance(features, np.ndarray) and features.dtype.kind in "fiuc"
+        if tabular and is_numeric and features.ndim <= 2:
             # Checked here, or early exit would decide whether a member sees the NaN.
             check_array(features, ensure_all_finite=not all(tags.allow_nan for tags in tabular))
         shaped = tabular or len(getattr(features, "shape", ())) > 1
@@ -469,7 +298,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     def _costs(self, fitted: dict[str, Any], features: Any, examples: int) -> dict[str, float]:
         if self._times_members:
             return {
-                name: milliseconds_per_batch(member, features, examples, self.batch_size)
+                name: training.milliseconds_per_batch(member, features, examples, self.batch_size)
                 for name, member in fitted.items()
             }
         if self.costs is None:
@@ -489,6 +318,29 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         if len(costs) != len(given) or not costs.keys() >= fitted.keys():
             raise VotesackError(f"costs: there must be one for each of {listed(fitted)}")
         return {name: costs[name] for name in fitted}
+
+
+class _Classifiers(Metered):
+    """A batch that runs each fitted member only on the rows that the policy asks it about."""
+
+    def __init__(self, model: BudgetedVotingClassifier, features: Any, *, metered: bool) -> None:
+        service = model.result_.ensemble.service
+        examples, inputs = _num_samples(features), None
+        if featurizers := service.policy.input_featurizers:
+            inputs = read_inputs(_input_columns(model._inputs, features), featurizers, examples)
+        super().__init__(
+            service.policy, service.screens, examples, service.coder(), metered=metered, inputs=inputs
+        )
+        self._model, self._features = model, features
+        self._codes = np.array([self.coder[text] for text in model._texts])
+
+    def _answers(self, name: str, rows: Ints) -> Answers:
+        member = self._model.estimators_[name]
+        soft = self.policy.reads_details and hasattr(member, "predict_proba")
+        features = self._features if len(rows) == self.examples else _safe_indexing(self._features, rows)
+        table = training.answers_of(member, features, self._model.classes_, probabilities=soft)
+        codes = self._codes[table[:, 0].astype(int)]
+        return Answers(codes, None, table[:, 1:] if soft else None, self._codes.tolist())
 
 
 def _warn_if_seen(name: str, answers: Floats, truth: Ints) -> None:
@@ -522,3 +374,102 @@ def _is_fitted(estimator: Any) -> bool:
     except NotFittedError:
         return False
     return True
+
+
+class _Source(NamedTuple):
+    """Where among the features one of the ensemble's inputs comes from."""
+
+    places: int | list[int] | None
+    """A column; several, which make a vector; or None where each row is one value, such as a text."""
+    options: Mapping[str, Any]
+
+
+def _inputs_for(wanted: Any, features: Any, taken: Collection[str]) -> dict[str, _Source]:
+    """By the title that each input has in the votes table, whose other titles are `taken`."""
+    if wanted is None or wanted is False:
+        return {}
+    is_all = wanted is True or (isinstance(wanted, str) and wanted == _ALL_FEATURES)
+    sources = _all_of(_table(features)) if is_all else _named(wanted, _table(features))
+    used = set(map(words, taken))
+    return {f"{title} (input)" if words(title) in used else title: sources[title] for title in sources}
+
+
+def _input_columns(sources: dict[str, _Source], features: Any) -> dict[str, Any]:
+    table = _table(features) if sources else None
+    return {title: list(_cells(table, source.places)) for title, source in sources.items()}
+
+
+def _table(features: Any) -> Any:
+    if sparse.issparse(features):
+        return features.tocsr()
+    if hasattr(features, "columns"):
+        return features
+    table = np.asarray(features, dtype=None if hasattr(features, "dtype") else object)
+    return table.reshape(len(table), -1) if table.ndim > 2 else table
+
+
+def _all_of(table: Any) -> dict[str, _Source]:
+    """The numbers together make one vector, and any other column is an input of its own."""
+    if len(table.shape) == 1:
+        return {_ALL_FEATURES: _Source(None, {})}
+    places = range(table.shape[1])
+    numeric = [place for place in places if sparse.issparse(table) or _is_numeric(_cells(table, place))]
+    what = "inputs (reduce the features first, or give the texts themselves)"
+    limits.VECTOR_WIDTH.check(len(numeric), what)
+    others = dict(_source(table, place, {}) for place in sorted({*places} - {*numeric}))
+    title = "numeric features" if _ALL_FEATURES in others else _ALL_FEATURES
+    return ({title: _Source(numeric, {"kind": defaults.FEATURIZER_FOR_VECTORS})} if numeric else {}) | others
+
+
+def _named(wanted: Any, table: Any) -> dict[str, _Source]:
+    is_one = isinstance(wanted, str | Mapping) or not isinstance(wanted, Iterable)
+    width = table.shape[1] if len(table.shape) > 1 else 0
+    titles = list(getattr(table, "columns", ()))
+    sources = []
+    for spec in [wanted] if is_one else wanted:
+        options = dict(spec) if isinstance(spec, Mapping) else {"column": spec}
+        column: Any = options.pop("column", None)
+        if isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < width:
+            place = int(column)
+        elif isinstance(column, str) and column in titles:
+            place = titles.index(column)
+        else:
+            hint = suggestion(str(column), list(map(str, titles))) if titles else "give True, or positions"
+            raise VotesackError(f"inputs: the features have no column {quoted(column)}; {hint}")
+        sources.append(_source(table, place, options))
+    return dict(sources)
+
+
+def _source(table: Any, place: int, options: Mapping[str, Any]) -> tuple[str, _Source]:
+    """One column as an input, after its title."""
+    if not options and _is_categorical(_cells(table, place)):
+        options = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
+    title = list(table.columns)[place] if hasattr(table, "columns") else None
+    return title if isinstance(title, str) and title.strip() else f"feature {place}", _Source(place, options)
+
+
+def _cells(table: Any, places: int | list[int] | None) -> Any:
+    if places is None:
+        return table
+    if sparse.issparse(table):
+        return (
+            table.astype(np.float32).toarray()
+            if isinstance(places, list)
+            else table[:, [places]].toarray().ravel()
+        )
+    if isinstance(places, list):
+        return np.column_stack([np.asarray(_cells(table, place), dtype=np.float32) for place in places])
+    return table.iloc[:, places] if hasattr(table, "iloc") else table[:, places]
+
+
+def _is_categorical(column: Any) -> bool:
+    return str(column.dtype).casefold().startswith(("categor", "enum"))
+
+
+def _is_numeric(column: Any) -> bool:
+    values = np.asarray(column)
+    if _is_categorical(column) or values.ndim > 1:
+        return False
+    if values.dtype == object:
+        return all(isinstance(value, Real) for value in values)
+    return values.dtype.kind in "fiub"

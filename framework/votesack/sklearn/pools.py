@@ -30,17 +30,32 @@ from votesack.io.tables.table import Expected
 from votesack.plugin.classifier import Classifier
 from votesack.settings import checked_type
 
-# MERGED A labelled table to train on: numeric features, and a column of class labels.
-
 _log = logging.getLogger("votesack")
 _SAVED_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 _BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 
+if TYPE_CHECKING:
+    Folds = int
+else:
+    Folds = checked_type("folds")
+TrainSize = Annotated[int, Field(ge=2)]
+BatchSize = Annotated[int, Field(ge=1, le=1_000_000)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+# Catching warnings is global to a process, and a second trial in it would spoil the timings too.
+_one_at_a_time = threading.Lock()
+
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
+    """A table to train on: numeric features, and a column of class labels."""
+
     features: Floats
     labels: NDArray[np.str_]
+
+    def contents(self) -> list[Any]:
+        """What its digest covers, as for a `Pool`."""
+        return [self.features, self.labels.tolist()]
 
 
 def read_labelled(data: str, target: str, ignore: tuple[str, ...], folder: Path) -> Labelled:
@@ -83,20 +98,6 @@ def read_labelled(data: str, target: str, ignore: tuple[str, ...], folder: Path)
     return Labelled(features, np.array(labels))
 
 
-# MERGED The options that say what to train on, and one classifier's trial on that data.
-
-if TYPE_CHECKING:
-    Folds = int
-else:
-    Folds = checked_type("folds")
-TrainSize = Annotated[int, Field(ge=2)]
-BatchSize = Annotated[int, Field(ge=1, le=1_000_000)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-
-# Catching warnings is global to a process, and a second trial in it would spoil the timings too.
-_one_at_a_time = threading.Lock()
-
-
 class Protocol(Config):
     """How a classifier is judged."""
 
@@ -113,18 +114,6 @@ class Protocol(Config):
             raise VotesackError(
                 f"train_size: {self.train_size} leaves none of the table's {len(table.labels)} rows to answer"
             )
-
-
-class Data(Config):
-    data: str
-    """A labelled table, relative to this file; or sklearn:digits, :wine, :iris or :breast_cancer."""
-    target: str = "truth"
-    """Its column of class labels."""
-    ignore: tuple[str, ...] = ()
-    """Columns that are no features, such as an id."""
-
-    def read(self, folder: Path) -> Labelled:
-        return read_labelled(self.data, self.target, self.ignore, folder)
 
 
 @dataclass(frozen=True)
@@ -155,26 +144,24 @@ def trial(
     from votesack.sklearn.members import answers_of, folds_of, milliseconds_per_batch, out_of_fold
 
     protocol.require_rows(table)
-    features, labels, estimator = table.features, _typed(table.labels), classifier.build(protocol.seed)
-    classes, probabilities = np.unique(labels), probabilities and hasattr(estimator, "predict_proba")
+    features, labels = table.features, _typed(table.labels)
+    classes = np.unique(labels)
+    estimator = classifier.build(protocol.seed)
+    soft = probabilities and hasattr(estimator, "predict_proba")
     with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         started = time.perf_counter()
         if protocol.train_size is None:
             folds = folds_of(labels, protocol.folds, protocol.seed)
-            truth, answers = (
-                labels,
-                out_of_fold(estimator, features, labels, classes, folds, probabilities=probabilities),
-            )
+            truth = labels
+            answers = out_of_fold(estimator, features, labels, classes, folds, probabilities=soft)
             estimator.fit(features, labels)
         else:
             order = np.random.default_rng(protocol.seed).permutation(len(labels))
             train, test = order[: protocol.train_size], np.sort(order[protocol.train_size :])
             estimator.fit(features[train], labels[train])
-            truth, answers = (
-                labels[test],
-                answers_of(estimator, features[test], classes, probabilities=probabilities),
-            )
+            truth = labels[test]
+            answers = answers_of(estimator, features[test], classes, probabilities=soft)
         seconds = time.perf_counter() - started
         cost = milliseconds_per_batch(estimator, features, len(labels), protocol.batch_size)
     messages = dict.fromkeys(str(warning.message).partition("\n")[0] for warning in caught)
@@ -182,7 +169,13 @@ def trial(
     return Trial(truth, classes[answers[:, 0].astype(int)], cost, seconds, list(messages), by_label)
 
 
-class PoolConfig(Data, Protocol):
+class PoolConfig(Protocol):
+    data: str
+    """A labelled table, relative to this file; or sklearn:digits, :wine, :iris or :breast_cancer."""
+    target: str = "truth"
+    """Its column of class labels."""
+    ignore: tuple[str, ...] = ()
+    """Columns that are no features, such as an id."""
     members: Annotated[dict[str, Classifier], Field(min_length=1)]
     """Classifiers, by the names that they get in the pool."""
     probabilities: bool = True
@@ -194,7 +187,7 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
     document, folder = read_config(config, overrides)
     with as_user_error():
         options = PoolConfig.model_validate(document)
-    table = options.read(folder)
+    table = read_labelled(options.data, options.target, options.ignore, folder)
     options.require_rows(table)
     target = PoolFolder(Path(out))
     if target.holds(folder / options.data):
@@ -215,19 +208,16 @@ def make_pool(config: ConfigSource, out: str | os.PathLike[str], *, overrides: I
             raise VotesackError(f"members.{name}: {kind}{error}") from error
         for message in done.warnings:
             _log.warning("%s: %s", name, message)
-        _log.info(
-            "%s: %.2f%% right, %g ms for %d rows", name, 100 * done.accuracy, done.cost, options.batch_size
-        )
-    columns: dict[str, Any] = {"truth": done.truth, **{name: own.answers for name, own in trials.items()}}
-    for name, own in trials.items():
-        decimals = 3 if len(own.probabilities) <= 20 else 5
-        for label, chances in own.probabilities.items():
+        message = "%s: %.2f%% right, %g ms for %d rows"
+        _log.info(message, name, 100 * done.accuracy, done.cost, options.batch_size)
+    columns: dict[str, Any] = {"truth": done.truth} | {name: done.answers for name, done in trials.items()}
+    for name, done in trials.items():
+        decimals = 3 if len(done.probabilities) <= 20 else 5
+        for label, chances in done.probabilities.items():
             if (title := f"{name}_p_{label}") in columns:
                 raise VotesackError(f"members.{title}: that is also the title of a probability; rename it")
             columns[title] = [f"{chance:g}" for chance in chances.round(decimals).tolist()]
-    members = (
-        (name, member_trial.cost, round(member_trial.accuracy, 6)) for name, member_trial in trials.items()
-    )
+    members = [(name, done.cost, round(done.accuracy, 6)) for name, done in trials.items()]
     target.write(
         csv_text([("name", "cost", "accuracy"), *members]).encode(errors="backslashreplace"),
         csv_text([list(columns), *zip(*columns.values(), strict=True)]).encode(errors="backslashreplace"),

@@ -1,0 +1,330 @@
+"""Commands that choose, score and use ensembles."""
+# ruff: noqa: B008 (typer reads a flag's declaration from its default)
+
+import gc
+from collections.abc import Callable
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Exit, Option
+
+import votesack
+from votesack import defaults
+from votesack.cli import terminal
+from votesack.cli.terminal import Json, flag, keywords, print_json, say, show_table, switch, with_flags
+from votesack.errors import VotesackError
+from votesack.options import DATA_OPTIONS, OPTIONS
+
+_Members = Annotated[
+    Path | None,
+    Argument(metavar="[MEMBERS]", help="A table with name, cost and accuracy. With votes it is optional."),
+]
+_Ensemble = Annotated[Path, Argument(metavar="ENSEMBLE", help="A file from `select --out`.")]
+_Size = Annotated[int, Argument(metavar="N", help="The ensemble's size.")]
+_Provider = Annotated[str, Option(metavar="KIND", help="Where p(n,k) comes from.")]
+
+
+@with_flags(*OPTIONS)
+def select(
+    members: _Members = None,
+    votes: terminal.Votes = None,
+    truth: terminal.Truth = None,
+    *,
+    overrides: terminal.Overrides = None,
+    out: Path | None = flag("FILE", "Save the ensemble, for `predict`."),
+    plot: Path | None = flag("FILE", "Draw a promise's accuracy against coverage."),
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Find the most accurate ensemble within a budget."""
+    from votesack.cli.results import search_progress, show_result
+
+    given = keywords(overrides, **flags)
+    _check_outputs(out, plot)
+    if plot and given["promise"] is None:
+        raise VotesackError("--plot: it draws a --promise; for accuracy against cost, use `frontier`")
+    pool = _pool(members, votes, truth, given)
+    with search_progress() as progress:
+        result = votesack.select(pool, **given, progress=progress)
+    # Neither a closed pipe nor a failed write may lose the answer.
+    try:
+        _save(result, out, plot, lambda: votesack.plot_promise(result))
+    finally:
+        print_json(result.model_dump(mode="json")) if json else show_result(result, pool)
+
+
+@with_flags(*OPTIONS)
+def frontier(
+    members: _Members = None,
+    votes: terminal.Votes = None,
+    truth: terminal.Truth = None,
+    target: str | None = flag("VALUE|NAME", "Find the cheapest ensemble that reaches this value or member."),
+    cascade: bool = switch("--cascade", "Find cascades, by their mean cost."),
+    steps: int | None = flag("N", "The most budgets to try."),
+    *,
+    overrides: terminal.Overrides = None,
+    plot: Path | None = flag("FILE", "Draw it, as .png, .svg or .pdf."),
+    out: Path | None = flag("FILE", "Save the --target's ensemble, or else the most expensive."),
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Find the best ensemble at every budget."""
+    from votesack.cli.results import search_progress, show_frontier, show_result
+    from votesack.data.text import parse_number
+
+    given = keywords(overrides, **flags)
+    _check_outputs(out, plot)
+    pool = _pool(members, votes, truth, given, cascade=cascade)
+    figure = parse_number(target.strip()) if target is not None and target not in pool.names else None
+    if figure and figure.unit == "%" and pool.scores and not pool.scores.are_marks:
+        raise VotesackError("--target: these scores are no pass rates, so give it in their own unit")
+    goal = terminal.fraction_from(target or "", "--target") if figure else target
+    with search_progress() as progress:
+        found = votesack.frontier(pool, **given, target=goal, cascade=cascade, steps=steps, progress=progress)
+    try:
+        _save(found[-1], out, plot, lambda: votesack.plot_frontier(found, pool))
+    finally:
+        if json:
+            print_json([result.model_dump(mode="json") for result in found])
+        elif target is None:
+            show_frontier(found)
+        else:
+            show_result(found[0], pool, for_target=True)
+    if plot and not json:
+        say(f"The plot is in {plot}")
+
+
+@with_flags("objective", "metric", *DATA_OPTIONS)
+def score(
+    members: Annotated[Path, Argument(metavar="MEMBERS", help="A table with name, cost and accuracy.")],
+    names: Annotated[list[str], Argument(metavar="NAME...", help="The ensemble's members.")],
+    votes: terminal.Votes = None,
+    truth: terminal.Truth = None,
+    *,
+    overrides: terminal.Overrides = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Fit a rule for the named members, and score it on the same rows."""
+    from votesack.cli.results import show_score
+
+    given = keywords(overrides, **flags)
+    pool = _pool(members, votes, truth, given)
+    scored = votesack.score(pool, _names(names, pool), **given)
+    print_json(scored.model_dump(mode="json")) if json else show_score(scored, pool)
+
+
+def _pool(
+    members: Path | None, votes: Path | None, truth: Path | None, given: dict[str, Any], cascade: bool = False
+) -> "votesack.Pool":
+    """Read the pool. The members' names in `given` are split in place, which takes the pool."""
+    from votesack.io.pool import pool_and_settings
+
+    pool, settings = pool_and_settings(members, votes, truth, cascade=cascade, **given)
+    pool = pool.priced_for(settings.budget)
+    given |= {key: _names(names, pool) for key in ("include", "exclude") if (names := getattr(settings, key))}
+    return pool
+
+
+def _names(given: list[str], pool: "votesack.Pool") -> list[str]:
+    """A name may hold a comma itself, so only the others are taken for lists."""
+    return [part for name in given for part in ([name] if name in pool.names else name.split(","))]
+
+
+def _check_outputs(out: Path | None, plot: Path | None) -> None:
+    """Before the work starts, so that a refusal loses none."""
+    from votesack.io import outputs
+
+    if out:
+        outputs.ENSEMBLE.check(out)
+    if plot:
+        outputs.PLOT.check(plot)
+        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise VotesackError("--plot: the name must end in .png, .svg or .pdf")
+
+
+def _save(result: "votesack.Result", out: Path | None, plot: Path | None, draw: Callable[[], Any]) -> None:
+    if out:
+        result.ensemble.save(out)
+    if plot:
+        from votesack.selection.plots import save_figure
+
+        save_figure(draw(), plot)
+
+
+def predict(
+    ensemble: _Ensemble,
+    answers: Path | None = terminal.argument("VOTES", "The members' answers on new rows.", None),
+    votes: Path | None = flag("FILE", "The same as VOTES."),
+    out: Path | None = flag("FILE", "Write the CSV here instead."),
+    proba: bool = switch("--proba", "Add a column p_LABEL with each label's probability."),
+    trace: bool = switch("--trace", "Add the rows' ids, and each decision's confidence and cost."),
+    json: Json = False,
+) -> None:
+    """Apply a saved ensemble to new votes, and print CSV."""
+    from votesack.io.outputs import POINTS, PREDICTIONS, csv_text
+
+    source = answers or votes
+    if source is None or (answers and votes):
+        raise VotesackError("name one votes table: votesack predict ENSEMBLE VOTES")
+    service = votesack.load(ensemble).service
+    output = POINTS if service.takes_points else PREDICTIONS
+    if out:
+        output.check(out, source)
+    new_batch, transcript = service.from_table(source)
+    served = service.run(new_batch(metered=trace))
+    labels, is_long = served.labels(), bool(transcript and transcript.is_long)
+    columns: dict[str, Any] = dict(transcript.ids) if transcript and (is_long or trace or proba) else {}
+    if service.takes_points:
+        columns |= {axis: [point and point[place] for point in labels] for place, axis in enumerate("xy")}
+    else:
+        columns["prediction"] = labels
+    if trace:
+        decisions = served.decisions()
+        for part in ("confidence", "deferred", "asked", "cost"):
+            columns[part] = [getattr(decision, part) for decision in decisions]
+    if proba:
+        chances = service.probabilities(new_batch).T.tolist()
+        columns |= {f"p_{label}": column for label, column in zip(service.labels, chances, strict=True)}
+    if service.serves_whole and not trace:
+        columns["member"] = served.batch.decoded(served.values)
+    if trace:
+        # These come last, so that the columns before them keep their places.
+        columns["member"] = [decision.member for decision in decisions]
+        columns["problems"] = [decision.problems for decision in decisions]
+    rows = list(zip(*columns.values(), strict=True))
+    text = csv_text([list(columns), *rows])
+    if out:
+        output.write(out, text)
+    if json and (trace or proba):
+        print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    elif json:
+        print(dumps(dict(zip(columns["task"], labels, strict=True)) if is_long else labels))
+    elif not out:
+        terminal.print_csv(text)
+
+
+def evaluate(
+    ensemble: _Ensemble,
+    votes: Path = terminal.argument("VOTES", "The members' answers on new rows, with or without truths."),
+    truth: terminal.Truth = None,
+    metric: str | None = flag("KIND", "[default: the one that it was chosen for]"),
+    weights: str | None = flag("COLUMN", OPTIONS["weights"].meaning),
+    groups: str | None = flag("COLUMN", "The column that marks related examples."),
+    by: str | None = flag("COLUMN", "Also give the results for each value of this column."),
+    overrides: terminal.Overrides = None,
+    fail_under: str | None = flag("ACCURACY", "Exit with 1 if the accuracy, or mean score, is lower."),
+    fail_on_drift: bool = switch("--fail-on-drift", "Exit with 1 if anything has moved."),
+    json: Json = False,
+) -> None:
+    """Run a saved ensemble, unchanged, on new rows, and say what has moved."""
+    from votesack.cli.results import show_evaluation
+
+    least = None if fail_under is None else terminal.fraction_from(fail_under, "--fail-under")
+    loaded = votesack.load(ensemble)
+    is_scored = loaded.service.serves_whole
+    is_share = not is_scored or (
+        loaded.expected and loaded.expected.metric["kind"] == defaults.METRIC_FOR_MARKS
+    )
+    if least is not None and is_share and not 0 <= least <= 1:
+        raise VotesackError("--fail-under: should be from 0 to 1, or a percentage like 90%")
+    if not is_share and "%" in (fail_under or ""):
+        raise VotesackError("--fail-under: these scores are no pass rates, so give it in their own unit")
+    given = keywords(overrides, metric=metric, weights=weights, groups=groups)
+    found = loaded.evaluate(votes, truth=truth, by=by, **given)
+    print_json(found.model_dump(mode="json")) if json else show_evaluation(found, loaded, by)
+    if least is not None and not found.checked:
+        needed = "scores" if is_scored else "truths"
+        raise VotesackError(f"--fail-under: it needs {needed}, and the votes have none")
+    if (least is not None and (found.accuracy or 0) < least) or (fail_on_drift and found.drift):
+        raise Exit(1)
+
+
+def serve(
+    context: Context,
+    ensemble: _Ensemble,
+    config: terminal.ModelsFile,
+    host: str = flag("ADDRESS", "Any but a loopback address needs --api-key-env.", defaults.HOST),
+    port: int = flag("N", "With 0, any that is free.", defaults.PORT),
+    api_key_env: str | None = flag("NAME", "The variable that holds the key which clients must send."),
+    log: Path | None = flag("FILE", "Add each decision to this .jsonl file, for `evaluate`."),
+    log_prompts: bool = switch("--log-prompts", "Let the log and the terminal hold users' text."),
+    log_columns: Annotated[
+        list[str] | None, Option(metavar="NAME,...", help="Without that, the keys of `metadata` to log.")
+    ] = None,
+    workers: int = flag("N", "Processes.", 1),
+    mean_budget: str | None = flag("COST", "Warn above this mean cost. [default: the ensemble's budget]"),
+    max_body: int = flag("BYTES", "Refuse larger requests.", defaults.MAX_BODY),
+    max_open: int = flag("N", "Refuse requests beyond so many open ones in a worker.", defaults.MAX_OPEN),
+    overrides: terminal.ModelsOverrides = None,
+) -> None:
+    """Serve an ensemble behind OpenAI's chat-completions API."""
+    # Other commands end soon, and so collect garbage rarely. This is Python's own threshold, as of 3.13.
+    gc.set_threshold(2_000)
+    # Each flag is the keyword of the same name.
+    given: dict[str, Any] = context.params | {
+        "log_columns": [name for names in log_columns or () for name in names.split(",")],
+        "mean_budget": None if mean_budget is None else terminal.number_from(mean_budget, "--mean-budget"),
+        "overrides": overrides or [],
+    }
+    votesack.serve(**given)
+
+
+@with_flags("missing")
+def pnk(
+    n: _Size,
+    provider: _Provider = defaults.PROVIDER,
+    members: terminal.MembersOption = None,
+    votes: terminal.Votes = None,
+    truth: terminal.Truth = None,
+    overrides: terminal.Overrides = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show p(n,k): the chance of a right decision when k of n members are right."""
+    chosen = votesack.plugin.Provider.of(keywords(overrides, provider=provider)["provider"])
+    table = votesack.pnk(n, chosen, members=members, votes=votes, truth=truth, **flags)
+    if json:
+        print(dumps(table.tolist()))
+        return
+    errors = chosen.standard_error(n)
+    show_table(
+        {
+            ">k": str(k),
+            f"p({n},k)": f"{chance:.10g}",
+            "standard error": "" if errors is None else f"{errors[k]:.2g}",
+        }
+        for k, chance in enumerate(table)
+    )
+
+
+@with_flags("missing")
+def theory(
+    n: _Size,
+    provider: _Provider = defaults.PROVIDER_IN_THEORY,
+    a: Annotated[float | None, Option("--a", help="Accuracies follow Beta(a, b).")] = None,
+    b: Annotated[float | None, Option("--b", help="Without a and b, the law is fitted to --members.")] = None,
+    members: terminal.MembersOption = None,
+    votes: terminal.Votes = None,
+    truth: terminal.Truth = None,
+    accuracy: Annotated[float | None, Option(help="Show the chance of beating this accuracy.")] = None,
+    overrides: terminal.Overrides = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show the mean and variance of a random ensemble's accuracy."""
+    given = keywords(overrides, provider=provider, a=a, b=b, accuracy=accuracy, **flags)
+    found = votesack.theory(n, members=members, votes=votes, truth=truth, **given)
+    if json:
+        print(found.model_dump_json(indent=2))
+        return
+    figures = {
+        "mean": found.mean,
+        "variance": found.variance,
+        "limit F(mu)": found.limit,
+        "the paper's variance bound": found.variance_bound,
+        f"chance to beat {found.accuracy}": found.chance,
+    }
+    title = f"accuracy of {n} members from Beta({found.a:.4g}, {found.b:.4g})"
+    show_table({title: label, "": f"{value:.10g}"} for label, value in figures.items() if value is not None)
