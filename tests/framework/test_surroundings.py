@@ -98,7 +98,7 @@ def test_a_lost_dask_worker_costs_no_run(write, tmp_path):
 def test_a_damaged_or_stale_kernel_cache_is_made_anew(tmp_path):
     plugins = Path(importlib.util.find_spec("votesack_plugins").origin).parent
     copy = shutil.copytree(plugins, tmp_path / plugins.name, ignore=shutil.ignore_patterns("__pycache__"))
-    kernel = "from votesack_plugins._jit import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"
+    kernel = "from votesack_plugins.kernels import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"
     (copy / "outer.py").write_text(
         kernel.format("from votesack_plugins.inner import inner", "outer", "inner()")
     )

@@ -5,32 +5,13 @@ Commands import the rest of the package when they run, so that `--help` stays in
 
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Any
-
-from typer import Exit, Option
+from typing import Any
 
 import votesack
 from votesack.cli import ensembles, experiments, pools, terminal
 from votesack.cli.terminal import Command, app, main
 
 __all__ = ["app", "main"]
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"votesack {version('votesack')}")
-        raise Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Find the most accurate voting ensemble within a budget."""
 
 
 def plugins(json: terminal.Json = False) -> None:
@@ -69,25 +50,15 @@ def warm() -> None:
     print("The kernels are compiled.")
 
 
-_COMMANDS: dict[Callable[..., None], type[Command]] = {
-    ensembles.select: terminal.SectionedCommand,
-    ensembles.frontier: terminal.SectionedCommand,
-    ensembles.score: Command,
-    ensembles.predict: Command,
-    ensembles.evaluate: Command,
-    pools.record: terminal.RecordingCommand,
-    ensembles.serve: terminal.RecordingCommand,
-    pools.collect: Command,
-    pools.truth: Command,
-    pools.pool: terminal.ConfigCommand,
-    experiments.run: terminal.ConfigCommand,
-    experiments.summary: terminal.ConfigCommand,
-    experiments.report: terminal.ConfigCommand,
-    experiments.schema: terminal.ConfigCommand,
-    ensembles.pnk: Command,
-    ensembles.theory: Command,
-    plugins: Command,
-    warm: Command,
-}
-for _function, _class in _COMMANDS.items():
-    app.command(cls=_class)(_function)
+def _add(kind: type[Command], *commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command(cls=kind)(command)
+
+
+_add(terminal.SectionedCommand, ensembles.select, ensembles.frontier)
+_add(Command, ensembles.score, ensembles.predict, ensembles.evaluate)
+_add(terminal.RecordingCommand, pools.record, ensembles.serve)
+_add(Command, pools.collect, pools.truth)
+_add(terminal.ConfigCommand, pools.pool, experiments.run, experiments.summary)
+_add(terminal.ConfigCommand, experiments.report, experiments.schema)
+_add(Command, ensembles.pnk, ensembles.theory, plugins, warm)

@@ -118,7 +118,7 @@ def score(
 def _pool(
     members: Path | None, votes: Path | None, truth: Path | None, given: dict[str, Any], cascade: bool = False
 ) -> "votesack.Pool":
-    """Read the pool. The members' names in `given` are split in place, which takes the pool."""
+    """Read the pool, and split the lists of its members' names in `given`."""
     from votesack.io.pool import pool_and_settings
 
     pool, settings = pool_and_settings(members, votes, truth, cascade=cascade, **given)

@@ -8,7 +8,6 @@ All that is printed for people goes through `printable`, so that users' text can
 import atexit
 import codecs
 import gc
-import inspect
 import io
 import json
 import logging
@@ -20,13 +19,15 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 from typer.core import TyperCommand
 
+import votesack
 from votesack.errors import VotesackError, printable, quoted, suggestion
 from votesack.options import OPTIONS
 
@@ -50,6 +51,19 @@ _MENTION = r"(?<![^\s(])`(?P<name>\w+)(?P<path>\.[\w.]+)?(?:=(?P<value>[^`\n]+))
 app = Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"votesack {votesack.__version__}")  # type: ignore[attr-defined]
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: bool = Option(False, "--version", callback=_show_version, help="Show the version."),
+) -> None:
+    """Find the most accurate voting ensemble within a budget."""
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         # A command's life is mostly imports, whose objects the collector would scan again and again.
@@ -61,9 +75,8 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="votesack")
     log = logging.getLogger("votesack")
-    handler = _ToStandardError()
     log.setLevel(logging.INFO)
-    log.addHandler(handler)
+    log.addHandler(messages)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: log.warning("%s", message)
@@ -72,11 +85,9 @@ def main(arguments: list[str] | None = None) -> None:
             finally:
                 # Short output would otherwise meet a full disk only as Python exits, too late for a message.
                 sys.stdout.flush()
-    except VotesackError as error:
-        messages.error(str(error))
-        sys.exit(2)
-    except MemoryError:
-        messages.error("out of memory; use fewer members or examples")
+    except (VotesackError, MemoryError) as error:
+        is_ours = isinstance(error, VotesackError)
+        messages.error(str(error) if is_ours else "out of memory; use fewer members or examples")
         sys.exit(2)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough.
@@ -88,7 +99,7 @@ def main(arguments: list[str] | None = None) -> None:
         print("error:", printable(f"{place}{error.strerror or error}"), file=sys.stderr)
         sys.exit(2)
     finally:
-        log.removeHandler(handler)
+        log.removeHandler(messages)
 
 
 def _in_ascii(error: UnicodeError) -> tuple[str, int]:
@@ -122,7 +133,7 @@ class Spelling:
 
     def _respelt(self, found: re.Match[str]) -> str:
         if found["subject"] in self.subjects:
-            return _flag(found["subject"])
+            return _as_flag(found["subject"])
         if found["component"] in self.subjects and found[0] not in self.typed:
             return f"--set {found[0]}"
         if found["name"] not in self.mentions:
@@ -131,21 +142,28 @@ class Spelling:
         if found["path"]:
             return f"--set {name}{found['path']}" + (f"={shlex.quote(value)}" if value else "")
         if value == "False":
-            return _flag(f"no_{name}")
-        return _flag(name) if value in ("", "True") else f"{_flag(name)} {shlex.quote(value)}"
+            return _as_flag(f"no_{name}")
+        return _as_flag(name) if value in ("", "True") else f"{_as_flag(name)} {shlex.quote(value)}"
 
 
-def _flag(name: str) -> str:
+def _as_flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-@dataclass
-class Messages:
-    """What the running command tells its user."""
+class _Messages(logging.Handler):
+    """What the running command tells its user on standard error."""
 
-    spelling: Spelling = field(default_factory=Spelling)
-    warned: set[str] = field(default_factory=set)
-    """What has been said on standard error, and need not be repeated among a result's notes."""
+    def __init__(self) -> None:
+        super().__init__()
+        self.spelling = Spelling()
+        self.warned: set[str] = set()
+        """What has been said there, and need not be repeated among a result's notes."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        self.warned.add(message)
+        label = "warning: " if record.levelno >= logging.WARNING else ""
+        print(label + printable(self.spelling(message)), file=sys.stderr, flush=True)
 
     def error(self, message: str) -> None:
         lines = self.spelling(message).split("\n")
@@ -155,15 +173,7 @@ class Messages:
         return [note for note in dict.fromkeys(notes) if note not in self.warned]
 
 
-messages = Messages()
-
-
-class _ToStandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        messages.warned.add(message)
-        label = "warning: " if record.levelno >= logging.WARNING else ""
-        print(label + printable(messages.spelling(message)), file=sys.stderr, flush=True)
+messages = _Messages()
 
 
 # Contexts and formatters are typed `Any`, since typer took them from click at first, and now has its own.
@@ -248,19 +258,16 @@ ModelsOverrides = Annotated[
 def with_flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command a flag for each of these options of a selection. They arrive in its `**flags`."""
 
-    def parameter(name: str) -> inspect.Parameter:
-        option, spelt = OPTIONS[name], name.replace("_", "-")
-        spelling = f"--{spelt}/--no-{spelt}" if option.flag is bool else f"--{spelt}"
-        flag_type = option.flag | None if option.default is None else option.flag
-        annotation = Annotated[flag_type, Option(spelling, metavar=option.metavar, help=option.meaning)]  # type: ignore[valid-type]
-        return inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation
-        )
+    def parameter(name: str) -> Parameter:
+        option, spelt = OPTIONS[name], _as_flag(name)
+        spelling = f"{spelt}/{_as_flag(f'no_{name}')}" if option.flag is bool else spelt
+        declared = Option(option.default, spelling, metavar=option.metavar, help=option.meaning)
+        return Parameter(name, Parameter.KEYWORD_ONLY, default=declared, annotation=option.flag | None)
 
     def extended(command: Callable[..., None]) -> Callable[..., None]:
-        given = list(inspect.signature(command).parameters.values())[:-1]
+        given = list(signature(command).parameters.values())[:-1]
         place = sum(one.kind is one.POSITIONAL_OR_KEYWORD for one in given)
-        command.__signature__ = inspect.Signature([*given[:place], *map(parameter, names), *given[place:]])  # type: ignore[attr-defined]
+        command.__signature__ = Signature([*given[:place], *map(parameter, names), *given[place:]])  # type: ignore[attr-defined]
         return command
 
     return extended

@@ -306,10 +306,6 @@ def _linked(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     link = {"$ref": f"#/$defs/{node['x-interface']}"} if "x-interface" in node else {}
-    return {
-        key: _linked(value) for key, value in node.items() if key != "x-interface" and _is_json(value)
-    } | link
-
-
-def _is_json(value: Any) -> bool:
-    return not isinstance(value, float) or math.isfinite(value)
+    # JSON has no infinity.
+    kept = [key for key, value in node.items() if not isinstance(value, float) or math.isfinite(value)]
+    return {key: _linked(node[key]) for key in kept if key != "x-interface"} | link

@@ -94,11 +94,8 @@ class Task:
 
     @cached_property
     def key(self) -> str:
-        given = {
-            name: self.config[name]
-            for name in (*self.options.given, *self.extras)
-            if self.config[name] is not None
-        }
+        names = [*self.options.given, *(name for name, value in self.extras.items() if value)]
+        given = {name: self.config[name] for name in names}
         identity = json.dumps([given, self.digest, self.versions], sort_keys=True)
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
@@ -192,9 +189,8 @@ class Workload:
 
     def _trial(self, values: dict[str, Any]) -> Task:
         path, target, ignore = values.pop("data", ""), values.pop("target", "truth"), values.pop("ignore", ())
-        data = self._read(
-            "data", [path], target, lambda: Split(read_labelled(path, target, ignore, self._folder))
-        )
+        read = partial(read_labelled, path, target, ignore, self._folder)
+        data = self._read("data", [path], target, lambda: Split(read()))
         name = path if target == "truth" else f"{path} ({target})"
         return Task(name, data.digest, TrialOptions.model_validate(values))
 
@@ -273,11 +269,9 @@ def _label(component: Component) -> str:
 
 
 def _as_json(value: Any) -> Any:
-    return (
-        _sets_sorted(value.model_dump(), value.model_dump(mode="json"))
-        if isinstance(value, BaseModel)
-        else value
-    )
+    if not isinstance(value, BaseModel):
+        return value
+    return _sets_sorted(value.model_dump(), value.model_dump(mode="json"))
 
 
 def _sets_sorted(value: Any, dumped: Any) -> Any:

@@ -98,9 +98,7 @@ def report(
         # Numbered in the page's order, since two pools' names may differ only in what a file name lacks.
         for number, (pool, plot) in enumerate(plots, 1):
             words = "-".join(re.findall("[a-z0-9]+", f"{pool[:60]} {plot.title[:60]}".lower()))
-            save_figure(
-                plot.figure, path.with_name(f"{path.stem}-figures") / f"{number:02}-{words}.{figures}"
-            )
+            save_figure(plot.figure, path.parent / f"{path.stem}-figures/{number:02}-{words}.{figures}")
     return path
 
 

@@ -103,6 +103,7 @@ def _manifest(planned: Workload) -> Manifest:
     for name, task in {task.pool: task for task in planned.tasks}.items():
         pool = planned.data[task.digest].seen
         if isinstance(pool, Pool) and pool.has_accuracy:
+            # A budget's column may be unfit as a cost, which the run itself reports.
             with suppress(VotesackError):
                 priced = pool.priced_for(task.limited_columns)
                 _, pool = priced.cost, priced

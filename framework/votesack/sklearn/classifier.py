@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -12,16 +13,15 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import check_cv
-from sklearn.utils import (
-    _safe_indexing,
-    assert_all_finite,
-    check_random_state,
-    column_or_1d,
-    get_tags,
-    indexable,
-)
+from sklearn.utils import _safe_indexing, check_random_state, column_or_1d, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    _num_samples,
+    assert_all_finite,
+    check_array,
+    check_is_fitted,
+    validate_data,
+)
 
 from votesack import defaults
 from votesack.data import limits
@@ -47,6 +47,7 @@ _ROWS_THAT_SHOW_A_LEAK = 20
 _OWN_NAMES = {"metric": "scoring", "weights": "sample_weight", "groups": "groups", "seed": "random_state"}
 
 
+@dataclass(eq=False, repr=False)
 class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Chooses the most accurate vote within a budget, and runs each member only on rows still undecided.
 
@@ -72,40 +73,22 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     # Requested by default, so that only the members need a request, as in VotingClassifier.
     __metadata_request__fit: ClassVar[dict[str, bool]] = dict.fromkeys(training.OWN_KEYWORDS, True)
 
-    def __init__(
-        self,
-        estimators: Sequence[tuple[str, Any]],
-        budget: float | None = None,
-        *,
-        costs: Mapping[str, float] | Sequence[float] | None = None,
-        batch_size: int = _BATCH_SIZE,
-        cv: Any = _CV,
-        max_members: int | None = None,
-        objective: ObjectiveSpec = defaults.OBJECTIVE_WITH_VOTES,
-        selector: SelectorSpec = defaults.SELECTOR,
-        estimate: bool | None = None,
-        time_limit: float = 10.0,
-        random_state: int | np.random.RandomState | None = 0,
-        scoring: MetricSpec = defaults.METRIC,
-        evidence: Literal["all", "labels"] = "all",
-        mean_budget: float | None = None,
-        inputs: bool | str | Sequence[Any] | None = None,
-    ) -> None:
-        self.estimators = estimators
-        self.budget = budget
-        self.costs = costs
-        self.batch_size = batch_size
-        self.cv = cv
-        self.max_members = max_members
-        self.objective = objective
-        self.selector = selector
-        self.estimate = estimate
-        self.time_limit = time_limit
-        self.random_state = random_state
-        self.scoring = scoring
-        self.evidence = evidence
-        self.mean_budget = mean_budget
-        self.inputs = inputs
+    estimators: Sequence[tuple[str, Any]]
+    budget: float | None = None
+    _: KW_ONLY
+    costs: Mapping[str, float] | Sequence[float] | None = None
+    batch_size: int = _BATCH_SIZE
+    cv: Any = _CV
+    max_members: int | None = None
+    objective: ObjectiveSpec = defaults.OBJECTIVE_WITH_VOTES
+    selector: SelectorSpec = defaults.SELECTOR
+    estimate: bool | None = None
+    time_limit: float = 10.0
+    random_state: int | np.random.RandomState | None = 0
+    scoring: MetricSpec = defaults.METRIC
+    evidence: Literal["all", "labels"] = "all"
+    mean_budget: float | None = None
+    inputs: bool | str | Sequence[Any] | None = None
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """`sample_weight` weighs the selection and the members' training, and no fold splits `groups`.
@@ -115,9 +98,8 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         members = self._checked_members()
         metadata = training.metadata_by_member(self, self._unfitted(), fit_params)
         requests = self._get_metadata_request().fit.requests
-        weights, groups = (
-            None if requests[name] is False else fit_params.get(name) for name in training.OWN_KEYWORDS
-        )
+        requested = {name: fit_params.get(name) for name in requests if requests[name] is not False}
+        weights, groups = map(requested.get, training.OWN_KEYWORDS)
         features, labels = self._features(X, y, reset=True), column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
@@ -131,33 +113,23 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             name: given[name] if name in given else clone(member).fit(features, labels, **metadata[name])
             for name, member in members.items()
         }
-        self.classes_ = np.unique(
-            np.concatenate([labels, *(getattr(member, "classes_", labels) for member in given.values())])
-        )
-        self._texts = _texts_of(self.classes_)
-        texts, truth = np.array(self._texts), np.searchsorted(self.classes_, labels)
+        known = [getattr(member, "classes_", labels) for member in given.values()]
+        self.classes_ = classes = np.unique(np.concatenate([labels, *known]))
+        self._texts = _texts_of(classes)
+        texts, truth = np.array(self._texts), np.searchsorted(classes, labels)
         self._commonest = int(np.bincount(truth, weights).argmax())
 
         folds = self._folds(features, labels, groups, seed) if len(given) < len(members) else []
         # Members' names cannot hold two underscores, so these titles are free.
-        votes = {"truth": texts[truth]}
-        for title, column in (("__weights", weights), ("__groups", groups)):
-            votes |= {} if column is None else {title: np.asarray(column)}
+        votes = {"truth": texts[truth], "__weights": weights, "__groups": groups}
+        votes = {title: np.asarray(column) for title, column in votes.items() if column is not None}
         for name, member in members.items():
             soft = self.evidence != "labels" and hasattr(fitted[name], "predict_proba")
             if name in given:
-                table = training.answers_of(member, features, self.classes_, probabilities=soft)
+                table = training.answers_of(member, features, classes, probabilities=soft)
                 _warn_if_seen(name, table[:, 0], truth)
             else:
-                table = training.out_of_fold(
-                    member,
-                    features,
-                    labels,
-                    self.classes_,
-                    folds,
-                    probabilities=soft,
-                    metadata=metadata[name],
-                )
+                table = training.out_of_fold(member, features, labels, classes, folds, soft, metadata[name])
             votes[name] = texts[table[:, 0].astype(int)]
             votes |= {f"{name}_p_{text}": column for text, column in zip(texts, table[:, 1:].T, strict=False)}
 
@@ -441,7 +413,7 @@ def _named(wanted: Any, table: Any) -> dict[str, _Source]:
 
 
 def _source(table: Any, place: int, options: Mapping[str, Any]) -> tuple[str, _Source]:
-    """One column as an input, after its title."""
+    """The title and the source of one column as an input."""
     if not options and _is_categorical(_cells(table, place)):
         options = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
     title = list(table.columns)[place] if hasattr(table, "columns") else None
@@ -451,12 +423,10 @@ def _source(table: Any, place: int, options: Mapping[str, Any]) -> tuple[str, _S
 def _cells(table: Any, places: int | list[int] | None) -> Any:
     if places is None:
         return table
+    if sparse.issparse(table) and isinstance(places, list):
+        return table.astype(np.float32).toarray()
     if sparse.issparse(table):
-        return (
-            table.astype(np.float32).toarray()
-            if isinstance(places, list)
-            else table[:, [places]].toarray().ravel()
-        )
+        return table[:, [places]].toarray().ravel()
     if isinstance(places, list):
         return np.column_stack([np.asarray(_cells(table, place), dtype=np.float32) for place in places])
     return table.iloc[:, places] if hasattr(table, "iloc") else table[:, places]

@@ -59,7 +59,6 @@ def out_of_fold(
     labels: NDArray[Any],
     classes: NDArray[Any],
     folds: list[tuple[Ints, Ints]],
-    *,
     probabilities: bool,
     metadata: Mapping[str, Any] | None = None,
 ) -> Floats:
