@@ -1,8 +1,9 @@
-"""The one error class, and the helpers that word its messages."""
+"""The one error class, limits that raise it, and the helpers that word its messages."""
 
 import difflib
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -13,6 +14,18 @@ class VotesackError(ValueError):
 
 class DeclinedError(VotesackError):
     """An objective or a selector cannot take this problem. The message gives its reason."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most of something that an input may have."""
+
+    most: int
+    unit: str
+
+    def check(self, amount: int, where: str) -> None:
+        if amount > self.most:
+            raise VotesackError(f"{where}: over the limit of {self.most:,} {self.unit}")
 
 
 def printable(text: str) -> str:

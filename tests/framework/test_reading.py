@@ -320,3 +320,11 @@ def test_short_cells_read_like_quoted_ones(tmp_path, data, lengths, ending):
 def test_a_totals_row_without_a_truth_is_named_as_such(write):
     with pytest.raises(votesack.VotesackError, match="row 4: 'Total' looks like a totals row"):
         votesack.read_pool({"name": ["a"]}, write("id,truth,a\n1,x,x\n2,y,x\nTotal,,2\n"))
+
+
+def test_a_long_table_that_leaves_no_example_is_refused(write):
+    with pytest.raises(VotesackError, match="no rows below the header"):
+        votesack.read_pool({"name": ["a"]}, write("task,worker,label\n"), infer_truth=True)
+    only_the_unknown_has_weight = write("task,worker,label,truth,w\n1,a,x,x,0\n2,a,x,,1\n")
+    with pytest.raises(VotesackError, match="no example has weight"):
+        votesack.read_pool({"name": ["a"]}, only_the_unknown_has_weight, weights="w")

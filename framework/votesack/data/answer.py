@@ -1,20 +1,31 @@
-"""What one member says about one example, or about many."""
+"""What one member says about one example or about many, and the codes that stand for labels."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from string import ascii_uppercase
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack.data.text import to_text
+from votesack.data.text import clean, loose_form, to_text
 from votesack.data.types import Floats, Ints
-from votesack.errors import VotesackError, quoted, suggestion
+from votesack.errors import VotesackError, listed, quoted, suggestion
 
 Point: TypeAlias = tuple[float, float]
 _Label = TypeVar("_Label", int, str)
+
+ABSTAIN = -1
+REFUSED = "[refused]"
+"""How an answer that is a safety refusal begins. As labels, all refusals are this one."""
+
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?", re.ASCII)
+_BOOLEANS = ("True", "False")
+_METRICS = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
+_LABELS = ("letters", "texts")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,14 +62,16 @@ class Answers:
     cost: Floats | None = None
 
     def take(self, rows: Ints) -> "Answers":
-        confidence, probabilities, cost = (
-            None if given is None else _rows_of(given, rows)
-            for given in (self.confidence, self.probabilities, self.cost)
-        )
+        def of_rows(figures: Floats | None) -> Floats | None:
+            # `take` copies whole rows at once, but would read a mask as positions.
+            is_positions = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
+            return None if figures is None else figures.take(rows, axis=0) if is_positions else figures[rows]
+
+        confidence, probabilities, cost = map(of_rows, (self.confidence, self.probabilities, self.cost))
         return Answers(self.values[rows], confidence, probabilities, self.listed, cost)
 
     def recoded(self, codes: Ints) -> "Answers":
-        """With `codes[old]` for each code. Its last entry is for an abstention."""
+        """These answers with `codes[old]` for each code. The last of the `codes` is for an abstention."""
         return replace(self, values=codes[self.values], listed=codes[list(self.listed)].tolist())
 
     def distribution(self, labels: int) -> Floats:
@@ -99,16 +112,10 @@ class Answers:
 
 
 def is_no_answer(answer: Any) -> bool:
-    """For an answer that is served whole, and may be any object."""
+    """Whether a reply that is served whole, and so may be any object, is blank."""
     if isinstance(answer, str):
         return not answer or answer.isspace()
     return not hasattr(answer, "__len__") and not to_text(answer)
-
-
-def _rows_of(figures: Floats, rows: Ints) -> Floats:
-    """`take` copies whole rows at once, but would read a mask as positions."""
-    is_positions = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
-    return figures.take(rows, axis=0) if is_positions else figures[rows]
 
 
 def sum_tolerance(labels: int) -> float:
@@ -127,10 +134,100 @@ def unlisted_label(listed: Collection[_Label], classes: Collection[_Label]) -> _
     return rest[0] if len(rest) == 1 else None
 
 
-# MERGED A reply to a multiple-choice question, in the form that a collected pool holds.
+def label_of(cell: str) -> str:
+    """Labels are trimmed text, but 1.0 is 1: that is how a data frame saves integers beside blanks."""
+    text = clean(cell)
+    if text.startswith(REFUSED):
+        return REFUSED
+    whole = _WHOLE_FLOAT.fullmatch(text)
+    return (whole[1] if whole[1] != "-0" else "0") if whole else text
 
-_METRICS = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
-_LABELS = ("letters", "texts")
+
+def is_refusal(answer: object) -> bool:
+    return isinstance(answer, str) and answer.startswith(REFUSED)
+
+
+def _value_spelt(label: str) -> Decimal | str | None:
+    """The number or the boolean that a label spells, if any."""
+    if _NUMBER.fullmatch(label):
+        return Decimal(label)
+    return label.title() if len(label) <= 5 and label.title() in _BOOLEANS else None
+
+
+class LabelCodes(dict[str, int]):
+    """Maps a cell to its label's code, by first appearance. Held as text, a large table would not fit."""
+
+    def __init__(
+        self, known: Iterable[str] = (), *, serving: bool = False, loose: bool = False, closed: bool = False
+    ) -> None:
+        """When `serving`, the text `true` also matches a label that a typed boolean gave.
+
+        When `loose`, a new label is spelt in its loose form. When `closed`, there are no new labels.
+        """
+        self.labels = list(known)
+        self.known = len(self.labels)
+        """How many of the labels were given at the start."""
+        super().__init__(zip(self.labels, range(len(self.labels)), strict=True))
+        self[""] = ABSTAIN
+        self._serving = serving
+        self._loose = loose
+        self._closed = closed
+        self._by_form: dict[str, str] | None = None
+        self._spellings: dict[Decimal | str | None, list[int]] = {}
+        self._spelt = 0
+
+    def __missing__(self, cell: str) -> int:
+        label = label_of(cell)
+        if label not in self and self._loose:
+            if self._by_form is None:
+                self._by_form = {loose_form(known): known for known in reversed(self.labels)}
+            label = self._by_form.get(form := loose_form(label), form)
+        if label not in self:
+            if self._serving and label.title() in _BOOLEANS and label.title() in self:
+                label = label.title()
+            elif self._closed:
+                label = ""
+            else:
+                self[label] = len(self.labels)
+                self.labels.append(label)
+        self[cell] = self[label]
+        return self[cell]
+
+    def of_value(self, value: Any) -> int:
+        """The code of any plain value. A typed boolean or number matches the one label that spells it."""
+        text = to_text(value)
+        if isinstance(value, str) or text in self:
+            return self[text]
+        for code in range(self._spelt, len(self.labels)):
+            self._spellings.setdefault(_value_spelt(self.labels[code]), []).append(code)
+        self._spelt = len(self.labels)
+        codes = self._spellings.get(spelt, []) if (spelt := _value_spelt(text)) is not None else []
+        if len(codes) > 1:
+            raise VotesackError(
+                f"the value {text} could be {listed(self.labels[code] for code in codes)}; give it as text"
+            )
+        return codes[0] if codes else self[text]
+
+    def codes_of(self, labels: Iterable[str]) -> Ints:
+        """The code for each of these labels, and a last one for an abstention, so that codes can index it."""
+        return np.array([*map(self.__getitem__, labels), ABSTAIN], dtype=np.int32)
+
+    def renumbered(self, newest: list[int]) -> Ints:
+        """Put the newest labels in this order. Returns each old code's new one."""
+        start = len(self.labels) - len(newest)
+        moved = np.append(np.arange(len(self.labels)), ABSTAIN)
+        if newest != sorted(newest):
+            moved[newest] = np.arange(start, len(self.labels))
+            self.labels[start:] = [self.labels[code] for code in newest]
+            self.update({cell: int(moved[code]) for cell, code in self.items()})
+            self._spellings = {}
+            self._spelt = 0
+        return moved
+
+    @property
+    def dtype(self) -> np.dtype[np.signedinteger]:
+        """One byte for a closed label set. Only two widths, since each width compiles its own kernels."""
+        return np.dtype(np.int8 if len(self.labels) <= 127 else np.int32)
 
 
 def choice_answer(
@@ -196,9 +293,9 @@ def weigh_choices(
     with np.errstate(all="ignore"):
         merits = log_likelihoods
         if metric == "acc_norm":
-            merits = merits / [list(map(len, own)) for own in choices]
+            merits = merits / [list(map(len, texts)) for texts in choices]
         elif metric == "acc_bytes":
-            merits = merits / [[len(text.encode(errors="replace")) for text in own] for own in choices]
+            merits = merits / [[len(text.encode(errors="replace")) for text in texts] for texts in choices]
         elif metric == "acc_mutual_info":
             merits = np.subtract(*np.hsplit(merits, 2))
         weights = np.exp(merits - merits.max(axis=1, keepdims=True))

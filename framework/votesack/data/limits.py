@@ -1,19 +1,6 @@
 """The stated limits on input. docs/formats.md lists them for users."""
 
-from dataclasses import dataclass
-
-from votesack.errors import VotesackError
-
-
-@dataclass(frozen=True)
-class Limit:
-    most: int
-    unit: str
-
-    def check(self, amount: int, where: str) -> None:
-        if amount > self.most:
-            raise VotesackError(f"{where}: over the limit of {self.most:,} {self.unit}")
-
+from votesack.errors import Limit as Limit
 
 MEMBERS = Limit(1_000_000, "members")
 VOTE_CELLS = Limit(500_000_000, "cells in a votes table")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from votesack.data import examples
 from votesack.data.answer import Answers
 from votesack.data.examples import Inputs, Points, Sampling, Scores, SparseVotes, Votes, random_rows
 from votesack.data.sheet import Sheet
@@ -15,12 +16,10 @@ from votesack.data.text import clean, fold, to_text
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted, suggestion
 
-# MERGED How a votes table is to be understood.
-
 
 @dataclass(frozen=True)
 class Reading:
-    """The options of `read_pool`, which documents them."""
+    """How a votes table is to be understood: the options of `read_pool`, which documents them."""
 
     evidence: str = "all"
     weights: str | None = None
@@ -41,34 +40,40 @@ class Reading:
     @property
     def stand_in(self) -> str | None:
         """What takes the truth's place, if anything does."""
-        return (
-            f"the answers of {self.reference}"
-            if self.reference
-            else "the inferred labels"
-            if self.infer_truth
-            else None
-        )
+        if self.reference:
+            return f"the answers of {self.reference}"
+        return "the inferred labels" if self.infer_truth else None
 
     @property
     def given(self) -> dict[str, Any]:
-        """Those that differ from their defaults. `missing="abstain"` only confirms its default."""
+        """The options that differ from their defaults. `missing="abstain"` only confirms its default."""
         options = vars(self) | ({"missing": None} if self.missing == "abstain" else {})
         return {name: value for name, value in options.items() if value != getattr(Reading, name)}
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """The members to choose from. Build one with `votesack.read_pool`."""
+    """The members to choose from, and their recorded answers. Build one with `votesack.read_pool`.
+
+    At most one of `votes`, `sparse`, `scores` and `points` is set.
+    """
 
     names: tuple[str, ...]
     sheet: Sheet
+    """The members table, with a row for each member."""
     votes: Votes | None = None
+    """Answers that are labels, with a truth for each example."""
     points: Points | None = None
     cost_column: str = "cost"
+    """The column of the members table that `cost` reads."""
     table_notes: tuple[str, ...] = ()
+    """What was noticed while the tables were read. `notes` has these and more."""
     sampling: Sampling = field(default_factory=Sampling)
+    """The examples' weights, groups and times, and which of their truths are real."""
     reading: Reading = field(default_factory=Reading)
+    """The options that the votes were read with."""
     source: str = "the votes"
+    """What messages call the votes table."""
     sparse: SparseVotes | None = None
     """In place of `votes`, where a blank means that the member was not asked."""
     whole: "Pool | None" = None
@@ -122,12 +127,12 @@ class Pool:
             return self.scores.means(self.weights)
         if self.sparse:
             return self.sparse.accuracy(len(self), self.weights)
-        if self.votes and self.weights is not None:
-            right_weights = [self.weights[answers == self.votes.truth].sum() for answers in self.votes.codes]
-            return np.asarray(np.minimum(np.array(right_weights) / self.weights.sum(), 1))
         if self.votes:
-            right = [np.count_nonzero(answers == self.votes.truth) for answers in self.votes.codes]
-            return np.array(right) / self.examples
+            hits = (answers == self.votes.truth for answers in self.votes.codes)
+            if (weights := self.weights) is None:
+                return np.array([np.count_nonzero(is_right) for is_right in hits]) / self.examples
+            right = np.array([weights[is_right].sum() for is_right in hits])
+            return np.asarray(np.minimum(right / weights.sum(), 1))
         return self.sheet.fractions("accuracy")
 
     @property
@@ -161,14 +166,13 @@ class Pool:
         return self.replies.answers(member)
 
     def call_costs(self, member: int) -> Floats | None:
-        """By example, with the usual cost where a call has none; None if no call of the member has one."""
+        """What each of the member's calls cost, with `cost` for a blank; None if all are blank."""
         recorded = self.answers(member).cost
         return None if recorded is None else np.nan_to_num(recorded, nan=self.cost[member])
 
     @cached_property
     def mean_cost(self) -> Floats:
-        """Each member's mean cost on the recorded examples, which is `cost` unless its calls have their
-        own."""
+        """Each member's mean cost on the recorded examples. It is `cost` unless calls have their own."""
         costs = self.cost.copy()
         for member in self.replies.detailed if self.replies else ():
             if (recorded := self.call_costs(member)) is not None:
@@ -252,16 +256,20 @@ class Pool:
         return np.asarray(self.votes.codes[member] == self.votes.truth, dtype=float)
 
     def with_all_inputs(self) -> "Pool":
-        """For serving, where the ensemble says which of them it reads."""
+        """This pool with `carried_inputs` as its inputs, for an ensemble that says which it reads."""
         return replace(self, inputs=self.carried_inputs) if self.carried_inputs else self
 
-    def answered(self) -> "Votes | SparseVotes | None":
+    def noted(self, *notes: str) -> "Pool":
+        """This pool with further `table_notes`."""
+        return replace(self, table_notes=(*self.table_notes, *notes)) if notes else self
+
+    def answered(self) -> Votes | SparseVotes | None:
+        """The answers that are labels: `votes`, or else `sparse`."""
         return self.votes or self.sparse
 
-    def with_answers(self, answered: Votes | SparseVotes) -> "Pool":
-        return (
-            replace(self, votes=answered) if isinstance(answered, Votes) else replace(self, sparse=answered)
-        )
+    def with_answers(self, answers: Votes | SparseVotes) -> "Pool":
+        """This pool with other answers in place of `answered()`."""
+        return replace(self, votes=answers) if isinstance(answers, Votes) else replace(self, sparse=answers)
 
     def verified(self) -> "Pool":
         """If something stands in for the truth: the examples with a real one, weighted to stand for all."""
@@ -277,9 +285,11 @@ class Pool:
 
     @property
     def has_only_inferred_truths(self) -> bool:
+        """Whether every truth comes from the members' agreement, so that none can test a claim."""
         return self.reading.infer_truth and self.sampling.known is None
 
     def sample(self, most: int) -> "Pool":
+        """This pool with at most so many examples: the same random ones each time."""
         return self if self.examples <= most else self.take(random_rows(self.examples, most))
 
     def contents(self) -> list[object]:
@@ -294,7 +304,7 @@ class Pool:
             for member, answers in replies.detailed.items():
                 parts += [member, *vars(answers).values()]
         if self.scores:
-            parts += [own for own in (self.scores.values, self.scores.refused) if own is not None]
+            parts += [part for part in (self.scores.values, self.scores.refused) if part is not None]
         for column in self.inputs.columns.values() if self.inputs else ():
             parts.append(column.tolist() if column.dtype == object else column)
         sampling = self.sampling
@@ -310,3 +320,27 @@ class Pool:
         self.sheet.refuse(name, values < 0, "is negative")
         self.sheet.refuse(name, values > 1e300, "is too large to add up")
         return values
+
+
+def has_too_few_periods(pool: Pool) -> bool:
+    """Whether the examples have times, but too few different ones to tell how a figure varies."""
+    time = pool.sampling.time
+    return time is not None and bool(
+        examples.periods_of(time, pool.groups).max() + 1 < examples.FEWEST_PERIODS
+    )
+
+
+def members_trend(pool: Pool) -> float:
+    """Where the members' mean accuracy is heading; 0 if that may be noise.
+
+    All members on all rows show a trend long before one ensemble's few mistakes do.
+    """
+    if pool.sampling.time is None:
+        return 0.0
+    pool = pool.verified()
+    time = pool.sampling.time
+    if pool.replies is None or time is None:
+        return 0.0
+    hits = sum(map(pool.hits, range(len(pool)))) / len(pool)
+    influences = np.bincount(examples.periods_of(time, pool.groups), hits - np.mean(hits)) / pool.examples
+    return examples.forecast_shift(influences) if examples.has_trend(influences) else 0.0

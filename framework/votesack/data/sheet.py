@@ -1,46 +1,283 @@
-"""A small table, held whole. Columns become numbers on demand, with errors that give row and column."""
+"""Headers, columns, and small tables that are held whole. Errors give the row and the column."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack.data.text import (
-    Number,
-    clean,
-    decimal_marks,
-    fold,
-    one_value,
-    parse_number,
-    settled,
-    to_text,
-    words,
-)
+from votesack.data.text import clean, decimal_marks, fold, one_value, parse_number, settled, to_text, words
 from votesack.data.types import Floats, Ints
-from votesack.errors import VotesackError, quoted, suggestion
+from votesack.errors import Limit, VotesackError, quoted, suggestion
 
-# MERGED A column of a frame, a mapping or a workbook. It keeps its type, and becomes text only value by value.
+HEADER_WITHIN = 100
+"""A header is looked for in so many lines, since a title may stand above it."""
+_UNUSUAL = re.compile(r"[^0-9.eE+\n-]")
+_MAYBE_GROUPED = re.compile(r"(?m)^[+-]?[1-9]\d{0,2}\.\d{3}$")
+# How programs spell a blank, or an infinite number.
+_SPELT = dict.fromkeys(["", "na", "n/a", "nan", "null", "none", "#n/a", "-"], math.nan) | {
+    sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
+}
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a reader is after in a table."""
+
+    what: str
+    """Names the table in messages when it has no file name."""
+    titles: Collection[str]
+    """Folded titles. The header is the early row that has the most of them."""
+    limit: Limit
+    counts_cells: bool = True
+    whole: Container[str] = ()
+    """The titles, as `words`, of the columns whose cells may be lists or objects."""
+
+    def matches(self, row: Sequence[str]) -> int:
+        return len({title for title in map(fold, set(row)) if title in self.titles})
+
+    def most_rows(self, width: int) -> int:
+        return self.limit.most // (max(width, 1) if self.counts_cells else 1)
+
+    def check(self, rows: int, width: int, source: str) -> None:
+        self.limit.check(rows * (width if self.counts_cells else 1), source)
+
+
+class Header:
+    """Finds columns by title, in any letter case and, failing that, with any gaps between the words."""
+
+    def __init__(self, source: str, titles: Sequence[str], separator: str = "") -> None:
+        self.source = source
+        self.separator = separator
+        self.index: set[int] = set()
+        """The places of columns that were a data frame's index."""
+        self.titles = [clean(title) for title in titles]
+        self._places: dict[str, list[int]] = {}
+        for place, title in enumerate(self.titles):
+            self._places.setdefault(fold(title), []).append(place)
+
+    def has(self, name: str) -> bool:
+        return bool(self._like(name))
+
+    def find(self, name: str) -> int | None:
+        """The column's place, or None if there is no such column."""
+        return self.place(name) if self.has(name) else None
+
+    def mistake(self, problem: str, row_number: int | None = None) -> VotesackError:
+        """An error that names the table, and perhaps a row."""
+        row = "" if row_number is None else f", row {row_number}"
+        return VotesackError(f"{self.source}{row}: {problem}")
+
+    def note(self, place: int, remark: str) -> str:
+        """A note that names the table and a column."""
+        return f"{self.source}: the column {quoted(self.titles[place])} {remark}"
+
+    def where(self, place: int) -> str:
+        """The table and the column, as the start of an error."""
+        return f"{self.source}, column {quoted(self.titles[place])}"
+
+    def place(self, name: str, what: str = "column") -> int:
+        places = self._like(name)
+        if not places:
+            hint = suggestion(name, filter(None, self.titles)).replace("choose from", "the columns are")
+            raise self.mistake(f"there is no {what} {quoted(name)}; {hint}")
+        exact = places if len(places) == 1 else [place for place in places if self.titles[place] == name]
+        if len(exact) != 1:
+            both = f"columns {places[0] + 1} and {places[1] + 1}"
+            raise self.mistake(f"the column {quoted(name)} appears twice, as {both}")
+        return exact[0]
+
+    def places(self, names: Sequence[str], what: str = "column") -> list[int]:
+        """A column of its own for each name."""
+        owners: dict[int, str] = {}
+        for name in names:
+            if (place := self.place(name, what)) in owners:
+                both = f"{quoted(owners[place])} and {quoted(name)}"
+                raise VotesackError(self.note(place, f"would serve both {both}; rename one of them"))
+            owners[place] = name
+        return list(owners)
+
+    def _like(self, name: str) -> list[int]:
+        if places := self._places.get(fold(name)):
+            return places
+        return self._by_words.get(spaced, []) if " " in (spaced := words(name)) else []
+
+    @cached_property
+    def _by_words(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place, title in enumerate(self.titles):
+            places.setdefault(words(title), []).append(place)
+        return places
+
+
+@dataclass(eq=False)
+class Sheet:
+    """A table that is held whole. Its columns become numbers on demand."""
+
+    columns: Header
+    cells: list[Sequence[str]]
+    """Column by column."""
+    row_numbers: Sequence[int]
+    """Each row's number as its author sees it."""
+    nested: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    """The cells as they are, for the columns that have lists or objects."""
+
+    @property
+    def source(self) -> str:
+        return self.columns.source
+
+    @property
+    def header(self) -> list[str]:
+        return self.columns.titles
+
+    def has(self, name: str) -> bool:
+        return self.columns.has(name)
+
+    def text(self, name: str) -> list[str]:
+        return list(map(clean, self.cells[self.columns.place(name)]))
+
+    def values(self, name: str) -> Sequence[Any]:
+        """As `text`, unless the column has lists or objects: then its cells as they are."""
+        return self.nested.get(self.columns.place(name)) or self.text(name)
+
+    def mistake(self, name: str, row: int, problem: str) -> VotesackError:
+        place = self.columns.place(name)
+        cell = clean(self.cells[place][row])
+        subject = quoted(cell) if cell else "the cell"
+        where = f"{self.source}, row {self.row_numbers[row]}, column {quoted(self.header[place])}"
+        return VotesackError(f"{where}: {subject} {problem}")
+
+    def refuse(self, name: str, wrong: Sequence[bool] | NDArray[np.bool_], problem: str) -> None:
+        if np.any(wrong):
+            raise self.mistake(name, int(np.argmax(wrong)), problem)
+
+    def numbers(self, name: str, *, blanks: bool = False) -> Floats:
+        """The column's values. With `blanks`, an empty cell is NaN instead of a mistake."""
+        values, units = self._values(name, blanks)
+        unit = next(filter(None, units), "")
+        if unit == "%":
+            self.refuse(name, [sign == "%" for sign in units], "is a percentage; write a plain number")
+        self.refuse(
+            name, [sign not in ("", unit) for sign in units], f"is not in {unit}, as an earlier row is"
+        )
+        return values
+
+    def fractions(self, name: str) -> Floats:
+        """Shares from 0 to 1. A cell with % is a percentage, as are all if the whole column is over 1."""
+        values, units = self._values(name, blanks=False)
+        self.refuse(name, [unit not in ("", "%") for unit in units], "is not a fraction or a percentage")
+        self.refuse(name, (values < 0) | (values > 100), "is out of range: use 0 to 1, or 0% to 100%")
+        percent = np.array(units) == "%" if units else np.zeros(len(values), dtype=bool)
+        if (values[~percent] > 1).all():
+            percent[:] = True
+        self.refuse(
+            name,
+            ~percent & (values > 1),
+            "is out of range: other rows are fractions, from 0 to 1 (write percentages with %)",
+        )
+        # Through decimal text, so that 81.1% is the very same float as 0.811.
+        values[percent] = [float(f"{value / 100:.15g}") for value in values[percent]]
+        return values
+
+    def _values(self, name: str, blanks: bool) -> tuple[Floats, list[str]]:
+        """The numbers, and each one's unit if any may have one."""
+        cells = self.cells[self.columns.place(name)]
+        if (typed := cells.numbers() if isinstance(cells, Column) else _plain_numbers(cells)) is not None:
+            self.refuse(name, np.isinf(typed), "is not a number")
+            self.refuse(name, np.isnan(typed) & (not blanks), "is empty; it needs a number")
+            return typed, []
+        numbers = [parse_number(cell.strip()) for cell in cells]
+        marks = decimal_marks(numbers)
+        values = np.full(len(numbers), np.nan)
+        for row, number in enumerate(numbers):
+            if number is None:
+                if clean(cells[row]):
+                    raise self.mistake(name, row, "is not a number")
+                if not blanks:
+                    raise self.mistake(name, row, "is empty; it needs a number")
+                continue
+            value = settled(number, marks or self._marks) if number.doubt else number.value
+            if value is None:
+                readings = f"{number.value:g} or {number.value * 1000:.0f}"
+                raise self.mistake(name, row, f"is ambiguous: it could be {readings}; do not group digits")
+            values[row] = value
+        return values, [number.unit if number else "" for number in numbers]
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks that the wholly numeric columns prove."""
+        texts = (cells for title, cells in zip(self.header, self.cells, strict=True) if fold(title) != "name")
+        columns = ([parse_number(cell.strip()) for cell in cells] for cells in texts)
+        marks = decimal_marks(number for column in columns if all(column) for number in column)
+        # Semicolons come from places that group digits with a point, so 1.200 must not pass by default.
+        return marks or ({",", "."} if self.columns.separator == ";" else set())
+
+
+def _plain_numbers(cells: Sequence[str]) -> Floats | None:
+    """The quick way, for a column that could be read no other way: none of it looks like 1.200."""
+    text = "\n".join(cells)
+    if _UNUSUAL.search(text) or _MAYBE_GROUPED.search(text):
+        return None
+    try:
+        return np.array([cell or "nan" for cell in cells], dtype=float)
+    except ValueError:
+        return None
+
+
+class NotNumericError(Exception):
+    """A cell is not a number. The message names the first such cell, and its row."""
+
+
+def numbers_in(
+    cells: Sequence[str], row_numbers: Sequence[int], words: Mapping[str, float] = MappingProxyType({})
+) -> tuple[Floats, int | None]:
+    """Figures that a program wrote, with NaN for any blank; and the first row with a #N/A.
+
+    That may be a spreadsheet's lookup that failed. `words`, in lower case, stand for numbers too.
+    """
+    if isinstance(cells, Column) and (typed := cells.numbers(exact=False)) is not None:
+        return typed, None
+    with suppress(ValueError):
+        return np.array([cell or "nan" for cell in cells], dtype=float), None
+    texts = list(map(clean, cells))
+    spelt = {**_SPELT, **words}
+    parsed = {text: parse_number(text) for text in set(texts)}
+    marks = decimal_marks(parsed.values())
+    values = {}
+    for text, number in parsed.items():
+        if text.lower() in spelt:
+            values[text] = spelt[text.lower()]
+        elif number and (value := settled(number, marks)) is not None:
+            values[text] = value / 100 if number.unit == "%" else value
+    for number_of_row, text in zip(row_numbers, texts, strict=True):
+        if text not in values:
+            raise NotNumericError(f"{quoted(text)} in row {number_of_row} is not a plain number")
+    failed_row = row_numbers[texts.index("#N/A")] if "#N/A" in values else None
+    return np.array([values[text] for text in texts]), failed_row
 
 
 class Column(Sequence[str]):
-    """Either numbers, or distinct values with each row's place among them. It reads as a sequence of text."""
+    """A column of a frame, a mapping or a workbook. It keeps its type, and reads as a sequence of text.
+
+    It holds either numbers, or the distinct values with each row's place among them.
+    """
 
     def __init__(self, present: NDArray[np.bool_], values: NDArray[Any], distinct: list[Any] | None) -> None:
-        self.present, self._values, self._distinct = present, values, distinct
+        self.present = present
+        self._values = values
+        self._distinct = distinct
 
     @classmethod
     def of(cls, cells: Any) -> "Column":
-        """From pandas, polars, pyarrow, numpy or any sequence.
-
-        Raises TypeError for a cell that is no value.
-        """
+        """From pandas, polars, pyarrow, numpy or any sequence. A cell that is no value raises TypeError."""
         missing, values = _split(cells)
         if isinstance(values, np.ndarray) and values.dtype.kind in "iufb":
             full = values
@@ -48,9 +285,8 @@ class Column(Sequence[str]):
                 full = np.zeros(len(missing), dtype=values.dtype)
                 full[~missing] = values
             return cls(~missing & (full == full), full, None)
-        items = (
-            values.tolist() if isinstance(values, np.ndarray) and values.dtype.kind != "M" else list(values)
-        )
+        is_array = isinstance(values, np.ndarray) and values.dtype.kind != "M"
+        items = values.tolist() if is_array else list(values)
         types = set(map(type, items))
         if not types <= {str, int, float, bool, type(None)}:
             items, types = list(map(one_value, items)), {object}
@@ -73,9 +309,7 @@ class Column(Sequence[str]):
         found, first, inverse = np.unique(self._values[rows], return_index=True, return_inverse=True)
         places = np.full(len(self), -1, dtype=np.int32)
         places[rows] = inverse
-        values = (
-            list(found) if self._distinct is None else [self._distinct[place] for place in found.tolist()]
-        )
+        values = list(found if self._distinct is None else map(self._distinct.__getitem__, found.tolist()))
         return values, rows[first], places
 
     def numbers(self, *, exact: bool = True) -> Floats | None:
@@ -125,180 +359,3 @@ def _split(cells: Any) -> tuple[NDArray[np.bool_], Any]:
             values = kept.to_list() if hasattr(kept, "to_list") else kept.to_pylist()
         return np.asarray(cells.is_null(), dtype=bool), values
     return np.zeros(len(cells), dtype=bool), cells
-
-
-_UNUSUAL = re.compile(r"[^0-9.eE+\n-]")
-_MAYBE_GROUPED = re.compile(r"(?m)^[+-]?[1-9]\d{0,2}\.\d{3}$")
-
-
-class Header:
-    """Finds columns by title, in any letter case and, failing that, with any gaps between the words."""
-
-    def __init__(self, source: str, titles: Sequence[str], separator: str = "") -> None:
-        self.source, self.separator = source, separator
-        self.index: set[int] = set()
-        """The places of columns that were a data frame's index."""
-        self.titles = [clean(title) for title in titles]
-        self._places: dict[str, list[int]] = {}
-        for place, title in enumerate(self.titles):
-            self._places.setdefault(fold(title), []).append(place)
-
-    def has(self, name: str) -> bool:
-        return bool(self._like(name))
-
-    def place(self, name: str, what: str = "column") -> int:
-        places = self._like(name)
-        if not places:
-            hint = suggestion(name, filter(None, self.titles)).replace("choose from", "the columns are")
-            raise VotesackError(f"{self.source}: there is no {what} {quoted(name)}; {hint}")
-        return places[0] if len(places) == 1 else self._exact(name, places)
-
-    def places(self, names: Sequence[str], what: str = "column") -> list[int]:
-        """A column of its own for each name."""
-        owners: dict[int, str] = {}
-        for name in names:
-            if (place := self.place(name, what)) in owners:
-                raise VotesackError(
-                    f"{self.source}: the column {quoted(self.titles[place])} would serve both "
-                    f"{quoted(owners[place])} and {quoted(name)}; rename one of them"
-                )
-            owners[place] = name
-        return list(owners)
-
-    def _like(self, name: str) -> list[int]:
-        if places := self._places.get(fold(name)):
-            return places
-        return self._by_words.get(spaced, []) if " " in (spaced := words(name)) else []
-
-    @cached_property
-    def _by_words(self) -> dict[str, list[int]]:
-        places: dict[str, list[int]] = {}
-        for place, title in enumerate(self.titles):
-            places.setdefault(words(title), []).append(place)
-        return places
-
-    def _exact(self, name: str, places: list[int]) -> int:
-        exact = [place for place in places if self.titles[place] == name]
-        if len(exact) != 1:
-            raise VotesackError(
-                f"{self.source}: the column {quoted(name)} appears twice, "
-                f"as columns {places[0] + 1} and {places[1] + 1}"
-            )
-        return exact[0]
-
-
-def _plain_numbers(cells: Sequence[str]) -> Floats | None:
-    """The quick way, for a column that could be read no other way: none of it looks like 1.200."""
-    text = "\n".join(cells)
-    if _UNUSUAL.search(text) or _MAYBE_GROUPED.search(text):
-        return None
-    try:
-        return np.array([cell or "nan" for cell in cells], dtype=float)
-    except ValueError:
-        return None
-
-
-@dataclass(eq=False)
-class Sheet:
-    columns: Header
-    cells: list[Sequence[str]]
-    """Column by column."""
-    row_numbers: Sequence[int]
-    """Each row's number as its author sees it."""
-    _parsed: dict[int, list[Number | None]] = field(default_factory=dict)
-    _nested: Mapping[int, Sequence[Any]] = field(default_factory=dict)
-    """The cells as they are, for the columns that have lists or objects."""
-
-    @property
-    def source(self) -> str:
-        return self.columns.source
-
-    @property
-    def header(self) -> list[str]:
-        return self.columns.titles
-
-    def has(self, name: str) -> bool:
-        return self.columns.has(name)
-
-    def text(self, name: str) -> list[str]:
-        return list(map(clean, self.cells[self.columns.place(name)]))
-
-    def values(self, name: str) -> Sequence[Any]:
-        """As `text`, unless the column has lists or objects: then its cells as they are."""
-        return self._nested.get(self.columns.place(name)) or self.text(name)
-
-    def mistake(self, name: str, row: int, problem: str) -> VotesackError:
-        place = self.columns.place(name)
-        cell = clean(self.cells[place][row])
-        subject = quoted(cell) if cell else "the cell"
-        where = f"{self.source}, row {self.row_numbers[row]}, column {quoted(self.header[place])}"
-        return VotesackError(f"{where}: {subject} {problem}")
-
-    def refuse(self, name: str, wrong: Sequence[bool] | NDArray[np.bool_], problem: str) -> None:
-        if np.any(wrong):
-            raise self.mistake(name, int(np.argmax(wrong)), problem)
-
-    def numbers(self, name: str, *, blanks: bool = False) -> Floats:
-        """The column's values. With `blanks`, an empty cell is NaN instead of a mistake."""
-        values, units = self._values(name, blanks)
-        unit = next(filter(None, units), "")
-        if unit == "%":
-            self.refuse(name, [sign == "%" for sign in units], "is a percentage; write a plain number")
-        self.refuse(
-            name, [sign not in ("", unit) for sign in units], f"is not in {unit}, as an earlier row is"
-        )
-        return values
-
-    def fractions(self, name: str) -> Floats:
-        """Shares from 0 to 1. A cell with % is a percentage, as are all if the whole column is over 1."""
-        values, units = self._values(name, blanks=False)
-        self.refuse(name, [unit not in ("", "%") for unit in units], "is not a fraction or a percentage")
-        self.refuse(name, (values < 0) | (values > 100), "is out of range: use 0 to 1, or 0% to 100%")
-        percent = np.array(units) == "%" if units else np.zeros(len(values), dtype=bool)
-        if (values[~percent] > 1).all():
-            percent[:] = True
-        self.refuse(
-            name,
-            ~percent & (values > 1),
-            "is out of range: other rows are fractions, from 0 to 1 (write percentages with %)",
-        )
-        # Through decimal text, so that 81.1% is the very same float as 0.811.
-        values[percent] = [float(f"{value / 100:.15g}") for value in values[percent]]
-        return values
-
-    def _values(self, name: str, blanks: bool) -> tuple[Floats, list[str]]:
-        place = self.columns.place(name)
-        cells = self.cells[place]
-        if (typed := cells.numbers() if isinstance(cells, Column) else _plain_numbers(cells)) is not None:
-            self.refuse(name, np.isinf(typed), "is not a number")
-            self.refuse(name, np.isnan(typed) & (not blanks), "is empty; it needs a number")
-            return typed, []
-        numbers = self._numbers(place)
-        marks = decimal_marks(numbers)
-        values = np.full(len(numbers), np.nan)
-        for row, number in enumerate(numbers):
-            if number is None:
-                if clean(self.cells[place][row]):
-                    raise self.mistake(name, row, "is not a number")
-                if not blanks:
-                    raise self.mistake(name, row, "is empty; it needs a number")
-                continue
-            value = settled(number, marks or self._marks) if number.doubt else number.value
-            if value is None:
-                readings = f"{number.value:g} or {number.value * 1000:.0f}"
-                raise self.mistake(name, row, f"is ambiguous: it could be {readings}; do not group digits")
-            values[row] = value
-        return values, [number.unit if number else "" for number in numbers]
-
-    def _numbers(self, place: int) -> list[Number | None]:
-        if place not in self._parsed:
-            self._parsed[place] = [parse_number(cell.strip()) for cell in self.cells[place]]
-        return self._parsed[place]
-
-    @cached_property
-    def _marks(self) -> set[str]:
-        """The decimal marks that the wholly numeric columns prove."""
-        columns = (self._numbers(place) for place, title in enumerate(self.header) if fold(title) != "name")
-        marks = decimal_marks(number for column in columns if all(column) for number in column)
-        # Semicolons come from places that group digits with a point, so 1.200 must not pass by default.
-        return marks or ({",", "."} if self.columns.separator == ";" else set())

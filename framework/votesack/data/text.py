@@ -1,8 +1,7 @@
-"""Cells and titles as text, with one spelling for what looks the same."""
+"""Text with one spelling for what looks the same, and numbers as people write them."""
 
 import hashlib
 import math
-import numbers
 import re
 import unicodedata
 import zlib
@@ -10,6 +9,8 @@ from collections.abc import Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from numbers import Number
+from types import NoneType
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -19,20 +20,7 @@ from votesack.errors import quoted
 
 _SUMMARY = re.compile(r"(grand |sub)?totals?([ :(].*)?|(sum|averages?) ?(\(.*\))?:?")
 _MISSING = ("NAType", "NaTType", "MaskedConstant")
-_PLAIN = (
-    str,
-    int,
-    float,
-    type(None),
-    np.bool_,
-    np.datetime64,
-    numbers.Number,
-    Enum,
-    date,
-    time,
-    timedelta,
-    UUID,
-)
+_PLAIN = (str, int, float, NoneType, np.bool_, np.datetime64, Number, Enum, date, time, timedelta, UUID)
 _MOST_WRAPPERS = 5
 _INVISIBLE = "\ufeff\u200b"
 GAP = r"[\s_\u2010-\u2015-]"
@@ -40,6 +28,20 @@ GAP = r"[\s_\u2010-\u2015-]"
 ID_TITLE = re.compile(r"(.+[ _-])?(id|uuid)|task|key|row|index")
 """A folded title of a column that names the examples."""
 _INNER_GAPS = re.compile(rf"(?<=.)(?<!{GAP}){GAP}++(?=.)")
+
+_FENCE = re.compile(r"```(?:[\w+#-]*[ \t]*\n)?(.*?)```", re.DOTALL)
+_QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "«": "»", "„": "“", "「": "」"}
+_NUMBER = re.compile(
+    r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)", re.ASCII
+)
+_DIGEST = re.compile(r"digest:(?P<checksum>[0-9a-f]{8})[0-9a-f]{8}")
+
+_PLAIN_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<gap>[,. '’])\d{3}(?:(?P=gap)\d{3})*(?:(?!(?P=gap))([.,])\d+)?")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_UNITS = "%$€£¥"
+_LONGEST = 400
 
 
 def to_text(value: Any) -> str:
@@ -95,17 +97,11 @@ def is_summary(cell: str) -> bool:
     return bool(_SUMMARY.fullmatch(fold(cell)))
 
 
-# MERGED The form in which answers are compared under `match="loose"`.
-
-_FENCE = re.compile(r"```(?:[\w+#-]*[ \t]*\n)?(.*?)```", re.DOTALL)
-_QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "«": "»", "„": "“", "「": "」"}
-_NUMBER = re.compile(
-    r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)", re.ASCII
-)
-
-
 def loose_form(label: str) -> str:
-    """Without letter case, width, enclosing quotes or fences, or a final full stop; and numbers by value."""
+    """The form in which `match="loose"` compares answers.
+
+    It has no letter case, width, enclosing quotes or fences, or final full stop, and numbers go by value.
+    """
     text = unicodedata.normalize("NFKC", label).casefold().strip()
     for _ in range(8):
         if fenced := _FENCE.fullmatch(text):
@@ -124,17 +120,9 @@ def loose_form(label: str) -> str:
     return text
 
 
-# MERGED Numbers as people write them: either decimal mark, grouped digits, and a percent or currency sign.
+class WrittenNumber(NamedTuple):
+    """A number with either decimal mark, perhaps with grouped digits and a percent or currency sign."""
 
-_PLAIN_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
-_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<gap>[,. '’])\d{3}(?:(?P=gap)\d{3})*(?:(?!(?P=gap))([.,])\d+)?")
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-_UNITS = "%$€£¥"
-_LONGEST = 400
-
-
-class Number(NamedTuple):
     value: float
     unit: str
     mark: str
@@ -143,7 +131,7 @@ class Number(NamedTuple):
     """The mark in a number such as 1,234, which could also group thousands. `value` reads it as decimal."""
 
 
-def parse_number(cell: str) -> Number | None:
+def parse_number(cell: str) -> WrittenNumber | None:
     """None unless the cell holds one finite number."""
     text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
     if not text or len(text) > _LONGEST:
@@ -151,7 +139,7 @@ def parse_number(cell: str) -> Number | None:
     unit = text[-1] if text[-1] in _UNITS else text[0] if text[0] in _UNITS else ""
     text = text.replace(unit, "", 1).strip() if unit else text
     if found := _EITHER_WAY.fullmatch(text):
-        return Number(float(text.replace(",", ".")), unit, "", found[1])
+        return WrittenNumber(float(text.replace(",", ".")), unit, "", found[1])
     if _PLAIN_NUMBER.fullmatch(text):
         mark = "." if "." in text else ""
     elif _DECIMAL_COMMA.fullmatch(text):
@@ -162,14 +150,14 @@ def parse_number(cell: str) -> Number | None:
     else:
         return None
     value = float(text.replace(",", "."))
-    return Number(value, unit, mark, "") if math.isfinite(value) else None
+    return WrittenNumber(value, unit, mark, "") if math.isfinite(value) else None
 
 
-def decimal_marks(numbers: Iterable[Number | None]) -> set[str]:
+def decimal_marks(numbers: Iterable[WrittenNumber | None]) -> set[str]:
     return {number.mark for number in numbers if number and number.mark}
 
 
-def settled(number: Number, marks: set[str]) -> float | None:
+def settled(number: WrittenNumber, marks: set[str]) -> float | None:
     """The value, given the decimal marks that the numbers around it prove; None if it stays ambiguous."""
     if not number.doubt or marks == {number.doubt} or (number.doubt == "." and not marks):
         return number.value
@@ -178,19 +166,15 @@ def settled(number: Number, marks: set[str]) -> float | None:
     return None
 
 
-# MERGED What a log holds in place of an answer in free text. Equal answers have equal digests.
-
-_DIGEST = re.compile(r"digest:(?P<checksum>[0-9a-f]{8})[0-9a-f]{8}")
-
-
 def checksum_of(label: str) -> int:
-    """32 bits to draw lots with. They are the same for an answer's loose spellings, and for its digest."""
+    """A 32-bit hash for random draws. It is the same for an answer's loose spellings, and for its digest."""
     if found := _DIGEST.fullmatch(label):
         return int(found["checksum"], 16)
     return zlib.crc32(loose_form(label).encode(errors="replace"))
 
 
 def digest_of(label: str) -> str:
+    """What a log holds in place of an answer in free text. Equal answers have equal digests."""
     spelling = hashlib.blake2b(label.encode(errors="replace"), digest_size=4).hexdigest()
     return f"digest:{checksum_of(label):08x}{spelling}"
 

@@ -1,4 +1,4 @@
-"""Faults in reading a user's file, in words."""
+"""Reads users' files, packed or not, as lines, JSON or configs: within the limits, with faults in words."""
 
 import gzip
 import io
@@ -17,7 +17,10 @@ from pydantic_core import from_json
 
 from votesack.config import with_overrides
 from votesack.data import limits
+from votesack.data.sheet import HEADER_WITHIN, Expected
 from votesack.errors import VotesackError, printable, quoted
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 @contextmanager
@@ -34,9 +37,6 @@ def reading(path: Path) -> Iterator[None]:
         raise VotesackError(f"{name}: cannot unpack it: it is damaged or cut short") from None
     except UnicodeDecodeError:
         raise VotesackError(f"{name}: it is not UTF-8 text; save it with the encoding UTF-8") from None
-
-
-# MERGED Files that may be packed. The limits hold for what they unpack to.
 
 
 def is_gzipped(path: Path) -> bool:
@@ -56,7 +56,7 @@ def open_text(path: Path) -> TextIO:
 
 
 def unpacked_size(path: Path, name: str) -> int:
-    """By unpacking, since the size that gzip states wraps at 4 GB and covers only the last part."""
+    """Counts the bytes in a gzip file, since the size that it states wraps, and covers one part only."""
     size = path.stat().st_size
     limits.FILE_BYTES.check(size, name)
     if is_gzipped(path):
@@ -68,8 +68,30 @@ def unpacked_size(path: Path, name: str) -> int:
     return size
 
 
+def lines_of(stream: TextIO, name: str, *, refuses_nul: bool = True) -> Iterator[str]:
+    """The lines of a text file, each with its line end."""
+    while line := stream.readline(limits.LINE_LENGTH.most + 1):
+        limits.LINE_LENGTH.check(len(line), name)
+        if refuses_nul and "\0" in line:
+            raise VotesackError(
+                f"{name}: it holds NUL bytes, so it is not UTF-8 text; save it as CSV in UTF-8"
+            )
+        yield line if line[-1] == "\n" else line + "\n"
+
+
+def refuse_oversize(path: Path, size: int, name: str, expected: Expected, width: int) -> None:
+    """Refuse a table with too many lines before it is parsed. Only one that could have them is counted."""
+    if size < (expected.most_rows(width) + HEADER_WITHIN) * width:
+        return
+    ends = 0
+    with open_bytes(path) as stream:
+        while chunk := stream.read(2**22):
+            ends += chunk.count(b"\n")
+            expected.check(ends - HEADER_WITHIN, width, name)
+
+
 def zip_parts(path: Path, name: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
-    """Names and contents. Of parts that share a name, the last one counts."""
+    """The names and contents of an archive's parts. Of parts that share a name, the last one counts."""
     if sys.version_info >= (3, 14):
         from zipfile import ZipFile
     else:
@@ -91,9 +113,6 @@ def zip_parts(path: Path, name: str, wanted: Callable[[str], bool]) -> Iterator[
         raise VotesackError(f"{name}: it is not a readable zip archive ({printable(str(error))})") from None
 
 
-# MERGED JSON text from a user's file, within the limits, and with its faults in words.
-
-
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(record := dict(pairs)) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
@@ -105,7 +124,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def parsed_json(text: str, where: str, *, unique_keys: bool = False) -> Any:
-    """`unique_keys` refuses a key that is repeated, as it may be in a file that people edit."""
+    """The value of a JSON text. `unique_keys` refuses a repeated key, as a file that people edit may have."""
     if len(text) > limits.JSON_BRACKETS.most:
         # An empty list is three characters of text, and twenty times that in memory.
         limits.JSON_BRACKETS.check(text.count("[") + text.count("{"), where)
@@ -144,15 +163,10 @@ def records_in(lines: Iterable[str], name: str) -> Iterator[tuple[int, dict[str,
             yield number, record
 
 
-# MERGED Reads TOML, YAML and JSON files as plain data, within limits on size and nesting.
-
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
-
-
 def read_config(source: ConfigSource, overrides: Iterable[str]) -> tuple[dict[str, Any], Path]:
     """A config with its overrides applied, and the folder that its paths start from."""
     if isinstance(source, Mapping):
-        check_shape(source, limits.CONFIG_BYTES, "the config")
+        _check_shape(source, limits.CONFIG_BYTES, "the config")
         document, folder = dict(source), Path()
     else:
         document, folder = read_document(Path(source), limits.CONFIG_BYTES), Path(source).parent
@@ -163,7 +177,8 @@ def read_config(source: ConfigSource, overrides: Iterable[str]) -> tuple[dict[st
 
 def read_document(path: Path, limit: limits.Limit, syntax: str | None = None) -> dict[str, Any]:
     name = printable(str(path))
-    parse = _PARSERS.get(syntax or path.suffix.lower())
+    parsers = {".toml": tomllib.loads, ".json": _DECODER.decode, ".yaml": _yaml, ".yml": _yaml}
+    parse: Any = parsers.get(syntax := syntax or path.suffix.lower())
     if parse is None:
         raise VotesackError(f"{name}: the name must end in .toml, .yaml, .yml or .json")
     with reading(path), path.open("rb") as stream:
@@ -175,13 +190,11 @@ def read_document(path: Path, limit: limits.Limit, syntax: str | None = None) ->
     except RecursionError:
         limits.NESTING.check(limits.NESTING.most + 1, name)
     except ValueError as error:
-        kind = (syntax or path.suffix)[1:].upper()
-        raise VotesackError(
-            f"{name}: it is not valid {kind}: {printable(' '.join(str(error).split()))}"
-        ) from None
+        problem = printable(" ".join(str(error).split()))
+        raise VotesackError(f"{name}: it is not valid {syntax[1:].upper()}: {problem}") from None
     if not isinstance(document, dict):
         raise VotesackError(f"{name}: it should hold a table of keys and values")
-    check_shape(document, limit, name)
+    _check_shape(document, limit, name)
     return document
 
 
@@ -193,9 +206,10 @@ def refuse_newer(document: Mapping[str, Any], newest: int, path: str | os.PathLi
         )
 
 
-def check_shape(document: object, limit: limits.Limit, name: str) -> None:
+def _check_shape(document: object, limit: limits.Limit, name: str) -> None:
     """Counts values as bytes, since YAML's aliases can make a small file unfold into a huge one."""
-    level, values = [document], 0
+    level = [document]
+    values = 0
     for depth in range(limits.NESTING.most + 2):
         containers = [
             node.values() if isinstance(node, Mapping) else node
@@ -208,19 +222,6 @@ def check_shape(document: object, limit: limits.Limit, name: str) -> None:
         limits.NESTING.check(depth + 1, name)
         limit.check(values, f"{name}, with its aliases unfolded")
         level = [value for container in containers for value in container]
-
-
-def _refuse_repeats(keys: list[str]) -> None:
-    if len(set(keys)) < len(keys):
-        raise ValueError(f"the key {quoted(Counter(keys).most_common(1)[0][0])} appears twice")
-
-
-def _json(text: str) -> Any:
-    def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        _refuse_repeats([key for key, _ in pairs])
-        return dict(pairs)
-
-    return json.loads(text, object_pairs_hook=table)
 
 
 def _yaml(text: str) -> Any:
@@ -238,11 +239,3 @@ def _yaml(text: str) -> Any:
         raise ValueError(f"{problem} (at line {lines})") from None
     except (YAMLError, TypeError, LookupError, AttributeError, AssertionError) as error:
         raise ValueError(str(error)) from None
-
-
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    ".toml": tomllib.loads,
-    ".json": _json,
-    ".yaml": _yaml,
-    ".yml": _yaml,
-}

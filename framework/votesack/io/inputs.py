@@ -1,7 +1,7 @@
-"""The columns of a table that are known before anyone is asked."""
+"""Inputs: the columns that are known before anyone is asked, as text or numbers for their featurizers."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import filterfalse, islice
 from typing import Any
@@ -10,18 +10,17 @@ import numpy as np
 
 from votesack import defaults
 from votesack.data import limits
-from votesack.data.examples import InputColumn, Inputs, Takes, column_name, label_of
+from votesack.data.answer import label_of
+from votesack.data.examples import InputColumn, Inputs, Takes, by_example, column_name
 from votesack.data.pool import Pool, Reading
-from votesack.data.sheet import Header
+from votesack.data.sheet import Expected, Header, NotNumericError, numbers_in
 from votesack.data.text import ID_TITLE, fold, parse_number, to_text, words
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
-from votesack.io.member_columns import NotNumericError, numbers_in
-from votesack.io.tables import open_table
-from votesack.io.tables.table import Block, Expected, TableSource
+from votesack.io.layout import PARTS as PARTS  # MOVED
+from votesack.io.layout import input_places
+from votesack.io.table import TableSource, open_table
 from votesack.plugin.featurizer import Featurizer
-
-# MERGED An input column's cells as text or as numbers, and which featurizer suits them.
 
 _BRACKETED = re.compile(r"\s*[\[({]([^\[\]]*)[\])}]\s*")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;]+")
@@ -31,12 +30,109 @@ _LONGEST_CATEGORY = 60
 _NEARLY_ALL = 0.9
 _CELLS_TO_JUDGE = 9
 
+# Enough to see a column that tells nearly all.
+_MOST_ROWS = 5_000
+_MOST_MEMBERS = 100
+# Fewer pairs of neighbours can be alike by chance.
+_FEWEST_PAIRS = 30
+# Of the difference between two random examples: how much may be left between two with the same input.
+_LITTLE_LEFT = 0.05
+
+
+def inputs_from(
+    header: Header,
+    reading: Reading,
+    cells: Mapping[int, Any],
+    row_numbers: Sequence[int],
+    examples: Ints | None,
+) -> tuple[Inputs, list[str]]:
+    """The inputs from a table's `cells`, which are by place; and a note on any whose kind was guessed.
+
+    In a long table, `examples` has each row's example, or −1. An input may be in any or all of its rows.
+    """
+    specs = {column_name(spec): {} if isinstance(spec, str) else spec for spec in reading.inputs or ()}
+    specs[PARTS] = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
+    if reading.summary:
+        specs[reading.summary] = {"kind": defaults.FEATURIZER_FOR_VECTORS}
+    numbers, first_rows = np.unique(
+        range(len(row_numbers)) if examples is None else examples, return_index=True
+    )
+    first_rows = first_rows[numbers >= 0]
+    columns, featurizers, guesses = {}, {}, []
+    for name, place in input_places(header, reading).items():
+        featurizers[name] = options = {key: value for key, value in specs[name].items() if key != "column"}
+        if "kind" not in options:
+            options["kind"] = guessed_kind(name, [cells[place][row] for row in first_rows])
+            guesses.append(f"{quoted(name)} as {options['kind']}")
+        where = header.where(place)
+        columns[name] = column = column_of(cells[place], Featurizer.of(options).takes, where, row_numbers)
+        if examples is not None:
+            columns[name], differing = by_example(column, examples, len(first_rows))
+            for row in differing:
+                if column.ndim > 1 or column[row].casefold() != columns[name][examples[row]].casefold():
+                    problem = f"row {row_numbers[row]} differs from an earlier row of its task"
+                    raise VotesackError(f"{where}: {problem}")
+    notes = [f"The inputs are read by their content: {', '.join(guesses)}."] if guesses else []
+    return Inputs(columns, featurizers), notes
+
+
+def read_inputs(
+    source: TableSource | Sequence[Mapping[str, Any]] | None,
+    featurizers: Mapping[str, Featurizer],
+    examples: int,
+) -> Inputs:
+    """The inputs from a table with a row for each example, or a list of such rows."""
+    if source is None:
+        raise _missing(next(iter(featurizers)))
+    if isinstance(source, Sequence) and not isinstance(source, str):
+        source = {name: [_value_in(row, name) for row in source] for name in featurizers}
+    reading = Reading(inputs=specs_of(featurizers))
+    titles = set(map(words, featurizers))
+    with open_table(source, Expected("inputs", titles, limits.VOTE_CELLS, whole=titles)) as table:
+        cells: dict[int, list[Any]] = {place: [] for place in input_places(table.header, reading).values()}
+        row_numbers: list[int] = []
+        for block in table.blocks(keep_empty=True):
+            row_numbers += block.row_numbers
+            for place, column in cells.items():
+                column += block.values(place)
+    if len(row_numbers) != examples:
+        raise VotesackError(f"inputs: the table has {len(row_numbers):,} rows, for {examples:,} examples")
+    return inputs_from(table.header, reading, cells, row_numbers, None)[0]
+
+
+def example_inputs(given: Any, featurizers: Mapping[str, Featurizer]) -> Inputs:
+    """The inputs from one example's values by name, as in a dict or a row of a frame."""
+    return Inputs(
+        {
+            name: column_of([_value_in(given, name)], featurizer.takes, f"inputs, {quoted(name)}", [1])
+            for name, featurizer in featurizers.items()
+        }
+    )
+
+
+def _value_in(given: Any, name: str) -> Any:
+    if given is not None and not hasattr(given, "keys"):
+        raise VotesackError(f"inputs: should be a mapping from names to values, not {quoted(given)}")
+    keys: Sequence[Any] = () if given is None else list(given.keys())
+    key = name if name in keys else next((key for key in keys if words(str(key)) == words(name)), None)
+    if key is None:
+        raise _missing(name)
+    return given[key]
+
+
+def _missing(name: str) -> VotesackError:
+    return VotesackError(f"inputs: this ensemble reads {quoted(name)}, which was not given; it may be blank")
+
+
+def specs_of(featurizers: Mapping[str, Featurizer]) -> list[dict[str, str]] | None:
+    """The option `inputs` that reads the columns of these featurizers."""
+    return [{"column": name, "kind": featurizer.kind} for name, featurizer in featurizers.items()] or None
+
 
 def column_of(cells: Sequence[Any], takes: Takes, where: str, row_numbers: Sequence[int]) -> InputColumn:
+    """The cells in the form that a featurizer takes."""
     if takes == "text":
-        column = np.empty(len(cells), dtype=object)
-        column[:] = [label_of(to_text(cell)).replace("\r\n", "\n") for cell in cells]
-        return column
+        return np.array([label_of(to_text(cell)).replace("\r\n", "\n") for cell in cells], dtype=object)
     if all(map(_is_blank, cells)):
         return np.full((len(cells), 1), np.nan)
     try:
@@ -50,7 +146,7 @@ def column_of(cells: Sequence[Any], takes: Takes, where: str, row_numbers: Seque
 
 
 def guessed_kind(title: str, cells: Sequence[Any]) -> str:
-    """Ids are taken for categories, since their digits and prefixes tell nothing about new examples."""
+    """The featurizer that suits a column. Ids are categories, as their digits tell nothing of new rows."""
     if ID_TITLE.fullmatch(fold(title)):
         return defaults.FEATURIZER_FOR_CATEGORIES
     if _are_vectors(cells):
@@ -76,18 +172,18 @@ def _single_numbers(cells: Sequence[Any], row_numbers: Sequence[int]) -> InputCo
 
 
 def _are_vectors(cells: Sequence[Any]) -> bool:
-    """Going by most of the first cells that are not blank, since a prompt may look like one."""
+    """It goes by most of the first cells that are not blank, since a prompt may look like one."""
     first = list(islice(filterfalse(_is_blank, cells), _CELLS_TO_JUDGE))
     return 2 * sum(_is_cut_short(cell) or _vector(cell) is not None for cell in first) > len(first)
 
 
 def _is_cut_short(cell: Any) -> bool:
-    """As numpy prints a long array."""
+    """Whether it is a vector with an ellipsis, as numpy prints a long array."""
     return isinstance(cell, str) and "..." in cell and _vector(cell.replace("...", "0")) is not None
 
 
 def _vectors(cells: Sequence[Any], row_numbers: Sequence[int]) -> InputColumn:
-    """In single precision, which is what embeddings come in."""
+    """Rows × width, in single precision, which is what embeddings come in."""
     vectors = None
     for place, cell in enumerate(cells):
         if _is_blank(cell):
@@ -132,160 +228,11 @@ def _vector(cell: Any) -> InputColumn | None:
     return np.atleast_1d(vector) if vector.ndim <= 1 else None
 
 
-PARTS = ""
-"""The name, among the inputs, of the column that `by` names."""
-
-
-def input_titles(reading: Reading) -> set[str]:
-    """As `words`."""
-    return {words(column_name(spec)) for spec in reading.inputs or ()}
-
-
-def specs_of(featurizers: Mapping[str, Featurizer]) -> list[dict[str, str]] | None:
-    """The option `inputs` that reads the columns of these featurizers."""
-    return [{"column": name, "kind": own.kind} for name, own in featurizers.items()] or None
-
-
-class InputsReader:
-    def __init__(self, header: Header, reading: Reading) -> None:
-        self._header = header
-        self._options = {
-            column_name(spec): {} if isinstance(spec, str) else dict(spec) for spec in reading.inputs or ()
-        }
-        if reading.summary and header.has(reading.summary):
-            self._options = {name: own for name, own in self._options.items() if header.has(name)}
-            self._options[reading.summary] = {"kind": defaults.FEATURIZER_FOR_VECTORS}
-        self.places = dict(
-            zip(self._options, header.places(list(self._options), "input column"), strict=True)
-        )
-        self._all_places = dict(self.places)
-        if reading.by:
-            self._all_places[PARTS] = header.place(reading.by, "column for `by`,")
-            self._options[PARTS] = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
-        self._cells: dict[str, list[Any]] = {name: [] for name in self._options}
-        self._row_numbers: list[int] = []
-        self._texts: dict[str, str] = {}
-        self.notes: list[str] = []
-
-    def refuse(self, outcomes: Collection[int | None]) -> None:
-        """`outcomes` are the places of the truth, the members' columns, and the like."""
-        for name, place in self.places.items():
-            if place in outcomes:
-                raise VotesackError(
-                    f"inputs: {quoted(name)} is not known before a member is asked, so it cannot be an input"
-                )
-
-    def add(self, block: Block) -> None:
-        self._row_numbers += block.row_numbers if self._cells else []
-        # A long table repeats each prompt for every member.
-        shared = self._texts.setdefault
-        for name, place in self._all_places.items():
-            values = block.values(place)
-            self._cells[name] += [shared(cell, cell) if type(cell) is str else cell for cell in values]
-
-    def inputs(self, examples: Ints | None = None) -> Inputs | None:
-        """In a long table, `examples` says which example each row belongs to, or −1 for none."""
-        columns, featurizers, guesses = {}, {}, []
-        for name, cells in self._cells.items():
-            options = {key: value for key, value in self._options[name].items() if key != "column"}
-            where = f"{self._header.source}, column {quoted(self._header.titles[self._all_places[name]])}"
-            if "kind" not in options:
-                one_each = cells if examples is None else [cells[row] for row in _first_rows(examples)]
-                options["kind"] = guessed_kind(name, one_each)
-                guesses.append(f"{quoted(name)} as {options['kind']}")
-            featurizers[name] = options
-            column = column_of(cells, Featurizer.of(options).takes, where, self._row_numbers)
-            columns[name] = column if examples is None else self._by_example(column, examples, where)
-        if guesses:
-            self.notes.append(f"The inputs are read by their content: {', '.join(guesses)}.")
-        return Inputs(columns, featurizers) if columns else None
-
-    def _by_example(self, column: InputColumn, examples: Ints, where: str) -> InputColumn:
-        """An input may stand in any or all of its task's rows."""
-        is_given = (column != "" if column.ndim == 1 else ~np.isnan(column).all(axis=1)) & (examples >= 0)
-        given = np.flatnonzero(is_given)[::-1]
-        sources = _first_rows(examples)
-        sources[examples[given]] = given
-        theirs, ours = column[sources[examples[given]]], column[given]
-        if column.ndim == 1:
-            for place in np.flatnonzero(theirs != ours):
-                theirs[place], ours[place] = theirs[place].casefold(), ours[place].casefold()
-        differs = (
-            ((theirs != ours) & (ours == ours)).reshape(len(given), -1).any(axis=1) if given.size else given
-        )
-        if differs.any():
-            row = self._row_numbers[given[differs].min()]
-            raise VotesackError(f"{where}: row {row} differs from an earlier row of its task")
-        return column[sources]
-
-
-def _first_rows(examples: Ints) -> Ints:
-    numbers, first = np.unique(examples, return_index=True)
-    return first[numbers >= 0]
-
-
-def read_inputs(
-    source: TableSource | Sequence[Mapping[str, Any]] | None,
-    featurizers: Mapping[str, Featurizer],
-    examples: int,
-) -> Inputs:
-    """From a table with a row for each example, or a list of such rows."""
-    if source is None:
-        raise _missing(next(iter(featurizers)))
-    if isinstance(source, Sequence) and not isinstance(source, str):
-        source = {name: [_value_in(row, name) for row in source] for name in featurizers}
-    reading = Reading(inputs=specs_of(featurizers))
-    titles = input_titles(reading)
-    with open_table(source, Expected("inputs", titles, limits.VOTE_CELLS, whole=titles)) as table:
-        reader = InputsReader(table.header, reading)
-        for block in table.blocks(keep_empty=True):
-            reader.add(block)
-    inputs = reader.inputs()
-    assert inputs is not None
-    if (rows := len(next(iter(inputs.columns.values())))) != examples:
-        raise VotesackError(f"inputs: the table has {rows:,} rows, for {examples:,} examples")
-    return inputs
-
-
-def example_inputs(given: Any, featurizers: Mapping[str, Featurizer]) -> Inputs:
-    """From one example's values by name, as in a dict or a row of a frame."""
-    return Inputs(
-        {
-            name: column_of([_value_in(given, name)], featurizer.takes, f"inputs, {quoted(name)}", [1])
-            for name, featurizer in featurizers.items()
-        }
-    )
-
-
-def _value_in(given: Any, name: str) -> Any:
-    if given is not None and not hasattr(given, "keys"):
-        raise VotesackError(f"inputs: should be a mapping from names to values, not {quoted(given)}")
-    keys: Sequence[Any] = () if given is None else list(given.keys())
-    key = name if name in keys else next((key for key in keys if words(str(key)) == words(name)), None)
-    if key is None:
-        raise _missing(name)
-    return given[key]
-
-
-def _missing(name: str) -> VotesackError:
-    return VotesackError(f"inputs: this ensemble reads {quoted(name)}, which was not given; it may be blank")
-
-
-# MERGED Inputs that tell the truth or a score too well to have been known before anyone was asked.
-
-# Enough to see a column that tells nearly all.
-_MOST_ROWS = 5_000
-_MOST_MEMBERS = 100
-# Fewer pairs of neighbours can be alike by chance.
-_FEWEST_PAIRS = 30
-# Of the difference between two random examples: how much may be left between two with the same input.
-_LITTLE_LEFT = 0.05
-
-
 def giveaways(pool: Pool) -> Iterator[str]:
-    """Examples with the same text, or with neighbouring numbers, are compared."""
-    if pool.inputs is None or pool.replies is None:
-        return
+    """Notes on inputs that tell the truth or a score too well to have been known first (*label leakage*).
+
+    Examples with the same text, or with neighbouring numbers, are compared.
+    """
     # Shuffled, since neighbours in a sorted table are alike whatever their input.
     sample = pool.take(np.random.default_rng(0).permutation(pool.examples)[:_MOST_ROWS])
     assert sample.inputs is not None

@@ -1,4 +1,7 @@
-"""Writing files: whole or not at all, and with users' text kept as text."""
+"""Written files: whole or not at all, and with users' text kept as text.
+
+An output replaces only a file of its own kind, as told by the contents.
+"""
 
 import csv
 import hashlib
@@ -20,6 +23,7 @@ from votesack.data.types import Floats
 from votesack.errors import VotesackError, printable
 from votesack.io.files import reading
 
+CACHE = "calls.sqlite"
 _FORMULA_SIGNS = ("=", "+", "-", "@")
 _GUARD = "\u200b"
 _PRIVATE = 0o600
@@ -38,10 +42,10 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def rewound(content: str | bytes | IO[bytes]) -> IO[bytes]:
-    if isinstance(content, str | bytes):
-        return io.BytesIO(
-            content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
-        )
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")
+    if isinstance(content, bytes):
+        return io.BytesIO(content)
     content.seek(0)
     return content
 
@@ -106,7 +110,7 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 
 def storable(text: str) -> str:
-    """With control characters spelt out, other than tabs and line ends."""
+    """The text with control characters spelt out, other than tabs and line ends."""
     if text.isprintable() or text.replace("\n", "").isprintable():
         return text
     lines = re.split(r"\r\n?|\n", text.encode(errors="backslashreplace").decode())
@@ -119,12 +123,12 @@ def guarded(text: str) -> str:
 
 
 def unguarded(cell: Any) -> Any:
-    """For a cell that is read whole, and so is not trimmed."""
+    """The cell without its guard, for one that is read whole, and so is not trimmed."""
     return cell.removeprefix(_GUARD) if isinstance(cell, str) else cell
 
 
 def lossless_csv(columns: Mapping[str, list[str] | Floats]) -> bytes:
-    """For numbers, and trimmed `storable` text."""
+    """CSV that reads back exactly, for numbers and for trimmed `storable` text."""
     import polars as pl
 
     def inert(cells: Iterable[str]) -> list[str | None]:
@@ -162,11 +166,6 @@ def _is_formula(text: str) -> bool:
     return text.lstrip().startswith(_FORMULA_SIGNS) and len(text) > 1 and not _NUMBER.fullmatch(text)
 
 
-# MERGED What an output may replace: only a file of its own kind, as told by the contents.
-
-CACHE = "calls.sqlite"
-
-
 class Output(NamedTuple):
     """A kind of file that we write."""
 
@@ -182,7 +181,7 @@ class Output(NamedTuple):
                 raise VotesackError(f"{printable(str(path))}: it is a folder; name a file")
             if not path.is_file():
                 return
-            if any(own and own.exists() and path.samefile(own) for own in inputs):
+            if any(given and given.exists() and path.samefile(given) for given in inputs):
                 raise VotesackError(f"{printable(str(path))}: it is also an input, and would be overwritten")
             with path.open("rb") as stream:
                 content = stream.read(limits.ENSEMBLE_BYTES.most)
@@ -222,16 +221,16 @@ def _is_summary(content: bytes) -> bool:
 _TRACED = r"(,confidence,deferred,asked,cost)?(,p_[^,]*)*(,member)?(,problems)?"
 ENSEMBLE = Output("a saved ensemble", _is_ensemble)
 PREDICTIONS = Output(
-    "a table of predictions", lambda own: _has_header(own, f"prediction{_TRACED}"), is_private=True
+    "a table of predictions", lambda content: _has_header(content, f"prediction{_TRACED}"), is_private=True
 )
-POINTS = PREDICTIONS._replace(recognises=lambda own: _has_header(own, f"x,y{_TRACED}"))
+POINTS = PREDICTIONS._replace(recognises=lambda content: _has_header(content, f"x,y{_TRACED}"))
 TRUTHS = Output(
     "a table of inferred truths",
-    lambda own: _has_header(own, "label,confidence,known,label_next"),
+    lambda content: _has_header(content, "label,confidence,known,label_next"),
     is_private=True,
 )
 SUMMARY = Output("an experiment's summary", _is_summary)
-REPORT = Output("a report", lambda own: " · votesack</title>".encode() in own)
+REPORT = Output("a report", lambda content: " · votesack</title>".encode() in content)
 # Matplotlib signs each of its formats. A paper that only includes such a plot has another producer.
 PLOT = Output(
     "a plot",
@@ -239,7 +238,8 @@ PLOT = Output(
 )
 # A full disk may have left less than one line.
 LOG = Output(
-    "a log of decisions", lambda own: b'"decision":' in own or (own[:1] == b"{" and b"}\n" not in own)
+    "a log of decisions",
+    lambda content: b'"decision":' in content or (content[:1] == b"{" and b"}\n" not in content),
 )
 
 

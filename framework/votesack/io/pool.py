@@ -1,89 +1,30 @@
-"""From the user's tables and options to a pool."""
+"""From the user's tables and options to a pool: read, relabel, fill in truths, and note what is suspect."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from votesack.config import as_user_error
-from votesack.data.answer import Answers
-from votesack.data.examples import ABSTAIN, Inputs, LabelCodes, SparseVotes, Votes, column_name
+from votesack.data import limits
+from votesack.data.answer import ABSTAIN, Answers, LabelCodes
+from votesack.data.examples import Inputs, SparseVotes, Votes, column_name, spread
 from votesack.data.pool import Pool, Reading
-from votesack.data.sampling import verification_note, verification_weights
-from votesack.data.text import loose_form
-from votesack.data.truth import Posterior, infer, infer_blind, labelling_order
+from votesack.data.sheet import Expected
+from votesack.data.text import is_summary, loose_form
+from votesack.data.truth import infer, infer_blind, labelling_order, verification_note, verification_weights
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, quoted
+from votesack.io import suspects
 from votesack.io.inputs import giveaways
-from votesack.io.member_columns import Spellings
-from votesack.io.members import members_in, read_members, with_recorded
-from votesack.io.sampling import with_repeats_grouped
-from votesack.io.scores import with_gaps_settled
-from votesack.io.suspects import refuse_undeclared_crowd, suspects
-from votesack.io.tables.table import TableSource
-from votesack.io.votes import Transcript, Truths
+from votesack.io.layout import Spellings, Truths, members_in
+from votesack.io.table import TableSource, open_table
+from votesack.io.votes import Transcript, with_recorded
 from votesack.options import DataOptions, taking
 from votesack.settings import DataSettings, Settings, refuse_clashes, settings_for, spelt
-
-# MERGED Fills in a pool's truths from one member's answers, or from the agreement of all.
-
-
-def with_stand_in(pool: Pool) -> Pool:
-    reading, answered = pool.reading, pool.answered()
-    assert answered is not None
-    refuse_clashes(reading.given)
-    is_known = answered.truth >= 0
-    if reading.reference:
-        truth = _answers_of(pool, reading.reference)
-        # Without these rows, the known truths would be only those that the reference found answerable.
-        truth = np.where(truth >= 0, truth, answered.truth)
-        blind = infer_blind(_entries(answered), len(pool)) if is_known.any() and not is_known.all() else None
-    elif is_known.all():
-        notes = tuple(
-            dict.fromkeys([*pool.table_notes, "Every truth is known, so `infer_truth` has none to infer."])
-        )
-        return replace(pool, reading=replace(reading, infer_truth=False), table_notes=notes)
-    else:
-        inference = infer(_entries(answered), len(pool))
-        truth, blind = inference.posterior.codes, inference.blind
-        pool = replace(pool, table_notes=(*pool.table_notes, *inference.notes))
-        if isinstance(answered, SparseVotes):
-            # Among a few answers, each has a large say in the label that it is then held against.
-            answered = replace(answered, confidences=inference.confidences)
-    if not (truth >= 0).any():
-        raise VotesackError(f"{pool.source}: there are no answers to stand in for the truth")
-    if is_known.any():
-        pool = replace(pool, sampling=replace(pool.sampling, known=answered.truth))
-        pool = _with_verification(pool, is_known, blind) if blind else pool
-    pool = pool.with_answers(replace(answered, truth=truth.astype(answered.codes.dtype)))
-    return pool if (truth >= 0).all() else replace(pool.take(np.flatnonzero(truth >= 0)), whole=pool)
-
-
-def _answers_of(pool: Pool, name: str) -> Ints:
-    (member,) = pool.positions(name)
-    if pool.votes:
-        return np.asarray(pool.votes.codes[member])
-    assert pool.sparse is not None
-    answers, own = np.full(pool.examples, ABSTAIN), pool.sparse.members == member
-    answers[pool.sparse.examples[own]] = pool.sparse.codes[own]
-    return answers
-
-
-def _entries(answered: Votes | SparseVotes) -> SparseVotes:
-    return SparseVotes.of(answered) if isinstance(answered, Votes) else answered
-
-
-def _with_verification(pool: Pool, is_known: NDArray[np.bool_], blind: Posterior) -> Pool:
-    weights = verification_weights(is_known, blind.uncertainty, blind.codes, pool.votes, pool.groups)
-    if weights is None:
-        return pool
-    sampling = replace(pool.sampling, verification=weights)
-    return replace(pool, sampling=sampling, table_notes=(*pool.table_notes, verification_note(weights)))
-
 
 _log = logging.getLogger("votesack")
 # These say how to find things in the table, so they cannot be applied to a pool that was read already.
@@ -91,9 +32,8 @@ _NEED_THE_TABLE = ("weights", "groups", "time", "missing")
 _ABOUT_SPELLING = ("labels", "match")
 _NEED_NO_VOTES = (*_ABOUT_SPELLING, "quorum")
 _NOT_FOR_SCORES = (*_NEED_NO_VOTES, "infer_truth", "reference")
-# Fewer answers than this may differ from the truths by chance.
-_FEWEST_MISSPELT = 8
 _NOT_FOR_A_CROWD = {"metric", "mean_budget", "promise", "inputs"}
+_MEMBERS = Expected("members", {"name", "cost", "accuracy"}, limits.MEMBERS, counts_cells=False)
 
 
 @taking(DataOptions)
@@ -136,53 +76,84 @@ def pool_from(
     *,
     may_be_sparse: bool = True,
 ) -> Pool:
-    """`may_be_sparse` says whether the other options would go with `missing="unasked"`."""
-    if votes is not None:
-        return _with_votes(members, votes, truth, reading, may_be_sparse=may_be_sparse)
-    if members is None:
-        raise VotesackError("members: a members table is required, unless there are votes")
-    if truth is not None:
-        raise VotesackError("truth: it goes with votes in long form, and there are no votes")
-    return _with_options(members if isinstance(members, Pool) else read_members(members), reading)
-
-
-def _with_votes(
-    members: TableSource | Pool | None,
-    votes: TableSource,
-    truth: TableSource | None,
-    reading: Reading,
-    *,
-    may_be_sparse: bool,
-) -> Pool:
-    pool, transcript = answers_from(
-        members, votes, truth, reading, "optional" if reading.stand_in else "required"
-    )
+    """`read_pool`, with checked options. `may_be_sparse` says if the others go with `missing="unasked"`."""
+    if votes is None:
+        if members is None:
+            raise VotesackError("members: a members table is required, unless there are votes")
+        if truth is not None:
+            raise VotesackError("truth: it goes with votes in long form, and there are no votes")
+        return _with_options(read_members(members), reading)
+    pool, transcript = _read(members, votes, truth, reading, "optional" if reading.stand_in else "required")
+    if not pool.examples:
+        cause = "there are no rows below the header" if pool.weights is None else "no example has weight"
+        raise VotesackError(f"{pool.source}: {cause}")
     notes: list[str] = []
     if transcript and reading.missing is None:
-        refuse_undeclared_crowd(pool, transcript, may_be_sparse=may_be_sparse)
+        suspects.refuse_undeclared_crowd(pool, transcript, may_be_sparse=may_be_sparse)
     if pool.scores:
         _refuse_for_scores(reading)
-        pool, notes = with_gaps_settled(pool)
-    notes += giveaways(pool)
+        pool, notes = suspects.with_gaps_settled(pool)
+    if pool.inputs and pool.replies:
+        notes += giveaways(pool)
     if pool.sparse and transcript:
         notes += _unused_when_sparse(transcript, reading, has_members_table=members is not None)
     if isinstance(members, Pool) and (lost := [*members.reading.given.keys() - reading.given.keys()]):
         notes.append(f"The pool was read with {spelt(sorted(lost))}, which new votes do not inherit.")
     if reading.stand_in:
-        pool = with_stand_in(pool)
-    pool = with_repeats_grouped(pool)
-    if pool.votes:
-        suspicions = suspects(
-            pool.votes, pool.names, is_loose=pool.reading.match == "loose", may_be_sparse=may_be_sparse
-        )
-        notes += [f"{pool.source}: {suspicion}" for suspicion in suspicions]
+        pool = _with_stand_in(pool)
+    pool = suspects.with_repeats_grouped(pool)
+    notes += (f"{pool.source}: {note}" for note in suspects.notes_on(pool, may_be_sparse=may_be_sparse))
     for note in notes:
         _log.warning("%s", note)
-    return _noted(pool, notes)
+    return pool.noted(*notes)
+
+
+def read_members(source: TableSource | Pool) -> Pool:
+    """A members table as a pool that has no examples yet. A pool stays as it is."""
+    if isinstance(source, Pool):
+        return source
+    with open_table(source, _MEMBERS) as table:
+        table.header.place("name")
+        sheet = table.sheet()
+    rows: dict[str, int] = {}
+    for row, name in enumerate(sheet.text("name")):
+        if not name:
+            raise sheet.mistake(
+                "name", row, "is empty; name the member, or remove the row if it holds totals"
+            )
+        if is_summary(name):
+            raise sheet.mistake("name", row, "looks like a totals row; remove it, or rename the member")
+        if name in rows:
+            raise sheet.mistake("name", row, f"repeats the name in row {sheet.row_numbers[rows[name]]}")
+        rows[name] = row
+    pool = Pool(tuple(rows), sheet)
+    # A faulty cost is refused now, before the votes are read.
+    _ = pool.cost
+    return pool
+
+
+def _read(
+    members: TableSource | Pool | None,
+    votes: TableSource,
+    truth: TableSource | None,
+    reading: Reading,
+    truths: Truths,
+) -> tuple[Pool, Transcript | None]:
+    """The pool before any truth is filled in, and all that the table holds unless it is of points."""
+    if members is None:
+        names, note = members_in(votes, reading, may_be_scored=truths == "required")
+    pool = read_members({"name": names} if members is None else members)
+    pool, transcript = with_recorded(pool, votes, truth, reading, truths, LabelCodes())
+    if members is None:
+        pool = replace(pool, table_notes=(note, *pool.table_notes))
+        if transcript and len(costs := _mean_costs(transcript, reading)) == len(pool):
+            pool = replace(pool, sheet=read_members({"name": pool.names, "cost": costs}).sheet)
+    pool = replace(pool, reading=reading)
+    return _relabelled(pool if reading.match == "loose" else suspects.loosened_if_misspelt(pool)), transcript
 
 
 def _with_options(pool: Pool, reading: Reading) -> Pool:
-    """Options for a pool that is read already, on top of those that it was read with."""
+    """Apply options to a pool that is read already, on top of those that it was read with."""
     before = pool.reading
     changes = {option: value for option, value in reading.given.items() if getattr(before, option) != value}
     if not changes:
@@ -191,7 +162,8 @@ def _with_options(pool: Pool, reading: Reading) -> Pool:
         _refuse_for_scores(reading)
     if "inputs" in changes and (pool.replies or pool.sparse):
         pool = replace(pool, inputs=_some_of(pool.carried_inputs or pool.inputs, changes["inputs"]))
-        pool = _noted(pool, [note for note in giveaways(pool) if note not in pool.table_notes])
+        if pool.replies:
+            pool = pool.noted(*(note for note in giveaways(pool) if note not in pool.table_notes))
     for option in changes:
         if not (pool.replies or pool.sparse) and option not in _NEED_NO_VOTES:
             raise VotesackError(f"{option}: it needs a votes table with labels")
@@ -201,9 +173,9 @@ def _with_options(pool: Pool, reading: Reading) -> Pool:
     early = [option for option in before.given if option in (*_ABOUT_SPELLING, "infer_truth", "reference")]
     if late and early and pool.answered():
         note = f"The pool was read with {spelt(early)}, and {spelt(late)} cannot undo what that did."
-        pool = _noted(pool, [f"{note} Pass them to read_pool together."])
+        pool = pool.noted(f"{note} Pass them to read_pool together.")
     pool = _relabelled(replace(pool, reading=replace(before, **changes)))
-    return with_stand_in(pool) if changes.keys() & {"reference", "infer_truth"} else pool
+    return _with_stand_in(pool) if changes.keys() & {"reference", "infer_truth"} else pool
 
 
 def _some_of(inputs: Inputs | None, specs: list[Any]) -> Inputs:
@@ -228,69 +200,17 @@ def _refuse_for_scores(reading: Reading) -> None:
             )
 
 
-def answers_from(
-    members: TableSource | Pool | None,
-    votes: TableSource,
-    truth: TableSource | None,
-    reading: Reading,
-    truths: Truths,
-) -> tuple[Pool, Transcript | None]:
-    """The pool before any truth is filled in, and all that the table holds unless it is of points."""
-    notes = []
-    source = members
-    if source is None:
-        names, note = members_in(votes, reading, may_be_scored=truths == "required")
-        source = {"name": names}
-        notes.append(note)
-    pool = source if isinstance(source, Pool) else read_members(source)
-    pool, transcript = with_recorded(pool, votes, truth, reading, truths, LabelCodes())
-    if members is None and transcript and len(costs := _mean_costs(transcript, reading)) == len(pool):
-        pool = replace(pool, sheet=read_members({"name": pool.names, "cost": costs}).sheet)
-    pool = replace(pool, table_notes=(*notes, *pool.table_notes), reading=reading)
-    return _relabelled(pool if reading.match == "loose" else _loosened_if_misspelt(pool)), transcript
-
-
-def _loosened_if_misspelt(pool: Pool) -> Pool:
-    """A member that gives the truths only in another spelling, as `True` for `true`, is not always wrong."""
-    answered = pool.answered()
-    if answered is None or not (truths := np.unique(answered.truth[answered.truth >= 0])).size:
-        return pool
-    is_truth = np.isin(np.arange(len(answered.labels) + 1), truths)
-    if isinstance(answered, Votes):
-        strangers = [own for own in answered.codes if not (is_truth[own[:64]].any() or is_truth[own].any())]
-    else:
-        is_stranger = np.bincount(answered.members, is_truth[answered.codes]) == 0
-        strangers = [answered.codes[is_stranger[answered.members]]]
-    if not strangers:
-        return pool
-    given = Counter(answered.labels[code] for own in strangers for code in own[own >= 0][:1000].tolist())
-    by_form = {loose_form(answered.labels[code]): answered.labels[code] for code in truths}
-    mended = Counter({label: count for label, count in given.items() if loose_form(label) in by_form})
-    if mended.total() < max(_FEWEST_MISSPELT, given.total() / 3):
-        return pool
-    ((misspelt, _),) = mended.most_common(1)
-    pair = f"the answer {quoted(misspelt)} and the truth {quoted(by_form[loose_form(misspelt)])}"
-    if len(by_form) < len(truths):
-        raise VotesackError(
-            f"{pool.source}: {pair} differ only in spelling, but so do some of the truths; spell the "
-            "answers as the truths are"
-        )
-    note = f'{pool.source}: {pair} differ only in spelling, so answers are compared as by `match="loose"`.'
-    return _noted(replace(pool, reading=replace(pool.reading, match="loose")), [note])
-
-
-def has_soft_outputs(transcript: Transcript) -> bool:
-    return any(
-        own.confidence is not None or own.probabilities is not None for own in transcript.detailed.values()
-    )
+def _has_soft_outputs(transcript: Transcript) -> bool:
+    detailed = transcript.detailed.values()
+    return any(answers.confidence is not None or answers.probabilities is not None for answers in detailed)
 
 
 def _mean_costs(transcript: Transcript, reading: Reading) -> list[float]:
     """The mean cost of a call, for each member whose calls have costs."""
     means = []
-    for own in transcript.detailed.values():
-        if own.cost is not None:
-            costs = own.cost[own.values >= 0] if reading.missing == "unasked" else own.cost
+    for answers in transcript.detailed.values():
+        if answers.cost is not None:
+            costs = answers.cost[answers.values >= 0] if reading.missing == "unasked" else answers.cost
             if not np.isnan(costs).all():
                 means.append(float(np.nanmean(costs)))
     return means
@@ -299,8 +219,8 @@ def _mean_costs(transcript: Transcript, reading: Reading) -> list[float]:
 def _unused_when_sparse(
     transcript: Transcript, reading: Reading, *, has_members_table: bool
 ) -> Iterator[str]:
-    """Sparse votes hold only labels."""
-    if reading.evidence == "all" and has_soft_outputs(transcript):
+    """Notes on the columns that are not used, since sparse votes hold only labels."""
+    if reading.evidence == "all" and _has_soft_outputs(transcript):
         yield (
             'With `missing="unasked"`, members are judged and vote by their labels alone, so the confidences '
             "or probabilities are not used."
@@ -313,12 +233,8 @@ def _unused_when_sparse(
         )
 
 
-def _noted(pool: Pool, notes: list[str]) -> Pool:
-    return replace(pool, table_notes=(*pool.table_notes, *notes))
-
-
 def _relabelled(pool: Pool) -> Pool:
-    """With the options `evidence`, `labels` and `match` applied."""
+    """The pool with the options `evidence`, `labels` and `match` applied."""
     reading = pool.reading
     answered = pool.answered()
     if reading.evidence == "labels" and pool.scores:
@@ -336,7 +252,7 @@ def _relabelled(pool: Pool) -> Pool:
     if strays := [label for label in truths if coder[label] == ABSTAIN]:
         raise VotesackError(f"labels: the truth {listed(strays)} is not among them")
     codes = coder.codes_of(answered.labels)
-    pool = _noted(pool, list(_merged_truths(truths, coder)))
+    pool = pool.noted(*_merged_truths(truths, coder))
     recoded = answered.recoded(codes, coder.labels)
     known = pool.sampling.known
     recoded = replace(recoded, declared=bool(reading.labels)) if isinstance(recoded, Votes) else recoded
@@ -347,11 +263,11 @@ def _relabelled(pool: Pool) -> Pool:
 
 
 def _bare(votes: Votes) -> Votes:
-    """Without confidences and probabilities."""
+    """The votes without confidences and probabilities."""
     costed = {
-        member: Answers(own.values, cost=own.cost)
-        for member, own in votes.detailed.items()
-        if own.cost is not None
+        member: Answers(answers.values, cost=answers.cost)
+        for member, answers in votes.detailed.items()
+        if answers.cost is not None
     }
     return replace(votes, detailed=costed)
 
@@ -369,7 +285,51 @@ def _merged_truths(truths: list[str], coder: LabelCodes) -> Iterator[str]:
         )
 
 
-# MERGED Labels for examples that have none.
+def _with_stand_in(pool: Pool) -> Pool:
+    """Fill in the truths from one member's answers, or from the agreement of all."""
+    reading = pool.reading
+    answered = pool.answered()
+    assert answered is not None
+    refuse_clashes(reading.given)
+    is_known = answered.truth >= 0
+    if reading.reference:
+        (member,) = pool.positions(reading.reference)
+        truth = _answers_of(answered, member)
+        # Without these rows, the known truths would be only those that the reference found answerable.
+        truth = np.where(truth >= 0, truth, answered.truth)
+        blind = infer_blind(_entries(answered), len(pool)) if is_known.any() and not is_known.all() else None
+    elif is_known.all():
+        pool = replace(pool, reading=replace(reading, infer_truth=False))
+        note = "Every truth is known, so `infer_truth` has none to infer."
+        return pool if note in pool.table_notes else pool.noted(note)
+    else:
+        inference = infer(_entries(answered), len(pool))
+        truth, blind = inference.posterior.codes, inference.blind
+        pool = pool.noted(*inference.notes)
+        if isinstance(answered, SparseVotes):
+            # Among a few answers, each has a large say in the label that it is then held against.
+            answered = replace(answered, confidences=inference.confidences)
+    if not (truth >= 0).any():
+        raise VotesackError(f"{pool.source}: there are no answers to stand in for the truth")
+    if is_known.any():
+        weights = None
+        if blind:
+            weights = verification_weights(is_known, blind.uncertainty, blind.codes, pool.votes, pool.groups)
+        pool = replace(pool, sampling=replace(pool.sampling, known=answered.truth, verification=weights))
+        pool = pool if weights is None else pool.noted(verification_note(weights))
+    pool = pool.with_answers(replace(answered, truth=truth.astype(answered.codes.dtype)))
+    return pool if (truth >= 0).all() else replace(pool.take(np.flatnonzero(truth >= 0)), whole=pool)
+
+
+def _answers_of(answered: Votes | SparseVotes, member: int) -> Ints:
+    if isinstance(answered, Votes):
+        return np.asarray(answered.codes[member])
+    given = answered.members == member
+    return spread(answered.codes[given], answered.examples[given], len(answered.truth), ABSTAIN)
+
+
+def _entries(answered: Votes | SparseVotes) -> SparseVotes:
+    return SparseVotes.of(answered) if isinstance(answered, Votes) else answered
 
 
 @dataclass(frozen=True)
@@ -399,9 +359,7 @@ class InferredTruth:
         It takes in turn the most uncertain row, which teaches most, and a random one, for the estimate.
         An estimate takes about 40 of them at least.
         """
-        uncertainty = (
-            1 - np.array(self.confidences) if self._uncertainty is None else np.array(self._uncertainty)
-        )
+        uncertainty = np.array(self._uncertainty or 1 - np.array(self.confidences))
         unknown = np.flatnonzero(np.logical_not(self.known))
         return [int(row) for row in unknown[labelling_order(uncertainty[unknown])]]
 
@@ -426,14 +384,14 @@ def infer_truth(
     """
     with as_user_error():
         reading = DataSettings.model_validate({"missing": missing, "labels": labels, "match": match}).reading
-    pool, transcript = answers_from(members, votes, truth, replace(reading, missing="unasked"), "optional")
+    pool, transcript = _read(members, votes, truth, replace(reading, missing="unasked"), "optional")
     if pool.sparse is None or transcript is None:
         raise VotesackError("votes: truths can be inferred for labels, not for points")
     inference = infer(pool.sparse, len(pool))
     found = inference.posterior
     texts = [*pool.sparse.labels, None]
     notes = [*pool.table_notes, *inference.notes]
-    if has_soft_outputs(transcript):
+    if _has_soft_outputs(transcript):
         notes.append("Truths are inferred from labels alone, without the confidences or probabilities.")
     valid = np.bincount(pool.sparse.members[pool.sparse.codes >= 0], minlength=len(pool))
     # In long form, a worker without a row for a task was not asked.

@@ -1,15 +1,21 @@
-"""Things in a votes table that can be read, but are probably not what its author meant."""
+"""Things in a votes table that can be read, but are probably not what its author meant.
+
+Most get a note. Misspelt answers, copied rows and gaps in scores are also mended, and a crowd is refused.
+"""
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack.data.examples import ABSTAIN, Votes, random_rows
+from votesack.data.answer import ABSTAIN
+from votesack.data.examples import SparseVotes, Votes, random_rows
 from votesack.data.pool import Pool
 from votesack.data.text import loose_form
 from votesack.data.types import Ints
@@ -22,9 +28,18 @@ _ROWS_THAT_SHOW_A_PATTERN = 20
 _MOST_ABSENT = 0.2
 # Members that refuse or time out leave blanks too, but seldom on a third of the rows.
 _MOST_OF_THE_ROWS = 2 / 3
+# Fewer answers than this may differ from the truths by chance.
+_FEWEST_MISSPELT = 8
+# So many are enough to tell whether rows were copied.
+_ROWS, _MEMBERS = 20_000, 40
+_MOST_NAMED = 5
 
 
-def suspects(votes: Votes, names: Sequence[str], *, is_loose: bool, may_be_sparse: bool) -> Iterator[str]:
+def notes_on(pool: Pool, *, may_be_sparse: bool) -> Iterator[str]:
+    """A note on each suspect thing in the pool's votes."""
+    if (votes := pool.votes) is None:
+        return
+    names = pool.names
     yield from _foreign_labels(votes, names)
     yield from islice(_lookalikes(votes), 1)
     yield from _formula_errors(votes)
@@ -39,7 +54,7 @@ def suspects(votes: Votes, names: Sequence[str], *, is_loose: bool, may_be_spars
     rows = random_rows(len(votes.truth), max(1, 200_000 // len(names)))
     codes, truth = votes.codes[:, rows], votes.truth[rows]
     yield from _never_true(votes, codes)
-    if not is_loose:
+    if pool.reading.match != "loose":
         yield from _loosely_right(votes.labels, codes, truth)
     if len(names) > 2 and (blank := np.mean(codes == ABSTAIN)) > 0.5:
         yield f"{blank:.0%} of the cells are blank, and count as no answer; {_if_unasked(may_be_sparse)}"
@@ -47,7 +62,7 @@ def suspects(votes: Votes, names: Sequence[str], *, is_loose: bool, may_be_spars
 
 def refuse_undeclared_crowd(pool: Pool, transcript: Transcript, *, may_be_sparse: bool) -> None:
     """Counting unseen tasks as mistakes sinks a good worker, and excusing failed ones flatters a bad one."""
-    asked = _asked_where_it_counts(transcript)
+    asked = _asked(transcript, np.ones(len(transcript.truth), dtype=bool))
     if len(asked) < _ROWS_THAT_SHOW_A_PATTERN:
         return
     absent = 1 - asked.mean() / len(pool)
@@ -61,7 +76,7 @@ def refuse_undeclared_crowd(pool: Pool, transcript: Transcript, *, may_be_sparse
 
 def refuse_unseen_tasks(pool: Pool, transcript: Transcript, quorum: int) -> None:
     """A task that too few members were asked about would count as the ensemble's mistake."""
-    asked = _asked_where_it_counts(transcript, needs_truth=True)
+    asked = _asked(transcript, transcript.truth != ABSTAIN)
     if unseen := np.count_nonzero(asked < quorum):
         who = "no row from any member" if quorum == 1 else f"rows from fewer than {quorum} members"
         raise VotesackError(
@@ -70,16 +85,12 @@ def refuse_unseen_tasks(pool: Pool, transcript: Transcript, quorum: int) -> None
         )
 
 
-def _asked_where_it_counts(transcript: Transcript, *, needs_truth: bool = False) -> Ints:
-    """How many members have a row for each task that plays a part. It is empty for a wide table."""
-    if transcript.asked is None or (needs_truth and transcript.truth is None):
+def _asked(transcript: Transcript, counts: NDArray[np.bool_]) -> Ints:
+    """How many members have a row for each task that counts and has weight. It is empty for a wide table."""
+    if transcript.asked is None:
         return np.empty(0, dtype=int)
-    counts = np.ones(len(transcript.asked), dtype=bool)
-    if transcript.sampling.weights is not None:
-        counts &= transcript.sampling.weights > 0
-    if needs_truth:
-        counts &= transcript.truth != ABSTAIN
-    return transcript.asked[counts]
+    weights = transcript.sampling.weights
+    return transcript.asked[counts if weights is None else counts & (weights > 0)]
 
 
 def _if_unasked(may_be_sparse: bool) -> str:
@@ -88,7 +99,7 @@ def _if_unasked(may_be_sparse: bool) -> str:
 
 
 def has_one_truth(votes: Votes) -> bool:
-    """Although the members give other labels too, and on more rows than chance explains."""
+    """Whether many rows all have the same truth, although the members give other labels too."""
     first = votes.truth[0]
     if len(votes.truth) < _ROWS_THAT_SHOW_A_PATTERN or (votes.truth != first).any():
         return False
@@ -124,15 +135,15 @@ def _never_true(votes: Votes, codes: Ints) -> Iterator[str]:
     counts[votes.truth] = 0
     if counts.max() >= max(10, min(0.03 * codes.size, 0.3 * codes.shape[1])):
         yield (
-            f"{quoted(votes.labels[counts.argmax()])} is {counts.max() / codes.size:.0%} of the "
-            f"answers, but never the truth; "
-            "if it is a refusal, declare the valid answers with `labels`"
+            f"{quoted(votes.labels[counts.argmax()])} is {counts.max() / codes.size:.0%} of the answers, but "
+            "never the truth; if it is a refusal, declare the valid answers with `labels`"
         )
 
 
 def _loosely_right(labels: Sequence[str], codes: Ints, truth: Ints) -> Iterator[str]:
     members, rows = np.nonzero((codes != truth) & (codes >= 0))
-    some, form = random_rows(len(rows), 1000), cache(lambda code: loose_form(labels[code]))
+    some = random_rows(len(rows), 1000)
+    form = cache(lambda code: loose_form(labels[code]))
     pairs = zip(codes[members[some], rows[some]].tolist(), truth[rows[some]].tolist(), strict=True)
     mended = sum(form(answer) == form(true) for answer, true in pairs) * len(rows) / max(1, len(some))
     if mended >= max(2, min(0.02 * codes.size, 0.1 * codes.shape[1])):
@@ -142,18 +153,23 @@ def _loosely_right(labels: Sequence[str], codes: Ints, truth: Ints) -> Iterator[
 
 def _foreign_labels(votes: Votes, names: Sequence[str]) -> Iterator[str]:
     """A member whose labels never occur as a truth most likely spells them differently."""
-    is_truth = np.zeros(len(votes.labels) + 1, dtype=bool)
-    is_truth[votes.truth] = True
-    foreign = [
-        name
-        for name, answers in zip(names, votes.codes, strict=True)
-        if not is_truth[answers[:64]].any() and not is_truth[answers].any() and (answers != ABSTAIN).any()
-    ]
+    foreign = [names[member] for member in _strangers(votes) if (votes.codes[member] != ABSTAIN).any()]
     if foreign:
         yield (
             f"no answer of {listed(foreign)} occurs in the column 'truth'; labels must match in spelling "
             f"and letter case"
         )
+
+
+def _strangers(votes: Votes | SparseVotes) -> Ints:
+    """The members of which no answer is ever a truth."""
+    is_truth = np.isin(np.arange(len(votes.labels) + 1), votes.truth)
+    if isinstance(votes, SparseVotes):
+        return np.flatnonzero(np.bincount(votes.members, is_truth[votes.codes]) == 0)
+    # The first rows mostly settle it.
+    return np.flatnonzero(
+        [not (is_truth[codes[:64]].any() or is_truth[codes].any()) for codes in votes.codes]
+    )
 
 
 def _lookalikes(votes: Votes) -> Iterator[str]:
@@ -174,9 +190,8 @@ def _formula_errors(votes: Votes) -> Iterator[str]:
         if label[0] in "#E" and _FORMULA_ERROR.fullmatch(label):
             truths = np.count_nonzero(votes.truth == code)
             where = f"the truth of {truths:,} of the examples" if truths else "an answer"
-            yield (
-                f"{quoted(label)}, a spreadsheet's error, is {where}, and counts as a label; fix or clear it"
-            )
+            remedy = "fix or clear it"
+            yield f"{quoted(label)}, a spreadsheet's error, is {where}, and counts as a label; {remedy}"
 
 
 def _row_of_units(votes: Votes) -> Iterator[str]:
@@ -187,7 +202,146 @@ def _row_of_units(votes: Votes) -> Iterator[str]:
         return
     if not any(np.isin(answers[1:], first).any() for answers in votes.codes):
         yield (
-            f"the first row, with the truth {quoted(votes.labels[votes.truth[0]])}, shares no label "
-            f"with the rest; "
-            "it counts as an example, so remove it if it holds units or descriptions"
+            f"the first row, with the truth {quoted(votes.labels[votes.truth[0]])}, shares no label with the "
+            "rest; it counts as an example, so remove it if it holds units or descriptions"
         )
+
+
+def loosened_if_misspelt(pool: Pool) -> Pool:
+    """A member that gives the truths only in another spelling, as `True` for `true`, is not always wrong."""
+    answered = pool.answered()
+    if answered is None or not (truths := np.unique(answered.truth[answered.truth >= 0])).size:
+        return pool
+    if not (members := _strangers(answered)).size:
+        return pool
+    strangers = (
+        answered.codes[members]
+        if isinstance(answered, Votes)
+        else [answered.codes[np.isin(answered.members, members)]]
+    )
+    given = Counter(answered.labels[code] for row in strangers for code in row[row >= 0][:1000].tolist())
+    by_form = {loose_form(answered.labels[code]): answered.labels[code] for code in truths}
+    mended = Counter({label: count for label, count in given.items() if loose_form(label) in by_form})
+    if mended.total() < max(_FEWEST_MISSPELT, given.total() / 3):
+        return pool
+    ((misspelt, _),) = mended.most_common(1)
+    pair = f"the answer {quoted(misspelt)} and the truth {quoted(by_form[loose_form(misspelt)])}"
+    if len(by_form) < len(truths):
+        raise VotesackError(
+            f"{pool.source}: {pair} differ only in spelling, but so do some of the truths; spell the "
+            "answers as the truths are"
+        )
+    note = f'{pool.source}: {pair} differ only in spelling, so answers are compared as by `match="loose"`.'
+    return replace(pool, reading=replace(pool.reading, match="loose")).noted(note)
+
+
+def with_repeats_grouped(pool: Pool) -> Pool:
+    """Group copies of a row, which are not independent. The user's groups or periods stay as they are."""
+    is_declared = pool.groups is not None or pool.sampling.time is not None
+    if is_declared or not pool.votes or (groups := _groups_of_copies(pool.votes)) is None:
+        return pool
+    note = (
+        f"{pool.source}: many rows look like repeats of others, so equal rows count as one group. If a "
+        "column tells which belong together, name it with `groups`."
+    )
+    return replace(pool, sampling=replace(pool.sampling, groups=groups)).noted(note)
+
+
+def _groups_of_copies(votes: Votes) -> Ints | None:
+    """Groups of rows, if rows recur far more than the members' habits explain, side by side or anywhere."""
+    truth, codes = votes.truth[:_ROWS], votes.codes[:_MEMBERS, :_ROWS]
+    # Rows where everyone is right would make any table look repetitive.
+    telling = np.flatnonzero(((codes != truth) & (codes >= 0)).any(axis=0))
+    if len(telling) < 30:
+        return None
+    cells = _salted_cells(votes, _ROWS)
+    keys = np.sum(cells, axis=0)
+    sizes = np.unique(keys[telling], return_counts=True)[1]
+    runs = np.unique(_runs(keys)[telling], return_counts=True)[1]
+    rng = np.random.default_rng(0)
+    shuffled = [column[telling[np.lexsort((rng.random(len(telling)), truth[telling]))]] for column in cells]
+    alone_by_chance = np.mean(np.unique(np.sum(shuffled, axis=0), return_counts=True)[1] == 1)
+    # In a table that is merely sorted, many runs have one row, or each kind is one run of any length.
+    are_even = runs.max() <= 6 * np.median(runs) <= 60 and (len(runs) > len(sizes) or alone_by_chance > 0.4)
+    if len(runs) >= 12 and np.mean(runs == 1) < 0.25 and (are_even or len(runs) >= 1.5 * len(sizes)):
+        return _cut(_runs(np.sum(_salted_cells(votes), axis=0)), round(np.quantile(runs, 0.9)))
+    if len(sizes) >= 8 and alone_by_chance > 0.4 and np.mean(sizes == 1) < alone_by_chance / 4:
+        # Where rows are often equal by chance, the larger kinds hold several questions.
+        size = np.quantile(sizes, 0.9 if alone_by_chance > 0.99 else 0.5)
+        return _cut(np.sum(_salted_cells(votes), axis=0), round(size))
+    return None
+
+
+def _salted_cells(votes: Votes, rows: int | None = None) -> list[Ints]:
+    """The truth, and each member's answer with its confidence. A row's sum is its hash."""
+    rng = np.random.default_rng(0)
+    columns = [votes.truth[:rows].astype(np.int64)]
+    for answers in map(votes.answers, range(min(len(votes.codes), _MEMBERS))):
+        detail = answers.confidence if answers.probabilities is None else answers.probabilities[:, 0]
+        bits = 0 if detail is None else detail[:rows].astype(np.float32).view(np.int32).astype(np.int64)
+        columns.append(answers.values[:rows].astype(np.int64) + (bits << 24))
+    # Copies of a member would make any table look repetitive.
+    distinct = {column.tobytes(): column for column in columns}.values()
+    return [column * rng.integers(2**62) for column in distinct]
+
+
+def _runs(keys: Ints) -> Ints:
+    return np.cumsum(np.diff(keys, prepend=0) != 0)
+
+
+def _cut(keys: Ints, size: int) -> Ints:
+    """Groups of up to so many rows with one key. Different questions may get the same answers too."""
+    _, kinds, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    # Each row's number among those of its kind.
+    ranks = np.argsort(np.argsort(kinds, kind="stable")) - (np.cumsum(sizes) - sizes)[kinds]
+    return np.unique(kinds * len(kinds) + ranks // size, return_inverse=True)[1]
+
+
+def with_gaps_settled(pool: Pool) -> tuple[Pool, list[str]]:
+    """Leave out examples without any score, and give failed calls the lowest. Notes say so."""
+    assert pool.scores is not None
+    scores = pool.scores
+
+    def members_without(marks: NDArray[np.bool_]) -> str:
+        return listed(name for name, row in zip(pool.names, marks, strict=True) if not row.any())
+
+    def counted(marks: NDArray[np.bool_]) -> str:
+        by_name = zip(pool.names, marks.sum(axis=1), strict=True)
+        counts = [f"{quoted(name)} {count:,}" for name, count in by_name if count]
+        more = f" and {len(counts) - _MOST_NAMED} more" if len(counts) > _MOST_NAMED else ""
+        return ", ".join(counts[:_MOST_NAMED]) + more
+
+    if unscored := members_without(is_known := ~np.isnan(scores.values)):
+        raise VotesackError(f"{pool.source}: {unscored} has no score at all; score it, or leave it out")
+    if mute := members_without(scores.replies.codes >= 0):
+        raise VotesackError(
+            f"{pool.source}: every answer of {mute} is blank; fill that column in, or remove it"
+        )
+    notes = []
+    if (rows := np.flatnonzero(is_known.any(axis=0))).size < pool.examples:
+        notes.append(f"{pool.examples - len(rows):,} examples have no score at all, and are left out.")
+        pool = pool.take(rows)
+        scores = scores.take(rows)
+    is_blank = np.isnan(scores.values)
+    has_failed = is_blank & (scores.replies.codes < 0)
+    if (is_unknown := is_blank & ~has_failed).any():
+        notes.append(
+            f"Some scores are blank ({counted(is_unknown)}). They count as unknown, and each member's "
+            "known scores stand for them. If a blank means a failure, give it the lowest score."
+        )
+    if has_failed.any():
+        lowest, _ = scores.range
+        notes.append(
+            f"Some answers are blank, and so are their scores ({counted(has_failed)}). They count as "
+            f"calls that failed: paid for, and with the lowest score, {lowest:g}. If those members were not "
+            'asked, give `missing="unasked"`.'
+        )
+        scores = replace(scores, values=np.where(has_failed, lowest, scores.values))
+    lowest, highest = scores.range
+    if (is_outside := (scores.values < lowest) | (scores.values > highest)).any():
+        notes.append(
+            f"Some scores, such as {scores.values[is_outside][0]:g}, lie far outside the others' range of "
+            f"{lowest:g} to {highest:g} ({counted(is_outside)}). They count in full, and may decide the "
+            "result. If they stand for errors, blank them."
+        )
+    return replace(pool, scores=scores), notes

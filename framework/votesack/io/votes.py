@@ -1,365 +1,591 @@
-"""Votes with a row for each example, and a column for each member."""
+"""The one builder of pools: a votes table's rows go in, and arrays of members × examples come out.
+
+The `Layout` says which columns to read, `_Cells` streams them into arrays with an entry for each row, and the
+`Transcript` arranges those by member and example. For a long table, that is a pivot.
+
+The answers in a table of scores are never compared, so each gets its member's name for a label. A member
+without a column of answers is taken to have answered. So is one that was not asked, in a table to select on.
+"""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+import math
+import os
+import re
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from votesack.data import limits
-from votesack.data.answer import Answers
-from votesack.data.examples import ABSTAIN, Inputs, LabelCodes, Sampling, SparseVotes
-from votesack.data.pool import Reading
-from votesack.data.sheet import Header
-from votesack.data.text import ID_TITLE, fold, is_summary
+from votesack.data.answer import (
+    ABSTAIN,
+    Answers,
+    LabelCodes,
+    is_no_answer,
+    is_refusal,
+    sum_tolerance,
+    unlisted_label,
+)
+from votesack.data.examples import Points, Sampling, Scores, SparseVotes, Votes, by_example, spread
+from votesack.data.pool import Pool, Reading
+from votesack.data.sheet import Expected, Header, NotNumericError, Sheet, numbers_in
+from votesack.data.text import is_summary, parse_number
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
-from votesack.io.inputs import InputsReader
-from votesack.io.member_columns import Extras, ExtrasReader, find_extras, unused_scores
-from votesack.io.sampling import SamplingReader
-from votesack.io.tables import open_table
-from votesack.io.tables.table import Block, Expected, Table, TableSource
+from votesack.io.inputs import inputs_from
+from votesack.io.layout import Layout, Truths, expected_votes, has_points, has_scores
+from votesack.io.outputs import unguarded
+from votesack.io.table import Block, Table, TableSource, open_table
 
+MARKS = dict.fromkeys(["true", "pass", "passed", "yes"], 1.0) | dict.fromkeys(
+    ["false", "fail", "failed", "no"], 0.0
+)
+"""The words that a score may be."""
+# The square of a score must be finite too.
+_LARGEST_SCORE = 1e100
+# An answer's code in a table of scores, unless it abstains.
+_GIVEN, _REFUSAL = 0, 1
+_IS_TOTAL = "looks like a totals row; remove it"
 
-@dataclass
-class Transcript:
-    """What a table holds for each member and example, whichever its form."""
-
-    codes: Ints
-    detailed: dict[int, Answers]
-    truth: Ints | None
-    sampling: Sampling
-    notes: list[str]
-    ids: dict[str, list[str]] = field(default_factory=dict)
-    """Columns that name the examples, by title."""
-    is_long: bool = False
-    asked: Ints | None = None
-    """For a long table: how many members have a row for each example."""
-    sparse: SparseVotes | None = None
-    """In place of the codes, for a long table that is not to be spread out."""
-    inputs: Inputs | None = None
-    remarks: list[str] = field(default_factory=list)
-    """Notes that point to no fault, and so are no warnings."""
-    scores: Floats | None = None
-    """Members × examples, for a scored table. An answer's label is then its member's name."""
-    refused: NDArray[np.bool_] | None = None
-    """Likewise: which of those answers are safety refusals, if any is."""
-    whole: dict[str, Sequence[Any]] = field(default_factory=dict)
-    """For a scored table that is read to be served: the answers themselves, by member."""
-
-    @classmethod
-    def of(
-        cls,
-        answers: Sequence[Answers],
-        coder: LabelCodes,
-        truth: Ints | None,
-        sampling: Sampling,
-        notes: list[str],
-    ) -> "Transcript":
-        codes = np.array([member.values for member in answers], dtype=coder.dtype)
-        detailed = {
-            place: replace(member, values=codes[place])
-            for place, member in enumerate(answers)
-            if any(given is not None for given in (member.confidence, member.probabilities, member.cost))
-        }
-        return cls(codes, detailed, None if truth is None else truth.astype(coder.dtype), sampling, notes)
-
-
-Truths: TypeAlias = Literal["required", "optional", "ignored"]
-
-
-def read_wide(
-    table: Table, names: Sequence[str], coder: LabelCodes, reading: Reading, truths: Truths
-) -> Transcript:
-    """Where truths are ignored, an empty row is one where all abstain.
-
-    Unless they are required, ids are kept.
-    """
-    header = table.header
-    sampler = SamplingReader(header, reading)
-    truth = ["truth"] if truths == "required" or (truths == "optional" and header.has("truth")) else []
-    if truth and not header.has("truth") and header.has("score"):
-        raise VotesackError(
-            f"{header.source}: there is no column 'truth'; a table with a `score` in each row needs the "
-            "columns 'task' and 'worker'"
-        )
-    header.places(truth)
-    taken = {header.place(name) for name in (*truth, *names) if header.has(name)} | set(
-        sampler.places.values()
-    )
-    found, notes = find_extras(header, names, taken)
-    extras = [found.get(name, Extras()) for name in names]
-    notes += unused_scores(header, extras)
-    inputs = InputsReader(header, reading)
-    inputs.refuse(outcome_places(header, ["truth", *names], extras))
-    labelled = [
-        name for name, own in zip(names, extras, strict=True) if header.has(name) or not own.probabilities
-    ]
-    if reading.evidence == "labels":
-        extras = [
-            Extras(cost=own.cost) if header.has(name) else replace(own, confidence=None)
-            for name, own in zip(names, extras, strict=True)
-        ]
-    if truth and any(
-        not header.has(name) and found.get(name, Extras()).score is not None for name in labelled
-    ):
-        raise VotesackError(
-            f"{header.source}: beside a 'truth', each member needs a column of answers; to go by the scores, "
-            "remove or rename 'truth'"
-        )
-    places = header.places([*truth, *labelled], "column for the member")
-    ids: dict[int, list[str]] = {place: [] for place in id_places(header, taken) if truths != "required"}
-    reader, parts, block = ExtrasReader(header, extras), [np.empty((len(places), 0), dtype=np.int8)], None
-    for block in table.blocks(keep_empty=truths == "ignored"):
-        parts.append(
-            block.codes(places, coder) if places else np.empty((0, len(block.row_numbers)), dtype=np.int8)
-        )
-        if truths == "required" and (parts[-1][0] == ABSTAIN).any():
-            _refuse_blank_truth(block, int(parts[-1][0].argmin()), header.source)
-        reader.add(block)
-        sampler.add(block)
-        inputs.add(block)
-        for place, cells in ids.items():
-            cells += block.cells(place)
-    codes = np.hstack(parts)
-    del parts
-    if block is None and truths != "ignored":
-        raise VotesackError(f"{header.source}: there are no rows below the header")
-    if block and truth:
-        _refuse_totals(codes, block, places[0], header.source)
-    values = dict(zip(labelled, codes[len(truth) :], strict=True))
-    reader.know_classes(coder, codes[0] if truth else None, reading.labels)
-    answers = [
-        reader.answers(own, values.get(name), coder, name) for name, own in zip(names, extras, strict=True)
-    ]
-    notes += reader.notes
-    transcript = Transcript.of(answers, coder, codes[0] if truth else None, sampler.sampling(), notes)
-    transcript.ids = {header.titles[place]: cells for place, cells in ids.items()}
-    transcript.inputs = inputs.inputs()
-    transcript.remarks = inputs.notes
-    return transcript
-
-
-def id_places(header: Header, taken: Collection[int]) -> list[int]:
-    return [
-        place
-        for place, title in enumerate(header.titles)
-        if place not in taken and (place in header.index or ID_TITLE.fullmatch(fold(title)))
-    ]
-
-
-def outcome_places(header: Header, titles: Iterable[str], extras: Iterable[Extras]) -> set[int | None]:
-    """Of the columns that are filled in only once members have been asked."""
-    places: set[int | None] = {header.place(title) for title in titles if header.has(title)}
-    return places.union(*([*own.places, own.score] for own in extras))
-
-
-def _refuse_blank_truth(block: Block, row: int, source: str) -> None:
-    where, first = f"{source}, row {block.row_numbers[row]}", block.cells(0)[row]
-    if is_summary(first):
-        raise VotesackError(f"{where}: {quoted(first)} looks like a totals row; remove it")
-    raise VotesackError(
-        f"{where}, column 'truth': the cell is empty; fill it in, remove the row, or use `infer_truth` "
-        "or `reference`"
-    )
-
-
-def _refuse_totals(codes: Ints, last: Block, truth_place: int, source: str) -> None:
-    """The word can be a real label, but then it occurs on other rows too."""
-    for cell in (last.cells(0)[-1], last.cells(truth_place)[-1]):
-        if is_summary(cell) and codes.shape[1] > 1 and not (codes[:, :-1] == codes[0, -1]).any():
-            raise VotesackError(
-                f"{source}, row {last.row_numbers[-1]}: {quoted(cell)} looks like a totals row; remove it"
-            )
-
-
-# MERGED Votes as crowd platforms export them: a row per answer, with `task`, `worker` and `label`.
-
-TITLES = ("task", "worker", "label")
 _log = logging.getLogger("votesack")
 
 
-def is_long(header: Header, names: Sequence[str]) -> bool:
-    """Also with one of the titles missing and no member in sight, so that the error names that title."""
-    titles, members = sum(map(header.has, TITLES)), sum(map(header.has, names))
-    return members < len(names) if titles == len(TITLES) else titles == len(TITLES) - 1 and not members
-
-
-def read_long(
-    table: Table,
-    names: Sequence[str],
-    coder: LabelCodes,
+def with_recorded(
+    pool: Pool,
+    source: TableSource,
+    truth: TableSource | None,
     reading: Reading,
     truths: Truths,
-    truth_source: TableSource | None = None,
-) -> Transcript:
-    header, source = table.header, table.header.source
-    sampler = SamplingReader(header, reading)
-    found, notes = find_extras(header, [""], sampler.places.values())
-    extras = found.get("", Extras())
-    notes += unused_scores(header, [extras])
-    inputs = InputsReader(header, reading)
-    inputs.refuse(outcome_places(header, ["truth", *TITLES[1:]], [extras]))
-    task_place, worker_place, *places = header.places(
-        TITLES if header.has("label") or not extras.probabilities else TITLES[:2]
-    )
-    if reading.evidence == "labels":
-        extras = Extras(cost=extras.cost) if places else replace(extras, confidence=None)
-    has_labels, has_truths = (
-        bool(places),
-        truths != "ignored" and truth_source is None and header.has("truth"),
-    )
-    if truths == "required" and truth_source is None and not has_truths:
-        raise VotesackError(
-            f"{source}: votes in long form need a column 'truth', or a table of them as `truth`"
-        )
-    places = [header.place("truth"), *places] if has_truths else places
-    tasks, workers, reader = LabelCodes(), LabelCodes(), ExtrasReader(header, [extras])
-    members = [workers[name] for name in names]
-    parts = [np.empty((len(places) + 3, 0), dtype=np.int32)]
-    for block in table.blocks():
-        keys = [block.codes([task_place], tasks), block.codes([worker_place], workers)]
-        parts.append(
-            np.vstack(
-                [*keys, [block.row_numbers], *([block.codes(places, coder)] if places else [])],
-                dtype=np.int32,
-            )
-        )
-        reader.add(block)
-        sampler.add(block)
-        inputs.add(block)
-    on, by, numbers, *cells = np.hstack(parts)
-    check_keys(on, by, numbers, dict(zip(names, members, strict=True)), source, truths)
+    coder: LabelCodes | None,
+) -> tuple[Pool, "Transcript | None"]:
+    """The pool with this table's examples, and the table's transcript unless it holds points.
 
-    kept = np.arange(len(tasks.labels))
-    truth = _by_task(tasks, on, cells[0], numbers, source) if has_truths else None
-    truth = truth if truth_source is None else _read_truth(truth_source, tasks, coder)
-    if truth is not None and truths == "required":
-        kept = _with_truth(truth, len(kept), source)
-    example_of = np.full(len(tasks.labels), -1)
-    example_of[kept] = np.arange(len(kept))
-
-    reader.know_classes(coder, truth, reading.labels)
-    given, repeated = list[tuple[Answers, Ints]](), 0
-    by_worker = np.argsort(by, kind="stable")
-    starts = np.searchsorted(by[by_worker], np.arange(len(workers.labels) + 1))
-    for name, member in zip(names, members, strict=True):
-        rows = by_worker[starts[member] : starts[member + 1]]
-        own = reader.answers(extras, cells[-1][rows] if has_labels else None, coder, name, rows)
-        last = last_answers(on[rows], own.values >= 0)
-        repeated += len(rows) - len(last)
-        last = last[example_of[on[rows[last]]] >= 0]
-        given.append((own.take(last), example_of[on[rows[last]]]))
-
-    notes += reader.notes + repeats_note(repeated, source)
-    truth, sampling = None if truth is None else truth[kept], sampler.sampling(example_of[on])
-    if reading.missing == "unasked":
-        detailed = {member: own for member, (own, _) in enumerate(given)}
-        transcript = Transcript(np.empty((len(names), 0), dtype=np.int8), detailed, truth, sampling, notes)
-        transcript.sparse = _entries(given, np.full(len(kept), ABSTAIN) if truth is None else truth, coder)
-    else:
-        hint = ' (a plain vote in a crowd can do with `missing="unasked"`)' if truths == "required" else ""
-        limits.VOTE_CELLS.check(len(names) * len(kept), f"{source}, as tasks × members{hint}")
-        transcript = Transcript.of(
-            [spread_out(*own, len(kept), coder) for own in given], coder, truth, sampling, notes
-        )
-    transcript.ids, transcript.is_long = {"task": [tasks.labels[task] for task in kept.tolist()]}, True
-    transcript.asked = np.bincount(np.concatenate([examples for _, examples in given]), minlength=len(kept))
-    transcript.inputs = inputs.inputs(example_of[on])
-    transcript.remarks = inputs.notes
-    return transcript
-
-
-def workers_in(table: Table) -> list[str]:
-    workers, place = LabelCodes(), table.header.place("worker")
-    for block in table.blocks():
-        block.codes([place], workers)
-    return workers.labels
-
-
-def last_answers(tasks: Ints, is_answer: NDArray[np.bool_]) -> Ints:
-    """Of one worker's rows for each task, the place of the last that holds an answer; or else of the last."""
-    latest_first = np.argsort(~is_answer[::-1], kind="stable")
-    return len(tasks) - 1 - latest_first[np.unique(tasks[::-1][latest_first], return_index=True)[1]]
-
-
-def repeats_note(repeated: int, source: str) -> list[str]:
-    return [f"{source}: {repeated:,} rows repeat a worker's task; the last answer is taken"] * bool(repeated)
-
-
-def check_keys(
-    tasks: Ints, workers: Ints, row_numbers: Ints, members: Mapping[str, int], source: str, truths: Truths
-) -> None:
-    """`members` have their codes among the workers."""
-    for key, title in zip((tasks, workers), TITLES, strict=False):
-        if (key == ABSTAIN).any():
-            raise VotesackError(f"{source}, row {row_numbers[key.argmin()]}: the {title} is empty")
-    present = np.bincount(workers, minlength=max(members.values()) + 1) > 0
-    absent = [name for name, member in members.items() if not present[member]]
-    if truths == "required" and absent:
-        raise VotesackError(f"{source}, column 'worker': there is no row for the member {listed(absent)}")
-    if len(absent) == len(members):
-        _log.warning("%s: it has no row for %s, so all abstain", source, listed(members))
-
-
-def _entries(given: Sequence[tuple[Answers, Ints]], truth: Ints, coder: LabelCodes) -> SparseVotes:
-    members = np.repeat(np.arange(len(given)), [len(examples) for _, examples in given])
-    codes, examples = (
-        np.concatenate([own.values for own, _ in given]),
-        np.concatenate([rows for _, rows in given]),
-    )
-    return SparseVotes(
-        members[codes >= 0], examples[codes >= 0], codes[codes >= 0], truth, tuple(coder.labels)
-    )
-
-
-def spread_out(given: Answers, examples: Ints, count: int, coder: LabelCodes) -> Answers:
-    def spread(values: NDArray[Any], blank: float, its_type: Any) -> NDArray[Any]:
-        whole = np.full((count, *values.shape[1:]), blank, dtype=its_type)
-        whole[examples] = values
-        return whole
-
-    confidence, chances, cost = (
-        None if values is None else spread(values, np.nan, float)
-        for values in (given.confidence, given.probabilities, given.cost)
-    )
-    return Answers(spread(given.values, ABSTAIN, coder.dtype), confidence, chances, given.listed, cost)
-
-
-def _with_truth(truth: Ints, tasks: int, source: str) -> Ints:
-    known, truths = np.flatnonzero(truth[:tasks] != ABSTAIN), int(np.count_nonzero(truth != ABSTAIN))
-    if not known.size:
-        raise VotesackError(f"{source}: none of its tasks has a truth")
-    if len(known) < max(tasks, truths):
-        message = "%s: left out %d tasks without a truth, and %d truths without a task"
-        _log.warning(message, source, tasks - len(known), truths - len(known))
-    return known
-
-
-def _read_truth(source: TableSource, tasks: LabelCodes, coder: LabelCodes) -> Ints:
-    with open_table(source, Expected("truth", {"task", "truth", "label"}, limits.VOTE_CELLS)) as table:
+    Without a coder, the table is read for its scores. So is one that has them in place of required truths.
+    """
+    with open_table(source, expected_votes(pool.names, reading)) as table:
         header = table.header
-        task, label = header.places(
-            ["task", "label" if header.has("label") and not header.has("truth") else "truth"]
-        )
-        parts = [
-            np.vstack([block.codes([task], tasks), block.codes([label], coder), [block.row_numbers]])
-            for block in table.blocks()
-        ]
-    on, truths, numbers = np.hstack([np.empty((3, 0), dtype=np.int32), *parts])
-    return _by_task(tasks, on, truths, numbers, header.source)
+        if truths == "required" and truth is None and has_scores(header, pool.names):
+            coder = None
+        if coder is not None and truth is None and has_points(header, pool.names):
+            return _with_points(pool, table, reading), None
+        layout = Layout(header, pool.names, reading, truths, is_scored=coder is None, truth_table=truth)
+        found = Transcript(table, layout, coder)
+    votes = Votes(found.codes, found.truth, found.labels, found.detailed)
+    pool = Pool(pool.names, pool.sheet, sampling=found.sampling, source=header.source, inputs=found.inputs)
+    pool = pool.noted(*found.notes)
+    if found.scores is not None:
+        pool = replace(pool, scores=Scores.of(found.scores, votes, found.refused))
+    elif reading.missing == "unasked":
+        pool = replace(pool, sparse=found.sparse or SparseVotes.of(votes))
+    else:
+        pool = replace(pool, votes=votes)
+    # An example without weight plays no part, and must not leave a fold empty.
+    if pool.weights is not None and not pool.weights.all():
+        pool = pool.take(np.flatnonzero(pool.weights))
+    return pool, found
 
 
-def _by_task(tasks: LabelCodes, on: Ints, truths: Ints, numbers: Ints, source: str) -> Ints:
-    given = np.flatnonzero((truths != ABSTAIN) & (on != ABSTAIN))
-    first = given[np.unique(on[given], return_index=True)[1]]
-    truth = np.full(len(tasks.labels), ABSTAIN)
-    truth[on[first]] = truths[first]
-    if (clashes := given[truth[on[given]] != truths[given]]).size:
-        task = quoted(tasks.labels[on[clashes[0]]])
-        raise VotesackError(
-            f"{source}, row {numbers[clashes[0]]}: the task {task} has another truth in an earlier row"
+def read_answers(
+    source: TableSource, names: Sequence[str], coder: LabelCodes | None, reading: Reading
+) -> "Transcript":
+    """Answers without a truth, kept whole if there is no coder. An empty row is one where all abstain."""
+    with open_table(source, expected_votes(names, reading, whole=coder is None)) as table:
+        header = table.header
+        found = Transcript(table, Layout(header, names, reading, "ignored", is_scored=coder is None), coder)
+    # A spreadsheet leaves such rows below its data, and nothing tells them from examples.
+    last_is_empty = found.codes.size and (found.codes[:, -1] == ABSTAIN).all()
+    if last_is_empty and not found.is_long and isinstance(source, str | os.PathLike):
+        _log.warning("%s: its last row has no answer, and counts as one where all abstain", header.source)
+    return found
+
+
+def read_points(source: TableSource, names: Sequence[str]) -> Floats:
+    """Answers that are points, as members × examples × 2."""
+    with open_table(source, expected_votes(names, Reading())) as table:
+        return _points(table.sheet(keep_empty=True), names)
+
+
+def _with_points(pool: Pool, table: Table, reading: Reading) -> Pool:
+    for option in reading.given:
+        raise VotesackError(f"{option}: it applies to votes on labels, and these are points")
+    sheet = table.sheet()
+    truth = np.stack([sheet.numbers("truth_x"), sheet.numbers("truth_y")], axis=-1)
+    pool = Pool(pool.names, pool.sheet, points=Points(_points(sheet, pool.names), truth))
+    titles = (f"{name}_{part}" for name in pool.names for part in ("confidence", "cost"))
+    unused = listed(filter(sheet.has, titles))
+    return pool.noted(f"{sheet.source}: votes on points make no use of {unused}") if unused else pool
+
+
+def _points(sheet: Sheet, names: Sequence[str]) -> Floats:
+    sheet.columns.places([name + axis for name in names for axis in ("_x", "_y")])
+    points = []
+    for name in names:
+        x, y = (sheet.numbers(name + axis, blanks=True) for axis in ("_x", "_y"))
+        sheet.refuse(f"{name}_x", np.isnan(x) & ~np.isnan(y), "is empty, but its y is not")
+        sheet.refuse(f"{name}_y", np.isnan(y) & ~np.isnan(x), "is empty, but its x is not")
+        points.append(np.stack([x, y], axis=-1))
+    return np.array(points)
+
+
+class Transcript:
+    """All that a votes table holds, whichever its form. Making it reads the table.
+
+    Attributes:
+        codes, truth, labels, detailed: As in `Votes`.
+        sampling, inputs, notes: As in `Pool`.
+        ids: The columns that name the examples, by title.
+        asked: For a long table of labels: how many members have a row for each example.
+        sparse: For a crowd's long table, which is not pivoted. Then `detailed` has an entry for each answer.
+        scores, refused: For a table of scores: the `values` and `refused` of `Scores`.
+        whole: For a table of scores that is read to be served: the answers themselves, by member.
+    """
+
+    def __init__(self, table: Table, layout: Layout, coder: LabelCodes | None) -> None:
+        """A table of scores needs no coder."""
+        coder = LabelCodes(layout.names) if coder is None else coder
+        cells = _Cells(table, layout, coder)
+        self._layout = layout
+        self.is_long = layout.is_long
+        self.ids = {table.header.titles[place]: cells.texts[place] for place in layout.ids}
+        self.truth = truths = cells.truth
+        # Each member's rows, and each row's example or −1. In a wide table the rows are the examples.
+        self._rows: list[Any] = [slice(None)] * len(layout.names)
+        self._examples: Ints | None = None
+        if layout.is_long:
+            self._rows = cells.rows_by_member()
+            truths = cells.truth_by_task()
+            self._examples = self._examples_among(cells, truths)
+        classes = _classes(layout, coder, truths)
+        answers = [self._answers(cells, member, classes) for member in range(len(layout.names))]
+        self.labels = tuple(coder.labels)
+        self.notes = cells.notes()
+
+        self.asked: Ints | None = None
+        self.sparse: SparseVotes | None = None
+        if self._examples is not None and not layout.is_scored:
+            examples = self._examples[np.concatenate(self._rows)]
+            self.asked = np.bincount(examples, minlength=len(self.truth))
+            if layout.reading.missing == "unasked":
+                self.sparse = self._entries(answers, examples)
+        self.truth = self.truth.astype(coder.dtype)
+        self.codes: Ints = np.empty((len(answers), 0), dtype=np.int8)
+        self.detailed = dict(enumerate(answers))
+        if not self.sparse:
+            self._put_side_by_side(answers)
+        self.scores: Floats | None = None
+        self.refused: NDArray[np.bool_] | None = None
+        self.whole: dict[str, Sequence[Any]] = {}
+        if layout.is_scored:
+            self._add_scores(cells)
+
+        self.sampling = Sampling(**{option: self._sampled(cells, option) for option in layout.sampling})
+        self.inputs = None
+        guesses: list[str] = []
+        if layout.inputs:
+            by_row = (cells.values, cells.row_numbers, self._examples)
+            self.inputs, guesses = inputs_from(layout.header, layout.reading, *by_row)
+        for note in self.notes:
+            _log.warning("%s", note)
+        # These point to no fault, and so are no warnings.
+        self.notes += guesses
+
+    def _examples_among(self, cells: "_Cells", truths: Ints) -> Ints:
+        """Each row's example. Where truths are required, only the tasks that have one are examples."""
+        header = self._layout.header
+        kept = np.arange(tasks := cells.task_of.max(initial=-1).item() + 1)
+        if self._layout.truths == "required" and not self._layout.is_scored:
+            known = np.flatnonzero(truths != ABSTAIN)
+            if not (kept := known[known < tasks]).size:
+                raise header.mistake("none of its tasks has a truth")
+            if len(kept) < max(tasks, len(known)):
+                message = "%s: left out %d tasks without a truth, and %d truths without a task"
+                _log.warning(message, header.source, tasks - len(kept), len(known) - len(kept))
+        self.truth = truths[kept]
+        self.ids = {"task": [cells.tasks.labels[task] for task in kept.tolist()]}
+        return spread(np.arange(len(kept)), kept, tasks, -1).take(cells.task_of)
+
+    def _answers(self, cells: "_Cells", member: int, classes: Sequence[str]) -> Answers:
+        """The member's answers. Its rows in a long table are cut down to one for each example."""
+        rows = self._rows[member]
+        if self._examples is None:
+            return cells.answers(member, rows, classes)
+        if self._layout.is_scored:
+            rows = rows[cells.last_answers(rows, cells.labels(member, rows))]
+        answers = cells.answers(member, rows, classes)
+        kept = cells.last_answers(rows, answers.values)
+        kept = kept[self._examples[rows[kept]] >= 0]
+        self._rows[member] = rows[kept]
+        return answers.take(kept)
+
+    def _entries(self, answers: list[Answers], examples: Ints) -> SparseVotes:
+        members = np.repeat(np.arange(len(answers)), list(map(len, self._rows)))
+        codes = np.concatenate([np.empty(0, dtype=np.int32), *(given.values for given in answers)])
+        kept = codes >= 0
+        return SparseVotes(members[kept], examples[kept], codes[kept], self.truth, self.labels)
+
+    def _pivoted(self, member: int, values: Any, blank: object) -> Any:
+        """Values for the member's rows, by example. Where it has no row, they are `blank`."""
+        if values is None or self._examples is None:
+            return values
+        return spread(values, self._examples[self._rows[member]], len(self.truth), blank)
+
+    def _put_side_by_side(self, answers: list[Answers]) -> None:
+        layout = self._layout
+        is_required = layout.truths == "required"
+        if layout.is_long:
+            limit = limits.PROBABILITY_CELLS if layout.is_scored else limits.VOTE_CELLS
+            may_be_sparse = is_required and not layout.is_scored
+            hint = ' (a plain vote in a crowd can do with `missing="unasked"`)' if may_be_sparse else ""
+            limit.check(len(answers) * len(self.truth), f"{layout.header.source}, as tasks × members{hint}")
+        counts_unasked = layout.is_scored and (is_required or not layout.header.has("label"))
+        self.codes = np.empty((len(answers), len(self.truth)), dtype=self.truth.dtype)
+        self.detailed = {}
+        for member, given in enumerate(answers):
+            self.codes[member] = self._pivoted(member, given.values, member if counts_unasked else ABSTAIN)
+            figures = (given.confidence, given.probabilities, given.cost)
+            if any(figure is not None for figure in figures):
+                confidence, chances, cost = (self._pivoted(member, figure, np.nan) for figure in figures)
+                self.detailed[member] = Answers(self.codes[member], confidence, chances, given.listed, cost)
+
+    def _add_scores(self, cells: "_Cells") -> None:
+        self.scores = np.full(self.codes.shape, np.nan)
+        refused = np.zeros(self.codes.shape, dtype=bool)
+        for member, (columns, rows) in enumerate(zip(self._layout.members, self._rows, strict=True)):
+            if columns.score is not None:
+                self.scores[member] = self._pivoted(member, cells.figures[columns.score][rows], np.nan)
+            if columns.answer is not None:
+                refused[member] = self._pivoted(member, cells.codes[columns.answer][rows] == _REFUSAL, False)
+            if columns.answer in cells.values and cells.row_numbers:
+                whole = self._pivoted(member, cells.values[columns.answer][rows], None)
+                self.whole[self._layout.names[member]] = list(map(unguarded, whole))
+        self.refused = refused if refused.any() else None
+
+    def _sampled(self, cells: "_Cells", option: str) -> NDArray[Any]:
+        """Each example's weight, group or time."""
+        header = self._layout.header
+        title = header.titles[place := self._layout.sampling[option]]
+        # On its own, so that no other column has a say in its decimal mark.
+        sheet = Sheet(
+            Header(header.source, [title], header.separator), [cells.texts[place]], cells.row_numbers
         )
-    return truth
+        values = {"weights": _weights, "groups": _groups, "time": _times}[option](sheet, title)
+        missing = np.isnan(values)
+        if (examples := self._examples) is not None:
+            values, differing = by_example(values, examples, len(self.truth))
+            for row in differing:
+                raise sheet.mistake(title, row, "differs from an earlier row of its task")
+            missing = np.isnan(values[examples]) & (examples >= 0)
+        sheet.refuse(title, missing, f"is empty; every example needs a value for `{option}`")
+        return values.astype(np.intp) if option == "groups" else values
+
+
+class _Cells:
+    """The columns that a layout names, by place, each with an entry for each row.
+
+    Labels and figures are converted block by block, since their text would not fit in memory.
+
+    Attributes:
+        codes: The answers. In a table of scores, whether each is missing, given or a refusal.
+        figures: Scores, confidences, probabilities and costs, less any column that is ignored as not numeric.
+        texts: The columns that name, weigh, group or date the examples.
+        values: The inputs, and any answers that are to be served, as the table holds them.
+    """
+
+    def __init__(self, table: Table, layout: Layout, coder: LabelCodes) -> None:
+        self._layout = layout
+        self._header = layout.header
+        self._coder = coder
+        self._notes = dict.fromkeys(layout.notes)
+        self._unread: dict[int, str] = {}
+        self._failed_lookups: set[int] = set()
+        self._repeats = 0
+        self.tasks = LabelCodes()
+        workers = LabelCodes()
+        self._members = [workers[name] for name in layout.names]
+        self.row_numbers = array("I")
+        self.texts: dict[int, list[str]] = {place: [] for place in (*layout.ids, *layout.sampling.values())}
+
+        owners = layout.owners.values()
+        answers = [columns.answer for columns in owners if columns.answer is not None]
+        labels = answers if layout.truth is None else [layout.truth, *answers]
+        is_ignored = layout.truths == "ignored"
+        served = answers if layout.is_scored and is_ignored else []
+        unrated = {columns.score: columns.unrated for columns in owners if columns.score is not None}
+        codes = [np.empty((len(labels), 0), dtype=np.int8)]
+        keys = [np.empty((2, 0), dtype=np.int8)]
+        figures = {place: [np.empty(0)] for columns in owners for place in columns.figures}
+        scores = {place: [np.empty(0)] for place in unrated}
+        values = {place: [np.empty(0, dtype=object)] for place in (*layout.inputs.values(), *served)}
+        # A long table repeats each prompt for every member.
+        shared = dict[str, str]().setdefault
+        block = None
+        for block in table.blocks(keep_empty=is_ignored and not layout.is_long):
+            self.row_numbers.extend(block.row_numbers)
+            width = max(len(figures), len(scores))
+            limits.PROBABILITY_CELLS.check(len(self.row_numbers) * width, self._header.source)
+            if labels:
+                codes.append(_outcomes(block, labels) if layout.is_scored else block.codes(labels, coder))
+            if layout.is_long:
+                task, worker = layout.keys
+                keys.append(np.vstack([block.codes([task], self.tasks), block.codes([worker], workers)]))
+            elif layout.truths == "required" and layout.truth is not None:
+                self._refuse_blank_truth(block, codes[-1][0])
+            self._add_figures(block, figures)
+            for place, parts in scores.items():
+                parts.append(self._scores_in(block, place, unrated[place]))
+            for place, texts in self.texts.items():
+                texts += block.cells(place)
+            for place, parts in values.items():
+                given = (shared(cell, cell) if type(cell) is str else cell for cell in block.values(place))
+                parts.append(np.fromiter(given, dtype=object))
+
+        label_codes = np.hstack(codes)
+        self.codes = dict(zip(labels, label_codes, strict=True))
+        self.truth = (
+            np.full(len(self.row_numbers), ABSTAIN, np.int8) if layout.truth is None else label_codes[0]
+        )
+        self.task_of, self._worker_of = np.hstack(keys)
+        self.figures = _joined(figures) | _joined(scores)
+        self.values = _joined(values)
+        if not (is_ignored or layout.is_long):
+            if block is None:
+                raise self._header.mistake("there are no rows below the header")
+            self._refuse_totals(block, label_codes)
+
+    def notes(self) -> list[str]:
+        repeats = (
+            f"{self._header.source}: {self._repeats:,} rows repeat a worker's task; the last answer is taken"
+        )
+        return [*self._notes, repeats] if self._repeats else [*self._notes]
+
+    def rows_by_member(self) -> list[Ints]:
+        """Each member's rows in a long table."""
+        source = self._header.source
+        for title, key in ("task", self.task_of), ("worker", self._worker_of):
+            if (key == ABSTAIN).any():
+                raise self._header.mistake(f"the {title} is empty", self.row_numbers[key.argmin()])
+        counts = np.bincount(self._worker_of, minlength=len(self._members))
+        absent = list(compress(self._layout.names, counts[self._members] == 0))
+        if absent and self._layout.truths == "required":
+            raise VotesackError(f"{source}, column 'worker': there is no row for the member {listed(absent)}")
+        if len(absent) == len(self._members):
+            _log.warning("%s: it has no row for %s, so all abstain", source, listed(absent))
+        by_worker = np.split(np.argsort(self._worker_of, kind="stable"), counts.cumsum())
+        return [by_worker[member] for member in self._members]
+
+    def truth_by_task(self) -> Ints:
+        """From a long table's own column, or from a table of truths, which may add tasks without votes."""
+        header = self._header
+        tasks, truths, row_numbers = self.task_of, self.truth, self.row_numbers
+        if (source := self._layout.truth_table) is not None:
+            with open_table(
+                source, Expected("truth", {"task", "truth", "label"}, limits.VOTE_CELLS)
+            ) as table:
+                header = table.header
+                title = "label" if header.has("label") and not header.has("truth") else "truth"
+                task, label = header.places(["task", title])
+                parts = [np.empty((3, 0), dtype=np.int32)]
+                for block in table.blocks():
+                    codes = (block.codes([task], self.tasks), block.codes([label], self._coder))
+                    parts.append(np.vstack([*codes, [block.row_numbers]]))
+            tasks, truths, row_numbers = np.hstack(parts)
+        truth, differing = by_example(truths, tasks, len(self.tasks.labels))
+        for row in differing:
+            name = quoted(self.tasks.labels[tasks[row]])
+            raise header.mistake(f"the task {name} has another truth in an earlier row", row_numbers[row])
+        return truth.astype(np.intp)
+
+    def last_answers(self, rows: Ints, labels: Ints) -> Ints:
+        """Of a worker's rows for each task: the place of the last with an answer, or else of the last."""
+        best_first = len(rows) - 1 - np.argsort(labels[::-1] < 0, kind="stable")
+        last = best_first[np.unique(self.task_of[rows[best_first]], return_index=True)[1]]
+        self._repeats += len(rows) - len(last)
+        return last
+
+    def labels(self, member: int, rows: Any) -> Any:
+        """The member's codes on these rows; None if only its probabilities tell them."""
+        columns = self._layout.members[member]
+        codes = None if columns.answer is None else self.codes[columns.answer][rows]
+        if not self._layout.is_scored:
+            return codes
+        is_answered = np.ones(len(self.truth[rows]), dtype=bool) if codes is None else codes != ABSTAIN
+        if self._layout.reading.missing == "unasked" and columns.score is not None:
+            is_answered |= np.isnan(self.figures[columns.score][rows])
+        return np.where(is_answered, member, ABSTAIN)
+
+    def answers(self, member: int, rows: Any, classes: Sequence[str]) -> Answers:
+        """The member's answers on these rows."""
+        name = quoted(self._layout.names[member])
+        columns = self._layout.members[member]
+
+        def refuse(wrong: Any, problem: Callable[[int], str]) -> None:
+            for row in np.flatnonzero(wrong).tolist():
+                number = np.array(self.row_numbers)[rows][row]
+                raise VotesackError(f"{self._header.source}, row {number}, member {name}: {problem(row)}")
+
+        def figure(place: int | None) -> Floats | None:
+            numbers = self.figures[place][rows] if place in self.figures else None
+            return None if numbers is None or np.isnan(numbers).all() else numbers
+
+        values = self.labels(member, rows)
+        confidence, cost = figure(columns.confidence), figure(columns.cost)
+        if cost is not None:
+            refuse((cost < 0) | np.isinf(cost), lambda row: f"a cost of {cost[row]:g} is not possible")
+        places, remarks = columns.probabilities_among(self._coder, self._header, self._unread)
+        self._notes |= dict.fromkeys(remarks)
+        unread = [self._unread[place] for place in places.values() if place in self._unread]
+        # With one column unreadable, the others would pass for a top-k list.
+        if values is not None and (unread or all(figure(place) is None for place in places.values())):
+            return Answers(values, confidence, cost=cost)
+        if unread:
+            raise VotesackError(f"{unread[0]}; so {name} has no answers")
+        chances = np.column_stack([self.figures[place][rows] for place in places.values()])
+        answers = _with_probabilities(values, chances, list(places), classes, self._coder, refuse)
+        return replace(answers, confidence=confidence, cost=cost)
+
+    def _add_figures(self, block: Block, figures: dict[int, list[Floats]]) -> None:
+        for place in list(figures):
+            try:
+                numbers, failed_row = numbers_in(block.cells(place), block.row_numbers)
+            except NotNumericError as error:
+                del figures[place]
+                self._unread[place] = self._header.note(place, f"is ignored, since {error}")
+                self._notes[self._unread[place]] = None
+                continue
+            figures[place].append(numbers)
+            if failed_row is not None and place not in self._failed_lookups:
+                self._failed_lookups.add(place)
+                remark = f"has '#N/A' in row {failed_row}; such cells count as blank"
+                self._notes[self._header.note(place, remark)] = None
+
+    def _scores_in(self, block: Block, place: int, unrated: int | None = None) -> Floats:
+        where = self._header.where(place)
+        try:
+            scores, _ = numbers_in(block.cells(place), block.row_numbers, MARKS)
+        except NotNumericError as error:
+            raise VotesackError(f"{where}: {error}, nor true or false") from None
+        for row in np.flatnonzero(np.abs(scores) > _LARGEST_SCORE).tolist():
+            raise VotesackError(f"{where}: the score in row {block.row_numbers[row]} is too large")
+        if unrated is None:
+            return scores
+        return np.where(np.isnan(scores), self._scores_in(block, unrated), scores)
+
+    def _refuse_blank_truth(self, block: Block, truth: Ints) -> None:
+        for row in np.flatnonzero(truth == ABSTAIN).tolist():
+            if is_summary(first := block.cells(0)[row]):
+                raise self._header.mistake(f"{quoted(first)} {_IS_TOTAL}", block.row_numbers[row])
+            raise VotesackError(
+                f"{self._header.source}, row {block.row_numbers[row]}, column 'truth': the cell is empty; "
+                "fill it in, remove the row, or use `infer_truth` or `reference`"
+            )
+
+    def _refuse_totals(self, last: Block, codes: Ints) -> None:
+        """A word such as "Total" can be a real label or category, but then it occurs on other rows too."""
+        *earlier, first = last.cells(0)
+        if self._layout.is_scored and is_summary(first) and first not in earlier:
+            raise self._header.mistake(f"{quoted(first)} {_IS_TOTAL}", last.row_numbers[-1])
+        for cell in () if self._layout.truth is None else (first, last.cells(self._layout.truth)[-1]):
+            if is_summary(cell) and codes.shape[1] > 1 and not (codes[:, :-1] == codes[0, -1]).any():
+                raise self._header.mistake(f"{quoted(cell)} {_IS_TOTAL}", last.row_numbers[-1])
+
+
+def _outcomes(block: Block, places: Sequence[int]) -> Ints:
+    """Columns × rows: whether each answer is missing, given or a refusal."""
+
+    def outcome(answer: Any) -> int:
+        return ABSTAIN if is_no_answer(answer) else _REFUSAL if is_refusal(answer) else _GIVEN
+
+    return np.array([list(map(outcome, block.values(place))) for place in places], dtype=np.int8)
+
+
+def _joined(parts: dict[int, list[NDArray[Any]]]) -> dict[int, NDArray[Any]]:
+    """Each column's blocks end to end. They are let go one by one, so that the table is never held twice."""
+    return {place: np.concatenate(parts.pop(place)) for place in list(parts)}
+
+
+def _classes(layout: Layout, coder: LabelCodes, truths: Ints) -> Sequence[str]:
+    """The labels that are possible, so that one without a column of probabilities can be told."""
+    codes = set(range(coder.known))
+    # A saved ensemble knows its classes, however the new truths are spelt.
+    if coder.known <= 1:
+        codes |= set(np.unique(truths).tolist()) - {ABSTAIN}
+    classes = layout.reading.labels or [coder.labels[code] for code in codes]
+    return classes if len(classes) > 1 else coder.labels
+
+
+def _with_probabilities(
+    values: Ints | None,
+    chances: Floats,
+    labels: list[str],
+    classes: Sequence[str],
+    coder: LabelCodes,
+    refuse: Callable[[Any, Callable[[int], str]], None],
+) -> Answers:
+    """Answers with `chances`, rows × `labels`, completed and checked. A blank is the likeliest label."""
+    codes = [coder[label] for label in labels]
+    given = np.full(len(chances), ABSTAIN) if values is None else values
+    if rest := unlisted_label(set(labels), classes):
+        chances = np.column_stack([chances, (1 - chances.sum(axis=1)).clip(0)])
+        codes.append(coder[rest])
+    elif len(classes) > 1 and set(labels) == set(classes):
+        # Where only one label lacks a probability, and it may be the answer, it gets what the others leave.
+        is_gap = np.isnan(chances)
+        rows = np.flatnonzero(is_gap.sum(axis=1) == 1)
+        gaps = is_gap[rows].argmax(axis=1)
+        may_be_answer = (given[rows] < 0) | (given[rows] == np.array(codes)[gaps])
+        rows, gaps = rows[may_be_answer], gaps[may_be_answer]
+        chances[rows, gaps] = (1 - np.nansum(chances[rows], axis=1)).clip(0)
+    elif values is None and len(codes) == 1:
+        problem = (
+            f"only {quoted(coder.labels[codes[0]])} has a probability, which does not tell the answer here; "
+            "add a column of answers, or one for each label"
+        )
+        refuse(chances[:, 0] < 0.5, lambda _: problem)
+    is_negative = (chances < 0).any(axis=1)
+    refuse(is_negative, lambda _: "a probability is negative; log probabilities go in a confidence")
+    total = np.nansum(chances, axis=1)
+    slack = sum_tolerance(len(codes))
+    is_complete = (chances > 0).all(axis=1) & (1 < len(coder.labels) <= len(codes))
+    is_off = (total > 1 + slack) | (is_complete & (total < 1 - slack))
+    refuse(is_off, lambda row: f"its probabilities sum to {total[row]:.4g}, not 1")
+    likeliest = np.where(total > 0, np.array(codes)[np.nan_to_num(chances).argmax(axis=1)], ABSTAIN)
+    chances[total == 0] = np.nan
+    return Answers(np.where(given < 0, likeliest, given), probabilities=chances, listed=codes)
+
+
+def _weights(sheet: Sheet, title: str) -> Floats:
+    weights = sheet.numbers(title, blanks=True)
+    sheet.refuse(title, (weights < 0) | (weights > 1e100), "is no weight: it must be 0 or more, and not huge")
+    if not (weights > 0).any():
+        raise VotesackError(f"{sheet.columns.where(0)}: no weight is above zero")
+    return weights
+
+
+def _groups(sheet: Sheet, title: str) -> Floats:
+    codes = LabelCodes().codes_of(sheet.text(title))[:-1]
+    return np.where(codes == ABSTAIN, np.nan, codes)
+
+
+def _times(sheet: Sheet, title: str) -> Floats:
+    cells = sheet.text(title)
+    if parse_number(next(filter(None, cells), "0")):
+        return sheet.numbers(title, blanks=True)
+    seconds = {cell: _seconds(cell) if cell else math.nan for cell in set(cells)}
+    times = [seconds[cell] for cell in cells]
+    sheet.refuse(title, [time is None for time in times], "is no number, nor a date like 2025-03-31 14:00")
+    return np.array(times)
+
+
+def _seconds(cell: str) -> float | None:
+    """A date as seconds since 1970. Its year must come first, since 01/02/2025 could be in either month."""
+    text = re.sub(r"^(\d{4})[/.](\d\d)[/.]", r"\1-\2-", cell)
+    try:
+        moment = datetime.fromisoformat(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", cell) else text)
+    except ValueError:
+        return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

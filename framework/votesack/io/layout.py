@@ -1,0 +1,485 @@
+"""The layout of a votes table: which column holds what, and for which member.
+
+A wide table has a row for each example, and columns for each member: `NAME`, `NAME_confidence` and so on. A
+long table has a row for each answer. Its members share one such set of columns, with no name in the titles.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from typing import Literal, NamedTuple, TypeAlias
+
+from votesack.data import limits
+from votesack.data.answer import LabelCodes, label_of
+from votesack.data.examples import column_name
+from votesack.data.pool import Reading
+from votesack.data.sheet import Expected, Header
+from votesack.data.text import GAP, ID_TITLE, fold, loose_form, parse_number, words
+from votesack.errors import VotesackError, listed, quoted
+from votesack.io.table import Table, TableSource, open_table
+
+Truths: TypeAlias = Literal["required", "optional", "ignored"]
+"""Whether the truths or scores are needed: to select, to evaluate or infer, and to predict, respectively."""
+
+_LONG_TITLES = ("task", "worker", "label")
+UNRATED = "unrated"
+"""Ends the title of a column with what a blank score counts as, where it is not missing at random."""
+PARTS = ""
+"""The name, among the inputs, of the column that `by` names."""
+
+# After the p, a hyphen that follows the gap is the label's own sign.
+_PART = re.compile(
+    rf"(?i)(?:^|(?<={GAP}))(?=(?P<part>confidence$|cost$|score$)|p(?P<gap>\s{GAP}\s|{GAP})(?P<label>.+))"
+)
+_LAST_GAP = re.compile(rf"(?:\s{GAP}\s|\s+|{GAP})$")
+_NEAR_MISS = re.compile(
+    r"(?:conf(?:idence)?|prob(?:a|ability|abilities)?|cost)s?(?![a-z])|(?<![a-z])p(?=[(\[.:=])"
+)
+_NOT_MEMBERS = re.compile(r"|truth|Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
+_SAMPLE_ROWS = 2000
+
+
+@dataclass
+class MemberColumns:
+    """The places of one member's columns in a wide table, or of all members' in a long one."""
+
+    answer: int | None = None
+    confidence: int | None = None
+    cost: int | None = None
+    score: int | None = None
+    unrated: int | None = None
+    probabilities: dict[int, str] = field(default_factory=dict)
+    """The label of each column, as its title spells it."""
+    worded: set[int] = field(default_factory=set)
+    """The probabilities whose titles have other gaps than underscores around the p."""
+
+    @property
+    def figures(self) -> list[int]:
+        """The numbers that come with an answer. Its score is not among them, since a judge gives that."""
+        return [place for place in (self.confidence, self.cost, *self.probabilities) if place is not None]
+
+    def probabilities_among(
+        self, coder: LabelCodes, header: Header, unread: Collection[int]
+    ) -> tuple[dict[str, int], list[str]]:
+        """The column of each label's probability, and notes. A title may differ in case and gaps."""
+        spelt = set(self.probabilities.values())
+        is_exact = all(label in coder for label in spelt)
+        known = Spellings(() if is_exact else (label for label in coder.labels if label not in spelt))
+        # Beside titles with `_p_`, one like `bert-p-tuning` is more likely another member's.
+        doubtful = self.worded if len(self.worded) < len(self.probabilities) else set()
+        is_lone = self.answer is not None and len(self.probabilities) == 1
+        places: dict[str, int] = {}
+        notes = []
+        for place, label in self.probabilities.items():
+            alike = [label] if label in coder else known.nearest(label)
+            if not alike and (is_lone or place in doubtful):
+                if place not in unread:
+                    notes.append(header.note(place, "is ignored, since it names no label"))
+                continue
+            if len(alike) > 1:
+                remark = f"counts as a label of its own, since it could be any of {listed(alike)}"
+                notes.append(header.note(place, remark))
+            if (first := places.setdefault(alike[0] if len(alike) == 1 else label, place)) != place:
+                raise _twice(header, first, place)
+        return places, notes
+
+
+@dataclass
+class Layout:
+    """The places of the columns that are to be read. A table that lacks one is refused.
+
+    Attributes:
+        owners: By member's name. A long table has one owner, with the empty name.
+        members: Each member's entry in `owners`.
+        truth: None if the table has no truths, or if they are not read from it.
+        keys: Those of the task and the worker, in a long table.
+        sampling: By option: `weights`, `groups` and `time`.
+        inputs: By the input's name.
+        ids: Those that name a wide table's examples. Selecting needs none.
+        notes: About columns that are ignored.
+    """
+
+    header: Header
+    names: Sequence[str]
+    reading: Reading
+    truths: Truths
+    is_scored: bool
+    truth_table: TableSource | None = None
+
+    def __post_init__(self) -> None:
+        header = self.header
+        self.is_long = _is_long(header, self.names)
+        if self.truth_table is not None and not self.is_long:
+            raise header.mistake(f"a truth table goes with the columns {listed(_LONG_TITLES)}")
+        self.sampling = {
+            option: header.place(title, f"column for `{option}`,")
+            for option in ("weights", "groups", "time")
+            if (title := getattr(self.reading, option))
+        }
+        self.keys = header.places(_LONG_TITLES[:2]) if self.is_long else []
+        self.truth = self._truth_place()
+        taken = [] if self.is_scored else list(self.sampling.values())
+        self.owners, self.notes = _owners(header, [""] if self.is_long else self.names, taken, self.is_scored)
+        self.members = [self.owners["" if self.is_long else name] for name in self.names]
+
+        outcomes = {self.truth, *self.keys[1:]}
+        for columns in self.owners.values():
+            outcomes.update([columns.answer, columns.score, columns.unrated, *columns.figures])
+        self.inputs = input_places(header, self.reading)
+        for name, place in self.inputs.items():
+            if name != PARTS and (place in outcomes or place == header.find("truth")):
+                problem = "is not known before a member is asked, so it cannot be an input"
+                raise VotesackError(f"inputs: {quoted(name)} {problem}")
+        outcomes.update(self.sampling.values())
+        self.ids = [
+            place
+            for place, title in enumerate([] if self.is_long or self.truths == "required" else header.titles)
+            if place not in outcomes and (place in header.index or ID_TITLE.fullmatch(fold(title)))
+        ]
+
+        if self.is_scored:
+            self._keep_for_scores()
+        else:
+            self._keep_for_labels()
+        for columns in self.owners.values() if self.reading.evidence == "labels" else ():
+            columns.confidence = None
+            # Without a column of answers, the probabilities tell the label.
+            if columns.answer is not None:
+                columns.probabilities = {}
+
+    def _truth_place(self) -> int | None:
+        header = self.header
+        if self.truths == "ignored" or self.is_scored or self.truth_table is not None:
+            return None
+        if self.truths == "optional" or self.is_long or header.has("truth"):
+            return header.find("truth")
+        if header.has("score"):
+            raise header.mistake(
+                "there is no column 'truth'; a table with a `score` in each row needs the columns 'task' "
+                "and 'worker'"
+            )
+        return header.place("truth")
+
+    def _keep_for_labels(self) -> None:
+        """Each member needs answers, or probabilities that tell them. Scores are ignored."""
+        header = self.header
+        labelled = {
+            name or "label": columns
+            for name, columns in self.owners.items()
+            if columns.answer is not None or not columns.probabilities
+        }
+        truth = [] if self.truth is None or self.is_long else ["truth"]
+        unanswered = (columns for columns in labelled.values() if columns.answer is None)
+        if truth and any(columns.score is not None for columns in unanswered):
+            raise header.mistake(
+                "beside a 'truth', each member needs a column of answers; to go by the scores, remove or "
+                "rename 'truth'"
+            )
+        header.places([*truth, *labelled], "column" if self.is_long else "column for the member")
+        if self.truths == "required" and self.truth is None and self.truth_table is None:
+            raise header.mistake("votes in long form need a column 'truth', or a table of them as `truth`")
+        ignored = []
+        for columns in self.owners.values():
+            if columns.score is not None:
+                ignored.append(header.titles[columns.score])
+            columns.score = None
+        if ignored:
+            self.notes.append(
+                f"{header.source}: ignored {listed(ignored, 4)}; scores count only in a table without a "
+                "truth, and without `infer_truth` or `reference`"
+            )
+
+    def _keep_for_scores(self) -> None:
+        """To select, each member needs scores. Probabilities are ignored."""
+        header = self.header
+        lacking = [f"{name}_score" for name, columns in self.owners.items() if columns.score is None]
+        if lacking and self.truths == "required":
+            raise header.mistake(f"every member needs scores, and there is no {listed(lacking)}")
+        has_none = all(columns == MemberColumns() for columns in self.owners.values())
+        if has_none and not (self.is_long or self.reading.inputs):
+            raise header.mistake(f"there is no column for any of the members {listed(self.owners)}")
+        ignored: list[str] = []
+        for columns in self.owners.values():
+            ignored += (header.titles[place] for place in columns.probabilities)
+            columns.probabilities = {}
+            if self.truths == "ignored":
+                columns.score = None
+        if ignored:
+            self.notes.append(f"{header.source}: a table of scores makes no use of {listed(ignored, 4)}")
+
+
+def expected_votes(names: Sequence[str], reading: Reading, *, whole: bool = False) -> Expected:
+    """The titles by which a votes table's header is found. With `whole`, answers may be lists or objects."""
+    owners = ("truth", *names)
+    titles = {fold(name) + ending for name in owners for ending in ("", "_x", "_y", "_confidence", "_score")}
+    titles |= {words(name) + ending for name in owners for ending in ("", " x", " confidence", " score")}
+    inputs = _input_titles(reading)
+    kept = {*inputs, *map(words, [*names, "label"] if whole else [])}
+    return Expected("votes", {*titles, *_LONG_TITLES, *inputs}, limits.VOTE_CELLS, whole=kept)
+
+
+def _is_long(header: Header, names: Sequence[str]) -> bool:
+    """True also with one title missing and no member in sight, so that the error names that title."""
+    titles = sum(map(header.has, _LONG_TITLES))
+    members = sum(map(header.has, names))
+    return members < len(names) if titles == 3 else titles == 2 and not members
+
+
+def has_scores(header: Header, names: Sequence[str]) -> bool:
+    """Whether the table has scores in place of a truth."""
+    if header.has("truth"):
+        return False
+    if _is_long(header, names):
+        return header.has("score")
+    owners, _ = _owners(header, names, (), is_scored=True)
+    return any(columns.score is not None for columns in owners.values())
+
+
+def has_points(header: Header, names: Sequence[str]) -> bool:
+    """Whether the table's truths are positions in the plane."""
+    has_x = header.has("truth_x") or header.has("truth.x")
+    return has_x and not header.has("truth") and not _is_long(header, names)
+
+
+def input_places(header: Header, reading: Reading) -> dict[str, int]:
+    """The column of each input, by its name. A log's summary stands in for inputs that are missing."""
+    names = list(dict.fromkeys(map(column_name, reading.inputs or ())))
+    if reading.summary and header.has(reading.summary):
+        names = [*filter(header.has, names), reading.summary]
+    places = dict(zip(names, header.places(names, "input column"), strict=True))
+    if reading.by:
+        places[PARTS] = header.place(reading.by, "column for `by`,")
+    return places
+
+
+def _input_titles(reading: Reading) -> set[str]:
+    return {words(column_name(spec)) for spec in reading.inputs or ()}
+
+
+class TitleParts(NamedTuple):
+    """One way to read a title such as `bert_p_cat`."""
+
+    name: str
+    part: str
+    """`confidence`, `cost`, `score` or `p`."""
+    label: str
+    worded: bool
+    """Whether it has other gaps than underscores."""
+
+
+def splits(title: str) -> list[TitleParts]:
+    """Each way to read a title, the longest name first. A name or a label may itself hold "_p_"."""
+    found = []
+    for mark in _PART.finditer(title):
+        start = title[: mark.start()]
+        name = _LAST_GAP.sub("", start)
+        if name or not start:
+            worded = start[-1:] not in "_" or mark["gap"] not in (None, "_")
+            label = label_of(mark["label"] or "")
+            found.append(TitleParts(name, (mark["part"] or "p").lower(), label, worded))
+    return found[::-1]
+
+
+class Spellings:
+    """Finds the names or labels that a title may stand for."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._by_words: dict[str, list[str]] = defaultdict(list)
+        for text in known:
+            self._by_words[words(text)].append(text)
+
+    def nearest(self, text: str) -> list[str]:
+        """Itself, or else those that differ in letter case, or else those that differ in their gaps too."""
+        alike = self._by_words.get(words(text), [])
+        return [text] if text in alike else [known for known in alike if fold(known) == fold(text)] or alike
+
+
+def _owners(
+    header: Header, names: Sequence[str], taken: Collection[int], is_scored: bool
+) -> tuple[dict[str, MemberColumns], list[str]]:
+    """The columns of each name, other than those that are `taken`; and a note on any near misses."""
+    owners = {name: MemberColumns(answer=header.find(name or "label")) for name in names}
+    for name in names if is_scored else ():
+        owners[name].unrated = header.find(f"{name}_{UNRATED}" if name else UNRATED)
+    claimed = {*taken, *(columns.answer for columns in owners.values())}
+    spare = {place: title for place, title in enumerate(header.titles) if place not in claimed}
+    members = Spellings(names)
+    places: dict[tuple[str, str, str], int] = {}
+    for place, title in list(spare.items()):
+        for split in splits(title):
+            if (owner := _owner(header, members, split.name, title)) is None:
+                continue
+            first = places.setdefault((owner, split.part, split.label), place)
+            if first != place and (is_scored or split.part != "score"):
+                raise _twice(header, first, place)
+            if split.part == "p":
+                owners[owner].probabilities[place] = split.label
+                owners[owner].worded.update([place] * split.worded)
+            else:
+                setattr(owners[owner], split.part, place)
+            del spare[place]
+            break
+    return owners, _near_misses(header, spare.values(), names)
+
+
+def _twice(header: Header, first: int, second: int) -> VotesackError:
+    """The error for two columns that hold the same thing."""
+    one, other = quoted(header.titles[first]), quoted(header.titles[second])
+    if one == other:
+        return header.mistake(f"the column {one} appears twice")
+    return header.mistake(f"{one} and {other} are one column twice; remove or rename one")
+
+
+def _owner(header: Header, members: Spellings, spelt: str, title: str) -> str | None:
+    """The member whose name is `spelt` so in a title, if any."""
+    names = members.nearest(spelt)
+    if len(names) > 1:
+        raise header.mistake(
+            f"the column {quoted(title)} could be for any of {listed(names)}; spell the member's name exactly"
+        )
+    if not names or names == [spelt]:
+        return next(iter(names), None)
+    # A column of that very spelling may be a member that was not asked for.
+    is_another = header.has(spelt) and header.has(names[0]) and header.place(spelt) != header.place(names[0])
+    return None if is_another else names[0]
+
+
+def _near_misses(header: Header, titles: Iterable[str], names: Sequence[str]) -> list[str]:
+    """A note on titles such as `a_conf` or `A Cost (cents)`, whose meaning or unit would be a guess."""
+
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, fold(text)))
+
+    def is_near(hint: re.Match[str]) -> bool:
+        name = letters(hint.string[: hint.start()]) or letters(hint.string[hint.end() :])
+        return name in known or ("" in known and not hint.start())
+
+    known = set(map(letters, names))
+    missed = [title for title in dict.fromkeys(titles) if any(map(is_near, _NEAR_MISS.finditer(fold(title))))]
+    start = "" if "" in names else "NAME_"
+    forms = f"{start}confidence, {start}p_LABEL or {start}cost"
+    note = f"{header.source}: ignored {listed(missed)}; such columns are read only as {forms}"
+    return [note] if missed else []
+
+
+def members_in(
+    source: TableSource, reading: Reading, *, may_be_scored: bool = False
+) -> tuple[list[str], str]:
+    """The members of a votes table that comes without a members table, and a note that names them."""
+    start = "There is no members table, so"
+    with open_table(source, expected_votes([], reading)) as table:
+        header = table.header
+        if all(map(header.has, _LONG_TITLES[:2])):
+            workers = LabelCodes()
+            for block in table.blocks():
+                block.codes([header.place("worker")], workers)
+            return workers.labels, f"{start} the {len(workers.labels):,} workers are the members."
+        spoken_for = {words(title) for title in (reading.weights, reading.groups, reading.time) if title}
+        spoken_for |= _input_titles(reading)
+        titles = {
+            place: title
+            for place, title in enumerate(header.titles)
+            if not (_NOT_MEMBERS.fullmatch(title) or place in header.index or words(title) in spoken_for)
+        }
+        every_split = (split for title in titles.values() for split in splits(title))
+        scored = [split.name for split in every_split if split.part == "score" and split.name]
+        if scored and may_be_scored and not header.has("truth"):
+            return scored, f"{start} those with scores are the members: {listed(scored, 40)}."
+        names, others = _answering(table, titles)
+    if not names:
+        raise header.mistake("no column seems to hold a member's answers; give a members table")
+    left_out = f" These do not seem to hold answers: {listed(others)}." if others else ""
+    return names, f"{start} these columns are the members: {listed(names, 40)}.{left_out}"
+
+
+def _answering(table: Table, titles: dict[int, str]) -> tuple[list[str], list[str]]:
+    """Going by the first rows: the members among these columns, and the titles that belong to none."""
+    header = table.header
+    figures = {place: split for place, title in titles.items() if (split := _likeliest_split(header, title))}
+    counts = Counter(split.name for split in figures.values())
+    doubtful = {
+        place: split
+        for place, split in figures.items()
+        if split.part == "p" and (split.worded or counts[split.name] == 1)
+    }
+    _, owned = _implied(header, figures)
+    sampled = [place for place in titles if place in doubtful or place not in owned]
+    truth_place = header.find("truth")
+    samples = _samples(table, sampled if truth_place is None else [*sampled, truth_place])
+    truth = [] if truth_place is None else samples.pop(truth_place)
+    for place in _not_probabilities(doubtful, samples, truth):
+        del figures[place]
+    implied, owned = _implied(header, figures)
+    samples = {place: cells for place, cells in samples.items() if place not in owned}
+    columns = list(samples.values())
+    names = [
+        titles[place]
+        for place, cells in samples.items()
+        if not ID_TITLE.fullmatch(fold(titles[place])) and _holds_answers(cells, truth, columns)
+    ] + implied
+    return names, [title for place, title in titles.items() if place not in owned and title not in names]
+
+
+def _likeliest_split(header: Header, title: str) -> TitleParts | None:
+    """That with the longest name that has a column, or else the shortest. Underscores outrank other gaps."""
+    found = [split for split in splits(title) if split.name and split.part != "score"]
+    with_column = (split for split in found if header.has(split.name))
+    return next(with_column, min(reversed(found), key=lambda split: split.worded, default=None))
+
+
+def _implied(header: Header, figures: dict[int, TitleParts]) -> tuple[list[str], set[int]]:
+    """The members that have probabilities but no column of labels; and the figures that have a member."""
+    with_chances = dict.fromkeys(split.name for split in figures.values() if split.part == "p")
+    names = [name for name in with_chances if not header.has(name)]
+    known = set(map(words, names))
+    owned = {
+        place for place, split in figures.items() if header.has(split.name) or words(split.name) in known
+    }
+    return names, owned
+
+
+def _not_probabilities(
+    doubtful: dict[int, TitleParts], samples: dict[int, list[str]], truth: list[str]
+) -> list[int]:
+    """`bert-p-tuning` is a name, unless one of bert's such columns names a label or holds a fraction."""
+    if not doubtful:
+        return []
+    answers = set(truth).union(*(cells for place, cells in samples.items() if place not in doubtful))
+    labels = set(map(words, answers))
+    proved = {
+        words(split.name)
+        for place, split in doubtful.items()
+        if words(loose_form(split.label)) in labels
+        or any(number and (number.value % 1 or number.unit) for number in map(parse_number, samples[place]))
+    }
+    return [place for place, split in doubtful.items() if words(split.name) not in proved]
+
+
+def _samples(table: Table, places: Sequence[int]) -> dict[int, list[str]]:
+    """The first cells of these columns, in their loose form."""
+    form = lru_cache(maxsize=4096)(loose_form)
+    samples: dict[int, list[str]] = {place: [] for place in places}
+    for block in table.blocks():
+        for place, cells in samples.items():
+            cells += map(form, islice(block.cells(place), _SAMPLE_ROWS - len(cells)))
+        if all(len(cells) == _SAMPLE_ROWS for cells in samples.values()):
+            break
+    return samples
+
+
+def _holds_answers(cells: list[str], truth: list[str], columns: list[list[str]]) -> bool:
+    """Answers are mostly drawn from the truths, or at least agree now and then with some other column."""
+    given = [cell for cell in cells if cell]
+    truths = set(truth)
+    if 2 * sum(cell in truths for cell in given) >= len(given) > 0:
+        return True
+    others = [truth] if truth and all(truth) else [truth, *columns[:30]]
+    agreed = (
+        sum(bool(cell) and cell == theirs for cell, theirs in zip(cells, other, strict=False))
+        for other in others
+        if other is not cells
+    )
+    return any(count > max(0.05 * len(given), len(cells) > 10) for count in agreed)
