@@ -14,7 +14,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack.data.text import clean, decimal_marks, fold, one_value, parse_number, settled, to_text, words
+from votesack.data.text import (
+    WrittenNumber,
+    clean,
+    decimal_marks,
+    fold,
+    one_value,
+    parse_number,
+    settled,
+    to_text,
+    words,
+)
 from votesack.data.types import Floats, Ints
 from votesack.errors import Limit, VotesackError, quoted, suggestion
 
@@ -129,6 +139,7 @@ class Sheet:
     """Each row's number as its author sees it."""
     nested: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     """The cells as they are, for the columns that have lists or objects."""
+    _parsed: dict[int, list[WrittenNumber | None]] = field(default_factory=dict)
 
     @property
     def source(self) -> str:
@@ -189,12 +200,12 @@ class Sheet:
 
     def _values(self, name: str, blanks: bool) -> tuple[Floats, list[str]]:
         """The numbers, and each one's unit if any may have one."""
-        cells = self.cells[self.columns.place(name)]
+        cells = self.cells[place := self.columns.place(name)]
         if (typed := cells.numbers() if isinstance(cells, Column) else _plain_numbers(cells)) is not None:
             self.refuse(name, np.isinf(typed), "is not a number")
             self.refuse(name, np.isnan(typed) & (not blanks), "is empty; it needs a number")
             return typed, []
-        numbers = [parse_number(cell.strip()) for cell in cells]
+        numbers = self._numbers(place)
         marks = decimal_marks(numbers)
         values = np.full(len(numbers), np.nan)
         for row, number in enumerate(numbers):
@@ -211,11 +222,15 @@ class Sheet:
             values[row] = value
         return values, [number.unit if number else "" for number in numbers]
 
+    def _numbers(self, place: int) -> list[WrittenNumber | None]:
+        if place not in self._parsed:
+            self._parsed[place] = [parse_number(cell.strip()) for cell in self.cells[place]]
+        return self._parsed[place]
+
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that the wholly numeric columns prove."""
-        texts = (cells for title, cells in zip(self.header, self.cells, strict=True) if fold(title) != "name")
-        columns = ([parse_number(cell.strip()) for cell in cells] for cells in texts)
+        columns = (self._numbers(place) for place, title in enumerate(self.header) if fold(title) != "name")
         marks = decimal_marks(number for column in columns if all(column) for number in column)
         # Semicolons come from places that group digits with a point, so 1.200 must not pass by default.
         return marks or ({",", "."} if self.columns.separator == ";" else set())

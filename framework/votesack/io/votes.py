@@ -197,7 +197,7 @@ class Transcript:
     def _examples_among(self, cells: "_Cells", truths: Ints) -> Ints:
         """Each row's example. Where truths are required, only the tasks that have one are examples."""
         header = self._layout.header
-        kept = np.arange(tasks := cells.task_of.max(initial=-1).item() + 1)
+        kept = np.arange(tasks := int(cells.task_of.max(initial=-1)) + 1)
         if self._layout.truths == "required" and not self._layout.is_scored:
             known = np.flatnonzero(truths != ABSTAIN)
             if not (kept := known[known < tasks]).size:
@@ -207,7 +207,7 @@ class Transcript:
                 _log.warning(message, header.source, tasks - len(kept), len(known) - len(kept))
         self.truth = truths[kept]
         self.ids = {"task": [cells.tasks.labels[task] for task in kept.tolist()]}
-        return spread(np.arange(len(kept)), kept, tasks, -1).take(cells.task_of)
+        return np.asarray(spread(np.arange(len(kept)), kept, tasks, -1)[cells.task_of])
 
     def _answers(self, cells: "_Cells", member: int, classes: Sequence[str]) -> Answers:
         """The member's answers. Its rows in a long table are cut down to one for each example."""
