@@ -10,16 +10,20 @@ from logs import (
     accuracies,
     answers,
     generated,
+    inspect_log,
     json_lines,
     per_token,
     picked,
+    promptfoo_log,
     promptfoo_result,
     refused,
     said,
+    sample,
     truths,
     write,
 )
 from votesack import testing
+from votesack.io.logs.files import DiskFile
 
 TRUTHS = "custom_id,truth\nq1,yes\nq2,no\n"
 
@@ -237,3 +241,55 @@ def test_label_studios_projects_with_the_same_ids_are_not_joined(tmp_path):
 def test_a_crowd_is_not_marked_wrong_where_it_was_not_asked(tmp_path):
     pool = votesack.collect(write(tmp_path, export_json=json.dumps(TASKS)), scores=True)
     assert accuracies(pool) == {"1": 1, "two": 0, "v1": 1}
+
+
+def entries_in(path, kind):
+    return list(votesack.plugin.Reader.of(kind).read(DiskFile(path)))
+
+
+def test_an_entry_has_the_tokens_and_seconds_of_a_members_calls_but_not_its_graders(tmp_path):
+    usage = {"input_tokens": 10, "output_tokens": 2, "input_tokens_cache_read": 4, "total_tokens": 12}
+    call = {"event": "model", "model": "m", "output": {"usage": usage, "time": 1.5}}
+    untimed = call | {"output": {"usage": usage}}
+    runs = [[call, call, call | {"role": "grader"}], [call, untimed]]
+    inspect_log(tmp_path / "m", [sample("x", "x", "C", events=events) for events in runs])
+    entries = entries_in(tmp_path / "m.json", "inspect")
+    assert [entry.seconds for entry in entries] == [3, None]
+    assert (entries[0].tokens.read, entries[0].tokens.written, entries[0].tokens.cached) == (20, 4, 8)
+
+
+def test_promptfoos_latency_is_kept_unless_the_reply_came_from_its_cache(tmp_path):
+    results = [
+        promptfoo_result(test, "x", True, [], latencyMs=250, response={"output": "x", "cached": cached})
+        for test, cached in enumerate([False, True])
+    ]
+    log = promptfoo_log(tmp_path / "r.json", results)
+    assert [entry.seconds for entry in entries_in(log, "promptfoo")] == [0.25, None]
+
+
+@pytest.mark.parametrize(
+    ("kind", "table", "seconds"),
+    [
+        ("table", "id,answer,seconds\n1,x,0.5\n2,x,\n", [0.5, None]),
+        ("table", "id,answer,seconds\n1,x,slow\n", [None]),
+        ("label-studio", "id,annotator,annotation_id,label,lead_time\n1,a,1,x,7.5\n1,b,2,y,\n", [7.5, None]),
+    ],
+)
+def test_a_tables_seconds_are_kept_where_they_are_numbers(kind, table, seconds, tmp_path):
+    assert [entry.seconds for entry in entries_in(write(tmp_path, a_csv=table) / "a.csv", kind)] == seconds
+
+
+def test_a_pair_of_tokens_takes_its_cached_ones_from_beside_it(tmp_path):
+    class Counts(votesack.plugin.Reader):
+        kind: str = "counts"
+
+        def claims(self, file):
+            return True
+
+        def read(self, file):
+            answer = votesack.Answer("x")
+            yield votesack.plugin.Entry("pair", "1", answer, "x", tokens=(10, 2), cached_tokens=4)
+            yield votesack.plugin.Entry("whole", "1", answer, "x", tokens=votesack.plugin.Tokens(10, 2, 4))
+
+    prices = per_token("pair", "whole", cached_input_per_token=0.5)
+    assert votesack.collect(write(tmp_path, a_txt=""), prices, reader=Counts()).cost.tolist() == [10, 10]

@@ -5,8 +5,8 @@ from votesack_plugins.readers.label_studio import LabelStudio
 from votesack_plugins.readers.lm_eval import LmEval
 from votesack_plugins.readers.openai_batch import OpenAIBatch
 from votesack_plugins.readers.promptfoo import Promptfoo
-from votesack_plugins.readers.table import Table
+from votesack_plugins.readers.table import TableReader
 
-__all__ = ["Inspect", "LabelStudio", "LmEval", "OpenAIBatch", "Promptfoo", "Table"]
+__all__ = ["Inspect", "LabelStudio", "LmEval", "OpenAIBatch", "Promptfoo", "TableReader"]
 
-COMPONENTS: list[type] = [Table, LmEval, Inspect, Promptfoo, OpenAIBatch, LabelStudio]
+COMPONENTS: list[type] = [TableReader, LmEval, Inspect, Promptfoo, OpenAIBatch, LabelStudio]

@@ -1,21 +1,25 @@
 """Label Studio's exports: JSON, with all that a project holds; and JSON-MIN, CSV and TSV, which are flat."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import votesack
 from votesack import plugin
 from votesack_plugins.chat import category_of
-from votesack_plugins.readers.options import pick
 
 _FLAT_MARKS = ("annotator", "annotation_id")
 _BOOKKEEPING = ("id", *_FLAT_MARKS, "created_at", "updated_at", "lead_time", "agreement", "history")
 _USUAL_FIELDS = ("label", "choice", "sentiment", "answer", "rating")
 # The keys under which a control that labels a whole task keeps its value.
 _VALUES = ("choices", "taxonomy", "rating", "number", "selected", "datetime", "text")
+_REGIONS = ("start", "x", "points", "rle")
+_SECONDS = re.compile(r"\d+\.?\d*")
 _CROWD = plugin.Setup(confidence="its prediction's score", in_crowd=True)
 
 
@@ -27,6 +31,7 @@ class _Annotation(NamedTuple):
     """None if it is marked as the ground truth."""
     number: int
     fields: dict[str, Any]
+    seconds: Any = None
     confidence: float | None = None
 
 
@@ -50,9 +55,8 @@ class LabelStudio(plugin.Reader):
     def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
         if file.suffix == ".json" and "annotations" in file.document()[0]:
             annotations = list(_whole(file))
-            offered = [
-                name for name, _ in Counter(name for own in annotations for name in own.fields).most_common()
-            ]
+            used = Counter(name for annotation in annotations for name in annotation.fields)
+            offered = [name for name, _ in used.most_common()]
         else:
             annotations = list(_flat(file))
             offered = self._likely_fields(annotations, file)
@@ -61,18 +65,18 @@ class LabelStudio(plugin.Reader):
             raise file.mistake(
                 "no annotation gives a whole task a label; spans and regions cannot be voted on"
             )
-        field = pick(file, "field", self.field and _key(self.field), offered)
-        latest = {(own.task, own.member): own for own in sorted(annotations, key=lambda own: own.number)}
+        field = file.pick("field", self.field and _key(self.field), offered)
+        latest = {(made.task, made.member): made for made in sorted(annotations, key=attrgetter("number"))}
         if earlier := len(annotations) - len(latest):
             file.notes.append(f"Dropped {earlier:,} annotations that their annotator made again later.")
         # A flat export has the task's data in each of its rows.
-        data = {own.task: own.data for own in reversed(annotations)}
-        for own in annotations:
-            if own is latest[own.task, own.member] and (label := _label(own.fields.get(field))) is not None:
-                file.place = own.place
-                yield self._entry(
-                    own, label, {key: value for key, value in data[own.task].items() if key != field}
-                )
+        data = {annotation.task: annotation.data for annotation in reversed(annotations)}
+        for annotation in annotations:
+            label = _label(annotation.fields.get(field))
+            if label is not None and annotation is latest[annotation.task, annotation.member]:
+                file.place = annotation.place
+                about = {key: value for key, value in data[annotation.task].items() if key != field}
+                yield self._entry(annotation, label, about)
 
     def _entry(self, annotation: _Annotation, label: Any, data: dict[str, Any]) -> plugin.Entry:
         truth = data[_key(self.truth)] if self.truth else data.get("truth")
@@ -85,25 +89,22 @@ class LabelStudio(plugin.Reader):
             question=prompt,
             inputs={"prompt": str(prompt or ""), "category": category_of(data)},
             setup=_CROWD,
+            seconds=float(annotation.seconds) if _SECONDS.fullmatch(str(annotation.seconds)) else None,
         )
 
     def _likely_fields(self, annotations: Sequence[_Annotation], file: plugin.LogFile) -> list[str]:
-        """A flat export mixes labels with the task's data, but only labels differ within a task."""
-        titles = [
-            *dict.fromkeys(name for own in annotations for name in own.fields if name not in _BOOKKEEPING)
-        ]
+        """The fields of a flat export that may hold the label: unlike the data, it differs within a task."""
+        rows = [annotation.fields for annotation in annotations]
+        titles = [*dict.fromkeys(title for row in rows for title in row if title not in _BOOKKEEPING)]
         if self.field:
             return titles
-        firsts: dict[Any, dict[str, Any]] = {}
+        firsts = {row["id"]: row for row in reversed(rows)}
         varying = {
-            title
-            for own in annotations
-            for title in titles
-            if own.fields.get(title) != firsts.setdefault(own.task, own.fields).get(title)
+            title for row in rows for title in titles if row.get(title) != firsts[row["id"]].get(title)
         }
         likely = [title for title in titles if title in (varying or _USUAL_FIELDS)]
         # A text that was edited once varies too. Labels have fewer values.
-        likely.sort(key=lambda title: len({str(own.fields.get(title)) for own in annotations}))
+        likely.sort(key=lambda title: len({str(row.get(title)) for row in rows}))
         if annotations and not likely:
             raise file.mistake(
                 f"any of {', '.join(map(repr, titles))} could be the label; name it in `reader.field`"
@@ -116,37 +117,39 @@ def _key(title: str) -> str:
 
 
 def _whole(file: plugin.LogFile) -> Iterator[_Annotation]:
+    """The annotations and predictions of a JSON export that holds whole tasks."""
     for task in file.records():
         data = {_key(name): value for name, value in task["data"].items()}
-        for own in task["annotations"]:
-            if not (own.get("was_cancelled") or own.get("skipped")):
-                author = own["completed_by"]
+        of_task = partial(_Annotation, file.place, task["id"], data)
+        for made in task["annotations"]:
+            if not (made.get("was_cancelled") or made.get("skipped")):
+                author = made["completed_by"]
                 name = (author.get("email") or author["id"]) if isinstance(author, dict) else author
-                member = None if own.get("ground_truth") else str(name)
-                yield _Annotation(file.place, task["id"], data, member, int(own.get("id") or 0), _fields(own))
+                member = None if made.get("ground_truth") else str(name)
+                yield of_task(member, int(made.get("id") or 0), _fields(made), made.get("lead_time"))
         # An export may hold only the predictions' ids.
-        for own in (own for own in task.get("predictions") or () if isinstance(own, dict)):
-            model, number = own.get("model_version") or "predictions", int(own.get("id") or 0)
-            yield _Annotation(file.place, task["id"], data, model, number, _fields(own), own.get("score"))
+        for made in (made for made in task.get("predictions") or () if isinstance(made, dict)):
+            model = made.get("model_version") or "predictions"
+            yield of_task(model, int(made.get("id") or 0), _fields(made), confidence=made.get("score"))
 
 
 def _fields(annotation: dict[str, Any]) -> dict[str, Any]:
-    """By control, for those that label the whole task."""
-    regions = ("start", "x", "points", "rle")
+    """The value of each control that labels the whole task."""
     return {
         _key(part["from_name"]): value
         for part in annotation.get("result") or ()
-        if (value := part.get("value")) and value.keys() & _VALUES and not value.keys() & regions
+        if (value := part.get("value")) and value.keys() & _VALUES and not value.keys() & _REGIONS
     }
 
 
 def _flat(file: plugin.LogFile) -> Iterator[_Annotation]:
-    for row in file.records() if file.suffix == ".json" else _rows(file):
-        fields = {_key(title): value for title, value in row.items()}
+    """The annotations of an export with a row for each."""
+    for record in file.records() if file.suffix == ".json" else _rows(file):
+        row = {_key(title): value for title, value in record.items()}
         # A task that nobody has labelled has a row too.
-        if fields["annotation_id"] not in (None, ""):
-            number = int(float(fields["annotation_id"]))
-            yield _Annotation(file.place, fields["id"], fields, str(fields["annotator"]), number, fields)
+        if row["annotation_id"] not in (None, ""):
+            member, number = str(row["annotator"]), int(float(row["annotation_id"]))
+            yield _Annotation(file.place, row["id"], row, member, number, row, row.get("lead_time"))
 
 
 def _rows(file: plugin.LogFile) -> Iterator[dict[str, Any]]:

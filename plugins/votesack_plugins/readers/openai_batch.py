@@ -5,15 +5,7 @@ from typing import Any, Literal
 
 import votesack
 from votesack import plugin
-from votesack_plugins.chat import (
-    SUMMED_LOG_PROBABILITIES,
-    log_probability,
-    prompt_of,
-    text_of,
-    tokens_in,
-    with_tool_calls,
-    without_thinking,
-)
+from votesack_plugins import chat
 
 
 class OpenAIBatch(plugin.Reader):
@@ -26,10 +18,8 @@ class OpenAIBatch(plugin.Reader):
         if "custom_id" not in first:
             return False
         response = first.get("response")
-        is_output = (
-            "body" in response if isinstance(response, dict) else not response and bool(first.get("error"))
-        )
-        return is_output or {"url", "body"} <= first.keys()
+        is_output = "body" in response if isinstance(response, dict) else not response and first.get("error")
+        return bool(is_output) or {"url", "body"} <= first.keys()
 
     def read(self, file: plugin.LogFile) -> Iterator[plugin.Entry]:
         if "url" in next(file.records()):
@@ -46,27 +36,26 @@ class OpenAIBatch(plugin.Reader):
                 # A chat completion does not repeat its request's settings, so only the file tells them apart.
                 settings = {"temperature": variant[0], "reasoning_effort": variant[1]}
                 settings |= {"folder": file.path.absolute().parent.name, "file": file.stem}
-                setups[variant] = plugin.Setup(settings, confidence=SUMMED_LOG_PROBABILITIES)
-            tokens = tokens_in((body or {}).get("usage") or {})
+                setups[variant] = plugin.Setup(settings, confidence=chat.SUMMED_LOG_PROBABILITIES)
+            tokens = chat.tokens_in((body or {}).get("usage") or {})
             yield plugin.Entry(
                 (about.get("model") or file.stem) if about else None,
                 record["custom_id"],
                 _answer(body) if body else votesack.Answer(),
-                tokens=(tokens.read, tokens.written) if any(tokens) else None,
+                tokens=tokens if any(tokens) else None,
                 failed=body is None,
-                cached_tokens=tokens.cached,
                 setup=setups[variant],
             )
 
 
 def _request(record: dict[str, Any]) -> plugin.Entry:
     body = record["body"]
-    prompt = prompt_of(body.get("messages") or body.get("input") or body.get("prompt"))
+    prompt = chat.prompt_of(body.get("messages") or body.get("input") or body.get("prompt"))
     return plugin.Entry(None, record["custom_id"], votesack.Answer(), inputs={"prompt": prompt})
 
 
 def _body(record: dict[str, Any]) -> dict[str, Any] | None:
-    """None if the request failed."""
+    """The body of a response. None if the request failed."""
     response = record.get("response") or {}
     body = response.get("body") or {}
     has_failed = record.get("error") or response.get("status_code", 200) != 200 or body.get("error")
@@ -83,5 +72,7 @@ def _answer(body: dict[str, Any]) -> votesack.Answer:
     else:
         choice = body["choices"][0]
     message = choice.get("message") or choice
-    text, calls = without_thinking(text_of(message)), message.get("tool_calls") or []
-    return votesack.Answer(with_tool_calls(text, calls) if text else calls or None, log_probability(choice))
+    text, calls = chat.without_thinking(chat.text_of(message)), message.get("tool_calls") or []
+    return votesack.Answer(
+        chat.with_tool_calls(text, calls) if text else calls or None, chat.log_probability(choice)
+    )

@@ -55,7 +55,6 @@ class Promptfoo(plugin.Reader):
         # `testIdx` is only a position, which repeats and filters shift.
         identity = json.dumps([variables, test.get("assert") if truth is None else truth], sort_keys=True)
         failed = result.get("failureReason") == _ERROR or response.get("output") is None
-        tokens = _tokens(response.get("tokenUsage") or {})
         scores = {"score": result.get("score"), **(result.get("namedScores") or {})}
         return plugin.Entry(
             member,
@@ -69,20 +68,22 @@ class Promptfoo(plugin.Reader):
             truth,
             correct=None if self.metric else bool(result["success"]),
             repeat=result.get("testIdx", number),
-            tokens=(tokens.read, tokens.written) if any(tokens) else None,
+            tokens=_tokens(response.get("tokenUsage") or {}),
             failed=failed,
             score=scores.get(self.metric) if self.metric else None,
-            cached_tokens=tokens.cached,
             inputs={
                 "prompt": prompt_of((result.get("prompt") or {}).get("raw")),
                 "category": category_of(test.get("metadata") or {}) or category_of(variables),
             },
             setup=setup,
+            seconds=result["latencyMs"] / 1000
+            if result.get("latencyMs") and not response.get("cached")
+            else None,
         )
 
 
 def _summary(document: dict[str, Any]) -> dict[str, Any]:
-    """The command wraps what the library returns."""
+    """What the library returns, which the command wraps in a further object."""
     inner = document.get("results")
     return inner if isinstance(inner, dict) else document
 
@@ -101,54 +102,48 @@ def _prompt_label(result: dict[str, Any]) -> str:
 def _members(
     results: list[dict[str, Any]], config: dict[str, Any], file: plugin.LogFile
 ) -> dict[tuple[str, Any], tuple[str, plugin.Setup]]:
-    """By column: a name, and the setup."""
+    """The member's name and setup for each column of promptfoo's table."""
     prompts: dict[str, dict[Any, str]] = defaultdict(dict)
     for result in results:
         provider, column = _column(result)
         prompts[provider].setdefault(column, _prompt_label(result))
+    configs = defaultdict(list)
+    for declared in config["providers"] if isinstance(config.get("providers"), list) else ():
+        described = declared if isinstance(declared, dict) else {"id": declared}
+        configs[str(described.get("label") or described.get("id"))].append(described.get("config") or {})
     members = {}
     for provider, by_column in prompts.items():
-        declared = _configs_of(provider, config.get("providers"))
+        declared = configs[provider] or [{}]
+        variants: dict[str, dict[str, Any]] = {}
         for turn, column in enumerate(sorted(by_column)):
+            name = f"{provider} #{turn + 1}" if len(by_column) > 1 else provider
             # The columns go provider by provider, and within each prompt by prompt.
-            own = declared[turn * len(declared) // len(by_column)] if declared else {}
-            setup = plugin.Setup({**own, "prompt": by_column[column]}, confidence=SUMMED_LOG_PROBABILITIES)
-            members[provider, column] = f"{provider} #{turn + 1}" if len(by_column) > 1 else provider, setup
-        if len(by_column) > 1:
-            file.notes.append(_legend(provider, [members[provider, column] for column in sorted(by_column)]))
+            variants[name] = {**declared[turn * len(declared) // len(by_column)], "prompt": by_column[column]}
+            members[provider, column] = (
+                name,
+                plugin.Setup(variants[name], confidence=SUMMED_LOG_PROBABILITIES),
+            )
+        if len(variants) > 1:
+            file.notes.append(_legend(provider, variants))
     return members
 
 
-def _configs_of(provider: str, declared: Any) -> list[dict[str, Any]]:
-    providers: list[Any] = declared if isinstance(declared, list) else []
-    described = [own if isinstance(own, dict) else {"id": own} for own in providers]
-    return [own.get("config") or {} for own in described if provider == (own.get("label") or own.get("id"))]
+def _legend(provider: str, variants: dict[str, dict[str, Any]]) -> str:
+    """A note on how a provider's members differ. Of texts it shows few, since a config may hold a key."""
+    described = {name: repr(name) for name in variants}
+    for key in dict.fromkeys(key for settings in variants.values() for key in settings):
+        are_numbers = all(isinstance(settings.get(key, 0), int | float) for settings in variants.values())
+        values = {name: repr(settings.get(key)) for name, settings in variants.items()}
+        if len(set(values.values())) > 1 and (are_numbers or key in ("prompt", "reasoning_effort")):
+            described = {name: f"{described[name]} {key}={value:.60}" for name, value in values.items()}
+    return f"{provider!r} is several members: {'; '.join(described.values())}. A provider's `label` names it."
 
 
-def _legend(provider: str, members: list[tuple[str, plugin.Setup]]) -> str:
-    """Only numbers and the prompt are shown, since a provider's config may hold a key."""
-    settings = [setup.settings for _, setup in members]
-    keys = [
-        key
-        for key in dict.fromkeys(key for own in settings for key in own)
-        if len({repr(own.get(key)) for own in settings}) > 1
-        and (
-            key in ("prompt", "reasoning_effort")
-            or all(isinstance(own.get(key, 0), int | float) for own in settings)
-        )
-    ]
-    described = (
-        " ".join([f"{name!r}", *(f"{key}={setup.settings.get(key)!r:.60}" for key in keys)])
-        for name, setup in members
-    )
-    return f"{provider!r} is several members: {'; '.join(described)}. A provider's `label` names it."
-
-
-def _tokens(usage: dict[str, Any]) -> plugin.Tokens:
-    """The field `cached` is about promptfoo's own cache, not the provider's."""
-    details = usage.get("completionDetails") or {}
+def _tokens(usage: dict[str, Any]) -> plugin.Tokens | None:
     if not (usage.get("prompt") or usage.get("completion")):
-        return plugin.Tokens(0, 0, 0)
+        return None
+    # The field `cached` is about promptfoo's own cache, not the provider's.
+    details = usage.get("completionDetails") or {}
     return tokens_of(
         usage.get("prompt") or 0,
         usage.get("completion") or 0,
@@ -159,14 +154,13 @@ def _tokens(usage: dict[str, Any]) -> plugin.Tokens:
 
 
 def _expected(checks: list[dict[str, Any]], variables: dict[str, Any]) -> Any:
-    """None if no assertion names it, or if it is computed."""
+    """The answer that an assertion names. None if none does, or if it is computed."""
     values = [check["value"] for kind in _NAMING_THE_ANSWER for check in checks if check.get("type") == kind]
     if not values or not isinstance(values[0], str):
         return next(iter(values), None)
     if values[0].startswith("file://") or re.search(r"\{[{%]", _VARIABLE.sub("", values[0])):
         return None
-    return _VARIABLE.sub(lambda found: _as_rendered(variables.get(found[1], "")), values[0])
-
-
-def _as_rendered(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    rendered = {
+        name: value if isinstance(value, str) else json.dumps(value) for name, value in variables.items()
+    }
+    return _VARIABLE.sub(lambda found: rendered.get(found[1], ""), values[0])

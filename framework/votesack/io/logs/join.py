@@ -1,303 +1,433 @@
-"""Joins members' answers by example id, into one row for each example."""
+"""The join: a row for each example, with one answer of each member, and either its truth or their scores.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+No answer is ever changed. Where comparing the answers with one form of each target gives all the verdicts
+that the tool logged, the answers can be voted on. Otherwise only their scores can be used.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
-from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from votesack.data import limits
-from votesack.data.examples import ABSTAIN
+from votesack.data.examples import ABSTAIN, Votes
+from votesack.data.text import loose_form
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
-from votesack.io.logs.ledger import UNKNOWN, Ledger, Run, Texts, fill_in_likeliest, runs_by_member
+from votesack.io.logs.ledger import UNKNOWN, Ledger, LoggedRun, as_texts, runs_by_member
 from votesack.io.outputs import storable
+from votesack.io.suspects import has_one_truth
 
-# MERGED The inputs of the joined examples.
-
-_FIRST = ("task", "category", "prompt")
-
-
-def input_columns(
-    ledger: Ledger, examples: Sequence[int], truths: Sequence[str], notes: list[str]
-) -> dict[str, list[str]]:
-    columns = {
-        name: [storable(kept.get(example, "").strip()) for example in examples]
-        for name in [*_FIRST, *sorted(ledger.inputs.keys() - set(_FIRST))]
-        if (kept := ledger.inputs.get(name))
-    }
-    pairs = [pair for pair in zip(columns.get("category", ()), truths, strict=False) if all(pair)]
-    if pairs and all(category.casefold() == truth.casefold() for category, truth in pairs):
-        del columns["category"]
-        notes.append("Left out the category, since it is the truth.")
-    return {name: cells for name, cells in columns.items() if any(cells)}
-
-
-def task_notes(inputs: Mapping[str, list[str]], questions: Ints) -> Iterator[str]:
-    """`questions` has each example's hash."""
-    if len(tasks := sorted(set(inputs.get("task", ())) - {""})) < 2:
-        return
-    yield f"Joined {len(tasks):,} different tasks, which the column 'task' keeps: {listed(tasks)}."
-    known = questions != UNKNOWN
-    in_tasks = set(zip(questions[known].tolist(), np.array(inputs["task"], object)[known], strict=True))
-    if repeats := len(in_tasks) - len(np.unique(questions[known])):
-        yield (
-            f"{repeats:,} questions recur in another task, which makes estimates too hopeful. If they are "
-            "one task under several prompts, give `reader.tasks_are_prompts=true`."
-        )
-
-
-_Key = TypeVar("_Key")
-_Column: TypeAlias = Callable[[Run], Ints | None]
-_QUESTIONS: _Column = attrgetter("questions")
-_TARGETS: _Column = attrgetter("targets")
+_USUAL_INPUTS = ("task", "category", "prompt")
 _NOT_ASKED = -1
 # On fewer examples, members can agree throughout by being right.
 _EXAMPLES_TO_SUSPECT = 20
+# Free text seldom equals its reference, and seldom comes twice. Labels do far more often than this.
+_OFTEN_EXACT = 0.1
+_OFTEN_REPEATED = 0.5
+_PUNCTUATION = re.compile(r"[\W_]+")
+# Quotes, a fence or a currency sign add no more characters than this. It spares comparing whole essays.
+_MOST_PUNCTUATION = 20
 
 
-@dataclass
-class Member:
-    """Each array has an item for each joined example."""
-
-    runs: list[Run]
-    rows: Ints
-    """Which answer was taken, counting through the runs; −1 where the member was not asked."""
-    labels: Ints
-    failed: NDArray[np.bool_]
-    figures: dict[str, Floats]
-    probabilities: dict[int, Floats]
-
-
-@dataclass
 class Joined:
-    ids: list[str]
-    targets: Ints
-    forms: list[tuple[int, ...]]
-    """By target."""
-    first_forms: Ints
-    """By example: the code of its truth, where no verdict speaks for another form."""
-    inputs: dict[str, list[str]]
-    members: dict[str, Member]
-    labels: Texts
-    objects: list[str]
-    has_unasked: bool
-    notes: list[str]
+    """The ledger's rows that are kept, by member and example. What was dropped is in the ledger's notes."""
 
-    @property
-    def tasks(self) -> list[str]:
-        return self.inputs.get("task") or [""] * len(self.ids)
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        ledger.notes = list(dict.fromkeys(ledger.notes))
+        questions = _agreed_questions(ledger)
+        targets = _agreed_targets(ledger)
+        classes = {target[0] for target in ledger.targets}
+        for run in ledger.runs:
+            run.fill_in_likeliest(classes)
+        self.runs = runs_by_member(ledger)
+        self.names = list(self.runs)
+        limits.MEMBERS.check(len(self.names), "the logs")
+        examples, self.rows = _kept_rows(ledger, _first_answers(ledger, self.runs))
+        self.ids = ledger.examples.spelt(examples)
+        self.labels: Ints = ledger["label"][self.rows]
+        """Members × examples, as `rows` is."""
+        self.targets = targets[examples]
+        self.first_forms = np.array([*(target[0] for target in ledger.targets), ABSTAIN])[self.targets]
+        """By example: the code of its truth, where no verdict speaks for another form."""
+        for name, count in zip(self.names, ledger["failed"][self.rows].sum(axis=1), strict=True):
+            if count:
+                ledger.notes.append(f"{quoted(name)} failed on {count:,} examples, which count as no answer.")
+        self.inputs = self._inputs(examples.tolist())
+        self.tasks = self.inputs.get("task") or [""] * len(self.ids)
+        ledger.notes += self._warnings(examples, questions[examples])
+
+    def by_member(self, title: str | int) -> dict[str, Floats]:
+        """A figure of the ledger on each example, for the members that have any."""
+        if not any(title in run.columns for run in self.ledger.runs):
+            return {}
+        column = self.ledger[title]
+        figures = zip(self.names, map(column.take, self.rows), strict=True)
+        return {name: values for name, values in figures if not np.isnan(values).all()}
+
+    def probabilities(self) -> dict[str, dict[str, Floats]]:
+        """By member, and by label in the order of its logs."""
+        labels = {
+            name: dict.fromkeys(label for run in runs for label in run.labels_with_probabilities)
+            for name, runs in self.runs.items()
+        }
+        limits.LOGGED_CELLS.check(max(map(len, labels.values())) * len(self.ids), "the joined votes")
+        by_label = {label: self.by_member(label) for label in set[int]().union(*labels.values())}
+        texts = self.ledger.labels.texts
+        return {
+            name: {texts[label]: by_label[label][name] for label in codes if name in by_label[label]}
+            for name, codes in labels.items()
+        }
+
+    def replies(self) -> Ints:
+        """Members × examples: the codes of the whole replies, which are read from the logs again."""
+        texts = self.ledger.labels
+        for run in self.ledger.runs:
+            run["reply"] = texts.codes(as_texts(run.replies())[0]) if run.replies else run["label"]
+        return self.ledger["reply"][self.rows]
+
+    def _inputs(self, examples: list[int]) -> dict[str, list[str]]:
+        logged = self.ledger.inputs
+        columns = {
+            name: [storable(kept.get(example, "").strip()) for example in examples]
+            for name in dict.fromkeys([*_USUAL_INPUTS, *sorted(logged)])
+            if (kept := logged.pop(name, None))
+        }
+        truths = self.ledger.labels.spelt(self.first_forms)
+        pairs = [pair for pair in zip(columns.get("category", ()), truths, strict=False) if all(pair)]
+        if pairs and all(category.casefold() == truth.casefold() for category, truth in pairs):
+            del columns["category"]
+            self.ledger.notes.append("Left out the category, since it is the truth.")
+        return {name: cells for name, cells in columns.items() if any(cells)}
+
+    def _warnings(self, examples: Ints, questions: Ints) -> Iterator[str]:
+        """Signs that the logs were not joined as the user meant. `questions` has each example's hash."""
+        if len(tasks := sorted(set(self.tasks) - {""})) > 1:
+            yield f"Joined {len(tasks):,} different tasks, which the column 'task' keeps: {listed(tasks)}."
+            asked = {pair for pair in zip(questions.tolist(), self.tasks, strict=True) if pair[0] != UNKNOWN}
+            if repeats := len(asked) - len({question for question, _ in asked}):
+                yield (
+                    f"{repeats:,} questions recur in another task, which makes estimates too hopeful. If "
+                    "they are one task under several prompts, give `reader.tasks_are_prompts=true`."
+                )
+        for run in self.ledger.runs:
+            if run.model is None and "target" in run.columns and not np.isin(run["example"], examples).any():
+                yield (
+                    f"No id in {str(run.path)!r} is that of an answer: it starts with "
+                    f"{self.ledger.id_at(run.rows.start)}, and they with {quoted(self.ids[0])}."
+                )
+        is_telling = len(self.names) > 1 and (self.labels[0] != ABSTAIN).sum() >= _EXAMPLES_TO_SUSPECT
+        if is_telling and (self.labels == self.labels[0]).all():
+            yield (
+                "All members give the same answer to every example. If that is the truth, name "
+                "`reader.answer`."
+            )
 
 
-def join(ledger: Ledger) -> Joined:
-    notes = list(dict.fromkeys(ledger.notes))
-    questions = _agreed_questions(ledger)
-    targets = _agreed_targets(ledger)
-    classes = {forms[0] for forms in ledger.targets.forms}
-    for run in ledger.runs:
-        fill_in_likeliest(run, classes)
-    runs = runs_by_member(ledger, notes)
-    limits.MEMBERS.check(len(runs), "the logs")
-    taken = _first_answers(runs, ledger, notes)
-    in_crowd = any(run.setup.in_crowd for run in ledger.runs)
-    examples = _kept_examples({name: own for name, (own, _) in taken.items()}, ledger, in_crowd, notes)
-    limits.LOGGED_CELLS.check(len(runs) * len(examples), "the joined votes")
-    members = {}
-    for name, (answered, rows) in taken.items():
-        by_example = np.full(len(ledger.examples.texts), _NOT_ASKED, dtype=np.int32)
-        by_example[answered] = rows
-        members[name] = _member(runs[name], by_example[examples])
-        if failed := np.count_nonzero(members[name].failed):
-            notes.append(f"{quoted(name)} failed on {failed:,} examples, which count as no answer.")
-    first_forms = np.array([*(forms[0] for forms in ledger.targets.forms), ABSTAIN], np.int32)[
-        targets[examples]
-    ]
-    inputs = input_columns(ledger, examples.tolist(), ledger.labels.spelt(first_forms), notes)
-    notes += [*task_notes(inputs, questions[examples]), *_unmatched(ledger, examples), *_copies(members)]
-    return Joined(
-        ids=ledger.examples.spelt(examples),
-        targets=targets[examples],
-        forms=ledger.targets.forms,
-        first_forms=first_forms,
-        inputs=inputs,
-        members=members,
-        labels=ledger.labels,
-        objects=ledger.objects,
-        has_unasked=any((member.rows == _NOT_ASKED).any() for member in members.values()),
-        notes=notes,
-    )
-
-
-def _clashes(ledger: Ledger, column: _Column, firsts: Ints) -> Iterator[tuple[Run, int]]:
-    """Fills `firsts` with each example's first known value, and yields each run and row that differs."""
-    for run in ledger.runs:
-        if (values := column(run)) is None:
-            continue
-        new = np.flatnonzero((values != UNKNOWN) & (firsts[run.examples] == UNKNOWN))
-        examples, earliest = np.unique(run.examples[new], return_index=True)
-        firsts[examples] = values[new[earliest]]
-        for row in np.flatnonzero((values != UNKNOWN) & (values != firsts[run.examples])).tolist():
-            yield run, row
-
-
-def _origin(ledger: Ledger, column: _Column, example: int) -> str:
-    """Where the example's first known value stands."""
-    return next(
-        run.where(row)
-        for run in ledger.runs
-        if (values := column(run)) is not None
-        for row in np.flatnonzero((run.examples == example) & (values != UNKNOWN))
-    )
+def _first_known(ledger: Ledger, title: str) -> tuple[Ints, Iterator[tuple[int, int]]]:
+    """Each example's first known value in a column; and each row that differs, with the row of that first."""
+    examples, values = ledger["example"], ledger[title]
+    known = np.flatnonzero(values != UNKNOWN)
+    # An example without a value keeps the last row, which is blank.
+    firsts = np.full(len(ledger.examples.texts), len(values) - 1)
+    np.minimum.at(firsts, examples[known], known)
+    differing = np.flatnonzero((values != UNKNOWN) & (values != values[firsts][examples]))
+    return values[firsts], zip(differing, firsts[examples[differing]], strict=True)
 
 
 def _agreed_questions(ledger: Ledger) -> Ints:
-    """By example."""
-    firsts = np.full(len(ledger.examples.texts), UNKNOWN)
-    for run, row in _clashes(ledger, _QUESTIONS, firsts):
-        example, origin = (
-            ledger.examples.texts[run.examples[row]],
-            _origin(ledger, _QUESTIONS, run.examples[row]),
+    """The hash of each example's question, which all logs must agree on."""
+    questions, clashes = _first_known(ledger, "question")
+    for row, first in clashes:
+        raise VotesackError(
+            f"{ledger.where(row)}: the id {ledger.id_at(row)} stands for a different question in "
+            f"{ledger.where(first)}"
         )
-        raise run.mistake(row, f"the id {quoted(example)} stands for a different question in {origin}")
-    return firsts
+    return questions
 
 
 def _agreed_targets(ledger: Ledger) -> Ints:
-    """By example. One log may know more forms of a truth than another, but they must share one."""
-    targets = np.full(len(ledger.examples.texts), UNKNOWN)
-    for run, row in _clashes(ledger, _TARGETS, targets):
-        assert run.targets is not None
-        example = run.examples[row]
-        ours, theirs = (
-            [ledger.labels.texts[form] for form in ledger.targets.forms[target]]
-            for target in (run.targets[row], targets[example])
-        )
-        if set(ours).isdisjoint(theirs):
-            raise run.mistake(
-                row,
-                f"the id {quoted(ledger.examples.texts[example])} has the truth {quoted(ours[0])}, but "
-                f"{quoted(theirs[0])} in {_origin(ledger, _TARGETS, example)}; is it a different question?",
+    """Each example's target. One log may know more forms of a truth than another, but they must share one."""
+    targets, clashes = _first_known(ledger, "target")
+    forms, codes = list(ledger.targets), ledger["target"]
+    for row, first in clashes:
+        if set(forms[codes[row]]).isdisjoint(forms[codes[first]]):
+            ours, theirs = ledger.labels.spelt([forms[codes[row]][0], forms[codes[first]][0]])
+            raise VotesackError(
+                f"{ledger.where(row)}: the id {ledger.id_at(row)} has the truth {quoted(ours)}, but "
+                f"{quoted(theirs)} in {ledger.where(first)}; is it a different question?"
             )
     return targets
 
 
-def _first_answers(
-    members: Mapping[str, list[Run]], ledger: Ledger, notes: list[str]
-) -> dict[str, tuple[Ints, Ints]]:
-    """By member: its examples in the order of its logs, and the row of its first answer that did not fail."""
-    taken, copies, repeats = {}, 0, 0
+def _first_answers(ledger: Ledger, members: dict[str, list[LoggedRun]]) -> dict[str, Ints]:
+    """For each member: the row of its first answer to each example that did not fail, in the logs' order."""
+    examples, epochs, failed = ledger["example"], ledger["repeat"], ledger["failed"]
+    labels, scores = ledger["label"], ledger["score"]
+    taken = {}
+    copies = repeats = 0
     for name, runs in members.items():
-        examples = np.concatenate([run.examples for run in runs])
-        epochs = np.concatenate([run.repeats for run in runs])
-        failed = np.concatenate([run.failed for run in runs])
-        order = np.lexsort((failed, epochs, examples))
+        rows = np.concatenate([np.arange(run.rows.start, run.rows.stop) for run in runs])
+        order = rows[np.lexsort((failed[rows], epochs[rows], examples[rows]))]
         is_copy = (np.diff(examples[order]) == 0) & (np.diff(epochs[order]) == 0)
-        answered_twice = is_copy & ~failed[order[1:]]
-        _refuse_other_answers(name, runs, order[:-1][answered_twice], order[1:][answered_twice], ledger)
-        best_first = np.lexsort((epochs, failed))
-        distinct, best = np.unique(examples[best_first], return_index=True)
-        as_logged = np.argsort(np.unique(examples, return_index=True)[1])
-        taken[name] = distinct[as_logged], best_first[best][as_logged]
+        differs = (np.diff(labels[order]) != 0) | (np.abs(np.diff(scores[order])) > 0)
+        for pair in np.flatnonzero(is_copy & differs & ~failed[order[1:]]):
+            first, row = order[pair : pair + 2]
+            is_one_file = ledger.run_at(first).path == ledger.run_at(row).path
+            advice = "" if is_one_file else ", or make them separate members with `names`"
+            raise VotesackError(
+                f"{ledger.where(row)}: {quoted(name)} answers {ledger.id_at(row)} twice, and differently in "
+                f"{ledger.where(first)}; keep one run{advice}"
+            )
+        best_first = rows[np.lexsort((epochs[rows], failed[rows]))]
+        _, best = np.unique(examples[best_first], return_index=True)
+        _, as_logged = np.unique(examples[rows], return_index=True)
+        taken[name] = best_first[best][np.argsort(as_logged)]
         copies += int(is_copy.sum())
-        repeats += len(examples) - len(distinct) - int(is_copy.sum())
+        repeats += len(rows) - len(best) - int(is_copy.sum())
     if copies:
-        notes.append(f"Dropped {copies:,} duplicates of an answer, as from a repeated run.")
+        ledger.notes.append(f"Dropped {copies:,} duplicates of an answer, as from a repeated run.")
     if repeats:
-        notes.append(
+        ledger.notes.append(
             f"Dropped {repeats:,} repeats, such as epochs, since they are not independent examples: "
             "each member's first answer is taken."
         )
     return taken
 
 
-def _refuse_other_answers(name: str, runs: list[Run], earlier: Ints, later: Ints, ledger: Ledger) -> None:
-    if not later.size:
-        return
-    one, other = _member(runs, earlier), _member(runs, later)
-    differs = one.labels != other.labels
-    if "score" in one.figures and "score" in other.figures:
-        differs |= np.abs(one.figures["score"] - other.figures["score"]) > 0
-    if differs.any():
-        pair = differs.argmax()
-        (first_run, first_row), (run, row) = _located(runs, earlier[pair]), _located(runs, later[pair])
-        advice = "" if run.path == first_run.path else ", or make them separate members with `names`"
-        raise run.mistake(
-            row,
-            f"{quoted(name)} answers {quoted(ledger.examples.texts[run.examples[row]])} twice, and "
-            f"differently in {first_run.where(first_row)}; keep one run{advice}",
-        )
+def _kept_rows(ledger: Ledger, answers: dict[str, Ints]) -> tuple[Ints, Ints]:
+    """The examples to keep, and members × examples of the ledger's rows, with −1 where one was not asked.
 
-
-def _located(runs: Sequence[Run], row: int) -> tuple[Run, int]:
-    for run in runs:
-        if row < len(run.examples):
-            break
-        row -= len(run.examples)
-    return run, row
-
-
-def _kept_examples(answered: Mapping[str, Ints], ledger: Ledger, in_crowd: bool, notes: list[str]) -> Ints:
-    """An example that a member never saw is no mistake of that member, so only a crowd can keep it."""
-    asked = np.bincount(np.concatenate(list(answered.values())))
-    if in_crowd:
-        return np.flatnonzero(asked)
-    first = next(iter(answered.values()))
-    shared, total = first[asked[first] == len(answered)], np.count_nonzero(asked)
-    if not shared.size:
-        firsts = [f"{name}: {ledger.examples.texts[own[0]]}" for name, own in answered.items()]
-        raise VotesackError(
-            f"no example id is common to all members (their first ids are {listed(firsts, 4)}); collect only "
-            "logs of the same task, give the files of one member one name with `names` or, for a crowd, "
-            'select from its table with `missing="unasked"`'
-        )
-    if len(shared) < total:
-        counts = [f"{quoted(name)} has {len(own):,}" for name, own in answered.items() if len(own) < total]
-        notes.append(
-            f"Dropped {total - len(shared):,} of {total:,} examples that not every member was asked: "
-            f"{', '.join(counts[:12])}."
-        )
-    return np.asarray(shared)
-
-
-def _member(runs: list[Run], rows: Ints) -> Member:
-    def taken(columns: Sequence[NDArray[Any]], blank: object) -> NDArray[Any]:
-        # The blank goes last, where the row −1 finds it.
-        return np.concatenate([*columns, np.array([blank], dtype=columns[0].dtype)])[rows]
-
-    def by_key(tables: Sequence[Mapping[_Key, Floats]]) -> dict[_Key, Floats]:
-        blanks = [np.broadcast_to(np.nan, len(run.examples)) for run in runs]
-        keys = dict.fromkeys(key for table in tables for key in table)
-        limits.LOGGED_CELLS.check(len(keys) * len(rows), "the joined votes")
-        columns = {
-            key: taken([table.get(key, blank) for table, blank in zip(tables, blanks, strict=True)], np.nan)
-            for key in keys
-        }
-        return {key: column for key, column in columns.items() if not np.isnan(column).all()}
-
-    return Member(
-        runs,
-        rows,
-        labels=taken([run.labels for run in runs], ABSTAIN),
-        failed=taken([run.failed for run in runs], False),
-        figures=by_key([run.figures for run in runs]),
-        probabilities=by_key([run.probabilities for run in runs]),
-    )
-
-
-def _unmatched(ledger: Ledger, examples: Ints) -> Iterator[str]:
-    for run in ledger.runs:
-        if run.model is None and run.targets is not None and not np.isin(run.examples, examples).any():
-            theirs, ours = ledger.examples.spelt(np.array([run.examples[0], examples[0]]))
-            yield (
-                f"No id in {str(run.path)!r} is that of an answer: it starts with {quoted(theirs)}, and they "
-                f"with {quoted(ours)}."
+    An example that a member never saw is no mistake of that member, so only a crowd can keep it.
+    """
+    examples = ledger["example"]
+    asked = np.bincount(np.concatenate([examples[rows] for rows in answers.values()]))
+    kept = np.flatnonzero(asked)
+    if not any(run.setup.in_crowd for run in ledger.runs):
+        total = len(kept)
+        as_logged = examples[next(iter(answers.values()))]
+        kept = as_logged[asked[as_logged] == len(answers)]
+        if not kept.size:
+            firsts = [f"{name}: {ledger.examples.texts[examples[rows[0]]]}" for name, rows in answers.items()]
+            raise VotesackError(
+                f"no example id is common to all members (their first ids are {listed(firsts, 4)}); collect "
+                "only logs of the same task, give the files of one member one name with `names` or, for a "
+                'crowd, select from its table with `missing="unasked"`'
             )
+        if counts := [
+            f"{quoted(name)} has {len(rows):,}" for name, rows in answers.items() if len(rows) < total
+        ]:
+            ledger.notes.append(
+                f"Dropped {total - len(kept):,} of {total:,} examples that not every member was asked: "
+                f"{', '.join(counts[:12])}."
+            )
+    limits.LOGGED_CELLS.check(len(answers) * len(kept), "the joined votes")
+    table = np.empty((len(answers), len(kept)), dtype=np.int32)
+    for member, rows in enumerate(answers.values()):
+        by_example = np.full(len(asked), _NOT_ASKED, dtype=np.int32)
+        by_example[examples[rows]] = rows
+        table[member] = by_example[kept]
+    return kept, table
 
 
-def _copies(members: Mapping[str, Member]) -> Iterator[str]:
-    first, *others = (member.labels for member in members.values())
-    is_telling = others and np.count_nonzero(first != ABSTAIN) >= _EXAMPLES_TO_SUSPECT
-    if is_telling and all(np.array_equal(first, other) for other in others):
-        yield "All members give the same answer to every example. If that is the truth, name `reader.answer`."
+@dataclass
+class Judgement:
+    """How the joined answers count: by their truths in a pool of votes, or else by their scores."""
+
+    notes: list[str]
+    scored_members: list[str]
+    """Those whose logs hold the tool's verdicts."""
+    truths: Ints | None = None
+    """By example: a label's code."""
+    scores: Floats | None = None
+    """Members × examples."""
+
+
+def judge(joined: Joined, wants_scores: bool | None) -> Judgement:
+    """Votes where they would be judged as the tool judged, and otherwise scores; or as the user wants."""
+    logged = joined.by_member("score")
+    notes = [] if wants_scores else _drop_confidences(joined, logged)
+    objects = joined.ledger.objects
+    if objects and (wants_scores is False or not logged):
+        raise VotesackError(
+            f"{objects[0]}, which is no label; take the label out of it, or score each answer"
+        )
+    if not logged and not wants_scores:
+        kind = "This is a pool of votes, since the logs hold no verdicts."
+        return Judgement([kind, *notes], [], truths=joined.first_forms)
+
+    # Members × examples.
+    scores = np.array([logged.get(name, np.full(len(joined.ids), np.nan)) for name in joined.names])
+    verdicts = np.count_nonzero(~np.isnan(scores))
+    truths = _agreeing_truths(joined, scores)
+    # A member without scores is right where it gives the truth, as it was logged or as it is spelt now.
+    unscored = [member for member, name in enumerate(joined.names) if name not in logged]
+    is_right = (joined.labels[unscored] == truths) | (joined.labels[unscored] == joined.first_forms)
+    scores[unscored] = np.where((joined.rows[unscored] >= 0) & (truths != ABSTAIN), is_right, np.nan)
+
+    obstacle = "as was asked" if wants_scores else next(_obstacles(joined, truths, scores), None)
+    if obstacle and wants_scores is not False:
+        kind = f"This is a scored pool, so one member's answer is served whole: {obstacle}."
+        return Judgement(
+            [kind, *notes, *_scores_notes(joined, unscored, scores)], list(logged), scores=scores
+        )
+    if obstacle:
+        kind = "This is a pool of votes, as was asked: an answer is right only if it equals the truth."
+    else:
+        kind = f"This is a pool of votes: the answers, as logged, give all {verdicts:,} of the verdicts."
+    targets = list(joined.ledger.targets)
+    for example in np.flatnonzero(truths != joined.first_forms):
+        if truths[example] not in targets[joined.targets[example]]:
+            target, truth = map(
+                quoted, joined.ledger.labels.spelt([joined.first_forms[example], truths[example]])
+            )
+            notes.append(f"Truths are spelt as accepted answers are: {target} is written {truth}.")
+            break
+    return Judgement([kind, *notes], list(logged), truths=truths)
+
+
+def _drop_confidences(joined: Joined, scores: dict[str, Floats]) -> list[str]:
+    """Removes the members whose `score` is a confidence, as classifiers call theirs. Returns notes."""
+    names = [name for name in scores if any(run.setup.scores_may_be_confidences for run in joined.runs[name])]
+    if not names:
+        return []
+    labels = joined.labels[[joined.names.index(name) for name in names]]
+    if not _are_confidences(np.array([scores[name] for name in names]), labels, joined.first_forms):
+        return ["Took the scores as each answer's merit. If they are confidences, title them so."]
+    for name in names:
+        del scores[name]
+    return [
+        f"Ignored the scores of {listed(names)}, which look like confidences. If so, title the column "
+        "'confidence'; if not, `scores=True` goes by them."
+    ]
+
+
+def _are_confidences(scores: Floats, labels: Ints, truths: Ints) -> bool:
+    """Whether the answers (members × examples) are labels, and their scores do not follow from them."""
+    is_known = ~np.isnan(scores) & (labels != ABSTAIN)
+    if not is_known.any() or set(np.unique(scores[is_known])) == {0, 1}:
+        return False
+    values = np.unique(scores[~np.isnan(scores)])
+    labels_repeat = 1 < max(len(np.unique(given)) for given in labels) <= _OFTEN_REPEATED * len(truths)
+    if (truths == ABSTAIN).all():
+        # A rubric from 0 to 1 has only a few steps, such as 0, ½ and 1.
+        return bool(labels_repeat and values[0] > 0 and values[-1] <= 1 and len(values) > 2)
+    is_exact = (labels == truths) & is_known
+    are_labels = is_exact.sum() >= _OFTEN_EXACT * is_known.sum() or (is_exact.any() and labels_repeat)
+    # Credit is given in full for an exact answer, and not for every answer.
+    exact_is_top = values[-1] % 1 == 0 and len(values) > 1 and (scores[is_exact] == values[-1]).all()
+    # And members with the same answer to an example get the same credit.
+    order = np.argsort(labels, axis=0)
+    is_same_answer = np.diff(np.take_along_axis(labels, order, axis=0), axis=0) == 0
+    gaps = np.abs(np.diff(np.take_along_axis(scores, order, axis=0), axis=0))
+    is_credit = exact_is_top and not (gaps[is_same_answer] > 0).any()
+    return bool(are_labels and not is_credit)
+
+
+def _agreeing_truths(joined: Joined, scores: Floats) -> Ints:
+    """By example: the form of its target that agrees best with the tool's verdicts, as a label's code.
+
+    A target is seldom spelt as an answer is: it may be an index, a list of aliases, or in capitals. Examples
+    with one task and one target make a *case*, and share their truth. `0` may mean "no" in one task only.
+    """
+    numbers: dict[tuple[str, int], int] = {}
+    pairs = zip(joined.tasks, joined.targets.tolist(), strict=True)
+    cases = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs])
+    targets = [*joined.ledger.targets, ()]
+    forms = [targets[target] for _, target in numbers]
+
+    truths: dict[int, int] = {}
+    for case, label, examples in _commonest_answers(cases, joined.labels, scores == 1):
+        if forms[case] and case not in truths:
+            # What is accepted for one target again and again is its text, as "yes" is for the index 1.
+            is_form = label in forms[case] or examples > 1
+            if is_form or _spells_one_of(label, forms[case], joined.ledger.labels.texts):
+                truths[case] = label
+
+    # Where nobody was right, the truth is the first form that nobody was marked wrong for.
+    is_open = ~np.isin(cases, list(truths))
+    ruled_out = {answer[:2] for answer in _commonest_answers(cases, joined.labels, (scores == 0) & is_open)}
+    for case in np.unique(cases[is_open]).tolist():
+        possible = [form for form in forms[case] if (case, form) not in ruled_out]
+        truths[case] = next(iter(possible or forms[case]), ABSTAIN)
+    return np.array([truths[case] for case in cases.tolist()], dtype=np.int32)
+
+
+def _commonest_answers(cases: Ints, labels: Ints, counted: NDArray[np.bool_]) -> list[tuple[int, int, int]]:
+    """Each case with each label of its counted answers, and on how many examples. Most answers go first."""
+    members, examples = np.nonzero(counted & (labels != ABSTAIN))
+    # A pair of numbers is sorted as one: first × width + second.
+    width = int(labels.max()) + 2
+    example_labels, answers = np.unique(examples * width + labels[members, examples], return_counts=True)
+    example, label = np.divmod(example_labels, width)
+    case_labels, places, example_counts = np.unique(
+        cases[example] * width + label, return_inverse=True, return_counts=True
+    )
+    order = np.argsort(-np.bincount(places, answers), kind="stable")
+    columns = (*np.divmod(case_labels[order], width), example_counts[order])
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def _spells_one_of(label: int, forms: Sequence[int], texts: Sequence[str]) -> bool:
+    def bare(code: int) -> str:
+        return _PUNCTUATION.sub("", loose_form(texts[code]))
+
+    near = [form for form in forms if abs(len(texts[label]) - len(texts[form])) <= _MOST_PUNCTUATION]
+    return any(bare(label) == bare(form) for form in near)
+
+
+def _obstacles(joined: Joined, truths: Ints, scores: Floats) -> Iterator[str]:
+    """The reasons why a vote would not be judged as the tool judges."""
+    names, labels, texts = joined.names, joined.labels, joined.ledger.labels
+    is_judged = ~np.isnan(scores)
+    yield from joined.ledger.objects
+    for member, example in np.argwhere(is_judged & (scores != 0) & (scores != 1)):
+        yield (
+            f"{quoted(names[member])} has the score {scores[member, example]:g} on "
+            f"{quoted(joined.ids[example])}, which is neither right nor wrong"
+        )
+    if (untargeted := np.flatnonzero(is_judged.any(axis=0) & (truths == ABSTAIN))).size:
+        yield f"{len(untargeted):,} examples, such as {quoted(joined.ids[untargeted[0]])}, have no truth"
+    if (differing := np.argwhere(is_judged & ((labels == truths) != (scores == 1)))).size:
+        member, example = differing[0]
+        answer, truth = map(quoted, texts.spelt([labels[member, example], truths[example]]))
+        verdict = (
+            f"accepted for {truth}"
+            if scores[member, example]
+            else "rejected, though as a label it is the truth"
+        )
+        yield (
+            f"comparing the answers with one form of the truth misses {len(differing):,} of the "
+            f"{is_judged.sum():,} verdicts. On {quoted(joined.ids[example])}, the answer {answer} of "
+            f"{quoted(names[member])} was {verdict}. `scores=False` votes all the same, by that comparison"
+        )
+    by_task = defaultdict(list)
+    for example, task in enumerate(joined.tasks):
+        by_task[task].append(example)
+    for task, examples in by_task.items():
+        if has_one_truth(Votes(labels[:, examples], truths[examples], ())):
+            truth = quoted(texts.texts[truths[examples[0]]])
+            yield f"every truth{f' of {quoted(task)}' if task else ''} is {truth}, which a vote would learn"
+
+
+def _scores_notes(joined: Joined, unscored: list[int], scores: Floats) -> Iterator[str]:
+    """Notes on a scored pool. It is refused if the members without logged scores cannot be given any."""
+    if names := listed(joined.names[member] for member in unscored):
+        if np.isnan(scores[unscored]).all() or joined.ledger.objects:
+            raise VotesackError(f"the logs of {names} have no scores, nor truths to compare the answers with")
+        if (scores > 1).any() or (scores < 0).any():
+            raise VotesackError(
+                f"the logs of {names} have no scores, unlike the others; score or remove them"
+            )
+        yield f"The logs of {names} have no scores, so an answer gets 1 if it equals the truth, and else 0."
+    is_blank = (joined.labels == ABSTAIN) & (joined.labels != ABSTAIN).any(axis=1, keepdims=True)
+    for name, count in zip(joined.names, (is_blank & (scores > np.nanmin(scores))).sum(axis=1), strict=True):
+        if count:
+            yield (
+                f"{count:,} answers of {quoted(name)} are blank, though not scored lowest. A blank is never "
+                "served, so selection underrates it; if they are answers, remove its column from votes.csv."
+            )
