@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import votesack
+from votesack.experiments.store import Store
 from votesack.options import OPTIONS
 from votesack.policy.ensemble import ensemble_from
 
@@ -92,3 +93,11 @@ def test_a_damaged_run_counts_as_missing(version, damage, tmp_path, caplog):
     path.write_text(json.dumps(json.loads(path.read_text("utf-8")) | damage))
     assert votesack.load_runs(folder) == others
     assert "is damaged" in caplog.text
+
+
+def test_every_field_of_a_run_is_written_in_the_newest_format(tmp_path):
+    store = Store(tmp_path)
+    for run in votesack.load_runs(folder_of(1)) + votesack.load_runs(folder_of(3)):
+        store.put(run)
+        assert json.loads((tmp_path / "runs" / f"{run.key}.json").read_text("utf-8"))["format_version"] == 3
+        assert store.get(run.key, run.pool) == run

@@ -44,7 +44,7 @@ def record(
         for member, tally in results.tallies.items()
     )
     say()
-    say(f"Wrote members.csv and votes.csv to {out}: {results.rows.count:,} rows, with {done.progress._bill}.")
+    say(f"Wrote members.csv and votes.csv to {out}: {results.rows.count:,} rows, with {done.progress.bill}.")
     tables = [str(done.folder.members), "--votes", str(done.folder.votes)]
     lacks_truths = results.without_truth and not results.is_scored
     say(f"Next: votesack frontier {shlex.join(tables)} --cascade{' --infer-truth' if lacks_truths else ''}")

@@ -21,7 +21,7 @@ from votesack.options import OPTIONS
 from votesack.plugin.classifier import Classifier
 from votesack.plugin.provider import Provider
 from votesack.plugin.registry import ROLES, Installed, plugins, registry
-from votesack.runtime.config import ModelsConfig
+from votesack.runtime.member import ModelsConfig
 from votesack.settings import checked_type
 from votesack.sklearn.pools import BatchSize, PoolConfig, Seed, TrainSize
 

@@ -1,6 +1,5 @@
 """What is kept of a run, and the words that tell runs apart, so that unlike runs are never averaged."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
@@ -102,16 +101,16 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, li
 def varying(runs: Sequence[Run], but: Collection[str] = ()) -> list[str]:
     """The options that differ among the runs, other than the seed and the components."""
     names = dict.fromkeys([*Settings.model_fields, *(name for run in runs for name in run.config)])
-    return [
-        name
-        for name in names
-        if name not in (*but, *COMPONENTS, "seed")
-        and len({json.dumps(run.config.get(name, _default(name)), sort_keys=True) for run in runs}) > 1
-    ]
+    options = (name for name in names if name not in (*but, *COMPONENTS, "seed"))
+    return [name for name in options if any(_setting(run, name) != _setting(runs[0], name) for run in runs)]
 
 
 def settings_text(run: Run, names: Iterable[str]) -> list[str]:
-    return [f"{name}={value_text(run.config.get(name, _default(name)))}" for name in names]
+    return [f"{name}={value_text(_setting(run, name))}" for name in names]
+
+
+def _setting(run: Run, name: str) -> Any:
+    return run.config.get(name, _default(name))
 
 
 def title(run: Run, names: Iterable[str]) -> str:
