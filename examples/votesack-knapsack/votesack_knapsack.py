@@ -22,12 +22,15 @@ class Knapsack(plugin.Objective):
     kind: Literal["knapsack"] = "knapsack"
 
     needs: ClassVar[tuple[str, ...]] = ("value",)
+    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return KnapsackScorer(pool)
 
 
 class KnapsackScorer(plugin.Scorer):
+    capabilities = (Linear,)
+
     def __init__(self, pool: votesack.Pool) -> None:
         super().__init__(pool)
         self.values = pool.column("value")
@@ -46,15 +49,15 @@ class Milp(plugin.Selector):
     kind: Literal["milp"] = "milp"
 
     def declines(self, search: plugin.Search) -> str | None:
-        return None if isinstance(search.scorer, Linear) else "the objective is not linear"
+        return None if search.scorer.offered(Linear) else "the objective is not linear"
 
     def run(self, search: plugin.Search) -> plugin.Stop:
         # Imported here, because every votesack command loads this module.
         with plugin.off_the_clock():
             from scipy.optimize import Bounds, LinearConstraint, milp
 
-        scorer, budget = search.scorer, search.budget
-        assert isinstance(scorer, Linear)
+        scorer, budget = search.scorer.offered(Linear), search.budget
+        assert scorer is not None
         everyone = np.ones(len(search.pool))
         constraints = [LinearConstraint(everyone, 1, budget.max_size)]
         constraints += [

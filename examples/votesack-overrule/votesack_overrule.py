@@ -17,6 +17,8 @@ class Overrule(plugin.Rule):
 
 
 class OverrulePolicy(plugin.Policy):
+    reads_details = False
+
     def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
         first, *pair = self.panel.priority[:3]
         if len(pair) == 2:
@@ -33,6 +35,7 @@ class Overruled(plugin.Objective):
 
     kind: Literal["overruled"] = "overruled"
     needs: ClassVar[tuple[str, ...]] = ("votes",)
+    honours: ClassVar[tuple[str, ...]] = ()
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return OverruledScorer(pool)

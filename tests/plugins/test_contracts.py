@@ -1,5 +1,7 @@
 """Every built-in, found from the registry, keeps its interface's contract; and wrong plugins do not."""
 
+import inspect
+import json
 import random
 from itertools import combinations
 from typing import ClassVar
@@ -9,8 +11,8 @@ import pytest
 from sklearn.dummy import DummyClassifier
 
 import votesack
-from votesack import testing
-from votesack_plugins.selectors import LocalSearch
+from votesack import plugin, testing
+from votesack_plugins.selectors import Greedy, LocalSearch
 
 FORECAST = {
     "inputs": {
@@ -27,6 +29,10 @@ FORECAST = {
     },
 }
 OPTIONS = {
+    "at-most": {"column": "vendor", "count": 1},
+    "each": {"column": "accuracy", "limit": 0.85},
+    "exclude": {"members": ["a"]},
+    "include": {"members": ["a"]},
     "closed-form": {"classes": 4},
     "cost_matrix": {"costs": {"c0": {"c1": 5}}},
     ("rule", "average"): {"labels": ["c0", "c1"]},
@@ -122,6 +128,11 @@ class TestMetrics(testing.MetricContract):
     metric = every("metric")
 
 
+class TestConstraints(testing.ConstraintContract):
+    members: ClassVar = testing.ConstraintContract.members | {"vendor": ["x", "x", "y"]}
+    constraint = every("constraint")
+
+
 class Falling(votesack.plugin.Provider):
     kind: str = "falling"
 
@@ -137,6 +148,8 @@ class FirstCounts(votesack.plugin.Objective):
 
 
 class FirstCountsScorer(votesack.plugin.Scorer):
+    capabilities = (votesack.plugin.Bounding,)
+
     def error(self, members):
         return 1 - self.pool.accuracy[members[0]]
 
@@ -185,6 +198,7 @@ class Mean(votesack.plugin.Objective):
 
 class MeanScorer(votesack.plugin.Scorer):
     max_size = 2
+    capabilities = (votesack.plugin.BatchScoring,)
 
     def error(self, members):
         assert len(members) <= 2
@@ -389,3 +403,305 @@ def test_each_suite_fails_a_wrong_plugin(check, wrong, message):
     check.__self__.shrink = False
     with pytest.raises((AssertionError, votesack.VotesackError), match=message):
         check(wrong)
+
+
+# Planted bugs. Each goes into a plugin that is otherwise right, and some test of its suite must then fail.
+
+
+class Planted(Exception):
+    pass
+
+
+def raising(*_):
+    raise Planted
+
+
+class Total(plugin.Objective):
+    """The chance that all members are wrong. Its scorer offers every capability."""
+
+    kind: str = "total"
+    needs: ClassVar = ("accuracy",)
+
+    def bind(self, pool):
+        return TotalScorer(pool)
+
+
+class TotalScorer(plugin.Scorer):
+    mismatch = "Nothing serves it."
+    capabilities = (
+        plugin.BatchScoring,
+        plugin.Screening,
+        plugin.Bounding,
+        plugin.Counting,
+        plugin.Proving,
+        plugin.Enumerating,
+    )
+
+    def error(self, members):
+        return float(np.prod(np.sort(1 - self.pool.accuracy[list(members)])))
+
+    def errors_with(self, base, candidates):
+        return np.array([self.error([*base, candidate]) for candidate in candidates])
+
+    def guesses_with(self, base, candidates):
+        return np.array([self.error([*base, candidate]) for candidate in candidates])
+
+    def bound(self, chosen, candidates, seats):
+        return 0.0
+
+    def miss(self, size):
+        return np.eye(size + 1)[0]
+
+    def scenarios(self, size):
+        return np.ones(1), 1 - self.pool.accuracy[np.newaxis]
+
+    def prove(self, search):
+        for size in range(1, search.budget.max_size + 1):
+            for members in combinations(search.budget.affordable, size):
+                search.consider(members)
+        yield np.inf
+
+    score_all = prove
+
+
+class First(plugin.Rule):
+    kind: str = "first"
+
+    def bind(self, panel):
+        return FirstPolicy(panel)
+
+
+class FirstPolicy(plugin.Policy):
+    reads_details = False
+
+    def step(self, answers):
+        first = self.panel.order[0]
+        return plugin.Verdict(answers[first].label) if answers else plugin.Ask([first])
+
+
+class Hits(plugin.Metric):
+    kind: str = "hits"
+
+    def value(self, outcomes):
+        return outcomes.mean(outcomes.decisions == outcomes.truth)
+
+
+class Length(plugin.Featurizer):
+    kind: str = "length"
+
+    def fit(self, column):
+        return self
+
+    def transform(self, column):
+        return np.array([[len(text) / 10] for text in column])
+
+
+class NotFirst(plugin.Constraint):
+    kind: str = "not-first"
+
+    def bind(self, pool):
+        return plugin.Restriction(barred=[0])
+
+
+class Lines(plugin.Reader):
+    kind: str = "lines"
+
+    def claims(self, file):
+        return file.suffix == ".jsonl"
+
+    def read(self, file):
+        for line in file.records():
+            yield plugin.Entry(line["model"], line["id"], votesack.Answer(line["said"]), truth="yes")
+
+
+class Yes(plugin.Connector):
+    kind: str = "yes"
+    cost: float = 1
+
+    def bind(self, folder):
+        return YesClient()
+
+
+class YesClient(plugin.Client):
+    model = "yes"
+
+    def key(self, request):
+        return request.messages
+
+    async def call(self, request):
+        return plugin.Reply("yes")
+
+    def answer(self, request, reply):
+        return votesack.Answer(reply.content)
+
+
+class Seeded(plugin.Classifier):
+    kind: str = "seeded"
+
+    def build(self, seed):
+        return DummyClassifier(strategy="uniform", random_state=seed)
+
+
+class Plain(Greedy):
+    kind: str = "plain"
+
+
+# By the class that gets the bug: its interfaces, its suite, and the component that the suite is given.
+SOUND = {
+    Small: ([plugin.Provider], testing.ProviderContract, Small),
+    Total: ([plugin.Objective], testing.ObjectiveContract, Total),
+    TotalScorer: ([plugin.Scorer, *TotalScorer.capabilities], testing.ObjectiveContract, Total),
+    Plain: ([plugin.Selector], testing.SelectorContract, Plain),
+    First: ([plugin.Rule], testing.RuleContract, First),
+    FirstPolicy: ([plugin.Policy], testing.RuleContract, First),
+    Hits: ([plugin.Metric], testing.MetricContract, Hits),
+    Length: ([plugin.Featurizer], testing.FeaturizerContract, Length),
+    NotFirst: ([plugin.Constraint], testing.ConstraintContract, NotFirst),
+    Lines: ([plugin.Reader], testing.ReaderContract, Lines),
+    Yes: ([plugin.Connector], testing.ConnectorContract, Yes),
+    YesClient: ([plugin.Client], testing.ConnectorContract, Yes),
+    Seeded: ([plugin.Classifier], testing.ClassifierContract, Seeded),
+}
+# These are the core's own, which no plugin overrides, or they belong to learners.
+NOT_A_PLUGIN_S = {"decline", "offered", "under"}
+METHODS = [
+    (owner, name)
+    for owner, (interfaces, _, _) in SOUND.items()
+    for interface in interfaces
+    for name, _ in inspect.getmembers(interface, inspect.isfunction)
+    if not name.startswith("_") and not hasattr(plugin.Config, name) and name not in NOT_A_PLUGIN_S
+]
+
+
+@pytest.fixture
+def run_suite(tmp_path, monkeypatch):
+    """Runs every test of the suite for one of the sound classes, until one fails."""
+    lines = [{"model": "m", "id": f"q{number}", "said": "yes"} for number in range(5)]
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    (scratch := tmp_path / "scratch").mkdir()
+    fixtures = {"log": log, "folder": tmp_path, "tmp_path": scratch, "monkeypatch": monkeypatch}
+
+    def run(owner):
+        _, contract, component = SOUND[owner]
+        suite = contract()
+        suite.shrink, suite.max_examples = False, 4
+        for name in vars(contract):
+            if name.startswith("test_"):
+                test = getattr(suite, name)
+                test(*(fixtures.get(wanted) or component() for wanted in inspect.signature(test).parameters))
+
+    return run
+
+
+@pytest.mark.parametrize("owner", dict.fromkeys(component for _, _, component in SOUND.values()))
+def test_without_a_bug_each_suite_passes(run_suite, owner):
+    run_suite(owner)
+
+
+@pytest.mark.parametrize(("owner", "method"), METHODS)
+def test_a_method_that_always_raises_is_caught(run_suite, monkeypatch, owner, method):
+    monkeypatch.setattr(owner, method, raising)
+    with pytest.raises(Planted):
+        run_suite(owner)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(TotalScorer, "note"), (TotalScorer, "metric"), (FirstPolicy, "labels"), (Hits, "heading")],
+)
+def test_a_property_that_always_raises_is_caught(run_suite, monkeypatch, owner, name):
+    monkeypatch.setattr(owner, name, property(raising))
+    with pytest.raises(Planted):
+        run_suite(owner)
+
+
+UNSEEDED_DRAWS = {
+    "default_rng": lambda: np.random.default_rng().random(),
+    "Random": lambda: random.Random().random(),
+    "numpy's own": np.random.random,
+    "Python's own": random.random,
+}
+
+
+@pytest.mark.parametrize("draw", UNSEEDED_DRAWS)
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [
+        (Plain, "run"),
+        (Small, "table"),
+        (Total, "bind"),
+        (TotalScorer, "guesses_with"),
+        (FirstPolicy, "step"),
+        (Hits, "gains"),
+        (Length, "fit"),
+        (NotFirst, "bind"),
+        (Lines, "read"),
+        (YesClient, "key"),
+        (Seeded, "build"),
+    ],
+)
+def test_a_draw_without_a_seed_is_caught_even_if_it_changes_nothing_here(
+    run_suite, monkeypatch, owner, method, draw
+):
+    sound = getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *arguments: (UNSEEDED_DRAWS[draw](), sound(*arguments))[1])
+    with pytest.raises(AssertionError, match="without a seed"):
+        run_suite(owner)
+
+
+def test_a_selector_that_shuffles_its_batches_with_a_generator_of_its_own_is_caught(run_suite, monkeypatch):
+    rng = np.random.default_rng()
+
+    def run(_, search):
+        search.consider_each([], rng.permutation(search.budget.affordable))
+        return plugin.Stop("done")
+
+    monkeypatch.setattr(Plain, "run", run)
+    with pytest.raises(AssertionError, match="without a seed"):
+        run_suite(Plain)
+
+
+def test_a_proof_that_skips_ensembles_is_caught(run_suite, monkeypatch):
+    monkeypatch.setattr(TotalScorer, "score_all", lambda *_: iter([np.inf]))
+    with pytest.raises(AssertionError, match="an optimum that is none"):
+        run_suite(TotalScorer)
+
+
+@pytest.mark.parametrize(
+    "is_sure",
+    [
+        lambda answer: (answer.confidence or 1) > 0.05,
+        lambda answer: max((answer.probabilities or {"any": 1}).values()) > 0.5,
+    ],
+    ids=["confidence", "probabilities"],
+)
+def test_a_policy_that_reads_details_must_declare_it(monkeypatch, is_sure):
+    def step(policy, answers):
+        first, second, _ = policy.panel.order
+        if second in answers or (answers and is_sure(answers[first])):
+            return plugin.Verdict(answers.get(second, answers[first]).label)
+        return plugin.Ask([second if answers else first])
+
+    monkeypatch.setattr(FirstPolicy, "step", step)
+    check = testing.RuleContract().test_it_reads_no_details_that_it_does_not_declare
+    with pytest.raises(AssertionError, match="set `reads_details`"):
+        check(First())
+    monkeypatch.setattr(FirstPolicy, "reads_details", True)
+    check(First())
+
+
+def test_a_batch_that_reads_undeclared_confidences_is_caught(run_suite, monkeypatch):
+    def run(policy, batch):
+        answers = batch.ask(policy.panel.order[0], np.arange(batch.examples))
+        is_unsure = False if answers.confidence is None else answers.confidence < 0.5
+        return plugin.Verdicts(np.where(is_unsure, -1, answers.values))
+
+    monkeypatch.setattr(FirstPolicy, "run", run)
+    with pytest.raises(AssertionError, match="is given confidences"):
+        run_suite(FirstPolicy)
+
+
+def test_a_metric_that_reads_undeclared_probabilities_is_caught(run_suite, monkeypatch):
+    monkeypatch.setattr(Hits, "value", lambda _, outcomes: outcomes.mean(outcomes.probabilities[:, 0]))
+    with pytest.raises(TypeError, match="NoneType"):
+        run_suite(Hits)

@@ -8,20 +8,27 @@ They need the extra `testing`. Subclass a suite in a test file, and give it one 
             return TwoThirds()
 """
 
+# ruff: noqa: E402
 import pkgutil
 
 import pytest
 
 pytest.register_assert_rewrite(*(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)))
 
-from votesack.testing.members import ClassifierContract, ConnectorContract, ReaderContract  # noqa: E402
-from votesack.testing.policy import FeaturizerContract, MetricContract, RuleContract  # noqa: E402
-from votesack.testing.selection import ObjectiveContract, ProviderContract, SelectorContract  # noqa: E402
-from votesack.testing.strategies import budgets, points, pools, problems, scores, tables, votes  # noqa: E402
+from votesack.testing.members import ClassifierContract, ConnectorContract, ReaderContract
+from votesack.testing.policy import FeaturizerContract, MetricContract, RuleContract
+from votesack.testing.selection import (
+    ConstraintContract,
+    ObjectiveContract,
+    ProviderContract,
+    SelectorContract,
+)
+from votesack.testing.strategies import budgets, points, pools, problems, scores, tables, votes
 
 __all__ = [
     "ClassifierContract",
     "ConnectorContract",
+    "ConstraintContract",
     "FeaturizerContract",
     "MetricContract",
     "ObjectiveContract",

@@ -1,11 +1,12 @@
-"""What the contract suites share."""
+"""What the contract suites share. A suite for a new interface starts from these checks."""
 
+import inspect
 import random
+import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,29 +20,7 @@ import votesack
 from votesack import plugin
 from votesack.plugin.registry import Component
 
-Case = tuple[votesack.Pool, dict[str, float]]
-
-
-def close(value: Any) -> Any:
-    return pytest.approx(value, rel=1e-9, abs=1e-15)
-
-
-def subsets(members: range | list[int], most: int | None) -> Iterator[list[int]]:
-    sizes = range(1, min(len(members), most or len(members)) + 1)
-    return (list(subset) for size in sizes for subset in combinations(members, size))
-
-
-def least_error(objective: plugin.Objective, pool: votesack.Pool, limits: dict[str, float]) -> float:
-    scorer, budget = objective.bind(pool), plugin.Budget(pool, limits)
-    return min(
-        scorer.error(subset) for subset in subsets(range(len(pool)), scorer.max_size) if budget.fits(subset)
-    )
-
-
-def assert_round_trips(component: Component) -> None:
-    options = component.model_dump(mode="json")
-    assert options["kind"] == type(component).model_fields["kind"].default, "`kind` needs a default"
-    assert type(component).model_validate(options) == component, "its config must rebuild it"
+_UNSEEDED = "it is random without a seed; use `search.rng`, or the seed that it is given or has as an option"
 
 
 class Contract:
@@ -51,7 +30,7 @@ class Contract:
     shrink = True
     """Whether a failing problem is made as small as possible before it is shown, which takes a while."""
 
-    def _for_all(
+    def for_all(
         self, strategy: st.SearchStrategy[Any], check: Callable[[Any], None], examples: int = 0
     ) -> None:
         options = settings(
@@ -66,31 +45,76 @@ class Contract:
         options(given(strategy)(lambda drawn: check(drawn)))()
 
 
-# MERGED Watches for generators that a plugin seeds by itself. A fixed seed repeats, so nothing else shows it.
+def close(value: Any) -> Any:
+    return pytest.approx(value, rel=1e-9, abs=1e-15)
+
+
+def assert_round_trips(component: Component) -> None:
+    options = component.model_dump(mode="json")
+    assert options["kind"] == type(component).model_fields["kind"].default, "`kind` needs a default"
+    assert type(component).model_validate(options) == component, "its config must rebuild it"
+
+
+def call_every_method(thing: object, interface: type, **arguments: Any) -> dict[str, Any]:
+    """By name, what each public method and attribute of the interface gives, the optional ones included.
+
+    A method gets the `arguments` that its parameters are named after, and is left out if one is not there.
+    """
+    results = {}
+    for name in dir(interface):
+        if name.startswith("_") or hasattr(Component, name):
+            continue
+        if not inspect.isroutine(declared := getattr(interface, name)):
+            results[name] = getattr(thing, name)
+            continue
+        wanted = [parameter for parameter in inspect.signature(declared).parameters if parameter != "self"]
+        if arguments.keys() >= set(wanted):
+            result = getattr(thing, name)(*(arguments[parameter] for parameter in wanted))
+            results[name] = list(result) if isinstance(result, Iterator) else result
+    return results
+
+
+def assert_repeats(component: object, use: Callable[[], object]) -> None:
+    """`use` gives the same twice, going by its `repr`, and draws from no generator without a seed."""
+    first = use()
+    with seeds_used(component):
+        second = use()
+    without_addresses = partial(re.sub, r" at 0x\w+", "")
+    assert without_addresses(repr(first)) == without_addresses(repr(second)), _UNSEEDED
 
 
 @contextmanager
-def seeds_used(component: object) -> Iterator[list[str]]:
-    """The seeds given to the usual generators, from the component's own module."""
-    seeds: list[str] = []
+def seeds_used(component: object) -> Iterator[list[object]]:
+    """The seeds that the component's own module gives to the usual generators. A draw without one fails.
+
+    A fixed seed repeats, and on a small problem so may a random one. So only watching shows them.
+    """
+    seeds: list[object] = []
     module = sys.modules[type(component).__module__]
 
-    def watched(original: Callable[..., Any]) -> Any:
-        def note(*arguments: Any, **keywords: Any) -> Any:
-            seed = next(iter((*arguments, *keywords.values())), None)
-            if isinstance(seed, int | np.integer) and sys._getframe(1).f_globals is vars(module):
-                seeds.append(str(seed))
-            return original(*arguments, **keywords)
-
-        return note
+    def note(maker: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        seed = next(iter((*arguments, *keywords.values())), None)
+        if isinstance(seed, int | np.integer | None) and sys._getframe(1).f_globals is vars(module):
+            seeds.append(seed)
+        return maker(*arguments, **keywords)
 
     makers = [np.random.default_rng, np.random.seed, np.random.RandomState, random.seed, random.Random]
+    before = _global_generators()
     with ExitStack() as patches:
         for holder in (np.random, random, module):
             for name, value in list(vars(holder).items()):
                 if any(value is maker for maker in makers):
-                    patches.enter_context(patch.object(holder, name, _standing_in(value, watched(value))))
+                    patches.enter_context(
+                        patch.object(holder, name, _standing_in(value, partial(note, value)))
+                    )
         yield seeds
+    assert None not in seeds, _UNSEEDED
+    # A component that has given a seed may have given it to a global generator.
+    assert seeds or _global_generators() == before, _UNSEEDED
+
+
+def _global_generators() -> tuple[object, str]:
+    return random.getstate(), repr(np.random.get_state())  # noqa: NPY002
 
 
 def _standing_in(original: Any, call: Callable[..., Any]) -> Any:
@@ -104,9 +128,6 @@ def _standing_in(original: Any, call: Callable[..., Any]) -> Any:
     return type("Watched", (type,), behaviour)(original.__name__, (), {})
 
 
-# MERGED Checks on an ensemble as it is served.
-
-
 def assert_serves_alike(
     ensemble: votesack.Ensemble, table: Mapping[str, Sequence[Any]], folder: Path
 ) -> None:
@@ -114,7 +135,10 @@ def assert_serves_alike(
     examples = len(next(iter(table.values())))
 
     def answer(name: str, row: int) -> Any:
-        return table[name][row] if name in table else (table[f"{name}_x"][row], table[f"{name}_y"][row])
+        if name not in table:
+            return table[f"{name}_x"][row], table[f"{name}_y"][row]
+        confidences = table.get(f"{name}_confidence")
+        return votesack.Answer(table[name][row], confidences[row]) if confidences else table[name][row]
 
     singly, in_batch = set[tuple[str, int]](), set[tuple[str, int]]()
 
@@ -131,18 +155,9 @@ def assert_serves_alike(
 
     expected = ensemble.predict(table)
     assert list(map(decided, range(examples))) == expected, "`step` and `run` must agree"
-    assert ensemble.decide_many(ask_many, examples, inputs=table) == expected, (
-        "`run` must decide the same when it is metered"
-    )
+    metered = ensemble.decide_many(ask_many, examples, inputs=table)
+    assert metered == expected, "`run` must decide the same when it is metered, and is given confidences"
     assert singly == in_batch, "`step` and `run` must ask the same members"
     ensemble.save(folder / "ensemble.json")
     loaded = votesack.load(folder / "ensemble.json", rules=[type(ensemble.rule)])
     assert (loaded, loaded.predict(table)) == (ensemble, expected), "saving must keep all of the rule"
-
-
-def served_range(pool: votesack.Pool, rule: plugin.Rule, right: Collection[str]) -> tuple[bool, bool]:
-    """Whether the members named are enough to win: if the others all agree, and if those are silent."""
-    ensemble = votesack.Ensemble.of(pool, range(len(pool)), rule)
-    table = {name: ["right"] * 2 if name in right else ["wrong", ""] for name in pool.names}
-    at_worst, at_best = (decision == "right" for decision in ensemble.predict(table))
-    return at_worst and at_best, at_worst or at_best

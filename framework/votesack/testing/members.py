@@ -1,4 +1,4 @@
-"""What every connector must do."""
+"""The contracts for where answers come from: connectors, readers and classifiers."""
 
 import asyncio
 import json
@@ -10,14 +10,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pytest
-from numpy.typing import NDArray
 
 import votesack
 from votesack import plugin
 from votesack.io.logs.files import DiskFile
-from votesack.runtime.member import Member
-from votesack.runtime.rows import Row
-from votesack.testing.checks import Contract, assert_round_trips, seeds_used
+from votesack.testing.checks import (
+    Contract,
+    assert_repeats,
+    assert_round_trips,
+    call_every_method,
+    seeds_used,
+)
+
+_LABELS = np.array(["a", "b", "c"] * 100)
+_FEATURES = np.random.default_rng(0).random((300, 4)) + 0.3 * np.tile(np.eye(3, 4), (100, 1))
 
 
 class ConnectorContract(Contract):
@@ -36,34 +42,38 @@ class ConnectorContract(Contract):
     def test_its_key_changes_with_the_prompt_and_with_nothing_else(
         self, connector: plugin.Connector, folder: Path
     ) -> None:
-        def keys(own: plugin.Connector) -> list[str]:
-            member = _bound(own, folder)
-            requests = (member.request(Row(prompt=prompt)) for prompt in self.prompts)
-            return [json.dumps(member.client.key(request), sort_keys=True) for request in requests]
+        def keys(options: plugin.Connector) -> list[str]:
+            client = options.bind(folder)
+            return [json.dumps(client.key(_request(options, text)), sort_keys=True) for text in self.prompts]
 
         assert len(set(keys(connector))) == len(self.prompts), "different prompts need different keys"
-        assert keys(connector) == keys(connector), "a key must be the same each time"
         changed = connector.model_copy(update={"cost": 7.0, "timeout": 7.0, "concurrency": 7, "retries": 7})
         assert keys(changed) == keys(connector), "a new price or limit must pay for nothing"
 
     def test_it_names_its_model(self, connector: plugin.Connector, folder: Path) -> None:
-        first, second = (_bound(connector, folder).setup(is_timed=False) for _ in range(2))
-        assert first.model, "`model` must name what is called"
-        assert first == second, "`model` and `parameters` must be the same each time"
+        """It also calls every method that needs no reply, since the cache relies on their repeating."""
+
+        def use() -> object:
+            client, request = connector.bind(folder), _request(connector, self.prompts[0])
+            assert client.model, "`model` must name what is called"
+            found = client.model, client.parameters, client.dependencies, client.key(request)
+            return found, call_every_method(connector, plugin.Connector)
+
+        assert_repeats(connector, use)
 
     def test_a_cached_reply_is_read_as_a_fresh_one(self, connector: plugin.Connector, folder: Path) -> None:
-        async def check(member: Member, request: plugin.Request) -> None:
-            reply = await member.attempt(request)
-            cached = replace(reply, content=json.loads(json.dumps(reply.content)), completion=None)
-            answer = member.client.answer(request, reply)
-            assert answer.label is not None or answer.probabilities, "the mock should give an answer"
-            assert connector.bind(folder).answer(request, cached) == answer, "`answer` must keep no state"
+        async def check(client: plugin.Client, request: plugin.Request) -> None:
+            for reply in (await client.call(request), await client.stream(request, lambda chunk: None)):
+                cached = replace(reply, content=json.loads(json.dumps(reply.content)), completion=None)
+                answer = client.answer(request, replace(cached, completion=reply.completion))
+                assert answer.label is not None or answer.probabilities, "the mock should give an answer"
+                assert connector.bind(folder).answer(request, cached) == answer, "`answer` must keep no state"
 
         self._run(connector, folder, check)
 
     def test_its_bound_on_tokens_holds(self, connector: plugin.Connector, folder: Path) -> None:
-        async def check(member: Member, request: plugin.Request) -> None:
-            most, used = member.client.most_tokens(request), (await member.attempt(request)).tokens
+        async def check(client: plugin.Client, request: plugin.Request) -> None:
+            most, used = client.most_tokens(request), (await client.call(request)).tokens
             assert used is None or used.read > 0, "unknown tokens must be None, not zero"
             if most and used:
                 assert used.read <= most.read, "`most_tokens` must bound what is read"
@@ -72,13 +82,13 @@ class ConnectorContract(Contract):
         self._run(connector, folder, check)
 
     def test_it_works_after_a_call_is_cancelled(self, connector: plugin.Connector, folder: Path) -> None:
-        async def check(member: Member, request: plugin.Request) -> None:
-            call = asyncio.create_task(member.client.call(request))
+        async def check(client: plugin.Client, request: plugin.Request) -> None:
+            call = asyncio.create_task(client.call(request))
             await asyncio.sleep(0)
             if call.cancel():
                 await asyncio.wait([call])
                 assert call.cancelled(), "a call must not swallow its cancellation"
-            await member.attempt(request)
+            await client.call(request)
 
         self._run(connector, folder, check)
 
@@ -92,27 +102,23 @@ class ConnectorContract(Contract):
             pool = votesack.record(config, data, tmp_path / "pool", progress=seen.append)
             assert (pool.examples, seen[-1].calls) == (len(self.prompts), calls)
 
-    def _run(
-        self,
-        connector: plugin.Connector,
-        folder: Path,
-        check: Callable[[Member, plugin.Request], Awaitable[None]],
-    ) -> None:
+    def _run(self, connector: plugin.Connector, folder: Path, check: Callable[..., Awaitable[None]]) -> None:
         async def main() -> None:
-            member = _bound(connector, folder)
+            client = connector.bind(folder)
             try:
-                await check(member, member.request(Row(prompt=self.prompts[-1])))
+                await asyncio.wait_for(
+                    check(client, _request(connector, self.prompts[-1])), connector.timeout
+                )
             finally:
-                await member.client.close()
+                await client.close()
 
         asyncio.run(main())
 
 
-def _bound(connector: plugin.Connector, folder: Path) -> Member:
-    return Member("member", connector, folder, system=None, template="{prompt}", secrets=())
-
-
-# MERGED What every reader must do.
+def _request(connector: plugin.Connector, prompt: str) -> plugin.Request:
+    return plugin.Request(
+        {"prompt": prompt}, [{"role": "user", "content": prompt}] if connector.chats else ()
+    )
 
 
 class ReaderContract(Contract):
@@ -133,8 +139,11 @@ class ReaderContract(Contract):
         entries = list(reader.read(DiskFile(log)))
         assert entries, "its log must hold answers"
         assert entries == list(reader.read(DiskFile(log))), "a reader must keep no state"
+        assert_repeats(reader, lambda: list(reader.read(DiskFile(log))))
         keys = {(entry.member, entry.example, entry.repeat) for entry in entries}
         assert len(keys) == len(entries), "runs of one example must differ in `repeat`"
+        in_columns = sum(len(run.examples) for run in reader.read_columns(DiskFile(log)))
+        assert in_columns == len(entries), "`read_columns` must give the answers that `read` does"
 
     def test_a_log_that_is_cut_short_adds_no_examples(
         self, reader: plugin.Reader, log: Path, tmp_path: Path
@@ -144,16 +153,6 @@ class ReaderContract(Contract):
             (tmp_path / log.name).write_bytes(content[:length])
             with suppress(votesack.VotesackError):
                 assert votesack.collect(tmp_path / log.name, reader=reader).examples <= whole
-
-
-# MERGED What every classifier must do.
-
-
-def _table() -> tuple[plugin.Floats, NDArray[np.str_]]:
-    codes = np.arange(300) % 3
-    return np.random.default_rng(0).random((300, 4)) + 0.3 * np.eye(3, 4)[codes], np.array(["a", "b", "c"])[
-        codes
-    ]
 
 
 class ClassifierContract(Contract):
@@ -169,23 +168,21 @@ class ClassifierContract(Contract):
         assert classifier.build(0) is not classifier.build(0), "each call must build a new estimator"
 
     def test_it_predicts_text_labels_repeatably(self, classifier: plugin.Classifier) -> None:
-        features, labels = _table()
         first, second = (
-            classifier.build(7).fit(features[:60], labels[:60]).predict(features[60:]) for _ in range(2)
+            classifier.build(7).fit(_FEATURES[:60], _LABELS[:60]).predict(_FEATURES[60:]) for _ in range(2)
         )
         assert len(first) == 240
-        assert set(first) <= set(labels)
+        assert set(first) <= set(_LABELS)
         assert np.array_equal(first, second), "the same seed must give the same predictions"
 
     def test_its_seed_reaches_whatever_is_random(self, classifier: plugin.Classifier) -> None:
-        features, labels = _table()
         if "random_state" in classifier.model_dump_json():
             return
 
         def fitted(estimator: Any) -> list[Any]:
-            estimator.fit(features[:60], labels[:60])
+            estimator.fit(_FEATURES[:60], _LABELS[:60])
             methods = (estimator.predict, getattr(estimator, "predict_proba", estimator.predict))
-            return [method(features[60:]).tolist() for method in methods]
+            return [method(_FEATURES[60:]).tolist() for method in methods]
 
         with seeds_used(classifier) as first:
             one = fitted(classifier.build(1))
@@ -194,7 +191,6 @@ class ClassifierContract(Contract):
         assert not set(first) & set(second), "it ignores its seed: a generator has a hard-coded one"
         assert one == fitted(classifier.build(1)), "it ignores its seed: the same seed gave another model"
         reseeded = classifier.build(1)
-        reseeded.set_params(
-            **{name: 12345 for name in reseeded.get_params() if name.endswith("random_state")}
-        )
+        seeded = [name for name in reseeded.get_params() if name.endswith("random_state")]
+        reseeded.set_params(**dict.fromkeys(seeded, 12345))
         assert one != other or one == fitted(reseeded), "it ignores its seed: pass it on as `random_state`"

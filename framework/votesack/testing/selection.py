@@ -1,8 +1,12 @@
-"""What every objective must do."""
+"""The contracts for the search among subsets: objectives, providers, selectors and constraints."""
 
+import math
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import combinations, product
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 from unittest.mock import patch
 
 import numpy as np
@@ -14,23 +18,23 @@ from votesack import plugin
 from votesack.selection.ensembles import scored_ensemble
 from votesack.selection.estimate import Judge
 from votesack.testing.checks import (
-    Case,
     Contract,
+    assert_repeats,
     assert_round_trips,
     assert_serves_alike,
+    call_every_method,
     close,
-    least_error,
     seeds_used,
-    served_range,
-    subsets,
 )
 from votesack.testing.strategies import hard_problems, problems, roomy_problems
 
+Case = tuple[votesack.Pool, dict[str, float]]
+"""A pool and its budget."""
+
 _NOT_SERVED = "the served rule is not the scored one; return it from `rule`, or explain in `mismatch`"
+_NO_OPTIMUM = "it claimed an optimum that is none"
 
-
-def any_problems(objective: plugin.Objective) -> st.SearchStrategy[Case]:
-    return problems(objective.needs) | roomy_problems(objective.needs)
+_select = partial(votesack.select, estimate=False, time_limit=600)
 
 
 class ObjectiveContract(Contract):
@@ -43,7 +47,7 @@ class ObjectiveContract(Contract):
         def check(problem: Case) -> None:
             scorer, again = objective.bind(problem[0]), objective.bind(problem[0])
             scores = []
-            for members in subsets(range(len(problem[0])), scorer.max_size):
+            for members in _subsets(range(len(problem[0])), scorer.max_size):
                 error, accuracy = scorer.error(members), scorer.accuracy(members)
                 assert np.isfinite(error)
                 assert again.error(members[::-1]) == close(error)
@@ -53,14 +57,31 @@ class ObjectiveContract(Contract):
             rising = np.diff([figure for _, figure in sorted(scores)])
             assert np.all(rising >= -1e-9), "accuracy must fall as the error rises, or name a `surrogate`"
 
-        self._for_all(problems(objective.needs, max_size=4), check)
+        self.for_all(problems(objective.needs, max_size=4), check)
+
+    def test_every_method_works_and_repeats(self, objective: plugin.Objective) -> None:
+        def use(pool: votesack.Pool) -> list[object]:
+            scorer = objective.bind(pool)
+            members = np.arange(min(2, scorer.max_size or 2))
+            on_one = {"members": members, "member": 0, "best": members, "single": [0]}
+            on_many = {"base": [], "chosen": [], "candidates": members, "seats": 1, "size": 1}
+            found: list[object] = [
+                call_every_method(objective, plugin.Objective, pool=pool, goal=plugin.Goal(), options={}),
+                call_every_method(scorer, plugin.Scorer, **on_one),
+            ]
+            for capability in scorer.capabilities or ():
+                assert isinstance(scorer, capability), (
+                    f"it declares {capability.__name__} without its methods"
+                )
+                found.append(call_every_method(scorer, capability, **on_many))
+            return found
+
+        self.for_all(
+            roomy_problems(objective.needs), lambda case: assert_repeats(objective, partial(use, case[0])), 2
+        )
 
     def test_batches_and_bounds_agree_with_single_scores(self, objective: plugin.Objective) -> None:
         def agree(scorer: plugin.Scorer, base: list[int], others: list[int], seats: int) -> None:
-            for capability in scorer.capabilities or ():
-                assert isinstance(scorer, capability), (
-                    f"it declares {capability.__name__}, but lacks its methods"
-                )
             if batching := scorer.offered(plugin.BatchScoring):
                 singly = [scorer.error([*base, other]) for other in others]
                 assert batching.errors_with(base, np.array(others)).tolist() == close(singly)
@@ -68,7 +89,7 @@ class ObjectiveContract(Contract):
                 guesses = screening.guesses_with(base, np.array(others))
                 assert np.isfinite(guesses).tolist() == [True] * len(others), "each needs a finite guess"
             if bounding := scorer.offered(plugin.Bounding):
-                least = min(scorer.error(base + subset) for subset in subsets(others, seats))
+                least = min(scorer.error(base + subset) for subset in _subsets(others, seats))
                 assert bounding.bound(base, np.array(others), seats) <= least + 1e-12 * abs(least)
 
         def check(drawn: tuple[Case, int]) -> None:
@@ -80,18 +101,29 @@ class ObjectiveContract(Contract):
                 others = members[size : rng.integers(size, len(pool)) + 1]
                 agree(scorer, members[:size], others, int(rng.integers(most - size)) + 1)
 
-        self._for_all(st.tuples(any_problems(objective), st.integers(0, 99)), check)
+        self.for_all(st.tuples(_any_problems(objective), st.integers(0, 99)), check)
 
     def test_the_default_search_finds_the_optimum_and_it_can_be_saved(
-        self, objective: plugin.Objective, tmp_path: Any
+        self, objective: plugin.Objective, tmp_path: Path
     ) -> None:
         def check(problem: Case) -> None:
-            result = votesack.select(*problem, objective=objective, estimate=False, time_limit=600)
+            result = _select(*problem, objective=objective)
             if result.surrogate is None or result.surrogate.optimal:
-                assert result.minimised == close(least_error(objective, *problem))
+                assert result.minimised == close(_least_error(objective, *problem))
             assert_serves_alike(result.ensemble, _table(problem[0], result.ensemble), tmp_path)
 
-        self._for_all(any_problems(objective), check)
+        self.for_all(_any_problems(objective), check)
+
+    def test_its_own_searches_find_the_optimum(self, objective: plugin.Objective) -> None:
+        """The built-in selectors leave `prove` and `score_all` out of small problems."""
+
+        def check(problem: Case) -> None:
+            for method in ("prove", "score_all"):
+                result = _select(*problem, objective=objective, selector=_OwnSearch(method=method))
+                if result.stop_reason == "proved":
+                    assert result.minimised == close(_least_error(objective, *problem)), _NO_OPTIMUM
+
+        self.for_all(_any_problems(objective), check)
 
     def test_the_served_rule_is_the_scored_one(self, objective: plugin.Objective) -> None:
         """A scorer that knowingly differs says how, in `mismatch`."""
@@ -101,12 +133,12 @@ class ObjectiveContract(Contract):
             if scorer.mismatch or not (scorer.basis == "measured" or "votes" in objective.needs):
                 return
             judge = Judge(objective, scorer)
-            for members in subsets(range(len(problem[0])), scorer.max_size):
+            for members in _subsets(range(len(problem[0])), scorer.max_size):
                 if (scored := scorer.accuracy(members)) is not None:
                     served = judge(scored_ensemble(scorer, members), problem[0]).value
                     assert served == pytest.approx(scored, abs=1e-9), _NOT_SERVED
 
-        self._for_all(any_problems(objective), on_examples)
+        self.for_all(_any_problems(objective), on_examples)
         # A prediction can be checked where members are always right or always wrong. Odd sizes have no ties.
         for size, right in ((n, k) for n in (1, 3, 5, 7) for k in range(n + 1)):
             names = [f"m{place}" for place in range(size)]
@@ -115,7 +147,7 @@ class ObjectiveContract(Contract):
             if objective.needs != ("accuracy",) or (scorer := objective.bind(pool)).mismatch:
                 return
             if size <= (scorer.max_size or size) and (rule := scorer.rule(range(size))).takes == "labels":
-                low, high = served_range(pool, rule, names[:right])
+                low, high = _served_range(pool, rule, names[:right])
                 scored = scorer.accuracy(range(size))
                 assert scored is None or low - 1e-9 <= scored <= high + 1e-9, _NOT_SERVED
 
@@ -131,7 +163,17 @@ def _table(pool: votesack.Pool, ensemble: votesack.Ensemble) -> dict[str, list[A
     return {name: rng.choice(labels, 20).tolist() for name in ensemble.members}
 
 
-# MERGED What every provider must do.
+class _OwnSearch(plugin.Selector):
+    """Runs one of the scorer's own exact searches, if it offers that."""
+
+    kind: str = "own-search"
+    method: str
+
+    def run(self, search: plugin.Search) -> plugin.Stop:
+        search.consider(search.best_single.members)
+        scorer = search.scorer.offered(plugin.Proving if self.method == "prove" else plugin.Enumerating)
+        bounds = (scorer and getattr(scorer, self.method)(search)) or ()
+        return plugin.Stop("proved", optimal=True) if math.inf in bounds else plugin.Stop("unprovable")
 
 
 class ProviderContract(Contract):
@@ -144,9 +186,9 @@ class ProviderContract(Contract):
         def check(drawn: tuple[Case, int]) -> None:
             (pool, _), n = drawn
             # Binding checks the length, the range, that it never falls, and that `miss` agrees.
-            assert np.array_equal(provider.bind(pool).table(n), provider.bind(pool).table(n))
+            assert_repeats(provider, lambda: (provider.bind(pool).table(n).tolist(), provider.rule()))
 
-        self._for_all(st.tuples(problems(), st.integers(1, min(16, provider.max_size))), check)
+        self.for_all(st.tuples(problems(), st.integers(1, min(16, provider.max_size))), check)
 
     def test_its_limit_and_standard_errors_make_sense(self, provider: plugin.Provider) -> None:
         limits = [limit for share in range(21) if (limit := provider.limit(share / 20)) is not None]
@@ -168,36 +210,105 @@ class ProviderContract(Contract):
             names = [f"m{place}" for place in range(n)]
             pool = votesack.read_pool({"name": names}, dict.fromkeys(["truth", *names], ("right",)))
             for k, chance in enumerate(provider.bind(pool).table(n)):
-                ends = np.array([served_range(pool, rule, right) for right in combinations(names, k)])
-                assert ends.min() - 1e-9 <= chance <= ends.max() + 1e-9, (
-                    f"its rule cannot give p({n},{k}) = {chance}"
-                )
+                ends = np.array([_served_range(pool, rule, right) for right in combinations(names, k)])
+                is_possible = ends.min() - 1e-9 <= chance <= ends.max() + 1e-9
+                assert is_possible, f"its rule cannot give p({n},{k}) = {chance}"
 
     def test_the_exact_search_works_with_it(self, provider: plugin.Provider) -> None:
         objective = plugin.Objective.of({"kind": "multiclass", "provider": provider})
 
         def check(problem: Case) -> None:
-            result = votesack.select(
-                *problem, objective=objective, selector="branch-and-bound", estimate=False
-            )
-            assert result.error == close(least_error(objective, *problem))
+            result = _select(*problem, objective=objective, selector="branch-and-bound")
+            assert result.error == close(_least_error(objective, *problem))
 
-        self._for_all(problems(), check)
+        self.for_all(problems(), check)
 
 
-# MERGED What every selector must do.
+class SelectorContract(Contract):
+    """Needs the fixture `selector`. It is tried on every installed objective that needs no options."""
+
+    max_examples = 8
+
+    def test_config_round_trips(self, selector: plugin.Selector) -> None:
+        assert_round_trips(selector)
+
+    def test_its_claims_are_true_and_its_runs_repeat(self, selector: plugin.Selector) -> None:
+        accepted: list[votesack.Result] = []
+
+        def proposals(objective: plugin.Objective, problem: Case) -> object:
+            seen: list[object] = []
+            with _spy("consider", seen), _spy("consider_each", seen):
+                accepted.append(_select(*problem, objective=objective, selector=selector))
+            return accepted[-1].members, seen
+
+        def check(objective: plugin.Objective, problem: Case) -> None:
+            with suppress(plugin.DeclinedError):
+                assert_repeats(selector, partial(proposals, objective, problem))
+                result, least = accepted[-1], _least_error(objective, *problem)
+                assert result.evaluations > 0, "it must show the search at least one ensemble"
+                if result.status == "optimal" or (result.surrogate and result.surrogate.optimal):
+                    assert result.minimised == close(least), _NO_OPTIMUM
+                assert result.error_bound is None or result.error_bound <= least + 1e-9 * abs(least)
+
+        for objective in _objectives():
+            self.for_all(problems(objective.needs), partial(check, objective))
+            self.for_all(roomy_problems(objective.needs), partial(check, objective), examples=1)
+        assert accepted, "it declined every objective"
+
+    def test_it_claims_no_optimum_that_it_merely_found(self, selector: plugin.Selector) -> None:
+        """On small pools a good heuristic is always right, so these are larger."""
+        pool = votesack.read_pool({"name": range(13), "accuracy": np.linspace(0.6, 0.8, 13)})
+        with suppress(plugin.DeclinedError):
+            result = _select(pool, objective=_Lottery(), selector=selector, time_limit=5)
+            is_proved = result.status != "optimal" or result.details["tried"] == 2**13 - 1
+            assert is_proved, f"{_NO_OPTIMUM}: the objective has no bounds, and ensembles went untried"
+        for objective, problem in product(_objectives(on_votes=True), list(hard_problems())):
+            scorer = objective.bind(problem[0])
+            if scorer.offered(plugin.Counting) or scorer.offered(plugin.Proving):
+                with suppress(plugin.DeclinedError):
+                    result = _select(*problem, objective=objective, selector=selector, time_limit=0.3)
+                    if result.error_bound:
+                        least = _select(*problem, objective=objective).error
+                        assert result.error_bound <= least * (1 + 1e-9), _NO_OPTIMUM
+
+    def test_it_has_no_seed_of_its_own(self, selector: plugin.Selector) -> None:
+        problem = next(hard_problems())
+        for objective in _objectives(on_votes=True):
+            used = []
+            for seed in (1, 2):
+                with seeds_used(selector) as seeds, suppress(plugin.DeclinedError):
+                    _select(*problem, objective=objective, selector=selector, seed=seed, time_limit=0.2)
+                used.append(set(seeds))
+            assert not used[0] & used[1], "its seed is hard-coded; draw from `search.rng`"
+
+    def test_it_answers_when_there_is_no_time(self, selector: plugin.Selector) -> None:
+        def check(objective: plugin.Objective, problem: Case) -> None:
+            with suppress(plugin.DeclinedError):
+                result = votesack.select(*problem, objective=objective, selector=selector, time_limit=0)
+                assert plugin.Budget(*problem).fits(problem[0].positions(result.members))
+
+        for objective in _objectives():
+            self.for_all(problems(objective.needs), partial(check, objective))
 
 
-def _traced(selector: plugin.Selector, **options: Any) -> tuple[votesack.Result, list[list[int]]]:
-    """A selection, and the ensembles that the selector proposed one at a time."""
-    path, consider = [], plugin.Search.consider
+def _spy(name: str, seen: list[object]) -> Any:
+    """While it is entered, the arguments of this method of `Search` are added to `seen`."""
+    method = getattr(plugin.Search, name)
 
-    def spy(search: plugin.Search, members: plugin.Members) -> float:
-        path.append(sorted(map(int, members)))
-        return consider(search, members)
+    def watched(search: plugin.Search, *arguments: Any, **keywords: Any) -> Any:
+        seen.append([np.asarray(members).tolist() for members in (*arguments, *keywords.values())])
+        return method(search, *arguments, **keywords)
 
-    with patch.object(plugin.Search, "consider", spy):
-        return votesack.select(**options, selector=selector, estimate=False, time_limit=600), path
+    return patch.object(plugin.Search, name, watched)
+
+
+def _objectives(*, on_votes: bool = False) -> list[plugin.Objective]:
+    """The installed ones that need no options; with `on_votes`, those that need only votes or accuracies."""
+    objectives = []
+    for entry in votesack.plugins().kinds:
+        with suppress(votesack.VotesackError):
+            objectives += [plugin.Objective.of(entry.kind)] if entry.role == "objective" else []
+    return [found for found in objectives if not on_votes or set(found.needs) <= {"accuracy", "votes"}]
 
 
 class _Lottery(plugin.Objective):
@@ -210,8 +321,6 @@ class _Lottery(plugin.Objective):
 
 
 class _LotteryScorer(plugin.Scorer):
-    capabilities = ()
-
     def __init__(self, pool: votesack.Pool) -> None:
         super().__init__(pool)
         self._errors = np.random.default_rng(0).random(2 ** len(pool))
@@ -223,87 +332,39 @@ class _LotteryScorer(plugin.Scorer):
         return float(self._errors[ticket])
 
 
-class SelectorContract(Contract):
-    """Needs the fixture `selector`. It is tried on every installed objective that needs no options."""
+class ConstraintContract(Contract):
+    """Needs the fixture `constraint`. Set `members` to a table that has the columns and names it reads."""
 
-    max_examples = 8
+    members: ClassVar[dict[str, list[Any]]] = {"name": ["a", "b", "c"], "accuracy": [0.7, 0.8, 0.9]}
 
-    def test_config_round_trips(self, selector: plugin.Selector) -> None:
-        assert_round_trips(selector)
+    def test_config_round_trips(self, constraint: plugin.Constraint) -> None:
+        assert_round_trips(constraint)
 
-    def test_its_claims_are_true_and_its_runs_repeat(self, selector: plugin.Selector) -> None:
-        accepted = []
-        for objective in self._objectives():
+    def test_a_selection_takes_it_and_it_repeats(self, constraint: plugin.Constraint) -> None:
+        pool = votesack.read_pool(self.members)
+        assert_repeats(constraint, lambda: constraint.bind(pool))
+        _select(pool, constraints=[constraint])
 
-            def check(problem: Case, objective: plugin.Objective = objective) -> None:
-                options = {"members": problem[0], "budget": problem[1], "objective": objective}
-                with suppress(plugin.DeclinedError):
-                    (first, path), (second, again) = (_traced(selector, **options) for _ in range(2))
-                    accepted.append(objective.kind)
-                    least = least_error(objective, *problem)
-                    assert first.evaluations > 0, "it must show the search at least one ensemble"
-                    assert (first.members, path) == (second.members, again), "draw from `search.rng`"
-                    if first.status == "optimal" or (first.surrogate and first.surrogate.optimal):
-                        assert first.minimised == close(least), "it claimed an optimum that is none"
-                    assert first.error_bound is None or first.error_bound <= least + 1e-9 * abs(least)
 
-            self._for_all(problems(objective.needs), check)
-            self._for_all(roomy_problems(objective.needs), check, examples=1)
-        assert accepted, "it declined every objective"
+def _any_problems(objective: plugin.Objective) -> st.SearchStrategy[Case]:
+    return problems(objective.needs) | roomy_problems(objective.needs)
 
-    def test_it_claims_no_optimum_that_it_merely_found(self, selector: plugin.Selector) -> None:
-        """On small pools a good heuristic is always right, so these are larger."""
-        options: dict[str, Any] = {"selector": selector, "estimate": False, "time_limit": 5}
-        pool = votesack.read_pool({"name": range(13), "accuracy": np.linspace(0.6, 0.8, 13)})
-        with suppress(plugin.DeclinedError):
-            result = votesack.select(pool, objective=_Lottery(), **options)
-            assert result.status != "optimal" or result.details["tried"] == 2**13 - 1, (
-                "it claimed an optimum that is none: the objective has no bounds, and ensembles went untried"
-            )
-        for objective, (pool, budget) in product(self._objectives(), list(hard_problems())):
-            if not set(objective.needs) <= {"accuracy", "votes"}:
-                continue
-            scorer = objective.bind(pool)
-            if scorer.offered(plugin.Counting) or scorer.offered(plugin.Proving):
-                with suppress(plugin.DeclinedError):
-                    result = votesack.select(
-                        pool, budget, objective=objective, selector=selector, estimate=False, time_limit=0.3
-                    )
-                    if result.error_bound:
-                        least = votesack.select(pool, budget, objective=objective, estimate=False).error
-                        assert result.error_bound <= least * (1 + 1e-9), "it claimed an optimum that is none"
 
-    def test_it_has_no_seed_of_its_own(self, selector: plugin.Selector) -> None:
-        pool, budget = next(hard_problems())
-        for objective in self._objectives():
-            used = []
-            for seed in (1, 2) if set(objective.needs) <= {"accuracy", "votes"} else ():
-                with suppress(plugin.DeclinedError), seeds_used(selector) as seeds:
-                    votesack.select(
-                        pool,
-                        budget,
-                        objective=objective,
-                        selector=selector,
-                        estimate=False,
-                        seed=seed,
-                        time_limit=0.2,
-                    )
-                used.append(set(seeds))
-            assert not used or not used[0] & used[1], "its seed is hard-coded; draw from `search.rng`"
+def _subsets(members: range | list[int], most: int | None) -> Iterator[list[int]]:
+    sizes = range(1, min(len(members), most or len(members)) + 1)
+    return (list(subset) for size in sizes for subset in combinations(members, size))
 
-    def test_it_answers_when_there_is_no_time(self, selector: plugin.Selector) -> None:
-        for objective in self._objectives():
 
-            def check(problem: Case, objective: plugin.Objective = objective) -> None:
-                with suppress(plugin.DeclinedError):
-                    result = votesack.select(*problem, objective=objective, selector=selector, time_limit=0)
-                    assert plugin.Budget(*problem).fits(problem[0].positions(result.members))
+def _least_error(objective: plugin.Objective, pool: votesack.Pool, limits: dict[str, float]) -> float:
+    scorer, budget = objective.bind(pool), plugin.Budget(pool, limits)
+    return min(
+        scorer.error(subset) for subset in _subsets(range(len(pool)), scorer.max_size) if budget.fits(subset)
+    )
 
-            self._for_all(problems(objective.needs), check)
 
-    def _objectives(self) -> list[plugin.Objective]:
-        objectives = []
-        for entry in votesack.plugins().kinds:
-            with suppress(votesack.VotesackError):
-                objectives += [plugin.Objective.of(entry.kind)] if entry.role == "objective" else []
-        return objectives
+def _served_range(pool: votesack.Pool, rule: plugin.Rule, right: Collection[str]) -> tuple[bool, bool]:
+    """Whether the members named are enough to win: if the others all agree, and if those are silent."""
+    ensemble = votesack.Ensemble.of(pool, range(len(pool)), rule)
+    table = {name: ["right"] * 2 if name in right else ["wrong", ""] for name in pool.names}
+    at_worst, at_best = (decision == "right" for decision in ensemble.predict(table))
+    return at_worst and at_best, at_worst or at_best

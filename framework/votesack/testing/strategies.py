@@ -15,9 +15,8 @@ Columns = dict[str, list[Any]]
 # The needs that are no column of the members table.
 _RECORDED = ("accuracy", "votes", "scores", "points")
 # Few distinct values, so that members are often equal in one respect or in all.
-_ACCURACIES = st.sampled_from([0.0, 0.3, 0.5, 0.6, 0.7, 0.9, 1.0]) | st.integers(1, 999).map(
-    lambda steps: steps / 1000
-)
+_THOUSANDTHS = st.integers(1, 999).map(lambda steps: steps / 1000)
+_ACCURACIES = st.sampled_from([0.0, 0.3, 0.5, 0.6, 0.7, 0.9, 1.0]) | _THOUSANDTHS
 _COSTS = st.sampled_from([0.0, 0.1, 0.2, 1.0, 2.0]) | st.integers(1, 60).map(lambda steps: steps / 10)
 
 
@@ -88,10 +87,8 @@ def problems(draw: st.DrawFn, needs: Sequence[str] = (), max_size: int = 6) -> t
     """A pool that has votes, scores or points, all else that `Objective.needs` names, and a budget for it."""
     columns = [need for need in needs if need not in ("cost", "memory", *_RECORDED)]
     members = draw(pools(max_size=max_size, columns=["memory", *columns]))
-    recorded = draw(
-        (points if "points" in needs else scores if "scores" in needs else votes)(members["name"])
-    )
-    return read_pool(members, recorded), draw(budgets(members))
+    recorded = points if "points" in needs else scores if "scores" in needs else votes
+    return read_pool(members, draw(recorded(members["name"]))), draw(budgets(members))
 
 
 @st.composite
@@ -99,16 +96,13 @@ def roomy_problems(draw: st.DrawFn, needs: Sequence[str] = ()) -> tuple[Pool, di
     """Like `problems`, but with independent members and a wide budget, so that the optimum is large."""
     rng, names = np.random.default_rng(draw(st.integers(0, 99))), [f"m{place}" for place in range(6)]
     columns = ["cost", "memory", *(need for need in needs if need not in _RECORDED)]
-    members: Columns = {
-        "name": names,
-        **{column: rng.integers(2, 5, len(names)).tolist() for column in columns},
-    }
+    members: Columns = {"name": names} | {column: rng.integers(2, 5, 6).tolist() for column in columns}
     if "points" in needs:
         recorded = draw(points(names))
     elif "scores" in needs:
         chances = dict(zip(names, rng.random((len(names), 200)), strict=True))
-        recorded = {f"{name}_score": (rng.random(200) < own).tolist() for name, own in chances.items()}
-        recorded |= {f"{name}_confidence": own.tolist() for name, own in chances.items()}
+        recorded = {f"{name}_score": (rng.random(200) < chance).tolist() for name, chance in chances.items()}
+        recorded |= {f"{name}_confidence": chance.tolist() for name, chance in chances.items()}
     else:
         recorded = {"truth": [0, 1] * 100}
         recorded |= {name: (recorded["truth"] ^ (rng.random(200) < 0.3)).tolist() for name in names}
@@ -125,7 +119,5 @@ def hard_problems() -> Iterator[tuple[Pool, dict[str, float]]]:
         recorded = {
             name: truth ^ (rng.random(300) > chance) for name, chance in zip(names, accuracy, strict=True)
         }
-        yield (
-            read_pool({"name": names, "cost": cost}, {"truth": truth, **recorded}),
-            {"cost": cost.sum() / 3.5},
-        )
+        pool = read_pool({"name": names, "cost": cost}, {"truth": truth, **recorded})
+        yield pool, {"cost": cost.sum() / 3.5}
