@@ -39,7 +39,7 @@ def ensemble_of(kind):
 def test_every_option_survives_saving_and_every_driver(kind, tmp_path):
     ensemble_of(kind).save(tmp_path / "ensemble.json")
     loaded = votesack.load(tmp_path / "ensemble.json")
-    assert (loaded, loaded.format_version) == (ensemble_of(kind), 3)
+    assert (loaded, loaded.format_version) == (ensemble_of(kind), 4)
     assert_drivers_agree(loaded, with_holes(VOTES.head(200), 0))
 
 

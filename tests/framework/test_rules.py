@@ -58,7 +58,7 @@ def test_a_rule_is_stored_as_its_kind_and_options(tmp_path):
     ensemble = votesack.Ensemble.of(POOL, [0, 1], Last(suffix="!"))
     ensemble.save(path := tmp_path / "ensemble.json")
     stored = json.loads(path.read_text())
-    assert (stored["format_version"], stored["rule"]) == (2, {"kind": "last", "suffix": "!"})
+    assert (stored["format_version"], stored["rule"]) == (4, {"kind": "last", "suffix": "!"})
     with pytest.raises(VotesackError, match="needs the plugin that provides the rule 'last'"):
         votesack.load(path)
     assert votesack.load(path, rules=[Last]).predict({"a": ["p"], "b": ["q"]}) == ["q!"]

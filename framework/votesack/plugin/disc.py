@@ -1,4 +1,4 @@
-"""The rule `disc`, for point detectors."""
+"""The rule `disc`, for point detectors: points that fit one closed disc vote together."""
 
 import math
 from collections.abc import Mapping
@@ -12,8 +12,6 @@ from votesack.data import limits
 from votesack.data.answer import Answer
 from votesack.data.types import Floats, Ints
 from votesack.plugin.rule import Ask, Batch, Panel, Policy, Rule, Verdict, Verdicts
-
-# MERGED Spatial voting: points that fit one closed disc vote together.
 
 _ROUNDING = 1e-9
 _CELLS_AT_ONCE = 2_000_000

@@ -8,7 +8,7 @@ The terms are a logistic regression of being right, shrunk toward the rule's own
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Self, cast
+from typing import Annotated, Self, TypeAlias, cast
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -18,8 +18,10 @@ from votesack.data.answer import Answer
 from votesack.data.examples import ABSTAIN
 from votesack.data.types import Floats, Ints
 from votesack.plugin.rule import Verdict, Verdicts
-from votesack.policy.batches import Metered
 from votesack.statistics import LogisticRegression
+
+Heard: TypeAlias = list[tuple[str, Ints, Ints]]
+"""A batch's questions in turn: the member, the rows, and the values that it answered."""
 
 _Figure = Annotated[float, Field(ge=-1e6, le=1e6)]
 # Keeps a probability's logit finite.
@@ -61,14 +63,12 @@ class Calibration(Config):
                 score += (self.agreeing if answer.label == verdict.label else self.disagreeing)[name]
         return 0.5 + math.tanh(score / 2) / 2
 
-    def many(self, verdicts: Verdicts, batch: Metered) -> Floats:
-        by_code = np.array(
-            [*(self.by_label.get(label, 0) for label in batch.labels), 0] if self.by_label else [0]
-        )
-        scores = (
-            self.intercept + self.slope * _logits(verdicts) + by_code[verdicts.values if self.by_label else 0]
-        )
-        for name, rows, values in batch.heard:
+    def many(self, verdicts: Verdicts, heard: Heard, labels: Sequence[str]) -> Floats:
+        """`one` for each row. `labels` spell the codes."""
+        scores = self.intercept + self.slope * _logits(verdicts)
+        if self.by_label:
+            scores += np.array([*(self.by_label.get(label, 0) for label in labels), 0])[verdicts.values]
+        for name, rows, values in heard:
             term = np.where(values == verdicts.values[rows], self.agreeing[name], self.disagreeing[name])
             scores[rows] += term * (values != ABSTAIN)
         return np.asarray(0.5 + np.tanh(scores / 2) / 2)
@@ -95,17 +95,17 @@ def _logits(verdicts: Verdicts) -> Floats:
 
 def fit_calibration(
     verdicts: Verdicts,
-    batch: Metered,
+    heard: Heard,
     truth: Ints,
     weights: Floats,
     members: Sequence[str],
     labels: Mapping[int, str],
 ) -> Calibration:
-    """`labels` are a closed set by their codes, if there is one."""
+    """Fit it to a metered run. `labels` are a closed set by their codes, if there is one."""
     decisions = verdicts.values
     classes = list(labels)
     counts = weights / weights.mean()
-    sides = _sides(decisions, batch, members)
+    sides = _sides(decisions, heard, members)
     logits = _logits(verdicts)
 
     shared = np.vstack([np.ones(len(truth)), logits, sides.sum(axis=1)])
@@ -133,30 +133,28 @@ def fit_calibration(
         agreeing=dict(zip(members, agreeing, strict=True)),
         disagreeing=dict(zip(members, disagreeing, strict=True)),
         by_label=dict.fromkeys(labels.values(), 0.0) | dict(zip(labels.values(), label_terms, strict=False)),
-        mistakes=_mistakes(decisions, truth, counts, classes, len(batch.labels)) if needs_mistakes else [],
+        mistakes=_mistakes(decisions, truth, counts, classes) if needs_mistakes else [],
     )
 
 
-def _sides(decisions: Ints, batch: Metered, members: Sequence[str]) -> Floats:
+def _sides(decisions: Ints, heard: Heard, members: Sequence[str]) -> Floats:
     """2 × members × examples: who agreed with the decision, and who disagreed."""
     place_of = {name: place for place, name in enumerate(members)}
     sides = np.zeros((2, len(members), len(decisions)))
-    for name, rows, values in batch.heard:
+    for name, rows, values in heard:
         sides[(values != decisions[rows]).astype(int), place_of[name], rows] = values != ABSTAIN
     return sides
 
 
-def _mistakes(
-    decisions: Ints, truth: Ints, weights: Floats, classes: Sequence[int], labels: int
-) -> list[list[float]]:
+def _mistakes(decisions: Ints, truth: Ints, weights: Floats, classes: Sequence[int]) -> list[list[float]]:
     """P(truth | a wrong decision), with one pseudo-count a label, shared out as the truths are."""
     size = len(classes)
-    place = np.full(labels + 1, size)
+    # The last entry is for no decision.
+    place = np.full(max(int(decisions.max()), int(truth.max()), *classes) + 2, size)
     place[list(classes)] = np.arange(size)
     counts = np.zeros((size + 1, size + 1))
     np.add.at(counts, (place[decisions], place[truth]), weights * (decisions != truth))
     shares = np.bincount(place[truth], weights, size + 1)[:size] + 1
     smoothed = counts[:, :size] + size * shares / shares.sum()
-    return cast(
-        list[list[float]], (smoothed / smoothed.sum(axis=1, keepdims=True)).round(6).clip(1e-6).tolist()
-    )
+    smoothed /= smoothed.sum(axis=1, keepdims=True)
+    return cast(list[list[float]], smoothed.round(6).clip(1e-6).tolist())

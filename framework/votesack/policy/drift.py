@@ -8,26 +8,25 @@ all the tests.
 import math
 from collections.abc import Iterator, Mapping
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from pydantic import Field, model_validator
 
-from votesack.config import Record
+from votesack.config import Config, Record
 from votesack.data.examples import InputColumn, random_rows
 from votesack.data.pool import Pool
 from votesack.data.sampling import periods_of
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, quoted
-from votesack.plugin.featurizer import Features, Featurizer, SparseFeatures, dense_columns
+from votesack.plugin.featurizer import Featurizer, SparseFeatures, dense_columns
 from votesack.plugin.metric import Metric
 from votesack.policy.forms import Form
-from votesack.policy.intervals import Interval
-from votesack.policy.parts import Baseline, Counts, Mix, Moments
 from votesack.policy.service import Served, Service
 
-# MERGED The mix of an input's values, as counts that hold none of them. `drift` tests whether they have moved.
-
+# The chance of any false alarm is shared out: most of it to what matters most, a member that got worse.
+_FOR_FALLS, _FOR_THE_REST, _FOR_INPUTS, _FOR_FORMS = 0.03, 0.01, 0.008, 0.001
+_SHARES = ("accuracy", "pass rate", "blanks", "agreement", "share served", "deferrals", "malformed replies")
 # More would only dilute the tests.
 _MOST_INDICATORS = 48
 # Enough to see a share move by two points.
@@ -38,67 +37,68 @@ _CHOOSING = 5
 _FEWEST_CHOOSING = 4
 _LONGEST_NAMED = 40
 
-
-class Indicator(NamedTuple):
-    """How often it held, as counts of so many examples: then, and now."""
-
-    before: tuple[int, int]
-    now: tuple[int, int]
-    phrase: str
+_Number = Annotated[int, Field(ge=0, le=10**12)]
 
 
-def mix_of(featurizer: Featurizer, column: InputColumn, independent: float) -> Mix:
-    """`independent` is what an example counts for."""
-    column = column[random_rows(len(column), _MOST_ROWS)]
-    choosing = random_rows(len(column), -(-len(column) // _CHOOSING))
-    counts = _nonzero_counts(featurizer.transform(column[choosing]))
-    most = min(_MOST_INDICATORS, np.count_nonzero(counts >= _FEWEST_CHOOSING))
-    commonest = np.argsort(-counts, kind="stable")[:most]
-    features = dense_columns(featurizer.transform(np.delete(column, choosing, axis=0)), commonest)
-    return Mix(
-        examples=round(independent * len(features)),
-        blank=round(independent * np.count_nonzero(~features.any(axis=1))),
-        features=commonest.tolist(),
-        above=np.rint(independent * (features > 0).sum(axis=0)).astype(int).tolist(),
-    )
+class Moments(Config):
+    mean: float
+    spread: float
+    """The standard deviation."""
 
 
-def indicators_of(
-    mix: Mix, featurizer: Featurizer, column: InputColumn, independent: float
-) -> list[Indicator]:
-    column = column[random_rows(len(column), _MOST_ROWS)]
-    transformed = featurizer.transform(column)
-    if max(mix.features, default=-1) >= transformed.shape[1]:
-        raise VotesackError("what was expected of an input is about features that its featurizer lacks")
-    features = dense_columns(transformed, np.array(mix.features, dtype=np.intp))
+class Mix(Config):
+    """How often each of an input's commonest features lies above 0, the average. It holds no values."""
 
-    def indicator(before: int, holds: NDArray[np.bool_], otherwise: str) -> Indicator:
-        now = round(independent * np.count_nonzero(holds)), round(independent * len(column))
-        values = set(column[holds].tolist()) if column.ndim == 1 else set()
-        is_named = len(values) == 1 and 0 < len(value := values.pop()) <= _LONGEST_NAMED
-        return Indicator((before, mix.examples), now, f"the share of {value!r}" if is_named else otherwise)
+    examples: _Number
+    blank: _Number
+    """Those with none of these features, as for a blank or a rare category."""
+    features: list[Annotated[int, Field(ge=0)]]
+    above: list[_Number]
 
-    return [
-        indicator(
-            mix.blank, np.count_nonzero(features, axis=1) == 0, "the share of blank, rare or unseen values"
-        ),
-        *(
-            indicator(before, holds, "the share with one of its common features")
-            for before, holds in zip(mix.above, features.T > 0, strict=True)
-        ),
-    ]
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        if len(self.features) != len(self.above):
+            raise ValueError("each feature needs a count")
+        if max([self.blank, *self.above]) > self.examples:
+            raise ValueError("no count may pass the number of examples")
+        return self
 
 
-def _nonzero_counts(features: Features) -> Ints:
-    """By feature."""
-    if isinstance(features, SparseFeatures):
-        return np.bincount(features.columns, minlength=features.shape[1])
-    return np.asarray(np.count_nonzero(features, axis=0))
+class Counts(Config):
+    """A member's record on some examples."""
+
+    examples: _Number
+    blank: _Number
+    agreeing: _Number
+    """With the ensemble's decision."""
+    checked: _Number
+    """Those of the examples whose truth is known."""
+    right: _Number
+    scores: Moments | None = None
+    """In a scored pool, where `checked` counts the known scores and `right` the passes."""
+
+    @model_validator(mode="after")
+    def _are_parts_of_the_whole(self) -> Self:
+        if max(self.blank, self.agreeing, self.checked) > self.examples or self.right > self.checked:
+            raise ValueError("no count may pass the number of examples")
+        return self
 
 
-# The chance of any false alarm is shared out: most of it to what matters most, a member that got worse.
-_FOR_FALLS, _FOR_THE_REST, _FOR_INPUTS, _FOR_FORMS = 0.03, 0.01, 0.008, 0.001
-_SHARES = ("accuracy", "pass rate", "blanks", "agreement", "share served", "deferrals", "malformed replies")
+class Baseline(Config):
+    """How the ensemble and its members did when it was chosen, for `evaluate` to compare with."""
+
+    examples: _Number
+    undecided: _Number
+    """Examples that were deferred, or got no decision."""
+    mean_cost: float
+    cost_spread: float
+    """The standard deviation of an example's cost."""
+    metric: dict[str, Any]
+    estimate: Annotated[list[float], Field(min_length=3, max_length=3)] | None
+    """The estimate's value, low and high, if there was one on the truth."""
+    overall: dict[str, Counts]
+    when_asked: dict[str, Counts]
+    inputs: dict[str, Mix] = Field(default={})
 
 
 class Drift(Record):
@@ -122,22 +122,14 @@ class Drift(Record):
 
 
 def baseline_of(service: Service, pool: Pool, metric: Metric, served: Served | None = None) -> Baseline:
-    """`observed`, with the mix of each input."""
+    """What to expect of the ensemble: the `observed` figures, with the mix of each input."""
     columns, independent = pool.inputs.columns if pool.inputs else {}, _independent_share(pool, service)
-    mixes = {
-        name: mix_of(own, columns[name], independent)
-        for name, own in service.policy.input_featurizers.items()
-    }
-    return observed(service, pool, metric, served=served).model_copy(update={"inputs": mixes})
+    featurizers = service.policy.input_featurizers
+    mixes = {name: _mix_of(featurizers[name], columns[name], independent) for name in featurizers}
+    return observed(service, pool, metric, served).model_copy(update={"inputs": mixes})
 
 
-def observed(
-    service: Service,
-    pool: Pool,
-    metric: Metric,
-    estimate: Interval | None = None,
-    served: Served | None = None,
-) -> Baseline:
+def observed(service: Service, pool: Pool, metric: Metric, served: Served | None) -> Baseline:
     """The figures on a pool whose truth is −1 where it is not known. `served` spares running it again."""
     new_batch, truth = service.quiet.from_pool(pool)
     served, everyone = served or service.run(new_batch(metered=True)), new_batch(metered=False)
@@ -172,7 +164,7 @@ def observed(
         mean_cost=float(spent.mean()),
         cost_spread=float(spent.std()),
         metric=metric.model_dump(mode="json"),
-        estimate=[estimate.value, estimate.low, estimate.high] if estimate else None,
+        estimate=None,
         overall={name: counts(name, rows) for name in asked},
         when_asked={name: counts(name, heard) for name, heard in asked.items()},
     )
@@ -205,23 +197,65 @@ def malformed(before: Baseline, forms: Mapping[str, Form], served: Served) -> It
 
 
 def moved_inputs(before: Baseline, service: Service, pool: Pool) -> Iterator[Drift]:
+    """For each input whose mix has moved, the share that moved most clearly."""
     columns, independent = pool.inputs.columns if pool.inputs else {}, _independent_share(pool, service)
-    for name, mix in before.inputs.items():
-        if name not in columns:
+    for name in filter(columns.__contains__, before.inputs):
+        mix = before.inputs[name]
+        column = columns[name][random_rows(len(columns[name]), _MOST_ROWS)]
+        transformed = service.policy.input_featurizers[name].transform(column)
+        if max(mix.features, default=-1) >= transformed.shape[1]:
+            raise VotesackError("what was expected of an input is about features that its featurizer lacks")
+        if not (mix.examples and (total := round(independent * len(column)))):
             continue
-        indicators = indicators_of(mix, service.policy.input_featurizers[name], columns[name], independent)
-        if not (mix.examples and indicators[0].now[1]):
-            continue
-        chance, clearest = min(
-            (min(_tails(*indicator.before, *indicator.now)), indicator) for indicator in indicators
-        )
-        if chance < _FOR_INPUTS / (2 * len(indicators) * len(before.inputs)):
-            expected, found = (hits / total for hits, total in (clearest.before, clearest.now))
-            yield Drift(member=None, input=name, figure=clearest.phrase, expected=expected, found=found)
+        features = dense_columns(transformed, np.array(mix.features, dtype=np.intp))
+        # Indicators × examples. The first is for having none of the features.
+        holds = np.vstack([~features.any(axis=1), features.T > 0])
+        old, new = [mix.blank, *mix.above], [round(independent * int(count)) for count in holds.sum(axis=1)]
+        tests = [
+            (min(_tails(old[place], mix.examples, new[place], total)), old[place], place)
+            for place in range(len(old))
+        ]
+        chance, hits, clearest = min(tests)
+        if chance < _FOR_INPUTS / (2 * len(tests) * len(before.inputs)):
+            figure = (
+                "the share with one of its common features"
+                if clearest
+                else "the share of blank, rare or unseen values"
+            )
+            values = set(column[holds[clearest]].tolist()) if column.ndim == 1 else set()
+            if len(values) == 1 and 0 < len(value := values.pop()) <= _LONGEST_NAMED:
+                figure = f"the share of {value!r}"
+            yield Drift(
+                member=None,
+                input=name,
+                figure=figure,
+                expected=hits / mix.examples,
+                found=new[clearest] / total,
+            )
 
 
-class _Test(NamedTuple):
-    """With the chances, if nothing had changed, of falling and of rising so far."""
+def _mix_of(featurizer: Featurizer, column: InputColumn, independent: float) -> Mix:
+    """Count an input's commonest features. `independent` is what an example counts for."""
+    column = column[random_rows(len(column), _MOST_ROWS)]
+    choosing = random_rows(len(column), -(-len(column) // _CHOOSING))
+    sample = featurizer.transform(column[choosing])
+    if isinstance(sample, SparseFeatures):
+        counts = np.bincount(sample.columns, minlength=sample.shape[1])
+    else:
+        counts = np.count_nonzero(sample, axis=0)
+    most = min(_MOST_INDICATORS, np.count_nonzero(counts >= _FEWEST_CHOOSING))
+    commonest = np.argsort(-counts, kind="stable")[:most]
+    features = dense_columns(featurizer.transform(np.delete(column, choosing, axis=0)), commonest)
+    return Mix(
+        examples=round(independent * len(features)),
+        blank=round(independent * np.count_nonzero(~features.any(axis=1))),
+        features=commonest.tolist(),
+        above=np.rint(independent * (features > 0).sum(axis=0)).astype(int).tolist(),
+    )
+
+
+class _Comparison(NamedTuple):
+    """A figure then and now, with its chances of falling and of rising so far if nothing had changed."""
 
     drift: Drift
     fall: float
@@ -268,7 +302,7 @@ def _is_log(overall: Counts, asked: Counts) -> bool:
     return unasked > 0 and (overall.blank - asked.blank >= unasked or has_only_needed_scores)
 
 
-def _quality_test(name: str, old: Counts, new: Counts, metric: Metric) -> _Test | None:
+def _quality_test(name: str, old: Counts, new: Counts, metric: Metric) -> _Comparison | None:
     if not (old.checked and new.checked):
         figure = "share served" if old.scores else "agreement"
         return _share_test(name, figure, (old.agreeing, old.examples), (new.agreeing, new.examples))
@@ -280,15 +314,17 @@ def _quality_test(name: str, old: Counts, new: Counts, metric: Metric) -> _Test 
     noise += 1e-9 * abs(old.scores.mean) + 1e-300
     fall = NormalDist().cdf((new.scores.mean - old.scores.mean) / noise)
     drift = Drift(member=name, figure="mean score", expected=old.scores.mean, found=new.scores.mean)
-    return _Test(drift, fall, 1 - fall)
+    return _Comparison(drift, fall, 1 - fall)
 
 
-def _share_test(member: str | None, figure: str, old: tuple[int, int], new: tuple[int, int]) -> _Test | None:
+def _share_test(
+    member: str | None, figure: str, old: tuple[int, int], new: tuple[int, int]
+) -> _Comparison | None:
     """Each side is its hits and its total."""
     if not (old[1] and new[1]):
         return None
     drift = Drift(member=member, figure=figure, expected=old[0] / old[1], found=new[0] / new[1])
-    return _Test(drift, *_tails(*old, *new))
+    return _Comparison(drift, *_tails(*old, *new))
 
 
 def _noise(spread: float, count: int, new_spread: float, new_count: int) -> float:

@@ -1,54 +1,119 @@
-"""Members plus a decision rule: what a selection leaves behind to be used."""
+"""Members plus a decision rule: what a selection leaves behind, and how that is loaded and made ready."""
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias, cast, overload
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias, TypedDict, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_serializer, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from votesack import defaults
 from votesack.config import Config, as_user_error
 from votesack.data import limits
 from votesack.data.examples import LabelCodes
 from votesack.data.pool import Pool
-from votesack.data.types import Floats, Ints, Members
+from votesack.data.types import Floats, Members
 from votesack.errors import VotesackError, printable, quoted
 from votesack.io import outputs
 from votesack.io.files import read_document, refuse_newer
-from votesack.io.inputs import PARTS, read_inputs
+from votesack.io.inputs import PARTS
 from votesack.io.members import read_members, with_recorded
 from votesack.io.outputs import readable_json
 from votesack.io.sampling import with_repeats_grouped
-from votesack.io.stored_ensemble import NEWEST_ENSEMBLE, checked_ensemble, oldest_format
+from votesack.io.stored_ensemble import NEWEST_ENSEMBLE, migrated
 from votesack.io.suspects import refuse_unseen_tasks
 from votesack.io.tables.table import TableSource
 from votesack.plugin.metric import Metric, Outcomes, usual_metric
 from votesack.plugin.registry import registry
 from votesack.plugin.rule import Panel, Rule
-from votesack.policy.batches import Asking, attempted, is_forgiving
-from votesack.policy.calibration import Calibration
+from votesack.policy.calibration import Calibration, fit_calibration
+from votesack.policy.drift import Baseline, baseline_of
 from votesack.policy.evaluate import (
     Evaluation,
+    Interval,
     check,
     evaluate,
     parts_of,
+    passes_as_truths,
+    served_scores,
     with_truths_matched,
     without_stand_in,
+    without_truths,
 )
-from votesack.policy.forms import Form
-from votesack.policy.parts import Baseline, CallSetup, Promise
+from votesack.policy.forms import Form, recorded_forms
 from votesack.policy.service import Decision, Label, Service
-from votesack.policy.session import Session
+from votesack.policy.session import Asking, AskMany, AskOne, Session, attempted, drive, is_forgiving
 
-AskMany: TypeAlias = Callable[[str, Ints], Sequence[Any]]
+SETUP_COLUMN = "recorded_with"
+"""The column of the members table that holds each one's `CallSetup`."""
+_WORK_PER_ROW_WANTED = 4_000
+_ROWS_TO_CHOOSE_AN_ORDER = 1_000
+_ROWS_TO_CALIBRATE = 10_000
+# A cascade is run on all its examples anyway, so up to here that one run also calibrates it.
+_ROWS_FOR_A_CASCADE = 20_000
+
 OnError: TypeAlias = Literal["raise", "abstain"]
 OneInput: TypeAlias = Mapping[str, Any] | None
 ManyInputs: TypeAlias = "TableSource | Sequence[Mapping[str, Any]] | None"
+_Share = Annotated[float, Field(ge=0, le=1)]
+_No: TypeAlias = Literal[False]
+_Yes: TypeAlias = Literal[True]
+
+
+class _Options(TypedDict, total=False):
+    """The keywords that the overloads of `decide` and its kin share."""
+
+    inputs: Any
+    on_error: OnError
+
+
+class _Async(_Options, total=False):
+    timeout: float | None
+    parallel: bool
+
+
+class Promise(Config):
+    """An accuracy that holds, with 90% confidence, on the new examples that are answered."""
+
+    accuracy: _Share
+    threshold: float | None
+    """The least confidence that is answered. None if no promise could be made, so that all is deferred."""
+    coverage: _Share
+    """The share of the tested examples that was answered."""
+    examples: Annotated[int, Field(ge=0, le=10**12)]
+    """Those that it was tested on, which played no part in the selection."""
+    curve: list[list[_Share]] = Field(repr=False)
+    """Pairs of a share answered and its accuracy, on the tested examples."""
+    stand_in: str | None = None
+    """What took the truth's place in the test, if anything. It is then agreement with that which holds."""
+
+
+class CallSetup(Config):
+    """How `record` called a member. All but the model's name are digests, so that no prompt is saved."""
+
+    model: str
+    prompt: str
+    parameters: str
+    labels: str
+    is_timed: bool
+    """Whether its cost is the measured time."""
+
+    def differences_from(self, recorded: "CallSetup") -> list[str]:
+        phrases = {
+            "model": f"its model is {quoted(self.model)}, not {quoted(recorded.model)}",
+            "prompt": "its prompt differs",
+            "parameters": "its parameters or its code differ",
+            "labels": "its labels differ",
+        }
+        # What was recorded without its dependencies is compared without them.
+        parameters = self.parameters if "+" in recorded.parameters else self.parameters.partition("+")[0]
+        ours = vars(self) | {"parameters": parameters}
+        return [phrase for part, phrase in phrases.items() if ours[part] != getattr(recorded, part)]
 
 
 class Ensemble(Config):
@@ -57,8 +122,8 @@ class Ensemble(Config):
     # In a slot, the policy is neither copied, compared nor pickled.
     __slots__ = ("_bound",)
 
-    format_version: Literal[1, 2, 3, 4]
-    """The oldest stored format that can hold it."""
+    format_version: Annotated[Literal[1, 2, 3, 4], AfterValidator(lambda _: NEWEST_ENSEMBLE)] = 4
+    """The format that it is saved in, which is always the newest."""
     members: Annotated[list[str], Field(min_length=1)]
     """Names, in the pool's order."""
     costs: list[Annotated[float, Field(ge=0)]]
@@ -74,6 +139,8 @@ class Ensemble(Config):
     """The declared labels. Any other answer abstains."""
     match: Literal["loose"] | None = None
     quorum: Annotated[int, Field(ge=2)] | None = None
+    missing: Literal["abstain", "unasked"] | None = None
+    """How the blanks in its pool's answers were read. None if that had no answers."""
     promise: Promise | None = None
     expected: Baseline | None = Field(default=None, repr=False)
     forms: dict[str, Form] | None = Field(default=None, repr=False)
@@ -85,20 +152,14 @@ class Ensemble(Config):
     hard_budget: Annotated[float, Field(ge=0)] | None = Field(default=None, repr=False)
     """If `budget` is a mean budget, and there was also a limit on the members' total cost: that limit."""
 
-    @model_serializer(mode="wrap")
-    def _without_unused_parts(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        return {name: value for name, value in dump(self).items() if value is not None}
-
     @model_validator(mode="after")
     def _is_about_one_set_of_members(self) -> Self:
         names = sorted(set(self.members))
         lists = (self.members, self.priority, self.order)
         if any(sorted(given) != names for given in lists) or len(self.costs) != len(names):
             raise ValueError("members, costs, priority and order must cover the same members")
-        if (
-            self.calibration
-            and not sorted(self.calibration.agreeing) == sorted(self.calibration.disagreeing) == names
-        ):
+        calibration = self.calibration
+        if calibration and not sorted(calibration.agreeing) == sorted(calibration.disagreeing) == names:
             raise ValueError("the calibration must cover the same members")
         if self.expected and not sorted(self.expected.overall) == sorted(self.expected.when_asked) == names:
             raise ValueError("what was expected must cover the same members")
@@ -122,24 +183,12 @@ class Ensemble(Config):
         ranking = -pool.accuracy[list(members)] if errors is None else errors
         priority = [name for _, name in sorted(zip(ranking, names, strict=True))]
         order = sorted(priority, key=dict(zip(names, costs, strict=True)).__getitem__)
-        rule = Rule.of(rule)
         reading = pool.reading
-        given = {
-            "valid": reading.labels,
-            "match": reading.given.get("match"),
-            "quorum": reading.given.get("quorum"),
-        }
-        parts: dict[str, Any] = {name: value for name, value in given.items() if value}
-        version = oldest_format(rule.kind, parts)
-        return cls(
-            format_version=version,
-            members=names,
-            costs=costs,
-            priority=priority,
-            order=order,
-            rule=rule,
-            **parts,
-        )
+        parts: dict[str, Any] = {name: reading.given.get(name) for name in ("match", "quorum")}
+        parts["valid"] = reading.labels or None
+        if pool.replies or pool.sparse:
+            parts["missing"] = "unasked" if pool.sparse else reading.missing or "abstain"
+        return cls(members=names, costs=costs, priority=priority, order=order, rule=Rule.of(rule), **parts)
 
     @property
     def labels(self) -> list[str]:
@@ -152,9 +201,9 @@ class Ensemble(Config):
         return list(self.service.policy.input_featurizers)
 
     @overload
-    def predict(self, votes: TableSource, *, trace: Literal[False] = False) -> list[Label]: ...
+    def predict(self, votes: TableSource, *, trace: _No = False) -> list[Label]: ...
     @overload
-    def predict(self, votes: TableSource, *, trace: Literal[True]) -> list[Decision]: ...
+    def predict(self, votes: TableSource, *, trace: _Yes) -> list[Decision]: ...
     def predict(self, votes: TableSource, *, trace: bool = False) -> list[Label] | list[Decision]:
         """A label for each row of a votes table, which needs only the members' columns and the inputs.
 
@@ -173,30 +222,11 @@ class Ensemble(Config):
         return Session(self.service, inputs)
 
     @overload
-    def decide(
-        self,
-        ask: Callable[[str], Any],
-        *,
-        inputs: OneInput = None,
-        trace: Literal[False] = False,
-        on_error: OnError = "raise",
-    ) -> Label: ...
+    def decide(self, ask: AskOne, *, trace: _No = False, **rest: Unpack[_Options]) -> Label: ...
     @overload
+    def decide(self, ask: AskOne, *, trace: _Yes, **rest: Unpack[_Options]) -> Decision: ...
     def decide(
-        self,
-        ask: Callable[[str], Any],
-        *,
-        inputs: OneInput = None,
-        trace: Literal[True],
-        on_error: OnError = "raise",
-    ) -> Decision: ...
-    def decide(
-        self,
-        ask: Callable[[str], Any],
-        *,
-        inputs: OneInput = None,
-        trace: bool = False,
-        on_error: OnError = "raise",
+        self, ask: AskOne, *, inputs: OneInput = None, trace: bool = False, on_error: OnError = "raise"
     ) -> Label | Decision:
         """Call `ask(name)` for one member at a time, and stop once the rule has its decision.
 
@@ -216,23 +246,11 @@ class Ensemble(Config):
 
     @overload
     def decide_many(
-        self,
-        ask: AskMany,
-        examples: int,
-        *,
-        inputs: ManyInputs = None,
-        trace: Literal[False] = False,
-        on_error: OnError = "raise",
+        self, ask: AskMany, examples: int, *, trace: _No = False, **rest: Unpack[_Options]
     ) -> list[Label]: ...
     @overload
     def decide_many(
-        self,
-        ask: AskMany,
-        examples: int,
-        *,
-        inputs: ManyInputs = None,
-        trace: Literal[True],
-        on_error: OnError = "raise",
+        self, ask: AskMany, examples: int, *, trace: _Yes, **rest: Unpack[_Options]
     ) -> list[Decision]: ...
     def decide_many(
         self,
@@ -247,47 +265,18 @@ class Ensemble(Config):
 
         `inputs` is a table with a row for each example, or a list of what `decide` takes.
         """
-        service = self.service
-        batch = Asking(
-            service.policy,
-            service.screens,
-            ask,
-            examples,
-            None if service.takes_points else service.coder(),
-            forgiving=is_forgiving(on_error),
-            inputs=read_inputs(inputs, service.policy.input_featurizers, examples)
-            if service.policy.input_featurizers
-            else None,
-            keeps_whole=service.serves_whole,
+        served = self.service.run(
+            Asking(self.service, ask, examples, inputs, forgiving=is_forgiving(on_error))
         )
-        served = service.run(batch)
         return served.decisions() if trace else served.labels()
 
     @overload
-    async def adecide(
-        self,
-        ask: Callable[[str], Any],
-        *,
-        inputs: OneInput = None,
-        timeout: float | None = None,
-        on_error: OnError = "raise",
-        parallel: bool = False,
-        trace: Literal[False] = False,
-    ) -> Label: ...
+    async def adecide(self, ask: AskOne, *, trace: _No = False, **rest: Unpack[_Async]) -> Label: ...
     @overload
+    async def adecide(self, ask: AskOne, *, trace: _Yes, **rest: Unpack[_Async]) -> Decision: ...
     async def adecide(
         self,
-        ask: Callable[[str], Any],
-        *,
-        inputs: OneInput = None,
-        timeout: float | None = None,
-        on_error: OnError = "raise",
-        parallel: bool = False,
-        trace: Literal[True],
-    ) -> Decision: ...
-    async def adecide(
-        self,
-        ask: Callable[[str], Any],
+        ask: AskOne,
         *,
         inputs: OneInput = None,
         timeout: float | None = None,
@@ -301,8 +290,6 @@ class Ensemble(Config):
             timeout: Seconds for each call. One that takes longer fails with a TimeoutError.
             parallel: Ask at once all who are sure to be needed. It cuts the wait, and never raises the cost.
         """
-        from votesack.policy.session import drive
-
         if not callable(ask) or not (timeout is None or timeout > 0):
             raise VotesackError(
                 "adecide takes a function from a member's name to its answer, and a timeout above 0"
@@ -338,8 +325,7 @@ class Ensemble(Config):
             votes, transcript = with_recorded(
                 members, votes, truth, reading, "optional", None if service.serves_whole else coder
             )
-            # Only answers side by side set what is expected, and there blanks are members' failures.
-            if transcript and self.expected is None:
+            if transcript and self.missing != "abstain":
                 refuse_unseen_tasks(votes, transcript, self.quorum or 1)
             votes = with_repeats_grouped(with_truths_matched(votes, set(self.labels)))
             by = PARTS if by else None
@@ -351,9 +337,8 @@ class Ensemble(Config):
             metric = {"kind": defaults.METRIC, **metric}
         chosen = Metric.of(metric or (self.expected.metric if self.expected else usual_metric(votes)))
         found = check(service, self.expected, votes, chosen)
-        return (
-            found if by is None else found.model_copy(update={"parts": parts_of(service, votes, chosen, by)})
-        )
+        parts = {} if by is None else parts_of(service, votes, chosen, by)
+        return found.model_copy(update={"parts": parts})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a small JSON file that `votesack.load` reads."""
@@ -375,51 +360,35 @@ class Ensemble(Config):
             return cast(Service, object.__getattribute__(self, "_bound"))
         except AttributeError:
             panel = Panel(dict(zip(self.members, self.costs, strict=True)), self.priority, self.order)
-            least = None if self.promise is None else _or_never(self.promise.threshold)
-            service = Service(
-                self.rule.bind(panel),
-                self.rule,
-                self.calibration,
-                least,
-                self.valid,
-                self.match == "loose",
-                self.quorum or 1,
-                self.forms or {},
-            )
+            threshold = self.promise.threshold if self.promise else None
+            least = math.inf if self.promise and threshold is None else threshold
+            reading = self.valid, self.match == "loose", self.quorum or 1, self.forms or {}
+            service = Service(self.rule.bind(panel), self.rule, self.calibration, least, *reading)
             object.__setattr__(self, "_bound", service)
             return service
 
     def replaced(self, **parts: Any) -> Self:
-        changed = self.model_copy(update=parts)
-        used = [name for name, value in changed if value is not None]
-        return changed.model_copy(update={"format_version": oldest_format(self.rule.kind, used)})
+        return self.model_copy(update=parts)
 
     def document(self) -> dict[str, Any]:
+        """What `save` writes, and `ensemble_from` reads."""
         _refuse_borrowed_kind(self.rule)
-        document = self.model_dump(mode="json")
-        return checked_ensemble(document | {"format_version": oldest_format(self.rule.kind, document)})
-
-
-def _or_never(threshold: float | None) -> float:
-    return math.inf if threshold is None else threshold
+        return self.model_dump(mode="json")
 
 
 def _refuse_borrowed_kind(rule: Rule) -> None:
     """A subclass that keeps its parent's kind would be loaded as the parent, and decide otherwise."""
-    owner, its_class = registry().entry(Rule.role, rule.kind), type(rule)
-    if owner is None or its_class is owner.component:
+    owner, rule_class = registry().entry(Rule.role, rule.kind), type(rule)
+    if owner is None or rule_class is owner.component:
         return
-    same_options = its_class.model_fields.keys() == owner.component.model_fields.keys()
+    same_options = rule_class.model_fields.keys() == owner.component.model_fields.keys()
     # A plugin's module may be imported twice, such as once as a script.
-    twin = its_class.__qualname__ == owner.component.__qualname__
-    if not same_options or not (twin or its_class.bind is getattr(owner.component, "bind", None)):
+    twin = rule_class.__qualname__ == owner.component.__qualname__
+    if not same_options or not (twin or rule_class.bind is getattr(owner.component, "bind", None)):
         raise VotesackError(
-            f"the rule {its_class.__name__} cannot be saved under the kind {rule.kind!r}, which belongs to "
+            f"the rule {rule_class.__name__} cannot be saved under the kind {rule.kind!r}, which belongs to "
             f"{owner.component.__name__}; give it a `kind` of its own"
         )
-
-
-# MERGED From a stored document back to an ensemble.
 
 
 class MissingPluginError(VotesackError):
@@ -446,15 +415,162 @@ def load(path: str | os.PathLike[str], *, rules: Iterable[type[Rule]] = ()) -> E
 
 
 def ensemble_from(document: dict[str, Any], rules: Iterable[type[Rule]] = ()) -> Ensemble:
-    options = checked_ensemble(document)["rule"]
+    """The ensemble in a stored document of any format."""
+    document = migrated(document)
+    if document.get("format_version") != NEWEST_ENSEMBLE:
+        raise VotesackError(f"format_version: there is no format {quoted(document.get('format_version'))}")
+    _require_all(Ensemble, document)
+    options = document["rule"]
+    if not isinstance(kind := options.get("kind") if isinstance(options, dict) else None, str):
+        raise VotesackError("rule.kind: should name the rule")
     given = {rule.model_fields["kind"].default: rule for rule in rules}
     try:
-        its_class = given.get(options["kind"]) or registry().find(Rule.role, options["kind"])
+        rule_class = given.get(kind) or registry().find(Rule.role, kind)
     except VotesackError as error:
         raise MissingPluginError(
-            f"it needs the plugin that provides the rule {quoted(options['kind'])}; install that ({error})"
+            f"it needs the plugin that provides the rule {quoted(kind)}; install that ({error})"
         ) from None
+    # A plugin's rule may have gained an option since the file was written.
+    if is_ours := rule_class.__module__.startswith("votesack."):
+        _require_all(rule_class, options, "rule.")
     with as_user_error("rule"):
-        rule = its_class.model_validate(options)
+        rule = rule_class.model_validate(options, strict=is_ours or None)
     with as_user_error():
-        return Ensemble.model_validate({**document, "rule": rule})
+        return Ensemble.model_validate({**document, "rule": rule}, strict=True)
+
+
+def _require_all(model: type[Config], stored: dict[str, Any], path: str = "") -> None:
+    """A default in place of a field that was lost would decide otherwise."""
+    if lost := [name for name in model.model_fields if name not in stored]:
+        raise VotesackError("\n".join(f"{path}{name}: is required" for name in lost))
+
+
+class Ready(NamedTuple):
+    """An ensemble that is ready to serve, with the mean cost of a decision."""
+
+    ensemble: Ensemble
+    mean_cost: float | None
+    replay: "Replay | None" = None
+    """On all the pool's examples, if it was run on them."""
+
+    @property  # MOVED
+    def rehearsal(self) -> "Replay | None":  # MOVED
+        return self.replay  # MOVED
+
+
+def ready_to_serve(ensemble: Ensemble, pool: Pool, metric: Metric, *, is_cascade: bool = False) -> Ready:
+    """Replay it on the pool, to give it its cheapest order of asking, its calibration, forms and baseline."""
+    policy, size = ensemble.service.policy, len(ensemble.members)
+    if ensemble.service.takes_points or pool.replies is None:
+        return Ready(with_forms(ensemble, pool) if pool.sparse else ensemble, _predicted_cost(ensemble, pool))
+
+    trials = [ensemble.replaced(order=list(order)) for order in dict.fromkeys(map(tuple, policy.orders()))]
+    many = pool.sample(_most_rows(ensemble, _ROWS_FOR_A_CASCADE if is_cascade else _ROWS_TO_CALIBRATE))
+    few = pool.sample(_most_rows(ensemble, _ROWS_TO_CHOOSE_AN_ORDER)) if len(trials) > 1 else many
+    replay = min((Replay(trial, few) for trial in trials), key=lambda trial: trial.mean_cost)
+    ensemble = replay.ensemble
+    if many.examples > few.examples:
+        replay = Replay(ensemble, many)
+    whole = replay if replay.examples is pool else None
+    # Where the order is not open to choice, a budget may limit the mean cost, so it must be exact.
+    if whole is None and (is_cascade or (len(trials) == 1 and size <= 20)):
+        whole = Replay(ensemble, pool)
+    ensemble = with_forms(ensemble.replaced(calibration=replay.calibration(pool)), pool.whole or pool)
+    if pool.whole:
+        ensemble = with_baseline(ensemble, pool.whole, metric)
+    else:
+        expected = baseline_of(ensemble.service, _with_typical_truths(many), metric, replay.served)
+        ensemble = ensemble.replaced(expected=expected)
+    return Ready(ensemble, (whole or replay).mean_cost, whole)
+
+
+def with_estimate(ensemble: Ensemble, estimate: Interval) -> Ensemble:
+    """The ensemble with its estimate among what is expected, for `evaluate` to compare with."""
+    if ensemble.expected is None:
+        return ensemble
+    figures = [estimate.value, estimate.low, estimate.high]
+    return ensemble.replaced(expected=ensemble.expected.model_copy(update={"estimate": figures}))
+
+
+def with_budgets(ensemble: Ensemble, hard: float, mean: float | None) -> Ensemble:
+    """The ensemble with the limits on cost that it was chosen under."""
+    budget = hard if mean is None else min(hard, mean)
+    if not math.isfinite(budget):
+        return ensemble
+    return ensemble.replaced(budget=budget, hard_budget=hard if budget < hard < math.inf else None)
+
+
+def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
+    """The ensemble with what its members' answers were like, and how they were called."""
+    forms = recorded_forms(pool, ensemble.members, reads_details=ensemble.service.policy.reads_details)
+    setups = {}
+    if pool.sheet.has(SETUP_COLUMN):
+        cells = dict(zip(pool.names, pool.texts(SETUP_COLUMN), strict=True))
+        for name in ensemble.members:
+            # A user's own table may have other things in a column of this title.
+            with suppress(ValidationError):
+                setups[name] = CallSetup.model_validate_json(cells[name])
+    return ensemble.replaced(forms=forms, recorded_with=setups or None)
+
+
+def with_baseline(ensemble: Ensemble, pool: Pool, metric: Metric) -> Ensemble:
+    sample = _with_typical_truths(pool.sample(_most_rows(ensemble, _ROWS_TO_CALIBRATE)))
+    return ensemble.replaced(expected=baseline_of(ensemble.service, sample, metric))
+
+
+def _with_typical_truths(pool: Pool) -> Pool:
+    """A member's record on rows that were chosen for their doubt is nothing to compare new rows with."""
+    return without_stand_in(pool) if pool.sampling.verification is None else without_truths(pool)
+
+
+def _predicted_cost(ensemble: Ensemble, pool: Pool) -> float | None:
+    """The first members up to the quorum are always paid for, and the rest as often as the rule asks them."""
+    if len(ensemble.members) == 1:
+        return ensemble.costs[0]
+    always = set(ensemble.order[: ensemble.quorum or 0])
+    costs = [0.0 if name in always else cost for name, cost in ensemble.service.policy.panel.costs.items()]
+    accuracy = dict(zip(pool.names, pool.accuracy, strict=True)) if pool.has_accuracy else None
+    rest = ensemble.replaced(costs=costs).service.policy.predicted_cost(accuracy)
+    return None if rest is None else rest + (math.fsum(ensemble.costs) - math.fsum(costs))
+
+
+class Replay:
+    """The ensemble at work on recorded examples, with a count of whom it asks."""
+
+    def __init__(self, ensemble: Ensemble, examples: Pool) -> None:
+        self.ensemble = ensemble
+        self.examples = examples
+        new_batch, self._truth = ensemble.service.from_pool(examples)
+        self.served = ensemble.service.run(new_batch(metered=True))
+
+    @property
+    def mean_cost(self) -> float:
+        mean = float(np.average(self.served.batch.spent, weights=self.examples.weights))
+        total = math.fsum(self.ensemble.costs)
+        return total if math.isclose(mean, total, rel_tol=1e-12) else mean
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.average(self.served.proposed == self._truth, weights=self.examples.weights))
+
+    def calibration(self, whole: Pool) -> Calibration | None:
+        """Fitted to this run. `whole` has all the examples. Among scores, only a pass has a chance."""
+        batch, truth, labels = self.served.batch, self._truth, self.ensemble.labels
+        weights = np.ones(len(truth)) if self.examples.weights is None else self.examples.weights
+        if whole.scores:
+            scores = served_scores(self.examples, self.served)
+            truth = passes_as_truths(self.served.proposed, scores)
+            weights = weights * ~np.isnan(scores)
+            if not (whole.scores.are_marks and weights.any()):
+                return None
+        elif whole.votes and not labels and (closed := whole.votes.closed_labels()) is not None:
+            labels = [whole.votes.labels[code] for code in closed]
+        by_code = {batch.coder[label]: label for label in labels}
+        return fit_calibration(
+            self.served.verdicts, batch.heard, truth, weights, self.ensemble.members, by_code
+        )
+
+
+def _most_rows(ensemble: Ensemble, wanted: int) -> int:
+    """Fewer rows for a large ensemble, since early exit takes time in the square of the size."""
+    return min(wanted, max(200, _WORK_PER_ROW_WANTED * wanted // len(ensemble.members) ** 2))

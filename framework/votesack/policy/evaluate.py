@@ -1,7 +1,11 @@
-"""The one way in which an ensemble is judged: by running the rule that it serves."""
+"""The one way in which an ensemble is judged: by running the policy that it serves."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,23 +15,219 @@ from votesack.config import Record
 from votesack.data import limits
 from votesack.data.examples import ABSTAIN, LabelCodes, as_first_spelt
 from votesack.data.pool import Pool
-from votesack.data.sampling import verification_note, verification_weights
+from votesack.data.sampling import (
+    FORECAST_INFLATION,
+    forecast_shift,
+    has_trend,
+    verification_note,
+    verification_weights,
+)
 from votesack.data.text import digest_of, is_digest, loose_form
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.plugin.metric import Metric, Outcomes
-from votesack.policy.batches import has_decision
-from votesack.policy.drift import Drift, drifts, malformed, moved_inputs, observed
-from votesack.policy.intervals import Interval, Judged
-from votesack.policy.parts import Baseline
-from votesack.policy.service import Served, Service
+from votesack.policy.drift import Baseline, Drift, drifts, malformed, moved_inputs, observed
+from votesack.policy.service import Served, Service, has_decision
 
+_RISK = 0.05
+_MOST_BLOCKS = 200
 # No decision has this code.
 _NOT_PASSED = -2
 
 
+class Interval(Record):
+    """A figure on new examples. `low` and `high` are the 95% interval of `value`."""
+
+    accuracy: float
+    low: float
+    high: float
+    value: float = Field(default_factory=lambda fields: fields["accuracy"])
+    """In the chosen metric, which by default is the accuracy."""
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    """An ensemble's outcomes on some examples, and how far the metric's value may lie from its value on all.
+
+        variance = Σ_u influence[u]²
+
+    A unit u is an example, a group or a period. Its influence is its share of the deviation from the mean, or
+    for a metric that is no mean, the jackknife's. A share gets Wilson's interval at the number of independent
+    examples that would have this variance. Any other value gets the normal interval.
+    """
+
+    outcomes: Outcomes
+    metric: Metric
+    spent: Floats
+    deferred: NDArray[np.bool_]
+    confidence: Floats | None = None
+    """By example, from one metered run: NaN where there is no decision, or none that a promise may cover."""
+    timeless: "Judged | None" = None
+    """If the outcomes' groups are periods of time: the same by example or group. No interval is narrower."""
+    is_trending: bool = False
+    """Whether each interval must also hold a forecast."""
+    score_span: float = 0.0
+    """In a scored pool, the width of the scores' range."""
+
+    @staticmethod
+    def joined(parts: Sequence["Judged"]) -> "Judged":
+        outcomes = Outcomes.joined([part.outcomes for part in parts])
+        spent = np.concatenate([part.spent for part in parts])
+        deferred = np.concatenate([part.deferred for part in parts])
+        span = max(part.score_span for part in parts)
+        return Judged(outcomes, parts[0].metric, spent, deferred, score_span=span)
+
+    @cached_property
+    def value(self) -> float:
+        return self.metric.value(self.outcomes)
+
+    @property
+    def accuracy(self) -> float:
+        """Only the metric knows when a point is right. For scores, it is their mean."""
+        outcomes = self.outcomes
+        if outcomes.are_points or outcomes.scores is not None:
+            return self.value
+        return outcomes.mean(outcomes.decisions == outcomes.truth)
+
+    def answered(self) -> "Judged | None":
+        """Without the deferred examples; None if that leaves none."""
+        if not self.deferred.any():
+            return self
+        return None if self.deferred.all() else self.among(~self.deferred)
+
+    def among(self, kept: NDArray[np.bool_]) -> "Judged":
+        """The same on only the marked examples."""
+        arrays: dict[str, Any] = {
+            name: part[kept] for name, part in vars(self.outcomes).items() if isinstance(part, np.ndarray)
+        }
+        return replace(
+            self,
+            outcomes=replace(self.outcomes, **arrays),
+            spent=self.spent[kept],
+            deferred=self.deferred[kept],
+            confidence=None,
+            timeless=self.timeless and self.timeless.among(kept),
+        )
+
+    def interval(self, inflation: float = 1.0) -> Interval:
+        """The value with its 95% interval. `inflation` multiplies the variance."""
+        ends = self._ends(self.value, inflation)
+        if self.is_trending:
+            ends += self._ends(self.value + forecast_shift(self._influences), FORECAST_INFLATION)
+        if self.timeless:
+            ends += self.timeless._ends(self.value, inflation)
+        return Interval(accuracy=self.accuracy, value=self.value, low=min(ends), high=max(ends))
+
+    def _ends(self, value: float, inflation: float) -> list[float]:
+        """The interval's ends: Wilson's for a share, and otherwise the normal ones."""
+        variance, quantile = float(self._influences @ self._influences), self._quantile(_RISK)
+        if not self.metric.is_share:
+            radius = quantile * math.sqrt((variance + self._unjudged_variance) * inflation)
+            return [value - radius, value + radius]
+        # A pseudo-count of one typical group, for the mistakes that heavy groups have not shown yet.
+        typical = self._typical_unit
+        effective = min(len(self.spent), (self.value * (1 - self.value) + typical) / (variance + typical**2))
+        value = min(1, max(0, value))
+        shrinkage = quantile**2 * inflation / effective
+        centre = (value + shrinkage / 2) / (1 + shrinkage)
+        radius = math.sqrt(shrinkage * value * (1 - value) + shrinkage**2 / 4) / (1 + shrinkage)
+        radius += quantile * math.sqrt(self._unjudged_variance)
+        return [max(0, min(value, centre - radius)), min(1, max(value, centre + radius))]
+
+    def lead_over(self, other: "Judged", inflation: float = 1.0, risk: float = _RISK) -> tuple[float, float]:
+        """The paired gain, and the margin that holds it but for this risk.
+
+        One pseudo-count of a disagreement keeps that above 0 where none was seen.
+        """
+        differences = self._influences - other._grouped(self.outcomes.groups)._influences
+        unseen = (self._typical_unit * (self.score_span or 1)) ** 2
+        unseen += self._unjudged_variance + other._unjudged_variance
+        margin = self._margin(differences, inflation, risk, unseen)
+        if self.timeless:
+            margin = max(margin, self.timeless.lead_over(other, inflation, risk)[1])
+        return (self.value - other.value) * (1 if self.metric.higher_is_better else -1), margin
+
+    def mean_cost(self, inflation: float = 1.0) -> tuple[float, float]:
+        """The mean cost of a decision, and its margin."""
+        margin = self._margin(self._of_mean(self.spent), inflation, _RISK)
+        if self.timeless:
+            margin = max(margin, self.timeless.mean_cost(inflation)[1])
+        return self.outcomes.mean(self.spent), margin
+
+    def _margin(self, influences: Floats, inflation: float, risk: float, unseen: float = 0.0) -> float:
+        noise = self._quantile(risk) * math.sqrt(influences @ influences + unseen)
+        ahead = abs(forecast_shift(influences)) + noise * math.sqrt(FORECAST_INFLATION)
+        return max(noise * math.sqrt(inflation), ahead if self.is_trending else 0)
+
+    def by_period(self, periods: Ints, *, is_trending: bool) -> "Judged":
+        """With these periods, numbered in time order, as the independent units. Its own trend counts too."""
+        judged = replace(self._grouped(periods), timeless=self)
+        return replace(judged, is_trending=is_trending or has_trend(judged._influences))
+
+    def _grouped(self, groups: Ints | None) -> "Judged":
+        outcomes = self.outcomes
+        return self if groups is outcomes.groups else replace(self, outcomes=replace(outcomes, groups=groups))
+
+    @property
+    def _typical_unit(self) -> float:
+        """The share of all that goes right or wrong at once. A group may, but a period is many examples."""
+        return 1 / (len(self.spent) if self.timeless else self._independent)
+
+    @cached_property
+    def _unjudged_variance(self) -> float:
+        """What a few known scores cannot show about their member's unknown ones, even if they all agree.
+
+        With none known, those may lie anywhere in the range. With k, the error falls as 1 / (k + 2).
+        """
+        outcomes = self.outcomes
+        if outcomes.scores is None or not (is_unknown := np.isnan(outcomes.scores)).any():
+            return 0.0
+        members = outcomes.decisions + 1
+        shares = np.bincount(members, outcomes.weights * is_unknown) / outcomes.weights.sum()
+        errors = shares * (self.score_span or abs(self.value)) / (np.bincount(members, ~is_unknown) + 2)
+        return float(errors @ errors)
+
+    @cached_property
+    def _units(self) -> Ints:
+        groups = self.outcomes.groups
+        return np.arange(len(self.spent)) if groups is None else np.unique(groups, return_inverse=True)[1]
+
+    @cached_property
+    def _independent(self) -> float:
+        """Kish's count of the independent examples or groups."""
+        totals = np.bincount(self._units, self.outcomes.weights)
+        return float(totals.sum() ** 2 / (totals @ totals))
+
+    def _quantile(self, risk: float) -> float:
+        """The two-sided quantile: Student's, where the variance may rest on a few groups."""
+        if self.outcomes.groups is None:
+            return NormalDist().inv_cdf(1 - risk / 2)
+        from scipy.special import stdtrit
+
+        return float(stdtrit(max(1.0, self._independent - 1), 1 - risk / 2))
+
+    @cached_property
+    def _influences(self) -> Floats:
+        """What each independent part adds to the value's deviation. The squares sum to the variance."""
+        outcomes, metric = self.outcomes, self.metric
+        if (credits := metric.credits(outcomes)) is not None:
+            return self._of_mean(credits)
+        blocks = self._units % _MOST_BLOCKS
+        kept = (outcomes.weights * (blocks != block) for block in np.unique(blocks))
+        values = [
+            metric.value(replace(outcomes, weights=rest)) if rest.any() else self.value for rest in kept
+        ]
+        without = np.array(values)
+        return np.asarray((without.mean() - without) * math.sqrt(1 - 1 / len(without)))
+
+    def _of_mean(self, values: Floats) -> Floats:
+        weights = self.outcomes.weights
+        deviations = weights * (values - self.outcomes.mean(values))
+        return np.asarray(np.bincount(self._units, deviations) / weights.sum())
+
+
 def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool = False) -> Judged:
-    """Costs and confidences need `metered`, which is slower. Deferred examples are decided all the same."""
+    """Run the served policy, on deferred rows too. Costs and confidences need the slower `metered`."""
     new_batch, truth = service.from_pool(examples)
     refuse_other_metric(metric, is_scored=service.serves_whole)
     served = service.run(new_batch(metered=metered))
@@ -69,7 +269,7 @@ def refuse_other_metric(metric: Metric, *, is_scored: bool) -> None:
 
 
 def served_scores(examples: Pool, served: Served) -> Floats:
-    """By example. Where nobody answered, it is the lowest score of those blanks, or else of all."""
+    """Each served answer's score. Where nobody answered, it is the blanks' lowest, or else that of all."""
     assert examples.scores is not None
     values, decisions = examples.scores.values, served.proposed
     scores = values[decisions, np.arange(len(decisions))]
@@ -82,11 +282,8 @@ def served_scores(examples: Pool, served: Served) -> Floats:
 
 
 def passes_as_truths(decisions: Ints, scores: Floats) -> Ints:
-    """For all that counts right decisions, such as a calibration or a promise."""
+    """Truths under which just the answers that passed are right, for a calibration or a promise."""
     return np.where((scores == 1) & (decisions >= 0), decisions, _NOT_PASSED)
-
-
-# MERGED A saved ensemble on new examples. Nothing is fitted.
 
 
 class Evaluation(Record):
@@ -116,29 +313,20 @@ class Evaluation(Record):
 
 
 def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metric) -> Evaluation:
+    """Evaluate a saved ensemble on new examples, and compare with its baseline. Nothing is fitted."""
     served = service.run(service.from_pool(pool)[0](metered=True))
     found = _evaluation(service, pool, served, metric)
-    notes = [*pool.table_notes, *_problem_notes(served), *_stray_truth_notes(service, pool)]
-    if service.least_confidence is not None:
-        notes += _deferral_notes(served)
-    if found.value is None:
-        notes.append(_unmeasured_note(service, found))
-    notes += found.notes
-    if pool.scores and 0 < found.checked < pool.examples:
-        notes.append(
-            f"{pool.examples - found.checked:,} of the served answers have no score. Their member's "
-            "known scores stand for them or, if it has none, all others. The interval allows for that."
-        )
+    notes = [*pool.table_notes, *_notes(service, pool, served, found)]
     if not (baseline and pool.replies):
         notes.append("The ensemble keeps no record of what was expected, so drift is not checked.")
         return found.model_copy(update={"notes": notes})
     if withheld := [name for name in baseline.inputs if pool.inputs and name not in pool.inputs.columns]:
         notes.append(f"The log does not hold {listed(withheld)}, so a change in that input is not checked.")
-    is_comparable = found.value is not None and service.least_confidence is None
-    interval = Interval.model_validate(found.model_dump()) if is_comparable else None
     # A member's record is on all rows, deferred or not.
     are_typical = _verification(pool, served, among=np.ones(pool.examples, dtype=bool)) is None
-    now = observed(service, pool if are_typical else without_truths(pool), metric, interval, served)
+    now = observed(service, pool if are_typical else without_truths(pool), metric, served)
+    if found.value is not None and service.least_confidence is None:
+        now = now.model_copy(update={"estimate": [found.value, found.low, found.high]})
     drift = [
         *drifts(baseline, now, metric),
         *moved_inputs(baseline, service, pool),
@@ -148,7 +336,7 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
 
 
 def parts_of(service: Service, pool: Pool, metric: Metric, by: str) -> dict[str, Evaluation]:
-    """`by` is one of the pool's inputs."""
+    """An evaluation for each value of `by`, which is one of the pool's inputs."""
     column = pool.inputs.columns.get(by) if pool.inputs else None
     if column is None or column.ndim != 1:
         raise VotesackError(f"by: the pool was not read with {quoted(by)} among its `inputs`, as a category")
@@ -164,11 +352,12 @@ def parts_of(service: Service, pool: Pool, metric: Metric, by: str) -> dict[str,
 
 
 def _evaluation(service: Service, pool: Pool, served: Served, metric: Metric) -> Evaluation:
-    """Without drift."""
+    """The figures of a metered run, without drift."""
     known = _known(pool, served)
     verification = _verification(pool, served, among=~served.deferred)
-    if verification is not None:
-        checked = _reweighted(pool, verification)
+    if verification is not None and pool.votes:
+        sampling = replace(pool.sampling, known=pool.votes.truth, verification=verification)
+        checked = replace(pool, sampling=sampling).verified()
     elif known.all() or (pool.scores and (known & ~served.deferred).any()):
         # The metric allows for unknown scores, member by member.
         checked = pool
@@ -208,43 +397,32 @@ def _verification(pool: Pool, served: Served, among: NDArray[np.bool_]) -> Float
     return weights
 
 
-def _reweighted(pool: Pool, verification: Floats) -> Pool:
-    assert pool.votes is not None
-    sampling = replace(pool.sampling, known=pool.votes.truth, verification=verification)
-    return replace(pool, sampling=sampling).verified()
-
-
-def _unmeasured_note(service: Service, found: Evaluation) -> str:
-    figure, outcome = (
-        ("The mean score was not measured", "score")
-        if service.serves_whole
-        else ("Accuracy was not measured, and nor was agreement with a reference", "truth")
-    )
-    remedy = "" if found.checked else f" To see that, add a {outcome} to a random sample of the rows."
-    return f"{figure}. Members can grow confidently wrong with no other sign.{remedy}"
-
-
-def _problem_notes(served: Served) -> Iterator[str]:
+def _notes(service: Service, pool: Pool, served: Served, found: Evaluation) -> Iterator[str]:
     for name, sentences in served.batch.problems.items():
         yield (
             f"On {len(sentences):,} of the examples, the reply of {quoted(name)} was not in its recorded "
             f"form. The first: {sentences[min(sentences)]}"
         )
-
-
-def _stray_truth_notes(service: Service, pool: Pool) -> Iterator[str]:
-    """A log may have only a digest of such a truth, so a slip in it cannot be seen there."""
+    # A log may have only a digest of such a truth, so a slip in it cannot be seen there.
     if pool.votes and service.labels:
         strays = [code for code, label in enumerate(pool.votes.labels) if label not in service.labels]
         if count := np.isin(pool.votes.truth, strays).sum():
             yield f"{count:,} of the truths are none of the ensemble's labels; check their spelling."
-
-
-def _deferral_notes(served: Served) -> Iterator[str]:
-    for name, count in (+served.batch.unusual).items():
+    for name, count in (+served.batch.unusual).items() if service.least_confidence is not None else ():
         yield (
             f"{count:,} of the examples are deferred because {quoted(name)} gave a blank or a bare label, "
             "which the promise does not cover."
+        )
+    if found.value is None:
+        figure = "Accuracy was not measured, and nor was agreement with a reference"
+        figure, outcome = ("The mean score was not measured", "score") if pool.scores else (figure, "truth")
+        remedy = "" if found.checked else f" To see that, add a {outcome} to a random sample of the rows."
+        yield f"{figure}. Members can grow confidently wrong with no other sign.{remedy}"
+    yield from found.notes
+    if pool.scores and 0 < found.checked < pool.examples:
+        yield (
+            f"{pool.examples - found.checked:,} of the served answers have no score. Their member's "
+            "known scores stand for them or, if it has none, all others. The interval allows for that."
         )
 
 

@@ -1,12 +1,15 @@
-"""The form that each member's answers had in the votes, which its replies must keep to."""
+"""The form that each member's answers had in the votes, and the screen that holds its replies against that.
+
+A label that is out of form abstains. A confidence or probabilities that are out of form are dropped, so that
+the label counts as a bare one.
+"""
 
 import math
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,18 +98,18 @@ def recorded_forms(pool: Pool, names: Sequence[str], *, reads_details: bool) -> 
     for name in names:
         (member,) = pool.positions(name)
         if pool.sparse:
-            own = pool.sparse.members == member
-            given, truth = Answers(pool.sparse.codes[own]), answered.truth[pool.sparse.examples[own]]
+            entries = pool.sparse.members == member
+            given = Answers(pool.sparse.codes[entries])
+            truth = answered.truth[pool.sparse.examples[entries]]
         else:
             given = pool.answers(member) if reads_details else Answers(pool.answers(member).values)
             truth = answered.truth
         answers[name] = given
         mistakes.append(given.values[(given.values != truth) & (given.values >= 0) & (truth >= 0)])
     declared = pool.reading.labels
-    if declared:
-        truths: set[int] | None = set(range(len(declared)))
-    else:
-        truths = _enforceable_truths(answered.truth, pool.groups, mistakes)
+    truths = (
+        set(range(len(declared))) if declared else _enforceable_truths(answered.truth, pool.groups, mistakes)
+    )
     return {name: _form_of(answers[name], answered.labels, truths, bool(declared)) for name in names}
 
 
@@ -169,12 +172,6 @@ def _range_of(confidences: Floats) -> ConfidenceRange:
     return ConfidenceRange(low=low, high=high, takes_fractions=not (are_whole or are_large))
 
 
-# MERGED Holds each reply against its member's recorded form, and takes out what cannot be trusted.
-#
-# A label that is out of form abstains. A confidence or probabilities that are out of form are dropped, so that
-# the label counts as a bare one. `one` and `many` are twins, and the tests hold them equal.
-
-
 class Flaw(IntEnum):
     """What is wrong with a reply. Where several things are, the highest counts."""
 
@@ -187,15 +184,8 @@ class Flaw(IntEnum):
     OTHER_LABEL = 5
 
 
-class Screened(NamedTuple):
-    answers: Answers
-    flaws: NDArray[np.int8]
-    problems: dict[int, str]
-    """A sentence for each reply that is out of form, by its place."""
-
-
 class Screen:
-    """For one member. A file from before forms were saved has only its declared labels."""
+    """Checks one member's replies. Without a form, as from an old file, only declared labels are checked."""
 
     def __init__(
         self,
@@ -207,10 +197,12 @@ class Screen:
         warns: bool,
         quotes: bool,
     ) -> None:
-        self._name, self._form = name, form or _ANY_FORM
+        self._name = name
+        self._form = form or _ANY_FORM
         self._quotes = quotes
         labels = valid or self._form.labels
         self._labels = None if labels is None else frozenset(labels)
+        self._listed_labels = listed(sorted(self._labels or ()), 6)
         self._checks_soft_outputs = form is not None and reads_details
         is_seldom_blank = 1 - self._form.answered < RARE
         self._blank = Flaw.UNTESTED if is_seldom_blank else Flaw.NONE
@@ -224,79 +216,67 @@ class Screen:
         """The answer to use, its flaw, and a sentence if it is out of form."""
         if answer.label is None:
             return answer, self._blank, None
+        trusted, flaw = answer, Flaw.NONE
         if self._labels is not None and answer.label not in self._labels:
             trusted, flaw = Answer(cost=answer.cost), self._stray
         elif self._checks_soft_outputs:
-            trusted, flaw = self._with_trusted_outputs(answer)
-        else:
-            return answer, Flaw.NONE, None
-        if flaw <= Flaw.UNTESTED:
-            return trusted, flaw, None
-        return trusted, flaw, self._reported(flaw, answer.label, answer.confidence)
+            scale, confidence, chances = self._form.confidences, answer.confidence, answer.probabilities
+            if not chances or (self._labels is not None and self._labels.isdisjoint(chances)):
+                flaw = self._no_probabilities
+            if flaw > Flaw.UNTESTED or not self._form.with_probabilities:
+                chances = None
+            if scale is None:
+                confidence = None
+            elif confidence is None:
+                flaw = max(flaw, self._no_confidence)
+            elif not scale.admits(confidence):
+                confidence, flaw = None, Flaw.OTHER_SCALE
+            if confidence is not answer.confidence or chances is not answer.probabilities:
+                trusted = Answer(answer.label, confidence, chances, answer.cost)
+        return (
+            trusted,
+            flaw,
+            self._reported(flaw, answer.label, answer.confidence) if flaw > Flaw.UNTESTED else None,
+        )
 
-    def many(self, answers: Answers, labels: Sequence[str]) -> Screened:
-        """`one` for each row. `labels` spell the codes."""
-        values, codes = answers.values, None
-        trusted, flaws = answers, np.zeros(len(values), dtype=np.int8)
+    def many(
+        self, answers: Answers, labels: Sequence[str]
+    ) -> tuple[Answers, NDArray[np.int8], dict[int, str]]:
+        """`one` for each row, with the sentences by their place. `labels` spell the codes."""
+        values, scale = answers.values, self._form.confidences
+        given = np.broadcast_to(np.nan, len(values)) if answers.confidence is None else answers.confidence
+        flaws = np.zeros(len(values), dtype=np.int8)
+        codes, strays = None, set()
         if self._labels is not None:
             present = {*np.flatnonzero(np.bincount(values[values >= 0])).tolist(), *answers.listed} - {
                 ABSTAIN
             }
             codes = {code for code in present if labels[code] in self._labels}
+            strays = present - codes
         if self._checks_soft_outputs:
-            trusted, flaws = self._with_trusted_columns(answers, codes)
+            confidence = chances = None
+            if self._form.with_probabilities:
+                flaws[~has_probabilities(answers, codes)] = self._no_probabilities
+                chances = answers.probabilities
+                if chances is not None and (dropped := flaws > Flaw.UNTESTED).any():
+                    chances = np.where(dropped[:, np.newaxis], np.nan, chances)
+            if scale is not None:
+                missing, admitted = np.isnan(given), scale.admits(given)
+                flaws[missing] = flaws[missing].clip(self._no_confidence)
+                flaws[~missing & ~admitted] = Flaw.OTHER_SCALE
+                confidence = np.where(admitted, given, np.nan)
+            answers = replace(answers, confidence=confidence, probabilities=chances)
         flaws[values < 0] = self._blank
-        if codes is not None and len(codes) < len(present):
-            strays = np.isin(values, list(present - codes))
-            flaws[strays] = self._stray
-            trusted = replace(trusted, values=np.where(strays, ABSTAIN, values))
-        problems = {
-            place: self._reported(
-                Flaw(flaws[place]),
-                labels[values[place]],
-                None if answers.confidence is None else answers.confidence[place],
-            )
-            for place in np.flatnonzero(flaws > Flaw.UNTESTED).tolist()
-        }
-        return Screened(trusted, flaws, problems)
-
-    def _with_trusted_outputs(self, answer: Answer) -> tuple[Answer, Flaw]:
-        scale, confidence, chances, flaw = (
-            self._form.confidences,
-            answer.confidence,
-            answer.probabilities,
-            Flaw.NONE,
+        if strays:
+            is_stray = np.isin(values, list(strays))
+            flaws[is_stray] = self._stray
+            answers = replace(answers, values=np.where(is_stray, ABSTAIN, values))
+        flawed = np.flatnonzero(flaws > Flaw.UNTESTED).tolist()
+        return (
+            answers,
+            flaws,
+            {row: self._reported(Flaw(flaws[row]), labels[values[row]], given[row]) for row in flawed},
         )
-        if not chances or (self._labels is not None and self._labels.isdisjoint(chances)):
-            flaw = self._no_probabilities
-        if flaw > Flaw.UNTESTED or not self._form.with_probabilities:
-            chances = None
-        if scale is None:
-            confidence = None
-        elif confidence is None:
-            flaw = max(flaw, self._no_confidence)
-        elif not scale.admits(confidence):
-            confidence, flaw = None, Flaw.OTHER_SCALE
-        is_whole = confidence is answer.confidence and chances is answer.probabilities
-        return answer if is_whole else Answer(answer.label, confidence, chances, answer.cost), flaw
-
-    def _with_trusted_columns(
-        self, answers: Answers, codes: set[int] | None
-    ) -> tuple[Answers, NDArray[np.int8]]:
-        scale, confidence, chances = self._form.confidences, None, None
-        flaws = np.zeros(len(answers.values), dtype=np.int8)
-        if self._form.with_probabilities:
-            flaws[~has_probabilities(answers, codes)] = self._no_probabilities
-            chances = answers.probabilities
-            if chances is not None and (dropped := flaws > Flaw.UNTESTED).any():
-                chances = np.where(dropped[:, np.newaxis], np.nan, chances)
-        if scale is not None:
-            given = np.full(len(flaws), np.nan) if answers.confidence is None else answers.confidence
-            missing, admitted = np.isnan(given), scale.admits(given)
-            flaws[missing] = flaws[missing].clip(self._no_confidence)
-            flaws[~missing & ~admitted] = Flaw.OTHER_SCALE
-            confidence = np.where(admitted, given, np.nan)
-        return replace(answers, confidence=confidence, probabilities=chances), flaws
 
     def _reported(self, flaw: Flaw, label: str, confidence: float | None) -> str:
         """The sentence for a reply. The first with each flaw is also a warning."""
@@ -316,10 +296,6 @@ class Screen:
             # No line of the caller's is to blame, so none is named.
             warnings.warn_explicit(sentence, UserWarning, "votesack", 0)
         return sentence
-
-    @cached_property
-    def _listed_labels(self) -> str:
-        return listed(sorted(self._labels or ()), 6)
 
 
 _ANY_FORM = Form.model_construct(

@@ -1,213 +1,45 @@
-"""An ensemble's policy, with all that surrounds it when it runs."""
+"""How an ensemble decides. `Service.run` takes these steps for a batch, and `Session` for one example.
 
-import copy
+1. The rule's policy asks members until it has a verdict. Each reply is held against its recorded form, and
+   a safety refusal ends the decision.
+2. Quorum: a label stands only once so many members have answered. Their further answers never change it.
+3. Last resort: if the rule ended on nothing but blanks, the others are asked, the most accurate first.
+4. The decision gets its calibrated confidence or, without a calibration, the rule's own.
+5. A promise defers it if that confidence is too low, or if any reply was of a kind that was not tested.
+"""
+
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import takewhile
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from votesack.data.answer import Answer, Answers, Point
-from votesack.data.examples import ABSTAIN, SUMMARY, Inputs, LabelCodes, Votes, form_of
+from votesack.data.examples import ABSTAIN, REFUSED, SUMMARY, Inputs, LabelCodes, Votes, form_of
 from votesack.data.pool import Pool, Reading
-from votesack.data.types import Floats
+from votesack.data.text import to_text
+from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
 from votesack.io.inputs import specs_of
 from votesack.io.members import read_answers, read_points
 from votesack.io.tables.table import TableSource
 from votesack.io.votes import Transcript
-from votesack.plugin.rule import Ask, Batch, Policy, Rule, Verdict, Verdicts, checked_step
-from votesack.policy.batches import Metered, Recorded, has_decision
-from votesack.policy.calibration import Calibration
-from votesack.policy.forms import Form, Screen
+from votesack.plugin.rule import Batch, Policy, Rule, Verdict, Verdicts
+from votesack.policy.calibration import Calibration, Heard
+from votesack.policy.forms import Flaw, Form, Screen
 
-# MERGED Policies that wrap a rule's own. From the inside out: Quorum or LastResort, Calibrated, and Deferral.
-#
-# As in any policy, `run` is the vectorised twin of `step`.
-
-# Few enough that `step` and `run`, which sum in different orders, give the same figure.
-_CONFIDENCE_DECIMALS = 9
-
-
-class Heard(dict[str, Answer]):
-    """One example's answers, by member."""
-
-    untested = False
-    """Whether any reply was of a kind that a promise does not cover, as in `Metered`."""
-
-
-class _Wrapper(Policy):
-    def __init__(self, inner: Policy) -> None:
-        super().__init__(inner.panel)
-        self._inner = inner
-        self.labels = inner.labels
-        self.reads_details = inner.reads_details
-        self.input_featurizers = inner.input_featurizers
-
-    def for_example(self, inputs: Inputs) -> Policy:
-        wrapper = copy.copy(self)
-        wrapper._inner = self._inner.for_example(inputs)
-        return wrapper
-
-
-class Quorum(_Wrapper):
-    """A label stands only once `size` members have answered. Further answers never change it."""
-
-    def __init__(self, inner: Policy, size: int) -> None:
-        super().__init__(inner)
-        self._size = size
-
-    def step(self, answers: Mapping[str, Answer]) -> Ask | Verdict:
-        missing = self._size - sum(answer.label is not None for answer in answers.values())
-        # The quorum never asks for more than it needs, so with a surplus all questions were the policy's own.
-        step = checked_step(self._inner, answers) if missing < 0 else _replayed(self._inner, answers)
-        if missing <= 0 or isinstance(step, Ask) or step.label is None:
-            return step
-        unasked = [name for name in self.panel.order if name not in answers]
-        return Ask(unasked[:missing]) if unasked else Verdict(None)
-
-    def run(self, batch: Batch) -> Verdicts:
-        batch.metered = True
-        verdicts = self._inner.run(batch)
-        missing = np.full(batch.examples, self._size)
-        unasked = _unasked(cast(Metered, batch))
-        for _, rows, values in cast(Metered, batch).heard:
-            missing[rows] -= values != ABSTAIN
-        for name in self.panel.order:
-            if (rows := np.flatnonzero(unasked[name] & (missing > 0) & (verdicts.values != ABSTAIN))).size:
-                missing[rows] -= batch.ask(name, rows).values != ABSTAIN
-        return replace(verdicts, values=np.where(missing > 0, ABSTAIN, verdicts.values))
-
-
-class LastResort(_Wrapper):
-    """If the rule ends with nothing but blanks, the others are asked in turn, the most accurate first.
-
-    A rule may have no way on from a member that always answered when it was recorded.
-    """
-
-    def serves_any_answer(self, answers: Mapping[str, Answer], name: str) -> bool:
-        return self._has_given_up(answers) or self._inner.serves_any_answer(answers, name)
-
-    def step(self, answers: Mapping[str, Answer]) -> Ask | Verdict:
-        if not self._has_given_up(answers):
-            return checked_step(self._inner, answers)
-        if (label := list(answers.values())[-1].label) is not None:
-            return Verdict(label)
-        unasked = [name for name in self.panel.priority if name not in answers]
-        return Ask(unasked[:1]) if unasked else Verdict(None)
-
-    def _has_given_up(self, answers: Mapping[str, Answer]) -> bool:
-        """Whether the rule ended without a decision, on the blanks that these answers start with."""
-        blanks = dict(takewhile(lambda heard: heard[1].label is None, answers.items()))
-        if not blanks:
-            return False
-        step = _replayed(self._inner, blanks)
-        return isinstance(step, Verdict) and step.label is None
-
-    def run(self, batch: Batch) -> Verdicts:
-        batch = cast(Metered, batch)
-        verdicts = self._inner.run(batch)
-        if not (rows := np.flatnonzero(verdicts.values == ABSTAIN)).size:
-            return verdicts
-        if not batch.metered:
-            if all((batch.ask(name, rows).values == ABSTAIN).all() for name in self.panel.order):
-                return verdicts
-            # Only a metered run tells who was asked.
-            batch.metered = True
-            verdicts = self._inner.run(batch)
-        is_open, unasked = verdicts.values == ABSTAIN, _unasked(batch)
-        for _, rows, given in batch.heard:
-            is_open[rows[given != ABSTAIN]] = False
-        values = verdicts.values.astype(np.int32)
-        confidence = None if verdicts.confidence is None else np.where(is_open, np.nan, verdicts.confidence)
-        for name in self.panel.priority:
-            if (rows := np.flatnonzero(is_open & unasked[name])).size:
-                values[rows] = batch.ask(name, rows).values
-                is_open[rows] = values[rows] == ABSTAIN
-        return replace(verdicts, values=values, confidence=confidence)
-
-
-def _replayed(policy: Policy, answers: Mapping[str, Answer]) -> Ask | Verdict:
-    """Its step. A policy may count its answers, so it sees only those that it asked for."""
-    own: dict[str, Answer] = {}
-    while isinstance(step := checked_step(policy, own), Ask):
-        if unasked := [name for name in step.names if name not in answers]:
-            return Ask(unasked)
-        own |= {name: answers[name] for name in step.names}
-    return step
-
-
-def _unasked(batch: Metered) -> dict[str, NDArray[np.bool_]]:
-    """By member and row."""
-    unasked = {name: np.ones(batch.examples, dtype=bool) for name in batch.policy.panel.order}
-    for name, rows, _ in batch.heard:
-        unasked[name][rows] = False
-    return unasked
-
-
-class Calibrated(_Wrapper):
-    """Gives each decision its calibrated confidence or, without a calibration, the rule's own."""
-
-    def __init__(self, inner: Policy, calibration: Calibration | None) -> None:
-        super().__init__(inner)
-        self._calibration = calibration
-
-    def serves_any_answer(self, answers: Mapping[str, Answer], name: str) -> bool:
-        return self._inner.serves_any_answer(answers, name)
-
-    def step(self, answers: Mapping[str, Answer]) -> Ask | Verdict:
-        step = checked_step(self._inner, answers)
-        if isinstance(step, Ask):
-            return step
-        confidence = self._calibration.one(step, answers) if self._calibration else step.confidence
-        if confidence is None or step.label is None:
-            return Verdict(step.label)
-        return Verdict(step.label, round(confidence, _CONFIDENCE_DECIMALS))
-
-    def run(self, batch: Batch) -> Verdicts:
-        verdicts = self._inner.run(batch)
-        if not batch.metered:
-            # The confidence depends on who was asked, which only a metered batch tells.
-            return replace(verdicts, confidence=None)
-        calibration = self._calibration
-        confidence = calibration.many(verdicts, cast(Metered, batch)) if calibration else verdicts.confidence
-        if confidence is not None:
-            confidence = np.where(
-                has_decision(verdicts.values), confidence.round(_CONFIDENCE_DECIMALS), np.nan
-            )
-        return replace(verdicts, confidence=confidence)
-
-
-class Deferral(_Wrapper):
-    """Withholds a label whose confidence is below `threshold`, or that rests on an untested reply."""
-
-    def __init__(self, inner: Calibrated, threshold: float) -> None:
-        super().__init__(inner)
-        self._threshold = threshold
-
-    def step(self, answers: Mapping[str, Answer]) -> Ask | Verdict:
-        step = self._inner.step(answers)
-        if isinstance(step, Ask):
-            return step
-        is_sure = step.confidence is not None and step.confidence >= self._threshold
-        return step if is_sure and not cast(Heard, answers).untested else Verdict(None, step.confidence)
-
-    def run(self, batch: Batch) -> Verdicts:
-        batch = cast(Metered, batch)
-        batch.metered = True
-        verdicts = self._inner.run(batch)
-        batch.before_deferral = verdicts.values
-        is_sure = verdicts.confidence is not None and verdicts.confidence >= self._threshold
-        return replace(verdicts, values=np.where(is_sure & ~batch.untested, verdicts.values, ABSTAIN))
-
+CONFIDENCE_DECIMALS = 9
+"""Few enough that a session and a batch, which sum in different orders, give the same figure."""
+_EXAMPLES_FOR = {"labels": "votes", "points": "points", "anything": "scores"}
 
 Label: TypeAlias = str | Point | None
-
-_EXAMPLES_FOR = {"labels": "votes", "points": "points", "anything": "scores"}
+Labels: TypeAlias = Sequence[str] | LabelCodes | None
+"""The labels that have codes so far; None for points."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,32 +66,163 @@ class Decision:
     member: str | None = None
     problems: list[str] = field(default_factory=list)
 
-    def __setstate__(self, state: list[Any]) -> None:
-        """A pickle from an earlier release lacks the last fields."""
-        Decision.__init__(self, *state)
+
+class Metered(Batch):
+    """A batch that keeps count of its questions. The answers are `recorded`, unless a subclass gets them.
+
+    Attributes:
+        failures: By member, the rows on which its call failed.
+        problems: By member and row, a sentence for each reply that was out of form.
+        untested: By row, whether any reply was of a kind that a promise does not cover.
+        unusual: By member, how many of those replies were in form all the same.
+        refusals: Where they stand: by row, the code of the safety refusal that ended it, or −1.
+        whole: For a rule that takes anything: the answers themselves, by member and row, where known.
+        refused: For such answers, whose codes do not show it: by member and row, which are refusals.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        screens: Mapping[str, Screen],
+        examples: int,
+        labels: Labels,
+        *,
+        metered: bool,
+        inputs: Inputs | None = None,
+        recorded: Mapping[str, Answers] | None = None,
+        whole: dict[str, Any] | None = None,
+        refused: dict[str, NDArray[np.bool_]] | None = None,
+    ) -> None:
+        self.policy = policy
+        self.examples = examples
+        self.metered = metered
+        self.inputs = inputs
+        self.whole = whole or {}
+        self.refused = refused or {}
+        self.spent = np.zeros(examples)
+        self.heard: Heard = []
+        self.failures: dict[str, set[int]] = defaultdict(set)
+        self.problems: dict[str, dict[int, str]] = defaultdict(dict)
+        self.untested = np.zeros(examples, dtype=bool)
+        self.unusual: Counter[str] = Counter()
+        self.refusals: Ints | None = None
+        self._recorded = recorded or {}
+        self._screens = screens
+        self._labels = labels
+
+    @property
+    def coder(self) -> LabelCodes:
+        """Made on demand, since an open label set can be huge and most policies need only the codes."""
+        if not isinstance(self._labels, LabelCodes):
+            self._labels = LabelCodes(self._labels or ())
+        return self._labels
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self._labels.labels if isinstance(self._labels, LabelCodes) else self._labels or ()
+
+    def let_refusals_stand(self) -> None:
+        """Ask nobody about a row after a refusal. That takes a slower run, which most tables do not need."""
+        if not self._recorded or self.refused or REFUSED in self.labels:
+            self.refusals = np.full(self.examples, ABSTAIN)
+            self.metered = True
+
+    def ask(self, name: str, rows: Ints) -> Answers:
+        if self.refusals is None or (is_open := self.refusals[rows] < 0).all():
+            return self._asked(name, rows)
+        if not is_open.any():
+            return Answers(np.full(len(rows), ABSTAIN))
+        # The policy needs an answer for each row. For those that have ended, any will do.
+        return self._asked(name, rows[is_open]).take((is_open.cumsum() - 1).clip(0))
+
+    def _asked(self, name: str, rows: Ints) -> Answers:
+        answers = self._answers(name, rows)
+        if self.refusals is not None:
+            code = self.coder.get(REFUSED, len(self.labels))
+            if (refused := self.refused[name][rows] if self.refused else answers.values == code).any():
+                self.refusals[rows[refused]] = answers.values[refused]
+                self.untested[rows[refused]] = True
+                answers = replace(answers, values=np.where(refused, ABSTAIN, answers.values))
+        if screen := self._screens.get(name):
+            answers, flaws, problems = screen.many(answers, self.labels)
+            self.untested[rows[flaws > 0]] = True
+            self.unusual[name] += int(np.count_nonzero(flaws == Flaw.UNTESTED))
+            for place, sentence in problems.items():
+                self.problems[name][int(rows[place])] = sentence
+        if self.metered:
+            usual = self.policy.panel.costs[name]
+            self.spent[rows] += usual if answers.cost is None else np.nan_to_num(answers.cost, nan=usual)
+            given = (
+                answers.values if self.refusals is None else np.maximum(answers.values, self.refusals[rows])
+            )
+            self.heard.append((name, rows, given))
+        return answers
+
+    def _answers(self, name: str, rows: Ints) -> Answers:
+        return self._recorded[name] if len(rows) == self.examples else self._recorded[name].take(rows)
+
+    def answer_counts(self) -> Ints:
+        """By row, how many members have given a label."""
+        counts = np.zeros(self.examples, dtype=np.intp)
+        for _, rows, values in self.heard:
+            counts[rows] += values != ABSTAIN
+        return counts
+
+    def unasked(self, name: str, among: NDArray[np.bool_]) -> Ints:
+        """Those of the marked rows that this member has not been asked about."""
+        among = among.copy()
+        for rows in (rows for asked, rows, _ in self.heard if asked == name):
+            among[rows] = False
+        return np.flatnonzero(among)
+
+    def each(self, answers: Answers) -> list[Answer]:
+        def by_label(row: Floats) -> dict[str, float] | None:
+            found: dict[str, float] = defaultdict(float)
+            for code, chance in zip(answers.listed, row.tolist(), strict=True):
+                if chance == chance:
+                    found["" if code < 0 else self.labels[code]] += chance
+            return dict(found) or None
+
+        count = len(answers.values)
+        chances = [None] * count if answers.probabilities is None else map(by_label, answers.probabilities)
+        confidence, cost = _listed(answers.confidence, count), _listed(answers.cost, count)
+        return list(map(Answer, self.decoded(answers.values), confidence, chances, cost))
+
+    def joined(self, verdicts: Sequence[Verdict]) -> Verdicts:
+        confidence = np.array([verdict.confidence for verdict in verdicts], dtype=float)
+        values = self.encoded([verdict.label for verdict in verdicts])
+        return Verdicts(values, None if np.isnan(confidence).all() else confidence)
+
+    def encoded(self, labels: Sequence[Any]) -> NDArray[Any]:
+        if self._labels is None:
+            return np.array([point or (np.nan, np.nan) for point in labels], dtype=float).reshape(-1, 2)
+        coder = self.coder
+        return np.array([coder[to_text(label)] for label in labels], dtype=np.int32)
+
+    def decoded(self, values: NDArray[Any]) -> list[Any]:
+        if self._labels is None:
+            return [None if math.isnan(x) else (x, y) for x, y in values.tolist()]
+        labels = self.labels
+        return [None if code < 0 else labels[code] for code in values.tolist()]
 
 
 @dataclass(frozen=True, eq=False)
 class Served:
-    """A batch, decided."""
+    """A batch, decided. The verdicts include those that are `deferred`."""
 
     batch: Metered
     verdicts: Verdicts
-
-    @property
-    def values(self) -> NDArray[Any]:
-        return self.verdicts.values
+    deferred: NDArray[np.bool_]
 
     @property
     def proposed(self) -> NDArray[Any]:
         """The decisions, deferred or not."""
-        return self.values if self.batch.before_deferral is None else self.batch.before_deferral
+        return self.verdicts.values
 
-    @property
-    def deferred(self) -> NDArray[np.bool_]:
-        if self.batch.before_deferral is None:
-            return np.zeros(self.batch.examples, dtype=bool)
-        return np.asarray(self.values == ABSTAIN)
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        """The decisions that are served."""
+        return np.where(self.deferred, ABSTAIN, self.proposed) if self.deferred.any() else self.proposed
 
     @property
     def confidence(self) -> Floats:
@@ -275,35 +238,28 @@ class Served:
         return [whole[name][row] if name in whole else name for row, name in enumerate(labels)]
 
     def decisions(self) -> list[Decision]:
-        def by_row(questions: Iterable[Any]) -> list[list[str]]:
-            names: list[list[str]] = [[] for _ in range(self.batch.examples)]
-            for name, rows, *_ in questions:
-                for row in rows.tolist():
-                    names[row].append(name)
-            return names
-
-        confidence = [None if figure != figure else figure for figure in self.confidence.tolist()]
-        asked, failed = by_row(self.batch.heard), by_row(self.batch.failures)
-        sentences = self.batch.problems
-        problems = [
-            [sentences[name][row] for name in names if row in sentences.get(name, ())] if sentences else []
-            for row, names in enumerate(asked)
-        ]
+        batch = self.batch
+        asked: list[list[str]] = [[] for _ in range(batch.examples)]
+        for name, rows, _ in batch.heard:
+            for row in rows.tolist():
+                asked[row].append(name)
+        failed: list[list[str]] = [[] for _ in asked]
+        problems: list[list[str]] = [[] for _ in asked]
+        for row in set().union(*batch.failures.values(), *batch.problems.values()):
+            failed[row] = [name for name in asked[row] if row in batch.failures.get(name, ())]
+            problems[row] = [
+                batch.problems[name][row] for name in asked[row] if row in batch.problems.get(name, ())
+            ]
+        deferred, spent = self.deferred.tolist(), batch.spent.tolist()
+        confidence = _listed(self.confidence, batch.examples)
         return list(
             map(
-                Decision,
-                self.labels(),
-                confidence,
-                self.deferred.tolist(),
-                asked,
-                failed,
-                self.batch.spent.tolist(),
-                self._members(),
-                problems,
+                Decision, self.labels(), confidence, deferred, asked, failed, spent, self._members(), problems
             )
         )
 
     def _members(self) -> list[str | None]:
+        """By row, the most accurate member that gave what is served."""
         priority, served = self.batch.policy.panel.priority, self.values
         rank_of = {name: rank for rank, name in enumerate(priority)}
         best = np.full(self.batch.examples, len(priority))
@@ -316,8 +272,9 @@ class Served:
 
 @dataclass(frozen=True, eq=False)
 class Service:
+    """An ensemble's policy, with all that surrounds it when it runs."""
+
     policy: Policy
-    """The rule's own. Drivers run `wrapped`."""
     rule: Rule
     calibration: Calibration | None
     least_confidence: float | None
@@ -327,7 +284,7 @@ class Service:
     quorum: int = 1
     forms: Mapping[str, Form] = field(default_factory=dict)
     warns: bool = True
-    """Of replies that are out of form."""
+    """Whether a reply that is out of form gives a warning."""
     quotes: bool = True
     """Whether what is said of such a reply may quote it."""
 
@@ -346,35 +303,20 @@ class Service:
 
     @cached_property
     def quiet(self) -> "Service":
-        """For runs of our own, which serve nobody."""
+        """The same without warnings, for runs that serve nobody."""
         return replace(self, warns=False)
 
     @cached_property
     def screens(self) -> dict[str, Screen]:
         """By member; none where there is nothing to check."""
         names = self.policy.panel.order if self.forms or self.valid else ()
-        reads_details = self.policy.reads_details
-        return {
-            name: Screen(
-                name,
-                self.forms.get(name),
-                self.valid,
-                reads_details=reads_details,
-                warns=self.warns,
-                quotes=self.quotes,
-            )
-            for name in names
-        }
+        options = {"reads_details": self.policy.reads_details, "warns": self.warns, "quotes": self.quotes}
+        return {name: Screen(name, self.forms.get(name), self.valid, **options) for name in names}
 
     @cached_property
-    def wrapped(self) -> Policy:
-        policy = self.policy
-        if self.quorum > 1:
-            policy = Quorum(policy, self.quorum)
-        elif len(policy.panel.order) > 1 and self.least_confidence is None and not self.takes_points:
-            policy = LastResort(policy)
-        calibrated = Calibrated(policy, self.calibration)
-        return calibrated if self.least_confidence is None else Deferral(calibrated, self.least_confidence)
+    def has_last_resort(self) -> bool:
+        """A rule may have no way on from a member that always answered when it was recorded."""
+        return self.quorum == 1 and self.least_confidence is None and not self.takes_points
 
     @cached_property
     def labels(self) -> list[str]:
@@ -382,52 +324,77 @@ class Service:
 
     @cached_property
     def summary_title(self) -> str:
-        """Of a log's column. It has a digest of the rule, whose summaries mean nothing to another."""
+        """The title of a log's column. It has the rule's digest, since a summary suits only that rule."""
         return SUMMARY + hashlib.sha256(self.rule.model_dump_json().encode()).hexdigest()[:8]
 
     def reading(self, **options: Any) -> Reading:
-        """With the policy's inputs."""
+        """How to read a table for this ensemble: these options, and the policy's inputs."""
         inputs = specs_of(self.policy.input_featurizers)
         return Reading(inputs=inputs, summary=self.summary_title if inputs else None, **options)
 
     def coder(self) -> LabelCodes:
         if self.serves_whole:
             return LabelCodes(self.policy.panel.order)
-        return LabelCodes(self._known, serving=True, loose=self.loose)
-
-    def as_it_is(self, reply: Any) -> Answer | None:
-        """The usual replies, which need no checking: a known label, perhaps with a plain confidence."""
-        if type(reply) is str:
-            return self._bare.get(reply)
-        if type(reply) is not Answer or reply.probabilities is not None or reply.cost is not None:
-            return None
-        is_plain = (
-            type(reply.label) is str
-            and type(reply.confidence) is float
-            and reply.confidence == reply.confidence
-        )
-        return reply if is_plain and reply.label in self._bare else None
+        return LabelCodes(self.bare_answers, serving=True, loose=self.loose)
 
     @cached_property
-    def _bare(self) -> dict[str, Answer]:
-        return {label: Answer(label) for label in self._known}
-
-    @cached_property
-    def _known(self) -> list[str]:
-        return list(dict.fromkeys([*self.labels, *(self.valid or ())]))
+    def bare_answers(self) -> dict[str, Answer]:
+        """An answer for each known label, in the order of their codes."""
+        return {label: Answer(label) for label in (*self.labels, *(self.valid or ()))}
 
     def run(self, batch: Metered) -> Served:
+        """Decide a batch, by the steps at the top of this module."""
         if self.refusals_stand:
             batch.let_refusals_stand()
-        verdicts = self.wrapped.run(batch)
-        if batch.refusals is None or not (refused := batch.refusals >= 0).any():
-            return Served(batch, verdicts)
-        if batch.before_deferral is None:
-            verdicts = replace(verdicts, values=np.where(refused, batch.refusals, verdicts.values))
-        else:
-            batch.before_deferral = np.where(refused, batch.refusals, batch.before_deferral)
-        confidence = None if verdicts.confidence is None else np.where(refused, np.nan, verdicts.confidence)
-        return Served(batch, replace(verdicts, confidence=confidence))
+        batch.metered |= self.quorum > 1 or self.least_confidence is not None
+        verdicts = self.policy.run(batch)
+        if self.quorum > 1:
+            verdicts = self._with_quorum(batch, verdicts)
+        elif self.has_last_resort:
+            verdicts = self._with_last_resort(batch, verdicts)
+        verdicts = replace(verdicts, confidence=self._confidence(batch, verdicts))
+        if batch.refusals is not None:
+            verdicts = replace(verdicts, values=np.where(batch.refusals < 0, verdicts.values, batch.refusals))
+        if self.least_confidence is None:
+            return Served(batch, verdicts, np.zeros(batch.examples, dtype=bool))
+        is_sure = verdicts.confidence is not None and verdicts.confidence >= self.least_confidence
+        return Served(batch, verdicts, ~(is_sure & ~batch.untested))
+
+    def _with_quorum(self, batch: Metered, verdicts: Verdicts) -> Verdicts:
+        missing = self.quorum - batch.answer_counts()
+        for name in self.policy.panel.order:
+            if (rows := batch.unasked(name, (missing > 0) & (verdicts.values != ABSTAIN))).size:
+                missing[rows] -= batch.ask(name, rows).values != ABSTAIN
+        return replace(verdicts, values=np.where(missing > 0, ABSTAIN, verdicts.values))
+
+    def _with_last_resort(self, batch: Metered, verdicts: Verdicts) -> Verdicts:
+        panel = self.policy.panel
+        if not (rows := np.flatnonzero(verdicts.values == ABSTAIN)).size:
+            return verdicts
+        if not batch.metered:
+            if all((batch.ask(name, rows).values == ABSTAIN).all() for name in panel.order):
+                return verdicts
+            # Only a metered run tells who was asked.
+            batch.metered = True
+            verdicts = self.policy.run(batch)
+        is_open = (verdicts.values == ABSTAIN) & (batch.answer_counts() == 0)
+        values = verdicts.values.astype(np.int32)
+        confidence = None if verdicts.confidence is None else np.where(is_open, np.nan, verdicts.confidence)
+        for name in panel.priority:
+            if (rows := batch.unasked(name, is_open)).size:
+                values[rows] = batch.ask(name, rows).values
+                is_open[rows] = values[rows] == ABSTAIN
+        return replace(verdicts, values=values, confidence=confidence)
+
+    def _confidence(self, batch: Metered, verdicts: Verdicts) -> Floats | None:
+        """It depends on who was asked, which only a metered batch tells. A refusal has none."""
+        confidence = verdicts.confidence if batch.metered else None
+        if batch.metered and self.calibration:
+            confidence = self.calibration.many(verdicts, batch.heard, batch.labels)
+        if confidence is None:
+            return None
+        is_decided = has_decision(verdicts.values) & (batch.refusals is None or batch.refusals < 0)
+        return np.where(is_decided, confidence.round(CONFIDENCE_DECIMALS), np.nan)
 
     def probabilities(self, batch: Callable[..., Metered]) -> Floats:
         """The rule's own, from all the answers; or else the calibration's. `batch` takes `metered`."""
@@ -447,7 +414,7 @@ class Service:
         names = self.policy.panel.order
         if self.takes_points:
             points = dict(zip(names, map(Answers, read_points(votes, names)), strict=True))
-            return partial(Recorded, self.policy, self.screens, points, None), None
+            return self._batches(points, None), None
         coder = self.coder()
         evidence = "all" if self.policy.reads_details else "labels"
         reading = self.reading(evidence=evidence)
@@ -456,30 +423,36 @@ class Service:
             name: transcript.detailed.get(place) or Answers(transcript.codes[place])
             for place, name in enumerate(names)
         }
-        recorded = partial(Recorded, self.policy, self.screens, answers, coder)
         refused = None if transcript.refused is None else dict(zip(names, transcript.refused, strict=True))
-        return partial(
-            recorded, inputs=transcript.inputs, whole=transcript.whole, refused=refused
-        ), transcript
+        batches = self._batches(
+            answers, coder, inputs=transcript.inputs, whole=transcript.whole, refused=refused
+        )
+        return batches, transcript
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
-        """Likewise for a pool's examples, with the truth in the batch's codes."""
+        """What makes a batch of the pool's examples, and their truth in the batch's codes."""
         pool.require([_EXAMPLES_FOR[self.rule.takes]], "checking an ensemble")
         places = {name: pool.positions(name)[0] for name in self.policy.panel.order}
         if pool.points:
             xy = {name: Answers(pool.points.xy[place]) for name, place in places.items()}
-            return partial(Recorded, self.policy, self.screens, xy, None), pool.points.truth
+            return self._batches(xy, None), pool.points.truth
         replies = cast(Votes, pool.replies)
         answers = {name: replies.answers(place) for name, place in places.items()}
-        recorded = partial(Recorded, self.policy, self.screens, inputs=self._inputs_in(pool))
+        recorded = partial(self._batches, inputs=self._inputs_in(pool))
         if pool.scores and (refused := pool.scores.refused) is not None:
             recorded = partial(recorded, refused={name: refused[place] for name, place in places.items()})
-        if not (self._known or self.loose):
-            return partial(recorded, answers, replies.labels), replies.truth
+        if not (self.bare_answers or self.loose):
+            return recorded(answers, replies.labels), replies.truth
         coder = self.coder()
         ours = coder.codes_of(replies.labels)
         answers = {name: given.recoded(ours) for name, given in answers.items()}
-        return partial(recorded, answers, coder), ours[replies.truth]
+        return recorded(answers, coder), ours[replies.truth]
+
+    def _batches(
+        self, answers: Mapping[str, Answers], labels: Labels, **parts: Any
+    ) -> Callable[..., Metered]:
+        examples = len(next(iter(answers.values())).values)
+        return partial(Metered, self.policy, self.screens, examples, labels, recorded=answers, **parts)
 
     def _inputs_in(self, pool: Pool) -> Inputs | None:
         inputs = pool.inputs or pool.carried_inputs
@@ -492,3 +465,17 @@ class Service:
                     f"inputs: this ensemble reads {quoted(name)} as {featurizer.kind}; pass that to read_pool"
                 )
         return inputs
+
+
+def has_decision(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """By row: whether there is a label, or a point."""
+    return np.asarray(~np.isnan(values[:, 0]) if values.ndim == 2 else values >= 0)
+
+
+def _listed(figures: Floats | None, count: int) -> list[float | None]:
+    """As a list, with None for a figure that is not given."""
+    return (
+        [None] * count
+        if figures is None
+        else [None if value != value else value for value in figures.tolist()]
+    )

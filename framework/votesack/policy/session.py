@@ -1,22 +1,33 @@
-"""One decision in progress. It does no I/O, so any driver can do the asking."""
+"""Asking through a callback: a `Session` for one example, `Asking` for a batch, and the checks on replies."""
 
 import asyncio
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence, Sized
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from votesack.data.answer import Answer
-from votesack.data.examples import LabelCodes, form_of, is_refusal
-from votesack.data.types import Floats
+from votesack.data import limits
+from votesack.data.answer import Answer, Answers, Point, is_no_answer, sum_tolerance, unlisted_label
+from votesack.data.examples import ABSTAIN, LabelCodes, form_of, is_refusal
+from votesack.data.sheet import Column
+from votesack.data.text import one_value, to_text
+from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
-from votesack.io.inputs import example_inputs
-from votesack.plugin.rule import Verdict
-from votesack.policy.batches import FAILED, answer_of, attempted, whole_answer_of
-from votesack.policy.service import Decision, Heard, Label, Service
+from votesack.io.inputs import example_inputs, read_inputs
+from votesack.io.tables.table import values_of
+from votesack.plugin.rule import Ask, Verdict, checked_step
+from votesack.policy.service import CONFIDENCE_DECIMALS, Decision, Label, Metered, Service
+
+FAILED = Answer(None)
+"""Stands for a call that failed. It abstains."""
+
+AskOne: TypeAlias = Callable[[str], Any]
+AskMany: TypeAlias = Callable[[str, Ints], Sequence[Any]]
 
 
 class Session:
@@ -24,24 +35,27 @@ class Session:
 
     Attributes:
         wanted: The members to ask now, in any order or all at once. It is empty once there is a decision.
+        problems: By member, a sentence for its reply if that was not in the recorded form.
     """
 
     def __init__(self, service: Service, inputs: Any = None, *, forgiving: bool = False) -> None:
-        self._service = service
-        self._policy = service.wrapped
         featurizers = service.policy.input_featurizers
+        self._service = service
         self._inputs = example_inputs(inputs, featurizers) if featurizers else None
-        if self._inputs:
-            self._policy = self._policy.for_example(self._inputs)
-        self._whole: dict[Label, Any] = {}
+        self._policy = service.policy.for_example(self._inputs) if self._inputs else service.policy
         self._forgiving = forgiving
         self._coder: LabelCodes | None = None
-        self._answers = Heard()
+        self._answers: dict[str, Answer] = {}
+        self._whole: dict[Label, Any] = {}
         self._asked: list[str] = []
-        self._problems: dict[str, str] = {}
         self._spared: list[str] = []
+        self._is_untested = False
+        self._has_given_up = False
+        # The rule's own verdict, and then the one that is served.
+        self._proposal: Verdict | None = None
         self._verdict: Verdict | None = None
         self.wanted: list[str] = []
+        self.problems: dict[str, str] = {}
         self._advance()
 
     def tell(self, name: str, answer: Any) -> None:
@@ -57,11 +71,18 @@ class Session:
         if self._service.serves_whole:
             checked, self._whole[name] = whole_answer_of(name, answer, forgiving=self._forgiving)
         else:
-            checked = self._service.as_it_is(answer) or self._checked(name, answer)
+            checked = self._checked(name, answer)
         if self._service.refusals_stand and is_refusal(self._whole.get(name, checked.label)):
             self._end_with_refusal(name, checked)
             return
-        self._answers[name] = self._screened(name, checked)
+        self._is_untested |= checked is FAILED
+        if screen := self._service.screens.get(name):
+            checked, flaw, problem = screen.one(checked)
+            if flaw:
+                self._is_untested = True
+            if problem:
+                self.problems[name] = problem
+        self._answers[name] = checked
         # A new list, so that a driver may loop over the old one.
         self.wanted = self.wanted.copy()
         self.wanted.remove(name)
@@ -82,7 +103,7 @@ class Session:
     def decision(self) -> Decision:
         label, confidence = self._decided()
         deferred = label is None and self._service.least_confidence is not None
-        panel = self._service.policy.panel
+        panel = self._policy.panel
         failed = []
         spent = 0.0
         for name in self._asked:
@@ -92,8 +113,86 @@ class Session:
                 failed.append(name)
         backers = (name for name in panel.priority if self._answers.get(name, FAILED).label == label)
         member = None if label is None else next(backers, None)
-        problems = [self._problems[name] for name in self._asked if name in self._problems]
+        problems = [self.problems[name] for name in self._asked if name in self.problems]
         return Decision(self.label, confidence, deferred, self._asked.copy(), failed, spent, member, problems)
+
+    @property
+    def summary(self) -> Floats | None:
+        """All that the rule took from this example's inputs, for a log."""
+        return self._service.policy.summary(self._inputs) if self._inputs else None
+
+    @property
+    def numeric_inputs(self) -> dict[str, float | list[float] | None]:
+        """The inputs that are numbers, as they were read, for a log."""
+        found: dict[str, float | list[float] | None] = {}
+        for name, column in self._inputs.columns.items() if self._inputs else ():
+            if form_of(column) == "numbers":
+                (numbers,) = column.tolist()
+                found[name] = None if np.isnan(column).all() else numbers if len(numbers) > 1 else numbers[0]
+        return found
+
+    def is_sure_to_serve(self, name: str) -> bool:
+        """Whether any answer by this member will be the decision, so that it can be streamed."""
+        service, form = self._service, self._service.forms.get(name)
+        has_labels = service.labels or service.valid or (form and form.labels is not None)
+        is_alone_with_free_text = len(self._policy.panel.order) == 1 and not has_labels
+        if self.wanted != [name] or not (service.serves_whole or is_alone_with_free_text):
+            return False
+        if self._policy.reads_details:
+            is_last_resort = self._proposal is not None
+            return service.has_last_resort and (
+                is_last_resort or self._policy.serves_any_answer(self._answers, name)
+            )
+        # The policy cannot tell one such answer from another, so one trial speaks for all.
+        label = name if service.serves_whole else "any answer"
+        trial = copy.copy(self)
+        trial._answers = self._answers | {name: Answer(label)}
+        step = trial._step()
+        return isinstance(step, Verdict) and step.label == label
+
+    def end_with(self, name: str, answer: Answer) -> None:
+        """End with no decision, since this member's reply has gone out in part, and then gave no answer."""
+        self._answers[name] = answer
+        self.wanted = []
+        self._verdict = Verdict(None)
+
+    def _advance(self) -> None:
+        step = self._step()
+        if isinstance(step, Verdict):
+            self._verdict = step
+        else:
+            self.wanted = list(step.names)
+            self._asked += self.wanted
+
+    def _step(self) -> Ask | Verdict:
+        """The steps of `Service.run`, for one example. The rule sees only the answers that it asked for."""
+        service, answers, panel = self._service, self._answers, self._policy.panel
+        if self._proposal is None:
+            step = checked_step(self._policy, answers)
+            if isinstance(step, Ask):
+                return step
+            self._proposal = step
+            self._has_given_up = step.label is None and all(
+                answer.label is None for answer in answers.values()
+            )
+        verdict = self._proposal
+        if service.quorum > 1 and verdict.label is not None:
+            if (missing := service.quorum - sum(answer.label is not None for answer in answers.values())) > 0:
+                unasked = [name for name in panel.order if name not in answers]
+                return Ask(unasked[:missing]) if unasked else Verdict(None)
+        elif self._has_given_up and service.has_last_resort:
+            verdict = Verdict(next(reversed(answers.values()), FAILED).label)
+            if verdict.label is None and (
+                unasked := [name for name in panel.priority if name not in answers]
+            ):
+                return Ask(unasked[:1])
+        if verdict.label is None:
+            return Verdict(None)
+        confidence = service.calibration.one(verdict, answers) if service.calibration else verdict.confidence
+        confidence = None if confidence is None else round(confidence, CONFIDENCE_DECIMALS)
+        least = service.least_confidence
+        is_deferred = least is not None and (confidence is None or confidence < least or self._is_untested)
+        return Verdict(None if is_deferred else verdict.label, confidence)
 
     def _end_with_refusal(self, name: str, refusal: Answer) -> None:
         """Asking on would be looking for a member that complies. No promise covers a refusal."""
@@ -103,18 +202,15 @@ class Session:
         self.wanted = []
         self._verdict = Verdict(refusal.label if self._service.least_confidence is None else None)
 
-    def _screened(self, name: str, answer: Answer) -> Answer:
-        if answer is FAILED:
-            self._answers.untested = True
-        if screen := self._service.screens.get(name):
-            answer, flaw, problem = screen.one(answer)
-            if flaw:
-                self._answers.untested = True
-            if problem:
-                self._problems[name] = problem
-        return answer
-
     def _checked(self, name: str, reply: Any) -> Answer:
+        """The usual reply, a known label with at most a plain confidence, is spared the slower checks."""
+        known = self._service.bare_answers
+        if type(reply) is str and reply in known:
+            return known[reply]
+        if type(reply) is Answer and reply.probabilities is None and reply.cost is None:
+            is_plain = type(reply.confidence) is float and reply.confidence == reply.confidence
+            if is_plain and type(reply.label) is str and reply.label in known:
+                return reply
         if self._coder is None and not self._service.takes_points:
             self._coder = self._service.coder()
         return answer_of(name, reply, self._coder, forgiving=self._forgiving)
@@ -124,24 +220,15 @@ class Session:
             raise VotesackError(f"there is no decision yet; ask {listed(self.wanted)}")
         return self._verdict
 
-    def _advance(self) -> None:
-        step = self._policy.step(self._answers)
-        if isinstance(step, Verdict):
-            self._verdict = step
-        else:
-            self.wanted = list(step.names)
-            self._asked += self.wanted
-
-
-# MERGED The driver for callbacks that are awaited.
-#
-# Each call runs in a task of its own. Clients may swallow a cancellation, wrap it in an error of theirs, or
-# leak one that nobody asked for, so only the driver's own wait says whether the decision was cancelled.
-
 
 async def drive(
-    session: Session, ask: Callable[[str], Any], timeout: float | None, *, forgiving: bool, parallel: bool
+    session: Session, ask: AskOne, timeout: float | None, *, forgiving: bool, parallel: bool
 ) -> None:
+    """Bring a session to its decision with a callback that is awaited. Each call runs in a task of its own.
+
+    Clients may swallow a cancellation, wrap it in an error of theirs, or leak one that nobody asked for, so
+    only the wait here says whether the decision was cancelled.
+    """
     while session.wanted:
         names = session.wanted if parallel else session.wanted[:1]
         calls = {asyncio.create_task(_call(ask, name, timeout)): name for name in names}
@@ -157,7 +244,7 @@ async def drive(
             await asyncio.gather(*calls, return_exceptions=True)
 
 
-async def _call(ask: Callable[[str], Any], name: str, timeout: float | None) -> Any:
+async def _call(ask: AskOne, name: str, timeout: float | None) -> Any:
     limit = asyncio.timeout(timeout)
     try:
         async with limit:
@@ -176,53 +263,198 @@ def _reply_of(call: asyncio.Task[Any], name: str) -> Any:
         raise VotesackError(f"the call to {quoted(name)} was cancelled inside its client") from error
 
 
-# MERGED A session whose members are really called, so that they may fail, or stream their replies.
+class Asking(Metered):
+    """A batch whose answers come from the callback of `decide_many`."""
 
-_ANY_LABEL = "any answer"
+    def __init__(
+        self, service: Service, ask: AskMany, examples: int, inputs: Any, *, forgiving: bool
+    ) -> None:
+        policy = service.policy
+        self._coder = None if service.takes_points else service.coder()
+        read = read_inputs(inputs, policy.input_featurizers, examples) if policy.input_featurizers else None
+        super().__init__(policy, service.screens, examples, self._coder, metered=True, inputs=read)
+        self._ask = ask
+        self._forgiving = forgiving
+        if service.serves_whole:
+            self.whole = {name: {} for name in policy.panel.order}
+            self.refused = {name: np.zeros(examples, dtype=bool) for name in policy.panel.order}
+
+    def _answers(self, name: str, rows: Ints) -> Answers:
+        # A copy, so that a callback cannot change the rows that the policy goes on with.
+        given = attempted(partial(self._ask, name, rows.copy()), forgiving=self._forgiving)
+        count = len(rows)
+        replies = (
+            [FAILED] * count if given is FAILED else _replies_for(name, given, count, whole=bool(self.whole))
+        )
+        if self.whole:
+            pairs = [whole_answer_of(name, reply, forgiving=self._forgiving) for reply in replies]
+            self.whole[name].update(zip(rows.tolist(), (whole for _, whole in pairs), strict=True))
+            self.refused[name][rows] = [is_refusal(whole) for _, whole in pairs]
+            checked = [answer for answer, _ in pairs]
+        elif self._coder is not None and set(map(type, replies)) <= {str}:
+            return Answers(np.fromiter(map(self._coder.__getitem__, replies), dtype=np.int32, count=count))
+        else:
+            checked = [answer_of(name, reply, self._coder, forgiving=self._forgiving) for reply in replies]
+        failed = rows[np.array([answer is FAILED for answer in checked], dtype=bool)]
+        self.failures[name].update(failed.tolist())
+        self.untested[failed] = True
+        return self._as_arrays(name, checked)
+
+    def _as_arrays(self, name: str, checked: list[Answer]) -> Answers:
+        confidence = np.array([answer.confidence for answer in checked], dtype=float)
+        cost = np.array([answer.cost for answer in checked], dtype=float)
+        labels = list(dict.fromkeys(label for answer in checked for label in answer.probabilities or ()))
+        what = f"the probabilities of {quoted(name)}; ask for fewer rows at once"
+        limits.PROBABILITY_CELLS.check(len(checked) * len(labels), what)
+        columns = {label: place for place, label in enumerate(labels)}
+        chances = np.full((len(checked), len(labels)), np.nan)
+        for row, answer in enumerate(checked if labels else ()):
+            for label, chance in (answer.probabilities or {}).items():
+                chances[row, columns[label]] = chance
+        codes = self.encoded(labels).tolist()
+        values = self.encoded([answer.label for answer in checked])
+        return Answers(values, confidence, chances if labels else None, codes, cost)
 
 
-class LiveSession(Session):
-    @property
-    def summary(self) -> Floats | None:
-        """Of this example's inputs, for the log."""
-        return self._service.policy.summary(self._inputs) if self._inputs else None
+class _NoAnswerError(VotesackError):
+    """A reply that holds no answer, which may be the member's fault."""
 
-    @property
-    def numeric_inputs(self) -> dict[str, float | list[float] | None]:
-        """As they were read, whichever way they were written."""
-        found: dict[str, float | list[float] | None] = {}
-        for name, column in self._inputs.columns.items() if self._inputs else ():
-            if form_of(column) == "numbers":
-                (numbers,) = column.tolist()
-                found[name] = None if np.isnan(column).all() else numbers if len(numbers) > 1 else numbers[0]
-        return found
 
-    @property
-    def problems(self) -> Mapping[str, str]:
-        """By member."""
-        return self._problems
+def is_forgiving(on_error: str) -> bool:
+    if on_error not in ("raise", "abstain"):
+        raise VotesackError(f"on_error: should be 'raise' or 'abstain', not {quoted(on_error)}")
+    return on_error == "abstain"
 
-    def is_sure_to_serve(self, name: str) -> bool:
-        """Whether any answer by this member will be the decision, with nobody asked after it."""
-        service = self._service
-        if self.wanted != [name] or not (service.serves_whole or self._is_alone_with_free_text(name)):
-            return False
-        if service.policy.reads_details:
-            return self._policy.serves_any_answer(self._answers, name)
-        # The policy cannot tell one such answer from another, so one trial speaks for all.
-        label = name if service.serves_whole else _ANY_LABEL
-        answers = copy.copy(self._answers)
-        answers[name] = Answer(label)
-        step = self._policy.step(answers)
-        return isinstance(step, Verdict) and step.label == label
 
-    def end_with(self, name: str, answer: Answer) -> None:
-        """For a member whose reply has gone out in part, and gave no answer. Nobody can take over."""
-        self._answers[name] = answer
-        self.wanted = []
-        self._verdict = Verdict(None)
+def attempted(call: Callable[[], Any], *, forgiving: bool) -> Any:
+    try:
+        return call()
+    except Exception:
+        if forgiving:
+            return FAILED
+        raise
 
-    def _is_alone_with_free_text(self, name: str) -> bool:
-        service, form = self._service, self._service.forms.get(name)
-        has_labels = service.labels or service.valid or (form and form.labels is not None)
-        return len(service.policy.panel.order) == 1 and not has_labels
+
+def answer_of(name: str, reply: Any, coder: LabelCodes | None, *, forgiving: bool = False) -> Answer:
+    """A callback's reply, checked, with labels as the coder spells them. Without a coder, it is a point."""
+    if isinstance(reply, Answer) and reply is FAILED:
+        return FAILED
+    try:
+        if not isinstance(reply, Answer):
+            return Answer(_point(name, reply) if coder is None else _label(name, reply, coder))
+        confidence, cost = _confidence_and_cost(name, reply)
+        if coder is None:
+            return Answer(_point(name, reply.label), confidence, None, cost)
+        label = _label(name, reply.label, coder)
+        chances = None if reply.probabilities is None else _probabilities(name, reply, coder)
+        if label is None and chances and not to_text(reply.label).strip():
+            label = max(chances, key=chances.__getitem__) or None
+        return Answer(label, confidence, chances, cost)
+    except _NoAnswerError:
+        if forgiving:
+            return FAILED
+        raise
+
+
+def whole_answer_of(name: str, reply: Any, *, forgiving: bool = False) -> tuple[Answer, Any]:
+    """For a rule that takes anything: the answer under its member's name, and the answer itself."""
+    if reply is FAILED:
+        return FAILED, None
+    whole = reply.label if isinstance(reply, Answer) else reply
+    if inspect.iscoroutine(whole):
+        raise _bad_reply(name, whole, "the answer itself")
+    try:
+        confidence, cost = _confidence_and_cost(name, reply) if isinstance(reply, Answer) else (None, None)
+    except _NoAnswerError:
+        if forgiving:
+            return FAILED, None
+        raise
+    return Answer(None if is_no_answer(whole) else name, confidence, None, cost), whole
+
+
+def _confidence_and_cost(name: str, reply: Answer) -> tuple[float | None, float | None]:
+    confidence, cost = (_number(name, reply, value) for value in (reply.confidence, reply.cost))
+    if cost is not None and not 0 <= cost < math.inf:
+        raise _bad_reply(name, reply, "an Answer whose cost is 0 or more")
+    return confidence, cost
+
+
+def _number(name: str, reply: Answer, value: Any) -> float | None:
+    try:
+        plain = value if type(value) is float else one_value(value)
+        if isinstance(plain, str):
+            raise TypeError
+        is_given = plain == plain if type(plain) is float else to_text(plain)
+        return float(plain) if is_given else None
+    except (TypeError, ValueError, OverflowError):
+        raise _bad_reply(
+            name, reply, "an Answer whose confidence, probabilities and cost are numbers"
+        ) from None
+
+
+def _probabilities(name: str, reply: Answer, coder: LabelCodes) -> dict[str, float] | None:
+    given: Any = reply.probabilities
+    if not hasattr(given, "items"):
+        raise _bad_reply(name, reply, "an Answer whose probabilities are a mapping from labels")
+    chances: dict[str, float] = {}
+    for key, value in given.items():
+        if (chance := _number(name, reply, value)) is not None:
+            if chance < 0:
+                raise _bad_reply(name, reply, "an Answer whose probabilities are not negative")
+            label = _label(name, key, coder) or ""
+            chances[label] = chances.get(label, 0) + chance
+    if (total := sum(chances.values())) > 1 + sum_tolerance(len(chances)):
+        raise _bad_reply(name, reply, f"an Answer whose probabilities sum to at most 1, not {total:.4g}")
+    if chances and len(chances) == coder.known - 1:
+        rest = unlisted_label(chances, coder.labels[: coder.known])
+        if rest and _label(name, reply.label, coder) in (None, rest):
+            return chances | {rest: max(0.0, 1 - total)}
+    return chances if total else None
+
+
+def _point(name: str, reply: Any) -> Point | None:
+    try:
+        if isinstance(reply, str | bytes | Mapping | set):
+            raise TypeError
+        x, y = (math.nan, math.nan) if reply is None else map(float, reply)
+    except (TypeError, ValueError):
+        raise _bad_reply(name, reply, "(x, y) or None") from None
+    if math.isinf(x) or math.isinf(y) or math.isnan(x) != math.isnan(y):
+        raise _bad_reply(name, reply, "two finite numbers, or None")
+    return None if math.isnan(x) else (x, y)
+
+
+def _label(name: str, reply: Any, coder: LabelCodes) -> str | None:
+    try:
+        code = coder[reply] if type(reply) is str else coder.of_value(one_value(reply))
+    except TypeError:
+        raise _bad_reply(name, reply, "one label, a votesack.Answer, or None") from None
+    return None if code == ABSTAIN else coder.labels[code]
+
+
+def _replies_for(name: str, given: Any, rows: int, *, whole: bool) -> Sequence[Any]:
+    """What `decide_many`'s callback returned, as a sequence with a reply for each row."""
+    is_single = isinstance(given, str | bytes | Mapping | set) or getattr(given, "ndim", 1) == 0
+    if is_single or not isinstance(given, Sized):
+        raise _bad_reply(name, given, "a sequence, with an answer for each row")
+    if len(given) != rows:
+        raise VotesackError(f"{quoted(name)} gave {len(given)} answers for {rows} rows")
+    if whole:
+        return list(values_of(given))
+    if hasattr(given, "dtype") and len(getattr(given, "shape", ())) == 1:
+        # Through its column, so that it is read as it is in a frame.
+        with suppress(TypeError):
+            values, _, places = Column.of(given).factorized()
+            return list(map([*values, None].__getitem__, places.tolist()))
+    # Iterating over a data frame would give its columns.
+    return cast(Sequence[Any], np.asarray(given) if hasattr(given, "columns") else given)
+
+
+def _bad_reply(name: str, reply: Any, wanted: str) -> VotesackError:
+    if inspect.iscoroutine(reply):
+        reply.close()
+        return VotesackError(f"{quoted(name)} answered with a coroutine; await it, or use `adecide`")
+    return _NoAnswerError(f"{quoted(name)} answered {quoted(reply)}; it should be {wanted}")
+
+
+LiveSession = Session  # MOVED

@@ -1,28 +1,18 @@
-"""Turns chosen members into an ensemble: its order of asking, its mean cost and its calibration."""
+"""The ensembles that serve what a scorer scored."""
 
-import math
-from typing import NamedTuple
-
-import numpy as np
-
-from votesack.data.pool import Pool
 from votesack.data.types import Members
-from votesack.plugin.metric import Metric
 from votesack.plugin.objective import Scorer
 from votesack.plugin.rule import Rule
-from votesack.policy.calibration import Calibration, fit_calibration
-from votesack.policy.drift import baseline_of
 from votesack.policy.ensemble import Ensemble
-from votesack.policy.evaluate import passes_as_truths, served_scores, without_stand_in, without_truths
-from votesack.policy.forms import recorded_forms
-from votesack.policy.intervals import Interval
-from votesack.policy.parts import setups_in
+from votesack.policy.ensemble import Ready as Ready  # MOVED
+from votesack.policy.ensemble import Replay as Replay  # MOVED
+from votesack.policy.ensemble import ready_to_serve as ready_to_serve  # MOVED
+from votesack.policy.ensemble import with_baseline as with_baseline  # MOVED
+from votesack.policy.ensemble import with_budgets as with_budgets  # MOVED
+from votesack.policy.ensemble import with_estimate as with_estimate  # MOVED
+from votesack.policy.ensemble import with_forms as with_forms  # MOVED
 
-_WORK_PER_ROW_WANTED = 4_000
-_ROWS_TO_CHOOSE_AN_ORDER = 1_000
-_ROWS_TO_CALIBRATE = 10_000
-# A cascade is run on all its examples anyway, so up to here that one run also calibrates it.
-_ROWS_FOR_A_CASCADE = 20_000
+Rehearsal = Replay  # MOVED
 
 
 def scored_ensemble(scorer: Scorer, members: Members, rule: Rule | None = None) -> Ensemble:
@@ -34,120 +24,3 @@ def scored_ensemble(scorer: Scorer, members: Members, rule: Rule | None = None) 
 
 def lone_member(scorer: Scorer, member: int) -> Ensemble:
     return scored_ensemble(scorer, [member], scorer.lone_rule(member)).replaced(quorum=None)
-
-
-class Ready(NamedTuple):
-    ensemble: Ensemble
-    mean_cost: float | None
-    rehearsal: "Rehearsal | None" = None
-    """On all the pool's examples, if it was run on them."""
-
-
-def ready_to_serve(ensemble: Ensemble, pool: Pool, metric: Metric, *, is_cascade: bool = False) -> Ready:
-    """With its cheapest order of asking, its calibration, forms and baseline."""
-    policy, size = ensemble.service.policy, len(ensemble.members)
-    if ensemble.service.takes_points or pool.replies is None:
-        return Ready(with_forms(ensemble, pool) if pool.sparse else ensemble, _predicted_cost(ensemble, pool))
-
-    trials = [ensemble.replaced(order=list(order)) for order in dict.fromkeys(map(tuple, policy.orders()))]
-    many = pool.sample(_most_rows(ensemble, _ROWS_FOR_A_CASCADE if is_cascade else _ROWS_TO_CALIBRATE))
-    few = pool.sample(_most_rows(ensemble, _ROWS_TO_CHOOSE_AN_ORDER)) if len(trials) > 1 else many
-    rehearsal = min((Rehearsal(trial, few) for trial in trials), key=lambda trial: trial.mean_cost)
-    ensemble = rehearsal.ensemble
-    if many.examples > few.examples:
-        rehearsal = Rehearsal(ensemble, many)
-    whole = rehearsal if rehearsal.examples is pool else None
-    # Where the order is not open to choice, a budget may limit the mean cost, so it must be exact.
-    if whole is None and (is_cascade or (len(trials) == 1 and size <= 20)):
-        whole = Rehearsal(ensemble, pool)
-    ensemble = with_forms(ensemble.replaced(calibration=rehearsal.calibration(pool)), pool.whole or pool)
-    if pool.whole:
-        ensemble = with_baseline(ensemble, pool.whole, metric)
-    else:
-        expected = baseline_of(ensemble.service, _with_typical_truths(many), metric, rehearsal.served)
-        ensemble = ensemble.replaced(expected=expected)
-    return Ready(ensemble, (whole or rehearsal).mean_cost, whole)
-
-
-def with_estimate(ensemble: Ensemble, estimate: Interval) -> Ensemble:
-    """For `evaluate` to compare with."""
-    if ensemble.expected is None:
-        return ensemble
-    figures = [estimate.value, estimate.low, estimate.high]
-    return ensemble.replaced(expected=ensemble.expected.model_copy(update={"estimate": figures}))
-
-
-def with_budgets(ensemble: Ensemble, hard: float, mean: float | None) -> Ensemble:
-    """Only the formats that have forms have a place for them."""
-    budget = hard if mean is None else min(hard, mean)
-    if not (ensemble.forms and math.isfinite(budget)):
-        return ensemble
-    return ensemble.replaced(budget=budget, hard_budget=hard if budget < hard < math.inf else None)
-
-
-def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
-    """With what its members' answers were like, and how they were called."""
-    forms = recorded_forms(pool, ensemble.members, reads_details=ensemble.service.policy.reads_details)
-    return ensemble.replaced(forms=forms, recorded_with=setups_in(pool, ensemble.members))
-
-
-def with_baseline(ensemble: Ensemble, pool: Pool, metric: Metric) -> Ensemble:
-    sample = _with_typical_truths(pool.sample(_most_rows(ensemble, _ROWS_TO_CALIBRATE)))
-    return ensemble.replaced(expected=baseline_of(ensemble.service, sample, metric))
-
-
-def _with_typical_truths(pool: Pool) -> Pool:
-    """A member's record on rows that were chosen for their doubt is nothing to compare new rows with."""
-    return without_stand_in(pool) if pool.sampling.verification is None else without_truths(pool)
-
-
-def _predicted_cost(ensemble: Ensemble, pool: Pool) -> float | None:
-    """The first members up to the quorum are always paid for, and the rest as often as the rule asks them."""
-    if len(ensemble.members) == 1:
-        return ensemble.costs[0]
-    always = set(ensemble.order[: ensemble.quorum or 0])
-    costs = [
-        0.0 if name in always else cost for name, cost in zip(ensemble.members, ensemble.costs, strict=True)
-    ]
-    accuracy = dict(zip(pool.names, pool.accuracy, strict=True)) if pool.has_accuracy else None
-    rest = ensemble.replaced(costs=costs).service.policy.predicted_cost(accuracy)
-    return None if rest is None else rest + (math.fsum(ensemble.costs) - math.fsum(costs))
-
-
-class Rehearsal:
-    """The ensemble at work on recorded examples, with a count of whom it asks."""
-
-    def __init__(self, ensemble: Ensemble, examples: Pool) -> None:
-        self.ensemble, self.examples = ensemble, examples
-        new_batch, self._truth = ensemble.service.from_pool(examples)
-        self.served = ensemble.service.run(new_batch(metered=True))
-
-    @property
-    def mean_cost(self) -> float:
-        mean = float(np.average(self.served.batch.spent, weights=self.examples.weights))
-        total = math.fsum(self.ensemble.costs)
-        return total if math.isclose(mean, total, rel_tol=1e-12) else mean
-
-    @property
-    def accuracy(self) -> float:
-        return float(np.average(self.served.proposed == self._truth, weights=self.examples.weights))
-
-    def calibration(self, whole: Pool) -> Calibration | None:
-        """`whole` has all the examples. Among scores, only a pass has a chance to be calibrated."""
-        batch, truth, labels = self.served.batch, self._truth, self.ensemble.labels
-        weights = np.ones(len(truth)) if self.examples.weights is None else self.examples.weights
-        if whole.scores:
-            scores = served_scores(self.examples, self.served)
-            truth = passes_as_truths(self.served.proposed, scores)
-            weights = weights * ~np.isnan(scores)
-            if not (whole.scores.are_marks and weights.any()):
-                return None
-        elif whole.votes and not labels and (closed := whole.votes.closed_labels()) is not None:
-            labels = [whole.votes.labels[code] for code in closed]
-        by_code = {batch.coder[label]: label for label in labels}
-        return fit_calibration(self.served.verdicts, batch, truth, weights, self.ensemble.members, by_code)
-
-
-def _most_rows(ensemble: Ensemble, wanted: int) -> int:
-    """Early exit takes time in the square of the size."""
-    return min(wanted, max(200, _WORK_PER_ROW_WANTED * wanted // len(ensemble.members) ** 2))

@@ -1,10 +1,11 @@
-"""Built-in rules. `Vote` and `Disc` are in the core, as format 1's rules, but enter like any other."""
+"""Cascades and routers. All the built-in rules are registered here, those of the core too."""
 
 from votesack.plugin import Disc, Vote
-from votesack_plugins.cascades.rules import Cascade, Informed, Router
-from votesack_plugins.voting.average_rule import Average
-from votesack_plugins.voting.soft import Soft
+from votesack_plugins.cascades.graph import CascadeRule
+from votesack_plugins.cascades.rules import Informed, RouterRule
+from votesack_plugins.voting.average_rule import AverageRule
+from votesack_plugins.voting.tally import Soft
 
-__all__ = ["Average", "Cascade", "Disc", "Informed", "Router", "Soft", "Vote"]
+__all__ = ["AverageRule", "CascadeRule", "Disc", "Informed", "RouterRule", "Soft", "Vote"]
 
-COMPONENTS: list[type] = [Vote, Disc, Soft, Average, Cascade, Informed, Router]
+COMPONENTS: list[type] = [Vote, Disc, Soft, AverageRule, CascadeRule, Informed, RouterRule]

@@ -1,22 +1,24 @@
-"""A cascade that may branch, as it is saved. A state is the set of members that have been asked.
+"""The rule `cascade`: a graph whose states are the sets of members that have been asked.
 
-In a state, the vote gives a decision and its stopping score s. Each branch then predicts what asking its
+In a state, their vote gives a decision and its stopping score s. Each branch then predicts what asking its
 member would gain, less the price of all further calls:
 
     gain = curve(s) + by_label[decision] · (1 − s)
 
-With a forecast from the inputs, it goes on:
+With a forecast, whose principal components are z, it goes on:
 
-         + ( by_trait + by_trait_in_doubt · (1 − s) ) · traits − price · the member's forecast cost
+         + ( by_trait + by_trait_in_doubt · (1 − s) ) · z − price · the member's predicted cost
 
 The branch with the largest gain is taken if that passes `least_gain`, or if the last answer is missing.
+A chain is a graph with one branch in each state.
 """
 
-import math
-from collections.abc import Mapping, Sequence
-from itertools import repeat, zip_longest
-from operator import add, mul
-from typing import Annotated, NamedTuple, Self
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import zip_longest
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -24,207 +26,25 @@ from pydantic import Field, model_validator
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
+from votesack_plugins.forecasts.forecast import Forecast, Predicted, Score
 from votesack_plugins.voting.tally import (
     TIE,
-    ClosedAccumulator,
-    ClosedBatchAccumulator,
-    OpenAccumulator,
-    OpenBatchAccumulator,
-    Score,
+    Blend,
+    Contribution,
     ScoreTable,
+    SingleTally,
     Standing,
     Table,
+    TallyPolicy,
     check_scoring,
     first_true,
+    first_within,
+    stopping_score,
 )
+from votesack_plugins.voting.tally import Correction as Correction  # MOVED
+from votesack_plugins.voting.tally import SubsetVote as SubsetVote  # MOVED
 
-# MERGED The vote of some of a cascade's members. Each member has one score table, which all the votes share.
-#
-#     score[k] = bias[k] + Σ_m ( weight_m · evidence_m[k] + by_answer_m[a][k] + by_strength_m[k] · strength_m )
-#     strength_m = what its soft outputs add to its own answer a, in log odds, squashed into ±2
-#
-# Among open labels, only weight_m · evidence_m counts, for the answer that m gave.
-
-# Keeps a few very sure answers from setting the correction for all.
-_STRONGEST = 2.0
-
-
-class Evidence(NamedTuple):
-    """What one member's answers say, on many examples."""
-
-    codes: Ints
-    """−1 where it abstains, or gives none of the known labels."""
-    scores: Floats
-    """Labels × examples. Among open labels there is one row, for the answer given."""
-    strength: Floats
-
-    @classmethod
-    def of(cls, table: ScoreTable, answers: plugin.Answers) -> "Evidence":
-        codes = answers.values.astype(np.intp)
-        if len(table.bare) == 1:
-            return cls(codes, table.many(answers, np.minimum(codes, 0)), np.zeros(len(codes)))
-        codes[codes >= len(table.bare)] = -1
-        scores = table.many(answers, codes)
-        usual = np.append(np.diagonal(table.bare), 0)
-        added = scores[codes, np.arange(len(codes))] - usual[codes]
-        return cls(codes, scores, _STRONGEST * np.tanh(added / _STRONGEST))
-
-    def take(self, rows: Ints | slice) -> "Evidence":
-        scores = self.scores[:, rows] if isinstance(rows, slice) else self.scores.take(rows, axis=1)
-        return Evidence(self.codes[rows], scores, self.strength[rows])
-
-
-class Correction(plugin.Config):
-    """What a member's answer says in this company, beyond its own evidence. Columns are the labels scored."""
-
-    by_answer: Table
-    by_strength: list[Score]
-
-
-class SubsetVote(plugin.Config):
-    weights: Annotated[dict[str, Score], Field(min_length=1)]
-    """By member. Among open labels, a tie goes to the first."""
-    bias: list[Score]
-    """By label; for an open set, the one score of "none of the answers"."""
-    corrections: dict[str, Correction] = Field(default={})
-
-    def check(self, labels: Sequence[str]) -> None:
-        size = len(labels) or 1
-        rows = [[*own.by_answer, own.by_strength] for own in self.corrections.values()]
-        if len(self.bias) != size or any([len(row) for row in own] != [size] * (size + 1) for own in rows):
-            raise ValueError("a vote's bias and corrections need an entry for each label")
-        if not self.corrections.keys() <= (self.weights.keys() if labels else set()):
-            raise ValueError("corrections are for a vote's own members, on a closed set of labels")
-
-    def scores(self, heard: Mapping[str, Evidence]) -> Floats:
-        """Labels × examples, for a closed set."""
-        weighted = (weight * heard[name].scores for name, weight in self.weights.items())
-        scores = next(weighted)
-        scores += np.array(self.bias)[:, np.newaxis]
-        for own in weighted:
-            scores += own
-        for name, correction in self.corrections.items():
-            codes, _, strength = heard[name]
-            scores += np.array([*correction.by_answer, [0] * len(scores)]).T.take(codes, axis=1)
-            scores += np.outer(correction.by_strength, strength)
-        return scores
-
-    def among_open(self, heard: Mapping[str, Evidence]) -> OpenBatchAccumulator:
-        added = {
-            name: (heard[name].codes, weight * heard[name].scores[0]) for name, weight in self.weights.items()
-        }
-        return OpenBatchAccumulator(self.bias[0], {}, list(added), added)
-
-    def many(self, heard: Mapping[str, Evidence], gains: Table) -> Standing:
-        if len(self.bias) == 1:
-            return self.among_open(heard).standing()
-        answered = np.logical_or.reduce([heard[name].codes >= 0 for name in self.weights])
-        return ClosedBatchAccumulator({}, gains, self.scores(heard), answered).standing()
-
-
-class OpenTally:
-    """`SubsetVote.many` for one example, among open labels."""
-
-    def __init__(self, vote: SubsetVote, tables: Mapping[str, ScoreTable]) -> None:
-        self._members = [(name, weight, tables[name]) for name, weight in vote.weights.items()]
-        self._accumulator = OpenAccumulator(vote.bias[0], {}, ())
-
-    def one(self, answers: Mapping[str, votesack.Answer]) -> Standing:
-        scores: dict[str, float] = {}
-        for name, weight, table in self._members:
-            answer = answers[name]
-            if answer.label is not None:
-                scores[answer.label] = scores.get(answer.label, 0) + weight * table.one(answer, 0, ())[0]
-        return self._accumulator.standing(scores)
-
-
-class ClosedTally:
-    """`SubsetVote.many` for one example, among known labels."""
-
-    def __init__(
-        self, vote: SubsetVote, tables: Mapping[str, ScoreTable], labels: Sequence[str], gains: Table
-    ) -> None:
-        self._members = [
-            (name, weight, tables[name], vote.corrections.get(name)) for name, weight in vote.weights.items()
-        ]
-        self._bias = vote.bias
-        self._labels = labels
-        self._codes = {label: code for code, label in enumerate(labels)}
-        self._accumulator = ClosedAccumulator(labels, vote.bias, {}, gains)
-
-    def one(self, answers: Mapping[str, votesack.Answer]) -> Standing:
-        scores = self._bias
-        for name, weight, table, correction in self._members:
-            answer = answers[name]
-            if (code := self._codes.get(answer.label)) is None:
-                continue
-            own = table.one(answer, code, self._labels)
-            scores = list(map(add, scores, map(mul, own, repeat(weight))))
-            if correction:
-                strength = _STRONGEST * math.tanh((own[code] - table.bare[code][code]) / _STRONGEST)
-                shifts = map(
-                    add, correction.by_answer[code], map(mul, correction.by_strength, repeat(strength))
-                )
-                scores = list(map(add, scores, shifts))
-        return self._accumulator.standing(None if scores is self._bias else scores)
-
-
-# MERGED Which of the answers so far to serve, where they cannot be compared: the one whose score is foretold best.
-#
-#     score_m = level + by_evidence · evidence + ( by_trait + by_trait_and_evidence · evidence_m ) · traits
-#
-# A member's evidence is what its confidence alone says about its own score.
-
-
-class Prediction(plugin.Config):
-    level: Score
-    by_evidence: list[Score]
-    """For each member that has been asked, in the order of the pick."""
-    by_trait: list[Score] = Field(default=[])
-    by_trait_and_evidence: list[Score] = Field(default=[])
-
-    def of(self, evidence: Floats, own: Floats, traits: Floats) -> Floats:
-        """`evidence` is members × examples, and `traits` examples × traits."""
-        by_input = traits @ self.by_trait + own * (traits @ self.by_trait_and_evidence)
-        return np.asarray(self.level + self.by_evidence @ evidence + by_input)
-
-
-class Pick(plugin.Config):
-    predictions: Annotated[dict[str, Prediction], Field(min_length=1)]
-    """By member. A tie goes to the first."""
-
-    def check(self, traits: int) -> None:
-        for own in self.predictions.values():
-            shape = len(own.by_evidence), len(own.by_trait), len(own.by_trait_and_evidence)
-            if shape != (len(self.predictions), traits, traits):
-                raise ValueError("a prediction needs a figure for each member asked, and for each trait")
-
-    def many(self, heard: Mapping[str, Evidence], traits: Floats) -> Standing:
-        codes = np.array([heard[name].codes for name in self.predictions])
-        evidence = np.array([heard[name].scores[0] for name in self.predictions])
-        scores = np.array(
-            [
-                prediction.of(evidence, own, traits)
-                for prediction, own in zip(self.predictions.values(), evidence, strict=True)
-            ]
-        )
-        scores[codes < 0] = -np.inf
-        best = scores.max(axis=0)
-        decisions = codes[first_true(scores >= best - TIE), np.arange(len(best))]
-        return Standing(decisions, np.where(decisions < 0, 0, best), None)
-
-    def one(
-        self, answers: Mapping[str, votesack.Answer], tables: Mapping[str, ScoreTable], traits: Floats
-    ) -> Standing:
-        names = list(self.predictions)
-        heard = {}
-        for place, name in enumerate(names):
-            is_missing = answers[name].label is None
-            evidence = [0.0] if is_missing else tables[name].one(answers[name], 0, ())
-            heard[name] = Evidence(np.array([-1 if is_missing else place]), np.array([evidence]), np.zeros(1))
-        (place,), (score,), *_ = self.many(heard, traits)
-        return Standing(None if place < 0 else names[place], float(score), None)
-
+Evidence = Contribution  # MOVED
 
 GAIN_TIE = 1e-10
 """Gains closer than this are equal, so that sums in another order take the same branch."""
@@ -234,12 +54,66 @@ LOTTERY_SPAN = 1e-4
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
-def lottery_ticket(label: str | None) -> float:
-    """What a lottery adds to the gain. It is drawn from the answer, whichever way `match` spells that."""
-    return plugin.checksum_of(label or "") / 2**32 * LOTTERY_SPAN
+class Prediction(plugin.Config):
+    """A member's score = level + by_evidence · evidence + (by_trait + by_trait_and_evidence · its own) · z.
+
+    A member's evidence is what its confidence alone says about its own score.
+    """
+
+    level: Score
+    by_evidence: list[Score]
+    """For each member that has been asked, in the order of the pick."""
+    by_trait: list[Score] = Field(default=[])
+    by_trait_and_evidence: list[Score] = Field(default=[])
+
+    def of(self, evidence: Floats, own: Floats, traits: Floats) -> Floats:
+        """`evidence` is members × examples, and `traits` examples × components."""
+        by_input = traits @ self.by_trait + own * (traits @ self.by_trait_and_evidence)
+        return np.asarray(self.level + self.by_evidence @ evidence + by_input)
+
+
+class Pick(plugin.Config):
+    """Where answers cannot be compared, it serves the one whose predicted score is highest."""
+
+    predictions: Annotated[dict[str, Prediction], Field(min_length=1)]
+    """By member. A tie goes to the first."""
+
+    def check(self, traits: int) -> None:
+        for terms in self.predictions.values():
+            shape = len(terms.by_evidence), len(terms.by_trait), len(terms.by_trait_and_evidence)
+            if shape != (len(self.predictions), traits, traits):
+                raise ValueError("a prediction needs a figure for each member asked, and for each component")
+
+    def many(self, heard: Mapping[str, Contribution], traits: Floats) -> Standing:
+        codes = np.array([heard[name].codes for name in self.predictions])
+        evidence = np.array([heard[name].scores[0] for name in self.predictions])
+        scores = self._scores(evidence, traits)
+        scores[codes < 0] = -np.inf
+        best = scores.max(axis=0)
+        decisions = codes[first_true(scores >= best - TIE), np.arange(len(best))]
+        return Standing(decisions, np.where(decisions < 0, 0, best))
+
+    def one(
+        self, answers: Mapping[str, votesack.Answer], tables: Mapping[str, ScoreTable], traits: Floats
+    ) -> Standing:
+        names = list(self.predictions)
+        given = [answers[name].label is not None for name in names]
+        if not any(given):
+            return Standing(None, 0.0)
+        evidence = [
+            [0.0] if answers[name].label is None else tables[name].one(answers[name], 0, ()) for name in names
+        ]
+        scores = np.where(given, self._scores(np.array(evidence), traits)[:, 0], -np.inf).tolist()
+        return Standing(names[first_within(scores, TIE)], max(scores))
+
+    def _scores(self, evidence: Floats, traits: Floats) -> Floats:
+        pairs = zip(self.predictions.values(), evidence, strict=True)
+        return np.array([prediction.of(evidence, own, traits) for prediction, own in pairs])
 
 
 class Branch(plugin.Config):
+    """A member that may be asked next, and what that is predicted to gain."""
+
     ask: str
     curve: list[Score]
     """Its value at each of the state's knots. It is straight between them, and level beyond."""
@@ -263,6 +137,8 @@ class State(Fork):
     least_gain: Score = 0.0
     lottery: bool = False
     """Whether the gain includes a ticket from the first member's answer."""
+    tables: dict[str, ScoreTable] = Field(default={}, exclude_if=lambda tables: not tables)
+    """From format 2: score tables in place of the graph's. A tie then goes to the most accurate member."""
 
     @property
     def asked(self) -> frozenset[str]:
@@ -303,6 +179,9 @@ class Graph(plugin.Config):
             raise ValueError("the labels must be distinct, and not just one")
         check_scoring(self.labels, self.evidence.values(), self.gains)
         for state in self.states:
+            check_scoring(self.labels, state.tables.values(), [])
+            if state.tables.keys() != (state.asked if self.states[0].tables else set()):
+                raise ValueError("all states must have tables for their own members, or else none")
             if (state.vote is None) != self.picks or (state.pick is None) == self.picks:
                 raise ValueError("all states must have a vote, or else all a pick")
             if state.vote:
@@ -329,7 +208,7 @@ class Graph(plugin.Config):
         elif frozenset(self.opening) not in known or len(set(self.opening)) < len(self.opening):
             raise ValueError("the opening must name the members of a state")
         for state in self.states:
-            if any(own.ask in state.asked or state.asked | {own.ask} not in known for own in state.branches):
+            if any(way.ask in state.asked or state.asked | {way.ask} not in known for way in state.branches):
                 raise ValueError("each branch must ask a new member, and lead to a state")
         return self
 
@@ -348,7 +227,7 @@ class Graph(plugin.Config):
     def check_traits(self, traits: int) -> None:
         for branch in (branch for fork in self._forks for branch in fork.branches):
             if not len(branch.by_trait) == len(branch.by_trait_in_doubt) == traits:
-                raise ValueError("a branch needs two figures for each trait of the forecast")
+                raise ValueError("a branch needs two figures for each component of the forecast")
         for state in self.states:
             if state.pick:
                 state.pick.check(traits)
@@ -373,4 +252,281 @@ class Graph(plugin.Config):
         at_once = max(len(self.opening), 1)
         calls = [" and ".join(path.asked[:at_once]), *path.asked[at_once:]]
         sureness = [f" ({min(confidence, 0.99):.0%})" for confidence in path.confidences]
-        return ", then ".join(call + own for call, own in zip_longest(calls, sureness, fillvalue=""))
+        return ", then ".join(call + figure for call, figure in zip_longest(calls, sureness, fillvalue=""))
+
+
+class CascadeRule(plugin.Rule):
+    """By the answers so far, it chooses the next member or stops. It never stops on a missing answer."""
+
+    kind: Literal["cascade"] = "cascade"
+    graph: Graph
+    """For each set of members that may have been asked: their vote, and whom to ask next."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, options: Any) -> Any:
+        if not isinstance(options, dict) or "chain" not in options or "graph" in options:
+            return options
+        others = {name: value for name, value in options.items() if name != "chain"}
+        try:
+            return others | {"graph": _graph_of_chain(options["chain"])}
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise ValueError(
+                "each step of a chain asks a member, and has a vote with `stop_at` or neither"
+            ) from None
+
+    @model_validator(mode="after")
+    def _needs_no_forecast(self) -> Self:
+        if self.graph.picks or self.graph.has_prices:
+            raise ValueError("this graph needs a forecast, which the rules `informed` and `router` have")
+        self.graph.check_traits(0)
+        return self
+
+    def bind(self, panel: plugin.Panel) -> plugin.Policy:
+        return GraphPolicy(self.graph, panel)
+
+    def steps(self) -> list[str]:
+        return self.graph.in_words()
+
+
+class _Node:
+    """A state or the routing, in the shape that serving needs."""
+
+    def __init__(self, fork: Fork, graph: Graph) -> None:
+        self.names = [branch.ask for branch in fork.branches]
+        self._fork = fork
+        self._gains = np.array(graph.gains) if graph.gains else None
+        self._by_label = [dict(zip(graph.labels, way.by_label, strict=False)) for way in fork.branches]
+        self._by_trait = np.array([[way.by_trait, way.by_trait_in_doubt] for way in fork.branches])
+
+    def gains(self, standing: Standing, predicted: Predicted | None) -> Floats:
+        """Of each branch, as branches × examples."""
+        scores = stopping_score(standing.confidence, standing.probabilities, self._gains)
+        gains = np.array([np.interp(scores, self._fork.knots, way.curve) for way in self._fork.branches])
+        for gain, branch in zip(gains, self._fork.branches, strict=True):
+            if branch.by_label:
+                gain += np.append(branch.by_label, 0)[standing.decision] * (1 - scores)
+        return gains if predicted is None else gains + self.predicted_gains(predicted, 1 - scores)
+
+    def gains_for_one(self, standing: Standing, predicted: Predicted | None) -> list[float]:
+        """`gains` in plain Python, which halves the time of `decide`."""
+        knots = self._fork.knots
+        decision, score, probabilities = standing
+        if self._gains is not None:
+            score = float(stopping_score(score, np.array(probabilities), self._gains))
+        above = bisect_right(knots, score)
+        below = above - 1
+        if 0 < above < len(knots):
+            part = (score - knots[below]) / (knots[above] - knots[below])
+        else:
+            # Beyond the knots, a curve is level.
+            below = above = max(below, 0)
+            part = 0
+        doubt = 1 - score
+        gains = [
+            way.curve[below]
+            + part * (way.curve[above] - way.curve[below])
+            + by_label.get(decision, 0) * doubt
+            for way, by_label in zip(self._fork.branches, self._by_label, strict=True)
+        ]
+        return (
+            gains
+            if predicted is None
+            else list((gains + self.predicted_gains(predicted, doubt)[:, 0]).tolist())
+        )
+
+    def predicted_gains(self, predicted: Predicted, doubts: Floats | float) -> Floats:
+        """What the forecast adds, as branches × examples."""
+        plain, in_doubt = self._by_trait.transpose(1, 0, 2) @ predicted.traits.T
+        costs = np.array([predicted.cost(name) for name in self.names])
+        return np.asarray(plain + in_doubt * doubts - self._fork.price * costs)
+
+    def split(self, group: "_Group", chosen: Ints) -> Iterator[tuple[str, "_Group"]]:
+        """Each member that is asked next, with the examples that chose its branch. −1 chooses none."""
+        for place, name in enumerate(self.names):
+            if (places := np.flatnonzero(chosen == place)).size:
+                yield name, group.take(places)
+
+
+class _Group(NamedTuple):
+    """Examples that have taken the same path."""
+
+    rows: Ints
+    heard: dict[str, Any]
+    """In the order of asking, each member's `Contribution`; or its answers, if states have tables."""
+
+    def take(self, places: Ints) -> "_Group":
+        return _Group(self.rows[places], {name: said.take(places) for name, said in self.heard.items()})
+
+
+class GraphPolicy(TallyPolicy):
+    """Walks a graph: `step` with one example, and `fill` with groups of examples."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        panel: plugin.Panel,
+        forecast: Forecast | None = None,
+        blends: Mapping[str, Blend] | None = None,
+    ) -> None:
+        super().__init__(panel, graph.labels, graph.evidence, forecast, blends)
+        self.reads_details |= any(table.table for state in graph.states for table in state.tables.values())
+        self._graph = graph
+        self._known = set(graph.labels)
+        self._routing = _Node(graph.routing or Fork(), graph)
+        self._first_gains = [way.curve[:1] for way in graph.routing.branches] if graph.routing else []
+        self._states = {state.asked: state for state in graph.states}
+        # Each state is prepared when it is first reached. The copies for single examples share that.
+        self._reached = cache(self._prepared)
+
+    @property
+    def _traits(self) -> Floats:
+        assert self.predicted is not None
+        return self.predicted.traits
+
+    def _prepared(self, asked: frozenset[str]) -> tuple[State, _Node, SingleTally | None]:
+        graph, state = self._graph, self._states[asked]
+        if state.vote and state.tables:
+            weights = {name: state.vote.weights[name] for name in self.panel.priority if name in asked}
+            state = state.model_copy(update={"vote": state.vote.model_copy(update={"weights": weights})})
+        tables = state.tables or graph.evidence
+        tally = SingleTally(state.vote, tables, graph.labels, graph.gains) if state.vote else None
+        return state, _Node(state, graph), tally
+
+    def orders(self) -> Iterable[Sequence[str]]:
+        """The graph decides the order. This one lists the members as they first come up in it."""
+        later = (branch.ask for state in self._graph.states for branch in state.branches)
+        return [list(dict.fromkeys([*self._graph.opening, *later, *self.panel.order]))]
+
+    def serves_any_answer(self, answers: Mapping[str, votesack.Answer], name: str) -> bool:
+        state = self._states.get(frozenset([*answers, name]))
+        is_last = state is not None and state.pick is not None and not state.branches
+        return is_last and all(answer.label is None for answer in answers.values())
+
+    def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
+        opening = self._graph.opening
+        if not answers:
+            return plugin.Ask(opening or [self._routing.names[self._first_choices()[0]]])
+        state, node, tally = self._reached(frozenset(answers))
+        if tally:
+            standing = tally.standing(*tally.scores(self.blended(answers)))
+        else:
+            assert state.pick is not None
+            standing = state.pick.one(answers, self._graph.evidence, self._traits)
+        if node.names:
+            # The opening's answers may arrive in any order, but all others come singly.
+            latest = answers[opening[-1] if len(answers) == len(opening) else list(answers)[-1]].label
+            is_missing = latest not in self._known if self._known else latest is None
+            gains = node.gains_for_one(standing, self.predicted)
+            ticket = lottery_ticket(answers[next(iter(opening or answers))].label) if state.lottery else 0
+            if is_missing or max(gains) + ticket > state.least_gain:
+                return plugin.Ask([node.names[first_within(gains, GAIN_TIE)]])
+        return self.verdict(standing.decision, standing.confidence)
+
+    def fill(self, verdicts: plugin.Verdicts, batch: plugin.Batch) -> None:
+        groups = [_Group(np.arange(batch.examples), {})]
+        for name in self._graph.opening:
+            groups = self._asked(batch, name, groups)
+        if self._graph.routing:
+            routed = self._routing.split(groups[0], self._first_choices())
+            groups = [group for name, part in routed for group in self._asked(batch, name, [part])]
+        while groups:
+            waiting = defaultdict(list)
+            for group in groups:
+                for name, going_on in self._decided(batch, group, verdicts):
+                    waiting[name].append(going_on)
+            groups = [group for name, parts in waiting.items() for group in self._asked(batch, name, parts)]
+
+    def _first_choices(self) -> Ints:
+        """The routing's branch for each example. With no answer yet, the stopping score is 0."""
+        assert self.predicted is not None
+        return best_of(self._routing.predicted_gains(self.predicted, 1) + self._first_gains)
+
+    def _asked(self, batch: plugin.Batch, name: str, groups: list[_Group]) -> list[_Group]:
+        """The groups with this member's answers. It gets one question, since a large batch is cheaper."""
+        everyone = (
+            groups[0].rows if len(groups) == 1 else np.sort(np.concatenate([rows for rows, _ in groups]))
+        )
+        answers = self.ask(batch, name, everyone)
+        said = (
+            answers if self._graph.states[0].tables else Contribution.of(self._graph.evidence[name], answers)
+        )
+        return [
+            _Group(
+                rows, heard | {name: said if rows is everyone else said.take(np.searchsorted(everyone, rows))}
+            )
+            for rows, heard in groups
+        ]
+
+    def _decided(
+        self, batch: plugin.Batch, group: _Group, verdicts: plugin.Verdicts
+    ) -> Iterator[tuple[str, _Group]]:
+        """Writes the verdicts of the examples that stop here. Yields the others, with their next member."""
+        rows, heard = group
+        predicted = self.predicted.take(rows) if self.predicted else None
+        state, node, _ = self._reached(frozenset(heard))
+        if state.tables:
+            heard = {name: Contribution.of(state.tables[name], answers) for name, answers in heard.items()}
+        if state.vote:
+            standing = state.vote.many(heard, self._graph.gains)
+        else:
+            assert state.pick is not None
+            standing = state.pick.many(heard, self._traits[rows])
+        if not node.names:
+            standing.write(verdicts, rows)
+            return
+        gains = node.gains(standing, predicted)
+        best = gains.max(axis=0)
+        first, *_ = in_turn = list(heard.values())
+        goes_on = (best > state.least_gain) | (in_turn[-1].codes < 0)
+        if state.lottery:
+            close = np.flatnonzero(~goes_on & (best > state.least_gain - 2 * LOTTERY_SPAN))
+            goes_on[close] = best[close] + _tickets(batch, first.codes[close]) > state.least_gain
+        standing.write(verdicts, rows, ~goes_on)
+        yield from node.split(group, np.where(goes_on, first_true(gains >= best - GAIN_TIE), -1))
+
+
+def best_of(gains: Floats) -> Ints:
+    """The row with the largest gain in each column. A tie goes to the first."""
+    return first_true(gains >= gains.max(axis=0) - GAIN_TIE)
+
+
+def lottery_ticket(label: str | None) -> float:
+    """What a lottery adds to the gain. It is drawn from the answer, whichever way `match` spells that."""
+    return plugin.checksum_of(label or "") / 2**32 * LOTTERY_SPAN
+
+
+def _tickets(batch: plugin.Batch, codes: Ints) -> Floats:
+    distinct, places = np.unique(codes, return_inverse=True)
+    return np.array([lottery_ticket(answer.label) for answer in batch.each(plugin.Answers(distinct))])[places]
+
+
+def _graph_of_chain(chain: list[dict[str, Any]]) -> dict[str, Any]:
+    """Format 2 held a cascade as steps, each with a member, perhaps a vote of all so far, and a threshold."""
+    names = [step["ask"] for step in chain]
+    voting = [place for place, step in enumerate(chain) if step.get("vote")]
+    states = []
+    for place in range(voting[0], len(chain)):
+        # A step without a vote always goes on, so the next vote can stand in.
+        vote = chain[min(later for later in voting if later >= place)]["vote"]
+        tables = {name: vote["says"][name] for name in names[: place + 1]}
+        state: dict[str, Any] = {
+            "vote": {"weights": dict.fromkeys(tables, 1), "bias": vote["bias"]},
+            "tables": tables,
+        }
+        if place + 1 < len(chain):
+            # No stopping score passes 1. The gain is above 0 just where the score is below the threshold.
+            threshold = min(max(chain[place]["stop_at"], -1e5), 2) if place in voting else 2
+            state |= {
+                "knots": [threshold - 1, threshold],
+                "branches": [{"ask": names[place + 1], "curve": [1, 0]}],
+            }
+        states.append(state)
+    opening = names[: voting[0] + 1]
+    return {
+        "labels": vote["labels"],
+        "gains": vote.get("gains", []),
+        "evidence": tables,
+        "opening": opening,
+        "states": states,
+    }

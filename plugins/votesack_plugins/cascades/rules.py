@@ -1,72 +1,22 @@
-"""The rule `cascade`: ask a cheap member first, and others only when in doubt."""
+"""The rules that go by an example's inputs: `informed` for labels, and `router` for answers served whole."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, model_serializer, model_validator
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
 
 import votesack
 from votesack import plugin
-from votesack_plugins.cascades.graph import Graph
-from votesack_plugins.cascades.policy import (
-    ChainPolicy,
-    GraphPolicy,
-    RankingPolicy,
-    Step,
-    chain_in_words,
-    check_chain,
-)
-from votesack_plugins.forecasts.forecast import Blend, Forecast, WithForecast
-from votesack_plugins.voting.soft import Soft
-from votesack_plugins.voting.tally import stopping_score
-
-# `Step` and `stopping_score` are public under this module's name.
-__all__ = ["Cascade", "Step", "stopping_score"]
-
-
-class Cascade(plugin.Rule):
-    """By the answers so far, it chooses the next member or stops. It never stops on a missing answer."""
-
-    kind: Literal["cascade"] = "cascade"
-    chain: list[Step] = Field(default=[])
-    """In place of a graph: one order of asking, with a threshold at each step."""
-    graph: Graph | None = None
-    """For each set of members that may have been asked: their vote, and whom to ask next."""
-
-    @model_validator(mode="after")
-    def _has_one_form(self) -> Self:
-        if bool(self.chain) == (self.graph is not None):
-            raise ValueError("a cascade has either a chain or a graph")
-        if self.chain:
-            check_chain(self.chain)
-        elif self.graph and (self.graph.picks or self.graph.has_prices):
-            raise ValueError("this graph needs a forecast, which the rules `informed` and `router` have")
-        elif self.graph:
-            self.graph.check_traits(0)
-        return self
-
-    @model_serializer(mode="wrap")
-    def _without_the_other_form(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        unused = "graph" if self.chain else "chain"
-        return {name: value for name, value in dump(self).items() if name != unused}
-
-    def bind(self, panel: plugin.Panel) -> plugin.Policy:
-        if self.graph:
-            return GraphPolicy(self.graph, panel)
-        if {step.ask for step in self.chain} != set(panel.order):
-            raise ValueError("the ensemble and its steps must cover the same members")
-        return ChainPolicy(self.chain, panel)
-
-    def steps(self) -> list[str]:
-        return self.graph.in_words() if self.graph else chain_in_words(self.chain)
-
-
-# MERGED The rule `informed`: a vote or a cascade on labels that also goes by the example's inputs.
+from votesack.plugin import Floats, Ints
+from votesack_plugins.cascades.graph import CascadeRule, Graph, GraphPolicy, best_of
+from votesack_plugins.forecasts.forecast import Forecast
+from votesack_plugins.voting.tally import Blend, ScoreTable, Soft, SoftPolicy, TallyPolicy
 
 
 class Informed(plugin.Rule):
-    """A member's vote counts for more where the inputs foretell that it is right."""
+    """A member's vote counts for more where the inputs predict that it is right."""
 
     kind: Literal["informed"] = "informed"
     forecast: Forecast
@@ -92,23 +42,23 @@ class Informed(plugin.Rule):
         return self
 
     def bind(self, panel: plugin.Panel) -> plugin.Policy:
+        policy: plugin.Policy
         if self.graph:
-            inner: plugin.Policy = GraphPolicy(self.graph, panel)
+            policy = GraphPolicy(self.graph, panel, self.forecast, self.blends)
         else:
             assert self.vote is not None
-            inner = self.vote.bind(panel)
-        return WithForecast(inner, self.forecast, self.blends, reads_details=self.reads_soft_outputs)
+            policy = SoftPolicy(self.vote, panel, self.forecast, self.blends)
+        # Its tables read the blended confidences, whether or not the members give any.
+        policy.reads_details = self.reads_soft_outputs
+        return policy
 
     def steps(self) -> list[str]:
         weighing = ["The inputs decide how much each vote counts."] if self.blends else []
         return [*(self.graph.in_words() if self.graph else ()), *weighing]
 
 
-# MERGED The rule `router`: serve one member's answer, whole. It is for answers that cannot be compared.
-
-
-class Router(plugin.Rule):
-    """Asks the member that is foretold to be best for its price, and the next if that one gives no answer."""
+class RouterRule(plugin.Rule):
+    """Asks the member with the best forecast for its price, and the next if that one gives no answer."""
 
     kind: Literal["router"] = "router"
     forecast: Forecast | None = None
@@ -131,38 +81,71 @@ class Router(plugin.Rule):
         return self
 
     def bind(self, panel: plugin.Panel) -> plugin.Policy:
-        if self.forecast is None:
-            return RankingPolicy(panel, panel.priority, self.price)
-        inner = (
-            GraphPolicy(self.graph, panel)
-            if self.graph
-            else RankingPolicy(panel, list(self.forecast.members), self.price)
-        )
-        return _Routing(inner, self.forecast, chances=self.chances)
+        policy = GraphPolicy(self.graph, panel, self.forecast) if self.graph else _RankingPolicy(self, panel)
+        policy.has_confidence = self.chances and self.forecast is not None
+        return policy
 
     def steps(self) -> list[str]:
         if self.graph:
             return [
                 *self.graph.in_words(),
-                "Of the answers that it has, it serves the one foretold to be best.",
+                "Of the answers that it has, it serves the one predicted to be best.",
             ]
         if self.forecast and self.forecast.inputs:
             return ["The inputs decide who is asked. If that member gives no answer, the next best is asked."]
         return []
 
 
-class _Routing(WithForecast):
-    def __init__(self, inner: plugin.Policy, forecast: Forecast, *, chances: bool) -> None:
-        super().__init__(inner, forecast, {}, reads_details=inner.reads_details)
-        self._chances = chances
+class _RankingPolicy(TallyPolicy):
+    """Asks by falling merit, which is predicted skill − price · predicted cost, until one member answers.
+
+    It is a graph that goes on only after a missing answer, but walked as one it took twice as long.
+    """
+
+    def __init__(self, rule: RouterRule, panel: plugin.Panel) -> None:
+        super().__init__(panel, (), dict.fromkeys(panel.order, ScoreTable(bare=[[0]])), rule.forecast, None)
+        self._names = list(rule.forecast.members if rule.forecast else panel.priority)
+        self._price = rule.price
+
+    def orders(self) -> list[Sequence[str]]:
+        return [self._names]
 
     def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
-        step = super().step(answers)
-        if isinstance(step, plugin.Ask) or step.confidence is None:
-            return step
-        return plugin.Verdict(step.label, min(max(step.confidence, 0), 1) if self._chances else None)
+        for name, answer in answers.items():
+            if answer.label is not None:
+                return self.verdict(name, float(self.predicted.skill(name)[0]) if self.predicted else 0)
+        unasked = [name for name in self._names if name not in answers]
+        return (
+            plugin.Ask([unasked[best_of(self._merits(unasked, 1))[0]]]) if unasked else plugin.Verdict(None)
+        )
 
-    def run(self, batch: plugin.Batch) -> plugin.Verdicts:
-        verdicts = super().run(batch)
-        skill = verdicts.confidence if self._chances else None
-        return replace(verdicts, confidence=None if skill is None else skill.clip(0, 1))
+    def fill(self, verdicts: plugin.Verdicts, batch: plugin.Batch) -> None:
+        def ask(rows: Ints, chosen: Ints) -> NDArray[np.bool_]:
+            for place in np.flatnonzero(np.bincount(chosen)).tolist():
+                name, asked = self._names[place], rows[chosen == place]
+                verdicts.values[asked] = batch.ask(name, asked).values
+                if self.predicted and verdicts.confidence is not None:
+                    verdicts.confidence[asked] = self.predicted.skill(name)[asked]
+            return np.asarray(verdicts.values[rows] >= 0)
+
+        ask_in_turn(self._merits(self._names, batch.examples), ask)
+
+    def _merits(self, names: Sequence[str], examples: int) -> Floats:
+        if (predicted := self.predicted) is None:
+            return np.zeros((len(names), examples))
+        return np.array([predicted.skill(name) - self._price * predicted.cost(name) for name in names])
+
+
+def ask_in_turn(merits: Floats, ask: Callable[[Ints, Ints], NDArray[np.bool_]]) -> None:
+    """In each round, `ask` gets the open rows and each one's member, and says which of them answered."""
+    rows = np.arange(merits.shape[1])
+    for _ in range(len(merits)):
+        chosen = best_of(merits)
+        if not (still_open := np.flatnonzero(~ask(rows, chosen))).size:
+            return
+        rows, merits = rows[still_open], merits[:, still_open]
+        merits[chosen[still_open], np.arange(len(rows))] = -np.inf
+
+
+Cascade = CascadeRule  # MOVED
+Router = RouterRule  # MOVED

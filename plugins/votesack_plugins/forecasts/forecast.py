@@ -1,17 +1,16 @@
-"""What the inputs foretell about an example before anyone is asked, as it is saved and served.
+"""What the inputs predict about an example before anyone is asked, as it is saved and served.
 
-    traits  = Σ over the inputs of ( its features · its weights )
-    skill_m = mean skill + skill_by_trait · traits
-    cost_m  = mean cost · ( 1 + cost_by_trait · traits ), give or take the example's lottery ticket
+    z       = Σ over the inputs of ( its features · its weights )
+    skill_m = mean skill + skill_by_trait · z
+    cost_m  = mean cost · ( 1 + cost_by_trait · z ), give or take the example's lottery ticket
+
+z holds the principal components of the members' scores and costs. Saved ensembles call them `traits`.
 
 A wide input has several sets of weights, each fitted without the examples whose hash picks it. So the
 examples that it was learned from get forecasts like those of new ones, and a budget met there holds later.
 """
 
-import copy
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
 from typing import Annotated, Self
@@ -23,40 +22,42 @@ from pydantic import Field, NonNegativeInt, model_validator
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.voting.tally import Score, ScoreTable
 
 LARGEST_WEIGHT = 999
 """Weights are whole numbers up to this, which keeps the file small."""
-# As a part of the mean cost. A line may foretell a call that is free, or that pays.
+# As a part of the mean cost. A linear model may predict a call that is free, or that pays.
 _LEAST_COST = 0.05
 # A ticket moves all costs by up to this part. That only ranks examples which look alike.
 _COST_JITTER = 0.01
+# A linear model may predict a chance beyond 0 or 1.
+_LEAST_CHANCE = 0.02
 # Bounds the memory that features take.
 _ROWS_AT_ONCE = 5_000
 
+Score = Annotated[float, Field(ge=-1e6, le=1e6)]
 _Weight = Annotated[int, Field(ge=-LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
 
 
 class Regression(plugin.Config):
-    """What one input adds to the traits. It adds nothing if it is only there to draw lots."""
+    """What one input adds to the principal components. It adds nothing if it is only there to draw lots."""
 
     featurizer: plugin.Featurizer
     traits: list[NonNegativeInt] = Field(default=[])
     scales: list[Score] = Field(default=[])
-    """For each of those traits, what a weight of 1 stands for."""
+    """For each of those components, what a weight of 1 stands for."""
     weights: list[list[list[_Weight]]] = Field(default=[], repr=False)
-    """Sets × those traits × features."""
+    """Sets × those components × features."""
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
-        lengths = {len(own) for by_trait in self.weights for own in by_trait}
+        lengths = {len(row) for matrix in self.weights for row in matrix}
         counts = {len(self.scales), len(set(self.traits)), *map(len, self.weights)}
         if counts != {len(self.traits)} or len(lengths) != bool(self.traits):
-            raise ValueError("each trait needs a scale, and in each set a weight for each feature")
+            raise ValueError("each component needs a scale, and in each set a weight for each feature")
         return self
 
     def of(self, column: plugin.InputColumn, tickets: Floats) -> Floats:
-        """Examples × its traits."""
+        """Its part in its components, as examples × components."""
         features, weights = self.featurizer.transform(column), self._scaled.weights
         if features.shape != (len(column), weights.shape[1]):
             raise votesack.VotesackError(
@@ -65,7 +66,7 @@ class Regression(plugin.Config):
         sets = set_of(tickets, len(weights))
         if isinstance(features, plugin.SparseFeatures):
             terms = weights[sets[features.rows], features.columns].T * features.values
-            return np.column_stack([np.bincount(features.rows, own, len(column)) for own in terms])
+            return np.column_stack([np.bincount(features.rows, row, len(column)) for row in terms])
         traits = np.empty((len(column), len(self.traits)))
         for place in set(sets.tolist()):
             traits[sets == place] = features[sets == place] @ weights[place]
@@ -81,11 +82,11 @@ class _Scaled:
     """Keeps the array from being compared when two rules are."""
 
     weights: Floats
-    """Sets × features × traits."""
+    """Sets × features × components."""
 
 
 class MemberForecast(plugin.Config):
-    """One member's forecast."""
+    """A member's mean skill and cost, and their loadings on the principal components."""
 
     skill: Score
     skill_by_trait: list[Score] = Field(default=[])
@@ -94,18 +95,18 @@ class MemberForecast(plugin.Config):
 
 
 @dataclass(frozen=True, eq=False)
-class Foreseen:
+class Predicted:
     """The forecast for some examples."""
 
     traits: Floats
-    """Examples × traits."""
+    """Examples × principal components."""
     tickets: Floats
     """From 0 to 1."""
     members: dict[str, MemberForecast]
 
     @property
     def summary(self) -> Floats:
-        """Examples × (the traits, and then the ticket)."""
+        """Examples × (the components, and then the ticket)."""
         return np.column_stack([self.traits, self.tickets])
 
     def skill(self, name: str) -> Floats:
@@ -117,8 +118,8 @@ class Foreseen:
         relative = np.maximum(1 + self.traits @ member.cost_by_trait, _LEAST_COST)
         return np.asarray(member.cost * relative * (1 + _COST_JITTER * (self.tickets - 0.5)))
 
-    def take(self, rows: Ints | slice) -> "Foreseen":
-        return Foreseen(self.traits[rows], self.tickets[rows], self.members)
+    def take(self, rows: Ints | slice) -> "Predicted":
+        return Predicted(self.traits[rows], self.tickets[rows], self.members)
 
 
 # A search judges many rules on the same examples, and all of them share their regressions.
@@ -126,6 +127,8 @@ _LATEST: WeakKeyDictionary[plugin.Inputs, tuple[dict[str, Regression], Floats, F
 
 
 class Forecast(plugin.Config):
+    """Predicts each member's skill and cost on an example, from its inputs."""
+
     inputs: dict[str, Regression] = Field(default={})
     lots: str | None = None
     """The input whose hash is an example's ticket."""
@@ -133,15 +136,11 @@ class Forecast(plugin.Config):
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
-        lengths = {
-            len(loadings)
-            for own in self.members.values()
-            for loadings in (own.skill_by_trait, own.cost_by_trait)
-        }
-        if len(lengths) > 1 or any(
-            max(own.traits, default=-1) >= self.traits for own in self.inputs.values()
-        ):
-            raise ValueError("each member needs a figure for each trait")
+        lengths = {len(member.skill_by_trait) for member in self.members.values()}
+        lengths |= {len(member.cost_by_trait) for member in self.members.values()}
+        used = [place for regression in self.inputs.values() for place in regression.traits]
+        if len(lengths) > 1 or max(used, default=-1) >= self.traits:
+            raise ValueError("each member needs a figure for each component")
         if self.lots is not None and self.lots not in self.inputs:
             raise ValueError("lots must be drawn from one of the inputs")
         return self
@@ -152,20 +151,20 @@ class Forecast(plugin.Config):
 
     @property
     def featurizers(self) -> dict[str, plugin.Featurizer]:
-        return {name: own.featurizer for name, own in self.inputs.items()}
+        return {name: regression.featurizer for name, regression in self.inputs.items()}
 
     def about(self, names: list[str]) -> "Forecast":
         return self.model_copy(update={"members": {name: self.members[name] for name in names}})
 
-    def of(self, inputs: plugin.Inputs | None, examples: int) -> Foreseen:
+    def of(self, inputs: plugin.Inputs | None, examples: int) -> Predicted:
         if inputs is None or not self.inputs:
-            return Foreseen(np.zeros((examples, self.traits)), np.full(examples, 0.5), self.members)
+            return Predicted(np.zeros((examples, self.traits)), np.full(examples, 0.5), self.members)
         if (summary := inputs.summary) is not None:
-            return Foreseen(summary[:, :-1], summary[:, -1], self.members)
+            return Predicted(summary[:, :-1], summary[:, -1], self.members)
         latest = _LATEST.get(inputs)
         if latest is None or latest[0] is not self.inputs:
             latest = _LATEST[inputs] = (self.inputs, *self._traits_and_tickets(inputs, examples))
-        return Foreseen(latest[1], latest[2], self.members)
+        return Predicted(latest[1], latest[2], self.members)
 
     def _traits_and_tickets(self, inputs: plugin.Inputs, examples: int) -> tuple[Floats, Floats]:
         tickets = np.full(examples, 0.5) if self.lots is None else tickets_of(inputs.columns[self.lots])
@@ -195,14 +194,8 @@ def tickets_of(column: plugin.InputColumn) -> Floats:
 
 
 def set_of(tickets: Floats, sets: int) -> Ints:
-    """By the hash's last digits, so that it is independent of the luck of the ticket."""
+    """Each example's set of weights, by the hash's last digits, which are independent of the ticket."""
     return np.asarray((tickets * 2**32).astype(np.int64) % sets)
-
-
-# MERGED Puts a forecast in front of a policy: it reads the inputs, and hands on what they foretell.
-
-# A line may foretell a chance beyond 0 or 1.
-_LEAST_CHANCE = 0.02
 
 
 def log_odds(skill: Floats) -> Floats:
@@ -211,101 +204,10 @@ def log_odds(skill: Floats) -> Floats:
     return np.asarray((np.log(chance / (1 - chance)) + skill - chance).round(9))
 
 
-class Blend(plugin.Config):
-    """Makes one confidence of a member's forecast skill and of its own confidence, if it gives one.
-
-    confidence = weight · log odds(skill) + what `own` gives
-    """
-
-    weight: Score
-    own: ScoreTable
-    """With one row and one column."""
-
-    def many(self, answers: plugin.Answers, skill: Floats) -> plugin.Answers:
-        own = self.own.many(answers, np.zeros(len(skill), dtype=np.intp))[0]
-        return replace(answers, confidence=self.weight * log_odds(skill) + own)
-
-    def one(self, answer: votesack.Answer, skill: Floats) -> votesack.Answer:
-        confidence = math.fsum([self.weight * log_odds(skill)[0], *self.own.one(answer, 0, ())])
-        return replace(answer, confidence=confidence)
+Foreseen = Predicted  # MOVED
 
 
-class ForecastPolicy(plugin.Policy):
-    """A policy that goes by the forecast itself."""
-
-    foreseen: Foreseen | None = None
-    """For the one example of `step`, or for the batch of `run`."""
-
-    def given(self, foreseen: Foreseen) -> Self:
-        policy = copy.copy(self)
-        policy.foreseen = foreseen
-        return policy
-
-
-class WithForecast(plugin.Policy):
-    """The members in `blends` reach the inner policy with a confidence that the forecast has informed."""
-
-    def __init__(
-        self, inner: plugin.Policy, forecast: Forecast, blends: Mapping[str, Blend], *, reads_details: bool
-    ) -> None:
-        super().__init__(inner.panel)
-        if not blends.keys() <= forecast.members.keys() == set(inner.panel.order):
-            raise ValueError("the ensemble and its forecast must cover the same members")
-        self.labels = inner.labels
-        self.reads_details = reads_details
-        self.input_featurizers = forecast.featurizers
-        self._forecast = forecast
-        self._blends = blends
-        self._foreseen = forecast.of(None, 1)
-        self._inner = _given(inner, self._foreseen)
-
-    def for_example(self, inputs: plugin.Inputs) -> plugin.Policy:
-        policy = copy.copy(self)
-        policy._foreseen = self._forecast.of(inputs, 1)
-        policy._inner = _given(self._inner, policy._foreseen)
-        return policy
-
-    def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
-        informed = {
-            name: blend.one(answers[name], self._foreseen.skill(name))
-            for name, blend in self._blends.items()
-            if name in answers
-        }
-        return self._inner.step({**answers, **informed})
-
-    def run(self, batch: plugin.Batch) -> plugin.Verdicts:
-        foreseen = self._forecast.of(batch.inputs, batch.examples)
-        return _given(self._inner, foreseen).run(_InformedBatch(batch, foreseen, self._blends))
-
-    def summary(self, inputs: plugin.Inputs) -> Floats:
-        return self._forecast.of(inputs, len(next(iter(inputs.columns.values())))).summary
-
-    def serves_any_answer(self, answers: Mapping[str, votesack.Answer], name: str) -> bool:
-        return self._inner.serves_any_answer(answers, name)
-
-    def orders(self) -> Iterable[Sequence[str]]:
-        return self._inner.orders()
-
-
-def _given(policy: plugin.Policy, foreseen: Foreseen) -> plugin.Policy:
-    return policy.given(foreseen) if isinstance(policy, ForecastPolicy) else policy
-
-
-class _InformedBatch(plugin.Batch):
-    def __init__(self, batch: plugin.Batch, foreseen: Foreseen, blends: Mapping[str, Blend]) -> None:
-        self.examples = batch.examples
-        self.metered = batch.metered
-        self._batch = batch
-        self._foreseen = foreseen
-        self._blends = blends
-
-    def ask(self, name: str, rows: Ints) -> plugin.Answers:
-        answers = self._batch.ask(name, rows)
-        blend = self._blends.get(name)
-        return blend.many(answers, self._foreseen.skill(name)[rows]) if blend else answers
-
-    def each(self, answers: plugin.Answers) -> list[votesack.Answer]:
-        return self._batch.each(answers)
-
-    def joined(self, verdicts: Sequence[plugin.Verdict]) -> plugin.Verdicts:
-        return self._batch.joined(verdicts)
+def __getattr__(name: str):  # type: ignore[no-untyped-def]  # MOVED
+    if name != "Blend":  # MOVED
+        raise AttributeError(name)  # MOVED
+    return __import__("votesack_plugins.voting.tally", fromlist=[name]).Blend  # MOVED

@@ -1,4 +1,4 @@
-"""The rule `average`."""
+"""The rule `average`: the plain mean of the members' probabilities."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, Self
@@ -9,9 +9,10 @@ from pydantic import Field, model_validator
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats
+from votesack_plugins.voting.tally import best_decision
 
 
-class Average(plugin.Rule):
+class AverageRule(plugin.Rule):
     """The plain mean of the members' probabilities. An answer without any gives its label all of it."""
 
     kind: Literal["average"] = "average"
@@ -38,18 +39,17 @@ def shares(answers: plugin.Answers, size: int) -> Floats:
 
 
 def averaged(sums: Floats) -> plugin.Verdicts:
-    totals = sums.sum(axis=1, keepdims=True)
-    chances = np.divide(sums, totals, out=np.full(sums.shape, 1 / sums.shape[1]), where=totals > 0)
-    top = chances.max(axis=1)
-    codes = (chances >= top[:, np.newaxis] - 1e-9).argmax(axis=1)
-    chances[np.arange(len(codes)), codes] = top * (1 + 1e-12)
-    return plugin.Verdicts(np.where(totals[:, 0] > 0, codes, -1), top, chances)
+    """The decisions, from the sums of the members' `shares`."""
+    totals = sums.sum(axis=1)
+    chances = np.divide(sums.T, totals, out=np.full(sums.T.shape, 1 / sums.shape[1]), where=totals > 0)
+    return plugin.Verdicts(*best_decision(chances, totals > 0, [], tie=1e-9))
 
 
 class _AveragePolicy(plugin.Policy):
     def __init__(self, panel: plugin.Panel, labels: Sequence[str]) -> None:
         super().__init__(panel)
-        self.labels, self._codes = labels, {label: code for code, label in enumerate(labels)}
+        self.labels = labels
+        self._codes = {label: code for code, label in enumerate(labels)}
 
     def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
         if not answers:
@@ -70,3 +70,6 @@ class _AveragePolicy(plugin.Policy):
         return plugin.Answers(
             np.array([self._codes.get(answer.label, -1)]), None, np.array([list(given.values())]), listed
         )
+
+
+Average = AverageRule  # MOVED

@@ -1,39 +1,56 @@
-"""What one member's answer adds to the labels' scores.
+"""Adds up what the members' answers say, and decides. Soft votes and cascades share this one tally.
 
-For an answer with the label a, a confidence in bin b and the probabilities p, the label k gets
+    P(truth = k) = softmax over k of ( bias[k] + Σ_m weight_m · what member m's answer adds to k )
 
-    table[a][k] + (sureness[a][b] if k = a) + log_weight · log(p[k] + 0.01) + weight · p[k].
+An answer with the label a, a confidence in bin b and the probabilities p adds
 
-An answer without those soft outputs adds bare[a][k] instead. The fields' names are those of saved ensembles.
+    table[a][k] + (sureness[a][b] if k = a) + log_weight · log(p[k] + 0.01) + weight · p[k],
+
+or bare[a][k] if it lacks those soft outputs. Among open labels, k runs over the answers given and "none of
+these". The likeliest label decides; or with gains, the label d with the highest Σ_k P(k) · gains[k][d].
 """
 
+import copy
 import math
-from abc import ABC, abstractmethod
-from bisect import bisect_right
+from abc import abstractmethod
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cache
+from itertools import repeat
 from operator import add, mul
-from typing import Annotated, Any, NamedTuple, Self, cast
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
+from votesack_plugins.forecasts.forecast import Forecast, Score, log_odds
 
 PROBABILITY_FLOOR = 0.01
 """Added to a probability before its logarithm is taken, since members' zeros are not to be believed."""
+TIE = 1e-7
+"""Scores closer than this are equal, so that sums in another order settle a tie the same way."""
+# Well above a tie, so that rounding cannot make an early exit change the decision.
+_MARGIN = 1e-5
+# Its exponential is still a finite float.
+_MOST_LOG_ODDS = 700
+# Keeps a few very sure answers from setting the correction for all.
+_STRONGEST = 2.0
+# Each order of asking that is offered is tried on the recorded examples, which is slow for many members.
+_MOST_MEMBERS_REORDERED = 30
 
-Score = Annotated[float, Field(ge=-1e6, le=1e6)]
 Table = list[list[Score]]
 
 
 class ScoreTable(plugin.Config):
-    """Tables have a row for each label answered, and a column for each label scored.
+    """What one member's answer adds to the labels' scores.
 
-    Among open labels they have one row and one column, and score only the label that was answered.
+    Tables have a row for each label answered, and a column for each label scored. Among open labels they
+    have one row and one column, and score only the label that was answered.
     """
 
     bare: Table
@@ -48,7 +65,6 @@ class ScoreTable(plugin.Config):
     """Whether the answer's own probability stands for its confidence."""
     log_weight: Score = 0.0
     weight: Score = 0.0
-    """A label with the probability p gets log_weight · log(p + 0.01) + weight · p."""
 
     def check(self, size: int) -> None:
         shapes = ((self.bare, size), (self.table or self.bare, size), (self.sureness, len(self.edges) + 1))
@@ -106,6 +122,14 @@ class ScoreTable(plugin.Config):
         scores[:, without] = bare[:, codes[without]]
         return scores
 
+    def scored(self, answers: plugin.Answers) -> tuple[Ints, Floats]:
+        """The answers' codes, with −1 for a label outside a closed set; and what they add to the scores."""
+        codes = answers.values.astype(np.intp)
+        if len(self.bare) == 1:
+            return codes, self.many(answers, np.minimum(codes, 0))
+        codes[codes >= len(self.bare)] = -1
+        return codes, self.many(answers, codes)
+
     def worst_swings(self) -> Floats:
         """[a, b]: no answer adds less than this to a's lead over b."""
         lows, highs = self._score_ranges()
@@ -128,6 +152,412 @@ class ScoreTable(plugin.Config):
         return np.vstack([bare, low]), np.vstack([bare, high])
 
 
+class Blend(plugin.Config):
+    """Makes a member's confidence of its forecast skill: weight · log odds(skill) + what `own` gives."""
+
+    weight: Score
+    own: ScoreTable
+    """For the member's own confidence, if it gives one. It has one row and one column."""
+
+    def many(self, answers: plugin.Answers, skill: Floats) -> plugin.Answers:
+        own = self.own.many(answers, np.zeros(len(skill), dtype=np.intp))[0]
+        return replace(answers, confidence=self.weight * log_odds(skill) + own)
+
+    def one(self, answer: votesack.Answer, skill: Floats) -> votesack.Answer:
+        confidence = math.fsum([self.weight * log_odds(skill)[0], *self.own.one(answer, 0, ())])
+        return replace(answer, confidence=confidence)
+
+
+class Contribution(NamedTuple):
+    """What one member's answers add to the scores, on many examples."""
+
+    codes: Ints
+    """−1 where it abstains, or gives none of the known labels."""
+    scores: Floats
+    """Labels × examples. Among open labels there is one row, for the answer given."""
+    strength: Floats
+    """What its soft outputs add to its own answer, in log odds, squashed into ±2."""
+
+    @classmethod
+    def of(cls, table: ScoreTable, answers: plugin.Answers) -> "Contribution":
+        codes, scores = table.scored(answers)
+        if len(table.bare) == 1:
+            return cls(codes, scores, np.zeros(len(codes)))
+        usual = np.append(np.diagonal(table.bare), 0)
+        added = scores[codes, np.arange(len(codes))] - usual[codes]
+        return cls(codes, scores, _STRONGEST * np.tanh(added / _STRONGEST))
+
+    def take(self, rows: Ints | slice) -> "Contribution":
+        scores = self.scores[:, rows] if isinstance(rows, slice) else self.scores.take(rows, axis=1)
+        return Contribution(self.codes[rows], scores, self.strength[rows])
+
+
+class Correction(plugin.Config):
+    """In one subset's vote, a member's answer a also adds by_answer[a][k] + by_strength[k] · its strength."""
+
+    by_answer: Table
+    by_strength: list[Score]
+
+
+class Standing(NamedTuple):
+    """How a decision stands. For a batch, each part has a row for each example."""
+
+    decision: Any
+    """A label, or codes; None or −1 until someone has answered."""
+    confidence: Any
+    probabilities: Any = None
+    """Of the known labels, if there are any."""
+
+    def write(
+        self, verdicts: plugin.Verdicts, rows: Ints, final: NDArray[np.bool_] | slice = np.s_[:]
+    ) -> None:
+        """Make it the verdict on those of the batch's `rows` where it is final."""
+        for whole, part in zip(
+            (verdicts.values, verdicts.confidence, verdicts.probabilities), self, strict=True
+        ):
+            if whole is not None:
+                whole[rows[final]] = part[final]
+
+
+class SubsetVote(plugin.Config):
+    """The vote of some of the members. Each has one score table, which all such votes share."""
+
+    weights: Annotated[dict[str, Score], Field(min_length=1)]
+    """By member. Among open labels, a tie goes to the first."""
+    bias: list[Score]
+    """By label; for an open set, the one score of "none of the answers"."""
+    corrections: dict[str, Correction] = Field(default={})
+
+    def check(self, labels: Sequence[str]) -> None:
+        size = len(labels) or 1
+        tables = [[*terms.by_answer, terms.by_strength] for terms in self.corrections.values()]
+        if len(self.bias) != size or any(list(map(len, rows)) != [size] * (size + 1) for rows in tables):
+            raise ValueError("a vote's bias and corrections need an entry for each label")
+        if not self.corrections.keys() <= (self.weights.keys() if labels else set()):
+            raise ValueError("corrections are for a vote's own members, on a closed set of labels")
+
+    def tally(self, heard: Mapping[str, Contribution]) -> "Tally":
+        tally = Tally(self, len(heard[next(iter(self.weights))].codes))
+        for name, weight in self.weights.items():
+            tally.add(name, heard[name].codes, weight * heard[name].scores)
+        for name, correction in self.corrections.items():
+            codes, _, strength = heard[name]
+            tally.scores += np.array([*correction.by_answer, [0] * len(self.bias)]).T.take(codes, axis=1)
+            tally.scores += np.outer(correction.by_strength, strength)
+        return tally
+
+    def many(self, heard: Mapping[str, Contribution], gains: Table) -> Standing:
+        return self.tally(heard).standing(gains)
+
+    def scores(self, heard: Mapping[str, Contribution]) -> Floats:  # MOVED
+        return self.tally(heard).scores  # MOVED
+
+    among_open = tally  # MOVED
+
+
+class Tally:
+    """A vote's running sums on many examples. For a closed set, `scores` is labels × examples."""
+
+    def __init__(self, vote: SubsetVote, examples: int) -> None:
+        self.scores = np.repeat(np.array(vote.bias, dtype=float)[:, np.newaxis], examples, axis=1)
+        self._vote = vote
+        self._is_open = len(vote.bias) == 1
+        self._answered = np.zeros(examples, dtype=bool)
+        # Among open labels: each member's answers, and what each adds to its label.
+        self._heard: dict[str, tuple[Ints, Floats]] = {}
+
+    def add(self, name: str, codes: Ints, scores: Floats) -> None:
+        self._answered |= codes >= 0
+        if self._is_open:
+            self._heard[name] = codes, scores[0]
+        else:
+            self.scores += scores
+
+    def take(self, rows: Ints) -> Self:
+        part = copy.copy(self)
+        part.scores = self.scores.take(rows, axis=1)
+        part._answered = self._answered[rows]
+        part._heard = {name: (codes[rows], added[rows]) for name, (codes, added) in self._heard.items()}
+        return part
+
+    def standing(self, gains: Table) -> Standing:
+        if self._is_open:
+            decisions, top, others = self._open_leader()
+            odds_against = np.exp(np.minimum(np.vstack([others, self.scores]) - top, _MOST_LOG_ODDS))
+            return Standing(decisions, self._answered / (1 + odds_against.sum(axis=0)))
+        chances = self.scores - self.scores.max(axis=0)
+        np.exp(chances, out=chances)
+        chances *= 1 / chances.sum(axis=0)
+        return best_decision(chances, self._answered, gains)
+
+    def settled(self, needed: Floats) -> NDArray[np.bool_]:
+        """Where the leader a is ahead of each other b by needed[a, b]."""
+        if self._is_open:
+            _, top, others = self._open_leader()
+            return np.asarray(self._answered & (top - others.max(axis=0, initial=0) >= needed[0, 1]))
+        leads = self.scores.max(axis=0) - self.scores
+        # A cheap first pass, by the smallest of all the leads that are needed, rules out most examples.
+        least = needed[~np.eye(len(needed), dtype=bool)].min()
+        settled: NDArray[np.bool_] = self._answered & ((leads < least).sum(axis=0, dtype=np.int16) == 1)
+        close = leads[:, settled]
+        settled[settled] = (close >= needed.T.take(close.argmin(axis=0), axis=1)).all(axis=0)
+        return settled
+
+    def candidates(self) -> tuple[Ints, Floats]:
+        """Members × examples: open answers, and each one's whole score where it is first given, else −∞."""
+        heard = [self._heard[name] for name in self._vote.weights if name in self._heard]
+        values = np.array([codes for codes, _ in heard])
+        scores = np.zeros(values.shape)
+        is_first = values >= 0
+        for place, (codes, added) in enumerate(heard):
+            same = values == codes
+            scores += same * added
+            is_first[place + 1 :] &= ~same[place + 1 :]
+        return values, np.where(is_first, scores, -np.inf)
+
+    def _open_leader(self) -> tuple[Ints, Floats, Floats]:
+        """The leading answer, its score, and the scores of the other `candidates`."""
+        values, scores = self.candidates()
+        leader = first_true(scores >= scores.max(axis=0) - TIE), np.arange(values.shape[1])
+        top = np.where(self._answered, scores[leader], 0)
+        scores[leader] = -np.inf
+        return values[leader], top, scores
+
+
+class SingleTally:
+    """`Tally` for one example. Plain Python makes `decide` several times faster than arrays this small."""
+
+    def __init__(
+        self, vote: SubsetVote, tables: Mapping[str, ScoreTable], labels: Sequence[str], gains: Table
+    ) -> None:
+        self._members = [
+            (name, weight, tables[name], vote.corrections.get(name)) for name, weight in vote.weights.items()
+        ]
+        self._bias = vote.bias
+        self._labels = labels
+        self._codes = {label: code for code, label in enumerate(labels)}
+        self._gains_by_decision = list(zip(*gains, strict=True))
+
+    def scores(self, answers: Mapping[str, votesack.Answer]) -> tuple[Sequence[str], list[float]]:
+        """The labels that may be decided, of which there are none until someone answers; and their scores."""
+        scores = self._bias
+        by_answer: dict[str, float] = {}
+        for name, weight, table, correction in self._members:
+            if name not in answers or (label := answers[name].label) is None:
+                continue
+            if not self._labels:
+                by_answer[label] = by_answer.get(label, 0) + weight * table.one(answers[name], 0, ())[0]
+            elif (code := self._codes.get(label)) is not None:
+                added = table.one(answers[name], code, self._labels)
+                scores = list(map(add, scores, added if weight == 1 else map(mul, added, repeat(weight))))
+                if correction:
+                    strength = _STRONGEST * math.tanh((added[code] - table.bare[code][code]) / _STRONGEST)
+                    by_strength = map(mul, correction.by_strength, repeat(strength))
+                    scores = list(map(add, scores, map(add, correction.by_answer[code], by_strength)))
+        if not self._labels:
+            return list(by_answer), list(by_answer.values())
+        return () if scores is self._bias else self._labels, scores
+
+    def standing(self, candidates: Sequence[str], scores: list[float]) -> Standing:
+        if not scores:
+            return Standing(None, 0.0)
+        rivals = scores if self._labels else scores + self._bias
+        top = max(rivals)
+        odds = [math.exp(score - top) for score in rivals]
+        total = sum(odds)
+        chances = [share / total for share in odds]
+        merits = chances if self._labels else scores
+        if self._gains_by_decision:
+            merits = [sum(map(mul, chances, gains)) for gains in self._gains_by_decision]
+        best = first_within(merits, TIE)
+        return Standing(candidates[best] if candidates else None, chances[best], chances)
+
+
+class TallyPolicy(plugin.Policy):
+    """What soft votes, cascades and routers share: a score table for each member, and perhaps a forecast.
+
+    The members in `blends` are scored with a confidence that the forecast has informed.
+
+    Attributes:
+        predicted: The forecast for the one example of `step`, or for the batch of `fill`.
+        has_confidence: False for a router whose scores are no chances.
+    """
+
+    has_confidence = True
+
+    def __init__(
+        self,
+        panel: plugin.Panel,
+        labels: Sequence[str],
+        tables: Mapping[str, ScoreTable],
+        forecast: Forecast | None,
+        blends: Mapping[str, Blend] | None,
+    ) -> None:
+        super().__init__(panel)
+        self._forecast = forecast
+        self._blends = blends or {}
+        if tables.keys() != set(panel.order):
+            raise ValueError("the ensemble and its score tables must cover the same members")
+        if forecast and not self._blends.keys() <= forecast.members.keys() == tables.keys():
+            raise ValueError("the ensemble and its forecast must cover the same members")
+        self.labels = labels
+        self.reads_details = any(table.table for table in tables.values())
+        self.input_featurizers = forecast.featurizers if forecast else {}
+        self.predicted = forecast.of(None, 1) if forecast else None
+
+    def for_example(self, inputs: plugin.Inputs | None, examples: int = 1) -> Self:
+        policy = copy.copy(self)
+        policy.predicted = self._forecast.of(inputs, examples) if self._forecast else None
+        return policy
+
+    def summary(self, inputs: plugin.Inputs) -> Floats | None:
+        examples = len(next(iter(inputs.columns.values())))
+        return self._forecast.of(inputs, examples).summary if self._forecast else None
+
+    def run(self, batch: plugin.Batch) -> plugin.Verdicts:
+        probabilities = np.zeros((batch.examples, len(self.labels))) if self.labels else None
+        confidence = np.zeros(batch.examples)
+        verdicts = plugin.Verdicts(np.full(batch.examples, -1), confidence, probabilities)
+        if batch.examples:
+            self.for_example(batch.inputs, batch.examples).fill(verdicts, batch)
+        return replace(verdicts, confidence=confidence.clip(0, 1) if self.has_confidence else None)
+
+    def verdict(self, label: str | None, confidence: float) -> plugin.Verdict:
+        return plugin.Verdict(label, min(max(confidence, 0), 1) if self.has_confidence else None)
+
+    @abstractmethod
+    def fill(self, verdicts: plugin.Verdicts, batch: plugin.Batch) -> None:
+        """Ask the members, and write the verdict on every row."""
+
+    def ask(self, batch: plugin.Batch, name: str, rows: Ints) -> plugin.Answers:
+        answers = batch.ask(name, rows)
+        if self.predicted and name in self._blends:
+            return self._blends[name].many(answers, self.predicted.skill(name)[rows])
+        return answers
+
+    def blended(self, answers: Mapping[str, votesack.Answer]) -> Mapping[str, votesack.Answer]:
+        if not (predicted := self.predicted):
+            return answers
+        return {
+            name: self._blends[name].one(answer, predicted.skill(name)) if name in self._blends else answer
+            for name, answer in answers.items()
+        }
+
+
+class Soft(plugin.Rule):
+    """A vote that weighs each answer by its confidence or its probabilities."""
+
+    kind: Literal["soft"] = "soft"
+    labels: list[Annotated[str, Field(min_length=1)]]
+    """Any other answer abstains. Empty for an open set of labels."""
+    bias: list[Score]
+    """By label; for an open set, the one score of "none of the answers"."""
+    says: dict[str, ScoreTable]
+    """Each member's score table."""
+    gains: Table = Field(default=[])
+    """gains[truth][decision]. The highest expected gain decides; without gains, the likeliest label."""
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        size = len(self.labels) or 1
+        if len(set(self.labels)) < len(self.labels) or len(self.bias) != size or len(self.labels) == 1:
+            raise ValueError("the labels must be distinct and not just one, with an entry each in the bias")
+        check_scoring(self.labels, self.says.values(), self.gains)
+        return self
+
+    def bind(self, panel: plugin.Panel) -> plugin.Policy:
+        return SoftPolicy(self, panel)
+
+
+class _Leads(NamedTuple):
+    """What the members, in the order of asking, can do to one label's lead over another."""
+
+    swings: Floats
+    """[j, a, b]: the least that the j-th member can add to a's lead over b."""
+    needed: Floats
+    """[j, a, b]: the lead that a needs over b after j members."""
+    largest: list[float]
+    """[j]: the most that the first j members can add to a lead."""
+    surpluses: list[float]
+    """[j]: by how much the first j + 1 members can at best pass the least lead that would end it."""
+
+    @classmethod
+    def of(cls, tables: list[ScoreTable]) -> "_Leads":
+        swings = np.array([table.worst_swings() for table in tables])
+        others = ~np.eye(swings.shape[1], dtype=bool)
+        needed = (_MARGIN - np.cumsum(swings[::-1], axis=0)[::-1]) * others
+        largest = np.cumsum(-swings.min(axis=(1, 2)))
+        least_needed = np.append(needed[1:, others].min(axis=1), 0)
+        return cls(swings, needed, [0.0, *largest.tolist()], (largest - least_needed + _MARGIN).tolist())
+
+
+class SoftPolicy(TallyPolicy):
+    """Stops once no answers of the rest could change the likeliest label. With gains, it asks everyone."""
+
+    def __init__(
+        self,
+        rule: Soft,
+        panel: plugin.Panel,
+        forecast: Forecast | None = None,
+        blends: Mapping[str, Blend] | None = None,
+    ) -> None:
+        super().__init__(panel, rule.labels, rule.says, forecast, blends)
+        self._rule = rule
+        self._vote = SubsetVote(weights=dict.fromkeys(panel.priority, 1), bias=rule.bias)
+        self._single = SingleTally(self._vote, rule.says, rule.labels, rule.gains)
+        # Made on first use, and shared with the copies for single examples.
+        self._leads = cache(lambda: _Leads.of([rule.says[name] for name in panel.order]))
+
+    def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
+        asked = len(answers)
+        if self._rule.gains and not asked:
+            return plugin.Ask(self.panel.order)
+        candidates, scores = self._single.scores(self.blended(answers))
+        if asked < len(self.panel.order):
+            _, needed, largest, surpluses = self._leads()
+            rivals = scores
+            if not self.labels:
+                # A label that nobody has given yet has the score 0.
+                *others, best = sorted(scores) or [0.0]
+                rivals = [best, max([0.0, *others])]
+            *_, second, top = sorted(rivals)
+            leader = rivals.index(top) if self.labels else 0
+            if not candidates or rivals[leader] < max(map(add, rivals, needed[asked, leader].tolist())):
+                # All who must answer before the vote can possibly be settled are asked at once.
+                last = bisect_left(surpluses, largest[asked] - (top - second), asked)
+                return plugin.Ask(self.panel.order[asked : last + 1])
+        return plugin.Verdict(*self._single.standing(candidates, scores)[:2])
+
+    def fill(self, verdicts: plugin.Verdicts, batch: plugin.Batch) -> None:
+        rows = np.arange(batch.examples)
+        tally = Tally(self._vote, batch.examples)
+        may_stop = batch.metered and not self._rule.gains
+        head_start = np.ptp(self._rule.bias)
+        for asked, name in enumerate(self.panel.order, 1):
+            tally.add(name, *self._rule.says[name].scored(self.ask(batch, name, rows)))
+            if (
+                may_stop
+                and asked < len(self.panel.order)
+                and self._leads().surpluses[asked - 1] >= -head_start
+            ):
+                settled = tally.settled(self._leads().needed[asked])
+                if settled.all():
+                    break
+                if (done := np.flatnonzero(settled)).size:
+                    tally.take(done).standing([]).write(verdicts, rows[done])
+                    rows = rows[~settled]
+                    tally = tally.take(np.flatnonzero(~settled))
+        tally.standing(self._rule.gains).write(verdicts, rows)
+
+    def orders(self) -> Iterable[Sequence[str]]:
+        """By cost, to some power, for each unit of influence on the vote."""
+        influence = dict(zip(self.panel.order, 1e-9 - self._leads().swings.mean(axis=(1, 2)), strict=True))
+        is_worth_trying = len(influence) <= _MOST_MEMBERS_REORDERED and not self._rule.gains
+        for power in (1, 0.5, 0) if is_worth_trying else (1,):
+            price = {name: self.panel.costs[name] ** power / influence[name] for name in influence}
+            yield sorted(self.panel.priority, key=price.__getitem__)
+
+
 def check_scoring(labels: Sequence[str], tables: Iterable[ScoreTable], gains: Table) -> None:
     """Raise a ValueError unless they suit these labels, which are none for an open set."""
     if gains and [len(row) for row in gains] != [len(labels)] * len(labels):
@@ -136,6 +566,40 @@ def check_scoring(labels: Sequence[str], tables: Iterable[ScoreTable], gains: Ta
         table.check(len(labels) or 1)
         if table.reads_probabilities and not labels:
             raise ValueError("weights on probabilities need a closed set of labels")
+
+
+def best_decision(chances: Floats, answered: NDArray[np.bool_], gains: Table, tie: float = TIE) -> Standing:
+    """The first label with the highest expected gain, from probabilities that are labels × examples."""
+    expected_gains = np.transpose(gains) @ chances if gains else chances
+    best = expected_gains.max(axis=0)
+    codes = first_true(expected_gains >= best - tie)
+    rows = np.arange(len(best))
+    if not gains:
+        # The label that won a tie must be the likeliest.
+        chances[codes, rows] = best * (1 + 1e-12)
+    return Standing(np.where(answered, codes, -1), chances[codes, rows].clip(0, 1), chances.T)
+
+
+def stopping_score(confidence: Floats, probabilities: Floats | None, gains: Floats | None) -> Floats:
+    """The confidence; or with gains, 1 less what knowing the truth would be expected to gain."""
+    if gains is None or probabilities is None:
+        return confidence
+    return np.asarray(1 - probabilities @ gains.max(axis=1) + (probabilities @ gains).max(axis=-1))
+
+
+def first_true(marks: NDArray[np.bool_]) -> Ints:
+    """The first marked row of each column, which must have one. `argmax` is far slower down the columns."""
+    countdown = np.arange(len(marks), 0, -1, dtype=np.min_scalar_type(len(marks)))
+    return np.asarray(len(marks) - (marks * countdown[:, np.newaxis]).max(axis=0).astype(np.intp))
+
+
+def first_within(values: list[float], tie: float) -> int:
+    """The place of the first value that ties with the largest."""
+    enough = max(values) - tie
+    place = 0
+    while values[place] < enough:
+        place += 1
+    return place
 
 
 def _distribution(listed: Mapping[str | None, float], labels: Sequence[str]) -> list[float]:
@@ -147,255 +611,9 @@ def _distribution(listed: Mapping[str | None, float], labels: Sequence[str]) -> 
 
 
 def _bins(edges: list[float], confidences: Floats) -> Ints:
-    """Comparing with each edge beats a binary search, whose branches cannot be foreseen."""
+    """Comparing with each edge beats a binary search, whose branches cannot be predicted."""
     if len(edges) > np.iinfo(np.int8).max:
         return np.searchsorted(edges, confidences, "right")
     return np.asarray(
         (confidences >= np.array(edges)[:, np.newaxis]).view(np.int8).sum(axis=0, dtype=np.int8)
     )
-
-
-# MERGED Adds up the members' scores for many examples at once, and decides as `_accumulators` does for one.
-
-# Sums in another order must not settle a tie another way.
-TIE = 1e-7
-# Its exponential is still a finite float.
-MOST_LOG_ODDS = 700
-
-
-class Standing(NamedTuple):
-    """How a decision stands. For a batch, each part has a row for each example.
-
-    Attributes:
-        decision: A label, or codes; None or −1 until someone has answered.
-        confidence: The decision's probability.
-        scores: Of the known labels; or among open ones, of the leader and the best other.
-        probabilities: Of the known labels, if there are any.
-    """
-
-    decision: Any
-    confidence: Any
-    scores: Any
-    probabilities: Any = None
-
-
-class BatchAccumulator(ABC):
-    @abstractmethod
-    def add(self, name: str, answers: plugin.Answers) -> None: ...
-
-    @abstractmethod
-    def take(self, rows: Ints) -> Self:
-        """The scores of only these examples."""
-
-    @abstractmethod
-    def standing(self) -> Standing: ...
-
-    @abstractmethod
-    def settled(self, needed: Floats) -> NDArray[np.bool_]:
-        """Where the leader a is ahead of each other b by needed[a, b]."""
-
-    def of(self, heard: Mapping[str, plugin.Answers]) -> Standing:
-        for name, answers in heard.items():
-            self.add(name, answers)
-        return self.standing()
-
-
-@dataclass
-class ClosedBatchAccumulator(BatchAccumulator):
-    tables: Mapping[str, ScoreTable]
-    gains: Table
-    scores: Floats
-    """Labels × examples."""
-    answered: NDArray[np.bool_]
-
-    @classmethod
-    def empty(cls, tables: Mapping[str, ScoreTable], gains: Table, bias: list[float], examples: int) -> Self:
-        scores = np.repeat(np.array(bias, dtype=float)[:, np.newaxis], examples, axis=1)
-        return cls(tables, gains, scores, np.zeros(examples, dtype=bool))
-
-    def add(self, name: str, answers: plugin.Answers) -> None:
-        codes = answers.values.astype(np.intp)
-        codes[codes >= len(self.scores)] = -1
-        self.scores += self.tables[name].many(answers, codes)
-        self.answered |= codes >= 0
-
-    def take(self, rows: Ints) -> Self:
-        return replace(self, scores=self.scores.take(rows, axis=1), answered=self.answered[rows])
-
-    def standing(self) -> Standing:
-        chances = self.scores - self.scores.max(axis=0)
-        np.exp(chances, out=chances)
-        chances *= 1 / chances.sum(axis=0)
-        expected_gains = np.transpose(self.gains) @ chances if self.gains else chances
-        best = expected_gains.max(axis=0)
-        codes = first_true(expected_gains >= best - TIE)
-        rows = np.arange(len(best))
-        if not self.gains:
-            # The label that won a tie must be the likeliest.
-            chances[codes, rows] = best * (1 + 1e-12)
-        decisions = np.where(self.answered, codes, -1)
-        return Standing(decisions, chances[codes, rows].clip(0, 1), self.scores.T, chances.T)
-
-    def settled(self, needed: Floats) -> NDArray[np.bool_]:
-        leads = self.scores.max(axis=0) - self.scores
-        # A cheap first pass, by the smallest of all the leads that are needed, rules out most examples.
-        least = needed[~np.eye(len(needed), dtype=bool)].min()
-        settled: NDArray[np.bool_] = self.answered & ((leads < least).sum(axis=0, dtype=np.int16) == 1)
-        close = leads[:, settled]
-        settled[settled] = (close >= needed.T.take(close.argmin(axis=0), axis=1)).all(axis=0)
-        return settled
-
-
-@dataclass
-class OpenBatchAccumulator(BatchAccumulator):
-    none_score: float
-    tables: Mapping[str, ScoreTable]
-    priority: Sequence[str]
-    heard: dict[str, tuple[Ints, Floats]]
-    """Each member's answers, and what each adds to its label."""
-
-    def add(self, name: str, answers: plugin.Answers) -> None:
-        self.heard[name] = answers.values, self.tables[name].many(answers, np.minimum(answers.values, 0))[0]
-
-    def take(self, rows: Ints) -> Self:
-        heard = {name: (values[rows], added[rows]) for name, (values, added) in self.heard.items()}
-        return replace(self, heard=heard)
-
-    def standing(self) -> Standing:
-        values, scores = self.candidates()
-        rows = np.arange(values.shape[1])
-        leader = first_true(scores >= scores.max(axis=0) - TIE)
-        answered = (values >= 0).any(axis=0)
-        top = np.where(answered, scores[leader, rows], 0)
-        scores[leader, rows] = -np.inf
-        rivals = np.vstack([scores, np.full(len(rows), self.none_score)])
-        odds_against = np.exp(np.minimum(rivals - top, MOST_LOG_ODDS)).sum(axis=0)
-        first_and_second = np.column_stack([top, scores.max(axis=0, initial=0)])
-        return Standing(values[leader, rows], answered / (1 + odds_against), first_and_second)
-
-    def candidates(self) -> tuple[Ints, Floats]:
-        """Members × examples: the answers, and each one's whole score where it is first given, else −∞."""
-        heard = [self.heard[name] for name in self.priority if name in self.heard]
-        values = np.array([own for own, _ in heard])
-        scores = np.zeros(values.shape)
-        is_first = values >= 0
-        for place, (own, added) in enumerate(heard):
-            same = values == own
-            scores += same * added
-            is_first[place + 1 :] &= ~same[place + 1 :]
-        return values, np.where(is_first, scores, -np.inf)
-
-    def settled(self, needed: Floats) -> NDArray[np.bool_]:
-        decisions, _, scores, _ = self.standing()
-        return np.asarray((decisions >= 0) & (scores[:, 0] - scores[:, 1] >= needed[0, 1]))
-
-
-def first_true(marks: NDArray[np.bool_]) -> Ints:
-    """The first marked row of each column, which must have one. `argmax` is far slower down the columns."""
-    countdown = np.arange(len(marks), 0, -1, dtype=np.min_scalar_type(len(marks)))
-    return np.asarray(len(marks) - (marks * countdown[:, np.newaxis]).max(axis=0).astype(np.intp))
-
-
-def stopping_score(confidence: Floats, probabilities: Floats | None, gains: Floats | None) -> Floats:
-    """The confidence; or with gains, 1 less what knowing the truth would be expected to gain."""
-    if gains is None or probabilities is None:
-        return confidence
-    return np.asarray(1 - probabilities @ gains.max(axis=1) + (probabilities @ gains).max(axis=-1))
-
-
-def empty_verdicts(examples: int, labels: Sequence[str]) -> plugin.Verdicts:
-    return plugin.Verdicts(
-        np.full(examples, -1), np.zeros(examples), np.zeros((examples, len(labels))) if labels else None
-    )
-
-
-def record(
-    verdicts: plugin.Verdicts, rows: Ints, standing: Standing, final: NDArray[np.bool_] | slice = np.s_[:]
-) -> None:
-    """Write down the standing of those of the rows where it is final."""
-    parts = (verdicts.values, verdicts.confidence, verdicts.probabilities)
-    for whole, part in zip(
-        parts, (standing.decision, standing.confidence, standing.probabilities), strict=True
-    ):
-        if whole is not None:
-            whole[rows[final]] = part[final]
-
-
-# MERGED Adds up the members' scores for one example, and decides. Plain Python, since arrays this small are slow.
-#
-# score[k] = bias[k] + Σ what each answer adds to k,     probability = softmax(score)
-
-
-class ClosedAccumulator:
-    def __init__(
-        self, labels: Sequence[str], bias: list[float], tables: Mapping[str, ScoreTable], gains: Table
-    ) -> None:
-        self._labels = labels
-        self._bias = bias
-        self._tables = tables
-        self._gains = gains
-        self._codes = {label: code for code, label in enumerate(labels)}
-        self._gains_by_decision = list(zip(*gains, strict=True))
-
-    def scores(self, answers: Mapping[str, votesack.Answer]) -> list[float] | None:
-        """None until someone has answered."""
-        scores = self._bias
-        for name, answer in answers.items():
-            if (code := self._codes.get(answer.label)) is not None:
-                scores = list(map(add, scores, self._tables[name].one(answer, code, self._labels)))
-        return None if scores is self._bias else scores
-
-    def one(self, answers: Mapping[str, votesack.Answer]) -> Standing:
-        return self.standing(self.scores(answers))
-
-    def standing(self, heard: list[float] | None) -> Standing:
-        """For these scores, or for None until someone has answered."""
-        scores = heard or self._bias
-        top = max(scores)
-        odds = [math.exp(score - top) for score in scores]
-        total = sum(odds)
-        chances = expected_gains = [share / total for share in odds]
-        if self._gains_by_decision:
-            expected_gains = [sum(map(mul, chances, gains)) for gains in self._gains_by_decision]
-        enough = max(expected_gains) - TIE
-        code = 0
-        while expected_gains[code] < enough:
-            code += 1
-        return Standing(self._labels[code] if heard else None, chances[code], scores, chances)
-
-    def batch(self, examples: int) -> BatchAccumulator:
-        return ClosedBatchAccumulator.empty(self._tables, self._gains, self._bias, examples)
-
-
-class OpenAccumulator:
-    """The candidates are the answers given, and "none of these". A tie goes to the most accurate member."""
-
-    def __init__(self, none_score: float, tables: Mapping[str, ScoreTable], priority: Sequence[str]) -> None:
-        self._none_score = none_score
-        self._tables = tables
-        self._priority = priority
-
-    def scores(self, answers: Mapping[str, votesack.Answer]) -> list[float] | None:
-        standing = self.one(answers)
-        return None if standing.decision is None else cast(list[float], standing.scores)
-
-    def one(self, answers: Mapping[str, votesack.Answer]) -> Standing:
-        scores: dict[str, float] = {}
-        for name in self._priority:
-            if (answer := answers.get(name)) and answer.label is not None:
-                scores[answer.label] = scores.get(answer.label, 0) + self._tables[name].one(answer, 0, ())[0]
-        return self.standing(scores)
-
-    def standing(self, scores: dict[str, float]) -> Standing:
-        """For these scores by answer, of which the first wins a tie. It takes the leader out of them."""
-        if not scores:
-            return Standing(None, 0.0, [0.0, 0.0])
-        enough = max(scores.values()) - TIE
-        leader = next(label for label, score in scores.items() if score >= enough)
-        top = scores.pop(leader)
-        rivals = (self._none_score, *scores.values())
-        odds_against = sum(math.exp(min(score - top, MOST_LOG_ODDS)) for score in rivals)
-        return Standing(leader, 1 / (1 + odds_against), [top, max([0.0, *scores.values()])])
-
-    def batch(self, examples: int) -> BatchAccumulator:
-        return OpenBatchAccumulator(self._none_score, self._tables, self._priority, {})
