@@ -5,7 +5,7 @@ member would gain, less the price of all further calls:
 
     gain = curve(s) + by_label[decision] · (1 − s)
 
-With a forecast, whose principal components are z, it goes on:
+With a forecast, whose principal components (`traits`) are z, it goes on:
 
          + ( by_trait + by_trait_in_doubt · (1 − s) ) · z − price · the member's predicted cost
 
@@ -82,7 +82,7 @@ class Pick(plugin.Config):
         for terms in self.predictions.values():
             shape = len(terms.by_evidence), len(terms.by_trait), len(terms.by_trait_and_evidence)
             if shape != (len(self.predictions), traits, traits):
-                raise ValueError("a prediction needs a figure for each member asked, and for each component")
+                raise ValueError("a prediction needs a figure for each member asked, and for each trait")
 
     def many(self, heard: Mapping[str, Contribution], traits: Floats) -> Standing:
         codes = np.array([heard[name].codes for name in self.predictions])
@@ -227,7 +227,7 @@ class Graph(plugin.Config):
     def check_traits(self, traits: int) -> None:
         for branch in (branch for fork in self._forks for branch in fork.branches):
             if not len(branch.by_trait) == len(branch.by_trait_in_doubt) == traits:
-                raise ValueError("a branch needs two figures for each component of the forecast")
+                raise ValueError("a branch needs two figures for each trait of the forecast")
         for state in self.states:
             if state.pick:
                 state.pick.check(traits)
@@ -271,9 +271,7 @@ class CascadeRule(plugin.Rule):
         try:
             return others | {"graph": _graph_of_chain(options["chain"])}
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise ValueError(
-                "each step of a chain asks a member, and has a vote with `stop_at` or neither"
-            ) from None
+            raise ValueError("each step of a chain needs a member, and a vote needs `stop_at`") from None
 
     @model_validator(mode="after")
     def _needs_no_forecast(self) -> Self:
@@ -296,11 +294,13 @@ class _Node:
         self.names = [branch.ask for branch in fork.branches]
         self._fork = fork
         self._gains = np.array(graph.gains) if graph.gains else None
-        self._by_label = [dict(zip(graph.labels, way.by_label, strict=False)) for way in fork.branches]
-        self._by_trait = np.array([[way.by_trait, way.by_trait_in_doubt] for way in fork.branches])
+        self._terms = [
+            (branch.curve, dict(zip(graph.labels, branch.by_label, strict=False))) for branch in fork.branches
+        ]
+        self._by_trait = np.array([[branch.by_trait, branch.by_trait_in_doubt] for branch in fork.branches])
 
     def gains(self, standing: Standing, predicted: Predicted | None) -> Floats:
-        """Of each branch, as branches × examples."""
+        """What each branch is predicted to gain, as branches × examples."""
         scores = stopping_score(standing.confidence, standing.probabilities, self._gains)
         gains = np.array([np.interp(scores, self._fork.knots, way.curve) for way in self._fork.branches])
         for gain, branch in zip(gains, self._fork.branches, strict=True):
@@ -324,16 +324,12 @@ class _Node:
             part = 0
         doubt = 1 - score
         gains = [
-            way.curve[below]
-            + part * (way.curve[above] - way.curve[below])
-            + by_label.get(decision, 0) * doubt
-            for way, by_label in zip(self._fork.branches, self._by_label, strict=True)
+            curve[below] + part * (curve[above] - curve[below]) + by_label.get(decision, 0) * doubt
+            for curve, by_label in self._terms
         ]
-        return (
-            gains
-            if predicted is None
-            else list((gains + self.predicted_gains(predicted, doubt)[:, 0]).tolist())
-        )
+        if predicted is None:
+            return gains
+        return list((gains + self.predicted_gains(predicted, doubt)[:, 0]).tolist())
 
     def predicted_gains(self, predicted: Predicted, doubts: Floats | float) -> Floats:
         """What the forecast adds, as branches × examples."""
@@ -444,18 +440,14 @@ class GraphPolicy(TallyPolicy):
 
     def _asked(self, batch: plugin.Batch, name: str, groups: list[_Group]) -> list[_Group]:
         """The groups with this member's answers. It gets one question, since a large batch is cheaper."""
-        everyone = (
-            groups[0].rows if len(groups) == 1 else np.sort(np.concatenate([rows for rows, _ in groups]))
-        )
-        answers = self.ask(batch, name, everyone)
-        said = (
-            answers if self._graph.states[0].tables else Contribution.of(self._graph.evidence[name], answers)
-        )
+        everyone = np.sort(np.concatenate([group.rows for group in groups]), kind="stable")
+        said: Any = self.ask(batch, name, everyone)
+        if not self._graph.states[0].tables:
+            said = Contribution.of(self._graph.evidence[name], said)
+        if len(groups) == 1:
+            return [_Group(everyone, groups[0].heard | {name: said})]
         return [
-            _Group(
-                rows, heard | {name: said if rows is everyone else said.take(np.searchsorted(everyone, rows))}
-            )
-            for rows, heard in groups
+            _Group(rows, heard | {name: said.take(everyone.searchsorted(rows))}) for rows, heard in groups
         ]
 
     def _decided(
@@ -510,23 +502,13 @@ def _graph_of_chain(chain: list[dict[str, Any]]) -> dict[str, Any]:
         # A step without a vote always goes on, so the next vote can stand in.
         vote = chain[min(later for later in voting if later >= place)]["vote"]
         tables = {name: vote["says"][name] for name in names[: place + 1]}
-        state: dict[str, Any] = {
-            "vote": {"weights": dict.fromkeys(tables, 1), "bias": vote["bias"]},
-            "tables": tables,
-        }
+        state: dict[str, Any] = {"tables": tables}
+        state["vote"] = {"weights": dict.fromkeys(tables, 1), "bias": vote["bias"]}
         if place + 1 < len(chain):
             # No stopping score passes 1. The gain is above 0 just where the score is below the threshold.
             threshold = min(max(chain[place]["stop_at"], -1e5), 2) if place in voting else 2
-            state |= {
-                "knots": [threshold - 1, threshold],
-                "branches": [{"ask": names[place + 1], "curve": [1, 0]}],
-            }
+            state["knots"] = [threshold - 1, threshold]
+            state["branches"] = [{"ask": names[place + 1], "curve": [1, 0]}]
         states.append(state)
-    opening = names[: voting[0] + 1]
-    return {
-        "labels": vote["labels"],
-        "gains": vote.get("gains", []),
-        "evidence": tables,
-        "opening": opening,
-        "states": states,
-    }
+    scoring = {"labels": vote["labels"], "gains": vote.get("gains", []), "evidence": tables}
+    return scoring | {"opening": names[: voting[0] + 1], "states": states}

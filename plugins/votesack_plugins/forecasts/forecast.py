@@ -53,7 +53,7 @@ class Regression(plugin.Config):
         lengths = {len(row) for matrix in self.weights for row in matrix}
         counts = {len(self.scales), len(set(self.traits)), *map(len, self.weights)}
         if counts != {len(self.traits)} or len(lengths) != bool(self.traits):
-            raise ValueError("each component needs a scale, and in each set a weight for each feature")
+            raise ValueError("each trait needs a scale, and in each set a weight for each feature")
         return self
 
     def of(self, column: plugin.InputColumn, tickets: Floats) -> Floats:
@@ -140,7 +140,7 @@ class Forecast(plugin.Config):
         lengths |= {len(member.cost_by_trait) for member in self.members.values()}
         used = [place for regression in self.inputs.values() for place in regression.traits]
         if len(lengths) > 1 or max(used, default=-1) >= self.traits:
-            raise ValueError("each member needs a figure for each component")
+            raise ValueError("each member needs a figure for each trait")
         if self.lots is not None and self.lots not in self.inputs:
             raise ValueError("lots must be drawn from one of the inputs")
         return self
