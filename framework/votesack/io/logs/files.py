@@ -1,7 +1,7 @@
 """The logs on disk: which files there are, and which reader reads each into the ledger."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from votesack.io.files import (
 from votesack.io.logs.ledger import Ledger
 from votesack.io.members import members_in
 from votesack.io.tables import open_table
-from votesack.io.tables.table import Expected, Table, lines_of, refuse_oversize
+from votesack.io.tables.table import Expected, lines_of, refuse_oversize
 from votesack.plugin.reader import Entries, LogFile, Reader
 
 _RECORDS = Expected("answers", (), limits.LOGGED_ANSWERS)
@@ -85,17 +85,12 @@ class DiskFile(LogFile):
         self.place = ""
 
     def table(self, titles: Iterable[str]) -> Sheet:
-        with self._open_table(set(titles)) as table:
+        with open_table(self.path, _expecting(set(titles))) as table:
             return table.sheet()
 
     def header(self, titles: Iterable[str]) -> list[str]:
-        with self._open_table(set(titles)) as table:
+        with open_table(self.path, _expecting(set(titles))) as table:
             return table.header.titles
-
-    def _open_table(self, titles: set[str]) -> AbstractContextManager[Table]:
-        return open_table(
-            self.path, Expected("votes", titles, limits.LOGGED_CELLS, whole=set(map(words, titles)))
-        )
 
     def answer_columns(self) -> list[str]:
         return members_in(self.path, Reading(), may_be_scored=True)[0]
@@ -111,6 +106,10 @@ class DiskFile(LogFile):
         self.wanted.update((option, name) for name in asked)
         self.offered.update((option, name) for name in names)
         return not asked or not asked.isdisjoint(names)
+
+
+def _expecting(titles: set[str]) -> Expected:
+    return Expected("votes", titles, limits.LOGGED_CELLS, whole=set(map(words, titles)))
 
 
 def read_logs(
