@@ -155,7 +155,7 @@ class Call:
 
     @property
     def outcome(self) -> Outcome:
-        """A member refuses for safety, and rejects a request at fault. One never made counts as cancelled."""
+        """How it ended. "refused" is a safety refusal, and a call that was never made is "cancelled"."""
         if self.error and self.error.kind != "cancelled":
             return "rejected" if self.error.rejected else "failed"
         if self.reply is None:

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from starlette.applications import Starlette
 from starlette.datastructures import URL, Headers
@@ -29,6 +29,8 @@ from votesack.gateway.metrics import Metrics
 from votesack.gateway.protocol import MODEL, ApiError, ChatResponder, Responder, as_event
 from votesack.gateway.serve import GatewaySettings, is_loopback
 from votesack.runtime.connect import LiveEnsemble
+
+_Chunks: TypeAlias = asyncio.Queue[Mapping[str, Any] | None]
 
 _CHAT, _HEALTH = "/v1/chat/completions", "/health"
 _DECIDING_ROUTES: dict[str, type[Responder]] = {_CHAT: ChatResponder}
@@ -57,12 +59,10 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
     admission = _Admission(settings)
     model = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": MODEL}
 
-    async def list_models(_: Request) -> Response:
-        return JSONResponse({"object": "list", "data": [model]})
-
-    async def one_model(request: Request) -> Response:
+    async def models(request: Request) -> Response:
         """Any name is served, so any is found."""
-        return JSONResponse(model | {"id": request.path_params["name"]})
+        name = request.path_params.get("name")
+        return JSONResponse({"object": "list", "data": [model]} if name is None else model | {"id": name})
 
     async def health(_: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -82,8 +82,8 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
     return Starlette(
         routes=[
             *deciding,
-            Route("/v1/models", list_models),
-            Route("/v1/models/{name:path}", one_model),
+            Route("/v1/models", models),
+            Route("/v1/models/{name:path}", models),
             Route(_HEALTH, health),
             Route("/metrics", scrape),
         ],
@@ -93,7 +93,7 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
     )
 
 
-@dataclass
+@dataclass(repr=False)
 class _Guard:
     """Lets through those who have the key, and a balancer's check of health."""
 
@@ -114,9 +114,8 @@ class _Guard:
         if self.key is None:
             # Any page that is open in a browser on this machine can post to 127.0.0.1.
             if "origin" in headers and not _is_local_page(headers["origin"]):
-                return ApiError(
-                    403, "foreign_origin", "A gateway without a key takes no requests from web pages."
-                )
+                message = "A gateway without a key takes no requests from web pages."
+                return ApiError(403, "foreign_origin", message)
             return None
         scheme, _, given = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), self.key.encode()):
@@ -266,7 +265,7 @@ class _DecidingRoute:
     async def _decide(self, visit: _Visit, responder: Responder) -> int:
         """Make the decision and send it. Returns the status to count."""
         exchange = responder.exchange
-        chunks: asyncio.Queue[Mapping[str, Any] | None] = asyncio.Queue()
+        chunks: _Chunks = asyncio.Queue()
         deciding = asyncio.create_task(exchange.decide(chunks.put_nowait if responder.streams else None))
         deciding.add_done_callback(lambda _: chunks.put_nowait(None))
         # With the body read, the only message left to receive is that the client has gone.
@@ -276,6 +275,7 @@ class _DecidingRoute:
             unsent = await _pass_on(chunks, responder, visit)
             if deciding.cancelled():
                 raise ClientDisconnect
+            # Raises if the fault is ours.
             deciding.result()
             return await _finish(unsent, responder, visit)
         finally:
@@ -285,9 +285,7 @@ class _DecidingRoute:
             self.metrics.count_exchange(exchange)
 
 
-async def _pass_on(
-    chunks: asyncio.Queue[Mapping[str, Any] | None], responder: Responder, visit: _Visit
-) -> bytes:
+async def _pass_on(chunks: _Chunks, responder: Responder, visit: _Visit) -> bytes:
     """Stream a member's chunks, if any come, until a None. Returns the events that are still to be sent."""
     unsent = bytearray()
     if (chunk := await chunks.get()) is not None:

@@ -344,7 +344,7 @@ class ChatResponder(Responder):
         total: dict[str, Any] = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
         for call in self.exchange.calls.values():
             stated = _completion_of(call).get("usage")
-            usage = dict(stated) if isinstance(stated, Mapping) else {}
+            usage = dict(stated) if isinstance(stated, dict) else {}
             if call.tokens:
                 read, written = round(call.tokens.read), round(call.tokens.written)
                 usage |= {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
@@ -362,7 +362,7 @@ def _choice_in(call: Call) -> Any:
 
 def _add(total: dict[str, Any], usage: Mapping[str, Any]) -> None:
     for name, value in usage.items():
-        if isinstance(value, Mapping) and isinstance(total.setdefault(name, {}), dict):
+        if isinstance(value, dict) and isinstance(total.setdefault(name, {}), dict):
             _add(total[name], value)
         elif type(value) in (int, float) and not isinstance(total.setdefault(name, 0), dict):
             total[name] += value

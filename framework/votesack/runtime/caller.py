@@ -13,7 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent import futures
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -282,7 +282,7 @@ class CircuitBreaker:
         self._waiting[call] = time.monotonic()
 
     def hear(self, call: Call, *, is_reply: bool = True) -> None:
-        """The member is alive, since it has replied, or begun to, or has found fault with the request."""
+        """Note that the member is alive: it has replied, or begun to, or has rejected the request."""
         if (since := self._waiting.pop(call, None)) is not None:
             self._failures = 0
             self._down_since = None
@@ -369,11 +369,9 @@ class BackgroundLoop:
         return loop, thread, os.getpid()
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
-        try:
+        with closing(loop):
             loop.run_forever()
             loop.run_until_complete(self._wind_down())
-        finally:
-            loop.close()
 
     async def _wind_down(self) -> None:
         tasks = asyncio.all_tasks() - {asyncio.current_task()}

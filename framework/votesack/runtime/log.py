@@ -28,7 +28,7 @@ from votesack.io.outputs import make_private, writing
 from votesack.io.tables.json_lines import DECISION, SUFFIXES
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.service import Decision
-from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Truths, as_text, cells_of
+from votesack.runtime.rows import ID, PROMPT, TRUTH, Truths, as_text, cells_of
 
 if TYPE_CHECKING:
     from votesack.runtime.connect import Exchange
@@ -67,6 +67,7 @@ class DecisionLog:
         self._is_full = False
         self._truths = Truths(labels)
         self._is_failing = False
+        self._size = 0
         outputs.LOG.check(path)
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -89,12 +90,12 @@ class DecisionLog:
             self._is_failing = True
 
     def _line(self, exchange: "Exchange", *, keeps_text: bool) -> bytes:
-        row, decision = Row(exchange.row), exchange.decision
+        row, decision = dict(exchange.row), exchange.decision
         if TRUTH in row:
             # One that is no label stays, and counts against the ensemble.
             with suppress(TypeError):
                 row[TRUTH] = self._truths.spelt(row[TRUTH])
-        row = row if keeps_text else Row(self._withholding.row(row))
+        row = row if keeps_text else self._withholding.row(row)
         line = self._columns_of(row, exchange.session.numeric_inputs)
         answers = {name: replace(call.answer, cost=call.bill) for name, call in exchange.calls.items()}
         if not keeps_text:
@@ -116,7 +117,7 @@ class DecisionLog:
         }
         return json.dumps(line).encode() + b"\n"
 
-    def _columns_of(self, row: Row, numeric_inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def _columns_of(self, row: Mapping[str, Any], numeric_inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The row's columns to log. Requests choose them, and none may spoil the table for `evaluate`."""
         numeric = set(map(words, numeric_inputs))
         columns = {
@@ -144,12 +145,14 @@ class DecisionLog:
             if status.st_mode & stat.S_IROTH:
                 # Whatever rotates the log may have made this file.
                 make_private(self._path)
-            if content and status.st_size:
+            if content and status.st_size not in (0, self._size):
                 file.seek(status.st_size - 1)
                 # A line that was torn must not take this one with it.
                 content = content if file.read(1) == b"\n" else b"\n" + content
             if file.write(content) < len(content):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            # While the file has this size, it is known to end in a whole line.
+            self._size = status.st_size + len(content) if content else 0
 
 
 class _Withholding:
@@ -170,7 +173,7 @@ class _Withholding:
         recorded = (label for form in service.forms.values() for label in form.labels or ())
         self._labels = {REFUSED, *service.labels, *(service.valid or ()), *(labels or ()), *recorded}
 
-    def row(self, row: Row) -> dict[str, Any]:
+    def row(self, row: Mapping[str, Any]) -> dict[str, Any]:
         kept = {title: value for title, value in row.items() if words(title) in self._kept_titles}
         if TRUTH in kept and self._service.serves_whole:
             del kept[TRUTH]

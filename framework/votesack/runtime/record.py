@@ -228,8 +228,8 @@ class Recording:
         """Sentences on the calls that failed, and on why rows are missing."""
         dataset, spending, complete = self.dataset, self.job.spending, self.results.rows.count
         for member, health in self.job.health.items():
-            if health.failed_calls:
-                yield f"{_calls(health.failed_calls)} to {member.title} failed; the first: {health.first_cause}"
+            if count := health.failed_calls:
+                yield f"{_calls(count)} to {member.title} failed; the first: {health.first_cause}"
         if spending.stopped:
             yield spending.stopped
         elif self._incomplete and self.progress.failed_calls:

@@ -171,10 +171,10 @@ class Chat:
     def demand(self) -> str | None:
         """The field, if any, that asks for a reply which no bare label can be."""
         form = self.options.get("response_format")
-        if isinstance(form, Mapping) and form.get("type") != "text":
+        if isinstance(form, dict) and form.get("type") != "text":
             return "response_format"
         for name in ("tool_choice", "function_call"):
-            if (choice := self.options.get(name)) == "required" or isinstance(choice, Mapping):
+            if (choice := self.options.get(name)) == "required" or isinstance(choice, dict):
                 return name
         return None
 

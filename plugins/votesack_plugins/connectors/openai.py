@@ -1,6 +1,6 @@
 """Any server that speaks OpenAI's chat completions: the connector, its client, and the HTTP endpoint.
 
-Every command imports this module, so aiohttp and the rules for finding a label wait for their first use,
+Every command imports this module, so aiohttp and the rules for finding a label wait until a member is bound,
 and patterns are compiled only when they are needed.
 """
 
@@ -12,6 +12,7 @@ import textwrap
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -132,6 +133,9 @@ class OpenAI(plugin.Connector):
             raise votesack.VotesackError(
                 "it needs votesack's extra `llm`; install it again with that, as in: pip install '.[llm]'"
             )
+        # Now, or the first call's time would include these imports.
+        for module in ("aiohttp", "votesack_plugins.connectors.labels"):
+            import_module(module)
         return ChatClient(Endpoint(self.base_url, self.api_key_env), self.model, self.params)
 
 
