@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.cascades.graph import Correction, Evidence, Pick, Prediction, SubsetVote, lottery_ticket
-from votesack_plugins.forecasts.forecast import Foreseen
+from votesack_plugins.cascades.graph import Pick, Prediction, lottery_ticket
+from votesack_plugins.forecasts.forecast import Predicted
 from votesack_plugins.shortcuts import cached_method
 from votesack_plugins.voting.member_models import (
     Floats32,
@@ -29,15 +29,15 @@ from votesack_plugins.voting.member_models import (
     rounded,
     shuffled_rows,
 )
-from votesack_plugins.voting.tally import ScoreTable, Standing, Table
-from votesack_plugins.voting.vote_models import Model, OpenModel, fit, label_shifts, start_weights
+from votesack_plugins.voting.tally import Contribution, Correction, ScoreTable, Standing, SubsetVote, Table
+from votesack_plugins.voting.vote_models import Model, fit, label_shifts, start_weights
 
 # Past this, more rows no longer move a threshold. With inputs there are more plans to hold in memory.
 _MOST_ROWS, _MOST_ROWS_WITH_INPUTS = 30_000, 12_000
 # More members hardly change the teacher. Any share from 0.3 to 0.85 does about as well.
 _TEACHER_SIZE, _TEACHER_SHARE = 12, 0.6
-# Room for the teacher and a shortlist; and for the members of all the cascades on one frontier.
-_MEMBERS_CACHED, _FEATURES_CACHED = 24, 32
+# Room for the teacher and a shortlist.
+_MEMBERS_CACHED = 24
 
 
 class Examples(ABC):
@@ -64,7 +64,7 @@ class Examples(ABC):
         rows: Ints,
         counts: Floats | None,
         skill: Floats,
-        predicted: Foreseen | None,
+        predicted: Predicted | None,
     ) -> None:
         self.pool = pool
         self.is_informed = bool(predicted and predicted.traits.size)
@@ -94,10 +94,8 @@ class Examples(ABC):
         """What each of these decisions earns."""
 
     @abstractmethod
-    def _answers(self, member: int) -> plugin.Answers: ...
-
-    @abstractmethod
-    def _recorded_rewards(self, member: int) -> Floats: ...
+    def _recorded_rewards(self, member: int) -> Floats:
+        """By example: what the member earned alone."""
 
     def best_first(self, members: Iterable[int]) -> list[int]:
         return sorted(members, key=self._ranks.__getitem__)
@@ -110,11 +108,14 @@ class Examples(ABC):
         return math.sqrt(self.mean((values - self.mean(values)) ** 2) / self.counts[: len(values)].sum())
 
     @cached_method(_MEMBERS_CACHED)
-    def evidence(self, member: int) -> Evidence:
+    def evidence(self, member: int) -> Contribution:
         """The member's evidence as it is served. Leaving an example out would leak its truth to a plan."""
-        return Evidence.of(self.table(member), self._answers(member).take(self.rows))
+        return Contribution.of(self.table(member), self._answers(member).take(self.rows))
 
-    def _heard(self, members: Sequence[int], rows: int) -> dict[str, Evidence]:
+    def _answers(self, member: int) -> plugin.Answers:
+        return self.pool.answers(member)
+
+    def _heard(self, members: Sequence[int], rows: int) -> dict[str, Contribution]:
         return {self.pool.names[member]: self.evidence(member).take(slice(rows)) for member in members}
 
     @cached_method()
@@ -189,7 +190,7 @@ class VotedExamples(Examples):
     """Examples with a truth. Each set of members has a weighted vote, and the teacher is one of those."""
 
     def __init__(
-        self, pool: votesack.Pool, model: Model, goal: plugin.Goal, predicted: Foreseen | None = None
+        self, pool: votesack.Pool, model: Model, goal: plugin.Goal, predicted: Predicted | None = None
     ) -> None:
         rows = model.records.rows[: _MOST_CELLS // max(len(model.labels), 1)]
         super().__init__(pool, rows, model.records.weights, pool.accuracy, predicted)
@@ -208,7 +209,7 @@ class VotedExamples(Examples):
         if self.labels:
             self._beliefs = teacher.many(heard, []).probabilities.T
         else:
-            self._candidates, scores = teacher.among_open(heard).candidates()
+            self._candidates, scores = teacher.tally(heard).candidates()
             self._beliefs = np.exp(scores - np.logaddexp.reduce(scores, axis=0, initial=teacher.bias[0]))
         if not goal.is_accuracy:
             gains = goal.metric.gains(self._beliefs.T, self.counts, model.labels)
@@ -252,18 +253,9 @@ class VotedExamples(Examples):
         return np.vstack([worth, worth.min(axis=0)])
 
     def _fitted_vote(self, members: Sequence[int]) -> SubsetVote:
-        model = self._model
-        if isinstance(model, OpenModel):
-            design = model.slotted(members, self._sample)[1]
-        else:
-            design = model.design_of(map(self._feature, members), self._sample)
+        design = self._model.design(members, self._sample)
         weights = fit(design).weights
-        return self._vote(members, weights, label_shifts(design, weights) if model.per_label else 0)
-
-    @cached_method(_FEATURES_CACHED)
-    def _feature(self, member: int) -> Floats32:
-        assert not isinstance(self._model, OpenModel)
-        return self._model.evidence([member], self._sample.rows)
+        return self._vote(members, weights, label_shifts(design, weights) if self._model.per_label else 0)
 
     def _vote(self, members: Sequence[int], weights: Floats, shifts: Floats | float = 0) -> SubsetVote:
         names = [self.pool.names[member] for member in members]
@@ -293,7 +285,7 @@ _PART_OF_OCCAM = 0.35
 
 
 def _corrections(
-    vote: SubsetVote, heard: Mapping[str, Evidence], truth: Ints, counts: Floats32 | None
+    vote: SubsetVote, heard: Mapping[str, Contribution], truth: Ints, counts: Floats32 | None
 ) -> dict[str, Correction]:
     """What one weight for each member cannot express: that related members confuse the same labels.
 
@@ -309,7 +301,7 @@ def _corrections(
     # Features × examples; and then labels × examples.
     blocks = [block for member in heard.values() for block in (member.codes == labels, member.strength)]
     features = np.vstack(blocks, dtype=np.float32)
-    scores = vote.scores(heard).astype(np.float32)
+    scores = vote.tally(heard).scores.astype(np.float32)
     is_true = (truth == labels).astype(np.float32)
     counts = np.ones(len(truth), dtype=np.float32) if counts is None else counts
     probabilities = _softmax(scores)
@@ -408,7 +400,7 @@ _EVIDENCE_RIDGE, _COMPONENT_RIDGE = 0.6, 2.5
 class ScoredExamples(Examples):
     """Examples with scores. A pick predicts each answer's score from the confidences, and serves the best."""
 
-    def __init__(self, pool: votesack.Pool, scores: StandardScores, predicted: Foreseen) -> None:
+    def __init__(self, pool: votesack.Pool, scores: StandardScores, predicted: Predicted) -> None:
         assert pool.scores is not None
         super().__init__(pool, shuffled_rows(pool), scores.counts, scores.means.clip(0, 1), predicted)
         self.has_probabilities = pool.scores.are_marks
@@ -481,9 +473,6 @@ class ScoredExamples(Examples):
             by_trait=rounded(self.loadings(member) + by_component),
             by_trait_and_evidence=rounded(by_both),
         )
-
-    def _answers(self, member: int) -> plugin.Answers:
-        return self.pool.answers(member)
 
     @cached_method()
     def _recorded_rewards(self, member: int) -> Floats:

@@ -32,11 +32,10 @@ from numpy.typing import NDArray
 from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.cascades.examples import Examples
-from votesack_plugins.cascades.graph import GAIN_TIE, Pick, SubsetVote
-from votesack_plugins.cascades.policy import best_of
+from votesack_plugins.cascades.graph import GAIN_TIE, Pick, best_of
 from votesack_plugins.shortcuts import cached_method
 from votesack_plugins.voting.member_models import Floats32
-from votesack_plugins.voting.tally import stopping_score
+from votesack_plugins.voting.tally import SubsetVote, stopping_score
 
 Asked = frozenset[int]
 """A state: the members that have been asked."""
@@ -172,7 +171,7 @@ class FittedState:
         """The inverse of the Gram matrix plus the prior's precision.
 
         The curve's prior is a straight line, and the labels' is 0. The components' is wide along the skills
-        of the members in play, and narrow elsewhere.
+        of the members in play, and narrow elsewhere; one that is narrow all round loses 0.1 points.
         """
         precision = np.zeros(self._gram.shape)
         places = self.parts(np.arange(len(precision)))
@@ -535,8 +534,8 @@ class PricedPlans:
         """Each example's value, at the price that suits the budget."""
         return np.asarray(self._induction.values[self.first][self.bounds(budget).argmin()], dtype=float)
 
-    def around(self, budget: float) -> tuple[Plan | None, Plan | None]:
-        """The plan at the lowest price that keeps to the budget, and the next, which overspends."""
+    def around(self, budget: float) -> list[Plan]:
+        """The plans at the prices on either side of the budget, the cheaper first; or the nearest one."""
         prices = len(self._induction.prices)
         # The least bound is seldom a step away.
         place = int(self.bounds(budget).argmin())
@@ -544,16 +543,19 @@ class PricedPlans:
             place += 1
         while place and self._at_price(place - 1).cost <= budget:
             place -= 1
-        return self._at_price(place) if place < prices else None, self._at_price(place - 1) if place else None
+        return [self._at_price(near) for near in (place, place - 1) if 0 <= near < prices]
 
     def within(self, budget: float) -> Planned | None:
         """The best plan; None if the missing answers alone, which must be passed on, cost too much."""
-        under, over = self.around(budget)
-        if under is None or over is None:
-            plan = over.rerouted(budget) if over and self.first == ROUTED else under
-            return Planned(plan) if plan else None
+        near = self.around(budget)
+        if near[0].cost > budget:
+            thriftiest = near[0].rerouted(budget) if self.first == ROUTED else None
+            return Planned(thriftiest) if thriftiest else None
+        if len(near) == 1:
+            return Planned(near[0])
+        under, over = near
         by_lots = float(np.interp(budget, [under.cost, over.cost], [under.reward, over.reward]))
-        rerouted = [plan.rerouted(budget) for plan in (under, over) if self.first == ROUTED]
+        rerouted = [plan.rerouted(budget) for plan in near if self.first == ROUTED]
         best = max([under, *filter(None, rerouted)], key=lambda plan: plan.reward)
         starts = [under, over, best]
         for _ in range(_MOST_MOVES):

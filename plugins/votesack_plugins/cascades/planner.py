@@ -192,7 +192,7 @@ class Planner:
         later = branches.members - {branches.first}
         by_cost = sorted(later, key=lambda member: (self._costs[member], name_rank[member]))
         traffic = Counter[tuple[Asked, int]]()
-        for plan in filter(None, branches.around(budget)):
+        for plan in branches.around(budget):
             for path, rows, _ in plan.visits:
                 traffic[frozenset(path[:-1]), path[-1]] += len(rows)
         usual = [branches.first]
@@ -202,12 +202,16 @@ class Planner:
 
     def _within(self, plans: "PricedPlans | Knapsack", budget: float) -> Planned | None:
         """The plan for this budget. If the examples are a sample, it keeps a reserve for the other rows."""
-        planned = plans.within(budget)
-        outside = 1 - len(self.examples.rows) / self.examples.pool.examples
-        if not planned or not outside:
-            return planned
-        reserve = _RESERVE * math.sqrt(outside) * self.examples.standard_error(planned.plan.outcomes[:, 2])
-        return plans.within(budget - reserve) or planned
+        examples = self.examples
+        outside = 1 - len(examples.rows) / examples.pool.examples
+        if not outside or not (near := plans.around(budget)):
+            return plans.within(budget)
+        # Under lots between two plans, the bill's mean and its mean square both lie on a straight line.
+        costs = [plan.cost for plan in near]
+        mean = np.interp(budget, costs, [plan.bill for plan in near])
+        square = np.interp(budget, costs, [examples.mean(plan.outcomes[:, 2] ** 2) for plan in near])
+        reserve = _RESERVE * math.sqrt(outside * max(0.0, square - mean**2) / examples.counts.sum())
+        return plans.within(budget - reserve) or plans.within(budget)
 
     @cached_method(_INDUCTIONS_CACHED)
     def _branches(self, members: Asked, first: int) -> PricedPlans:
@@ -268,12 +272,14 @@ class Knapsack:
         self._example_of = np.unique(patterns, return_index=True)[1]
         self._front = self._after_asking(first, NOBODY, np.arange(len(self._example_of)))
 
+    def around(self, budget: float) -> list[Plan]:
+        """The plan for the best point of the front within the budget, if there is one."""
+        affordable = int(np.searchsorted(self._front.costs, budget, "right"))
+        return [self._plan_at(affordable - 1)] if affordable else []
+
     def within(self, budget: float) -> Planned | None:
-        if not (affordable := int(np.searchsorted(self._front.costs, budget, "right"))):
-            return None
-        plan = self._plan_at(affordable - 1)
-        # Groups that share a stopping score cannot be told apart when served, so the plan may differ.
-        return Planned(plan) if plan.cost <= budget else None
+        # Groups that share a stopping score cannot be told apart when served, so the cost may differ.
+        return next((Planned(plan) for plan in self.around(budget) if plan.cost <= budget), None)
 
     def _after_asking(self, member: int, before: Asked, group: Ints) -> _Front:
         """The front of a group of patterns that asks the member. Its answers split the group into parts."""

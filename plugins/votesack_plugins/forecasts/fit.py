@@ -27,10 +27,9 @@ from votesack_plugins.cascades.induction import price_within as price_within  # 
 from votesack_plugins.cascades.rules import Informed
 from votesack_plugins.forecasts.forecast import (
     LARGEST_WEIGHT,
-    Blend,
     Forecast,
-    Foreseen,
     MemberForecast,
+    Predicted,
     Regression,
     log_odds,
     set_of,
@@ -44,7 +43,7 @@ from votesack_plugins.voting.member_models import (
     fit_confidence,
     shuffled_rows,
 )
-from votesack_plugins.voting.soft import Soft
+from votesack_plugins.voting.tally import Blend, Soft
 
 # The principal components take time in their cube.
 _MOST_MEMBERS = 1000
@@ -63,7 +62,7 @@ class Fitted:
     """A forecast, what it predicts for the pool's examples, and notes for the user."""
 
     forecast: Forecast
-    predicted: Foreseen
+    predicted: Predicted
     notes: list[str]
     foreseen = property(lambda self: self.predicted)  # MOVED
 
@@ -522,7 +521,7 @@ class Routers:
     bound(budget) = min over the prices of ( value(price) + price · budget )
     """
 
-    def __init__(self, pool: votesack.Pool, predicted: Foreseen, counts: Floats) -> None:
+    def __init__(self, pool: votesack.Pool, predicted: Predicted, counts: Floats) -> None:
         self._pool = pool
         self._predicted = predicted.take(slice(_ROUTER_ROWS))
         self._shares = (counts[:_ROUTER_ROWS] / counts[:_ROUTER_ROWS].sum()).astype(np.float32)

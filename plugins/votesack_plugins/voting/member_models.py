@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
+from votesack_plugins.shortcuts import cached_method
 from votesack_plugins.voting.tally import PROBABILITY_FLOOR, ScoreTable
 
 Floats32: TypeAlias = NDArray[np.float32]
@@ -76,6 +77,7 @@ class Records:
         # Jeffreys' half count keeps a flawless member's evidence finite.
         return np.asarray((self.right + pseudo_counts * mean + 0.5) / (answered + pseudo_counts + 1))
 
+    @cached_method()
     def sample(self, size: int) -> Sample:
         return Sample(self.rows[:size], self.weights)
 
@@ -306,7 +308,6 @@ def curve_table(
 # much the same thing, so each starts at less than its full weight.
 _MIX_MEAN = np.array([1.0, 0.5, 0.3])
 _MIX_SD = np.array([0.5, 0.4, 0.4])
-MOST_TERMS = len(_MIX_MEAN)
 
 
 class SoftOutputs:
@@ -339,10 +340,10 @@ class SoftOutputs:
         """Labels × rows: the mix of the terms."""
         return np.asarray(sum(map(np.multiply, self.mix.astype(np.float32), self.terms(of_label, rows))))
 
-    def score_table(self, mix: Floats, table: Floats, bare: Floats) -> ScoreTable:
-        """The terms under this mix, in the form that is served. `bare` is for a label that comes alone."""
-        weights = np.zeros(MOST_TERMS)
-        weights[self._is_used] = mix.round(5)
+    def score_table(self, weight: float, table: Floats, bare: Floats) -> ScoreTable:
+        """The evidence times a weight, in the form that is served. `bare` is for a label that comes alone."""
+        weights = np.zeros(len(_MIX_MEAN))
+        weights[self._is_used] = (weight * self.mix).round(5)
         of_table, of_confidence, of_probability = weights
         curve = self._curve
         if not curve and not of_probability:

@@ -25,7 +25,6 @@ from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.shortcuts import cached_method
 from votesack_plugins.voting.member_models import (
-    MOST_TERMS,
     PSEUDO_COUNTS,
     ConfidenceCurve,
     Floats32,
@@ -37,8 +36,7 @@ from votesack_plugins.voting.member_models import (
     fit_confidence,
     rounded,
 )
-from votesack_plugins.voting.soft import Soft
-from votesack_plugins.voting.tally import ScoreTable
+from votesack_plugins.voting.tally import ScoreTable, Soft
 
 # Evidence is calibrated already, so weights differ only as far as some members share more errors than others.
 _MEMBER_SD = 0.2
@@ -219,8 +217,8 @@ def _shifted(design: Design, shifts: Floats) -> Design:
 _GAIN_FOR_A_BIAS = 1.0
 # Enough examples to fit the three weights of a member's mix.
 _ROWS_FOR_A_MIX = 2000
-# Half of what the members' weights may differ by. Without these corrections, accuracy falls by 0.06 points.
-_MIX_CORRECTION_SD = 0.1
+# Room for the members of all the cascades on one frontier.
+_FEATURES_CACHED = 32
 
 
 class ClosedModel:
@@ -316,60 +314,46 @@ class ClosedModel:
         bias = np.broadcast_to(self.bias[:, np.newaxis], (len(self.labels), len(sample.rows)))
         return Design(np.array([bias, *evidence], dtype=np.float32), self.truth[sample.rows], sample.counts)
 
-    def score_table(self, member: int) -> ScoreTable:
-        """The member's evidence at a weight of 1, in the form that is served."""
+    def design(self, members: Sequence[int], sample: Sample) -> Design:
+        groups = self.records.weight_groups(members)
+        return self.design_of((self._feature(sample, *group) for group in groups), sample)
+
+    @cached_method(_FEATURES_CACHED)
+    def _feature(self, sample: Sample, *group: int) -> Floats32:
+        return self.evidence(group, sample.rows)
+
+    def score_table(self, member: int, weight: float = 1, bare: Floats | None = None) -> ScoreTable:
+        """The member's weighted evidence as it is served. `bare` is for an answer that lacks soft outputs."""
         table = self.table(member)
-        outputs = self.soft_outputs(member)
-        return outputs.score_table(outputs.mix, table, table) if outputs else ScoreTable(bare=rounded(table))
+        if outputs := self.soft_outputs(member):
+            return outputs.score_table(weight, table, weight * table if bare is None else bare)
+        return ScoreTable(bare=rounded(weight * table))
 
     def rule(self, members: Sequence[int], names: Sequence[str], metric: plugin.Metric | None) -> plugin.Rule:
         """The members' final vote, which serves the `metric`, or else accuracy."""
-        is_soft = metric is not None or any(map(self.soft_outputs, members))
+        named = list(zip(names, members, strict=True))
         groups = self.records.weight_groups(members)
-        sample = _final_sample(self.records, len(self.labels), len(groups) * (1 + MOST_TERMS * is_soft))
-        design, fitted, mix_corrections = self._fit_with_terms(groups, sample)
-        weights = _by_member(groups, fitted[1 : 1 + len(groups)])
-        tables = {member: weights[member] * self.table(member) for member in members}
-        shifts = label_shifts(design, fitted) if is_soft and self.per_label else np.zeros(len(self.labels))
-        bias = fitted[0] * self.bias + shifts
-        named = dict(zip(names, members, strict=True))
-        if not is_soft:
+        sample = _final_sample(self.records, len(self.labels), len(groups))
+        design = self.design(members, sample)
+        fitted = fit(design).weights
+        weights = _by_member(groups, fitted[1:])
+        bias = fitted[0] * self.bias
+        if not metric and not any(map(self.soft_outputs, members)):
             # Unlike `Soft`, this rule can count a label that it never saw, by the member's overall weight.
+            tables = {name: weights[member] * self.table(member) for name, member in named}
             return plugin.Vote(
-                weights={name: rounded(tables[member].diagonal().mean()) for name, member in named.items()},
+                weights={name: rounded(table.diagonal().mean()) for name, table in tables.items()},
                 labels=self.labels,
                 bias=rounded(bias - bias.max()),
-                tables={name: rounded(tables[member]) for name, member in named.items()},
+                tables={name: rounded(table) for name, table in tables.items()},
                 closed=self._has_strays,
             )
+        shifts = label_shifts(design, fitted) if self.per_label else np.zeros(len(self.labels))
+        bias += shifts
         bare = self._bare_tables(groups, weights, bias, sample)
-        says = {name: ScoreTable(bare=rounded(tables[member])) for name, member in named.items()}
-        for name, member in named.items():
-            if outputs := self.soft_outputs(member):
-                mix = weights[member] * outputs.mix + mix_corrections.get(member, 0)
-                says[name] = outputs.score_table(mix, self.table(member), bare[member])
+        says = {name: self.score_table(member, weights[member], bare.get(member)) for name, member in named}
         gains = _gains(metric, self.labels, _shifted(design, shifts), fitted) if metric else []
         return Soft(labels=self.labels, bias=rounded(bias - bias.max()), says=says, gains=gains)
-
-    def _fit_with_terms(
-        self, groups: list[list[int]], sample: Sample
-    ) -> tuple[Design, Floats, dict[int, Floats]]:
-        """The design, its fitted weights, and by member the corrections to its mix.
-
-        A mix suits its member alone. So after the usual weights comes one for each term of each mix.
-        """
-        features = [self.evidence(group, sample.rows) for group in groups]
-        places = {}
-        for member, *others in groups:
-            if not others and (outputs := self.soft_outputs(member)):
-                places[member] = 1 + len(features) + np.arange(len(outputs.mix))
-                features += outputs.terms(self._label_evidence(member, sample.rows), sample.rows)
-        design = self.design_of(features, sample)
-        precision = np.eye(1 + len(features)) / _MIX_CORRECTION_SD**2
-        precision[: 1 + len(groups), : 1 + len(groups)] = prior_precision(len(groups))
-        start = np.append(start_weights(len(groups)), np.zeros(len(features) - len(groups)))
-        fitted = fit(design, start, precision).weights
-        return design, fitted, {member: fitted[terms] for member, terms in places.items()}
 
     def _bare_tables(
         self, groups: list[list[int]], weights: dict[int, float], bias: Floats, sample: Sample
@@ -381,7 +365,7 @@ class ClosedModel:
         fixed: Floats32 = bias.astype(np.float32)[:, np.newaxis]
         for group in groups:
             if group not in refitted:
-                fixed = fixed + np.float32(weights[group[0]]) * self.evidence(group, sample.rows)
+                fixed = fixed + np.float32(weights[group[0]]) * self._feature(sample, *group)
         evidence = (self.evidence(group, sample.rows, labels_only=True) for group in refitted)
         fitted = fit(replace(self.design_of(evidence, sample), offsets=fixed)).weights
         bare_weights = _by_member(refitted, fitted[1:])
@@ -493,8 +477,11 @@ class OpenModel:
         guessing = sample.total(rows[truth == len(slots)]) * math.log(UNSEEN_ANSWERS)
         return slots, Design(features, truth, sample.counts, offsets, constant=guessing)
 
+    def design(self, members: Sequence[int], sample: Sample) -> Design:
+        return self.slotted(members, sample)[1]
+
     def score_table(self, member: int, weight: float = 1, bare_weight: float = 1) -> ScoreTable:
-        """The member's weighted evidence as it is served. `bare_weight` is for a lacking confidence."""
+        """The member's weighted evidence as it is served. `bare_weight` is for one without confidence."""
         curve = self.soft_outputs(member)
         bare = round((bare_weight if curve else weight) * self.label_evidence[member], 4)
         return curve_table(curve, lambda shifts: weight * self._shifted_evidence(member, shifts), bare)
@@ -504,15 +491,13 @@ class OpenModel:
         groups = self.records.weight_groups(members)
         sample = _final_sample(self.records, _OPEN_SLOTS, len(groups) + 1, most_slots=len(groups) + 1)
         bare = _by_member(groups, fit(self.slotted(members, sample, labels_only=True)[1]).weights[1:])
-        named = dict(zip(names, members, strict=True))
+        named = list(zip(names, members, strict=True))
         if not any(map(self.soft_outputs, members)):
-            scores = {name: bare[member] * self.label_evidence[member] for name, member in named.items()}
+            scores = {name: bare[member] * self.label_evidence[member] for name, member in named}
             return plugin.Vote(weights={name: rounded(score) for name, score in scores.items()})
-        fitted = fit(self.slotted(members, sample)[1]).weights
+        fitted = fit(self.design(members, sample)).weights
         weights = _by_member(groups, fitted[1:])
-        says = {
-            name: self.score_table(member, weights[member], bare[member]) for name, member in named.items()
-        }
+        says = {name: self.score_table(member, weights[member], bare[member]) for name, member in named}
         return Soft(labels=[], bias=rounded(fitted[0] * self.bias), says=says)
 
 
