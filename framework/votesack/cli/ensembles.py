@@ -155,7 +155,7 @@ def _save(result: "votesack.Result", out: Path | None, plot: Path | None, draw: 
 
 def predict(
     ensemble: _Ensemble,
-    answers: Path | None = terminal.argument("VOTES", "The members' answers on new rows.", None),
+    answers: Path | None = Argument(None, metavar="VOTES", help="The members' answers on new rows."),
     votes: Path | None = flag("FILE", "The same as VOTES."),
     out: Path | None = flag("FILE", "Write the CSV here instead."),
     proba: bool = switch("--proba", "Add a column p_LABEL with each label's probability."),
@@ -207,7 +207,7 @@ def predict(
 
 def evaluate(
     ensemble: _Ensemble,
-    votes: Path = terminal.argument("VOTES", "The members' answers on new rows, with or without truths."),
+    votes: Path = Argument(metavar="VOTES", help="The members' answers on new rows, with or without truths."),
     truth: terminal.Truth = None,
     metric: str | None = flag("KIND", "[default: the one that it was chosen for]"),
     weights: str | None = flag("COLUMN", OPTIONS["weights"].meaning),
@@ -224,9 +224,8 @@ def evaluate(
     least = None if fail_under is None else terminal.fraction_from(fail_under, "--fail-under")
     loaded = votesack.load(ensemble)
     is_scored = loaded.service.serves_whole
-    is_share = not is_scored or (
-        loaded.expected and loaded.expected.metric["kind"] == defaults.METRIC_FOR_MARKS
-    )
+    metric_kind = loaded.expected and loaded.expected.metric["kind"]
+    is_share = not is_scored or metric_kind == defaults.METRIC_FOR_MARKS
     if least is not None and is_share and not 0 <= least <= 1:
         raise VotesackError("--fail-under: should be from 0 to 1, or a percentage like 90%")
     if not is_share and "%" in (fail_under or ""):

@@ -89,12 +89,13 @@ def main(arguments: list[str] | None = None) -> None:
         is_ours = isinstance(error, VotesackError)
         messages.error(str(error) if is_ours else "out of memory; use fewer members or examples")
         sys.exit(2)
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough.
-        _drop_output()
-        sys.exit(1)
     except OSError as error:
-        _drop_output()
+        # The output is dropped, or Python would complain again when it flushes.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            # The reader, such as `head`, has had enough.
+            sys.exit(1)
         place = f"{error.filename}: " if error.filename else "cannot write the output: "
         print("error:", printable(f"{place}{error.strerror or error}"), file=sys.stderr)
         sys.exit(2)
@@ -107,12 +108,6 @@ def _in_ascii(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     text = error.object[error.start : error.end].translate({ord("±"): "+/-", ord("×"): "x", ord("−"): "-"})
     return text.encode("ascii", "backslashreplace").decode(), error.end
-
-
-def _drop_output() -> None:
-    """Python would complain again when it flushes."""
-    with suppress(OSError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @dataclass(frozen=True)
@@ -233,11 +228,6 @@ def flag(metavar: str, meaning: str, default: Any = None) -> Any:
 def switch(spelling: str, meaning: str) -> Any:
     """A parameter's default, which makes it a flag without a value."""
     return Option(False, spelling, help=meaning)
-
-
-def argument(metavar: str, meaning: str, default: Any = ...) -> Any:
-    """A parameter's default, which makes it a positional argument."""
-    return Argument(default, metavar=metavar, help=meaning)
 
 
 MembersOption = Annotated[Path | None, Option("--members", metavar="FILE", help="A members table.")]

@@ -7,13 +7,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
 from itertools import cycle
 from pathlib import Path
 from statistics import fmean, mean, median, median_high
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -24,7 +23,7 @@ from votesack import defaults
 from votesack.errors import VotesackError, printable, quoted
 from votesack.experiments import records
 from votesack.experiments.records import BUDGETS, Run, cell, grouped, limits_text, measure_of, title, varying
-from votesack.experiments.store import REPORT, Singles, Store
+from votesack.experiments.store import REPORT, Singles, Store, runs_in
 from votesack.experiments.summary import NOTHING_TO_COMPARE, Summary, Tabulation, summarised, tables_of
 from votesack.io import outputs
 from votesack.selection.plots import against_cost, new_axes, rendered, save_figure, shortened
@@ -44,8 +43,7 @@ _VALUES: dict[str, Callable[[Run], float | None]] = {
 """The most trustworthy first."""
 
 
-@dataclass(frozen=True)
-class _Plot:
+class _Plot(NamedTuple):
     title: str
     caption: str
     figure: Figure
@@ -70,16 +68,14 @@ def report(
         raise VotesackError(f"{printable(str(path))}: the name must end in .html")
     if figures not in (None, "svg", "pdf", "png"):
         raise VotesackError(f"figures: should be svg, pdf or png, not {quoted(figures)}")
-    store = Store(folder)
-    manifest = store.manifest()
-    runs = store.runs_of(manifest)
-    missing = len(manifest.runs) - len(runs)
+    runs, missing = runs_in(folder)
+    singles = Store(folder).manifest().singles
     summary = summarised(runs, missing, baseline)
     if baseline is not None and summary is None:
         raise VotesackError(f"baseline: {NOTHING_TO_COMPARE}")
     differences = list(_difference_plots(summary)) if summary else []
     pools = grouped(runs, lambda run: run.pool)
-    sections = [_section(pool, pools[pool], manifest.singles.get(pool)) for pool in pools]
+    sections = [_section(pool, pools[pool], singles.get(pool)) for pool in pools]
     page = _template().render(
         title=Path(folder).resolve().name,
         summary=summary,

@@ -36,6 +36,8 @@ _MOST_SINGLES = 2000
 _MOST_JOBS = 1024
 _SECONDS_TO_CONNECT = 10
 _SECONDS_TO_RECOVER = 60
+# Found once, since the search for them is slow and swallows a Ctrl-C.
+_thread_pools = cache(ThreadpoolController)
 
 _Runs = Generator[Run, None, None]
 
@@ -186,12 +188,6 @@ def _with_shares_resolved(settings: Settings, extras: Mapping[str, Any], pool: P
     if share := extras.get("mean_budget"):
         options["mean_budget"] = share.limit(pool.priced_for(options["budget"]).mean_cost, pool)
     return Settings.model_validate(options)
-
-
-@cache
-def _thread_pools() -> Any:
-    """Found once, since the search for them is slow and swallows a Ctrl-C."""
-    return ThreadpoolController()
 
 
 def _trial_outcome(options: TrialOptions, table: Labelled) -> dict[str, Any]:

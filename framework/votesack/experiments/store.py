@@ -122,8 +122,10 @@ class Store:
         _log.warning("%s is damaged, so its run counts as missing", path)
         return None
 
-    def runs_of(self, manifest: Manifest) -> list[Run]:
-        return [run for key, pool in manifest.runs if (run := self.get(key, pool))]
+    def runs(self) -> tuple[list[Run], int]:
+        """The latest grid's stored runs, and how many of its runs are missing."""
+        found = [self.get(key, pool) for key, pool in self.manifest().runs]
+        return list(filter(None, found)), found.count(None)
 
     def put(self, run: Run) -> None:
         document = run.model_dump(mode="json")
@@ -157,17 +159,13 @@ def load_runs(folder: str | os.PathLike[str], *, rules: Iterable[type[Rule]] = (
     Args:
         rules: As for `load`.
     """
-    store = Store(folder, rules)
-    return store.runs_of(store.manifest())
+    return Store(folder, rules).runs()[0]
 
 
 def runs_in(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[Run], int]:
     """The given runs, or a folder's; and how many of that folder's are missing."""
     if isinstance(source, str | os.PathLike):
-        store = Store(source)
-        manifest = store.manifest()
-        runs = store.runs_of(manifest)
-        return runs, len(manifest.runs) - len(runs)
+        return Store(source).runs()
     runs = list(source) if isinstance(source, Iterable) else [source]
     if not all(isinstance(run, Run) for run in runs):
         raise VotesackError("runs: should be a folder that `votesack run` wrote, or a list of runs")

@@ -166,23 +166,19 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Where the vote gives no decision, the commonest class."""
-        features = self._checked(X)
+        features = self._features(X)
         places: dict[object, int] = {text: place for place, text in enumerate(self._texts)}
         decisions = self.result_.ensemble.service.run(_Classifiers(self, features, metered=True)).labels()
         return np.asarray(self.classes_[[places.get(decision, self._commonest) for decision in decisions]])
 
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities, with a column for each of `classes_`."""
-        features = self._checked(X)
+        features = self._features(X)
         service = self.result_.ensemble.service
         known = service.probabilities(partial(_Classifiers, self, features))
         chances = np.zeros((len(known), len(self._texts)))
         chances[:, [self._texts.index(label) for label in service.labels]] = known
         return chances
-
-    def _checked(self, X: Any) -> Any:
-        check_is_fitted(self, "result_")
-        return self._features(X, "no_validation", reset=False)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also each member under its name, and its parameters as `name__parameter`."""
@@ -251,8 +247,10 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             raise VotesackError("cv: its folds must test each row exactly once")
         return folds
 
-    def _features(self, X: Any, y: Any, *, reset: bool) -> Any:
+    def _features(self, X: Any, y: Any = "no_validation", *, reset: bool = False) -> Any:
         """Passed on as they are, so that members may take text or frames. Only arrays are checked here."""
+        if not reset:
+            check_is_fitted(self, "result_")
         (features,) = indexable(X)
         if not hasattr(features, "shape") and hasattr(features, "__array__"):
             features = np.asarray(features)
