@@ -104,11 +104,13 @@ class Answers:
         if self.probabilities is None:
             return np.full(len(self.values), np.nan)
         if sorted(self.listed) == list(range(size := len(self.listed))) and size:
+            # With a column for each label, one look-up a row replaces a comparison with every column.
             columns = np.argsort(self.listed).take(self.values, mode="clip")
             found = self.probabilities.take(columns + np.arange(0, size * len(columns), size))
             return np.asarray(np.where((self.values >= 0) & (self.values < np.intp(size)), found, np.nan))
-        own = (self.values[:, np.newaxis] == np.array(self.listed)) & ~np.isnan(self.probabilities)
-        return np.asarray(np.where(own.any(axis=1), np.where(own, self.probabilities, 0).sum(axis=1), np.nan))
+        is_own = (self.values[:, np.newaxis] == np.array(self.listed)) & ~np.isnan(self.probabilities)
+        given = np.where(is_own, self.probabilities, 0).sum(axis=1)
+        return np.asarray(np.where(is_own.any(axis=1), given, np.nan))
 
 
 def is_no_answer(answer: Any) -> bool:

@@ -8,9 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from votesack.data import examples
 from votesack.data.answer import Answers
-from votesack.data.examples import Inputs, Points, Sampling, Scores, SparseVotes, Votes, random_rows
+from votesack.data.examples import (
+    FEWEST_PERIODS,
+    Inputs,
+    Points,
+    Sampling,
+    Scores,
+    SparseVotes,
+    Votes,
+    forecast_shift,
+    has_trend,
+    periods_of,
+    random_rows,
+)
 from votesack.data.sheet import Sheet
 from votesack.data.text import clean, fold, to_text
 from votesack.data.types import Floats, Ints
@@ -325,9 +336,7 @@ class Pool:
 def has_too_few_periods(pool: Pool) -> bool:
     """Whether the examples have times, but too few different ones to tell how a figure varies."""
     time = pool.sampling.time
-    return time is not None and bool(
-        examples.periods_of(time, pool.groups).max() + 1 < examples.FEWEST_PERIODS
-    )
+    return time is not None and bool(periods_of(time, pool.groups).max() + 1 < FEWEST_PERIODS)
 
 
 def members_trend(pool: Pool) -> float:
@@ -342,5 +351,5 @@ def members_trend(pool: Pool) -> float:
     if pool.replies is None or time is None:
         return 0.0
     hits = sum(map(pool.hits, range(len(pool)))) / len(pool)
-    influences = np.bincount(examples.periods_of(time, pool.groups), hits - np.mean(hits)) / pool.examples
-    return examples.forecast_shift(influences) if examples.has_trend(influences) else 0.0
+    influences = np.bincount(periods_of(time, pool.groups), hits - np.mean(hits)) / pool.examples
+    return forecast_shift(influences) if has_trend(influences) else 0.0

@@ -13,6 +13,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain, compress, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -72,9 +73,11 @@ class Block(ABC):
 
     def codes(self, places: Sequence[int], coder: LabelCodes) -> Ints:
         """These columns as labels: a columns × rows array. New labels are numbered row by row."""
-        cells = chain.from_iterable(zip(*map(self.cells, places), strict=True))
-        codes = np.fromiter(map(coder.__getitem__, cells), dtype=np.int32)
+        codes = np.fromiter(map(coder.__getitem__, self._row_by_row(places)), dtype=np.int32)
         return np.ascontiguousarray(codes.reshape(-1, len(places)).T, dtype=coder.dtype)
+
+    def _row_by_row(self, places: Sequence[int]) -> Iterator[str]:
+        return chain.from_iterable(zip(*map(self.cells, places), strict=True))
 
 
 class Table(ABC):
@@ -87,8 +90,9 @@ class Table(ABC):
         """The rows, less empty ones and repeats of the header. `keep_empty` keeps those with all cells."""
 
     def sheet(self, *, keep_empty: bool = False) -> Sheet:
+        """The whole table at once."""
         columns: list[list[str]] = [[] for _ in self.header.titles]
-        row_numbers = list[int]()
+        row_numbers: list[int] = []
         # Cells tend to repeat, and then share one string.
         shared = dict[str, str]().setdefault
         for block in self.blocks(keep_empty=keep_empty):
@@ -108,6 +112,7 @@ class Table(ABC):
 
 @contextmanager
 def open_table(source: TableSource, expected: Expected) -> Iterator[Table]:
+    """The table in a file, a frame or a mapping. A file's suffix tells its format."""
     if not isinstance(source, str | os.PathLike):
         yield _TypedTable(frames.from_frame(source, expected), expected.whole)
         return
@@ -135,6 +140,8 @@ def open_table(source: TableSource, expected: Expected) -> Iterator[Table]:
 
 
 class _TextTable(Table):
+    """CSV or one of its relatives, read line by line."""
+
     def __init__(self, lines: Iterator[str], name: str, expected: Expected) -> None:
         opening = list(islice(lines, HEADER_WITHIN))
         if not any(map(str.strip, opening)):
@@ -283,12 +290,17 @@ def _are_whole_rows(cells: list[str]) -> bool:
 
 
 class _RowBlock(Block):
+    """Rows that `csv` has parsed."""
+
     def __init__(self, rows: list[_Row]) -> None:
-        self.row_numbers, cells = zip(*rows, strict=True)
-        self._columns = list(zip(*cells, strict=True))
+        self.row_numbers, self._rows = zip(*rows, strict=True)
 
     def cells(self, place: int) -> Sequence[str]:
-        return self._columns[place]
+        return list(map(itemgetter(place), self._rows))
+
+    def _row_by_row(self, places: Sequence[int]) -> Iterator[str]:
+        picked = map(itemgetter(*places), self._rows)
+        return chain.from_iterable(picked) if len(places) > 1 else picked
 
 
 def _are_plain(lines: Sequence[str], header: Header) -> bool:
