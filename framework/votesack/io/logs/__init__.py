@@ -22,17 +22,16 @@ from votesack.data import limits
 from votesack.data.call import Tokens, bill
 from votesack.data.examples import Inputs
 from votesack.data.pool import Pool
+from votesack.data.sheet import Expected
 from votesack.data.types import Floats
 from votesack.errors import VotesackError, listed, quoted, suggestion
 from votesack.io.inputs import column_of
 from votesack.io.logs.files import read_logs
 from votesack.io.logs.join import Joined, Judgement, judge
 from votesack.io.logs.ledger import Ledger, LoggedRun
-from votesack.io.members import read_members
 from votesack.io.outputs import PoolFolder, lossless_csv, storable
-from votesack.io.pool import read_pool
-from votesack.io.tables import open_table
-from votesack.io.tables.table import Expected, TableSource
+from votesack.io.pool import read_members, read_pool
+from votesack.io.table import TableSource, open_table
 from votesack.plugin.reader import Reader
 from votesack.plugin.registry import plugins
 
@@ -247,7 +246,7 @@ def _rounded(figures: Iterable[Any]) -> list[str]:
 
 
 def _votes_table(joined: Joined, judged: Judgement, bills: _Bills) -> _Columns:
-    texts = joined.ledger.labels
+    texts = joined.ledger.texts
     table: _Columns = {"id": joined.ids, **joined.inputs}
     if judged.truths is not None:
         table["truth"] = texts.spelt(judged.truths)

@@ -8,22 +8,23 @@ from typing import Any
 
 from votesack.data import limits
 from votesack.data.pool import Reading
-from votesack.data.sheet import Sheet
+from votesack.data.sheet import Expected, Sheet
 from votesack.data.text import words
 from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import (
+    lines_of,
     open_text,
     parsed_json,
     plain_name,
     reading,
     records_in,
+    refuse_oversize,
     unpacked_size,
     zip_parts,
 )
+from votesack.io.layout import members_in
 from votesack.io.logs.ledger import Ledger
-from votesack.io.members import members_in
-from votesack.io.tables import open_table
-from votesack.io.tables.table import Expected, lines_of, refuse_oversize
+from votesack.io.table import open_table
 from votesack.plugin.reader import Entries, LogFile, Reader
 
 _RECORDS = Expected("answers", (), limits.LOGGED_ANSWERS)

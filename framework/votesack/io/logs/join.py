@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from votesack.data import limits
-from votesack.data.examples import ABSTAIN, Votes
+from votesack.data.answer import ABSTAIN
+from votesack.data.examples import Votes
 from votesack.data.text import loose_form
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
@@ -77,7 +78,7 @@ class Joined:
         }
         limits.LOGGED_CELLS.check(max(map(len, labels.values())) * len(self.ids), "the joined votes")
         by_label = {label: self.by_member(label) for label in set[int]().union(*labels.values())}
-        texts = self.ledger.labels.texts
+        texts = self.ledger.texts.labels
         return {
             name: {texts[label]: by_label[label][name] for label in codes if name in by_label[label]}
             for name, codes in labels.items()
@@ -85,7 +86,7 @@ class Joined:
 
     def replies(self) -> Ints:
         """Members × examples: the codes of the whole replies, which are read from the logs again."""
-        texts = self.ledger.labels
+        texts = self.ledger.texts
         for run in self.ledger.runs:
             run["reply"] = texts.codes(as_texts(run.replies())[0]) if run.replies else run["label"]
         return self.ledger["reply"][self.rows]
@@ -97,7 +98,7 @@ class Joined:
             for name in dict.fromkeys([*_USUAL_INPUTS, *sorted(logged)])
             if (kept := logged.pop(name, None))
         }
-        truths = self.ledger.labels.spelt(self.first_forms)
+        truths = self.ledger.texts.spelt(self.first_forms)
         pairs = [pair for pair in zip(columns.get("category", ()), truths, strict=False) if all(pair)]
         if pairs and all(category.casefold() == truth.casefold() for category, truth in pairs):
             del columns["category"]
@@ -133,7 +134,7 @@ def _first_known(ledger: Ledger, title: str) -> tuple[Ints, Iterator[tuple[int, 
     examples, values = ledger["example"], ledger[title]
     known = np.flatnonzero(values != UNKNOWN)
     # An example without a value keeps the last row, which is blank.
-    firsts = np.full(len(ledger.examples.texts), len(values) - 1)
+    firsts = np.full(len(ledger.examples.labels), len(values) - 1)
     np.minimum.at(firsts, examples[known], known)
     differing = np.flatnonzero((values != UNKNOWN) & (values != values[firsts][examples]))
     return values[firsts], zip(differing, firsts[examples[differing]], strict=True)
@@ -156,7 +157,7 @@ def _agreed_targets(ledger: Ledger) -> Ints:
     forms, codes = list(ledger.targets), ledger["target"]
     for row, first in clashes:
         if set(forms[codes[row]]).isdisjoint(forms[codes[first]]):
-            ours, theirs = ledger.labels.spelt([forms[codes[row]][0], forms[codes[first]][0]])
+            ours, theirs = ledger.texts.spelt([forms[codes[row]][0], forms[codes[first]][0]])
             raise VotesackError(
                 f"{ledger.where(row)}: the id {ledger.id_at(row)} has the truth {quoted(ours)}, but "
                 f"{quoted(theirs)} in {ledger.where(first)}; is it a different question?"
@@ -212,7 +213,9 @@ def _kept_rows(ledger: Ledger, answers: dict[str, Ints]) -> tuple[Ints, Ints]:
         as_logged = examples[next(iter(answers.values()))]
         kept = as_logged[asked[as_logged] == len(answers)]
         if not kept.size:
-            firsts = [f"{name}: {ledger.examples.texts[examples[rows[0]]]}" for name, rows in answers.items()]
+            firsts = [
+                f"{name}: {ledger.examples.labels[examples[rows[0]]]}" for name, rows in answers.items()
+            ]
             raise VotesackError(
                 f"no example id is common to all members (their first ids are {listed(firsts, 4)}); collect "
                 "only logs of the same task, give the files of one member one name with `names` or, for a "
@@ -283,7 +286,7 @@ def judge(joined: Joined, wants_scores: bool | None) -> Judgement:
     for example in np.flatnonzero(truths != joined.first_forms):
         if truths[example] not in targets[joined.targets[example]]:
             target, truth = map(
-                quoted, joined.ledger.labels.spelt([joined.first_forms[example], truths[example]])
+                quoted, joined.ledger.texts.spelt([joined.first_forms[example], truths[example]])
             )
             notes.append(f"Truths are spelt as accepted answers are: {target} is written {truth}.")
             break
@@ -345,7 +348,7 @@ def _agreeing_truths(joined: Joined, scores: Floats) -> Ints:
         if forms[case] and case not in truths:
             # What is accepted for one target again and again is its text, as "yes" is for the index 1.
             is_form = label in forms[case] or examples > 1
-            if is_form or _spells_one_of(label, forms[case], joined.ledger.labels.texts):
+            if is_form or _spells_one_of(label, forms[case], joined.ledger.texts.labels):
                 truths[case] = label
 
     # Where nobody was right, the truth is the first form that nobody was marked wrong for.
@@ -382,7 +385,7 @@ def _spells_one_of(label: int, forms: Sequence[int], texts: Sequence[str]) -> bo
 
 def _obstacles(joined: Joined, truths: Ints, scores: Floats) -> Iterator[str]:
     """The reasons why a vote would not be judged as the tool judges."""
-    names, labels, texts = joined.names, joined.labels, joined.ledger.labels
+    names, labels, texts = joined.names, joined.labels, joined.ledger.texts
     is_judged = ~np.isnan(scores)
     yield from joined.ledger.objects
     for member, example in np.argwhere(is_judged & (scores != 0) & (scores != 1)):
@@ -410,7 +413,7 @@ def _obstacles(joined: Joined, truths: Ints, scores: Floats) -> Iterator[str]:
         by_task[task].append(example)
     for task, examples in by_task.items():
         if has_one_truth(Votes(labels[:, examples], truths[examples], ())):
-            truth = quoted(texts.texts[truths[examples[0]]])
+            truth = quoted(texts.labels[truths[examples[0]]])
             yield f"every truth{f' of {quoted(task)}' if task else ''} is {truth}, which a vote would learn"
 
 

@@ -19,9 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from votesack.data import limits
-from votesack.data.answer import unlisted_label
+from votesack.data.answer import ABSTAIN, LabelCodes, unlisted_label
 from votesack.data.call import Tokens
-from votesack.data.examples import ABSTAIN, label_of
 from votesack.data.text import clean, one_value, to_text
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, printable, quoted
@@ -50,26 +49,18 @@ _SHORT = re.compile(r"[\w .+/-]{1,40}")
 _LASTING = ("revision", "reasoning_effort", "temperature")
 
 
-class Texts(dict[str | None, int]):
-    """Maps a text to its code. The texts are kept as they will be read back from votes.csv."""
+class Texts(LabelCodes):
+    """Maps a text, or None, to its code. The texts are kept as they will be read back from votes.csv."""
 
-    def __init__(self) -> None:
-        super().__init__({"": ABSTAIN, None: ABSTAIN})
-        self.texts: list[str] = []
+    def __missing__(self, cell: Any) -> int:
+        self[cell] = super().__missing__(storable((cell or "").strip()))
+        return self[cell]
 
-    def __missing__(self, cell: str) -> int:
-        text = label_of(storable(cell.strip()))
-        if text not in self:
-            self[text] = len(self.texts)
-            self.texts.append(text)
-        self[cell] = code = self[text]
-        return code
-
-    def codes(self, cells: Sequence[str | None]) -> Ints:
+    def codes(self, cells: Sequence[Any]) -> Ints:
         return np.fromiter(map(self.__getitem__, cells), dtype=np.int32, count=len(cells))
 
     def spelt(self, codes: Ints | Sequence[int]) -> list[str]:
-        return [self.texts[code] if code >= 0 else "" for code in np.asarray(codes).tolist()]
+        return [self.labels[code] if code >= 0 else "" for code in np.asarray(codes).tolist()]
 
 
 @dataclass(eq=False)
@@ -136,7 +127,8 @@ class Ledger:
         """Whether an id has turned up in two tasks. The logs must then be read with `ids_within_tasks`."""
         self.runs: list[LoggedRun] = []
         self.examples = Texts()
-        self.labels = Texts()
+        self.texts = Texts()
+        """The answers and the truths."""
         self.targets: dict[tuple[int, ...], int] = {}
         """A target is the labels that a truth may stand for, the likeliest first. This gives each a code."""
         self.inputs: dict[str, dict[int, str]] = defaultdict(dict)
@@ -159,7 +151,7 @@ class Ledger:
 
     def id_at(self, row: int) -> str:
         """The example's id, quoted for a message."""
-        return quoted(self.examples.texts[self["example"][row]])
+        return quoted(self.examples.labels[self["example"][row]])
 
     def add(
         self, entries: Entries, path: Path, name: str | None, replies: Callable[[], Sequence[Any]]
@@ -187,7 +179,7 @@ class Ledger:
             ids = list(map(_within_task, ids, entries.inputs["task"]))
         run["example"] = self.examples.codes(ids)
         run["failed"] = entries.failed
-        labels = self.labels.codes(self._texts(entries.labels, "answer", run))
+        labels = self.texts.codes(self._plain(entries.labels, "answer", run))
         run["label"] = np.where(run["failed"], ABSTAIN, labels)
         run["target"] = self._target_codes(entries.truths or (), run)
         run["question"] = list(map(_hash_of, entries.questions or ()))
@@ -200,7 +192,7 @@ class Ledger:
         ):
             run[title] = counts
         for label, column in entries.probabilities.items():
-            if (code := self.labels[to_text(label)]) != ABSTAIN:
+            if (code := self.texts[to_text(label)]) != ABSTAIN:
                 # Spellings of one label add up.
                 chances = np.array([run[code], column], dtype=float)
                 run[code] = np.where(np.isnan(chances).all(axis=0), np.nan, np.nansum(chances, axis=0))
@@ -208,7 +200,7 @@ class Ledger:
         self._keep_inputs(run["example"].tolist(), entries.inputs)
         self.runs.append(run)
 
-    def _texts(self, values: Sequence[Any], what: str, run: LoggedRun) -> Sequence[str | None]:
+    def _plain(self, values: Sequence[Any], what: str, run: LoggedRun) -> Sequence[str | None]:
         texts, row = as_texts(values)
         if row is not None:
             self.objects.append(
@@ -218,13 +210,13 @@ class Ledger:
 
     def _target_codes(self, truths: Sequence[Any], run: LoggedRun) -> list[int]:
         if not set(map(type, truths)) <= {str, tuple, type(None)}:
-            texts = self._texts(
+            texts = self._plain(
                 [None if isinstance(truth, tuple) else truth for truth in truths], "truth", run
             )
             truths = [truth if isinstance(truth, tuple) else texts[row] for row, truth in enumerate(truths)]
         codes = self._codes_by_truth
         for truth in filterfalse(codes.__contains__, truths):
-            forms = (self.labels[to_text(form)] for form in (truth if isinstance(truth, tuple) else [truth]))
+            forms = (self.texts[to_text(form)] for form in (truth if isinstance(truth, tuple) else [truth]))
             target = tuple(dict.fromkeys(form for form in forms if form != ABSTAIN))
             codes[truth] = self.targets.setdefault(target, len(self.targets)) if target else UNKNOWN
         return list(map(codes.__getitem__, truths))
@@ -329,7 +321,7 @@ def _variant_names(
     """A member's name for each run of a model: the model's, with the settings that tell its rivals apart."""
     keys: list[str] = []
     if len({frozenset(shown.items()) for shown in settings.values()}) > 1:
-        for rivals in _rivals(list(settings), len(ledger.examples.texts)):
+        for rivals in _rivals(list(settings), len(ledger.examples.labels)):
             while key := _telling_key([settings[run] for run in rivals], keys):
                 keys.append(key)
     # The tasks of one invocation stay together, though each may have its own prompt.
