@@ -22,9 +22,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,14 +120,20 @@ class FittedState:
 
     def regress(self, gains: Floats32, member: int) -> tuple[Floats32, Floats32]:
         """From prices × examples gains of asking the member: prices × features coefficients, and the fit."""
-        # Only the components' prior depends on the member.
-        inverse = self._inverse(member if self._examples.is_informed else None)
-        coefficients = gains @ self._weighted_features.T @ inverse
-        return coefficients, coefficients @ self._features
+        features, weighted, _ = self._design
+        if self._examples.is_informed:
+            coefficients = gains @ weighted.T @ self._inverse(member)
+        else:
+            coefficients = gains @ self._projection
+        return coefficients, coefficients @ features
 
-    def parts(self, coefficients: NDArray[Any]) -> list[NDArray[Any]]:
+    def parts(self, coefficients: Floats) -> list[Floats]:
         """Splits the last axis into the curve, and the terms by label, by component, and by that in doubt."""
-        return np.split(coefficients, np.cumsum([len(self.knots), self._labels, len(self._components)]), -1)
+        return np.split(coefficients, self._splits, axis=-1)
+
+    @property
+    def _splits(self) -> list[int]:
+        return list(accumulate([len(self.knots), self._labels, len(self._components)]))
 
     def predict(self, coefficients: Floats) -> Floats:
         """The gain on all examples for each row of coefficients, computed as exactly as by a saved rule."""
@@ -148,23 +154,22 @@ class FittedState:
         return hats
 
     @cached_property
-    def _features(self) -> Floats32:
-        """Features × the examples that are regressed on."""
+    def _design(self) -> tuple[Floats32, Floats32, Floats32]:
+        """Features × the examples that are regressed on; the same times the counts; and the Gram matrix."""
         rows = np.s_[..., : len(self._counts)]
         doubts = 1 - self.scores[rows]
         by_label = (self.decisions[rows] == np.arange(self._labels)[:, np.newaxis]) * doubts.astype(
             np.float32
         )
         components = self._components[rows]
-        return np.vstack([self._hats[rows], by_label, components, components * doubts], dtype=np.float32)
+        features = np.vstack([self._hats[rows], by_label, components, components * doubts], dtype=np.float32)
+        weighted = features * self._counts
+        return features, weighted, weighted @ features.T
 
     @cached_property
-    def _weighted_features(self) -> Floats32:
-        return self._features * self._counts
-
-    @cached_property
-    def _gram(self) -> Floats32:
-        return self._weighted_features @ self._features.T
+    def _projection(self) -> Floats32:
+        """From gains to coefficients. Without components, all members have one prior, and so share this."""
+        return self._design[1].T @ self._inverse(None)
 
     @cached_method()
     def _inverse(self, member: int | None) -> Floats32:
@@ -173,9 +178,10 @@ class FittedState:
         The curve's prior is a straight line, and the labels' is 0. The components' is wide along the skills
         of the members in play, and narrow elsewhere; one that is narrow all round loses 0.1 points.
         """
-        precision = np.zeros(self._gram.shape)
-        places = self.parts(np.arange(len(precision)))
-        curve, by_label, by_component, in_doubt = (np.ix_(part, part) for part in places)
+        *_, gram = self._design
+        precision = np.zeros(gram.shape)
+        blocks = (np.s_[start:end, start:end] for start, end in pairwise([0, *self._splits, len(gram)]))
+        curve, by_label, by_component, in_doubt = blocks
         size = len(self.knots)
         precision[curve] = _LEAST_RIDGE * np.eye(size)
         if size > 2:
@@ -188,7 +194,7 @@ class FittedState:
             skills = np.array(list(map(self._examples.loadings, [member, *sorted(self._asked)])))
             covariance = skills.T @ skills / _SKILL_RIDGE + np.eye(skills.shape[1]) / _COMPONENT_RIDGE
             precision[by_component] = precision[in_doubt] = np.linalg.inv(covariance)
-        return np.linalg.inv(self._gram + precision).astype(np.float32)
+        return np.linalg.inv(gram + precision).astype(np.float32)
 
 
 class States:
