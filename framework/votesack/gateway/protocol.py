@@ -19,8 +19,8 @@ from pydantic_core import from_json
 from starlette.responses import JSONResponse, Response
 
 from votesack.data import limits
+from votesack.data.answer import REFUSED, is_refusal
 from votesack.data.call import Call
-from votesack.data.examples import REFUSED, is_refusal
 from votesack.data.text import words
 from votesack.errors import VotesackError, listed, quoted
 from votesack.runtime.connect import Exchange, LiveEnsemble

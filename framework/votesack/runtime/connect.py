@@ -17,16 +17,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from votesack.data.answer import is_refusal
 from votesack.data.call import Call, CallError
-from votesack.data.examples import is_refusal
 from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import ConfigSource
 from votesack.io.outputs import storable
 from votesack.plugin.connector import Forward
-from votesack.policy.batches import FAILED, is_forgiving
 from votesack.policy.ensemble import Ensemble, OnError, load
 from votesack.policy.service import Decision
-from votesack.policy.session import LiveSession
+from votesack.policy.session import FAILED, Session, is_forgiving
 from votesack.runtime.cache import ROUNDING
 from votesack.runtime.caller import SERVING, BackgroundLoop, Caller
 from votesack.runtime.log import DecisionLog
@@ -190,7 +189,7 @@ class Exchange:
         self._requests = {name: member.request(row, chat) for name, member in live.members.items()}
         # The rule learned from the inputs as the votes table spells them.
         inputs = {title: storable(value) if isinstance(value, str) else value for title, value in row.items()}
-        self.session = LiveSession(live.service, inputs, forgiving=live.is_forgiving)
+        self.session = Session(live.service, inputs, forgiving=live.is_forgiving)
 
     async def decide(self, forward: Forward | None = None) -> Decision:
         """Ask whom the policy wants. `forward` gets the chunks of a member that is sure to be served."""

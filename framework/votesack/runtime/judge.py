@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from votesack.data.answer import is_refusal
 from votesack.data.call import Call, Request
-from votesack.data.examples import is_refusal
-from votesack.io.scores import MARKS
+from votesack.io.votes import MARKS
 from votesack.runtime.member import JUDGED, Member, ModelsConfig
 from votesack.runtime.rows import (
     PROMPT,

@@ -19,13 +19,13 @@ from typing import TYPE_CHECKING, Any
 
 from votesack import defaults
 from votesack.data import limits
-from votesack.data.answer import Answer
-from votesack.data.examples import ABSTAIN, REFUSED, SUMMARY, is_refusal
+from votesack.data.answer import ABSTAIN, REFUSED, Answer, is_refusal
+from votesack.data.examples import SUMMARY
 from votesack.data.text import digest_of, words
 from votesack.errors import VotesackError, quoted
 from votesack.io import outputs
+from votesack.io.frames import DECISION, SUFFIXES
 from votesack.io.outputs import make_private, writing
-from votesack.io.tables.json_lines import DECISION, SUFFIXES
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.service import Decision
 from votesack.runtime.rows import ID, PROMPT, TRUTH, Truths, as_text, cells_of

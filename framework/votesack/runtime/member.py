@@ -23,16 +23,15 @@ from pydantic import Field, field_validator, model_validator
 
 from votesack.config import Config, Location, as_user_error, invalid
 from votesack.data import limits
-from votesack.data.answer import Answer, is_no_answer
+from votesack.data.answer import REFUSED, Answer, LabelCodes, is_no_answer, label_of
 from votesack.data.call import Call, CallError, Reply, Request, Tokens, bill
-from votesack.data.examples import REFUSED, LabelCodes, label_of
 from votesack.data.text import clean, is_summary, loose_form, words
 from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import ConfigSource, read_config
 from votesack.io.outputs import storable
 from votesack.plugin.connector import Connector, Forward
-from votesack.policy.batches import answer_of, whole_answer_of
-from votesack.policy.parts import CallSetup
+from votesack.policy.ensemble import CallSetup
+from votesack.policy.session import answer_of, whole_answer_of
 from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Row, Template, as_text, chat_in, plain
 
 JUDGED = "answer"

@@ -25,7 +25,7 @@ from votesack.errors import VotesackError, listed, quoted
 from votesack.io.files import ConfigSource
 from votesack.io.outputs import PoolFolder, writing
 from votesack.io.pool import read_pool
-from votesack.io.tables.table import TableSource
+from votesack.io.table import TableSource
 from votesack.runtime.cache import Cache, Spending, open_cache
 from votesack.runtime.caller import RECORDING, BackgroundLoop, Caller
 from votesack.runtime.judge import Grader
@@ -81,8 +81,6 @@ class RecordingProgress:
         unit = " s" if self.is_timed else ""
         more = f" and perhaps {_amount(self.maybe_spent)}{unit} more" if self.maybe_spent else ""
         return f"{_calls(self.calls)} for {_amount(self.spent)}{unit}{more}"
-
-    _bill = bill  # MOVED
 
 
 def record(

@@ -17,8 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from votesack.data.answer import Answer
-from votesack.data.examples import ABSTAIN, LabelCodes
+from votesack.data.answer import ABSTAIN, Answer, LabelCodes
 from votesack.data.text import one_value, to_text, words
 from votesack.errors import VotesackError, listed, quoted
 

@@ -18,20 +18,19 @@ from typing import IO, Any
 import numpy as np
 
 from votesack.data import limits
+from votesack.data.answer import label_of
 from votesack.data.call import Call
-from votesack.data.examples import Inputs, label_of
-from votesack.data.sheet import Header
+from votesack.data.examples import Inputs
+from votesack.data.sheet import Expected, Header
 from votesack.data.text import ID_TITLE, fold, words
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.inputs import column_of, guessed_kind
-from votesack.io.member_columns import splits
+from votesack.io.layout import UNRATED, splits
 from votesack.io.outputs import guarded, storable, unguarded
-from votesack.io.scores import UNRATED
-from votesack.io.tables import open_table
-from votesack.io.tables.table import Expected, TableSource
+from votesack.io.table import TableSource, open_table
 from votesack.plugin.featurizer import Featurizer
-from votesack.policy.parts import SETUP_COLUMN
+from votesack.policy.ensemble import SETUP_COLUMN
 from votesack.runtime.judge import Grader
 from votesack.runtime.member import Member
 from votesack.runtime.rows import (

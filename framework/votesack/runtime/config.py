@@ -1,1 +1,0 @@
-from votesack.runtime.member import ModelsConfig as ModelsConfig  # MOVED
