@@ -1,4 +1,4 @@
-"""The quorum and the promise's deferral, around a third party's policy that has only `step`."""
+"""The quorum, the last resort and the deferral, around a third party's policy that has only `step`."""
 
 import asyncio
 from functools import partial
@@ -82,6 +82,14 @@ def test_a_quorum_asks_just_enough_members_and_keeps_the_rule_s_label(quorum, la
     decision = decided(ensemble_with(quorum=quorum), labels, 0.8)
     assert (decision.label, "".join(decision.asked), decision.deferred) == (label, asked, False)
     assert decision.confidence == (0.8 if label else None)
+
+
+@pytest.mark.parametrize(
+    ("labels", "label", "asked"), [("y-x-", "y", "bda"), ("--x-", "x", "bdac"), ("----", None, "bdac")]
+)
+def test_every_driver_and_evaluate_run_the_last_resort(labels, label, asked):
+    decision = decided(ensemble_with(), labels)
+    assert (decision.label, "".join(decision.asked)) == (label, asked)
 
 
 def test_a_session_wants_at_once_all_who_are_missing_from_the_quorum():

@@ -37,7 +37,7 @@ _CHOOSING = 5
 _FEWEST_CHOOSING = 4
 _LONGEST_NAMED = 40
 
-_Number = Annotated[int, Field(ge=0, le=10**12)]
+_Count = Annotated[int, Field(ge=0, le=10**12)]
 
 
 class Moments(Config):
@@ -49,11 +49,11 @@ class Moments(Config):
 class Mix(Config):
     """How often each of an input's commonest features lies above 0, the average. It holds no values."""
 
-    examples: _Number
-    blank: _Number
+    examples: _Count
+    blank: _Count
     """Those with none of these features, as for a blank or a rare category."""
     features: list[Annotated[int, Field(ge=0)]]
-    above: list[_Number]
+    above: list[_Count]
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
@@ -67,13 +67,13 @@ class Mix(Config):
 class Counts(Config):
     """A member's record on some examples."""
 
-    examples: _Number
-    blank: _Number
-    agreeing: _Number
+    examples: _Count
+    blank: _Count
+    agreeing: _Count
     """With the ensemble's decision."""
-    checked: _Number
+    checked: _Count
     """Those of the examples whose truth is known."""
-    right: _Number
+    right: _Count
     scores: Moments | None = None
     """In a scored pool, where `checked` counts the known scores and `right` the passes."""
 
@@ -87,8 +87,8 @@ class Counts(Config):
 class Baseline(Config):
     """How the ensemble and its members did when it was chosen, for `evaluate` to compare with."""
 
-    examples: _Number
-    undecided: _Number
+    examples: _Count
+    undecided: _Count
     """Examples that were deferred, or got no decision."""
     mean_cost: float
     cost_spread: float
@@ -210,28 +210,23 @@ def moved_inputs(before: Baseline, service: Service, pool: Pool) -> Iterator[Dri
         features = dense_columns(transformed, np.array(mix.features, dtype=np.intp))
         # Indicators × examples. The first is for having none of the features.
         holds = np.vstack([~features.any(axis=1), features.T > 0])
-        old, new = [mix.blank, *mix.above], [round(independent * int(count)) for count in holds.sum(axis=1)]
-        tests = [
-            (min(_tails(old[place], mix.examples, new[place], total)), old[place], place)
-            for place in range(len(old))
-        ]
-        chance, hits, clearest = min(tests)
-        if chance < _FOR_INPUTS / (2 * len(tests) * len(before.inputs)):
-            figure = (
-                "the share with one of its common features"
-                if clearest
-                else "the share of blank, rare or unseen values"
-            )
-            values = set(column[holds[clearest]].tolist()) if column.ndim == 1 else set()
-            if len(values) == 1 and 0 < len(value := values.pop()) <= _LONGEST_NAMED:
-                figure = f"the share of {value!r}"
-            yield Drift(
-                member=None,
-                input=name,
-                figure=figure,
-                expected=hits / mix.examples,
-                found=new[clearest] / total,
-            )
+        old = [mix.blank, *mix.above]
+        new = [round(independent * count) for count in holds.sum(axis=1).tolist()]
+        chances = [min(_tails(then, mix.examples, now, total)) for then, now in zip(old, new, strict=True)]
+        clearest = int(np.lexsort((new, old, chances))[0])
+        if chances[clearest] < _FOR_INPUTS / (2 * len(chances) * len(before.inputs)):
+            figure = _share_in_words(column[holds[clearest]], is_blank=not clearest)
+            expected, found = old[clearest] / mix.examples, new[clearest] / total
+            yield Drift(member=None, input=name, figure=figure, expected=expected, found=found)
+
+
+def _share_in_words(cells: InputColumn, *, is_blank: bool) -> str:
+    values = set(cells.tolist()) if cells.ndim == 1 else set()
+    if len(values) == 1 and 0 < len(value := values.pop()) <= _LONGEST_NAMED:
+        return f"the share of {value!r}"
+    return "the share " + (
+        "of blank, rare or unseen values" if is_blank else "with one of its common features"
+    )
 
 
 def _mix_of(featurizer: Featurizer, column: InputColumn, independent: float) -> Mix:

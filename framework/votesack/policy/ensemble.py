@@ -265,9 +265,8 @@ class Ensemble(Config):
 
         `inputs` is a table with a row for each example, or a list of what `decide` takes.
         """
-        served = self.service.run(
-            Asking(self.service, ask, examples, inputs, forgiving=is_forgiving(on_error))
-        )
+        batch = Asking(self.service, ask, examples, inputs, forgiving=is_forgiving(on_error))
+        served = self.service.run(batch)
         return served.decisions() if trace else served.labels()
 
     @overload
@@ -359,19 +358,27 @@ class Ensemble(Config):
         try:
             return cast(Service, object.__getattribute__(self, "_bound"))
         except AttributeError:
-            panel = Panel(dict(zip(self.members, self.costs, strict=True)), self.priority, self.order)
-            threshold = self.promise.threshold if self.promise else None
-            least = math.inf if self.promise and threshold is None else threshold
-            reading = self.valid, self.match == "loose", self.quorum or 1, self.forms or {}
-            service = Service(self.rule.bind(panel), self.rule, self.calibration, least, *reading)
-            object.__setattr__(self, "_bound", service)
-            return service
+            object.__setattr__(self, "_bound", self._new_service())
+            return self.service
+
+    def _new_service(self) -> Service:
+        panel = Panel(dict(zip(self.members, self.costs, strict=True)), self.priority, self.order)
+        threshold = self.promise.threshold if self.promise else None
+        return Service(
+            self.rule.bind(panel),
+            self.rule,
+            self.calibration,
+            least_confidence=math.inf if self.promise and threshold is None else threshold,
+            valid=self.valid,
+            loose=self.match == "loose",
+            quorum=self.quorum or 1,
+            forms=self.forms or {},
+        )
 
     def replaced(self, **parts: Any) -> Self:
         return self.model_copy(update=parts)
 
     def document(self) -> dict[str, Any]:
-        """What `save` writes, and `ensemble_from` reads."""
         _refuse_borrowed_kind(self.rule)
         return self.model_dump(mode="json")
 

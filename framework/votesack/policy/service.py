@@ -152,10 +152,10 @@ class Metered(Batch):
         if self.metered:
             usual = self.policy.panel.costs[name]
             self.spent[rows] += usual if answers.cost is None else np.nan_to_num(answers.cost, nan=usual)
-            given = (
-                answers.values if self.refusals is None else np.maximum(answers.values, self.refusals[rows])
-            )
-            self.heard.append((name, rows, given))
+            # A refusal is heard, although the policy takes it as a blank.
+            values = answers.values
+            heard = values if self.refusals is None else np.maximum(values, self.refusals[rows])
+            self.heard.append((name, rows, heard))
         return answers
 
     def _answers(self, name: str, rows: Ints) -> Answers:
@@ -250,13 +250,8 @@ class Served:
             problems[row] = [
                 batch.problems[name][row] for name in asked[row] if row in batch.problems.get(name, ())
             ]
-        deferred, spent = self.deferred.tolist(), batch.spent.tolist()
-        confidence = _listed(self.confidence, batch.examples)
-        return list(
-            map(
-                Decision, self.labels(), confidence, deferred, asked, failed, spent, self._members(), problems
-            )
-        )
+        outcomes = self.labels(), _listed(self.confidence, batch.examples), self.deferred.tolist()
+        return list(map(Decision, *outcomes, asked, failed, batch.spent.tolist(), self._members(), problems))
 
     def _members(self) -> list[str | None]:
         """By row, the most accurate member that gave what is served."""

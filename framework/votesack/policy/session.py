@@ -1,6 +1,5 @@
 """Asking through a callback: a `Session` for one example, `Asking` for a batch, and the checks on replies."""
 
-import asyncio
 import copy
 import inspect
 import math
@@ -139,10 +138,8 @@ class Session:
         if self.wanted != [name] or not (service.serves_whole or is_alone_with_free_text):
             return False
         if self._policy.reads_details:
-            is_last_resort = self._proposal is not None
-            return service.has_last_resort and (
-                is_last_resort or self._policy.serves_any_answer(self._answers, name)
-            )
+            is_final = self._has_given_up or self._policy.serves_any_answer(self._answers, name)
+            return is_final and service.least_confidence is None
         # The policy cannot tell one such answer from another, so one trial speaks for all.
         label = name if service.serves_whole else "any answer"
         trial = copy.copy(self)
@@ -166,33 +163,42 @@ class Session:
 
     def _step(self) -> Ask | Verdict:
         """The steps of `Service.run`, for one example. The rule sees only the answers that it asked for."""
-        service, answers, panel = self._service, self._answers, self._policy.panel
         if self._proposal is None:
-            step = checked_step(self._policy, answers)
+            step = checked_step(self._policy, self._answers)
             if isinstance(step, Ask):
                 return step
             self._proposal = step
-            self._has_given_up = step.label is None and all(
-                answer.label is None for answer in answers.values()
-            )
-        verdict = self._proposal
-        if service.quorum > 1 and verdict.label is not None:
-            if (missing := service.quorum - sum(answer.label is not None for answer in answers.values())) > 0:
-                unasked = [name for name in panel.order if name not in answers]
-                return Ask(unasked[:missing]) if unasked else Verdict(None)
-        elif self._has_given_up and service.has_last_resort:
-            verdict = Verdict(next(reversed(answers.values()), FAILED).label)
-            if verdict.label is None and (
-                unasked := [name for name in panel.priority if name not in answers]
-            ):
-                return Ask(unasked[:1])
+            if step.label is None and self._service.has_last_resort:
+                self._has_given_up = not self._answer_count()
+        if self._has_given_up:
+            step = self._last_resort()
+        else:
+            step = self._with_quorum(self._proposal) if self._service.quorum > 1 else self._proposal
+        return step if isinstance(step, Ask) else self._served(step)
+
+    def _with_quorum(self, verdict: Verdict) -> Ask | Verdict:
+        if verdict.label is None or (missing := self._service.quorum - self._answer_count()) <= 0:
+            return verdict
+        unasked = [name for name in self._policy.panel.order if name not in self._answers]
+        return Ask(unasked[:missing]) if unasked else Verdict(None)
+
+    def _last_resort(self) -> Ask | Verdict:
+        label = next(reversed(self._answers.values()), FAILED).label
+        unasked = [name for name in self._policy.panel.priority if name not in self._answers]
+        return Ask(unasked[:1]) if label is None and unasked else Verdict(label)
+
+    def _served(self, verdict: Verdict) -> Verdict:
+        """The verdict with its calibrated confidence, and without its label if a promise defers it."""
         if verdict.label is None:
             return Verdict(None)
-        confidence = service.calibration.one(verdict, answers) if service.calibration else verdict.confidence
+        calibration, least = self._service.calibration, self._service.least_confidence
+        confidence = calibration.one(verdict, self._answers) if calibration else verdict.confidence
         confidence = None if confidence is None else round(confidence, CONFIDENCE_DECIMALS)
-        least = service.least_confidence
         is_deferred = least is not None and (confidence is None or confidence < least or self._is_untested)
         return Verdict(None if is_deferred else verdict.label, confidence)
+
+    def _answer_count(self) -> int:
+        return sum(answer.label is not None for answer in self._answers.values())
 
     def _end_with_refusal(self, name: str, refusal: Answer) -> None:
         """Asking on would be looking for a member that complies. No promise covers a refusal."""
@@ -229,38 +235,39 @@ async def drive(
     Clients may swallow a cancellation, wrap it in an error of theirs, or leak one that nobody asked for, so
     only the wait here says whether the decision was cancelled.
     """
+    # Importing it would slow the start of every program that does not await.
+    import asyncio
+
+    async def call(name: str) -> Any:
+        limit = asyncio.timeout(timeout)
+        try:
+            async with limit:
+                reply = ask(name)
+                return await reply if inspect.isawaitable(reply) else reply
+        except Exception:
+            if limit.expired():
+                raise TimeoutError(f"{quoted(name)} gave no answer within {timeout:g} s") from None
+            raise
+
+    def reply_of(task: asyncio.Task[Any], name: str) -> Any:
+        try:
+            return task.result()
+        except asyncio.CancelledError as error:
+            raise VotesackError(f"the call to {quoted(name)} was cancelled inside its client") from error
+
     while session.wanted:
         names = session.wanted if parallel else session.wanted[:1]
-        calls = {asyncio.create_task(_call(ask, name, timeout)): name for name in names}
+        tasks = {asyncio.create_task(call(name)): name for name in names}
         try:
-            while calls:
-                done, _ = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
-                for call in done:
-                    name = calls.pop(call)
-                    session.tell(name, attempted(partial(_reply_of, call, name), forgiving=forgiving))
+            while tasks:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    name = tasks.pop(task)
+                    session.tell(name, attempted(partial(reply_of, task, name), forgiving=forgiving))
         finally:
-            for call in calls:
-                call.cancel()
-            await asyncio.gather(*calls, return_exceptions=True)
-
-
-async def _call(ask: AskOne, name: str, timeout: float | None) -> Any:
-    limit = asyncio.timeout(timeout)
-    try:
-        async with limit:
-            reply = ask(name)
-            return await reply if inspect.isawaitable(reply) else reply
-    except Exception:
-        if limit.expired():
-            raise TimeoutError(f"{quoted(name)} gave no answer within {timeout:g} s") from None
-        raise
-
-
-def _reply_of(call: asyncio.Task[Any], name: str) -> Any:
-    try:
-        return call.result()
-    except asyncio.CancelledError as error:
-        raise VotesackError(f"the call to {quoted(name)} was cancelled inside its client") from error
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Asking(Metered):

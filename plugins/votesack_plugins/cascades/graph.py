@@ -108,7 +108,7 @@ class Pick(plugin.Config):
 
     def _scores(self, evidence: Floats, traits: Floats) -> Floats:
         pairs = zip(self.predictions.values(), evidence, strict=True)
-        return np.array([prediction.of(evidence, own, traits) for prediction, own in pairs])
+        return np.array([prediction.of(evidence, row, traits) for prediction, row in pairs])
 
 
 class Branch(plugin.Config):
