@@ -1,6 +1,7 @@
 """Built-in classifiers. scikit-learn is slow to import, so it loads only when one is built."""
 
 import difflib
+import inspect
 import math
 import re
 from functools import cache
@@ -99,7 +100,7 @@ class Sklearn(plugin.Classifier):
 
     @model_validator(mode="after")
     def _takes_these_parameters(self) -> Self:
-        known = _classifiers()[self.name]._get_param_names()
+        known = inspect.signature(_classifiers()[self.name]).parameters
         for parameter in self.params:
             if parameter not in known:
                 raise _unknown(f"parameter of {self.name}", parameter, known)

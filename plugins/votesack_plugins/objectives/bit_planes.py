@@ -20,7 +20,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
 from votesack import plugin
@@ -342,9 +342,8 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(array_type)(context, builder, arguments[0])
     parts = zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True)
     index = [context.cast(builder, part, part_type, types.intp) for part, part_type in parts]
-    first_word = cgutils.get_item_pointer(
-        context, builder, array_type, array, [*index, context.get_constant(types.intp, 0)]
-    )
+    index.append(context.get_constant(types.intp, 0))
+    first_word = cgutils.get_item_pointer(context, builder, array_type, array, index)
     return builder.bitcast(first_word, _VECTOR.as_pointer())
 
 
@@ -375,10 +374,8 @@ def count(_: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def call(name: str, returns: Any, argument: Any) -> Any:
-            function_type = ir.FunctionType(returns, [_VECTOR])
-            function = cgutils.get_or_insert_function(
-                builder.module, function_type, f"llvm.{name}.v{WORDS}i64"
-            )
+            declared = ir.FunctionType(returns, [_VECTOR])
+            function = cgutils.get_or_insert_function(builder.module, declared, f"llvm.{name}.v{WORDS}i64")
             return builder.call(function, [argument])
 
         return call("vector.reduce.add", ir.IntType(64), call("ctpop", _VECTOR, arguments[0]))
@@ -386,28 +383,17 @@ def count(_: Any, lanes: Any) -> Any:
     return types.int64(lanes), emit
 
 
-def _define_binary(operation: Callable[..., Any], instruction: str) -> None:
-    @_instruction
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        return _LANES(left, right), lambda _, builder, __, both: getattr(builder, instruction)(*both)
+def _define_operator(operation: Callable[..., Any], instruction: str, operands: int) -> None:
+    def result_type(*given: Any) -> Any:
+        return _LANES if given == (_LANES,) * operands else None
 
-    def typed(left: Any, right: Any) -> Any:
-        return (lambda left, right: apply(left, right)) if left == right == _LANES else None
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return getattr(builder, instruction)(*arguments)
 
-    overload(operation, jit_options={"_nrt": False}, strict=False)(typed)
-
-
-@_instruction
-def _inverted(_: Any, lanes: Any) -> Any:
-    return _LANES(lanes), lambda _, builder, __, one: builder.xor(one[0], ir.Constant(_VECTOR, [-1] * WORDS))
+    type_callable(operation)(lambda _: result_type)
+    lower_builtin(operation, *[_LANES] * operands)(emit)
 
 
-def _typed_invert(lanes: Any) -> Any:
-    return (lambda lanes: _inverted(lanes)) if lanes == _LANES else None
-
-
-overload(operator.invert, jit_options={"_nrt": False}, strict=False)(_typed_invert)
-for _name in ("and_", "or_", "xor"):
-    _define_binary(getattr(operator, _name), _name)
-_define_binary(operator.iand, "and_")
-_define_binary(operator.ior, "or_")
+_define_operator(operator.invert, "not_", operands=1)
+for _name, _llvm_name in {"and_": "and_", "iand": "and_", "or_": "or_", "ior": "or_", "xor": "xor"}.items():
+    _define_operator(getattr(operator, _name), _llvm_name, operands=2)

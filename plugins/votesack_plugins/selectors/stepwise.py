@@ -55,7 +55,7 @@ class Stepwise(plugin.Selector):
 
     def run(self, search: plugin.Search) -> plugin.Stop:
         search.consider(search.best_single.members)
-        steps = _Steps(search, self.width)
+        steps = _StepwiseSearch(search, self.width)
         everyone = search.budget.affordable
         all_fit = search.budget.fits(everyone)
         if all_fit and steps.screening and len(everyone) in _PRUNED_SIZES:
@@ -73,7 +73,7 @@ class Stepwise(plugin.Selector):
         return plugin.Stop("stalled")
 
 
-class _Steps(Shortlist):
+class _StepwiseSearch(Shortlist):
     """The three kinds of step: grow, prune and exchange. The search keeps the best ensemble on the way."""
 
     def __init__(self, search: plugin.Search, width: int) -> None:
