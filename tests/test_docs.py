@@ -141,15 +141,13 @@ def test_the_table_of_options_is_current():
     assert page == (ROOT / "docs/options.md").read_text(), "run python docs/write_options.py"
 
 
-def test_a_user_meets_only_the_users_names_and_the_others_still_import():
+def test_a_user_meets_only_the_users_names():
     starred = {}
     exec("from votesack import *", starred)
     assert {"select", "Result", "load", "plugin"} <= set(dir(votesack))
     assert "plugin" not in starred
     for name in votesack.plugin.__all__:
-        assert name not in dir(votesack)
-    for name in ("Sheet", "Floats", "Objective", "hookimpl"):
-        assert starred[name] is getattr(votesack.plugin, name)
+        assert not hasattr(votesack, name)
 
 
 @pytest.mark.slow

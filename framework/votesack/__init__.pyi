@@ -19,7 +19,7 @@ from .io.pool import infer_truth as infer_truth
 from .io.pool import read_pool as read_pool
 from .plugin.registry import plugins as plugins
 from .plugin.registry import warm as warm
-from .plugin.selector import Progress as Progress
+from .plugin.clock import Progress as Progress
 from .policy.drift import Drift as Drift
 from .policy.ensemble import Ensemble as Ensemble
 from .policy.ensemble import load as load

@@ -1,4 +1,4 @@
-"""The base of every config model: frozen, strict about names, and with errors that give their path."""
+"""Configs: frozen models whose errors give their path, and overrides like `objective.classes=10`."""
 
 import copy
 import json
@@ -13,8 +13,6 @@ from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, Validatio
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from votesack.errors import VotesackError, printable, quoted, suggestion
-
-# MERGED Applies settings of the form `objective.classes=10` to a config.
 
 # As in TOML, a key with a dot in it is quoted: members."gpt-4.1".timeout
 _UNQUOTED_DOT = re.compile(r'\.(?![^"]*"\s*(?:\.|$))')
@@ -140,19 +138,7 @@ def _meant_as_text(error: ValidationError, data: Any) -> dict[str | int, str]:
     }
 
 
-class _Model(BaseModel):
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """A pickle from an earlier release lacks the fields that were added since."""
-        fields = type(self).model_fields
-        added = {
-            name: field.get_default(call_default_factory=True, validated_data=state["__dict__"])
-            for name, field in fields.items()
-            if name not in state["__dict__"] and not field.is_required()
-        }
-        super().__setstate__(state | {"__dict__": state["__dict__"] | added})
-
-
-class Config(_Model):
+class Config(BaseModel):
     """A frozen pydantic model that refuses unknown options, and raises `VotesackError`."""
 
     model_config = ConfigDict(
@@ -186,7 +172,7 @@ class Config(_Model):
             raise invalid(mistakes) from None
 
 
-class Record(_Model):
+class Record(BaseModel):
     """What we report, as opposed to what a user configures."""
 
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)

@@ -15,12 +15,12 @@ from votesack.errors import suggestion
 
 if TYPE_CHECKING:
     from votesack.plugin.constraint import Constraint
+    from votesack.plugin.learner import Method
     from votesack.plugin.metric import Metric
-    from votesack.plugin.objective import Objective
     from votesack.plugin.selector import Selector
 
 
-ObjectiveSpec: TypeAlias = "str | Mapping[str, Any] | Objective"
+ObjectiveSpec: TypeAlias = "str | Mapping[str, Any] | Method"
 SelectorSpec: TypeAlias = "str | Mapping[str, Any] | Selector"
 
 MetricSpec: TypeAlias = "str | Mapping[str, Any] | Metric"
@@ -141,7 +141,7 @@ class Options(DataOptions, total=False):
         "ObjectiveSpec | None",
         Option(
             None,
-            f"What makes one ensemble better than another. By default `{defaults.OBJECTIVE_WITH_VOTES}` with "
+            f"An objective, or a learner. By default `{defaults.OBJECTIVE_WITH_VOTES}` with "
             f"votes, `{defaults.OBJECTIVE_WITH_MEAN_BUDGET}` for a mean budget, "
             f"`{defaults.OBJECTIVE_WITH_SCORES}` with scores, "
             f"and otherwise `{defaults.OBJECTIVE_WITH_ACCURACIES}`.",
@@ -150,7 +150,9 @@ class Options(DataOptions, total=False):
         ),
     ]
     metric: Annotated["MetricSpec", Option(defaults.METRIC, "What to optimise and report.", str, "KIND")]
-    selector: Annotated["SelectorSpec", Option(defaults.SELECTOR, "How to search.", str, "KIND")]
+    selector: Annotated[
+        "SelectorSpec", Option(defaults.SELECTOR, "How to search an objective's subsets.", str, "KIND")
+    ]
     estimate: Annotated[
         bool | None,
         Option(
@@ -181,17 +183,6 @@ OPTIONS: dict[str, Option] = {"budget": BUDGET} | {
 
 
 DATA_OPTIONS = tuple(DataOptions.__annotations__)
-ALWAYS_RECORDED = (
-    "budget",
-    "max_members",
-    "objective",
-    "selector",
-    "estimate",
-    "folds",
-    "time_limit",
-    "seed",
-)
-"""Other options are recorded only when set, so that the runs which 0.1 stored keep their keys."""
 
 
 def taking(declared: type) -> Callable[[_Function], _Function]:

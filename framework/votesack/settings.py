@@ -1,11 +1,14 @@
-"""Every option of one selection, validated together."""
+"""Every option of one selection, validated together.
+
+An option has its effect, is refused by name, or gets a note that says why it has none. `CLASHES` holds the
+pairs that nothing takes; what an objective or a learner honours is declared on it.
+"""
 
 import math
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -15,7 +18,6 @@ from pydantic import (
     NonNegativeFloat,
     PlainValidator,
     create_model,
-    model_serializer,
     model_validator,
 )
 
@@ -27,11 +29,12 @@ from votesack.data.limits import INPUTS
 from votesack.data.pool import Pool, Reading
 from votesack.data.text import clean, to_text, words
 from votesack.errors import DeclinedError, VotesackError, quoted
-from votesack.options import ALWAYS_RECORDED, DATA_OPTIONS, OPTIONS, TYPES
-from votesack.plugin.constraint import Constraint, allowed
+from votesack.options import DATA_OPTIONS, OPTIONS, TYPES
+from votesack.plugin.constraint import Constraint, constrained
 from votesack.plugin.featurizer import Featurizer
+from votesack.plugin.learner import Goal, Method
 from votesack.plugin.metric import Metric
-from votesack.plugin.objective import Goal, Objective, Scorer
+from votesack.plugin.objective import Objective
 from votesack.plugin.selector import Selector
 
 BudgetSpec = float | dict[str, float] | None
@@ -106,7 +109,7 @@ _CHECKED: dict[str, Any] = {
     "exclude": Texts,
     "constraints": Annotated[list[Constraint] | None, BeforeValidator(_as_list)],
     "budget": CheckedBudget,
-    "objective": Objective,
+    "objective": Method,
     "selector": Selector,
     "metric": Metric,
 }
@@ -141,21 +144,6 @@ else:
     )
 
 
-@dataclass(frozen=True)
-class Problem:
-    """What is allowed, and how to look for the best of it."""
-
-    limits: Mapping[str, float]
-    max_members: int | None
-    selector: Selector
-    seed: int
-    constraints: Sequence[Constraint] = ()
-    mean_budget: float | None = None
-
-    def allowed(self, pool: Pool) -> tuple[Budget, list[int]]:
-        return allowed(pool, self.limits, self.max_members, self.constraints)
-
-
 class DataSettings(_DataFields):
     @property
     def reading(self) -> Reading:
@@ -163,11 +151,6 @@ class DataSettings(_DataFields):
 
 
 class Settings(DataSettings, _OtherFields):
-    @model_serializer(mode="wrap")
-    def _without_defaults(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        recorded = {*ALWAYS_RECORDED, *self.given}
-        return {name: value for name, value in dump(self).items() if name in recorded or name not in OPTIONS}
-
     @property
     def given(self) -> list[str]:
         """The options that differ from their defaults."""
@@ -176,7 +159,7 @@ class Settings(DataSettings, _OtherFields):
 
     @property
     def goal(self) -> Goal:
-        return Goal(self.metric, cascade=self.mean_budget is not None)
+        return Goal(self.metric, cascade=self.mean_budget is not None, seed=self.seed)
 
     @model_validator(mode="before")
     @classmethod
@@ -201,14 +184,28 @@ class Settings(DataSettings, _OtherFields):
         return min(limits, default=math.inf)
 
     @property
-    def problem(self) -> Problem:
-        by_name = [
+    def method(self) -> Method:
+        """What is fitted: the `objective`, or the learner that it hands over to under a mean budget."""
+        given: Method = self.objective
+        if self.mean_budget is not None and isinstance(given, Objective):
+            return given.under_mean_budget() or given
+        return given
+
+    def given_for(self, pool: Pool) -> list[str]:
+        """The options that are set, in this call or when the pool was read."""
+        return list(dict.fromkeys([*pool.reading.given, *self.given]))
+
+    def budget_for(self, pool: Pool) -> Budget:
+        """All the limits and constraints, for this pool's members."""
+        budget = Budget(pool, self.limits, self.max_members)
+        budget.mean = math.inf if self.mean_budget is None else self.mean_budget
+        constraints = [
             Constraint.of({"kind": kind, "members": names})
             for keyword, kind in defaults.CONSTRAINT_OF_KEYWORD.items()
             if (names := getattr(self, keyword))
         ]
-        constraints = [*by_name, *(self.constraints or ())]
-        return Problem(self.limits, self.max_members, self.selector, self.seed, constraints, self.mean_budget)
+        constraints += self.constraints or ()
+        return constrained(budget, pool, constraints, self.max_members) if constraints else budget
 
 
 def default_objective(has_votes: bool, missing: object, *, is_cascade: bool, is_scored: bool = False) -> str:
@@ -240,10 +237,6 @@ def settings_for(members: object, votes: object, *, cascade: bool = False, **opt
         return Settings.model_validate(options)
 
 
-# MERGED Which options go together. Each one has an effect, is refused, or gets a note that says why it has none.
-#
-# What an objective honours is declared on it, and checked when it is bound.
-
 CLASHES = {
     ("promise", "weights"): "a promise is about plain accuracy",
     ("promise", "metric"): "a promise is about plain accuracy",
@@ -251,8 +244,6 @@ CLASHES = {
     ("reference", "infer_truth"): "only one of them can stand in for the truth",
 }
 """Pairs that no objective takes, and why."""
-
-_ABOUT_LABELS = ("labels", "match", "quorum", "promise")
 
 
 def spelt(options: Iterable[str]) -> str:
@@ -265,34 +256,6 @@ def refuse_clashes(given: Collection[str]) -> None:
     for (first, second), reason in CLASHES.items():
         if first in given and second in given:
             raise DeclinedError(f"`{first}` does not go with `{second}`: {reason}")
-
-
-def given_for(pool: Pool, settings: Settings) -> list[str]:
-    """The options that are set, in this call or when the pool was read."""
-    return list(dict.fromkeys([*pool.reading.given, *settings.given]))
-
-
-def takes_metric(settings: Settings) -> bool:
-    """Whether a note may recommend another `metric`."""
-    return settings.promise is None and "metric" in (settings.objective._declared() or ())
-
-
-def refuse_labels_for_points(scorer: Scorer, settings: Settings) -> None:
-    """Only the bound scorer can tell, since a provider may bring a rule on points."""
-    options = [option for option in given_for(scorer.pool, settings) if option in _ABOUT_LABELS]
-    if options and not scorer.surrogate and scorer.rule([0]).takes == "points":
-        raise settings.objective.decline(f"its answers are points, so it cannot honour {spelt(options)}")
-
-
-def notes_without_estimate(pool: Pool, settings: Settings, *, is_split: bool = False) -> Iterator[str]:
-    """For a result that has no estimate. `is_split` says that examples are held out for something else."""
-    unused = {"folds"} if is_split else {"folds", "groups", "time"}
-    for option in given_for(pool, settings):
-        if option in unused:
-            reason = ' with `missing="unasked"`' if pool.sparse else ""
-            # An objective that honours groups also counts their rows for less.
-            but = " splits nothing" if option in (settings.objective._declared() or ()) else " has no effect"
-            yield f"There is no estimate{reason}, so `{option}`{but}."
 
 
 def renamed(text: str, names: dict[str, str]) -> str:

@@ -10,7 +10,7 @@ import pytest
 
 import votesack
 from pools import names_in, sure_votes
-from votesack.selection import matches as matching
+from votesack.selection import claims
 
 VOTES = sure_votes(1500, (1.7, 1.8, 2.0, 2.3))
 MEMBERS = {"name": names_in(VOTES), "cost": [1, 2, 4, 40]}
@@ -39,7 +39,7 @@ def test_a_member_as_target_is_the_cheapest_point_that_matches_it(results):
 
 def test_matches_end_at_the_first_budget_that_fails(monkeypatch):
     verdicts = iter([True, False])
-    monkeypatch.setattr(matching, "is_non_inferior", lambda *_: next(verdicts, True))
+    monkeypatch.setattr(claims, "is_non_inferior", lambda *_: next(verdicts, True))
     members = {"name": ["m0", "m3"], "cost": [1, 40]}
     results = votesack.frontier(
         members, mean_budget=10, steps=5, **OPTIONS | {"votes": VOTES.filter(regex="truth|m[03]")}
@@ -48,7 +48,7 @@ def test_matches_end_at_the_first_budget_that_fails(monkeypatch):
 
 
 def test_the_members_share_the_risk_of_a_match():
-    looks = [matching.Matcher.looks(SimpleNamespace(_rivals=dict.fromkeys("abc")), name) for name in "abc"]
+    looks = [claims.Matcher.looks(SimpleNamespace(_rivals=dict.fromkeys("abc")), name) for name in "abc"]
     assert sum(1 / own for own in looks) == pytest.approx(1)
     assert looks[2] < looks[0] == looks[1]
 

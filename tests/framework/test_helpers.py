@@ -13,7 +13,6 @@ import pytest
 import votesack
 from pools import chosen, sure_votes
 from votesack.selection import estimate
-from votesack.selection import estimate as helper
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="folds are forked only on Linux")
 VOTES = sure_votes(1100, np.linspace(0.8, 1.6, 8), shared=0.3)
@@ -90,13 +89,13 @@ def test_no_core_is_spare_beside_another_thread(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})
     for threads, cores in ((1, 2), (2, 0)):
         monkeypatch.setattr(threading, "active_count", lambda threads=threads: threads)
-        assert helper.spare_cores() == cores
+        assert estimate.spare_cores() == cores
 
 
 def test_a_helper_ends_with_its_caller():
     program = (
-        "import os, threading; from votesack._evaluate.helper import Helper; "
-        "Helper(threading.Event().wait); os._exit(0)"
+        "import os, threading; from votesack.selection.estimate import Fork; "
+        "Fork(threading.Event().wait); os._exit(0)"
     )
     # The helper holds the pipe open, so this returns only once it has ended too.
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120).returncode == 0

@@ -6,7 +6,7 @@ import pytest
 
 import votesack
 from pools import answer_in, chosen, sure_votes
-from votesack.selection.promise import fewest_examples, promised
+from votesack.selection.claims import fewest_examples, promised
 
 
 def lone_member(right, **columns):

@@ -82,7 +82,7 @@ def test_a_good_plugin_works_among_broken_ones(site, write):
     assert "provider.two-thirds" in json.loads(run_with(site, "votesack", "schema"))["$defs"]
 
 
-@pytest.mark.parametrize("name", ["knapsack", "overrule"])
+@pytest.mark.parametrize("name", ["escalate", "knapsack", "overrule"])
 @pytest.mark.slow
 def test_an_example_plugin_installs_and_passes_its_own_tests(tmp_path, name):
     package = ROOT / f"examples/votesack-{name}"

@@ -1,4 +1,4 @@
-"""Limits on cost columns and on size, bound to a pool."""
+"""Limits on cost columns, on the mean cost and on size, bound to a pool."""
 
 import copy
 import math
@@ -24,11 +24,14 @@ class Budget:
         ceilings: The largest totals that fit, which are the limits plus an allowance for rounding.
         affordable: The members that fit on their own; never empty.
         max_size: No affordable ensemble is larger.
+        mean: The most that an example may cost on average; infinite if that is not limited.
     """
 
     def __init__(self, pool: Pool, limits: Mapping[str, float], max_members: int | None = None) -> None:
         self.limits = dict(limits)
+        self.mean = math.inf
         self.required: list[int] = []
+        self._whole: Budget | None = None
         self.costs: Floats = np.empty((len(pool), len(limits)))
         for place, column in enumerate(limits):
             self.costs[:, place] = pool.costs(column)
@@ -38,8 +41,23 @@ class Budget:
             raise VotesackError(self._nothing_fits(pool))
         self.max_size: int = min(max_members or len(pool), self.seats([], self.affordable))
 
+    @property
+    def mean_ceiling(self) -> float:
+        """`mean`, plus an allowance for rounding."""
+        return self.mean * (1 + FIT_TOLERANCE)
+
+    @property
+    def whole(self) -> "Budget":
+        """The same limits on all the members, with nobody required."""
+        return self._whole.with_mean(self.mean) if self._whole else self
+
+    def allows(self, members: Members) -> bool:
+        """Whether these are a whole ensemble: they hold the required members, and the others fit."""
+        others = [member for member in members if member not in self.required]
+        return 0 < len(members) == len(others) + len(self.required) and self.fits(others)
+
     def room(self, members: Members) -> Floats:
-        """What is left in each column after paying for the members; negative where they are too dear."""
+        """What is left in each column after paying for the members; negative where they are too expensive."""
         room: Floats = self.ceilings - self.costs.take(np.asarray(members, dtype=np.intp), axis=0).sum(axis=0)
         return room
 
@@ -66,17 +84,34 @@ class Budget:
         chosen = self.costs[np.asarray(members, dtype=np.intp)]
         return {column: math.fsum(chosen[:, place]) for place, column in enumerate(self.limits)}
 
-    def narrowed(
-        self, amounts: Sequence[Floats], ceilings: Sequence[float], required: Sequence[int] = ()
-    ) -> "Budget":
-        """With further columns, and with these members paid for. It may leave nobody affordable."""
-        narrow = copy.copy(self)
-        narrow.costs = np.column_stack([self.costs, *amounts])
-        narrow.ceilings = np.append(self.ceilings, np.multiply(ceilings, 1 + FIT_TOLERANCE))
-        narrow.ceilings, narrow.required = narrow.room(required), [*self.required, *required]
-        narrow.affordable = np.flatnonzero((narrow.costs <= narrow.ceilings).all(axis=1))
-        narrow.max_size = min(self.max_size - len(required), narrow.seats([], narrow.affordable))
-        return narrow
+    def with_mean(self, mean: float) -> "Budget":
+        changed = copy.copy(self)
+        changed.mean = mean
+        return changed
+
+    def with_at_most(self, members: int | None) -> "Budget":
+        """With a further limit on the size, which counts the required members too."""
+        changed = copy.copy(self)
+        changed.max_size = min(self.max_size, (members or len(self.costs)) - len(self.required))
+        return changed
+
+    def capped(self, amounts: Floats, ceiling: float) -> "Budget":
+        """With a further column. It may leave nobody affordable."""
+        changed = copy.copy(self)
+        changed.costs = np.column_stack([self.costs, amounts])
+        changed.ceilings = np.append(self.ceilings, ceiling * (1 + FIT_TOLERANCE))
+        changed.affordable = np.flatnonzero((changed.costs <= changed.ceilings).all(axis=1))
+        changed.max_size = min(self.max_size, changed.seats([], changed.affordable))
+        return changed
+
+    def requiring(self, members: Sequence[int]) -> "Budget":
+        """What is left for others beside these. A column of its own keeps them from being bought twice."""
+        left = copy.copy(self)
+        left.ceilings = self.room(members)
+        left.max_size -= len(members)
+        left.required = list(members)
+        left._whole = self
+        return left.capped(np.isin(np.arange(len(self.costs)), members).astype(float), 0)
 
     def _nothing_fits(self, pool: Pool) -> str:
         cheapest = self.costs.argmin(axis=0)

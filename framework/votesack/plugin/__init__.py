@@ -11,27 +11,19 @@ from votesack.data.text import checksum_of, loose_form
 from votesack.data.types import Floats, Ints, Members
 from votesack.errors import DeclinedError
 from votesack.plugin.classifier import Classifier
+from votesack.plugin.clock import checkpoint, off_the_clock, time_limited
 from votesack.plugin.connector import CallError, Client, Connector, Forward, Reply, Request
 from votesack.plugin.constraint import Constraint, Restriction
 from votesack.plugin.disc import Disc, largest_groups
 from votesack.plugin.featurizer import Features, Featurizer, SparseFeatures
+from votesack.plugin.learner import Fit, Goal, Learned, Learner, measured_on
 from votesack.plugin.metric import Metric, Outcomes
-from votesack.plugin.objective import BatchScoring, Bounding, Counting, Goal, Objective, Scorer, Screening
+from votesack.plugin.objective import BatchScoring, Bounding, Counting, Objective, Scorer, Screening
 from votesack.plugin.provider import Provider, Tables
 from votesack.plugin.reader import LogFile, Reader
 from votesack.plugin.registry import hookimpl
 from votesack.plugin.rule import Ask, Batch, Panel, Policy, Rule, Verdict, Verdicts
-from votesack.plugin.selector import (
-    Candidate,
-    Enumerating,
-    Proving,
-    Search,
-    Searching,
-    Selector,
-    Stop,
-    checkpoint,
-    off_the_clock,
-)
+from votesack.plugin.selector import Candidate, Enumerating, Proving, Search, Searching, Selector, Stop
 from votesack.plugin.vote import Vote
 from votesack.statistics import Expansion, LogisticRegression, accuracy_prior, minimise
 
@@ -60,6 +52,11 @@ __all__ = [
     "Features",
     "Featurizer",
     "Floats",
+    "Fit",
+    "Learned",
+    "Learner",
+    "measured_on",
+    "time_limited",
     "Forward",
     "Goal",
     "InputColumn",

@@ -42,16 +42,10 @@ class Constraint(Component):
         return f"{self.kind}({options})"
 
 
-# MERGED Turns limits and constraints into a budget, or says which of them clash.
-
-
-def allowed(
-    pool: Pool, limits: Mapping[str, float], max_members: int | None, constraints: Sequence[Constraint]
-) -> tuple[Budget, list[int]]:
-    """The budget under the constraints' bars and caps, and the members that they require, which fit it."""
-    budget = Budget(pool, limits, max_members)
-    if not constraints:
-        return budget, []
+def constrained(
+    budget: Budget, pool: Pool, constraints: Sequence[Constraint], max_members: int | None
+) -> Budget:
+    """The budget with the constraints' bars, caps and required members; or an error that says which clash."""
     bound_to = [(_as_given(constraint), constraint.bind(pool)) for constraint in constraints]
     required = {int(member): name for name, restriction in bound_to for member in restriction.required}
     caps = {
@@ -67,9 +61,12 @@ def allowed(
             raise VotesackError(f"{name} needs an amount of 0 or more for each member")
 
     members = sorted(required)
-    columns = [*caps.values(), *([(barred, 0)] if barred.any() else [])]
-    budget = budget.narrowed([amounts for amounts, _ in columns], [ceiling for _, ceiling in columns])
-    titles = [*(f"the budget of {limit:g} for {quoted(column)}" for column, limit in limits.items()), *caps]
+    for amounts, ceiling in [*caps.values(), *([(barred, 0)] if barred.any() else [])]:
+        budget = budget.capped(amounts, ceiling)
+    titles = [
+        *(f"the budget of {limit:g} for {quoted(column)}" for column, limit in budget.limits.items()),
+        *caps,
+    ]
     passed = [title for title, room in zip(titles, budget.room(members), strict=False) if room < 0]
     if max_members and len(members) > max_members:
         passed.append(f"`max_members={max_members}`")
@@ -80,7 +77,7 @@ def allowed(
             name for name, restriction in bound_to if len(restriction.barred) or restriction.caps
         )
         raise VotesackError(f"no affordable member is left by {names}")
-    return budget, members
+    return budget.requiring(members) if members else budget
 
 
 def _as_given(constraint: Constraint) -> str:
@@ -88,20 +85,3 @@ def _as_given(constraint: Constraint) -> str:
     if constraint.kind in ("include", "exclude"):
         return f"`{constraint.kind}`"
     return f"{constraint} in `constraints`"
-
-
-def beside(budget: Budget, required: Sequence[int]) -> Budget:
-    """What is left for other members. A column of its own keeps the required ones from being bought twice."""
-    is_required = np.isin(np.arange(len(budget.costs)), required).astype(float)
-    return budget.narrowed([], [], required).narrowed([is_required], [0])
-
-
-def filled_up(budget: Budget, members: Sequence[int], size: int) -> list[int] | None:
-    """These members, and those that take least of the budget, up to `size`. None if that does not fit."""
-    members = list(members)
-    shares = (budget.costs / np.where(budget.ceilings > 0, budget.ceilings, np.inf)).sum(axis=1)
-    while len(members) < size:
-        if not (joiners := budget.additions(members)).size:
-            return None
-        members.append(int(joiners[shares[joiners].argmin()]))
-    return members

@@ -4,7 +4,7 @@ import inspect
 import sys
 import threading
 from abc import ABC
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -20,6 +20,7 @@ from votesack.config import Config, as_user_error, invalid
 from votesack.errors import VotesackError, printable, quoted, suggestion
 
 ROLES = (
+    "learner",
     "objective",
     "provider",
     "selector",
@@ -41,6 +42,9 @@ class Registered(Config, ABC):
 
     role: ClassVar[str]
     """The interface's name. Only the interfaces set it."""
+
+    roles: ClassVar[tuple[str, ...]] = ()
+    """If it stands for several interfaces, their names."""
 
     kind: str
 
@@ -99,33 +103,39 @@ class Registry:
 
     @property
     def installed(self) -> dict[tuple[str, str], Installed]:
-        self._load_until(None)
+        self._load_until([])
         return self._known
 
     def entry(self, role: str, kind: str) -> Installed | None:
-        if (role, kind) not in self._known:
-            self._load_until((role, kind))
-        return self._known.get((role, kind))
+        return self._first([role], kind)
 
-    def find(self, role: str, kind: str) -> type[Registered]:
-        if entry := self.entry(role, kind):
+    def _first(self, roles: Collection[str], kind: str) -> Installed | None:
+        wanted = [(role, kind) for role in roles]
+        if self._known.keys().isdisjoint(wanted):
+            self._load_until(wanted)
+        return next(filter(None, map(self._known.get, wanted)), None)
+
+    def find(self, role: str, kind: str, among: Collection[str] = ()) -> type[Registered]:
+        """`among` names the roles to look in, if there are several."""
+        roles = among or [role]
+        if entry := self._first(roles, kind):
             return entry.component
-        kinds = [name for its_role, name in self._known if its_role == role]
+        kinds = [name for its_role, name in self._known if its_role in roles]
         broken = " (a plugin failed to load: see `votesack plugins`)" if self.failures else ""
         raise VotesackError(f"unknown {role} {quoted(kind)}; {suggestion(kind, kinds)}{broken}")
 
     def warm(self) -> None:
-        self._load_until(None)
+        self._load_until([])
         self._manager.hook.votesack_warm()
 
-    def _load_until(self, wanted: tuple[str, str] | None) -> None:
+    def _load_until(self, wanted: list[tuple[str, str]]) -> None:
         with self._lock:
             # A plugin may build a component while it is being imported.
             if self._is_loading:
                 return
             self._is_loading = True
             try:
-                while wanted not in self._known and next(self._steps, False):
+                while self._known.keys().isdisjoint(wanted) and next(self._steps, False):
                     pass
             except KeyboardInterrupt:
                 registry.cache_clear()
@@ -188,8 +198,10 @@ class Registry:
         kind = component.model_fields["kind"].default
         if not isinstance(kind, str):
             raise TypeError('needs a field such as kind: Literal["my-kind"] = "my-kind"')
-        if taken := self._known.get((component.role, kind)):
-            raise TypeError(f"duplicate kind: the {component.role} {kind!r} belongs to {taken.package}")
+        # One option names both objectives and learners.
+        for role in ROLES[:2] if component.role in ROLES[:2] else [component.role]:
+            if taken := self._known.get((role, kind)):
+                raise TypeError(f"duplicate kind: the {role} {kind!r} belongs to {taken.package}")
         self._known[component.role, kind] = Installed(component.role, kind, package, version, component)
 
 
@@ -210,11 +222,8 @@ def warm() -> None:
     registry().warm()
 
 
-# MERGED What the interfaces share: a `kind` that is looked up in the registry while validating.
-
-
 class Component(Registered):
-    """One frozen model that holds a plugin's options and its behaviour."""
+    """One frozen model that holds a plugin's options and its behaviour. Its `kind` finds it in the registry."""
 
     survives_fork: ClassVar[bool] = False
     """Whether it may run in a forked process: it has no side effects, and uses no library's threads."""
@@ -245,7 +254,7 @@ class Component(Registered):
         if not isinstance(kind := options.get("kind"), str):
             raise invalid([(("kind",), f"should name the {cls.role}")])
         try:
-            concrete = registry().find(cls.role, kind)
+            concrete = registry().find(cls.role, kind, among=cls.roles)
         except VotesackError as error:
             raise invalid([(() if isinstance(spec, str) else ("kind",), str(error))]) from None
         return cast(Self, concrete.model_validate(dict(options)))

@@ -1,4 +1,7 @@
-"""The metric on new examples, from cross-validating the whole selection."""
+"""The metric on new examples, from cross-validating the whole selection.
+
+Folds keep groups whole, and test on the future where there is a time. Spare cores run some of them in forks.
+"""
 
 import math
 import multiprocessing
@@ -7,8 +10,8 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import takewhile
@@ -19,21 +22,221 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from votesack import defaults
-from votesack.data.budget import FIT_TOLERANCE
+from votesack.data.budget import Budget
 from votesack.data.pool import Pool
 from votesack.data.sampling import has_too_few_periods, members_trend, periods_of
-from votesack.data.types import Floats, Ints
-from votesack.plugin.metric import Metric, Outcomes, usual_metric
-from votesack.plugin.objective import Objective, Scorer, bound
-from votesack.plugin.selector import TIME_LIMIT, Clock, Progress
-from votesack.policy.ensemble import Ensemble
-from votesack.policy.evaluate import evaluate
+from votesack.data.types import Ints
+from votesack.plugin.clock import TIME_LIMIT, current_clock
+from votesack.plugin.learner import Fit
 from votesack.policy.intervals import Interval, Judged
-from votesack.selection.ensembles import Ready, lone_member, scored_ensemble
-from votesack.selection.search import Solution, Solver
-from votesack.settings import Problem
+from votesack.selection.ensembles import Ready
+from votesack.selection.solution import Judge, ensemble_of, lone_member, solve
+from votesack.settings import Settings
 
-# MERGED Splits of the examples that keep groups whole, and that test on the future where there is a time.
+_Result = TypeVar("_Result")
+
+# More held-out examples than this would narrow the interval by less than a further fold is worth.
+_ENOUGH_EXAMPLES = 20_000
+_MOST_FORKS = 2
+_EXAMPLES_WORTH_A_FORK = 500
+# A fork keeps to the time limit by itself, and then needs a moment to finish its fold.
+_SECONDS_OF_GRACE = 5.0
+_SECONDS_BETWEEN_LOOKS = 0.05
+
+
+class Estimate(Interval):
+    """From cross-validating the whole selection: each fold chooses its own members and weights."""
+
+    best_single: Interval
+    """The same for choosing the best affordable single member."""
+    gain: float
+    gain_margin: float
+    """The ensemble's lead over the single member lies within gain ± this, at 95%."""
+    within_noise: bool
+    folds: int
+    examples: int
+    """The held-out examples that it rests on."""
+    hurried: bool
+    """Whether the time limit cut a fold's search, or the number of folds, short."""
+    metric: str = defaults.METRIC
+    """The kind of metric that `value`, its interval and the gain are in."""
+    stand_in: str | None = None
+    """What took the truth's place, if no truth was known. The figures are then agreement with that."""
+    mean_cost: float | None = None
+    mean_cost_low: float | None = None
+    mean_cost_high: float | None = None
+    """For a cascade: the mean cost on the held-out examples, and a 95% interval for the served one."""
+
+
+@dataclass(frozen=True)
+class Validated:
+    """An estimate, with the held-out outcomes that it rests on."""
+
+    estimate: Estimate
+    judged: Judged
+    held_out: Pool
+    """The held-out examples, in the order of `judged`."""
+    rows: Ints
+    """Their positions in the pool."""
+    inflation: float
+    """What multiplies every variance, since the folds are not independent."""
+
+    def covering(self, ready: Ready) -> "Validated":
+        """A copy whose cost interval, if it has one, also holds the final cascade on the same examples.
+
+        Cascades of about the same accuracy differ widely in cost, so the folds' need not cost what it does.
+        """
+        estimate, judged = self.estimate, self.judged
+        if estimate.mean_cost_low is None or estimate.mean_cost_high is None or ready.rehearsal is None:
+            return self
+        spent = ready.rehearsal.served.batch.spent[self.rows]
+        timeless = judged.timeless and replace(judged.timeless, spent=spent)
+        cost, margin = replace(judged, spent=spent, timeless=timeless).mean_cost(self.inflation)
+        ends = {
+            "mean_cost_low": max(0, min(estimate.mean_cost_low, cost - margin)),
+            "mean_cost_high": max(estimate.mean_cost_high, cost + margin),
+        }
+        return replace(self, estimate=estimate.model_copy(update=ends))
+
+    def is_within_noise_of(self, other: "Validated") -> bool:
+        """`other` was validated on the same examples."""
+        gain, margin = self.judged.lead_over(other.judged, self.inflation)
+        return gain >= -margin
+
+
+class _Fold(NamedTuple):
+    """One fold's held-out outcomes for one budget: of the ensemble, and of the best single member."""
+
+    ours: Judged
+    single: Judged
+    cut_short: bool
+
+
+class CrossValidation:
+    """The folds of one pool. Each is fitted once for all the budgets that are asked about together."""
+
+    def __init__(self, pool: Pool, fit: Callable[[Pool], Fit], judge: Judge, settings: Settings) -> None:
+        self._pool = pool
+        self._fit = fit
+        self._judge = judge
+        self._splits = folds_in(pool, settings.folds, settings.seed)
+        if (verified := pool.sampling.verified) is not None:
+            # Only real truths test a choice.
+            self._splits = [(seen, new[verified[new]]) for seen, new in self._splits if verified[new].any()]
+        self._asked_for = max(2, min(settings.folds, pool.examples))
+        enough = math.ceil(_ENOUGH_EXAMPLES / len(self._splits[0][1])) if self._splits else 0
+        self.folds = min(len(self._splits), enough)
+        self._kept: dict[int, Fit] = {}
+
+    def estimates(
+        self,
+        each: Sequence[Settings],
+        deadline: float,
+        meanwhile: Callable[[], None] | None = None,
+        *,
+        may_fork: bool = False,
+    ) -> list[Validated] | None:
+        """One for each of the settings; None if interrupted. Once time is up, fewer folds must do.
+
+        Forks start on the first folds while this process does `meanwhile`. Folds share no state, so that
+        changes no result. Without `meanwhile`, the folds' fits are kept for the next call.
+        """
+        clock = current_clock()
+        run = partial(self._run, each=each, deadline=deadline, keep=meanwhile is None)
+        is_worth_it = may_fork and meanwhile and self._pool.examples >= _EXAMPLES_WORTH_A_FORK
+        count = min(spare_cores(), _MOST_FORKS, self.folds) if is_worth_it else 0
+        # One more place stands for the work of `meanwhile`.
+        *parts, _ = (part.tolist() for part in np.array_split(range(self.folds + 1), count + 1))
+        with ExitStack() as stack:
+            if parts:
+                # A library's idle threads spin, and would take the very cores that the forks are on.
+                stack.enter_context(threadpool_limits(1, "blas"))
+            forks = [stack.enter_context(closing(Fork(partial(run, part)))) for part in parts]
+            if meanwhile:
+                meanwhile()
+            ours = range(sum(map(len, parts)), self.folds)
+            found = dict(zip(ours, run(ours), strict=False))
+            for part, fork in zip(parts, forks, strict=True):
+                theirs = fork.result(lambda: clock.is_before(deadline + _SECONDS_OF_GRACE))
+                found.update(zip(part, theirs or run(part), strict=False))
+        if clock.interrupted:
+            return None
+        done = [found[fold] for fold in takewhile(found.__contains__, range(self.folds))]
+        rows = np.concatenate([new for _, new in self._splits[: len(done)]])
+        held_out = self._pool.take(rows).verified()
+        by_settings = zip(each, zip(*done, strict=True), strict=True)
+        return [self._validated(settings, folds, held_out, rows) for settings, folds in by_settings]
+
+    def _validated(self, settings: Settings, done: Sequence[_Fold], held_out: Pool, rows: Ints) -> Validated:
+        ours, singles, cut_short = zip(*done, strict=True)
+        hurried = any(cut_short) or len(done) < self.folds
+        ensemble, single = Judged.joined(ours), Judged.joined(singles)
+        if (time := held_out.sampling.time) is not None and not has_too_few_periods(held_out):
+            periods = periods_of(time, held_out.groups)
+            ensemble = ensemble.by_period(periods, is_trending=bool(members_trend(self._pool)))
+            single = single.by_period(periods, is_trending=ensemble.is_trending)
+        # Folds share most of their training rows, so they vary more than independent ones would. This is
+        # Nadeau and Bengio's correction for that.
+        inflation = 1 + len(ours) / (self._asked_for - 1)
+        gain, gain_margin = ensemble.lead_over(single, inflation)
+        cost, margin = ensemble.mean_cost(inflation)
+        costs = {"mean_cost": cost, "mean_cost_low": max(0, cost - margin), "mean_cost_high": cost + margin}
+        estimate = Estimate(
+            **({} if settings.mean_budget is None else costs),
+            **ensemble.interval(inflation).model_dump(),
+            best_single=single.interval(inflation),
+            gain=gain,
+            gain_margin=gain_margin,
+            within_noise=abs(gain) <= gain_margin,
+            folds=len(ours),
+            examples=len(ensemble.spent),
+            hurried=hurried,
+            metric=ensemble.metric.kind,
+            stand_in=self._pool.reading.stand_in if self._pool.sampling.known is None else None,
+        )
+        return Validated(estimate, ensemble, held_out, rows, inflation)
+
+    def _run(
+        self, folds: Sequence[int], each: Sequence[Settings], deadline: float, *, keep: bool
+    ) -> list[list[_Fold]]:
+        """By fold and by settings: as many of these folds as time allows, but the very first in any case."""
+        clock = current_clock()
+        done: list[list[_Fold]] = []
+        for fold in folds:
+            if clock.interrupted or (fold and clock.seconds >= deadline):
+                break
+            # A fold may run over its share, since stopping it loses more than going without the last folds.
+            end = clock.share(deadline, (len(folds) - len(done)) / 2)
+            done.append(self._fold(fold, each, end, keep=keep))
+        return done
+
+    def _fold(self, fold: int, each: Sequence[Settings], deadline: float, *, keep: bool) -> list[_Fold]:
+        seen, new = self._splits[fold]
+        fit = self._kept.get(fold) or self._fit(self._pool.take(seen))
+        if keep:
+            self._kept[fold] = fit
+        held_out = self._pool.take(new).verified()
+        alone = cache(lambda member: self._judge(lone_member(fit, member), held_out))
+        outcomes = []
+        for settings in each:
+            solution = solve(fit, self._judge, self._budget_in(fit.pool, settings), deadline)
+            ensemble = ensemble_of(fit, solution.members, solution.rule)
+            ours = self._judge(ensemble, held_out, metered=settings.mean_budget is not None)
+            outcomes.append(_Fold(ours, alone(solution.single), solution.stop.reason == TIME_LIMIT))
+        return outcomes
+
+    def _budget_in(self, fold: Pool, settings: Settings) -> Budget:
+        """Where calls have their own costs, the best member that fits may cost a little more in a fold."""
+        budget = settings.budget_for(fold)
+        if settings.mean_budget is None:
+            return budget
+        allowed = budget.whole.affordable
+        fitting = allowed[self._pool.mean_cost[allowed] <= budget.mean_ceiling]
+        if not fitting.size:
+            # The search on all the examples refuses this.
+            return budget
+        best = fitting[self._pool.accuracy[fitting].argmax()]
+        return budget.with_mean(max(budget.mean, float(fold.mean_cost[best])))
 
 
 def folds_in(pool: Pool, folds: int, seed: int) -> list[tuple[Ints, Ints]]:
@@ -81,17 +284,8 @@ def _apart(pool: Pool, seen: Ints, new: Ints) -> tuple[Ints, Ints]:
     return seen if pool.groups is None else seen[~np.isin(pool.groups[seen], pool.groups[new])], new
 
 
-# MERGED Work on another core, in a forked copy of this process.
-#
-# Threads would gain nothing, since a search is made of small numpy calls that wait for each other's lock. A
-# fresh process would take longer to import its libraries than most searches take.
-
-_Result = TypeVar("_Result")
-_SECONDS_BETWEEN_LOOKS = 0.05
-
-
 def spare_cores() -> int:
-    """None count where a fork is unsafe, as beside other threads, or where this is itself a worker."""
+    """The cores to fork for: none beside other threads, where a fork is unsafe, or inside a worker."""
     if sys.platform != "linux" or threading.active_count() > 1 or multiprocessing.parent_process():
         return 0
     return len(os.sched_getaffinity(0)) - 1
@@ -109,8 +303,13 @@ def end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-class Helper(Generic[_Result]):
-    """It only ever saves time: if it fails in any way there is no result, and the caller does the work."""
+class Fork(Generic[_Result]):
+    """Work on another core, in a copy of this process. If it fails in any way, the caller does the work.
+
+    Experiments use joblib, whose fresh workers last for many runs. Here such a worker would spend about a
+    second on imports, which is longer than most searches take, and a fork starts in milliseconds. Threads
+    gain nothing, since a search is made of small numpy calls that wait for each other's lock.
+    """
 
     def __init__(self, work: Callable[[], _Result]) -> None:
         self._results, sender = multiprocessing.Pipe(duplex=False)
@@ -141,267 +340,3 @@ class Helper(Generic[_Result]):
             self._process.kill()
             self._process.join()
         self._results.close()
-
-
-# MERGED How an objective's choices are judged on recorded examples.
-
-
-class _OwnVerdict(Metric):
-    """For an objective on points that names no metric: only it knows when a point is right.
-
-    Its outcomes hold, in place of each decision, the objective's accuracy on that example.
-    """
-
-    kind: str = defaults.METRIC
-
-    def value(self, outcomes: Outcomes) -> float:
-        return outcomes.mean(self.credits(outcomes))
-
-    def credits(self, outcomes: Outcomes) -> Floats:
-        return outcomes.decisions
-
-
-class Judge:
-    def __init__(self, objective: Objective, scorer: Scorer) -> None:
-        self._objective = objective
-        self._by_objective = scorer.metric is None and "points" in objective.needs
-        self.metric = _OwnVerdict() if self._by_objective else scorer.metric or usual_metric(scorer.pool)
-        self._knows_points = self._by_objective or scorer.metric is not None
-
-    def can_judge(self, ensemble: Ensemble, examples: Pool) -> bool:
-        if ensemble.rule.takes == "points":
-            return examples.points is not None and self._knows_points
-        return self._by_objective or examples.replies is not None
-
-    def __call__(self, ensemble: Ensemble, examples: Pool, *, metered: bool = False) -> Judged:
-        if not self._by_objective:
-            return evaluate(ensemble.service.quiet, examples, self.metric, metered=metered)
-        assert examples.points is not None
-        members, rows = examples.positions(ensemble.members), np.arange(examples.examples)[:, np.newaxis]
-        credits = np.array([bound(self._objective, examples.take(row)).accuracy(members) for row in rows])
-        outcomes = Outcomes(examples.points.truth, credits, (), np.ones(len(rows)))
-        return Judged(
-            outcomes, self.metric, np.full(len(rows), sum(ensemble.costs)), np.zeros(len(rows), dtype=bool)
-        )
-
-
-# More held-out examples than this would narrow the interval by less than a further fold is worth.
-_ENOUGH_EXAMPLES = 20_000
-_MOST_HELPERS, _WORTH_HELP = 2, 500
-# A helper keeps to the time limit by itself, and then needs a moment to finish its fold.
-_SECONDS_OF_GRACE = 5.0
-
-
-class Estimate(Interval):
-    """From cross-validating the whole selection: each fold chooses its own members and weights."""
-
-    best_single: Interval
-    """The same for choosing the best affordable single member."""
-    gain: float
-    gain_margin: float
-    """The ensemble's lead over the single member lies within gain ± this, at 95%."""
-    within_noise: bool
-    folds: int
-    examples: int
-    """The held-out examples that it rests on."""
-    hurried: bool
-    """Whether the time limit cut a fold's search, or the number of folds, short."""
-    metric: str = defaults.METRIC
-    """The kind of metric that `value`, its interval and the gain are in."""
-    stand_in: str | None = None
-    """What took the truth's place, if no truth was known. The figures are then agreement with that."""
-    mean_cost: float | None = None
-    mean_cost_low: float | None = None
-    mean_cost_high: float | None = None
-    """For a cascade: the mean cost on the held-out examples, and a 95% interval for the served one."""
-
-
-@dataclass(frozen=True)
-class Validated:
-    """An estimate, with the held-out outcomes that it rests on."""
-
-    estimate: Estimate
-    judged: Judged
-    held_out: Pool
-    """Those examples, in the same order."""
-    rows: Ints
-    """Their positions in the pool."""
-    inflation: float
-
-    def covering(self, ready: Ready) -> "Validated":
-        """With a cost interval, if it has one, that also holds the final cascade on the same examples.
-
-        Cascades of about the same accuracy differ widely in cost, so the folds' need not cost what it does.
-        """
-        estimate, judged = self.estimate, self.judged
-        if estimate.mean_cost_low is None or estimate.mean_cost_high is None or ready.rehearsal is None:
-            return self
-        spent = ready.rehearsal.served.batch.spent[self.rows]
-        timeless = judged.timeless and replace(judged.timeless, spent=spent)
-        cost, margin = replace(judged, spent=spent, timeless=timeless).mean_cost(self.inflation)
-        ends = {
-            "mean_cost_low": max(0, min(estimate.mean_cost_low, cost - margin)),
-            "mean_cost_high": max(estimate.mean_cost_high, cost + margin),
-        }
-        return replace(self, estimate=estimate.model_copy(update=ends))
-
-    def is_within_noise_of(self, other: "Validated") -> bool:
-        if self.held_out.examples != other.held_out.examples:
-            return other.estimate.low <= self.estimate.value <= other.estimate.high
-        gain, margin = self.judged.lead_over(other.judged, self.inflation)
-        return gain >= -margin
-
-
-class _Fold(NamedTuple):
-    ours: Judged
-    single: Judged
-    cut_short: bool
-
-
-class CrossValidation:
-    """The folds of one pool. Their solvers last, so several budgets share their work."""
-
-    def __init__(
-        self, pool: Pool, bind: Callable[[Pool], Scorer], judge: Judge, folds: int, seed: int
-    ) -> None:
-        self._pool, self._bind, self._judge = pool, bind, judge
-        self._splits = folds_in(pool, folds, seed)
-        if (verified := pool.sampling.verified) is not None:
-            # Only real truths test a choice.
-            self._splits = [(seen, new[verified[new]]) for seen, new in self._splits if verified[new].any()]
-        self._asked_for = max(2, min(folds, pool.examples))
-        self.folds = (
-            min(len(self._splits), math.ceil(_ENOUGH_EXAMPLES / len(self._splits[0][1])))
-            if self._splits
-            else 0
-        )
-        self._solvers: dict[int, Solver] = {}
-        self._helpers: list[tuple[list[int], Helper[list[list[_Fold]]]]] = []
-
-    @contextmanager
-    def helped(self, problems: Sequence[Problem], clock: Clock, deadline: float) -> Iterator[None]:
-        """Spare cores start on the first folds of these problems, while this one searches for the answer.
-
-        Folds share no state, so it changes no result.
-        """
-        helpers = min(spare_cores(), _MOST_HELPERS, self.folds) if self._pool.examples >= _WORTH_HELP else 0
-        # One more place stands for the caller's own search.
-        *parts, _ = np.array_split(range(self.folds + 1), helpers + 1)
-        # A library's idle threads spin, and would take the very cores that the helpers are on.
-        with threadpool_limits(1, "blas") if helpers else nullcontext():
-            try:
-                for folds in (part.tolist() for part in parts):
-                    work = partial(self._run, folds, problems, clock, deadline, None)
-                    self._helpers.append((folds, Helper(work)))
-                yield
-            finally:
-                while self._helpers:
-                    self._helpers.pop()[1].close()
-
-    def estimates(
-        self,
-        problems: Sequence[Problem],
-        clock: Clock,
-        deadline: float,
-        progress: Callable[[Progress], None] | None,
-    ) -> list[Validated] | None:
-        """One for each problem; None if interrupted. Once time is up, it makes do with fewer folds."""
-        run = partial(self._run, problems=problems, clock=clock, deadline=deadline, progress=progress)
-        own = range(sum(len(folds) for folds, _ in self._helpers), self.folds)
-        found = dict(zip(own, run(own), strict=False))
-        for folds, helper in self._helpers:
-            theirs = helper.result(
-                lambda: not clock.interrupted and clock.seconds < deadline + _SECONDS_OF_GRACE
-            )
-            found.update(zip(folds, theirs or run(folds), strict=False))
-        if clock.interrupted:
-            return None
-        done = [found[fold] for fold in takewhile(found.__contains__, range(self.folds))]
-        rows = np.concatenate([new for _, new in self._splits[: len(done)]])
-        held_out = self._pool.take(rows).verified()
-        by_problem = zip(problems, zip(*done, strict=True), strict=True)
-        return [self._validated(problem, folds, held_out, rows) for problem, folds in by_problem]
-
-    def _validated(self, problem: Problem, done: Sequence[_Fold], held_out: Pool, rows: Ints) -> Validated:
-        ours, singles, cut_short = zip(*done, strict=True)
-        hurried = any(cut_short) or len(done) < self.folds
-        ensemble, single = Judged.joined(ours), Judged.joined(singles)
-        if (time := held_out.sampling.time) is not None and not has_too_few_periods(held_out):
-            periods = periods_of(time, held_out.groups)
-            ensemble = ensemble.by_period(periods, is_trending=bool(members_trend(self._pool)))
-            single = single.by_period(periods, is_trending=ensemble.is_trending)
-        # Folds share most of their training rows, so they vary more than independent ones would. This is
-        # Nadeau and Bengio's correction for that.
-        inflation = 1 + len(ours) / (self._asked_for - 1)
-        gain, gain_margin = ensemble.lead_over(single, inflation)
-        cost, margin = ensemble.mean_cost(inflation)
-        costs = {"mean_cost": cost, "mean_cost_low": max(0, cost - margin), "mean_cost_high": cost + margin}
-        estimate = Estimate(
-            **({} if problem.mean_budget is None else costs),
-            **ensemble.interval(inflation).model_dump(),
-            best_single=single.interval(inflation),
-            gain=gain,
-            gain_margin=gain_margin,
-            within_noise=abs(gain) <= gain_margin,
-            folds=len(ours),
-            examples=len(ensemble.spent),
-            hurried=hurried,
-            metric=ensemble.metric.kind,
-            stand_in=self._pool.reading.stand_in if self._pool.sampling.known is None else None,
-        )
-        return Validated(estimate, ensemble, held_out, rows, inflation)
-
-    def _run(
-        self,
-        folds: Sequence[int],
-        problems: Sequence[Problem],
-        clock: Clock,
-        deadline: float,
-        progress: Callable[[Progress], None] | None,
-    ) -> list[list[_Fold]]:
-        """By fold and by problem: as many of these folds as time allows, but the very first in any case."""
-        done: list[list[_Fold]] = []
-        for fold in folds:
-            if clock.interrupted or (fold and clock.seconds >= deadline):
-                break
-            solver = self._solver(fold)
-            # A fold may run over its share, since stopping it loses more than going without the last folds.
-            end = clock.seconds + (deadline - clock.seconds) * min(1, 2 / (len(folds) - len(done)))
-            attainable = (_attainable(problem, self._pool, solver.scorer.pool) for problem in problems)
-            solutions = [solver.solve(problem, clock, end, progress) for problem in attainable]
-            are_cascades = problems[0].mean_budget is not None
-            done.append(self._judged(fold, solutions, metered=are_cascades))
-            if are_cascades:
-                # All their budgets come at once, and their fits are large.
-                del self._solvers[fold], solver, solutions
-        return done
-
-    def _judged(self, fold: int, solutions: Sequence[Solution], *, metered: bool) -> list[_Fold]:
-        held_out = self._pool.take(self._splits[fold][1]).verified()
-        alone = cache(lambda member: self._judge(lone_member(self._solver(fold).scorer, member), held_out))
-        return [
-            _Fold(
-                self._judge(scored_ensemble(own.scorer, own.best.members), held_out, metered=metered),
-                alone(own.best_single.members[0]),
-                own.stop.reason == TIME_LIMIT,
-            )
-            for own in solutions
-        ]
-
-    def _solver(self, fold: int) -> Solver:
-        if fold not in self._solvers:
-            self._solvers[fold] = Solver(self._bind(self._pool.take(self._splits[fold][0])))
-        return self._solvers[fold]
-
-
-def _attainable(problem: Problem, pool: Pool, fold: Pool) -> Problem:
-    """Where calls have their own costs, the best member that fits may be a little dearer in a fold."""
-    if problem.mean_budget is None:
-        return problem
-    allowed = problem.allowed(fold)[0].affordable
-    fitting = allowed[pool.mean_cost[allowed] <= problem.mean_budget * (1 + FIT_TOLERANCE)]
-    if not fitting.size:
-        # The search on all the examples refuses this.
-        return problem
-    best = fitting[pool.accuracy[fitting].argmax()]
-    return replace(problem, mean_budget=max(problem.mean_budget, float(fold.mean_cost[best])))

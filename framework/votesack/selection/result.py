@@ -1,4 +1,4 @@
-"""What `select` and `score` return."""
+"""What `select` and `score` return, and where the calls and the money of a cascade or a router go."""
 
 from collections import Counter
 from contextlib import suppress
@@ -12,8 +12,8 @@ from votesack.config import Record
 from votesack.data.examples import as_first_spelt
 from votesack.data.types import Ints
 from votesack.errors import VotesackError
+from votesack.plugin.clock import INTERRUPTED, TIME_LIMIT
 from votesack.plugin.metric import Metric
-from votesack.plugin.selector import INTERRUPTED, TIME_LIMIT
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.intervals import Interval
 from votesack.policy.parts import Promise
@@ -143,7 +143,7 @@ class Result(Score):
     """The accuracy to expect on new examples; None without votes, if switched off, or if withheld."""
     surrogate: Surrogate | None
     evaluations: int
-    """Ensembles scored and branches bounded."""
+    """Ensembles scored and branches bounded, by a selector. A learner counts none."""
     seconds: float
     """Time spent searching, without reading, compiling, and fitting the inputs."""
     stop_reason: str
@@ -188,21 +188,19 @@ class Result(Score):
         return self.surrogate.value if self.surrogate else self.error
 
 
-# MERGED Where the calls and the money of a cascade or a router go.
-
 # What a person reads through. A rarer value than this is served as the average.
 _MOST_CATEGORIES, _FEWEST_EXAMPLES = 30, 3
 
 
-def usage_in(rehearsal: Rehearsal) -> dict[str, Usage]:
-    pool, names = rehearsal.examples, rehearsal.ensemble.members
+def usage_in(replay: Rehearsal) -> dict[str, Usage]:
+    pool, names = replay.examples, replay.ensemble.members
     weights = np.ones(pool.examples) if pool.weights is None else pool.weights
     calls, bills = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0.0)
-    for name, rows, _ in rehearsal.served.batch.heard:
+    for name, rows, _ in replay.served.batch.heard:
         (member,) = pool.positions(name)
-        usual, own = pool.cost[member], pool.call_costs(member)
+        recorded = pool.call_costs(member)
         calls[name] += weights[rows].sum()
-        bills[name] += np.sum(weights[rows] * (usual if own is None else own[rows]))
+        bills[name] += np.sum(weights[rows] * (pool.cost[member] if recorded is None else recorded[rows]))
     return {
         name: Usage(
             examples=min(calls[name] / weights.sum(), 1),
@@ -213,34 +211,34 @@ def usage_in(rehearsal: Rehearsal) -> dict[str, Usage]:
     }
 
 
-def routes_in(rehearsal: Rehearsal) -> dict[str, dict[str, Route]] | None:
-    inputs = rehearsal.examples.inputs
-    if not (inputs and rehearsal.ensemble.inputs):
+def routes_in(replay: Rehearsal) -> dict[str, dict[str, Route]] | None:
+    inputs = replay.examples.inputs
+    if not (inputs and replay.ensemble.inputs):
         return None
-    firsts = np.empty(rehearsal.examples.examples, dtype=np.intp)
-    for name, rows, _ in reversed(rehearsal.served.batch.heard):
-        firsts[rows] = rehearsal.ensemble.members.index(name)
+    firsts = np.empty(replay.examples.examples, dtype=np.intp)
+    for name, rows, _ in reversed(replay.served.batch.heard):
+        firsts[rows] = replay.ensemble.members.index(name)
     routes = {}
     for name, column in inputs.columns.items():
         if inputs.featurizers[name]["kind"] == defaults.FEATURIZER_FOR_CATEGORIES:
             values = as_first_spelt(column)
             by_example = np.array(values, dtype=object)
             routes[name] = {
-                value: _route(rehearsal, np.flatnonzero(by_example == value), firsts)
+                value: _route(replay, np.flatnonzero(by_example == value), firsts)
                 for value, count in Counter(values).most_common(_MOST_CATEGORIES)
                 if count >= _FEWEST_EXAMPLES
             }
-    return {name: own for name, own in routes.items() if own} or None
+    return {name: by_value for name, by_value in routes.items() if by_value} or None
 
 
-def _route(rehearsal: Rehearsal, rows: Ints, firsts: Ints) -> Route:
-    pool = rehearsal.examples
+def _route(replay: Rehearsal, rows: Ints, firsts: Ints) -> Route:
+    pool = replay.examples
     weights = np.ones(pool.examples) if pool.weights is None else pool.weights
     total = weights[rows].sum()
     shares = np.bincount(firsts[rows], weights[rows]) / (total or 1)
     ranked = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)].tolist()
     return Route(
         examples=total / weights.sum(),
-        first={rehearsal.ensemble.members[place]: min(shares[place], 1) for place in ranked},
-        mean_cost=float(weights[rows] @ rehearsal.served.batch.spent[rows]) / (total or 1),
+        first={replay.ensemble.members[place]: min(shares[place], 1) for place in ranked},
+        mean_cost=float(weights[rows] @ replay.served.batch.spent[rows]) / (total or 1),
     )

@@ -1,42 +1,169 @@
-"""Runs one selector on one problem, and decides what may be claimed about its answer."""
+"""The papers' learner: an objective scores subsets of the pool, and a selector searches them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from votesack.data.budget import FIT_TOLERANCE, Budget
-from votesack.data.pool import Pool
+from votesack.data.budget import Budget
 from votesack.data.types import Floats, Ints, Members
 from votesack.errors import DeclinedError, VotesackError, quoted
-from votesack.plugin.constraint import beside, filled_up
+from votesack.plugin.clock import current_clock, time_limited
+from votesack.plugin.learner import Fit, Goal
 from votesack.plugin.objective import BatchScoring, Bounding, Counting, Scorer, Screening
-from votesack.plugin.selector import (
-    INTERRUPTED,
-    TIME_LIMIT,
-    Candidate,
-    Clock,
-    Enumerating,
-    Progress,
-    Proving,
-    Search,
-    SearchEnded,
-    Searching,
-    Selector,
-    Stop,
-    watched_by,
-)
-from votesack.settings import Problem
+from votesack.plugin.rule import Rule
+from votesack.plugin.selector import Candidate, Enumerating, Proving, Search, Searching, Selector, Stop
+from votesack.selection.solution import Figures, Solution
 
-# MERGED A scorer for the members that may join some required ones, and that must be enough for a quorum.
-#
-# Selectors then need no notion of either.
+_SECONDS_FOR_BOUND = 0.5
+
+
+class SubsetSearch(Fit):
+    """Runs the selector under each budget, and decides what may be claimed about its answer.
+
+    Each search starts from the answers for earlier budgets.
+    """
+
+    def __init__(self, scorer: Scorer, goal: Goal, selector: Selector) -> None:
+        super().__init__(scorer.pool, goal)
+        self.scorer = scorer
+        self.note = scorer.note
+        self.basis = scorer.basis
+        self.details = scorer.details
+        self._selector = selector
+        self._earlier: dict[tuple[int, ...], None] = {}
+
+    def lone_rule(self, member: int) -> Rule:
+        return self.scorer.lone_rule(member)
+
+    def lone_losses(self, members: Ints) -> Floats:
+        losses = self.scorer.lone_errors(members)
+        return np.array([self.scorer.error([member]) for member in members]) if losses is None else losses
+
+    def policy(self, budget: Budget) -> Solution:
+        scorer, required, quorum = self.scorer, budget.required, self.pool.quorum
+        if len(required) > (scorer.max_size or len(required)):
+            raise VotesackError(
+                f"constraints: they require {len(required)} members, and the objective can score "
+                f"{scorer.max_size}"
+            )
+        seats = budget.whole.max_size
+        rest = budget.with_at_most(scorer.max_size)
+        whole = search = Search(scorer, budget.whole.with_at_most(scorer.max_size), self.goal.seed)
+        stop = Stop("proved", optimal=True)
+        if required:
+            whole.start_from(required)
+        if rest.max_size:
+            search = Search(Beside(scorer, required), rest, self.goal.seed) if required else whole
+            stop, found = self._run(search)
+            self._earlier[found.members] = None
+            if required:
+                whole.start_from([*required, *found.members], found.error)
+        best = whole.best or whole.best_single
+        # The best of all sizes mostly has a quorum. Only if not is the search repeated, among those that do.
+        if len(best.members) < quorum <= len(required) + rest.max_size:
+            evaluations = search.evaluations
+            search = self._search_for_quorum(best, rest)
+            stop, found = self._run(search)
+            best = whole.best = whole.start_from([*required, *found.members])
+            search.evaluations += evaluations
+        bound = search.bound
+        if whole.budget.max_size < seats:
+            # Larger affordable ensembles were never open to the selector, so its claims do not cover them.
+            stop, bound = Stop("size-limit" if stop.optimal else stop.reason), None
+        single = whole.best_single
+        may_stand_alone = quorum == 1 and set(required) <= set(single.members)
+        is_contested = scorer.surrogate and may_stand_alone and best.members != single.members
+        if is_contested and scorer.prefers_single(best.members, single.members):
+            best = single
+        if stop.optimal and search.best and best.members == (whole.best or single).members:
+            bound = best.error
+        else:
+            stop = Stop(stop.reason)
+            bound = self._own_bound(whole.budget, seats) if bound is None else bound
+        figures = self.figures(best.members)
+        return Solution(
+            best.members,
+            scorer.rule(best.members),
+            figures.value,
+            remarks=partial(scorer.remarks, best.members),
+            single=single.members[0],
+            stop=stop,
+            figures=figures,
+            minimised=best.error,
+            bound=None if bound is None else min(bound, best.error),
+            evaluations=search.evaluations,
+            rivals=[rival for rival in whole.trail if len(rival.members) >= quorum],
+        )
+
+    def figures(self, members: Members) -> Figures:
+        """As the objective computes them."""
+        scorer = self.scorer
+        accuracy = scorer.accuracy(members)
+        error = 1 - accuracy if scorer.surrogate and accuracy is not None else scorer.error(members)
+        if scorer.pool.scores and scorer.metric and accuracy is not None:
+            error = scorer.metric.loss(accuracy)
+        return Figures(accuracy, error, scorer.value(members))
+
+    def _run(self, search: Search) -> tuple[Stop, Candidate]:
+        selector = self._selector
+        if reason := selector.declines(search):
+            raise DeclinedError(f"the selector {selector.kind!r} declines: {reason}")
+        for members in filter(search.budget.fits, self._earlier):
+            search.start_from(members)
+        clock = current_clock()
+        clock.ended_by = None
+        with time_limited(search.progress):
+            stop = selector.run(search)
+        if clock.ended_by:
+            stop = Stop(clock.ended_by)
+        elif not isinstance(stop, Stop):
+            raise VotesackError(
+                f"the selector {selector.kind!r} must return a plugin.Stop, not {quoted(stop)}"
+            )
+        return stop, search.best or search.best_single
+
+    def _search_for_quorum(self, best: Candidate, rest: Budget) -> Search:
+        """A search that penalises too few members. It starts with enough, since time may be up."""
+        quorum = self.pool.quorum
+        size = quorum - len(rest.required)
+        chosen = [member for member in best.members if member not in rest.required]
+        start = _filled_up(rest, chosen, size) or _filled_up(rest, [], size)
+        # Whatever the scale of the errors, no ensemble without a quorum can then beat the start.
+        penalty = 1 + (abs(self.scorer.error([*rest.required, *start]) - best.error) if start else 0)
+        search = Search(Beside(self.scorer, rest.required, quorum, penalty), rest, self.goal.seed)
+        if start:
+            search.start_from(start)
+        return search
+
+    def _own_bound(self, budget: Budget, seats: int) -> float | None:
+        """The objective's bound, if it comes quickly: the time limit may be over already."""
+        if (bounding := self.scorer.offered(Bounding)) is None:
+            return None
+        clock = current_clock()
+        clock.deadline = clock.seconds + _SECONDS_FOR_BOUND
+        with time_limited():
+            return bounding.bound([], budget.affordable, seats)
+        return 0.0 if self.scorer.offered(Counting) else None
+
+
+def _filled_up(budget: Budget, members: Sequence[int], size: int) -> list[int] | None:
+    """These members, and those that take least of the budget, up to `size`. None if that does not fit."""
+    members = list(members)
+    shares = (budget.costs / np.where(budget.ceilings > 0, budget.ceilings, np.inf)).sum(axis=1)
+    while len(members) < size:
+        if not (joiners := budget.additions(members)).size:
+            return None
+        members.append(int(joiners[shares[joiners].argmin()]))
+    return members
 
 
 class Beside(Scorer):
-    """error(S) = inner.error(required + S) + penalty · (the members that are missing from the quorum)."""
+    """Scores the members that may join the required ones, so that selectors need know of no such thing.
+
+    error(S) = inner.error(required + S) + penalty · (the members that are missing from the quorum)
+    """
 
     def __init__(self, inner: Scorer, required: Sequence[int], quorum: int = 1, penalty: float = 0.0) -> None:
         super().__init__(inner.pool)
@@ -94,148 +221,3 @@ class Beside(Scorer):
 
     def _joined(self, members: Members) -> list[int]:
         return [*self._required, *map(int, members)]
-
-
-_SECONDS_FOR_BOUND = 0.5
-
-
-@dataclass(frozen=True)
-class Solution:
-    scorer: Scorer
-    budget: Budget
-    best: Candidate
-    best_single: Candidate
-    stop: Stop
-    bound: float | None
-    evaluations: int
-    trail: Sequence[Candidate] = ()
-
-
-class Solver:
-    """Solves one scorer's problem under any number of budgets.
-
-    Each search starts from earlier answers; but not under a mean budget, where each would need a new score.
-    """
-
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer = scorer
-        self._earlier: dict[tuple[int, ...], None] = {}
-
-    def solve(
-        self, problem: Problem, clock: Clock, deadline: float, progress: Callable[[Progress], None] | None
-    ) -> Solution:
-        scorer = self.scorer if problem.mean_budget is None else self.scorer.under(problem.mean_budget)
-        budget, required = problem.allowed(scorer.pool)
-        seats = budget.max_size
-        budget.max_size = min(seats, scorer.max_size or seats)
-        if len(required) > budget.max_size:
-            raise VotesackError(
-                f"constraints: they require {len(required)} members, and the objective can score "
-                f"{budget.max_size}"
-            )
-        if problem.mean_budget is not None:
-            _require_one_within(problem.mean_budget, scorer.pool, budget)
-        new_search = partial(Search, seed=problem.seed, clock=clock, deadline=deadline, progress=progress)
-        whole = search = new_search(scorer, budget)
-        rest = beside(budget, required) if required else budget
-        stop = Stop("proved", optimal=True)
-        if required:
-            whole._keep(whole._candidate(required, whole._error(required)))
-        if rest.max_size:
-            search = new_search(Beside(scorer, required), rest) if required else whole
-            stop = self._run(problem.selector, search, clock)
-            found = search.best or search.best_single
-            if problem.mean_budget is None:
-                self._earlier[found.members] = None
-            if required:
-                whole._keep(whole._candidate([*required, *found.members], found.error))
-        best = whole.best or whole.best_single
-
-        # The best of all sizes mostly has a quorum. Only if not is the search repeated, among those that do.
-        quorum = scorer.pool.quorum
-        if len(best.members) < quorum <= len(required) + rest.max_size:
-            evaluations = search.evaluations
-            search = _search_for_quorum(new_search, whole, best, rest)
-            stop = self._run(problem.selector, search, clock)
-            found = search.best or search.best_single
-            members = [*required, *found.members]
-            best = whole.best = whole._candidate(members, whole._error(members))
-            search.evaluations += evaluations
-
-        single, bound = whole.best_single, search.bound
-        if budget.max_size < seats:
-            # Larger affordable ensembles were never open to the selector, so its claims do not cover them.
-            stop, bound = Stop("size-limit" if stop.optimal else stop.reason), None
-        may_stand_alone = quorum == 1 and set(required) <= set(single.members)
-        is_contested = scorer.surrogate and may_stand_alone and best.members != single.members
-        if is_contested and scorer.prefers_single(best.members, single.members):
-            best = single
-        if stop.optimal and search.best and best is whole.best:
-            bound = best.error
-        else:
-            stop = Stop(stop.reason)
-            bound = _own_bound(scorer, budget, seats, clock) if bound is None else bound
-        bound = None if bound is None else min(bound, best.error)
-        trail = [rival for rival in whole._trail if len(rival.members) >= quorum]
-        return Solution(scorer, budget, best, single, stop, bound, search.evaluations, trail)
-
-    def _run(self, selector: Selector, search: Search, clock: Clock) -> Stop:
-        if reason := selector.declines(search):
-            raise DeclinedError(f"the selector {selector.kind!r} declines: {reason}")
-        for members in self._earlier:
-            if search.budget.fits(members):
-                search._keep(search._candidate(members, search._error(members)))
-        try:
-            with watched_by(search._watch):
-                stop = selector.run(search)
-        except SearchEnded as ended:
-            return Stop(ended.reason)
-        except KeyboardInterrupt:
-            clock.interrupted = True
-            return Stop(INTERRUPTED)
-        if not isinstance(stop, Stop):
-            raise VotesackError(
-                f"the selector {selector.kind!r} must return a plugin.Stop, not {quoted(stop)}"
-            )
-        return stop
-
-
-def _search_for_quorum(
-    new_search: Callable[[Scorer, Budget], Search], whole: Search, best: Candidate, rest: Budget
-) -> Search:
-    """A search in `rest` that penalises too few members. It starts with enough, since time may be up."""
-    quorum = whole.pool.quorum
-    size = quorum - len(rest.required)
-    chosen = [member for member in best.members if member not in rest.required]
-    start = filled_up(rest, chosen, size) or filled_up(rest, [], size)
-    # Whatever the scale of the errors, no ensemble without a quorum can then beat the start.
-    penalty = 1 + (abs(whole._error([*rest.required, *start]) - best.error) if start else 0)
-    search = new_search(Beside(whole.scorer, rest.required, quorum, penalty), rest)
-    if start:
-        search._keep(search._candidate(start, search._error(start)))
-    return search
-
-
-def _require_one_within(mean_budget: float, pool: Pool, budget: Budget) -> None:
-    cheapest = budget.affordable[pool.mean_cost[budget.affordable].argmin()]
-    if pool.mean_cost[cheapest] > mean_budget * (1 + FIT_TOLERANCE):
-        raise VotesackError(
-            f"mean_budget: {mean_budget:.10g} is less than the cheapest member costs: "
-            f"{quoted(pool.names[cheapest])} at {pool.mean_cost[cheapest]:.10g}"
-        )
-
-
-def _own_bound(scorer: Scorer, budget: Budget, seats: int, clock: Clock) -> float | None:
-    """The objective's bound, if it comes quickly: the time limit may be over already."""
-    deadline = clock.seconds + _SECONDS_FOR_BOUND
-
-    def watch() -> None:
-        if clock.seconds > deadline:
-            raise SearchEnded(TIME_LIMIT)
-
-    try:
-        with watched_by(watch):
-            bounding = scorer.offered(Bounding)
-            return bounding.bound([], budget.affordable, seats) if bounding else None
-    except SearchEnded:
-        return 0.0 if scorer.offered(Counting) else None

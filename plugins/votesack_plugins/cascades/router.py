@@ -1,40 +1,38 @@
-"""Scores a set of members by their best router or, if confidences tell anything, their best cascade."""
+"""Learning from a judge's scores whom to ask. Where confidences tell anything, that is a cascade.
 
-import copy
+Otherwise an answer tells nothing, and a router sends each example to the highest of skill − price · cost:
+
+    loss of a set = 1 − the mean predicted skill of those that it serves + a small penalty for each further member
+
+Predictions are shrunk already, so a set is not chosen for its luck on the recorded scores.
+"""
+
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import votesack
 from votesack import plugin
-from votesack.plugin import Floats, Ints, Members
-from votesack_plugins.cascades.examples import Examples, ScoredExamples
+from votesack.plugin import Floats, Ints
+from votesack_plugins.cascades.examples import ScoredExamples
+from votesack_plugins.cascades.planner import Planner
 from votesack_plugins.cascades.policy import ask_in_turn
 from votesack_plugins.cascades.rules import Router
 from votesack_plugins.cascades.search import (
     MOST_MEMBERS,
-    Cascades,
-    limit_for,
-    of_the_affordable,
-    too_dear,
-    too_low,
+    MOSTLY_SPENT,
+    CascadeSearch,
+    MemberSearch,
+    Shortlists,
 )
 from votesack_plugins.forecasts.fit import Routers, StandardScores, fit_forecast, price_within
-from votesack_plugins.forecasts.forecast import Foreseen
-from votesack_plugins.objectives.independent import measured_on
 from votesack_plugins.shortcuts import memoised
-from votesack_plugins.voting.learned import ascending, one_thread
-
-# MERGED The best router among any set of members within a mean cost, and the search for the best set.
-#
-#     score = 1 − the mean forecast skill of those that it serves + a small penalty for each further member
-#
-# Forecasts are shrunk already, so a set is not chosen for its luck on the recorded scores.
+from votesack_plugins.voting.learned import one_thread
 
 # In standard errors of a mean score: what each further member must earn.
 _MEMBER_PENALTY = 0.03
@@ -42,7 +40,6 @@ _MEMBER_PENALTY = 0.03
 _MOST_CANDIDATES = 32
 # Sets are scored by falling bound, which is seldom loose. Without lots it can be, and so many then get a try.
 _MOST_SCORED = 24
-_MOSTLY_SPENT = 0.85
 # Each takes up to 25 bytes for an example.
 _MEMBERS_CACHED = 64
 
@@ -50,10 +47,12 @@ _Merit = Callable[[frozenset[int]], float]
 
 
 class _Routed(NamedTuple):
+    """A router among some members: its price on cost, and its means on the examples."""
+
     price: float
     skill: float
     cost: float
-    """The higher of what was foretold and what was recorded."""
+    """The higher of what was predicted and what was recorded."""
 
 
 class _Columns(NamedTuple):
@@ -67,109 +66,159 @@ class _Columns(NamedTuple):
     answers: NDArray[np.bool_]
 
 
-class Rankings:
-    def __init__(self, examples: Examples, foreseen: Foreseen, scores: StandardScores) -> None:
-        """`foreseen` is for all the pool's examples, on which the budget must hold."""
-        self.examples = examples
-        pool = self._pool = examples.pool
-        self._foreseen = foreseen
-        self._lowest = scores.lowest
-        self._shares = np.ones(pool.examples) if pool.weights is None else pool.weights
-        self._shares = self._shares / self._shares.sum()
-        self._routers = Routers(pool, foreseen.take(examples.rows), examples.counts)
-        self._penalty = _MEMBER_PENALTY * 0.5 / math.sqrt(examples.counts.sum())
-        self._budget = math.inf
-        self._columns = memoised(self._columns_of, _MEMBERS_CACHED)
-        self._routed: dict[frozenset[int], _Routed | None] = {}
+class RouterFit(plugin.Fit):
+    """The forecast of each member's skill and cost, which all budgets share."""
+
+    def __init__(self, pool: votesack.Pool, goal: plugin.Goal) -> None:
+        super().__init__(pool, goal)
+        assert pool.scores is not None
+        self._has_chances = pool.scores.are_marks
+        taught = pool if goal.is_accuracy else _with_credits(pool, self.metric)
+        with one_thread():
+            scores = self._scores = StandardScores(taught)
+            self._fitted = fit_forecast(
+                taught, scores.means, scores.on, scores.counts, with_costs=goal.cascade
+            )
+            examples = self.examples = ScoredExamples(taught, scores, self._fitted.foreseen)
+            has_confidences = len(pool) > 1 and any(
+                examples.table(member).table for member in range(len(pool))
+            )
+            self._planner = Planner(examples, branching=True) if has_confidences else None
+        self.max_size = MOST_MEMBERS if has_confidences else None
+        self.note = " ".join([plugin.measured_on(pool), *self._fitted.notes])
+        self._shortlists: Shortlists = {}
+        self.routers = Routers(taught, self._fitted.foreseen.take(examples.rows), examples.counts)
+        self.columns = memoised(self._columns, _MEMBERS_CACHED)
+
+    def policy(self, budget: plugin.Budget) -> plugin.Learned | None:
+        planner = self._planner
+        search = (
+            CascadeSearch(self, budget, planner, self._shortlists) if planner else _RouterSearch(self, budget)
+        )
+        if (members := search.best()) is None:
+            return None
+        # The single member comes first, to win a tie.
+        choices = [*filter(None, [search.rival_single(members)]), members]
+        return max((self._judged(search, choice) for choice in choices), key=lambda judged: judged[0])[1]
+
+    def lone_losses(self, members: Ints) -> Floats:
+        return 1 - self._scores.means[members]
+
+    def _judged(
+        self, search: "CascadeSearch | _RouterSearch", members: frozenset[int]
+    ) -> tuple[float, plugin.Learned]:
+        """The members' rule, after its mean standard score, which no rounding in the user's unit can move."""
+        rule = self._rule(search, members)
+        outcomes = votesack.Ensemble.of(self.pool, sorted(members), rule).outcomes(self.pool, self.metric)
+        standard = round(outcomes.mean(self._scores.served(outcomes.decisions)), 12)
+        return standard, search.learned(members, rule, self.metric.value(outcomes))
+
+    def _rule(self, search: "CascadeSearch | _RouterSearch", members: frozenset[int]) -> Router:
+        ranked = self.examples.best_first(members)
+        forecast = self._fitted.forecast.about([self.pool.names[member] for member in ranked])
+        chances = self._has_chances
+        # A lone member's confidence changes no decision, but tells its chance of a pass.
+        reads_confidences = len(members) > 1 or (chances and self.examples.table(ranked[0]).table)
+        if isinstance(search, CascadeSearch) and reads_confidences:
+            return Router(forecast=forecast, graph=search.graph(members), chances=chances)
+        if len(members) == 1 and not (chances and forecast.inputs):
+            return Router()
+        price = search.price(members) if isinstance(search, _RouterSearch) and len(members) > 1 else 0.0
+        return Router(forecast=forecast, price=price, chances=chances)
+
+    def _columns(self, member: int) -> _Columns:
+        pool, foreseen, lowest = self.pool, self._fitted.foreseen, self._scores.lowest
+        skill = foreseen.skill(pool.names[member])
+        answers = pool.answers(member).values >= 0
+        worth = np.where(answers, lowest + (skill - lowest) / max(answers.mean(), 1e-9), lowest)
+        recorded = pool.call_costs(member)
+        bills = np.full(pool.examples, pool.cost[member]) if recorded is None else recorded
+        return _Columns(skill, worth, foreseen.cost(pool.names[member]), bills, answers)
+
+
+class _RouterSearch(MemberSearch):
+    _fit: RouterFit
+
+    def __init__(self, fit: RouterFit, budget: plugin.Budget) -> None:
+        super().__init__(fit, budget)
+        shares = np.ones(fit.pool.examples) if fit.pool.weights is None else fit.pool.weights
+        self._shares = shares / shares.sum()
+        self._penalty = _MEMBER_PENALTY * 0.5 / math.sqrt(fit.examples.counts.sum())
+        self._router = memoised(self._router_among)
         self._candidates: list[int] = []
-        self._is_crowded = False
-        """Whether the candidates do not fit the hard limits together, once `explore` has run."""
 
-    def under(self, mean_budget: float) -> "Rankings":
-        limited = copy.copy(self)
-        limited._budget = limit_for(mean_budget)
-        limited._routed = {}
-        return limited
+    def price(self, members: frozenset[int]) -> float:
+        routed = self._router(members)
+        return routed.price if routed else math.inf
 
-    def error(self, members: Members) -> float:
-        if (routed := self._router(members)) is None:
-            return too_dear(self._pool, members)
-        return 1 - routed.skill + self._penalty * (len(members) - 1)
+    def _mean_cost(self, members: frozenset[int]) -> float:
+        routed = self._router(members)
+        return routed.cost if routed else math.inf
 
-    def price(self, members: Members) -> float:
-        if (routed := self._router(members)) is None:
-            raise too_low("router")
-        return routed.price
+    def _loss(self, members: frozenset[int]) -> float:
+        routed = self._router(members)
+        return 1 - routed.skill + self._penalty * (len(members) - 1) if routed else math.inf
 
-    def explore(self, search: plugin.Search) -> None:
-        budget, single = search.budget, search.best_single.members
-        used = self._routers.most_used(budget.affordable)[:_MOST_CANDIDATES]
-        candidates = self._candidates = list(dict.fromkeys([*single, *used]))
-
-        self._is_crowded = not budget.fits(candidates)
+    def _explore(self, single: int) -> None:
+        budget, routers = self._budget, self._fit.routers
+        used = routers.most_used(budget.affordable)[:_MOST_CANDIDATES]
+        candidates = self._candidates = list(dict.fromkeys([single, *used]))
 
         def merit(members: frozenset[int]) -> float:
-            return self._routers.bound({*budget.required, *members}, self._budget) - self._penalty * len(
-                members
-            )
+            return routers.bound(self._required | members, self._limit) - self._penalty * len(members)
 
         pairs = [frozenset(pair) for pair in combinations(candidates, 2) if budget.fits(pair)]
-        starts = [frozenset(single), *sorted(pairs, key=merit, reverse=True)[:1]]
+        starts = [frozenset([single]), *sorted(pairs, key=merit, reverse=True)[:1]]
         grown = (members for start in starts for members in _adding(start, candidates, budget, merit))
         sets = dict.fromkeys([*_dropping(candidates, merit), *grown, *pairs])
-        allowed = sorted(
-            (members for members in sets if budget.fits(sorted(members))), key=merit, reverse=True
-        )
+        allowed = [members for members in sets if budget.fits(sorted(members))]
         best_merit = -math.inf
-        for members in allowed[:_MOST_SCORED]:
+        for members in sorted(allowed, key=merit, reverse=True)[:_MOST_SCORED]:
             if merit(members) <= best_merit + self._penalty:
                 break
-            best_merit = max(best_merit, 1 - search.consider(sorted(members)) - self._penalty)
-        chosen = (search.best or search.best_single).members
-        if not np.any([self._columns(member).answers for member in chosen], axis=0).all():
+            best_merit = max(best_merit, 1 - self._consider(members) - self._penalty)
+        chosen = self._fit.best_of(self._losses)
+        if not np.any([self._fit.columns(member).answers for member in chosen], axis=0).all():
             # A forecast has no use for a member that only stands in for missing answers.
             others = [
-                member for member in self.examples.best_first(budget.affordable) if member not in chosen
+                member for member in self._fit.examples.best_first(budget.affordable) if member not in chosen
             ]
-            search.consider_each(
-                chosen, budget.additions(chosen, np.array(others, dtype=np.intp))[:_MOST_CANDIDATES]
-            )
+            joiners = budget.additions(sorted(chosen - self._required), np.array(others, dtype=np.intp))
+            for joiner in joiners[:_MOST_CANDIDATES].tolist():
+                self._consider(chosen | {joiner})
 
-    def remarks(self, members: Members) -> list[str]:
-        routed = self._router(members)
-        if routed is None:
-            return []
+    def _remarks(self, members: frozenset[int]) -> Iterator[str]:
+        if (routed := self._router(members)) is None:
+            return
         everyone = {*members, *self._candidates}
-        is_enough = self._routers.bound(everyone, self._budget) - routed.skill < self._penalty * len(everyone)
-        if self._is_crowded and self.examples.is_informed and not is_enough:
-            return [
+        is_enough = self._fit.routers.bound(everyone, self._limit) - routed.skill < self._penalty * len(
+            everyone
+        )
+        if not self._budget.fits(self._candidates) and self._fit.examples.is_informed and not is_enough:
+            yield (
                 "More members would be worth routing to, but the limits do not allow them together. Those "
                 "are on all the members, since a missing answer is passed on. To limit each call alone, "
-                "`exclude` the dear ones."
-            ]
-        if not routed.cost < _MOSTLY_SPENT * self._budget < math.inf:
-            return []
-        if is_enough:
-            reason = "No dearer member, of those that it may use, is foretold to do better."
-        else:
+                "`exclude` the expensive ones."
+            )
+        elif routed.cost < MOSTLY_SPENT * self._limit < math.inf:
             reason = (
-                "Spending comes in steps, since examples that look alike go to the same member. "
+                "No more expensive member, of those that it may use, is predicted to do better."
+                if is_enough
+                else "Spending comes in steps, since examples that look alike go to the same member. "
                 "`inputs` that tell them apart, or confidences, would let it spend more."
             )
-        return [f"It spends {routed.cost / self._budget:.0%} of the `mean_budget`. {reason}"]
+            yield f"It spends {routed.cost / self._limit:.0%} of the `mean_budget`. {reason}"
 
-    def _router(self, members: Members) -> _Routed | None:
-        key = frozenset(map(int, members))
-        if key not in self._routed:
-            by_member = [self._columns(member) for member in self.examples.best_first(key)]
-            columns = _Columns(*map(np.array, zip(*by_member, strict=True)))
-            dearest = float(columns.forecast_cost.max())
-            price = price_within(self._budget, lambda price: self._at(price, columns).cost, dearest)
-            self._routed[key] = None if price is None else self._at(price, columns)
-        return self._routed[key]
+    def _router_among(self, members: frozenset[int]) -> _Routed | None:
+        """At the lowest price that keeps to the mean budget; None if no price does."""
+        by_member = map(self._fit.columns, self._fit.examples.best_first(members))
+        columns = _Columns(*map(np.array, zip(*by_member, strict=True)))
+        highest_cost = float(columns.forecast_cost.max())
+        price = price_within(self._limit, lambda price: self._at(price, columns).cost, highest_cost)
+        return None if price is None else self._at(price, columns)
 
     def _at(self, price: float, columns: _Columns) -> _Routed:
-        """Each of the columns is members × examples here."""
+        """The router at one price. Each of the columns is members × examples here."""
         earned, forecast_bill, recorded_bill = np.zeros((3, len(self._shares)))
 
         def ask(rows: Ints, chosen: Ints) -> NDArray[np.bool_]:
@@ -183,23 +232,9 @@ class Rankings:
         bills = [recorded_bill] if len(columns.skill) == 1 else [recorded_bill, forecast_bill]
         return _Routed(price, float(self._shares @ earned), max(float(self._shares @ bill) for bill in bills))
 
-    def _columns_of(self, member: int) -> _Columns:
-        pool, name = self._pool, self._pool.names[member]
-        recorded = pool.call_costs(member)
-        skill, answers = self._foreseen.skill(name), pool.answers(member).values >= 0
-        return _Columns(
-            skill,
-            np.where(
-                answers, self._lowest + (skill - self._lowest) / max(answers.mean(), 1e-9), self._lowest
-            ),
-            self._foreseen.cost(name),
-            np.full(pool.examples, pool.cost[member]) if recorded is None else recorded,
-            answers,
-        )
-
 
 def _dropping(candidates: list[int], merit: _Merit) -> Iterator[frozenset[int]]:
-    """From all of them down to one, each time without the member that is missed least."""
+    """Sets from all the candidates down to one, each time without the member that is missed least."""
     members = frozenset(candidates)
     yield members
     while len(members) > 1:
@@ -210,7 +245,7 @@ def _dropping(candidates: list[int], merit: _Merit) -> Iterator[frozenset[int]]:
 def _adding(
     members: frozenset[int], candidates: list[int], budget: plugin.Budget, merit: _Merit
 ) -> Iterator[frozenset[int]]:
-    """Under a tight hard budget, dropping may end among members that are cheap but poor."""
+    """Growing sets. Under a tight hard budget, dropping may end among members that are cheap but poor."""
     while joiners := [
         joiner for joiner in candidates if joiner not in members and budget.fits([*members, joiner])
     ]:
@@ -218,113 +253,8 @@ def _adding(
         yield members
 
 
-# Bounds the memory of a frontier.
-_RULES_CACHED = 256
-
-
-class _Served(NamedTuple):
-    """A rule's means on the pool's examples."""
-
-    standard_score: float
-    mean_score: float
-    value: float
-
-
-class RouterScorer(plugin.Scorer):
-    basis = "measured"
-    surrogate = "expected loss"
-    capabilities: ClassVar[tuple[type, ...]] = (plugin.Searching,)
-    honours_required = True
-    worth_enumerating = False
-    metric: plugin.Metric
-
-    def __init__(self, pool: votesack.Pool, goal: plugin.Goal) -> None:
-        super().__init__(pool)
-        assert pool.scores is not None
-        usual = "pass_rate" if pool.scores.are_marks else "mean_score"
-        self.metric = plugin.Metric.of(usual) if goal.is_accuracy else goal.metric
-        self._chances = pool.scores.are_marks
-        self._budget = math.inf
-        pool = pool if goal.is_accuracy else _with_credits(pool, self.metric)
-        with one_thread():
-            scores = self._scores = StandardScores(pool)
-            fitted = fit_forecast(pool, scores.means, scores.on, scores.counts, with_costs=goal.cascade)
-            examples = ScoredExamples(pool, scores, fitted.foreseen)
-            self._learner: Cascades | Rankings
-            if len(pool) > 1 and any(examples.table(member).table for member in range(len(pool))):
-                self._learner = Cascades(examples, branching=True)
-                self.max_size = MOST_MEMBERS
-            else:
-                self._learner = Rankings(examples, fitted.foreseen, scores)
-        self._forecast = fitted.forecast
-        self.note = " ".join([measured_on(pool), *fitted.notes])
-        self._forget_rules()
-
-    def _forget_rules(self) -> None:
-        self._rule = memoised(self._learned, _RULES_CACHED)
-        self._outcomes = memoised(self._served, _RULES_CACHED)
-
-    def under(self, mean_budget: float) -> "RouterScorer":
-        limited = copy.copy(self)
-        limited._budget = limit_for(mean_budget)
-        limited._learner = self._learner.under(mean_budget)
-        limited._forget_rules()
-        return limited
-
-    def error(self, members: Members) -> float:
-        return self._learner.error(members)
-
-    def explore(self, search: plugin.Search) -> None:
-        self._learner.explore(search)
-
-    def remarks(self, members: Members) -> list[str]:
-        return self._learner.remarks(members)
-
-    def lone_errors(self, members: Ints) -> Floats:
-        return of_the_affordable(1 - self._scores.means[members], self.pool, members, self._budget)
-
-    def prefers_single(self, best: Members, single: Members) -> bool:
-        """By the standard scores, so that rounding in the user's unit cannot settle a tie."""
-        return (
-            self._outcomes(ascending(best)).standard_score <= self._outcomes(ascending(single)).standard_score
-        )
-
-    def accuracy(self, members: Members) -> float:
-        return self._outcomes(ascending(members)).mean_score
-
-    def value(self, members: Members) -> float:
-        return self._outcomes(ascending(members)).value
-
-    def rule(self, members: Members) -> plugin.Rule:
-        return self._rule(ascending(members))
-
-    def _learned(self, members: tuple[int, ...]) -> Router:
-        learner = self._learner
-        ranked = learner.examples.best_first(members)
-        forecast = self._forecast.about([self.pool.names[member] for member in ranked])
-        if isinstance(learner, Cascades) and (len(members) > 1 or self._is_worth_a_graph(members)):
-            return Router(forecast=forecast, graph=learner.graph(members), chances=self._chances)
-        if len(members) == 1 and not (self._chances and forecast.inputs):
-            return Router()
-        price = learner.price(members) if isinstance(learner, Rankings) and len(members) > 1 else 0.0
-        return Router(forecast=forecast, price=price, chances=self._chances)
-
-    def _is_worth_a_graph(self, lone: tuple[int, ...]) -> bool:
-        """A lone member's confidence changes no decision, but tells its chance of a pass."""
-        is_affordable = self.pool.mean_cost[lone[0]] <= self._budget
-        return bool(self._chances and is_affordable and self._learner.examples.table(lone[0]).table)
-
-    def _served(self, members: tuple[int, ...]) -> _Served:
-        outcomes = votesack.Ensemble.of(self.pool, members, self._rule(members)).outcomes(
-            self.pool, self.metric
-        )
-        standard = self._scores.served(outcomes.decisions)
-        mean_score = plugin.Metric.of("mean_score").value(outcomes)
-        return _Served(round(outcomes.mean(standard), 12), mean_score, self.metric.value(outcomes))
-
-
 def _with_credits(pool: votesack.Pool, metric: plugin.Metric) -> votesack.Pool:
-    """With what each answer is worth to the metric in place of its score, for the router to learn from."""
+    """The pool with what each answer is worth to the metric in place of its score."""
     assert pool.scores is not None
     values = pool.scores.values.copy()
     is_known = ~np.isnan(values)

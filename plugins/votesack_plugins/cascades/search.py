@@ -1,57 +1,35 @@
-"""The best cascade among any set of members within a mean cost, and the search for the best set.
+"""Learning a cascade: which members to plan for under a budget, and whether the best member alone will do.
 
-score = 1 − the cascade's mean reward + a small penalty for each further member
+    loss of a set = 1 − the mean reward of its best plan + a small penalty for each further member
+
+planner.py makes the plan for one set. Planning is expensive, so a beam search on quick guesses shortlists the
+sets, and one or two finalists are planned.
 """
 
-import copy
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable
-from functools import cache
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cache, partial
 from itertools import combinations, islice
-from typing import ClassVar
 
 import numpy as np
 
 import votesack
 from votesack import plugin
-from votesack.plugin import Floats, Ints, Members
+from votesack.plugin import Floats, Ints
 from votesack_plugins.cascades.examples import Examples, VotedExamples
 from votesack_plugins.cascades.graph import Graph
 from votesack_plugins.cascades.planner import FEW_MEMBERS, Planner
-from votesack_plugins.cascades.plans import Plan, Planned, graph_of
+from votesack_plugins.cascades.plans import Plan, graph_of
 from votesack_plugins.cascades.rules import Cascade
 from votesack_plugins.forecasts.fit import Routers
-from votesack_plugins.voting.learned import LearnedScorer, Lessons, one_thread
+from votesack_plugins.voting.learned import JudgedRule, LearnedVotes, one_thread
 
-# MERGED What cascades and routers share about a limit on the mean cost.
+MOST_MEMBERS = 6
+"""Each further member doubles the states."""
 
-# Above any score of a rule that keeps to the budget.
-_TOO_DEAR = 1e3
-
-
-def limit_for(mean_budget: float) -> float:
-    """With room for the rounding of sums."""
-    return mean_budget * (1 + 1e-9)
-
-
-def too_dear(pool: votesack.Pool, members: Members) -> float:
-    """Their score. It is finite, and falls with the cost, so that any selector finds its way back."""
-    cheapest = float(pool.mean_cost[list(members)].min())
-    return _TOO_DEAR + cheapest / (cheapest + 1)
-
-
-def of_the_affordable(errors: Floats, pool: votesack.Pool, members: Ints, limit: float) -> Floats:
-    """Lone errors, by which a member that is too dear is never the best."""
-    return np.where(pool.mean_cost[members] <= limit, errors, 1e300)
-
-
-def too_low(policy: str) -> votesack.VotesackError:
-    return votesack.VotesackError(
-        f"mean_budget: it is too low for any {policy} of the members that are required"
-    )
-
-
-# MERGED Which members to fit: a beam search on the drafts, for a whole band of budgets at once.
+MOSTLY_SPENT = 0.85
+"""Below this share of the mean budget, a note says why the rest is left."""
 
 # Five or six members span about this ratio of budgets. Most pools fit in one band.
 _WIDEST_BAND = 250
@@ -74,9 +52,239 @@ _LEAST_GAIN, _STEEPER = 0.25, 3
 # candidate. After that only the best set grows, and by its size, it tries so many of the most promising.
 _PAIRS_THAT_GROW = 2
 _JOINERS_BY_SIZE = {3: 4, 4: 2, 5: 2}
+# In standard errors of the reward: the lead for which another set than the band's gets a plan too.
+_CLEARLY = 0.3
+# In member penalties: what a fifth or sixth member must earn besides, since each doubles the work.
+_FOR_MANY = 3
+# Between the larger budgets that are tried.
+_STEP = 1.1
+# In standard errors of the reward: a smaller gain is not worth telling.
+_GAIN_WORTH_TELLING = 0.5
 
 
-def band_for(examples: Examples, budget: plugin.Budget, mean_budget: float) -> tuple[float, ...]:
+class CascadeFit(plugin.Fit):
+    """The votes, the rewards and the planner's work, which all budgets share."""
+
+    max_size = MOST_MEMBERS
+
+    def __init__(
+        self, pool: votesack.Pool, goal: plugin.Goal, votes: LearnedVotes, *, branching: bool
+    ) -> None:
+        super().__init__(pool, goal)
+        self.note = votes.note
+        self._votes = votes
+        foreseen = votes.informed.fitted.foreseen if votes.informed else None
+        with one_thread():
+            self._examples = VotedExamples(pool, votes.model, goal, foreseen)
+            self._planner = Planner(self._examples, branching=branching)
+        self._shortlists: Shortlists = {}
+
+    def policy(self, budget: plugin.Budget) -> plugin.Learned | None:
+        search = CascadeSearch(self, budget, self._planner, self._shortlists)
+        if (members := search.best()) is None:
+            return None
+        cascade = self._judged(search, members)
+        if (single := search.rival_single(members)) and self._votes.prefers_single(
+            [*members], cascade, *single
+        ):
+            members = single
+            cascade = self._judged(search, single)
+        return search.learned(members, cascade.rule, cascade.value)
+
+    def lone_rule(self, member: int) -> plugin.Rule:
+        return self._votes.lone_rule(member)
+
+    def lone_losses(self, members: Ints) -> Floats:
+        if (losses := self._votes.lone_losses(members)) is not None:
+            return losses
+        with one_thread():
+            plans = [self._planner.plan(frozenset([member]), math.inf) for member in members.tolist()]
+        return np.array([1 - planned.plan.reward if planned else math.inf for planned in plans])
+
+    def _judged(self, search: "CascadeSearch", members: frozenset[int]) -> JudgedRule:
+        if len(members) == 1:
+            return self._votes.vote(tuple(members))
+        graph, informed = search.graph(members), self._votes.informed
+        rule = informed.rule(graph) if informed else Cascade(graph=graph)
+        examples = self._examples
+        if not self.goal.is_accuracy or len(examples.rows) < self.pool.examples:
+            return self._votes.judged(sorted(members), rule)
+        # A plan on all the examples knows its decisions, which spares a frontier many runs.
+        accuracy = examples.mean(search.plan(members).decisions == examples.truth)
+        return JudgedRule(rule, accuracy, accuracy)
+
+
+class MemberSearch(ABC):
+    """Finds the best members for a cascade or a router under one budget. Every set holds the required ones."""
+
+    def __init__(self, fit: plugin.Fit, budget: plugin.Budget) -> None:
+        self._fit = fit
+        self._pool = fit.pool
+        self._budget = budget
+        self._limit = budget.mean_ceiling
+        self._required = frozenset(budget.required)
+        self._losses: dict[frozenset[int], float] = {}
+
+    def best(self) -> frozenset[int] | None:
+        """None if no set keeps to the mean budget. The best member is tried however short the time is."""
+        with one_thread():
+            if self._required:
+                self._consider(())
+            if self._budget.max_size:
+                single = self._fit.best_single(self._budget)
+                self._consider([single])
+                with plugin.time_limited():
+                    plugin.checkpoint()
+                    self._explore(single)
+        best = self._fit.best_of(self._losses)
+        return best if self._losses[best] < math.inf else None
+
+    def rival_single(self, members: frozenset[int]) -> frozenset[int] | None:
+        """The best member alone, if that is allowed, and is another choice than these members."""
+        single = frozenset([self._fit.best_single(self._budget.whole)])
+        return single if self._required <= single != members else None
+
+    def learned(self, members: frozenset[int], rule: plugin.Rule, value: float) -> plugin.Learned:
+        cost = self._mean_cost(members) if len(members) > 1 else float(self._pool.mean_cost[min(members)])
+        return plugin.Learned(sorted(members), rule, value, cost, partial(self._remarks, members))
+
+    def _consider(self, others: Iterable[int]) -> float:
+        """The loss of these members together with the required ones."""
+        members = self._required.union(others)
+        self._losses[members] = self._loss(members)
+        plugin.checkpoint()
+        return self._losses[members]
+
+    @abstractmethod
+    def _explore(self, single: int) -> None:
+        """`_consider` the promising sets. `single` is the best member beside the required ones."""
+
+    @abstractmethod
+    def _loss(self, members: frozenset[int]) -> float:
+        """Infinite if they cannot keep to the mean budget."""
+
+    @abstractmethod
+    def _mean_cost(self, members: frozenset[int]) -> float: ...
+
+    @abstractmethod
+    def _remarks(self, members: frozenset[int]) -> Iterator[str]: ...
+
+
+Shortlists = dict[Hashable, list[frozenset[int]]]
+"""The beam's sets, best first, for each band of mean budgets and each hard budget."""
+
+
+class CascadeSearch(MemberSearch):
+    def __init__(
+        self, fit: plugin.Fit, budget: plugin.Budget, planner: Planner, shortlists: Shortlists
+    ) -> None:
+        super().__init__(fit, budget)
+        self._planner = planner
+        self._shortlists = shortlists
+        self._plans: dict[frozenset[int], Plan | None] = {}
+        self._rivals: list[frozenset[int]] = []
+        """Sets that a larger budget might use."""
+
+    def plan(self, members: frozenset[int]) -> Plan:
+        """For members that can keep to the budget."""
+        plan = self._plan(members)
+        assert plan is not None
+        return plan
+
+    def graph(self, members: frozenset[int]) -> Graph:
+        return graph_of(self.plan(members), sorted(members))
+
+    def _plan(self, members: frozenset[int]) -> Plan | None:
+        if members not in self._plans:
+            with one_thread():
+                planned = self._planner.plan(members, self._limit)
+            self._plans[members] = planned.plan if planned else None
+        return self._plans[members]
+
+    def _loss(self, members: frozenset[int]) -> float:
+        plan = self._plan(members)
+        return 1 - plan.reward + self._planner.member_penalty * (len(members) - 1) if plan else math.inf
+
+    def _mean_cost(self, members: frozenset[int]) -> float:
+        return self.plan(members).bill_moments[0]
+
+    def _explore(self, single: int) -> None:
+        for members in self._finalists():
+            planned = self._planner.plan(self._required | members, self._limit, optional=members)
+            if planned and (needed := members & planned.plan.members):
+                # Those that it never asks can leave, and the plan stays what it is.
+                self._plans.setdefault(self._required | needed, planned.plan)
+                self._consider(needed)
+
+    def _finalists(self) -> list[frozenset[int]]:
+        """The band's best set, cut down for this budget; and another set, if that is clearly better here."""
+        required = self._required
+        merit = cache(lambda members: self._guessed_merit(required | members))
+        tried = self._shortlist()
+        usual = _pruned(tried[0], max(1, FEW_MEMBERS - len(required)), merit)
+        best = max(tried, key=merit)
+        self._rivals = [required | tried[0], *(required | members for members in tried if len(members) == 1)]
+        return [usual, best] if merit(best) > merit(usual) + _CLEARLY * self._planner.noise else [usual]
+
+    def _guessed_merit(self, members: frozenset[int]) -> float:
+        reward = float(self._planner.guesses(members, [self._limit]).max())
+        beyond_few = max(0, len(members) - FEW_MEMBERS)
+        return reward - self._planner.member_penalty * (len(members) + _FOR_MANY * beyond_few)
+
+    def _shortlist(self) -> list[frozenset[int]]:
+        budget, planner, required = self._budget, self._planner, self._required
+        band = _band_for(planner.examples, budget)
+        key = (band, required, budget.max_size, budget.costs.tobytes(), budget.ceilings.tobytes())
+        if key not in self._shortlists:
+            beam = _Beam(
+                budget, lambda members: planner.guesses(required | members, band).max(axis=0), planner.noise
+            )
+            self._shortlists[key] = beam.ranked(_candidates_for(planner.examples, budget, band))
+        return self._shortlists[key]
+
+    def _remarks(self, members: frozenset[int]) -> Iterator[str]:
+        if (plan := self._plan(members)) is None:
+            return
+        for member in sorted(members - plan.members):
+            yield f"{self._pool.names[member]!r} is in the cascade, but was never worth asking on these examples."
+        spent = self._mean_cost(members)
+        if spent < MOSTLY_SPENT * self._limit < math.inf:
+            yield f"It spends {spent / self._limit:.0%} of the `mean_budget`. {self._why_unspent(plan)}"
+
+    def _why_unspent(self, plan: Plan) -> str:
+        """Finds out what more money would buy."""
+        if plan.cost >= MOSTLY_SPENT * self._limit:
+            return "The rest is kept in hand: its calls happened to be cheap here, and new ones may not be."
+        with one_thread():
+            costs = [self._cost_of_better(plan, members) for members in self._rivals or list(self._plans)]
+        if cost := min(filter(None, costs), default=None):
+            return (
+                f"The next better one that was found costs {cost:.4g}. Spending comes in steps, since "
+                "examples with the same answers take the same path, and a missing answer is always passed on."
+            )
+        return "More calls, to the members that it may use, gained nothing beyond noise on these examples."
+
+    def _cost_of_better(self, chosen: Plan, members: frozenset[int]) -> float | None:
+        """By bisection, for the cheapest plan among these members that is clearly better. None if none is."""
+        to_beat = chosen.reward + _GAIN_WORTH_TELLING * self._planner.noise
+
+        def better_within(limit: float) -> Plan | None:
+            planned = self._planner.plan(members, limit * (1 + 1e-9), optional=members)
+            return planned.plan if planned and planned.plan.reward > to_beat else None
+
+        too_low = self._limit
+        if (cheapest := better_within(math.inf)) is None:
+            return None
+        while cheapest.cost > too_low * _STEP:
+            middle = math.sqrt(too_low) * math.sqrt(cheapest.cost)
+            if found := better_within(middle):
+                cheapest = found
+            else:
+                too_low = middle
+        return cheapest.cost if cheapest.cost > self._limit else None
+
+
+def _band_for(examples: Examples, budget: plugin.Budget) -> tuple[float, ...]:
     """Budgets in even ratios, that stand for the part of the frontier in which this one lies."""
     members = np.append(budget.affordable, budget.required).astype(np.intp)
     costs = examples.pool.mean_cost[members[np.argsort(-examples.skill[members], kind="stable")]]
@@ -87,11 +295,11 @@ def band_for(examples: Examples, budget: plugin.Budget, mean_budget: float) -> t
     if not low:
         return (0.0,)
     edges = np.geomspace(low, high, 1 + max(1, math.ceil(math.log(high / low, _WIDEST_BAND))))
-    band = int(np.searchsorted(edges[1:-1], mean_budget))
+    band = int(np.searchsorted(edges[1:-1], budget.mean_ceiling))
     return tuple(np.geomspace(edges[band], edges[band + 1], _BUDGETS_IN_BAND + 1)[1:].tolist())
 
 
-def candidates_for(examples: Examples, budget: plugin.Budget, band: tuple[float, ...]) -> list[int]:
+def _candidates_for(examples: Examples, budget: plugin.Budget, band: tuple[float, ...]) -> list[int]:
     """The best member within each of the budgets, those that lag least, and those that a router uses most."""
     pool, members = examples.pool, budget.affordable
     members = members[
@@ -114,7 +322,7 @@ def candidates_for(examples: Examples, budget: plugin.Budget, band: tuple[float,
 
 
 def _lags(costs: Floats, accuracy: Floats) -> Floats:
-    """In log odds, for members by rising cost: behind the best of about their cost, and for overcharging."""
+    """For members by rising cost, in log odds: their lag behind the best of about their cost, and their markup."""
     skill = np.log((accuracy + 1e-3) / (1 - accuracy + 1e-3))
     best_so_far = np.maximum.accumulate(skill)
     behind = best_so_far[np.searchsorted(costs, _SIMILAR_COST * costs, "right") - 1] - skill
@@ -123,8 +331,11 @@ def _lags(costs: Floats, accuracy: Floats) -> Floats:
     return np.asarray(behind + _LAG_FOR_COST * np.minimum(overpriced, math.log(_OUT_OF_REACH)))
 
 
-class Beam:
-    """`guess` gives the rewards of some members, beside the required ones, at each budget of the band."""
+class _Beam:
+    """A beam search for the best set of members, for a whole band of budgets at once.
+
+    `guess` gives the rewards of some members, beside the required ones, at each budget of the band.
+    """
 
     def __init__(
         self, budget: plugin.Budget, guess: Callable[[frozenset[int]], Floats], noise: float
@@ -153,8 +364,8 @@ class Beam:
                 and self._scores[level[0]] - best_before < _LEAST_GAIN * _STEEPER**beyond * self._noise
             ):
                 break
-            joiners = list(dict.fromkeys(member for own in level for member in sorted(own)))
-        return sorted(self._scores, key=lambda own: -self._scores[own])
+            joiners = list(dict.fromkeys(member for members in level for member in sorted(members)))
+        return sorted(self._scores, key=lambda members: -self._scores[members])
 
     def _children(self, level: list[frozenset[int]], joiners: list[int]) -> list[frozenset[int]]:
         """The best sets that can still grow, each with the most promising members that may join it."""
@@ -173,225 +384,21 @@ class Beam:
         return [child for family in growing for child in family[: _JOINERS_BY_SIZE.get(size)]]
 
     def _best_first(self, sets: Iterable[Iterable[int]]) -> list[frozenset[int]]:
-        """Those that are allowed."""
-        allowed = [own for own in dict.fromkeys(map(frozenset, sets)) if self._budget.fits(list(own))]
-        for own in allowed:
-            rewards = np.maximum(self._guess(own), self._alone)
-            self._scores[own] = float(rewards[np.isfinite(self._alone)].sum() / len(rewards))
-        return sorted(allowed, key=lambda own: -self._scores[own])
+        """Scores the sets that the budget allows, and returns them."""
+        allowed = [
+            members for members in dict.fromkeys(map(frozenset, sets)) if self._budget.fits([*members])
+        ]
+        for members in allowed:
+            rewards = np.maximum(self._guess(members), self._alone)
+            self._scores[members] = float(rewards[np.isfinite(self._alone)].sum() / len(rewards))
+        return sorted(allowed, key=lambda members: -self._scores[members])
 
 
-def pruned(members: frozenset[int], size: int, score: Callable[[frozenset[int]], float]) -> frozenset[int]:
-    """Down to this size, while the score rises. Members go singly, as two may stand in for each other."""
+def _pruned(members: frozenset[int], size: int, score: Callable[[frozenset[int]], float]) -> frozenset[int]:
+    """Drops members down to this size while the score rises: singly, as two may stand in for each other."""
     while len(members) > size:
         smaller = max((members - {member} for member in sorted(members)), key=score)
         if score(smaller) < score(members):
             break
         members = smaller
     return members
-
-
-# MERGED Says why a cascade leaves much of its budget, by finding out what more money would buy.
-
-_MOSTLY_SPENT = 0.85
-# Between the larger budgets that are tried.
-_STEP = 1.1
-# In standard errors of the reward: a smaller gain is not worth telling.
-_GAIN_WORTH_TELLING = 0.5
-
-
-def unspent_note(
-    planner: Planner, chosen: Plan, budget: float, rivals: Collection[frozenset[int]]
-) -> str | None:
-    """`rivals` are sets of members that are allowed."""
-    spent, _ = chosen.bill_moments
-    if not spent < _MOSTLY_SPENT * budget < math.inf:
-        return None
-    if chosen.cost >= _MOSTLY_SPENT * budget:
-        reason = "The rest is kept in hand: its calls happened to be cheap here, and new ones may not be."
-    elif cost := min(
-        filter(None, (_cost_of_better(planner, chosen, own, budget) for own in rivals)), default=None
-    ):
-        reason = (
-            f"The next better one that was found costs {cost:.4g}. Spending comes in steps, since "
-            "examples with the same answers take the same path, and a missing answer is always passed on."
-        )
-    else:
-        reason = "More calls, to the members that it may use, gained nothing beyond noise on these examples."
-    return f"It spends {spent / budget:.0%} of the `mean_budget`. {reason}"
-
-
-def _cost_of_better(planner: Planner, chosen: Plan, members: frozenset[int], budget: float) -> float | None:
-    """By bisection, for the cheapest plan among these members that is clearly better. None if none is."""
-
-    def better_within(limit: float) -> Plan | None:
-        planned = planner.plan(members, limit * (1 + 1e-9), optional=members)
-        return (
-            planned.plan
-            if planned and planned.plan.reward > chosen.reward + _GAIN_WORTH_TELLING * planner.noise
-            else None
-        )
-
-    too_low = budget
-    if (cheapest := better_within(math.inf)) is None:
-        return None
-    while cheapest.cost > too_low * _STEP:
-        middle = float(np.sqrt(too_low) * np.sqrt(cheapest.cost))
-        if found := better_within(middle):
-            cheapest = found
-        else:
-            too_low = middle
-    return cheapest.cost if cheapest.cost > budget else None
-
-
-MOST_MEMBERS = 6
-"""Each further member doubles the states."""
-# In standard errors of the reward: the lead for which another set than the band's gets a plan too.
-_CLEARLY = 0.3
-# In member penalties: what a fifth or sixth member must earn besides, since each doubles the work.
-_FOR_MANY = 3
-
-
-class Cascades:
-    def __init__(self, examples: Examples, *, branching: bool) -> None:
-        self.examples = examples
-        self.pool = examples.pool
-        self._planner = Planner(examples, branching=branching)
-        self._searched: dict[Hashable, list[frozenset[int]]] = {}
-        self._budget = math.inf
-        self._rivals: list[frozenset[int]] = []
-        """Sets that a larger budget might use, once `explore` has run."""
-        self._plans: dict[frozenset[int], Planned | None] = {}
-
-    def under(self, mean_budget: float) -> "Cascades":
-        limited = copy.copy(self)
-        limited._budget = limit_for(mean_budget)
-        limited._plans = {}
-        return limited
-
-    def error(self, members: Members) -> float:
-        if (planned := self.planned(members)) is None:
-            return too_dear(self.pool, members)
-        return 1 - planned.plan.reward + self._planner.member_penalty * (len(members) - 1)
-
-    def graph(self, members: Members) -> Graph:
-        if (planned := self.planned(members)) is None:
-            raise too_low("cascade")
-        return graph_of(planned.plan, members)
-
-    def explore(self, search: plugin.Search) -> None:
-        required = frozenset(search.budget.required)
-        with one_thread():
-            for members in self._finalists(search.budget):
-                planned = self._planner.plan(required | members, self._budget, optional=members)
-                if planned and (needed := members & planned.plan.members):
-                    # Those that it never asks can leave, and the plan stays what it is.
-                    self._plans.setdefault(required | needed, planned)
-                    search.consider(sorted(needed))
-
-    def _finalists(self, budget: plugin.Budget) -> list[frozenset[int]]:
-        """The band's shortlist, cut down for this budget; and another set, if that is clearly better here."""
-        required = frozenset(budget.required)
-        score = cache(lambda members: self._guess(required | members))
-        tried = self._shortlists(budget)
-        usual = pruned(tried[0], max(1, FEW_MEMBERS - len(required)), score)
-        best = max(tried, key=score)
-        self._rivals = [required | tried[0], *(required | own for own in tried if len(own) == 1)]
-        return [usual, best] if score(best) > score(usual) + _CLEARLY * self._planner.noise else [usual]
-
-    def _shortlists(self, budget: plugin.Budget) -> list[frozenset[int]]:
-        band = band_for(self.examples, budget, self._budget)
-        key = (
-            band,
-            tuple(budget.required),
-            budget.max_size,
-            budget.costs.tobytes(),
-            budget.ceilings.tobytes(),
-        )
-        if key not in self._searched:
-            planner, required = self._planner, frozenset(budget.required)
-            beam = Beam(budget, lambda own: planner.guesses(required | own, band).max(axis=0), planner.noise)
-            self._searched[key] = beam.ranked(candidates_for(self.examples, budget, band))
-        return self._searched[key]
-
-    def remarks(self, members: Members) -> list[str]:
-        planned = self.planned(members)
-        if planned is None:
-            return []
-        unasked = [self.pool.names[member] for member in members if member not in planned.plan.members]
-        notes = [
-            f"{name!r} is in the cascade, but was never worth asking on these examples." for name in unasked
-        ]
-        with one_thread():
-            unspent = unspent_note(
-                self._planner, planned.plan, self._budget, self._rivals or list(self._plans)
-            )
-        return [*notes, unspent] if unspent else notes
-
-    def _guess(self, members: frozenset[int]) -> float:
-        reward = float(self._planner.guesses(members, [self._budget]).max())
-        beyond_few = max(0, len(members) - FEW_MEMBERS)
-        return reward - self._planner.member_penalty * (len(members) + _FOR_MANY * beyond_few)
-
-    def planned(self, members: Members) -> Planned | None:
-        key = frozenset(map(int, members))
-        if key not in self._plans:
-            with one_thread():
-                self._plans[key] = self._planner.plan(key, self._budget)
-        return self._plans[key]
-
-
-# MERGED Scores a set of members that vote by the best cascade among them.
-
-
-class CascadeScorer(LearnedScorer):
-    surrogate = "expected loss"
-    capabilities: ClassVar[tuple[type, ...]] = (plugin.Searching,)
-    honours_required = True
-    worth_enumerating = False
-    max_size = MOST_MEMBERS
-
-    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, lessons: Lessons, *, branching: bool) -> None:
-        super().__init__(pool, goal, lessons)
-        foreseen = lessons.informed.fitted.foreseen if lessons.informed else None
-        with one_thread():
-            self._examples = VotedExamples(pool, lessons.model, goal, foreseen)
-            self._cascades = Cascades(self._examples, branching=branching)
-        self._budget = math.inf
-
-    def under(self, mean_budget: float) -> "CascadeScorer":
-        limited = copy.copy(self)
-        limited._budget = limit_for(mean_budget)
-        limited._cascades = self._cascades.under(mean_budget)
-        limited._forget_rules()
-        return limited
-
-    def error(self, members: Members) -> float:
-        return self._cascades.error(members)
-
-    def lone_errors(self, members: Ints) -> Floats | None:
-        errors = super().lone_errors(members)
-        return None if errors is None else of_the_affordable(errors, self.pool, members, self._budget)
-
-    def explore(self, search: plugin.Search) -> None:
-        self._cascades.explore(search)
-
-    def accuracy(self, members: Members) -> float:
-        """A plan on all the examples knows its decisions, which spares a frontier many runs."""
-        examples = self._examples
-        is_whole = len(members) > 1 and len(examples.rows) == self.pool.examples
-        if is_whole and (planned := self._cascades.planned(members)):
-            return examples.mean(planned.plan.decisions == examples.truth)
-        return super().accuracy(members)
-
-    def value(self, members: Members) -> float:
-        return self.accuracy(members) if self._by_accuracy else super().value(members)
-
-    def remarks(self, members: Members) -> list[str]:
-        return self._cascades.remarks(members)
-
-    def _learned(self, members: tuple[int, ...]) -> plugin.Rule:
-        if len(members) == 1:
-            return super()._learned(members)
-        graph = self._cascades.graph(members)
-        return self._informed.rule(graph) if self._informed else Cascade(graph=graph)

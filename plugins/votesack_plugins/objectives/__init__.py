@@ -5,8 +5,7 @@ from votesack_plugins.objectives.correlated import Correlated, Crowd
 from votesack_plugins.objectives.independent import Binary, Multiclass
 from votesack_plugins.objectives.measured import Measured
 from votesack_plugins.objectives.spatial import MeasuredPoints, Spatial
-from votesack_plugins.voting.average import Average
-from votesack_plugins.voting.weighted import Weighted
+from votesack_plugins.voting.objectives import Average, Weighted
 
 __all__ = [
     "Average",

@@ -1,12 +1,12 @@
 """Scores a subset by how well a weighted vote of its members explains the truth. Lower is better.
 
-    score = ( −log(likelihood · the weights' prior) of the subset's fitted vote      `_losses`
+    score = ( −log(likelihood · the weights' prior) of the subset's fitted vote
             + a small penalty for each member
-            + pseudo-examples · the error under independence                         `_independence`
+            + pseudo-examples · the error under independence
             + a penalty for each answer that a quorum lacks ) / the examples in the search's sample
 
 The terms are in nats. `_penalties` holds all but the first, for exact scores and for guesses alike. The model
-of the vote is in `votesack_plugins.evidence`. The score is no error rate: an example that nobody answers, for
+of the vote is in evidence.py. The score is no error rate: an example that nobody answers, for
 one, costs only a guess. So `prefers_single` ends the search with a check of the decisions themselves.
 """
 
@@ -34,9 +34,8 @@ from votesack_plugins.voting.evidence import (
     distinct_answers,
 )
 from votesack_plugins.voting.learned import (
-    LearnedScorer,
-    Lessons,
-    ascending,
+    JudgedRule,
+    LearnedVotes,
     error_factors,
     one_thread,
     pseudo_examples,
@@ -53,11 +52,9 @@ from votesack_plugins.voting.softmax import (
     systematic_draws,
 )
 
-# MERGED Finds the members whose answers are the same. A copy adds nothing to an ensemble.
-
 
 def originals(pool: votesack.Pool) -> Ints:
-    """For each member, the one that stands for all with its answers: the first of them by name."""
+    """For each member, the first by name of those with the same answers. A copy adds nothing to a vote."""
     votes = pool.votes
     assert votes is not None
     original = np.arange(len(pool))
@@ -83,17 +80,6 @@ def _are_same(first: plugin.Answers, second: plugin.Answers) -> bool:
     )
 
 
-# MERGED The loss near a fitted ensemble, to second order. One pass over a candidate then prices every exchange.
-#
-# With the gradient g and the Hessian H at the fitted weights v, where an outsider's weight is 0:
-#
-#     loss(w) ≈ loss(v) + g·(w − v) + (w − v)·H·(w − v) / 2  =  at_zero − b·w + w·H·w / 2,     b = H·v − g
-#
-# For any subset, the least of this plus the weights' prior is  at_zero − b·(H + precision)⁻¹·b / 2,  taken over
-# the subset's rows of b and H. A candidate adds one row, so its gain follows from the Schur complement.
-#
-# It is close while the weights move little. It overrates a candidate that is far better than all the members.
-
 MOST_DROPPED = 2
 """An exchange asks about the members without any two, so one expansion serves those."""
 # As many candidates as stay in the processor's cache.
@@ -103,11 +89,22 @@ _TINY = 1e-6
 
 
 class Neighbours:
-    """Around `members`, whose `design` has the fitted `weights`. `evidence_of` gives any member's feature."""
+    """The loss near a fitted ensemble, to second order, so that one pass over a candidate prices any exchange.
+
+    With the gradient g and the Hessian H at the fitted weights v, where an outsider's weight is 0:
+
+        loss(w) ≈ loss(v) + g·(w − v) + (w − v)·H·(w − v) / 2  =  at_zero − b·w + w·H·w / 2,     b = H·v − g
+
+    For any subset, the least of this plus the weights' prior is  at_zero − b·(H + precision)⁻¹·b / 2,  taken over
+    the subset's rows of b and H. A candidate adds one row, so its gain follows from the Schur complement.
+
+    It is close while the weights move little. It overrates a candidate that is far better than all the members.
+    """
 
     def __init__(
         self, members: Sequence[int], weights: Floats, design: Design, evidence_of: Callable[[int], Floats32]
     ) -> None:
+        """The members' `design` has the fitted `weights`, and `evidence_of` gives any member's feature."""
         self._place = {member: place for place, member in enumerate(members, 1)}
         self._weights = weights
         self._evidence_of = evidence_of
@@ -159,13 +156,6 @@ class Neighbours:
         self._rows.update(zip(candidates, rows, strict=True))
 
 
-# MERGED A smaller sample that compares ensembles as well as the whole one does.
-#
-#     P(an example is kept) = (the share of members that get it wrong / HARD)²,  between LEAST_CHANCE and 1
-#
-# One that is kept counts for 1 / P, so sums have no bias. Nearly all of an ensemble's loss comes from the hard
-# examples, so this is about as exact with half the rows. Weights that are to be served use the whole sample.
-
 # Fewer rows are quick to fit as they are.
 _LEAST_ROWS = 1500
 # Fewer members cannot tell which examples are easy, and more would only take longer.
@@ -177,7 +167,14 @@ _LEAST_CHANCE = 0.15
 
 
 def thinned(sample: Sample, votes: plugin.Votes, best_first: Ints) -> Sample:
-    """`best_first` are all the members."""
+    """A smaller sample that compares ensembles as well as the whole one does.
+
+        P(an example is kept) = (the share of members that get it wrong / HARD)²,  between LEAST_CHANCE and 1
+
+    One that is kept counts for 1 / P, so sums have no bias. Nearly all of an ensemble's loss comes from the hard
+    examples, so this is about as exact with half the rows. Weights that are to be served use the whole sample.
+    `best_first` are all the members.
+    """
     if len(sample.rows) <= _LEAST_ROWS or len(best_first) < _LEAST_JUDGES:
         return sample
     judges = best_first[:: math.ceil(len(best_first) / _MOST_JUDGES)]
@@ -193,11 +190,6 @@ def thinned(sample: Sample, votes: plugin.Votes, best_first: Ints) -> Sample:
     weights[sample.rows] /= chances
     return Sample(sample.rows[kept], weights)
 
-
-# MERGED The log loss of a subset's fitted vote, and quick guesses of it for a subset with one more member.
-#
-# All subsets are fitted on one sample of the examples, from a start that the pool sets. So within a pool a
-# loss depends on the subset alone, and only the guesses depend on what was asked before.
 
 # The sample's rows. With few labels a row is cheap and tells little, so it may then have this many cells.
 _ROWS, _CELLS = 3000, 50_000
@@ -217,7 +209,11 @@ _PARTS_OF_MEAN_WEIGHT = (0.3, 1.0)
 
 
 class Losses(ABC):
-    """Its methods take a `subset`.
+    """The log loss of a subset's fitted vote, and quick guesses of it for a subset with one more member.
+
+    All subsets are fitted on one sample of the examples, from a start that the pool sets. So within a pool a
+    loss depends on the subset alone, and only the guesses depend on what was asked before.
+    The methods take members as `subset` gives them.
 
     Attributes:
         original: For each member, the one that stands for all its copies.
@@ -348,7 +344,7 @@ class _OpenLosses(Losses):
         loss = the base's + Σ over examples of ( log(1 − p + p · eˢ) − s if the candidate is right )
         """
         if len(candidates) == 1:
-            # Its fit is no dearer than the base's would be, and an exchange needs it anyway.
+            # Its fit is no more work than the base's would be, and an exchange needs it anyway.
             return np.array([self.of(self.subset([*base, candidates[0]]))])
         weights = self._fit(base).weights
         slots, design = self._slotted(base)
@@ -401,23 +397,26 @@ _MEMBER_PENALTY = 0.05
 _MISSING_ANSWER_PENALTY = 3.0
 
 
-class WeightedScorer(LearnedScorer):
+class WeightedScorer(plugin.Scorer):
+    basis = "measured"
     surrogate = "penalised log loss"
     capabilities: ClassVar[tuple[type, ...]] = (plugin.Screening,)
 
-    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, lessons: Lessons) -> None:
-        super().__init__(pool, goal, lessons)
-        model = lessons.model
+    def __init__(self, pool: votesack.Pool, goal: plugin.Goal, votes: LearnedVotes) -> None:
+        super().__init__(pool)
+        self.note = votes.note
+        self.metric = goal.metric
+        self._votes = votes
+        model = votes.model
         self._losses = losses_for(pool, model)
         self.max_size = self._losses.max_size
         self._error_factors = error_factors(model.votes, model.records, model.records.accuracy)
         self._pseudo_examples = pseudo_examples(model.records)
 
     def error(self, members: Members) -> float:
-        """The score."""
         with one_thread():
             loss = self._losses.of(self._losses.subset(members))
-        return float(loss + self._penalties(np.array([ascending(members)]))[0]) / self._losses.examples
+        return float(loss + self._penalties(np.array([sorted(members)]))[0]) / self._losses.examples
 
     def guesses_with(self, base: Members, candidates: Ints) -> Floats:
         """The score, roughly, with each one of the candidates."""
@@ -429,6 +428,27 @@ class WeightedScorer(LearnedScorer):
         subsets[:, :-1] = base
         subsets[:, -1] = candidates
         return np.asarray((losses + self._penalties(subsets)) / self._losses.examples)
+
+    def accuracy(self, members: Members) -> float:
+        return self._vote(members).accuracy
+
+    def value(self, members: Members) -> float:
+        return self._vote(members).value
+
+    def rule(self, members: Members) -> plugin.Rule:
+        return self._vote(members).rule
+
+    def lone_rule(self, member: int) -> plugin.Rule:
+        return self._votes.lone_rule(member)
+
+    def lone_errors(self, members: Ints) -> Floats | None:
+        return self._votes.lone_losses(members)
+
+    def prefers_single(self, best: Members, single: Members) -> bool:
+        return self._votes.prefers_single(best, self._vote(best), int(single[0]))
+
+    def _vote(self, members: Members) -> JudgedRule:
+        return self._votes.vote(tuple(sorted(map(int, members))))
 
     def _penalties(self, subsets: Ints) -> Floats:
         """In nats, for each row of members."""
@@ -451,7 +471,7 @@ class WeightedScorer(LearnedScorer):
             return np.zeros(len(subsets))
         sample = self._losses.sample
         answered = {
-            member: self._model.answers(member).values.take(sample.rows) >= 0 for member in np.unique(subsets)
+            member: self.pool.answers(member).values.take(sample.rows) >= 0 for member in np.unique(subsets)
         }
         answers = np.array([sum(answered[member] for member in subset) for subset in subsets])
         missing = (self.pool.quorum - answers).clip(0)

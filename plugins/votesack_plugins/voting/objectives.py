@@ -1,4 +1,4 @@
-"""The plain average of probabilities, scored on the recorded examples."""
+"""The objectives that vote on recorded examples: a learned weighted vote, and the plain average."""
 
 from functools import lru_cache
 from typing import ClassVar, Literal
@@ -8,8 +8,34 @@ import numpy as np
 import votesack
 from votesack import plugin
 from votesack.plugin import Ints, Members
-from votesack_plugins.objectives.independent import measured_on
 from votesack_plugins.voting import average_rule as average
+
+
+class Weighted(plugin.Objective):
+    """A vote with learned, regularised weights: per member, and per label where the data support it.
+
+    With a `mean_budget`, it hands over to the learner `cascade`. docs/weighted.md has the method.
+    """
+
+    kind: Literal["weighted"] = "weighted"
+    per_label: bool = True
+    """Whether a member's weight may depend on the label. Without it, each member has one weight."""
+
+    needs: ClassVar[tuple[str, ...]] = ("votes",)
+    honours: ClassVar[tuple[str, ...]] = ("metric", "weights", "quorum", "groups", "inputs")
+    survives_fork: ClassVar[bool] = True
+
+    def bind(self, pool: votesack.Pool) -> plugin.Scorer:
+        return self.bind_for(pool, plugin.Goal())
+
+    def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
+        from votesack_plugins.voting.learned import LearnedVotes
+        from votesack_plugins.voting.scorer import WeightedScorer
+
+        return WeightedScorer(pool, goal, LearnedVotes(self.decline, pool, goal, per_label=self.per_label))
+
+    def under_mean_budget(self) -> plugin.Learner:
+        return plugin.Learner.of({"kind": "cascade", "per_label": self.per_label})
 
 
 class Average(plugin.Objective):
@@ -25,9 +51,6 @@ class Average(plugin.Objective):
 
     def bind_for(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Scorer:
         assert pool.votes is not None
-        if goal.cascade or pool.quorum > 1:
-            # Reached only from a subclass that binds anew, and so has not declared what it honours.
-            raise self.decline("it asks everyone and takes any answer: no `mean_budget` or `quorum`")
         if (labels := pool.votes.closed_labels()) is None:
             raise self.decline("it needs a closed set of labels")
         return _AverageScorer(pool, goal.metric, labels)
@@ -35,14 +58,14 @@ class Average(plugin.Objective):
 
 class _AverageScorer(plugin.Scorer):
     basis = "measured"
-    capabilities = ()
 
     def __init__(self, pool: votesack.Pool, metric: plugin.Metric, labels: Ints) -> None:
         super().__init__(pool)
         assert pool.votes is not None
         votes = self._votes = pool.votes
-        self.note, self._metric, self._labels = measured_on(pool), metric, labels
-        self.metric = metric
+        self.note = plugin.measured_on(pool)
+        self.metric = self._metric = metric
+        self._labels = labels
         slots = np.full(len(votes.labels) + 1, -1)
         slots[labels] = np.arange(len(labels))
         self._shares = lru_cache(maxsize=64)(

@@ -1,0 +1,147 @@
+"""The core holds any learner to its budget, and treats a third party's as it does its own."""
+
+import runpy
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import votesack
+from pools import accuracy, chosen, names_in, sure_votes
+from votesack import VotesackError, plugin
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/votesack-escalate/votesack_escalate.py"))
+Escalate, Thresholds = EXAMPLE["Escalate"], EXAMPLE["Thresholds"]
+VOTES = sure_votes(300, (1.4, 3.0))
+COSTS = [1, 11]
+MEMBERS = {"name": names_in(VOTES), "cost": COSTS}
+
+
+def learner_that(choose, **attributes):
+    """`choose` gets the budget."""
+
+    class Choosing(plugin.Fit):
+        def policy(self, budget):
+            return choose(budget)
+
+    class Mine(plugin.Learner):
+        kind: str = "mine"
+
+        def fit(self, pool, goal) -> Any:
+            return type("Fitted", (Choosing,), attributes)(pool, goal)
+
+    return Mine()
+
+
+def escalating(least, **figures):
+    return plugin.Learned([0, 1], Escalate(first="m0", second="m1", least=least), **figures)
+
+
+def test_a_third_partys_cascade_gets_an_estimate_usage_and_a_saved_file(tmp_path):
+    result = chosen(VOTES, costs=COSTS, mean_budget=5, objective=Thresholds(), estimate=True, folds=3)
+    assert 1 < result.expected_cost <= 5
+    assert result.accuracy == accuracy(result.ensemble, VOTES) > result.best_single.accuracy
+    assert result.estimate.mean_cost_low < result.expected_cost < result.estimate.mean_cost_high
+    assert (result.best_single.name, result.usage["m0"].examples, result.surrogate) == ("m0", 1, None)
+    result.ensemble.save(tmp_path / "mine.json")
+    assert votesack.load(tmp_path / "mine.json", rules=[Escalate]) == result.ensemble
+
+
+def test_one_fit_serves_a_whole_frontier(monkeypatch):
+    fits, fit = [], Thresholds.fit
+    monkeypatch.setattr(Thresholds, "fit", lambda *arguments: fits.append(1) or fit(*arguments))
+    results = votesack.frontier(
+        MEMBERS, votes=VOTES, cascade=True, objective=Thresholds(), estimate=False, time_limit=600
+    )
+    assert (len(fits), len(results) > 4) == (1, True)
+    assert all(result.expected_cost <= result.config["mean_budget"] for result in results)
+
+
+@pytest.mark.parametrize("stated", [{}, {"value": 0.99, "mean_cost": 2}], ids=["silent", "false"])
+@pytest.mark.parametrize("call", [votesack.select, votesack.frontier])
+def test_a_learner_that_overspends_is_refused(call, stated):
+    greedy = learner_that(lambda budget: escalating(2, **stated))
+    with pytest.raises(VotesackError, match="costs 12 on the given examples, which is over"):
+        call(MEMBERS, votes=VOTES, mean_budget=3, objective=greedy, estimate=False)
+
+
+def test_a_learner_that_overspends_fails_its_run_in_an_experiment(tmp_path):
+    VOTES.to_csv(tmp_path / "votes.csv", index=False)
+    (tmp_path / "members.csv").write_text("name,cost\nm0,1\nm1,11")
+    tables = {name: str(tmp_path / f"{name}.csv") for name in ("members", "votes")}
+    objectives = ["cascade", learner_that(lambda budget: escalating(2))]
+    config = {**tables, "mean_budget": 3, "estimate": False, "grid": {"objective": objectives}}
+    ours, theirs = votesack.run(config, tmp_path / "out")
+    assert (ours.status, theirs.status, theirs.result) == ("feasible", "failed", None)
+    assert "costs 12" in theirs.reason
+
+
+@pytest.mark.parametrize("stated", [{}, {"value": 0.9, "mean_cost": 1}], ids=["silent", "false"])
+def test_a_learner_that_misses_its_budget_is_asked_for_less(stated):
+    thresholds = VOTES["m0_confidence"].sort_values().to_numpy()
+
+    def a_fifth_too_much(budget):
+        return escalating(thresholds[int(300 * (1.2 * budget.mean - 1) / 11)], **stated)
+
+    result = chosen(VOTES, costs=COSTS, mean_budget=5, objective=learner_that(a_fifth_too_much))
+    assert 4.8 < result.expected_cost <= 5
+    assert result.accuracy == accuracy(result.ensemble, VOTES)
+
+
+@pytest.mark.parametrize(
+    "limit", [{"budget": 11}, {"max_members": 1}, {"exclude": "m1"}], ids=lambda limit: next(iter(limit))
+)
+def test_hard_limits_hold_for_any_learner(limit):
+    with pytest.raises(VotesackError, match="'m0', 'm1', which the budget or the constraints do not allow"):
+        chosen(VOTES, costs=COSTS, objective=learner_that(lambda budget: escalating(0.5)), **limit)
+    assert len(chosen(VOTES, costs=COSTS, objective=Thresholds(), **limit).members) == 1
+
+
+def test_required_members_hold_for_any_learner():
+    alone = learner_that(lambda budget: plugin.Learned([0], plugin.Vote()))
+    with pytest.raises(VotesackError, match="do not allow"):
+        chosen(VOTES, costs=COSTS, objective=alone, include="m1")
+    assert "m0" in chosen(VOTES, costs=COSTS, objective=Thresholds(), include="m0").members
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        (plugin.Learned(["m0"], plugin.Vote()), "give a list of positions"),
+        (plugin.Learned([0, 0], plugin.Vote()), "repeats a member"),
+        (plugin.Learned([], plugin.Vote()), "no member"),
+        (plugin.Vote(), "must return a plugin.Learned"),
+        (None, "too low for any cascade"),
+    ],
+)
+def test_a_malformed_choice_is_named(choice, message):
+    with pytest.raises(VotesackError, match=message):
+        chosen(VOTES, costs=COSTS, mean_budget=3, objective=learner_that(lambda budget: choice))
+
+
+def test_a_learner_keeps_its_best_so_far_at_the_time_limit():
+    def anytime(budget):
+        best = plugin.Learned([0], plugin.Vote())
+        with plugin.time_limited():
+            plugin.checkpoint()
+            best = escalating(0.6)
+        return best
+
+    hurried, patient = (
+        chosen(VOTES, costs=COSTS, mean_budget=9, objective=learner_that(anytime), time_limit=seconds)
+        for seconds in (0, 600)
+    )
+    assert (hurried.members, hurried.stop_reason, hurried.cut_short) == (["m0"], "time-limit", True)
+    assert (patient.members, patient.cut_short) == (["m0", "m1"], False)
+
+
+def test_options_that_a_learner_does_not_use_are_refused_or_noted():
+    with pytest.raises(plugin.DeclinedError, match="the learner 'thresholds' declines: it cannot optimise"):
+        chosen(VOTES, objective=Thresholds(), metric="f1_macro")
+    assert "`selector` has no effect" in " ".join(chosen(VOTES, mean_budget=2, selector="greedy").notes)
+    assert "`selector`" not in " ".join(chosen(VOTES, mean_budget=2).notes)
+
+
+def test_score_gives_a_learner_just_the_named_members():
+    score = votesack.score(MEMBERS, ["m0", "m1"], votes=VOTES, objective=Thresholds())
+    assert (score.members, score.accuracy) == (["m0", "m1"], accuracy(score.ensemble, VOTES))
