@@ -18,7 +18,7 @@ from pools import accuracy, as_open, assert_drivers_agree, chosen, names_in, sur
 from votesack import VotesackError, plugin
 from votesack_plugins.cascades import examples as _examples
 from votesack_plugins.cascades.examples import VotedExamples
-from votesack_plugins.cascades.induction import Stages
+from votesack_plugins.cascades.induction import States
 from votesack_plugins.voting.evidence import model_for
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -132,9 +132,9 @@ def test_the_truth_does_not_leak_into_the_stopping_rule(kind):
     twins = pd.concat([votes, votes.assign(truth=votes["m3"])], ignore_index=True)
     pool = votesack.read_pool({"name": names_in(votes), "cost": COSTS}, twins)
     examples = VotedExamples(pool, model_for(pool, plugin.Goal(), per_label=True), plugin.Goal())
-    for is_draft, asked in product((False, True), ([0], [0, 1], [0, 1, 2])):
-        stages = Stages(examples, is_draft=is_draft)
-        scores = stages.of(frozenset(asked)).scores[np.argsort(examples.rows)]
+    for screening, asked in product((False, True), ([0], [0, 1], [0, 1, 2])):
+        states = States(examples, screening=screening)
+        scores = states.of(frozenset(asked)).scores[np.argsort(examples.rows)]
         np.testing.assert_allclose(scores[:150], scores[150:], atol=1e-12)
     # The learner's own figure is then that of the served rule, which cannot see the truth.
     result = chosen(twins, costs=COSTS, mean_budget=6)
@@ -368,6 +368,6 @@ def test_a_selection_leaves_none_of_its_large_arrays_to_the_collector():
     gc.disable()
     try:
         chosen(KINDS["labels"](300), costs=COSTS, mean_budget=4, estimate=True)
-        assert not [own for own in gc.get_objects() if type(own) in (VotedExamples, Stages)]
+        assert not [own for own in gc.get_objects() if type(own) in (VotedExamples, States)]
     finally:
         gc.enable()

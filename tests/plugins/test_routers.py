@@ -269,10 +269,10 @@ def test_a_text_that_gives_the_score_away_is_noted():
         f"{words} {'good' if mark else 'bad'}"
         for words, mark in zip(random_words(900), table["m1_score"], strict=True)
     ]
-    assert "'review' foretells almost exactly how 'm1' does" in " ".join(
+    assert "'review' predicts almost exactly how 'm1' does" in " ".join(
         routed(table, inputs=["review"]).notes
     )
-    assert "foretells almost" not in " ".join(routed(table, inputs=["prompt"]).notes)
+    assert "predicts almost" not in " ".join(routed(table, inputs=["prompt"]).notes)
 
 
 def test_the_saved_file_is_small_and_holds_no_text(tmp_path):

@@ -14,7 +14,7 @@ from votesack.data.types import Floats
 from votesack.errors import listed
 from votesack.plugin.metric import Metric, usual_metric
 from votesack.plugin.objective import Goal
-from votesack.plugin.selector import Progress
+from votesack.plugin.clock import Progress
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.evaluate import Evaluation
 from votesack.policy.intervals import Interval
@@ -24,6 +24,7 @@ from votesack.selection.matches import best_matched
 from votesack.selection.result import InputGain, Result, Route, Score, Single, Usage
 
 _WHY_UNPROVED = {
+    "learned": "it was learned from the examples, with no search of all that is affordable",
     "time-limit": "the time limit ended the search",
     "interrupted": "the search was interrupted",
     "unprovable": "the errors are too small, or the ensembles too large, for a proof",

@@ -285,6 +285,8 @@ def schema(config: Literal["experiment", "pool", "models"] = "experiment") -> di
             definitions |= _definitions_of(name, entry)
         bare = [entry.kind for name, entry in kinds.items() if definitions[name]["required"] == ["kind"]]
         definitions[role] = {"anyOf": [{"enum": bare}, *({"$ref": f"#/$defs/{name}"} for name in kinds)]}
+    # The option `objective` names a learner too.
+    definitions["objective"]["anyOf"] += definitions["learner"]["anyOf"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_linked(root)}
 
 

@@ -174,8 +174,7 @@ class Workload:
             if isinstance(options := task.options, TrialOptions):
                 checks["", options.train_size] = options.require_rows
                 continue
-            kind, needs = options.objective.kind, options.objective.needs
-            checks["objective: ", kind] = methodcaller("require", needs, f"the objective {kind!r}")
+            checks["objective: ", options.objective.kind] = options.objective.check_needs
             checks |= {("budget: ", column): methodcaller("costs", column) for column in task.limited_columns}
         for (path, _), check in checks.items():
             refusals = []

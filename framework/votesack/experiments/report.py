@@ -113,13 +113,15 @@ def _section(pool: str, runs: list[Run], singles: Singles | None) -> dict[str, A
     differing = varying(runs, but=BUDGETS)
     finished = [run for run in runs if run.reason is None]
     selections = [run for run in finished if run.result]
+    # A learner uses no selector.
+    searches = [run for run in selections if _result(run).evaluations]
     classifiers = [run for run in finished if not run.result]
     problems = [run for run in runs if run.reason is not None or run.warnings]
     return {
         "pool": pool,
         "plots": list(_pool_plots(finished, singles)),
         "selections": selections,
-        "selectors": selections and _selectors(selections),
+        "selectors": searches and _selectors(searches),
         "choices": selections and _choices(selections, differing),
         "classifiers": classifiers and _classifiers(classifiers, differing),
         "problems": problems and _problems(problems, differing),

@@ -24,8 +24,8 @@ from votesack.experiments.plan import Split, Task, TrialOptions, Workload, plan
 from votesack.experiments.records import Run
 from votesack.experiments.store import FORMAT, Manifest, Singles, Store
 from votesack.io.files import ConfigSource
-from votesack.plugin.selector import running_clock
-from votesack.selection.ensembles import lone_member
+from votesack.plugin.clock import running_clock
+from votesack.selection.solution import lone_member
 from votesack.selection.estimate import end_with, halves
 from votesack.selection.select import Selection
 from votesack.settings import Settings
@@ -135,14 +135,14 @@ def _failed(task: Task, error: BaseException) -> Run:
 
 def _selection_outcome(settings: Settings, extras: Mapping[str, Any], data: Split) -> dict[str, Any]:
     if "provider" in extras:
-        raise DeclinedError(f"the objective {settings.objective.kind!r} has no place for a provider")
+        raise DeclinedError(f"the {settings.objective.role} {settings.objective.kind!r} has no place for a provider")
     pool, held_out = _apart(data, extras["holdout"], settings.seed)
     settings = _with_shares_resolved(settings, extras, pool)
     # One thread everywhere, so that sums round alike however the grid is run.
     with _thread_pools().limit(limits=1), running_clock() as clock:
-        selection = Selection(pool, settings, clock, None, is_split=bool(extras["holdout"]))
+        selection = Selection(pool, settings, is_split=bool(extras["holdout"]))
         result, judge = selection.chosen(), selection.judge
-        single = lone_member(selection.scorer, pool.positions(result.best_single.name)[0])
+        single = lone_member(selection.fit, pool.positions(result.best_single.name)[0])
     if clock.interrupted:
         raise KeyboardInterrupt
 

@@ -15,8 +15,6 @@ from votesack.data.budget import Budget
 from votesack.data.types import Floats, Ints, Members
 from votesack.errors import VotesackError, quoted
 from votesack.plugin.clock import Progress, checkpoint, current_clock
-from votesack.plugin.clock import running_clock as running_clock  # MOVED
-from votesack.plugin.clock import Progress as Progress  # MOVED
 from votesack.plugin.learner import checked_positions
 from votesack.plugin.objective import BatchScoring, Scorer
 from votesack.plugin.registry import Component

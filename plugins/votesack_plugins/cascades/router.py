@@ -79,7 +79,7 @@ class RouterFit(plugin.Fit):
             self._fitted = fit_forecast(
                 taught, scores.means, scores.on, scores.counts, with_costs=goal.cascade
             )
-            examples = self.examples = ScoredExamples(taught, scores, self._fitted.foreseen)
+            examples = self.examples = ScoredExamples(taught, scores, self._fitted.predicted)
             has_confidences = len(pool) > 1 and any(
                 examples.table(member).table for member in range(len(pool))
             )
@@ -87,7 +87,7 @@ class RouterFit(plugin.Fit):
         self.max_size = MOST_MEMBERS if has_confidences else None
         self.note = " ".join([plugin.measured_on(pool), *self._fitted.notes])
         self._shortlists: Shortlists = {}
-        self.routers = Routers(taught, self._fitted.foreseen.take(examples.rows), examples.counts)
+        self.routers = Routers(taught, self._fitted.predicted.take(examples.rows), examples.counts)
         self.columns = memoised(self._columns, _MEMBERS_CACHED)
 
     def policy(self, budget: plugin.Budget) -> plugin.Learned | None:
@@ -127,13 +127,13 @@ class RouterFit(plugin.Fit):
         return Router(forecast=forecast, price=price, chances=chances)
 
     def _columns(self, member: int) -> _Columns:
-        pool, foreseen, lowest = self.pool, self._fitted.foreseen, self._scores.lowest
-        skill = foreseen.skill(pool.names[member])
+        pool, predicted, lowest = self.pool, self._fitted.predicted, self._scores.lowest
+        skill = predicted.skill(pool.names[member])
         answers = pool.answers(member).values >= 0
         worth = np.where(answers, lowest + (skill - lowest) / max(answers.mean(), 1e-9), lowest)
         recorded = pool.call_costs(member)
         bills = np.full(pool.examples, pool.cost[member]) if recorded is None else recorded
-        return _Columns(skill, worth, foreseen.cost(pool.names[member]), bills, answers)
+        return _Columns(skill, worth, predicted.cost(pool.names[member]), bills, answers)
 
 
 class _RouterSearch(MemberSearch):

@@ -73,9 +73,9 @@ class CascadeFit(plugin.Fit):
         super().__init__(pool, goal)
         self.note = votes.note
         self._votes = votes
-        foreseen = votes.informed.fitted.foreseen if votes.informed else None
+        predicted = votes.informed.fitted.predicted if votes.informed else None
         with one_thread():
-            self._examples = VotedExamples(pool, votes.model, goal, foreseen)
+            self._examples = VotedExamples(pool, votes.model, goal, predicted)
             self._planner = Planner(self._examples, branching=branching)
         self._shortlists: Shortlists = {}
 
@@ -206,7 +206,7 @@ class CascadeSearch(MemberSearch):
         return 1 - plan.reward + self._planner.member_penalty * (len(members) - 1) if plan else math.inf
 
     def _mean_cost(self, members: frozenset[int]) -> float:
-        return self.plan(members).bill_moments[0]
+        return self.plan(members).bill
 
     def _explore(self, single: int) -> None:
         for members in self._finalists():
@@ -312,8 +312,8 @@ def _candidates_for(examples: Examples, budget: plugin.Budget, band: tuple[float
     is_far = (costs < band[0] / _OUT_OF_REACH) | (costs > band[-1] * _OUT_OF_REACH)
     places = dict.fromkeys([*leaders, *np.lexsort((lags, is_far))[:_CANDIDATES]])
     candidates: list[int] = members[list(places)[:_CANDIDATES]].tolist()
-    if examples.foreseen and examples.is_informed:
-        routers = Routers(pool, examples.foreseen, examples.counts)
+    if examples.predicted and examples.is_informed:
+        routers = Routers(pool, examples.predicted, examples.counts)
         specialists = [
             member for member in routers.most_used(members)[:_CANDIDATES] if member not in candidates
         ]

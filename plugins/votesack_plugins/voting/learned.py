@@ -26,7 +26,6 @@ from votesack_plugins.shortcuts import memoised
 from votesack_plugins.voting.evidence import model_for
 from votesack_plugins.voting.soft import Soft
 from votesack_plugins.voting.softmax import Records
-from votesack_plugins.voting.weights import learned_rule
 
 # The answers that the pseudo-examples give the mean member. Without them, the held-out benchmark
 # loses a quarter of a point, nearly all on its smallest pool.
@@ -150,7 +149,7 @@ class LearnedVotes:
         """The learned vote; but a lone member is left as it is, unless that vote improves on it."""
         names = [self._pool.names[member] for member in members]
         with one_thread():
-            rule = learned_rule(self.model, members, names, None if self._by_accuracy else self._metric)
+            rule = self.model.rule(members, names, None if self._by_accuracy else self._metric)
         if self.informed and isinstance(rule, Soft):
             rule = self.informed.rule(rule)
         learned = self.judged(members, rule)
