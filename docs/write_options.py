@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from votesack.plugin.objective import HONOURABLE
+import votesack
+from votesack.plugin.learner import HONOURABLE, Method
 from votesack.settings import CLASHES
-from votesack_plugins import objectives
 
 INTRODUCTION = """\
 # Which options go together
@@ -13,9 +13,9 @@ INTRODUCTION = """\
 
 No option is ignored in silence: it has its effect, or it is refused by name, or a note says why it has none.
 
-An [objective](selecting.md#objectives) declares what it needs, and which of six options its scores honour.
-It refuses the others, except `groups`, which the estimate follows in any case. All other options hold for
-every objective on labels.
+The option `objective` names an [objective or a learner](selecting.md#objectives). Each declares what it
+needs, and which of five options it honours. It refuses the others, except `groups`, which the estimate
+follows in any case. Only a learner takes a `mean_budget`. All other options hold for any pool of labels.
 """
 REMARKS = """\
 - With a `mean_budget`, `weighted` hands over to `cascade`. That takes no `quorum`, since a cascade may stop
@@ -32,13 +32,13 @@ REMARKS = """\
 
 def page() -> str:
     rows = [
-        ["objective", "needs", *(f"`{option}`" for option in HONOURABLE)],
-        ["---"] * (2 + len(HONOURABLE)),
+        ["kind", "is", "needs", *(f"`{option}`" for option in HONOURABLE)],
+        ["---"] * (3 + len(HONOURABLE)),
     ]
-    for objective in (getattr(objectives, name) for name in objectives.__all__):
-        kind = objective.model_fields["kind"].default
-        marks = ["yes" if option in objective.honours else "" for option in HONOURABLE]
-        rows.append([f"`{kind}`", ", ".join(objective.needs), *marks])
+    for entry in votesack.plugins().kinds:
+        if entry.role in Method.roles and entry.package == "votesack":
+            marks = ["yes" if option in entry.component.honours else "" for option in HONOURABLE]
+            rows.append([f"`{entry.kind}`", entry.role, ", ".join(entry.component.needs), *marks])
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     clashes = "".join(
         f"- `{first}` does not go with `{second}`: {reason}.\n" for (first, second), reason in CLASHES.items()

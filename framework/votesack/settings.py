@@ -23,8 +23,9 @@ from pydantic import (
 
 from votesack import defaults
 from votesack.config import Config, Location, as_user_error, invalid
+from votesack.data.answer import label_of
 from votesack.data.budget import Budget
-from votesack.data.examples import column_name, label_of
+from votesack.data.examples import column_name
 from votesack.data.limits import INPUTS
 from votesack.data.pool import Pool, Reading
 from votesack.data.text import clean, to_text, words

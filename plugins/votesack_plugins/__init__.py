@@ -11,6 +11,7 @@ from votesack import plugin
 
 # What serving needs comes first: the registry reads on only until it has the kind that it was asked for.
 _FOLDERS = (
+    "voting",
     "cascades",
     "metrics",
     "featurizers",

@@ -121,11 +121,10 @@ def test_a_malformed_choice_is_named(choice, message):
 
 def test_a_learner_keeps_its_best_so_far_at_the_time_limit():
     def anytime(budget):
-        best = plugin.Learned([0], plugin.Vote())
         with plugin.time_limited():
             plugin.checkpoint()
-            best = escalating(0.6)
-        return best
+            return escalating(0.6)
+        return plugin.Learned([0], plugin.Vote())
 
     hurried, patient = (
         chosen(VOTES, costs=COSTS, mean_budget=9, objective=learner_that(anytime), time_limit=seconds)

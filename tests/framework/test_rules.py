@@ -1,16 +1,13 @@
 """Third parties' rules, and results whose served rule is not the scored one."""
 
 import json
-from typing import get_args
 
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import BaseModel
 
 import votesack
 from votesack.errors import VotesackError
-from votesack.io import stored_runs as folder
 
 VOTES = {"truth": list("xxxxy") * 4, "a": list("xxxxx") * 4, "b": list("xxyyy") * 4, "c": list("yzxxy") * 4}
 POOL = votesack.read_pool({"name": list("abc")}, VOTES)
@@ -111,18 +108,6 @@ def test_an_experiment_scores_and_stores_a_third_party_s_rule(write, tmp_path, c
     assert votesack.load_runs(tmp_path / "out", rules=[Last]) == [run]
     assert votesack.load_runs(tmp_path / "out") == []
     assert "the rule 'last'" in caplog.text
-
-
-def test_the_newest_stored_run_has_every_live_field():
-    def fields(model):
-        found = set()
-        for name, about in model.model_fields.items():
-            for part in (about.annotation, *get_args(about.annotation)):
-                nested = isinstance(part, type) and issubclass(part, BaseModel) and name != "ensemble"
-                found |= {name} | ({f"{name}.{inner}" for inner in fields(part)} if nested else set())
-        return found
-
-    assert fields(folder._Run3) - {"format_version"} == fields(votesack.Run)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from votesack import VotesackError, plugin
 from votesack_plugins.cascades import examples as _examples
 from votesack_plugins.cascades.examples import VotedExamples
 from votesack_plugins.cascades.induction import States
-from votesack_plugins.voting.evidence import model_for
+from votesack_plugins.voting.vote_models import model_for
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 SKILLS, COSTS = (1.6, 1.7, 2.2, 3.2), [1, 1.5, 5, 20]

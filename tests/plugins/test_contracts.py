@@ -100,6 +100,11 @@ class TestProviders(testing.ProviderContract):
     provider = every("provider")
 
 
+class TestLearners(testing.LearnerContract):
+    max_examples = 20
+    learner = every("learner")
+
+
 class TestObjectives(testing.ObjectiveContract):
     max_examples = 10
     objective = every("objective")
@@ -546,9 +551,24 @@ class Plain(Greedy):
     kind: str = "plain"
 
 
+class Cheapest(plugin.Learner):
+    kind: str = "cheapest"
+
+    def fit(self, pool, goal):
+        return CheapestFit(pool, goal)
+
+
+class CheapestFit(plugin.Fit):
+    def policy(self, budget):
+        member = budget.affordable[self.pool.cost[budget.affordable].argmin()]
+        return plugin.Learned([member], plugin.Vote())
+
+
 # By the class that gets the bug: its interfaces, its suite, and the component that the suite is given.
 SOUND = {
     Small: ([plugin.Provider], testing.ProviderContract, Small),
+    Cheapest: ([plugin.Learner], testing.LearnerContract, Cheapest),
+    CheapestFit: ([plugin.Fit], testing.LearnerContract, Cheapest),
     Total: ([plugin.Objective], testing.ObjectiveContract, Total),
     TotalScorer: ([plugin.Scorer, *TotalScorer.capabilities], testing.ObjectiveContract, Total),
     Plain: ([plugin.Selector], testing.SelectorContract, Plain),
@@ -562,8 +582,8 @@ SOUND = {
     YesClient: ([plugin.Client], testing.ConnectorContract, Yes),
     Seeded: ([plugin.Classifier], testing.ClassifierContract, Seeded),
 }
-# These are the core's own, which no plugin overrides, or they belong to learners.
-NOT_A_PLUGIN_S = {"decline", "offered", "under"}
+# These are the core's own, which no plugin overrides.
+NOT_A_PLUGIN_S = {"decline", "offered", "check", "check_needs", "best_of"}
 METHODS = [
     (owner, name)
     for owner, (interfaces, _, _) in SOUND.items()
@@ -615,6 +635,22 @@ def test_a_property_that_always_raises_is_caught(run_suite, monkeypatch, owner, 
         run_suite(owner)
 
 
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        (lambda budget: plugin.Learned(budget.affordable[:3], plugin.Vote()), "it spends"),
+        (lambda budget: plugin.Learned(budget.affordable[:3], plugin.Vote(), 1, 0), "it spends"),
+        (lambda budget: plugin.Learned(range(len(budget.costs)), plugin.Vote()), "budget.allows"),
+        (lambda budget: plugin.Learned([budget.costs[:, 0].argmin()], plugin.Vote(), 1), "other figures"),
+        (lambda budget: None, "there is a choice"),
+    ],
+)
+def test_a_learner_that_overspends_or_misreports_is_caught(run_suite, monkeypatch, choice, message):
+    monkeypatch.setattr(CheapestFit, "policy", staticmethod(choice))
+    with pytest.raises(AssertionError, match=message):
+        run_suite(CheapestFit)
+
+
 UNSEEDED_DRAWS = {
     "default_rng": lambda: np.random.default_rng().random(),
     "Random": lambda: random.Random().random(),
@@ -628,6 +664,7 @@ UNSEEDED_DRAWS = {
     ("owner", "method"),
     [
         (Plain, "run"),
+        (CheapestFit, "policy"),
         (Small, "table"),
         (Total, "bind"),
         (TotalScorer, "guesses_with"),

@@ -22,9 +22,8 @@ from traffic import (
     with_gaps,
 )
 from votesack import VotesackError, plugin
-from votesack_plugins.featurizers import Text
-from votesack_plugins.featurizers.text import terms_of
-from votesack_plugins.forecasts.regression import Ridge
+from votesack_plugins.featurizers import Text, terms_of
+from votesack_plugins.forecasts.fit import Ridge
 
 # The chance that a member is right on its own topic. Elsewhere it is ½.
 ON_ITS_TOPIC = norm.cdf(1.5 / 1.25**0.5)

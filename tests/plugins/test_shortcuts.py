@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import votesack
 from pools import as_open, chosen, names_in, sure_votes
 from votesack_plugins.voting import scorer as _thinning
-from votesack_plugins.voting.evidence import distinct_answers
-from votesack_plugins.voting.softmax import Records
+from votesack_plugins.voting.member_models import Records
+from votesack_plugins.voting.vote_models import distinct_answers
 
 SKILLS = np.linspace(1.0, 1.8, 12)
 

@@ -28,9 +28,7 @@ def test_numpy_and_the_compiled_walk_agree(monkeypatch, problem, objective):
     results = []
     for most in (20, 0):
         monkeypatch.setattr(shortcuts, "_MOST_MEMBERS", most)
-        results.append(
-            votesack.select(*problem, objective=objective, selector=Exhaustive(), estimate=False)
-        )
+        results.append(votesack.select(*problem, objective=objective, selector=Exhaustive(), estimate=False))
     plain, compiled = results
     assert (compiled.members, compiled.error, compiled.status) == (
         plain.members,

@@ -1,5 +1,4 @@
 """Commands that choose, score and use ensembles."""
-# ruff: noqa: B008 (typer reads a flag's declaration from its default)
 
 import gc
 from collections.abc import Callable

@@ -1,5 +1,4 @@
 """Commands that run and report experiments."""
-# ruff: noqa: B008 (typer reads a flag's declaration from its default)
 
 from pathlib import Path
 from typing import Annotated

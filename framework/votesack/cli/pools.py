@@ -1,5 +1,4 @@
 """Commands that make a pool's tables, or fill in its truths."""
-# ruff: noqa: B008 (typer reads a flag's declaration from its default)
 
 import logging
 import os

@@ -12,15 +12,13 @@ from votesack.cli.terminal import say, show_facts, show_notes, show_table, statu
 from votesack.data.pool import Pool
 from votesack.data.types import Floats
 from votesack.errors import listed
+from votesack.plugin.clock import Progress
 from votesack.plugin.metric import Metric, usual_metric
 from votesack.plugin.objective import Goal
-from votesack.plugin.clock import Progress
-from votesack.policy.ensemble import Ensemble
-from votesack.policy.evaluate import Evaluation
-from votesack.policy.intervals import Interval
-from votesack.policy.parts import Promise
+from votesack.policy.ensemble import Ensemble, Promise
+from votesack.policy.evaluate import Evaluation, Interval
+from votesack.selection.claims import best_matched
 from votesack.selection.estimate import Estimate
-from votesack.selection.matches import best_matched
 from votesack.selection.result import InputGain, Result, Route, Score, Single, Usage
 
 _WHY_UNPROVED = {

@@ -9,12 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from votesack.data import limits
-from votesack.data.answer import ABSTAIN as ABSTAIN  # MOVED
-from votesack.data.answer import REFUSED as REFUSED  # MOVED
 from votesack.data.answer import Answers
-from votesack.data.answer import LabelCodes as LabelCodes  # MOVED
-from votesack.data.answer import is_refusal as is_refusal  # MOVED
-from votesack.data.answer import label_of as label_of  # MOVED
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError
 from votesack.statistics import accuracy_prior

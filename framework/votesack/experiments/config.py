@@ -19,6 +19,8 @@ from votesack.errors import VotesackError, quoted, suggestion
 from votesack.io.files import ConfigSource, read_config
 from votesack.options import OPTIONS
 from votesack.plugin.classifier import Classifier
+from votesack.plugin.learner import Method
+from votesack.plugin.objective import Objective
 from votesack.plugin.provider import Provider
 from votesack.plugin.registry import ROLES, Installed, plugins, registry
 from votesack.runtime.member import ModelsConfig
@@ -225,9 +227,10 @@ def _overridden(document: dict[str, Any], override: str) -> dict[str, Any]:
     return with_overrides(document, [override])
 
 
-def _class_of(role: str, spec: Any) -> Any:
+def _class_of(key: str, spec: Any) -> Any:
     """The installed component that a kind or a table of options names; otherwise None."""
-    entry = registry().installed.get((role, str(spec.get("kind") if isinstance(spec, Mapping) else spec)))
+    kind = str(spec.get("kind") if isinstance(spec, Mapping) else spec)
+    entry = registry().entry(kind, *(Method.roles if key == Method.role else [key]))
     return entry and entry.component
 
 
@@ -237,7 +240,7 @@ def _opened(spec: Any) -> Any:
         return list(map(_opened, spec))
     options = {"kind": spec} if isinstance(spec, str) else spec
     objective = isinstance(options, Mapping) and _class_of("objective", options)
-    option = objective and objective.open_provider(options)
+    option = objective and issubclass(objective, Objective) and objective.open_provider(options)
     return {**options, option: OPEN} if option else spec
 
 

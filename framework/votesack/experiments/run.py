@@ -25,9 +25,9 @@ from votesack.experiments.records import Run
 from votesack.experiments.store import FORMAT, Manifest, Singles, Store
 from votesack.io.files import ConfigSource
 from votesack.plugin.clock import running_clock
-from votesack.selection.solution import lone_member
 from votesack.selection.estimate import end_with, halves
 from votesack.selection.select import Selection
+from votesack.selection.solution import lone_member
 from votesack.settings import Settings
 from votesack.sklearn.pools import Labelled, trial
 
@@ -135,7 +135,9 @@ def _failed(task: Task, error: BaseException) -> Run:
 
 def _selection_outcome(settings: Settings, extras: Mapping[str, Any], data: Split) -> dict[str, Any]:
     if "provider" in extras:
-        raise DeclinedError(f"the {settings.objective.role} {settings.objective.kind!r} has no place for a provider")
+        raise DeclinedError(
+            f"the {settings.objective.role} {settings.objective.kind!r} has no place for a provider"
+        )
     pool, held_out = _apart(data, extras["holdout"], settings.seed)
     settings = _with_shares_resolved(settings, extras, pool)
     # One thread everywhere, so that sums round alike however the grid is run.

@@ -17,8 +17,7 @@ from votesack.data.sheet import Expected, Header, NotNumericError, numbers_in
 from votesack.data.text import ID_TITLE, fold, parse_number, to_text, words
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
-from votesack.io.layout import PARTS as PARTS  # MOVED
-from votesack.io.layout import input_places
+from votesack.io.layout import PARTS, input_places
 from votesack.io.table import TableSource, open_table
 from votesack.plugin.featurizer import Featurizer
 

@@ -3,8 +3,7 @@
 from votesack.config import Config
 from votesack.data.answer import Answers, choice_letters, weigh_choices
 from votesack.data.budget import Budget
-from votesack.data.call import Tokens
-from votesack.data.entries import Entries, Entry, Setup
+from votesack.data.call import CallError, Tokens
 from votesack.data.examples import FEW_LABELS, InputColumn, Inputs, Points, Scores, SparseVotes, Votes
 from votesack.data.sheet import Sheet
 from votesack.data.text import checksum_of, loose_form
@@ -12,7 +11,7 @@ from votesack.data.types import Floats, Ints, Members
 from votesack.errors import DeclinedError
 from votesack.plugin.classifier import Classifier
 from votesack.plugin.clock import checkpoint, off_the_clock, time_limited
-from votesack.plugin.connector import CallError, Client, Connector, Forward, Reply, Request
+from votesack.plugin.connector import Client, Connector, Forward, Reply, Request
 from votesack.plugin.constraint import Constraint, Restriction
 from votesack.plugin.disc import Disc, largest_groups
 from votesack.plugin.featurizer import Features, Featurizer, SparseFeatures
@@ -20,11 +19,10 @@ from votesack.plugin.learner import Fit, Goal, Learned, Learner, measured_on
 from votesack.plugin.metric import Metric, Outcomes
 from votesack.plugin.objective import BatchScoring, Bounding, Counting, Objective, Scorer, Screening
 from votesack.plugin.provider import Provider, Tables
-from votesack.plugin.reader import LogFile, Reader
+from votesack.plugin.reader import Entries, Entry, LogFile, Reader, Setup
 from votesack.plugin.registry import hookimpl
-from votesack.plugin.rule import Ask, Batch, Panel, Policy, Rule, Verdict, Verdicts
+from votesack.plugin.rule import Ask, Batch, Panel, Policy, Rule, Verdict, Verdicts, Vote
 from votesack.plugin.selector import Candidate, Enumerating, Proving, Search, Searching, Selector, Stop
-from votesack.plugin.vote import Vote
 from votesack.statistics import Expansion, LogisticRegression, accuracy_prior, minimise
 
 __all__ = [
@@ -51,17 +49,15 @@ __all__ = [
     "Expansion",
     "Features",
     "Featurizer",
-    "Floats",
     "Fit",
-    "Learned",
-    "Learner",
-    "measured_on",
-    "time_limited",
+    "Floats",
     "Forward",
     "Goal",
     "InputColumn",
     "Inputs",
     "Ints",
+    "Learned",
+    "Learner",
     "LogFile",
     "LogisticRegression",
     "Members",
@@ -102,7 +98,9 @@ __all__ = [
     "hookimpl",
     "largest_groups",
     "loose_form",
+    "measured_on",
     "minimise",
     "off_the_clock",
+    "time_limited",
     "weigh_choices",
 ]

@@ -8,7 +8,6 @@ from typing import Annotated, Any, ClassVar, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from votesack.data.answer import Answer
-from votesack.data.call import CallError as CallError  # MOVED
 from votesack.data.call import Reply as Reply
 from votesack.data.call import Request as Request
 from votesack.data.call import Tokens

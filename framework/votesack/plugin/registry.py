@@ -106,10 +106,8 @@ class Registry:
         self._load_until([])
         return self._known
 
-    def entry(self, role: str, kind: str) -> Installed | None:
-        return self._first([role], kind)
-
-    def _first(self, roles: Collection[str], kind: str) -> Installed | None:
+    def entry(self, kind: str, *roles: str) -> Installed | None:
+        """The installed component of this kind, in the first of the roles that has one."""
         wanted = [(role, kind) for role in roles]
         if self._known.keys().isdisjoint(wanted):
             self._load_until(wanted)
@@ -118,7 +116,7 @@ class Registry:
     def find(self, role: str, kind: str, among: Collection[str] = ()) -> type[Registered]:
         """`among` names the roles to look in, if there are several."""
         roles = among or [role]
-        if entry := self._first(roles, kind):
+        if entry := self.entry(kind, *roles):
             return entry.component
         kinds = [name for its_role, name in self._known if its_role in roles]
         broken = " (a plugin failed to load: see `votesack plugins`)" if self.failures else ""
@@ -223,7 +221,7 @@ def warm() -> None:
 
 
 class Component(Registered):
-    """One frozen model that holds a plugin's options and its behaviour. Its `kind` finds it in the registry."""
+    """A frozen model of a plugin's options and its behaviour. Its `kind` finds it in the registry."""
 
     survives_fork: ClassVar[bool] = False
     """Whether it may run in a forked process: it has no side effects, and uses no library's threads."""
@@ -245,7 +243,6 @@ class Component(Registered):
 
     @classmethod
     def _built(cls, spec: object) -> Self:
-
         if isinstance(spec, cls):
             return spec
         options = {"kind": spec} if isinstance(spec, str) else spec

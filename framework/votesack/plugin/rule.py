@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from votesack.data.answer import Answer, Answers, Point
-from votesack.data.examples import ABSTAIN, Inputs
+from votesack.data.answer import ABSTAIN, Answer, Answers, Point
+from votesack.data.examples import Inputs
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
 from votesack.plugin.featurizer import Featurizer

@@ -14,8 +14,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from votesack.config import Config
-from votesack.data.answer import Answer
-from votesack.data.examples import ABSTAIN
+from votesack.data.answer import ABSTAIN, Answer
 from votesack.data.types import Floats, Ints
 from votesack.plugin.rule import Verdict, Verdicts
 from votesack.statistics import LogisticRegression

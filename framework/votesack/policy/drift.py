@@ -14,9 +14,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from votesack.config import Config, Record
-from votesack.data.examples import InputColumn, random_rows
+from votesack.data.examples import InputColumn, periods_of, random_rows
 from votesack.data.pool import Pool
-from votesack.data.sampling import periods_of
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, quoted
 from votesack.plugin.featurizer import Featurizer, SparseFeatures, dense_columns

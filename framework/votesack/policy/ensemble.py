@@ -15,19 +15,19 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 from votesack import defaults
 from votesack.config import Config, as_user_error
 from votesack.data import limits
-from votesack.data.examples import LabelCodes
+from votesack.data.answer import LabelCodes
 from votesack.data.pool import Pool
 from votesack.data.types import Floats, Members
 from votesack.errors import VotesackError, printable, quoted
 from votesack.io import outputs
 from votesack.io.files import read_document, refuse_newer
-from votesack.io.inputs import PARTS
-from votesack.io.members import read_members, with_recorded
+from votesack.io.layout import PARTS
 from votesack.io.outputs import readable_json
-from votesack.io.sampling import with_repeats_grouped
+from votesack.io.pool import read_members
 from votesack.io.stored_ensemble import NEWEST_ENSEMBLE, migrated
-from votesack.io.suspects import refuse_unseen_tasks
-from votesack.io.tables.table import TableSource
+from votesack.io.suspects import refuse_unseen_tasks, with_repeats_grouped
+from votesack.io.table import TableSource
+from votesack.io.votes import with_recorded
 from votesack.plugin.metric import Metric, Outcomes, usual_metric
 from votesack.plugin.registry import registry
 from votesack.plugin.rule import Panel, Rule
@@ -385,7 +385,7 @@ class Ensemble(Config):
 
 def _refuse_borrowed_kind(rule: Rule) -> None:
     """A subclass that keeps its parent's kind would be loaded as the parent, and decide otherwise."""
-    owner, rule_class = registry().entry(Rule.role, rule.kind), type(rule)
+    owner, rule_class = registry().entry(rule.kind, Rule.role), type(rule)
     if owner is None or rule_class is owner.component:
         return
     same_options = rule_class.model_fields.keys() == owner.component.model_fields.keys()
@@ -459,10 +459,6 @@ class Ready(NamedTuple):
     mean_cost: float | None
     replay: "Replay | None" = None
     """On all the pool's examples, if it was run on them."""
-
-    @property  # MOVED
-    def rehearsal(self) -> "Replay | None":  # MOVED
-        return self.replay  # MOVED
 
 
 def ready_to_serve(ensemble: Ensemble, pool: Pool, metric: Metric, *, is_cascade: bool = False) -> Ready:

@@ -13,16 +13,11 @@ from pydantic import Field
 
 from votesack.config import Record
 from votesack.data import limits
-from votesack.data.examples import ABSTAIN, LabelCodes, as_first_spelt
+from votesack.data.answer import ABSTAIN, LabelCodes
+from votesack.data.examples import FORECAST_INFLATION, as_first_spelt, forecast_shift, has_trend
 from votesack.data.pool import Pool
-from votesack.data.sampling import (
-    FORECAST_INFLATION,
-    forecast_shift,
-    has_trend,
-    verification_note,
-    verification_weights,
-)
 from votesack.data.text import digest_of, is_digest, loose_form
+from votesack.data.truth import verification_note, verification_weights
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.plugin.metric import Metric, Outcomes

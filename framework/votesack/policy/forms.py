@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from votesack.config import Config
-from votesack.data.answer import Answer, Answers
-from votesack.data.examples import ABSTAIN, closed_truths
+from votesack.data.answer import ABSTAIN, Answer, Answers
+from votesack.data.examples import closed_truths
 from votesack.data.pool import Pool
 from votesack.data.types import Floats, Ints
 from votesack.errors import listed, quoted

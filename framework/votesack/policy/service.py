@@ -19,16 +19,15 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack.data.answer import Answer, Answers, Point
-from votesack.data.examples import ABSTAIN, REFUSED, SUMMARY, Inputs, LabelCodes, Votes, form_of
+from votesack.data.answer import ABSTAIN, REFUSED, Answer, Answers, LabelCodes, Point
+from votesack.data.examples import SUMMARY, Inputs, Votes, form_of
 from votesack.data.pool import Pool, Reading
 from votesack.data.text import to_text
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
 from votesack.io.inputs import specs_of
-from votesack.io.members import read_answers, read_points
-from votesack.io.tables.table import TableSource
-from votesack.io.votes import Transcript
+from votesack.io.table import TableSource
+from votesack.io.votes import Transcript, read_answers, read_points
 from votesack.plugin.rule import Batch, Policy, Rule, Verdict, Verdicts
 from votesack.policy.calibration import Calibration, Heard
 from votesack.policy.forms import Flaw, Form, Screen

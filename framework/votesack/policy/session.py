@@ -11,14 +11,24 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from votesack.data import limits
-from votesack.data.answer import Answer, Answers, Point, is_no_answer, sum_tolerance, unlisted_label
-from votesack.data.examples import ABSTAIN, LabelCodes, form_of, is_refusal
+from votesack.data.answer import (
+    ABSTAIN,
+    Answer,
+    Answers,
+    LabelCodes,
+    Point,
+    is_no_answer,
+    is_refusal,
+    sum_tolerance,
+    unlisted_label,
+)
+from votesack.data.examples import form_of
 from votesack.data.sheet import Column
 from votesack.data.text import one_value, to_text
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
+from votesack.io.frames import values_of
 from votesack.io.inputs import example_inputs, read_inputs
-from votesack.io.tables.table import values_of
 from votesack.plugin.rule import Ask, Verdict, checked_step
 from votesack.policy.service import CONFIDENCE_DECIMALS, Decision, Label, Metered, Service
 
@@ -462,6 +472,3 @@ def _bad_reply(name: str, reply: Any, wanted: str) -> VotesackError:
         reply.close()
         return VotesackError(f"{quoted(name)} answered with a coroutine; await it, or use `adecide`")
     return _NoAnswerError(f"{quoted(name)} answered {quoted(reply)}; it should be {wanted}")
-
-
-LiveSession = Session  # MOVED

@@ -10,16 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from votesack.data.examples import FORECAST_INFLATION, forecast_shift, has_trend, periods_of
 from votesack.data.pool import Pool
-from votesack.data.sampling import FORECAST_INFLATION, forecast_shift, has_trend, periods_of
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError
 from votesack.plugin.learner import Fit, Goal
 from votesack.plugin.metric import usual_metric
-from votesack.policy.ensemble import Ensemble
-from votesack.policy.evaluate import evaluate
-from votesack.policy.intervals import Judged
-from votesack.policy.parts import Promise
+from votesack.policy.ensemble import Ensemble, Promise
+from votesack.policy.evaluate import Judged, evaluate
 from votesack.selection.estimate import Validated
 from votesack.selection.result import Match, Result
 from votesack.selection.solution import Judge, lone_member
@@ -50,8 +48,8 @@ _SAME_CONFIDENCE = 1e-8
 class Matcher:
     """Tests cascades, each with its mean cost, against the members that would be worth matching.
 
-    Along a frontier, the most expensive is tested first, and the tests end at the first that fails. Such a fixed
-    sequence keeps its level however many budgets there are, so only the members divide the risk.
+    Along a frontier, the most expensive is tested first, and the tests end at the first that fails. Such a
+    fixed sequence keeps its level however many budgets there are, so only the members divide the risk.
     """
 
     def __init__(self, fit: Fit, judge: Judge, cascades: Sequence[tuple[float, Validated]]) -> None:

@@ -23,13 +23,13 @@ from threadpoolctl import threadpool_limits
 
 from votesack import defaults
 from votesack.data.budget import Budget
-from votesack.data.pool import Pool
-from votesack.data.sampling import has_too_few_periods, members_trend, periods_of
+from votesack.data.examples import periods_of
+from votesack.data.pool import Pool, has_too_few_periods, members_trend
 from votesack.data.types import Ints
 from votesack.plugin.clock import TIME_LIMIT, current_clock
 from votesack.plugin.learner import Fit
-from votesack.policy.intervals import Interval, Judged
-from votesack.selection.ensembles import Ready
+from votesack.policy.ensemble import Ready
+from votesack.policy.evaluate import Interval, Judged
 from votesack.selection.solution import Judge, ensemble_of, lone_member, solve
 from votesack.settings import Settings
 
@@ -87,9 +87,9 @@ class Validated:
         Cascades of about the same accuracy differ widely in cost, so the folds' need not cost what it does.
         """
         estimate, judged = self.estimate, self.judged
-        if estimate.mean_cost_low is None or estimate.mean_cost_high is None or ready.rehearsal is None:
+        if estimate.mean_cost_low is None or estimate.mean_cost_high is None or ready.replay is None:
             return self
-        spent = ready.rehearsal.served.batch.spent[self.rows]
+        spent = ready.replay.served.batch.spent[self.rows]
         timeless = judged.timeless and replace(judged.timeless, spent=spent)
         cost, margin = replace(judged, spent=spent, timeless=timeless).mean_cost(self.inflation)
         ends = {

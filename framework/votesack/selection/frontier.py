@@ -12,12 +12,12 @@ from votesack.config import Config, as_user_error
 from votesack.data.pool import Pool
 from votesack.errors import VotesackError, quoted
 from votesack.io.pool import pool_and_settings
-from votesack.io.tables.table import TableSource
+from votesack.io.table import TableSource
 from votesack.options import Options, taking
 from votesack.plugin.clock import Progress, running_clock
 from votesack.plugin.metric import usual_metric
 from votesack.plugin.selector import tied
-from votesack.policy.intervals import Judged
+from votesack.policy.evaluate import Judged
 from votesack.selection.claims import Matcher, is_non_inferior, match_of
 from votesack.selection.estimate import Validated
 from votesack.selection.result import Result
@@ -136,8 +136,8 @@ class Target:
         if self._metric.loss(worst) <= self.allowed_loss:
             return result
         note = (
-            f"The estimate {self}, but its interval goes to {self._metric.formatted(worst)}, so the target may "
-            "be missed on new examples."
+            f"The estimate {self}, but its interval goes to {self._metric.formatted(worst)}, so the target "
+            "may be missed on new examples."
         )
         return _noted(result, note)
 

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from votesack.data.pool import Pool
-from votesack.data.sampling import has_too_few_periods
+from votesack.data.pool import Pool, has_too_few_periods
 from votesack.data.types import Members
 from votesack.errors import listed, quoted
 from votesack.plugin.learner import Fit, Goal
 from votesack.plugin.objective import Scorer
-from votesack.policy.ensemble import Ensemble
-from votesack.selection.ensembles import Ready, Rehearsal
+from votesack.policy.ensemble import Ensemble, Ready, Replay
 from votesack.selection.estimate import Estimate, Validated
 from votesack.selection.solution import Figures, Judge, Solution, ensemble_of
 from votesack.settings import Settings
@@ -57,7 +55,7 @@ def on_mismatch(
     facts = [reason] if reason else []
     is_checkable = judge.can_judge(ready.ensemble, scorer.pool) and (reason or scorer.basis == "measured")
     if scored is not None and is_checkable:
-        replay = ready.rehearsal if Goal(metric).is_accuracy else None
+        replay = ready.replay if Goal(metric).is_accuracy else None
         served = replay.accuracy if replay else judge(ready.ensemble, scorer.pool).value
         if abs(served - scored) <= _ROUNDING:
             return
@@ -138,12 +136,12 @@ def on_constant_answer(pool: Pool, settings: Settings, figures: Figures) -> Iter
         )
 
 
-def on_hard_budget(ensemble: Ensemble, replay: Rehearsal | None, pool: Pool, budget: float) -> Iterator[str]:
+def on_hard_budget(ensemble: Ensemble, replay: Replay | None, pool: Pool, budget: float) -> Iterator[str]:
     """How far single examples pass a hard budget, which goes by the members' usual costs."""
     members = pool.positions(ensemble.members)
     if not (pool.replies and any(pool.answers(member).cost is not None for member in members)):
         return
-    spent = (replay or Rehearsal(ensemble, pool)).served.batch.spent
+    spent = (replay or Replay(ensemble, pool)).served.batch.spent
     if (is_over := spent > budget * (1 + _ROUNDING)).any():
         share = np.average(is_over, weights=pool.weights)
         yield (

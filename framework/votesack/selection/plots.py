@@ -23,7 +23,7 @@ from votesack.plugin.metric import Metric
 from votesack.plugin.objective import Goal
 from votesack.plugin.rule import Rule
 from votesack.policy.ensemble import Ensemble
-from votesack.selection.matches import best_matched
+from votesack.selection.claims import best_matched
 from votesack.selection.result import Result
 
 # In inches, with room for the legend below the axes.

@@ -14,10 +14,8 @@ from votesack.data.types import Ints
 from votesack.errors import VotesackError
 from votesack.plugin.clock import INTERRUPTED, TIME_LIMIT
 from votesack.plugin.metric import Metric
-from votesack.policy.ensemble import Ensemble
-from votesack.policy.intervals import Interval
-from votesack.policy.parts import Promise
-from votesack.selection.ensembles import Rehearsal
+from votesack.policy.ensemble import Ensemble, Promise, Replay
+from votesack.policy.evaluate import Interval
 from votesack.selection.estimate import Estimate
 
 
@@ -192,7 +190,7 @@ class Result(Score):
 _MOST_CATEGORIES, _FEWEST_EXAMPLES = 30, 3
 
 
-def usage_in(replay: Rehearsal) -> dict[str, Usage]:
+def usage_in(replay: Replay) -> dict[str, Usage]:
     pool, names = replay.examples, replay.ensemble.members
     weights = np.ones(pool.examples) if pool.weights is None else pool.weights
     calls, bills = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0.0)
@@ -211,7 +209,7 @@ def usage_in(replay: Rehearsal) -> dict[str, Usage]:
     }
 
 
-def routes_in(replay: Rehearsal) -> dict[str, dict[str, Route]] | None:
+def routes_in(replay: Replay) -> dict[str, dict[str, Route]] | None:
     inputs = replay.examples.inputs
     if not (inputs and replay.ensemble.inputs):
         return None
@@ -231,7 +229,7 @@ def routes_in(replay: Rehearsal) -> dict[str, dict[str, Route]] | None:
     return {name: by_value for name, by_value in routes.items() if by_value} or None
 
 
-def _route(replay: Rehearsal, rows: Ints, firsts: Ints) -> Route:
+def _route(replay: Replay, rows: Ints, firsts: Ints) -> Route:
     pool = replay.examples
     weights = np.ones(pool.examples) if pool.weights is None else pool.weights
     total = weights[rows].sum()

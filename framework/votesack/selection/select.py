@@ -9,23 +9,20 @@ from typing import Any, Unpack
 from votesack import defaults
 from votesack.data.budget import Budget
 from votesack.data.limits import Limit
-from votesack.data.pool import Pool
-from votesack.data.sampling import NOT_TYPICAL, REMEDY, members_trend
+from votesack.data.pool import Pool, members_trend
+from votesack.data.truth import NOT_TYPICAL, REMEDY
 from votesack.errors import VotesackError, quoted
 from votesack.io.pool import pool_and_settings
 from votesack.io.suspects import has_one_truth
-from votesack.io.tables.table import TableSource
+from votesack.io.table import TableSource
 from votesack.options import DATA_OPTIONS, DataOptions, MetricSpec, ObjectiveSpec, Options, taking
 from votesack.plugin.clock import INTERRUPTED, Progress, current_clock, running_clock
 from votesack.plugin.featurizer import Featurizer
 from votesack.plugin.learner import Fit, Goal, Learner
 from votesack.plugin.objective import Objective
 from votesack.plugin.selector import Stop
-from votesack.policy.ensemble import Ensemble
-from votesack.policy.evaluate import refuse_other_metric
-from votesack.selection import notes
-from votesack.selection.claims import HELD_OUT_FOR_PROMISE, Matcher, promise_note, promised
-from votesack.selection.ensembles import (
+from votesack.policy.ensemble import (
+    Ensemble,
     Ready,
     ready_to_serve,
     with_baseline,
@@ -33,6 +30,9 @@ from votesack.selection.ensembles import (
     with_estimate,
     with_forms,
 )
+from votesack.policy.evaluate import refuse_other_metric
+from votesack.selection import notes
+from votesack.selection.claims import HELD_OUT_FOR_PROMISE, Matcher, promise_note, promised
 from votesack.selection.estimate import CrossValidation, Estimate, Validated, halves
 from votesack.selection.result import InputGain, Result, Score, Single, Surrogate, routes_in, usage_in
 from votesack.selection.search import SubsetSearch
@@ -249,7 +249,8 @@ class Selection:
         fields["notes"] += self._notes
         if self.pool.replies and self.fit.basis == "measured":
             fields["notes"].append(
-                "The rule was fitted anew to these examples. To check a saved ensemble as it is, use `evaluate`."
+                "The rule was fitted anew to these examples. To check a saved ensemble as it is, "
+                "use `evaluate`."
             )
         options = {"objective", "metric", *DATA_OPTIONS}
         return Score(**fields, config=self.settings.model_dump(mode="json", include=options))
@@ -331,7 +332,7 @@ class Selection:
         fields["ensemble"] = with_budgets(fields["ensemble"], hard_budget, settings.mean_budget)
         if math.isfinite(self.settings.hard_budget(self.pool)):
             # A promise was chosen on only some of the examples.
-            replay = None if self._for_promise else ready.rehearsal
+            replay = None if self._for_promise else ready.replay
             fields["notes"] += notes.on_hard_budget(ready.ensemble, replay, self._recorded, hard_budget)
         if self._for_promise is not None:
             ensemble, note = self._with_promise(fields["ensemble"], self._for_promise, settings.promise)
@@ -346,7 +347,7 @@ class Selection:
         is_proved = self.is_exact and solution.stop.optimal
         bound = min(solution.bound, fields["error"]) if self.is_exact and solution.bound is not None else None
         filled_in = {"estimate": self.validation is not None, **self.pool.reading.given}
-        replay = ready.rehearsal if self._chooses_whom_to_ask else None
+        replay = ready.replay if self._chooses_whom_to_ask else None
         return Result(
             **fields,
             costs=settings.budget_for(self.pool).totals(solution.members),
@@ -383,8 +384,8 @@ class Selection:
         }
 
     def _counted(self, ready: Ready) -> Figures:
-        if ready.rehearsal and Goal(self.judge.metric).is_accuracy:
-            accuracy = ready.rehearsal.accuracy
+        if ready.replay and Goal(self.judge.metric).is_accuracy:
+            accuracy = ready.replay.accuracy
             return Figures(accuracy, 1 - accuracy, accuracy)
         return self.judge.figures(ready.ensemble, self.pool)
 

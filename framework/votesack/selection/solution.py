@@ -19,8 +19,7 @@ from votesack.plugin.objective import Objective, Scorer, bound
 from votesack.plugin.rule import Rule
 from votesack.plugin.selector import Candidate, Stop
 from votesack.policy.ensemble import Ensemble
-from votesack.policy.evaluate import evaluate
-from votesack.policy.intervals import Judged
+from votesack.policy.evaluate import Judged, evaluate
 
 # A learner that overspends gets the mean lowered in proportion, and further by each of these shares in turn.
 _MARGINS = (0.001, 0.01, 0.05)

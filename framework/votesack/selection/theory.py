@@ -13,7 +13,7 @@ from votesack.data.pool import Pool
 from votesack.data.types import Floats
 from votesack.errors import VotesackError
 from votesack.io.pool import pool_from, read_pool
-from votesack.io.tables.table import TableSource
+from votesack.io.table import TableSource
 from votesack.plugin.provider import Provider
 from votesack.settings import DataSettings
 

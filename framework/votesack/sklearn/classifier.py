@@ -25,14 +25,13 @@ from sklearn.utils.validation import (
 
 from votesack import defaults
 from votesack.data import limits
-from votesack.data.answer import Answers
-from votesack.data.examples import label_of
+from votesack.data.answer import Answers, label_of
 from votesack.data.text import to_text, words
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted, suggestion
 from votesack.io.inputs import read_inputs
 from votesack.options import OPTIONS, MetricSpec, ObjectiveSpec, SelectorSpec
-from votesack.policy.batches import Metered
+from votesack.policy.service import Metered
 from votesack.selection.result import Result
 from votesack.selection.select import select
 from votesack.settings import renamed, renaming

@@ -17,16 +17,16 @@ from pydantic import Field
 
 from votesack.config import Config, as_user_error
 from votesack.data import limits
-from votesack.data.examples import label_of
+from votesack.data.answer import label_of
 from votesack.data.pool import Pool
+from votesack.data.sheet import Expected
 from votesack.data.text import fold
 from votesack.data.types import Floats
 from votesack.errors import VotesackError, quoted, suggestion
 from votesack.io.files import ConfigSource, read_config
 from votesack.io.outputs import PoolFolder, csv_text, is_inert
 from votesack.io.pool import read_pool
-from votesack.io.tables import open_table
-from votesack.io.tables.table import Expected
+from votesack.io.table import open_table
 from votesack.plugin.classifier import Classifier
 from votesack.settings import checked_type
 

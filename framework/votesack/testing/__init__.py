@@ -19,6 +19,7 @@ from votesack.testing.members import ClassifierContract, ConnectorContract, Read
 from votesack.testing.policy import FeaturizerContract, MetricContract, RuleContract
 from votesack.testing.selection import (
     ConstraintContract,
+    LearnerContract,
     ObjectiveContract,
     ProviderContract,
     SelectorContract,
@@ -30,6 +31,7 @@ __all__ = [
     "ConnectorContract",
     "ConstraintContract",
     "FeaturizerContract",
+    "LearnerContract",
     "MetricContract",
     "ObjectiveContract",
     "ProviderContract",

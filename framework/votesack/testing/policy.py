@@ -169,7 +169,7 @@ class FeaturizerContract(Contract):
         column = self._column(featurizer, 0, 10 * _EXAMPLES)
         features = _dense(featurizer.fit(column), column)
         assert np.ptp(features, axis=0).any(), "it must tell some examples apart; set `texts` to such ones"
-        if registry().entry(featurizer.role, featurizer.kind) is None:
+        if registry().entry(featurizer.kind, featurizer.role) is None:
             # Only an installed kind can be named in `inputs`.
             return
         telling = features[:, features.std(axis=0).argmax()]

@@ -1,7 +1,7 @@
-"""The contracts for the search among subsets: objectives, providers, selectors and constraints."""
+"""The contracts for choosing an ensemble: learners, objectives, providers, selectors and constraints."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import combinations, product
@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import votesack
 from votesack import plugin
-from votesack.selection.ensembles import scored_ensemble
-from votesack.selection.estimate import Judge
+from votesack.selection.search import SubsetSearch
+from votesack.selection.solution import Judge, ensemble_of, is_over
 from votesack.testing.checks import (
     Contract,
     assert_repeats,
@@ -35,6 +35,54 @@ _NOT_SERVED = "the served rule is not the scored one; return it from `rule`, or 
 _NO_OPTIMUM = "it claimed an optimum that is none"
 
 _select = partial(votesack.select, estimate=False, time_limit=600)
+
+
+class LearnerContract(Contract):
+    """Needs the fixture `learner`."""
+
+    max_examples = 5
+
+    def test_config_round_trips(self, learner: plugin.Learner) -> None:
+        assert_round_trips(learner)
+
+    def test_it_keeps_to_each_budget_and_states_true_figures(
+        self, learner: plugin.Learner, tmp_path: Path
+    ) -> None:
+        def check(problem: Case) -> None:
+            pool, limits = problem
+            fit, whole = learner.fit(pool, plugin.Goal(cascade=True)), plugin.Budget(pool, limits)
+            cheapest = pool.mean_cost[whole.affordable].min()
+            for mean in (cheapest, 1.3 * cheapest, 2 * cheapest, math.inf):
+                budget = whole.with_mean(mean).with_at_most(fit.max_size)
+                learned = fit.policy(budget)
+                assert learned, "the cheapest member fits this budget, so there is a choice"
+                assert budget.allows(learned.members), "its members are over the budget; ask `budget.allows`"
+                ensemble = ensemble_of(fit, sorted(learned.members), learned.rule)
+                judged = Judge(learner, fit)(ensemble, pool, metered=True)
+                spent = judged.outcomes.mean(judged.spent)
+                assert not is_over(budget, spent), f"it spends {spent:.4g} under a mean budget of {mean:.4g}"
+                for stated, found in ((learned.mean_cost, spent), (learned.value, judged.value)):
+                    assert stated in (None, pytest.approx(found, abs=1e-6)), "its rule gives other figures"
+            assert_serves_alike(ensemble, _table(pool, ensemble), tmp_path)
+
+        self.for_all(roomy_problems(learner.needs), check, examples=2)
+        self.for_all(problems(learner.needs), partial(_unless_declined, check))
+
+    def test_every_method_works_and_repeats(self, learner: plugin.Learner) -> None:
+        def use(pool: votesack.Pool, limits: dict[str, float]) -> object:
+            fit = learner.fit(pool, plugin.Goal(cascade=True))
+            budget = plugin.Budget(pool, limits).with_mean(pool.mean_cost.mean()).with_at_most(fit.max_size)
+            found = call_every_method(fit, plugin.Fit, budget=budget, member=0, members=budget.affordable)
+            return found, list(found["policy"].remarks()) if found["policy"] else None
+
+        self.for_all(
+            roomy_problems(learner.needs), lambda case: assert_repeats(learner, partial(use, *case)), 2
+        )
+
+
+def _unless_declined(check: Callable[[Case], None], problem: Case) -> None:
+    with suppress(plugin.DeclinedError):
+        check(problem)
 
 
 class ObjectiveContract(Contract):
@@ -132,10 +180,12 @@ class ObjectiveContract(Contract):
             scorer = objective.bind(problem[0])
             if scorer.mismatch or not (scorer.basis == "measured" or "votes" in objective.needs):
                 return
-            judge = Judge(objective, scorer)
+            fit = SubsetSearch(scorer, plugin.Goal(), plugin.Selector.of("auto"))
+            judge = Judge(objective, fit)
             for members in _subsets(range(len(problem[0])), scorer.max_size):
                 if (scored := scorer.accuracy(members)) is not None:
-                    served = judge(scored_ensemble(scorer, members), problem[0]).value
+                    ensemble = ensemble_of(fit, members, scorer.rule(members))
+                    served = judge(ensemble, problem[0]).value
                     assert served == pytest.approx(scored, abs=1e-9), _NOT_SERVED
 
         self.for_all(_any_problems(objective), on_examples)

@@ -106,6 +106,9 @@ def roomy_problems(draw: st.DrawFn, needs: Sequence[str] = ()) -> tuple[Pool, di
     else:
         recorded = {"truth": [0, 1] * 100}
         recorded |= {name: (recorded["truth"] ^ (rng.random(200) < 0.3)).tolist() for name in names}
+        for name in names:
+            is_right = np.equal(recorded[name], recorded["truth"])
+            recorded[f"{name}_confidence"] = (0.5 + 0.1 * is_right + 0.4 * rng.random(200)).tolist()
     return read_pool(members, recorded), {"cost": sum(members["cost"]) - 1.0}
 
 

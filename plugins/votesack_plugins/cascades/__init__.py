@@ -1,11 +1,59 @@
-"""Cascades and routers. All the built-in rules are registered here, those of the core too."""
+"""The learners `cascade` and `router`. Their numerical code loads only when one is fitted.
 
-from votesack.plugin import Disc, Vote
+To follow a cascade from its maths to its serving, read in this order:
+
+    induction   the best plan for a few members at one price of money, by backward induction
+    examples    what the induction reads: the votes of each subset, and each member's bills
+    planner     which price meets the budget, and the plan written as a graph
+    search      which members to plan for
+    graph       the served rule `cascade`
+
+    router      the same for a pool of scores, where one member's answer is served
+    rules       the served rules that read inputs: `informed` and `router`
+"""
+
+from typing import ClassVar, Literal
+
+import votesack
+from votesack import plugin
 from votesack_plugins.cascades.graph import CascadeRule
 from votesack_plugins.cascades.rules import Informed, RouterRule
-from votesack_plugins.voting.average_rule import AverageRule
-from votesack_plugins.voting.tally import Soft
 
-__all__ = ["AverageRule", "CascadeRule", "Disc", "Informed", "RouterRule", "Soft", "Vote"]
 
-COMPONENTS: list[type] = [Vote, Disc, Soft, AverageRule, CascadeRule, Informed, RouterRule]
+class Cascade(plugin.Learner):
+    """Asks one member after another, each chosen by the answers so far, within a mean cost."""
+
+    kind: Literal["cascade"] = "cascade"
+    branching: bool = True
+    """Whether the next member may depend on the answers. Without it, they are asked in one order."""
+
+    per_label: bool = True
+    """Whether a member's weight may depend on the label."""
+
+    honours: ClassVar[tuple[str, ...]] = ("metric", "weights", "groups", "inputs")
+    survives_fork: ClassVar[bool] = True
+
+    def fit(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Fit:
+        from votesack_plugins.cascades.search import CascadeFit
+        from votesack_plugins.voting.learned import LearnedVotes
+
+        votes = LearnedVotes(self.decline, pool, goal, per_label=self.per_label)
+        return CascadeFit(pool, goal, votes, branching=self.branching)
+
+
+class Router(plugin.Learner):
+    """Serves one member's answer, chosen by the inputs. With confidences, it may ask a second member."""
+
+    kind: Literal["router"] = "router"
+
+    needs: ClassVar[tuple[str, ...]] = ("scores",)
+    honours: ClassVar[tuple[str, ...]] = ("metric", "weights", "groups", "inputs")
+    survives_fork: ClassVar[bool] = True
+
+    def fit(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Fit:
+        from votesack_plugins.cascades.router import RouterFit
+
+        return RouterFit(pool, goal)
+
+
+COMPONENTS: list[type] = [CascadeRule, Informed, RouterRule, Cascade, Router]

@@ -72,7 +72,6 @@ class Examples(ABC):
         self.counts: Floats = np.ones(len(self.rows)) if counts is None else counts[self.rows]
         self.skill = skill
         self.predicted = predicted.take(self.rows) if predicted else None
-        self.foreseen = self.predicted  # MOVED
         self.components: Floats = self.predicted.traits if self.predicted else np.empty((len(self.rows), 0))
         self.gains: Table = []
         """The metric's gains, as truths × decisions; empty if the likeliest label serves it."""

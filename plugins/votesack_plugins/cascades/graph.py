@@ -34,6 +34,7 @@ from votesack_plugins.voting.tally import (
     ScoreTable,
     SingleTally,
     Standing,
+    SubsetVote,
     Table,
     TallyPolicy,
     check_scoring,
@@ -41,10 +42,6 @@ from votesack_plugins.voting.tally import (
     first_within,
     stopping_score,
 )
-from votesack_plugins.voting.tally import Correction as Correction  # MOVED
-from votesack_plugins.voting.tally import SubsetVote as SubsetVote  # MOVED
-
-Evidence = Contribution  # MOVED
 
 GAIN_TIE = 1e-10
 """Gains closer than this are equal, so that sums in another order take the same branch."""

@@ -394,8 +394,6 @@ class Plan:
     def bill(self) -> float:
         return float(self._means[2])
 
-    bill_moments = property(lambda self: (self.bill, None))  # MOVED
-
     @property
     def members(self) -> frozenset[int]:
         """The members that it ever asks."""
@@ -592,6 +590,3 @@ class PricedPlans:
                 gains -= price * np.array(list(map(examples.known_costs, induction.actions[asked])))
             choices[asked] = Choice.of(state.knots, coefficients, gains, price)
         return Plan(induction.states, induction.actions, self.first, choices)
-
-
-Stages = lambda examples, is_draft: States(examples, screening=is_draft)  # noqa: E731  # MOVED

@@ -2,7 +2,7 @@
 
 Otherwise an answer tells nothing, and a router sends each example to the highest of skill − price · cost:
 
-    loss of a set = 1 − the mean predicted skill of those that it serves + a small penalty for each further member
+    loss of a set = 1 − the mean predicted skill of those that it serves + a small penalty per member
 
 Predictions are shrunk already, so a set is not chosen for its luck on the recorded scores.
 """
@@ -19,10 +19,10 @@ from numpy.typing import NDArray
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.cascades.examples import ScoredExamples
+from votesack_plugins.cascades.examples import ScoredExamples, StandardScores
+from votesack_plugins.cascades.induction import price_within
 from votesack_plugins.cascades.planner import Planner
-from votesack_plugins.cascades.policy import ask_in_turn
-from votesack_plugins.cascades.rules import Router
+from votesack_plugins.cascades.rules import RouterRule, ask_in_turn
 from votesack_plugins.cascades.search import (
     MOST_MEMBERS,
     MOSTLY_SPENT,
@@ -30,7 +30,7 @@ from votesack_plugins.cascades.search import (
     MemberSearch,
     Shortlists,
 )
-from votesack_plugins.forecasts.fit import Routers, StandardScores, fit_forecast, price_within
+from votesack_plugins.forecasts.fit import Routers, fit_forecast
 from votesack_plugins.shortcuts import memoised
 from votesack_plugins.voting.learned import one_thread
 
@@ -113,18 +113,18 @@ class RouterFit(plugin.Fit):
         standard = round(outcomes.mean(self._scores.served(outcomes.decisions)), 12)
         return standard, search.learned(members, rule, self.metric.value(outcomes))
 
-    def _rule(self, search: "CascadeSearch | _RouterSearch", members: frozenset[int]) -> Router:
+    def _rule(self, search: "CascadeSearch | _RouterSearch", members: frozenset[int]) -> RouterRule:
         ranked = self.examples.best_first(members)
         forecast = self._fitted.forecast.about([self.pool.names[member] for member in ranked])
         chances = self._has_chances
         # A lone member's confidence changes no decision, but tells its chance of a pass.
         reads_confidences = len(members) > 1 or (chances and self.examples.table(ranked[0]).table)
         if isinstance(search, CascadeSearch) and reads_confidences:
-            return Router(forecast=forecast, graph=search.graph(members), chances=chances)
+            return RouterRule(forecast=forecast, graph=search.graph(members), chances=chances)
         if len(members) == 1 and not (chances and forecast.inputs):
-            return Router()
+            return RouterRule()
         price = search.price(members) if isinstance(search, _RouterSearch) and len(members) > 1 else 0.0
-        return Router(forecast=forecast, price=price, chances=chances)
+        return RouterRule(forecast=forecast, price=price, chances=chances)
 
     def _columns(self, member: int) -> _Columns:
         pool, predicted, lowest = self.pool, self._fitted.predicted, self._scores.lowest

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.cascades.graph import CascadeRule, Graph, GraphPolicy, best_of
+from votesack_plugins.cascades.graph import Graph, GraphPolicy, best_of
 from votesack_plugins.forecasts.forecast import Forecast
 from votesack_plugins.voting.tally import Blend, ScoreTable, Soft, SoftPolicy, TallyPolicy
 
@@ -145,7 +145,3 @@ def ask_in_turn(merits: Floats, ask: Callable[[Ints, Ints], NDArray[np.bool_]]) 
             return
         rows, merits = rows[still_open], merits[:, still_open]
         merits[chosen[still_open], np.arange(len(rows))] = -np.inf
-
-
-Cascade = CascadeRule  # MOVED
-Router = RouterRule  # MOVED

@@ -18,10 +18,9 @@ import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.cascades.examples import Examples, VotedExamples
-from votesack_plugins.cascades.graph import Graph
-from votesack_plugins.cascades.planner import FEW_MEMBERS, Planner
-from votesack_plugins.cascades.plans import Plan, graph_of
-from votesack_plugins.cascades.rules import Cascade
+from votesack_plugins.cascades.graph import CascadeRule, Graph
+from votesack_plugins.cascades.induction import Plan
+from votesack_plugins.cascades.planner import FEW_MEMBERS, Planner, graph_of
 from votesack_plugins.forecasts.fit import Routers
 from votesack_plugins.voting.learned import JudgedRule, LearnedVotes, one_thread
 
@@ -105,7 +104,7 @@ class CascadeFit(plugin.Fit):
         if len(members) == 1:
             return self._votes.vote(tuple(members))
         graph, informed = search.graph(members), self._votes.informed
-        rule = informed.rule(graph) if informed else Cascade(graph=graph)
+        rule = informed.rule(graph) if informed else CascadeRule(graph=graph)
         examples = self._examples
         if not self.goal.is_accuracy or len(examples.rows) < self.pool.examples:
             return self._votes.judged(sorted(members), rule)
@@ -115,7 +114,7 @@ class CascadeFit(plugin.Fit):
 
 
 class MemberSearch(ABC):
-    """Finds the best members for a cascade or a router under one budget. Every set holds the required ones."""
+    """Finds a cascade's or a router's best members under one budget. Every set holds the required ones."""
 
     def __init__(self, fit: plugin.Fit, budget: plugin.Budget) -> None:
         self._fit = fit
@@ -246,7 +245,8 @@ class CascadeSearch(MemberSearch):
         if (plan := self._plan(members)) is None:
             return
         for member in sorted(members - plan.members):
-            yield f"{self._pool.names[member]!r} is in the cascade, but was never worth asking on these examples."
+            name = self._pool.names[member]
+            yield f"{name!r} is in the cascade, but was never worth asking on these examples."
         spent = self._mean_cost(members)
         if spent < MOSTLY_SPENT * self._limit < math.inf:
             yield f"It spends {spent / self._limit:.0%} of the `mean_budget`. {self._why_unspent(plan)}"
@@ -322,7 +322,7 @@ def _candidates_for(examples: Examples, budget: plugin.Budget, band: tuple[float
 
 
 def _lags(costs: Floats, accuracy: Floats) -> Floats:
-    """For members by rising cost, in log odds: their lag behind the best of about their cost, and their markup."""
+    """For members by rising cost, in log odds: each one's lag behind others of its cost, and its markup."""
     skill = np.log((accuracy + 1e-3) / (1 - accuracy + 1e-3))
     best_so_far = np.maximum.accumulate(skill)
     behind = best_so_far[np.searchsorted(costs, _SIMILAR_COST * costs, "right") - 1] - skill

@@ -21,9 +21,7 @@ import numpy as np
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.cascades.examples import StandardScores as StandardScores  # MOVED
 from votesack_plugins.cascades.graph import Graph
-from votesack_plugins.cascades.induction import price_within as price_within  # MOVED
 from votesack_plugins.cascades.rules import Informed
 from votesack_plugins.forecasts.forecast import (
     LARGEST_WEIGHT,
@@ -64,7 +62,6 @@ class Fitted:
     forecast: Forecast
     predicted: Predicted
     notes: list[str]
-    foreseen = property(lambda self: self.predicted)  # MOVED
 
 
 def fit_forecast(

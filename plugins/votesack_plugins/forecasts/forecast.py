@@ -202,12 +202,3 @@ def log_odds(skill: Floats) -> Floats:
     chance = skill.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
     # Rounded, so that examples which look alike tie exactly. The slope goes on beyond the clip.
     return np.asarray((np.log(chance / (1 - chance)) + skill - chance).round(9))
-
-
-Foreseen = Predicted  # MOVED
-
-
-def __getattr__(name: str):  # type: ignore[no-untyped-def]  # MOVED
-    if name != "Blend":  # MOVED
-        raise AttributeError(name)  # MOVED
-    return __import__("votesack_plugins.voting.tally", fromlist=[name]).Blend  # MOVED

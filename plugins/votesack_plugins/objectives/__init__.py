@@ -1,36 +1,9 @@
-"""Built-in objectives."""
+"""The papers' objectives: a majority's error, predicted from accuracies or counted on examples."""
 
-from votesack_plugins.cascades.learners import Cascade, Router
 from votesack_plugins.objectives.correlated import Correlated, Crowd
-from votesack_plugins.objectives.independent import Binary, Multiclass
-from votesack_plugins.objectives.measured import Measured
-from votesack_plugins.objectives.spatial import MeasuredPoints, Spatial
-from votesack_plugins.voting.objectives import Average, Weighted
+from votesack_plugins.objectives.independent import Binary, Multiclass, Spatial
+from votesack_plugins.objectives.measured import Measured, MeasuredPoints
 
-__all__ = [
-    "Average",
-    "Binary",
-    "Cascade",
-    "Correlated",
-    "Crowd",
-    "Measured",
-    "MeasuredPoints",
-    "Multiclass",
-    "Router",
-    "Spatial",
-    "Weighted",
-]
+__all__ = ["Binary", "Correlated", "Crowd", "Measured", "MeasuredPoints", "Multiclass", "Spatial"]
 
-COMPONENTS: list[type] = [
-    Binary,
-    Multiclass,
-    Spatial,
-    Correlated,
-    Measured,
-    MeasuredPoints,
-    Weighted,
-    Cascade,
-    Router,
-    Average,
-    Crowd,
-]
+COMPONENTS: list[type] = [Binary, Multiclass, Spatial, Correlated, Measured, MeasuredPoints, Crowd]

@@ -169,11 +169,3 @@ class CountingScorer(plugin.Scorer):
             return 0.0
         strongest = candidates[np.argsort(-self.pool.accuracy[candidates])[:seats]]
         return min(self.error([*chosen, *strongest[: last + 1]]) for last in range(len(strongest)))
-
-
-def measured_on(pool: votesack.Pool) -> str:
-    """The note beside a figure that was counted on the pool's own examples."""
-    return (
-        f"A figure on the {pool.examples:,} given examples flatters what was chosen or fitted on them. "
-        "Expect less on new ones."
-    )

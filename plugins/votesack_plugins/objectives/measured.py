@@ -10,7 +10,7 @@ from pydantic import Field
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
-from votesack_plugins.objectives.independent import Length, measured_on
+from votesack_plugins.objectives.independent import Length
 from votesack_plugins.shortcuts import Allowance
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class PluralityScorer(plugin.Scorer):
     def __init__(self, pool: votesack.Pool, *, split_ties: bool) -> None:
         super().__init__(pool)
         assert pool.votes is not None
-        self.note = measured_on(pool)
+        self.note = plugin.measured_on(pool)
         self._votes = pool.votes
         self._split_ties = split_ties
         self._small = Allowance(pool)
@@ -119,7 +119,7 @@ class _PointScorer(plugin.Scorer):
     def __init__(self, pool: votesack.Pool, diameter: float, tolerance: float) -> None:
         super().__init__(pool)
         assert pool.points is not None
-        self.note = measured_on(pool)
+        self.note = plugin.measured_on(pool)
         self._points = pool.points
         self._diameter = diameter
         self._reach = tolerance + 1e-9 * max(tolerance, diameter)

@@ -7,4 +7,3 @@ from votesack_plugins.providers.simulated import Empirical, Simulated, Simulated
 __all__ = ["Cdf", "ClosedForm", "Empirical", "Majority", "Simulated", "SimulatedSpatial"]
 
 COMPONENTS: list[type] = [Majority, ClosedForm, Simulated, Cdf, SimulatedSpatial, Empirical]
-Spatial = SimulatedSpatial  # MOVED

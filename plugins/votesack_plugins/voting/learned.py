@@ -23,9 +23,9 @@ from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
 from votesack_plugins.forecasts.fit import informed_pool
 from votesack_plugins.shortcuts import memoised
-from votesack_plugins.voting.evidence import model_for
-from votesack_plugins.voting.soft import Soft
-from votesack_plugins.voting.softmax import Records
+from votesack_plugins.voting.member_models import Records
+from votesack_plugins.voting.tally import Soft
+from votesack_plugins.voting.vote_models import model_for
 
 # The answers that the pseudo-examples give the mean member. Without them, the held-out benchmark
 # loses a quarter of a point, nearly all on its smallest pool.
@@ -95,7 +95,7 @@ class LearnedVotes:
         return JudgedRule(rule, accuracy, self._metric.value(outcomes))
 
     def lone_rule(self, member: int) -> plugin.Rule:
-        """The member as it is. A bare label has no probabilities, so for a metric on those it is calibrated."""
+        """The member as it is. A bare label has no probabilities, so a metric on those calibrates it."""
         return self.vote((member,)).rule if self._metric.needs_probabilities else plugin.Vote()
 
     def lone_losses(self, members: Ints) -> Floats | None:
@@ -198,7 +198,7 @@ def _kappa(votes: plugin.Votes, records: Records, accuracy: Floats, label_shares
 
 
 def are_weak(votes: plugin.Votes, records: Records, helpers: Sequence[int], leader: int) -> bool:
-    """A member's strength is −log of its factor. Helpers were picked for looking good, so theirs is shrunk."""
+    """A member's strength is −log of its factor. Helpers were picked as looking good, so theirs is shrunk."""
     accuracy = _posterior_accuracy(records.right, records.answered)
     # One member that stands out would set its own prior.
     accuracy[leader] = records.accuracy[leader]

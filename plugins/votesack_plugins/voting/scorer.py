@@ -24,15 +24,6 @@ from numpy.typing import NDArray
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
-from votesack_plugins.voting.evidence import (
-    MOST_SLOTS,
-    NONE_OF_THESE,
-    UNSEEN_ANSWERS,
-    ClosedModel,
-    Model,
-    OpenModel,
-    distinct_answers,
-)
 from votesack_plugins.voting.learned import (
     JudgedRule,
     LearnedVotes,
@@ -40,12 +31,17 @@ from votesack_plugins.voting.learned import (
     one_thread,
     pseudo_examples,
 )
-from votesack_plugins.voting.softmax import (
-    MOST_OWN_WEIGHTS,
+from votesack_plugins.voting.member_models import MOST_OWN_WEIGHTS, Floats32, Sample
+from votesack_plugins.voting.vote_models import (
+    MOST_SLOTS,
+    NONE_OF_THESE,
+    UNSEEN_ANSWERS,
+    ClosedModel,
     Design,
     Fit,
-    Floats32,
-    Sample,
+    Model,
+    OpenModel,
+    distinct_answers,
     fit,
     prior_precision,
     start_weights,
@@ -89,16 +85,16 @@ _TINY = 1e-6
 
 
 class Neighbours:
-    """The loss near a fitted ensemble, to second order, so that one pass over a candidate prices any exchange.
+    """The loss near a fitted ensemble, to second order. One pass over a candidate then prices any exchange.
 
     With the gradient g and the Hessian H at the fitted weights v, where an outsider's weight is 0:
 
         loss(w) ≈ loss(v) + g·(w − v) + (w − v)·H·(w − v) / 2  =  at_zero − b·w + w·H·w / 2,     b = H·v − g
 
-    For any subset, the least of this plus the weights' prior is  at_zero − b·(H + precision)⁻¹·b / 2,  taken over
-    the subset's rows of b and H. A candidate adds one row, so its gain follows from the Schur complement.
+    For any subset, the least of this plus the weights' prior is  at_zero − b·(H + precision)⁻¹·b / 2,
+    over the subset's rows of b and H. A candidate adds one row, so the Schur complement gives its gain.
 
-    It is close while the weights move little. It overrates a candidate that is far better than all the members.
+    It is close while the weights move little. It overrates a candidate that is far better than any member.
     """
 
     def __init__(
@@ -171,9 +167,9 @@ def thinned(sample: Sample, votes: plugin.Votes, best_first: Ints) -> Sample:
 
         P(an example is kept) = (the share of members that get it wrong / HARD)²,  between LEAST_CHANCE and 1
 
-    One that is kept counts for 1 / P, so sums have no bias. Nearly all of an ensemble's loss comes from the hard
-    examples, so this is about as exact with half the rows. Weights that are to be served use the whole sample.
-    `best_first` are all the members.
+    One that is kept counts for 1 / P, so sums have no bias. Nearly all of an ensemble's loss comes from the
+    hard examples, so this is about as exact with half the rows. Weights that are to be served use the whole
+    sample. `best_first` are all the members.
     """
     if len(sample.rows) <= _LEAST_ROWS or len(best_first) < _LEAST_JUDGES:
         return sample

@@ -249,11 +249,6 @@ class SubsetVote(plugin.Config):
     def many(self, heard: Mapping[str, Contribution], gains: Table) -> Standing:
         return self.tally(heard).standing(gains)
 
-    def scores(self, heard: Mapping[str, Contribution]) -> Floats:  # MOVED
-        return self.tally(heard).scores  # MOVED
-
-    among_open = tally  # MOVED
-
 
 class Tally:
     """A vote's running sums on many examples. For a closed set, `scores` is labels × examples."""

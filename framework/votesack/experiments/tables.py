@@ -1,1 +1,0 @@
-from votesack.experiments.summary import Summary as Summary  # MOVED

@@ -1,1 +1,0 @@
-from votesack.io.layout import splits as splits  # MOVED

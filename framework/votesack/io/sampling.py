@@ -1,1 +1,0 @@
-from votesack.io.suspects import with_repeats_grouped as with_repeats_grouped  # MOVED

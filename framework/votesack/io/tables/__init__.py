@@ -1,1 +1,0 @@
-from votesack.io.table import open_table as open_table  # MOVED

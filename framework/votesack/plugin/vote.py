@@ -1,1 +1,0 @@
-from votesack.plugin.rule import Vote as Vote  # MOVED

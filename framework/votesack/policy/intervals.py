@@ -1,2 +1,0 @@
-from votesack.policy.evaluate import Interval as Interval  # MOVED
-from votesack.policy.evaluate import Judged as Judged  # MOVED

@@ -1,1 +1,0 @@
-from votesack.selection.claims import best_matched as best_matched  # MOVED

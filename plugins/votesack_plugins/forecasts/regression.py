@@ -1,1 +1,0 @@
-from votesack_plugins.forecasts.fit import Ridge as Ridge  # MOVED

@@ -1,2 +1,0 @@
-from votesack_plugins.objectives.independent import Spatial as Spatial  # MOVED
-from votesack_plugins.objectives.measured import MeasuredPoints as MeasuredPoints  # MOVED

@@ -1,1 +1,0 @@
-from votesack_plugins.voting.tally import Soft as Soft  # MOVED
