@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import votesack
 from chat import completion, reviews
 from votesack.gateway.app import gateway
-from votesack.gateway.serve import GatewaySettings
+from votesack.gateway.settings import GatewaySettings
 from votesack.runtime.connect import LiveEnsemble
 
 ROWS = 120

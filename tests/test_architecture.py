@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import re
+from collections import Counter
 from pathlib import Path
 
 import votesack
@@ -58,3 +59,34 @@ def test_the_core_spells_kinds_only_as_defaults():
         for name, node in core_nodes("votesack.defaults", "votesack.testing")
         if isinstance(node, ast.Constant) and node.value in kinds
     ]
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        node.name for tree in SOURCES.values() for node in tree.body if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def defined_in(tree):
+    return {
+        getattr(node, "name", None) or getattr(node, "attr", None) or getattr(node, "id", None)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        or isinstance(getattr(node, "ctx", None), ast.Store)
+    }
+
+
+def private_names_in(tree):
+    """Those that a module imports, or reads from an object."""
+    nodes = list(ast.walk(tree))
+    names = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    names |= {alias.name for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names}
+    return {name for name in names if re.match(r"_[^_]", name)}
+
+
+def test_no_module_reads_the_private_names_of_another():
+    # Libraries' own are defined in none of our modules, but for a named tuple's `_fields`.
+    ours = set().union(*map(defined_in, SOURCES.values())) - {"_fields"}
+    found = {name: private_names_in(tree) & ours - defined_in(tree) for name, tree in SOURCES.items()}
+    assert {name: private for name, private in found.items() if private} == {}

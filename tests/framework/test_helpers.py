@@ -94,8 +94,8 @@ def test_no_core_is_spare_beside_another_thread(monkeypatch):
 
 def test_a_helper_ends_with_its_caller():
     program = (
-        "import os, threading; from votesack.selection.estimate import Fork; "
-        "Fork(threading.Event().wait); os._exit(0)"
+        "import os, threading; from votesack.selection.estimate import ForkedWork; "
+        "ForkedWork(threading.Event().wait); os._exit(0)"
     )
     # The helper holds the pipe open, so this returns only once it has ended too.
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120).returncode == 0

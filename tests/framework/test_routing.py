@@ -59,7 +59,7 @@ def test_an_alias_reaches_each_fold_with_its_own_rows():
             return super().fit(X, y)
 
     model = budgeted(Checking().set_fit_request(sample_weight="age")).fit(X, Y, age=X[:, 0])
-    assert (sorted(fitted_rows), "weights" in model.result_.config) == ([32] * 5 + [40], False)
+    assert (sorted(fitted_rows), model.result_.config["weights"]) == ([32] * 5 + [40], None)
 
 
 @pytest.mark.usefixtures("routing")
@@ -78,7 +78,7 @@ def test_it_routes_and_refuses_as_voting_classifier_does(make):
 def test_the_selection_may_refuse_weights_that_a_member_takes():
     model = budgeted(DummyClassifier().set_fit_request(sample_weight=True))
     model.set_fit_request(sample_weight=False).fit(X, Y, sample_weight=WEIGHTS)
-    assert (prior(model), "weights" in model.result_.config) == (WEIGHTED, False)
+    assert (prior(model), model.result_.config["weights"]) == (WEIGHTED, None)
 
 
 @pytest.mark.usefixtures("routing")

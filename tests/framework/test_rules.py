@@ -173,10 +173,10 @@ def test_a_capability_is_not_guessed_from_a_name():
         def bound(self, chosen, candidates, seats):
             return 0.0
 
-    class Unrelated(Undeclared):
-        capabilities = ()
+    class Declared(Undeclared):
+        capabilities = (votesack.plugin.Bounding,)
 
     offers = [
-        bool(scorer(POOL).offered(votesack.plugin.Bounding)) for scorer in (Named, Undeclared, Unrelated)
+        bool(scorer(POOL).offered(votesack.plugin.Bounding)) for scorer in (Named, Undeclared, Declared)
     ]
-    assert (offers, Named(POOL).offered(votesack.plugin.Proving)) == ([False, True, False], None)
+    assert (offers, Named(POOL).offered(votesack.plugin.Proving)) == ([False, False, True], None)

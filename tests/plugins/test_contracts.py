@@ -742,3 +742,9 @@ def test_a_metric_that_reads_undeclared_probabilities_is_caught(run_suite, monke
     monkeypatch.setattr(Hits, "value", lambda _, outcomes: outcomes.mean(outcomes.probabilities[:, 0]))
     with pytest.raises(TypeError, match="NoneType"):
         run_suite(Hits)
+
+
+def test_no_bound_is_asked_for_beyond_the_size_that_a_provider_has_tables_for():
+    members = {"name": list("abcd"), "accuracy": [0.9, 0.8, 0.8, 0.7]}
+    result = votesack.select(members, objective={"kind": "multiclass", "provider": Small()})
+    assert (result.stop_reason, result.error_bound) == ("size-limit", 0)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
-from votesack.data.answer import Answer
+from votesack.data.answer import Answer, is_refusal
 from votesack.data.types import Floats
 from votesack.errors import VotesackError
 
@@ -161,6 +161,29 @@ class Call:
         if self.reply is None:
             return "cancelled"
         return "refused" if self.reply.problem == "refused" else "answered"
+
+
+class Calls(dict[str, Call]):
+    """One decision's calls, by member."""
+
+    @property
+    def spent(self) -> float:
+        return sum((call.bill or 0 for call in self.values()), 0.0)
+
+    @property
+    def errors(self) -> dict[str, CallError]:
+        return {name: call.error for name, call in self.items() if call.error}
+
+    @property
+    def refusers(self) -> list[str]:
+        """The members that gave a safety refusal."""
+        calls = self.values()
+        return [call.member for call in calls if call.outcome == "refused" or is_refusal(call.answer.label)]
+
+    @property
+    def streamer(self) -> Call | None:
+        """The call whose reply has begun to go out, if any."""
+        return next((call for call in self.values() if call.has_streamed), None)
 
 
 def bill(read: _Count, written: _Count, cached: _Count, prices: Tokens) -> _Count:

@@ -27,7 +27,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from votesack.errors import quoted
 from votesack.gateway.metrics import Metrics
 from votesack.gateway.protocol import MODEL, ApiError, ChatResponder, Responder, as_event
-from votesack.gateway.serve import GatewaySettings, is_loopback
+from votesack.gateway.settings import GatewaySettings, is_loopback
 from votesack.runtime.connect import LiveEnsemble
 
 _Chunks: TypeAlias = asyncio.Queue[Mapping[str, Any] | None]
@@ -302,7 +302,7 @@ async def _pass_on(chunks: _Chunks, responder: Responder, visit: _Visit) -> byte
 
 async def _finish(unsent: bytes, responder: Responder, visit: _Visit) -> int:
     """Send the reply, or the rest of its stream, once the decision is made. Returns the status to count."""
-    if (streamer := responder.exchange.streamer) is None:
+    if (streamer := responder.exchange.calls.streamer) is None:
         if responder.exchange.has_failed:
             raise responder.failure()
         body, headers = responder.whole()

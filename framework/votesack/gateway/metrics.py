@@ -93,7 +93,7 @@ class Metrics(Collector):
                 self._failures[name].inc()
         for name in exchange.session.problems:
             self._problems[name].inc()
-        for name in exchange.refusers:
+        for name in exchange.calls.refusers:
             self._refusals[name].inc()
         self._note_who_is_up(exchange.calls)
         # An outage that is free must not make the decisions look cheap.

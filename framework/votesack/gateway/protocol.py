@@ -106,13 +106,13 @@ class Responder(ABC):
         headers = {"x-votesack-cost": f"{cost:.12g}"}
         if member is not None:
             headers["x-votesack-member"] = quote(member, safe=_PLAIN_IN_A_HEADER)
-        if failed := self.exchange.errors:
+        if failed := self.exchange.calls.errors:
             headers["x-votesack-failed"] = ",".join(map(quote, failed))
         return headers
 
     def early_headers(self) -> dict[str, str]:
         """The headers of a stream that begins before its member's bill is known."""
-        streamer = self.exchange.streamer
+        streamer = self.exchange.calls.streamer
         assert streamer is not None
         earlier = sum(call.bill or 0 for call in self.exchange.calls.values() if call is not streamer)
         headers = self.headers(streamer.member, earlier + self._live.usual_costs[streamer.member])
@@ -120,7 +120,7 @@ class Responder(ABC):
 
     def failure(self) -> ApiError:
         """The error where every call has failed."""
-        errors, headers = self.exchange.errors, self.headers(None, self.exchange.spent)
+        errors, headers = self.exchange.calls.errors, self.headers(None, self.exchange.calls.spent)
         causes = "; ".join(f"{quoted(name)}: {error.kind}" for name, error in errors.items())
         if all(error.rejected for error in errors.values()):
             # Trying it again would not help.

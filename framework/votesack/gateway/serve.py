@@ -4,7 +4,6 @@ import json
 import logging
 import multiprocessing
 import os
-import re
 import signal
 import socket
 import sys
@@ -14,15 +13,13 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from pydantic import Field
+from typing import TYPE_CHECKING, Any
 
 from votesack import defaults
-from votesack.config import Config, as_user_error
-from votesack.errors import VotesackError, listed, printable, quoted
+from votesack.config import as_user_error
+from votesack.errors import VotesackError, listed, printable
+from votesack.gateway.settings import GatewaySettings
 from votesack.io.files import ConfigSource
 from votesack.policy.ensemble import Ensemble
 from votesack.runtime.connect import LiveEnsemble
@@ -39,45 +36,6 @@ _SECONDS_TO_FINISH = 600
 _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 _log = logging.getLogger("votesack")
-
-
-class GatewaySettings(Config):
-    """The gateway's own options, checked before anything is loaded. `serve` documents them."""
-
-    host: Annotated[str, Field(min_length=1)]
-    port: Annotated[int, Field(ge=0, le=65_535)]
-    api_key_env: str | None
-    workers: Annotated[int, Field(ge=1, le=256)]
-    mean_budget: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
-    max_body: Annotated[int, Field(ge=1)]
-    max_open: Annotated[int, Field(ge=1)]
-
-    def key(self) -> str | None:
-        """What clients must send. Raises if one is needed and missing."""
-        if self.api_key_env is None:
-            if not is_loopback(self.host):
-                raise VotesackError(
-                    f"host: whoever reaches {quoted(self.host)} could spend your money, so it needs "
-                    "`api_key_env`, the name of a variable that holds a key for clients"
-                )
-            return None
-        # This never repeats the name, which may be the key itself.
-        key = os.environ.get(self.api_key_env, "").strip()
-        if not re.fullmatch(r"[!-~]+", key):
-            problem = (
-                "its key should be ASCII without spaces" if key else "that variable is not set, or empty"
-            )
-            raise VotesackError(
-                f"api_key_env: {problem}; give the name of an environment variable, without $"
-            )
-        return key
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def serve(

@@ -17,8 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from votesack.data.answer import is_refusal
-from votesack.data.call import Call, CallError
+from votesack.data.call import Call, CallError, Calls
 from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import ConfigSource
 from votesack.io.outputs import storable
@@ -182,7 +181,7 @@ class Exchange:
 
     def __init__(self, live: LiveEnsemble, row: Row, chat: Chat | None = None) -> None:
         self.row = row
-        self.calls: dict[str, Call] = {}
+        self.calls = Calls()
         self.decision = Decision(None, None, False, [], [], 0.0)
         self._live = live
         self._spare_budget = live.spare_budget
@@ -204,37 +203,18 @@ class Exchange:
             # Calls are paid for however it ends, so they are logged even if it is cancelled.
             if self.session.wanted:
                 asked = [name for name, call in self.calls.items() if call.attempts or call.error]
-                self.decision = Decision(None, None, False, asked, list(self.errors), self.spent)
+                self.decision = Decision(None, None, False, asked, list(self.calls.errors), self.calls.spent)
             else:
-                self.decision = replace(self.session.decision, cost=self.spent)
+                self.decision = replace(self.session.decision, cost=self.calls.spent)
             if self._live.log and (self.decision.asked or not self.session.wanted):
-                self._live.log.write(self)
+                self._live.log.write(self.row, self.session, self.calls, self.decision)
         return self.decision
-
-    @property
-    def spent(self) -> float:
-        return sum((call.bill or 0 for call in self.calls.values()), 0.0)
-
-    @property
-    def errors(self) -> dict[str, CallError]:
-        return {name: call.error for name, call in self.calls.items() if call.error}
-
-    @property
-    def refusers(self) -> list[str]:
-        """The members that gave a safety refusal."""
-        calls = self.calls.values()
-        return [call.member for call in calls if call.outcome == "refused" or is_refusal(call.answer.label)]
-
-    @property
-    def streamer(self) -> Call | None:
-        """The call whose reply has begun to go out, if any."""
-        return next((call for call in self.calls.values() if call.has_streamed), None)
 
     @property
     def has_failed(self) -> bool:
         """Whether every call failed. A promise defers after one failure, and may leave the others untried."""
         is_left_to_a_person = self.decision.deferred and len(self.calls) < len(self._requests)
-        return 0 < len(self.errors) == len(self.calls) and not is_left_to_a_person
+        return 0 < len(self.calls.errors) == len(self.calls) and not is_left_to_a_person
 
     async def _ask_together(self, names: Iterable[str]) -> None:
         asking = [asyncio.create_task(self._ask(name, None)) for name in names]

@@ -15,11 +15,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from votesack import defaults
 from votesack.data import limits
 from votesack.data.answer import ABSTAIN, REFUSED, Answer, is_refusal
+from votesack.data.call import Calls
 from votesack.data.examples import SUMMARY
 from votesack.data.text import digest_of, words
 from votesack.errors import VotesackError, quoted
@@ -28,10 +29,8 @@ from votesack.io.frames import DECISION, SUFFIXES
 from votesack.io.outputs import make_private, writing
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.service import Decision
-from votesack.runtime.rows import ID, PROMPT, TRUTH, Truths, as_text, cells_of
-
-if TYPE_CHECKING:
-    from votesack.runtime.connect import Exchange
+from votesack.policy.session import Session
+from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Truths, as_text, cells_of
 
 # Each new title widens every row of the table that `evaluate` holds.
 _MOST_OTHER_COLUMNS = 64
@@ -73,14 +72,14 @@ class DecisionLog:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._append(b"")
 
-    def write(self, exchange: "Exchange") -> None:
+    def write(self, row: Row, session: Session, calls: Calls, decision: Decision) -> None:
         """A log that cannot be written must not cost the caller a decision that is paid for."""
-        content = self._line(exchange, keeps_text=self._keeps_text)
+        content = self._line(dict(row), session, calls, decision, keeps_text=self._keeps_text)
         if len(content) >= limits.LINE_LENGTH.most:
             _log.warning(
                 "%s: a decision's text is left out, since `evaluate` reads no line that long", self._path
             )
-            content = self._line(exchange, keeps_text=False)
+            content = self._line(dict(row), session, calls, decision, keeps_text=False)
         try:
             self._append(content)
             self._is_failing = False
@@ -89,31 +88,32 @@ class DecisionLog:
                 _log.warning("%s: cannot write the log: %s", self._path, error.strerror)
             self._is_failing = True
 
-    def _line(self, exchange: "Exchange", *, keeps_text: bool) -> bytes:
-        row, decision = dict(exchange.row), exchange.decision
+    def _line(
+        self, row: dict[str, Any], session: Session, calls: Calls, decision: Decision, *, keeps_text: bool
+    ) -> bytes:
         if TRUTH in row:
             # One that is no label stays, and counts against the ensemble.
             with suppress(TypeError):
                 row[TRUTH] = self._truths.spelt(row[TRUTH])
         row = row if keeps_text else self._withholding.row(row)
-        line = self._columns_of(row, exchange.session.numeric_inputs)
-        answers = {name: replace(call.answer, cost=call.bill) for name, call in exchange.calls.items()}
+        line = self._columns_of(row, session.numeric_inputs)
+        answers = {name: replace(call.answer, cost=call.bill) for name, call in calls.items()}
         if not keeps_text:
             decision = self._withholding.decision(decision)
             answers = {name: self._withholding.answer(name, answer) for name, answer in answers.items()}
-            if self._summary_title and (summary := exchange.session.summary) is not None:
+            if self._summary_title and (summary := session.summary) is not None:
                 line[self._summary_title] = json.dumps(summary[0].tolist())
         # Where the rule was cut short, `evaluate` would charge for the calls that it had yet to make.
-        is_cut_short = exchange.session.wanted or (exchange.streamer and decision.label is None)
+        is_cut_short = session.wanted or (calls.streamer and decision.label is None)
         unasked = Answer(cost=0.0 if is_cut_short else None)
         for name in self._members:
             line |= {name: None, **cells_of(name, answers.get(name, unasked))}
         line[DECISION] = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             **{part: getattr(decision, part) for part in Decision.__slots__},
-            "refused": exchange.refusers,
-            "errors": {name: error.kind for name, error in exchange.errors.items()},
-            "seconds": {name: round(call.seconds or 0, 6) for name, call in exchange.calls.items()},
+            "refused": calls.refusers,
+            "errors": {name: error.kind for name, error in calls.errors.items()},
+            "seconds": {name: round(call.seconds or 0, 6) for name, call in calls.items()},
         }
         return json.dumps(line).encode() + b"\n"
 

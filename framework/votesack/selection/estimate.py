@@ -151,7 +151,7 @@ class CrossValidation:
             if parts:
                 # A library's idle threads spin, and would take the very cores that the forks are on.
                 stack.enter_context(threadpool_limits(1, "blas"))
-            forks = [stack.enter_context(closing(Fork(partial(run, part)))) for part in parts]
+            forks = [stack.enter_context(closing(ForkedWork(partial(run, part)))) for part in parts]
             if meanwhile:
                 meanwhile()
             ours = range(sum(map(len, parts)), self.folds)
@@ -303,7 +303,7 @@ def end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-class Fork(Generic[_Result]):
+class ForkedWork(Generic[_Result]):
     """Work on another core, in a copy of this process. If it fails in any way, the caller does the work.
 
     Experiments use joblib, whose fresh workers last for many runs. Here such a worker would spend about a

@@ -138,13 +138,14 @@ class SubsetSearch(Fit):
         return search
 
     def _own_bound(self, budget: Budget, seats: int) -> float | None:
-        """The objective's bound, if it comes quickly: the time limit may be over already."""
+        """The objective's bound, if it can score that size, and quickly: time may be up already."""
         if (bounding := self.scorer.offered(Bounding)) is None:
             return None
-        clock = current_clock()
-        clock.deadline = clock.seconds + _SECONDS_FOR_BOUND
-        with time_limited():
-            return bounding.bound([], budget.affordable, seats)
+        if seats <= budget.max_size:
+            clock = current_clock()
+            clock.deadline = clock.seconds + _SECONDS_FOR_BOUND
+            with time_limited():
+                return bounding.bound([], budget.affordable, seats)
         return 0.0 if self.scorer.offered(Counting) else None
 
 

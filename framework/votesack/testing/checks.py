@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from hypothesis.errors import FlakyFailure
 
 import votesack
 from votesack import plugin
@@ -42,7 +43,11 @@ class Contract:
             report_multiple_bugs=False,
             suppress_health_check=list(HealthCheck),
         )
-        options(given(strategy)(lambda drawn: check(drawn)))()
+        try:
+            options(given(strategy)(lambda drawn: check(drawn)))()
+        except FlakyFailure as failures:
+            # A plugin that is random may pass when the problem is tried again. Its first failure says why.
+            raise failures.exceptions[0] from None
 
 
 def close(value: Any) -> Any:

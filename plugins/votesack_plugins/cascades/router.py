@@ -137,7 +137,7 @@ class RouterFit(plugin.Fit):
 
 
 class _RouterSearch(MemberSearch):
-    _fit: RouterFit
+    fit: RouterFit
 
     def __init__(self, fit: RouterFit, budget: plugin.Budget) -> None:
         super().__init__(fit, budget)
@@ -151,21 +151,21 @@ class _RouterSearch(MemberSearch):
         routed = self._router(members)
         return routed.price if routed else math.inf
 
-    def _mean_cost(self, members: frozenset[int]) -> float:
+    def mean_cost(self, members: frozenset[int]) -> float:
         routed = self._router(members)
         return routed.cost if routed else math.inf
 
-    def _loss(self, members: frozenset[int]) -> float:
+    def loss(self, members: frozenset[int]) -> float:
         routed = self._router(members)
         return 1 - routed.skill + self._penalty * (len(members) - 1) if routed else math.inf
 
-    def _explore(self, single: int) -> None:
-        budget, routers = self._budget, self._fit.routers
+    def explore(self, single: int) -> None:
+        budget, routers = self.budget, self.fit.routers
         used = routers.most_used(budget.affordable)[:_MOST_CANDIDATES]
         candidates = self._candidates = list(dict.fromkeys([single, *used]))
 
         def merit(members: frozenset[int]) -> float:
-            return routers.bound(self._required | members, self._limit) - self._penalty * len(members)
+            return routers.bound(self.required | members, self.limit) - self._penalty * len(members)
 
         pairs = [frozenset(pair) for pair in combinations(candidates, 2) if budget.fits(pair)]
         starts = [frozenset([single]), *sorted(pairs, key=merit, reverse=True)[:1]]
@@ -176,45 +176,45 @@ class _RouterSearch(MemberSearch):
         for members in sorted(allowed, key=merit, reverse=True)[:_MOST_SCORED]:
             if merit(members) <= best_merit + self._penalty:
                 break
-            best_merit = max(best_merit, 1 - self._consider(members) - self._penalty)
-        chosen = self._fit.best_of(self._losses)
-        if not np.any([self._fit.columns(member).answers for member in chosen], axis=0).all():
+            best_merit = max(best_merit, 1 - self.consider(members) - self._penalty)
+        chosen = self.fit.best_of(self.losses)
+        if not np.any([self.fit.columns(member).answers for member in chosen], axis=0).all():
             # A forecast has no use for a member that only stands in for missing answers.
             others = [
-                member for member in self._fit.examples.best_first(budget.affordable) if member not in chosen
+                member for member in self.fit.examples.best_first(budget.affordable) if member not in chosen
             ]
-            joiners = budget.additions(sorted(chosen - self._required), np.array(others, dtype=np.intp))
+            joiners = budget.additions(sorted(chosen - self.required), np.array(others, dtype=np.intp))
             for joiner in joiners[:_MOST_CANDIDATES].tolist():
-                self._consider(chosen | {joiner})
+                self.consider(chosen | {joiner})
 
-    def _remarks(self, members: frozenset[int]) -> Iterator[str]:
+    def remarks(self, members: frozenset[int]) -> Iterator[str]:
         if (routed := self._router(members)) is None:
             return
         everyone = {*members, *self._candidates}
-        is_enough = self._fit.routers.bound(everyone, self._limit) - routed.skill < self._penalty * len(
+        is_enough = self.fit.routers.bound(everyone, self.limit) - routed.skill < self._penalty * len(
             everyone
         )
-        if not self._budget.fits(self._candidates) and self._fit.examples.is_informed and not is_enough:
+        if not self.budget.fits(self._candidates) and self.fit.examples.is_informed and not is_enough:
             yield (
                 "More members would be worth routing to, but the limits do not allow them together. Those "
                 "are on all the members, since a missing answer is passed on. To limit each call alone, "
                 "`exclude` the expensive ones."
             )
-        elif routed.cost < MOSTLY_SPENT * self._limit < math.inf:
+        elif routed.cost < MOSTLY_SPENT * self.limit < math.inf:
             reason = (
                 "No more expensive member, of those that it may use, is predicted to do better."
                 if is_enough
                 else "Spending comes in steps, since examples that look alike go to the same member. "
                 "`inputs` that tell them apart, or confidences, would let it spend more."
             )
-            yield f"It spends {routed.cost / self._limit:.0%} of the `mean_budget`. {reason}"
+            yield f"It spends {routed.cost / self.limit:.0%} of the `mean_budget`. {reason}"
 
     def _router_among(self, members: frozenset[int]) -> _Routed | None:
         """At the lowest price that keeps to the mean budget; None if no price does."""
-        by_member = map(self._fit.columns, self._fit.examples.best_first(members))
+        by_member = map(self.fit.columns, self.fit.examples.best_first(members))
         columns = _Columns(*map(np.array, zip(*by_member, strict=True)))
         highest_cost = float(columns.forecast_cost.max())
-        price = price_within(self._limit, lambda price: self._at(price, columns).cost, highest_cost)
+        price = price_within(self.limit, lambda price: self._at(price, columns).cost, highest_cost)
         return None if price is None else self._at(price, columns)
 
     def _at(self, price: float, columns: _Columns) -> _Routed:

@@ -117,56 +117,56 @@ class MemberSearch(ABC):
     """Finds a cascade's or a router's best members under one budget. Every set holds the required ones."""
 
     def __init__(self, fit: plugin.Fit, budget: plugin.Budget) -> None:
-        self._fit = fit
-        self._pool = fit.pool
-        self._budget = budget
-        self._limit = budget.mean_ceiling
-        self._required = frozenset(budget.required)
-        self._losses: dict[frozenset[int], float] = {}
+        self.fit = fit
+        self.pool = fit.pool
+        self.budget = budget
+        self.limit = budget.mean_ceiling
+        self.required = frozenset(budget.required)
+        self.losses: dict[frozenset[int], float] = {}
 
     def best(self) -> frozenset[int] | None:
         """None if no set keeps to the mean budget. The best member is tried however short the time is."""
         with one_thread():
-            if self._required:
-                self._consider(())
-            if self._budget.max_size:
-                single = self._fit.best_single(self._budget)
-                self._consider([single])
+            if self.required:
+                self.consider(())
+            if self.budget.max_size:
+                single = self.fit.best_single(self.budget)
+                self.consider([single])
                 with plugin.time_limited():
                     plugin.checkpoint()
-                    self._explore(single)
-        best = self._fit.best_of(self._losses)
-        return best if self._losses[best] < math.inf else None
+                    self.explore(single)
+        best = self.fit.best_of(self.losses)
+        return best if self.losses[best] < math.inf else None
 
     def rival_single(self, members: frozenset[int]) -> frozenset[int] | None:
         """The best member alone, if that is allowed, and is another choice than these members."""
-        single = frozenset([self._fit.best_single(self._budget.whole)])
-        return single if self._required <= single != members else None
+        single = frozenset([self.fit.best_single(self.budget.whole)])
+        return single if self.required <= single != members else None
 
     def learned(self, members: frozenset[int], rule: plugin.Rule, value: float) -> plugin.Learned:
-        cost = self._mean_cost(members) if len(members) > 1 else float(self._pool.mean_cost[min(members)])
-        return plugin.Learned(sorted(members), rule, value, cost, partial(self._remarks, members))
+        cost = self.mean_cost(members) if len(members) > 1 else float(self.pool.mean_cost[min(members)])
+        return plugin.Learned(sorted(members), rule, value, cost, partial(self.remarks, members))
 
-    def _consider(self, others: Iterable[int]) -> float:
+    def consider(self, others: Iterable[int]) -> float:
         """The loss of these members together with the required ones."""
-        members = self._required.union(others)
-        self._losses[members] = self._loss(members)
+        members = self.required.union(others)
+        self.losses[members] = self.loss(members)
         plugin.checkpoint()
-        return self._losses[members]
+        return self.losses[members]
 
     @abstractmethod
-    def _explore(self, single: int) -> None:
-        """`_consider` the promising sets. `single` is the best member beside the required ones."""
+    def explore(self, single: int) -> None:
+        """`consider` the promising sets. `single` is the best member beside the required ones."""
 
     @abstractmethod
-    def _loss(self, members: frozenset[int]) -> float:
+    def loss(self, members: frozenset[int]) -> float:
         """Infinite if they cannot keep to the mean budget."""
 
     @abstractmethod
-    def _mean_cost(self, members: frozenset[int]) -> float: ...
+    def mean_cost(self, members: frozenset[int]) -> float: ...
 
     @abstractmethod
-    def _remarks(self, members: frozenset[int]) -> Iterator[str]: ...
+    def remarks(self, members: frozenset[int]) -> Iterator[str]: ...
 
 
 Shortlists = dict[Hashable, list[frozenset[int]]]
@@ -196,28 +196,28 @@ class CascadeSearch(MemberSearch):
     def _plan(self, members: frozenset[int]) -> Plan | None:
         if members not in self._plans:
             with one_thread():
-                planned = self._planner.plan(members, self._limit)
+                planned = self._planner.plan(members, self.limit)
             self._plans[members] = planned.plan if planned else None
         return self._plans[members]
 
-    def _loss(self, members: frozenset[int]) -> float:
+    def loss(self, members: frozenset[int]) -> float:
         plan = self._plan(members)
         return 1 - plan.reward + self._planner.member_penalty * (len(members) - 1) if plan else math.inf
 
-    def _mean_cost(self, members: frozenset[int]) -> float:
+    def mean_cost(self, members: frozenset[int]) -> float:
         return self.plan(members).bill
 
-    def _explore(self, single: int) -> None:
+    def explore(self, single: int) -> None:
         for members in self._finalists():
-            planned = self._planner.plan(self._required | members, self._limit, optional=members)
+            planned = self._planner.plan(self.required | members, self.limit, optional=members)
             if planned and (needed := members & planned.plan.members):
                 # Those that it never asks can leave, and the plan stays what it is.
-                self._plans.setdefault(self._required | needed, planned.plan)
-                self._consider(needed)
+                self._plans.setdefault(self.required | needed, planned.plan)
+                self.consider(needed)
 
     def _finalists(self) -> list[frozenset[int]]:
         """The band's best set, cut down for this budget; and another set, if that is clearly better here."""
-        required = self._required
+        required = self.required
         merit = cache(lambda members: self._guessed_merit(required | members))
         tried = self._shortlist()
         usual = _pruned(tried[0], max(1, FEW_MEMBERS - len(required)), merit)
@@ -226,12 +226,12 @@ class CascadeSearch(MemberSearch):
         return [usual, best] if merit(best) > merit(usual) + _CLEARLY * self._planner.noise else [usual]
 
     def _guessed_merit(self, members: frozenset[int]) -> float:
-        reward = float(self._planner.guesses(members, [self._limit]).max())
+        reward = float(self._planner.guesses(members, [self.limit]).max())
         beyond_few = max(0, len(members) - FEW_MEMBERS)
         return reward - self._planner.member_penalty * (len(members) + _FOR_MANY * beyond_few)
 
     def _shortlist(self) -> list[frozenset[int]]:
-        budget, planner, required = self._budget, self._planner, self._required
+        budget, planner, required = self.budget, self._planner, self.required
         band = _band_for(planner.examples, budget)
         key = (band, required, budget.max_size, budget.costs.tobytes(), budget.ceilings.tobytes())
         if key not in self._shortlists:
@@ -241,19 +241,19 @@ class CascadeSearch(MemberSearch):
             self._shortlists[key] = beam.ranked(_candidates_for(planner.examples, budget, band))
         return self._shortlists[key]
 
-    def _remarks(self, members: frozenset[int]) -> Iterator[str]:
+    def remarks(self, members: frozenset[int]) -> Iterator[str]:
         if (plan := self._plan(members)) is None:
             return
         for member in sorted(members - plan.members):
-            name = self._pool.names[member]
+            name = self.pool.names[member]
             yield f"{name!r} is in the cascade, but was never worth asking on these examples."
-        spent = self._mean_cost(members)
-        if spent < MOSTLY_SPENT * self._limit < math.inf:
-            yield f"It spends {spent / self._limit:.0%} of the `mean_budget`. {self._why_unspent(plan)}"
+        spent = self.mean_cost(members)
+        if spent < MOSTLY_SPENT * self.limit < math.inf:
+            yield f"It spends {spent / self.limit:.0%} of the `mean_budget`. {self._why_unspent(plan)}"
 
     def _why_unspent(self, plan: Plan) -> str:
         """Finds out what more money would buy."""
-        if plan.cost >= MOSTLY_SPENT * self._limit:
+        if plan.cost >= MOSTLY_SPENT * self.limit:
             return "The rest is kept in hand: its calls happened to be cheap here, and new ones may not be."
         with one_thread():
             costs = [self._cost_of_better(plan, members) for members in self._rivals or list(self._plans)]
@@ -272,7 +272,7 @@ class CascadeSearch(MemberSearch):
             planned = self._planner.plan(members, limit * (1 + 1e-9), optional=members)
             return planned.plan if planned and planned.plan.reward > to_beat else None
 
-        too_low = self._limit
+        too_low = self.limit
         if (cheapest := better_within(math.inf)) is None:
             return None
         while cheapest.cost > too_low * _STEP:
@@ -281,7 +281,7 @@ class CascadeSearch(MemberSearch):
                 cheapest = found
             else:
                 too_low = middle
-        return cheapest.cost if cheapest.cost > self._limit else None
+        return cheapest.cost if cheapest.cost > self.limit else None
 
 
 def _band_for(examples: Examples, budget: plugin.Budget) -> tuple[float, ...]:

@@ -38,7 +38,7 @@ from votesack_plugins.voting.vote_models import (
     UNSEEN_ANSWERS,
     ClosedModel,
     Design,
-    Fit,
+    FittedWeights,
     Model,
     OpenModel,
     distinct_answers,
@@ -258,7 +258,7 @@ class Losses(ABC):
     @abstractmethod
     def _design(self, members: tuple[int, ...]) -> Design: ...
 
-    def _fitted(self, members: tuple[int, ...]) -> Fit:
+    def _fitted(self, members: tuple[int, ...]) -> FittedWeights:
         design = self._design(members)
         start = start_weights(len(design.features) - 1, *self._correlation_and_bias)
         return fit(design, start, tolerance=_TOLERANCE * self.examples)

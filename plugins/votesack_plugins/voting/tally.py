@@ -406,8 +406,9 @@ class TallyPolicy(plugin.Policy):
         return policy
 
     def summary(self, inputs: plugin.Inputs) -> Floats | None:
-        examples = len(next(iter(inputs.columns.values())))
-        return self._forecast.of(inputs, examples).summary if self._forecast else None
+        if self._forecast is None:
+            return None
+        return self._forecast.of(inputs, len(next(iter(inputs.columns.values())))).summary
 
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:
         probabilities = np.zeros((batch.examples, len(self.labels))) if self.labels else None

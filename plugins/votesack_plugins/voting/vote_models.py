@@ -147,7 +147,7 @@ def systematic_draws(expected: Floats | Floats32) -> Floats:
     return np.asarray(drawn)
 
 
-class Fit(NamedTuple):
+class FittedWeights(NamedTuple):
     weights: Floats
     loss: float
     """The negative log of the likelihood times the prior, in nats."""
@@ -159,7 +159,7 @@ def fit(
     precision: Floats | None = None,
     mean: Floats | float = 0.0,
     tolerance: float | None = None,
-) -> Fit:
+) -> FittedWeights:
     """The most probable weights under a Gaussian prior, by default the vote's. `tolerance` is in nats."""
     members = len(design.features) - 1
     precision = prior_precision(members) if precision is None else precision
@@ -175,7 +175,7 @@ def fit(
 
     examples = len(design.truth) if design.counts is None else float(design.counts.sum())
     start = start_weights(members) if start is None else start
-    return Fit(*plugin.minimise(penalised_loss, start, tolerance or _TOLERANCE * examples))
+    return FittedWeights(*plugin.minimise(penalised_loss, start, tolerance or _TOLERANCE * examples))
 
 
 @cache
