@@ -20,7 +20,7 @@ def in_bursts(length: int) -> Draw:
 
 # Each has the mean 1, which is the budget.
 COSTS: dict[str, Draw] = {
-    "2% of the requests are 20 times as dear": cascade(0.02),
+    "2% of the requests are 20 times as expensive": cascade(0.02),
     "30% are": cascade(0.3),
     "98% are": cascade(0.98),
     "lognormal, σ = 1.5": lambda rng, count: rng.lognormal(-(1.5**2) / 2, 1.5, count),

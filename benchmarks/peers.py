@@ -137,7 +137,7 @@ def autogluon_rate(pool: votesack.Pool, rounds: int = 25) -> float:
 
 
 def autogluon_heldout(seen: votesack.Pool, new: votesack.Pool, budget: float) -> float:
-    """It knows no budget. While its choice is too dear, the member with least weight per cost is barred."""
+    """It knows no budget. While its choice is over it, the member with least weight per cost is barred."""
     allowed = np.flatnonzero(seen.cost <= budget)
     while True:
         selection = _selection(25).fit(_one_hot(seen, allowed), seen.votes.truth)

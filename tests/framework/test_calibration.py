@@ -131,7 +131,7 @@ def test_with_votes_the_expected_cost_is_the_weighted_mean_of_what_is_served():
     assert result.expected_cost < 10
 
 
-def test_a_dear_member_that_settles_the_vote_is_asked_before_cheap_ones_that_do_not():
+def test_a_costly_member_that_settles_the_vote_is_asked_before_cheap_ones_that_do_not():
     votes = sure_votes(400, (0.4, 0.4, 0.4, 4), labels=2, detail=None)
     members = {"name": names_in(votes), "cost": [1, 1, 1, 1000]}
     result = votesack.score(members, names_in(votes), votes=votes)

@@ -83,14 +83,14 @@ def test_a_printed_target_saves_that_very_row(cli, write, tmp_path, results):
 def test_a_single_member_on_it_is_estimated_as_itself_although_its_bills_vary():
     rng = np.random.default_rng(0)
     votes = sure_votes(600, (0.3, 3), detail=None).assign(m1_cost=rng.uniform(1, 3, 600))
-    *_, dearer = (
+    *_, costlier = (
         result
         for result in votesack.frontier(
             {"name": ["m0", "m1"], "cost": [1, 2]}, votes=votes, cascade=True, time_limit=600
         )
         if result.members == ["m1"]
     )
-    assert dearer.estimate.accuracy == pytest.approx(dearer.accuracy)
+    assert costlier.estimate.accuracy == pytest.approx(costlier.accuracy)
 
 
 def test_the_plot_names_the_members_and_keeps_its_texts_apart(results):

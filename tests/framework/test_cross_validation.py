@@ -151,7 +151,7 @@ def test_with_no_time_left_one_fold_is_run_and_the_estimate_says_so():
     assert estimate.low == pytest.approx(wilson(1, 20 / (1 + 1 / 4))[0])
 
 
-@pytest.mark.parametrize("costs", [[1.0, 3.0] * 50, [0.001] * 99 + [200.0]], ids=["even", "one dear call"])
+@pytest.mark.parametrize("costs", [[1.0, 3.0] * 50, [0.001] * 99 + [200.0]], ids=["even", "one costly call"])
 def test_the_interval_of_a_mean_cost_is_the_normal_one_but_never_below_0(costs):
     votes = {"truth": [0, 1] * 50, "a": [0, 1] * 45 + [1, 0] * 5, "a_cost": costs}
     estimate = votesack.select(
@@ -170,9 +170,9 @@ def test_on_the_frontier_a_small_but_steady_lead_is_beyond_noise():
         name: np.where(np.arange(4000) < right, truth, 1 - truth)
         for name, right in (("a", 2800), ("b", 2840))
     }
-    cheap, dear = votesack.frontier({"name": ["a", "b"], "cost": [1, 2]}, 2, votes=votes, time_limit=600)
-    assert dear.estimate.low < cheap.estimate.value
-    assert (cheap.cheapest_within_noise, dear.cheapest_within_noise) == (False, True)
+    cheap, costly = votesack.frontier({"name": ["a", "b"], "cost": [1, 2]}, 2, votes=votes, time_limit=600)
+    assert costly.estimate.low < cheap.estimate.value
+    assert (cheap.cheapest_within_noise, costly.cheapest_within_noise) == (False, True)
 
 
 def test_each_fold_gets_a_share_of_the_time_that_is_left():

@@ -17,7 +17,7 @@ def with_target(votes, target, costs=COSTS, **options):
 
 
 def near_twins(rows, gap):
-    """The cheap member is right wherever the dear one is, but for this share of the rows."""
+    """The cheap member is right wherever the costly one is, but for this share of the rows."""
     rng = np.random.default_rng(0)
     truth, luck = rng.integers(2, size=rows), rng.permutation(rows) / rows
     return pd.DataFrame({"truth": truth, "m0": truth ^ (luck >= 0.9 - gap), "m1": truth ^ (luck >= 0.9)})

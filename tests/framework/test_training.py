@@ -82,9 +82,9 @@ def test_only_chosen_members_run_and_only_on_undecided_rows():
         *members(),
         ("near", Counted(7)),
         ("nearest", KNeighborsClassifier(1)),
-        ("dear", Counted(1)),
+        ("costly", Counted(1)),
     ]
-    costs = {"logistic": 1, "tree": 1, "near": 50, "nearest": 1, "dear": 999}
+    costs = {"logistic": 1, "tree": 1, "near": 50, "nearest": 1, "costly": 999}
     model = BudgetedVotingClassifier(estimators, 60, costs=costs, evidence="labels").fit(X[:400], y[:400])
     Counted.rows.clear()
     predictions = model.predict(X[400:])

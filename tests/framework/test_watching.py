@@ -55,11 +55,11 @@ def test_the_metrics_count_what_the_log_shows(server, serve, tmp_path):
 def test_it_warns_once_when_the_cost_is_over_the_budget(server, serve, tmp_path, caplog):
     ensemble, config = classifier(server, tmp_path, mean_budget=1e-4)
     ensemble.save(tmp_path / "ensemble.json")
-    dearer = [f"members.{name}.input_per_million={10 * price}" for name, price in PRICES.items()]
+    costlier = [f"members.{name}.input_per_million={10 * price}" for name, price in PRICES.items()]
     for options, budget, is_over in (
         ({}, 1e-4, False),
-        ({"overrides": dearer, "mean_budget": 1}, 1, False),
-        ({"overrides": dearer}, 1e-4, True),
+        ({"overrides": costlier, "mean_budget": 1}, 1, False),
+        ({"overrides": costlier}, 1e-4, True),
     ):
         gateway = serve(tmp_path / "ensemble.json", config, **options)
         for prompt in reviews(60)["prompt"]:
@@ -69,14 +69,14 @@ def test_it_warns_once_when_the_cost_is_over_the_budget(server, serve, tmp_path,
         assert caplog.text.count("over the budget of 0.0001 beyond noise") == is_over
 
 
-@pytest.mark.parametrize("share_dear", [0.02, 0.3, 0.98])
-def test_costs_at_the_budget_raise_no_alarm_but_a_rise_does_until_it_ends(share_dear):
-    rng, budget = random.Random(0), 1 + 19 * share_dear
-    spread = 19 * (share_dear * (1 - share_dear)) ** 0.5
+@pytest.mark.parametrize("share_costly", [0.02, 0.3, 0.98])
+def test_costs_at_the_budget_raise_no_alarm_but_a_rise_does_until_it_ends(share_costly):
+    rng, budget = random.Random(0), 1 + 19 * share_costly
+    spread = 19 * (share_costly * (1 - share_costly)) ** 0.5
 
     def alarms(watch, count, factor=1):
         return [
-            watch.add(factor * (20 if rng.random() < share_dear else 1)) or watch.is_over
+            watch.add(factor * (20 if rng.random() < share_costly else 1)) or watch.is_over
             for _ in range(count)
         ]
 

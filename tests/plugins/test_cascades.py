@@ -231,13 +231,13 @@ def test_heavy_tailed_bills_are_not_taken_for_a_pattern():
     assert 0.85 < np.median(spent) < 1.05
 
 
-def test_bills_that_rise_with_the_difficulty_are_foreseen():
+def test_bills_that_rise_with_the_difficulty_are_predicted():
     votes = KINDS["labels"](2000)
     wrong = sum(votes[name] != votes["truth"] for name in names_in(votes))
     pool = votesack.read_pool({"name": names_in(votes)}, votes.assign(m3_cost=1 + wrong))
     examples = VotedExamples(pool, model_for(pool, plugin.Goal(), per_label=True), plugin.Goal())
-    foreseen, recorded = examples.costs(3)
-    np.testing.assert_allclose(foreseen, recorded, rtol=0.02)
+    predicted, recorded = examples.costs(3)
+    np.testing.assert_allclose(predicted, recorded, rtol=0.02)
 
 
 @pytest.mark.parametrize("kind", ["confidence", "open labels"])

@@ -241,7 +241,7 @@ def test_only_our_own_files_are_replaced(tmp_path):
     with refused("its own input"):
         votesack.collect(tmp_path / "votes.csv", out=tmp_path)
     with refused("did not write it, or it was edited"):
-        votesack.collect(write(tmp_path, votes_csv="dear"), out=tmp_path)
+        votesack.collect(write(tmp_path, votes_csv="costly"), out=tmp_path)
 
 
 PLAIN = '{"truth": "1", "a": "1", "b": "2"}\n{"truth": "2", "a": "2", "b": ""}\n'

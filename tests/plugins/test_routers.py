@@ -67,7 +67,7 @@ def test_a_vote_counts_for_more_on_its_members_topic():
 
 
 def test_the_input_tells_a_cascade_when_to_stop():
-    """The cheap member is nearly sure on its own topic, and the dear one is good everywhere."""
+    """The cheap member is nearly sure on its own topic, and the costly one is good everywhere."""
     table = traffic(3000, kind="closed", lift=3, skills=(-0.5, -9, 1.2))
     result = routed(table, (1, 100, 10), inputs=["topic"], mean_budget=8, objective={"branching": False})
     calls = table.assign(calls=[len(own.asked) for own in result.ensemble.predict(table, trace=True)])
@@ -79,7 +79,7 @@ def test_the_input_tells_a_cascade_when_to_stop():
     )
 
 
-def test_the_dear_member_gets_the_calls_that_are_foretold_to_be_cheap():
+def test_the_costly_member_gets_the_calls_that_are_predicted_to_be_cheap():
     table = traffic(3000, lift=0, skills=(0, -9, 1))
     table["m2_cost"] = np.where(table["topic"] == "code", 2, 20)
     result = routed(table, (1, 100, 14), inputs=["topic"], mean_budget=1.5)
@@ -189,7 +189,7 @@ def test_under_a_hard_budget_it_chooses_among_those_that_fit():
 
 
 def test_with_few_seats_it_finds_the_pair_that_can_spend_the_budget():
-    """By a bound that draws lots, the cheapest and the dearest would be best."""
+    """By a bound that draws lots, the cheapest and the costliest would be best."""
     table = traffic(3000, skills=(0, 0, 3))
     assert routed(table, (1, 1.5, 10), inputs=["topic"], mean_budget=3.5, max_members=2).members == [
         "m0",

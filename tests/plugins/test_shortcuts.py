@@ -44,7 +44,7 @@ def test_thinning_finds_as_good_an_ensemble(monkeypatch, form):
 
 
 @pytest.mark.parametrize("examples", [400, 2000])
-def test_with_room_for_all_the_dearer_copy_and_the_silent_are_dropped_in_few_steps(examples):
+def test_with_room_for_all_the_costlier_copy_and_the_silent_are_dropped_in_few_steps(examples):
     votes = sure_votes(examples, SKILLS[:8], detail=None)
     votes = votes.assign(m8=votes["m7"], m9=votes["m6"], m10=None, m11=1)
     result = chosen(votes, costs=[1] * 8 + [2, 0.5, 1, 1])

@@ -66,7 +66,7 @@ def test_each_kind_of_step_solves_a_knapsack_that_needs_it(costs, values, budget
 def test_of_two_copies_the_cheaper_is_chosen(form, seed):
     votes = form(sure_votes(600, np.linspace(1.0, 1.5, 8), seed=seed, shared=0.3, detail=None))
     votes = votes.assign(m8=votes["m6"], m9=votes["m5"])
-    for copies, dear in (([5, 5, 1, 1, 1], {"m5", "m6"}), ([1, 1, 1, 5, 5], {"m8", "m9"})):
-        assert not dear & set(
+    for copies, costly in (([5, 5, 1, 1, 1], {"m5", "m6"}), ([1, 1, 1, 5, 5], {"m8", "m9"})):
+        assert not costly & set(
             chosen(votes, costs=[1] * 5 + copies, max_members=4, selector="stepwise").members
         )
