@@ -58,6 +58,19 @@ def test_the_output_gives_no_advice_that_the_options_rule_out(cli, write):
     assert ("budget" in shown, "allowed" in shown, "not proved the cheapest" in shown) == (False, False, True)
 
 
+def test_a_search_that_counts_no_evaluations_shows_only_its_time(cli, write):
+    votes = sure_votes(300, [1.2, 1.3, 2.5], detail=None)
+    scores = (votes[["m0", "m1", "m2"]].eq(votes["truth"], axis=0) * 1).add_suffix("_score")
+
+    def search_line(table, *flags):
+        tables = [write("name,cost\nm0,1\nm1,1\nm2,9"), "--votes", write(table.to_csv(index=False), "v.csv")]
+        return re.search(r"(?m)^Search +(.*)", cli("select", *tables, "--no-estimate", *flags).out)[1]
+
+    assert re.fullmatch(r"[1-9][\d,]* evaluations in \d+\.\d\d s", search_line(votes))
+    assert re.fullmatch(r"\d+\.\d\d s", search_line(votes, "--mean-budget", 3))
+    assert re.fullmatch(r"\d+\.\d\d s", search_line(scores, "--mean-budget", 3))
+
+
 def test_json_holds_the_result_and_nothing_else(cli, write):
     flags = [
         "--objective",

@@ -73,7 +73,9 @@ def show_result(result: Result, pool: Pool, *, for_target: bool = False) -> None
     say()
     facts = {_quality_label(result): _quality(result, result)} if result.estimate else {}
     facts["Status"] = "not proved the cheapest" if for_target and result.surrogate else _status(result)
-    facts["Search"] = f"{result.evaluations:,} evaluations in {result.seconds:.2f} s"
+    # A learner, such as a cascade's or a router's, counts no evaluations.
+    counted = f"{result.evaluations:,} evaluations in " if result.evaluations else ""
+    facts["Search"] = f"{counted}{result.seconds:.2f} s"
     show_facts(facts)
     show_notes(result.notes)
 
