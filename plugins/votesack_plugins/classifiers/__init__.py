@@ -85,7 +85,7 @@ class Sklearn(plugin.Classifier):
 
 @cache
 def _classifiers() -> dict[str, Any]:
-    """A closed list, so that a config can never name code to import."""
+    """scikit-learn's classifiers by name: a closed list, so that a config can never name code to import."""
     from sklearn.utils import all_estimators
 
     return dict(all_estimators(type_filter="classifier"))

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, Self
 
@@ -26,6 +26,7 @@ from votesack_plugins.classifiers.entropy_soft.solvers import Density, solve
 _ROWS_AT_ONCE = 1000
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Entropy "2"-soft classification: random linear rules from the density of most entropy.
 
@@ -44,32 +45,17 @@ class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     ['low', 'high']
     """
 
-    def __init__(
-        self,
-        *,
-        bounds: ArrayLike | None = None,
-        slope: float | Interval = 1.0,
-        threshold: float | Interval = DEFAULT_THRESHOLD,
-        noise: float | None = None,
-        standardize: bool = True,
-        probability: str = "calibrated",
-        delta: float = 0.5,
-        balanced: bool = False,
-        solver: str = "auto",
-        n_rules: int = 4095,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.bounds = bounds
-        self.slope = slope
-        self.threshold = threshold
-        self.noise = noise
-        self.standardize = standardize
-        self.probability = probability
-        self.delta = delta
-        self.balanced = balanced
-        self.solver = solver
-        self.n_rules = n_rules
-        self.random_state = random_state
+    bounds: ArrayLike | None = None
+    slope: float | Interval = 1.0
+    threshold: float | Interval = DEFAULT_THRESHOLD
+    noise: float | None = None
+    standardize: bool = True
+    probability: str = "calibrated"
+    delta: float = 0.5
+    balanced: bool = False
+    solver: str = "auto"
+    n_rules: int = 4095
+    random_state: int | np.random.RandomState | None = None
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from class labels of any type."""
@@ -268,7 +254,7 @@ def _one_or_all(by_pair: list[Any]) -> Any:
 
 
 def _checked(delta: float) -> float:
-    """`delta` can be changed after the fit, so each use checks it."""
+    """`delta`, if it is valid. It can be changed after the fit, so each use checks it."""
     return EntropyOptions(delta=np.asarray(delta).tolist()).delta
 
 

@@ -123,7 +123,7 @@ def _solve_by_quadrature(
 
 @lru_cache(maxsize=4)
 def _sobol_cube(dims: int, log_points: int) -> Floats:
-    """Scrambled with a fixed seed, so the multipliers never depend on `random_state`."""
+    """Sobol points in [−1, 1]^dims. The seed is fixed, so the multipliers never depend on `random_state`."""
     return np.asarray(2 * qmc.Sobol(dims, seed=0).random_base2(log_points) - 1) if dims else np.zeros((1, 0))
 
 
