@@ -29,7 +29,8 @@ def test_the_disc_search_matches_brute_force(points, diameter):
 @given(st.lists(POINT, min_size=1, max_size=7), DIAMETER)
 def test_the_simulation_s_kernel_matches_brute_force_on_every_prefix(points, diameter):
     sizes, counts = np.zeros((2, 1, len(points)), dtype=np.intp)
-    growing_groups(np.array([points], dtype=float) / (diameter / 2), sizes, counts)
+    tags = np.random.default_rng(0).integers(2**63, size=len(points))
+    growing_groups(np.array([points], dtype=float) / (diameter / 2), tags, sizes, counts)
     expected = [twins.largest_groups(points[: last + 1], diameter) for last in range(len(points))]
     assert (sizes[0].tolist(), counts[0].tolist()) == (
         [len(group[0]) for group in expected],

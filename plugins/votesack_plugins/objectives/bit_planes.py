@@ -38,7 +38,7 @@ Planes = NDArray[np.uint64]
 
 
 class Packed:
-    """Hardest examples first, so that a search sees early that an ensemble has lost.
+    """Votes as bit planes, hardest examples first, so that a search sees early that an ensemble has lost.
 
     Examples that every member gets right are left out, since no ensemble loses them.
     """
@@ -260,7 +260,7 @@ def _advance(state: _ProofState, walk: Walk, best: Incumbent) -> int:
 
 @kernel
 def _judge(state: _ProofState, walk: Walk, size: int, best: Incumbent) -> tuple[bool, bool, int]:
-    """For `walk_on`. It stops tallying as soon as neither of its answers can change."""
+    """The judge that `walk_on` calls. It stops tallying as soon as neither of its answers can change."""
     blocks, rest = len(state.packed), walk.places[size - 1] + 1
     seats = min(len(walk.chosen) - size, len(walk.members) - rest)
     for column in range(len(walk.ceilings)):
@@ -323,17 +323,11 @@ _VECTOR = ir.VectorType(ir.IntType(64), WORDS)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    """numba's type for a `_VECTOR`."""
 
 
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
-
-
-register_model(_LanesType)(_LanesModel)
-_LANES = _LanesType()
+register_model(_LanesType)(partial(models.PrimitiveModel, be_type=_VECTOR))
+_LANES = _LanesType("Lanes")
 _instruction: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 

@@ -104,7 +104,7 @@ def correlation_in(pool: votesack.Pool) -> float:
 
 
 def _correlation_in_a_crowd(pool: votesack.Pool, votes: plugin.SparseVotes) -> float:
-    """From the pairs of answers that were given to one example."""
+    """ρ, fitted to the pairs of answers that were given to one example."""
     with plugin.off_the_clock():
         from scipy.sparse import csr_array
 

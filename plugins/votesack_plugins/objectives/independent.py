@@ -164,7 +164,7 @@ class CountingScorer(plugin.Scorer):
         return score_all(search, self)
 
     def bound(self, chosen: Members, candidates: Ints, seats: int) -> float:
-        """At every size, nothing beats the most accurate candidates."""
+        """The least error with the most accurate candidates, since at every size nothing beats those."""
         if len(chosen) + seats > _LARGEST_BOUNDED:
             return 0.0
         strongest = candidates[np.argsort(-self.pool.accuracy[candidates])[:seats]]

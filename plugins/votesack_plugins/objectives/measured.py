@@ -25,7 +25,6 @@ class Measured(plugin.Objective):
     """A tie that includes the truth earns a fair draw's share, or nothing."""
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
-    honours: ClassVar[tuple[str, ...]] = ()
     estimate_by_default: ClassVar[bool] = False
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
@@ -60,7 +59,7 @@ class PluralityScorer(plugin.Scorer):
         return np.array([self._lost([*base, candidate]) / self.pool.examples for candidate in candidates])
 
     def bound(self, chosen: Members, candidates: Ints, seats: int) -> float:
-        """An example on which nobody is right is lost."""
+        """The share of the examples on which none of these members is right, since those are surely lost."""
         lost = np.arange(self.pool.examples)
         for member in (*chosen, *candidates):
             lost = lost[self._votes.codes[member].take(lost) != self._votes.truth.take(lost)]
@@ -101,7 +100,6 @@ class MeasuredPoints(plugin.Objective):
     """How far from the truth a right decision may lie. By default, half the diameter."""
 
     needs: ClassVar[tuple[str, ...]] = ("points",)
-    honours: ClassVar[tuple[str, ...]] = ()
     estimate_by_default: ClassVar[bool] = False
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
@@ -113,7 +111,6 @@ class _PointScorer(plugin.Scorer):
     basis = "measured"
     # The disc search takes size³ steps for each example.
     max_size = 256
-    capabilities = ()
     mismatch = "The score splits ties among groups, and serving gives them to the most accurate member's."
 
     def __init__(self, pool: votesack.Pool, diameter: float, tolerance: float) -> None:

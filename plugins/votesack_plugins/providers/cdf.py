@@ -1,6 +1,5 @@
 """Tables that depend only on k/n: the majority (eq. 1 of the voting paper), and F(k/n) (section 4)."""
 
-from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -30,16 +29,14 @@ class Cdf(plugin.Provider):
         return self
 
     def table(self, n: int) -> plugin.Floats:
-        return _at_fractions(n, *self._shape).copy()
+        return _beta_cdf(*self._shape, np.arange(n + 1) / n)
 
     def miss(self, n: int) -> plugin.Floats:
         # 1 − F(y) is the mirrored law's F(1 − y).
-        return _at_fractions(n, *self._shape[::-1])[::-1].copy()
+        return _beta_cdf(*self._shape[::-1], np.arange(n, -1, -1) / n)
 
     def limit(self, share: float) -> float:
-        from scipy.special import betainc
-
-        return float(betainc(*self._shape, share))
+        return float(_beta_cdf(*self._shape, share))
 
     @property
     def _shape(self) -> tuple[float, float]:
@@ -49,12 +46,11 @@ class Cdf(plugin.Provider):
         return 1 - alpha, alpha
 
 
-@lru_cache(maxsize=4096)
-def _at_fractions(n: int, a: float, b: float) -> plugin.Floats:
+def _beta_cdf(a: float, b: float, shares: plugin.Floats | float) -> plugin.Floats:
     with plugin.off_the_clock():
         from scipy.special import betainc
 
-    return np.asarray(betainc(a, b, np.arange(n + 1) / n))
+    return np.asarray(betainc(a, b, shares))
 
 
 class Majority(plugin.Provider):

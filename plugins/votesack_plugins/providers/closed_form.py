@@ -48,7 +48,7 @@ def _tables(classes: int, batch: int) -> dict[int, tuple[plugin.Floats, plugin.F
     for n in sizes:
         outright = 2 * np.arange(n + 1) > n
         tables[n] = outright.astype(float), (~outright).astype(float)
-    fewer = _capped_counts(classes, 0, sizes[-1])
+    fewer = [1] + [0] * sizes[-1]  # W(m, 0)
     for k in range(1, sizes[-1] // 2 + 1):
         plugin.checkpoint()
         capped = _capped_counts(classes, k, sizes[-1])
@@ -67,8 +67,6 @@ def _capped_counts(classes: int, cap: int, most: int) -> list[int]:
     A further vote may go to any class, unless that class is full:
     W_c(m+1) = c · (W_c(m) − C(m, cap) · W_{c−1}(m − cap)).
     """
-    if cap == 0:
-        return [1] + [0] * most
     choose = [1]
     for extra in range(1, most - cap + 1):
         choose.append(choose[-1] * (cap + extra) // extra)

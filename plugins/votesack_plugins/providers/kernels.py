@@ -57,23 +57,15 @@ def count_misses(
 
 
 @allocating_kernel
-def growing_groups(points: Floats, sizes: Ints, counts: Ints) -> None:
+def growing_groups(points: Floats, tags: NDArray[np.int64], sizes: Ints, counts: Ints) -> None:
     """After each point, the size of the largest group within a disc of radius 1, and how many such there are.
 
     Every group lies in a disc with two points on its rim, or with one at its centre. The earliest points of
     a disc are a group too, complete from the moment when its last point arrives. `sizes` and `counts` are
-    trials × points, and start as zeros.
+    trials × points, and start as zeros. Groups are told apart by the exclusive or of their points' `tags`.
     """
     votes = points.shape[1]
     near = np.empty(votes, dtype=np.intp)
-    # Groups are told apart by the exclusive or of a random 63-bit tag for each point.
-    tags = np.empty(votes, dtype=np.int64)
-    for vote in range(votes):
-        mixed = np.uint64(vote + 1) * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        tags[vote] = (mixed ^ (mixed >> np.uint64(31))) >> np.uint64(1)
-
     for trial in range(len(points)):
         x, y, size, count = points[trial, :, 0], points[trial, :, 1], sizes[trial], counts[trial]
         seen = {0}

@@ -132,11 +132,12 @@ class SimulatedSpatial(Simulation):
 
         in_radii = np.array([self.width, self.height]) / (self.diameter / 2)
         points = (rng.random((votes, trials, 2)) * in_radii).transpose(1, 0, 2).copy()
+        tags = np.random.default_rng(0).integers(2**63, size=votes)
         step = max(1, 100_000_000 // votes**3)
         for start in range(0, trials, step):
             batch = points[start : start + step]
             sizes, counts = np.zeros((2, len(batch), votes), dtype=np.intp)
-            growing_groups(batch, sizes, counts)
+            growing_groups(batch, tags, sizes, counts)
             yield sizes, counts
 
 

@@ -489,17 +489,16 @@ def _totals_of_least(
     """The last key among the `seats` candidates with the least keys, and their totals of logs and costs."""
     edge = kth_smallest(keys, length, seats, scratch)
     log_sum = cost = 0.0
-    at_edge = 0
     for place in range(length):
         if keys[place] < edge:
             log_sum += logs[place]
             cost += costs[place]
             seats -= 1
     for place in range(length):
-        if keys[place] == edge and at_edge < seats:
+        if keys[place] == edge and seats > 0:
             log_sum += logs[place]
             cost += costs[place]
-            at_edge += 1
+            seats -= 1
     return edge, log_sum, cost
 
 

@@ -115,7 +115,7 @@ class _StepwiseSearch(Shortlist):
             error = errors[best]
 
     def _narrow(self, joiners: Ints, gains: Floats) -> None:
-        """Candidates that could not join here were not judged, and stay."""
+        """Drop the joiners that gain little. Candidates that could not join were not judged, and stay."""
         if len(joiners) > 3 * _KEPT:
             best = [joiners[_best_first(key)[:_KEPT]] for key in (gains, gains / self.price[joiners])]
             self.candidates = self.candidates[~np.isin(self.candidates, np.setdiff1d(joiners, best))]
@@ -189,7 +189,7 @@ class _StepwiseSearch(Shortlist):
         return self.search.best is not before
 
     def _one_leaves(self, members: list[int], outsiders: Ints, swapped: Floats) -> Iterator[_Guess]:
-        """The outsiders that gain most fill its room."""
+        """The moves in which one member leaves, and the outsiders that gain most fill its room."""
         for leaver, error, guesses in zip(members, self.guesses_without(members), swapped, strict=True):
             rest = without(members, leaver)
             gains = dict(zip(outsiders.tolist(), (error - guesses).tolist(), strict=True))
@@ -201,7 +201,7 @@ class _StepwiseSearch(Shortlist):
     def _one_joins(
         self, members: list[int], outsiders: Ints, added: Floats, swapped: Floats
     ) -> Iterator[_Guess]:
-        """The members that are missed least for their price make room for it."""
+        """The moves in which one outsider joins, and the members missed least for their price make room."""
         for place in _best_first(-added)[: _OUTSIDERS_TRIED * self.width]:
             harms = swapped[:, place] - added[place]
             most_missed = [members[other] for other in _best_first(harms / self.price[members])]

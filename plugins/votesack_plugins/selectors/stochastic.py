@@ -1,6 +1,5 @@
 """The voting paper's efficiency-weighted search (section 3). docs/voting.md says which choices are ours."""
 
-from functools import cache
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -61,7 +60,7 @@ class Stochastic(plugin.Selector):
             search.consider(members)
 
     def _chance_of_better(self, search: plugin.Search) -> float:
-        """By Theorem 4.1, which needs independent members and a p(n,k) table."""
+        """The chance of beating the best, by Theorem 4.1. It needs independent members and p(n,k)."""
         assert search.best is not None
         size = len(search.best.members)
         model = search.scorer.offered(plugin.Counting)
@@ -76,15 +75,12 @@ class _Efficiency:
 
     def __init__(self, search: plugin.Search) -> None:
         self._budget = search.budget
-        self._has_accuracy = search.pool.has_accuracy
         self._merit = np.zeros(len(search.pool))
         self._merit[search.budget.affordable] = own_merit(search)
-        model = search.scorer.offered(plugin.Counting)
-        self._miss = (model or plugin.Provider.of("majority")).miss
-        self._errors = cache(self._errors_up_to)
+        self._errors = self._errors_of_copies(search) if search.pool.has_accuracy else None
 
     def shortfall(self, members: list[int], candidates: Ints) -> Floats:
-        """Lower for a more efficient candidate."""
+        """A figure for each candidate, which is lower for a more efficient one."""
         costs = self._budget.costs[candidates]
         with np.errstate(over="ignore"):
             buys = np.divide(
@@ -92,16 +88,17 @@ class _Efficiency:
             )
         seats = min(_MOST_COPIES, self._budget.max_size - len(members))
         copies = buys.min(axis=1, initial=seats).astype(np.intp).clip(1)
-        if not self._has_accuracy:
+        if self._errors is None:
             return np.asarray(-self._merit[candidates] * copies)
-        return np.asarray(self._errors(min(_MOST_COPIES, self._budget.max_size))[copies - 1, candidates])
+        return np.asarray(self._errors[copies - 1, candidates])
 
-    def _errors_up_to(self, most: int) -> Floats:
+    def _errors_of_copies(self, search: plugin.Search) -> Floats:
         """Copies × members: the least error of at most that many copies, so that parity does not matter."""
+        model = search.scorer.offered(plugin.Counting) or plugin.Provider.of("majority")
         errors, counts = [], np.ones((1, len(self._merit)))
-        for copies in range(1, most + 1):
+        for copies in range(1, min(_MOST_COPIES, self._budget.max_size) + 1):
             if_wrong = np.pad(counts * (1 - self._merit), ((0, 1), (0, 0)))
             counts = if_wrong + np.pad(counts * self._merit, ((1, 0), (0, 0)))
-            errors.append(self._miss(copies) @ counts)
+            errors.append(model.miss(copies) @ counts)
             plugin.checkpoint()
         return np.asarray(np.minimum.accumulate(errors))
