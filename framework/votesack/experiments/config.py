@@ -1,10 +1,11 @@
 """An experiment's config: what it may hold, how it is read, and its JSON Schema."""
 
+import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, PydanticUserError, TypeAdapter, create_model
@@ -43,7 +44,7 @@ class Share(Config):
     """The column that a `budget` limits."""
 
     def limit(self, costs: Floats, pool: Pool) -> float:
-        """`pool` must hold no held-out example."""
+        """The limit in the unit of `costs`. `pool` must hold no held-out example."""
         if self.of == "total":
             return self.share * math.fsum(costs)
         if not pool.has_accuracy:
@@ -52,7 +53,7 @@ class Share(Config):
 
 
 def is_share(limit: object) -> bool:
-    """Columns may be called `share` and `of`, but their limits are never text."""
+    """Whether it spells a `Share`. Columns may be called `share` and `of`, but their limits are no text."""
     return isinstance(limit, Share) or (isinstance(limit, Mapping) and isinstance(limit.get("of"), str))
 
 
@@ -82,12 +83,9 @@ def _one_or_more(one: Any) -> Any:
     return Annotated[many, BeforeValidator(_as_list, json_schema_input_type=many | one)]
 
 
-if TYPE_CHECKING:
-    _Budgets = list[Any]
-    _MeanBudgets = list[Any]
-    _Seeds = list[int]
-else:
-    _Budgets, _MeanBudgets, _Seeds = map(_one_or_more, (_or_share("budget"), _or_share("mean_budget"), Seed))
+_Budgets: Any = _one_or_more(_or_share("budget"))
+_MeanBudgets: Any = _one_or_more(_or_share("mean_budget"))
+_Seeds: Any = _one_or_more(Seed)
 
 
 class _Files(Config):
@@ -262,7 +260,7 @@ def _conflicts(document: dict[str, Any], grid: dict[str, Any]) -> list[str]:
 
 
 def _missing_files(table: Mapping[str, Any], prefix: str, folder: Path) -> Iterator[str]:
-    """They are listed with the other mistakes, although a faulty config's data is never read."""
+    """A message for each file that is not there, to list with the mistakes that keep the data unread."""
     for key, given in table.items():
         for place, value in enumerate(_as_list(given) if prefix == "grid." else [given]):
             path = f"grid.{key}[{place}]" if prefix == "grid." else f"{prefix}{key}"
@@ -290,7 +288,8 @@ def schema(config: Literal["experiment", "pool", "models"] = "experiment") -> di
         definitions[role] = {"anyOf": [{"enum": bare}, *({"$ref": f"#/$defs/{name}"} for name in kinds)]}
     # The option `objective` names a learner too.
     definitions["objective"]["anyOf"] += definitions["learner"]["anyOf"]
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_linked(root)}
+    linked = json.loads(json.dumps(root), object_hook=_linked)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **linked}
 
 
 def _definitions_of(name: str, entry: Installed) -> dict[str, Any]:
@@ -304,13 +303,9 @@ def _definitions_of(name: str, entry: Installed) -> dict[str, Any]:
     return {f"{name}.{model}": value for model, value in table.pop("$defs", {}).items()} | {name: table}
 
 
-def _linked(node: Any) -> Any:
-    """An interface marks its place in a schema, since only the registry knows its kinds."""
-    if isinstance(node, list):
-        return list(map(_linked, node))
-    if not isinstance(node, dict):
-        return node
+def _linked(node: dict[str, Any]) -> dict[str, Any]:
+    """The node, with an interface's mark turned into a link. Only the registry knows the kinds to link to."""
     link = {"$ref": f"#/$defs/{node['x-interface']}"} if "x-interface" in node else {}
     # JSON has no infinity.
     kept = [key for key, value in node.items() if not isinstance(value, float) or math.isfinite(value)]
-    return {key: _linked(node[key]) for key in kept if key != "x-interface"} | link
+    return {key: node[key] for key in kept if key != "x-interface"} | link

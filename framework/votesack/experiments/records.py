@@ -1,6 +1,5 @@
 """What is kept of a run, and the words that tell runs apart, so that unlike runs are never averaged."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -92,10 +91,10 @@ def _default(name: str) -> Any:
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
-    groups = defaultdict(list)
+    groups: dict[Any, list[_Item]] = {}
     for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def varying(runs: Sequence[Run], but: Collection[str] = ()) -> list[str]:
@@ -114,7 +113,7 @@ def _setting(run: Run, name: str) -> Any:
 
 
 def title(run: Run, names: Iterable[str]) -> str:
-    """Its components, and these of its options."""
+    """The run in words: its components, and the options that are named."""
     return ", ".join([run.heading, *settings_text(run, names)])
 
 
