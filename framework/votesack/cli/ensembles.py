@@ -127,12 +127,12 @@ def _pool(
 
 
 def _names(given: list[str], pool: "votesack.Pool") -> list[str]:
-    """A name may hold a comma itself, so only the others are taken for lists."""
+    """Members' names, split at commas. A name of the pool stays whole, since it may hold a comma itself."""
     return [part for name in given for part in ([name] if name in pool.names else name.split(","))]
 
 
 def _check_outputs(out: Path | None, plot: Path | None) -> None:
-    """Before the work starts, so that a refusal loses none."""
+    """Refuse a file that cannot be written. It is called before the work starts, so that none is lost."""
     from votesack.io import outputs
 
     if out:

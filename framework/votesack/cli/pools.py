@@ -89,7 +89,7 @@ def collect(
 
 
 def _by_path(assignments: Iterable[str]) -> dict[str, str]:
-    """A path and a name may both hold `=`, so the path is the longest start that exists."""
+    """Names by path, from PATH=NAME. Both may hold `=`, so the path is the longest start that exists."""
     names = {}
     for assignment in assignments:
         cuts = [place for place, sign in enumerate(assignment) if sign == "=" and place]

@@ -282,7 +282,7 @@ def _members_cell(result: Result) -> str:
 
 
 def _losses(results: list[Result]) -> list[float]:
-    """By the estimate, where there is one."""
+    """Each result's loss, by its estimate where it has one."""
     return [
         result.error if (value := result.credible_value) is None else result.reported_metric.loss(value)
         for result in results
@@ -373,7 +373,7 @@ def _figure(found: Evaluation, *, is_scored: bool) -> str:
 
 
 def _quality(scored: Score | Single, score: Score) -> str:
-    """As `score`'s objective computes it. An error is shown where it has more digits than the accuracy."""
+    """The figure that `score`'s objective computes, with the error where that has more digits."""
     metric = score.reported_metric
     if scored.accuracy is None or scored.value is None:
         return f"error {scored.error:.10g}"

@@ -199,7 +199,7 @@ class ConfigCommand(Command):
 
 
 class RecordingCommand(Command):
-    """Its config's `labels` is a key, and no flag."""
+    """A command about a models config, where `labels` is a key and no flag."""
 
     advises_on = tuple(option for option in OPTIONS if option != "labels")
 
@@ -283,7 +283,7 @@ def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
 
 
 def _inputs_from(text: str) -> Any:
-    """Titles with commas between them, or JSON."""
+    """The value of one --inputs flag, which holds titles with commas between them, or JSON."""
     from votesack.config import parsed_value
 
     if not text.lstrip().startswith(("{", "[")):
@@ -320,7 +320,7 @@ def fraction_from(text: str, flag: str) -> float:
 
 
 def print_json(document: object) -> None:
-    """In ASCII, which is valid on any console."""
+    """Print it as JSON in ASCII, which is valid on any console."""
     print(json.dumps(document, indent=2))
 
 
@@ -341,7 +341,7 @@ def say(line: str = "", style: str = "") -> None:
 
 
 def show_notes(notes: Collection[str]) -> None:
-    """After a blank line, those that were not given as warnings already."""
+    """Print a blank line, and then the notes that were not given as warnings already."""
     if unsaid := messages.unsaid(notes):
         say()
     for note in unsaid:

@@ -85,7 +85,7 @@ class Task:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """As JSON, and the same in every process."""
+        """The options and the extras as JSON, which is the same in every process."""
         return {**_as_json(self.options), **{name: _as_json(value) for name, value in self.extras.items()}}
 
     @cached_property
@@ -134,7 +134,7 @@ def plan(config: ConfigSource, overrides: Iterable[str], root: Path | None = Non
 
 
 def _combinations(axes: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    """A pool's own budgets and seeds take the place of the experiment's."""
+    """The values of each run. A pool's own budgets and seeds take the place of the experiment's."""
     for key in _OF_A_POOL:
         if key in axes and all(getattr(pool, key, None) for pool in axes.get("pool", [None])):
             raise VotesackError(f"{key}: it would go unused, since every pool has its own")
@@ -168,7 +168,7 @@ class Workload:
                 yield f"pool: different pools have the name {quoted(task.pool)}"
 
     def misfits(self) -> Iterator[str]:
-        """A value that suits none of the tables is a mistake. One that suits some fails on the others."""
+        """Messages for the values that suit none of the tables. One that suits some fails on the others."""
         checks: dict[tuple[str, object], Callable[[Any], object]] = {}
         for task in self.tasks:
             if isinstance(options := task.options, TrialOptions):

@@ -40,7 +40,7 @@ _VALUES: dict[str, Callable[[Run], float | None]] = {
     _SELECTED_ON: lambda run: run.measured_value,
     _CLAIMED: lambda run: run.result.value if run.result else None,
 }
-"""The most trustworthy first."""
+"""How to get a run's figure on each kind of examples, the most trustworthy first."""
 
 
 class _Plot(NamedTuple):
@@ -264,7 +264,7 @@ def _number(figure: float | None) -> str:
 
 
 def _pool_plots(runs: list[Run], singles: Singles | None) -> Iterator[_Plot]:
-    """A plot holds one measure, on one kind of examples."""
+    """The plots of one pool. Each holds one measure, on one kind of examples."""
 
     def measure(run: Run) -> tuple[str, bool]:
         if records.is_held_out(run) or not run.result:
@@ -400,5 +400,5 @@ def _capital(text: str) -> str:
 
 
 def _legend(label: str, most: int = 80) -> str:
-    """Matplotlib would hide a label that starts with an underscore."""
+    """The label cut short, and without a leading underscore, for which matplotlib would hide it."""
     return shortened(label.lstrip("_"), most)

@@ -116,7 +116,7 @@ def _manifest(planned: Workload) -> Manifest:
 
 
 def perform(task: Task, data: Split) -> Run:
-    """A failure is recorded, and never raised."""
+    """Do one task. A failure is recorded in the run, and never raised."""
     try:
         task.check_versions()
         if isinstance(task.options, TrialOptions):
@@ -225,7 +225,7 @@ def _in_processes(data: Mapping[str, Split], jobs: int, tasks: list[Task]) -> _R
 
 
 def _quietly(task: Task, data: Split, parent: int | None = None) -> Run:
-    """What a plugin prints must not spoil --json. A worker process also ends with its `parent`."""
+    """`perform`, without letting a plugin's prints spoil --json. A worker also ends with its `parent`."""
     # Where a launcher stands between the two processes, the parent's id says nothing.
     if os.getppid() == parent:
         end_with(parent)

@@ -170,7 +170,7 @@ def summary(runs: str | os.PathLike[str] | Iterable[Run], *, baseline: str | Non
 
 
 def summarised(runs: Sequence[Run], missing: int, baseline: str | None) -> Summary | None:
-    """None if no run has a figure for new examples."""
+    """The summary of these runs, or None if none has a figure for new examples."""
     runs = list({(run.pool, run.key): run for run in runs}.values())
     if not (observations := list(_observed(runs))):
         return None
@@ -197,7 +197,7 @@ def summarised(runs: Sequence[Run], missing: int, baseline: str | None) -> Summa
 
 
 def _observed(runs: Sequence[Run]) -> Iterator[_Observation]:
-    """A run with neither a held-out figure nor an estimate says nothing, and is left out."""
+    """What each run says of new examples. One with no held-out figure and no estimate is left out."""
     differing = varying(runs, but=BUDGETS)
     conditions = [name for name in differing if name in _CONDITIONS]
     options = [name for name in differing if name not in _CONDITIONS]
@@ -240,7 +240,7 @@ def _by_method(observations: list[_Observation]) -> list[list[_Observation]]:
 
 
 def _paired(case: list[_Observation], baseline: str) -> list[_Observation]:
-    """With their differences from the baseline, on each seed that both have."""
+    """A case's observations with their differences from the baseline, on each seed that both have."""
     of_baseline = {seen.seed: seen.value for seen in case if seen.method == baseline}
 
     def difference(seen: _Observation) -> float | None:
@@ -265,7 +265,7 @@ def _over_seeds(seeds: list[_Observation]) -> MethodRow:
 
 
 def _over_pools(shared: list[_Observation]) -> Iterator[MethodRow]:
-    """A pool counts once, with the mean of its cases, however many budgets and seeds it has."""
+    """A row for each method. A pool counts once, with the mean of its cases, however many it has."""
     if not shared:
         return
     by_case = grouped(shared, lambda seen: (seen.run.pool, seen.case, seen.method))
@@ -291,7 +291,7 @@ def _averaged(samples: list[_Observation]) -> _Observation:
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
-    """None unless all are known, lest a mean of some pass for the mean of all."""
+    """The mean, or None unless all are known, lest a mean of some pass for the mean of all."""
     known = [value for value in values if value is not None]
     return fmean(known) if known and len(known) == len(values) else None
 

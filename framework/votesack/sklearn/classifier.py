@@ -160,7 +160,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
 
     @property
     def _times_members(self) -> bool:
-        """Without a budget, timings would only add noise to the choice among equals."""
+        """Whether costs are timed. Without a budget, timings would only add noise among equal members."""
         return self.costs is None and (self.budget is not None or self.mean_budget is not None)
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -206,7 +206,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         return tags
 
     def _pairs(self) -> list[tuple[str, Any]]:
-        """Tolerates any value of `estimators`, since scikit-learn validates nothing before `fit`."""
+        """The well-formed pairs among `estimators`, which may be anything until `fit` validates them."""
         given = self.estimators if isinstance(self.estimators, list | tuple) else []
         pairs = (pair for pair in given if isinstance(pair, tuple | list) and len(pair) == 2)
         return [
@@ -247,7 +247,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         return folds
 
     def _features(self, X: Any, y: Any = "no_validation", *, reset: bool = False) -> Any:
-        """Passed on as they are, so that members may take text or frames. Only arrays are checked here."""
+        """`X` for the members: as it is, so that they may take text or frames. Only arrays are checked."""
         if not reset:
             check_is_fitted(self, "result_")
         (features,) = indexable(X)
@@ -354,7 +354,7 @@ class _Source(NamedTuple):
 
 
 def _inputs_for(wanted: Any, features: Any, taken: Collection[str]) -> dict[str, _Source]:
-    """By the title that each input has in the votes table, whose other titles are `taken`."""
+    """Each input's source, by its title in the votes table, whose other titles are `taken`."""
     if wanted is None or wanted is False:
         return {}
     is_all = wanted is True or (isinstance(wanted, str) and wanted == _ALL_FEATURES)
@@ -378,7 +378,7 @@ def _table(features: Any) -> Any:
 
 
 def _all_of(table: Any) -> dict[str, _Source]:
-    """The numbers together make one vector, and any other column is an input of its own."""
+    """All features as inputs. The numbers make one vector, and any other column is an input of its own."""
     if len(table.shape) == 1:
         return {_ALL_FEATURES: _Source(None, {})}
     places = range(table.shape[1])

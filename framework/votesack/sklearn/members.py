@@ -27,7 +27,7 @@ _TIMINGS = 5
 
 
 def folds_of(labels: NDArray[Any], folds: int, seed: int, groups: Any = None) -> list[tuple[Ints, Ints]]:
-    """Stratified, unless a class is too rare for that."""
+    """Each fold's rows to train and to test on: by group, or else stratified unless a class is too rare."""
     if groups is not None:
         splitter = GroupKFold(min(folds, len(np.unique(groups))), shuffle=True, random_state=seed)
         return list(splitter.split(labels, labels, groups))
@@ -80,7 +80,7 @@ def out_of_fold(
 
 
 def milliseconds_per_batch(estimator: Any, features: Any, examples: int, batch_size: int) -> float:
-    """The least of a few timings, since noise only ever adds."""
+    """The time to predict one batch: the least of a few timings, since noise only ever adds."""
     batch = _safe_indexing(features, np.arange(batch_size) % examples)
     seconds = min(timeit.repeat(lambda: estimator.predict(batch), number=1, repeat=_TIMINGS))
     return float(f"{1000 * seconds:.3g}")
@@ -125,7 +125,7 @@ def _warn_of_unweighted(unfitted: Mapping[str, Any], reason: str) -> None:
 
 
 def _route(name: str) -> str:
-    """A member's bare name could clash with an argument of the router."""
+    """A member's name in the router, where its bare name could clash with an argument."""
     return f"member {name}"
 
 

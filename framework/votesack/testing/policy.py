@@ -122,7 +122,7 @@ class FeaturizerContract(Contract):
     """How many numbers a numeric cell has."""
 
     def _column(self, featurizer: plugin.Featurizer, seed: int, rows: int) -> plugin.InputColumn:
-        """A tenth of it is blank."""
+        """A random column of the kind that the featurizer takes. A tenth of it is blank."""
         rng = np.random.default_rng(seed)
         is_blank = rng.random(rows) < 0.1
         if featurizer.takes == "numbers":
