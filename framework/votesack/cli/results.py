@@ -73,7 +73,9 @@ def show_result(result: Result, pool: Pool, *, for_target: bool = False) -> None
     say()
     facts = {_quality_label(result): _quality(result, result)} if result.estimate else {}
     facts["Status"] = "not proved the cheapest" if for_target and result.surrogate else _status(result)
-    facts["Search"] = f"{result.evaluations:,} evaluations in {result.seconds:.2f} s"
+    # A learner, such as a cascade's or a router's, counts no evaluations.
+    counted = f"{result.evaluations:,} evaluations in " if result.evaluations else ""
+    facts["Search"] = f"{counted}{result.seconds:.2f} s"
     show_facts(facts)
     show_notes(result.notes)
 
@@ -280,7 +282,7 @@ def _members_cell(result: Result) -> str:
 
 
 def _losses(results: list[Result]) -> list[float]:
-    """By the estimate, where there is one."""
+    """Each result's loss, by its estimate where it has one."""
     return [
         result.error if (value := result.credible_value) is None else result.reported_metric.loss(value)
         for result in results
@@ -371,7 +373,7 @@ def _figure(found: Evaluation, *, is_scored: bool) -> str:
 
 
 def _quality(scored: Score | Single, score: Score) -> str:
-    """As `score`'s objective computes it. An error is shown where it has more digits than the accuracy."""
+    """The figure that `score`'s objective computes, with the error where that has more digits."""
     metric = score.reported_metric
     if scored.accuracy is None or scored.value is None:
         return f"error {scored.error:.10g}"
