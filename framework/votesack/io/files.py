@@ -10,6 +10,8 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
 
@@ -23,94 +25,96 @@ from votesack.errors import VotesackError, printable, quoted
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
+def file_mistake(path: str | os.PathLike[str], problem: str) -> VotesackError:
+    return VotesackError(f"{printable(str(path))}: {problem}")
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Word whatever goes wrong while a user's file is read."""
-    name = printable(str(path))
     if "\0" in str(path):
-        raise VotesackError(f"{name}: this is not a file name")
+        raise file_mistake(path, "this is not a file name")
     try:
         yield
     except OSError as error:
-        raise VotesackError(f"{name}: cannot read it: {error.strerror or error}") from None
+        raise file_mistake(path, f"cannot read it: {error.strerror or error}") from None
     except (EOFError, zlib.error):
-        raise VotesackError(f"{name}: cannot unpack it: it is damaged or cut short") from None
+        raise file_mistake(path, "cannot unpack it: it is damaged or cut short") from None
     except UnicodeDecodeError:
-        raise VotesackError(f"{name}: it is not UTF-8 text; save it with the encoding UTF-8") from None
+        raise file_mistake(path, "it is not UTF-8 text; save it with the encoding UTF-8") from None
 
 
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+class UserFile:
+    """A file that may be gzipped, held to the limits. `name` is for messages, and `suffix` has no `.gz`."""
 
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = printable(str(path))
+        self.is_gzipped = path.suffix.lower() == ".gz"
+        plain = Path(path.stem) if self.is_gzipped else path
+        self.stem, self.suffix = plain.stem, plain.suffix.lower()
 
-def plain_name(path: Path) -> Path:
-    return Path(path.stem if is_gzipped(path) else path.name)
+    @cached_property
+    def size(self) -> int:
+        """Counts the bytes in a gzip file, since the size that it states wraps, and covers one part only."""
+        size = self.path.stat().st_size
+        limits.FILE_BYTES.check(size, self.name)
+        for size in accumulate(map(len, self._chunks())) if self.is_gzipped else ():
+            limits.UNPACKED_BYTES.check(size, self.name)
+        return size
 
+    def open_text(self) -> TextIO:
+        """Refuses a file that is too large."""
+        _ = self.size
+        return io.TextIOWrapper(self._open(), encoding="utf-8-sig")
 
-def open_bytes(path: Path) -> BinaryIO:
-    return cast(BinaryIO, gzip.open(path)) if is_gzipped(path) else path.open("rb")
+    def lines(self, stream: TextIO, *, refuses_nul: bool = True) -> Iterator[str]:
+        """The lines of its open text, each with its line end."""
+        while line := stream.readline(limits.LINE_LENGTH.most + 1):
+            limits.LINE_LENGTH.check(len(line), self.name)
+            if refuses_nul and "\0" in line:
+                problem = "it holds NUL bytes, so it is not UTF-8 text; save it as CSV in UTF-8"
+                raise file_mistake(self.path, problem)
+            yield line if line[-1] == "\n" else line + "\n"
 
+    def refuse_oversize(self, expected: Expected, width: int) -> None:
+        """Refuse a table with too many lines before it is parsed. Only a large file's are counted."""
+        if self.size >= (expected.most_rows(width) + HEADER_WITHIN) * width:
+            for ends in accumulate(chunk.count(b"\n") for chunk in self._chunks()):
+                expected.check(ends - HEADER_WITHIN, width, self.name)
 
-def open_text(path: Path) -> TextIO:
-    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig")
+    @contextmanager
+    def unzipping(self, kind: str) -> Iterator[None]:
+        """Word an archive's damage. It surfaces as whatever a parser or a decompressor happens to raise."""
+        try:
+            yield
+        except (VotesackError, MemoryError, FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:
+            raise file_mistake(self.path, f"it is not a readable {kind} ({printable(str(error))})") from None
 
+    def zip_parts(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+        """The names and contents of an archive's parts. Of parts that share a name, the last one counts."""
+        if sys.version_info >= (3, 14):
+            from zipfile import ZipFile
+        else:
+            from backports.zstd.zipfile import ZipFile
 
-def unpacked_size(path: Path, name: str) -> int:
-    """Counts the bytes in a gzip file, since the size that it states wraps, and covers one part only."""
-    size = path.stat().st_size
-    limits.FILE_BYTES.check(size, name)
-    if is_gzipped(path):
-        size = 0
-        with open_bytes(path) as stream:
-            while chunk := stream.read(2**22):
-                size += len(chunk)
-                limits.UNPACKED_BYTES.check(size, name)
-    return size
-
-
-def lines_of(stream: TextIO, name: str, *, refuses_nul: bool = True) -> Iterator[str]:
-    """The lines of a text file, each with its line end."""
-    while line := stream.readline(limits.LINE_LENGTH.most + 1):
-        limits.LINE_LENGTH.check(len(line), name)
-        if refuses_nul and "\0" in line:
-            raise VotesackError(
-                f"{name}: it holds NUL bytes, so it is not UTF-8 text; save it as CSV in UTF-8"
-            )
-        yield line if line[-1] == "\n" else line + "\n"
-
-
-def refuse_oversize(path: Path, size: int, name: str, expected: Expected, width: int) -> None:
-    """Refuse a table with too many lines before it is parsed. Only one that could have them is counted."""
-    if size < (expected.most_rows(width) + HEADER_WITHIN) * width:
-        return
-    ends = 0
-    with open_bytes(path) as stream:
-        while chunk := stream.read(2**22):
-            ends += chunk.count(b"\n")
-            expected.check(ends - HEADER_WITHIN, width, name)
-
-
-def zip_parts(path: Path, name: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
-    """The names and contents of an archive's parts. Of parts that share a name, the last one counts."""
-    if sys.version_info >= (3, 14):
-        from zipfile import ZipFile
-    else:
-        from backports.zstd.zipfile import ZipFile
-
-    try:
-        with ZipFile(path) as archive:
+        with self.unzipping("zip archive"), ZipFile(self.path) as archive:
             parts = {part.filename: part for part in archive.infolist() if wanted(part.filename)}
-            limits.FILE_BYTES.check(sum(part.file_size for part in parts.values()), name)
+            limits.FILE_BYTES.check(sum(part.file_size for part in parts.values()), self.name)
             for title, part in parts.items():
-                limits.JSON_BYTES.check(part.file_size, name)
+                limits.JSON_BYTES.check(part.file_size, self.name)
                 with archive.open(part) as stream:
                     # In small reads, or a part that understates its size would be unpacked whole.
                     yield title, b"".join(iter(lambda: stream.read(4096), b""))
-    except (VotesackError, MemoryError, FileNotFoundError, PermissionError):
-        raise
-    except Exception as error:
-        # Damage surfaces as whatever the zip parser or a decompressor happens to raise.
-        raise VotesackError(f"{name}: it is not a readable zip archive ({printable(str(error))})") from None
+
+    def _open(self) -> BinaryIO:
+        return cast(BinaryIO, gzip.open(self.path)) if self.is_gzipped else self.path.open("rb")
+
+    def _chunks(self) -> Iterator[bytes]:
+        with self._open() as stream:
+            yield from iter(lambda: stream.read(2**22), b"")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -156,13 +160,6 @@ def record_in(line: str, where: str, *, unique_keys: bool = False) -> dict[str, 
     return record
 
 
-def records_in(lines: Iterable[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object of JSON Lines, after the number of its line."""
-    for number, line in enumerate(lines, 1):
-        if (record := record_in(line, f"{name}, line {number}")) is not None:
-            yield number, record
-
-
 def read_config(source: ConfigSource, overrides: Iterable[str]) -> tuple[dict[str, Any], Path]:
     """A config with its overrides applied, and the folder that its paths start from."""
     if isinstance(source, Mapping):
@@ -200,10 +197,8 @@ def read_document(path: Path, limit: limits.Limit, syntax: str | None = None) ->
 
 def refuse_newer(document: Mapping[str, Any], newest: int, path: str | os.PathLike[str]) -> None:
     if isinstance(version := document.get("format_version"), int) and version > newest:
-        raise VotesackError(
-            f"{printable(str(path))}: it has format {version}, newer than this votesack's {newest}; "
-            "upgrade votesack"
-        )
+        problem = f"it has format {version}, newer than this votesack's {newest}; upgrade votesack"
+        raise file_mistake(path, problem)
 
 
 def _check_shape(document: object, limit: limits.Limit, name: str) -> None:

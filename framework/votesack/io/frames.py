@@ -9,12 +9,11 @@ import sys
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby, islice
-from pathlib import Path
-from typing import Any, TextIO, TypeAlias, cast
+from typing import Any, BinaryIO, TextIO, TypeAlias, cast
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from votesack.data import limits
 from votesack.data.sheet import HEADER_WITHIN, Expected, Header
 from votesack.data.text import fold, one_value, to_text, words
 from votesack.errors import VotesackError, listed, printable, quoted
-from votesack.io.files import lines_of, parsed_json, record_in, refuse_oversize
+from votesack.io.files import UserFile, parsed_json, record_in
 
 Loaded: TypeAlias = tuple[Header, Sequence[Any], Sequence[int]]
 """A header, the columns as their library holds them, and each row's number as its author sees it."""
@@ -132,24 +131,23 @@ def _reindexed(columns: _Named, series: Mapping[Any, Any], keys: Any, whose: str
     return [(title, values.reindex(keys).array if title in series else values) for title, values in columns]
 
 
-def from_parquet(path: Path, name: str, expected: Expected) -> Loaded:
+def from_parquet(file: UserFile, stream: BinaryIO, expected: Expected) -> Loaded:
     import polars as pl
 
-    unreadable = f"{name}: it is not a readable Parquet file"
+    unreadable = f"{file.name}: it is not a readable Parquet file"
     try:
         # An open file, so that polars never takes the name for a pattern or an address.
-        with path.open("rb") as stream:
-            scan = pl.scan_parquet(stream)
-            titles = scan.collect_schema().names()
-            expected.check(scan.select(pl.len()).collect().item(), len(titles), name)
-            # A damaged page can make polars abort, so another process reads the pages first.
-            stream.seek(0)
-            command = [sys.executable, "-P", "-c", _TRIAL_READ]
-            if subprocess.run(command, stdin=stream, capture_output=True).returncode:
-                raise VotesackError(f"{unreadable}; its data is damaged or too large")
-            header, columns, row_numbers = from_frame(scan.collect(), expected, name)
-            stream.seek(0)
-            pandas_note = pl.read_parquet_metadata(stream).get("pandas", "{}")
+        scan = pl.scan_parquet(stream)
+        titles = scan.collect_schema().names()
+        expected.check(scan.select(pl.len()).collect().item(), len(titles), file.name)
+        # A damaged page can make polars abort, so another process reads the pages first.
+        stream.seek(0)
+        command = [sys.executable, "-P", "-c", _TRIAL_READ]
+        if subprocess.run(command, stdin=stream, capture_output=True).returncode:
+            raise VotesackError(f"{unreadable}; its data is damaged or too large")
+        header, columns, row_numbers = from_frame(scan.collect(), expected, file.name)
+        stream.seek(0)
+        pandas_note = pl.read_parquet_metadata(stream).get("pandas", "{}")
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise VotesackError(f"{unreadable} ({printable(str(error))})") from None
     with suppress(ValueError, LookupError, TypeError, RecursionError):
@@ -158,22 +156,27 @@ def from_parquet(path: Path, name: str, expected: Expected) -> Loaded:
     return header, columns, row_numbers
 
 
-def from_workbook(path: Path, name: str, expected: Expected) -> Loaded:
+def from_workbook(file: UserFile, stream: BinaryIO, expected: Expected) -> Loaded:
     """The table on the sheet whose header has the most of the expected titles."""
-    with _opened(path, name, values=True) as book:
-        title, start = _find_table(book, name, expected)
-        source = f"{name}, sheet {quoted(title)}"
+    from openpyxl import load_workbook
+
+    with file.unzipping("xlsx workbook"), warnings.catch_warnings(action="ignore", category=UserWarning):
+        parts = zipfile.ZipFile(stream).infolist()
+        limits.WORKBOOK_BYTES.check(sum(part.file_size for part in parts), file.name)
+        book = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+        title, start = _find_table(book, file.name, expected)
+        source = f"{file.name}, sheet {quoted(title)}"
         cells, unsure = _cells(book[title], start, source)
-    if unsure:
-        with _opened(path, name, values=False) as book:
-            for cell in _each_cell(book[title], start):
+        if unsure:
+            with_formulas = load_workbook(stream, read_only=True, keep_links=False)
+            for cell in _each_cell(with_formulas[title], start):
                 if cell.data_type == "f" and (cell.row, cell.column) in unsure:
                     raise VotesackError(
                         f"{source}, row {cell.row}, column {cell.column_letter}: its formula has no stored "
                         "value; open the workbook in a spreadsheet and save it"
                     )
     last, width = (max(place) for place in zip(*cells, strict=True))
-    limits.SHEET_CELLS.check(last * width, name)
+    limits.SHEET_CELLS.check(last * width, file.name)
     expected.check(last - start, width, source)
     columns = [[cells.get((row, column)) for row in range(start, last + 1)] for column in range(1, width + 1)]
     header = Header(source, [to_text(column[0]) for column in columns])
@@ -186,23 +189,6 @@ BINARY_LOADERS = {
     ".xlsx": from_workbook,
     ".xlsm": from_workbook,
 }
-
-
-@contextmanager
-def _opened(path: Path, name: str, *, values: bool) -> Iterator[Any]:
-    from openpyxl import load_workbook
-
-    with path.open("rb") as stream, warnings.catch_warnings(action="ignore", category=UserWarning):
-        try:
-            parts = zipfile.ZipFile(stream).infolist()
-            limits.WORKBOOK_BYTES.check(sum(part.file_size for part in parts), name)
-            yield load_workbook(stream, read_only=True, data_only=values, keep_links=False)
-        except (VotesackError, MemoryError):
-            raise
-        except Exception as error:
-            # Damage surfaces as whatever the zip, XML or cell parser happens to raise.
-            problem = printable(str(error))
-            raise VotesackError(f"{name}: it is not a readable xlsx workbook ({problem})") from None
 
 
 def _find_table(book: Any, name: str, expected: Expected) -> tuple[str, int]:
@@ -245,16 +231,16 @@ def _cells(sheet: Any, start: int, source: str) -> tuple[dict[tuple[int, int], A
     return cells, unsure
 
 
-def from_json(stream: TextIO, path: Path, size: int, name: str, expected: Expected) -> Loaded:
+def from_json(file: UserFile, stream: TextIO, expected: Expected) -> Loaded:
     """JSON Lines, or a JSON array: an object for each row, whose keys are the titles."""
     # Unlike CSV, the table is held whole, since a column may first appear in the last row.
     held = replace(expected, limit=limits.JSON_CELLS, counts_cells=True)
-    refuse_oversize(path, size, name, held, 1)
+    file.refuse_oversize(held, 1)
     columns: dict[str, list[Any]] = {}
     titles: dict[str, str] = {}
     first_spellings: dict[str, str] = {}
     numbers: list[int] = []
-    for lines, records in _batches(_records(stream, size, name), expected):
+    for lines, records in _batches(_records(file, stream), expected):
         row = len(numbers)
         for key in records[0]:
             if key not in titles:
@@ -264,22 +250,22 @@ def from_json(stream: TextIO, path: Path, size: int, name: str, expected: Expect
                 columns.setdefault(titles[key], [])
             cells = columns[titles[key]]
             if len(cells) > row:
-                raise VotesackError(f"{name}, line {lines[0]}: the key {quoted(key)} appears twice")
+                raise VotesackError(f"{file.name}, line {lines[0]}: the key {quoted(key)} appears twice")
             if len(cells) < row:
-                held.check(row, len(columns), name)
+                held.check(row, len(columns), file.name)
                 cells += [None] * (row - len(cells))
             cells += [record[key] for record in records]
         numbers += lines
-        held.check(len(numbers), len(columns), name)
-        expected.check(len(numbers), len(columns), name)
+        held.check(len(numbers), len(columns), file.name)
+        expected.check(len(numbers), len(columns), file.name)
         if not row:
-            refuse_oversize(path, size, name, expected, len(columns))
-            refuse_oversize(path, size, name, held, len(columns))
+            file.refuse_oversize(expected, len(columns))
+            file.refuse_oversize(held, len(columns))
     if not columns:
-        raise VotesackError(f"{name}: the file is empty")
+        raise VotesackError(f"{file.name}: the file is empty")
     for cells in columns.values():
         cells += [None] * (len(numbers) - len(cells))
-    return Header(name, list(columns)), list(columns.values()), numbers
+    return Header(file.name, list(columns)), list(columns.values()), numbers
 
 
 def _batches(numbered: Iterator[tuple[int, dict[str, Any]]], expected: Expected) -> Iterator[tuple[Any, ...]]:
@@ -317,25 +303,25 @@ class _Outline:
 _outline = lru_cache(maxsize=1024)(_Outline)
 
 
-def _records(stream: TextIO, size: int, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(file: UserFile, stream: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each record after its line's number, or its place in the array. The suffix does not say which."""
     if not _ARRAY.match(cast(io.BufferedReader, stream.buffer).peek(1024)):
-        yield from _lines(stream, name)
+        yield from _lines(file, stream)
         return
-    limits.JSON_BYTES.check(size, name)
-    for number, record in enumerate(parsed_json(stream.read(), name, unique_keys=True), 1):
+    limits.JSON_BYTES.check(file.size, file.name)
+    for number, record in enumerate(parsed_json(stream.read(), file.name, unique_keys=True), 1):
         if not isinstance(record, dict):
-            raise VotesackError(f"{name}, row {number}: it should be an object, not {quoted(record)}")
+            raise VotesackError(f"{file.name}, row {number}: it should be an object, not {quoted(record)}")
         yield number, record
 
 
-def _lines(stream: TextIO, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _lines(file: UserFile, stream: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
     """A crash may tear a log's line, which must not cost the others. In any other table, it is an error."""
     torn: list[VotesackError] = []
     is_log = None
-    for number, line in enumerate(lines_of(stream, name, refuses_nul=False), 1):
+    for number, line in enumerate(file.lines(stream, refuses_nul=False), 1):
         try:
-            record = record_in(line, f"{name}, line {number}", unique_keys=True)
+            record = record_in(line, f"{file.name}, line {number}", unique_keys=True)
         except VotesackError as error:
             torn.append(error.with_traceback(None))
             record = _decision_at_the_end(line)

@@ -20,8 +20,8 @@ from typing import IO, Any, NamedTuple, cast
 from votesack.data import limits
 from votesack.data.text import ID_TITLE, fold
 from votesack.data.types import Floats
-from votesack.errors import VotesackError, printable
-from votesack.io.files import reading
+from votesack.errors import printable
+from votesack.io.files import file_mistake, reading
 
 CACHE = "calls.sqlite"
 _FORMULA_SIGNS = ("=", "+", "-", "@")
@@ -38,7 +38,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise VotesackError(f"{printable(str(path))}: cannot write it: {error.strerror or error}") from None
+        raise file_mistake(path, f"cannot write it: {error.strerror or error}") from None
 
 
 def rewound(content: str | bytes | IO[bytes]) -> IO[bytes]:
@@ -178,19 +178,17 @@ class Output(NamedTuple):
         """Call it before the work too, so that a refusal loses none."""
         with reading(path):
             if path.is_dir():
-                raise VotesackError(f"{printable(str(path))}: it is a folder; name a file")
+                raise file_mistake(path, "it is a folder; name a file")
             if not path.is_file():
                 return
             if any(given and given.exists() and path.samefile(given) for given in inputs):
-                raise VotesackError(f"{printable(str(path))}: it is also an input, and would be overwritten")
+                raise file_mistake(path, "it is also an input, and would be overwritten")
             with path.open("rb") as stream:
                 content = stream.read(limits.ENSEMBLE_BYTES.most)
         with suppress(ValueError, RecursionError, csv.Error):
             if not content.strip() or self.recognises(content):
                 return
-        raise VotesackError(
-            f"{printable(str(path))}: it exists, and is not {self.name}; move it, or name another file"
-        )
+        raise file_mistake(path, f"it exists, and is not {self.name}; move it, or name another file")
 
     def write(self, path: Path, content: str | bytes) -> None:
         self.check(path)
@@ -261,9 +259,7 @@ class PoolFolder:
         """The digests of the files that exist. Each must be one that we wrote, unedited."""
         with reading(self._receipt):
             if self._foreign_cache and self._foreign_cache.exists():
-                raise VotesackError(
-                    f"{printable(str(self.votes.parent))}: it holds a recording; name another folder"
-                )
+                raise file_mistake(self.votes.parent, "it holds a recording; name another folder")
             ours = self._receipt.read_text("utf-8").split() if self._receipt.exists() else []
         digests = []
         for path in (self.members, self.votes):
@@ -272,10 +268,8 @@ class PoolFolder:
                     with path.open("rb") as stream:
                         digests.append(_digest(stream))
             if not set(digests) <= set(ours):
-                raise VotesackError(
-                    f"{printable(str(path))}: votesack did not write it, or it was edited since; "
-                    "move it, or name another folder"
-                )
+                problem = "votesack did not write it, or it was edited since; move it, or name another folder"
+                raise file_mistake(path, problem)
         return digests
 
     def write(self, members: bytes, votes: bytes | IO[bytes]) -> None:

@@ -25,7 +25,7 @@ from votesack.data.answer import ABSTAIN, LabelCodes
 from votesack.data.sheet import HEADER_WITHIN, Column, Expected, Header, Sheet
 from votesack.data.text import clean, fold, words
 from votesack.data.types import Ints
-from votesack.errors import VotesackError, printable, quoted
+from votesack.errors import VotesackError, quoted
 from votesack.io import files, frames
 
 _UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip", ".tar")
@@ -116,27 +116,21 @@ def open_table(source: TableSource, expected: Expected) -> Iterator[Table]:
     if not isinstance(source, str | os.PathLike):
         yield _TypedTable(frames.from_frame(source, expected), expected.whole)
         return
-    path = Path(source)
-    name = printable(str(path))
-    with files.reading(path):
-        size = files.unpacked_size(path, name)
-        suffix = files.plain_name(path).suffix.lower()
-        is_gzipped = files.is_gzipped(path)
-        if suffix in _UNREADABLE or (is_gzipped and suffix in frames.BINARY_LOADERS):
+    file = files.UserFile(Path(source))
+    with files.reading(file.path), file.open_text() as stream:
+        if file.suffix in _UNREADABLE or (file.is_gzipped and file.suffix in frames.BINARY_LOADERS):
             raise VotesackError(
-                f"{name}: cannot read {suffix}{'.gz' * is_gzipped} files; "
+                f"{file.name}: cannot read {file.suffix}{'.gz' * file.is_gzipped} files; "
                 "save the table as CSV, JSON, xlsx or Parquet"
             )
-        if load := frames.BINARY_LOADERS.get(suffix):
-            yield _TypedTable(load(path, name, expected), expected.whole)
-            return
-        with files.open_text(path) as stream:
-            if suffix in (*frames.SUFFIXES, ".json"):
-                yield _TypedTable(frames.from_json(stream, path, size, name, expected), expected.whole)
-            else:
-                table = _TextTable(files.lines_of(stream, name), name, expected)
-                files.refuse_oversize(path, size, name, expected, len(table.header.titles))
-                yield table
+        if load := frames.BINARY_LOADERS.get(file.suffix):
+            yield _TypedTable(load(file, stream.buffer, expected), expected.whole)
+        elif file.suffix in (*frames.SUFFIXES, ".json"):
+            yield _TypedTable(frames.from_json(file, stream, expected), expected.whole)
+        else:
+            table = _TextTable(file.lines(stream), file.name, expected)
+            file.refuse_oversize(expected, len(table.header.titles))
+            yield table
 
 
 class _TextTable(Table):

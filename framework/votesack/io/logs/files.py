@@ -11,17 +11,7 @@ from votesack.data.pool import Reading
 from votesack.data.sheet import Expected, Sheet
 from votesack.data.text import words
 from votesack.errors import VotesackError, listed, printable, quoted
-from votesack.io.files import (
-    lines_of,
-    open_text,
-    parsed_json,
-    plain_name,
-    reading,
-    records_in,
-    refuse_oversize,
-    unpacked_size,
-    zip_parts,
-)
+from votesack.io.files import UserFile, parsed_json, reading, record_in
 from votesack.io.layout import members_in
 from votesack.io.logs.ledger import Ledger
 from votesack.io.table import open_table
@@ -34,33 +24,26 @@ _OPENING = 1024
 _LINES_BEFORE_COUNTING = 100_000
 
 
-class DiskFile(LogFile):
+class DiskFile(UserFile, LogFile):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.stem, self.suffix = plain_name(path).stem, plain_name(path).suffix.lower()
+        super().__init__(path)
         self.place = ""
         self.notes = []
         self.wanted: set[tuple[str, str]] = set()
         self.offered: set[tuple[str, str]] = set()
         """Both hold an option and a name, from `offers`."""
-        self._name = printable(str(path))
-
-    @cached_property
-    def _size(self) -> int:
-        return unpacked_size(self.path, self._name)
 
     @cached_property
     def _document(self) -> Any:
-        with reading(self.path), open_text(self.path) as stream:
-            limits.JSON_BYTES.check(self._size, self._name)
-            return parsed_json(stream.read(), self._name)
+        with reading(self.path), self.open_text() as stream:
+            limits.JSON_BYTES.check(self.size, self.name)
+            return parsed_json(stream.read(), self.name)
 
     def document(self) -> Any:
         return self._document
 
     def records(self) -> Iterator[dict[str, Any]]:
-        with reading(self.path), open_text(self.path) as stream:
-            size = self._size
+        with reading(self.path), self.open_text() as stream:
             if stream.read(_OPENING).lstrip().startswith("["):
                 for number, item in enumerate(self._document, 1):
                     self.place = f"item {number}"
@@ -69,18 +52,17 @@ class DiskFile(LogFile):
                     yield item
             else:
                 stream.seek(0)
-                for count, (number, record) in enumerate(
-                    records_in(lines_of(stream, self._name), self._name)
-                ):
-                    if count == _LINES_BEFORE_COUNTING:
-                        refuse_oversize(self.path, size, self._name, _RECORDS, 1)
-                    self.place = f"line {number}"
-                    yield record
+                for number, line in enumerate(self.lines(stream), 1):
+                    if number == _LINES_BEFORE_COUNTING:
+                        self.refuse_oversize(_RECORDS, 1)
+                    if (record := record_in(line, f"{self.name}, line {number}")) is not None:
+                        self.place = f"line {number}"
+                        yield record
         self.place = ""
 
     def parts(self, wanted: Callable[[str], bool]) -> Iterator[Any]:
         with reading(self.path):
-            for title, content in zip_parts(self.path, self._name, wanted):
+            for title, content in self.zip_parts(wanted):
                 self.place = title
                 yield parsed_json(content.decode(), self.where)
         self.place = ""
