@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from votesack.data.text import (
+    Spellings,
     WrittenNumber,
     clean,
     decimal_marks,
@@ -23,7 +24,6 @@ from votesack.data.text import (
     parse_number,
     settled,
     to_text,
-    words,
 )
 from votesack.data.types import Floats, Ints
 from votesack.errors import Limit, VotesackError, quoted, suggestion
@@ -70,16 +70,18 @@ class Header:
         self.index: set[int] = set()
         """The places of columns that were a data frame's index."""
         self.titles = [clean(title) for title in titles]
-        self._places: dict[str, list[int]] = {}
-        for place, title in enumerate(self.titles):
-            self._places.setdefault(fold(title), []).append(place)
+        self._spellings = Spellings(self.titles)
 
     def has(self, name: str) -> bool:
-        return bool(self._like(name))
+        return bool(self._spellings.places(name))
 
     def find(self, name: str) -> int | None:
         """The column's place, or None if there is no such column."""
-        return self.place(name) if self.has(name) else None
+        places = self._spellings.places(name)
+        if len(places) > 1:
+            both = f"columns {places[0] + 1} and {places[1] + 1}"
+            raise self.mistake(f"the column {quoted(name)} appears twice, as {both}")
+        return places[0] if places else None
 
     def mistake(self, problem: str, row_number: int | None = None) -> VotesackError:
         """An error that names the table, and perhaps a row."""
@@ -95,15 +97,10 @@ class Header:
         return f"{self.source}, column {quoted(self.titles[place])}"
 
     def place(self, name: str, what: str = "column") -> int:
-        places = self._like(name)
-        if not places:
+        if (place := self.find(name)) is None:
             hint = suggestion(name, filter(None, self.titles)).replace("choose from", "the columns are")
             raise self.mistake(f"there is no {what} {quoted(name)}; {hint}")
-        exact = places if len(places) == 1 else [place for place in places if self.titles[place] == name]
-        if len(exact) != 1:
-            both = f"columns {places[0] + 1} and {places[1] + 1}"
-            raise self.mistake(f"the column {quoted(name)} appears twice, as {both}")
-        return exact[0]
+        return place
 
     def places(self, names: Sequence[str], what: str = "column") -> list[int]:
         """A column of its own for each name."""
@@ -114,18 +111,6 @@ class Header:
                 raise VotesackError(self.note(place, f"would serve both {both}; rename one of them"))
             owners[place] = name
         return list(owners)
-
-    def _like(self, name: str) -> list[int]:
-        if places := self._places.get(fold(name)):
-            return places
-        return self._by_words.get(spaced, []) if " " in (spaced := words(name)) else []
-
-    @cached_property
-    def _by_words(self) -> dict[str, list[int]]:
-        places: dict[str, list[int]] = {}
-        for place, title in enumerate(self.titles):
-            places.setdefault(words(title), []).append(place)
-        return places
 
 
 @dataclass(eq=False)

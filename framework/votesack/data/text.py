@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -90,6 +91,26 @@ def fold(title: str) -> str:
 def words(title: str) -> str:
     """Folded, with a space for each gap between words. A sign at either end stays, so −1 is not 1."""
     return _INNER_GAPS.sub(" ", fold(title))
+
+
+class Spellings:
+    """Finds the titles, names or labels that a text may stand for."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = list(known)
+        self._by_fold: dict[str, list[int]] = defaultdict(list)
+        self._by_words: dict[str, list[int]] = defaultdict(list)
+        for place, text in enumerate(self._known):
+            self._by_fold[fold(text)].append(place)
+            self._by_words[words(text)].append(place)
+
+    def places(self, text: str) -> list[int]:
+        """Of the text itself, or else of those that differ in letter case, or else in their gaps too."""
+        alike = self._by_fold.get(fold(text)) or self._by_words.get(words(text), [])
+        return [place for place in alike if self._known[place] == text] or alike
+
+    def nearest(self, text: str) -> list[str]:
+        return [self._known[place] for place in self.places(text)]
 
 
 def is_summary(cell: str) -> bool:

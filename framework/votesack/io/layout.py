@@ -5,7 +5,7 @@ long table has a row for each answer. Its members share one such set of columns,
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -17,7 +17,7 @@ from votesack.data.answer import LabelCodes, label_of
 from votesack.data.examples import column_name
 from votesack.data.pool import Reading
 from votesack.data.sheet import Expected, Header
-from votesack.data.text import GAP, ID_TITLE, fold, loose_form, parse_number, words
+from votesack.data.text import GAP, ID_TITLE, Spellings, fold, loose_form, parse_number, words
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.table import Table, TableSource, open_table
 
@@ -281,20 +281,6 @@ def splits(title: str) -> list[TitleParts]:
             label = label_of(mark["label"] or "")
             found.append(TitleParts(name, (mark["part"] or "p").lower(), label, worded))
     return found[::-1]
-
-
-class Spellings:
-    """Finds the names or labels that a title may stand for."""
-
-    def __init__(self, known: Iterable[str]) -> None:
-        self._by_words: dict[str, list[str]] = defaultdict(list)
-        for text in known:
-            self._by_words[words(text)].append(text)
-
-    def nearest(self, text: str) -> list[str]:
-        """Itself, or else those that differ in letter case, or else those that differ in their gaps too."""
-        alike = self._by_words.get(words(text), [])
-        return [text] if text in alike else [known for known in alike if fold(known) == fold(text)] or alike
 
 
 def _owners(

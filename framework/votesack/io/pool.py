@@ -14,13 +14,13 @@ from votesack.data.answer import ABSTAIN, Answers, LabelCodes
 from votesack.data.examples import Inputs, SparseVotes, Votes, column_name, spread
 from votesack.data.pool import Pool, Reading
 from votesack.data.sheet import Expected
-from votesack.data.text import is_summary, loose_form
+from votesack.data.text import Spellings, is_summary, loose_form
 from votesack.data.truth import infer, infer_blind, labelling_order, verification_note, verification_weights
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io import suspects
 from votesack.io.inputs import giveaways
-from votesack.io.layout import Spellings, Truths, members_in
+from votesack.io.layout import Truths, members_in
 from votesack.io.table import TableSource, open_table
 from votesack.io.votes import Transcript, with_recorded
 from votesack.options import DataOptions, taking
