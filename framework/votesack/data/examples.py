@@ -118,8 +118,7 @@ class SparseVotes:
         return cls(members, examples, votes.codes[members, examples], votes.truth, votes.labels)
 
     def take(self, rows: Ints) -> "SparseVotes":
-        place = np.full(len(self.truth), -1)
-        place[rows] = np.arange(len(rows))
+        place = spread(np.arange(len(rows)), rows, len(self.truth), -1)
         kept = place[self.examples] >= 0
         entries = self.members[kept], place[self.examples[kept]], self.codes[kept]
         confidences = None if self.confidences is None else self.confidences[rows]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from votesack.data import limits
 from votesack.data.answer import ABSTAIN
-from votesack.data.examples import Votes
+from votesack.data.examples import Votes, by_example, spread
 from votesack.data.text import loose_form
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
@@ -129,38 +129,33 @@ class Joined:
             )
 
 
-def _first_known(ledger: Ledger, title: str) -> tuple[Ints, Iterator[tuple[int, int]]]:
-    """Each example's first known value in a column; and each row that differs, with the row of that first."""
-    examples, values = ledger["example"], ledger[title]
-    known = np.flatnonzero(values != UNKNOWN)
-    # An example without a value keeps the last row, which is blank.
-    firsts = np.full(len(ledger.examples.labels), len(values) - 1)
-    np.minimum.at(firsts, examples[known], known)
-    differing = np.flatnonzero((values != UNKNOWN) & (values != values[firsts][examples]))
-    return values[firsts], zip(differing, firsts[examples[differing]], strict=True)
+def _where_first(ledger: Ledger, title: str, row: int) -> str:
+    """The place of the first row that knows this column for the same example."""
+    examples = ledger["example"]
+    return ledger.where(int(np.argmax((examples == examples[row]) & (ledger[title] != UNKNOWN))))
 
 
 def _agreed_questions(ledger: Ledger) -> Ints:
     """The hash of each example's question, which all logs must agree on."""
-    questions, clashes = _first_known(ledger, "question")
-    for row, first in clashes:
+    questions, differing = by_example(ledger["question"], ledger["example"], len(ledger.examples.labels))
+    for row in differing:
         raise VotesackError(
             f"{ledger.where(row)}: the id {ledger.id_at(row)} stands for a different question in "
-            f"{ledger.where(first)}"
+            f"{_where_first(ledger, 'question', row)}"
         )
     return questions
 
 
 def _agreed_targets(ledger: Ledger) -> Ints:
     """Each example's target. One log may know more forms of a truth than another, but they must share one."""
-    targets, clashes = _first_known(ledger, "target")
-    forms, codes = list(ledger.targets), ledger["target"]
-    for row, first in clashes:
-        if set(forms[codes[row]]).isdisjoint(forms[codes[first]]):
-            ours, theirs = ledger.texts.spelt([forms[codes[row]][0], forms[codes[first]][0]])
+    forms, codes, examples = list(ledger.targets), ledger["target"], ledger["example"]
+    targets, differing = by_example(codes, examples, len(ledger.examples.labels))
+    for row in differing:
+        if set(own := forms[codes[row]]).isdisjoint(first := forms[targets[examples[row]]]):
+            ours, theirs = ledger.texts.spelt([own[0], first[0]])
             raise VotesackError(
                 f"{ledger.where(row)}: the id {ledger.id_at(row)} has the truth {quoted(ours)}, but "
-                f"{quoted(theirs)} in {ledger.where(first)}; is it a different question?"
+                f"{quoted(theirs)} in {_where_first(ledger, 'target', row)}; is it a different question?"
             )
     return targets
 
@@ -231,9 +226,7 @@ def _kept_rows(ledger: Ledger, answers: dict[str, Ints]) -> tuple[Ints, Ints]:
     limits.LOGGED_CELLS.check(len(answers) * len(kept), "the joined votes")
     table = np.empty((len(answers), len(kept)), dtype=np.int32)
     for member, rows in enumerate(answers.values()):
-        by_example = np.full(len(asked), _NOT_ASKED, dtype=np.int32)
-        by_example[examples[rows]] = rows
-        table[member] = by_example[kept]
+        table[member] = spread(rows, examples[rows], len(asked), _NOT_ASKED)[kept]
     return kept, table
 
 
