@@ -28,7 +28,7 @@ Loaded: TypeAlias = tuple[Header, Sequence[Any], Sequence[int]]
 _Named: TypeAlias = list[tuple[Any, Any]]
 
 SUFFIXES = (".jsonl", ".ndjson")
-"""Those of JSON Lines."""
+"""The suffixes of files in JSON Lines."""
 DECISION = "decision"
 """The key that each line of a log of decisions has."""
 _TRIAL_READ = "import sys, polars; polars.scan_parquet(sys.stdin.buffer).collect()"

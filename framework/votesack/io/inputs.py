@@ -171,7 +171,7 @@ def _single_numbers(cells: Sequence[Any], row_numbers: Sequence[int]) -> InputCo
 
 
 def _are_vectors(cells: Sequence[Any]) -> bool:
-    """It goes by most of the first cells that are not blank, since a prompt may look like one."""
+    """Whether most of the first filled cells are vectors. One is too few, as a prompt may look like one."""
     first = list(islice(filterfalse(_is_blank, cells), _CELLS_TO_JUDGE))
     return 2 * sum(_is_cut_short(cell) or _vector(cell) is not None for cell in first) > len(first)
 
@@ -265,7 +265,7 @@ def _is_told(hits: Floats, ones: Ints, others: Ints) -> bool:
 
 
 def _neighbours(column: InputColumn) -> tuple[Ints, Ints]:
-    """Pairs of rows; none for vectors, which have no order."""
+    """Pairs of rows with the same text or neighbouring numbers; none for vectors, which have no order."""
     if column.ndim == 1:
         order = np.argsort(column, kind="stable")
         are_alike = column[order[1:]] == column[order[:-1]]

@@ -222,7 +222,7 @@ def expected_votes(names: Sequence[str], reading: Reading, *, whole: bool = Fals
 
 
 def _is_long(header: Header, names: Sequence[str]) -> bool:
-    """True also with one title missing and no member in sight, so that the error names that title."""
+    """Whether a row is one answer. Two of the titles and no member will do, so an error names the third."""
     titles = sum(map(header.has, _LONG_TITLES))
     members = sum(map(header.has, names))
     return members < len(names) if titles == 3 else titles == 2 and not members
@@ -410,7 +410,7 @@ def _answering(table: Table, titles: dict[int, str]) -> tuple[list[str], list[st
 
 
 def _likeliest_split(header: Header, title: str) -> TitleParts | None:
-    """That with the longest name that has a column, or else the shortest. Underscores outrank other gaps."""
+    """The split with the longest name that has a column; or else the shortest, with underscores if any."""
     found = [split for split in splits(title) if split.name and split.part != "score"]
     with_column = (split for split in found if header.has(split.name))
     return next(with_column, min(reversed(found), key=lambda split: split.worded, default=None))

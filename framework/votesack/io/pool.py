@@ -201,14 +201,14 @@ def _refuse_for_scores(reading: Reading) -> None:
 
 
 def _has_soft_outputs(transcript: Transcript) -> bool:
-    detailed = transcript.detailed.values()
+    detailed = transcript.votes.detailed.values()
     return any(answers.confidence is not None or answers.probabilities is not None for answers in detailed)
 
 
 def _mean_costs(transcript: Transcript, reading: Reading) -> list[float]:
     """The mean cost of a call, for each member whose calls have costs."""
     means = []
-    for answers in transcript.detailed.values():
+    for answers in transcript.votes.detailed.values():
         if answers.cost is not None:
             costs = answers.cost[answers.values >= 0] if reading.missing == "unasked" else answers.cost
             if not np.isnan(costs).all():
@@ -226,7 +226,7 @@ def _unused_when_sparse(
             "or probabilities are not used."
         )
     costed = len(_mean_costs(transcript, reading))
-    if costed and (has_members_table or costed < len(transcript.codes)):
+    if costed and (has_members_table or costed < len(transcript.votes.codes)):
         yield (
             'With `missing="unasked"`, the costs in the votes are used only if every member has them and '
             "there is no members table. Here they are not used."

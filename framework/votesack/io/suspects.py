@@ -62,7 +62,7 @@ def notes_on(pool: Pool, *, may_be_sparse: bool) -> Iterator[str]:
 
 def refuse_undeclared_crowd(pool: Pool, transcript: Transcript, *, may_be_sparse: bool) -> None:
     """Counting unseen tasks as mistakes sinks a good worker, and excusing failed ones flatters a bad one."""
-    asked = _asked(transcript, np.ones(len(transcript.truth), dtype=bool))
+    asked = _asked(transcript, np.ones(len(transcript.votes.truth), dtype=bool))
     if len(asked) < _ROWS_THAT_SHOW_A_PATTERN:
         return
     absent = 1 - asked.mean() / len(pool)
@@ -76,7 +76,7 @@ def refuse_undeclared_crowd(pool: Pool, transcript: Transcript, *, may_be_sparse
 
 def refuse_unseen_tasks(pool: Pool, transcript: Transcript, quorum: int) -> None:
     """A task that too few members were asked about would count as the ensemble's mistake."""
-    asked = _asked(transcript, transcript.truth != ABSTAIN)
+    asked = _asked(transcript, transcript.votes.truth != ABSTAIN)
     if unseen := np.count_nonzero(asked < quorum):
         who = "no row from any member" if quorum == 1 else f"rows from fewer than {quorum} members"
         raise VotesackError(
@@ -173,7 +173,7 @@ def _strangers(votes: Votes | SparseVotes) -> Ints:
 
 
 def _lookalikes(votes: Votes) -> Iterator[str]:
-    """Such labels stay distinct, but an answer that is wrong only by its spelling is worth a word."""
+    """Notes on labels that differ from a truth only in case, width or a full stop. They stay distinct."""
 
     def outline(label: str) -> str:
         return unicodedata.normalize("NFKC", label).casefold().rstrip(".")

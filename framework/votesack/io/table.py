@@ -419,7 +419,7 @@ class _TypedTable(Table, Block):
             yield self
 
     def sheet(self, *, keep_empty: bool = False) -> Sheet:
-        """Its columns keep their types."""
+        """The whole table at once, with columns that keep their types."""
         if next(self.blocks(keep_empty=keep_empty), None) is None:
             return super().sheet(keep_empty=keep_empty)
         columns: list[Sequence[str]] = list(map(self.cells, range(len(self._given))))

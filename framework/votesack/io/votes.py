@@ -75,15 +75,14 @@ def with_recorded(
             return _with_points(pool, table, reading), None
         layout = Layout(header, pool.names, reading, truths, is_scored=coder is None, truth_table=truth)
         found = Transcript(table, layout, coder)
-    votes = Votes(found.codes, found.truth, found.labels, found.detailed)
     pool = Pool(pool.names, pool.sheet, sampling=found.sampling, source=header.source, inputs=found.inputs)
     pool = pool.noted(*found.notes)
     if found.scores is not None:
-        pool = replace(pool, scores=Scores.of(found.scores, votes, found.refused))
+        pool = replace(pool, scores=Scores.of(found.scores, found.votes, found.refused))
     elif reading.missing == "unasked":
-        pool = replace(pool, sparse=found.sparse or SparseVotes.of(votes))
+        pool = replace(pool, sparse=found.sparse or SparseVotes.of(found.votes))
     else:
-        pool = replace(pool, votes=votes)
+        pool = replace(pool, votes=found.votes)
     # An example without weight plays no part, and must not leave a fold empty.
     if pool.weights is not None and not pool.weights.all():
         pool = pool.take(np.flatnonzero(pool.weights))
@@ -98,7 +97,7 @@ def read_answers(
         header = table.header
         found = Transcript(table, Layout(header, names, reading, "ignored", is_scored=coder is None), coder)
     # A spreadsheet leaves such rows below its data, and nothing tells them from examples.
-    last_is_empty = found.codes.size and (found.codes[:, -1] == ABSTAIN).all()
+    last_is_empty = found.votes.codes.size and (found.votes.codes[:, -1] == ABSTAIN).all()
     if last_is_empty and not found.is_long and isinstance(source, str | os.PathLike):
         _log.warning("%s: its last row has no answer, and counts as one where all abstain", header.source)
     return found
@@ -136,11 +135,11 @@ class Transcript:
     """All that a votes table holds, whichever its form. Making it reads the table.
 
     Attributes:
-        codes, truth, labels, detailed: As in `Votes`.
+        votes: Beside `sparse`, it has no codes, and its `detailed` has an entry for each answer given.
         sampling, inputs, notes: As in `Pool`.
         ids: The columns that name the examples, by title.
         asked: For a long table of labels: how many members have a row for each example.
-        sparse: For a crowd's long table, which is not pivoted. Then `detailed` has an entry for each answer.
+        sparse: For a crowd's long table, which is not pivoted.
         scores, refused: For a table of scores: the `values` and `refused` of `Scores`.
         whole: For a table of scores that is read to be served: the answers themselves, by member.
     """
@@ -152,7 +151,7 @@ class Transcript:
         self._layout = layout
         self.is_long = layout.is_long
         self.ids = {table.header.titles[place]: cells.texts[place] for place in layout.ids}
-        self.truth = truths = cells.truth
+        self._truth = truths = cells.truth
         # Each member's rows, and each row's example or −1. In a wide table the rows are the examples.
         self._rows: list[Any] = [slice(None)] * len(layout.names)
         self._examples: Ints | None = None
@@ -162,21 +161,21 @@ class Transcript:
             self._examples = self._examples_among(cells, truths)
         classes = _classes(layout, coder, truths)
         answers = [self._answers(cells, member, classes) for member in range(len(layout.names))]
-        self.labels = tuple(coder.labels)
+        labels = tuple(coder.labels)
         self.notes = cells.notes()
 
         self.asked: Ints | None = None
         self.sparse: SparseVotes | None = None
         if self._examples is not None and not layout.is_scored:
             examples = self._examples[np.concatenate(self._rows)]
-            self.asked = np.bincount(examples, minlength=len(self.truth))
+            self.asked = np.bincount(examples, minlength=len(self._truth))
             if layout.reading.missing == "unasked":
-                self.sparse = self._entries(answers, examples)
-        self.truth = self.truth.astype(coder.dtype)
-        self.codes: Ints = np.empty((len(answers), 0), dtype=np.int8)
-        self.detailed = dict(enumerate(answers))
-        if not self.sparse:
-            self._put_side_by_side(answers)
+                self.sparse = self._entries(answers, examples, labels)
+        truth = self._truth.astype(coder.dtype)
+        if self.sparse:
+            self.votes = Votes(np.empty((len(answers), 0), np.int8), truth, labels, dict(enumerate(answers)))
+        else:
+            self.votes = self._side_by_side(answers, truth, labels)
         self.scores: Floats | None = None
         self.refused: NDArray[np.bool_] | None = None
         self.whole: dict[str, Sequence[Any]] = {}
@@ -205,7 +204,7 @@ class Transcript:
             if len(kept) < max(tasks, len(known)):
                 message = "%s: left out %d tasks without a truth, and %d truths without a task"
                 _log.warning(message, header.source, tasks - len(kept), len(known) - len(kept))
-        self.truth = truths[kept]
+        self._truth = truths[kept]
         self.ids = {"task": [cells.tasks.labels[task] for task in kept.tolist()]}
         return np.asarray(spread(np.arange(len(kept)), kept, tasks, -1)[cells.task_of])
 
@@ -222,39 +221,40 @@ class Transcript:
         self._rows[member] = rows[kept]
         return answers.take(kept)
 
-    def _entries(self, answers: list[Answers], examples: Ints) -> SparseVotes:
+    def _entries(self, answers: list[Answers], examples: Ints, labels: tuple[str, ...]) -> SparseVotes:
         members = np.repeat(np.arange(len(answers)), list(map(len, self._rows)))
         codes = np.concatenate([np.empty(0, dtype=np.int32), *(given.values for given in answers)])
         kept = codes >= 0
-        return SparseVotes(members[kept], examples[kept], codes[kept], self.truth, self.labels)
+        return SparseVotes(members[kept], examples[kept], codes[kept], self._truth, labels)
 
     def _pivoted(self, member: int, values: Any, blank: object) -> Any:
         """Values for the member's rows, by example. Where it has no row, they are `blank`."""
         if values is None or self._examples is None:
             return values
-        return spread(values, self._examples[self._rows[member]], len(self.truth), blank)
+        return spread(values, self._examples[self._rows[member]], len(self._truth), blank)
 
-    def _put_side_by_side(self, answers: list[Answers]) -> None:
+    def _side_by_side(self, answers: list[Answers], truth: Ints, labels: tuple[str, ...]) -> Votes:
         layout = self._layout
         is_required = layout.truths == "required"
         if layout.is_long:
             limit = limits.PROBABILITY_CELLS if layout.is_scored else limits.VOTE_CELLS
             may_be_sparse = is_required and not layout.is_scored
             hint = ' (a plain vote in a crowd can do with `missing="unasked"`)' if may_be_sparse else ""
-            limit.check(len(answers) * len(self.truth), f"{layout.header.source}, as tasks × members{hint}")
+            limit.check(len(answers) * len(self._truth), f"{layout.header.source}, as tasks × members{hint}")
         counts_unasked = layout.is_scored and (is_required or not layout.header.has("label"))
-        self.codes = np.empty((len(answers), len(self.truth)), dtype=self.truth.dtype)
-        self.detailed = {}
+        codes = np.empty((len(answers), len(truth)), dtype=truth.dtype)
+        detailed = {}
         for member, given in enumerate(answers):
-            self.codes[member] = self._pivoted(member, given.values, member if counts_unasked else ABSTAIN)
+            codes[member] = self._pivoted(member, given.values, member if counts_unasked else ABSTAIN)
             figures = (given.confidence, given.probabilities, given.cost)
             if any(figure is not None for figure in figures):
                 confidence, chances, cost = (self._pivoted(member, figure, np.nan) for figure in figures)
-                self.detailed[member] = Answers(self.codes[member], confidence, chances, given.listed, cost)
+                detailed[member] = Answers(codes[member], confidence, chances, given.listed, cost)
+        return Votes(codes, truth, labels, detailed)
 
     def _add_scores(self, cells: "_Cells") -> None:
-        self.scores = np.full(self.codes.shape, np.nan)
-        refused = np.zeros(self.codes.shape, dtype=bool)
+        self.scores = np.full(self.votes.codes.shape, np.nan)
+        refused = np.zeros(self.votes.codes.shape, dtype=bool)
         for member, (columns, rows) in enumerate(zip(self._layout.members, self._rows, strict=True)):
             if columns.score is not None:
                 self.scores[member] = self._pivoted(member, cells.figures[columns.score][rows], np.nan)
@@ -276,7 +276,7 @@ class Transcript:
         values = {"weights": _weights, "groups": _groups, "time": _times}[option](sheet, title)
         missing = np.isnan(values)
         if (examples := self._examples) is not None:
-            values, differing = by_example(values, examples, len(self.truth))
+            values, differing = by_example(values, examples, len(self._truth))
             for row in differing:
                 raise sheet.mistake(title, row, "differs from an earlier row of its task")
             missing = np.isnan(values[examples]) & (examples >= 0)
@@ -485,7 +485,7 @@ class _Cells:
             )
 
     def _refuse_totals(self, last: Block, codes: Ints) -> None:
-        """A word such as "Total" can be a real label or category, but then it occurs on other rows too."""
+        """Refuse a last row of totals. "Total" can be a real label or category, but then it recurs."""
         *earlier, first = last.cells(0)
         if self._layout.is_scored and is_summary(first) and first not in earlier:
             raise self._header.mistake(f"{quoted(first)} {_IS_TOTAL}", last.row_numbers[-1])

@@ -413,10 +413,7 @@ class Service:
         evidence = "all" if self.policy.reads_details else "labels"
         reading = self.reading(evidence=evidence)
         transcript = read_answers(votes, names, None if self.serves_whole else coder, reading)
-        answers = {
-            name: transcript.detailed.get(place) or Answers(transcript.codes[place])
-            for place, name in enumerate(names)
-        }
+        answers = {name: transcript.votes.answers(place) for place, name in enumerate(names)}
         refused = None if transcript.refused is None else dict(zip(names, transcript.refused, strict=True))
         batches = self._batches(
             answers, coder, inputs=transcript.inputs, whole=transcript.whole, refused=refused

@@ -237,7 +237,7 @@ def _searches_for_target(scorer: str, header: dict[str, Any], judged: Iterable[t
 
 
 def _options_search(options: dict[str, Any]) -> bool:
-    """`match` searches for a number in any location, and `pattern` among several groups."""
+    """Whether a scorer searches for the target: `match` at any location, or `pattern` among its groups."""
     if options.get("match_all") or (options.get("numeric") and options.get("location") == "any"):
         return True
     with suppress(re.error, TypeError):

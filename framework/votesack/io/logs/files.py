@@ -25,13 +25,14 @@ _LINES_BEFORE_COUNTING = 100_000
 
 
 class DiskFile(UserFile, LogFile):
+    """A log for a reader. `wanted` and `offered` gather the (option, name) pairs that `offers` has seen."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.place = ""
         self.notes = []
         self.wanted: set[tuple[str, str]] = set()
         self.offered: set[tuple[str, str]] = set()
-        """Both hold an option and a name, from `offers`."""
 
     @cached_property
     def _document(self) -> Any:

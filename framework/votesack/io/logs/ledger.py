@@ -187,10 +187,9 @@ class Ledger:
         run["score"] = entries.scores
         run["confidence"] = entries.confidences
         run["bill"] = entries.costs
-        for title, counts in (
-            () if entries.tokens is None else zip(Tokens._fields, entries.tokens, strict=True)
-        ):
-            run[title] = counts
+        if entries.tokens is not None:
+            for title, counts in zip(Tokens._fields, entries.tokens, strict=True):
+                run[title] = counts
         for label, column in entries.probabilities.items():
             if (code := self.texts[to_text(label)]) != ABSTAIN:
                 # Spellings of one label add up.
