@@ -5,7 +5,7 @@ long table has a row for each answer. Its members share one such set of columns,
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -17,7 +17,7 @@ from votesack.data.answer import LabelCodes, label_of
 from votesack.data.examples import column_name
 from votesack.data.pool import Reading
 from votesack.data.sheet import Expected, Header
-from votesack.data.text import GAP, ID_TITLE, fold, loose_form, parse_number, words
+from votesack.data.text import GAP, ID_TITLE, Spellings, fold, loose_form, parse_number, words
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.table import Table, TableSource, open_table
 
@@ -222,7 +222,7 @@ def expected_votes(names: Sequence[str], reading: Reading, *, whole: bool = Fals
 
 
 def _is_long(header: Header, names: Sequence[str]) -> bool:
-    """True also with one title missing and no member in sight, so that the error names that title."""
+    """Whether a row is one answer. Two of the titles and no member will do, so an error names the third."""
     titles = sum(map(header.has, _LONG_TITLES))
     members = sum(map(header.has, names))
     return members < len(names) if titles == 3 else titles == 2 and not members
@@ -281,20 +281,6 @@ def splits(title: str) -> list[TitleParts]:
             label = label_of(mark["label"] or "")
             found.append(TitleParts(name, (mark["part"] or "p").lower(), label, worded))
     return found[::-1]
-
-
-class Spellings:
-    """Finds the names or labels that a title may stand for."""
-
-    def __init__(self, known: Iterable[str]) -> None:
-        self._by_words: dict[str, list[str]] = defaultdict(list)
-        for text in known:
-            self._by_words[words(text)].append(text)
-
-    def nearest(self, text: str) -> list[str]:
-        """Itself, or else those that differ in letter case, or else those that differ in their gaps too."""
-        alike = self._by_words.get(words(text), [])
-        return [text] if text in alike else [known for known in alike if fold(known) == fold(text)] or alike
 
 
 def _owners(
@@ -424,7 +410,7 @@ def _answering(table: Table, titles: dict[int, str]) -> tuple[list[str], list[st
 
 
 def _likeliest_split(header: Header, title: str) -> TitleParts | None:
-    """That with the longest name that has a column, or else the shortest. Underscores outrank other gaps."""
+    """The split with the longest name that has a column; or else the shortest, with underscores if any."""
     found = [split for split in splits(title) if split.name and split.part != "score"]
     with_column = (split for split in found if header.has(split.name))
     return next(with_column, min(reversed(found), key=lambda split: split.worded, default=None))
