@@ -57,6 +57,18 @@ def test_one_fit_serves_a_whole_frontier(monkeypatch):
     assert all(result.expected_cost <= result.config["mean_budget"] for result in results)
 
 
+def test_a_frontier_keeps_a_point_that_several_budgets_found_at_a_rounded_cost():
+    def one_or_other(budget):
+        member = int(budget.mean >= 11)
+        return plugin.Learned(
+            [member], plugin.Vote(), value=0.7 + member / 5, mean_cost=COSTS[member] - 1e-14
+        )
+
+    objective = learner_that(one_or_other)
+    results = votesack.frontier(MEMBERS, votes=VOTES, cascade=True, objective=objective, estimate=False)
+    assert [result.members for result in results] == [["m0"], ["m1"]]
+
+
 @pytest.mark.parametrize("stated", [{}, {"value": 0.99, "mean_cost": 2}], ids=["silent", "false"])
 @pytest.mark.parametrize("call", [votesack.select, votesack.frontier])
 def test_a_learner_that_overspends_is_refused(call, stated):

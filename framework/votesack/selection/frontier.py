@@ -1,7 +1,7 @@
 """The best ensemble across budgets, and the cheapest that reaches a target."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise, takewhile
 from typing import Annotated, Any, Unpack
 
@@ -262,10 +262,12 @@ class Sweep:
             return deadline if self._is_mean else clock.share(deadline, parts)
 
         def wants_more() -> bool:
-            is_smooth = self._is_mean and not self._steps and len(self._rising()) >= _CASCADES
+            found = len(self._rising(self._points.values()))
+            is_smooth = self._is_mean and not self._steps and found >= _CASCADES
             return len(self._points) < steps and bool(self._gaps()) and not is_smooth
 
-        ladder = self._ladder(max(2, steps // 2), deadline)
+        # Mean budgets start from the two ends alone, which leaves more tries for where the curve is steep.
+        ladder = self._ladder(2 if self._is_mean else max(2, steps // 2), deadline)
         for place, budget in enumerate(ladder):
             self._try(budget, share(len(ladder) - place + 1))
         while wants_more() and clock.is_before(deadline):
@@ -282,10 +284,10 @@ class Sweep:
             if clock.is_before(deadline):
                 self._try(budget, share(len(cut_short) - place))
         is_unfinished |= any(map(_is_cut_short, self._points.values()))
-        kept = self._rising()
+        kept = self._rising(self._points.values())
         self._selection.validated([point.settings for point in kept], lambda: kept)
         # A run's true mean costs may put a few in another order.
-        return [point for point in self._rising() if point.ready], is_unfinished
+        return self._rising(kept), is_unfinished
 
     def _ladder(self, most: int, deadline: float) -> list[float]:
         """The whole range in even ratios, cheapest first, so that each search starts from the one before."""
@@ -343,9 +345,9 @@ class Sweep:
             losses = fit.lone_losses(members).tolist()
         return sorted(zip(self._costs[members].tolist(), losses, strict=True))
 
-    def _rising(self) -> list[Point]:
+    def _rising(self, among: Iterable[Point]) -> list[Point]:
         """The points that are better than all cheaper ones."""
-        points = list(self._points.values())
+        points = list(among)
         # If none has enough members for the quorum, the result of the last one says so.
         deciding = list(filter(self._has_quorum, points)) or points[-1:]
         deciding.sort(

@@ -6,8 +6,8 @@
             + a penalty for each answer that a quorum lacks ) / the examples in the search's sample
 
 The terms are in nats. `_penalties` holds all but the first, for exact scores and for guesses alike. The model
-of the vote is in evidence.py. The score is no error rate: an example that nobody answers, for
-one, costs only a guess. So `prefers_single` ends the search with a check of the decisions themselves.
+of the vote is in vote_models.py. The score is no error rate: an example that nobody answers, for one,
+costs only a guess. So `prefers_single` ends the search with a check of the decisions themselves.
 """
 
 import math
