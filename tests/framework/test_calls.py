@@ -21,7 +21,7 @@ from votesack.runtime.rows import Row
 
 
 def member_of(server):
-    return Member.named("small", ModelsConfig.model_validate(server.config("small", retries=1)), Path())
+    return Member("small", ModelsConfig.model_validate(server.config("small", retries=1)), Path())
 
 
 def made(caller, *prompts):

@@ -37,7 +37,7 @@ def record(
     show_table(
         {
             "member": member.name,
-            ">seconds a call" if results.is_timed else ">cost a call": f"{tally.cost.value:.4g}",
+            ">seconds a call" if results.is_timed else ">cost a call": f"{tally.mean_cost:.4g}",
             f">{figure}": "" if (quality := results.quality(member)) is None else f"{quality:{form}}",
         }
         for member, tally in results.tallies.items()

@@ -269,7 +269,7 @@ def served_scores(examples: Pool, served: Served) -> Floats:
     values, decisions = examples.scores.values, served.proposed
     scores = values[decisions, np.arange(len(decisions))]
     if (unanswered := np.flatnonzero(decisions < 0)).size and not np.isnan(values).all():
-        blanks = np.ix_(np.array(examples.positions(served.batch.policy.panel.order)), unanswered)
+        blanks = np.ix_(np.array(examples.positions(served.batch.service.policy.panel.order)), unanswered)
         is_blank = examples.scores.replies.codes[blanks] < 0
         given = np.fmin.reduce(np.where(is_blank, values[blanks], np.nan))
         scores[unanswered] = np.nan_to_num(given, nan=examples.scores.range[0])

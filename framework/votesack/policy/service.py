@@ -37,8 +37,6 @@ CONFIDENCE_DECIMALS = 9
 _EXAMPLES_FOR = {"labels": "votes", "points": "points", "anything": "scores"}
 
 Label: TypeAlias = str | Point | None
-Labels: TypeAlias = Sequence[str] | LabelCodes | None
-"""The labels that have codes so far; None for points."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,11 +64,13 @@ class Decision:
     problems: list[str] = field(default_factory=list)
 
 
+@dataclass(eq=False, repr=False)
 class Metered(Batch):
     """A batch that keeps count of its questions. The answers are `recorded`, unless a subclass gets them.
 
     Attributes:
-        failures: By member, the rows on which its call failed.
+        codes: The labels that have codes so far; None for points.
+        failed: By row, the members whose call failed.
         problems: By member and row, a sentence for each reply that was out of form.
         untested: By row, whether any reply was of a kind that a promise does not cover.
         unusual: By member, how many of those replies were in form all the same.
@@ -79,50 +79,38 @@ class Metered(Batch):
         refused: For such answers, whose codes do not show it: by member and row, which are refusals.
     """
 
-    def __init__(
-        self,
-        policy: Policy,
-        screens: Mapping[str, Screen],
-        examples: int,
-        labels: Labels,
-        *,
-        metered: bool,
-        inputs: Inputs | None = None,
-        recorded: Mapping[str, Answers] | None = None,
-        whole: dict[str, Any] | None = None,
-        refused: dict[str, NDArray[np.bool_]] | None = None,
-    ) -> None:
-        self.policy = policy
-        self.examples = examples
-        self.metered = metered
-        self.inputs = inputs
-        self.whole = whole or {}
-        self.refused = refused or {}
-        self.spent = np.zeros(examples)
+    service: "Service"
+    examples: int
+    codes: Sequence[str] | LabelCodes | None
+    metered: bool
+    inputs: Inputs | None = None
+    recorded: Mapping[str, Answers] = field(default_factory=dict)
+    whole: dict[str, Any] = field(default_factory=dict)
+    refused: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.spent = np.zeros(self.examples)
         self.heard: Heard = []
-        self.failures: dict[str, set[int]] = defaultdict(set)
+        self.failed: dict[int, list[str]] = defaultdict(list)
         self.problems: dict[str, dict[int, str]] = defaultdict(dict)
-        self.untested = np.zeros(examples, dtype=bool)
+        self.untested = np.zeros(self.examples, dtype=bool)
         self.unusual: Counter[str] = Counter()
         self.refusals: Ints | None = None
-        self._recorded = recorded or {}
-        self._screens = screens
-        self._labels = labels
 
     @property
     def coder(self) -> LabelCodes:
         """Made on demand, since an open label set can be huge and most policies need only the codes."""
-        if not isinstance(self._labels, LabelCodes):
-            self._labels = LabelCodes(self._labels or ())
-        return self._labels
+        if not isinstance(self.codes, LabelCodes):
+            self.codes = LabelCodes(self.codes or ())
+        return self.codes
 
     @property
     def labels(self) -> Sequence[str]:
-        return self._labels.labels if isinstance(self._labels, LabelCodes) else self._labels or ()
+        return self.codes.labels if isinstance(self.codes, LabelCodes) else self.codes or ()
 
     def let_refusals_stand(self) -> None:
         """Ask nobody about a row after a refusal. That takes a slower run, which most tables do not need."""
-        if not self._recorded or self.refused or REFUSED in self.labels:
+        if not self.recorded or self.refused or REFUSED in self.labels:
             self.refusals = np.full(self.examples, ABSTAIN)
             self.metered = True
 
@@ -142,14 +130,14 @@ class Metered(Batch):
                 self.refusals[rows[refused]] = answers.values[refused]
                 self.untested[rows[refused]] = True
                 answers = replace(answers, values=np.where(refused, ABSTAIN, answers.values))
-        if screen := self._screens.get(name):
+        if screen := self.service.screens.get(name):
             answers, flaws, problems = screen.many(answers, self.labels)
             self.untested[rows[flaws > 0]] = True
             self.unusual[name] += int(np.count_nonzero(flaws == Flaw.UNTESTED))
             for place, sentence in problems.items():
                 self.problems[name][int(rows[place])] = sentence
         if self.metered:
-            usual = self.policy.panel.costs[name]
+            usual = self.service.policy.panel.costs[name]
             self.spent[rows] += usual if answers.cost is None else np.nan_to_num(answers.cost, nan=usual)
             # A refusal is heard, although the policy takes it as a blank.
             values = answers.values
@@ -158,7 +146,7 @@ class Metered(Batch):
         return answers
 
     def _answers(self, name: str, rows: Ints) -> Answers:
-        return self._recorded[name] if len(rows) == self.examples else self._recorded[name].take(rows)
+        return self.recorded[name] if len(rows) == self.examples else self.recorded[name].take(rows)
 
     def answer_counts(self) -> Ints:
         """By row, how many members have given a label."""
@@ -193,13 +181,13 @@ class Metered(Batch):
         return Verdicts(values, None if np.isnan(confidence).all() else confidence)
 
     def encoded(self, labels: Sequence[Any]) -> NDArray[Any]:
-        if self._labels is None:
+        if self.codes is None:
             return np.array([point or (np.nan, np.nan) for point in labels], dtype=float).reshape(-1, 2)
         coder = self.coder
         return np.array([coder[to_text(label)] for label in labels], dtype=np.int32)
 
     def decoded(self, values: NDArray[Any]) -> list[Any]:
-        if self._labels is None:
+        if self.codes is None:
             return [None if math.isnan(x) else (x, y) for x, y in values.tolist()]
         labels = self.labels
         return [None if code < 0 else labels[code] for code in values.tolist()]
@@ -242,19 +230,16 @@ class Served:
         for name, rows, _ in batch.heard:
             for row in rows.tolist():
                 asked[row].append(name)
-        failed: list[list[str]] = [[] for _ in asked]
+        failed = [batch.failed.get(row, []) for row in range(batch.examples)]
         problems: list[list[str]] = [[] for _ in asked]
-        for row in set().union(*batch.failures.values(), *batch.problems.values()):
-            failed[row] = [name for name in asked[row] if row in batch.failures.get(name, ())]
-            problems[row] = [
-                batch.problems[name][row] for name in asked[row] if row in batch.problems.get(name, ())
-            ]
+        for row in set().union(*batch.problems.values()):
+            problems[row] = list(filter(None, (batch.problems.get(name, {}).get(row) for name in asked[row])))
         outcomes = self.labels(), _listed(self.confidence, batch.examples), self.deferred.tolist()
         return list(map(Decision, *outcomes, asked, failed, batch.spent.tolist(), self._members(), problems))
 
     def _members(self) -> list[str | None]:
         """By row, the most accurate member that gave what is served."""
-        priority, served = self.batch.policy.panel.priority, self.values
+        priority, served = self.batch.service.policy.panel.priority, self.values
         rank_of = {name: rank for rank, name in enumerate(priority)}
         best = np.full(self.batch.examples, len(priority))
         for name, rows, values in self.batch.heard:
@@ -408,20 +393,16 @@ class Service:
         names = self.policy.panel.order
         if self.takes_points:
             points = dict(zip(names, map(Answers, read_points(votes, names)), strict=True))
-            return self._batches(points, None), None
+            return self._batches(points, codes=None), None
         coder = self.coder()
-        evidence = "all" if self.policy.reads_details else "labels"
-        reading = self.reading(evidence=evidence)
-        transcript = read_answers(votes, names, None if self.serves_whole else coder, reading)
+        reading = self.reading(evidence="all" if self.policy.reads_details else "labels")
+        table = read_answers(votes, names, None if self.serves_whole else coder, reading)
         answers = {
-            name: transcript.detailed.get(place) or Answers(transcript.codes[place])
-            for place, name in enumerate(names)
+            name: table.detailed.get(place) or Answers(table.codes[place]) for place, name in enumerate(names)
         }
-        refused = None if transcript.refused is None else dict(zip(names, transcript.refused, strict=True))
-        batches = self._batches(
-            answers, coder, inputs=transcript.inputs, whole=transcript.whole, refused=refused
-        )
-        return batches, transcript
+        refused = {} if table.refused is None else dict(zip(names, table.refused, strict=True))
+        batches = self._batches(answers, codes=coder, inputs=table.inputs, whole=table.whole, refused=refused)
+        return batches, table
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
         """What makes a batch of the pool's examples, and their truth in the batch's codes."""
@@ -429,24 +410,22 @@ class Service:
         places = {name: pool.positions(name)[0] for name in self.policy.panel.order}
         if pool.points:
             xy = {name: Answers(pool.points.xy[place]) for name, place in places.items()}
-            return self._batches(xy, None), pool.points.truth
+            return self._batches(xy, codes=None), pool.points.truth
         replies = cast(Votes, pool.replies)
         answers = {name: replies.answers(place) for name, place in places.items()}
         recorded = partial(self._batches, inputs=self._inputs_in(pool))
         if pool.scores and (refused := pool.scores.refused) is not None:
             recorded = partial(recorded, refused={name: refused[place] for name, place in places.items()})
         if not (self.bare_answers or self.loose):
-            return recorded(answers, replies.labels), replies.truth
+            return recorded(answers, codes=replies.labels), replies.truth
         coder = self.coder()
         ours = coder.codes_of(replies.labels)
         answers = {name: given.recoded(ours) for name, given in answers.items()}
-        return recorded(answers, coder), ours[replies.truth]
+        return recorded(answers, codes=coder), ours[replies.truth]
 
-    def _batches(
-        self, answers: Mapping[str, Answers], labels: Labels, **parts: Any
-    ) -> Callable[..., Metered]:
+    def _batches(self, answers: Mapping[str, Answers], **parts: Any) -> Callable[..., Metered]:
         examples = len(next(iter(answers.values())).values)
-        return partial(Metered, self.policy, self.screens, examples, labels, recorded=answers, **parts)
+        return partial(Metered, self, examples, recorded=answers, **parts)
 
     def _inputs_in(self, pool: Pool) -> Inputs | None:
         inputs = pool.inputs or pool.carried_inputs
@@ -468,8 +447,6 @@ def has_decision(values: NDArray[Any]) -> NDArray[np.bool_]:
 
 def _listed(figures: Floats | None, count: int) -> list[float | None]:
     """As a list, with None for a figure that is not given."""
-    return (
-        [None] * count
-        if figures is None
-        else [None if value != value else value for value in figures.tolist()]
-    )
+    if figures is None:
+        return [None] * count
+    return [None if value != value else value for value in figures.tolist()]

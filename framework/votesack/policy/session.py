@@ -77,10 +77,9 @@ class Session:
             return
         if name not in self.wanted:
             raise VotesackError(f"{quoted(name)} is not wanted now; these are: {listed(self.wanted)}")
-        if self._service.serves_whole:
-            checked, self._whole[name] = whole_answer_of(name, answer, forgiving=self._forgiving)
-        else:
-            checked = self._checked(name, answer)
+        checked = self._checked(name, answer)
+        if self._service.serves_whole and checked.label is not None:
+            self._whole[name] = _content_of(answer)
         if self._service.refusals_stand and is_refusal(self._whole.get(name, checked.label)):
             self._end_with_refusal(name, checked)
             return
@@ -220,6 +219,8 @@ class Session:
 
     def _checked(self, name: str, reply: Any) -> Answer:
         """The usual reply, a known label with at most a plain confidence, is spared the slower checks."""
+        if self._service.serves_whole:
+            return answer_of(name, reply, None, whole=True, forgiving=self._forgiving)
         known = self._service.bare_answers
         if type(reply) is str and reply in known:
             return known[reply]
@@ -287,9 +288,9 @@ class Asking(Metered):
         self, service: Service, ask: AskMany, examples: int, inputs: Any, *, forgiving: bool
     ) -> None:
         policy = service.policy
-        self._coder = None if service.takes_points else service.coder()
         read = read_inputs(inputs, policy.input_featurizers, examples) if policy.input_featurizers else None
-        super().__init__(policy, service.screens, examples, self._coder, metered=True, inputs=read)
+        coder = None if service.takes_points else service.coder()
+        super().__init__(service, examples, coder, metered=True, inputs=read)
         self._ask = ask
         self._forgiving = forgiving
         if service.serves_whole:
@@ -299,22 +300,20 @@ class Asking(Metered):
     def _answers(self, name: str, rows: Ints) -> Answers:
         # A copy, so that a callback cannot change the rows that the policy goes on with.
         given = attempted(partial(self._ask, name, rows.copy()), forgiving=self._forgiving)
-        count = len(rows)
-        replies = (
-            [FAILED] * count if given is FAILED else _replies_for(name, given, count, whole=bool(self.whole))
-        )
-        if self.whole:
-            pairs = [whole_answer_of(name, reply, forgiving=self._forgiving) for reply in replies]
-            self.whole[name].update(zip(rows.tolist(), (whole for _, whole in pairs), strict=True))
-            self.refused[name][rows] = [is_refusal(whole) for _, whole in pairs]
-            checked = [answer for answer, _ in pairs]
-        elif self._coder is not None and set(map(type, replies)) <= {str}:
-            return Answers(np.fromiter(map(self._coder.__getitem__, replies), dtype=np.int32, count=count))
-        else:
-            checked = [answer_of(name, reply, self._coder, forgiving=self._forgiving) for reply in replies]
-        failed = rows[np.array([answer is FAILED for answer in checked], dtype=bool)]
-        self.failures[name].update(failed.tolist())
-        self.untested[failed] = True
+        count, whole = len(rows), self.service.serves_whole
+        replies = [FAILED] * count if given is FAILED else _replies_for(name, given, count, whole=whole)
+        coder = self.coder if self.service.rule.takes == "labels" else None
+        if coder is not None and set(map(type, replies)) <= {str}:
+            return Answers(np.fromiter(map(coder.__getitem__, replies), dtype=np.int32, count=count))
+        checked = [answer_of(name, reply, coder, whole=whole, forgiving=self._forgiving) for reply in replies]
+        has_failed = np.array([answer is FAILED for answer in checked], dtype=bool)
+        if whole:
+            contents = list(map(_content_of, replies))
+            self.whole[name].update(zip(rows.tolist(), contents, strict=True))
+            self.refused[name][rows] = ~has_failed & np.fromiter(map(is_refusal, contents), dtype=bool)
+        for row in rows[has_failed].tolist():
+            self.failed[row].append(name)
+        self.untested[rows[has_failed]] = True
         return self._as_arrays(name, checked)
 
     def _as_arrays(self, name: str, checked: list[Answer]) -> Answers:
@@ -352,19 +351,29 @@ def attempted(call: Callable[[], Any], *, forgiving: bool) -> Any:
         raise
 
 
-def answer_of(name: str, reply: Any, coder: LabelCodes | None, *, forgiving: bool = False) -> Answer:
-    """A callback's reply, checked, with labels as the coder spells them. Without a coder, it is a point."""
+def answer_of(
+    name: str, reply: Any, coder: LabelCodes | None, *, whole: bool = False, forgiving: bool = False
+) -> Answer:
+    """A callback's reply, checked, with labels as the coder spells them.
+
+    Without a coder it is a point or, with `whole`, anything at all. The member's name then stands for it.
+    """
     if isinstance(reply, Answer) and reply is FAILED:
         return FAILED
+    content = _content_of(reply)
     try:
+        label: Label
+        if whole:
+            label = _stand_in(name, content)
+        else:
+            label = _point(name, content) if coder is None else _label(name, content, coder)
         if not isinstance(reply, Answer):
-            return Answer(_point(name, reply) if coder is None else _label(name, reply, coder))
-        confidence, cost = _confidence_and_cost(name, reply)
-        if coder is None:
-            return Answer(_point(name, reply.label), confidence, None, cost)
-        label = _label(name, reply.label, coder)
-        chances = None if reply.probabilities is None else _probabilities(name, reply, coder)
-        if label is None and chances and not to_text(reply.label).strip():
+            return Answer(label)
+        confidence, cost = _number(name, reply, reply.confidence), _number(name, reply, reply.cost)
+        if cost is not None and not 0 <= cost < math.inf:
+            raise _bad_reply(name, reply, "an Answer whose cost is 0 or more")
+        chances = None if coder is None or reply.probabilities is None else _probabilities(name, reply, coder)
+        if label is None and chances and not to_text(content).strip():
             label = max(chances, key=chances.__getitem__) or None
         return Answer(label, confidence, chances, cost)
     except _NoAnswerError:
@@ -373,27 +382,14 @@ def answer_of(name: str, reply: Any, coder: LabelCodes | None, *, forgiving: boo
         raise
 
 
-def whole_answer_of(name: str, reply: Any, *, forgiving: bool = False) -> tuple[Answer, Any]:
-    """For a rule that takes anything: the answer under its member's name, and the answer itself."""
-    if reply is FAILED:
-        return FAILED, None
-    whole = reply.label if isinstance(reply, Answer) else reply
-    if inspect.iscoroutine(whole):
-        raise _bad_reply(name, whole, "the answer itself")
-    try:
-        confidence, cost = _confidence_and_cost(name, reply) if isinstance(reply, Answer) else (None, None)
-    except _NoAnswerError:
-        if forgiving:
-            return FAILED, None
-        raise
-    return Answer(None if is_no_answer(whole) else name, confidence, None, cost), whole
+def _content_of(reply: Any) -> Any:
+    return reply.label if isinstance(reply, Answer) else reply
 
 
-def _confidence_and_cost(name: str, reply: Answer) -> tuple[float | None, float | None]:
-    confidence, cost = (_number(name, reply, value) for value in (reply.confidence, reply.cost))
-    if cost is not None and not 0 <= cost < math.inf:
-        raise _bad_reply(name, reply, "an Answer whose cost is 0 or more")
-    return confidence, cost
+def _stand_in(name: str, content: Any) -> str | None:
+    if inspect.iscoroutine(content):
+        raise _bad_reply(name, content, "the answer itself")
+    return None if is_no_answer(content) else name
 
 
 def _number(name: str, reply: Answer, value: Any) -> float | None:
@@ -404,9 +400,8 @@ def _number(name: str, reply: Answer, value: Any) -> float | None:
         is_given = plain == plain if type(plain) is float else to_text(plain)
         return float(plain) if is_given else None
     except (TypeError, ValueError, OverflowError):
-        raise _bad_reply(
-            name, reply, "an Answer whose confidence, probabilities and cost are numbers"
-        ) from None
+        wanted = "an Answer whose confidence, probabilities and cost are numbers"
+        raise _bad_reply(name, reply, wanted) from None
 
 
 def _probabilities(name: str, reply: Answer, coder: LabelCodes) -> dict[str, float] | None:

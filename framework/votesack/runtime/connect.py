@@ -279,7 +279,7 @@ def _members_of(ensemble: Ensemble, config: ConfigSource, overrides: Iterable[st
         raise VotesackError(
             f"the config lacks the ensemble's {listed(absent)}; it has {listed(models.members)}"
         )
-    return {name: Member.named(name, models, folder) for name in ensemble.members}
+    return {name: Member(name, models, folder) for name in ensemble.members}
 
 
 def _changes_in(member: Member, ensemble: Ensemble) -> Iterator[str]:

@@ -64,35 +64,28 @@ class Scale(NamedTuple):
     highest: float
 
 
-class Grader:
-    """Puts each answer to the judge beside all that its member saw, and reads the verdict.
+class Grader(Member):
+    """The judge. It is shown each answer beside all that its member saw, and its verdict is read as a score.
 
     Attributes:
         scale: The one that the judge's rubric asks for, if it names one.
     """
 
+    is_judge = True
+
     def __init__(self, config: ModelsConfig, folder: Path, *, has_truth: bool) -> None:
-        assert config.judge is not None
-        template = _TEMPLATE_WITH_TRUTH if has_truth else _TEMPLATE
-        self.judge = Member(
-            "judge",
-            config.judge,
-            folder,
-            system=None,
-            template=template,
-            secrets=config.secrets(),
-            is_judge=True,
-        )
+        own = {"system": None, "template": _TEMPLATE_WITH_TRUTH if has_truth else _TEMPLATE, "labels": None}
+        super().__init__("judge", config.model_copy(update=own), folder)
         self._usual_template = Template(config.template)
         self.scale = None
-        if self.judge.template:
-            system, rubric = config.judge.system or "", self.judge.template.text
-            asks_for_marks = not config.judge.template and re.search(r"\bpass\b.*\bfail\b", system, re.I)
-            self.scale = _scale_in(system) or (None if asks_for_marks else _scale_in(rubric))
+        if self.template:
+            system = self.connector.system or ""
+            asks_for_marks = not self.connector.template and re.search(r"\bpass\b.*\bfail\b", system, re.I)
+            self.scale = _scale_in(system) or (None if asks_for_marks else _scale_in(self.template.text))
 
     def next_call(self, row: Row, member: Member, answer: Any, verdicts: Sequence[Any]) -> Call | None:
         """The judge's call about an answer, after these verdicts; None if there is no more to ask."""
-        judge, template = self.judge, self.judge.template
+        template = self.template
         # A model is reminded of the scale once.
         is_unclear = (
             len(verdicts) == 1 and verdicts[0] is not None and self.score(verdicts[0], answer) is None
@@ -101,10 +94,10 @@ class Grader:
             return None
         request = Request(Row(plain(row)), judged=answer)
         if template is None:
-            return judge.cached_call(request, judge.key(request))
+            return self.cached_call(request, self.key(request))
 
         def about(prompted: Row) -> Request:
-            return judge.chat_request(Row({TRUTH: "", **prompted, JUDGED: answer}), template, None)
+            return self.chat_request(Row({TRUTH: "", **prompted, JUDGED: answer}), template, None)
 
         members_template, chat = member.template or self._usual_template, chat_in(row)
         seen = member.chat_request(row.without(TRUTH), members_template, chat)
@@ -116,11 +109,11 @@ class Grader:
             messages.append({"role": "assistant", "content": as_text(verdict)})
             messages.append({"role": "user", "content": _REMINDER})
         request = replace(request, messages=messages)
-        keys = [judge.key(request)]
+        keys = [self.key(request)]
         # A stored cache may hold a verdict on the bare prompt. It stands if the judge missed no column.
         if not (verdicts or chat) and PROMPT in row and {*members_template.columns} <= {*template.columns}:
-            keys.append(judge.key(about(row)))
-        return judge.cached_call(request, *keys)
+            keys.append(self.key(about(row)))
+        return self.cached_call(request, *keys)
 
     def score(self, verdict: Any, answer: Any) -> float | None:
         return score_of(verdict, self.scale, as_text(answer))

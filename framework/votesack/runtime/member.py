@@ -11,7 +11,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
@@ -31,7 +31,7 @@ from votesack.io.files import ConfigSource, read_config
 from votesack.io.outputs import storable
 from votesack.plugin.connector import Connector, Forward
 from votesack.policy.ensemble import CallSetup
-from votesack.policy.session import answer_of, whole_answer_of
+from votesack.policy.session import answer_of
 from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Row, Template, as_text, chat_in, plain
 
 JUDGED = "answer"
@@ -138,46 +138,24 @@ def read_models(source: ConfigSource, overrides: Iterable[str]) -> tuple[ModelsC
 
 
 class Member:
-    """A member or the judge, bound to its client. It builds requests, and reads and prices replies."""
+    """A member, bound to its client. It builds requests, and reads and prices replies."""
 
-    def __init__(
-        self,
-        name: str,
-        connector: Connector,
-        folder: Path,
-        *,
-        system: str | None,
-        template: str,
-        secrets: Collection[str],
-        labels: list[str] | None = None,
-        is_judge: bool = False,
-    ) -> None:
-        """`system` and `template` count unless the connector has its own. `secrets` are everyone's."""
+    is_judge = False
+
+    def __init__(self, name: str, config: ModelsConfig, folder: Path) -> None:
+        """The config's `system` and `template` count unless the connector has its own."""
         self.name = name
-        self.connector = connector
-        self.labels = labels
-        self.is_judge = is_judge
-        self.title = "the judge" if is_judge else quoted(name)
-        self._secrets = secrets
-        self._system = (system if connector.chats else None) if connector.system is None else connector.system
-        self.template = Template(connector.template or template) if connector.chats else None
+        self.connector = connector = config.judge if config.judge and self.is_judge else config.members[name]
+        self.labels = config.labels
+        self.title = "the judge" if self.is_judge else quoted(name)
+        self._secrets = config.secrets()
+        self._system = config.system if connector.chats and connector.system is None else connector.system
+        self.template = Template(connector.template or config.template) if connector.chats else None
         try:
             self.client = connector.bind(folder)
         except VotesackError as error:
-            place = "judge" if is_judge else f"members.{printable(name)}"
+            place = "judge" if self.is_judge else f"members.{printable(name)}"
             raise VotesackError(f"{place}: {self._redacted(error)}") from None
-
-    @classmethod
-    def named(cls, name: str, config: ModelsConfig, folder: Path) -> "Member":
-        return cls(
-            name,
-            config.members[name],
-            folder,
-            system=config.system,
-            template=config.template,
-            secrets=config.secrets(),
-            labels=config.labels,
-        )
 
     def request(self, row: Row, chat: Chat | None = None) -> Request:
         """What it is asked about a row. It gets a copy without the truth, which it may change."""
@@ -325,7 +303,7 @@ class Member:
         """Scores go with confidences, so the highest probability stands in for one."""
         if is_no_answer(answer.label):
             return Answer()
-        confidence = whole_answer_of(self.name, answer)[0].confidence
+        confidence = answer_of(self.name, answer, None, whole=True).confidence
         if confidence is None and answer.probabilities:
             confidence = max(answer.probabilities.values())
         return Answer(answer.label, confidence)

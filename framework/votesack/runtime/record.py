@@ -141,9 +141,8 @@ def recording(
     with TemporaryFile() as rows:
         dataset = Dataset(data, Spool(rows), _needed_columns(config), None if config.judge else config.labels)
         refuse_clashes(list(config.members), dataset.titles, dataset.source, is_scored=bool(config.judge))
-        members = [Member.named(name, config, config_folder) for name in config.members]
-        grader = Grader(config, config_folder, has_truth=TRUTH in dataset.titles) if config.judge else None
-        judge = grader.judge if grader else None
+        members = [Member(name, config, config_folder) for name in config.members]
+        judge = Grader(config, config_folder, has_truth=TRUTH in dataset.titles) if config.judge else None
         _refuse_unknown_prices(members, judge, max_spend)
         if judge is None:
             _warn_of_a_misnamed_truth(dataset, config.labels)
@@ -152,8 +151,8 @@ def recording(
         # Beside the pool, since the usual temporary folder may be held in memory.
         with open_cache(path) as cache, TemporaryFile(dir=path) as answers, TemporaryFile(dir=path) as votes:
             job = BatchJob([*members, judge] if judge else members, cache, max_spend, whole=bool(judge))
-            results = Results(dataset, members, grader, Spool(answers))
-            run = Recording(folder, dataset, members, grader, job, results)
+            results = Results(dataset, members, judge, Spool(answers))
+            run = Recording(folder, job, results)
             run.run(show or (lambda _: None))
             faults = list(run.faults())
             if not results.rows.count:
@@ -174,19 +173,15 @@ class _Cell(NamedTuple):
     verdicts: list[Any]
 
 
-@dataclass
 class Recording:
     """One run through the rows, with a window of them under way. Unlike a pool, it holds no answers."""
 
-    folder: PoolFolder
-    dataset: Dataset
-    members: Sequence[Member]
-    grader: Grader | None
-    job: "BatchJob"
-    results: Results
-    notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
+    def __init__(self, folder: PoolFolder, job: "BatchJob", results: Results) -> None:
+        self.folder = folder
+        self.job = job
+        self.results = results
+        self.dataset = results.dataset
+        self.notes: list[str] = []
         self._under_way = 0
         self._rows_called = 0
         self._row_ended = asyncio.Event()
@@ -256,7 +251,7 @@ class Recording:
 
     async def _check_units(self, row: Row) -> None:
         """Only its reply tells whether a function states its own cost. Nobody else is paid before that."""
-        if any(member.has_price for member in self.members) and self.job.spending.cap != 0:
+        if any(member.has_price for member in self.results.tallies) and self.job.spending.cap != 0:
             for member, call, _ in self._cells(row):
                 if not member.has_price and await self.job.ask(member, call):
                     self.results.check_unit(member, call)
@@ -277,7 +272,7 @@ class Recording:
     def _cells(self, row: Row) -> list[_Cell]:
         """Members that make the very same call are samples of one model, so each gets a key of its own."""
         cells, seen = [], Counter[str]()
-        for member in self.members:
+        for member in self.results.tallies:
             request = member.request(row)
             seen[key := member.key(request)] += 1
             cells.append(_Cell(member, member.cached_call(request, f"{key}-{seen[key]}"), []))
@@ -287,8 +282,9 @@ class Recording:
         """The judge's calls about a cell. Fill each in before drawing the next, which notes its verdict."""
         # To bound its cost, an answer that is still to come counts as empty text.
         answer = cell.call.answer.label if cell.call.reply or cell.call.error else ""
-        while self.grader and (call := self.grader.next_call(row, cell.member, answer, cell.verdicts)):
-            yield self.grader.judge, call
+        judge = self.results.judge
+        while judge and (call := judge.next_call(row, cell.member, answer, cell.verdicts)):
+            yield judge, call
             cell.verdicts.append(call.answer.label)
 
     def _missing(

@@ -175,29 +175,17 @@ def _refuse_two_truths(truth: str, last_turn: str | None) -> None:
 
 
 @dataclass
-class RunningMean:
-    total: float = 0.0
-    count: int = 0
-
-    def add(self, value: float | None) -> None:
-        if value is not None:
-            self.total += value
-            self.count += 1
-
-    @property
-    def value(self) -> float | None:
-        return self.total / self.count if self.count else None
-
-
-@dataclass
 class MemberFigures:
     """What one member's calls add up to, on the complete rows."""
 
     titles: set[str] = field(default_factory=set)
     """Those of its columns that have any cell."""
-    cost: RunningMean = field(default_factory=RunningMean)
-    quality: RunningMean = field(default_factory=RunningMean)
-    """Of its hits on the rows that have a truth, or of its scores."""
+    costed: int = 0
+    spent: float = 0.0
+    """The calls whose cost is known, and the sum of that."""
+    rated: int = 0
+    credit: float = 0.0
+    """The rows that have a truth or a score, and the sum of its hits or of its scores."""
     blanks: int = 0
     unrated: int = 0
     """In a scored pool: its blanks, and its answers that the judge gave no score."""
@@ -210,6 +198,10 @@ class MemberFigures:
     miss: str | None = None
     """One of its wrong answers beside the truth, quoted."""
 
+    @property
+    def mean_cost(self) -> float:
+        return self.spent / self.costed
+
 
 class Results:
     """The complete rows of a recording, and each member's figures on them.
@@ -220,17 +212,17 @@ class Results:
     """
 
     def __init__(
-        self, dataset: Dataset, members: Sequence[Member], grader: Grader | None, spool: Spool
+        self, dataset: Dataset, members: Sequence[Member], judge: Grader | None, rows: Spool
     ) -> None:
-        self.rows = spool
+        self.dataset = dataset
+        self.judge = judge
+        self.rows = rows
         self.tallies = {member: MemberFigures() for member in members}
-        self.is_scored = grader is not None
+        self.is_scored = judge is not None
         self.are_marks = True
         self.without_truth = 0
-        self._dataset = dataset
-        self._grader = grader
         # What an answer without a score counts as, so that it never helps its member.
-        self._lowest_score = grader.scale.lowest if grader and grader.scale else 0.0
+        self._lowest_score = judge.scale.lowest if judge and judge.scale else 0.0
         self._unread_verdicts = 0
         self._first_unread_verdict = ""
         self._priced = next((member for member in members if member.has_price), None)
@@ -259,12 +251,14 @@ class Results:
             cells = self._answer_cells(member, call)
             if verdicts and (score := self._score(verdicts[-1], label)) is not None:
                 cells[f"{member.name}_score"] = score
-                tally.quality.add(score)
+                tally.rated += 1
+                tally.credit += score
             elif self.is_scored:
                 cells[f"{member.name}_{UNRATED}"] = True
                 tally.unrated += 1
             elif truth:
-                tally.quality.add(label == truth)
+                tally.rated += 1
+                tally.credit += label == truth
                 if tally.miss is None and label not in (None, truth):
                     tally.miss = f"{quoted(label)} for {quoted(truth)}"
             tally.titles.update(cells)
@@ -277,10 +271,8 @@ class Results:
     def quality(self, member: Member) -> float | None:
         """The member's accuracy or its mean score."""
         tally = self.tallies[member]
-        if not (self.is_scored and tally.quality.count):
-            return tally.quality.value
-        total = tally.quality.total + tally.unrated * self._lowest_score
-        return total / (tally.quality.count + tally.unrated)
+        credit = tally.credit + tally.unrated * self._lowest_score
+        return credit / (tally.rated + tally.unrated) if tally.rated else None
 
     def notes(self) -> Iterator[str]:
         for member, tally in self.tallies.items():
@@ -288,37 +280,37 @@ class Results:
         yield from self._notes_on_the_judge()
         if self.is_timed:
             yield "No member has a price, so costs are the measured seconds of a call."
-        if self.is_scored and TRUTH in self._dataset.titles:
+        if self.is_scored and TRUTH in self.dataset.titles:
             yield f"The truths are in the column '{_REFERENCE}', so that the scores count."
         if self.without_truth and not self.is_scored:
             yield f"{self.without_truth:,} rows have no truth; select with `infer_truth` or `reference`."
 
     def members_table(self) -> bytes:
-        has_figure = all(self.quality(member) is not None for member in self.tallies)
+        has_figure = all(tally.rated for tally in self.tallies.values())
         figure = ["accuracy" if self.are_marks else "score"] if has_figure else []
         rows = [["name", "cost", *figure, SETUP_COLUMN]]
         for member, tally in self.tallies.items():
-            if tally.cost.value is None:
+            if not tally.costed:
                 raise VotesackError(
                     f"{member.title} is priced by the token, but its replies count none; give it a `cost` "
                     "for each call. Its answers are kept, so that pays for nothing"
                 )
             quality = [f"{self.quality(member):.12g}"] if has_figure else []
             setup = member.setup(is_timed=self.is_timed).model_dump_json()
-            rows.append([member.name, f"{tally.cost.value:.12g}", *quality, setup])
+            rows.append([member.name, f"{tally.mean_cost:.12g}", *quality, setup])
         write_rows(content := io.BytesIO(), rows)
         return content.getvalue()
 
     def votes_rows(self) -> Iterator[list[Any]]:
         """The header, and then the complete rows in the data's order. Without ids, rows are numbered."""
-        titles = self._dataset.titles
+        titles = self.dataset.titles
         has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in titles)
         carried = [_REFERENCE if title == TRUTH and self.is_scored else title for title in titles]
         answered = [title for member in self.tallies for title in self._titles_of(member)]
         unrated = [f"{member.name}_{UNRATED}" for member in self.tallies] if self.is_scored else []
         yield carried + answered if has_ids else [ID, *carried, *answered]
         for number in self.rows.numbers():
-            given, cells = self._dataset[number], self.rows.get(number)
+            given, cells = self.dataset[number], self.rows.get(number)
             cells |= {title: self._lowest_score for title in unrated if title in cells}
             row = [*(as_text(given.get(title)) for title in titles), *map(cells.get, answered)]
             yield row if has_ids else [number + 1, *row]
@@ -326,10 +318,10 @@ class Results:
     def inputs(self) -> Inputs | None:
         """The data's columns that can be inputs, as they would be read from the votes."""
         cells: dict[str, list[str]] = {
-            title: [] for title in self._dataset.titles if title not in (TRUTH, MESSAGES)
+            title: [] for title in self.dataset.titles if title not in (TRUTH, MESSAGES)
         }
         for number in self.rows.numbers():
-            row = self._dataset[number]
+            row = self.dataset[number]
             for title, column in cells.items():
                 column.append(storable(as_text(row.get(title))))
         columns, featurizers = {}, {}
@@ -342,7 +334,7 @@ class Results:
 
     @property
     def _has_any_quality(self) -> bool:
-        return any(tally.quality.count for tally in self.tallies.values())
+        return any(tally.rated for tally in self.tallies.values())
 
     def _titles_of(self, member: Member) -> list[str]:
         name, tally = member.name, self.tallies[member]
@@ -382,7 +374,8 @@ class Results:
             return {}
         self.check_unit(member, call)
         cost = call.seconds if self.is_timed else call.bill
-        tally.cost.add(cost)
+        tally.costed += cost is not None
+        tally.spent += cost or 0
         if answer.label is None:
             tally.blanks += 1
             if member.labels and tally.stray is None:
@@ -398,8 +391,8 @@ class Results:
         return cells_of(member.name, replace(answer, cost=None if is_usual else cost))
 
     def _score(self, verdict: Any, answer: Any) -> float | None:
-        assert self._grader is not None
-        if (score := self._grader.score(verdict, answer)) is None:
+        assert self.judge is not None
+        if (score := self.judge.score(verdict, answer)) is None:
             self._unread_verdicts += 1
             self._first_unread_verdict = self._first_unread_verdict or quoted(as_text(verdict))
         else:
@@ -417,7 +410,7 @@ def mixed_units(*, priced: Member, timed: Member) -> VotesackError:
 
 def _is_never_right(member: Member, tally: MemberFigures) -> bool:
     """Free text is right only if it is spelt as the truth is."""
-    return not member.labels and tally.miss is not None and not tally.quality.total
+    return not member.labels and tally.miss is not None and not tally.credit
 
 
 def _notes_on(member: Member, tally: MemberFigures, rows: int) -> Iterator[str]:
@@ -446,7 +439,7 @@ def _notes_on(member: Member, tally: MemberFigures, rows: int) -> Iterator[str]:
         )
     if tally.bare_labels:
         yield f"{member.title} gave no log probabilities for {tally.bare_labels:,} of its labels."
-    if uncounted := rows - tally.failures - tally.cost.count:
+    if uncounted := rows - tally.failures - tally.costed:
         yield (
             f"{uncounted:,} replies of {member.title} count no tokens. The mean cost of its other "
             "calls stands for theirs."

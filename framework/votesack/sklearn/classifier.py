@@ -297,15 +297,13 @@ class _Classifiers(Metered):
         examples, inputs = _num_samples(features), None
         if featurizers := service.policy.input_featurizers:
             inputs = read_inputs(_input_columns(model._inputs, features), featurizers, examples)
-        super().__init__(
-            service.policy, service.screens, examples, service.coder(), metered=metered, inputs=inputs
-        )
+        super().__init__(service, examples, service.coder(), metered=metered, inputs=inputs)
         self._model, self._features = model, features
         self._codes = np.array([self.coder[text] for text in model._texts])
 
     def _answers(self, name: str, rows: Ints) -> Answers:
         member = self._model.estimators_[name]
-        soft = self.policy.reads_details and hasattr(member, "predict_proba")
+        soft = self.service.policy.reads_details and hasattr(member, "predict_proba")
         features = self._features if len(rows) == self.examples else _safe_indexing(self._features, rows)
         table = training.answers_of(member, features, self._model.classes_, probabilities=soft)
         codes = self._codes[table[:, 0].astype(int)]
