@@ -64,9 +64,6 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
         name = request.path_params.get("name")
         return JSONResponse({"object": "list", "data": [model]} if name is None else model | {"id": name})
 
-    async def health(_: Request) -> Response:
-        return JSONResponse({"status": "ok"})
-
     async def scrape(_: Request) -> Response:
         return Response(metrics.text(), media_type=_PROMETHEUS_TEXT)
 
@@ -84,7 +81,7 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
             *deciding,
             Route("/v1/models", models),
             Route("/v1/models/{name:path}", models),
-            Route(_HEALTH, health),
+            Route(_HEALTH, JSONResponse({"status": "ok"}), methods=["GET"]),
             Route("/metrics", scrape),
         ],
         middleware=[Middleware(_Guard, key=settings.key(), metrics=metrics)],

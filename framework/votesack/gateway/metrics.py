@@ -34,6 +34,8 @@ _log = logging.getLogger("votesack")
 
 
 class Metrics(Collector):
+    """The counts of one gateway's requests, decisions and calls."""
+
     def __init__(self, live: LiveEnsemble, budget: float | None, shared_folder: Path | None) -> None:
         self._source = registry = CollectorRegistry()
         if shared_folder:
@@ -148,7 +150,7 @@ class Overspending:
         self._squared_steps = _Window()
 
     def add(self, cost: float) -> None:
-        """It warns once, and again only after the mean has been back within the budget."""
+        """Note a decision's cost. It warns once, and again only after the mean has been within the budget."""
         if self._costs.values:
             self._squared_steps.add((cost - self._costs.values[-1]) ** 2)
         self._costs.add(cost)
@@ -159,12 +161,8 @@ class Overspending:
             self.is_over = False
         elif not self.is_over and count >= _FEWEST and excess > _LEAST_Z * self._standard_error():
             self.is_over = True
-            _log.warning(
-                "The mean cost of the last %s decisions is %.4g: over the budget of %.4g beyond noise.",
-                f"{count:,}",
-                mean,
-                self._budget,
-            )
+            latest = f"The mean cost of the last {count:,} decisions is {mean:.4g}"
+            _log.warning("%s: over the budget of %.4g beyond noise.", latest, self._budget)
 
     def _standard_error(self) -> float:
         variance = self._squares.mean - self._costs.mean**2

@@ -11,6 +11,7 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -46,25 +47,22 @@ _SAFE_CODES = re.compile(
 _PLAIN_IN_A_HEADER = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 
 
+@dataclass(eq=False)
 class ApiError(Exception):
     """An error in OpenAI's shape."""
 
-    def __init__(
-        self,
-        status: int,
-        code: str,
-        message: str,
-        *,
-        param: str | None = None,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.headers = headers
-        kind = "server_error" if status >= 500 else "invalid_request_error"
+    status: int
+    code: str
+    message: str
+    param: str | None = None
+    headers: Mapping[str, str] | None = None
+
+    @property
+    def body(self) -> dict[str, Any]:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
         # A member's words may hold half a character, which UTF-8 cannot.
-        message = message.encode(errors="replace").decode()
-        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+        message = self.message.encode(errors="replace").decode()
+        return {"error": {"message": message, "type": kind, "param": self.param, "code": self.code}}
 
     def response(self) -> Response:
         return JSONResponse(self.body, self.status, self.headers)
@@ -201,7 +199,7 @@ class ChatRequest(_Strict):
 
 
 def _check_messages(messages: list[dict[str, Any]]) -> None:
-    """Check them as far as the gateway reads them. The rest is for the members to judge."""
+    """Check messages as far as the gateway reads them. The rest is for the members to judge."""
     for place, message in enumerate(messages):
         if not isinstance(message.get("role"), str):
             raise invalid(f"messages.{place}.role", "it should be text, such as 'user'")
@@ -258,7 +256,7 @@ class ChatResponder(Responder):
         return body, self.headers(speaker, decision.cost)
 
     def event(self, chunk: Mapping[str, Any]) -> bytes:
-        """A member's own usage is left out, since the total comes last."""
+        """The chunk as an event, without the member's own usage, since the total comes last."""
         self._envelope |= {name: chunk[name] for name in self._envelope if chunk.get(name)}
         choice = self._as_asked(chunk["choices"][0])
         choice |= {"delta": choice.get("delta") or {}, "finish_reason": choice.get("finish_reason") or None}
@@ -272,7 +270,7 @@ class ChatResponder(Responder):
         return events + b"data: [DONE]\n\n"
 
     def _refuse_what_functions_cannot_give(self) -> None:
-        """Without one of its members, the ensemble would not be the one that was scored."""
+        """Raise if a member cannot give what is asked: without it, the ensemble is not the one scored."""
         functions = [name for name, member in self._live.members.items() if not member.connector.chats]
         field = self._chat.demand
         if len(functions) == len(self._live.members):
@@ -297,20 +295,17 @@ class ChatResponder(Responder):
         delta = dict(choice["message"])
         if calls := delta.get("tool_calls"):
             delta["tool_calls"] = [{**call, "index": place} for place, call in enumerate(calls)]
-        pieces = (
-            {"delta": delta, "logprobs": choice["logprobs"]},
-            {"finish_reason": choice["finish_reason"]},
-        )
-        return b"".join(self.event({**completion, "choices": [piece]}) for piece in pieces)
+        content = {"delta": delta, "logprobs": choice["logprobs"]}
+        ending = {"finish_reason": choice["finish_reason"]}
+        return b"".join(self.event({**completion, "choices": [piece]}) for piece in (content, ending))
 
     def _of_our_own(self, speaker: str | None) -> dict[str, Any]:
         """The completion for a function's answer, for a label that nobody gave, or for no decision."""
         decision, demand = self.exchange.decision, self._chat.demand
         content = refusal = ending = None
         if decision.deferred:
-            cause = (
-                f"a call to {listed(decision.failed)} failed" if decision.failed else "it is not sure enough"
-            )
+            failed = listed(decision.failed)
+            cause = f"a call to {failed} failed" if failed else "it is not sure enough"
             refusal = f"The ensemble defers this request to keep its promised accuracy: {cause}."
         elif decision.label is None:
             refusal = "The ensemble reached no decision from its members' replies."
@@ -373,7 +368,7 @@ def as_event(content: Mapping[str, Any]) -> bytes:
 
 
 def _json(content: Mapping[str, Any]) -> bytes:
-    """Some servers send a log probability of minus infinity, which is no JSON. It becomes null."""
+    """The content as strict JSON, with null for the log probability of −∞ that some servers send."""
     try:
         return _STRICT_JSON.encode(content).encode()
     except ValueError:

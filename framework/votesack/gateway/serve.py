@@ -15,9 +15,9 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 from votesack import defaults
-from votesack.config import as_user_error
 from votesack.errors import VotesackError, listed, printable
 from votesack.gateway.settings import GatewaySettings
 from votesack.io.files import ConfigSource
@@ -66,20 +66,12 @@ def serve(
         max_body: The most bytes in a request.
         max_open: The most open requests in each worker.
     """
+    given = locals()
     if not all(map(find_spec, ("uvicorn", "starlette", "prometheus_client"))):
         raise VotesackError(
             "serving needs votesack's extra `llm`; install it again with that, as in: pip install '.[llm]'"
         )
-    with as_user_error():
-        settings = GatewaySettings(
-            host=host,
-            port=port,
-            api_key_env=api_key_env,
-            workers=workers,
-            mean_budget=mean_budget,
-            max_body=max_body,
-            max_open=max_open,
-        )
+    settings = GatewaySettings(**{name: given[name] for name in GatewaySettings.model_fields})
     settings.key()
     if workers > 1 and (isinstance(ensemble, Ensemble) or isinstance(config, Mapping)):
         raise VotesackError("workers: each reads the ensemble and the config itself, so give both as files")
@@ -97,8 +89,17 @@ def serve(
 
             _run(gateway(live, settings), settings, port)
         else:
-            with _environment_for_workers(arguments, settings):
-                _run(f"{__name__}:{worker_app.__name__}", settings, port)
+            _run_workers(arguments, settings, port)
+
+
+def _run_workers(arguments: list[Any], settings: GatewaySettings, port: int) -> None:
+    """Start the workers. They read their setup from the environment, as prometheus-client must."""
+    setup = json.dumps([arguments, settings.model_dump()], default=os.fspath)
+    with (
+        tempfile.TemporaryDirectory(prefix="votesack-metrics-") as folder,
+        patch.dict(os.environ, {_FOR_WORKERS: setup, _METRICS_FOLDER: folder}),
+    ):
+        _run(f"{__name__}:{worker_app.__name__}", settings, port)
 
 
 def worker_app() -> "Starlette":
@@ -118,7 +119,7 @@ def worker_app() -> "Starlette":
 
 
 def _end_with_parent() -> None:
-    """The workers of a process that was killed would keep its port."""
+    """End this worker when its parent ends, or the workers of a killed process would keep its port."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
@@ -148,7 +149,7 @@ def _run(app: "Starlette | str", settings: GatewaySettings, port: int) -> None:
 
 
 def _free_port(host: str, port: int) -> int:
-    """Try the port first, for a plain message if it is taken, and to learn what 0 stands for."""
+    """The port itself, or a free one for 0. It is tried first, for a plain message if it is taken."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with socket.create_server((host, port), family=family) as trial:
@@ -159,7 +160,7 @@ def _free_port(host: str, port: int) -> int:
 
 
 def _allow_many_connections() -> None:
-    """Each open request holds several, and the usual soft limit is 1,024 files, or 256."""
+    """Raise the limit on open files, which is usually 1,024 or 256. Each open request holds several."""
     if sys.platform != "win32":
         import resource
 
@@ -203,17 +204,3 @@ def _ending_quietly() -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-@contextmanager
-def _environment_for_workers(arguments: list[Any], settings: GatewaySettings) -> Iterator[None]:
-    """prometheus-client looks for its variable as it is imported."""
-    before = os.environ.copy()
-    with tempfile.TemporaryDirectory(prefix="votesack-metrics-") as folder:
-        os.environ[_FOR_WORKERS] = json.dumps([arguments, settings.model_dump()], default=os.fspath)
-        os.environ[_METRICS_FOLDER] = folder
-        try:
-            yield
-        finally:
-            os.environ.clear()
-            os.environ.update(before)

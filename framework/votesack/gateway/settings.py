@@ -12,7 +12,7 @@ from votesack.errors import VotesackError, quoted
 
 
 class GatewaySettings(Config):
-    """`serve` documents them."""
+    """The options of `serve` that are about the server itself. `serve` documents them."""
 
     host: Annotated[str, Field(min_length=1)]
     port: Annotated[int, Field(ge=0, le=65_535)]
