@@ -80,7 +80,7 @@ def without_thinking(text: str) -> str:
 
 
 def _ends_unopened_thinking(text: str, tag: re.Match[str]) -> bool:
-    """Some templates open the thinking themselves. In prose, the tag would stand like a word."""
+    """Whether this tag ends thinking that a template opened. In prose, it would stand like a word."""
     before, after = text[max(0, tag.start() - 80) : tag.start()], text[tag.end() : tag.end() + 1]
     is_like_a_word = re.search(r"[\w,:] \Z|[\"'“‘(]\Z", before) and re.match(r"[ .,;:)\"'”’]|\Z", after)
     return not (is_like_a_word or re.search("reasoning|scratchpad", tag[0], re.I))
@@ -142,8 +142,10 @@ def tokens_in(usage: Mapping[str, Any]) -> Tokens:
 def tokens_of(
     read: float, written: float, *, cached: float, thinking: float, total: float, cache_is_apart: bool = False
 ) -> Tokens:
-    """Providers, and versions of one tool, differ on whether `read` has the cached tokens, and `written`
-    those of thinking. The reading nearest to the total is right. `cache_is_apart` is what to expect.
+    """A call's tokens, read in the way that comes nearest to `total`.
+
+    Providers, and versions of one tool, differ on whether `read` has the cached tokens, and `written` those
+    of thinking. `cache_is_apart` is what to expect.
     """
     if not thinking and (surplus := total - read - written) != cached:
         # Some servers count thinking only in the total.
@@ -151,6 +153,6 @@ def tokens_of(
     reads = [read + cached, read] if cache_is_apart or cached > read else [read, read + cached]
     writes = [written + thinking, written] if thinking > written else [written, written + thinking]
     readings = [Tokens(all_read, all_written, cached) for all_read in reads for all_written in writes]
-    return (
-        min(readings, key=lambda tokens: abs(tokens.read + tokens.written - total)) if total else readings[0]
-    )
+    if not total:
+        return readings[0]
+    return min(readings, key=lambda tokens: abs(tokens.read + tokens.written - total))

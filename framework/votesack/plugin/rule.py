@@ -291,7 +291,7 @@ class _VotePolicy(Policy):
         return self._verdicts(decisions, codes)
 
     def _verdicts(self, decisions: Ints, codes: Ints) -> Verdicts:
-        """The scores of known labels are log probabilities. A label that is new gets no confidence."""
+        """The decisions, with known labels' scores as log probabilities. A new label gets no confidence."""
         if not (known := len(self.labels)):
             return Verdicts(decisions)
         scores = self._tally.scores(codes)
@@ -361,9 +361,9 @@ class _Count:
         return np.concatenate(decisions), np.concatenate(final)
 
     def _outcome(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
-        """The known labels' scores settle most examples, at over twice the speed of the full count.
+        """`outcome` from the known labels' scores, at over twice the speed of the full count.
 
-        Ties, new labels and silence need that.
+        That is left for the examples with ties, new labels or silence.
         """
         if not (known := self._known):
             is_complete = len(codes) == len(self.ranks)
@@ -384,7 +384,7 @@ class _Count:
         return decision, final
 
     def _by_majority(self, codes: Ints) -> tuple[Ints, NDArray[np.bool_]]:
-        """Three times faster for a few members, whose heaviest mostly has over half the weight behind it."""
+        """`outcome`, three times faster where the heaviest member has over half the weight behind it."""
         decision = codes[self.weights.argmax()].astype(np.int64)
         support = sum((votes == decision) * weight for votes, weight in zip(codes, self.weights, strict=True))
         if (odd := (2 * support <= np.abs(self.weights).sum()) | (decision < 0)).any():
@@ -459,7 +459,7 @@ class _Count:
 
 
 def _slots(codes: Ints, known: int) -> Ints:
-    """Known labels keep their code. Others are numbered per example, so an open label set stays small."""
+    """The codes, with unknown labels numbered anew for each example, so an open label set stays small."""
     if codes.max(initial=0) < known + max(len(codes), 16):
         return codes
     order = np.argsort(codes, axis=0)

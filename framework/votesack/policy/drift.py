@@ -187,12 +187,10 @@ def _independent_share(pool: Pool, service: Service) -> float:
 def malformed(before: Baseline, forms: Mapping[str, Form], served: Served) -> Iterator[Drift]:
     examples = served.batch.examples
     for name, sentences in served.batch.problems.items():
-        usual = forms[name].malformed
+        usual, found = forms[name].malformed, len(sentences) / examples
         _, rise = _tails(math.ceil(usual * before.examples), before.examples, len(sentences), examples)
         if rise < _FOR_FORMS / len(before.overall):
-            yield Drift(
-                member=name, figure="malformed replies", expected=usual, found=len(sentences) / examples
-            )
+            yield Drift(member=name, figure="malformed replies", expected=usual, found=found)
 
 
 def moved_inputs(before: Baseline, service: Service, pool: Pool) -> Iterator[Drift]:
@@ -223,9 +221,8 @@ def _share_in_words(cells: InputColumn, *, is_blank: bool) -> str:
     values = set(cells.tolist()) if cells.ndim == 1 else set()
     if len(values) == 1 and 0 < len(value := values.pop()) <= _LONGEST_NAMED:
         return f"the share of {value!r}"
-    return "the share " + (
-        "of blank, rare or unseen values" if is_blank else "with one of its common features"
-    )
+    which = "of blank, rare or unseen values" if is_blank else "with one of its common features"
+    return f"the share {which}"
 
 
 def _mix_of(featurizer: Featurizer, column: InputColumn, independent: float) -> Mix:
@@ -256,41 +253,35 @@ class _Comparison(NamedTuple):
     rise: float
 
 
-def drifts(before: Baseline, now: Baseline, metric: Metric) -> list[Drift]:
-    shares = [
-        _share_test(None, "deferrals", (before.undecided, before.examples), (now.undecided, now.examples))
-    ]
-    watched = []
+def drifts(before: Baseline, now: Baseline, metric: Metric) -> Iterator[Drift]:
+    """The figures of the members, and then of the ensemble, that have moved beyond noise."""
+    undecided = (before.undecided, before.examples), (now.undecided, now.examples)
+    shares, qualities = [_share_test(None, "deferrals", *undecided)], []
     for name, overall in now.overall.items():
-        asked = now.when_asked[name]
-        old, new = (
-            (before.when_asked[name], asked) if _is_log(overall, asked) else (before.overall[name], overall)
-        )
+        old, new = before.overall[name], overall
+        if _is_log(overall, now.when_asked[name]):
+            old, new = before.when_asked[name], now.when_asked[name]
         shares.append(_share_test(name, "blanks", (old.blank, old.examples), (new.blank, new.examples)))
-        watched.append(_quality_test(name, old, new, metric))
+        qualities.append(_quality_test(name, old, new, metric))
 
-    level = _FOR_THE_REST / (2 * len(shares) + len(watched) + 4)
-    found = [
-        test.drift
-        for tests, level_for_a_fall in ((watched, _FOR_FALLS / len(watched)), (shares, level))
-        for test in tests
-        if test and (test.fall < level_for_a_fall or test.rise < level)
-    ]
+    level = _FOR_THE_REST / (2 * len(shares) + len(qualities) + 4)
+    for tests, level_for_a_fall in ((qualities, _FOR_FALLS / len(qualities)), (shares, level)):
+        for drift, fall, rise in filter(None, tests):
+            if fall < level_for_a_fall or rise < level:
+                yield drift
     quantile = -NormalDist().inv_cdf(level)
     noise = _noise(before.cost_spread, before.examples, now.cost_spread, now.examples)
     if abs(now.mean_cost - before.mean_cost) > quantile * noise + 0.01 * before.mean_cost:
-        found.append(Drift(member=None, figure="mean cost", expected=before.mean_cost, found=now.mean_cost))
+        yield Drift(member=None, figure="mean cost", expected=before.mean_cost, found=now.mean_cost)
     if before.estimate and now.estimate and before.metric == now.metric:
         noise = math.hypot(*((high - low) / 3.92 for _, low, high in (before.estimate, now.estimate)))
-        if abs(now.estimate[0] - before.estimate[0]) > quantile * noise:
-            found.append(
-                Drift(member=None, figure=metric.heading, expected=before.estimate[0], found=now.estimate[0])
-            )
-    return found
+        expected, found = before.estimate[0], now.estimate[0]
+        if abs(found - expected) > quantile * noise:
+            yield Drift(member=None, figure=metric.heading, expected=expected, found=found)
 
 
 def _is_log(overall: Counts, asked: Counts) -> bool:
-    """A log of the ensemble at work has no answer, or no score, wherever a member was not needed."""
+    """Whether these counts come from a log, which has no answer or score where a member was not needed."""
     unasked = overall.examples - asked.examples
     has_only_needed_scores = overall.scores is not None and 0 < overall.checked <= asked.checked
     return unasked > 0 and (overall.blank - asked.blank >= unasked or has_only_needed_scores)
@@ -314,7 +305,7 @@ def _quality_test(name: str, old: Counts, new: Counts, metric: Metric) -> _Compa
 def _share_test(
     member: str | None, figure: str, old: tuple[int, int], new: tuple[int, int]
 ) -> _Comparison | None:
-    """Each side is its hits and its total."""
+    """Compare a share then and now, each as its hits and its total. None if either has no examples."""
     if not (old[1] and new[1]):
         return None
     drift = Drift(member=member, figure=figure, expected=old[0] / old[1], found=new[0] / new[1])
@@ -323,9 +314,8 @@ def _share_test(
 
 def _noise(spread: float, count: int, new_spread: float, new_count: int) -> float:
     """The standard error of the difference of two means."""
-    return (
-        math.hypot(spread, new_spread) / math.sqrt(2) * math.sqrt(1 / max(count, 1) + 1 / max(new_count, 1))
-    )
+    pooled_spread = math.hypot(spread, new_spread) / math.sqrt(2)
+    return pooled_spread * math.sqrt(1 / max(count, 1) + 1 / max(new_count, 1))
 
 
 def _tails(hits: int, total: int, new_hits: int, new_total: int) -> tuple[float, float]:
@@ -333,14 +323,9 @@ def _tails(hits: int, total: int, new_hits: int, new_total: int) -> tuple[float,
     both = hits + new_hits
     reach = int(40 + 20 * math.sqrt(min(total, new_total)))
     middle = round(both * new_total / (total + new_total))
-    counts = np.arange(
-        max(0, both - total, middle - reach), min(both, new_total, middle + reach) + 1, dtype=float
-    )
-    ratios = (
-        (both - counts[:-1])
-        * (new_total - counts[:-1])
-        / ((counts[:-1] + 1) * (total - both + counts[:-1] + 1))
-    )
+    counts = np.arange(max(0, both - total, middle - reach), min(both, new_total, middle + reach) + 1.0)
+    below = counts[:-1]
+    ratios = (both - below) * (new_total - below) / ((below + 1) * (total - both + below + 1))
     logs = np.append(0, np.log(ratios).cumsum())
     chances = np.exp(logs - logs.max())
     fall = float((chances[counts < new_hits].sum() + chances[counts == new_hits].sum() / 2) / chances.sum())

@@ -384,7 +384,7 @@ class Ensemble(Config):
 
 
 def _refuse_borrowed_kind(rule: Rule) -> None:
-    """A subclass that keeps its parent's kind would be loaded as the parent, and decide otherwise."""
+    """Raise for a subclass with its parent's kind, which would load as the parent and decide otherwise."""
     owner, rule_class = registry().entry(rule.kind, Rule.role), type(rule)
     if owner is None or rule_class is owner.component:
         return
@@ -447,7 +447,7 @@ def ensemble_from(document: dict[str, Any], rules: Iterable[type[Rule]] = ()) ->
 
 
 def _require_all(model: type[Config], stored: dict[str, Any], path: str = "") -> None:
-    """A default in place of a field that was lost would decide otherwise."""
+    """Raise if a field is not stored, since its default would decide otherwise."""
     if lost := [name for name in model.model_fields if name not in stored]:
         raise VotesackError("\n".join(f"{path}{name}: is required" for name in lost))
 
@@ -522,12 +522,12 @@ def with_baseline(ensemble: Ensemble, pool: Pool, metric: Metric) -> Ensemble:
 
 
 def _with_typical_truths(pool: Pool) -> Pool:
-    """A member's record on rows that were chosen for their doubt is nothing to compare new rows with."""
+    """The pool with its real truths; none if rows were checked for their doubt, and so are not typical."""
     return without_stand_in(pool) if pool.sampling.verification is None else without_truths(pool)
 
 
 def _predicted_cost(ensemble: Ensemble, pool: Pool) -> float | None:
-    """The first members up to the quorum are always paid for, and the rest as often as the rule asks them."""
+    """The mean cost without votes: members up to the quorum always, and the rest as the rule predicts."""
     if len(ensemble.members) == 1:
         return ensemble.costs[0]
     always = set(ensemble.order[: ensemble.quorum or 0])

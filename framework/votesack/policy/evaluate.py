@@ -78,7 +78,7 @@ class Judged:
 
     @property
     def accuracy(self) -> float:
-        """Only the metric knows when a point is right. For scores, it is their mean."""
+        """The share that is right. For points and for scores, it is the metric's own value."""
         outcomes = self.outcomes
         if outcomes.are_points or outcomes.scores is not None:
             return self.value
@@ -422,7 +422,7 @@ def _notes(service: Service, pool: Pool, served: Served, found: Evaluation) -> I
 
 
 def with_truths_matched(pool: Pool, labels: Collection[str]) -> Pool:
-    """Truths are often added later, and then spelt otherwise than the answers.
+    """The pool with its truths spelt as the answers are. Those that were added later often are not.
 
     One counts as the ensemble's label that it loosely spells, or as the digest that a log holds of it.
     """

@@ -233,11 +233,8 @@ class Screen:
                 confidence, flaw = None, Flaw.OTHER_SCALE
             if confidence is not answer.confidence or chances is not answer.probabilities:
                 trusted = Answer(answer.label, confidence, chances, answer.cost)
-        return (
-            trusted,
-            flaw,
-            self._reported(flaw, answer.label, answer.confidence) if flaw > Flaw.UNTESTED else None,
-        )
+        sentence = self._reported(flaw, answer.label, answer.confidence) if flaw > Flaw.UNTESTED else None
+        return trusted, flaw, sentence
 
     def many(
         self, answers: Answers, labels: Sequence[str]
@@ -248,9 +245,8 @@ class Screen:
         flaws = np.zeros(len(values), dtype=np.int8)
         codes, strays = None, set()
         if self._labels is not None:
-            present = {*np.flatnonzero(np.bincount(values[values >= 0])).tolist(), *answers.listed} - {
-                ABSTAIN
-            }
+            voted = np.flatnonzero(np.bincount(values[values >= 0])).tolist()
+            present = {*voted, *answers.listed} - {ABSTAIN}
             codes = {code for code in present if labels[code] in self._labels}
             strays = present - codes
         if self._checks_soft_outputs:
@@ -272,11 +268,8 @@ class Screen:
             flaws[is_stray] = self._stray
             answers = replace(answers, values=np.where(is_stray, ABSTAIN, values))
         flawed = np.flatnonzero(flaws > Flaw.UNTESTED).tolist()
-        return (
-            answers,
-            flaws,
-            {row: self._reported(Flaw(flaws[row]), labels[values[row]], given[row]) for row in flawed},
-        )
+        sentences = {row: self._reported(Flaw(flaws[row]), labels[values[row]], given[row]) for row in flawed}
+        return answers, flaws, sentences
 
     def _reported(self, flaw: Flaw, label: str, confidence: float | None) -> str:
         """The sentence for a reply. The first with each flaw is also a warning."""

@@ -99,7 +99,7 @@ class Metered(Batch):
 
     @property
     def coder(self) -> LabelCodes:
-        """Made on demand, since an open label set can be huge and most policies need only the codes."""
+        """The codes by label. Made on demand, since an open label set can be huge and is seldom needed."""
         if not isinstance(self.codes, LabelCodes):
             self.codes = LabelCodes(self.codes or ())
         return self.codes
@@ -218,7 +218,7 @@ class Served:
         return np.full(self.batch.examples, np.nan) if confidence is None else confidence
 
     def labels(self) -> list[Label]:
-        """Where a table does not have the answers that are served whole, their members' names stand in."""
+        """What is served, by row. Where a table lacks the whole answers, their members' names stand in."""
         labels, whole = self.batch.decoded(self.values), self.batch.whole
         if not whole:
             return labels
@@ -294,7 +294,7 @@ class Service:
 
     @cached_property
     def has_last_resort(self) -> bool:
-        """A rule may have no way on from a member that always answered when it was recorded."""
+        """Whether others are asked after only blanks, which a rule may never have met in the votes."""
         return self.quorum == 1 and self.least_confidence is None and not self.takes_points
 
     @cached_property
@@ -366,7 +366,7 @@ class Service:
         return replace(verdicts, values=values, confidence=confidence)
 
     def _confidence(self, batch: Metered, verdicts: Verdicts) -> Floats | None:
-        """It depends on who was asked, which only a metered batch tells. A refusal has none."""
+        """Each row's confidence. It needs a metered batch, which tells who was asked. A refusal has none."""
         confidence = verdicts.confidence if batch.metered else None
         if batch.metered and self.calibration:
             confidence = self.calibration.many(verdicts, batch.heard, batch.labels)
@@ -376,7 +376,7 @@ class Service:
         return np.where(is_decided, confidence.round(CONFIDENCE_DECIMALS), np.nan)
 
     def probabilities(self, batch: Callable[..., Metered]) -> Floats:
-        """The rule's own, from all the answers; or else the calibration's. `batch` takes `metered`."""
+        """The rule's probabilities from all answers, or else the calibration's. `batch` takes `metered`."""
         by_calibration = self.calibration if self.calibration and self.calibration.mistakes else None
         served = self.run(batch(metered=by_calibration is not None))
         if by_calibration:

@@ -210,7 +210,7 @@ class Session:
         return sum(answer.label is not None for answer in self._answers.values())
 
     def _end_with_refusal(self, name: str, refusal: Answer) -> None:
-        """Asking on would be looking for a member that complies. No promise covers a refusal."""
+        """End here, since asking on would be looking for a member that complies. No promise covers it."""
         self._answers[name] = refusal
         self._spared = [other for other in self.wanted if other != name]
         self._asked = [other for other in self._asked if other not in self._spared]
@@ -218,7 +218,7 @@ class Session:
         self._verdict = Verdict(refusal.label if self._service.least_confidence is None else None)
 
     def _checked(self, name: str, reply: Any) -> Answer:
-        """The usual reply, a known label with at most a plain confidence, is spared the slower checks."""
+        """`answer_of` the reply. A known label with at most a plain confidence skips the slower checks."""
         if self._service.serves_whole:
             return answer_of(name, reply, None, whole=True, forgiving=self._forgiving)
         known = self._service.bare_answers
@@ -358,16 +358,15 @@ def answer_of(
 
     Without a coder it is a point or, with `whole`, anything at all. The member's name then stands for it.
     """
-    if isinstance(reply, Answer) and reply is FAILED:
+    if (is_answer := isinstance(reply, Answer)) and reply is FAILED:
         return FAILED
-    content = _content_of(reply)
+    content = reply.label if is_answer else reply
     try:
-        label: Label
-        if whole:
-            label = _stand_in(name, content)
+        if coder is not None:
+            label: Label = _label(name, content, coder)
         else:
-            label = _point(name, content) if coder is None else _label(name, content, coder)
-        if not isinstance(reply, Answer):
+            label = _stand_in(name, content) if whole else _point(name, content)
+        if not is_answer:
             return Answer(label)
         confidence, cost = _number(name, reply, reply.confidence), _number(name, reply, reply.cost)
         if cost is not None and not 0 <= cost < math.inf:

@@ -40,14 +40,14 @@ class Cache:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, call: Call) -> asyncio.Lock:
-        """Held while a call is made, so that rows which make the same call share it."""
+        """The lock to hold while a call is made, so that rows which make the same call share it."""
         return self._locks.setdefault(call.keys[0], asyncio.Lock())
 
     def reply_to(self, call: Call) -> Reply | None:
         return next(filter(None, map(self._get, call.keys)), None)
 
     def put(self, key: str, reply: Reply) -> None:
-        """When this returns, the reply outlives the process."""
+        """Store a reply. When this returns, it outlives the process."""
         text = json.dumps([reply.content, reply.tokens, reply.cost, reply.seconds, reply.problem])
         # Log probabilities are wordy, and shrink well even at the quickest level.
         packed = zlib.compress(text.encode(), level=1)
@@ -55,10 +55,8 @@ class Cache:
             self._database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", [key, packed])
 
     def put_failure(self, call: Call, *, is_lasting: bool) -> None:
-        failure = Reply(
-            str(call.error), seconds=call.seconds, problem=_FAILED if is_lasting else _FAILED_ONCE
-        )
-        self.put(f"{call.keys[0]}-failed", failure)
+        problem = _FAILED if is_lasting else _FAILED_ONCE
+        self.put(f"{call.keys[0]}-failed", Reply(str(call.error), seconds=call.seconds, problem=problem))
 
     def has_failed(self, call: Call) -> bool:
         return self._get(f"{call.keys[0]}-failed") is not None
@@ -72,7 +70,7 @@ class Cache:
         return call.error is not None
 
     def _get(self, key: str) -> Reply | None:
-        """A damaged entry counts as none."""
+        """The reply under this key. A damaged entry counts as none."""
         with _as_user_error(self._path):
             found = self._database.execute("SELECT reply FROM replies WHERE key = ?", [key]).fetchone()
         with suppress(zlib.error, ValueError, TypeError):
@@ -83,7 +81,7 @@ class Cache:
 
 @contextmanager
 def open_cache(folder: Path) -> Iterator[Cache]:
-    """The cache is also the folder's lock: this waits for any other run, so that nothing is paid twice."""
+    """Open the cache, which also locks the folder. It waits for any other run, so nothing is paid twice."""
     path = folder / CACHE
     with writing(path):
         # SQLite gives its write-ahead log the same mode.
@@ -105,7 +103,10 @@ def open_cache(folder: Path) -> Iterator[Cache]:
 
 
 def _locked(path: Path) -> sqlite3.Connection | None:
-    """The lock ends with the process, however that ends. Under it, the write-ahead log works on any disk."""
+    """The database, locked; or None if another run has it.
+
+    The lock ends with the process, however that ends. Under it, the write-ahead log works on any disk.
+    """
     database = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
     try:
         database.executescript(
@@ -167,7 +168,7 @@ class Spending:
         return self._money if self.in_money else self._seconds
 
     def max_cost(self, member: Member, request: Request) -> float:
-        """Without a cap, a call that has no bound counts as the member's most expensive so far."""
+        """The most that a call can cost. Without a cap or a bound, it is the member's highest so far."""
         if math.isinf(bound := member.cost_bound(request)):
             if not self.cap:
                 return self._highest_cost[member]

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent import futures
 from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -72,43 +73,37 @@ SERVING = Patience(concurrency=None, retries=1, longest_wait=2, longest_pause=30
 """The next member can answer, and one request's `Retry-After` of a day must not hold for everyone."""
 
 
+@dataclass(eq=False)
 class Caller:
     """Makes one member's calls, which must all run in one event loop.
 
-    Args:
+    Attributes:
         whole: Read each answer whole, for a judge or for an ensemble that was learned from scores.
         turns: Shared by members whose cost is their time, so that they do not slow each other down.
     """
 
-    def __init__(
-        self,
-        member: Member,
-        patience: Patience,
-        *,
-        whole: bool,
-        cache: Cache | None = None,
-        cap: Spending | None = None,
-        turns: asyncio.Semaphore | None = None,
-    ) -> None:
-        connector = member.connector
-        self.member = member
+    member: Member
+    patience: Patience
+    whole: bool
+    cache: Cache | None = None
+    cap: Spending | None = None
+    turns: asyncio.Semaphore | None = None
+
+    def __post_init__(self) -> None:
+        member, connector = self.member, self.member.connector
         self.breaker = CircuitBreaker(connector.timeout, connector.concurrency)
-        self._patience = patience
-        self._whole = whole
-        self._cache = cache
-        self._cap = cap
-        self._retries = patience.retries if connector.retries is None else connector.retries
+        self._retries = self.patience.retries if connector.retries is None else connector.retries
         self._paused_until = 0.0
-        turns = turns if member.goes_by_time and connector.concurrency is None else None
+        turns = self.turns if member.goes_by_time and connector.concurrency is None else None
         may_overlap = member.client.overlaps and not turns
-        self.concurrency = connector.concurrency or (patience.concurrency if may_overlap else 1)
+        self.concurrency = connector.concurrency or (self.patience.concurrency if may_overlap else 1)
         self._slots = turns or (asyncio.Semaphore(self.concurrency) if self.concurrency else nullcontext())
 
     def recall(self, call: Call) -> bool:
         """Fill the call in from the cache, if that has a reply to it which can be read."""
-        if self._cache and (reply := self._cache.reply_to(call)):
+        if self.cache and (reply := self.cache.reply_to(call)):
             with suppress(CallError):
-                call.answer = self.member.answer(call.request, reply, whole=self._whole)
+                call.answer = self.member.answer(call.request, reply, whole=self.whole)
                 self._book(call, reply)
                 return True
         return False
@@ -123,15 +118,15 @@ class Caller:
             may_pay_again: Whether to retry after an attempt that may have been billed.
         """
         try:
-            async with self._cache.lock(call) if self._cache else nullcontext():
+            async with self.cache.lock(call) if self.cache else nullcontext():
                 if self.recall(call):
                     return
-                if self._patience.is_live and not self.member.client.overlaps:
+                if self.patience.is_live and not self.member.client.overlaps:
                     reply = await _running_on(call, self._fetch(call, None, may_pay_again))
                 else:
                     reply = await self._fetch(call, forward, may_pay_again)
                 self._book(call, reply)
-                call.answer = self.member.answer(call.request, reply, whole=self._whole)
+                call.answer = self.member.answer(call.request, reply, whole=self.whole)
         except NotAllowedError:
             pass
         except CallError as error:
@@ -147,23 +142,22 @@ class Caller:
     def _book(self, call: Call, reply: Reply) -> None:
         call.reply = reply
         call.bill = self.member.bill(reply)
-        if not self._patience.is_live:
+        if not self.patience.is_live:
             call.seconds = reply.seconds
-        if self._cap:
-            self._cap.learn(self.member, reply)
+        if self.cap:
+            self.cap.learn(self.member, reply)
 
     async def _fetch(self, call: Call, forward: Forward | None, may_pay_again: Callable[[], bool]) -> Reply:
-        """A call keeps its slot between attempts, which eases the load on a server in trouble."""
-        is_live, timeout = self._patience.is_live, self.member.connector.timeout
+        """Get the reply. A call keeps its slot between attempts, to ease the load on a server in trouble."""
+        is_live, timeout = self.patience.is_live, self.member.connector.timeout
 
         def pass_on(chunk: Mapping[str, Any]) -> None:
-            """A long stream is no slow one, so from its first chunk on, the deadline is for the next."""
+            """Forward a chunk. A long stream is no slow one, so the deadline is now for the next chunk."""
             if forward and not deadline.expired():
                 call.has_streamed = True
                 self.breaker.hear(call)
-                if (due := asyncio.get_running_loop().time() + timeout) > (
-                    deadline.when() or 0
-                ) + _DEADLINE_STEP:
+                due = asyncio.get_running_loop().time() + timeout
+                if due > (deadline.when() or 0) + _DEADLINE_STEP:
                     deadline.reschedule(due)
                 forward(chunk)
 
@@ -195,13 +189,11 @@ class Caller:
         while True:
             await self._sit_out_a_pause()
             try:
-                return await (
-                    self._cap.paying(self.member, call.request, attempt) if self._cap else attempt()
-                )
+                return await (self.cap.paying(self.member, call.request, attempt) if self.cap else attempt())
             except CallError as error:
                 if error.retry_after:
                     # A rate limit is about all the member's calls, not just this one.
-                    pause = min(error.retry_after, self._patience.longest_pause)
+                    pause = min(error.retry_after, self.patience.longest_pause)
                     self._paused_until = max(self._paused_until, time.monotonic() + pause)
                 if not error.transient or call.attempts > self._retries or not may_retry(error):
                     raise
@@ -214,25 +206,25 @@ class Caller:
         # Until it ends, since an attempt that is cancelled may be billed.
         call.lost_attempts += 1
         try:
-            reply = await self.member.attempt(call.request, forward, has_deadline=self._patience.is_live)
+            reply = await self.member.attempt(call.request, forward, has_deadline=self.patience.is_live)
         except CallError as error:
             call.lost_attempts -= not (error.maybe_billed or call.has_streamed)
             raise
         call.lost_attempts -= 1
-        if self._cache:
-            self._cache.put(call.keys[0], reply)
+        if self.cache:
+            self.cache.put(call.keys[0], reply)
         return reply
 
     async def _sit_out_a_pause(self) -> None:
         while (wait := self._paused_until - time.monotonic()) > 0:
-            if wait > self._patience.longest_wait:
+            if wait > self.patience.longest_wait:
                 cause = f"it asks for a pause of {wait:,.0f} s"
                 raise CallError(cause, kind="rate limit", summary=cause, transient=False, retry_after=wait)
             await asyncio.sleep(wait)
 
 
 async def _running_on(call: Call, fetch: Coroutine[Any, Any, Reply]) -> Reply:
-    """A function that is not safe in several threads runs on when its caller leaves, and keeps its slot."""
+    """Await a call to a function that is not thread-safe. If its caller leaves, it runs on in its slot."""
     fetching = asyncio.create_task(fetch)
     # Nobody may be left to hear of its error.
     fetching.add_done_callback(lambda _: fetching.cancelled() or fetching.exception())

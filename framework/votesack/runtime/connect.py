@@ -144,7 +144,6 @@ class LiveEnsemble:
             if member.connector.cost is not None and not self._is_timed:
                 self.usual_costs[name] = member.connector.cost
         self.spare_budget = _hard_budget(ensemble) * ROUNDING - math.fsum(self.usual_costs.values())
-        self._quotes = log_prompts
         self._reported_at = dict.fromkeys(self.members, -math.inf)
         if not ensemble.recorded_with:
             _log.info(
@@ -167,7 +166,7 @@ class LiveEnsemble:
         """Warn of a failed call. The member's own words may hold a user's, and so need `log_prompts`."""
         if error.kind != "down" and time.monotonic() - self._reported_at[name] > _SECONDS_BETWEEN_REPORTS:
             self._reported_at[name] = time.monotonic()
-            cause = error if self._quotes else printable(error.summary)
+            cause = error if self.service.quotes else printable(error.summary)
             _log.warning("Passing over a member, since a call to %s failed: %s", quoted(name), cause)
 
 

@@ -39,6 +39,8 @@ _log = logging.getLogger("votesack")
 
 
 class DecisionLog:
+    """Adds a line to a file for each decision of a live ensemble."""
+
     def __init__(
         self,
         path: Path,
@@ -73,7 +75,7 @@ class DecisionLog:
             self._append(b"")
 
     def write(self, row: Row, session: Session, calls: Calls, decision: Decision) -> None:
-        """A log that cannot be written must not cost the caller a decision that is paid for."""
+        """Add a line. A failure only warns, since it must not cost the caller a decision that is paid for."""
         content = self._line(dict(row), session, calls, decision, keeps_text=self._keeps_text)
         if len(content) >= limits.LINE_LENGTH.most:
             _log.warning(
@@ -139,7 +141,7 @@ class DecisionLog:
         return title in self._other_titles
 
     def _append(self, content: bytes) -> None:
-        """One write, so that processes can share the file. It is opened each time, so it can be rotated."""
+        """Append in one write, so processes can share the file. It is opened anew, so it can be rotated."""
         with open(self._path, "ab+", buffering=0, opener=partial(os.open, mode=0o600)) as file:
             status = os.fstat(file.fileno())
             if status.st_mode & stat.S_IROTH:
@@ -182,7 +184,7 @@ class _Withholding:
         return kept
 
     def answer(self, name: str, answer: Answer) -> Answer:
-        """An answer that is served whole needs only its member's name, as in the policy."""
+        """The answer without free text. For one that is served whole, its member's name is enough."""
         if answer.label is None:
             return answer
         if is_refusal(answer.label):

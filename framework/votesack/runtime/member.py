@@ -81,7 +81,7 @@ class ModelsConfig(Config):
     @field_validator("members", mode="before")
     @classmethod
     def _are_not_misplaced_keys(cls, members: Any) -> Any:
-        """Slips that TOML and `--set` invite, and that would otherwise be reported as something else."""
+        """Catch slips that TOML and `--set` invite, which would otherwise be reported as something else."""
         for name, options in members.items() if isinstance(members, dict) else ():
             if isinstance(options, dict) and "labels" in options:
                 raise invalid([((name, "labels"), "they are for all members; move them to the top")])
@@ -300,7 +300,7 @@ class Member:
         return Answer(storable(answer.label), answer.confidence, chances or None)
 
     def _as_whole(self, answer: Answer) -> Answer:
-        """Scores go with confidences, so the highest probability stands in for one."""
+        """The answer as it is. Scores go with confidences, so the highest probability stands in for one."""
         if is_no_answer(answer.label):
             return Answer()
         confidence = answer_of(self.name, answer, None, whole=True).confidence

@@ -226,9 +226,8 @@ class Recording:
         if spending.stopped:
             yield spending.stopped
         elif self._incomplete and self.progress.failed_calls:
-            names = [
-                as_text(dataset[number].get(ID)) or str(number + 1) for number in sorted(self._incomplete)
-            ]
+            numbers = sorted(self._incomplete)
+            names = [as_text(dataset[number].get(ID)) or str(number + 1) for number in numbers]
             yield f"The incomplete rows, by {'id' if ID in dataset.titles else 'number'}: {listed(names)}."
         if complete < len(dataset):
             yield from _on_the_cap(spending, self._needed_for_a_row)
@@ -250,7 +249,7 @@ class Recording:
         self._complete_with_blanks()
 
     async def _check_units(self, row: Row) -> None:
-        """Only its reply tells whether a function states its own cost. Nobody else is paid before that."""
+        """Ask the members without a price first, since only a reply tells whether they state their cost."""
         if any(member.has_price for member in self.results.tallies) and self.job.spending.cap != 0:
             for member, call, _ in self._cells(row):
                 if not member.has_price and await self.job.ask(member, call):
@@ -270,7 +269,7 @@ class Recording:
         await asyncio.sleep(0)
 
     def _cells(self, row: Row) -> list[_Cell]:
-        """Members that make the very same call are samples of one model, so each gets a key of its own."""
+        """A cell for each member. Those that make the very same call are samples, each with its own key."""
         cells, seen = [], Counter[str]()
         for member in self.results.tallies:
             request = member.request(row)
@@ -317,8 +316,9 @@ class Recording:
         return None
 
     def _window(self) -> int:
-        """The first row goes alone, so that a wrong key costs one call. So do all while a member is down.
+        """How many rows may be under way.
 
+        The first row goes alone, so that a wrong key costs one call. So do all while a member is down.
         Under a cap, no more rows are under way than have ended, since each of those tells what calls cost.
         """
         if not self._rows_called or any(health.is_down for health in self.job.health.values()):
@@ -348,9 +348,9 @@ class Recording:
         return True
 
     def _complete_with_blanks(self) -> None:
-        """A call that will fail in serving too is a blank, since dropping its row would flatter its member.
+        """Keep the rows whose failed calls will fail in serving too: dropping them would flatter a member.
 
-        Only at the end is it known which failures were the prompts' own.
+        Those calls are blanks. Only at the end is it known which failures were the prompts' own.
         """
 
         def recall(member: Member, call: Call) -> bool:
@@ -491,7 +491,7 @@ class BatchJob:
 
 
 def _needed_columns(config: ModelsConfig) -> list[str]:
-    """Functions take `prompt`, unless the config's template, which their judge sees, does without it."""
+    """The templates' columns. Functions take `prompt` if the usual template, which a judge sees, does."""
     usual = Template(config.template).columns
     needed = [PROMPT] if PROMPT in usual else []
     has_model_as_judge = config.judge and config.judge.chats
@@ -504,7 +504,7 @@ def _needed_columns(config: ModelsConfig) -> list[str]:
 
 
 def _warn_of_a_misnamed_truth(dataset: Dataset, labels: Sequence[str] | None) -> None:
-    """Members can see every other column."""
+    """Warn of a column that looks like the truth, since members can see every column but `truth`."""
     if labels and TRUTH not in dataset.titles:
         forms = set(map(loose_form, labels))
         for title, value in dataset[0].items():

@@ -193,9 +193,9 @@ class Chat:
 
 def text_in(message: Message) -> str:
     content = message.get("content") or ""
-    return (
-        content if isinstance(content, str) else "\n".join(part["text"] for part in content if _is_text(part))
-    )
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in content if _is_text(part))
 
 
 def attachments_in(message: Message) -> list[Mapping[str, Any]]:
@@ -217,7 +217,7 @@ def _is_text(part: Mapping[str, Any]) -> bool:
 
 
 def _with_text(content: str | Sequence[Mapping[str, Any]], text: str) -> str | list[Mapping[str, Any]]:
-    """All its text is replaced at the place of the first, and images and files stay."""
+    """The content with this text for all its own, at the place of the first. Images and files stay."""
     if isinstance(content, str):
         return text
     parts = [part for part in content if not _is_text(part)]
@@ -305,7 +305,7 @@ def _has_turns(value: Any) -> bool:
 
 
 def _parsed(cell: Any) -> Any:
-    """In CSV, and in some data sets, a list or an object is JSON text."""
+    """The cell, or the list or object that it holds as JSON text, as in CSV and in some data sets."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(cell)
@@ -360,7 +360,7 @@ def _tool_call(call: Any, spare_id: str) -> dict[str, Any]:
 
 
 def _options_in(fields: Row) -> dict[str, Any]:
-    """A column that only has such a title, as a list of a workshop's tools does, is left alone."""
+    """The request's `OPTIONS`. A column with just such a title, as for a workshop's tools, is none."""
     options = {name: _parsed(fields.get(name)) for name in OPTIONS if fields.get(name) not in (None, "")}
     for name in ("tools", "functions"):
         tools = options.pop(name, None)
@@ -378,7 +378,7 @@ def _options_in(fields: Row) -> dict[str, Any]:
 
 
 def _as_a_tool(function: dict[str, Any]) -> dict[str, Any]:
-    """Anthropic calls its parameters `input_schema`."""
+    """A bare function as a tool in OpenAI's form. Anthropic calls its parameters `input_schema`."""
     fields = {"parameters" if name == "input_schema" else name: value for name, value in function.items()}
     return {"type": "function", "function": fields}
 

@@ -317,9 +317,8 @@ class Results:
 
     def inputs(self) -> Inputs | None:
         """The data's columns that can be inputs, as they would be read from the votes."""
-        cells: dict[str, list[str]] = {
-            title: [] for title in self.dataset.titles if title not in (TRUTH, MESSAGES)
-        }
+        titles = [title for title in self.dataset.titles if title not in (TRUTH, MESSAGES)]
+        cells: dict[str, list[str]] = {title: [] for title in titles}
         for number in self.rows.numbers():
             row = self.dataset[number]
             for title, column in cells.items():
@@ -409,7 +408,7 @@ def mixed_units(*, priced: Member, timed: Member) -> VotesackError:
 
 
 def _is_never_right(member: Member, tally: MemberFigures) -> bool:
-    """Free text is right only if it is spelt as the truth is."""
+    """Whether its free text has always missed the truth, which it must spell exactly."""
     return not member.labels and tally.miss is not None and not tally.credit
 
 

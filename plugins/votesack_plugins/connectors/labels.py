@@ -137,7 +137,7 @@ def find_label(text: str, labels: Sequence[str], *, is_cut_off: bool = False) ->
 
 
 def _by_clarity(text: str, meant: Sequence[Mention], is_cut_off: bool) -> Iterator[Mention]:
-    """The rules of the manual, in their order."""
+    """The candidates for the answer, the clearest first: tagged, a field, stated, headed, in prose."""
     yield from (late for late in reversed(meant) if _TAGGED.search(_before(text, late)) and _ends(text, late))
     fields = [mention for mention in meant if _is_a_field(text, mention)]
     if len({mention.label for mention in fields}) == 1:
@@ -169,7 +169,7 @@ def _by_clarity(text: str, meant: Sequence[Mention], is_cut_off: bool) -> Iterat
 
 
 def _undisputed(text: str, stated: Sequence[Mention], *, is_alone: bool) -> Iterator[Mention]:
-    """Statements may disagree, as "Answer: C" and "many think the answer is B" do.
+    """The statement that stands, if any. They may disagree, as "Answer: C" and "many say B" do.
 
     `is_alone` says that the first is the whole first line. A small model may go on to invent more examples.
     """
@@ -227,7 +227,7 @@ def _is_denied(text: str, mention: Mention) -> bool:
 
 
 def _in_a_list(text: str, named: Sequence[Mention]) -> Iterator[Mention]:
-    """As in "A or B" and "A, B", but not in "B, and A is wrong"."""
+    """The mentions that are only listed, as in "A or B" and "A, B", but not in "B, and A is wrong"."""
     for first, second in pairwise(named):
         is_joined = _AND.fullmatch(text, first.end, second.start) and not _HAS_A_VERB.match(text, second.end)
         if first.label != second.label and (is_joined or _OR.fullmatch(text, first.end, second.start)):
@@ -245,13 +245,13 @@ def _item_marks(text: str, named: Sequence[Mention]) -> list[Mention]:
 
 
 def _headings(text: str, named: Sequence[Mention]) -> set[Mention]:
-    """As in "Positive: 10%, Negative: 90%"."""
+    """The mentions that head a value each, as in "Positive: 10%, Negative: 90%"."""
     headings = {mention for mention in named if _HEADS_A_VALUE.match(text, mention.end)}
     return headings if len({mention.label for mention in headings}) > 1 else set()
 
 
 def _is_a_conclusion(text: str, mention: Mention) -> bool:
-    """For a label that is merely named, as in "I would call this positive" or "B is correct"."""
+    """Whether prose affirms the label, as in "I would call this positive" or "B is correct"."""
     before = _before(text, mention)
     if _DOUBTED.search(before) or _GOES_ON_TO_OBJECT.match(text, mention.end):
         return False
@@ -289,7 +289,7 @@ def _as_a_whole_word(label: str) -> str:
 
 
 def _needs_a_gap(character: str) -> bool:
-    """Chinese and Japanese put none between words."""
+    """Whether a word that ends in it needs a gap before the next. Chinese and Japanese put none."""
     return character.isalnum() and unicodedata.east_asian_width(character) != "W"
 
 
@@ -372,7 +372,7 @@ def _alternatives(token: Token) -> dict[bytes, float]:
 
 
 def _probability(token: Token) -> float:
-    """JSON has no minus infinity, and servers send null in its place."""
+    """A token's probability. JSON has no minus infinity, and servers send null in its place."""
     return 0.0 if token["logprob"] is None else math.exp(min(token["logprob"], 0))
 
 

@@ -182,17 +182,15 @@ class ChatClient(plugin.Client):
         return votesack.Answer(mention.label, probabilities=probabilities)
 
     def most_tokens(self, request: plugin.Request) -> plugin.Tokens:
-        """No token of text is shorter than a byte, but an image or a file may be any number of them.
+        """A bound from the whole body's bytes, since tools and schemas join the prompt.
 
-        The whole body counts, since tools and schemas join the prompt.
+        No token of text is shorter than a byte, but an image or a file may be any number of them.
         """
         body = self._body(request)
         contents = (message.get("content") for message in request.messages)
         parts = (part for content in contents if isinstance(content, list) for part in content)
         read = len(json.dumps(body, ensure_ascii=False).encode(errors="replace")) + _TEMPLATE_TOKENS
-        limits = [
-            body[name] for name in _LIMITS if isinstance(body.get(name), int | float) and body[name] > 0
-        ]
+        limits = [limit for limit in map(body.get, _LIMITS) if isinstance(limit, int | float) and limit > 0]
         is_text = all(isinstance(part, Mapping) and part.get("type") == "text" for part in parts)
         return plugin.Tokens(read if is_text else math.inf, max(limits, default=math.inf))
 
@@ -200,18 +198,16 @@ class ChatClient(plugin.Client):
         await self._endpoint.close()
 
     def _body(self, request: plugin.Request) -> dict[str, Any]:
-        """The member's parameters win over the request's, since it was recorded with them."""
-        options = dict(request.options)
-        if not self.parameters.keys().isdisjoint(_LIMITS):
-            # Servers know the limit under either name, and some refuse both together.
-            options = {name: value for name, value in options.items() if name not in _LIMITS}
+        """The request's JSON. The member's parameters win over its own, since it was recorded with them."""
+        # Servers know the limit under either name, and some refuse both together.
+        replaced = () if self.parameters.keys().isdisjoint(_LIMITS) else _LIMITS
+        options = {name: value for name, value in request.options.items() if name not in replaced}
         defaults = {"logprobs": True, "top_logprobs": _TOP_LOGPROBS} if request.labels else {}
         fields = {**options, **defaults, **self.parameters}
         if fields.get("logprobs") is False:
             # A server that has none may refuse the very fields.
-            fields = {
-                name: value for name, value in fields.items() if name not in ("logprobs", "top_logprobs")
-            }
+            del fields["logprobs"]
+            fields.pop("top_logprobs", None)
         return {**fields, "model": self.model, "messages": request.messages}
 
     async def _reply_to(self, body: Mapping[str, Any], stream: "Stream | None" = None) -> plugin.Reply:
@@ -244,13 +240,12 @@ def _problem_of(choice: Mapping[str, Any]) -> str | None:
 
 
 def _usage_of(completion: Mapping[str, Any]) -> plugin.Tokens | None:
-    """Some servers that do not count leave out a side, or send zeros. Every call reads something."""
+    """The reply's tokens. None if the server does not count, and so leaves out a side or reads 0."""
     with suppress(*_MALFORMED):
         usage = completion["usage"]
         tokens = plugin.Tokens(*map(float, tokens_in(usage)))
-        has_output = any(
-            usage.get(name) is not None for name in ("completion_tokens", "output_tokens", "total_tokens")
-        )
+        outputs = map(usage.get, ("completion_tokens", "output_tokens", "total_tokens"))
+        has_output = any(count is not None for count in outputs)
         if tokens.read and has_output and all(0 <= count < math.inf for count in tokens):
             return tokens
     return None
@@ -264,7 +259,7 @@ def _calls_in(message: Mapping[str, Any]) -> list[Any]:
 
 
 def _label_among_arguments(message: Mapping[str, Any], labels: Sequence[str]) -> str:
-    """A classifier may answer by calling a tool, with one label as an argument's whole value."""
+    """The one label that is the whole value of an argument to a tool, as a classifier may answer."""
     with suppress(*_MALFORMED):
         arguments = (json.loads(call["arguments"]) for call in _calls_in(message))
         values = {plugin.loose_form(str(value)) for given in arguments for value in given.values()}
@@ -447,7 +442,7 @@ async def _events_of(response: "aiohttp.ClientResponse") -> AsyncIterator[bytes]
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """The header holds seconds or a date. OpenAI and Azure also send milliseconds."""
+    """The seconds to wait, from a header of seconds or a date. OpenAI and Azure also send milliseconds."""
     from email.utils import mktime_tz, parsedate_tz
 
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
@@ -502,13 +497,13 @@ class Stream:
 
 
 def _says_something(delta: Mapping[str, Any]) -> bool:
-    """Thinking counts, since a reader should see it as it comes. A refusal does not."""
+    """Whether a chunk has content. Thinking counts, since a reader should see it; a refusal does not."""
     parts = (value for name, value in delta.items() if name not in ("role", "refusal"))
     return any(value.strip() if isinstance(value, str) else value for value in parts)
 
 
 def _gather(pieces: dict[Any, Any], delta: Mapping[str, Any]) -> None:
-    """Text is kept as a list of its pieces, and tool calls by their index."""
+    """Add a chunk's delta to the pieces: text as a list, and tool calls by their index."""
     for name, value in delta.items():
         if name == "tool_calls" and value:
             calls = pieces.setdefault(name, {})

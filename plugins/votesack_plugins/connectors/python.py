@@ -69,7 +69,13 @@ class Python(plugin.Connector):
 
     def bind(self, folder: Path) -> plugin.Client:
         module_name, _, name = self.function.partition(":")
-        module, function = _load_function(module_name, name, folder)
+        try:
+            module = _import(module_name, folder.resolve())
+            function = attrgetter(name)(module)
+        except (Exception, SystemExit) as error:
+            raise votesack.VotesackError(f"function: cannot load it: {_described(error)}") from None
+        if not callable(function):
+            raise votesack.VotesackError(f"function: {name} is not a function")
         if self.version is not None:
             return _FunctionClient(function, self.function, self.version, [])
         return _FunctionClient(function, self.function, *_digests_of(module, name, function, folder))
@@ -172,17 +178,6 @@ def _described(error: BaseException, *, quotes: bool = True) -> str:
     return f"{type(error).__name__}{text}{places[-1] if places else ''}"
 
 
-def _load_function(module_name: str, name: str, folder: Path) -> tuple[ModuleType, Callable[..., Any]]:
-    try:
-        module = _import(module_name, folder.resolve())
-        function = attrgetter(name)(module)
-    except (Exception, SystemExit) as error:
-        raise votesack.VotesackError(f"function: cannot load it: {_described(error)}") from None
-    if not callable(function):
-        raise votesack.VotesackError(f"function: {name} is not a function")
-    return module, function
-
-
 def _local_modules(names: Iterable[str], folder: Path) -> dict[str, Path]:
     """The files of those modules that are in the folder, and of all that they import from it."""
     found: dict[str, Path] = {}
@@ -211,7 +206,7 @@ def _imports_in(code: Iterable[ast.AST], package: str | None) -> Iterator[str]:
 
 
 def _import(name: str, folder: Path) -> ModuleType:
-    """A long-lived process may meet the same name beside another config, or after an edit."""
+    """Import the module as its file is now: a process may meet it beside another config, or edited."""
     current = {module: (file, file.read_bytes()) for module, file in _local_modules([name], folder).items()}
     # If the user imported one, we cannot know what its file held then.
     stale = {
@@ -249,9 +244,8 @@ def _digests_of(
             used = _statements_behind(path.partition(".")[0], tree)
             statements += used
             # Any name may come from an import of *.
-            helpers |= _local_modules(
-                _imports_in(used + _statements_behind("*", tree), home.__package__), folder
-            )
+            imported = _imports_in(used + _statements_behind("*", tree), home.__package__)
+            helpers |= _local_modules(imported, folder)
     if not statements:
         raise votesack.VotesackError(
             "function: it is not defined at the top level of a file, so an edit would go unseen, and old "

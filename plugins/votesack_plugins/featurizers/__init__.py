@@ -235,7 +235,7 @@ class Text(plugin.Featurizer):
 
 @dataclass(frozen=True, eq=False)
 class _Lookup:
-    """Not a tuple, whose arrays would be compared when two featurizers are."""
+    """The known terms. Not a tuple, whose arrays would be compared when two featurizers are."""
 
     places: Ints
     """By bucket; −1 for a term that is not known."""
@@ -291,7 +291,7 @@ def _words(texts: tuple[bytes, ...]) -> tuple[Ints, _Hashes]:
 
 
 def _characters(texts: tuple[str, ...]) -> tuple[Ints, _Hashes]:
-    """Each one alone, and with the next."""
+    """The rows and the hashes of each character alone, and with the next."""
     points = np.frombuffer(" ".join([*texts, ""]).encode("utf-32-le"), dtype="<u4").astype(np.uint64)
     places = np.flatnonzero(points != ord(" "))
     singly = _mixed(points[places], points[places])
@@ -299,7 +299,7 @@ def _characters(texts: tuple[str, ...]) -> tuple[Ints, _Hashes]:
 
 
 def _rows_at(places: Ints, texts: tuple[str | bytes, ...]) -> Ints:
-    """For ascending places in the texts, each of which is followed by a space."""
+    """The row at each of these ascending places in the texts, each of which is followed by a space."""
     ends = np.searchsorted(places, np.cumsum([len(text) + 1 for text in texts]))
     return np.repeat(np.arange(len(texts)), np.diff(ends, prepend=0))
 

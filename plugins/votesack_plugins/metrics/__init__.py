@@ -16,7 +16,7 @@ _ROUNDS = 12
 
 
 def _as_label(value: Any) -> Any:
-    """A config may give a label as a number or a boolean."""
+    """A label as text, since a config may give it as a number or a boolean."""
     return str(value).removesuffix(".0") if isinstance(value, int | float | np.number | np.bool_) else value
 
 
@@ -83,7 +83,6 @@ class CostMatrix(_MeanCredit):
         prices = np.where(decisions == truth, 0, self.mistake)
         for true, decided, price in self._listed(outcomes.labels):
             prices[(truth == true) & (decisions == decided)] = price
-        for true, _, price in self._listed(outcomes.labels):
             silent = (truth == true) & (decisions < 0)
             prices[silent] = np.maximum(prices[silent], price)
         return prices
@@ -233,7 +232,7 @@ def _totals(outcomes: plugin.Outcomes) -> Floats:
 
 
 def _place_of(label: str, labels: Sequence[str]) -> int | None:
-    """`--set` reads true as a boolean, whichever way the table spells it."""
+    """The label's position, if any. `--set` reads true as a boolean, whichever way the table spells it."""
     cases = (label.lower(), label.upper(), label.title()) if label.lower() in ("true", "false") else ()
     return next((labels.index(spelling) for spelling in (label, *cases) if spelling in labels), None)
 
