@@ -141,9 +141,8 @@ def recording(
     with TemporaryFile() as rows:
         dataset = Dataset(data, Spool(rows), _needed_columns(config), None if config.judge else config.labels)
         refuse_clashes(list(config.members), dataset.titles, dataset.source, is_scored=bool(config.judge))
-        members = [Member.named(name, config, config_folder) for name in config.members]
-        grader = Grader(config, config_folder, has_truth=TRUTH in dataset.titles) if config.judge else None
-        judge = grader.judge if grader else None
+        members = [Member(name, config, config_folder) for name in config.members]
+        judge = Grader(config, config_folder, has_truth=TRUTH in dataset.titles) if config.judge else None
         _refuse_unknown_prices(members, judge, max_spend)
         if judge is None:
             _warn_of_a_misnamed_truth(dataset, config.labels)
@@ -152,8 +151,8 @@ def recording(
         # Beside the pool, since the usual temporary folder may be held in memory.
         with open_cache(path) as cache, TemporaryFile(dir=path) as answers, TemporaryFile(dir=path) as votes:
             job = BatchJob([*members, judge] if judge else members, cache, max_spend, whole=bool(judge))
-            results = Results(dataset, members, grader, Spool(answers))
-            run = Recording(folder, dataset, members, grader, job, results)
+            results = Results(dataset, members, judge, Spool(answers))
+            run = Recording(folder, job, results)
             run.run(show or (lambda _: None))
             faults = list(run.faults())
             if not results.rows.count:
@@ -174,19 +173,15 @@ class _Cell(NamedTuple):
     verdicts: list[Any]
 
 
-@dataclass
 class Recording:
     """One run through the rows, with a window of them under way. Unlike a pool, it holds no answers."""
 
-    folder: PoolFolder
-    dataset: Dataset
-    members: Sequence[Member]
-    grader: Grader | None
-    job: "BatchJob"
-    results: Results
-    notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
+    def __init__(self, folder: PoolFolder, job: "BatchJob", results: Results) -> None:
+        self.folder = folder
+        self.job = job
+        self.results = results
+        self.dataset = results.dataset
+        self.notes: list[str] = []
         self._under_way = 0
         self._rows_called = 0
         self._row_ended = asyncio.Event()
@@ -231,9 +226,8 @@ class Recording:
         if spending.stopped:
             yield spending.stopped
         elif self._incomplete and self.progress.failed_calls:
-            names = [
-                as_text(dataset[number].get(ID)) or str(number + 1) for number in sorted(self._incomplete)
-            ]
+            numbers = sorted(self._incomplete)
+            names = [as_text(dataset[number].get(ID)) or str(number + 1) for number in numbers]
             yield f"The incomplete rows, by {'id' if ID in dataset.titles else 'number'}: {listed(names)}."
         if complete < len(dataset):
             yield from _on_the_cap(spending, self._needed_for_a_row)
@@ -255,8 +249,8 @@ class Recording:
         self._complete_with_blanks()
 
     async def _check_units(self, row: Row) -> None:
-        """Only its reply tells whether a function states its own cost. Nobody else is paid before that."""
-        if any(member.has_price for member in self.members) and self.job.spending.cap != 0:
+        """Ask the members without a price first, since only a reply tells whether they state their cost."""
+        if any(member.has_price for member in self.results.tallies) and self.job.spending.cap != 0:
             for member, call, _ in self._cells(row):
                 if not member.has_price and await self.job.ask(member, call):
                     self.results.check_unit(member, call)
@@ -275,9 +269,9 @@ class Recording:
         await asyncio.sleep(0)
 
     def _cells(self, row: Row) -> list[_Cell]:
-        """Members that make the very same call are samples of one model, so each gets a key of its own."""
+        """A cell for each member. Those that make the very same call are samples, each with its own key."""
         cells, seen = [], Counter[str]()
-        for member in self.members:
+        for member in self.results.tallies:
             request = member.request(row)
             seen[key := member.key(request)] += 1
             cells.append(_Cell(member, member.cached_call(request, f"{key}-{seen[key]}"), []))
@@ -287,8 +281,9 @@ class Recording:
         """The judge's calls about a cell. Fill each in before drawing the next, which notes its verdict."""
         # To bound its cost, an answer that is still to come counts as empty text.
         answer = cell.call.answer.label if cell.call.reply or cell.call.error else ""
-        while self.grader and (call := self.grader.next_call(row, cell.member, answer, cell.verdicts)):
-            yield self.grader.judge, call
+        judge = self.results.judge
+        while judge and (call := judge.next_call(row, cell.member, answer, cell.verdicts)):
+            yield judge, call
             cell.verdicts.append(call.answer.label)
 
     def _missing(
@@ -321,8 +316,9 @@ class Recording:
         return None
 
     def _window(self) -> int:
-        """The first row goes alone, so that a wrong key costs one call. So do all while a member is down.
+        """How many rows may be under way.
 
+        The first row goes alone, so that a wrong key costs one call. So do all while a member is down.
         Under a cap, no more rows are under way than have ended, since each of those tells what calls cost.
         """
         if not self._rows_called or any(health.is_down for health in self.job.health.values()):
@@ -352,9 +348,9 @@ class Recording:
         return True
 
     def _complete_with_blanks(self) -> None:
-        """A call that will fail in serving too is a blank, since dropping its row would flatter its member.
+        """Keep the rows whose failed calls will fail in serving too: dropping them would flatter a member.
 
-        Only at the end is it known which failures were the prompts' own.
+        Those calls are blanks. Only at the end is it known which failures were the prompts' own.
         """
 
         def recall(member: Member, call: Call) -> bool:
@@ -495,7 +491,7 @@ class BatchJob:
 
 
 def _needed_columns(config: ModelsConfig) -> list[str]:
-    """Functions take `prompt`, unless the config's template, which their judge sees, does without it."""
+    """The templates' columns. Functions take `prompt` if the usual template, which a judge sees, does."""
     usual = Template(config.template).columns
     needed = [PROMPT] if PROMPT in usual else []
     has_model_as_judge = config.judge and config.judge.chats
@@ -508,7 +504,7 @@ def _needed_columns(config: ModelsConfig) -> list[str]:
 
 
 def _warn_of_a_misnamed_truth(dataset: Dataset, labels: Sequence[str] | None) -> None:
-    """Members can see every other column."""
+    """Warn of a column that looks like the truth, since members can see every column but `truth`."""
     if labels and TRUTH not in dataset.titles:
         forms = set(map(loose_form, labels))
         for title, value in dataset[0].items():
