@@ -155,3 +155,24 @@ def test_auto_searches_locally_where_a_proof_is_out_of_reach():
     pool = {"name": range(22), "value": range(22)}
     result = votesack.select(pool, 6, objective=Value(), time_limit=600)
     assert (result.error, result.status, result.stop_reason) == (-sum(range(16, 22)), "feasible", "stalled")
+
+
+@pytest.mark.parametrize(
+    ("worth_enumerating", "members", "status"),
+    [(True, list("ac"), "optimal"), (False, list("bc"), "feasible")],
+)
+def test_auto_runs_a_scorers_own_search_unless_enumerating_is_better(worth_enumerating, members, status):
+    class Exploring(ValueScorer):
+        capabilities = (votesack.plugin.Searching,)
+
+        def explore(self, search):
+            search.consider([1, 2])
+
+    class OwnSearch(Value):
+        def bind(self, pool):
+            scorer = Exploring(pool)
+            scorer.worth_enumerating = worth_enumerating
+            return scorer
+
+    result = votesack.select(KNAPSACK, 8, objective=OwnSearch())
+    assert (result.members, result.status) == (members, status)
