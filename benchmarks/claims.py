@@ -47,7 +47,7 @@ def estimated(world: World, found: Situation) -> Verdicts:
     yield "accuracy", estimate and estimate.low <= real.accuracy <= estimate.high
     yield "single", estimate and estimate.best_single.low <= single <= estimate.best_single.high
     yield "gain", estimate and abs(real.accuracy - single - estimate.gain) <= estimate.gain_margin
-    if "mean_budget" in result.config:
+    if result.is_cascade:
         yield (
             "cost",
             estimate and estimate.mean_cost_low - 1e-9 <= real.mean_cost <= estimate.mean_cost_high + 1e-9,

@@ -124,6 +124,7 @@ def test_required_members_hold_for_any_learner():
         (plugin.Learned([], plugin.Vote()), "no member"),
         (plugin.Vote(), "must return a plugin.Learned"),
         (None, "too low for any cascade"),
+        (plugin.Learned([0], plugin.Vote(), remarks=["A note."]), "must be a function"),
     ],
 )
 def test_a_malformed_choice_is_named(choice, message):
@@ -156,3 +157,88 @@ def test_options_that_a_learner_does_not_use_are_refused_or_noted():
 def test_score_gives_a_learner_just_the_named_members():
     score = votesack.score(MEMBERS, ["m0", "m1"], votes=VOTES, objective=Thresholds())
     assert (score.members, score.accuracy) == (["m0", "m1"], accuracy(score.ensemble, VOTES))
+
+
+def both_or_nothing(budget):
+    """It has no choice below a mean cost of 12."""
+    return escalating(2) if budget.mean >= 12 and budget.allows([0, 1]) else None
+
+
+def test_a_learner_may_spend_just_the_budget_whatever_the_rounding():
+    result = chosen(VOTES, costs=[0.001, 0.7], mean_budget=0.001, objective=Thresholds())
+    assert (result.members, result.expected_cost) == (["m0"], pytest.approx(0.001))
+
+
+@pytest.mark.parametrize("target", [None, 0.6])
+@pytest.mark.parametrize("cascade", [False, True])
+def test_a_frontier_starts_where_the_learner_has_a_choice(cascade, target):
+    objective = learner_that(both_or_nothing)
+    (result,) = votesack.frontier(MEMBERS, votes=VOTES, cascade=cascade, target=target, objective=objective)
+    assert (result.members, result.expected_cost) == (["m0", "m1"], 12)
+
+
+def test_a_frontier_passes_over_budgets_in_its_midst_that_have_no_choice():
+    def at_the_ends(budget):
+        return plugin.Learned([0], plugin.Vote()) if budget.mean < 1.5 else both_or_nothing(budget)
+
+    results = votesack.frontier(MEMBERS, votes=VOTES, cascade=True, objective=learner_that(at_the_ends))
+    assert [result.expected_cost for result in results] == [1, 12]
+
+
+def test_a_fold_gets_room_where_its_cheapest_choice_costs_more():
+    class OnePair(plugin.Learner):
+        kind: str = "one-pair"
+
+        def fit(self, pool, goal):
+            choice = escalating(0.7)
+            cost = votesack.Ensemble.of(pool, choice.members, choice.rule).evaluate(pool).mean_cost
+            return learner_that(lambda budget: choice if cost <= budget.mean else None).fit(pool, goal)
+
+    cost = chosen(VOTES, costs=COSTS, objective=OnePair()).expected_cost
+    result = chosen(VOTES, costs=COSTS, mean_budget=cost, objective=OnePair(), estimate=True)
+    assert (result.estimate.folds, result.estimate.mean_cost) == (5, pytest.approx(cost))
+
+
+def test_the_estimate_is_of_what_is_served_after_a_stated_cost_proves_false():
+    def understating(budget):
+        if budget.mean >= 3:
+            return escalating(2, value=1.0, mean_cost=3)
+        return plugin.Learned([0], plugin.Vote())
+
+    result = chosen(VOTES, costs=COSTS, mean_budget=4, objective=learner_that(understating), estimate=True)
+    assert result.members == ["m0"]
+    assert (result.estimate.accuracy, result.estimate.mean_cost) == pytest.approx((result.accuracy, 1))
+
+
+@pytest.mark.parametrize("cascade", [False, True])
+def test_a_stated_value_does_not_reach_a_target(cascade):
+    boasting = learner_that(lambda budget: plugin.Learned([0], plugin.Vote(), value=1.0, mean_cost=1))
+    with pytest.raises(VotesackError, match="no ensemble was found that reaches 99"):
+        votesack.frontier(
+            MEMBERS, votes=VOTES, cascade=cascade, target=0.99, objective=boasting, estimate=False
+        )
+
+
+def test_a_learner_cannot_change_the_budget_that_it_is_held_to():
+    def raising(budget):
+        budget.ceilings[:], budget.max_size = 1e9, 9
+        return escalating(2)
+
+    with pytest.raises(VotesackError, match="do not allow"):
+        chosen(VOTES, costs=COSTS, budget=11, objective=learner_that(raising))
+
+
+def test_without_a_mean_budget_no_choice_is_not_blamed_on_one():
+    with pytest.raises(VotesackError, match=r"^the learner found no ensemble of these members"):
+        chosen(VOTES, costs=COSTS, budget=11, objective=learner_that(both_or_nothing))
+
+
+def test_a_fit_of_the_wrong_type_is_named():
+    class Forgetful(plugin.Learner):
+        kind: str = "forgetful"
+
+        def fit(self, pool, goal):
+            return None
+
+    with pytest.raises(VotesackError, match=r"'forgetful' must return a plugin\.Fit, not"):
+        chosen(VOTES, objective=Forgetful())

@@ -642,7 +642,7 @@ def test_a_property_that_always_raises_is_caught(run_suite, monkeypatch, owner, 
         (lambda budget: plugin.Learned(budget.affordable[:3], plugin.Vote(), 1, 0), "it spends"),
         (lambda budget: plugin.Learned(range(len(budget.costs)), plugin.Vote()), "budget.allows"),
         (lambda budget: plugin.Learned([budget.costs[:, 0].argmin()], plugin.Vote(), 1), "other figures"),
-        (lambda budget: None, "there is a choice"),
+        (lambda budget: None, "it makes no choice"),
     ],
 )
 def test_a_learner_that_overspends_or_misreports_is_caught(run_suite, monkeypatch, choice, message):

@@ -89,6 +89,10 @@ class Budget:
         changed.mean = mean
         return changed
 
+    def for_learner(self) -> "Budget":
+        """A copy whose `mean` has the allowance for rounding, so that a plain `<=` is the right test."""
+        return copy.deepcopy(self).with_mean(self.mean_ceiling)
+
     def with_at_most(self, members: int | None) -> "Budget":
         """With a further limit on the size, which counts the required members too."""
         changed = copy.copy(self)

@@ -174,8 +174,8 @@ class Fit(ABC):
     def policy(self, budget: Budget) -> Learned | None:
         """The best choice that `budget.allows`, and that costs at most `budget.mean` on the pool's examples.
 
-        None if there is none. The core checks both limits. After a choice that costs too much, it asks
-        again with a lower mean, and then refuses.
+        None if there is none. `budget.mean` allows for rounding already. The core checks both limits. After
+        a choice that costs too much, it asks again with a lower mean, and then refuses.
         """
 
     def lone_rule(self, member: int) -> Rule:
@@ -189,7 +189,7 @@ class Fit(ABC):
     def best_single(self, budget: Budget) -> int:
         """The best of `budget.affordable`, among those within its mean if there are any."""
         members = budget.affordable
-        if (within := members[self.pool.mean_cost[members] <= budget.mean_ceiling]).size:
+        if (within := members[self.pool.mean_cost[members] <= budget.mean]).size:
             members = within
         losses = self.lone_losses(members)
         leaders = members[np.isclose(losses, losses.min(), rtol=10**-_DIGITS, atol=0)]

@@ -247,7 +247,7 @@ class Component(Registered):
             return spec
         options = {"kind": spec} if isinstance(spec, str) else spec
         if not isinstance(options, Mapping):
-            raise invalid([((), f"should be a kind, a table of options or a {cls.role}, not {quoted(spec)}")])
+            raise invalid([((), f"should be a kind, a table of options or an instance, not {quoted(spec)}")])
         if not isinstance(kind := options.get("kind"), str):
             raise invalid([(("kind",), f"should name the {cls.role}")])
         try:

@@ -26,17 +26,20 @@ from votesack.data.budget import Budget
 from votesack.data.examples import periods_of
 from votesack.data.pool import Pool, has_too_few_periods, members_trend
 from votesack.data.types import Ints
+from votesack.errors import VotesackError
 from votesack.plugin.clock import TIME_LIMIT, current_clock
 from votesack.plugin.learner import Fit
 from votesack.policy.ensemble import Ready
 from votesack.policy.evaluate import Interval, Judged
-from votesack.selection.solution import Judge, ensemble_of, lone_member, solve
+from votesack.selection.solution import Judge, NoChoiceError, Solution, ensemble_of, lone_member, solve
 from votesack.settings import Settings
 
 _Result = TypeVar("_Result")
 
 # More held-out examples than this would narrow the interval by less than a further fold is worth.
 _ENOUGH_EXAMPLES = 20_000
+# The multiples of the mean budget that a fold tries in turn, until it has a choice.
+_ROOM_IN_A_FOLD = (1, 1.01, 1.03, 1.1, 1.3)
 _MOST_FORKS = 2
 _EXAMPLES_WORTH_A_FORK = 500
 # A fork keeps to the time limit by itself, and then needs a moment to finish its fold.
@@ -219,11 +222,19 @@ class CrossValidation:
         alone = cache(lambda member: self._judge(lone_member(fit, member), held_out))
         outcomes = []
         for settings in each:
-            solution = solve(fit, self._judge, self._budget_in(fit.pool, settings), deadline)
+            solution = self._solved(fit, settings, deadline)
             ensemble = ensemble_of(fit, solution.members, solution.rule)
             ours = self._judge(ensemble, held_out, metered=settings.mean_budget is not None)
             outcomes.append(_Fold(ours, alone(solution.single), solution.stop.reason == TIME_LIMIT))
         return outcomes
+
+    def _solved(self, fit: Fit, settings: Settings, deadline: float) -> Solution:
+        """A fold's choice. Its cheapest may cost a little more than on all the examples, and so gets room."""
+        budget = self._budget_in(fit.pool, settings)
+        for room in _ROOM_IN_A_FOLD if budget.mean < math.inf else [1]:
+            with suppress(NoChoiceError):
+                return solve(fit, self._judge, budget.with_mean(budget.mean * room), deadline)
+        raise VotesackError("estimate: in one fold, the learner has no choice near the budget; turn it off")
 
     def _budget_in(self, fold: Pool, settings: Settings) -> Budget:
         """Where calls have their own costs, the best member that fits may cost a little more in a fold."""

@@ -22,7 +22,7 @@ from votesack.selection.claims import Matcher, is_non_inferior, match_of
 from votesack.selection.estimate import Validated
 from votesack.selection.result import Result
 from votesack.selection.select import Point, Selection
-from votesack.selection.solution import lone_member
+from votesack.selection.solution import NoChoiceError, lone_member
 from votesack.settings import refuse_clashes, renaming
 
 # The budgets to try. Estimates make each one expensive, unless one fit serves them all, as for cascades.
@@ -35,8 +35,8 @@ _COARSE_RATIO = 4
 _FINEST_HARD_RATIO, _FINEST_MEAN_RATIO = 1.1, 1.03
 # Far enough below a cost that the allowance for rounding does not reach it.
 _JUST_BELOW = 1 - 1e-8
-# The steps in which the lowest mean budget is raised, where it is too low.
-_ROOM = 1.3
+# The steps in which the lowest budget is raised, while the learner has no choice within it.
+_RAISE = 1.3
 _MOST_STEPS_TO_TARGET = 100
 # About how many budgets a search for a target tests: a few coarse steps, then four halvings.
 _LOOKS = 8
@@ -227,6 +227,9 @@ class Sweep:
         self._lowest = min(least, self._highest)
         # Stands in for a budget of 0 on the logarithmic scale.
         self._floor = float(costs[costs > 0].min(initial=self._highest or 1)) / 2
+        # A learner may need more: it may ask several members, or pass missing answers on to required ones.
+        while not selection.search and self._lowest < self._highest and not self._has_choice(self._lowest):
+            self._lowest = min(max(self._lowest, self._floor) * _RAISE, self._highest)
 
     def whole(self) -> list[Result]:
         points, is_unfinished = self._traced()
@@ -267,7 +270,7 @@ class Sweep:
             return len(self._points) < steps and bool(self._gaps()) and not is_smooth
 
         # Mean budgets start from the two ends alone, which leaves more tries for where the curve is steep.
-        ladder = self._ladder(2 if self._is_mean else max(2, steps // 2), deadline)
+        ladder = self._ladder(2 if self._is_mean else max(2, steps // 2))
         for place, budget in enumerate(ladder):
             self._try(budget, share(len(ladder) - place + 1))
         while wants_more() and clock.is_before(deadline):
@@ -286,30 +289,23 @@ class Sweep:
         is_unfinished |= any(map(_is_cut_short, self._points.values()))
         kept = self._rising(self._points.values())
         self._selection.validated([point.settings for point in kept], lambda: kept)
-        # A run's true mean costs may put a few in another order.
+        # The figures of a run may put a few in another order.
         return self._rising(kept), is_unfinished
 
-    def _ladder(self, most: int, deadline: float) -> list[float]:
+    def _ladder(self, most: int) -> list[float]:
         """The whole range in even ratios, cheapest first, so that each search starts from the one before."""
-        lowest = self._lowest_mean(deadline) if self._is_mean and self._required else self._lowest
-        start = max(lowest, self._floor)
+        start = max(self._lowest, self._floor)
         end = max(self._highest, start)
         rungs = 1 + math.ceil((math.log(end) - math.log(start)) / math.log(_COARSE_RATIO))
         between = np.geomspace(start, end, min(most, rungs))[1:-1].tolist()
-        return list(dict.fromkeys([lowest, *between, self._highest]))
+        return list(dict.fromkeys([self._lowest, *between, self._highest]))
 
-    def _lowest_mean(self, deadline: float) -> float:
-        """Missing answers go on to the required members, so those may need more than the cheapest costs."""
-        budget = self._lowest
-        while budget < self._highest:
-            try:
-                self._solved(budget, deadline)
-            except VotesackError:
-                budget = max(budget, self._floor) * _ROOM
-            else:
-                # One step further, so that each fold has room too.
-                return budget if budget == self._lowest else min(budget * _ROOM, self._highest)
-        return self._highest
+    def _has_choice(self, budget: float) -> bool:
+        try:
+            self._solved(budget, self._time_limit)
+        except NoChoiceError:
+            return False
+        return True
 
     def _gaps(self) -> list[tuple[float, float]]:
         return [gap for lower, upper in pairwise(self._points) if (gap := self._gap(lower, upper))]
@@ -318,7 +314,8 @@ class Sweep:
         """The width of the gap between two tried budgets, and a budget in it; None if it hides nothing."""
         lower, upper = self._points[lower_budget], self._points[upper_budget]
         low = max(lower_budget, self._floor)
-        high = self._cost(upper) * _JUST_BELOW
+        # A cascade changes with its budget, whatever it spends, unless that pays for all its members.
+        high = min(upper_budget, math.fsum(self._costs[list(upper.solution.members)])) * _JUST_BELOW
         is_proved = upper.solution.stop.optimal and self._selection.is_exact
         finest = _FINEST_MEAN_RATIO if self._is_mean else _FINEST_HARD_RATIO
         if high <= low * (1 if is_proved else finest):
@@ -334,7 +331,8 @@ class Sweep:
     def _singles(self) -> list[tuple[float, float]]:
         """Affordable members' costs and losses, cheapest first, where ensembles are scored on votes."""
         fit, pool = self._selection.fit, self._selection.pool
-        members = self._affordable[self._costs[self._affordable] <= self._highest]
+        costs = self._costs[self._affordable]
+        members = self._affordable[(costs >= self._lowest) & (costs <= self._highest)]
         if fit.basis != "measured" or pool.replies is None or self._required or pool.quorum > 1:
             return []
         if pool.scores or fit.goal.is_accuracy:
@@ -413,6 +411,8 @@ class Sweep:
         selection = self._selection
         options = target.fallback[0] if target.fallback and budget >= target.fallback[1] else {}
         point = self._try(budget, self._clock.share(self._time_limit, 4), options)
+        if not selection.search:
+            selection.ready(point)
         if (value := point.solution.value) is None:
             raise VotesackError("target: this objective has no accuracy to reach")
         # An estimate is expensive, and is hardly above the same figure on the selecting rows.
@@ -441,7 +441,13 @@ class Sweep:
         return f"target: no ensemble was found that {target}; the best has {found}{hint}"
 
     def _try(self, budget: float, deadline: float, options: Mapping[str, Any] | None = None) -> Point:
-        point = self._solved(budget, deadline, options)
+        try:
+            point = self._solved(budget, deadline, options)
+        except NoChoiceError:
+            # What fitted a lower budget fits this one too.
+            if options or not (lower := [tried for tried in self._points if tried <= budget]):
+                raise
+            point = self._points[lower[-1]]
         self._points = dict(sorted({**self._points, budget: point}.items()))
         return point
 
@@ -457,7 +463,7 @@ class Sweep:
         """The cost that the swept budget limits."""
         if not self._is_mean:
             return math.fsum(self._selection.pool.cost[list(point.solution.members)])
-        return (point.ready.mean_cost if point.ready else point.solution.mean_cost) or 0.0
+        return point.solution.mean_cost or 0.0
 
     def _loss(self, point: Point) -> float:
         solution = point.solution

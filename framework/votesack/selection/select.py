@@ -105,7 +105,9 @@ def fitted(settings: Settings, pool: Pool) -> Fit:
     if isinstance(method, Objective):
         return SubsetSearch(method.bind_for(pool, goal), goal, settings.selector)
     assert isinstance(method, Learner)
-    return method.fit(pool, goal)
+    if not isinstance(fit := method.fit(pool, goal), Fit):
+        raise VotesackError(f"the learner {method.kind!r} must return a plugin.Fit, not {quoted(fit)}")
+    return fit
 
 
 @dataclass
@@ -265,15 +267,18 @@ class Selection:
         def meanwhile() -> None:
             found.extend(points())
             for point in found:
-                self._ready(point)
+                self.ready(point)
 
         if self.validation is None:
             meanwhile()
             return found
         deadline = self.settings.time_limit
         estimates = self.validation.estimates(each, deadline, meanwhile, may_fork=self._may_fork)
+        if not self.judge.is_trusting:
+            # Folds that believed the learner's costs have tested ensembles that are over the budget.
+            estimates = self.validation.estimates(each, deadline, lambda: None, may_fork=self._may_fork)
         for point, validated in zip(found, estimates or (), strict=False):
-            point.validated = validated.covering(self._ready(point))
+            point.validated = validated.covering(self.ready(point))
         return found
 
     @property
@@ -302,15 +307,20 @@ class Selection:
             gain_margin=margin,
         )
 
-    def _ready(self, point: Point) -> Ready:
-        """The point's ensemble as it is served. This run is also what checks a learner's stated mean cost."""
+    def ready(self, point: Point) -> Ready:
+        """The point's ensemble as it is served. This run replaces the figures that a learner has stated."""
         if point.ready is None:
-            point.ready = self._made_ready(point.solution)
+            ready = self._made_ready(point.solution)
             budget = point.settings.budget_for(self.pool)
-            if is_over(budget, point.ready.mean_cost):
-                deadline = self.settings.time_limit
-                point.solution = solve(self.fit, self.judge, budget, deadline, trusting=False)
-                point.ready = self._made_ready(point.solution)
+            if is_over(budget, ready.mean_cost):
+                self.judge.is_trusting = False
+                point.solution = solve(self.fit, self.judge, budget, self.settings.time_limit)
+                ready = self._made_ready(point.solution)
+            figures = point.solution.figures or self._counted(ready)
+            point.solution = replace(
+                point.solution, figures=figures, value=figures.value, mean_cost=ready.mean_cost
+            )
+            point.ready = ready
         return point.ready
 
     def _made_ready(self, solution: Solution) -> Ready:
@@ -326,7 +336,7 @@ class Selection:
     def result(self, point: Point) -> Result:
         seconds = self.clock.seconds
         fields = self._score_fields(point)
-        settings, solution, ready = point.settings, point.solution, self._ready(point)
+        settings, solution, ready = point.settings, point.solution, self.ready(point)
         estimate = point.validated.estimate if point.validated else None
         hard_budget = settings.hard_budget(self.pool)
         fields["ensemble"] = with_budgets(fields["ensemble"], hard_budget, settings.mean_budget)
@@ -366,10 +376,11 @@ class Selection:
 
     def _score_fields(self, point: Point) -> dict[str, Any]:
         """The fields that a `Score` and a `Result` share."""
-        ready = self._ready(point)
+        ready = self.ready(point)
         ensemble = ready.ensemble
         estimate = point.validated.estimate if point.validated else None
-        figures = point.solution.figures or self._counted(ready)
+        figures = point.solution.figures
+        assert figures is not None
         return {
             "members": ensemble.members,
             "cost": math.fsum(ensemble.costs),
@@ -390,7 +401,7 @@ class Selection:
         return self.judge.figures(ready.ensemble, self.pool)
 
     def _notes_on(self, point: Point, figures: Figures, estimate: Estimate | None) -> Iterator[str]:
-        pool, ready = self.pool, self._ready(point)
+        pool, ready = self.pool, self.ready(point)
         yield from notes.on_stand_in(pool, estimate, figures.accuracy, ready.mean_cost)
         if self.fit.note:
             yield self.fit.note

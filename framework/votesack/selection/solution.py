@@ -25,6 +25,10 @@ from votesack.policy.evaluate import Judged, evaluate
 _MARGINS = (0.001, 0.01, 0.05)
 
 
+class NoChoiceError(VotesackError):
+    """The learner has no choice within one budget. It may have one within a higher budget."""
+
+
 class Figures(NamedTuple):
     """How good an ensemble is. `Score` has fields of the same names."""
 
@@ -74,6 +78,9 @@ class _OwnVerdict(Metric):
 class Judge:
     """Runs ensembles on recorded examples, under the metric of a fit or of an objective's scorer."""
 
+    is_trusting = True
+    """Whether a mean cost that the learner states is believed. That ends once one has hidden overspending."""
+
     def __init__(self, method: object, fit: Fit | Scorer) -> None:
         knows_points = isinstance(method, Objective) and "points" in method.needs
         self._objective = (
@@ -117,30 +124,36 @@ def lone_member(fit: Fit, member: int) -> Ensemble:
     return ensemble_of(fit, [member], fit.lone_rule(member)).replaced(quorum=None)
 
 
-def solve(fit: Fit, judge: Judge, budget: Budget, deadline: float, *, trusting: bool = True) -> Solution:
-    """The learner's choice, held to the budget. If `trusting`, a mean cost that it states is not run."""
+def solve(fit: Fit, judge: Judge, budget: Budget, deadline: float) -> Solution:
+    """The learner's choice, held to the budget."""
     clock = current_clock()
     clock.deadline = deadline
     clock.ended_by = None
     _refuse_impossible(fit, budget)
     budget = budget.with_at_most(fit.max_size)
-    solution = _solution(fit, judge, budget, trusting=trusting)
+    solution = _solution(fit, judge, budget)
     if solution is None:
         members = "the members that are required" if budget.required else "these members"
-        raise VotesackError(f"mean_budget: it is too low for any cascade or router of {members}")
+        raise NoChoiceError(
+            f"mean_budget: {budget.mean:.6g} is too low for any cascade or router of {members}"
+            if budget.mean < math.inf
+            else f"the learner found no ensemble of {members} that keeps to the limits"
+        )
     first_cost, lowered = solution.mean_cost, budget
     margins = iter(_MARGINS)
     while solution and solution.mean_cost and is_over(budget, solution.mean_cost):
         if (margin := next(margins, None)) is None:
             break
         lowered = budget.with_mean(lowered.mean * budget.mean / solution.mean_cost * (1 - margin))
-        solution = _solution(fit, judge, lowered, trusting=trusting)
+        solution = _solution(fit, judge, lowered)
     if solution is None or is_over(budget, solution.mean_cost):
         raise VotesackError(
             f"mean_budget: the learner's choice costs {first_cost:.4g} on the given examples, which is over "
             f"{budget.mean:.4g}, and asking it for less did not help"
         )
-    return solution if lowered is budget else replace(solution, single=fit.best_single(budget.whole))
+    if lowered is budget:
+        return solution
+    return replace(solution, single=fit.best_single(budget.whole.for_learner()))
 
 
 def is_over(budget: Budget, mean_cost: float | None) -> bool:
@@ -158,27 +171,29 @@ def _refuse_impossible(fit: Fit, budget: Budget) -> None:
         members, costs = budget.whole.affordable, fit.pool.mean_cost
         cheapest = members[costs[members].argmin()]
         if costs[cheapest] > budget.mean_ceiling:
-            raise VotesackError(
+            raise NoChoiceError(
                 f"mean_budget: {budget.mean:.10g} is less than the cheapest member costs: "
                 f"{quoted(fit.pool.names[cheapest])} at {costs[cheapest]:.10g}"
             )
 
 
-def _solution(fit: Fit, judge: Judge, budget: Budget, *, trusting: bool) -> Solution | None:
-    learned = fit.policy(budget)
+def _solution(fit: Fit, judge: Judge, budget: Budget) -> Solution | None:
+    learned = fit.policy(budget.for_learner())
     if learned is None or isinstance(learned, Solution):
         # A search among subsets keeps to the budget by construction.
         return learned
     if not isinstance(learned, Learned):
         raise VotesackError(f"a learner's `policy` must return a plugin.Learned, not {quoted(learned)}")
+    if not callable(learned.remarks):
+        raise VotesackError("a learner's `remarks` must be a function that returns the notes")
     members = sorted(checked_positions(learned.members, fit.pool, "a learner"))
     if not budget.allows(members):
         names = listed(fit.pool.names[member] for member in members) or "no member"
         raise VotesackError(f"a learner proposed {names}, which the budget or the constraints do not allow")
     value, mean_cost = learned.value, learned.mean_cost
-    if value is None or mean_cost is None or is_over(budget, mean_cost) or not trusting:
+    if value is None or mean_cost is None or is_over(budget, mean_cost) or not judge.is_trusting:
         judged = judge(ensemble_of(fit, members, learned.rule), fit.pool, metered=True)
         value, mean_cost = judged.value, judged.outcomes.mean(judged.spent)
     stop = Stop(current_clock().ended_by or "learned")
-    single = fit.best_single(budget.whole)
+    single = fit.best_single(budget.whole.for_learner())
     return Solution(members, learned.rule, value, mean_cost, learned.remarks, single=single, stop=stop)

@@ -54,8 +54,10 @@ class LearnerContract(Contract):
             cheapest = pool.mean_cost[whole.affordable].min()
             for mean in (cheapest, 1.3 * cheapest, 2 * cheapest, math.inf):
                 budget = whole.with_mean(mean).with_at_most(fit.max_size)
-                learned = fit.policy(budget)
-                assert learned, "the cheapest member fits this budget, so there is a choice"
+                learned = fit.policy(budget.for_learner())
+                if learned is None and mean < math.inf:
+                    continue
+                assert learned, "it makes no choice, even without a mean budget; `decline` such a pool"
                 assert budget.allows(learned.members), "its members are over the budget; ask `budget.allows`"
                 ensemble = ensemble_of(fit, sorted(learned.members), learned.rule)
                 judged = Judge(learner, fit)(ensemble, pool, metered=True)

@@ -1,10 +1,13 @@
 """The learners `cascade` and `router`. Their numerical code loads only when one is fitted.
 
+A cascade's state is the set of members asked so far. In each state their vote gives a decision, and a
+stopping score that says how sure it is. `voting/learned.py` fits the votes, `voting/tally.py` counts them.
+
 To follow a cascade from its maths to its serving, read in this order:
 
-    induction   the best plan for a few members at one price of money, by backward induction
-    examples    what the induction reads: the votes of each subset, and each member's bills
-    planner     which price meets the budget, and the plan written as a graph
+    examples    what it learns from: the reward for stopping in each state, and each call's cost
+    induction   the best plan for a few members at one price of money, and the price that meets a budget
+    planner     who is asked first, whether to branch, and the plan written as a graph
     search      which members to plan for
     graph       the served rule `cascade`
 

@@ -108,7 +108,11 @@ class Examples(ABC):
 
     @cached_method(_MEMBERS_CACHED)
     def evidence(self, member: int) -> Contribution:
-        """The member's evidence as it is served. Leaving an example out would leak its truth to a plan."""
+        """The member's evidence as it is served.
+
+        It is not the leave-one-out evidence that weights are fitted on. That is lower just at each example's
+        truth, so a plan could read the truth from it.
+        """
         return Contribution.of(self.table(member), self._answers(member).take(self.rows))
 
     def _answers(self, member: int) -> plugin.Answers:
@@ -204,7 +208,7 @@ class VotedExamples(Examples):
 
         teacher = self._fitted_vote(self._teachers)
         heard = self._heard(self._teachers, len(self.rows))
-        # The teacher's beliefs are slots × examples. Among open labels, so are the answers in those slots.
+        # Slots × examples, where a slot is a possible truth: a label or, among open labels, an answer given.
         if self.labels:
             self._beliefs = teacher.many(heard, []).probabilities.T
         else:
@@ -392,7 +396,8 @@ def _standardised(scores: Floats) -> Floats:
 
 # More rows no longer move a pick.
 _ROWS_FOR_A_PICK = 10_000
-# A score's variance over the prior's, for each coefficient: 0.5 either way on evidence, 0.25 on a component.
+# A ridge is a score's variance, about 0.15, over its coefficient's prior variance: 0.5² on evidence, and
+# 0.25² on a component.
 _EVIDENCE_RIDGE, _COMPONENT_RIDGE = 0.6, 2.5
 
 

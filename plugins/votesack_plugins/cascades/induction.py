@@ -16,6 +16,10 @@ Choices go by the regression, but values are the recorded ones, so its errors do
     Induction       the recursion above, for a grid of prices at once
     Plan            the policy at one price, run on the examples
     PricedPlans     from the two prices on either side of a budget to the plan that meets it
+
+Examples with the same answers look alike, and so go on or stop together, which makes spending come in steps.
+On free text a *lottery* splits them: each gets a *ticket*, a hash of its first answer, that is added to its
+gain. The *components* are the principal components of a forecast from the inputs; saved rules say `traits`.
 """
 
 import math
@@ -55,7 +59,8 @@ _KNOTS = 6
 _KNOT_DECIMALS = 5
 # In examples: how firmly the curve is held straight, and the labels alike. A third or thrice does as well.
 _STRAIGHTNESS, _LABEL_RIDGE = 10.0, 100.0
-# A gain's variance over the prior's: a member's skill counts 0.7 either way, and any other direction 0.15.
+# A ridge is a gain's variance, about 0.1, over its coefficient's prior variance. Those are 0.7² along a
+# member's skill, and 0.15² in any other direction.
 _SKILL_RIDGE, _COMPONENT_RIDGE = 0.2, 4.5
 # Keeps the design invertible where a knot has no example near it.
 _LEAST_RIDGE = 1e-3
@@ -72,6 +77,11 @@ def any_order(members: Sequence[int], first: int | None = None) -> Actions:
         for subset in subsets
         if first in (None, ROUTED, *subset)
     }
+
+
+def members_in(actions: Actions) -> Asked:
+    """All the members that may be asked, which are the largest state."""
+    return next(iter(actions))
 
 
 def one_order(order: Sequence[int]) -> Actions:
@@ -108,7 +118,7 @@ class FittedState:
 
     @cached_property
     def outcomes(self) -> Floats:
-        """Examples × 3, for stopping here: the reward, the expected cost of all calls, and their bill."""
+        """Examples × 3, for stopping here: the reward, and the two `Examples.costs` summed over all calls."""
         costs = np.sum([self._examples.costs(member) for member in sorted(self._asked)], axis=0)
         return np.column_stack([self.rewards, *costs])
 
@@ -227,7 +237,7 @@ class Induction:
         self.coefficients: dict[Asked, list[Floats32]] = {}
         examples = states.examples
         rows = slice(min(states.rows, _ROWS_TO_REGRESS))
-        members = next(iter(actions))
+        members = members_in(actions)
 
         def priced(costs: Floats) -> Floats32:
             return np.outer(prices, costs[rows]).astype(np.float32)
@@ -392,6 +402,7 @@ class Plan:
 
     @property
     def bill(self) -> float:
+        """The mean of the recorded bills, which is the mean cost that is reported."""
         return float(self._means[2])
 
     @property
@@ -467,10 +478,12 @@ class Plan:
         rows = np.concatenate([visit.rows for visit in visits])[order]
         stops = np.concatenate([visit.stops for visit in visits])[order]
 
-        # Those examples × 3: what going on adds to each mean.
+        # Those examples × 3: what going on adds to each mean. What follows depends on the state, not on
+        # the order that led to it, so any one of the paths will do.
         added = self._outcomes_of(self._walk_on(visits[0].path, rows)).take(rows, axis=0)
         added -= self.states.of(asked).outcomes.take(rows, axis=0)
         added *= (examples.counts[rows] / examples.counts.sum())[:, np.newaxis]
+        # The plan's means, without what the examples that now go on add to them.
         if_all_stop = self._means - ~stops @ added
         if examples.draws_lots:
             # A lottery cannot tell lucky examples from others that look alike, so neither may its threshold.
@@ -509,7 +522,7 @@ class Planned(NamedTuple):
 
     plan: Plan
     shortfall: float = 0.0
-    """What drawing lots between two prices would gain over it. Only examples that look alike cause any."""
+    """What a random mix of two prices' plans would gain over it. Only examples that look alike cause any."""
 
 
 class PricedPlans:
@@ -522,7 +535,7 @@ class PricedPlans:
     def __init__(self, induction: Induction, first: int, negligible: float) -> None:
         """A shortfall under `negligible` counts as none."""
         self.first = first
-        self.members = next(iter(induction.actions))
+        self.members = members_in(induction.actions)
         self._induction = induction
         self._negligible = negligible
         costs = induction.states.examples.pool.mean_cost
@@ -558,7 +571,7 @@ class PricedPlans:
         if len(near) == 1:
             return Planned(near[0])
         under, over = near
-        by_lots = float(np.interp(budget, [under.cost, over.cost], [under.reward, over.reward]))
+        mixed = float(np.interp(budget, [under.cost, over.cost], [under.reward, over.reward]))
         rerouted = [plan.rerouted(budget) for plan in near if self.first == ROUTED]
         best = max([under, *filter(None, rerouted)], key=lambda plan: plan.reward)
         starts = [under, over, best]
@@ -567,11 +580,11 @@ class PricedPlans:
             reward, moved = max(moves, key=itemgetter(0), default=(-math.inf, best))
             if reward <= best.reward + GAIN_TIE:
                 break
-            if reward > by_lots - self._negligible:
+            if reward > mixed - self._negligible:
                 return Planned(moved)
             best = moved
             starts = [best]
-        shortfall = by_lots - best.reward
+        shortfall = mixed - best.reward
         return Planned(best, shortfall if shortfall > self._negligible else 0.0)
 
     @cached_method()

@@ -35,13 +35,14 @@ from votesack_plugins.cascades.induction import (
     PricedPlans,
     States,
     any_order,
+    members_in,
     one_order,
     prices_for,
 )
 from votesack_plugins.shortcuts import cached_method
 
 FEW_MEMBERS = 4
-"""Among so few, the fitted states choose a subset. For more, that is left to screening."""
+"""Up to so many, every subset of the members gets a full induction. For more, screening chooses."""
 # Between one price and the next. A moved threshold fills the gaps, so finer steps gain nothing.
 _PRICE_RATIO, _SCREENING_PRICE_RATIO = 1.75, 3.0
 # In standard errors of the reward: what each further member must earn.
@@ -95,7 +96,7 @@ class Planner:
         """First members × budgets: roughly the most reward, or −∞ where that member is too expensive.
 
         The members ascend, and a last row is for routing if that is allowed. Each guess is the Lagrangian
-        bound of a screening, which assumes that lots can be drawn between any two plans.
+        bound of a screening, which assumes that any two plans can be mixed at random.
         """
         prices, values = self._screened(members)
         costs = self._costs[sorted(members)]
@@ -128,11 +129,11 @@ class Planner:
         guesses = dict(zip(sorted(members), self.guesses(members, [budget])[:, 0], strict=False))
         affordable = [first for first in self.examples.best_first(members) if guesses[first] > -math.inf]
         firsts = sorted(affordable, key=lambda first: -guesses[first])
-        for first in firsts:
-            if plans := self._subset_plans(first, members, optional, budget):
-                break
-        else:
+        by_first = (self._subset_plans(first, members, optional, budget) for first in firsts)
+        # Those of the most promising first member that has any within the budget.
+        if not (plans := next(filter(None, by_first), None)):
             return None
+        first = plans[0].plan.first
         best = max(plans, key=self._merit)
         to_beat = self._merit(best) + _KNAPSACK_MARGIN * self.noise
         if not self._branching or self._merit(plans[0]) + plans[0].shortfall <= to_beat:
@@ -164,6 +165,7 @@ class Planner:
                 break
             if planned := self._chain_or_branches(branches, budget):
                 plans.append(planned)
+                # Bounds are loose, so a further subset must promise a member's penalty more than this gave.
                 to_beat = max(to_beat, net_bound(branches) - planned.shortfall + self.member_penalty)
         return plans
 
@@ -206,7 +208,7 @@ class Planner:
         outside = 1 - len(examples.rows) / examples.pool.examples
         if not outside or not (near := plans.around(budget)):
             return plans.within(budget)
-        # Under lots between two plans, the bill's mean and its mean square both lie on a straight line.
+        # In a random mix of two plans, the bill's mean and its mean square both lie on a straight line.
         costs = [plan.cost for plan in near]
         mean = np.interp(budget, costs, [plan.bill for plan in near])
         square = np.interp(budget, costs, [examples.mean(plan.outcomes[:, 2] ** 2) for plan in near])
@@ -222,7 +224,7 @@ class Planner:
         return self._priced_plans(one_order(order), order[0])
 
     def _priced_plans(self, actions: Actions, first: int) -> PricedPlans:
-        prices = prices_for(self._costs[list(next(iter(actions)) - {first})], _PRICE_RATIO)
+        prices = prices_for(self._costs[list(members_in(actions) - {first})], _PRICE_RATIO)
         return PricedPlans(Induction(self._states, actions, prices), first, _NEGLIGIBLE * self.noise)
 
     @cached_method(_INDUCTIONS_CACHED)
@@ -366,7 +368,7 @@ _ROWS_FOR_A_MEDIAN = 500
 
 
 def graph_of(plan: Plan, members: Collection[int]) -> Graph:
-    """The plan as it is saved and served. It never took a branch to any but `members`, so those are cut."""
+    """The plan as it is saved and served. Branches to others than `members` were never taken, and are cut."""
     examples = plan.states.examples
     names = examples.pool.names
     taken_by_all = (visit.path for visit in plan.visits if len(visit.rows) == plan.states.rows)
@@ -398,7 +400,7 @@ def _fork(plan: Plan, asked: Asked, members: Collection[int]) -> Fork:
     branches = []
     for member, row in zip(plan.actions[asked], choice.coefficients, strict=True):
         if member in members:
-            # An exact plan has knots of its own, and nothing but curves.
+            # A `Knapsack` writes its choices as curves alone, with knots of its own.
             parts = [row] if len(row) == len(choice.knots) else plan.states.of(asked).parts(row)
             fields = zip(("curve", "by_label", "by_trait", "by_trait_in_doubt"), parts, strict=False)
             branches.append(Branch(ask=names[member], **{name: part.tolist() for name, part in fields}))

@@ -3,7 +3,7 @@
     loss of a set = 1 − the mean reward of its best plan + a small penalty for each further member
 
 planner.py makes the plan for one set. Planning is expensive, so a beam search on quick guesses shortlists the
-sets, and one or two finalists are planned.
+sets, and one or two finalists are planned. One shortlist serves a whole *band*, a wide range of mean budgets.
 """
 
 import math
@@ -30,13 +30,13 @@ MOST_MEMBERS = 6
 MOSTLY_SPENT = 0.85
 """Below this share of the mean budget, a note says why the rest is left."""
 
-# Five or six members span about this ratio of budgets. Most pools fit in one band.
+# A band's highest budget over its lowest: about what five or six members can span. Most pools have one band.
 _WIDEST_BAND = 250
 _BUDGETS_IN_BAND = 6
 # A cascade has little use for more than it costs to ask so many of the best members.
 _BEST_MEMBERS = 4
 _CANDIDATES = 8
-# Members that are poor on average, but the best for some inputs, join those.
+# Further candidates, which are poor on average but the best for some inputs.
 _SPECIALISTS = 4
 # A member is measured against the best that costs at most this many times as much.
 _SIMILAR_COST = 1.5
@@ -120,7 +120,7 @@ class MemberSearch(ABC):
         self.fit = fit
         self.pool = fit.pool
         self.budget = budget
-        self.limit = budget.mean_ceiling
+        self.limit = budget.mean
         self.required = frozenset(budget.required)
         self.losses: dict[frozenset[int], float] = {}
 
@@ -174,6 +174,8 @@ Shortlists = dict[Hashable, list[frozenset[int]]]
 
 
 class CascadeSearch(MemberSearch):
+    """Takes finalists from the band's shortlist, and plans those for this budget."""
+
     def __init__(
         self, fit: plugin.Fit, budget: plugin.Budget, planner: Planner, shortlists: Shortlists
     ) -> None:
@@ -226,6 +228,7 @@ class CascadeSearch(MemberSearch):
         return [usual, best] if merit(best) > merit(usual) + _CLEARLY * self._planner.noise else [usual]
 
     def _guessed_merit(self, members: frozenset[int]) -> float:
+        """A quick guess of 1 − `loss`, up to a constant. It also charges for the work of a large set."""
         reward = float(self._planner.guesses(members, [self.limit]).max())
         beyond_few = max(0, len(members) - FEW_MEMBERS)
         return reward - self._planner.member_penalty * (len(members) + _FOR_MANY * beyond_few)
@@ -295,7 +298,7 @@ def _band_for(examples: Examples, budget: plugin.Budget) -> tuple[float, ...]:
     if not low:
         return (0.0,)
     edges = np.geomspace(low, high, 1 + max(1, math.ceil(math.log(high / low, _WIDEST_BAND))))
-    band = int(np.searchsorted(edges[1:-1], budget.mean_ceiling))
+    band = int(np.searchsorted(edges[1:-1], budget.mean))
     return tuple(np.geomspace(edges[band], edges[band + 1], _BUDGETS_IN_BAND + 1)[1:].tolist())
 
 
@@ -306,6 +309,7 @@ def _candidates_for(examples: Examples, budget: plugin.Budget, band: tuple[float
         np.lexsort((pool.name_rank[members], -examples.skill[members], pool.mean_cost[members]))
     ]
     costs, accuracy = pool.mean_cost[members], examples.skill[members]
+    # One leader comes from just below the band, since a cheaper member than the budget is asked first.
     ends = np.searchsorted(costs, [band[0] / _SIMILAR_COST**2, *band], "right")
     leaders = [accuracy[: max(end, 1)].argmax() for end in ends]
     lags = _lags(costs, accuracy)
@@ -322,7 +326,11 @@ def _candidates_for(examples: Examples, budget: plugin.Budget, band: tuple[float
 
 
 def _lags(costs: Floats, accuracy: Floats) -> Floats:
-    """For members by rising cost, in log odds: each one's lag behind others of its cost, and its markup."""
+    """How poor a buy each member is, in log odds. The members come by rising cost.
+
+    It is how far one is behind the best of about its cost, plus a part of the log of its cost over that of
+    the cheapest member that is as good.
+    """
     skill = np.log((accuracy + 1e-3) / (1 - accuracy + 1e-3))
     best_so_far = np.maximum.accumulate(skill)
     behind = best_so_far[np.searchsorted(costs, _SIMILAR_COST * costs, "right") - 1] - skill
