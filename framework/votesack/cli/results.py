@@ -43,7 +43,9 @@ def search_progress() -> Iterator[Callable[[Progress], None]]:
 
 
 def _progress_text(progress: Progress) -> str:
-    facts = [f"{progress.seconds:.0f} s", f"{progress.evaluations:,} evaluations"]
+    facts = [f"{progress.seconds:.0f} s"]
+    if progress.evaluations:
+        facts.append(f"{progress.evaluations:,} evaluations")
     if progress.error is not None:
         facts.append(f"best error {progress.error:.4g}")
     if progress.bound:

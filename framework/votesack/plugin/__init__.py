@@ -15,7 +15,7 @@ from votesack.plugin.connector import Client, Connector, Forward, Reply, Request
 from votesack.plugin.constraint import Constraint, Restriction
 from votesack.plugin.disc import Disc, largest_groups
 from votesack.plugin.featurizer import Features, Featurizer, SparseFeatures
-from votesack.plugin.learner import Fit, Goal, Learned, Learner, measured_on
+from votesack.plugin.learner import Fit, Goal, Learned, Learner, cached_method, measured_on, memoised
 from votesack.plugin.metric import Metric, Outcomes
 from votesack.plugin.objective import BatchScoring, Bounding, Counting, Objective, Scorer, Screening
 from votesack.plugin.provider import Provider, Tables
@@ -92,6 +92,7 @@ __all__ = [
     "Vote",
     "Votes",
     "accuracy_prior",
+    "cached_method",
     "checkpoint",
     "checksum_of",
     "choice_letters",
@@ -99,6 +100,7 @@ __all__ = [
     "largest_groups",
     "loose_form",
     "measured_on",
+    "memoised",
     "minimise",
     "off_the_clock",
     "time_limited",

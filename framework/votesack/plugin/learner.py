@@ -4,8 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, ClassVar, Literal, TypeVar
+from functools import cache, cached_property, lru_cache
+from typing import Any, ClassVar, Literal, TypeVar, cast
+from weakref import WeakMethod
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from votesack.plugin.registry import Component
 from votesack.plugin.rule import Rule
 
 _Set = TypeVar("_Set", bound=Collection[int])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 HONOURABLE = ("metric", "weights", "quorum", "groups", "inputs")
 """The options that may be listed in `honours`. The core applies all others by itself."""
@@ -204,6 +206,23 @@ class Fit(ABC):
             return round(losses[members], _DIGITS), cost, len(members), names
 
         return min(losses, key=rank)
+
+
+def cached_method(most: int | None = None) -> Callable[[_Function], _Function]:
+    """Like `functools.lru_cache` on a method, but each object has a cache of its own, which dies with it.
+
+    It suits the work that a `Fit` shares among budgets, which a fold must not keep once it is done.
+    """
+    return lambda method: cast(Any, cached_property(lambda self: memoised(method.__get__(self), most)))
+
+
+def memoised(method: _Function, most: int | None = None) -> _Function:
+    """Caches a bound method without keeping its object alive, so whoever calls it must.
+
+    A plain cache would be a reference cycle, where large arrays long outlive their use.
+    """
+    reference = WeakMethod(method)
+    return cast(_Function, lru_cache(most)(lambda *arguments: cast(_Function, reference())(*arguments)))
 
 
 def checked_positions(members: Members, pool: Pool, proposer: str) -> list[int]:

@@ -20,7 +20,6 @@ from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.cascades.graph import Pick, Prediction, lottery_ticket
 from votesack_plugins.forecasts.forecast import Predicted
-from votesack_plugins.shortcuts import cached_method
 from votesack_plugins.voting.member_models import (
     Floats32,
     curve_table,
@@ -106,7 +105,7 @@ class Examples(ABC):
     def standard_error(self, values: Floats) -> float:
         return math.sqrt(self.mean((values - self.mean(values)) ** 2) / self.counts[: len(values)].sum())
 
-    @cached_method(_MEMBERS_CACHED)
+    @plugin.cached_method(_MEMBERS_CACHED)
     def evidence(self, member: int) -> Contribution:
         """The member's evidence as it is served.
 
@@ -121,11 +120,11 @@ class Examples(ABC):
     def _heard(self, members: Sequence[int], rows: int) -> dict[str, Contribution]:
         return {self.pool.names[member]: self.evidence(member).take(slice(rows)) for member in members}
 
-    @cached_method()
+    @plugin.cached_method()
     def is_missing(self, member: int) -> NDArray[np.bool_]:
         return self.evidence(member).codes < 0
 
-    @cached_method()
+    @plugin.cached_method()
     def tickets(self, member: int) -> Floats:
         """Each example's lottery ticket, which is a hash of the member's answer."""
         assert self.pool.votes is not None
@@ -138,14 +137,14 @@ class Examples(ABC):
         assert self.predicted is not None
         return np.array(self.predicted.members[self.pool.names[member]].skill_by_trait)
 
-    @cached_method()
+    @plugin.cached_method()
     def known_costs(self, member: int) -> Floats:
         """Each call's cost as the inputs predict it, which the served rule knows too. Without inputs, 0."""
         if self.predicted and self.is_informed:
             return self.predicted.cost(self.pool.names[member])
         return np.zeros(len(self.rows))
 
-    @cached_method()
+    @plugin.cached_method()
     def costs(self, member: int) -> Floats:
         """2 × examples: each call's expected cost, and its recorded bill. Both have the member's mean cost.
 
@@ -218,7 +217,7 @@ class VotedExamples(Examples):
             gains = goal.metric.gains(self._beliefs.T, self.counts, model.labels)
             self.gains = [] if gains is None else (gains / (np.ptp(gains) or 1)).round(8).tolist()
 
-    @cached_method()
+    @plugin.cached_method()
     def table(self, member: int) -> ScoreTable:
         return self._model.score_table(member)
 
@@ -410,7 +409,7 @@ class ScoredExamples(Examples):
         self.has_probabilities = pool.scores.are_marks
         self._scores = scores
 
-    @cached_method()
+    @plugin.cached_method()
     def table(self, member: int) -> ScoreTable:
         """By bin of the confidence: the mean score there, less the member's."""
         answers = self.pool.answers(member)
@@ -438,7 +437,7 @@ class ScoredExamples(Examples):
             np.copyto(rewards, self._worth(member)[: len(rewards)], where=decided.decision == member)
         return rewards
 
-    @cached_method()
+    @plugin.cached_method()
     def _worth(self, member: int) -> Floats:
         """By example: the reward for serving this member's answer."""
         teachers = dict.fromkeys([member, *self._teachers])
@@ -478,6 +477,6 @@ class ScoredExamples(Examples):
             by_trait_and_evidence=rounded(by_both),
         )
 
-    @cached_method()
+    @plugin.cached_method()
     def _recorded_rewards(self, member: int) -> Floats:
         return self._scores.of(member, self.rows)

@@ -37,7 +37,6 @@ from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.cascades.examples import Examples
 from votesack_plugins.cascades.graph import GAIN_TIE, Pick, best_of
-from votesack_plugins.shortcuts import cached_method
 from votesack_plugins.voting.member_models import Floats32
 from votesack_plugins.voting.tally import SubsetVote, stopping_score
 
@@ -181,7 +180,7 @@ class FittedState:
         """From gains to coefficients. Without components, all members have one prior, and so share this."""
         return self._design[1].T @ self._inverse(None)
 
-    @cached_method()
+    @plugin.cached_method()
     def _inverse(self, member: int | None) -> Floats32:
         """The inverse of the Gram matrix plus the prior's precision.
 
@@ -587,7 +586,7 @@ class PricedPlans:
         shortfall = mixed - best.reward
         return Planned(best, shortfall if shortfall > self._negligible else 0.0)
 
-    @cached_method()
+    @plugin.cached_method()
     def _at_price(self, place: int) -> Plan:
         """The plan at one price. Its gains are those of the saved rule, so it asks and costs the same."""
         induction = self._induction

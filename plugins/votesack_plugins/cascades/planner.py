@@ -39,7 +39,6 @@ from votesack_plugins.cascades.induction import (
     one_order,
     prices_for,
 )
-from votesack_plugins.shortcuts import cached_method
 
 FEW_MEMBERS = 4
 """Up to so many, every subset of the members gets a full induction. For more, screening chooses."""
@@ -109,7 +108,7 @@ class Planner:
         bounds = (values[:, np.newaxis] + left[:, :, np.newaxis] * prices).min(axis=2)
         return np.where(is_affordable, bounds, -np.inf)
 
-    @cached_method()
+    @plugin.cached_method()
     def _screened(self, members: Asked) -> tuple[Floats, Floats]:
         """The prices of a screening, and first members × prices mean values."""
         # The cheapest is mostly asked first, so no price need be high enough to deter from it.
@@ -215,11 +214,11 @@ class Planner:
         reserve = _RESERVE * math.sqrt(outside * max(0.0, square - mean**2) / examples.counts.sum())
         return plans.within(budget - reserve) or plans.within(budget)
 
-    @cached_method(_INDUCTIONS_CACHED)
+    @plugin.cached_method(_INDUCTIONS_CACHED)
     def _branches(self, members: Asked, first: int) -> PricedPlans:
         return self._priced_plans(any_order(self.examples.best_first(members), first), first)
 
-    @cached_method(_INDUCTIONS_CACHED)
+    @plugin.cached_method(_INDUCTIONS_CACHED)
     def _chain(self, order: tuple[int, ...]) -> PricedPlans:
         return self._priced_plans(one_order(order), order[0])
 
@@ -227,7 +226,7 @@ class Planner:
         prices = prices_for(self._costs[list(members_in(actions) - {first})], _PRICE_RATIO)
         return PricedPlans(Induction(self._states, actions, prices), first, _NEGLIGIBLE * self.noise)
 
-    @cached_method(_INDUCTIONS_CACHED)
+    @plugin.cached_method(_INDUCTIONS_CACHED)
     def _knapsack(self, members: Asked, first: int) -> "Knapsack | None":
         """None unless the members' answers are bare labels that fall into few patterns."""
         examples = self.examples
@@ -295,7 +294,7 @@ class Knapsack:
             front = _sum(front, self._in_state(asked, part, bool(answer >= 0)))
         return front
 
-    @cached_method()
+    @plugin.cached_method()
     def _in_state(self, asked: Asked, group: tuple[int, ...], may_stop: bool) -> _Front:
         """The front of a group that stops, or else asks any one member."""
         plugin.checkpoint()
@@ -310,7 +309,7 @@ class Knapsack:
         cost, reward = self._totals(asked)[:, group].sum(axis=1, keepdims=True)
         return _Front(cost, reward, [()])
 
-    @cached_method()
+    @plugin.cached_method()
     def _totals(self, asked: Asked) -> Floats:
         """2 × patterns: the cost and the reward of stopping in this state."""
         counts = self._states.examples.counts
@@ -318,7 +317,7 @@ class Knapsack:
         reward, *costs = (np.bincount(self._patterns, column * counts) / counts.sum() for column in outcomes)
         return np.array([np.max(costs, axis=0), reward])
 
-    @cached_method()
+    @plugin.cached_method()
     def _plan_at(self, point: int) -> Plan:
         """Each distinct stopping score becomes a knot, with the gain 1 for the member to ask, or else −1."""
         choices = {}

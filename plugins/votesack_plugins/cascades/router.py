@@ -31,7 +31,6 @@ from votesack_plugins.cascades.search import (
     Shortlists,
 )
 from votesack_plugins.forecasts.fit import Routers, fit_forecast
-from votesack_plugins.shortcuts import memoised
 from votesack_plugins.voting.learned import one_thread
 
 # In standard errors of a mean score: what each further member must earn.
@@ -88,7 +87,7 @@ class RouterFit(plugin.Fit):
         self.note = " ".join([plugin.measured_on(pool), *self._fitted.notes])
         self._shortlists: Shortlists = {}
         self.routers = Routers(taught, self._fitted.predicted.take(examples.rows), examples.counts)
-        self.columns = memoised(self._columns, _MEMBERS_CACHED)
+        self.columns = plugin.memoised(self._columns, _MEMBERS_CACHED)
 
     def policy(self, budget: plugin.Budget) -> plugin.Learned | None:
         planner = self._planner
@@ -144,7 +143,7 @@ class _RouterSearch(MemberSearch):
         shares = np.ones(fit.pool.examples) if fit.pool.weights is None else fit.pool.weights
         self._shares = shares / shares.sum()
         self._penalty = _MEMBER_PENALTY * 0.5 / math.sqrt(fit.examples.counts.sum())
-        self._router = memoised(self._router_among)
+        self._router = plugin.memoised(self._router_among)
         self._candidates: list[int] = []
 
     def price(self, members: frozenset[int]) -> float:

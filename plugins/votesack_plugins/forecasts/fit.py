@@ -33,7 +33,6 @@ from votesack_plugins.forecasts.forecast import (
     set_of,
     tickets_of,
 )
-from votesack_plugins.shortcuts import cached_method
 from votesack_plugins.voting.member_models import (
     Floats32,
     Records,
@@ -543,14 +542,14 @@ class Routers:
         used = [member for member, share in shares.items() if share]
         return sorted(used, key=lambda member: (-shares[member], self._pool.name_rank[member]))
 
-    @cached_method()
+    @plugin.cached_method()
     def _values(self, members: frozenset[int]) -> Floats:
         return np.asarray(self._best(members) @ self._shares, dtype=float)
 
     def _best(self, members: Collection[int]) -> Floats32:
         return reduce(np.maximum, map(self._net, members))
 
-    @cached_method(_MEMBERS_CACHED)
+    @plugin.cached_method(_MEMBERS_CACHED)
     def _net(self, member: int) -> Floats32:
         """Prices × examples: the member's skill, less the price of its cost."""
         name = self._pool.names[member]

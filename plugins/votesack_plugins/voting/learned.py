@@ -22,7 +22,6 @@ import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
 from votesack_plugins.forecasts.fit import informed_pool
-from votesack_plugins.shortcuts import memoised
 from votesack_plugins.voting.member_models import Records
 from votesack_plugins.voting.tally import Soft
 from votesack_plugins.voting.vote_models import model_for
@@ -86,8 +85,8 @@ class LearnedVotes:
         self._pool = pool
         self._metric = goal.metric
         self._by_accuracy = goal.is_accuracy
-        self._bare = memoised(self._judge_bare)
-        self.vote = memoised(self._vote, _RULES_CACHED)
+        self._bare = plugin.memoised(self._judge_bare)
+        self.vote = plugin.memoised(self._vote, _RULES_CACHED)
 
     def judged(self, members: Members, rule: plugin.Rule) -> JudgedRule:
         outcomes = votesack.Ensemble.of(self._pool, members, rule).outcomes(self._pool, self._metric)

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.shortcuts import cached_method
 from votesack_plugins.voting.tally import PROBABILITY_FLOOR, ScoreTable
 
 Floats32: TypeAlias = NDArray[np.float32]
@@ -77,7 +76,7 @@ class Records:
         # Jeffreys' half count keeps a flawless member's evidence finite.
         return np.asarray((self.right + pseudo_counts * mean + 0.5) / (answered + pseudo_counts + 1))
 
-    @cached_method()
+    @plugin.cached_method()
     def sample(self, size: int) -> Sample:
         return Sample(self.rows[:size], self.weights)
 

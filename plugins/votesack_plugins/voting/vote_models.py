@@ -23,7 +23,6 @@ import numpy as np
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.shortcuts import cached_method
 from votesack_plugins.voting.member_models import (
     PSEUDO_COUNTS,
     ConfidenceCurve,
@@ -268,7 +267,7 @@ class ClosedModel:
         losses = np.log(np.exp(scores).sum(axis=1, keepdims=True)) - scores
         return float(np.vdot(self._counts[member], losses)) / self.records.examples
 
-    @cached_method()
+    @plugin.cached_method()
     def soft_outputs(self, member: int) -> SoftOutputs | None:
         """The member's soft outputs with their fitted mix; None if it has none that tell anything."""
         answers = self.votes.detailed.get(member)
@@ -318,7 +317,7 @@ class ClosedModel:
         groups = self.records.weight_groups(members)
         return self.design_of((self._feature(sample, *group) for group in groups), sample)
 
-    @cached_method(_FEATURES_CACHED)
+    @plugin.cached_method(_FEATURES_CACHED)
     def _feature(self, sample: Sample, *group: int) -> Floats32:
         return self.evidence(group, sample.rows)
 
@@ -435,7 +434,7 @@ class OpenModel:
         self.label_evidence: Floats = np.log1p(self._odds)
         """By member: the evidence of an answer without a confidence."""
 
-    @cached_method()
+    @plugin.cached_method()
     def soft_outputs(self, member: int) -> ConfidenceCurve | None:
         """The member's confidence curve, which all its answers share as if they were one label."""
         if (answers := self.votes.detailed.get(member)) is None:
