@@ -199,13 +199,19 @@ def test_a_fold_gets_room_where_its_cheapest_choice_costs_more():
     assert (result.estimate.folds, result.estimate.mean_cost) == (5, pytest.approx(cost))
 
 
-def test_the_estimate_is_of_what_is_served_after_a_stated_cost_proves_false():
+@pytest.mark.parametrize("cores", [0, 1], ids=["alone", "with a fork"])
+def test_the_estimate_is_of_what_is_served_after_a_stated_cost_proves_false(monkeypatch, cores):
     def understating(budget):
         if budget.mean >= 3:
             return escalating(2, value=1.0, mean_cost=3)
         return plugin.Learned([0], plugin.Vote())
 
-    result = chosen(VOTES, costs=COSTS, mean_budget=4, objective=learner_that(understating), estimate=True)
+    objective = learner_that(understating)
+    monkeypatch.setattr(type(objective), "survives_fork", True)
+    monkeypatch.setattr("votesack.selection.estimate.spare_cores", lambda: cores)
+    result = chosen(
+        sure_votes(600, (1.4, 3.0)), costs=COSTS, mean_budget=4, objective=objective, estimate=True
+    )
     assert result.members == ["m0"]
     assert (result.estimate.accuracy, result.estimate.mean_cost) == pytest.approx((result.accuracy, 1))
 
