@@ -317,8 +317,8 @@ def end_with(parent: int) -> None:
 class ForkedWork(Generic[_Result]):
     """Work on another core, in a copy of this process. If it fails in any way, the caller does the work.
 
-    Experiments use joblib, whose fresh workers last for many runs. Here such a worker would spend about a
-    second on imports, which is longer than most searches take, and a fork starts in milliseconds. Threads
+    Experiments use joblib, whose fresh workers last for many runs. Here such a worker would spend half a
+    second on imports, which is as long as many searches take, and a fork starts in milliseconds. Threads
     gain nothing, since a search is made of small numpy calls that wait for each other's lock.
     """
 
