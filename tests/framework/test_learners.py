@@ -57,6 +57,13 @@ def test_one_fit_serves_a_whole_frontier(monkeypatch):
     assert all(result.expected_cost <= result.config["mean_budget"] for result in results)
 
 
+def test_a_frontier_asks_about_each_budget_once():
+    asked = []
+    objective = learner_that(lambda budget: asked.append(budget.mean) or plugin.Learned([0], plugin.Vote()))
+    votesack.frontier(MEMBERS, votes=VOTES, cascade=True, objective=objective, estimate=False)
+    assert len(asked) == len(set(asked)) > 1
+
+
 def test_a_frontier_keeps_a_point_that_several_budgets_found_at_a_rounded_cost():
     def one_or_other(budget):
         member = int(budget.mean >= 11)

@@ -23,7 +23,7 @@ from votesack.selection.estimate import Validated
 from votesack.selection.result import Result
 from votesack.selection.select import Point, Selection
 from votesack.selection.solution import NoChoiceError, lone_member
-from votesack.settings import refuse_clashes, renaming
+from votesack.settings import Settings, refuse_clashes, renaming
 
 # The budgets to try. Estimates make each one expensive, unless one fit serves them all, as for cascades.
 _STEPS, _STEPS_WITH_ESTIMATES = 40, 10
@@ -272,7 +272,8 @@ class Sweep:
         # Mean budgets start from the two ends alone, which leaves more tries for where the curve is steep.
         ladder = self._ladder(2 if self._is_mean else max(2, steps // 2))
         for place, budget in enumerate(ladder):
-            self._try(budget, share(len(ladder) - place + 1))
+            if budget not in self._points:
+                self._try(budget, share(len(ladder) - place + 1))
         while wants_more() and clock.is_before(deadline):
             self._try(max(self._gaps())[1], share((steps - len(self._points)) / 3))
         is_unfinished = wants_more()
@@ -301,8 +302,9 @@ class Sweep:
         return list(dict.fromkeys([self._lowest, *between, self._highest]))
 
     def _has_choice(self, budget: float) -> bool:
+        """Whether the learner has one within this budget. If so, it is the sweep's first point."""
         try:
-            self._solved(budget, self._time_limit)
+            self._try(budget, self._time_limit)
         except NoChoiceError:
             return False
         return True
@@ -442,7 +444,7 @@ class Sweep:
 
     def _try(self, budget: float, deadline: float, options: Mapping[str, Any] | None = None) -> Point:
         try:
-            point = self._solved(budget, deadline, options)
+            point = self._selection.solved(self._settings_at(budget, options), deadline)
         except NoChoiceError:
             # What fitted a lower budget fits this one too.
             if options or not (lower := [tried for tried in self._points if tried <= budget]):
@@ -451,13 +453,13 @@ class Sweep:
         self._points = dict(sorted({**self._points, budget: point}.items()))
         return point
 
-    def _solved(self, budget: float, deadline: float, options: Mapping[str, Any] | None = None) -> Point:
+    def _settings_at(self, budget: float, options: Mapping[str, Any] | None) -> Settings:
         settings, column = self._selection.settings, self._selection.pool.cost_column
         # The swept column comes first, since the first one stands in for a missing `cost`.
         limits = {column: budget} | settings.limits | {column: budget}
         hard = {"budget": budget if list(limits) == ["cost"] else limits}
         change = {"mean_budget": budget} if self._is_mean else hard
-        return self._selection.solved(settings.model_copy(update={**change, **(options or {})}), deadline)
+        return settings.model_copy(update={**change, **(options or {})})
 
     def _cost(self, point: Point) -> float:
         """The cost that the swept budget limits."""
