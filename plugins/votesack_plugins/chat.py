@@ -10,8 +10,8 @@ from typing import Any
 from votesack.plugin import Tokens
 
 SUMMED_LOG_PROBABILITIES = "the sum of its tokens' log probabilities"
+THINKING_PARTS = ("thinking", "reasoning", "redacted_thinking", "reasoning_text")
 
-_THINKING_PARTS = ("thinking", "reasoning", "redacted_thinking", "reasoning_text")
 _NAME = r"(?:\w+:)?(?:think|thinking|thoughts?|reasoning|scratchpad)"
 # As in <think>, <seed:think>, [THINK] and ◁think▷; then special tokens, and gpt-oss's and Gemma's channels.
 _THINKING_TAG = re.compile(
@@ -29,7 +29,7 @@ _MARKS = str.maketrans("▁ĠĊ", "  \n")
 def text_of(content: Any) -> str:
     """The text of messages or their parts, without images, thinking, or ids that differ from run to run."""
     if isinstance(content, dict):
-        if content.get("type") in _THINKING_PARTS:
+        if content.get("type") in THINKING_PARTS:
             return ""
         return text_of(content.get("content") or content.get("text"))
     if isinstance(content, list):
@@ -96,7 +96,7 @@ def log_probability(choice: Mapping[str, Any]) -> float | None:
     content = message.get("content")
     has_thought = (
         any(map(message.get, ("reasoning", "reasoning_content")))
-        or (isinstance(content, list) and any(part.get("type") in _THINKING_PARTS for part in content))
+        or (isinstance(content, list) and any(part.get("type") in THINKING_PARTS for part in content))
         or any(without_thinking(form) != form for form in (text, spelt))
     )
     if has_thought:
@@ -130,13 +130,28 @@ def tokens_in(usage: Mapping[str, Any]) -> Tokens:
     """The counts in the `usage` of OpenAI's chat completions, or of its responses."""
     read, written = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
     cached = (usage.get(f"{read}_tokens_details") or {}).get("cached_tokens")
-    return tokens_of(
-        usage.get(f"{read}_tokens") or 0,
+    cached = cached or usage.get("prompt_cache_hit_tokens") or usage.get("cache_read_input_tokens") or 0
+    counted, in_cache = usage.get(f"{read}_tokens") or 0, cached + cache_writes_in(usage)[0]
+    # Anthropic counts its cache apart from other input, and some proxies pass that on.
+    is_anthropics = not usage.keys().isdisjoint(["cache_read_input_tokens", "cache_creation_input_tokens"])
+    tokens = tokens_of(
+        counted,
         usage.get(f"{written}_tokens") or 0,
-        cached=cached or usage.get("prompt_cache_hit_tokens") or 0,
+        cached=in_cache,
         thinking=(usage.get(f"{written}_tokens_details") or {}).get("reasoning_tokens") or 0,
         total=usage.get("total_tokens") or 0,
+        cache_is_apart=is_anthropics and read == "input",
     )
+    is_short = is_anthropics and tokens.read < in_cache
+    return Tokens(counted + in_cache if is_short else tokens.read, tokens.written, cached)
+
+
+def cache_writes_in(usage: Mapping[str, Any]) -> tuple[float, float]:
+    """The tokens that were written to the provider's cache, and those of them that stay for an hour."""
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    writes = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
+    by_lifetime = usage.get("cache_creation") or details.get("cache_creation_token_details") or {}
+    return writes, by_lifetime.get("ephemeral_1h_input_tokens") or 0
 
 
 def tokens_of(

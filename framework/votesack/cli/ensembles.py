@@ -255,9 +255,10 @@ def serve(
     mean_budget: str | None = flag("COST", "Warn above this mean cost. [default: the ensemble's budget]"),
     max_body: int = flag("BYTES", "Refuse larger requests.", defaults.MAX_BODY),
     max_open: int = flag("N", "Refuse requests beyond so many open ones in a worker.", defaults.MAX_OPEN),
+    sticky: Annotated[bool, Option(help="Keep a conversation with its member.")] = True,
     overrides: terminal.ModelsOverrides = None,
 ) -> None:
-    """Serve an ensemble behind OpenAI's chat-completions API."""
+    """Serve an ensemble behind OpenAI's API, for chat completions and responses."""
     # Other commands end soon, and so collect garbage rarely. This is Python's own threshold, as of 3.13.
     gc.set_threshold(2_000)
     # Each flag is the keyword of the same name.

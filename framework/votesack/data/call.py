@@ -65,6 +65,7 @@ class Reply:
         problem: Why it may hold no whole answer, in a word or two, such as "cut off". With "refused", it
             is a safety refusal.
         completion: The whole reply as an OpenAI chat completion, for `serve` to hand on. It is not cached.
+        billing: Whatever else `Connector.token_prices` needs, as data that JSON can hold.
     """
 
     content: Any
@@ -73,6 +74,7 @@ class Reply:
     seconds: float | None = None
     problem: str | None = None
     completion: Mapping[str, Any] | None = None
+    billing: Mapping[str, Any] | None = None
 
 
 class CallError(VotesackError):

@@ -27,6 +27,8 @@ InputColumn: TypeAlias = NDArray[Any]
 
 SUMMARY = "summary_of_inputs_"
 """The start of the title under which a log holds `Policy.summary`."""
+STAYED = "stayed_with"
+"""The column in which a log names a conversation's member, if the rule would have asked another first."""
 
 # Enough to estimate a variance from, and few enough that neighbouring periods have little in common.
 _PERIODS = 20
@@ -276,6 +278,8 @@ class Inputs:
     columns: Mapping[str, InputColumn]
     featurizers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """In a pool: the config of each column's featurizer, for `Featurizer.of`."""
+    opening: "Inputs | None" = None
+    """For a later turn of a conversation: the inputs of its first, from which any lots are drawn."""
 
     @property
     def summary(self) -> Floats | None:

@@ -47,6 +47,8 @@ class Reading:
     """For `evaluate`: a further column, whose values name its parts."""
     summary: str | None = None
     """For a saved ensemble: the title of a column that, in its log, stands in for any missing inputs."""
+    is_served: bool = False
+    """For `evaluate`: whether to read which of a log's lines stayed with their conversation's member."""
 
     @property
     def stand_in(self) -> str | None:

@@ -1,12 +1,13 @@
 """The gateway's routes, who may use them, and how a decision goes out over HTTP.
 
-To add a route that decides, write a `Responder` for its protocol, and list it in `_DECIDING_ROUTES`. It then
+To add a route that decides, subclass `Responder` for its API, and list it in `_DECIDING_ROUTES`. It then
 has the key, the limits, streaming, the log and the metrics. Any other route is a function in `gateway`.
 """
 
 import asyncio
 import hmac
 import logging
+import re
 import time
 import traceback
 from collections.abc import AsyncIterator, Mapping
@@ -16,9 +17,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from starlette.applications import Starlette
-from starlette.datastructures import URL, Headers
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -26,14 +28,28 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from votesack.errors import quoted
 from votesack.gateway.metrics import Metrics
-from votesack.gateway.protocol import MODEL, ApiError, ChatResponder, Responder, as_event
-from votesack.gateway.settings import GatewaySettings, is_loopback
+from votesack.gateway.protocol import ApiError, document_in
+from votesack.gateway.responder import MODEL, Responder
+from votesack.gateway.responses import ResponsesResponder, RouteResponder
+from votesack.gateway.settings import GatewaySettings
 from votesack.runtime.connect import LiveEnsemble
 
 _Chunks: TypeAlias = asyncio.Queue[Mapping[str, Any] | None]
 
-_CHAT, _HEALTH = "/v1/chat/completions", "/health"
-_DECIDING_ROUTES: dict[str, type[Responder]] = {_CHAT: ChatResponder}
+_HEALTH = "/health"
+_DECIDING_ROUTES: dict[str, type[Responder]] = {
+    "/v1/chat/completions": Responder,
+    "/v1/responses": ResponsesResponder,
+    "/v1/route": RouteResponder,
+}
+
+_LOCAL_PAGE = r"(?i)\w+://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?"
+# A page can read only the headers that are listed for it.
+_OWN_HEADERS = [
+    *(f"x-votesack-{name}" for name in ("member", "cost", "cost-estimated", "failed")),
+    "retry-after",
+    "x-should-retry",
+]
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 # Without the last, nginx would hold the chunks back.
@@ -42,6 +58,7 @@ _STREAM_HEADERS = {
     "cache-control": "no-cache",
     "x-accel-buffering": "no",
 }
+_NO_RETRY = {"x-should-retry": "false"}
 # A body is held several times over: parsed, and again for each member that is sent it.
 _MOST_BYTES = 128 * 2**20
 # A body that never ends, or a stream that nobody reads, would keep the server from stopping.
@@ -79,6 +96,15 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
         Route(path, _DecidingRoute(responder, live, admission, metrics), methods=["POST"])
         for path, responder in _DECIDING_ROUTES.items()
     ]
+    key = settings.key()
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=["*"] if key else [],
+        allow_origin_regex=_LOCAL_PAGE,
+        allow_methods=["GET", "POST"],
+        allow_headers=["*"],
+        expose_headers=_OWN_HEADERS,
+    )
     return Starlette(
         routes=[
             *deciding,
@@ -87,7 +113,8 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
             Route(_HEALTH, health),
             Route("/metrics", scrape),
         ],
-        middleware=[Middleware(_Guard, key=settings.key(), metrics=metrics)],
+        # Browsers send no key with a preflight, so that is answered before the guard.
+        middleware=[cors, Middleware(_Guard, key=key, metrics=metrics)],
         exception_handlers={HTTPException: _no_such_route},
         lifespan=closing_clients,
     )
@@ -102,6 +129,9 @@ class _Guard:
     metrics: Metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            # Many clients would not follow a redirect, and behind a TLS proxy it would lead to plain HTTP.
+            scope["path"] = scope["path"].rstrip("/") or "/"
         is_guarded = scope["type"] == "http" and scope["path"] != _HEALTH
         if is_guarded and (refusal := self._refusal(Headers(scope=scope))):
             if scope["path"] in _DECIDING_ROUTES:
@@ -113,7 +143,7 @@ class _Guard:
     def _refusal(self, headers: Headers) -> ApiError | None:
         if self.key is None:
             # Any page that is open in a browser on this machine can post to 127.0.0.1.
-            if "origin" in headers and not _is_local_page(headers["origin"]):
+            if "origin" in headers and not re.fullmatch(_LOCAL_PAGE, headers["origin"]):
                 message = "A gateway without a key takes no requests from web pages."
                 return ApiError(403, "foreign_origin", message)
             return None
@@ -124,17 +154,12 @@ class _Guard:
         return ApiError(401, "invalid_api_key", message, headers={"www-authenticate": "Bearer"})
 
 
-def _is_local_page(origin: str) -> bool:
-    try:
-        return is_loopback(URL(origin).hostname or "")
-    except ValueError:
-        return False
-
-
 async def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     asked = f"{request.method} {quoted(request.scope['path'])}"
-    message = f"There is no {asked}. For chats, there is only POST {_CHAT}."
+    message = (
+        f"There is no {asked}. The gateway stores nothing, and has POST on {', '.join(_DECIDING_ROUTES)}."
+    )
     return ApiError(error.status_code, "unknown_url", message, headers=error.headers).response()
 
 
@@ -245,10 +270,11 @@ class _DecidingRoute:
         visit = _Visit(Request(scope, receive, send), send, self.admission)
         try:
             self.admission.admit(visit)
-            status = await self._decide(visit, self.responder(self.live, await visit.body()))
+            responder = self.responder(self.live, document_in(await visit.body()))
+            status = await (self._decide(visit, responder) if responder.decides else _reply(responder, visit))
         except ApiError as error:
             status = error.status
-            await visit.send(error.response())
+            await visit.send(error.in_words_of(self.responder.their_names).response())
         except ClientDisconnect:
             status = _HUNG_UP
         except Exception as error:
@@ -257,10 +283,11 @@ class _DecidingRoute:
             _log.error("The gateway met a %s at:\n%s", type(error).__name__, frames)
             with suppress(RuntimeError):
                 message = "The gateway has a fault; its terminal has the details."
-                await visit.send(ApiError(500, "internal_error", message).response())
+                await visit.send(ApiError(500, "internal_error", message, headers=_NO_RETRY).response())
         finally:
             self.admission.release(visit)
-            self.metrics.count_request(status, time.perf_counter() - started)
+            if self.responder.decides:
+                self.metrics.count_request(status, time.perf_counter() - started)
 
     async def _decide(self, visit: _Visit, responder: Responder) -> int:
         """Make the decision and send it. Returns the status to count."""
@@ -300,20 +327,27 @@ async def _pass_on(chunks: _Chunks, responder: Responder, visit: _Visit) -> byte
     return bytes(unsent)
 
 
+async def _reply(responder: Responder, visit: _Visit) -> int:
+    body, headers = responder.whole()
+    await visit.send(Response(body, headers=headers, media_type="application/json"))
+    return 200
+
+
 async def _finish(unsent: bytes, responder: Responder, visit: _Visit) -> int:
     """Send the reply, or the rest of its stream, once the decision is made. Returns the status to count."""
     if (streamer := responder.exchange.calls.streamer) is None:
         if responder.exchange.has_failed:
             raise responder.failure()
-        body, headers = responder.whole()
         if not responder.streams:
-            await visit.send(Response(body, headers=headers, media_type="application/json"))
-            return 200
+            return await _reply(responder, visit)
+        body, headers = responder.whole()
         await visit.open_stream(headers)
         unsent = body
     elif streamer.error:
         message = f"The reply of {quoted(streamer.member)} broke off: {streamer.error.kind}."
-        await visit.write(unsent + as_event(ApiError(502, "member_failed", message).body), is_last=True)
+        await visit.write(
+            unsent + responder.error_events(ApiError(502, "member_failed", message)), is_last=True
+        )
         return 502
     await visit.write(unsent + responder.last_events(), is_last=True)
     return 200

@@ -5,6 +5,7 @@ Several workers keep their counts in files, which are summed.
 
 import logging
 import math
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -40,6 +41,7 @@ class Metrics(Collector):
         self._source = registry = CollectorRegistry()
         if shared_folder:
             self._source = MultiProcessCollector(None, str(shared_folder))  # type: ignore[no-untyped-call,assignment]
+            _forget_dead_workers(shared_folder)
         self._callers = live.callers
         self._budget = budget
         expected = live.ensemble.expected
@@ -72,7 +74,8 @@ class Metrics(Collector):
         self._deferrals = metric(Counter, "deferrals", "Decisions that were deferred.")
         self._decision_cost = metric(Summary, "decision_cost", "The cost of a decision.")
         over = "1 while the mean cost of the latest decisions is over the budget beyond noise."
-        self._is_over = metric(state, "over_budget", over)
+        # Each worker tests its own decisions, so the latest to speak would make it flap.
+        self._is_over = metric(partial(Gauge, multiprocess_mode="livemax"), "over_budget", over)
         self._is_over.set(0)
         self._note_who_is_up(live.members)
 
@@ -129,6 +132,15 @@ class Metrics(Collector):
                 yield GaugeMetricFamily("votesack_mean_cost", "Of all decisions since the start.", mean)
         if self._budget is not None:
             yield GaugeMetricFamily("votesack_budget", "The limit on the mean cost.", self._budget)
+
+
+def _forget_dead_workers(folder: Path) -> None:
+    """Drop their warnings on cost. A worker starts whenever one has died. Windows has no such probe."""
+    for file in folder.glob("gauge_live*.db") if os.name == "posix" else ():
+        try:
+            os.kill(int(file.stem.rpartition("_")[2]), 0)
+        except ProcessLookupError:
+            file.unlink(missing_ok=True)
 
 
 class Overspending:

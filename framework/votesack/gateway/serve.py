@@ -52,12 +52,13 @@ def serve(
     mean_budget: float | None = None,
     max_body: int = defaults.MAX_BODY,
     max_open: int = defaults.MAX_OPEN,
+    sticky: bool = True,
     overrides: Iterable[str] = (),
 ) -> None:
-    """Serve an ensemble behind OpenAI's chat-completions API, until SIGTERM or Ctrl-C. It ignores SIGHUP.
+    """Serve an ensemble behind OpenAI's API, until SIGTERM or Ctrl-C. It ignores SIGHUP.
 
     Args:
-        ensemble, config, log, log_prompts, log_columns, overrides: As for `connect`.
+        ensemble, config, log, log_prompts, log_columns, sticky, overrides: As for `connect`.
         host: Any but a loopback address needs `api_key_env`.
         port: With 0, any that is free.
         api_key_env: The environment variable that holds the key which clients must send.
@@ -85,7 +86,7 @@ def serve(
         raise VotesackError("workers: each reads the ensemble and the config itself, so give both as files")
     port = _free_port(host, port)
     columns = [log_columns] if isinstance(log_columns, str) else list(log_columns)
-    arguments: list[Any] = [ensemble, config, log, log_prompts, columns, list(overrides)]
+    arguments: list[Any] = [ensemble, config, log, log_prompts, columns, list(overrides), sticky]
     # Also with workers, so that a mistake is told once, and before any starts.
     live = LiveEnsemble(*arguments)
     if live.ensemble.budget is None and mean_budget is None:
@@ -138,10 +139,12 @@ def _end_with_parent() -> None:
 
 def _run(app: "Starlette | str", settings: GatewaySettings, port: int) -> None:
     import uvicorn
-    from uvicorn.supervisors.multiprocess import SIGNALS
+    from uvicorn.supervisors.multiprocess import SIGNALS, Process
 
     # Or else it would replace the workers, whose clients would lose their connections.
     SIGNALS.pop(getattr(signal, "SIGHUP", 0), None)
+    # Or else it would kill a worker that misses a ping, as one does while a function holds the GIL.
+    Process.is_alive = lambda self, timeout=0: self.process.is_alive()  # type: ignore[method-assign]
     uvicorn.run(
         app,
         factory=isinstance(app, str),

@@ -11,7 +11,7 @@ import numpy as np
 from votesack import defaults
 from votesack.data import limits
 from votesack.data.answer import label_of
-from votesack.data.examples import InputColumn, Inputs, Takes, by_example, column_name
+from votesack.data.examples import STAYED, InputColumn, Inputs, Takes, by_example, column_name
 from votesack.data.pool import Pool, Reading
 from votesack.data.sheet import Expected, Header, NotNumericError, numbers_in
 from votesack.data.text import ID_TITLE, fold, parse_number, to_text, words
@@ -50,7 +50,7 @@ def inputs_from(
     In a long table, `examples` has each row's example, or −1. An input may be in any or all of its rows.
     """
     specs = {column_name(spec): {} if isinstance(spec, str) else spec for spec in reading.inputs or ()}
-    specs[PARTS] = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
+    specs[PARTS] = specs[STAYED] = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
     if reading.summary:
         specs[reading.summary] = {"kind": defaults.FEATURIZER_FOR_VECTORS}
     numbers, first_rows = np.unique(

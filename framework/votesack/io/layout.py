@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from votesack.data import limits
 from votesack.data.answer import LabelCodes, label_of
-from votesack.data.examples import column_name
+from votesack.data.examples import STAYED, column_name
 from votesack.data.pool import Reading
 from votesack.data.sheet import Expected, Header
 from votesack.data.text import GAP, ID_TITLE, Spellings, fold, loose_form, parse_number, words
@@ -249,6 +249,8 @@ def input_places(header: Header, reading: Reading) -> dict[str, int]:
     names = list(dict.fromkeys(map(column_name, reading.inputs or ())))
     if reading.summary and header.has(reading.summary):
         names = [*filter(header.has, names), reading.summary]
+    if reading.is_served and header.has(STAYED):
+        names.append(STAYED)
     places = dict(zip(names, header.places(names, "input column"), strict=True))
     if reading.by:
         places[PARTS] = header.place(reading.by, "column for `by`,")

@@ -95,6 +95,11 @@ class Connector(Component):
         """The environment variables that hold its credentials. No member's error shows their values."""
         return ()
 
+    def token_prices(self, reply: Reply | None) -> Tokens:
+        """The prices of a million of this reply's tokens; or, without a reply, the highest to expect."""
+        read, cached = self.input_per_million or 0, self.cached_input_per_million
+        return Tokens(read, self.output_per_million or 0, read if cached is None else cached)
+
     @model_validator(mode="after")
     def _has_at_most_one_price(self) -> Self:
         by_token = [name for name in _TOKEN_PRICES if getattr(self, name) is not None]

@@ -319,7 +319,7 @@ class Ensemble(Config):
             raise VotesackError("truth: this ensemble is judged by scores")
         if not isinstance(votes, Pool):
             members = read_members({"name": self.members, "cost": self.costs})
-            reading = service.reading(weights=weights, groups=groups, by=by)
+            reading = service.reading(weights=weights, groups=groups, by=by, is_served=True)
             coder = LabelCodes(self.labels, serving=True, loose=self.match == "loose")
             votes, transcript = with_recorded(
                 members, votes, truth, reading, "optional", None if service.serves_whole else coder

@@ -14,7 +14,7 @@ from pydantic import Field
 from votesack.config import Record
 from votesack.data import limits
 from votesack.data.answer import ABSTAIN, LabelCodes
-from votesack.data.examples import FORECAST_INFLATION, as_first_spelt, forecast_shift, has_trend
+from votesack.data.examples import FORECAST_INFLATION, STAYED, as_first_spelt, forecast_shift, has_trend
 from votesack.data.pool import Pool
 from votesack.data.text import digest_of, is_digest, loose_form
 from votesack.data.truth import verification_note, verification_weights
@@ -317,6 +317,19 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
         return found.model_copy(update={"notes": notes})
     if withheld := [name for name in baseline.inputs if pool.inputs and name not in pool.inputs.columns]:
         notes.append(f"The log does not hold {listed(withheld)}, so a change in that input is not checked.")
+    overall = found
+    if pool.inputs and STAYED in pool.inputs.columns:
+        # On the other lines, a member that the rule wanted was never asked, and would count as blank.
+        routed = np.flatnonzero(pool.inputs.columns[STAYED] == "")
+        notes.append(
+            f"{pool.examples - len(routed):,} of the examples stayed with their conversation's member. They "
+            "count in the figures, but not for drift."
+        )
+        if not routed.size:
+            return found.model_copy(update={"notes": notes})
+        pool = pool.take(routed)
+        served = service.run(service.from_pool(pool)[0](metered=True))
+        found = _evaluation(service, pool, served, metric)
     # A member's record is on all rows, deferred or not.
     are_typical = _verification(pool, served, among=np.ones(pool.examples, dtype=bool)) is None
     now = observed(service, pool if are_typical else without_truths(pool), metric, served)
@@ -327,7 +340,7 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
         *moved_inputs(baseline, service, pool),
         *malformed(baseline, service.forms, served),
     ]
-    return found.model_copy(update={"notes": notes, "drift": drift})
+    return overall.model_copy(update={"notes": notes, "drift": drift})
 
 
 def parts_of(service: Service, pool: Pool, metric: Metric, by: str) -> dict[str, Evaluation]:

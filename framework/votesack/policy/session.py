@@ -45,6 +45,7 @@ class Session:
     Attributes:
         wanted: The members to ask now, in any order or all at once. It is empty once there is a decision.
         problems: By member, a sentence for its reply if that was not in the recorded form.
+        stayed_with: The member that `stay_with` named, if any.
     """
 
     def __init__(self, service: Service, inputs: Any = None, *, forgiving: bool = False) -> None:
@@ -65,6 +66,7 @@ class Session:
         self._verdict: Verdict | None = None
         self.wanted: list[str] = []
         self.problems: dict[str, str] = {}
+        self.stayed_with: str | None = None
         self._advance()
 
     def tell(self, name: str, answer: Any) -> None:
@@ -156,6 +158,14 @@ class Session:
         step = trial._step()
         return isinstance(step, Verdict) and step.label == label
 
+    def stay_with(self, name: str) -> None:
+        """Before any answer: put the rule aside for a conversation's member. The last resort follows it."""
+        self.stayed_with = name
+        self._proposal = Verdict(None)
+        self._has_given_up = True
+        self._asked = []
+        self._advance()
+
     def end_with(self, name: str, answer: Answer) -> None:
         """End with no decision, since this member's reply has gone out in part, and then gave no answer."""
         self._answers[name] = answer
@@ -193,7 +203,8 @@ class Session:
 
     def _last_resort(self) -> Ask | Verdict:
         label = next(reversed(self._answers.values()), FAILED).label
-        unasked = [name for name in self._policy.panel.priority if name not in self._answers]
+        in_turn = filter(None, [self.stayed_with, *self._policy.panel.priority])
+        unasked = [name for name in in_turn if name not in self._answers]
         return Ask(unasked[:1]) if label is None and unasked else Verdict(label)
 
     def _served(self, verdict: Verdict) -> Verdict:

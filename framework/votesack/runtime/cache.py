@@ -48,7 +48,8 @@ class Cache:
 
     def put(self, key: str, reply: Reply) -> None:
         """Store a reply. When this returns, it outlives the process."""
-        text = json.dumps([reply.content, reply.tokens, reply.cost, reply.seconds, reply.problem])
+        billing = [reply.billing] if reply.billing else []
+        text = json.dumps([reply.content, reply.tokens, reply.cost, reply.seconds, reply.problem, *billing])
         # Log probabilities are wordy, and shrink well even at the quickest level.
         packed = zlib.compress(text.encode(), level=1)
         with _as_user_error(self._path):
@@ -74,8 +75,8 @@ class Cache:
         with _as_user_error(self._path):
             found = self._database.execute("SELECT reply FROM replies WHERE key = ?", [key]).fetchone()
         with suppress(zlib.error, ValueError, TypeError):
-            content, tokens, cost, seconds, problem = json.loads(zlib.decompress(found[0]))
-            return Reply(content, tokens and Tokens(*tokens), cost, seconds, problem)
+            content, tokens, cost, seconds, problem, *billing = json.loads(zlib.decompress(found[0]))
+            return Reply(content, tokens and Tokens(*tokens), cost, seconds, problem, None, *billing)
         return None
 
 

@@ -27,9 +27,20 @@ from votesack.policy.service import Decision
 from votesack.policy.session import FAILED, Session, is_forgiving
 from votesack.runtime.cache import ROUNDING
 from votesack.runtime.caller import SERVING, BackgroundLoop, Caller
+from votesack.runtime.conversation import Conversations, mark_of, without_marks
 from votesack.runtime.log import DecisionLog
 from votesack.runtime.member import Member, read_models
-from votesack.runtime.rows import MESSAGES, PROMPT, Chat, Row, checked_prompt, plain, unpacked, usual_title
+from votesack.runtime.rows import (
+    MESSAGES,
+    PROMPT,
+    Chat,
+    Row,
+    chat_in,
+    checked_prompt,
+    plain,
+    unpacked,
+    usual_title,
+)
 
 # A member that is down, or fails now and then, must not flood the terminal.
 _SECONDS_BETWEEN_REPORTS = 60
@@ -45,6 +56,7 @@ def connect(
     log_prompts: bool = False,
     log_columns: Iterable[str] = (),
     on_error: OnError = "abstain",
+    sticky: bool = True,
     overrides: Iterable[str] = (),
 ) -> "Connection":
     """Serve an ensemble through the config that `record` used.
@@ -59,9 +71,11 @@ def connect(
             text, and the members' own errors.
         log_columns: Without that, the columns to log beside `id`, `truth` and the ensemble's inputs.
         on_error: By default a member whose call fails is passed over. With "raise", the decision fails.
+        sticky: Keep a conversation with its member. Turn it off if the earlier turns are only examples.
         overrides: Changes to the config, such as "members.small.timeout=5".
     """
-    return Connection(LiveEnsemble(ensemble, config, log, log_prompts, log_columns, overrides, on_error))
+    live = LiveEnsemble(ensemble, config, log, log_prompts, log_columns, overrides, sticky, on_error)
+    return Connection(live)
 
 
 class Connection:
@@ -117,6 +131,8 @@ class LiveEnsemble:
     Attributes:
         usual_costs: By member, what stands in for a call whose cost is not known.
         spare_budget: What a hard budget leaves for retries, if every member is asked.
+        conversations: None if each turn is decided alone. A vote has no one member, and a promise was tested
+            on the rule's own choices.
     """
 
     def __init__(
@@ -127,6 +143,7 @@ class LiveEnsemble:
         log_prompts: bool,
         log_columns: Iterable[str],
         overrides: Iterable[str],
+        sticky: bool = True,
         on_error: OnError = "abstain",
     ) -> None:
         self.is_forgiving = is_forgiving(on_error)
@@ -138,6 +155,8 @@ class LiveEnsemble:
         self.members = _members_of(ensemble, config, overrides)
         whole = self.service.serves_whole
         self.callers = {name: Caller(member, SERVING, whole=whole) for name, member in self.members.items()}
+        has_choice = whole and len(self.members) > 1 and self.service.has_last_resort
+        self.conversations = Conversations(self.service) if sticky and has_choice else None
         self._is_timed = any(setup.is_timed for setup in (ensemble.recorded_with or {}).values())
         self.usual_costs = dict(zip(ensemble.members, ensemble.costs, strict=True))
         for name, member in self.members.items():
@@ -179,6 +198,11 @@ class Exchange:
     """
 
     def __init__(self, live: LiveEnsemble, row: Row, chat: Chat | None = None) -> None:
+        chat = chat or chat_in(row)
+        marks: list[str] = []
+        if chat and chat.has_history:
+            messages, marks = without_marks(chat.messages)
+            chat = Chat(messages, chat.options)
         self.row = row
         self.calls = Calls()
         self.decision = Decision(None, None, False, [], [], 0.0)
@@ -188,6 +212,20 @@ class Exchange:
         # The rule learned from the inputs as the votes table spells them.
         inputs = {title: storable(value) if isinstance(value, str) else value for title, value in row.items()}
         self.session = Session(live.service, inputs, forgiving=live.is_forgiving)
+        # Whom the next turn will find without a mark.
+        self._routed = self.session.wanted
+        if (conversations := live.conversations) and chat and chat.has_history:
+            self._routed = [conversations.routed(chat, Row(inputs))]
+            member = max([*self._routed, *conversations.marked(marks)], key=conversations.rank.__getitem__)
+            if member not in self.session.wanted:
+                self.session.stay_with(member)
+
+    def mark(self, speaker: str | None) -> str | None:
+        """What this member's reply must carry, if anything, for the next turn to find it."""
+        if speaker is None or (conversations := self._live.conversations) is None:
+            return None
+        rank = conversations.rank
+        return mark_of(speaker) if rank[speaker] > min(map(rank.__getitem__, self._routed)) else None
 
     async def decide(self, forward: Forward | None = None) -> Decision:
         """Ask whom the policy wants. `forward` gets the chunks of a member that is sure to be served."""

@@ -21,7 +21,7 @@ from votesack import defaults
 from votesack.data import limits
 from votesack.data.answer import ABSTAIN, REFUSED, Answer, is_refusal
 from votesack.data.call import Calls
-from votesack.data.examples import SUMMARY
+from votesack.data.examples import STAYED, SUMMARY
 from votesack.data.text import digest_of, words
 from votesack.errors import VotesackError, quoted
 from votesack.io import outputs
@@ -61,7 +61,7 @@ class DecisionLog:
         self._summary_title = ensemble.service.summary_title if self._withholding.inputs else None
         names = "|".join(re.escape(words(name)) for name in ensemble.members)
         self._own_titles = re.compile(
-            rf"({names})( confidence| cost| score| p .*)?|{DECISION}|{words(SUMMARY)}.*"
+            rf"({names})( confidence| cost| score| p .*)?|{DECISION}|{words(STAYED)}|{words(SUMMARY)}.*"
         )
         self._needed_titles = {PROMPT, TRUTH, ID, *map(words, ensemble.inputs)}
         self._other_titles: set[str] = set()
@@ -105,8 +105,10 @@ class DecisionLog:
             answers = {name: self._withholding.answer(name, answer) for name, answer in answers.items()}
             if self._summary_title and (summary := session.summary) is not None:
                 line[self._summary_title] = json.dumps(summary[0].tolist())
+        if session.stayed_with:
+            line[STAYED] = session.stayed_with
         # Where the rule was cut short, `evaluate` would charge for the calls that it had yet to make.
-        is_cut_short = session.wanted or (calls.streamer and decision.label is None)
+        is_cut_short = session.wanted or session.stayed_with or (calls.streamer and decision.label is None)
         unasked = Answer(cost=0.0 if is_cut_short else None)
         for name in self._members:
             line |= {name: None, **cells_of(name, answers.get(name, unasked))}

@@ -270,21 +270,17 @@ class Member:
         if connector.input_per_million is None or reply.tokens is None:
             return connector.cost
         read, written, cached = reply.tokens
-        return bill(read, written, min(cached, read), self._token_prices) / 1e6
+        return bill(read, written, min(cached, read), connector.token_prices(reply)) / 1e6
 
     def cost_bound(self, request: Request) -> float:
         """The most that an attempt can cost; infinite if that is not known. Without a price, it is free."""
-        connector, prices = self.connector, self._token_prices
+        connector = self.connector
         if connector.input_per_million is None:
             return connector.cost or (connector.cost_per_second or 0) * connector.timeout
+        prices = connector.token_prices(None)
         read, written, _ = self.client.most_tokens(request) or Tokens(math.inf, math.inf)
         sides = ((read, max(prices.read, prices.cached)), (written, prices.written))
         return sum(count * price for count, price in sides if price) / 1e6
-
-    @cached_property
-    def _token_prices(self) -> Tokens:
-        reading, cached = self.connector.input_per_million or 0, self.connector.cached_input_per_million
-        return Tokens(reading, self.connector.output_per_million or 0, reading if cached is None else cached)
 
     def _as_vote(self, answer: Answer) -> Answer:
         """The answer as a table will give it back. One that is none of the `labels` is none at all."""

@@ -26,6 +26,7 @@ Message: TypeAlias = Mapping[str, Any]
 PROMPT, TRUTH, ID, MESSAGES = "prompt", "truth", "id", "messages"
 OPTIONS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format")
 """The columns that are sent as fields of the request."""
+SYSTEM_ROLES = ("system", "developer")
 
 _TURNS = (MESSAGES, "conversations", "conversation")
 _REQUESTS = ("body", "request", "params", "input")
@@ -177,18 +178,38 @@ class Chat:
                 return name
         return None
 
+    @cached_property
+    def has_history(self) -> bool:
+        return any(message["role"] == "assistant" for message in self.messages)
+
     def messages_with(self, system: Sequence[Message], prompt: str) -> list[Message]:
-        """What a member is sent: after its system message, and with its filled template as the prompt."""
+        """What a member is sent: with its own system message, and its filled template as the prompt."""
         messages = list(self.messages)
         if prompt != self.prompt:
             asked = messages[self._place]
             messages[self._place] = {**asked, "content": _with_text(asked["content"], prompt)}
+        given = [message for message in messages if message["role"] in SYSTEM_ROLES]
         # An application that called this model directly may still send the same one.
-        return [*(message for message in system if message not in messages), *messages]
+        own = [message for message in system if text_in(message) not in map(text_in, given)]
+        turns = [message for message in messages if message["role"] not in SYSTEM_ROLES]
+        return [_as_one([*own, *given]), *turns] if own or given else turns
 
     @cached_property
     def _place(self) -> int:
         return max(place for place, message in enumerate(self.messages) if message["role"] == "user")
+
+
+def _as_one(instructions: Sequence[Message]) -> Message:
+    """One system message. Many chat templates refuse or drop a second, a later one, or a `developer`'s."""
+    contents = [message["content"] for message in instructions]
+    if len(contents) == 1:
+        return {**instructions[0], "role": "system"}
+    parts = [part for content in contents if isinstance(content, list) for part in content]
+    if all(part.keys() == {"type", "text"} for part in parts):
+        return {"role": "system", "content": "\n\n".join(map(text_in, instructions))}
+    # Parts with more than text, such as a breakpoint for the provider's cache, stay parts.
+    listed = ([{"type": "text", "text": own}] if isinstance(own, str) else own for own in contents)
+    return {"role": "system", "content": [part for own in listed for part in own]}
 
 
 def text_in(message: Message) -> str:

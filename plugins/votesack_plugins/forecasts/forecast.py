@@ -167,7 +167,8 @@ class Forecast(plugin.Config):
         return Predicted(latest[1], latest[2], self.members)
 
     def _traits_and_tickets(self, inputs: plugin.Inputs, examples: int) -> tuple[Floats, Floats]:
-        tickets = np.full(examples, 0.5) if self.lots is None else tickets_of(inputs.columns[self.lots])
+        drawn_from = (inputs.opening or inputs).columns
+        tickets = np.full(examples, 0.5) if self.lots is None else tickets_of(drawn_from[self.lots])
         traits = np.zeros((examples, self.traits))
         for name, regression in self.inputs.items():
             for start in range(0, examples if regression.traits else 0, _ROWS_AT_ONCE):

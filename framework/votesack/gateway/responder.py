@@ -1,0 +1,284 @@
+"""A decision as a reply or an error, without I/O: whole, or as server-sent events.
+
+No error has a member's own words, which may hold the operator's prompt, keys or hosts.
+"""
+
+import json
+import math
+import re
+import time
+import uuid
+from collections.abc import Mapping
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+from votesack.data.answer import REFUSED, is_refusal
+from votesack.data.call import Call
+from votesack.errors import VotesackError, listed, quoted
+from votesack.gateway.protocol import ApiError, ChatRequest, invalid
+from votesack.runtime.connect import Exchange, LiveEnsemble
+from votesack.runtime.conversation import with_mark
+from votesack.runtime.rows import as_text
+
+MODEL = "votesack"
+_CHUNK = "chat.completion.chunk"
+_STRICT_JSON = json.JSONEncoder(allow_nan=False)
+# A server may put anything in an error's code, so only those that clients act on are passed on.
+_SAFE_CODES = re.compile(
+    "context_length_exceeded|(string|array)_above_max_length|missing_required_parameter|unknown_parameter|"
+    "unsupported_(parameter|value)|invalid_(value|type|image(_format|_url)?|json_schema|function_parameters)"
+)
+_PLAIN_IN_A_HEADER = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
+_ANSWERING = ("content", "tool_calls", "function_call")
+
+
+class Responder:
+    """POST /v1/chat/completions. Making one checks the request, and raises `ApiError` if that is at fault.
+
+    For another API, a subclass translates the request in `as_chat`, and the reply in the methods after it.
+
+    Attributes:
+        exchange: The decision to make.
+        streams: Whether the client wants server-sent events.
+    """
+
+    decides: ClassVar[bool] = True
+    """Whether members are called. If not, `whole` is the reply."""
+    their_names: ClassVar[Mapping[str, str]] = {}
+    """For errors: the client's name for a field of a chat request, where that differs."""
+
+    def __init__(self, live: LiveEnsemble, document: dict[str, Any]) -> None:
+        self._live = live
+        self._request = request = ChatRequest.checked(self.as_chat(document))
+        self._chat = chat = request.chat()
+        self.streams = bool(request.stream)
+        self._refuse_what_functions_cannot_give()
+        try:
+            self.exchange = Exchange(live, request.row(chat), chat)
+        except VotesackError as error:
+            raise invalid("metadata", str(error).removeprefix("inputs: ")) from None
+        self._has_answered = self._has_ended = False
+        # For a server that leaves them out, and for replies of our own.
+        self._envelope = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
+
+    def as_chat(self, document: dict[str, Any]) -> dict[str, Any]:
+        """The request as one for a chat completion."""
+        return document
+
+    def body_of(self, completion: Mapping[str, Any]) -> bytes:
+        return as_json(completion)
+
+    def events_of(self, chunk: Mapping[str, Any]) -> bytes:
+        return b"data: %s\n\n" % as_json(chunk)
+
+    def closing_events(self) -> bytes:
+        options = self._request.stream_options
+        usage = {**self._envelope, "object": _CHUNK, "choices": [], "usage": self.usage()}
+        return (self.events_of(usage) if options and options.include_usage else b"") + b"data: [DONE]\n\n"
+
+    def error_events(self, error: ApiError) -> bytes:
+        """The events that end a stream which broke."""
+        return self.events_of(error.body)
+
+    def whole(self) -> tuple[bytes, dict[str, str]]:
+        """The body and the headers, where nothing was streamed. If it `streams`, the body is events."""
+        speaker, decision = self.speaker, self.exchange.decision
+        reply = None if speaker is None else self.exchange.calls[speaker].reply
+        given = reply.completion if reply and reply.completion else {"choices": [self._our_choice(speaker)]}
+        choice = self._as_asked(given["choices"][0])
+        choice["finish_reason"] = choice.get("finish_reason") or "stop"
+        message = choice["message"] = {"role": "assistant", "content": None, **choice["message"]}
+        if is_refusal(decision.label) and not message.get("refusal"):
+            # Servers have other words for it, which clients do not know.
+            choice["finish_reason"] = "content_filter"
+        if mark := self.exchange.mark(speaker):
+            choice["message"] = with_mark(message, mark)
+        parts = {"object": "chat.completion", "choices": [choice], "usage": self.usage()}
+        completion = {**self._envelope, **given, **parts}
+        body = b"".join(map(self._sent, chunks_of(completion))) if self.streams else self.body_of(completion)
+        return body, self.headers(speaker, decision.cost)
+
+    def event(self, chunk: Mapping[str, Any]) -> bytes:
+        """The events that pass on a chunk of the member that is streaming."""
+        choice = dict(chunk["choices"][0])
+        delta = choice.get("delta") or {}
+        self._has_answered = self._has_answered or any(
+            str(delta.get(part) or "").strip() for part in _ANSWERING
+        )
+        if not self._has_answered:
+            # It may have done nothing but think, which only the decision tells.
+            choice["finish_reason"] = None
+        if mark := self.exchange.mark(self.speaker):
+            choice["delta"] = with_mark(delta, mark)
+        return self._sent({**chunk, "choices": [choice]})
+
+    def last_events(self) -> bytes:
+        if self._has_ended:
+            return self.closing_events()
+        ending: dict[str, Any] = {"finish_reason": "stop"}
+        if not self._has_answered:
+            ours = self._our_choice(None)
+            # A member's own refusal has gone out already.
+            delta = ours["message"] if self.exchange.decision.label is None else {}
+            ending = {"delta": delta, "finish_reason": ours["finish_reason"]}
+        return self._sent({"choices": [ending]}) + self.closing_events()
+
+    def headers(self, member: str | None, cost: float) -> dict[str, str]:
+        headers = {"x-votesack-cost": f"{cost:.12g}"}
+        if member is not None:
+            headers["x-votesack-member"] = quote(member, safe=_PLAIN_IN_A_HEADER)
+        if failed := self.exchange.calls.errors:
+            headers["x-votesack-failed"] = ",".join(map(quote, failed))
+        return headers
+
+    def early_headers(self) -> dict[str, str]:
+        """The headers of a stream that begins before its member's bill is known."""
+        streamer = self.exchange.calls.streamer
+        assert streamer is not None
+        earlier = sum(call.bill or 0 for call in self.exchange.calls.values() if call is not streamer)
+        headers = self.headers(streamer.member, earlier + self._live.usual_costs[streamer.member])
+        return headers | {"x-votesack-cost-estimated": "true"}
+
+    def failure(self) -> ApiError:
+        """The error where every call has failed."""
+        errors, headers = self.exchange.calls.errors, self.headers(None, self.exchange.calls.spent)
+        causes = "; ".join(f"{quoted(name)}: {error.kind}" for name, error in errors.items())
+        if not (others := [error for error in errors.values() if not error.rejected]):
+            # Trying it again would not help. An agent can still act on a prompt that is too long.
+            codes = filter(_SAFE_CODES.fullmatch, (error.code or "" for error in errors.values()))
+            code = min(codes, key=lambda code: code != "context_length_exceeded", default=None)
+            params = (re.split(r"[.\[]", error.param or "")[0] for error in errors.values())
+            param = next((name for name in params if name in self._request.model_fields_set), None)
+            message = f"Every member rejected the request{f' ({code})' if code else ''}. {causes}."
+            return ApiError(400, code or "rejected_by_members", message, param=param, headers=headers)
+        is_limited = all(error.kind == "rate limit" for error in others)
+        if all(pauses := [error.retry_after or 0 for error in others]) or is_limited:
+            headers["retry-after"] = str(math.ceil(min(pauses)) or 1)
+        # SDKs repeat a 429 and a 502 twice. That is for a wait that the gateway has not sat out itself.
+        if any(call.attempts > is_limited for call in self.exchange.calls.values() if call.error in others):
+            headers["x-should-retry"] = "false"
+        if is_limited:
+            return ApiError(
+                429, "rate_limit_exceeded", f"The members are rate limited. {causes}.", headers=headers
+            )
+        return ApiError(502, "members_failed", f"Every member failed. {causes}.", headers=headers)
+
+    @property
+    def speaker(self) -> str | None:
+        """Whose reply is served. A tool call or a refusal gives no label, but the application needs it."""
+        decision, calls = self.exchange.decision, self.exchange.calls
+        if streamer := calls.streamer:
+            return streamer.member
+        if decision.label is not None or decision.deferred:
+            return decision.member
+        for parts in (("tool_calls", "function_call"), ("refusal",)):
+            for name in self._live.ensemble.priority:
+                if name in calls and any(map(_choice_in(calls[name])["message"].get, parts)):
+                    return name
+        return None
+
+    def usage(self) -> dict[str, Any]:
+        """The calls' usage, summed, with their servers' details. The totals are those that were priced."""
+        total: dict[str, Any] = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+        for call in (calls := [call for call in self.exchange.calls.values() if call.reply]):
+            stated = _completion_of(call).get("usage")
+            usage = dict(stated) if isinstance(stated, dict) else {}
+            if call.tokens:
+                read, written = round(call.tokens.read), round(call.tokens.written)
+                usage |= {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+            _add(total, usage)
+        if "cost" in total and not all(call.reply and call.reply.cost is not None for call in calls):
+            # The sum of some bills would pass for that of all.
+            total = {name: value for name, value in total.items() if not name.startswith("cost")}
+        return total
+
+    def _sent(self, chunk: Mapping[str, Any]) -> bytes:
+        """The chunk's events, without the member's own usage, since the total comes last."""
+        self._envelope |= {name: chunk[name] for name in self._envelope if chunk.get(name)}
+        choice = self._as_asked(chunk["choices"][0])
+        choice |= {"delta": choice.get("delta") or {}, "finish_reason": choice.get("finish_reason") or None}
+        self._has_ended = self._has_ended or bool(choice["finish_reason"])
+        return self.events_of(
+            {**chunk, **self._envelope, "object": _CHUNK, "choices": [choice], "usage": None}
+        )
+
+    def _refuse_what_functions_cannot_give(self) -> None:
+        """Raise if a member cannot give what is asked: without it, the ensemble is not the one scored."""
+        functions = [name for name, member in self._live.members.items() if not member.connector.chats]
+        field = self._chat.demand
+        if len(functions) == len(self._live.members):
+            field = field or next(filter(self._chat.options.get, ("tools", "functions", "logprobs")), None)
+        if field and functions:
+            problem = f"it needs chat models, and the member {quoted(functions[0])} is a function"
+            raise invalid(field, problem, "unsupported_parameter")
+
+    def _our_choice(self, speaker: str | None) -> dict[str, Any]:
+        """The choice for a function's answer, for a label that nobody gave, or for no decision."""
+        decision, demand = self.exchange.decision, self._chat.demand
+        content = refusal = ending = None
+        if decision.deferred:
+            failed = listed(decision.failed)
+            cause = f"a call to {failed} failed" if failed else "it is not sure enough"
+            refusal = f"The ensemble defers this request to keep its promised accuracy: {cause}."
+        elif decision.label is None:
+            refusal = "The ensemble reached no decision from its members' replies."
+            # An application may try again with more tokens.
+            endings = [_choice_in(call).get("finish_reason") for call in self.exchange.calls.values()]
+            ending = "length" if "length" in endings else None
+        elif is_refusal(decision.label):
+            refusal = str(decision.label).removeprefix(REFUSED).strip() or None
+        elif demand and speaker is None:
+            refusal = f"No member gave the ensemble's label in the form that `{demand}` asks for."
+        else:
+            content = as_text(decision.label)
+        # No content with "stop" would be a model that said nothing. OpenAI has no other ending for it.
+        ending = ending or ("content_filter" if content is None else "stop")
+        return {"message": {"content": content, "refusal": refusal}, "finish_reason": ending}
+
+    def _as_asked(self, choice: Mapping[str, Any]) -> dict[str, Any]:
+        """The choice with no more log probabilities than the application asked for."""
+        logprobs = choice.get("logprobs") if self._request.logprobs else None
+        if isinstance(logprobs, Mapping) and logprobs.get("content"):
+            most = self._request.top_logprobs or 0
+            tokens = [
+                {**token, "top_logprobs": (token.get("top_logprobs") or [])[:most]}
+                for token in logprobs["content"]
+                if isinstance(token, Mapping)
+            ]
+            logprobs = {**logprobs, "content": tokens}
+        return {**choice, "index": 0, "logprobs": logprobs}
+
+
+def chunks_of(completion: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A whole completion as a stream."""
+    (choice,) = completion["choices"]
+    delta = dict(choice["message"])
+    if calls := delta.get("tool_calls"):
+        delta["tool_calls"] = [{**call, "index": place} for place, call in enumerate(calls)]
+    content = {"delta": delta, "logprobs": choice["logprobs"]}
+    ending = {"finish_reason": choice["finish_reason"]}
+    return [{**completion, "choices": [piece]} for piece in (content, ending)]
+
+
+def _completion_of(call: Call) -> Mapping[str, Any]:
+    return (call.reply and call.reply.completion) or {"choices": [{"message": {}}]}
+
+
+def _choice_in(call: Call) -> Any:
+    return _completion_of(call)["choices"][0]
+
+
+def _add(total: dict[str, Any], usage: Mapping[str, Any]) -> None:
+    for name, value in usage.items():
+        if isinstance(value, dict) and isinstance(total.setdefault(name, {}), dict):
+            _add(total[name], value)
+        elif type(value) in (int, float) and not isinstance(total.setdefault(name, 0), dict):
+            total[name] += value
+
+
+def as_json(content: Any) -> bytes:
+    """The content as strict JSON, with null for the log probability of −∞ that some servers send."""
+    try:
+        return _STRICT_JSON.encode(content).encode()
+    except ValueError:
+        return as_json(json.loads(json.dumps(content), parse_constant=lambda _: None))

@@ -1,0 +1,123 @@
+"""Keeps a conversation with its member, with no state but what the client sends back.
+
+A turn such as "yes, continue" says nothing of the task, and a change of member loses the provider's prompt
+cache. So the earlier turns are routed again, and the conversation's member is the most expensive that any
+of them leads to. Only a cascade or a failure can lead higher than that, and such a reply carries a mark.
+"""
+
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from heapq import nlargest
+from typing import Any
+
+from votesack.data.examples import Inputs
+from votesack.data.text import words
+from votesack.io.inputs import example_inputs
+from votesack.plugin.rule import Ask, checked_step
+from votesack.policy.service import Service
+from votesack.runtime.rows import PROMPT, Chat, Message, Row, text_in
+
+MARK = re.compile(r"_vs[0-9a-f]{6}\Z")
+"""Ends the ids of a reply's tool calls, or else is its `name`. Clients send those back as they got them."""
+
+# A turn with fewer characters says little alone, so it is routed together with the turn that set the task.
+_SHORT_TURN = 60
+# Bounds a request's time. Of more turns, the longest count, so that few drop out as the conversation grows.
+_MOST_TURNS = 64
+_ROUTES_KEPT = 50_000
+
+
+class Conversations:
+    """Finds a conversation's member, for an ensemble that serves one member's answer whole."""
+
+    def __init__(self, service: Service) -> None:
+        self._policy = policy = service.policy
+        # By cost, and among equals by mean score.
+        costs, priority = policy.panel.costs, policy.panel.priority
+        ranked = sorted(costs, key=lambda name: (costs[name], -priority.index(name)))
+        self.rank = {name: place for place, name in enumerate(ranked)}
+        self._marked = {mark_of(name): name for name in ranked}
+        self._reads_prompt = PROMPT in map(words, policy.input_featurizers)
+        # By a hash of the inputs. It only saves time: any worker finds the same.
+        self._routes: dict[int, str] = {}
+
+    def routed(self, chat: Chat, row: Row) -> str:
+        """The member that the user's turns lead to. The row gives the other inputs."""
+        opening, *later = _tasks_in(chat.messages) if self._reads_prompt else [""]
+        if len(later) > _MOST_TURNS:
+            longest = set(nlargest(_MOST_TURNS, later, key=len))
+            later = [turn for turn in dict.fromkeys(later) if turn in longest]
+        task, member = opening, self._first_asked(row, opening, opening)
+        for turn in later:
+            text = f"{task}\n{turn}" if len(turn) < _SHORT_TURN else turn
+            if self.rank[wanted := self._first_asked(row, text, opening)] > self.rank[member]:
+                member = wanted
+            task = task if len(turn) < _SHORT_TURN else turn
+        return member
+
+    def marked(self, marks: Sequence[str]) -> list[str]:
+        """The members with these marks. One of an earlier ensemble's may be gone."""
+        return [self._marked[mark] for mark in marks if mark in self._marked]
+
+    def _first_asked(self, row: Row, text: str, opening: str) -> str:
+        """Whom the policy asks first about this text.
+
+        Lots are drawn from the opening turn. With a new draw at each turn, any long conversation would end
+        with the most expensive member.
+        """
+        featurizers = self._policy.input_featurizers
+        others = repr([row.get(name) for name in featurizers if words(name) != PROMPT])
+        if (key := hash((text, opening, others))) not in self._routes:
+            given, first = (example_inputs({**row, PROMPT: own}, featurizers) for own in (text, opening))
+            inputs = Inputs(given.columns, opening=first)
+            step = checked_step(self._policy.for_example(inputs) if featurizers else self._policy, {})
+            if len(self._routes) >= _ROUTES_KEPT:
+                self._routes.clear()
+            names = step.names if isinstance(step, Ask) else self.rank
+            self._routes[key] = min(names, key=self.rank.__getitem__)
+        return self._routes[key]
+
+
+def _tasks_in(messages: Sequence[Message]) -> list[str]:
+    """The user's last message before each reply. One amid a tool loop is a reminder, and sets no task."""
+    tasks: list[str] = []
+    is_in_a_loop = is_unanswered = False
+    for message in messages:
+        if message["role"] in ("assistant", "tool", "function"):
+            is_in_a_loop = message["role"] != "assistant"
+            is_unanswered = False
+        elif message["role"] == "user" and not (is_in_a_loop and tasks):
+            tasks[len(tasks) - is_unanswered :] = [text_in(message)]
+            is_unanswered = True
+    return tasks
+
+
+def mark_of(member: str) -> str:
+    return f"_vs{zlib.crc32(member.encode()) % 16**6:06x}"
+
+
+def with_mark(message: Mapping[str, Any], mark: str) -> dict[str, Any]:
+    """A reply's message, or a chunk's delta, with the mark in each id of a call; or else in its `name`."""
+    if calls := message.get("tool_calls"):
+        marked = [{**call, "id": call["id"] + mark} if call.get("id") else call for call in calls]
+        return {**message, "tool_calls": marked}
+    return {**message, "name": mark} if message.get("role") else dict(message)
+
+
+def without_marks(messages: Sequence[Message]) -> tuple[list[Message], list[str]]:
+    """The messages as their members wrote them, and the marks that they had."""
+    marks: list[str] = []
+
+    def unmarked(part: Any) -> Any:
+        for field in ("name", "id", "tool_call_id") if isinstance(part, dict) else ():
+            if isinstance(text := part.get(field), str) and (found := MARK.search(text)):
+                marks.append(found[0])
+                part = {**part, field: text.removesuffix(found[0])}
+                if not part[field]:
+                    del part[field]
+        if isinstance(part, dict) and isinstance(part.get("tool_calls"), list):
+            return {**part, "tool_calls": list(map(unmarked, part["tool_calls"]))}
+        return part
+
+    return list(map(unmarked, messages)), marks

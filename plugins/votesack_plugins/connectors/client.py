@@ -1,0 +1,154 @@
+"""The client of the connector `openai`: from a request to a chat completion, and from that to an answer."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import votesack
+from votesack import plugin
+from votesack_plugins.chat import log_probability, text_of, with_tool_calls, without_thinking
+from votesack_plugins.connectors import dialects
+from votesack_plugins.connectors.completions import CUT_OFF, MALFORMED, REFUSED, Stream, reply_in
+from votesack_plugins.connectors.endpoint import Endpoint, ServerError
+from votesack_plugins.connectors.labels import find_label, label_probabilities
+from votesack_plugins.connectors.repairs import Body, Repairs, renaming
+
+# The most that OpenAI gives. One label may take up half a dozen places with its spellings.
+_TOP_LOGPROBS = 20
+# What a chat template may add to the messages: role marks, and a system prompt of the model's own.
+_TEMPLATE_TOKENS = 100
+# OpenAI's rule of thumb, for a prompt that is charged but not counted.
+_CHARACTERS_IN_A_TOKEN = 4
+# These errors stand for a reply with this ending.
+_ENDINGS = {dialects.FILTERED: "content_filter", dialects.OUTPUT_LIMIT: "length"}
+
+
+class ChatClient(plugin.Client):
+    """Calls one model. `shaping` is whatever else shapes its answers, for the cache's keys."""
+
+    def __init__(self, endpoint: Endpoint, model: str, params: Mapping[str, Any], shaping: list[Any]) -> None:
+        self._endpoint = endpoint
+        self._shaping = shaping
+        self._repairs = Repairs(model, params)
+        self.model = model
+        self.parameters = params
+
+    def key(self, request: plugin.Request) -> Any:
+        # A local server answers with its one model, whatever name it is asked for.
+        return [self._endpoint.url, self._body(request), *self._shaping]
+
+    async def call(self, request: plugin.Request) -> plugin.Reply:
+        return await self._reply_to(self._body(request), None)
+
+    async def stream(self, request: plugin.Request, forward: plugin.Forward) -> plugin.Reply:
+        body = self._body(request) | {"stream": True, "stream_options": {"include_usage": True}}
+        return await self._reply_to(body, forward)
+
+    def answer(self, request: plugin.Request, reply: plugin.Reply) -> votesack.Answer:
+        choice = reply.content
+        message = choice["message"]
+        text = without_thinking(text_of(message))
+        if reply.problem == REFUSED:
+            return votesack.Answer(None if request.labels else text_of(message.get("refusal")) or text)
+        if not request.labels:
+            confidence = None
+            with suppress(*MALFORMED):
+                confidence = log_probability(choice)
+            return votesack.Answer(with_tool_calls(text, _calls_in(message)), confidence)
+        # Words beside a call are mostly a preamble to it.
+        text = _label_among_arguments(message, request.labels) or text
+        mention = find_label(text, request.labels, is_cut_off=reply.problem == CUT_OFF)
+        if mention is None:
+            return votesack.Answer(text)
+        probabilities = None
+        with suppress(*MALFORMED):
+            probabilities = label_probabilities(choice["logprobs"]["content"], text, mention, request.labels)
+        return votesack.Answer(mention.label, probabilities=probabilities)
+
+    def most_tokens(self, request: plugin.Request) -> plugin.Tokens:
+        """A bound from the whole body's bytes, since tools and schemas join the prompt.
+
+        No token of text is shorter than a byte, but an image or a file may be any number of them.
+        """
+        body = self._body(request)
+        contents = (message.get("content") for message in request.messages)
+        parts = (part for content in contents if isinstance(content, list) for part in content)
+        read = len(json.dumps(body, ensure_ascii=False).encode(errors="replace")) + _TEMPLATE_TOKENS
+        is_text = all(isinstance(part, Mapping) and part.get("type") == "text" for part in parts)
+        return plugin.Tokens(read if is_text else math.inf, _limit_in(body) or math.inf)
+
+    async def close(self) -> None:
+        await self._endpoint.close()
+
+    def _body(self, request: plugin.Request) -> Body:
+        """The request's JSON. The member's parameters win over its own, since it was recorded with them."""
+        options = dict(request.options)
+        # Servers know the limit under either name, and some refuse both together.
+        has_own_limit = not self.parameters.keys().isdisjoint(dialects.LIMITS)
+        if has_own_limit or "max_completion_tokens" in options:
+            options.pop("max_tokens", None)
+        if has_own_limit:
+            options.pop("max_completion_tokens", None)
+        defaults = {"logprobs": True, "top_logprobs": _TOP_LOGPROBS} if request.labels else {}
+        fields = {**options, **defaults, **self.parameters}
+        if fields.get("logprobs") is False:
+            # A server that has none may refuse the very fields.
+            del fields["logprobs"]
+            fields.pop("top_logprobs", None)
+        return {**fields, "model": self.model, "messages": request.messages}
+
+    async def _reply_to(self, body: Body, forward: plugin.Forward | None) -> plugin.Reply:
+        async def post(sent: Body) -> plugin.Reply:
+            stream = Stream(forward) if forward else None
+            try:
+                reply = reply_in(await self._endpoint.post(sent, stream))
+            except ServerError as error:
+                # What has gone out is paid for, and cannot be asked for again.
+                error.maybe_billed |= bool(stream and stream.has_spoken)
+                raise
+            if "max_completion_tokens" in sent and _has_passed(_limit_in(sent), reply):
+                self._repairs.remember(renaming("max_completion_tokens"))
+            return reply
+
+        try:
+            return await self._repairs.send(body, post)
+        except ServerError as error:
+            if (ending := _ENDINGS.get(error.code or "")) is None:
+                raise
+            read = len(text_of(body["messages"])) // _CHARACTERS_IN_A_TOKEN if error.maybe_billed else 0
+        # A filter that stops the prompt is a refusal, as one that stops the reply is.
+        reply = reply_in({"choices": [{"message": {"content": None}, "finish_reason": ending}]})
+        return replace(reply, tokens=plugin.Tokens(read, _limit_in(body) if ending == "length" else 0))
+
+
+def _limit_in(body: Body) -> float:
+    """The most tokens that the reply may have; 0 if the request does not say."""
+    limits = (limit for limit in map(body.get, dialects.LIMITS) if isinstance(limit, int | float))
+    return max([0, *limits])
+
+
+def _has_passed(limit: float, reply: plugin.Reply) -> bool:
+    """Whether the server has ignored the limit. Some do not count thinking against it."""
+    with suppress(*MALFORMED):
+        return bool(reply.completion and 0 < limit < reply.completion["usage"]["completion_tokens"])
+    return False
+
+
+def _calls_in(message: Mapping[str, Any]) -> list[Any]:
+    """A message's calls of tools, without their ids, which differ from call to call."""
+    with suppress(*MALFORMED):
+        return [call.get("function") or call["custom"] for call in message["tool_calls"]]
+    return [message["function_call"]] if message.get("function_call") else []
+
+
+def _label_among_arguments(message: Mapping[str, Any], labels: Sequence[str]) -> str:
+    """The one label that is the whole value of an argument to a tool, as a classifier may answer."""
+    with suppress(*MALFORMED):
+        arguments = (json.loads(call["arguments"]) for call in _calls_in(message))
+        values = {plugin.loose_form(str(value)) for given in arguments for value in given.values()}
+        (label,) = (label for label in labels if plugin.loose_form(label) in values)
+        return label
+    return ""

@@ -1,0 +1,272 @@
+"""One chat-completions server over HTTP: its headers, the way to it, and what its errors mean.
+
+The key goes nowhere else, and is taken out of whatever the server says.
+"""
+
+import json
+import math
+import os
+import re
+import ssl
+import sys
+import textwrap
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from functools import cache
+from typing import Any
+from urllib.parse import SplitResult, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+
+import votesack
+from votesack import plugin
+from votesack_plugins.chat import text_of
+from votesack_plugins.connectors import dialects
+from votesack_plugins.connectors.completions import MALFORMED, MOST_BYTES, Stream, broken, too_large
+
+_LONGEST_COMPLAINT = 300
+# Patterns are searched for in so much of an error.
+_MOST_WORDS = 10_000
+# A shorter key is a placeholder, such as "EMPTY", which a real answer may hold too.
+_SHORTEST_SECRET = 8
+_HIDDEN = "[key]"
+# Providers quote a wrong key with its middle starred out.
+_STARRED_KEY = r"[\w-]*\*{4,}[\w-]*"
+_THIS_MACHINE = r"(.*\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1"
+_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+class ServerError(plugin.CallError):
+    """An error that the server reported. `words` are all that it said, without what it quoted."""
+
+    words: str
+
+
+class Endpoint:
+    """Posts to one address, with the same headers each time. `secrets` are the keys among their values."""
+
+    def __init__(self, base_url: str, headers: Mapping[str, str], secrets: Sequence[str]) -> None:
+        address = urlsplit(base_url)
+        self.url = address._replace(path=f"{address.path}/chat/completions").geturl()
+        self._host = address.netloc
+        self._headers = headers
+        self._secrets = secrets
+        self._proxy = _proxy_for(address)
+        bundles = tuple(filter(None, map(os.environ.get, _BUNDLES)))
+        self._trusted = _trusting(bundles) if address.scheme == "https" else True
+        self._session: aiohttp.ClientSession | None = None
+
+    async def post(self, body: Mapping[str, Any], stream: Stream | None = None) -> Any:
+        """The reply's JSON. If the server sends it in chunks, `stream` gets them and puts it together."""
+        # Made on first use, since it belongs to the running loop. The caller limits calls and time.
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._trusted),
+            timeout=aiohttp.ClientTimeout(),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        try:
+            # A redirect could lead to another server. A session's own headers would also go to a proxy.
+            async with self._session.post(
+                self.url, json=body, headers=self._headers, proxy=self._proxy, allow_redirects=False
+            ) as response:
+                if stream and response.status == 200 and response.content_type == "text/event-stream":
+                    return await self._streamed(response, stream)
+                text = self._text_of(await _content_of(response))
+        except aiohttp.ClientError as error:
+            raise self._lost(error) from None
+        if response.status != 200:
+            raise self._error(response.status, text, response.headers)
+        return self._document_in(text, response.headers)
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _streamed(self, response: aiohttp.ClientResponse, stream: Stream) -> dict[str, Any]:
+        is_done = False
+        # Reading on to the end keeps the connection for the next call.
+        async for data in _events_of(response):
+            is_done = is_done or data == b"[DONE]"
+            if not is_done:
+                stream.add(self._document_in(self._text_of(data), {}))
+        if not (is_done or stream.has_ending):
+            raise broken("the server broke off its reply")
+        return stream.completion()
+
+    def _text_of(self, content: bytes | bytearray) -> str:
+        text = content.decode(errors="replace")
+        for secret in self._secrets:
+            text = text.replace(secret, _HIDDEN) if len(secret) >= _SHORTEST_SECRET else text
+        return text
+
+    def _document_in(self, text: str, headers: Mapping[str, str]) -> Any:
+        try:
+            document = json.loads(text)
+        except (ValueError, RecursionError):
+            raise broken("its reply is not valid JSON") from None
+        # Also beside choices, where it would be passed on to the application.
+        if _error_in(document):
+            raise self._error(200, text, headers)
+        return document
+
+    def _lost(self, error: aiohttp.ClientError) -> plugin.CallError:
+        """The error for an exchange that brought no reply. aiohttp's text may hold addresses and headers."""
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            cause = f"the certificate of {self._host} is not trusted; name its issuer's in SSL_CERT_FILE"
+            return plugin.CallError(
+                cause, summary=cause, kind="unreachable", transient=False, maybe_fatal=True
+            )
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            cause = f"the proxy answered {error.status}"
+        elif isinstance(error, aiohttp.ClientConnectorError):
+            cause = error.os_error.strerror or type(error).__name__
+        else:
+            return broken(f"the exchange with {self._host} broke ({type(error).__name__})")
+        cause = f"cannot reach {self._host}{' through the proxy' if self._proxy else ''}: {cause}"
+        return plugin.CallError(cause, summary=cause, kind="unreachable")
+
+    def _error(self, status: int, text: str, headers: Mapping[str, str]) -> ServerError:
+        error: Any = text
+        with suppress(*MALFORMED):
+            document = json.loads(text)
+            error = _error_in(document) or document
+        fields = error if isinstance(error, dict) else {"message": error}
+        answered = "its reply is an error" if status == 200 else f"{self._host} answered {status}"
+        status = _status_in(fields) if status == 200 else status
+        words = "\n".join(_words_in(fields))[:_MOST_WORDS]
+        wait = _wait_in(headers, text[:_MOST_WORDS])
+        said = words if wait is None else f"{words}\nretry-after"
+        signs = (sign for sign in dialects.SIGNS if status in sign.statuses)
+        meaning = next((sign.meaning for sign in signs if re.search(sign.words, said, re.I)), dialects.RETRY)
+        meaning = {
+            name: fields[name] for name in ("code", "param") if isinstance(fields.get(name), str)
+        } | meaning
+        advice = f"; {meaning.pop('advice')}" if "advice" in meaning else ""
+        if meaning.get("transient", True):
+            meaning |= {"retry_after": wait, "transient": headers.get("x-should-retry") != "false"}
+        # A proxy may have the reason beside its own message, as OpenRouter does.
+        is_plain = isinstance(fields.get("message"), str) and "metadata" not in fields
+        complaint = self._shortened(text_of(fields["message"]) if is_plain else words)
+        failure = ServerError(f"{answered}: {complaint}{advice}", summary=answered + advice, **meaning)
+        failure.words = words
+        return failure
+
+    def _shortened(self, text: str) -> str:
+        """The server's own words, short and without the key."""
+        for secret in self._secrets:
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", _HIDDEN, text)
+        # Between words, so that no part of a secret is left for the core to miss.
+        short = textwrap.shorten(
+            text[: 10 * _LONGEST_COMPLAINT], _LONGEST_COMPLAINT, placeholder=" ...", break_on_hyphens=False
+        )
+        return re.sub(_STARRED_KEY, _HIDDEN, short).removesuffix(".") or "no reason is given"
+
+
+def _proxy_for(address: SplitResult) -> str | None:
+    """The proxy that the usual variables name. It could read plain HTTP, so that stays on this machine."""
+    is_local = address.scheme == "http" and re.fullmatch(_THIS_MACHINE, address.hostname or "")
+    proxies = getproxies()
+    proxy = proxies.get(address.scheme) or proxies.get("all")
+    if not proxy or is_local or proxy_bypass(address.netloc):
+        return None
+    if "://" in proxy and not proxy.lower().startswith(("http://", "https://")):
+        variable = f"{address.scheme.upper()}_PROXY"
+        raise votesack.VotesackError(
+            f"only an HTTP proxy can be used; name one in {variable}, or set NO_PROXY"
+        )
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@cache
+def _trusting(bundles: tuple[str, ...]) -> ssl.SSLContext:
+    """Trusts the system's certificates, and those in the files."""
+    if sys.platform == "darwin":
+        # Only there does Python not read the system's store by itself.
+        import truststore
+
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    else:
+        context = ssl.create_default_context()
+    for bundle in bundles:
+        try:
+            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))  # noqa: PTH112
+        except OSError:
+            variables = ", ".join(name for name in _BUNDLES if os.environ.get(name) == bundle)
+            raise votesack.VotesackError(f"{variables}: it names no file of certificates") from None
+    return context
+
+
+async def _content_of(response: aiohttp.ClientResponse) -> bytearray:
+    content = bytearray()
+    async for block in response.content.iter_any():
+        content += block
+        if len(content) > MOST_BYTES:
+            raise too_large()
+    return content
+
+
+async def _events_of(response: aiohttp.ClientResponse) -> AsyncIterator[bytes | bytearray]:
+    """The data of each server-sent event. Chat servers write it on one line."""
+    rest = bytearray()
+    async for block in response.content.iter_any():
+        rest += block
+        if len(rest) > MOST_BYTES:
+            raise too_large()
+        if b"\n" in block:
+            *lines, rest = rest.split(b"\n")
+            for line in lines:
+                if line.startswith(b"data:") and (data := line[5:].strip()):
+                    yield data
+                elif line.startswith(b"error:"):
+                    # As older builds of llama.cpp send one.
+                    yield b'{"error": %s}' % line[6:]
+
+
+def _error_in(document: Any) -> Any:
+    """The error, if any, in a whole reply or a chunk: in a list, wrapped or bare, or in its choice."""
+    with suppress(*MALFORMED):
+        document = document[0] if isinstance(document, list) else document
+        bare = document if document.get("object") == "error" else None
+        beside = document.get("error") or bare or (document.get("x_groq") or {}).get("error")
+        return beside or document["choices"][0].get("error")
+    return None
+
+
+def _status_in(error: Mapping[str, Any]) -> int:
+    """The status that an error inside a 200 stands for; 200 if it does not say."""
+    for stated in map(str, map(error.get, dialects.STATUS_FIELDS)):
+        if re.fullmatch("[45][0-9][0-9]", stated):
+            return int(stated)
+    kinds = (str(error.get(name)) for name in ("code", "type"))
+    return next(filter(None, map(dialects.STATUS_OF_KIND.get, kinds)), 200)
+
+
+def _words_in(part: Any, depth: int = 8) -> Iterator[str]:
+    if isinstance(part, str):
+        yield part
+    elif depth and isinstance(part, dict | list):
+        for name, inner in part.items() if isinstance(part, dict) else enumerate(part):
+            if name not in dialects.QUOTING:
+                yield from _words_in(inner, depth - 1)
+
+
+def _wait_in(headers: Mapping[str, str], text: str) -> float | None:
+    """The seconds to wait, from a header of milliseconds, seconds or a date; or else from the body."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < math.inf:
+                return seconds
+    with suppress(OverflowError, ValueError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(0, mktime_tz(date) - time.time())
+    with suppress(ValueError):
+        if found := re.search(r'"retryDelay":\s*"([\d.]+s)', text) or re.search(
+            dialects.STATED_WAIT, text, re.I
+        ):
+            amounts = re.findall(r"([\d.]{1,20}) ?(ms|h|m|s)", found[1].lower())
+            return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in amounts)
+    return None
