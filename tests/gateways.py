@@ -82,10 +82,10 @@ class Gateway:
 
 @contextmanager
 def running_gateway(
-    ensemble, config, *, log=None, log_prompts=False, log_columns=(), overrides=(), **options
+    ensemble, config, *, log=None, log_prompts=False, log_columns=(), overrides=(), sticky=True, **options
 ):
     usual = {name: votesack.serve.__kwdefaults__[name] for name in GatewaySettings.model_fields}
-    live = LiveEnsemble(ensemble, config, log, log_prompts, log_columns, overrides)
+    live = LiveEnsemble(ensemble, config, log, log_prompts, log_columns, overrides, sticky)
     server = uvicorn.Server(
         uvicorn.Config(gateway(live, GatewaySettings(**usual | options)), log_config=None, ws="none")
     )

@@ -12,10 +12,9 @@ from chat import Raw, completion, noisy
 from gateways import classifier
 from votesack.data.call import Call
 from votesack.gateway import app
-from votesack.gateway.protocol import Responder
+from votesack.gateway.responder import Responder
 from votesack.runtime.cache import Spending, open_cache
 from votesack.runtime.caller import RECORDING, SERVING, Caller
-from votesack.runtime.connect import Exchange
 from votesack.runtime.member import Member, ModelsConfig
 from votesack.runtime.rows import Row
 
@@ -83,16 +82,11 @@ def test_the_log_has_the_seconds_of_each_call(server, tmp_path):
 
 
 class BareLabel(Responder):
-    streams, fields = False, ()
-    event = last_events = None
+    def as_chat(self, document):
+        return {"messages": [{"role": "user", "content": document["text"]}]}
 
-    def __init__(self, live, body):
-        super().__init__(live, body)
-        self.exchange = Exchange(live, Row(prompt=body.decode()))
-
-    def whole(self):
-        decision = self.exchange.decision
-        return json.dumps(decision.label).encode(), self.headers(decision.member, decision.cost)
+    def body_of(self, completion):
+        return json.dumps(self.exchange.decision.label).encode()
 
 
 def test_a_new_route_gets_the_key_the_limits_and_the_metrics(server, serve, tmp_path, monkeypatch):
@@ -101,9 +95,9 @@ def test_a_new_route_gets_the_key_the_limits_and_the_metrics(server, serve, tmp_
     gateway = serve(*classifier(server, tmp_path), api_key_env="CLIENTS_KEY", max_body=100)
     server.respond = lambda heard: completion("positive")
     key = {"Authorization": f"Bearer {gateway.key}"}
-    assert gateway.send("A review", "/label", **key) == (200, '"positive"')
-    assert gateway.send("A review", "/label")[0] == 401
-    assert gateway.send("A review" * 20, "/label", **key)[0] == 413
+    assert gateway.send({"text": "A review"}, "/label", **key) == (200, '"positive"')
+    assert gateway.send({"text": "A review"}, "/label")[0] == 401
+    assert gateway.send({"text": "A review" * 20}, "/label", **key)[0] == 413
     assert gateway.metrics(3)["calls_total large"] == 1
 
 

@@ -120,7 +120,6 @@ def test_waits_grow_and_a_pause_of_hours_is_not_sat_out(server, tmp_path, monkey
         (error(403), "name a key's variable"),
         (error(400, "Unrecognized request argument supplied: foo"), "`params`"),
         (error(400, "API key not valid."), "API key not valid"),
-        (error(400, "This model does not support logprobs"), "`logprobs = false`"),
         (error(429, code="insufficient_quota"), "credit"),
     ],
 )

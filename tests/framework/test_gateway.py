@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import openai
 import pytest
@@ -50,7 +51,10 @@ def test_its_decisions_are_those_of_predict_plain_async_and_streamed(server, ser
 
     async def streamed(client, prompt):
         async with client.chat.completions.stream(model="any", messages=user(prompt)) as stream:
-            return await stream.get_final_completion()
+            # The SDK's helper raises where there is no answer, so that it is not taken for one.
+            with suppress(openai.ContentFilterFinishReasonError):
+                await stream.until_done()
+            return stream.current_completion_snapshot
 
     async def together():
         async with openai.AsyncOpenAI(**gateway.options) as client:
@@ -138,7 +142,8 @@ def test_history_and_fields_are_passed_on_around_the_members_own_prompt(server, 
     gateway.ask(
         [*history, *user("Fine")], **fields, max_tokens=9, seed=None, extra_body={"top_k": 3}, **MATHS
     )
-    messages = [{"role": "system", "content": "Classify."}, *history, *user("Review: Fine")]
+    system = {"role": "system", "content": "Classify.\n\nYou work for a shop."}
+    messages = [system, *history[1:], *user("Review: Fine")]
     common = {**fields, "top_k": 3, "logprobs": True, "top_logprobs": 20, "messages": messages}
     bodies = {heard.model: heard.body for heard in server.take()}
     assert bodies["small"] == {**common, "model": "small", **config["members"]["small"]["params"]}
@@ -147,9 +152,10 @@ def test_history_and_fields_are_passed_on_around_the_members_own_prompt(server, 
     server.respond = lambda heard: completion("Positive")
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     parts = [image, {"type": "text", "text": "One"}, {"type": "text", "text": "Two"}]
-    gateway.ask([messages[0], *user(parts)], store=True, **MATHS)
+    own = {"role": "system", "content": "Classify."}
+    gateway.ask([own, *user(parts)], store=True, **MATHS)
     body = server.take()[0].body
-    assert body["messages"] == [messages[0], *user([image, {"type": "text", "text": "Review: One\nTwo"}])]
+    assert body["messages"] == [own, *user([image, {"type": "text", "text": "Review: One\nTwo"}])]
     assert body["metadata"] == MATHS["metadata"]
 
 

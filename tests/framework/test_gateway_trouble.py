@@ -285,9 +285,9 @@ def test_a_long_retry_after_does_not_take_a_member_away_for_long(server, serve, 
 def test_if_all_ask_for_a_pause_the_client_is_told_the_shortest(server, serve):
     gateway = serve(*router(server), overrides=["members.large.retries=0", "members.small.retries=0"])
     server.respond = lambda heard: Raw(429, "", {"Retry-After": 9 if heard.model == "large" else 4.5})
-    with pytest.raises(openai.InternalServerError) as caught:
+    with pytest.raises(openai.RateLimitError) as caught:
         gateway.ask("Prove it", **MATHS)
-    assert (caught.value.status_code, caught.value.response.headers["retry-after"]) == (502, "5")
+    assert caught.value.response.headers["retry-after"] == "5"
 
 
 def test_a_client_that_stops_reading_loses_its_place(server, serve, monkeypatch):

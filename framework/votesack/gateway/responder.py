@@ -48,7 +48,7 @@ class Responder:
     """For errors: the client's name for a field of a chat request, where that differs."""
 
     def __init__(self, live: LiveEnsemble, document: dict[str, Any]) -> None:
-        self._live = live
+        self.live = live
         self._request = request = ChatRequest.checked(self.as_chat(document))
         self._chat = chat = request.chat()
         self.streams = bool(request.stream)
@@ -136,7 +136,7 @@ class Responder:
         streamer = self.exchange.calls.streamer
         assert streamer is not None
         earlier = sum(call.bill or 0 for call in self.exchange.calls.values() if call is not streamer)
-        headers = self.headers(streamer.member, earlier + self._live.usual_costs[streamer.member])
+        headers = self.headers(streamer.member, earlier + self.live.usual_costs[streamer.member])
         return headers | {"x-votesack-cost-estimated": "true"}
 
     def failure(self) -> ApiError:
@@ -172,7 +172,7 @@ class Responder:
         if decision.label is not None or decision.deferred:
             return decision.member
         for parts in (("tool_calls", "function_call"), ("refusal",)):
-            for name in self._live.ensemble.priority:
+            for name in self.live.ensemble.priority:
                 if name in calls and any(map(_choice_in(calls[name])["message"].get, parts)):
                     return name
         return None
@@ -204,9 +204,9 @@ class Responder:
 
     def _refuse_what_functions_cannot_give(self) -> None:
         """Raise if a member cannot give what is asked: without it, the ensemble is not the one scored."""
-        functions = [name for name, member in self._live.members.items() if not member.connector.chats]
+        functions = [name for name, member in self.live.members.items() if not member.connector.chats]
         field = self._chat.demand
-        if len(functions) == len(self._live.members):
+        if len(functions) == len(self.live.members):
             field = field or next(filter(self._chat.options.get, ("tools", "functions", "logprobs")), None)
         if field and functions:
             problem = f"it needs chat models, and the member {quoted(functions[0])} is a function"

@@ -113,7 +113,7 @@ class RouteResponder(Responder):
         route = {
             "object": "route",
             "member": first,
-            "model": first and self._live.members[first].client.model,
+            "model": first and self.live.members[first].client.model,
             "members": session.wanted,
             "final": first is not None and session.is_sure_to_serve(first),
         }

@@ -43,6 +43,7 @@ from votesack.runtime.rows import (
     Truths,
     as_text,
     cells_of,
+    chat_in,
     checked_prompt,
     plain,
     unpacked,
@@ -223,6 +224,7 @@ class Results:
         self.without_truth = 0
         # What an answer without a score counts as, so that it never helps its member.
         self._lowest_score = judge.scale.lowest if judge and judge.scale else 0.0
+        self._later_turns = 0
         self._unread_verdicts = 0
         self._first_unread_verdict = ""
         self._priced = next((member for member in members if member.has_price), None)
@@ -245,6 +247,7 @@ class Results:
         """Take a complete row: each member's call, with the judge's verdicts on it."""
         truth = storable(label_of(as_text(row.get(TRUTH))))
         self.without_truth += not truth
+        self._later_turns += bool(self.is_scored and (chat := chat_in(row)) and chat.has_history)
         row_cells: dict[str, Any] = {}
         for member, call, verdicts in calls:
             tally, label = self.tallies[member], call.answer.label
@@ -282,6 +285,12 @@ class Results:
             yield "No member has a price, so costs are the measured seconds of a call."
         if self.is_scored and TRUTH in self.dataset.titles:
             yield f"The truths are in the column '{_REFERENCE}', so that the scores count."
+        if self._later_turns:
+            yield (
+                f"{self._later_turns:,} rows have earlier turns. A selection routes each by its last, but "
+                "serving keeps a conversation with its member, which may cost more. If those turns are only "
+                "examples, serve with --no-sticky."
+            )
         if self.without_truth and not self.is_scored:
             yield f"{self.without_truth:,} rows have no truth; select with `infer_truth` or `reference`."
 

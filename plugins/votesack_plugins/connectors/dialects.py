@@ -19,7 +19,7 @@ _CHECK_THE_CONFIG = "check `base_url`, `model` and `params`"
 _WITHOUT_LOGPROBS = "in `params`, lower `top_logprobs`, or set `logprobs = false`"
 _STOP: Meaning = {"kind": "misconfigured", "transient": False, "fatal": True, "advice": _CHECK_THE_CONFIG}
 _NO_CREDIT = _STOP | {"advice": "check the account's credit"}
-_WRONG_KEY = _STOP | {"advice": "check the key that `api_key_env` names"}
+_WRONG_KEY = _STOP | {"advice": "check the key, or name a key's variable in `api_key_env`"}
 # A firewall may forbid a single prompt, and a complaint may quote one.
 _STOP_UNLESS_IT_HAS_ANSWERED = {"fatal": False, "maybe_fatal": True}
 TOO_LONG, FILTERED, OUTPUT_LIMIT = "context_length_exceeded", "content_filter", "output_limit"

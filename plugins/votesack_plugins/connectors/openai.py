@@ -98,7 +98,7 @@ class OpenAI(plugin.Connector):
             raise ValueError("`headers`: each value should be ASCII on one line")
         if self.api_key_env and self.api_key_header.lower() in map(str.lower, self.headers):
             raise ValueError("`headers` and `api_key_env` both set the key's header; give just one")
-        if "api_key_header" in self.model_fields_set and not self.api_key_env:
+        if self.api_key_header != "Authorization" and not self.api_key_env:
             raise ValueError("`api_key_header` needs `api_key_env`")
         if self.input_per_million is None and (
             self.service_tiers or self.cache_write_per_million is not None
