@@ -1,5 +1,6 @@
 """The gateway while members stream, fail or hang, and while clients leave or crowd in."""
 
+import http.client
 import json
 import threading
 import time
@@ -435,3 +436,70 @@ def test_open_requests_have_a_cap_on_their_bytes(server, serve, monkeypatch):
     assert [connection.getresponse().status for connection in held] == [200, 200]
     gateway.metrics(3)
     assert gateway.send(body)[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("reply", "status", "calls"),
+    [
+        (Raw(504), 502, 4),
+        (Raw(429), 429, 4),
+        (Raw(402), 502, 2),
+        (Raw(429, "", {"Retry-After": 0.05}), 429, 4),
+    ],
+)
+def test_an_sdk_does_not_repeat_what_the_gateway_has_tried(server, serve, reply, status, calls):
+    gateway = serve(*router(server))
+    server.respond = lambda heard: reply
+    with pytest.raises(openai.APIStatusError) as caught:
+        gateway.client.with_options(max_retries=2).chat.completions.create(
+            model="a", messages=user("Go"), **MATHS
+        )
+    assert (caught.value.status_code, len(server.heard)) == (status, calls)
+
+
+def test_an_sdk_may_sit_out_a_wait_that_the_gateway_did_not(server, serve):
+    gateway = serve(*router(server))
+    too_long = Raw(400, {"error": {"code": "context_length_exceeded"}})
+    server.respond = lambda heard: too_long if heard.model == "small" else Raw(429, "", {"Retry-After": 20})
+    with pytest.raises(openai.RateLimitError) as caught:
+        gateway.ask("Prove it", **MATHS)
+    assert caught.value.response.headers["retry-after"] == "20"
+    assert "x-should-retry" not in caught.value.response.headers
+
+
+@pytest.mark.parametrize(("given", "ending"), [("stop", "content_filter"), ("length", "length")])
+def test_a_stream_of_nothing_but_thinking_does_not_end_as_an_empty_answer(server, serve, given, ending):
+    gateway = serve(*router(server))
+    server.respond = lambda heard: iter([chunk(reasoning_content="Hm."), *last_chunks(given)])
+    choices = [own.choices[0] for own in gateway.ask("Prove it", stream=True, **MATHS)[0]]
+    assert [own.finish_reason for own in choices if own.finish_reason] == [ending]
+    assert "no decision" in choices[-1].delta.refusal
+
+
+def test_a_page_needs_no_key_for_its_preflight_and_can_read_the_headers(server, serve, monkeypatch):
+    def send(gateway, method, origin, **headers):
+        with closing(http.client.HTTPConnection("127.0.0.1", gateway.port)) as connection:
+            body = json.dumps({"messages": user("Go"), **MATHS})
+            connection.request(method, "/v1/chat/completions/", body, {"Origin": origin, **headers})
+            return (response := connection.getresponse()).status, response.headers
+
+    monkeypatch.setenv("CLIENTS_KEY", "the-clients-key")
+    keyed, keyless = serve(*router(server), api_key_env="CLIENTS_KEY"), serve(*router(server))
+    asks = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+    site = "https://shop.example"
+    assert send(keyed, "OPTIONS", site, **asks)[1]["access-control-allow-headers"] == "authorization"
+    status, headers = send(keyed, "POST", site, Authorization="Bearer the-clients-key")
+    assert (status, headers["access-control-allow-origin"]) == (200, "*")
+    assert "x-votesack-cost" in headers["access-control-expose-headers"]
+    assert send(keyed, "POST", site)[0] == 401
+    assert send(keyless, "OPTIONS", "http://localhost:5173", **asks)[0] == 200
+    assert "access-control-allow-origin" not in send(keyless, "OPTIONS", site, **asks)[1]
+    assert len(server.heard) == 1
+
+
+def test_a_number_too_large_for_a_float_is_refused_but_the_word_is_not(server, serve):
+    gateway = serve(*router(server))
+    body = json.dumps({"messages": user("Infinity"), "tools": [{"maximum": 12345}], **MATHS})
+    assert gateway.send(body)[0] == 200
+    status, text = gateway.send(body.replace("12345", "-1e400"))
+    assert (status, json.loads(text)["error"]["param"]) == (400, "tools")

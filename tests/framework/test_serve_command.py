@@ -1,6 +1,7 @@
 """`votesack serve` as a process: its start, its workers and its end."""
 
 import json
+import os
 import re
 import signal
 import socket
@@ -29,7 +30,7 @@ def started(*arguments):
     command = [sys.executable, "-m", "votesack", "serve", *map(str, arguments), "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            said = process.stderr.readline()
+            said = next(line for line in process.stderr if not line.startswith("The ensemble"))
             yield process, Gateway(int(re.fullmatch(r"Serving .* at http://127.0.0.1:(\d+)/v1\n", said)[1]))
         finally:
             process.terminate()
@@ -113,3 +114,51 @@ def test_it_refuses_to_start_by_name(files, cli, monkeypatch, tmp_path):
         votesack.serve(votesack.load(files[0]), files[1], workers=2)
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "extra `llm`" in cli("serve", *files).err
+
+
+FUNCTION = """
+import ctypes, os
+
+def answer(row):
+    if row["prompt"] == "busy":
+        # It keeps the GIL, as a compiled model may.
+        ctypes.PyDLL(None).sleep(7)
+    return str(os.getpid())
+"""
+
+
+@pytest.fixture
+def own_pids(tmp_path):
+    """The files for a member that answers with its worker's process id, and costs 1."""
+    (tmp_path / "pids.py").write_text(FUNCTION)
+    votes = {"pid": [f"Text {row}" for row in range(30)], "pid_score": [1, 2, 3] * 10}
+    votesack.select({"name": ["pid"], "cost": [1]}, 1, votes=votes, estimate=False).ensemble.save(
+        tmp_path / "e.json"
+    )
+    member = {"kind": "python", "function": "pids:answer", "cost": 1}
+    (tmp_path / "models.json").write_text(json.dumps({"members": {"pid": member}}))
+    return tmp_path / "e.json", tmp_path / "models.json"
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_busy_in_a_function_is_not_killed(own_pids):
+    with started(*own_pids, "--workers", 2) as (_, gateway):
+        assert gateway.send({"messages": user("busy")})[0] == 200
+
+
+@pytest.mark.slow
+def test_over_budget_holds_while_any_living_worker_is_over(own_pids):
+    def pid():
+        return json.loads(gateway.send({"messages": user("Go")})[1])["choices"][0]["message"]["content"]
+
+    with started(*own_pids, "--workers", 2, "--mean-budget", 0.5) as (_, gateway):
+        # One connection, and so one worker.
+        (spender,) = {gateway.ask("Go")[0].choices[0].message.content for _ in range(60)}
+        assert gateway.metrics(60)["over_budget"] == 1
+        os.kill(int(spender), signal.SIGSTOP)
+        try:
+            assert pid() != spender
+            assert gateway.metrics(61)["over_budget"] == 1
+        finally:
+            os.kill(int(spender), signal.SIGKILL)
+        wait_until(lambda: gateway.metrics()["over_budget"] == 0)

@@ -136,9 +136,7 @@ class Repairs:
         # With another effort of reasoning, a model takes other fields.
         values = {"reasoning_effort": body.get("reasoning_effort")} if name != "reasoning_effort" else {}
         values |= {} if is_unknown and name not in dialects.NEEDED else {name: value}
-        beside = {
-            other: bool(body.get(other)) for other in _named(dialects.COMBINING, words) if other != name
-        }
+        beside = {other: other in body for other in _named(dialects.COMBINING, words) if other != name}
         scope = repr([values, beside])
         is_many = body.get("top_logprobs", 0) > dialects.FEW_LOGPROBS and "top_logprobs" not in self._fixed
         if "logprobs" in name and is_many and not is_unknown:
@@ -192,7 +190,7 @@ def _changed(
     lacks the fields `beside` as they say.
     """
     is_alike = all(body.get(name) == value for name, value in values.items())
-    if not (is_alike and all(bool(body.get(name)) == has for name, has in beside.items())):
+    if not (is_alike and all((name in body) == has for name, has in beside.items())):
         return body
     return {
         name: value for name, value in {**body, **fields}.items() if name not in fields or value is not None
