@@ -217,7 +217,6 @@ def test_a_sloppy_reply_is_handed_on_as_valid_json(server, serve):
     choices = [own.choices[0] for own in gateway.ask("Hello", stream=True, **MATHS)[0]]
     assert [(own.delta.content, own.finish_reason) for own in choices] == [
         ("\ud83d", None),
-        (None, None),
         (None, "stop"),
     ]
 

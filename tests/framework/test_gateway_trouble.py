@@ -468,9 +468,10 @@ def test_an_sdk_may_sit_out_a_wait_that_the_gateway_did_not(server, serve):
 
 
 @pytest.mark.parametrize(("given", "ending"), [("stop", "content_filter"), ("length", "length")])
-def test_a_stream_of_nothing_but_thinking_does_not_end_as_an_empty_answer(server, serve, given, ending):
+@pytest.mark.parametrize("thought", [chunk(reasoning_content="Hm."), chunk("<think>Hm.</think>")])
+def test_a_stream_of_nothing_but_thinking_is_no_empty_answer(server, serve, thought, given, ending):
     gateway = serve(*router(server))
-    server.respond = lambda heard: iter([chunk(reasoning_content="Hm."), *last_chunks(given)])
+    server.respond = lambda heard: iter([thought, *last_chunks(given)])
     choices = [own.choices[0] for own in gateway.ask("Prove it", stream=True, **MATHS)[0]]
     assert [own.finish_reason for own in choices if own.finish_reason] == [ending]
     assert "no decision" in choices[-1].delta.refusal

@@ -183,3 +183,17 @@ def test_a_members_rejection_names_the_clients_own_field(server, gateway):
     with pytest.raises(openai.BadRequestError) as caught:
         gateway.client.responses.create(input="Go", **MATHS)
     assert (caught.value.code, caught.value.param) == ("context_length_exceeded", "input")
+
+
+def test_a_filtered_prompt_is_a_refusal_in_words(server, gateway):
+    server.respond = lambda heard: Raw(400, {"error": {"code": "content_filter"}})
+    response = gateway.client.responses.create(input="Go", **MATHS)
+    assert (response.status, response.output[0].content[0].type) == ("incomplete", "refusal")
+
+
+@pytest.mark.parametrize("logprobs", [1, {"content": 1}, {"content": [{"top_logprobs": 1}]}])
+def test_malformed_details_cost_no_answer(server, gateway, logprobs):
+    reply = completion("Fine", usage={"prompt_tokens": 2, "completion_tokens": 1, "prompt_tokens_details": 1})
+    reply["choices"][0]["logprobs"] = logprobs
+    server.respond = lambda heard: reply
+    assert gateway.client.responses.create(input="Go", top_logprobs=1, **MATHS).output_text == "Fine"

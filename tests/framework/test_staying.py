@@ -52,7 +52,9 @@ def routed(gateway, messages, **fields):
         (turns(EASY, LONG_EASY), "small"),
         (turns(LONG_EASY, "Prove"), "small"),
         ([*user(HARD), CALLING, RESULT, *user(LONG_EASY)], "large"),
-        ([*user(EASY), CALLING, RESULT, *user(LONG_HARD)], "small"),
+        ([*user(EASY), CALLING, RESULT, *user(f"<reminder>{LONG_HARD}</reminder>")], "small"),
+        ([*user(EASY), CALLING, RESULT, *user(LONG_HARD)], "large"),
+        (turns(LONG_EASY, HARD), "large"),
         ([*user(LONG_HARD), *turns(EASY, "yes")], "small"),
     ],
 )

@@ -160,6 +160,12 @@ def test_what_is_remembered_is_no_broader_than_the_complaint(server):
             return error("`top_p` and `temperature` cannot both be specified for this model.")
         if body.get("reasoning_effort") == "minimal":
             return error("It takes no 'minimal'.", param="reasoning_effort", code="unsupported_value")
+        if "thinking" in body and "temperature" in body:
+            return error("`temperature` may only be set to 1 when thinking is enabled.")
+        if body.get("service_tier") == "priority":
+            return error("The requested service tier is not allowed.", param="service_tier")
+        if "typo" in body.get("options", ()):
+            return error("Unknown parameter: 'options.typo'.", param="options.typo")
         if "stop" in body and body.get("reasoning_effort") != "none":
             return error("Unsupported parameter: 'stop'.", param="stop")
         return body.get("max_tokens", 0) > 100 and error("max_tokens is too large", param="max_tokens")
@@ -167,6 +173,8 @@ def test_what_is_remembered_is_no_broader_than_the_complaint(server):
     rejecting(server, complaint)
     odd = [{"temperature": 1.5}, {"temperature": 0, "top_p": 1}, {"reasoning_effort": "minimal"}]
     usual = [{"temperature": 0.5, "max_tokens": 9}, {"top_p": 1}, {"reasoning_effort": "none", "stop": "."}]
+    odd += [{"thinking": {}, "temperature": 0.5}, {"service_tier": "priority"}, {"options": {"typo": 1}}]
+    usual += [{"service_tier": "flex"}, {"options": {"mode": 1}}]
     with asking(server) as ask:
         for fields in [*odd, {"stop": "."}, {"max_tokens": 999}]:
             ask(**fields)
@@ -201,6 +209,10 @@ def test_a_limit_is_never_lost_and_one_that_is_ignored_is_renamed(server):
         with pytest.raises(plugin.CallError):
             ask(max_tokens=9)
         assert sent(server) == [{"max_tokens": 9}, {"max_completion_tokens": 9}]
+        rejecting(server, lambda body: error("`max_tokens` must be greater than `thinking.budget_tokens`."))
+        with pytest.raises(plugin.CallError):
+            ask(max_tokens=9)
+        assert len(server.take()) == 1
         server.respond = lambda heard: completion("Fine", usage=(5, heard.body.get("max_tokens", 400)))
         assert [ask(max_completion_tokens=9).tokens.written for _ in range(2)] == [400, 9]
 
@@ -346,6 +358,9 @@ QUOTA = "You exceeded your current quota, please check your plan and billing det
         (error("Over the tokens per minute", 413, code="rate_limit_exceeded"), "too long", None),
         (error("The request exceeds the available context size", 500), "too long", None),
         (Raw(200, {"object": "error", "message": "Over the context length", "code": 400}), "too long", None),
+        (error("Invalid schema for function get_credit_balance"), "rejected", None),
+        (error("Tool 'set_context_window' is given twice, as is \"get_usage_policy\""), "rejected", None),
+        (error('Upstream - {"type": "error", "message": "Your credit balance is too low"}'), "stop", None),
         (error("No endpoints found that support tool use.", 404), "rejected", None),
         (error("tools param requires --jinja flag", 500), "rejected", None),
         (error("Bad", 200, type="invalid_request_error"), "rejected", None),
@@ -413,7 +428,11 @@ def billed(fields=None, **usage):
         (billed({"service_tier": "flex"}), {}, 60),
         (billed({"service_tier": "flex", "x_groq": {}}), {}, 120),
         (billed({"service_tier": "priority"}), {"service_tiers": {"priority": 2.5}}, 300),
-        (billed({"service_tier": "priority"}), {"params": {"service_tier": "fast"}}, 120),
+        (
+            billed({"service_tier": "priority"}),
+            {"params": {"service_tier": "fast"}, "service_tiers": {"priority": 2.5}},
+            120,
+        ),
         (billed({"service_tier": "default"}), {"params": {"service_tier": "priority"}}, 60),
         (billed({"usage": None, "x_groq": {"usage": billed()["usage"]}}), {}, 120),
         (error("Stopped", code="content_filter", innererror={"code": "ResponsibleAIPolicyViolation"}), {}, 3),
@@ -450,6 +469,8 @@ def piece(name=None, arguments=None, **fields):
     [
         [piece("a", '{"n": 1}', id="x"), piece("b", '{"n": 2}', id="y")],
         [piece("a", '{"n": 1}', id="x", index=0), piece("b", '{"n": 2}', id="y", index=0)],
+        [piece("a", '{"n": 1}', id="x", index=0), piece("b", '{"n": 2}', id="x", index=1)],
+        [piece("a", '{"n"', id="x", index=0), piece("a", ": 1}", index=0), piece("b", '{"n": 2}', index=1)],
         [piece("a", {"n": 1}, id="null", index=0), piece("b", {"n": 2}, id="null", index=0)],
         [piece("a", '{"n"', id=""), piece(None, ": 1}"), piece("b", '{"n": 2}', id="")],
         [
@@ -514,12 +535,12 @@ def test_long_thinking_counts_by_what_it_says_and_not_by_its_envelopes(server, m
 
 def test_headers_are_sent_and_their_keys_are_neither_shown_nor_paid_for_again(server, tmp_path, monkeypatch):
     def record(title, token):
-        headers = {"X-Title": title, "X-Proxy": "Basic ${PROXY}", "X-Token": token}
+        headers = {"X-Title": title, "X-Proxy": "Basic ${PROXY_KEY}", "X-Token": token}
         config = server.config("m", api_key_env="KEY", api_key_header="api-key", headers=headers)
         return votesack.record(config, reviews(1), tmp_path)
 
     monkeypatch.setenv("KEY", "the-members-key")
-    monkeypatch.setenv("PROXY", "the-proxys-word")
+    monkeypatch.setenv("PROXY_KEY", "the-proxys-word")
     record("Shop", "the-first-token")
     (heard,) = server.take()
     assert (heard.headers["api-key"], heard.headers["X-Proxy"]) == (
@@ -527,7 +548,7 @@ def test_headers_are_sent_and_their_keys_are_neither_shown_nor_paid_for_again(se
         "Basic the-proxys-word",
     )
     assert "Authorization" not in heard.headers
-    monkeypatch.setenv("PROXY", "the-proxys-next-word")
+    monkeypatch.setenv("PROXY_KEY", "the-proxys-next-word")
     record("Shop", "the-second-token")
     assert not server.heard
     server.respond = lambda heard: error(json.dumps(heard.headers), 401)
@@ -595,3 +616,38 @@ def test_a_private_certificate_is_trusted_once_a_variable_names_it(server, envir
         votesack.record(config, reviews(2), tmp_path / "pool")
     environment.setenv(variable, str(certificate))
     assert votesack.record(config, reviews(2), tmp_path / "pool").examples == 2
+
+
+def test_calls_without_arguments_get_an_empty_object(server):
+    pieces = [piece("a", id=""), piece("b", "", id="")]
+    whole = completion(None, tool_calls=[own["choices"][0]["delta"]["tool_calls"][0] for own in pieces])
+    server.respond = lambda heard: iter([*pieces, *last_chunks()]) if "stream" in heard.body else whole
+    forwarded = []
+    with asking(server) as ask:
+        for reply in (ask(), ask(forward=forwarded.append)):
+            calls = [own["function"] for own in reply.content["message"]["tool_calls"]]
+            assert calls == [{"name": name, "arguments": "{}"} for name in "ab"]
+    assert json.dumps(forwarded).count('"arguments": "{}"') == 2
+
+
+def test_a_limit_that_was_left_out_is_not_billed(server):
+    too_high = error("max_tokens is too large", param="max_tokens")
+    rejecting(server, lambda body: too_high if "max_tokens" in body else error("Output limit was reached"))
+    with asking(server) as ask:
+        assert ask(max_tokens=99_999).tokens is None
+
+
+def test_credit_too_low_for_one_limit_stops_a_recording_but_takes_no_member_down(server):
+    server.respond = lambda heard: error("This request requires more credits, or fewer max_tokens.", 402)
+    with asking(server) as ask, pytest.raises(plugin.CallError) as caught:
+        ask(max_tokens=99_999)
+    assert (caught.value.fatal, caught.value.kind, len(server.heard)) == (True, "rejected", 1)
+
+
+def test_a_header_that_chooses_the_model_is_no_secret_and_shapes_the_call(server, tmp_path, monkeypatch):
+    server.respond = lambda heard: completion(f"By {heard.headers['x-portkey-provider']}.")
+    config = {"members": {"m": server.member("m", headers={"x-portkey-provider": "${PROVIDER}"})}}
+    for provider in ("anthropic", "openrouter"):
+        monkeypatch.setenv("PROVIDER", provider)
+        votesack.record(config, reviews(1), tmp_path)
+        assert f"By {provider}." in (tmp_path / "votes.csv").read_text()

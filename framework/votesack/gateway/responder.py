@@ -9,6 +9,7 @@ import re
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -29,7 +30,6 @@ _SAFE_CODES = re.compile(
     "unsupported_(parameter|value)|invalid_(value|type|image(_format|_url)?|json_schema|function_parameters)"
 )
 _PLAIN_IN_A_HEADER = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
-_ANSWERING = ("content", "tool_calls", "function_call")
 
 
 class Responder:
@@ -57,7 +57,7 @@ class Responder:
             self.exchange = Exchange(live, request.row(chat), chat)
         except VotesackError as error:
             raise invalid("metadata", str(error).removeprefix("inputs: ")) from None
-        self._has_answered = self._has_ended = False
+        self._ending: str | None = None
         # For a server that leaves them out, and for replies of our own.
         self._envelope = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
 
@@ -91,6 +91,7 @@ class Responder:
         if is_refusal(decision.label) and not message.get("refusal"):
             # Servers have other words for it, which clients do not know.
             choice["finish_reason"] = "content_filter"
+            message["refusal"] = None if message["content"] else "A content filter stopped this request."
         if mark := self.exchange.mark(speaker):
             choice["message"] = with_mark(message, mark)
         parts = {"object": "chat.completion", "choices": [choice], "usage": self.usage()}
@@ -100,28 +101,26 @@ class Responder:
 
     def event(self, chunk: Mapping[str, Any]) -> bytes:
         """The events that pass on a chunk of the member that is streaming."""
-        choice = dict(chunk["choices"][0])
-        delta = choice.get("delta") or {}
-        self._has_answered = self._has_answered or any(
-            str(delta.get(part) or "").strip() for part in _ANSWERING
-        )
-        if not self._has_answered:
-            # It may have done nothing but think, which only the decision tells.
-            choice["finish_reason"] = None
-        if mark := self.exchange.mark(self.speaker):
-            choice["delta"] = with_mark(delta, mark)
+        choice = chunk["choices"][0]
+        # The ending waits for the decision, which tells whether the member did more than think.
+        self._ending = choice.get("finish_reason") or self._ending
+        if not (delta := choice.get("delta") or {}) and not choice.get("logprobs"):
+            return b""
+        mark = self.exchange.mark(self.speaker)
+        choice = {**choice, "delta": with_mark(delta, mark) if mark else delta, "finish_reason": None}
         return self._sent({**chunk, "choices": [choice]})
 
     def last_events(self) -> bytes:
-        if self._has_ended:
+        if self.exchange.calls.streamer is None:
             return self.closing_events()
-        ending: dict[str, Any] = {"finish_reason": "stop"}
-        if not self._has_answered:
+        decision = self.exchange.decision
+        last: dict[str, Any] = {"finish_reason": self._ending or "stop"}
+        if decision.label is None:
             ours = self._our_choice(None)
-            # A member's own refusal has gone out already.
-            delta = ours["message"] if self.exchange.decision.label is None else {}
-            ending = {"delta": delta, "finish_reason": ours["finish_reason"]}
-        return self._sent({"choices": [ending]}) + self.closing_events()
+            last = {"delta": ours["message"], "finish_reason": ours["finish_reason"]}
+        elif is_refusal(decision.label) and not self._ending:
+            last = {"finish_reason": "content_filter"}
+        return self._sent({"choices": [last]}) + self.closing_events()
 
     def headers(self, member: str | None, cost: float) -> dict[str, str]:
         headers = {"x-votesack-cost": f"{cost:.12g}"}
@@ -197,7 +196,6 @@ class Responder:
         self._envelope |= {name: chunk[name] for name in self._envelope if chunk.get(name)}
         choice = self._as_asked(chunk["choices"][0])
         choice |= {"delta": choice.get("delta") or {}, "finish_reason": choice.get("finish_reason") or None}
-        self._has_ended = self._has_ended or bool(choice["finish_reason"])
         return self.events_of(
             {**chunk, **self._envelope, "object": _CHUNK, "choices": [choice], "usage": None}
         )
@@ -237,15 +235,13 @@ class Responder:
 
     def _as_asked(self, choice: Mapping[str, Any]) -> dict[str, Any]:
         """The choice with no more log probabilities than the application asked for."""
-        logprobs = choice.get("logprobs") if self._request.logprobs else None
-        if isinstance(logprobs, Mapping) and logprobs.get("content"):
-            most = self._request.top_logprobs or 0
-            tokens = [
-                {**token, "top_logprobs": (token.get("top_logprobs") or [])[:most]}
-                for token in logprobs["content"]
-                if isinstance(token, Mapping)
-            ]
-            logprobs = {**logprobs, "content": tokens}
+        logprobs, most = None, self._request.top_logprobs or 0
+        if self._request.logprobs:
+            # Those that are malformed count as none.
+            with suppress(LookupError, TypeError, AttributeError):
+                given = choice["logprobs"]["content"]
+                tokens = [{**own, "top_logprobs": (own.get("top_logprobs") or [])[:most]} for own in given]
+                logprobs = {**choice["logprobs"], "content": tokens}
         return {**choice, "index": 0, "logprobs": logprobs}
 
 
@@ -272,7 +268,11 @@ def _add(total: dict[str, Any], usage: Mapping[str, Any]) -> None:
     for name, value in usage.items():
         if isinstance(value, dict) and isinstance(total.setdefault(name, {}), dict):
             _add(total[name], value)
-        elif type(value) in (int, float) and not isinstance(total.setdefault(name, 0), dict):
+        elif (
+            type(value) in (int, float)
+            and not name.endswith("_details")
+            and not isinstance(total.setdefault(name, 0), dict)
+        ):
             total[name] += value
 
 

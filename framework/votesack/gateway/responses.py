@@ -40,18 +40,8 @@ _ECHOED: Json = {
 }
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 _STATE_PREFIX = "votesack:"
-_USUAL_FIELDS = (
-    "role",
-    "content",
-    "refusal",
-    "name",
-    "tool_calls",
-    "id",
-    "type",
-    "index",
-    "function",
-    "custom",
-)
+_USUAL_FIELDS = ("role", "content", "refusal", "name", "tool_calls")
+_USUAL_FIELDS_OF_A_CALL = ("id", "type", "index", "function", "custom")
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # By the kind of a tool: the type of a call's item, its field, and the name of that field's events.
 _CALLS = {
@@ -206,7 +196,9 @@ class _History:
     def __init__(self) -> None:
         self._messages: list[Json] = []
         self._reply: Json | None = None
-        self._states: list[tuple[Json, str]] = []
+        # By the place of a reply.
+        self._texts: dict[int, list[str]] = {}
+        self._states: dict[int, str] = {}
         # A tool's message holds only text, so its images follow the results as the user's.
         self._attachments: list[Json] = []
 
@@ -234,7 +226,10 @@ class _History:
 
     def messages(self) -> list[Json]:
         self._add_attachments()
-        for reply, state in self._states:
+        for place, texts in self._texts.items():
+            self._messages[place]["content"] = "\n".join(texts)
+        for place, state in self._states.items():
+            reply = self._messages[place]
             # Another server's state is of no use to a member.
             with suppress(*_MALFORMED, RecursionError):
                 own, *of_calls = json.loads(base64.b64decode(state.removeprefix(_STATE_PREFIX)))
@@ -248,11 +243,9 @@ class _History:
         if self._reply is None:
             self._reply = {"role": "assistant", "content": None}
             self._messages.append(self._reply)
-        reply = self._reply
+        reply, place = self._reply, len(self._messages) - 1
         if kind == "message":
-            reply["content"] = "\n".join(
-                filter(None, [reply["content"], _text_in(_parts_of(item["content"], param))])
-            )
+            self._texts.setdefault(place, []).append(_text_in(_parts_of(item["content"], param)))
             if mark := MARK.search(item.get("id") or ""):
                 reply["name"] = mark[0]
         elif kind in _KIND_OF_CALL:
@@ -260,10 +253,11 @@ class _History:
             call = _nested({"type": tool, "name": item["name"], field: item[field]})
             reply.setdefault("tool_calls", []).append({"id": item["call_id"], **call})
         elif (state := item.get("encrypted_content") or "").startswith(_STATE_PREFIX):
-            self._states.append((reply, state))
+            self._states[place] = state
 
     def _add_attachments(self) -> None:
         if self._attachments:
+            self._reply = None
             self._messages.append({"role": "user", "content": self._attachments})
             self._attachments = []
 
@@ -296,7 +290,8 @@ def _text_in(parts: list[Json]) -> str:
 
 
 def _unusual(fields: Mapping[str, Any]) -> Json:
-    return {name: value for name, value in fields.items() if value and name not in _USUAL_FIELDS}
+    usual = _USUAL_FIELDS + _USUAL_FIELDS_OF_A_CALL
+    return {name: value for name, value in fields.items() if value and name not in usual}
 
 
 def _state_of(message: Mapping[str, Any]) -> str | None:
@@ -445,8 +440,7 @@ class _Output:
     def _close(self, keys: list[int | str], status: str) -> None:
         for growing in map(self._open.pop, keys):
             holder, place = growing.holder, growing.place
-            # Agents parse the arguments, also of a tool that takes none.
-            holder[growing.field] = "".join(growing.pieces) or ("{}" if growing.field == "arguments" else "")
+            holder[growing.field] = "".join(growing.pieces)
             whole = {name: holder[name] for name in (growing.field, "logprobs", "name") if name in holder}
             self._tell(f"{growing.event}.done", **place, **whole)
             if growing.part_event:

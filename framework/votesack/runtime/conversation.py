@@ -19,12 +19,16 @@ from votesack.policy.service import Service
 from votesack.runtime.rows import PROMPT, Chat, Message, Row, text_in
 
 MARK = re.compile(r"_vs[0-9a-f]{6}\Z")
-"""Ends the ids of a reply's tool calls, or else is its `name`. Clients send those back as they got them."""
+"""Ends the ids of a reply's tool calls, which all clients send back; or else is its `name`, which many do."""
 
-# A turn with fewer characters says little alone, so it is routed together with the turn that set the task.
-_SHORT_TURN = 60
+# A turn with fewer bytes, such as "yes, continue", sets no task.
+_SHORTEST_TASK = 24
+# What an agent adds after a tool's result: a note in tags or brackets, or the tool's image without text.
+_REMINDER = re.compile(r"\s*([<\[]|\Z)")
 # Bounds a request's time. Of more turns, the longest count, so that few drop out as the conversation grows.
 _MOST_TURNS = 64
+# Each turn's lot is a hash of the opening, so fewer count after a very long one.
+_MOST_HASHED = 4_000_000
 _ROUTES_KEPT = 50_000
 
 
@@ -45,16 +49,10 @@ class Conversations:
     def routed(self, chat: Chat, row: Row) -> str:
         """The member that the user's turns lead to. The row gives the other inputs."""
         opening, *later = _tasks_in(chat.messages) if self._reads_prompt else [""]
-        if len(later) > _MOST_TURNS:
-            longest = set(nlargest(_MOST_TURNS, later, key=len))
-            later = [turn for turn in dict.fromkeys(later) if turn in longest]
-        task, member = opening, self._first_asked(row, opening, opening)
-        for turn in later:
-            text = f"{task}\n{turn}" if len(turn) < _SHORT_TURN else turn
-            if self.rank[wanted := self._first_asked(row, text, opening)] > self.rank[member]:
-                member = wanted
-            task = task if len(turn) < _SHORT_TURN else turn
-        return member
+        tasks = (turn for turn in later if len(turn.encode(errors="replace")) >= _SHORTEST_TASK)
+        longest = nlargest(min(_MOST_TURNS, 1 + _MOST_HASHED // (1 + len(opening))), tasks, key=len)
+        members = (self._first_asked(row, turn, opening) for turn in [opening, *longest])
+        return max(members, key=self.rank.__getitem__)
 
     def marked(self, marks: Sequence[str]) -> list[str]:
         """The members with these marks. One of an earlier ensemble's may be gone."""
@@ -80,14 +78,14 @@ class Conversations:
 
 
 def _tasks_in(messages: Sequence[Message]) -> list[str]:
-    """The user's last message before each reply. One amid a tool loop is a reminder, and sets no task."""
+    """The user's last message before each reply. A reminder amid a tool loop is none of them."""
     tasks: list[str] = []
     is_in_a_loop = is_unanswered = False
     for message in messages:
         if message["role"] in ("assistant", "tool", "function"):
             is_in_a_loop = message["role"] != "assistant"
             is_unanswered = False
-        elif message["role"] == "user" and not (is_in_a_loop and tasks):
+        elif message["role"] == "user" and not (is_in_a_loop and tasks and _REMINDER.match(text_in(message))):
             tasks[len(tasks) - is_unanswered :] = [text_in(message)]
             is_unanswered = True
     return tasks

@@ -22,8 +22,10 @@ _TOP_LOGPROBS = 20
 _TEMPLATE_TOKENS = 100
 # OpenAI's rule of thumb, for a prompt that is charged but not counted.
 _CHARACTERS_IN_A_TOKEN = 4
+# A higher limit is not the one that was reached.
+_MOST_OUTPUT = 128_000
 # These errors stand for a reply with this ending.
-_ENDINGS = {dialects.FILTERED: "content_filter", dialects.OUTPUT_LIMIT: "length"}
+_ENDINGS: dict[str | None, str] = {dialects.FILTERED: "content_filter", dialects.OUTPUT_LIMIT: "length"}
 
 
 class ChatClient(plugin.Client):
@@ -108,20 +110,24 @@ class ChatClient(plugin.Client):
             except ServerError as error:
                 # What has gone out is paid for, and cannot be asked for again.
                 error.maybe_billed |= bool(stream and stream.has_spoken)
+                if error.code in _ENDINGS:
+                    return _reply_for(error, sent)
                 raise
             if "max_completion_tokens" in sent and _has_passed(_limit_in(sent), reply):
-                self._repairs.remember(renaming("max_completion_tokens"))
+                self._repairs.remember(sent, renaming("max_completion_tokens"))
             return reply
 
-        try:
-            return await self._repairs.send(body, post)
-        except ServerError as error:
-            if (ending := _ENDINGS.get(error.code or "")) is None:
-                raise
-            read = len(text_of(body["messages"])) // _CHARACTERS_IN_A_TOKEN if error.maybe_billed else 0
-        # A filter that stops the prompt is a refusal, as one that stops the reply is.
-        reply = reply_in({"choices": [{"message": {"content": None}, "finish_reason": ending}]})
-        return replace(reply, tokens=plugin.Tokens(read, _limit_in(body) if ending == "length" else 0))
+        return await self._repairs.send(body, post)
+
+
+def _reply_for(error: ServerError, sent: Body) -> plugin.Reply:
+    """A filter that stops the prompt is a refusal, as one that stops the reply is; and so on for a limit."""
+    ending = _ENDINGS[error.code]
+    reply = reply_in({"choices": [{"message": {"content": None}, "finish_reason": ending}]})
+    read = len(text_of(sent["messages"])) // _CHARACTERS_IN_A_TOKEN if error.maybe_billed else 0
+    written = _limit_in(sent) if ending == "length" else 0
+    is_known = ending != "length" or 0 < written <= _MOST_OUTPUT
+    return replace(reply, tokens=plugin.Tokens(read, written) if is_known else None)
 
 
 def _limit_in(body: Body) -> float:

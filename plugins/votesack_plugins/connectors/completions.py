@@ -4,7 +4,7 @@ import json
 import math
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -36,7 +36,7 @@ def reply_in(completion: Any) -> plugin.Reply:
         # Gemini's filter leaves the message out.
         message = _in_shape(given["message"] if "message" in given or not _is_filtered(given) else {})
         if calls := message.get("tool_calls"):
-            message["tool_calls"] = list(map(_begun, calls))
+            message["tool_calls"] = [_begun(_with_text_for_arguments(call, "{}")) for call in calls]
         ending = _ending_of(given, has_text=bool(message.get("content") or calls), has_calls=bool(calls))
     except MALFORMED:
         raise broken("its reply is no chat completion") from None
@@ -67,16 +67,15 @@ def _begun(call: Mapping[str, Any]) -> dict[str, Any]:
     """A call of a tool, or its first piece, with an id and a type."""
     has_id = call.get("id") not in dialects.NO_ID
     identity = {"id": str(call["id"]) if has_id else f"call_{secrets.token_hex(8)}"}
-    return _with_text_for_arguments(call) | identity | {"type": call.get("type") or "function"}
+    return {**call, **identity, "type": call.get("type") or "function"}
 
 
-def _with_text_for_arguments(call: Mapping[str, Any]) -> dict[str, Any]:
-    if isinstance(arguments := (call.get("function") or {}).get("arguments"), dict):
-        return {
-            **call,
-            "function": {**call["function"], "arguments": json.dumps(arguments, ensure_ascii=False)},
-        }
-    return dict(call)
+def _with_text_for_arguments(call: Mapping[str, Any], blank: str = "") -> dict[str, Any]:
+    if not (function := call.get("function")):
+        return dict(call)
+    arguments = function.get("arguments")
+    text = arguments if isinstance(arguments, str | None) else json.dumps(arguments, ensure_ascii=False)
+    return {**call, "function": {**function, "arguments": text or blank}}
 
 
 def _is_filtered(choice: Mapping[str, Any]) -> bool:
@@ -129,7 +128,7 @@ def _billing_in(completion: Mapping[str, Any], usage: Mapping[str, Any]) -> dict
     billing: dict[str, Any] = {}
     tier = completion.get("service_tier") or usage.get("service_tier")
     if isinstance(tier, str) and dialects.ONE_PRICE_FOR_ALL_TIERS not in completion:
-        billing["tier"] = tier
+        billing["tier"] = dialects.TIER_NAMES.get(tier, tier)
     with suppress(*MALFORMED):
         writes, long_writes = cache_writes_in(usage)
         if 0 <= long_writes <= writes < math.inf and writes:
@@ -172,6 +171,7 @@ class Stream:
         _gather(self._pieces, delta)
         self._tokens += tokens
         if choice.get("finish_reason"):
+            calls += self._empty_arguments()
             has_text = bool(self._calls or "".join(self._pieces.get("content", ())))
             choice["finish_reason"] = _ending_of(choice, has_text=has_text, has_calls=bool(self._calls))
         self._choice |= {name: value for name, value in choice.items() if value}
@@ -197,23 +197,41 @@ class Stream:
 
     def _numbered(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A piece of a call with the index by which clients join it. Servers give none, or 0 for all."""
-        index, own_id = given.get("index"), None if given.get("id") in dialects.NO_ID else str(given["id"])
-        place = self._places.get(own_id or index, self._places.get(index))
-        function = given.get("function") or given.get("custom") or {}
+        piece = _with_text_for_arguments(given)
+        index, own_id = piece.get("index"), None if piece.get("id") in dialects.NO_ID else str(piece["id"])
+        name = (piece.get("function") or piece.get("custom") or {}).get("name")
+        place = self._places.get(own_id if index is None else index, self._places.get(index))
         so_far = {} if place is None else self._calls[place].get("function", {})
-        is_another = own_id not in self._places if own_id else any(so_far.get("arguments", ()))
-        if place is None or (function.get("name") and is_another):
-            place, piece = len(self._calls), _begun(given)
+        is_repeated = so_far.get("name") == [name]
+        if own_id or not name:
+            is_another = own_id not in self._places
+        else:
+            is_another = _is_json(so_far.get("arguments")) or (index is None and not is_repeated)
+        if place is None or (name and is_another):
+            place = len(self._calls)
+            piece = _begun(piece | {"id": None} if own_id in self._places else piece)
             self._calls.append({})
         else:
             # Clients would join an id or a name that is repeated.
-            piece = _with_text_for_arguments(given)
-            piece = {name: part for name, part in piece.items() if name not in ("id", "type")}
-            if so_far.get("name") == [function.get("name")]:
-                piece["function"] = {"arguments": piece["function"].get("arguments") or ""}
+            piece = {field: part for field, part in piece.items() if field not in ("id", "type")}
+            if is_repeated:
+                piece["function"] = {"arguments": piece["function"]["arguments"]}
         self._places |= dict.fromkeys([None, index, own_id], place)
         _gather(self._calls[place], piece)
         return piece | {"index": place}
+
+    def _empty_arguments(self) -> Iterator[dict[str, Any]]:
+        """The last pieces of the calls that got no arguments. Agents parse them all the same."""
+        for place, call in enumerate(self._calls):
+            if call.get("function") and not any(call["function"]["arguments"]):
+                call["function"]["arguments"].append("{}")
+                yield {"index": place, "function": {"arguments": "{}"}}
+
+
+def _is_json(pieces: list[str] | None) -> bool:
+    with suppress(*MALFORMED):
+        return pieces is not None and "}" in pieces[-1] and json.loads("".join(pieces)) is not None
+    return False
 
 
 def _says_something(delta: Mapping[str, Any]) -> bool:

@@ -26,11 +26,6 @@ TOO_LONG, FILTERED, OUTPUT_LIMIT = "context_length_exceeded", "content_filter", 
 
 _CLIENT_ERRORS = range(400, 500)
 _REJECTIONS = {*_CLIENT_ERRORS} - {401, 402, 404, 405, 407, 408, 409, 425, 429, 498, 499}
-UNKNOWN_FIELD = (
-    r"(unsupported|unknown|unrecognized|unexpected).(parameter|request|name|field|keyword)|extra.(inputs|forbidden)"
-    r"|is.(unsupported|deprecated)|not.(supported|allowed|enabled|permitted)|only.(the.default|allowed)"
-    r"|cannot.both|not.both"
-)
 
 
 class Sign(NamedTuple):
@@ -42,8 +37,19 @@ class Sign(NamedTuple):
 
 
 SIGNS = [
+    # These come first, since they repeat the names of a client's fields and tools. OpenAI refuses log
+    # probabilities with a 403.
+    Sign(_REJECTIONS, r"invalid.(schema|function.parameters|json.schema)", REJECTED),
+    Sign(_REJECTIONS, "logprobs", REJECTED | {"maybe_fatal": True, "advice": _WITHOUT_LOGPROBS}),
+    Sign(
+        _REJECTIONS,
+        r"(unsupported|unknown|unrecognized).(parameter|value|request|name)|extra_forbidden|is.unsupported",
+        REJECTED | {"maybe_fatal": True, "advice": _CHECK_THE_CONFIG},
+    ),
     # OpenRouter reserves credit for the calls that are under way.
     Sign([402], r"in.flight|retry.after", WAIT),
+    # Its credit may be too little for just one client's limit, which must not take the member from others.
+    Sign([402], r"fewer.max_tokens", _NO_CREDIT | {"kind": "rejected", "rejected": True}),
     Sign([402], "", _NO_CREDIT),
     # OpenAI and Gemini say so with a 429, and Anthropic and Groq with a 400. Gemini's plain rate limit has
     # OpenAI's sentence on quota and billing, so that tells nothing.
@@ -68,8 +74,6 @@ SIGNS = [
         r"|too.many.(input.)?tokens|token.count.{0,20}exceeds",
         REJECTED | {"code": TOO_LONG},
     ),
-    # OpenAI refuses them with a 403.
-    Sign(_REJECTIONS, "logprobs", REJECTED | {"maybe_fatal": True, "advice": _WITHOUT_LOGPROBS}),
     # Gemini's wrong key and Mistral's unknown model are a 400.
     Sign(
         _REJECTIONS,
@@ -80,11 +84,6 @@ SIGNS = [
         _REJECTIONS,
         r"(invalid|unknown).model|model.{0,80}(not.found|not.exist)",
         _STOP | _STOP_UNLESS_IT_HAS_ANSWERED,
-    ),
-    Sign(
-        _REJECTIONS,
-        r"(unsupported|unknown|unrecognized).(parameter|value|request|name)|extra_forbidden|is.unsupported",
-        REJECTED | {"maybe_fatal": True, "advice": _CHECK_THE_CONFIG},
     ),
     # Azure charges for a prompt that its filter stops.
     Sign(_REJECTIONS, r"ResponsibleAIPolicy", REJECTED | {"code": FILTERED, "maybe_billed": True}),
@@ -109,7 +108,10 @@ SIGNS = [
 """The first that fits counts. Any other error is retried."""
 
 QUOTING = ("input", "flagged_input", "failed_generation", "ctx")
-"""The parts of an error that repeat the prompt or the reply, and so may hold any words."""
+QUOTATION = r"""(['"](?:message|code|type|status)['"]: ?['"])|(?<!\w)(['"`]).{0,200}?\2(?!\w)"""
+"""These parts of an error, and text in quotes, may hold any of a user's words. The group spares an inner
+error that a proxy passes on as text.
+"""
 STATUS_FIELDS = ("code", "status_code", "raw_status_code", "status")
 STATUS_OF_KIND = {
     "invalid_request_error": 400,
@@ -123,9 +125,15 @@ STATED_WAIT = r"(?:retry|try again).(?:in|after).((?:[\d.]+ ?(?:ms|h|m|s))+)"
 
 # What a request may have to do without.
 
+UNKNOWN_FIELD = (
+    r"(unsupported|unknown|unrecognized|unexpected).(parameter|request|name|field|keyword)|extra.(inputs|forbidden)"
+    r"|is.(unsupported|deprecated)|only.the.default|not.allowed.to.request"
+    r"|(is|are).not.(supported|enabled)(?!.(with|when|together|if).(?!this.model))"
+)
+"""A complaint about a field whatever its value, and whatever stands beside it."""
 LIMITS = ("max_tokens", "max_completion_tokens")
 """OpenAI's reasoning models know only the second, Mistral only the first, and Ollama ignores the second."""
-LIMIT_TOO_HIGH = r"too.large|greater.than|maximum.allowed|less.than.or.equal|at.most|context"
+LIMIT_TOO_HIGH = r"too.large|cannot.be.greater|maximum.allowed|less.than.or.equal|at.most"
 OTHER_NAMES = {LIMITS[0]: LIMITS[1], LIMITS[1]: LIMITS[0], "seed": "random_seed"}
 NEEDED = ("model", "messages", "tools", "tool_choice", "functions", "function_call", "response_format")
 """Without one of these, the reply would be to another request, unless it has the value below."""
@@ -133,8 +141,6 @@ DEFAULTS = {"tools": [], "tool_choice": "auto", "response_format": {"type": "tex
 RANGES = {"temperature": (0, 2), "top_p": (0, 1), "frequency_penalty": (-2, 2), "presence_penalty": (-2, 2)}
 """OpenAI's. A value beyond them that a member rejects is the application's mistake, which it should hear."""
 DEPENDENTS = {"logprobs": ["top_logprobs"], "stream": ["stream_options"], "store": ["metadata"]}
-COMBINING = ("tools", "stream", "store", "temperature", "top_p")
-"""A complaint that also names one of these is about the two together."""
 FEW_LOGPROBS = 5
 """What Azure and others have given at most."""
 NO_TOOLS_WHILE_REASONING = r"set.reasoning_effort.to..none"
@@ -167,8 +173,9 @@ ENDINGS = {
 NO_ID = (None, "", "null")
 """Gemini's and Mistral's for a call without one."""
 
-TIERS = {"flex": 0.5, "priority": 2.0, "fast": 2.0}
+TIERS = {"flex": 0.5, "priority": 2.0}
 """Factors on the usual prices, at OpenAI, Azure and Gemini."""
+TIER_NAMES = {"fast": "priority"}
 ONE_PRICE_FOR_ALL_TIERS = "x_groq"
 """A field of Groq's replies."""
 CACHE_WRITE, LONG_CACHE_WRITE = 1.25, 2.0

@@ -139,7 +139,7 @@ class Endpoint:
         status = _status_in(fields) if status == 200 else status
         words = "\n".join(_words_in(fields))[:_MOST_WORDS]
         wait = _wait_in(headers, text[:_MOST_WORDS])
-        said = words if wait is None else f"{words}\nretry-after"
+        said = re.sub(dialects.QUOTATION, r"\1", words) + ("" if wait is None else "\nretry-after")
         signs = (sign for sign in dialects.SIGNS if status in sign.statuses)
         meaning = next((sign.meaning for sign in signs if re.search(sign.words, said, re.I)), dialects.RETRY)
         meaning = {

@@ -21,7 +21,8 @@ _OURS = ("model", "messages", "stream", "stream_options")
 _USUAL_PARAMS = ("max_tokens", "max_completion_tokens", "temperature", "top_p", "seed", "stop", "logprobs")
 _HEADER = r"[\w!#$%&'*+.^`|~-]+"
 _OUR_HEADERS = ("content-length", "content-type", "transfer-encoding")
-_SECRET_HEADER = "key|token|secret|passw|credential|authoriz|cookie"
+# As a word, unlike in `x-portkey-provider`.
+_NAMED_LIKE_A_SECRET = r"(?i)(?<![a-z])((api)?key|token|secret|password|credentials?|auth\w*|cookie)(?![a-z])"
 _VARIABLE = r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}"
 
 
@@ -125,7 +126,7 @@ class OpenAI(plugin.Connector):
         if reply.tokens and (uncached := reply.tokens.read - reply.tokens.cached) > 0:
             writes, long_writes = billing.get("cache_writes", 0), billing.get("long_cache_writes", 0)
             read += (writes * (write - read) + long_writes * (long_write - write)) / max(uncached, writes)
-        asked = str(self.params.get("service_tier"))
+        asked = dialects.TIER_NAMES.get(asked := str(self.params.get("service_tier")), asked)
         factor = tiers.get(billing.get("tier", asked), 1) / tiers.get(asked, 1)
         return plugin.Tokens(read * factor, written * factor, cached * factor)
 
@@ -145,13 +146,18 @@ class OpenAI(plugin.Connector):
             name: re.sub(_VARIABLE, lambda found: keys[found[1]], value)
             for name, value in self.headers.items()
         }
-        secret = {name for name in headers if re.search(_SECRET_HEADER, name, re.I)}
-        secrets = [*keys.values(), *(headers[name].rpartition(" ")[2] for name in secret)]
+        secrets = [key for variable, key in keys.items() if re.search(_NAMED_LIKE_A_SECRET, variable)]
+        # A header may choose the model behind a proxy, but a new key must not cost a recording again.
+        shaping = []
+        for name, value in sorted(headers.items()):
+            if re.search(_NAMED_LIKE_A_SECRET, name):
+                secrets.append(value.rpartition(" ")[2])
+            elif not re.search(_NAMED_LIKE_A_SECRET, " ".join(re.findall(_VARIABLE, self.headers[name]))):
+                shaping.append([name.lower(), value])
         if self.api_key_env:
             scheme = "Bearer " if self.api_key_header.lower() == "authorization" else ""
             headers[self.api_key_header] = scheme + keys[self.api_key_env]
-        # A header may choose the model behind a proxy, but a new key must not cost a recording again.
-        shaping = sorted([name.lower(), value] for name, value in self.headers.items() if name not in secret)
+            secrets.append(keys[self.api_key_env])
         endpoint = Endpoint(self.base_url, headers, list(filter(None, secrets)))
         return ChatClient(endpoint, self.model, self.params, shaping)
 

@@ -1,13 +1,14 @@
 """Fits a request to a server that has rejected it, and remembers what helped.
 
-A rejection is free and quick, and it is the only sure way to learn what a model takes today. What is
-remembered is no broader than the complaint, so that one client's odd request cannot change another's.
+A rejection is free and quick, and it is the only sure way to learn what a model takes today. One client's odd
+request must not change another's, so each repair has a scope, which says for which requests it is remembered.
 """
 
 import hashlib
 import logging
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,23 +22,35 @@ Message: TypeAlias = dict[str, Any]
 
 _MOST_TRIES = 12
 # Clients choose the fields' names and values, so the oldest repairs give way.
-_MOST_REMEMBERED = 64
+_MOST_REMEMBERED = 256
 _LONGEST_NAME = 40
 
 _log = logging.getLogger("votesack")
 
 
-class Repair(NamedTuple):
-    """A change to a request.
+class Scope(IntEnum):
+    """Repairs are made in this order, since a lasting one may have to stand in for what another took out."""
 
-    Attributes:
-        what: In words for the terminal, which quote no value.
-        scope: All else that tells it from another repair. None if it is only for this request.
-    """
+    THIS_REQUEST = 0
+    ALL_REQUESTS = 1
+    SAME_EFFORT = 2
+    """With another effort of reasoning, a model takes other fields."""
+    SAME_FIELDS = 3
+    """All but the messages, since the complaint may be about any value or combination."""
+
+    def of(self, body: Body) -> int:
+        """What the requests in one such scope have in common."""
+        if self is Scope.SAME_FIELDS:
+            return hash(repr({**body, "messages": None}))
+        return hash(repr(body.get("reasoning_effort"))) if self is Scope.SAME_EFFORT else 0
+
+
+class Repair(NamedTuple):
+    """A change to a request. `what` is for the terminal, and quotes no value."""
 
     what: str
     change: Callable[[Body], Body]
-    scope: str | None = ""
+    scope: Scope = Scope.ALL_REQUESTS
 
 
 class Repairs:
@@ -46,12 +59,14 @@ class Repairs:
     def __init__(self, model: str, fixed: Collection[str]) -> None:
         self._model = model
         self._fixed = {*fixed, *(dialects.OTHER_NAMES.get(name, name) for name in fixed)}
-        self._known: dict[tuple[str, str | None], Repair] = {}
+        self._known: dict[tuple[str, int], Repair] = {}
         self._told: set[str] = set()
 
     async def send(self, body: Body, post: Callable[[Body], Awaitable[plugin.Reply]]) -> plugin.Reply:
         """What `post` gives for the body, once it is repaired. Raises the complaint if nothing helps."""
-        known, helpful = list(self._known.values()), list[Repair]()
+        shared = {scope: scope.of(body) for scope in {repair.scope for repair in self._known.values()}}
+        known = [repair for (_, common), repair in self._known.items() if shared[repair.scope] == common]
+        helpful: list[Repair] = []
         sent = _repaired(body, known)
         try:
             return await post(sent)
@@ -76,16 +91,16 @@ class Repairs:
                     helpful.append(repair)
                     repairs = self._repairs_for(sent, complaint)
             else:
-                self.remember(*helpful, repair)
+                self.remember(body, *helpful, repair)
                 return reply
         raise complaint
 
-    def remember(self, *repairs: Repair) -> None:
+    def remember(self, body: Body, *repairs: Repair) -> None:
         for repair in repairs:
-            if repair.scope is not None:
+            if repair.scope is not Scope.THIS_REQUEST:
                 # They are made in order, so the latest has the last word.
-                self._known.pop((repair.what, repair.scope), None)
-                self._known[repair.what, repair.scope] = repair
+                self._known.pop(key := (repair.what, repair.scope.of(body)), None)
+                self._known[key] = repair
             if len(self._known) > _MOST_REMEMBERED:
                 del self._known[next(iter(self._known))]
             if repair.what not in self._told and len(self._told) < _MOST_REMEMBERED:
@@ -98,7 +113,7 @@ class Repairs:
         if complaint.code != dialects.TOO_LONG:
             yield from (repair for pattern, repair in _FOR_CONVERSATIONS if re.search(pattern, words, re.I))
         if re.search(dialects.NO_TOOLS_WHILE_REASONING, words) and "reasoning_effort" not in self._fixed:
-            yield _NO_REASONING_WITH_TOOLS
+            yield _setting("reasoning_effort", "none")
         # A complaint about a tool's schema, say, may hold any word.
         param = re.split(r"[.\[]", complaint.param or "")[0]
         for name in [param] if param in body else _named(body, words):
@@ -108,43 +123,30 @@ class Repairs:
         if re.search(dialects.UNKNOWN_FIELD, words, re.I):
             fields = {name for message in body["messages"] for name in message} - {*dialects.MESSAGE_FIELDS}
             for name in _named(fields, words):
-                yield _for_messages(f"messages go without `{name}`", partial(_without_field, name))
+                yield _for_messages(f"messages go without `{name}`", partial(map, partial(_without, [name])))
         if param not in body or param == "messages":
             yield from _FOR_ANY_COMPLAINT
 
     def _for_a_field(self, name: str, body: Body, complaint: ServerError) -> Iterator[Repair]:
         value, words = body[name], complaint.words
-        # Of a number, OpenAI calls every value unsupported but the default.
-        is_unknown = re.search(dialects.UNKNOWN_FIELD, words, re.I) or (
-            complaint.code == "unsupported_value" and not isinstance(value, str)
-        )
         is_too_long = complaint.code == dialects.TOO_LONG
+        is_unknown = re.search(dialects.UNKNOWN_FIELD, words, re.I)
         if (other := dialects.OTHER_NAMES.get(name)) and not is_too_long and (is_unknown or other in words):
             yield renaming(name)
         if name in dialects.LIMITS:
-            # The model's own limit is then the lower one.
-            if re.search(dialects.LIMIT_TOO_HIGH, words, re.I) and name not in self._fixed:
-                change = partial(
-                    _changed, dict.fromkeys(dialects.LIMITS), {} if is_too_long else {name: value}, {}
-                )
-                yield Repair(
-                    f"a `{name}` over its own is left out", change, None if is_too_long else str(value)
-                )
-            return
-        if is_too_long or not self._may_be_left_out(name, value):
-            return
-        # With another effort of reasoning, a model takes other fields.
-        values = {"reasoning_effort": body.get("reasoning_effort")} if name != "reasoning_effort" else {}
-        values |= {} if is_unknown and name not in dialects.NEEDED else {name: value}
-        beside = {other: other in body for other in _named(dialects.COMBINING, words) if other != name}
-        scope = repr([values, beside])
-        is_many = body.get("top_logprobs", 0) > dialects.FEW_LOGPROBS and "top_logprobs" not in self._fixed
-        if "logprobs" in name and is_many and not is_unknown:
-            fewer = {"top_logprobs": dialects.FEW_LOGPROBS}
-            change = partial(_changed, fewer, {"top_logprobs": body["top_logprobs"]}, {})
-            yield Repair(f"`top_logprobs` is lowered to {dialects.FEW_LOGPROBS}", change, scope)
-        dropped = dict.fromkeys([name, *dialects.DEPENDENTS.get(name, ())])
-        yield Repair(f"`{name}` is left out", partial(_changed, dropped, values, beside), scope)
+            # The model's own limit, or the room in its context, is then the lower one.
+            if (is_too_long or re.search(dialects.LIMIT_TOO_HIGH, words, re.I)) and name not in self._fixed:
+                scope = Scope.THIS_REQUEST if is_too_long else Scope.SAME_FIELDS
+                yield Repair("a limit over its own is left out", partial(_without, dialects.LIMITS), scope)
+        elif not is_too_long and self._may_be_left_out(name, value):
+            if "logprobs" in name and not is_unknown and body.get("top_logprobs", 0) > dialects.FEW_LOGPROBS:
+                yield _setting("top_logprobs", dialects.FEW_LOGPROBS)
+            # What is unknown may be a part of the application's own object.
+            has_parts = isinstance(value, dict) and name != "stream_options"
+            is_about_the_name = is_unknown and not has_parts and name not in dialects.NEEDED
+            change = partial(_without, [name, *dialects.DEPENDENTS.get(name, ())])
+            scope = Scope.SAME_EFFORT if is_about_the_name else Scope.SAME_FIELDS
+            yield Repair(f"`{name}` is left out", change, scope)
 
     def _may_be_left_out(self, name: str, value: Any) -> bool:
         if name in dialects.NEEDED:
@@ -166,13 +168,12 @@ def renaming(name: str) -> Repair:
 
 
 def _is_repairable(error: ServerError) -> bool:
-    """Whether it was the request's fault, and free. A filter's verdict is not to be worked around."""
-    return error.rejected and not error.maybe_billed and error.code != dialects.FILTERED
+    """Whether it was the request's fault, and free."""
+    return error.rejected and not (error.maybe_billed or error.fatal)
 
 
 def _repaired(body: Body, repairs: Iterable[Repair]) -> Body:
-    # Those for one request go first, since a lasting one may have to stand in for what they take out.
-    for repair in sorted(repairs, key=lambda repair: repair.scope is not None):
+    for repair in sorted(repairs, key=lambda repair: repair.scope):
         body = repair.change(body)
     return body
 
@@ -183,22 +184,16 @@ def _named(names: Iterable[str], words: str) -> list[str]:
     return [word for word in dict.fromkeys(re.findall(r"\w+", words, re.ASCII)) if word in plain]
 
 
-def _changed(
-    fields: Mapping[str, Any], values: Mapping[str, Any], beside: Mapping[str, bool], body: Body
-) -> Body:
-    """The body with these fields, where None leaves one out; but only if it has those `values`, and has or
-    lacks the fields `beside` as they say.
-    """
-    is_alike = all(body.get(name) == value for name, value in values.items())
-    if not (is_alike and all((name in body) == has for name, has in beside.items())):
-        return body
-    return {
-        name: value for name, value in {**body, **fields}.items() if name not in fields or value is not None
-    }
+def _without(names: Collection[str], fields: Body) -> Body:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def _setting(name: str, value: Any) -> Repair:
+    return Repair(f"`{name}` is set to {value}", lambda body: body | {name: value}, Scope.SAME_FIELDS)
 
 
 def _for_messages(
-    what: str, change: Callable[[list[Message]], Iterable[Message]], scope: str | None = ""
+    what: str, change: Callable[[list[Message]], Iterable[Message]], scope: Scope = Scope.ALL_REQUESTS
 ) -> Repair:
     return Repair(what, lambda body: {**body, "messages": list(change(body["messages"]))}, scope)
 
@@ -208,10 +203,6 @@ def _with_calls(message: Message, change: Callable[[Message], Message]) -> Messa
     if not (isinstance(calls, list) and all(isinstance(call, dict) for call in calls)):
         return message
     return {**message, "tool_calls": list(map(change, calls))}
-
-
-def _without_field(name: str, messages: list[Message]) -> Iterator[Message]:
-    return ({field: value for field, value in message.items() if field != name} for message in messages)
 
 
 def _without_empty_fields(messages: list[Message]) -> Iterator[Message]:
@@ -272,10 +263,6 @@ def _with_the_system_as_user(messages: list[Message]) -> list[Message]:
     return [{**messages[1], "content": joined}, *messages[2:]]
 
 
-_NO_REASONING_WITH_TOOLS = Repair(
-    "requests with tools ask for no reasoning",
-    partial(_changed, {"reasoning_effort": "none"}, {}, {"tools": True}),
-)
 _FOR_CONVERSATIONS = [
     (dialects.BAD_CALL_ID, _for_messages("the ids of tool calls are respelt", _with_portable_ids)),
     (dialects.NO_SIGNATURE, _for_messages("unsigned tool calls get a stand-in signature", _with_signatures)),
@@ -288,11 +275,13 @@ _FOR_CONVERSATIONS = [
 # Nothing tells whose thinking a conversation holds, and the next may hold this member's own.
 _FOR_ANY_COMPLAINT = [
     _for_messages("messages go without their empty fields", _without_empty_fields),
-    _for_messages("a conversation lost the thinking of its earlier turns", _without_earlier_thinking, None),
-    _for_messages("a conversation lost its thinking", _without_thinking, None),
+    _for_messages(
+        "a conversation lost the thinking of its earlier turns", _without_earlier_thinking, Scope.THIS_REQUEST
+    ),
+    _for_messages("a conversation lost its thinking", _without_thinking, Scope.THIS_REQUEST),
     _for_messages(
         "a conversation lost its thinking, and its calls' ids were respelt",
         lambda messages: _with_portable_ids(list(_without_thinking(messages))),
-        None,
+        Scope.THIS_REQUEST,
     ),
 ]
