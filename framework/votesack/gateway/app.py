@@ -96,15 +96,6 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
         Route(path, _DecidingRoute(responder, live, admission, metrics), methods=["POST"])
         for path, responder in _DECIDING_ROUTES.items()
     ]
-    key = settings.key()
-    cors = Middleware(
-        CORSMiddleware,
-        allow_origins=["*"] if key else [],
-        allow_origin_regex=_LOCAL_PAGE,
-        allow_methods=["GET", "POST"],
-        allow_headers=["*"],
-        expose_headers=_OWN_HEADERS,
-    )
     return Starlette(
         routes=[
             *deciding,
@@ -113,8 +104,7 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
             Route(_HEALTH, health),
             Route("/metrics", scrape),
         ],
-        # Browsers send no key with a preflight, so that is answered before the guard.
-        middleware=[cors, Middleware(_Guard, key=key, metrics=metrics)],
+        middleware=[Middleware(_Guard, key=settings.key(), metrics=metrics)],
         exception_handlers={HTTPException: _no_such_route},
         lifespan=closing_clients,
     )
@@ -128,12 +118,27 @@ class _Guard:
     key: str | None
     metrics: Metrics
 
+    def __post_init__(self) -> None:
+        # Browsers send no key with a preflight, so that is answered before the check.
+        self._for_pages = CORSMiddleware(
+            self._checked,
+            allow_origins=["*"] if self.key else [],
+            allow_origin_regex=_LOCAL_PAGE,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=_OWN_HEADERS,
+        )
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            # Many clients would not follow a redirect, and behind a TLS proxy it would lead to plain HTTP.
-            scope["path"] = scope["path"].rstrip("/") or "/"
-        is_guarded = scope["type"] == "http" and scope["path"] != _HEALTH
-        if is_guarded and (refusal := self._refusal(Headers(scope=scope))):
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        # Many clients would not follow a redirect, and behind a TLS proxy it would lead to plain HTTP.
+        scope["path"] = scope["path"].rstrip("/") or "/"
+        is_from_a_page = b"origin" in dict(scope["headers"])
+        return await (self._for_pages if is_from_a_page else self._checked)(scope, receive, send)
+
+    async def _checked(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] != _HEALTH and (refusal := self._refusal(Headers(scope=scope))):
             if scope["path"] in _DECIDING_ROUTES:
                 self.metrics.count_request(refusal.status, 0)
             await refusal.response()(scope, receive, send)

@@ -13,6 +13,8 @@ from contextlib import suppress
 from typing import Any, ClassVar
 from urllib.parse import quote
 
+from pydantic_core import to_json
+
 from votesack.data.answer import REFUSED, is_refusal
 from votesack.data.call import Call
 from votesack.errors import VotesackError, listed, quoted
@@ -23,7 +25,6 @@ from votesack.runtime.rows import as_text
 
 MODEL = "votesack"
 _CHUNK = "chat.completion.chunk"
-_STRICT_JSON = json.JSONEncoder(allow_nan=False)
 # A server may put anything in an error's code, so only those that clients act on are passed on.
 _SAFE_CODES = re.compile(
     "context_length_exceeded|(string|array)_above_max_length|missing_required_parameter|unknown_parameter|"
@@ -106,9 +107,9 @@ class Responder:
         self._ending = choice.get("finish_reason") or self._ending
         if not (delta := choice.get("delta") or {}) and not choice.get("logprobs"):
             return b""
-        mark = self.exchange.mark(self.speaker)
-        choice = {**choice, "delta": with_mark(delta, mark) if mark else delta, "finish_reason": None}
-        return self._sent({**chunk, "choices": [choice]})
+        if ("role" in delta or "tool_calls" in delta) and (mark := self.exchange.mark(self.speaker)):
+            delta = with_mark(delta, mark)
+        return self._sent({**chunk, "choices": [{**choice, "delta": delta, "finish_reason": None}]})
 
     def last_events(self) -> bytes:
         if self.exchange.calls.streamer is None:
@@ -279,6 +280,7 @@ def _add(total: dict[str, Any], usage: Mapping[str, Any]) -> None:
 def as_json(content: Any) -> bytes:
     """The content as strict JSON, with null for the log probability of −∞ that some servers send."""
     try:
-        return _STRICT_JSON.encode(content).encode()
+        return to_json(content, inf_nan_mode="null", ensure_ascii=True)
     except ValueError:
-        return as_json(json.loads(json.dumps(content), parse_constant=lambda _: None))
+        # It holds half a character, which only the standard library can write.
+        return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None)).encode()

@@ -218,7 +218,10 @@ class Member:
         seconds = time.perf_counter() - started if reply.seconds is None else reply.seconds
         try:
             cost = _stated_cost(reply.cost)
-            return replace(reply, content=plain(reply.content), cost=cost, seconds=seconds)
+            # A completion is JSON already, and its log probabilities are slow to copy.
+            is_json = reply.completion is not None and reply.content is reply.completion["choices"][0]
+            content = reply.content if is_json else plain(reply.content)
+            return replace(reply, content=content, cost=cost, seconds=seconds)
         except (TypeError, RecursionError) as error:
             summary = "its answer cannot be kept"
             message = f"{summary}: {self._redacted(error)}"

@@ -161,25 +161,27 @@ class Stream:
             return
         choice = dict(chunk["choices"][0])
         delta = _in_shape(choice.pop("delta", None) or {})
-        tokens = (choice.get("logprobs") or {}).get("content") or []
-        self._size += len(str(delta)) + len(str(tokens))
+        self._size += len(str(delta))
+        if logprobs := choice.get("logprobs"):
+            self._size += len(str(logprobs))
+            self._tokens += logprobs.get("content") or ()
         if self._size > MOST_BYTES:
             raise too_large()
         # Clients join whatever text is repeated, and so need the role just once.
         delta.pop("role", None)
-        calls = list(map(self._numbered, delta.pop("tool_calls", None) or ()))
+        calls = list(map(self._numbered, delta.pop("tool_calls") or ())) if "tool_calls" in delta else []
         _gather(self._pieces, delta)
-        self._tokens += tokens
         if choice.get("finish_reason"):
             calls += self._empty_arguments()
             has_text = bool(self._calls or "".join(self._pieces.get("content", ())))
             choice["finish_reason"] = _ending_of(choice, has_text=has_text, has_calls=bool(self._calls))
-        self._choice |= {name: value for name, value in choice.items() if value}
-        delta |= {"tool_calls": calls} if calls else {}
-        role = {} if self.has_spoken or self._held else {"role": "assistant"}
-        self._held.append({**chunk, "choices": [{**choice, "delta": role | delta}]})
-        if self.has_spoken or _says_something(delta):
+            self._choice = dict(choice)
+        choice["delta"] = delta = delta | {"tool_calls": calls} if calls else delta
+        self._held.append({**chunk, "choices": [choice]})
+        if not self.has_spoken and _says_something(delta):
             self.has_spoken = True
+            self._held[0]["choices"][0]["delta"]["role"] = "assistant"
+        if self.has_spoken:
             for held in self._held:
                 self._forward(held)
             self._held.clear()

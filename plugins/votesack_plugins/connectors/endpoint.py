@@ -37,6 +37,8 @@ _HIDDEN = "[key]"
 _STARRED_KEY = r"[\w-]*\*{4,}[\w-]*"
 _THIS_MACHINE = r"(.*\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1"
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# NaN would not come back from the cache as it went in.
+_JSON = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name))
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -105,7 +107,7 @@ class Endpoint:
 
     def _document_in(self, text: str, headers: Mapping[str, str]) -> Any:
         try:
-            document = json.loads(text)
+            document = _JSON.decode(text)
         except (ValueError, RecursionError):
             raise broken("its reply is not valid JSON") from None
         # Also beside choices, where it would be passed on to the application.
@@ -228,12 +230,13 @@ async def _events_of(response: aiohttp.ClientResponse) -> AsyncIterator[bytes | 
 
 def _error_in(document: Any) -> Any:
     """The error, if any, in a whole reply or a chunk: in a list, wrapped or bare, or in its choice."""
-    with suppress(*MALFORMED):
+    try:
         document = document[0] if isinstance(document, list) else document
         bare = document if document.get("object") == "error" else None
         beside = document.get("error") or bare or (document.get("x_groq") or {}).get("error")
         return beside or document["choices"][0].get("error")
-    return None
+    except MALFORMED:
+        return None
 
 
 def _status_in(error: Mapping[str, Any]) -> int:

@@ -260,7 +260,7 @@ def terms_of(texts: list[str]) -> Iterator[tuple[Ints, Ints]]:
         rows, hashes = map(np.concatenate, zip(*found, strict=True))
         keys = (start + rows) * BUCKETS + (hashes >> np.uint64(64 - _BITS)).astype(np.int64)
         keys.sort()
-        keys = keys[np.diff(keys, prepend=-1) > 0]
+        keys = np.concatenate([keys[:1], keys[1:][keys[1:] > keys[:-1]]])
         yield keys >> _BITS, keys & (BUCKETS - 1)
 
 
@@ -283,7 +283,7 @@ def _words(texts: tuple[bytes, ...]) -> tuple[Ints, _Hashes]:
     # The eight bytes from each place on.
     eights: _Hashes = np.ndarray(len(joined) - 7, dtype="<u8", buffer=joined, strides=(1,))
     hashes = _mixed(lengths.astype(np.uint64), eights[starts] & _FIRST_BYTES[np.minimum(lengths, 8)])
-    for offset in range(8, _BYTES_READ, 8):
+    for offset in range(8, min(lengths.max(initial=0), _BYTES_READ), 8):
         longer = np.flatnonzero(lengths > offset)
         further = eights[starts[longer] + offset] & _FIRST_BYTES[np.minimum(lengths[longer] - offset, 8)]
         hashes[longer] = _mixed(hashes[longer], further)
@@ -300,6 +300,9 @@ def _characters(texts: tuple[str, ...]) -> tuple[Ints, _Hashes]:
 
 def _rows_at(places: Ints, texts: tuple[str | bytes, ...]) -> Ints:
     """The row at each of these ascending places in the texts, each of which is followed by a space."""
+    if len(texts) == 1:
+        # As in serving, where the search would take as long as the hashes.
+        return np.zeros(len(places), dtype=np.intp)
     ends = np.searchsorted(places, np.cumsum([len(text) + 1 for text in texts]))
     return np.repeat(np.arange(len(texts)), np.diff(ends, prepend=0))
 
