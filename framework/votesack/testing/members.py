@@ -73,7 +73,9 @@ class ConnectorContract(Contract):
 
     def test_its_bound_on_tokens_holds(self, connector: plugin.Connector, folder: Path) -> None:
         async def check(client: plugin.Client, request: plugin.Request) -> None:
-            most, used = client.most_tokens(request), (await client.call(request)).tokens
+            most, reply = client.most_tokens(request), await client.call(request)
+            used, prices = reply.tokens, [*connector.token_prices(reply), *connector.token_prices(None)]
+            assert all(price >= 0 for price in prices), "`token_prices` must be 0 or more"
             assert used is None or used.read > 0, "unknown tokens must be None, not zero"
             if most and used:
                 assert used.read <= most.read, "`most_tokens` must bound what is read"
