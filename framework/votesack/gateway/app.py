@@ -7,7 +7,6 @@ has the key, the limits, streaming, the log and the metrics. Any other route is 
 import asyncio
 import hmac
 import logging
-import re
 import time
 import traceback
 from collections.abc import AsyncIterator, Mapping
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from starlette.applications import Starlette
-from starlette.datastructures import Headers
+from starlette.datastructures import URL, Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
@@ -31,7 +30,7 @@ from votesack.gateway.metrics import Metrics
 from votesack.gateway.protocol import ApiError, document_in
 from votesack.gateway.responder import MODEL, Responder
 from votesack.gateway.responses import ResponsesResponder, RouteResponder
-from votesack.gateway.settings import GatewaySettings
+from votesack.gateway.settings import GatewaySettings, is_loopback
 from votesack.runtime.connect import LiveEnsemble
 
 _Chunks: TypeAlias = asyncio.Queue[Mapping[str, Any] | None]
@@ -43,7 +42,6 @@ _DECIDING_ROUTES: dict[str, type[Responder]] = {
     "/v1/route": RouteResponder,
 }
 
-_LOCAL_PAGE = r"(?i)\w+://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?"
 # A page can read only the headers that are listed for it.
 _OWN_HEADERS = [
     *(f"x-votesack-{name}" for name in ("member", "cost", "cost-estimated", "failed")),
@@ -120,10 +118,9 @@ class _Guard:
 
     def __post_init__(self) -> None:
         # Browsers send no key with a preflight, so that is answered before the check.
-        self._for_pages = CORSMiddleware(
+        self._for_pages = _Cors(
             self._checked,
             allow_origins=["*"] if self.key else [],
-            allow_origin_regex=_LOCAL_PAGE,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
             expose_headers=_OWN_HEADERS,
@@ -148,7 +145,7 @@ class _Guard:
     def _refusal(self, headers: Headers) -> ApiError | None:
         if self.key is None:
             # Any page that is open in a browser on this machine can post to 127.0.0.1.
-            if "origin" in headers and not re.fullmatch(_LOCAL_PAGE, headers["origin"]):
+            if "origin" in headers and not _is_local_page(headers["origin"]):
                 message = "A gateway without a key takes no requests from web pages."
                 return ApiError(403, "foreign_origin", message)
             return None
@@ -157,6 +154,18 @@ class _Guard:
             return None
         message = "The key is wrong or missing. Send it as `Authorization: Bearer KEY`."
         return ApiError(401, "invalid_api_key", message, headers={"www-authenticate": "Bearer"})
+
+
+class _Cors(CORSMiddleware):
+    def is_allowed_origin(self, origin: str) -> bool:
+        return self.allow_all_origins or _is_local_page(origin)
+
+
+def _is_local_page(origin: str) -> bool:
+    try:
+        return is_loopback(URL(origin).hostname or "")
+    except ValueError:
+        return False
 
 
 async def _no_such_route(request: Request, error: Exception) -> Response:

@@ -154,8 +154,10 @@ class Responder:
         is_limited = all(error.kind == "rate limit" for error in others)
         if all(pauses := [error.retry_after or 0 for error in others]) or is_limited:
             headers["retry-after"] = str(math.ceil(min(pauses)) or 1)
-        # SDKs repeat a 429 and a 502 twice. That is for a wait that the gateway has not sat out itself.
-        if any(call.attempts > is_limited for call in self.exchange.calls.values() if call.error in others):
+        # SDKs repeat a 429 and a 502 twice. That is of use only if no call went out, or after a rate limit
+        # that the gateway has not sat out itself.
+        attempts = max(call.attempts for call in self.exchange.calls.values() if call.error in others)
+        if attempts > (1 if is_limited else 0):
             headers["x-should-retry"] = "false"
         if is_limited:
             return ApiError(
@@ -173,7 +175,7 @@ class Responder:
             return decision.member
         for parts in (("tool_calls", "function_call"), ("refusal",)):
             for name in self.live.ensemble.priority:
-                if name in calls and any(map(_choice_in(calls[name])["message"].get, parts)):
+                if name in calls and any(map(choice_in(calls[name])["message"].get, parts)):
                     return name
         return None
 
@@ -222,7 +224,7 @@ class Responder:
         elif decision.label is None:
             refusal = "The ensemble reached no decision from its members' replies."
             # An application may try again with more tokens.
-            endings = [_choice_in(call).get("finish_reason") for call in self.exchange.calls.values()]
+            endings = [choice_in(call).get("finish_reason") for call in self.exchange.calls.values()]
             ending = "length" if "length" in endings else None
         elif is_refusal(decision.label):
             refusal = str(decision.label).removeprefix(REFUSED).strip() or None
@@ -261,7 +263,7 @@ def _completion_of(call: Call) -> Mapping[str, Any]:
     return (call.reply and call.reply.completion) or {"choices": [{"message": {}}]}
 
 
-def _choice_in(call: Call) -> Any:
+def choice_in(call: Call) -> Any:
     return _completion_of(call)["choices"][0]
 
 

@@ -16,9 +16,10 @@ from typing import Any, ClassVar, TypeAlias
 
 from votesack.errors import quoted
 from votesack.gateway.protocol import ApiError, invalid
-from votesack.gateway.responder import Responder, as_json, chunks_of
+from votesack.gateway.responder import Responder, as_json, choice_in, chunks_of
 from votesack.runtime.connect import LiveEnsemble
 from votesack.runtime.conversation import MARK
+from votesack.runtime.rows import text_in
 
 Json: TypeAlias = dict[str, Any]
 
@@ -79,8 +80,7 @@ class ResponsesResponder(Responder):
         return self._output.take_events()
 
     def closing_events(self) -> bytes:
-        reply = self.exchange.calls[self.speaker].reply if self.speaker else None
-        message = reply.completion["choices"][0]["message"] if reply and reply.completion else {}
+        message = choice_in(self.exchange.calls[speaker])["message"] if (speaker := self.speaker) else {}
         self._output.finish(_state_of(message), self.usage())
         return self._output.take_events()
 
@@ -195,7 +195,6 @@ class _History:
 
     def __init__(self) -> None:
         self._messages: list[Json] = []
-        self._reply: Json | None = None
         # By the place of a reply.
         self._texts: dict[int, list[str]] = {}
         self._states: dict[int, str] = {}
@@ -206,18 +205,16 @@ class _History:
         kind = item.get("type") or ("message" if "role" in item else "item_reference")
         if kind in ("function_call_output", "custom_tool_call_output"):
             parts = _parts_of(item["output"], param)
-            self._reply = None
-            self._messages.append(
-                {"role": "tool", "tool_call_id": item["call_id"], "content": _text_in(parts)}
-            )
+            text = text_in({"content": parts})
+            self._messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": text})
             self._attachments += [part for part in parts if part["type"] != "text"]
             return
         self._add_attachments()
         if kind == "message" and item["role"] != "assistant":
             parts = _parts_of(item["content"], param)
             is_plain = all(part["type"] == "text" for part in parts)
-            self._reply = None
-            self._messages.append({"role": item["role"], "content": _text_in(parts) if is_plain else parts})
+            content = text_in({"content": parts}) if is_plain else parts
+            self._messages.append({"role": item["role"], "content": content})
         elif kind in ("message", "reasoning", *_KIND_OF_CALL):
             self._add_to_the_reply(kind, item, param)
         else:
@@ -240,12 +237,12 @@ class _History:
         ]
 
     def _add_to_the_reply(self, kind: str, item: Json, param: str) -> None:
-        if self._reply is None:
-            self._reply = {"role": "assistant", "content": None}
-            self._messages.append(self._reply)
-        reply, place = self._reply, len(self._messages) - 1
+        if not self._messages or self._messages[-1]["role"] != "assistant":
+            self._messages.append({"role": "assistant", "content": None})
+        reply, place = self._messages[-1], len(self._messages) - 1
         if kind == "message":
-            self._texts.setdefault(place, []).append(_text_in(_parts_of(item["content"], param)))
+            parts = _parts_of(item["content"], param)
+            self._texts.setdefault(place, []).append(text_in({"content": parts}))
             if mark := MARK.search(item.get("id") or ""):
                 reply["name"] = mark[0]
         elif kind in _KIND_OF_CALL:
@@ -257,7 +254,6 @@ class _History:
 
     def _add_attachments(self) -> None:
         if self._attachments:
-            self._reply = None
             self._messages.append({"role": "user", "content": self._attachments})
             self._attachments = []
 
@@ -283,10 +279,6 @@ def _part(part: Json, param: str) -> Json:
             param, f"the gateway has no files, so it takes no `{stored}`; send the data", "unsupported_value"
         )
     raise invalid(param, f"members take no part of the type {quoted(part['type'])}", "unsupported_value")
-
-
-def _text_in(parts: list[Json]) -> str:
-    return "\n".join(part["text"] for part in parts if part["type"] == "text")
 
 
 def _unusual(fields: Mapping[str, Any]) -> Json:

@@ -66,33 +66,25 @@ class Repairs:
         """What `post` gives for the body, once it is repaired. Raises the complaint if nothing helps."""
         shared = {scope: scope.of(body) for scope in {repair.scope for repair in self._known.values()}}
         known = [repair for (_, common), repair in self._known.items() if shared[repair.scope] == common]
-        helpful: list[Repair] = []
         sent = _repaired(body, known)
-        try:
-            return await post(sent)
-        except ServerError as error:
-            if not _is_repairable(error):
-                raise
-            complaint = error
+        if isinstance(outcome := await _reply_or_complaint(post(sent)), plugin.Reply):
+            return outcome
+        complaint = outcome
+        helpful: list[Repair] = []
         tried = [sent]
         repairs = self._repairs_for(sent, complaint)
         while len(tried) < _MOST_TRIES and (repair := next(repairs, None)):
             if (sent := _repaired(body, [*known, *helpful, repair])) in tried:
                 continue
             tried.append(sent)
-            try:
-                reply = await post(sent)
-            except ServerError as error:
-                if not _is_repairable(error):
-                    raise
-                # The same complaint again shows that this repair was not needed.
-                if error.words != complaint.words:
-                    complaint = error
-                    helpful.append(repair)
-                    repairs = self._repairs_for(sent, complaint)
-            else:
+            if isinstance(outcome := await _reply_or_complaint(post(sent)), plugin.Reply):
                 self.remember(body, *helpful, repair)
-                return reply
+                return outcome
+            # The same complaint again shows that this repair was not needed.
+            if outcome.words != complaint.words:
+                complaint = outcome
+                helpful.append(repair)
+                repairs = self._repairs_for(sent, complaint)
         raise complaint
 
     def remember(self, body: Body, *repairs: Repair) -> None:
@@ -167,9 +159,14 @@ def renaming(name: str) -> Repair:
     return Repair(f"`{name}` is sent as `{other}`", renamed)
 
 
-def _is_repairable(error: ServerError) -> bool:
-    """Whether it was the request's fault, and free."""
-    return error.rejected and not (error.maybe_billed or error.fatal)
+async def _reply_or_complaint(posting: Awaitable[plugin.Reply]) -> plugin.Reply | ServerError:
+    """A complaint is an error that was the request's fault, and free. Any other is raised."""
+    try:
+        return await posting
+    except ServerError as error:
+        if not error.rejected or error.maybe_billed or error.fatal:
+            raise
+        return error
 
 
 def _repaired(body: Body, repairs: Iterable[Repair]) -> Body:
