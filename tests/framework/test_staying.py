@@ -178,3 +178,35 @@ def test_a_scored_recording_says_that_later_turns_will_stay(server, tmp_path):
     config = {"members": {"small": server.member("small")}, "judge": server.member("judge")}
     pool = votesack.record(config, [{"messages": turns(HARD, "yes")}, {"messages": user(EASY)}], tmp_path)
     assert "1 rows have earlier turns" in " ".join(pool.notes)
+
+
+def test_recorded_examples_do_not_send_every_request_to_the_expensive_member(server, serve, tmp_path):
+    def respond(heard):
+        if heard.model != "judge":
+            return essay(heard)
+        return completion("9" if ("Suggest" in heard.prompt) == ("by small" in heard.prompt) else "1")
+
+    _, config = by_words(server)
+    server.respond = respond
+    rows = [{"messages": turns(HARD, f"{prompt} {row}")} for row in range(40) for prompt in (HARD, EASY)]
+    pool = votesack.record(config | {"judge": server.member("judge")}, rows, tmp_path)
+    assert "earlier turns" not in " ".join(pool.notes)
+    result = votesack.select(pool, inputs=["prompt"], mean_budget=8, estimate=False)
+    result.ensemble.save(tmp_path / "ensemble.json")
+    gateway = serve(tmp_path / "ensemble.json", config)
+    costs = [float(gateway.ask(row["messages"])[1]["x-votesack-cost"]) for row in rows]
+    assert sum(costs) / len(rows) == pytest.approx(result.expected_cost) == 5.5
+    assert routed(gateway, turns(HARD, f"{HARD} 7", f"{EASY} 7")) == "large"
+    assert routed(gateway, [*user(HARD), {"role": "assistant", "content": "So."}, *user(EASY)]) == "large"
+
+
+def test_a_tools_image_does_not_take_the_prompts_place(server, serve):
+    ensemble, config = by_words(server)
+    gateway = serve(ensemble, config | {"template": "Task: {prompt}"}, sticky=False)
+    image = user([{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
+    gateway.ask([*user(HARD), CALLING, RESULT, *image])
+    (heard,) = server.heard
+    assert (heard.model, heard.body["messages"]) == (
+        "large",
+        [*user(f"Task: {HARD}"), CALLING, RESULT, *image],
+    )

@@ -102,6 +102,8 @@ class CallSetup(Config):
     labels: str
     is_timed: bool
     """Whether its cost is the measured time."""
+    examples: list[str] = Field(default=[], exclude_if=lambda examples: not examples)
+    """The few-shot turns in the requests, which say nothing of a conversation's task."""
 
     def differences_from(self, recorded: "CallSetup") -> list[str]:
         phrases = {

@@ -71,7 +71,7 @@ def connect(
             text, and the members' own errors.
         log_columns: Without that, the columns to log beside `id`, `truth` and the ensemble's inputs.
         on_error: By default a member whose call fails is passed over. With "raise", the decision fails.
-        sticky: Keep a conversation with its member. Turn it off if the earlier turns are only examples.
+        sticky: Keep a conversation with its member. Turn it off for examples that were not recorded.
         overrides: Changes to the config, such as "members.small.timeout=5".
     """
     live = LiveEnsemble(ensemble, config, log, log_prompts, log_columns, overrides, sticky, on_error)
@@ -156,8 +156,10 @@ class LiveEnsemble:
         whole = self.service.serves_whole
         self.callers = {name: Caller(member, SERVING, whole=whole) for name, member in self.members.items()}
         has_choice = whole and len(self.members) > 1 and self.service.has_last_resort
-        self.conversations = Conversations(self.service) if sticky and has_choice else None
-        self._is_timed = any(setup.is_timed for setup in (ensemble.recorded_with or {}).values())
+        setups = (ensemble.recorded_with or {}).values()
+        examples = {digest for setup in setups for digest in setup.examples}
+        self.conversations = Conversations(self.service, examples) if sticky and has_choice else None
+        self._is_timed = any(setup.is_timed for setup in setups)
         self.usual_costs = dict(zip(ensemble.members, ensemble.costs, strict=True))
         for name, member in self.members.items():
             if member.connector.cost is not None and not self._is_timed:

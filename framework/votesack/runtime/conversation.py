@@ -7,16 +7,17 @@ of them leads to. Only a cascade or a failure can lead higher than that, and suc
 
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from heapq import nlargest
 from typing import Any
 
 from votesack.data.examples import Inputs
-from votesack.data.text import words
+from votesack.data.text import digest_of, words
 from votesack.io.inputs import example_inputs
 from votesack.plugin.rule import Ask, checked_step
 from votesack.policy.service import Service
-from votesack.runtime.rows import PROMPT, Chat, Message, Row, text_in
+from votesack.runtime.rows import PROMPT, Chat, Message, Row, is_content, text_in
 
 MARK = re.compile(r"_vs[0-9a-f]{6}\Z")
 """Ends the ids of a reply's tool calls, which all clients send back; or else is its `name`, which many do."""
@@ -30,12 +31,16 @@ _MOST_TURNS = 64
 # Each turn's lot is a hash of the opening, so fewer count after a very long one.
 _MOST_HASHED = 4_000_000
 _ROUTES_KEPT = 50_000
+# A turn that stands with the same reply in so many recorded rows, and in this share of them, is an example.
+_FEWEST_FOR_AN_EXAMPLE, _SHARE_FOR_AN_EXAMPLE = 5, 0.05
 
 
 class Conversations:
     """Finds a conversation's member, for an ensemble that serves one member's answer whole."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, examples: Collection[str]) -> None:
+        """`examples` are those that `examples_in` found in the recording."""
+        self._examples = examples
         self._policy = policy = service.policy
         # By cost, and among equals by mean score.
         costs, priority = policy.panel.costs, policy.panel.priority
@@ -48,7 +53,7 @@ class Conversations:
 
     def routed(self, chat: Chat, row: Row) -> str:
         """The member that the user's turns lead to. The row gives the other inputs."""
-        opening, *later = _tasks_in(chat.messages) if self._reads_prompt else [""]
+        opening, *later = tasks_in(chat, self._examples) if self._reads_prompt else [""]
         tasks = (turn for turn in later if len(turn.encode(errors="replace")) >= _SHORTEST_TASK)
         longest = nlargest(min(_MOST_TURNS, 1 + _MOST_HASHED // (1 + len(opening))), tasks, key=len)
         members = (self._first_asked(row, turn, opening) for turn in [opening, *longest])
@@ -77,18 +82,39 @@ class Conversations:
         return self._routes[key]
 
 
-def _tasks_in(messages: Sequence[Message]) -> list[str]:
-    """The user's last message before each reply. A reminder amid a tool loop is none of them."""
-    tasks: list[str] = []
+def examples_in(chats: Sequence[Chat]) -> list[str]:
+    """Digests of the turns that many requests repeat with the same reply, as few-shot prompts do."""
+    counts = Counter(
+        digest for chat in chats for digest in {_digest(*turn) for turn in _turns_in(chat) if turn[1]}
+    )
+    fewest = max(_FEWEST_FOR_AN_EXAMPLE, _SHARE_FOR_AN_EXAMPLE * len(chats))
+    return sorted(digest for digest, count in counts.items() if count >= fewest)
+
+
+def tasks_in(chat: Chat, examples: Collection[str]) -> list[str]:
+    """The user's turns, without examples. A hard one would send every request to the expensive member."""
+    *earlier, (last, _) = _turns_in(chat)
+    return [*(task for task, reply in earlier if not examples or _digest(task, reply) not in examples), last]
+
+
+def _turns_in(chat: Chat) -> list[tuple[str, str]]:
+    """The user's last message before each reply, with the text of that reply. A reminder is no turn."""
+    turns: list[tuple[str, str]] = []
     is_in_a_loop = is_unanswered = False
-    for message in messages:
+    for message in chat.messages:
         if message["role"] in ("assistant", "tool", "function"):
+            if is_unanswered and is_content(message.get("content")):
+                turns[-1] = (turns[-1][0], text_in(message))
             is_in_a_loop = message["role"] != "assistant"
             is_unanswered = False
-        elif message["role"] == "user" and not (is_in_a_loop and tasks and _REMINDER.match(text_in(message))):
-            tasks[len(tasks) - is_unanswered :] = [text_in(message)]
+        elif message["role"] == "user" and not (is_in_a_loop and turns and _REMINDER.match(text_in(message))):
+            turns[len(turns) - is_unanswered :] = [(text_in(message), "")]
             is_unanswered = True
-    return tasks
+    return turns
+
+
+def _digest(task: str, reply: str) -> str:
+    return digest_of(f"{task}\n{reply}")
 
 
 def mark_of(member: str) -> str:

@@ -191,7 +191,7 @@ class Member:
         """An ending for its keys and for the digest of its parameters; empty if it has none."""
         return f"+{_digest(self.client.dependencies)[:8]}" if self.client.dependencies else ""
 
-    def setup(self, *, is_timed: bool) -> CallSetup:
+    def setup(self, *, is_timed: bool, examples: Iterable[str] = ()) -> CallSetup:
         """How it is called, for a saved ensemble to tell if that changes."""
         prompt = [self._system or None, self.template.text] if self.template else None
         return CallSetup(
@@ -200,6 +200,7 @@ class Member:
             parameters=_digest([self.connector.kind, self.client.parameters])[:8] + self._dependencies,
             labels=_digest(sorted(self.labels or ()))[:8],
             is_timed=is_timed,
+            examples=list(examples),
         )
 
     async def attempt(

@@ -196,7 +196,15 @@ class Chat:
 
     @cached_property
     def _place(self) -> int:
-        return max(place for place, message in enumerate(self.messages) if message["role"] == "user")
+        """Of the user's last message, unless that has no text and only brings the image of a tool."""
+        messages = self.messages
+        first, *later = (place for place, message in enumerate(messages) if message["role"] == "user")
+        asking = (
+            place
+            for place in later[::-1]
+            if messages[place - 1]["role"] != "tool" or text_in(messages[place])
+        )
+        return next(asking, first)
 
 
 def _as_one(instructions: Sequence[Message]) -> Message:

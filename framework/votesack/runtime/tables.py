@@ -31,6 +31,7 @@ from votesack.io.outputs import guarded, storable, unguarded
 from votesack.io.table import TableSource, open_table
 from votesack.plugin.featurizer import Featurizer
 from votesack.policy.ensemble import SETUP_COLUMN
+from votesack.runtime.conversation import examples_in, tasks_in
 from votesack.runtime.judge import Grader
 from votesack.runtime.member import Member
 from votesack.runtime.rows import (
@@ -56,6 +57,8 @@ _REFERENCE = "expected_answer"
 _OTHER_COLUMNS = 3
 # Even a member of use on only a fifth of the rows shows that in so many, 99 times in 100.
 _ROWS_BEFORE_A_WARNING = 20
+# Enough to see which turns many rows repeat.
+_ROWS_FOR_EXAMPLES = 500
 _ABSENT = -1
 
 _log = logging.getLogger("votesack")
@@ -224,6 +227,8 @@ class Results:
         self.without_truth = 0
         # What an answer without a score counts as, so that it never helps its member.
         self._lowest_score = judge.scale.lowest if judge and judge.scale else 0.0
+        sample = dataset.shuffled()[:_ROWS_FOR_EXAMPLES].tolist() if judge else []
+        self._examples = examples_in([chat for number in sample if (chat := chat_in(dataset[number]))])
         self._later_turns = 0
         self._unread_verdicts = 0
         self._first_unread_verdict = ""
@@ -247,7 +252,8 @@ class Results:
         """Take a complete row: each member's call, with the judge's verdicts on it."""
         truth = storable(label_of(as_text(row.get(TRUTH))))
         self.without_truth += not truth
-        self._later_turns += bool(self.is_scored and (chat := chat_in(row)) and chat.has_history)
+        if self.is_scored and (chat := chat_in(row)):
+            self._later_turns += len(tasks_in(chat, self._examples)) > 1
         row_cells: dict[str, Any] = {}
         for member, call, verdicts in calls:
             tally, label = self.tallies[member], call.answer.label
@@ -305,7 +311,7 @@ class Results:
                     "for each call. Its answers are kept, so that pays for nothing"
                 )
             quality = [f"{self.quality(member):.12g}"] if has_figure else []
-            setup = member.setup(is_timed=self.is_timed).model_dump_json()
+            setup = member.setup(is_timed=self.is_timed, examples=self._examples).model_dump_json()
             rows.append([member.name, f"{tally.mean_cost:.12g}", *quality, setup])
         write_rows(content := io.BytesIO(), rows)
         return content.getvalue()
