@@ -8,6 +8,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+import answers
 import cascades
 import claims
 import collecting
@@ -34,6 +35,8 @@ WITH_DATA = {
     "soft": soft.main,
     "cascades": cascades.main,
     "routing": routing.main,
+    "agreement": answers.agreement,
+    "samples": answers.samples,
     "promises": production.promises,
     "no-truth": crowds.no_truth,
     "sparse": crowds.sparse_crowds,
@@ -50,6 +53,7 @@ WITHOUT_DATA = {
     "scale": scale.main,
     "default": whole_job.default,
     "many-prompts": routing.generated,
+    "json": answers.json_speed,
     "crowd": crowds.large_crowd,
     "serving": production.serving,
     "collect": collecting.main,

@@ -14,6 +14,7 @@ from votesack import defaults
 from votesack.errors import suggestion
 
 if TYPE_CHECKING:
+    from votesack.plugin.answer_format import AnswerFormat
     from votesack.plugin.constraint import Constraint
     from votesack.plugin.learner import Method
     from votesack.plugin.metric import Metric
@@ -62,12 +63,13 @@ class DataOptions(TypedDict, total=False):
         Sequence[Any] | None, Option(None, "The valid answers. Any other abstains.", list[str], "LABEL,...")
     ]
     match: Annotated[
-        Literal["exact", "loose"],
+        "str | Mapping[str, Any] | AnswerFormat | None",
         Option(
-            "exact",
-            "With `loose`, case, quotes, a final full stop and numbers' spelling do not matter.",
+            None,
+            "When two answers are the same: `exact`, `loose`, `json`, `tool-calls`, `number` or `regex`. By "
+            "default `exact`, unless they are JSON or calls of tools.",
             str,
-            "exact|loose",
+            "KIND",
         ),
     ]
     quorum: Annotated[int, Option(1, "The fewest answers that make a decision.", int, "N", {"ge": 1})]
@@ -183,6 +185,12 @@ OPTIONS: dict[str, Option] = {"budget": BUDGET} | {
 
 
 DATA_OPTIONS = tuple(DataOptions.__annotations__)
+
+
+def is_given(name: str, value: Any) -> bool:
+    """Whether an option differs from its default. `match="exact"` only rules a guess out."""
+    default = OPTIONS[name].default if name in OPTIONS else None
+    return bool(value != default and (name, value) != ("match", defaults.FORMAT))
 
 
 def taking(declared: type) -> Callable[[_Function], _Function]:

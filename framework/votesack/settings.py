@@ -30,7 +30,8 @@ from votesack.data.limits import INPUTS
 from votesack.data.pool import Pool, Reading
 from votesack.data.text import clean, to_text, words
 from votesack.errors import DeclinedError, VotesackError, quoted
-from votesack.options import DATA_OPTIONS, OPTIONS, TYPES
+from votesack.options import DATA_OPTIONS, OPTIONS, TYPES, is_given
+from votesack.plugin.answer_format import CheckedMatch
 from votesack.plugin.constraint import Constraint, constrained
 from votesack.plugin.featurizer import Featurizer
 from votesack.plugin.learner import Goal, Method
@@ -106,6 +107,7 @@ _CHECKED: dict[str, Any] = {
         list[str | dict[str, Any]] | None,
         PlainValidator(_checked_inputs, json_schema_input_type=list[str | dict[str, Any]] | str | None),
     ],
+    "match": CheckedMatch,
     "include": Texts,
     "exclude": Texts,
     "constraints": Annotated[list[Constraint] | None, BeforeValidator(_as_list)],
@@ -155,7 +157,7 @@ class Settings(DataSettings, _OtherFields):
     @property
     def given(self) -> list[str]:
         """The options that differ from their defaults."""
-        changed = [name for name, option in OPTIONS.items() if getattr(self, name) != option.default]
+        changed = [name for name in OPTIONS if is_given(name, getattr(self, name))]
         return [name for name in changed if name != "metric" or not self.goal.is_accuracy]
 
     @property
@@ -223,10 +225,15 @@ def settings_for(members: object, votes: object, *, cascade: bool = False, **opt
     """`cascade` says that one is wanted, even without a `mean_budget`."""
     has_votes = votes is not None or (isinstance(members, Pool) and members.examples > 0)
     is_sparse = isinstance(members, Pool) and members.sparse and votes is None
+    has_samples = isinstance(members, Pool) and bool(members.first_sample) and members.quorum == 1
+    has_samples &= (
+        options.get("quorum", 1) == 1 and options.get("selector", defaults.SELECTOR) == defaults.SELECTOR
+    )
     default = default_objective(
         has_votes,
         "unasked" if is_sparse else options.get("missing"),
-        is_cascade=cascade or options.get("mean_budget") is not None,
+        # Only a cascade asks a member again, and it may stop short of a quorum.
+        is_cascade=cascade or options.get("mean_budget") is not None or has_samples,
         is_scored=isinstance(members, Pool) and members.scores is not None and votes is None,
     )
     if options.get("objective") is None:

@@ -15,6 +15,7 @@ _FOLDERS = (
     "cascades",
     "metrics",
     "featurizers",
+    "answers",
     "connectors",
     "objectives",
     "selectors",

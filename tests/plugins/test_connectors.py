@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 import votesack
 from chat import LABELS, completion, reviews, token
 from votesack import plugin, testing
+from votesack_plugins.answers.labels import find_label
 from votesack_plugins.connectors import OpenAI, Python
-from votesack_plugins.connectors.labels import find_label
 
 LETTERS, STARS = list("ABCD"), ["1", "2", "5", "10"]
 GRADES = ["very good", "very bad", "good", "bad"]

@@ -45,7 +45,7 @@ _SECTIONS = {
 _QUOTED = r"""(?<!\w)(?P<quote>['"])(?:(?:(?!(?P=quote)).){76}\.\.\.|(?:\\.|[^\\\n])*?(?P=quote))"""
 # An unknown option is a key of a config file, however like a flag it looks.
 _SUBJECT = r"^(?P<subject>\w+)(?=: (?!unknown option))"
-_INNER_SUBJECT = r"^(?P<component>objective|selector|metric|reader)\.[\w.]+(?=: )"
+_INNER_SUBJECT = r"^(?P<component>objective|selector|metric|reader|match)\.[\w.]+(?=: )"
 _MENTION = r"(?<![^\s(])`(?P<name>\w+)(?P<path>\.[\w.]+)?(?:=(?P<value>[^`\n]+))?`"
 
 app = Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -271,6 +271,8 @@ def keywords(overrides: list[str] | None, **given: Any) -> dict[str, Any]:
         given["budget"] = _budget_from(given["budget"] or [])
     if len(given.get("labels") or ()) == 1:
         given["labels"] = given["labels"][0].split(",")
+    if (given.get("match") or "").lstrip().startswith("{"):
+        given["match"] = parsed_value(given["match"])
     for name, parse in (("inputs", _inputs_from), ("constraints", parsed_value)):
         if given.get(name):
             parsed = map(parse, given[name])

@@ -1,8 +1,8 @@
 """What one member says about one example or about many, and the codes that stand for labels."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from string import ascii_uppercase
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack.data.text import clean, loose_form, to_text
+from votesack.data.text import clean, to_text
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted, suggestion
 
@@ -38,12 +38,15 @@ class Answer:
         confidence: Any number that rises with the member's certainty, on the scale that it had in the votes.
         probabilities: By label. A top-k list may sum to less than 1.
         cost: What this call cost, if not the member's usual cost.
+        fingerprint: For a rule that `compares_answers`: a hash that is equal for the same answers. The
+            ensemble fills it in.
     """
 
     label: Any = None
     confidence: float | None = None
     probabilities: Mapping[Any, float] | None = None
     cost: float | None = None
+    fingerprint: int | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Answers:
     Attributes:
         values: Label codes, with −1 for an abstention; or rows × 2 points, with NaN.
         probabilities: A rows × columns array, whose columns are the labels with the codes `listed`.
+        fingerprints: For scored answers that are known: each one's `Answer.fingerprint`, or −1.
     """
 
     values: NDArray[Any]
@@ -60,15 +64,18 @@ class Answers:
     probabilities: Floats | None = None
     listed: Sequence[int] = ()
     cost: Floats | None = None
+    fingerprints: Ints | None = None
 
     def take(self, rows: Ints) -> "Answers":
-        def of_rows(figures: Floats | None) -> Floats | None:
+        def of_rows(figures: NDArray[Any] | None) -> NDArray[Any] | None:
             # `take` copies whole rows at once, but would read a mask as positions.
             is_positions = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
             return None if figures is None else figures.take(rows, axis=0) if is_positions else figures[rows]
 
         confidence, probabilities, cost = map(of_rows, (self.confidence, self.probabilities, self.cost))
-        return Answers(self.values[rows], confidence, probabilities, self.listed, cost)
+        return Answers(
+            self.values[rows], confidence, probabilities, self.listed, cost, of_rows(self.fingerprints)
+        )
 
     def recoded(self, codes: Ints) -> "Answers":
         """These answers with `codes[old]` for each code. The last of the `codes` is for an abstention."""
@@ -160,11 +167,16 @@ class LabelCodes(dict[str, int]):
     """Maps a cell to its label's code, by first appearance. Held as text, a large table would not fit."""
 
     def __init__(
-        self, known: Iterable[str] = (), *, serving: bool = False, loose: bool = False, closed: bool = False
+        self,
+        known: Iterable[str] = (),
+        *,
+        serving: bool = False,
+        respelling: Callable[[str], str | None] | None = None,
+        closed: bool = False,
     ) -> None:
         """When `serving`, the text `true` also matches a label that a typed boolean gave.
 
-        When `loose`, a new label is spelt in its loose form. When `closed`, there are no new labels.
+        Labels with one `respelling` are the same, and a new one is spelt so. When `closed`, none is new.
         """
         self.labels = list(known)
         self.known = len(self.labels)
@@ -172,18 +184,18 @@ class LabelCodes(dict[str, int]):
         super().__init__(zip(self.labels, range(len(self.labels)), strict=True))
         self[""] = ABSTAIN
         self._serving = serving
-        self._loose = loose
+        self._respelling = respelling
         self._closed = closed
-        self._by_form: dict[str, str] | None = None
+        self._by_form: dict[str | None, str] | None = None
         self._spellings: dict[Decimal | str | None, list[int]] = {}
         self._spelt = 0
 
     def __missing__(self, cell: str) -> int:
         label = label_of(cell)
-        if label not in self and self._loose:
+        if label not in self and self._respelling:
             if self._by_form is None:
-                self._by_form = {loose_form(known): known for known in reversed(self.labels)}
-            label = self._by_form.get(form := loose_form(label), form)
+                self._by_form = {self._respelling(known): known for known in reversed(self.labels)}
+            label = self._by_form.get(form, form) if (form := self._respelling(label)) else ""
         if label not in self:
             if self._serving and label.title() in _BOOLEANS and label.title() in self:
                 label = label.title()

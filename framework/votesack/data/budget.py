@@ -22,21 +22,22 @@ class Budget:
         required: Members that join whatever a selector proposes. They are paid for already, and all else
             here is about the others.
         ceilings: The largest totals that fit, which are the limits plus an allowance for rounding.
-        affordable: The members that fit on their own; never empty.
-        max_size: No affordable ensemble is larger.
+        affordable: The members that fit on their own, by their first samples; never empty.
+        max_size: No affordable ensemble has more members. Their further samples do not count.
         mean: The most that an example may cost on average; infinite if that is not limited.
     """
 
     def __init__(self, pool: Pool, limits: Mapping[str, float], max_members: int | None = None) -> None:
         self.limits = dict(limits)
         self.mean = math.inf
+        self._is_repeat = pool.is_repeat
         self.required: list[int] = []
         self._whole: Budget | None = None
         self.costs: Floats = np.empty((len(pool), len(limits)))
         for place, column in enumerate(limits):
             self.costs[:, place] = pool.costs(column)
         self.ceilings: Floats = np.array(list(limits.values()), dtype=float) * (1 + FIT_TOLERANCE)
-        self.affordable: Ints = np.flatnonzero((self.costs <= self.ceilings).all(axis=1))
+        self.affordable: Ints = np.flatnonzero((self.costs <= self.ceilings).all(axis=1) & ~self._is_repeat)
         if not self.affordable.size:
             raise VotesackError(self._nothing_fits(pool))
         self.max_size: int = min(max_members or len(pool), self.seats([], self.affordable))
@@ -54,7 +55,12 @@ class Budget:
     def allows(self, members: Members) -> bool:
         """Whether these are a whole ensemble: they hold the required members, and the others fit."""
         others = [member for member in members if member not in self.required]
-        return 0 < len(members) == len(others) + len(self.required) and self.fits(others)
+        is_in_order = all(member - 1 in members for member in others if self._is_repeat[member])
+        return 0 < len(members) == len(others) + len(self.required) and is_in_order and self.fits(others)
+
+    def size_of(self, members: Members) -> int:
+        """How many members these are, however many samples they have."""
+        return len(members) - int(np.count_nonzero(self._is_repeat[list(members)]))
 
     def room(self, members: Members) -> Floats:
         """What is left in each column after paying for the members; negative where they are too expensive."""
@@ -62,7 +68,8 @@ class Budget:
         return room
 
     def fits(self, members: Members) -> bool:
-        return len(members) <= self.max_size and bool((self.room(members) >= 0).all())
+        is_few = len(members) <= self.max_size or self.size_of(members) <= self.max_size
+        return is_few and bool((self.room(members) >= 0).all())
 
     def additions(self, members: Members, among: Ints | None = None) -> Ints:
         """Those of `among` (by default, all other members) that can each join within the budget."""
@@ -96,7 +103,7 @@ class Budget:
     def with_at_most(self, members: int | None) -> "Budget":
         """With a further limit on the size, which counts the required members too."""
         changed = copy.copy(self)
-        changed.max_size = min(self.max_size, (members or len(self.costs)) - len(self.required))
+        changed.max_size = min(self.max_size, (members or len(self.costs)) - self.size_of(self.required))
         return changed
 
     def capped(self, amounts: Floats, ceiling: float) -> "Budget":
@@ -104,7 +111,9 @@ class Budget:
         changed = copy.copy(self)
         changed.costs = np.column_stack([self.costs, amounts])
         changed.ceilings = np.append(self.ceilings, ceiling * (1 + FIT_TOLERANCE))
-        changed.affordable = np.flatnonzero((changed.costs <= changed.ceilings).all(axis=1))
+        changed.affordable = np.flatnonzero(
+            (changed.costs <= changed.ceilings).all(axis=1) & ~self._is_repeat
+        )
         changed.max_size = min(self.max_size, changed.seats([], changed.affordable))
         return changed
 
@@ -112,7 +121,7 @@ class Budget:
         """What is left for others beside these. A column of its own keeps them from being bought twice."""
         left = copy.copy(self)
         left.ceilings = self.room(members)
-        left.max_size -= len(members)
+        left.max_size -= self.size_of(members)
         left.required = list(members)
         left._whole = self
         return left.capped(np.isin(np.arange(len(self.costs)), members).astype(float), 0)

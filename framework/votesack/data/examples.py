@@ -1,15 +1,16 @@
 """The recorded examples: the members' answers in each form, the inputs, and how examples were sampled."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from votesack.data import limits
-from votesack.data.answer import Answers
+from votesack.data.answer import Answers, label_of
+from votesack.data.text import ID_TITLE, fingerprint_of, fold, to_text
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError
 from votesack.statistics import accuracy_prior
@@ -54,18 +55,31 @@ class Votes:
 
     declared: bool = False
     """Whether the user declared the labels, so that all of them are valid, seen or not."""
+    are_keys: bool = False
+    """Whether the labels only stand for whole replies, so that none can be served unless it was given."""
 
     def answers(self, member: int) -> Answers:
         return self.detailed.get(member) or Answers(self.codes[member])
 
     def take(self, rows: Ints) -> "Votes":
         detailed = {member: answers.take(rows) for member, answers in self.detailed.items()}
-        return Votes(self.codes.take(rows, axis=1), self.truth[rows], self.labels, detailed, self.declared)
+        return replace(self, codes=self.codes.take(rows, axis=1), truth=self.truth[rows], detailed=detailed)
 
     def recoded(self, codes: Ints, labels: Sequence[str]) -> "Votes":
         codes = codes.astype(np.int8 if len(labels) <= 127 else np.int32)
         detailed = {member: answers.recoded(codes) for member, answers in self.detailed.items()}
-        return Votes(codes[self.codes], codes[self.truth], tuple(labels), detailed, self.declared)
+        return Votes(
+            codes[self.codes], codes[self.truth], tuple(labels), detailed, self.declared, self.are_keys
+        )
+
+    def gathered(self, sources: Ints) -> "Votes":
+        """Each cell's answer from the member that `sources`, as members × examples, names."""
+        codes, detailed = np.take_along_axis(self.codes, sources, axis=0), {}
+        for member, row in enumerate(sources if self.detailed else ()):
+            places, which = np.unique(row, return_inverse=True)
+            if not self.detailed.keys().isdisjoint(places.tolist()):
+                detailed[member] = _mixed(list(map(self.answers, places.tolist())), which, codes[member])
+        return replace(self, codes=codes, detailed=detailed)
 
     def used_labels(self) -> Ints:
         """The codes of the labels that are declared, or that some truth or answer has."""
@@ -81,6 +95,8 @@ class Votes:
 
         `lenient` is for a caller that has other grounds to expect a closed set, such as a metric by label.
         """
+        if self.are_keys:
+            return None
         if self.declared:
             return np.arange(len(self.labels)) if len(self.labels) <= limits.CLOSED_LABELS.most else None
         truths = np.flatnonzero(np.bincount(self.truth))
@@ -88,6 +104,31 @@ class Votes:
             return closed_truths(self.truth, _SELDOM_NEW if lenient else _RARELY_NEW)
         # However few the examples, free text would soon show more answers than this.
         return truths if len(self.used_labels()) <= FEW_LABELS else closed_truths(self.truth, _SELDOM_NEW)
+
+
+def _mixed(parts: Sequence[Answers], which: Ints, codes: Ints) -> Answers:
+    """Answers with these codes, and on each row the figures of the part that `which` names."""
+
+    def mixed(columns: Sequence[NDArray[Any] | None], blank: float = np.nan) -> Any:
+        if all(column is None for column in columns):
+            return None
+        filled = [np.full(len(which), blank) if column is None else column for column in columns]
+        return np.array(filled)[which, np.arange(len(which))]
+
+    def probability(part: Answers, code: int) -> Floats | None:
+        is_listed = part.probabilities is not None and code in part.listed
+        return cast(Floats, part.probabilities)[:, list(part.listed).index(code)] if is_listed else None
+
+    listed = list(dict.fromkeys(code for part in parts for code in part.listed))
+    chances = [mixed([probability(part, code) for part in parts]) for code in listed]
+    return Answers(
+        codes,
+        mixed([part.confidence for part in parts]),
+        np.column_stack(chances) if chances else None,
+        listed,
+        mixed([part.cost for part in parts]),
+        mixed([part.fingerprints for part in parts], -1),
+    )
 
 
 def closed_truths(truth: Ints, bearable_chance: float) -> Ints | None:
@@ -153,7 +194,7 @@ class SparseVotes:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Recorded answers that cannot be compared or voted on, each with a judge's score."""
+    """Recorded answers that cannot be voted on, each with a judge's score."""
 
     values: Floats
     """A members × examples array; NaN where the score is not known."""
@@ -171,6 +212,16 @@ class Scores:
     def take(self, rows: Ints) -> "Scores":
         refused = None if self.refused is None else self.refused.take(rows, axis=1)
         return Scores(self.values.take(rows, axis=1), self.replies.take(rows), self.are_marks, refused)
+
+    def gathered(self, sources: Ints, replies: Votes) -> "Scores":
+        """As `Votes.gathered`, which gave these `replies`. Their labels are the new members' places."""
+        codes = np.where(replies.codes < 0, -1, np.arange(len(sources), dtype=replies.codes.dtype)[:, None])
+        detailed = {
+            member: replace(given, values=codes[member]) for member, given in replies.detailed.items()
+        }
+        refused = None if self.refused is None else np.take_along_axis(self.refused, sources, axis=0)
+        replies = replace(replies, codes=codes, detailed=detailed)
+        return Scores(np.take_along_axis(self.values, sources, axis=0), replies, self.are_marks, refused)
 
     def means(self, weights: Floats | None) -> Floats:
         """By member, over its known scores. One that has none gets the lowest score of all."""
@@ -214,6 +265,8 @@ class Sampling:
     """Where something stands in for the truth: the real one, or −1."""
     verification: Floats | None = None
     """Where those real truths are not typical: what each counts for, or 0 for all if none can be used."""
+    tickets: Floats | None = None
+    """In a scored pool: each example's `ticket_of`, if the table has prompts or ids."""
 
     @property
     def has_unusable_truths(self) -> bool:
@@ -280,6 +333,8 @@ class Inputs:
     """In a pool: the config of each column's featurizer, for `Featurizer.of`."""
     opening: "Inputs | None" = None
     """For a later turn of a conversation: the inputs of its first, from which any lots are drawn."""
+    tickets: Floats | None = None
+    """For a policy that `draws_lots`: each example's `ticket_of`, or NaN."""
 
     @property
     def summary(self) -> Floats | None:
@@ -293,7 +348,21 @@ class Inputs:
         return None if summary is None else summary.astype(float)
 
     def take(self, rows: Ints) -> "Inputs":
-        return Inputs({name: column[rows] for name, column in self.columns.items()}, self.featurizers)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Inputs(columns, self.featurizers, tickets=None if self.tickets is None else self.tickets[rows])
+
+
+def lot_titles(titles: Iterable[Any]) -> list[Any]:
+    """Among these titles, the prompt's and the first id's: what an example's lot is drawn from."""
+    folded = {title: fold(str(title)) for title in titles}
+    ids = [title for title in folded if ID_TITLE.fullmatch(folded[title])]
+    return [title for title in folded if folded[title] == "prompt"][:1] + ids[:1]
+
+
+def ticket_of(values: Iterable[Any]) -> float:
+    """From 0 to 1: a hash of the first value that is not blank, as a table gives it back. NaN if all are."""
+    text = next(filter(None, (label_of(to_text(value)).replace("\r\n", "\n") for value in values)), None)
+    return np.nan if text is None else fingerprint_of(text) / 2**32
 
 
 def form_of(column: InputColumn) -> Takes:

@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from votesack import defaults
 from votesack.data.answer import Answers
 from votesack.data.examples import (
     FEWEST_PERIODS,
@@ -22,6 +24,7 @@ from votesack.data.examples import (
     periods_of,
     random_rows,
 )
+from votesack.data.samples import sample_in, titles_of
 from votesack.data.sheet import Sheet
 from votesack.data.text import clean, fold, to_text
 from votesack.data.types import Floats, Ints
@@ -37,7 +40,7 @@ class Reading:
     groups: str | None = None
     time: str | None = None
     labels: Sequence[str] | None = None
-    match: str = "exact"
+    match: str | dict[str, Any] | None = None
     quorum: int = 1
     missing: str | None = None
     infer_truth: bool = False
@@ -48,7 +51,7 @@ class Reading:
     summary: str | None = None
     """For a saved ensemble: the title of a column that, in its log, stands in for any missing inputs."""
     is_served: bool = False
-    """For `evaluate`: whether to read which of a log's lines stayed with their conversation's member."""
+    """Whether it is read for a saved ensemble, so that nothing is guessed, and a log's own columns count."""
 
     @property
     def stand_in(self) -> str | None:
@@ -59,9 +62,10 @@ class Reading:
 
     @property
     def given(self) -> dict[str, Any]:
-        """The options that differ from their defaults. `missing="abstain"` only confirms its default."""
-        options = vars(self) | ({"missing": None} if self.missing == "abstain" else {})
-        return {name: value for name, value in options.items() if value != getattr(Reading, name)}
+        """The options that differ from their defaults. `abstain` and `exact` only rule a guess out."""
+        usual = {"missing": "abstain", "match": defaults.FORMAT}
+        options = {name: value for name, value in vars(self).items() if value != getattr(Reading, name)}
+        return {name: value for name, value in options.items() if value != usual.get(name)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +100,8 @@ class Pool:
     inputs: Inputs | None = None
     carried_inputs: Inputs | None = None
     """Inputs that came with the logs. They count only once the option `inputs` names them."""
+    first_sample: tuple[int, ...] = ()
+    """By position: that of the same member's first sample. Empty unless some member has several."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -126,7 +132,7 @@ class Pool:
     @cached_property
     def name_rank(self) -> Ints:
         """Each member's place when sorted by name, which is the last word on ties."""
-        return np.argsort(sorted(range(len(self)), key=self.names.__getitem__))
+        return np.argsort(sorted(range(len(self)), key=lambda place: sample_in(self.names[place])))
 
     @cached_property
     def cost(self) -> Floats:
@@ -136,6 +142,14 @@ class Pool:
     @cached_property
     def accuracy(self) -> Floats:
         """Each member's share of right votes, or its mean score; or else the column `accuracy`."""
+        accuracy = self._accuracy_by_column()
+        if not self.first_sample:
+            return accuracy
+        # What one sample has over another is luck.
+        firsts = np.array(self.first_sample)
+        return np.asarray(np.bincount(firsts, accuracy)[firsts] / np.bincount(firsts)[firsts])
+
+    def _accuracy_by_column(self) -> Floats:
         if self.scores:
             return self.scores.means(self.weights)
         if self.sparse:
@@ -210,12 +224,66 @@ class Pool:
         taken = {name: part.take(rows) for name in parts if (part := getattr(self, name))}
         return replace(self, **taken, whole=None)
 
+    def samples_of(self, member: int) -> list[int]:
+        """The positions of all samples of the member at this one, in order."""
+        if not self.first_sample:
+            return [member]
+        first = self.first_sample[member]
+        return list(range(first, first + self.first_sample.count(first)))
+
+    @cached_property
+    def is_repeat(self) -> NDArray[np.bool_]:
+        """By position: whether it is a second or later sample."""
+        positions = np.arange(len(self))
+        return np.asarray(positions != (self.first_sample or positions))
+
+    def with_samples(self, counts: Sequence[int]) -> "Pool":
+        """For a pool without examples: each member in as many places as it has samples."""
+        if max(counts) == 1:
+            return self
+        names = [title for pair in zip(self.names, counts, strict=True) for title in titles_of(*pair)]
+        if len(set(names)) < len(names):
+            raise VotesackError(f"{self.sheet.source}: a member is named as another's sample is; rename it")
+        firsts = np.repeat(np.cumsum([0, *counts[:-1]]), counts).tolist()
+        sheet = self.sheet.take(np.repeat(range(len(self)), counts).tolist())
+        return replace(self, names=tuple(names), sheet=sheet, first_sample=tuple(firsts))
+
+    def rearranged(self, sources: Ints) -> "Pool":
+        """With the answers of the members at `sources`, which has a position for each one, or each cell."""
+        assert self.replies is not None
+        cells = np.broadcast_to(sources.reshape(len(sources), -1), (len(sources), self.examples))
+        replies = self.replies.gathered(cells)
+        if self.scores is None:
+            return replace(self, votes=replies, whole=None)
+        return replace(self, scores=self.scores.gathered(cells, replies), whole=None)
+
+    def first_samples(self) -> "Pool":
+        """This pool with each member asked only once."""
+        kept = np.flatnonzero(~self.is_repeat)
+        names = tuple(self.names[member] for member in kept)
+        pool = replace(
+            self.rearranged(kept), names=names, sheet=self.sheet.take(kept.tolist()), first_sample=()
+        )
+        if pool.scores:
+            return replace(
+                pool, scores=replace(pool.scores, replies=replace(pool.scores.replies, labels=names))
+            )
+        return pool
+
+    def with_earlier_samples(self, members: Iterable[int]) -> list[int]:
+        """These positions, ascending, and those of the samples that must be asked before them."""
+        return sorted(
+            {sample for member in members for sample in self.samples_of(member) if sample <= member}
+        )
+
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the named members stand in the pool, ascending."""
         known = self._places
         found: set[int] = set()
         for given in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
             name = clean(to_text(given))
+            # A member's name stands for its first sample.
+            name = first if name not in known and (first := f"{name}#1") in known else name
             if name not in known:
                 raise VotesackError(f"unknown member {quoted(name)}; {suggestion(name, known)}")
             if known[name] in found:
@@ -315,7 +383,11 @@ class Pool:
         if replies := self.replies:
             parts += [replies.codes, replies.truth, replies.labels]
             for member, answers in replies.detailed.items():
-                parts += [member, *vars(answers).values()]
+                # The keys of stored runs cover only the parts that their answers have.
+                parts += [
+                    member,
+                    *list(vars(answers).values())[: -1 if answers.fingerprints is None else None],
+                ]
         if self.scores:
             parts += [part for part in (self.scores.values, self.scores.refused) if part is not None]
         for column in self.inputs.columns.values() if self.inputs else ():

@@ -38,6 +38,11 @@ _SPELT = dict.fromkeys(["", "na", "n/a", "nan", "null", "none", "#n/a", "-"], ma
 }
 
 
+class EveryTitle(Container[str]):
+    def __contains__(self, title: object) -> bool:
+        return True
+
+
 @dataclass(frozen=True)
 class Expected:
     """What a reader is after in a table."""
@@ -136,6 +141,10 @@ class Sheet:
 
     def has(self, name: str) -> bool:
         return self.columns.has(name)
+
+    def take(self, rows: Sequence[int]) -> "Sheet":
+        cells: list[Sequence[str]] = [[texts[row] for row in rows] for texts in map(list, self.cells)]
+        return Sheet(self.columns, cells, [self.row_numbers[row] for row in rows])
 
     def text(self, name: str) -> list[str]:
         return list(map(clean, self.cells[self.columns.place(name)]))

@@ -1,12 +1,13 @@
 """Text with one spelling for what looks the same, and numbers as people write them."""
 
 import hashlib
+import json
 import math
 import re
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -22,6 +23,7 @@ from votesack.errors import quoted
 _SUMMARY = re.compile(r"(grand |sub)?totals?([ :(].*)?|(sum|averages?) ?(\(.*\))?:?")
 _MISSING = ("NAType", "NaTType", "MaskedConstant")
 _PLAIN = (str, int, float, NoneType, np.bool_, np.datetime64, Number, Enum, date, time, timedelta, UUID)
+_ALREADY_PLAIN = frozenset([str, int, bool, NoneType])
 _MOST_WRAPPERS = 5
 _INVISIBLE = "\ufeff\u200b"
 GAP = r"[\s_\u2010-\u2015-]"
@@ -73,6 +75,40 @@ def one_value(value: Any) -> Any:
         else:
             break
     raise TypeError(f"{quoted(value)} is no label")
+
+
+def plain(value: Any) -> Any:
+    """The value as JSON would give it back, so that a cached one equals a fresh one. Raises TypeError."""
+    if type(value) in _ALREADY_PLAIN:
+        return value
+    if isinstance(value, float):
+        return None if value != value else float(value)
+    if isinstance(value, (list, tuple)):
+        return [part if type(part) in _ALREADY_PLAIN else plain(part) for part in value]
+    if isinstance(value, (dict, Mapping)):
+        return {key if type(key) is str else as_text(plain(key)): plain(part) for key, part in value.items()}
+    if isinstance(value, Enum):
+        return plain(value.value)
+    for method in ("tolist", "to_list", "model_dump"):
+        if hasattr(value, method) and not isinstance(value, np.datetime64 | np.timedelta64):
+            return plain(getattr(value, method)())
+    try:
+        return str(to_text(one_value(value))) or None
+    except TypeError:
+        raise TypeError(f"a value of the type {type(value).__name__} cannot be stored as JSON") from None
+
+
+def as_text(value: Any) -> str:
+    """A plain value as it is written in a prompt or a cell."""
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else to_text(value)
+
+
+def reply_text(reply: Any) -> str:
+    """Any reply as text, to be compared. A list, a mapping or a pydantic model is JSON."""
+    try:
+        return reply if isinstance(reply, str) else as_text(plain(reply))
+    except (TypeError, RecursionError):
+        return object.__repr__(reply)
 
 
 def clean(cell: str) -> str:
@@ -194,10 +230,16 @@ def checksum_of(label: str) -> int:
     return zlib.crc32(loose_form(label).encode(errors="replace"))
 
 
+def fingerprint_of(label: str) -> int:
+    """A 32-bit hash that tells answers apart. It is the same for an answer's digest."""
+    if is_digest(label):
+        return int(label[-8:], 16)
+    return int.from_bytes(hashlib.blake2b(label.encode(errors="replace"), digest_size=4).digest())
+
+
 def digest_of(label: str) -> str:
     """What a log holds in place of an answer in free text. Equal answers have equal digests."""
-    spelling = hashlib.blake2b(label.encode(errors="replace"), digest_size=4).hexdigest()
-    return f"digest:{checksum_of(label):08x}{spelling}"
+    return f"digest:{checksum_of(label):08x}{fingerprint_of(label):08x}"
 
 
 def is_digest(label: str) -> bool:

@@ -202,8 +202,8 @@ class Workload:
         may_be_sparse = not (extras["holdout"] or files.test or is_cascade)
         read = partial(self._tables, paths, settings.reading, may_be_sparse=may_be_sparse)
         data = self._read("pool", paths, repr(settings.reading), read)
-        # Only the table tells that it has scores, which change the default objective.
-        if data.seen.scores:
+        # Only the table tells that it has scores or samples, which change the default objective.
+        if data.seen.scores or data.seen.first_sample:
             settings = settings_for(data.seen, None, **values)
         return Task(files.name or " + ".join(filter(None, paths)), data.digest, settings, extras)
 
@@ -213,7 +213,7 @@ class Workload:
         if test is None:
             return Split(pool)
         # Nothing splits the test table, so it needs no groups or times.
-        unsplit = replace(reading, groups=None, time=None)
+        unsplit = replace(reading, groups=None, time=None, match=pool.reading.match)
         if pool.inputs:
             # What its own content suggests may be another featurizer.
             specs = [{"column": name, **options} for name, options in pool.inputs.featurizers.items()]

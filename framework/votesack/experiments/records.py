@@ -8,7 +8,7 @@ from pydantic import Field
 from votesack import defaults
 from votesack.config import Record
 from votesack.experiments.config import is_share
-from votesack.options import OPTIONS
+from votesack.options import OPTIONS, is_given
 from votesack.plugin.metric import Metric
 from votesack.selection.result import Result
 from votesack.settings import Settings
@@ -82,12 +82,8 @@ class Run(Record):
 
 def given_in(run: Run) -> dict[str, Any]:
     """The options that differ from their defaults, whether or not the run's config spells the others out."""
-    given = {name: value for name, value in run.config.items() if value != _default(name)}
+    given = {name: value for name, value in run.config.items() if is_given(name, value)}
     return {name: value for name, value in given.items() if name != "metric" or name in run.labels}
-
-
-def _default(name: str) -> Any:
-    return OPTIONS[name].default if name in OPTIONS else None
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
@@ -109,7 +105,8 @@ def settings_text(run: Run, names: Iterable[str]) -> list[str]:
 
 
 def _setting(run: Run, name: str) -> Any:
-    return run.config.get(name, _default(name))
+    default = OPTIONS[name].default if name in OPTIONS else None
+    return value if is_given(name, value := run.config.get(name, default)) else default
 
 
 def title(run: Run, names: Iterable[str]) -> str:

@@ -17,11 +17,11 @@ from pydantic_core import to_json
 
 from votesack.data.answer import REFUSED, is_refusal
 from votesack.data.call import Call
+from votesack.data.text import as_text
 from votesack.errors import VotesackError, listed, quoted
 from votesack.gateway.protocol import ApiError, ChatRequest, invalid
 from votesack.runtime.connect import Exchange, LiveEnsemble
 from votesack.runtime.conversation import with_mark
-from votesack.runtime.rows import as_text
 
 MODEL = "votesack"
 _CHUNK = "chat.completion.chunk"

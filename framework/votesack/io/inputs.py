@@ -11,7 +11,16 @@ import numpy as np
 from votesack import defaults
 from votesack.data import limits
 from votesack.data.answer import label_of
-from votesack.data.examples import STAYED, InputColumn, Inputs, Takes, by_example, column_name
+from votesack.data.examples import (
+    STAYED,
+    InputColumn,
+    Inputs,
+    Takes,
+    by_example,
+    column_name,
+    lot_titles,
+    ticket_of,
+)
 from votesack.data.pool import Pool, Reading
 from votesack.data.sheet import Expected, Header, NotNumericError, numbers_in
 from votesack.data.text import ID_TITLE, fold, parse_number, to_text, words
@@ -107,6 +116,27 @@ def example_inputs(given: Any, featurizers: Mapping[str, Featurizer]) -> Inputs:
             for name, featurizer in featurizers.items()
         }
     )
+
+
+def ticket_in(row: Any) -> float:
+    """The ticket of an example whose values are given by name, if they are."""
+    return ticket_of(row[title] for title in lot_titles(row.keys() if hasattr(row, "keys") else ()))
+
+
+def tickets_in(source: TableSource | Sequence[Mapping[str, Any]] | None, examples: int) -> Floats | None:
+    """The same from what `read_inputs` takes."""
+    if source is None:
+        return None
+    if not isinstance(source, Sequence) or isinstance(source, str):
+        with open_table(source, Expected("inputs", {"prompt", "id"}, limits.VOTE_CELLS)) as table:
+            sheet = table.sheet(keep_empty=True)
+        columns = {title: sheet.text(title) for title in lot_titles(sheet.header)}
+        source = [
+            {title: cells[row] for title, cells in columns.items()} for row in range(len(sheet.row_numbers))
+        ]
+    if len(source) != examples:
+        raise VotesackError(f"inputs: the table has {len(source):,} rows, for {examples:,} examples")
+    return np.array(list(map(ticket_in, source)))
 
 
 def _value_in(given: Any, name: str) -> Any:

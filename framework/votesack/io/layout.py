@@ -5,21 +5,23 @@ long table has a row for each answer. Its members share one such set of columns,
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from itertools import chain, islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from votesack.data import limits
 from votesack.data.answer import LabelCodes, label_of
-from votesack.data.examples import STAYED, column_name
+from votesack.data.examples import STAYED, column_name, lot_titles
 from votesack.data.pool import Reading
-from votesack.data.sheet import Expected, Header
+from votesack.data.samples import sample_in
+from votesack.data.sheet import EveryTitle, Expected, Header
 from votesack.data.text import GAP, ID_TITLE, Spellings, fold, loose_form, parse_number, words
 from votesack.errors import VotesackError, listed, quoted
-from votesack.io.table import Table, TableSource, open_table
+from votesack.io.table import Block, TableSource, open_table
+from votesack.plugin.answer_format import Matching, recognised
 
 Truths: TypeAlias = Literal["required", "optional", "ignored"]
 """Whether the truths or scores are needed: to select, to evaluate or infer, and to predict, respectively."""
@@ -39,7 +41,7 @@ _NEAR_MISS = re.compile(
     r"(?:conf(?:idence)?|prob(?:a|ability|abilities)?|cost)s?(?![a-z])|(?<![a-z])p(?=[(\[.:=])"
 )
 _NOT_MEMBERS = re.compile(r"|truth|Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
-_SAMPLE_ROWS = 2000
+_SAMPLE_ROWS, _ROWS_TO_RECOGNISE = 2000, 64
 
 
 @dataclass
@@ -99,6 +101,7 @@ class Layout:
         sampling: By option: `weights`, `groups` and `time`.
         inputs: By the input's name.
         ids: Those that name a wide table's examples. Selecting needs none.
+        lots: In a table of scores, those that an example's lot is drawn from.
         notes: About columns that are ignored.
     """
 
@@ -139,6 +142,9 @@ class Layout:
             for place, title in enumerate([] if self.is_long or self.truths == "required" else header.titles)
             if place not in outcomes and (place in header.index or ID_TITLE.fullmatch(fold(title)))
         ]
+
+        known = {title: place for place, title in enumerate(header.titles) if place not in outcomes}
+        self.lots = [known[title] for title in lot_titles(known)] if self.is_scored else []
 
         if self.is_scored:
             self._keep_for_scores()
@@ -211,14 +217,36 @@ class Layout:
             self.notes.append(f"{header.source}: a table of scores makes no use of {listed(ignored, 4)}")
 
 
-def expected_votes(names: Sequence[str], reading: Reading, *, whole: bool = False) -> Expected:
-    """The titles by which a votes table's header is found. With `whole`, answers may be lists or objects."""
+class _WithSamples(frozenset[str]):
+    """Titles, each of which also stands for its samples' titles."""
+
+    def __contains__(self, title: object) -> bool:
+        return super().__contains__(title) or super().__contains__(sample_in(str(title))[0])
+
+
+def expected_votes(names: Sequence[str], reading: Reading) -> Expected:
+    """The titles by which a votes table's header is found. Answers may be lists or objects."""
     owners = ("truth", *names)
-    titles = {fold(name) + ending for name in owners for ending in ("", "_x", "_y", "_confidence", "_score")}
+    endings = ("", "_x", "_y", "_confidence", "_score", "#1", "#1_score")
+    titles = {fold(name) + ending for name in owners for ending in endings}
     titles |= {words(name) + ending for name in owners for ending in ("", " x", " confidence", " score")}
     inputs = _input_titles(reading)
-    kept = {*inputs, *map(words, [*names, "label"] if whole else [])}
+    kept = _WithSamples({*inputs, *map(words, [*owners, "label"])})
     return Expected("votes", {*titles, *_LONG_TITLES, *inputs}, limits.VOTE_CELLS, whole=kept)
+
+
+def sample_counts(header: Header, names: Sequence[str]) -> list[int]:
+    """How many samples each member has in a wide table. One with a column under its own name has one."""
+    numbers = defaultdict(set)
+    for title in (title for title in header.titles if "#" in title):
+        for name, number in map(sample_in, [title, *(split.name for split in splits(title))]):
+            numbers[words(name)].add(number)
+    counts = []
+    for name in names:
+        # A sample that is missing among them is then reported as any member's column is.
+        counts.append(max([1, *(() if header.has(name) else numbers.get(words(name), ()))]))
+        limits.SAMPLES.check(counts[-1], f"{header.source}, {quoted(name)}")
+    return counts
 
 
 def _is_long(header: Header, names: Sequence[str]) -> bool:
@@ -358,7 +386,10 @@ def members_in(
 ) -> tuple[list[str], str]:
     """The members of a votes table that comes without a members table, and a note that names them."""
     start = "There is no members table, so"
-    with open_table(source, expected_votes([], reading)) as table:
+    matching, expected = Matching(reading.match), expected_votes([], reading)
+    with open_table(
+        source, replace(expected, whole=EveryTitle()) if matching.extracts else expected
+    ) as table:
         header = table.header
         if all(map(header.has, _LONG_TITLES[:2])):
             workers = LabelCodes()
@@ -376,16 +407,25 @@ def members_in(
         scored = [split.name for split in every_split if split.part == "score" and split.name]
         if scored and may_be_scored and not header.has("truth"):
             return scored, f"{start} those with scores are the members: {listed(scored, 40)}."
-        names, others = _answering(table, titles)
+        first = next(blocks := table.blocks(), None)
+        if first and reading.match is None and not reading.labels:
+            places = [header.place("truth")] if header.has("truth") else list(titles)[-1:]
+            if found := recognised(
+                [cell for place in places for cell in first.values(place)[:_ROWS_TO_RECOGNISE]]
+            ):
+                # Answers that differ as text may agree, and so show their columns to be members'.
+                return members_in(source, replace(reading, match=found.spec), may_be_scored=may_be_scored)
+        names, others = _answering(header, chain([first] if first else [], blocks), titles, matching)
     if not names:
         raise header.mistake("no column seems to hold a member's answers; give a members table")
     left_out = f" These do not seem to hold answers: {listed(others)}." if others else ""
     return names, f"{start} these columns are the members: {listed(names, 40)}.{left_out}"
 
 
-def _answering(table: Table, titles: dict[int, str]) -> tuple[list[str], list[str]]:
+def _answering(
+    header: Header, blocks: Iterable[Block], titles: dict[int, str], matching: Matching
+) -> tuple[list[str], list[str]]:
     """Going by the first rows: the members among these columns, and the titles that belong to none."""
-    header = table.header
     figures = {place: split for place, title in titles.items() if (split := _likeliest_split(header, title))}
     counts = Counter(split.name for split in figures.values())
     doubtful = {
@@ -396,7 +436,9 @@ def _answering(table: Table, titles: dict[int, str]) -> tuple[list[str], list[st
     _, owned = _implied(header, figures)
     sampled = [place for place in titles if place in doubtful or place not in owned]
     truth_place = header.find("truth")
-    samples = _samples(table, sampled if truth_place is None else [*sampled, truth_place])
+    samples = _samples(
+        blocks, sampled if truth_place is None else [*sampled, truth_place], truth_place, matching
+    )
     truth = [] if truth_place is None else samples.pop(truth_place)
     for place in _not_probabilities(doubtful, samples, truth):
         del figures[place]
@@ -406,7 +448,8 @@ def _answering(table: Table, titles: dict[int, str]) -> tuple[list[str], list[st
     names = [
         titles[place]
         for place, cells in samples.items()
-        if not ID_TITLE.fullmatch(fold(titles[place])) and _holds_answers(cells, truth, columns)
+        if not ID_TITLE.fullmatch(fold(titles[place]))
+        and _holds_answers(cells, truth, columns, matching.extracts)
     ] + implied
     return names, [title for place, title in titles.items() if place not in owned and title not in names]
 
@@ -446,23 +489,30 @@ def _not_probabilities(
     return [place for place, split in doubtful.items() if words(split.name) not in proved]
 
 
-def _samples(table: Table, places: Sequence[int]) -> dict[int, list[str]]:
-    """The first cells of these columns, in their loose form."""
+def _samples(
+    blocks: Iterable[Block], places: Sequence[int], truth: int | None, matching: Matching
+) -> dict[int, list[str]]:
+    """The first answers in these columns, in their loose form."""
     form = lru_cache(maxsize=4096)(loose_form)
     samples: dict[int, list[str]] = {place: [] for place in places}
-    for block in table.blocks():
+    for block in blocks:
         for place, cells in samples.items():
-            cells += map(form, islice(block.cells(place), _SAMPLE_ROWS - len(cells)))
+            given = block.values(place) if matching.extracts else block.cells(place)
+            found = map(partial(matching.label, is_truth=place == truth), given) if matching.format else given
+            cells += map(form, islice(found, _SAMPLE_ROWS - len(cells)))
         if all(len(cells) == _SAMPLE_ROWS for cells in samples.values()):
             break
     return samples
 
 
-def _holds_answers(cells: list[str], truth: list[str], columns: list[list[str]]) -> bool:
+def _holds_answers(cells: list[str], truth: list[str], columns: list[list[str]], are_keys: bool) -> bool:
     """Answers are mostly drawn from the truths, or at least agree now and then with some other column."""
     given = [cell for cell in cells if cell]
     truths = set(truth)
-    if 2 * sum(cell in truths for cell in given) >= len(given) > 0:
+    # A format finds something in other columns too, such as a number in a prompt, or no call of a tool.
+    if are_keys and len(set(given)) < 2:
+        return False
+    if not are_keys and 2 * sum(cell in truths for cell in given) >= len(given) > 0:
         return True
     others = [truth] if truth and all(truth) else [truth, *columns[:30]]
     agreed = (

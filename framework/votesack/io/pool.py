@@ -1,20 +1,23 @@
 """From the user's tables and options to a pool: read, relabel, fill in truths, and note what is suspect."""
 
+import inspect
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from votesack.config import as_user_error
+from votesack import defaults
+from votesack.config import as_user_error, parsed_value
 from votesack.data import limits
 from votesack.data.answer import ABSTAIN, Answers, LabelCodes
 from votesack.data.examples import Inputs, SparseVotes, Votes, column_name, spread
 from votesack.data.pool import Pool, Reading
+from votesack.data.samples import members_of
 from votesack.data.sheet import Expected
-from votesack.data.text import Spellings, is_summary, loose_form
+from votesack.data.text import Spellings, is_summary
 from votesack.data.truth import infer, infer_blind, labelling_order, verification_note, verification_weights
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, quoted
@@ -22,8 +25,9 @@ from votesack.io import suspects
 from votesack.io.inputs import giveaways
 from votesack.io.layout import Truths, members_in
 from votesack.io.table import TableSource, open_table
-from votesack.io.votes import Transcript, with_recorded
+from votesack.io.votes import OtherFormatError, RereadError, Transcript, with_recorded
 from votesack.options import DataOptions, taking
+from votesack.plugin.answer_format import AnswerFormat, Matching
 from votesack.settings import DataSettings, Settings, refuse_clashes, settings_for, spelt
 
 _log = logging.getLogger("votesack")
@@ -31,7 +35,11 @@ _log = logging.getLogger("votesack")
 _NEED_THE_TABLE = ("weights", "groups", "time", "missing")
 _ABOUT_SPELLING = ("labels", "match")
 _NEED_NO_VOTES = (*_ABOUT_SPELLING, "quorum")
-_NOT_FOR_SCORES = (*_NEED_NO_VOTES, "infer_truth", "reference")
+_NOT_FOR_SCORES = ("labels", "quorum", "infer_truth", "reference")
+MATCH_COLUMN = "recorded_match"
+"""The column of the members table in which `record` keeps the config's `match`, as JSON."""
+# For each example: with more good answers than this outside a format, the tasks are of several kinds.
+_MOST_UNPARSED = 0.01
 _NOT_FOR_A_CROWD = {"metric", "mean_budget", "promise", "inputs"}
 _MEMBERS = Expected("members", {"name", "cost", "accuracy"}, limits.MEMBERS, counts_cells=False)
 
@@ -64,8 +72,8 @@ def pool_and_settings(
         needs_votes or options.get("cascade") or settings.estimate or {*settings.given} & _NOT_FOR_A_CROWD
     )
     pool = pool_from(members, votes, truth, settings.reading, may_be_sparse=not is_dense)
-    # Only the table tells that it has scores, which change the default objective.
-    return pool, settings_for(pool, None, **options) if pool.scores else settings
+    # Only the table tells that it has scores or samples, which change the default objective.
+    return pool, settings_for(pool, None, **options) if pool.scores or pool.first_sample else settings
 
 
 def pool_from(
@@ -142,22 +150,66 @@ def _read(
     """The pool before any truth is filled in, and all that the table holds unless it is of points."""
     if members is None:
         names, note = members_in(votes, reading, may_be_scored=truths == "required")
-    pool = read_members({"name": names} if members is None else members)
-    pool, transcript = with_recorded(pool, votes, truth, reading, truths, LabelCodes())
+    pool = read_members({"name": members_of(names)} if members is None else members)
+    if reading.match is None and pool.sheet.has(MATCH_COLUMN) and (recorded := pool.texts(MATCH_COLUMN)[0]):
+        reading = replace(reading, match=AnswerFormat.of(parsed_value(recorded)).spec)
+    _refuse_labels_among_keys(reading)
+    pool, transcript = _with_all_found(pool, votes, truth, reading, truths)
     if members is None:
         pool = replace(pool, table_notes=(note, *pool.table_notes))
         if transcript and len(costs := _mean_costs(transcript, reading)) == len(pool):
             pool = replace(pool, sheet=read_members({"name": pool.names, "cost": costs}).sheet)
-    pool = replace(pool, reading=reading)
-    return _relabelled(pool if reading.match == "loose" else suspects.loosened_if_misspelt(pool)), transcript
+    return _relabelled(
+        pool if "match" in pool.reading.given else suspects.loosened_if_misspelt(pool)
+    ), transcript
+
+
+def _with_all_found(
+    pool: Pool, votes: TableSource, truth: TableSource | None, reading: Reading, truths: Truths
+) -> tuple[Pool, Transcript | None]:
+    """The pool with its examples. They are read anew when they turn out to have samples, or a format."""
+    guess: AnswerFormat | None = None
+    while True:
+        reading = replace(reading, match=guess.spec) if guess else reading
+        try:
+            found, transcript = with_recorded(pool, votes, truth, reading, truths, LabelCodes())
+            if guess and transcript and transcript.unparsed_passes > _MOST_UNPARSED * found.examples:
+                raise OtherFormatError
+            break
+        except RereadError as signs:
+            guess = signs.format or guess
+            pool = pool.with_samples(signs.samples or [1])
+        except OtherFormatError:
+            if not (guess and guess.strict):
+                raise
+            guess = guess.model_copy(update={"strict": False})
+    if guess:
+        others = "" if guess.strict else " Other answers are compared as text."
+        found = found.noted(
+            f'The answers are compared as by `match="{guess.kind}"`. {inspect.getdoc(guess)}{others} '
+            '`match="exact"` compares their texts.'
+        )
+    return replace(found, reading=reading), transcript
+
+
+def _refuse_labels_among_keys(reading: Reading) -> None:
+    if reading.labels and Matching(reading.match).extracts:
+        raise VotesackError("labels: they do not go with a `match` that finds the answer within a reply")
 
 
 def _with_options(pool: Pool, reading: Reading) -> Pool:
     """Apply options to a pool that is read already, on top of those that it was read with."""
     before = pool.reading
     changes = {option: value for option, value in reading.given.items() if getattr(before, option) != value}
+    matching = Matching(reading.match)
+    is_final = pool.scores or Matching(before.match).extracts or (matching.extracts and before.stand_in)
+    if is_final and reading.match not in (None, before.match or defaults.FORMAT):
+        raise VotesackError("match: the pool was read with another; pass it to read_pool")
     if not changes:
         return pool
+    _refuse_labels_among_keys(replace(before, **changes))
+    if "match" in changes and matching.extracts and pool.answered():
+        pool = _with_answers_found(pool, matching)
     if pool.scores:
         _refuse_for_scores(reading)
     if "inputs" in changes and (pool.replies or pool.sparse):
@@ -178,6 +230,20 @@ def _with_options(pool: Pool, reading: Reading) -> Pool:
     return _with_stand_in(pool) if changes.keys() & {"reference", "infer_truth"} else pool
 
 
+def _with_answers_found(pool: Pool, matching: Matching) -> Pool:
+    """A pool whose labels are whole replies, with each one's key in its place."""
+    answered, coder = pool.answered(), LabelCodes()
+    assert answered is not None
+    truths = np.unique(answered.truth).tolist()
+    keys = {code: matching.label(answered.labels[code], is_truth=True) for code in truths}
+    if strays := [answered.labels[code] for code in truths if not keys[code]]:
+        raise VotesackError(f"match: the truth {quoted(strays[0])} is not in that format")
+    truth = coder.codes_of(keys.values())[np.searchsorted(truths, answered.truth)]
+    found = answered.recoded(coder.codes_of(map(matching.label, answered.labels)), coder.labels)
+    found = replace(found, truth=truth.astype(found.codes.dtype))
+    return pool.with_answers(replace(found, are_keys=True) if isinstance(found, Votes) else found)
+
+
 def _some_of(inputs: Inputs | None, specs: list[Any]) -> Inputs:
     titles = Spellings(inputs.columns if inputs else ())
     columns, featurizers = {}, {}
@@ -195,9 +261,7 @@ def _some_of(inputs: Inputs | None, specs: list[Any]) -> Inputs:
 def _refuse_for_scores(reading: Reading) -> None:
     for option in reading.given:
         if option in _NOT_FOR_SCORES:
-            raise VotesackError(
-                f"{option}: it applies to answers that can be compared, and these have scores"
-            )
+            raise VotesackError(f"{option}: it applies to answers that are voted on, and these have scores")
 
 
 def _has_soft_outputs(transcript: Transcript) -> bool:
@@ -241,13 +305,15 @@ def _relabelled(pool: Pool) -> Pool:
         return replace(pool, scores=replace(pool.scores, replies=_bare(pool.scores.replies)))
     if reading.evidence == "labels" and isinstance(answered, Votes):
         answered = _bare(answered)
-    if answered is None or not (reading.labels or reading.match == "loose"):
+    respelling = Matching(reading.match).respelling
+    if answered is None or not (reading.labels or respelling):
         return pool.with_answers(answered) if answered else pool
     truths = [answered.labels[code] for code in dict.fromkeys(answered.truth.tolist()) if code >= 0]
     # Where several spellings are one label, the truth's is kept.
-    spellings = list({loose_form(label): label for label in reversed(truths)}.values())[::-1]
+    by_form = {(respelling or str)(label): label for label in reversed(truths)}
+    spellings = [label for form, label in reversed(by_form.items()) if form]
     coder = LabelCodes(
-        reading.labels or spellings, serving=True, loose=reading.match == "loose", closed=bool(reading.labels)
+        reading.labels or spellings, serving=True, respelling=respelling, closed=bool(reading.labels)
     )
     if strays := [label for label in truths if coder[label] == ABSTAIN]:
         raise VotesackError(f"labels: the truth {listed(strays)} is not among them")
@@ -265,9 +331,9 @@ def _relabelled(pool: Pool) -> Pool:
 def _bare(votes: Votes) -> Votes:
     """The votes without confidences and probabilities."""
     costed = {
-        member: Answers(answers.values, cost=answers.cost)
+        member: Answers(answers.values, cost=answers.cost, fingerprints=answers.fingerprints)
         for member, answers in votes.detailed.items()
-        if answers.cost is not None
+        if answers.cost is not None or answers.fingerprints is not None
     }
     return replace(votes, detailed=costed)
 
@@ -281,7 +347,7 @@ def _merged_truths(truths: list[str], coder: LabelCodes) -> Iterator[str]:
         more = f", and likewise in {len(merged) - 1} more cases" if len(merged) > 1 else ""
         yield (
             f"The truths {listed(merged[0], 4)} count as one label{more}. If they are different classes, "
-            'declare each in `labels`, or do without `match="loose"`.'
+            "declare each in `labels`, or do without `match`."
         )
 
 
@@ -371,7 +437,7 @@ def infer_truth(
     members: TableSource | Pool | None = None,
     truth: TableSource | None = None,
     labels: Sequence[str] | None = None,
-    match: Literal["exact", "loose"] = "exact",
+    match: str | Mapping[str, Any] | AnswerFormat | None = None,
 ) -> InferredTruth:
     """Infer each example's label and each member's accuracy, from votes with some truths or none.
 

@@ -14,6 +14,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from votesack import defaults
 from votesack.data.answer import ABSTAIN
 from votesack.data.examples import SparseVotes, Votes, random_rows
 from votesack.data.pool import Pool
@@ -54,7 +55,7 @@ def notes_on(pool: Pool, *, may_be_sparse: bool) -> Iterator[str]:
     rows = random_rows(len(votes.truth), max(1, 200_000 // len(names)))
     codes, truth = votes.codes[:, rows], votes.truth[rows]
     yield from _never_true(votes, codes)
-    if pool.reading.match != "loose":
+    if "match" not in pool.reading.given:
         yield from _loosely_right(votes.labels, codes, truth)
     if len(names) > 2 and (blank := np.mean(codes == ABSTAIN)) > 0.5:
         yield f"{blank:.0%} of the cells are blank, and count as no answer; {_if_unasked(may_be_sparse)}"
@@ -232,7 +233,7 @@ def loosened_if_misspelt(pool: Pool) -> Pool:
             "answers as the truths are"
         )
     note = f'{pool.source}: {pair} differ only in spelling, so answers are compared as by `match="loose"`.'
-    return replace(pool, reading=replace(pool.reading, match="loose")).noted(note)
+    return replace(pool, reading=replace(pool.reading, match=defaults.FORMAT_FOR_MISSPELLINGS)).noted(note)
 
 
 def with_repeats_grouped(pool: Pool) -> Pool:

@@ -3,8 +3,8 @@
 The `Layout` says which columns to read, `_Cells` streams them into arrays with an entry for each row, and the
 `Transcript` arranges those by member and example. For a long table, that is a pivot.
 
-The answers in a table of scores are never compared, so each gets its member's name for a label. A member
-without a column of answers is taken to have answered. So is one that was not asked, in a table to select on.
+An answer in a table of scores gets its member's name for a label, and a fingerprint to be compared by. A
+member without a column of answers is taken to have answered. So is one that was not asked, when selecting.
 """
 
 import logging
@@ -12,10 +12,10 @@ import math
 import os
 import re
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import compress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,23 +24,35 @@ from numpy.typing import NDArray
 from votesack.data import limits
 from votesack.data.answer import (
     ABSTAIN,
+    REFUSED,
     Answers,
     LabelCodes,
     is_no_answer,
-    is_refusal,
     sum_tolerance,
     unlisted_label,
 )
-from votesack.data.examples import Points, Sampling, Scores, SparseVotes, Votes, by_example, spread
+from votesack.data.examples import (
+    Points,
+    Sampling,
+    Scores,
+    SparseVotes,
+    Votes,
+    by_example,
+    random_rows,
+    spread,
+    ticket_of,
+)
 from votesack.data.pool import Pool, Reading
+from votesack.data.samples import sample_in, samples_among, titles_of, turns_among
 from votesack.data.sheet import Expected, Header, NotNumericError, Sheet, numbers_in
-from votesack.data.text import is_summary, parse_number
+from votesack.data.text import digest_of, fingerprint_of, is_summary, parse_number
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.inputs import inputs_from
-from votesack.io.layout import Layout, Truths, expected_votes, has_points, has_scores
+from votesack.io.layout import Layout, Truths, expected_votes, has_points, has_scores, sample_counts
 from votesack.io.outputs import unguarded
 from votesack.io.table import Block, Table, TableSource, open_table
+from votesack.plugin.answer_format import AnswerFormat, Matching, recognised
 
 MARKS = dict.fromkeys(["true", "pass", "passed", "yes"], 1.0) | dict.fromkeys(
     ["false", "fail", "failed", "no"], 0.0
@@ -48,11 +60,27 @@ MARKS = dict.fromkeys(["true", "pass", "passed", "yes"], 1.0) | dict.fromkeys(
 """The words that a score may be."""
 # The square of a score must be finite too.
 _LARGEST_SCORE = 1e100
-# An answer's code in a table of scores, unless it abstains.
-_GIVEN, _REFUSAL = 0, 1
+# In a table of scores, an answer's code is its fingerprint, with one more bit for a refusal.
+_REFUSAL, _UNPARSED = 1 << 32, -2
+# Longer keys are held as their digests, so that a million answers fit in memory.
+_LONGEST_KEY = 100
+# The cells of each block that a format is recognised by.
+_CELLS_TO_RECOGNISE = 64
 _IS_TOTAL = "looks like a totals row; remove it"
 
 _log = logging.getLogger("votesack")
+
+
+class RereadError(Exception):
+    """The table has shown how it must be read: in this `format`, or with so many `samples` of each member."""
+
+    def __init__(self, *, format: AnswerFormat | None = None, samples: Sequence[int] = ()) -> None:
+        self.format = format
+        self.samples = samples
+
+
+class OtherFormatError(VotesackError):
+    """A truth is not in the format that `match` names."""
 
 
 def with_recorded(
@@ -69,18 +97,21 @@ def with_recorded(
     """
     with open_table(source, expected_votes(pool.names, reading)) as table:
         header = table.header
+        if not (reading.is_served or pool.first_sample):
+            pool = pool.with_samples(sample_counts(header, pool.names))
         if truths == "required" and truth is None and has_scores(header, pool.names):
             coder = None
         if coder is not None and truth is None and has_points(header, pool.names):
             return _with_points(pool, table, reading), None
         layout = Layout(header, pool.names, reading, truths, is_scored=coder is None, truth_table=truth)
         found = Transcript(table, layout, coder)
-    pool = Pool(pool.names, pool.sheet, sampling=found.sampling, source=header.source, inputs=found.inputs)
+    pool = Pool(pool.names, pool.sheet, first_sample=pool.first_sample, source=header.source)
+    pool = replace(pool, sampling=found.sampling, inputs=found.inputs)
     pool = pool.noted(*found.notes)
     if found.scores is not None:
         pool = replace(pool, scores=Scores.of(found.scores, found.votes, found.refused))
     elif reading.missing == "unasked":
-        pool = replace(pool, sparse=found.sparse or SparseVotes.of(found.votes))
+        pool = replace(pool, sparse=found.sparse or SparseVotes.of(found.votes), first_sample=())
     else:
         pool = replace(pool, votes=found.votes)
     # An example without weight plays no part, and must not leave a fold empty.
@@ -92,8 +123,8 @@ def with_recorded(
 def read_answers(
     source: TableSource, names: Sequence[str], coder: LabelCodes | None, reading: Reading
 ) -> "Transcript":
-    """Answers without a truth, kept whole if there is no coder. An empty row is one where all abstain."""
-    with open_table(source, expected_votes(names, reading, whole=coder is None)) as table:
+    """Answers without a truth, and any that are served whole. An empty row is one where all abstain."""
+    with open_table(source, expected_votes(names, reading)) as table:
         header = table.header
         found = Transcript(table, Layout(header, names, reading, "ignored", is_scored=coder is None), coder)
     # A spreadsheet leaves such rows below its data, and nothing tells them from examples.
@@ -141,7 +172,8 @@ class Transcript:
         asked: For a long table of labels: how many members have a row for each example.
         sparse: For a crowd's long table, which is not pivoted.
         scores, refused: For a table of scores: the `values` and `refused` of `Scores`.
-        whole: For a table of scores that is read to be served: the answers themselves, by member.
+        whole: For a table that is read to be served, unless its answers are labels: those, by member.
+        unparsed_passes: For a table of scores: the answers with a good score that are not in the format.
     """
 
     def __init__(self, table: Table, layout: Layout, coder: LabelCodes | None) -> None:
@@ -149,6 +181,7 @@ class Transcript:
         coder = LabelCodes(layout.names) if coder is None else coder
         cells = _Cells(table, layout, coder)
         self._layout = layout
+        self._are_keys = cells.matching.extracts and not layout.is_scored
         self.is_long = layout.is_long
         self.ids = {table.header.titles[place]: cells.texts[place] for place in layout.ids}
         self._truth = truths = cells.truth
@@ -178,11 +211,17 @@ class Transcript:
             self.votes = self._side_by_side(answers, truth, labels)
         self.scores: Floats | None = None
         self.refused: NDArray[np.bool_] | None = None
-        self.whole: dict[str, Sequence[Any]] = {}
+        self.unparsed_passes = 0
         if layout.is_scored:
             self._add_scores(cells)
+        self.whole: dict[str, Sequence[Any]] = {}
+        for member, (columns, rows) in enumerate(zip(layout.members, self._rows, strict=True)):
+            if columns.answer in cells.values and cells.row_numbers:
+                whole = self._pivoted(member, cells.values[columns.answer][rows], None)
+                self.whole[layout.names[member]] = list(map(unguarded, whole))
 
-        self.sampling = Sampling(**{option: self._sampled(cells, option) for option in layout.sampling})
+        sampled = {option: self._sampled(cells, option) for option in layout.sampling}
+        self.sampling = Sampling(**sampled, tickets=self._tickets(cells) if layout.lots else None)
         self.inputs = None
         guesses: list[str] = []
         if layout.inputs:
@@ -247,23 +286,37 @@ class Transcript:
         for member, given in enumerate(answers):
             codes[member] = self._pivoted(member, given.values, member if counts_unasked else ABSTAIN)
             figures = (given.confidence, given.probabilities, given.cost)
-            if any(figure is not None for figure in figures):
+            if any(figure is not None for figure in (*figures, given.fingerprints)):
                 confidence, chances, cost = (self._pivoted(member, figure, np.nan) for figure in figures)
-                detailed[member] = Answers(codes[member], confidence, chances, given.listed, cost)
-        return Votes(codes, truth, labels, detailed)
+                fingerprints = self._pivoted(member, given.fingerprints, ABSTAIN)
+                detailed[member] = Answers(
+                    codes[member], confidence, chances, given.listed, cost, fingerprints
+                )
+        return Votes(codes, truth, labels, detailed, are_keys=self._are_keys)
 
     def _add_scores(self, cells: "_Cells") -> None:
         self.scores = np.full(self.votes.codes.shape, np.nan)
-        refused = np.zeros(self.votes.codes.shape, dtype=bool)
+        refused, unparsed = np.zeros((2, *self.scores.shape), dtype=bool)
         for member, (columns, rows) in enumerate(zip(self._layout.members, self._rows, strict=True)):
             if columns.score is not None:
                 self.scores[member] = self._pivoted(member, cells.figures[columns.score][rows], np.nan)
             if columns.answer is not None:
-                refused[member] = self._pivoted(member, cells.codes[columns.answer][rows] == _REFUSAL, False)
-            if columns.answer in cells.values and cells.row_numbers:
-                whole = self._pivoted(member, cells.values[columns.answer][rows], None)
-                self.whole[self._layout.names[member]] = list(map(unguarded, whole))
+                codes = self._pivoted(member, cells.codes[columns.answer][rows], ABSTAIN)
+                refused[member], unparsed[member] = codes >= _REFUSAL, codes == _UNPARSED
         self.refused = refused if refused.any() else None
+        if unparsed.any() and not np.isnan(self.scores).all():
+            lowest, highest = Scores.of(self.scores, self.votes).range
+            self.unparsed_passes = np.count_nonzero(self.scores[unparsed] > (lowest + highest) / 2)
+            # They are never served, so they earn nothing.
+            self.scores[unparsed] = lowest
+
+    def _tickets(self, cells: "_Cells") -> Floats:
+        """In a long table, an example's prompt may be in any of its rows."""
+        tickets = np.full(len(self._truth), np.nan)
+        for column in map(cells.tickets.__getitem__, self._layout.lots):
+            column = column if self._examples is None else by_example(column, self._examples, len(tickets))[0]
+            tickets = np.where(np.isnan(tickets), column, tickets)
+        return tickets
 
     def _sampled(self, cells: "_Cells", option: str) -> NDArray[Any]:
         """Each example's weight, group or time."""
@@ -290,13 +343,17 @@ class _Cells:
     Labels and figures are converted block by block, since their text would not fit in memory.
 
     Attributes:
-        codes: The answers. In a table of scores, whether each is missing, given or a refusal.
+        codes: The answers. In a table of scores, their fingerprints.
         figures: Scores, confidences, probabilities and costs, less any column that is ignored as not numeric.
         texts: The columns that name, weigh, group or date the examples.
         values: The inputs, and any answers that are to be served, as the table holds them.
+        tickets: For the columns that lots are drawn from.
     """
 
     def __init__(self, table: Table, layout: Layout, coder: LabelCodes) -> None:
+        self.matching = Matching(layout.reading.match)
+        self._may_recognise = layout.reading.match is None and not layout.reading.labels
+        self._unparsed = 0
         self._layout = layout
         self._header = layout.header
         self._coder = coder
@@ -305,8 +362,8 @@ class _Cells:
         self._failed_lookups: set[int] = set()
         self._repeats = 0
         self.tasks = LabelCodes()
-        workers = LabelCodes()
-        self._members = [workers[name] for name in layout.names]
+        self._workers = workers = LabelCodes()
+        workers.codes_of(layout.names)
         self.row_numbers = array("I")
         self.texts: dict[int, list[str]] = {place: [] for place in (*layout.ids, *layout.sampling.values())}
 
@@ -314,12 +371,13 @@ class _Cells:
         answers = [columns.answer for columns in owners if columns.answer is not None]
         labels = answers if layout.truth is None else [layout.truth, *answers]
         is_ignored = layout.truths == "ignored"
-        served = answers if layout.is_scored and is_ignored else []
+        served = answers if is_ignored and (layout.is_scored or self.matching.extracts) else []
         unrated = {columns.score: columns.unrated for columns in owners if columns.score is not None}
         codes = [np.empty((len(labels), 0), dtype=np.int8)]
         keys = [np.empty((2, 0), dtype=np.int8)]
         figures = {place: [np.empty(0)] for columns in owners for place in columns.figures}
         scores = {place: [np.empty(0)] for place in unrated}
+        tickets = {place: [np.empty(0)] for place in layout.lots}
         values = {place: [np.empty(0, dtype=object)] for place in (*layout.inputs.values(), *served)}
         # A long table repeats each prompt for every member.
         shared = dict[str, str]().setdefault
@@ -329,7 +387,7 @@ class _Cells:
             width = max(len(figures), len(scores))
             limits.PROBABILITY_CELLS.check(len(self.row_numbers) * width, self._header.source)
             if labels:
-                codes.append(_outcomes(block, labels) if layout.is_scored else block.codes(labels, coder))
+                codes.append(self._coded(block, labels, layout.truth))
             if layout.is_long:
                 task, worker = layout.keys
                 keys.append(np.vstack([block.codes([task], self.tasks), block.codes([worker], workers)]))
@@ -338,6 +396,8 @@ class _Cells:
             self._add_figures(block, figures)
             for place, parts in scores.items():
                 parts.append(self._scores_in(block, place, unrated[place]))
+            for place, parts in tickets.items():
+                parts.append(np.array([ticket_of([cell]) for cell in block.cells(place)]))
             for place, texts in self.texts.items():
                 texts += block.cells(place)
             for place, parts in values.items():
@@ -351,47 +411,120 @@ class _Cells:
         )
         self.task_of, self._worker_of = np.hstack(keys)
         self.figures = _joined(figures) | _joined(scores)
-        self.values = _joined(values)
+        self.values, self.tickets = _joined(values), _joined(tickets)
         if not (is_ignored or layout.is_long):
             if block is None:
                 raise self._header.mistake("there are no rows below the header")
             self._refuse_totals(block, label_codes)
 
-    def notes(self) -> list[str]:
-        repeats = (
-            f"{self._header.source}: {self._repeats:,} rows repeat a worker's task; the last answer is taken"
-        )
-        return [*self._notes, repeats] if self._repeats else [*self._notes]
+    def _coded(self, block: Block, places: Sequence[int], truth: int | None) -> Ints:
+        """These columns of answers as codes. One of them may hold the truth."""
+        if self._layout.is_scored or self.matching.extracts:
+            columns = list(map(block.values, places))
+            self._recognise(columns)
+            pairs = zip(places, columns, strict=True)
+            coded = [list(self._found_in(block, cells, place == truth)) for place, cells in pairs]
+            return np.array(coded, dtype=np.int64 if self._layout.is_scored else np.int32)
+        try:
+            codes = block.codes(places, self._coder)
+        except VotesackError:
+            # A list or an object is no label, but it is JSON.
+            self._recognise(list(map(block.values, places)))
+            raise
+        self._recognise(codes, lambda code: self._coder.labels[code] if code >= 0 else None)
+        return codes
 
-    def rows_by_member(self) -> list[Ints]:
-        """Each member's rows in a long table."""
-        source = self._header.source
+    def _recognise(self, columns: Any, spelt: Callable[[Any], Any] = lambda cell: cell) -> None:
+        """Each block is looked at, since a table may be sorted by its kinds of task."""
+        if self._may_recognise:
+            rows = len(columns[0])
+            cells = (
+                divmod(cell, rows) for cell in random_rows(len(columns) * rows, _CELLS_TO_RECOGNISE).tolist()
+            )
+            if found := recognised([spelt(columns[column][row]) for column, row in cells]):
+                raise RereadError(format=found)
+
+    def _found_in(self, block: Block, cells: Sequence[Any], is_truth: bool) -> Iterator[int]:
+        """The code of each cell's answer, as the format finds it."""
+        for number, cell in zip(block.row_numbers, cells, strict=True):
+            label = self.matching.label(cell, is_truth=is_truth)
+            if is_unparsed := not (label or is_no_answer(cell)):
+                if is_truth:
+                    raise OtherFormatError(
+                        f"{self._header.source}, row {number}: the truth {quoted(cell)} is not in the format "
+                        "that `match` names; mend it, or compare such ones as text with `match.strict=False`"
+                    )
+                self._unparsed += 1
+            if not self._layout.is_scored:
+                is_long = len(label) > _LONGEST_KEY and self._layout.truths == "required"
+                yield self._coder[digest_of(label) if is_long else label]
+            elif label:
+                yield fingerprint_of(label) + _REFUSAL * (label == REFUSED)
+            else:
+                yield _UNPARSED if is_unparsed else ABSTAIN
+
+    def notes(self) -> list[str]:
+        counted = {
+            "rows repeat a worker's task; the last answer is taken": self._repeats,
+            "replies are not in the format that is compared, and count as no answer": self._unparsed,
+        }
+        found = (f"{self._header.source}: {count:,} {what}" for what, count in counted.items() if count)
+        return [*self._notes, *found]
+
+    def rows_by_member(self) -> list[Any]:
+        """Each member's rows in a long table. A worker's repeats of a task are its samples, in turn."""
+        source, layout, workers = self._header.source, self._layout, self._workers
         for title, key in ("task", self.task_of), ("worker", self._worker_of):
             if (key == ABSTAIN).any():
                 raise self._header.mistake(f"the {title} is empty", self.row_numbers[key.argmin()])
-        counts = np.bincount(self._worker_of, minlength=len(self._members))
-        absent = list(compress(self._layout.names, counts[self._members] == 0))
-        if absent and self._layout.truths == "required":
+        counts = np.bincount(self._worker_of, minlength=len(workers.labels))
+        parts = np.split(np.argsort(self._worker_of, kind="stable"), counts.cumsum()[:-1])
+        by_worker = dict(zip(workers.labels, parts, strict=True))
+        found = [by_worker[workers.labels[workers[name]]] for name in layout.names]
+        for member, (name, number) in enumerate(map(sample_in, layout.names)):
+            if not found[member].size and (rows := by_worker.get(name)) is not None:
+                found[member] = rows[turns_among(self.task_of[rows]) == number - 1]
+        is_crowd = layout.reading.missing == "unasked" and not layout.is_scored
+        if not (layout.reading.is_served or is_crowd):
+            samples = list(map(partial(self._samples_in, by_worker), layout.names, found))
+            if max(samples) > 1:
+                raise RereadError(samples=samples)
+        absent = [name for name, rows in zip(layout.names, found, strict=True) if not rows.size]
+        if absent and layout.truths == "required":
             raise VotesackError(f"{source}, column 'worker': there is no row for the member {listed(absent)}")
-        if len(absent) == len(self._members):
+        if len(absent) == len(found):
             _log.warning("%s: it has no row for %s, so all abstain", source, listed(absent))
-        by_worker = np.split(np.argsort(self._worker_of, kind="stable"), counts.cumsum())
-        return [by_worker[member] for member in self._members]
+        return found
+
+    def _samples_in(self, by_worker: Mapping[str, Ints], name: str, rows: Ints) -> int:
+        """A member's samples: its repeats or, if it has no rows, the workers that are titled so."""
+        if not rows.size:
+            return max(1, sum(title in by_worker for title in titles_of(name, limits.SAMPLES.most)))
+        columns, tasks = self._layout.owners[""], self.task_of[rows]
+        if sample_in(name)[1] or not (turns := turns_among(tasks)).any():
+            return 1
+        given = [
+            *self.codes.values(),
+            *(self.figures[place] for place in (columns.score,) if place is not None),
+        ]
+        firsts = spread(rows[turns == 0], tasks[turns == 0], tasks.max() + 1, 0)[tasks]
+        return samples_among(turns, all(np.array_equal(cells[rows], cells[firsts], True) for cells in given))
 
     def truth_by_task(self) -> Ints:
         """From a long table's own column, or from a table of truths, which may add tasks without votes."""
         header = self._header
         tasks, truths, row_numbers = self.task_of, self.truth, self.row_numbers
         if (source := self._layout.truth_table) is not None:
+            titles = {"truth", "label"}
             with open_table(
-                source, Expected("truth", {"task", "truth", "label"}, limits.VOTE_CELLS)
+                source, Expected("truth", {"task", *titles}, limits.VOTE_CELLS, whole=titles)
             ) as table:
                 header = table.header
                 title = "label" if header.has("label") and not header.has("truth") else "truth"
                 task, label = header.places(["task", title])
                 parts = [np.empty((3, 0), dtype=np.int32)]
                 for block in table.blocks():
-                    codes = (block.codes([task], self.tasks), block.codes([label], self._coder))
+                    codes = (block.codes([task], self.tasks), self._coded(block, [label], label))
                     parts.append(np.vstack([*codes, [block.row_numbers]]))
             tasks, truths, row_numbers = np.hstack(parts)
         truth, differing = by_example(truths, tasks, len(self.tasks.labels))
@@ -413,7 +546,7 @@ class _Cells:
         codes = None if columns.answer is None else self.codes[columns.answer][rows]
         if not self._layout.is_scored:
             return codes
-        is_answered = np.ones(len(self.truth[rows]), dtype=bool) if codes is None else codes != ABSTAIN
+        is_answered = np.ones(len(self.truth[rows]), dtype=bool) if codes is None else codes >= 0
         if self._layout.reading.missing == "unasked" and columns.score is not None:
             is_answered |= np.isnan(self.figures[columns.score][rows])
         return np.where(is_answered, member, ABSTAIN)
@@ -441,7 +574,10 @@ class _Cells:
         unread = [self._unread[place] for place in places.values() if place in self._unread]
         # With one column unreadable, the others would pass for a top-k list.
         if values is not None and (unread or all(figure(place) is None for place in places.values())):
-            return Answers(values, confidence, cost=cost)
+            is_known = self._layout.is_scored and columns.answer is not None
+            codes = self.codes[columns.answer][rows] if is_known else None
+            fingerprints = None if codes is None else np.where(codes < 0, ABSTAIN, codes % _REFUSAL)
+            return Answers(values, confidence, cost=cost, fingerprints=fingerprints)
         if unread:
             raise VotesackError(f"{unread[0]}; so {name} has no answers")
         chances = np.column_stack([self.figures[place][rows] for place in places.values()])
@@ -492,15 +628,6 @@ class _Cells:
         for cell in () if self._layout.truth is None else (first, last.cells(self._layout.truth)[-1]):
             if is_summary(cell) and codes.shape[1] > 1 and not (codes[:, :-1] == codes[0, -1]).any():
                 raise self._header.mistake(f"{quoted(cell)} {_IS_TOTAL}", last.row_numbers[-1])
-
-
-def _outcomes(block: Block, places: Sequence[int]) -> Ints:
-    """Columns × rows: whether each answer is missing, given or a refusal."""
-
-    def outcome(answer: Any) -> int:
-        return ABSTAIN if is_no_answer(answer) else _REFUSAL if is_refusal(answer) else _GIVEN
-
-    return np.array([list(map(outcome, block.values(place))) for place in places], dtype=np.int8)
 
 
 def _joined(parts: dict[int, list[NDArray[Any]]]) -> dict[int, NDArray[Any]]:

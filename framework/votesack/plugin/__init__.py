@@ -9,6 +9,7 @@ from votesack.data.sheet import Sheet
 from votesack.data.text import checksum_of, loose_form
 from votesack.data.types import Floats, Ints, Members
 from votesack.errors import DeclinedError
+from votesack.plugin.answer_format import AnswerFormat
 from votesack.plugin.classifier import Classifier
 from votesack.plugin.clock import checkpoint, off_the_clock, time_limited
 from votesack.plugin.connector import Client, Connector, Forward, Reply, Request
@@ -27,6 +28,7 @@ from votesack.statistics import Expansion, LogisticRegression, accuracy_prior, m
 
 __all__ = [
     "FEW_LABELS",
+    "AnswerFormat",
     "Answers",
     "Ask",
     "Batch",

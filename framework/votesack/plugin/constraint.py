@@ -60,15 +60,17 @@ def constrained(
         if np.shape(amounts) != (len(pool),) or not (np.asarray(amounts) >= 0).all():
             raise VotesackError(f"{name} needs an amount of 0 or more for each member")
 
-    members = sorted(required)
-    for amounts, ceiling in [*caps.values(), *([(barred, 0)] if barred.any() else [])]:
+    members = pool.with_earlier_samples(required)
+    # A cap is about members, so their further samples count for nothing.
+    by_member = [(amounts * ~pool.is_repeat, ceiling) for amounts, ceiling in caps.values()]
+    for amounts, ceiling in [*by_member, *([(barred, 0)] if barred.any() else [])]:
         budget = budget.capped(amounts, ceiling)
     titles = [
         *(f"the budget of {limit:g} for {quoted(column)}" for column, limit in budget.limits.items()),
         *caps,
     ]
     passed = [title for title, room in zip(titles, budget.room(members), strict=False) if room < 0]
-    if max_members and len(members) > max_members:
+    if max_members and budget.size_of(members) > max_members:
         passed.append(f"`max_members={max_members}`")
     if members and passed:
         raise VotesackError(f"{' and '.join(dict.fromkeys(required.values()))} clashes with {passed[0]}")

@@ -22,7 +22,7 @@ from votesack.plugin.rule import Rule
 _Set = TypeVar("_Set", bound=Collection[int])
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-HONOURABLE = ("metric", "weights", "quorum", "groups", "inputs")
+HONOURABLE = ("metric", "weights", "quorum", "groups", "inputs", "samples")
 """The options that may be listed in `honours`. The core applies all others by itself."""
 
 # Losses and costs that agree to so many digits differ only by rounding.
@@ -55,10 +55,11 @@ class Method(Component):
     """Any of "accuracy", "votes", "scores", "points", and numeric columns of the members table."""
 
     honours: ClassVar[tuple[str, ...]] = ()
-    """Which of `metric`, `weights`, `quorum`, `groups` and `inputs` it allows for.
+    """Which of `metric`, `weights`, `quorum`, `groups`, `inputs` and `samples` it allows for.
 
-    The others are refused, except `groups`, which the estimate still follows. One that needs no examples
-    takes `weights` and `quorum` in any case: the weights reach it through the accuracies.
+    The others are refused, except `groups`, which the estimate still follows; and `samples`, of which it then
+    gets only the first. One that needs no examples takes `weights` and `quorum` in any case: the weights
+    reach it through the accuracies.
     """
 
     estimate_by_default: ClassVar[bool] = True

@@ -31,6 +31,7 @@ ROLES = (
     "reader",
     "featurizer",
     "connector",
+    "format",
 )
 
 hookimpl = pluggy.HookimplMarker("votesack")
@@ -231,6 +232,16 @@ class Component(Registered):
         """Build a component from a kind, a mapping of options or an instance."""
         with as_user_error(cls.role):
             return cls.resolve(spec)
+
+    @classmethod
+    def without_options(cls) -> list[Self]:
+        """Each installed kind of this interface that requires no option, in the order of loading."""
+        return [
+            cls.of(entry.kind)
+            for entry in registry().installed.values()
+            if entry.role == cls.role
+            and not any(field.is_required() for field in entry.component.model_fields.values())
+        ]
 
     @classmethod
     def resolve(cls, spec: object) -> Self:

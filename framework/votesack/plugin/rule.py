@@ -112,6 +112,12 @@ class Policy(ABC):
     reads_details: bool = True
     """Whether it looks at confidences or probabilities. If not, their columns are left unread."""
 
+    compares_answers: bool = False
+    """For a rule that takes anything: whether it reads `Answer.fingerprint`, to see who agrees."""
+
+    draws_lots: bool = False
+    """Whether it reads `Inputs.tickets`. It must keep to its budget without them too."""
+
     input_featurizers: Mapping[str, Featurizer] = MappingProxyType({})
     """The input columns that it reads, each with its fitted featurizer."""
 
@@ -130,7 +136,7 @@ class Policy(ABC):
         """`step` for a whole batch. Override it only to be faster: it must ask and decide the same."""
         heard: list[dict[str, Answer]] = [{} for _ in range(batch.examples)]
         verdicts, rows = [Verdict(None)] * batch.examples, list(range(batch.examples))
-        inputs = batch.inputs if self.input_featurizers else None
+        inputs = batch.inputs if self.input_featurizers or self.draws_lots else None
         policies = [self.for_example(inputs.take(np.array([row]))) if inputs else self for row in rows]
         while rows:
             questions = defaultdict(list)

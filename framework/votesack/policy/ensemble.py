@@ -17,17 +17,19 @@ from votesack.config import Config, as_user_error
 from votesack.data import limits
 from votesack.data.answer import LabelCodes
 from votesack.data.pool import Pool
+from votesack.data.samples import in_order
 from votesack.data.types import Floats, Members
 from votesack.errors import VotesackError, printable, quoted
 from votesack.io import outputs
 from votesack.io.files import read_document, refuse_newer
 from votesack.io.layout import PARTS
 from votesack.io.outputs import readable_json
-from votesack.io.pool import read_members
+from votesack.io.pool import read_members, read_pool
 from votesack.io.stored_ensemble import NEWEST_ENSEMBLE, migrated
 from votesack.io.suspects import refuse_unseen_tasks, with_repeats_grouped
 from votesack.io.table import TableSource
 from votesack.io.votes import with_recorded
+from votesack.plugin.answer_format import CheckedMatch
 from votesack.plugin.metric import Metric, Outcomes, usual_metric
 from votesack.plugin.registry import registry
 from votesack.plugin.rule import Panel, Rule
@@ -139,7 +141,8 @@ class Ensemble(Config):
 
     valid: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)] | None = None
     """The declared labels. Any other answer abstains."""
-    match: Literal["loose"] | None = None
+    match: CheckedMatch = None
+    """The format that answers are compared by, unless that is `exact`."""
     quorum: Annotated[int, Field(ge=2)] | None = None
     missing: Literal["abstain", "unasked"] | None = None
     """How the blanks in its pool's answers were read. None if that had no answers."""
@@ -171,8 +174,8 @@ class Ensemble(Config):
             self.valid or self.match or self.quorum or self.promise or self.forms
         ):
             raise ValueError("`labels`, `match`, `quorum`, `promise` and `forms` do not apply to points")
-        if self.rule.takes == "anything" and (self.valid or self.match or self.quorum):
-            raise ValueError("`labels`, `match` and `quorum` do not apply to answers that are served whole")
+        if self.rule.takes == "anything" and (self.valid or self.quorum):
+            raise ValueError("`labels` and `quorum` do not apply to answers that are served whole")
         if self.expected and not self.expected.inputs.keys() <= set(self.inputs):
             raise ValueError("what was expected must be about the rule's own inputs")
         _ = self.service
@@ -184,7 +187,8 @@ class Ensemble(Config):
         names, costs = [pool.names[member] for member in members], pool.cost[list(members)].tolist()
         ranking = -pool.accuracy[list(members)] if errors is None else errors
         priority = [name for _, name in sorted(zip(ranking, names, strict=True))]
-        order = sorted(priority, key=dict(zip(names, costs, strict=True)).__getitem__)
+        priority = in_order(priority)
+        order = in_order(sorted(priority, key=dict(zip(names, costs, strict=True)).__getitem__))
         reading = pool.reading
         parts: dict[str, Any] = {name: reading.given.get(name) for name in ("match", "quorum")}
         parts["valid"] = reading.labels or None
@@ -321,8 +325,8 @@ class Ensemble(Config):
             raise VotesackError("truth: this ensemble is judged by scores")
         if not isinstance(votes, Pool):
             members = read_members({"name": self.members, "cost": self.costs})
-            reading = service.reading(weights=weights, groups=groups, by=by, is_served=True)
-            coder = LabelCodes(self.labels, serving=True, loose=self.match == "loose")
+            reading = service.reading(weights=weights, groups=groups, by=by)
+            coder = LabelCodes(self.labels, serving=True, respelling=service.matching.respelling)
             votes, transcript = with_recorded(
                 members, votes, truth, reading, "optional", None if service.serves_whole else coder
             )
@@ -334,6 +338,8 @@ class Ensemble(Config):
             raise VotesackError("truth, weights, groups: the pool was read already; pass them to read_pool")
         else:
             votes = (without_stand_in(votes) if votes.reading.stand_in else votes).with_all_inputs()
+            if service.matching.extracts:
+                votes = read_pool(votes, match=self.match)
         if isinstance(metric, Mapping):
             metric = {"kind": defaults.METRIC, **metric}
         chosen = Metric.of(metric or (self.expected.metric if self.expected else usual_metric(votes)))
@@ -372,7 +378,7 @@ class Ensemble(Config):
             self.calibration,
             least_confidence=math.inf if self.promise and threshold is None else threshold,
             valid=self.valid,
-            loose=self.match == "loose",
+            match=self.match,
             quorum=self.quorum or 1,
             forms=self.forms or {},
         )

@@ -231,7 +231,7 @@ def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool 
     classes = list(range(len(service.labels)))
     if examples.votes and labels is not examples.votes.labels:
         # Back to the pool's codes, so that the outcomes of different rules can be joined.
-        coder = LabelCodes(examples.votes.labels, loose=service.loose)
+        coder = LabelCodes(examples.votes.labels, respelling=service.matching.respelling)
         theirs = coder.codes_of(labels)
         # The rule may spell a truth its own way, as with True for true.
         theirs[truth] = examples.votes.truth

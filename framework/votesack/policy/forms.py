@@ -21,6 +21,7 @@ from votesack.data.examples import closed_truths
 from votesack.data.pool import Pool
 from votesack.data.types import Floats, Ints
 from votesack.errors import listed, quoted
+from votesack.plugin.answer_format import Matching
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -107,9 +108,9 @@ def recorded_forms(pool: Pool, names: Sequence[str], *, reads_details: bool) -> 
         answers[name] = given
         mistakes.append(given.values[(given.values != truth) & (given.values >= 0) & (truth >= 0)])
     declared = pool.reading.labels
-    truths = (
-        set(range(len(declared))) if declared else _enforceable_truths(answered.truth, pool.groups, mistakes)
-    )
+    truths = set(range(len(declared))) if declared else None
+    if not (declared or Matching(pool.reading.match).extracts):
+        truths = _enforceable_truths(answered.truth, pool.groups, mistakes)
     return {name: _form_of(answers[name], answered.labels, truths, bool(declared)) for name in names}
 
 
@@ -232,7 +233,7 @@ class Screen:
             elif not scale.admits(confidence):
                 confidence, flaw = None, Flaw.OTHER_SCALE
             if confidence is not answer.confidence or chances is not answer.probabilities:
-                trusted = Answer(answer.label, confidence, chances, answer.cost)
+                trusted = Answer(answer.label, confidence, chances, answer.cost, answer.fingerprint)
         sentence = self._reported(flaw, answer.label, answer.confidence) if flaw > Flaw.UNTESTED else None
         return trusted, flaw, sentence
 

@@ -10,6 +10,7 @@
 
 import hashlib
 import math
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from votesack import defaults
 from votesack.data.answer import ABSTAIN, REFUSED, Answer, Answers, LabelCodes, Point
 from votesack.data.examples import SUMMARY, Inputs, Votes, form_of
 from votesack.data.pool import Pool, Reading
@@ -28,6 +30,7 @@ from votesack.errors import VotesackError, quoted
 from votesack.io.inputs import specs_of
 from votesack.io.table import TableSource
 from votesack.io.votes import Transcript, read_answers, read_points
+from votesack.plugin.answer_format import Matching, MatchSpec
 from votesack.plugin.rule import Batch, Policy, Rule, Verdict, Verdicts
 from votesack.policy.calibration import Calibration, Heard
 from votesack.policy.forms import Flaw, Form, Screen
@@ -35,6 +38,11 @@ from votesack.policy.forms import Flaw, Form, Screen
 CONFIDENCE_DECIMALS = 9
 """Few enough that a session and a batch, which sum in different orders, give the same figure."""
 _EXAMPLES_FOR = {"labels": "votes", "points": "points", "anything": "scores"}
+
+_NO_LOT = (
+    "This ensemble draws lots from each example's `prompt` or `id`. Without either among the inputs, the "
+    "cheapest member is asked, and the score is lower than was estimated."
+)
 
 Label: TypeAlias = str | Point | None
 
@@ -44,7 +52,8 @@ class Decision:
     """A decision, and how it came about.
 
     Attributes:
-        label: None if it was deferred, or if the rule gave none. From scores: one member's answer, whole.
+        label: None if it was deferred, or if the rule gave none. From scores, or under a
+            `match` such as `json`: one member's own reply, whole.
         confidence: The calibrated chance that the rule's label is right, given the answers seen. None without
             a label, or if the ensemble was not learned from votes.
         deferred: Whether the promise does not cover it, so that it is left to a person.
@@ -75,7 +84,7 @@ class Metered(Batch):
         untested: By row, whether any reply was of a kind that a promise does not cover.
         unusual: By member, how many of those replies were in form all the same.
         refusals: Where they stand: by row, the code of the safety refusal that ended it, or −1.
-        whole: For a rule that takes anything: the answers themselves, by member and row, where known.
+        whole: Where members' own replies are served: those, by member and row, where known.
         refused: For such answers, whose codes do not show it: by member and row, which are refusals.
     """
 
@@ -173,7 +182,9 @@ class Metered(Batch):
         count = len(answers.values)
         chances = [None] * count if answers.probabilities is None else map(by_label, answers.probabilities)
         confidence, cost = _listed(answers.confidence, count), _listed(answers.cost, count)
-        return list(map(Answer, self.decoded(answers.values), confidence, chances, cost))
+        hashes = [-1] * count if answers.fingerprints is None else answers.fingerprints.tolist()
+        fingerprints = [None if found < 0 else found for found in hashes]
+        return list(map(Answer, self.decoded(answers.values), confidence, chances, cost, fingerprints))
 
     def joined(self, verdicts: Sequence[Verdict]) -> Verdicts:
         confidence = np.array([verdict.confidence for verdict in verdicts], dtype=float)
@@ -222,7 +233,8 @@ class Served:
         labels, whole = self.batch.decoded(self.values), self.batch.whole
         if not whole:
             return labels
-        return [whole[name][row] if name in whole else name for row, name in enumerate(labels)]
+        members = labels if self.batch.service.serves_whole else self._members()
+        return [whole[name][row] if name in whole else labels[row] for row, name in enumerate(members)]
 
     def decisions(self) -> list[Decision]:
         batch = self.batch
@@ -259,7 +271,7 @@ class Service:
     least_confidence: float | None
     """Below this, a decision is deferred."""
     valid: Sequence[str] | None = None
-    loose: bool = False
+    match: MatchSpec = None
     quorum: int = 1
     forms: Mapping[str, Form] = field(default_factory=dict)
     warns: bool = True
@@ -274,6 +286,20 @@ class Service:
     @cached_property
     def serves_whole(self) -> bool:
         return self.rule.takes == "anything"
+
+    @cached_property
+    def matching(self) -> Matching:
+        return Matching(self.match)
+
+    @cached_property
+    def serves_replies(self) -> bool:
+        """Whether what is served is a member's own reply, and no label."""
+        return self.serves_whole or self.matching.extracts
+
+    @cached_property
+    def reads_replies(self) -> bool:
+        """Whether replies that are served whole are looked into, so that one may not do for another."""
+        return self.policy.compares_answers or bool(self.matching.format and self.matching.format.strict)
 
     @cached_property
     def refusals_stand(self) -> bool:
@@ -309,12 +335,23 @@ class Service:
     def reading(self, **options: Any) -> Reading:
         """How to read a table for this ensemble: these options, and the policy's inputs."""
         inputs = specs_of(self.policy.input_featurizers)
-        return Reading(inputs=inputs, summary=self.summary_title if inputs else None, **options)
+        summary = self.summary_title if inputs or self.policy.draws_lots else None
+        return Reading(
+            inputs=inputs, summary=summary, match=self.match or defaults.FORMAT, is_served=True, **options
+        )
+
+    def with_tickets(self, inputs: Inputs | None, tickets: Floats | None) -> Inputs | None:
+        """The inputs with each example's ticket, if the policy draws lots."""
+        if not self.policy.draws_lots or (inputs and inputs.summary is not None):
+            return inputs
+        if self.warns and (tickets is None or np.isnan(tickets).any()):
+            warnings.warn(_NO_LOT, stacklevel=1)
+        return replace(inputs or Inputs({}), tickets=tickets)
 
     def coder(self) -> LabelCodes:
         if self.serves_whole:
             return LabelCodes(self.policy.panel.order)
-        return LabelCodes(self.bare_answers, serving=True, loose=self.loose)
+        return LabelCodes(self.bare_answers, serving=True, respelling=self.matching.respelling)
 
     @cached_property
     def bare_answers(self) -> dict[str, Answer]:
@@ -325,7 +362,9 @@ class Service:
         """Decide a batch, by the steps at the top of this module."""
         if self.refusals_stand:
             batch.let_refusals_stand()
-        batch.metered |= self.quorum > 1 or self.least_confidence is not None
+        # Only a metered run tells whose own reply is served.
+        is_votes_reply = bool(batch.whole) and not self.serves_whole
+        batch.metered |= self.quorum > 1 or self.least_confidence is not None or is_votes_reply
         verdicts = self.policy.run(batch)
         if self.quorum > 1:
             verdicts = self._with_quorum(batch, verdicts)
@@ -399,8 +438,8 @@ class Service:
         table = read_answers(votes, names, None if self.serves_whole else coder, reading)
         answers = {name: table.votes.answers(place) for place, name in enumerate(names)}
         refused = {} if table.refused is None else dict(zip(names, table.refused, strict=True))
-        batches = self._batches(answers, codes=coder, inputs=table.inputs, whole=table.whole, refused=refused)
-        return batches, table
+        inputs = self.with_tickets(table.inputs, table.sampling.tickets)
+        return self._batches(answers, codes=coder, inputs=inputs, whole=table.whole, refused=refused), table
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
         """What makes a batch of the pool's examples, and their truth in the batch's codes."""
@@ -411,10 +450,12 @@ class Service:
             return self._batches(xy, codes=None), pool.points.truth
         replies = cast(Votes, pool.replies)
         answers = {name: replies.answers(place) for name, place in places.items()}
-        recorded = partial(self._batches, inputs=self._inputs_in(pool))
+        recorded = partial(
+            self._batches, inputs=self.with_tickets(self._inputs_in(pool), pool.sampling.tickets)
+        )
         if pool.scores and (refused := pool.scores.refused) is not None:
             recorded = partial(recorded, refused={name: refused[place] for name, place in places.items()})
-        if not (self.bare_answers or self.loose):
+        if not (self.bare_answers or self.matching.respelling) or pool.scores:
             return recorded(answers, codes=replies.labels), replies.truth
         coder = self.coder()
         ours = coder.codes_of(replies.labels)
@@ -422,6 +463,9 @@ class Service:
         return recorded(answers, codes=coder), ours[replies.truth]
 
     def _batches(self, answers: Mapping[str, Answers], **parts: Any) -> Callable[..., Metered]:
+        for name, given in answers.items() if self.policy.compares_answers else ():
+            if given.fingerprints is None:
+                raise VotesackError(f"this ensemble compares answers, and there are none of {quoted(name)}")
         examples = len(next(iter(answers.values())).values)
         return partial(Metered, self, examples, recorded=answers, **parts)
 

@@ -24,11 +24,11 @@ from votesack.data.answer import (
 )
 from votesack.data.examples import form_of
 from votesack.data.sheet import Column
-from votesack.data.text import one_value, to_text
+from votesack.data.text import fingerprint_of, one_value, to_text
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.frames import values_of
-from votesack.io.inputs import example_inputs, read_inputs
+from votesack.io.inputs import example_inputs, read_inputs, ticket_in, tickets_in
 from votesack.plugin.rule import Ask, Verdict, checked_step
 from votesack.policy.service import CONFIDENCE_DECIMALS, Decision, Label, Metered, Service
 
@@ -52,11 +52,13 @@ class Session:
         featurizers = service.policy.input_featurizers
         self._service = service
         self._inputs = example_inputs(inputs, featurizers) if featurizers else None
+        if service.policy.draws_lots:
+            self._inputs = service.with_tickets(self._inputs, np.array([ticket_in(inputs)]))
         self._policy = service.policy.for_example(self._inputs) if self._inputs else service.policy
         self._forgiving = forgiving
         self._coder: LabelCodes | None = None
         self._answers: dict[str, Answer] = {}
-        self._whole: dict[Label, Any] = {}
+        self._whole: dict[str | None, Any] = {}
         self._asked: list[str] = []
         self._spared: list[str] = []
         self._is_untested = False
@@ -80,7 +82,7 @@ class Session:
         if name not in self.wanted:
             raise VotesackError(f"{quoted(name)} is not wanted now; these are: {listed(self.wanted)}")
         checked = self._checked(name, answer)
-        if self._service.serves_whole and checked.label is not None:
+        if self._service.serves_replies and checked.label is not None:
             self._whole[name] = _content_of(answer)
         if self._service.refusals_stand and is_refusal(self._whole.get(name, checked.label)):
             self._end_with_refusal(name, checked)
@@ -107,7 +109,7 @@ class Session:
     def label(self) -> Label:
         """The decision's label; None if it is deferred, or if the rule gave none."""
         label = self._decided().label
-        return self._whole.get(label, label)
+        return self._whole.get(self._backer(label), label) if self._whole else label
 
     @property
     def decision(self) -> Decision:
@@ -121,8 +123,7 @@ class Session:
             spent += panel.costs[name] if answer.cost is None else answer.cost
             if answer is FAILED:
                 failed.append(name)
-        backers = (name for name in panel.priority if self._answers.get(name, FAILED).label == label)
-        member = None if label is None else next(backers, None)
+        member = self._backer(label)
         problems = [self.problems[name] for name in self._asked if name in self.problems]
         return Decision(self.label, confidence, deferred, self._asked.copy(), failed, spent, member, problems)
 
@@ -148,6 +149,8 @@ class Session:
         is_alone_with_free_text = len(self._policy.panel.order) == 1 and not has_labels
         if self.wanted != [name] or not (service.serves_whole or is_alone_with_free_text):
             return False
+        if service.reads_replies and service.serves_replies and not self.is_last_chance:
+            return False
         if self._policy.reads_details:
             is_final = self._has_given_up or self._policy.serves_any_answer(self._answers, name)
             return is_final and service.least_confidence is None
@@ -157,6 +160,11 @@ class Session:
         trial._answers = self._answers | {name: Answer(label)}
         step = trial._step()
         return isinstance(step, Verdict) and step.label == label
+
+    @property
+    def is_last_chance(self) -> bool:
+        """Whether nobody could answer in the wanted member's place."""
+        return len(self._answers) + 1 == len(self._policy.panel.order) and not self._answer_count()
 
     def stay_with(self, name: str) -> None:
         """Before any answer: put the rule aside for a conversation's member. The last resort follows it."""
@@ -171,6 +179,13 @@ class Session:
         self._answers[name] = answer
         self.wanted = []
         self._verdict = Verdict(None)
+
+    def _backer(self, label: Label) -> str | None:
+        """The most accurate member that gave the label."""
+        backers = (
+            name for name in self._policy.panel.priority if self._answers.get(name, FAILED).label == label
+        )
+        return None if label is None else next(backers, None)
 
     def _advance(self) -> None:
         step = self._step()
@@ -231,7 +246,7 @@ class Session:
     def _checked(self, name: str, reply: Any) -> Answer:
         """`answer_of` the reply. A known label with at most a plain confidence skips the slower checks."""
         if self._service.serves_whole:
-            return answer_of(name, reply, None, whole=True, forgiving=self._forgiving)
+            return _answer_for(self._service, name, reply, None, forgiving=self._forgiving)
         known = self._service.bare_answers
         if type(reply) is str and reply in known:
             return known[reply]
@@ -241,7 +256,7 @@ class Session:
                 return reply
         if self._coder is None and not self._service.takes_points:
             self._coder = self._service.coder()
-        return answer_of(name, reply, self._coder, forgiving=self._forgiving)
+        return _answer_for(self._service, name, reply, self._coder, forgiving=self._forgiving)
 
     def _decided(self) -> Verdict:
         if self._verdict is None:
@@ -300,23 +315,27 @@ class Asking(Metered):
     ) -> None:
         policy = service.policy
         read = read_inputs(inputs, policy.input_featurizers, examples) if policy.input_featurizers else None
+        if policy.draws_lots:
+            read = service.with_tickets(read, tickets_in(inputs, examples))
         coder = None if service.takes_points else service.coder()
         super().__init__(service, examples, coder, metered=True, inputs=read)
         self._ask = ask
         self._forgiving = forgiving
-        if service.serves_whole:
+        if service.serves_replies:
             self.whole = {name: {} for name in policy.panel.order}
             self.refused = {name: np.zeros(examples, dtype=bool) for name in policy.panel.order}
 
     def _answers(self, name: str, rows: Ints) -> Answers:
         # A copy, so that a callback cannot change the rows that the policy goes on with.
         given = attempted(partial(self._ask, name, rows.copy()), forgiving=self._forgiving)
-        count, whole = len(rows), self.service.serves_whole
+        count, whole = len(rows), self.service.serves_replies
         replies = [FAILED] * count if given is FAILED else _replies_for(name, given, count, whole=whole)
         coder = self.coder if self.service.rule.takes == "labels" else None
-        if coder is not None and set(map(type, replies)) <= {str}:
+        if coder is not None and not whole and set(map(type, replies)) <= {str}:
             return Answers(np.fromiter(map(coder.__getitem__, replies), dtype=np.int32, count=count))
-        checked = [answer_of(name, reply, coder, whole=whole, forgiving=self._forgiving) for reply in replies]
+        checked = [
+            _answer_for(self.service, name, reply, coder, forgiving=self._forgiving) for reply in replies
+        ]
         has_failed = np.array([answer is FAILED for answer in checked], dtype=bool)
         if whole:
             contents = list(map(_content_of, replies))
@@ -340,7 +359,10 @@ class Asking(Metered):
                 chances[row, columns[label]] = chance
         codes = self.encoded(labels).tolist()
         values = self.encoded([answer.label for answer in checked])
-        return Answers(values, confidence, chances if labels else None, codes, cost)
+        fingerprints = np.array(
+            [-1 if answer.fingerprint is None else answer.fingerprint for answer in checked]
+        )
+        return Answers(values, confidence, chances if labels else None, codes, cost, fingerprints)
 
 
 class _NoAnswerError(VotesackError):
@@ -360,6 +382,26 @@ def attempted(call: Callable[[], Any], *, forgiving: bool) -> Any:
         if forgiving:
             return FAILED
         raise
+
+
+def _answer_for(
+    service: Service, name: str, reply: Any, coder: LabelCodes | None, *, forgiving: bool
+) -> Answer:
+    """A callback's reply as the ensemble's policy gets it, once its format has found the answer."""
+    answer = answer_of(
+        name,
+        reply,
+        None if service.serves_replies else coder,
+        whole=service.serves_replies,
+        forgiving=forgiving,
+    )
+    if answer.label is None or not (service.serves_replies and (service.reads_replies or coder is not None)):
+        return answer
+    if not (label := service.matching.label(_content_of(reply))):
+        return Answer(cost=answer.cost)
+    return Answer(
+        name if service.serves_whole else label, answer.confidence, None, answer.cost, fingerprint_of(label)
+    )
 
 
 def answer_of(

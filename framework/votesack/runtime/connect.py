@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from votesack.data.call import Call, CallError, Calls
+from votesack.data.text import plain
 from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import ConfigSource
 from votesack.io.outputs import storable
@@ -30,17 +31,7 @@ from votesack.runtime.caller import SERVING, BackgroundLoop, Caller
 from votesack.runtime.conversation import Conversations, mark_of, without_marks
 from votesack.runtime.log import DecisionLog
 from votesack.runtime.member import Member, read_models
-from votesack.runtime.rows import (
-    MESSAGES,
-    PROMPT,
-    Chat,
-    Row,
-    chat_in,
-    checked_prompt,
-    plain,
-    unpacked,
-    usual_title,
-)
+from votesack.runtime.rows import MESSAGES, PROMPT, Chat, Row, chat_in, checked_prompt, unpacked, usual_title
 
 # A member that is down, or fails now and then, must not flood the terminal.
 _SECONDS_BETWEEN_REPORTS = 60

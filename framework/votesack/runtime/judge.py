@@ -11,19 +11,10 @@ from typing import Any, NamedTuple
 
 from votesack.data.answer import is_refusal
 from votesack.data.call import Call, Request
+from votesack.data.text import as_text, plain
 from votesack.io.votes import MARKS
 from votesack.runtime.member import JUDGED, Member, ModelsConfig
-from votesack.runtime.rows import (
-    PROMPT,
-    TRUTH,
-    Row,
-    Template,
-    as_text,
-    attachments_in,
-    chat_in,
-    plain,
-    text_in,
-)
+from votesack.runtime.rows import PROMPT, TRUTH, Row, Template, attachments_in, chat_in, text_in
 
 _RUBRIC = "Rate the answer from 0, useless, to 10, perfect. Reply with the number alone."
 _TEMPLATE = f"Question:\n{{prompt}}\n\nAnswer:\n{{{JUDGED}}}\n\n{_RUBRIC}"

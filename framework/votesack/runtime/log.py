@@ -22,7 +22,7 @@ from votesack.data import limits
 from votesack.data.answer import ABSTAIN, REFUSED, Answer, is_refusal
 from votesack.data.call import Calls
 from votesack.data.examples import STAYED, SUMMARY
-from votesack.data.text import digest_of, words
+from votesack.data.text import as_text, digest_of, words
 from votesack.errors import VotesackError, quoted
 from votesack.io import outputs
 from votesack.io.frames import DECISION, SUFFIXES
@@ -30,7 +30,7 @@ from votesack.io.outputs import make_private, writing
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.service import Decision
 from votesack.policy.session import Session
-from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Truths, as_text, cells_of
+from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Truths, cells_of
 
 # Each new title widens every row of the table that `evaluate` holds.
 _MOST_OTHER_COLUMNS = 64

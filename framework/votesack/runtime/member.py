@@ -25,14 +25,14 @@ from votesack.config import Config, Location, as_user_error, invalid
 from votesack.data import limits
 from votesack.data.answer import REFUSED, Answer, LabelCodes, is_no_answer, label_of
 from votesack.data.call import Call, CallError, Reply, Request, Tokens, bill
-from votesack.data.text import clean, is_summary, loose_form, words
+from votesack.data.text import as_text, clean, is_summary, loose_form, plain, words
 from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import ConfigSource, read_config
 from votesack.io.outputs import storable
 from votesack.plugin.connector import Connector, Forward
 from votesack.policy.ensemble import CallSetup
 from votesack.policy.session import answer_of
-from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Row, Template, as_text, chat_in, plain
+from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Row, Template, chat_in
 
 JUDGED = "answer"
 """In a judge's template, the name of the answer to score."""
@@ -289,7 +289,9 @@ class Member:
     def _as_vote(self, answer: Answer) -> Answer:
         """The answer as a table will give it back. One that is none of the `labels` is none at all."""
         labels = self.labels or ()
-        codes = LabelCodes(labels, serving=True, loose=bool(labels), closed=bool(labels))
+        codes = LabelCodes(
+            labels, serving=True, respelling=loose_form if labels else None, closed=bool(labels)
+        )
         answer = answer_of(self.name, answer, codes)
         if answer.label is None:
             return Answer()

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from votesack.data.call import Call, CallError
 from votesack.data.pool import Pool
-from votesack.data.text import loose_form
+from votesack.data.text import as_text, loose_form
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.files import ConfigSource
 from votesack.io.outputs import PoolFolder, writing
@@ -30,7 +30,7 @@ from votesack.runtime.cache import Cache, Spending, open_cache
 from votesack.runtime.caller import RECORDING, BackgroundLoop, Caller
 from votesack.runtime.judge import Grader
 from votesack.runtime.member import JUDGED, Member, ModelsConfig, read_models
-from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Template, as_text
+from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Template
 from votesack.runtime.tables import Dataset, Results, Spool, mixed_units, refuse_clashes, write_rows
 
 # Rows under way for each call that can be: the spare ones keep the slots full while a row waits for its last.

@@ -9,16 +9,13 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum
 from functools import cached_property
 from itertools import count
 from string import Formatter
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from votesack.data.answer import ABSTAIN, Answer, LabelCodes
-from votesack.data.text import one_value, to_text, words
+from votesack.data.text import as_text, loose_form, words
 from votesack.errors import VotesackError, listed, quoted
 
 Message: TypeAlias = Mapping[str, Any]
@@ -42,7 +39,6 @@ _ROLES = {
 _CALLING_ROLES = ("function_call", "tool_call")
 # Data sets add others, such as a user's country, which no provider should get.
 _FIELDS = ("name", "tool_calls", "tool_call_id", "function_call")
-_ALREADY_PLAIN = frozenset([str, int, bool, type(None)])
 _BRACES = "write a column as {name}, and a brace itself as {{ or }}"
 
 
@@ -73,37 +69,11 @@ def usual_title(title: str) -> str:
     return folded if (folded := words(title)) in (PROMPT, TRUTH, ID) else title
 
 
-def plain(value: Any) -> Any:
-    """The value as JSON would give it back, so that a cached one equals a fresh one. Raises TypeError."""
-    if type(value) in _ALREADY_PLAIN:
-        return value
-    if isinstance(value, float):
-        return None if value != value else float(value)
-    if isinstance(value, (list, tuple)):
-        return [part if type(part) in _ALREADY_PLAIN else plain(part) for part in value]
-    if isinstance(value, (dict, Mapping)):
-        return {key if type(key) is str else as_text(plain(key)): plain(part) for key, part in value.items()}
-    if isinstance(value, Enum):
-        return plain(value.value)
-    for method in ("tolist", "to_list", "model_dump"):
-        if hasattr(value, method) and not isinstance(value, np.datetime64 | np.timedelta64):
-            return plain(getattr(value, method)())
-    try:
-        return str(to_text(one_value(value))) or None
-    except TypeError:
-        raise TypeError(f"a value of the type {type(value).__name__} cannot be stored as JSON") from None
-
-
-def as_text(value: Any) -> str:
-    """A plain value as it is written in a prompt or a cell."""
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else to_text(value)
-
-
 class Truths:
     """Spells a truth as the declared labels do, for the votes and for the log alike."""
 
     def __init__(self, labels: Sequence[str] | None) -> None:
-        self._codes = LabelCodes(labels, serving=True, loose=True, closed=True) if labels else None
+        self._codes = LabelCodes(labels, serving=True, respelling=loose_form, closed=True) if labels else None
 
     def spelt(self, truth: Any) -> Any:
         """The truth as its label is spelt. Raises TypeError, unless it is one of the labels or blank."""

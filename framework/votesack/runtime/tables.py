@@ -10,7 +10,7 @@ import logging
 import zlib
 from array import array
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
@@ -21,8 +21,8 @@ from votesack.data import limits
 from votesack.data.answer import label_of
 from votesack.data.call import Call
 from votesack.data.examples import Inputs
-from votesack.data.sheet import Expected, Header
-from votesack.data.text import ID_TITLE, fold, words
+from votesack.data.sheet import EveryTitle, Expected, Header
+from votesack.data.text import ID_TITLE, as_text, fold, plain, words
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.inputs import column_of, guessed_kind
@@ -42,11 +42,9 @@ from votesack.runtime.rows import (
     TRUTH,
     Row,
     Truths,
-    as_text,
     cells_of,
     chat_in,
     checked_prompt,
-    plain,
     unpacked,
     usual_title,
 )
@@ -88,11 +86,6 @@ class Spool:
         return (number for number, offset in enumerate(self._offsets) if offset != _ABSENT)
 
 
-class _EveryColumn(Container[str]):
-    def __contains__(self, title: object) -> bool:
-        return True
-
-
 class Dataset:
     """The rows to ask about. All are read and checked before the first call is paid for.
 
@@ -109,7 +102,7 @@ class Dataset:
         self._hashes = array("L")
         self._quotes_messages = MESSAGES in map(words, needed)
         known = {*map(words, needed), PROMPT, TRUTH, ID, *CONVERSATION_TITLES}
-        with open_table(source, Expected("data", known, limits.VOTE_CELLS, whole=_EveryColumn())) as table:
+        with open_table(source, Expected("data", known, limits.VOTE_CELLS, whole=EveryTitle())) as table:
             header = table.header
             self.source = header.source
             places = {usual_title(title): header.place(title) for title in header.titles if title}

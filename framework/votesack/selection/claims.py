@@ -59,7 +59,8 @@ class Matcher:
         self._rivals: dict[int, Judged] = {}
         if self._pool.has_only_inferred_truths:
             return
-        candidates = np.argsort(-self._pool.accuracy, kind="stable")[:_MOST_RIVALS]
+        candidates = np.argsort(-self._pool.accuracy, kind="stable")
+        candidates = candidates[~self._pool.is_repeat[candidates]][:_MOST_RIVALS]
         least_loss = math.inf
         for member in candidates[np.argsort(self._pool.mean_cost[candidates], kind="stable")].tolist():
             judged = judge(lone_member(fit, member), cascades[0][1].held_out)

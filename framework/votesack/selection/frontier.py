@@ -97,7 +97,7 @@ def frontier(
         selection = Selection(pool, settings)
         sweep = Sweep(selection, request.steps)
         if isinstance(target, str):
-            return [sweep.cheapest(MemberTarget(selection, pool.positions(target)[0]))]
+            return [sweep.cheapest(MemberTarget(selection, selection.pool.positions(target)[0]))]
         return (
             sweep.whole() if request.target is None else [sweep.cheapest(Target(selection, request.target))]
         )
@@ -220,7 +220,8 @@ class Sweep:
         self._affordable = budget.whole.affordable
         costs = self._costs[self._affordable]
         limit = budget.mean if self._is_mean else settings.limits.get(pool.cost_column, math.inf)
-        self._highest = min(math.fsum(costs), limit)
+        samples = [sample for member in self._affordable.tolist() for sample in pool.samples_of(member)]
+        self._highest = min(math.fsum(self._costs[samples]), limit)
         # The least total is that of the required members, and of enough others for a quorum.
         others = np.sort(self._costs[budget.affordable])[: max(0, pool.quorum - len(self._required))]
         least = float(costs.min()) if self._is_mean else math.fsum([*self._costs[self._required], *others])

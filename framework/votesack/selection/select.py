@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
+import numpy as np
+
 from votesack import defaults
 from votesack.data.budget import Budget
 from votesack.data.limits import Limit
@@ -94,8 +96,8 @@ def score(
     0.104
     """
     pool, settings = pool_and_settings(members, votes, truth, objective=objective, metric=metric, **options)
-    chosen = pool.positions(names)
-    return Selection(pool, settings.model_copy(update={"estimate": False})).scored(chosen)
+    selection = Selection(pool, settings.model_copy(update={"estimate": False}))
+    return selection.scored(selection.pool.with_earlier_samples(selection.pool.positions(names)))
 
 
 def fitted(settings: Settings, pool: Pool) -> Fit:
@@ -133,6 +135,9 @@ class Selection:
         refuse_clashes(settings.given_for(pool))
         self.settings = settings
         self.clock = current_clock()
+        if pool.first_sample and "samples" not in settings.method.honours:
+            note = f"{settings.method.kind!r} asks no member again, so only the first samples are used."
+            pool = pool.first_samples().noted(note)
         pool = self._recorded = pool.priced_for(settings.budget)
         self._for_promise: Pool | None = None
         if settings.promise:
@@ -238,14 +243,16 @@ class Selection:
             raise VotesackError(
                 f"quorum: it is {self.pool.quorum}, which is more than the members that are named"
             )
-        method = self.settings.method
+        method, budget = self.settings.method, Budget(self.pool, {})
         if most := (self.search.scorer if self.search else self.fit).max_size:
-            Limit(most, "members in an ensemble").check(len(members), f"the {method.role} {method.kind!r}")
+            Limit(most, "members in an ensemble").check(
+                budget.size_of(members), f"the {method.role} {method.kind!r}"
+            )
         if self.search:
             rule, figures = self.search.scorer.rule(members), self.search.figures(members)
             solution = Solution(members, rule, single=members[0], stop=Stop("given"), figures=figures)
         else:
-            only_these = Budget(self.pool, {}, len(members)).requiring(members)
+            only_these = budget.requiring(members).capped(np.ones(len(self.pool)), 0)
             solution = solve(self.fit, self.judge, only_these, math.inf)
         fields = self._score_fields(Point(self.settings, solution))
         fields["notes"] += self._notes

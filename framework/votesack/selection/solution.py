@@ -162,10 +162,9 @@ def is_over(budget: Budget, mean_cost: float | None) -> bool:
 
 
 def _refuse_impossible(fit: Fit, budget: Budget) -> None:
-    if len(budget.required) > (fit.max_size or math.inf):
+    if (required := budget.size_of(budget.required)) > (fit.max_size or math.inf):
         raise VotesackError(
-            f"constraints: they require {len(budget.required)} members, and the learner can combine "
-            f"{fit.max_size}"
+            f"constraints: they require {required} members, and the learner can combine {fit.max_size}"
         )
     if budget.mean < math.inf:
         members, costs = budget.whole.affordable, fit.pool.mean_cost

@@ -18,7 +18,15 @@ from numpy.typing import NDArray
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.cascades.graph import Pick, Prediction, lottery_ticket
+from votesack_plugins.cascades.graph import (
+    Pick,
+    Prediction,
+    agreements,
+    lottery_ticket,
+    same_answers,
+    ticket_from,
+)
+from votesack_plugins.cascades.samples import by_member
 from votesack_plugins.forecasts.forecast import Predicted
 from votesack_plugins.voting.member_models import (
     Floats32,
@@ -35,8 +43,9 @@ from votesack_plugins.voting.vote_models import Model, fit, label_shifts, start_
 _MOST_ROWS, _MOST_ROWS_WITH_INPUTS = 30_000, 12_000
 # More members hardly change the teacher. Any share from 0.3 to 0.85 does about as well.
 _TEACHER_SIZE, _TEACHER_SHARE = 12, 0.6
+_TEACHERS_SAMPLES = 30
 # Room for the teacher and a shortlist.
-_MEMBERS_CACHED = 24
+_MEMBERS_CACHED = 40
 
 
 class Examples(ABC):
@@ -74,8 +83,10 @@ class Examples(ABC):
         self.components: Floats = self.predicted.traits if self.predicted else np.empty((len(self.rows), 0))
         self.gains: Table = []
         """The metric's gains, as truths × decisions; empty if the likeliest label serves it."""
-        self._ranks = np.argsort(np.lexsort((pool.name_rank, -skill))).tolist()
-        self._teachers = self.best_first(range(len(pool)))[:_TEACHER_SIZE]
+        self._firsts = list(pool.first_sample or range(len(pool)))
+        self._ranks = np.argsort(np.lexsort((pool.name_rank, -skill[self._firsts]))).tolist()
+        best = by_member(pool, self.best_first(range(len(pool))))[:_TEACHER_SIZE]
+        self._teachers = [sample for samples in best for sample in samples][:_TEACHERS_SAMPLES]
 
     @abstractmethod
     def table(self, member: int) -> ScoreTable:
@@ -219,15 +230,16 @@ class VotedExamples(Examples):
 
     @plugin.cached_method()
     def table(self, member: int) -> ScoreTable:
-        return self._model.score_table(member)
+        return self._model.score_table(self._firsts[member])
 
     def decide(self, members: Sequence[int], rows: int, *, screening: bool) -> tuple[SubsetVote, Standing]:
         heard = self._heard(members, rows)
         if screening:
-            vote = self._vote(members, start_weights(len(members), bias=1))
+            groups = self._model.records.weight_groups(members)
+            vote = self._vote(groups, start_weights(len(groups), bias=1))
         else:
             vote = self._fitted_vote(members)
-            if self._model.per_label:
+            if self._model.per_label and not self.pool.is_repeat[list(members)].any():
                 sample = self._model.records.sample(min(len(self._sample.rows), rows))
                 on_sample = self._heard(members, len(sample.rows))
                 corrections = _corrections(vote, on_sample, self._model.truth[sample.rows], sample.counts)
@@ -255,20 +267,28 @@ class VotedExamples(Examples):
         return np.vstack([worth, worth.min(axis=0)])
 
     def _fitted_vote(self, members: Sequence[int]) -> SubsetVote:
+        groups = self._model.records.weight_groups(members)
         design = self._model.design(members, self._sample)
+        design.features[1:] *= _sample_shares(groups)[:, np.newaxis, np.newaxis]
         weights = fit(design).weights
-        return self._vote(members, weights, label_shifts(design, weights) if self._model.per_label else 0)
+        return self._vote(groups, weights, label_shifts(design, weights) if self._model.per_label else 0)
 
-    def _vote(self, members: Sequence[int], weights: Floats, shifts: Floats | float = 0) -> SubsetVote:
-        names = [self.pool.names[member] for member in members]
-        bias = weights[0] * self._model.bias + shifts
-        return SubsetVote(weights=dict(zip(names, rounded(weights[1:]), strict=True)), bias=rounded(bias))
+    def _vote(self, groups: list[list[int]], weights: Floats, shifts: Floats | float = 0) -> SubsetVote:
+        """`groups` has each member's samples, which share its weight."""
+        shared = zip(groups, rounded(weights[1:] * _sample_shares(groups)), strict=True)
+        by_name = {self.pool.names[sample]: weight for samples, weight in shared for sample in samples}
+        return SubsetVote(weights=by_name, bias=rounded(weights[0] * self._model.bias + shifts))
 
     def _answers(self, member: int) -> plugin.Answers:
         return self._model.answers(member)
 
     def _recorded_rewards(self, member: int) -> Floats:
         return np.asarray(self.evidence(member).codes == self.truth)
+
+
+def _sample_shares(groups: list[list[int]]) -> Floats:
+    """What each of a member's n samples counts for. They share its mistakes, so together n^0.3."""
+    return np.array([len(samples) ** -0.7 for samples in groups])
 
 
 # In log odds, for a correction. Anything from 0.2 to 0.5 does about as well.
@@ -398,21 +418,41 @@ _ROWS_FOR_A_PICK = 10_000
 # A ridge is a score's variance, about 0.15, over its coefficient's prior variance: 0.5² on evidence, and
 # 0.25² on a component.
 _EVIDENCE_RIDGE, _COMPONENT_RIDGE = 0.6, 2.5
+# Likewise, for 0.2² on agreeing with one member in particular.
+_AGREEMENT_RIDGE = 4.0
+# In standard errors: how clearly answers that agree must score better.
+_TELLING = 4.0
 
 
 class ScoredExamples(Examples):
-    """Examples with scores. A pick predicts each answer's score from the confidences, and serves the best."""
+    """Examples with scores. A pick predicts each answer's score from confidences and agreement."""
 
     def __init__(self, pool: votesack.Pool, scores: StandardScores, predicted: Predicted) -> None:
         assert pool.scores is not None
         super().__init__(pool, shuffled_rows(pool), scores.counts, scores.means.clip(0, 1), predicted)
         self.has_probabilities = pool.scores.are_marks
         self._scores = scores
+        self.compares_answers = self.draws_lots = self._agreement_tells()
+
+    def _agreement_tells(self) -> bool:
+        """Whether the best members' answers score better where others among them agree."""
+        if any(self.pool.answers(member).fingerprints is None for member in range(len(self.pool))):
+            return False
+        heard = [self.evidence(member) for member in self._teachers]
+        products = np.zeros(len(self.rows))
+        for member, same in zip(self._teachers, same_answers(heard), strict=True):
+            if (given := ~self.is_missing(member)).any():
+                support, scores = same.sum(axis=0), self._recorded_rewards(member)
+                products += given * (support - support[given].mean()) * (scores - scores[given].mean())
+        return self.mean(products) > _TELLING * self.standard_error(products) + 1e-9
+
+    def tickets(self, member: int) -> Floats:
+        return np.asarray(ticket_from(self.evidence(member).fingerprints))
 
     @plugin.cached_method()
     def table(self, member: int) -> ScoreTable:
         """By bin of the confidence: the mean score there, less the member's."""
-        answers = self.pool.answers(member)
+        answers = self.pool.answers(member := self._firsts[member])
         is_judged = (answers.values >= 0) & ~np.isnan(self._scores.known[member])
         shares = np.nan_to_num(self._scores.known[member]).clip(0, 1)
 
@@ -427,7 +467,11 @@ class ScoredExamples(Examples):
     def decide(self, members: Sequence[int], rows: int, *, screening: bool) -> tuple[Pick, Standing]:
         heard = self._heard(members, rows)
         evidence = np.array([member.scores[0] for member in heard.values()])
-        predictions = [self._prediction(member, evidence, place) for place, member in enumerate(members)]
+        agreements = self._agreements([*heard.values()])
+        predictions = [
+            self._prediction(member, evidence, agreements[place], place)
+            for place, member in enumerate(members)
+        ]
         pick = Pick(predictions=dict(zip(heard, predictions, strict=True)))
         return pick, pick.many(heard, self.components[:rows])
 
@@ -441,14 +485,23 @@ class ScoredExamples(Examples):
     def _worth(self, member: int) -> Floats:
         """By example: the reward for serving this member's answer."""
         teachers = dict.fromkeys([member, *self._teachers])
-        evidence = np.array([self.evidence(teacher).scores[0] for teacher in teachers])
-        believed = self._prediction(member, evidence, 0).of(evidence, evidence[0], self.components)
+        heard = list(map(self.evidence, teachers))
+        evidence, agreement = np.array([said.scores[0] for said in heard]), self._agreements(heard)[0]
+        believed = self._prediction(member, evidence, agreement, 0).of(
+            evidence, 0, agreement, self.components
+        )
         return _with_teacher(believed, self._recorded_rewards(member))
 
-    def _prediction(self, member: int, evidence: Floats, place: int) -> Prediction:
+    def _agreements(self, heard: Sequence[Contribution]) -> Floats:
+        """As `agreements`, but with no terms where there is nothing to compare."""
+        if self.compares_answers and len(heard) > 1:
+            return agreements(heard)
+        return np.empty((len(heard), 0, len(heard[0].codes)))
+
+    def _prediction(self, member: int, evidence: Floats, agreement: Floats, place: int) -> Prediction:
         """A ridge regression of what the forecast left of the member's score.
 
-        `evidence` is members × examples, and has this member's at `place`.
+        `evidence` is members × examples, and has this member's at `place`. `agreement` is its own.
         """
         assert self.predicted is not None
         name = self.pool.names[member]
@@ -460,8 +513,12 @@ class ScoredExamples(Examples):
             evidence[:, rows],
             components,
             components * evidence[place, rows],
+            agreement[:2, rows],
+            agreement[2:, rows],
+            components * agreement[0, rows] if len(agreement) else components[:0],
         ]
         ridges = [1.0, _EVIDENCE_RIDGE, _COMPONENT_RIDGE, _COMPONENT_RIDGE * np.var(evidence[place]) + 1e-3]
+        ridges += [_EVIDENCE_RIDGE, _AGREEMENT_RIDGE, _COMPONENT_RIDGE]
         sizes = list(map(len, blocks))
         features = np.vstack(blocks)
         weighted = features * counts
@@ -469,12 +526,16 @@ class ScoredExamples(Examples):
         fitted = np.linalg.solve(
             weighted @ features.T + np.diag(np.repeat(ridges, sizes)), weighted @ residuals
         )
-        level, by_evidence, by_component, by_both = np.split(fitted, np.cumsum(sizes[:-1]))
+        level, by_evidence, by_component, by_both, *by_agreement, when_backed = np.split(
+            fitted, np.cumsum(sizes[:-1])
+        )
         return Prediction(
             level=rounded(self.predicted.members[name].skill + level[0]),
             by_evidence=rounded(by_evidence),
             by_trait=rounded(self.loadings(member) + by_component),
             by_trait_and_evidence=rounded(by_both),
+            by_agreement=rounded(np.concatenate(by_agreement)),
+            by_trait_if_backed=rounded(when_backed),
         )
 
     @plugin.cached_method()

@@ -21,6 +21,7 @@ from itertools import zip_longest
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 import votesack
@@ -52,7 +53,10 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Prediction(plugin.Config):
-    """A member's score = level + by_evidence · evidence + (by_trait + by_trait_and_evidence · its own) · z.
+    """A member's score, from what is known once some members have answered.
+
+        score = level + by_evidence · evidence + by_agreement · its `agreements`
+              + (by_trait + by_trait_and_evidence · its own evidence + by_trait_if_backed, if any agrees) · z
 
     A member's evidence is what its confidence alone says about its own score.
     """
@@ -62,29 +66,61 @@ class Prediction(plugin.Config):
     """For each member that has been asked, in the order of the pick."""
     by_trait: list[Score] = Field(default=[])
     by_trait_and_evidence: list[Score] = Field(default=[])
+    by_agreement: list[Score] = Field(default=[])
+    """Empty if answers are not compared."""
+    by_trait_if_backed: list[Score] = Field(default=[])
 
-    def of(self, evidence: Floats, own: Floats, traits: Floats) -> Floats:
-        """`evidence` is members × examples, and `traits` examples × components."""
-        by_input = traits @ self.by_trait + own * (traits @ self.by_trait_and_evidence)
-        return np.asarray(self.level + self.by_evidence @ evidence + by_input)
+    def of(self, evidence: Floats, place: int, agreement: Floats, traits: Floats) -> Floats:
+        """`evidence` is members × examples, with its own at `place`. `traits` is examples × components."""
+        scores = self.level + self.by_evidence @ evidence
+        scores += traits @ self.by_trait + evidence[place] * (traits @ self.by_trait_and_evidence)
+        if self.by_agreement:
+            scores += self.by_agreement @ agreement + agreement[0] * (traits @ self.by_trait_if_backed)
+        return np.asarray(scores)
+
+
+def same_answers(heard: Sequence[Contribution]) -> NDArray[np.bool_]:
+    """Members × members × examples: whether two different members gave the same answer."""
+    fingerprints = np.array([np.where(said.codes < 0, -1, said.fingerprints) for said in heard])
+    are_others = ~np.eye(len(heard), dtype=bool)[:, :, np.newaxis]
+    return np.asarray((fingerprints[:, np.newaxis] == fingerprints) & (fingerprints >= 0) & are_others)
+
+
+def agreements(heard: Sequence[Contribution]) -> Floats:
+    """Members × terms × examples: whether any agrees with it; whether others agree more; and who agrees."""
+    same = same_answers(heard)
+    support = same.sum(axis=1, keepdims=True)
+    return np.concatenate([support > 0, support < support.max(axis=0), same], axis=1, dtype=float)
 
 
 class Pick(plugin.Config):
-    """Where answers cannot be compared, it serves the one whose predicted score is highest."""
+    """Where answers cannot be voted on, it serves the one whose predicted score is highest."""
 
     predictions: Annotated[dict[str, Prediction], Field(min_length=1)]
     """By member. A tie goes to the first."""
 
+    @property
+    def compares_answers(self) -> bool:
+        return any(terms.by_agreement for terms in self.predictions.values())
+
     def check(self, traits: int) -> None:
+        size = len(self.predictions)
         for terms in self.predictions.values():
             shape = len(terms.by_evidence), len(terms.by_trait), len(terms.by_trait_and_evidence)
-            if shape != (len(self.predictions), traits, traits):
+            compared = len(terms.by_agreement), len(terms.by_trait_if_backed)
+            if shape != (size, traits, traits) or compared not in ((0, 0), (size + 2, traits)):
                 raise ValueError("a prediction needs a figure for each member asked, and for each trait")
 
     def many(self, heard: Mapping[str, Contribution], traits: Floats) -> Standing:
-        codes = np.array([heard[name].codes for name in self.predictions])
-        evidence = np.array([heard[name].scores[0] for name in self.predictions])
-        scores = self._scores(evidence, traits)
+        said = [heard[name] for name in self.predictions]
+        codes, evidence = np.array([own.codes for own in said]), np.array([own.scores[0] for own in said])
+        terms = agreements(said) if self.compares_answers else evidence
+        scores = np.array(
+            [
+                own.of(evidence, place, terms[place], traits)
+                for place, own in enumerate(self.predictions.values())
+            ]
+        )
         scores[codes < 0] = -np.inf
         best = scores.max(axis=0)
         decisions = codes[first_true(scores >= best - TIE), np.arange(len(best))]
@@ -93,19 +129,14 @@ class Pick(plugin.Config):
     def one(
         self, answers: Mapping[str, votesack.Answer], tables: Mapping[str, ScoreTable], traits: Floats
     ) -> Standing:
-        names = list(self.predictions)
-        given = [answers[name].label is not None for name in names]
-        if not any(given):
-            return Standing(None, 0.0)
-        evidence = [
-            [0.0] if answers[name].label is None else tables[name].one(answers[name], 0, ()) for name in names
-        ]
-        scores = np.where(given, self._scores(np.array(evidence), traits)[:, 0], -np.inf).tolist()
-        return Standing(names[first_within(scores, TIE)], max(scores))
-
-    def _scores(self, evidence: Floats, traits: Floats) -> Floats:
-        pairs = zip(self.predictions.values(), evidence, strict=True)
-        return np.array([prediction.of(evidence, row, traits) for prediction, row in pairs])
+        names, heard = list(self.predictions), {}
+        for place, name in enumerate(names):
+            answer = answers[name]
+            code, scores = (-1, [0.0]) if answer.label is None else (place, tables[name].one(answer, 0, ()))
+            fingerprint = -1 if answer.fingerprint is None else answer.fingerprint
+            heard[name] = Contribution(*map(np.array, ([code], [scores], [0], [fingerprint])))
+        (place,), (score,), _ = self.many(heard, traits)
+        return Standing(None if place < 0 else names[place], float(score))
 
 
 class Branch(plugin.Config):
@@ -130,7 +161,7 @@ class State(Fork):
     vote: SubsetVote | None = None
     """Of all who have been asked."""
     pick: Pick | None = None
-    """In place of a vote, where answers cannot be compared. Its score is the stopping score."""
+    """In place of a vote, where answers have scores. Its score is the stopping score."""
     least_gain: Score = 0.0
     lottery: bool = False
     """Whether the gain includes a ticket from the first member's answer."""
@@ -364,6 +395,9 @@ class GraphPolicy(TallyPolicy):
     ) -> None:
         super().__init__(panel, graph.labels, graph.evidence, forecast, blends)
         self.reads_details |= any(table.table for state in graph.states for table in state.tables.values())
+        self.compares_answers = any(
+            state.pick.compares_answers or state.lottery for state in graph.states if state.pick
+        )
         self._graph = graph
         self._known = set(graph.labels)
         self._routing = _Node(graph.routing or Fork(), graph)
@@ -411,7 +445,9 @@ class GraphPolicy(TallyPolicy):
             latest = answers[opening[-1] if len(answers) == len(opening) else list(answers)[-1]].label
             is_missing = latest not in self._known if self._known else latest is None
             gains = node.gains_for_one(standing, self.predicted)
-            ticket = lottery_ticket(answers[next(iter(opening or answers))].label) if state.lottery else 0
+            first, ticket = answers[next(iter(opening or answers))], 0.0
+            if state.lottery:
+                ticket = ticket_from(first.fingerprint or 0) if state.pick else lottery_ticket(first.label)
             if is_missing or max(gains) + ticket > state.least_gain:
                 return plugin.Ask([node.names[first_within(gains, GAIN_TIE)]])
         return self.verdict(standing.decision, standing.confidence)
@@ -470,7 +506,10 @@ class GraphPolicy(TallyPolicy):
         goes_on = (best > state.least_gain) | (in_turn[-1].codes < 0)
         if state.lottery:
             close = np.flatnonzero(~goes_on & (best > state.least_gain - 2 * LOTTERY_SPAN))
-            goes_on[close] = best[close] + _tickets(batch, first.codes[close]) > state.least_gain
+            tickets = (
+                ticket_from(first.fingerprints[close]) if state.pick else _tickets(batch, first.codes[close])
+            )
+            goes_on[close] = best[close] + tickets > state.least_gain
         standing.write(verdicts, rows, ~goes_on)
         yield from node.split(group, np.where(goes_on, first_true(gains >= best - GAIN_TIE), -1))
 
@@ -482,7 +521,12 @@ def best_of(gains: Floats) -> Ints:
 
 def lottery_ticket(label: str | None) -> float:
     """What a lottery adds to the gain. It is drawn from the answer, whichever way `match` spells that."""
-    return plugin.checksum_of(label or "") / 2**32 * LOTTERY_SPAN
+    return float(ticket_from(plugin.checksum_of(label or "")))
+
+
+def ticket_from(hashes: Any) -> Any:
+    """The same from one or many hashes of 32 bits, with −1 for none."""
+    return hashes * (hashes > 0) / 2**32 * LOTTERY_SPAN
 
 
 def _tickets(batch: plugin.Batch, codes: Ints) -> Floats:

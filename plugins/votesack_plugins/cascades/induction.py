@@ -26,7 +26,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, pairwise, product
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -67,15 +67,18 @@ _LEAST_RIDGE = 1e-3
 _CELLS_CACHED = 1_500_000
 
 
-def any_order(members: Sequence[int], first: int | None = None) -> Actions:
-    """The actions of a cascade that may branch. Without a `first`, any member may come first."""
-    sizes = range(len(members), -1 if first == ROUTED else 0, -1)
-    subsets = (subset for size in sizes for subset in combinations(members, size))
-    return {
-        frozenset(subset): [member for member in members if member not in subset]
-        for subset in subsets
-        if first in (None, ROUTED, *subset)
-    }
+def any_order(members: Sequence[Sequence[int]], first: int | None = None) -> Actions:
+    """The actions of a cascade that may branch. Without a `first`, any member may come first.
+
+    Each member is the list of its samples, which are asked in order.
+    """
+    actions: dict[Asked, Sequence[int]] = {}
+    for counts in sorted(product(*(range(len(own), -1, -1) for own in members)), key=sum, reverse=True):
+        drawn = list(zip(members, counts, strict=True))
+        asked = frozenset(sample for samples, count in drawn for sample in samples[:count])
+        if first == ROUTED or first in asked or (first is None and asked):
+            actions[asked] = [samples[count] for samples, count in drawn if count < len(samples)]
+    return actions
 
 
 def members_in(actions: Actions) -> Asked:

@@ -39,6 +39,7 @@ from votesack_plugins.cascades.induction import (
     one_order,
     prices_for,
 )
+from votesack_plugins.cascades.samples import by_member
 
 FEW_MEMBERS = 4
 """Up to so many, every subset of the members gets a full induction. For more, screening chooses."""
@@ -98,9 +99,8 @@ class Planner:
         bound of a screening, which assumes that any two plans can be mixed at random.
         """
         prices, values = self._screened(members)
-        costs = self._costs[sorted(members)]
-        limits = np.minimum(budgets, costs.sum())
-        left = limits - costs[:, np.newaxis]
+        limits = np.minimum(budgets, self._costs[sorted(members)].sum())
+        left = limits - self._costs[self.firsts(members), np.newaxis]
         is_affordable = left >= 0
         if self._may_route(members):
             left = np.vstack([left, limits])
@@ -114,19 +114,28 @@ class Planner:
         # The cheapest is mostly asked first, so no price need be high enough to deter from it.
         prices = prices_for(np.sort(self._costs[list(members)])[1:], _SCREENING_PRICE_RATIO)
         routed = [ROUTED] if self._may_route(members) else []
-        induction = Induction(self._screening, any_order(self.examples.best_first(members), *routed), prices)
-        return prices, np.array([induction.mean_values[first] for first in [*sorted(members), *routed]])
+        induction = Induction(self._screening, self._any_order(members, *routed), prices)
+        return prices, np.array([induction.mean_values[first] for first in [*self.firsts(members), *routed]])
+
+    def firsts(self, members: Asked) -> list[int]:
+        """The members without their further samples, ascending."""
+        return [member for member in sorted(members) if not self.examples.pool.is_repeat[member]]
+
+    def _any_order(self, members: Asked, first: int | None = None) -> Actions:
+        return any_order(by_member(self.examples.pool, self.examples.best_first(members)), first)
 
     def _may_route(self, members: Asked) -> bool:
-        return self._branching and self.examples.is_informed and len(members) > 1
+        return self._branching and self.examples.is_informed and len(self.firsts(members)) > 1
 
     def _merit(self, planned: Planned) -> float:
-        return planned.plan.reward - self.member_penalty * len(planned.plan.members)
+        return planned.plan.reward - self.member_penalty * len(self.firsts(planned.plan.members))
 
     def _with_one_first(self, members: Asked, optional: Asked, budget: float) -> Planned | None:
         """The best plan that asks the same member first on every example."""
-        guesses = dict(zip(sorted(members), self.guesses(members, [budget])[:, 0], strict=False))
-        affordable = [first for first in self.examples.best_first(members) if guesses[first] > -math.inf]
+        guesses = dict(zip(self.firsts(members), self.guesses(members, [budget])[:, 0], strict=False))
+        affordable = [
+            first for first in self.examples.best_first(members) if guesses.get(first, -math.inf) > -math.inf
+        ]
         firsts = sorted(affordable, key=lambda first: -guesses[first])
         by_first = (self._subset_plans(first, members, optional, budget) for first in firsts)
         # Those of the most promising first member that has any within the budget.
@@ -140,7 +149,8 @@ class Planner:
         knapsacks = [self._knapsack(members, start) for start in firsts]
         if not any(knapsacks):
             # All the members give too many patterns, but two of them may not.
-            pairs = [frozenset([first, other]) for other in sorted(members - {first})]
+            others = self._any_order(members, first)[frozenset([first])]
+            pairs = [frozenset([first, other]) for other in sorted(others)]
             knapsacks = [self._knapsack(pair, first) for pair in pairs if members - pair <= optional]
         exact = filter(None, (self._within(knapsack, budget) for knapsack in knapsacks if knapsack))
         return max((found for found in exact if self._merit(found) > to_beat), key=self._merit, default=best)
@@ -149,13 +159,18 @@ class Planner:
         """A plan for the subset with the best bound; and for the next, while a shortfall leaves a chance."""
 
         def net_bound(branches: PricedPlans) -> float:
-            return float(branches.bounds(budget).min()) - self.member_penalty * len(branches.members)
+            return float(branches.bounds(budget).min()) - self.member_penalty * len(
+                self.firsts(branches.members)
+            )
 
-        may_leave = self.examples.best_first(optional - {first}) if len(members) <= FEW_MEMBERS else []
+        everyone = by_member(self.examples.pool, self.examples.best_first(members))
+        may_leave = [own for own in everyone if own[0] in optional - {first} and len(everyone) <= FEW_MEMBERS]
         sizes = range(len(may_leave), -1, -1)
-        subsets = (members.difference(leaving) for size in sizes for leaving in combinations(may_leave, size))
+        subsets = (
+            members.difference(*leaving) for size in sizes for leaving in combinations(may_leave, size)
+        )
         candidates = [
-            self._branches(subset, first) for subset in subsets if first != ROUTED or len(subset) > 1
+            self._branches(subset, first) for subset in subsets if first != ROUTED or self._may_route(subset)
         ]
         plans: list[Planned] = []
         to_beat = -math.inf
@@ -170,7 +185,9 @@ class Planner:
 
     def _chain_or_branches(self, branches: PricedPlans, budget: float) -> Planned | None:
         """A chain of the same members, unless the branches earn more beyond noise."""
-        if len(branches.members) < 3 or branches.first == ROUTED:
+        # A chain must ask all of one member's samples before it turns to the next member.
+        has_samples = len(self.firsts(branches.members)) < len(branches.members)
+        if len(branches.members) < 3 or branches.first == ROUTED or (has_samples and self._branching):
             return self._within(branches, budget)
         chains = map(self._chain, self._orders(branches, budget))
         chain = max(chains, key=lambda plans: float(plans.bounds(budget).min()))
@@ -189,9 +206,11 @@ class Planner:
 
     def _orders(self, branches: PricedPlans, budget: float) -> list[tuple[int, ...]]:
         """The orders to try for a chain: as most examples go through the branches, and by cost."""
-        name_rank = self.examples.pool.name_rank
+        pool = self.examples.pool
         later = branches.members - {branches.first}
-        by_cost = sorted(later, key=lambda member: (self._costs[member], name_rank[member]))
+        by_cost = sorted(
+            later, key=lambda member: (self._costs[pool.samples_of(member)[0]], pool.name_rank[member])
+        )
         traffic = Counter[tuple[Asked, int]]()
         for plan in branches.around(budget):
             for path, rows, _ in plan.visits:
@@ -216,7 +235,7 @@ class Planner:
 
     @plugin.cached_method(_INDUCTIONS_CACHED)
     def _branches(self, members: Asked, first: int) -> PricedPlans:
-        return self._priced_plans(any_order(self.examples.best_first(members), first), first)
+        return self._priced_plans(self._any_order(members, first), first)
 
     @plugin.cached_method(_INDUCTIONS_CACHED)
     def _chain(self, order: tuple[int, ...]) -> PricedPlans:
@@ -231,7 +250,8 @@ class Planner:
         """None unless the members' answers are bare labels that fall into few patterns."""
         examples = self.examples
         tables = map(examples.table, members)
-        if not examples.labels or examples.is_informed or any(table.table for table in tables):
+        has_details = examples.is_informed or any(table.table for table in tables)
+        if not examples.labels or has_details or 2 ** len(members) > _MOST_PATTERNS:
             return None
         keys = np.zeros(len(examples.rows), dtype=np.int64)
         for member in sorted(members):
@@ -239,7 +259,7 @@ class Planner:
         distinct, patterns = np.unique(keys, return_inverse=True)
         if len(distinct) > _MOST_PATTERNS:
             return None
-        return Knapsack(self._states, any_order(examples.best_first(members), first), first, patterns)
+        return Knapsack(self._states, self._any_order(members, first), first, patterns)
 
 
 # A front keeps one point for each such step of the reward: a two-hundredth of a point.

@@ -1,4 +1,4 @@
-"""Learning from a judge's scores whom to ask. Where confidences tell anything, that is a cascade.
+"""Learning from a judge's scores whom to ask. Where confidences or agreement tell, that may be a cascade.
 
 Otherwise an answer tells nothing, and a router sends each example to the highest of skill − price · cost:
 
@@ -79,26 +79,27 @@ class RouterFit(plugin.Fit):
                 taught, scores.means, scores.on, scores.counts, with_costs=goal.cascade
             )
             examples = self.examples = ScoredExamples(taught, scores, self._fitted.predicted)
-            has_confidences = len(pool) > 1 and any(
-                examples.table(member).table for member in range(len(pool))
-            )
-            self._planner = Planner(examples, branching=True) if has_confidences else None
-        self.max_size = MOST_MEMBERS if has_confidences else None
+            has_confidences = any(examples.table(member).table for member in range(len(pool)))
+            # Another sample can stand in for a blank, even if it tells nothing.
+            answers_tell = has_confidences or examples.compares_answers or pool.first_sample
+            self._planner = Planner(examples, branching=True) if answers_tell and len(pool) > 1 else None
         self.note = " ".join([plugin.measured_on(pool), *self._fitted.notes])
         self._shortlists: Shortlists = {}
         self.routers = Routers(taught, self._fitted.predicted.take(examples.rows), examples.counts)
         self.columns = plugin.memoised(self._columns, _MEMBERS_CACHED)
 
     def policy(self, budget: plugin.Budget) -> plugin.Learned | None:
-        planner = self._planner
-        search = (
-            CascadeSearch(self, budget, planner, self._shortlists) if planner else _RouterSearch(self, budget)
-        )
-        if (members := search.best()) is None:
+        searches: list[CascadeSearch | _RouterSearch] = [_RouterSearch(self, budget)]
+        if self._planner and budget.size_of(budget.required) <= MOST_MEMBERS:
+            cascades = CascadeSearch(self, budget.with_at_most(MOST_MEMBERS), self._planner, self._shortlists)
+            searches.insert(0, cascades)
+        choices = [(search, members) for search in searches if (members := search.best()) is not None]
+        if not choices:
             return None
-        # The single member comes first, to win a tie.
-        choices = [*filter(None, [search.rival_single(members)]), members]
-        return max((self._judged(search, choice) for choice in choices), key=lambda judged: judged[0])[1]
+        if single := choices[0][0].rival_single(choices[0][1]):
+            # It comes first, to win a tie.
+            choices.insert(0, (choices[0][0], single))
+        return max((self._judged(*choice) for choice in choices), key=lambda judged: judged[0])[1]
 
     def lone_losses(self, members: Ints) -> Floats:
         return 1 - self._scores.means[members]
@@ -115,15 +116,19 @@ class RouterFit(plugin.Fit):
     def _rule(self, search: "CascadeSearch | _RouterSearch", members: frozenset[int]) -> RouterRule:
         ranked = self.examples.best_first(members)
         forecast = self._fitted.forecast.about([self.pool.names[member] for member in ranked])
-        chances = self._has_chances
+        chances, without_lots = self._has_chances, forecast.model_copy(update={"draws_lots": False})
         # A lone member's confidence changes no decision, but tells its chance of a pass.
         reads_confidences = len(members) > 1 or (chances and self.examples.table(ranked[0]).table)
         if isinstance(search, CascadeSearch) and reads_confidences:
-            return RouterRule(forecast=forecast, graph=search.graph(members), chances=chances)
+            return RouterRule(forecast=without_lots, graph=search.graph(members), chances=chances)
         if len(members) == 1 and not (chances and forecast.inputs):
             return RouterRule()
         price = search.price(members) if isinstance(search, _RouterSearch) and len(members) > 1 else 0.0
-        return RouterRule(forecast=forecast, price=price, chances=chances)
+        # Lots are needed only if the lowest and the highest ticket lead to different members.
+        ends = replace(self._fitted.predicted.take(np.zeros(2, dtype=np.intp)), tickets=np.array([0.0, 1.0]))
+        merits = np.array([ends.skill(name) - price * ends.cost(name) for name in forecast.members])
+        needs_lots = len({tuple(np.argsort(-own, kind="stable")) for own in merits.T}) > 1
+        return RouterRule(forecast=forecast if needs_lots else without_lots, price=price, chances=chances)
 
     def _columns(self, member: int) -> _Columns:
         pool, predicted, lowest = self.pool, self._fitted.predicted, self._scores.lowest

@@ -66,7 +66,7 @@ class RouterRule(plugin.Rule):
     price: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     """What a unit of cost is worth, in units of skill."""
     graph: Graph | None = None
-    """In place of `price`, where members give confidences: whom to ask next, and whose answer to keep."""
+    """In place of `price`, where confidences or agreement tell: whom to ask next, and whom to serve."""
     chances: bool = False
     """Whether a skill is the chance of a pass. If not, a decision has no confidence."""
 
@@ -93,6 +93,8 @@ class RouterRule(plugin.Rule):
             ]
         if self.forecast and self.forecast.inputs:
             return ["The inputs decide who is asked. If that member gives no answer, the next best is asked."]
+        if self.forecast and self.forecast.draws_lots:
+            return ["A hash of each example's `prompt`, or else of its `id`, draws lots for who is asked."]
         return []
 
 

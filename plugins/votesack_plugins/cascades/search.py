@@ -21,11 +21,15 @@ from votesack_plugins.cascades.examples import Examples, VotedExamples
 from votesack_plugins.cascades.graph import CascadeRule, Graph
 from votesack_plugins.cascades.induction import Plan
 from votesack_plugins.cascades.planner import FEW_MEMBERS, Planner, graph_of
+from votesack_plugins.cascades.samples import with_samples
 from votesack_plugins.forecasts.fit import Routers
 from votesack_plugins.voting.learned import JudgedRule, LearnedVotes, one_thread
 
 MOST_MEMBERS = 6
 """Each further member doubles the states."""
+
+# With samples, the states that a set of members may have: in a plan, and in a quick guess at one.
+_MOST_STATES, _STATES_FOR_A_GUESS = 128, 24
 
 MOSTLY_SPENT = 0.85
 """Below this share of the mean budget, a note says why the rest is left."""
@@ -129,6 +133,7 @@ class MemberSearch(ABC):
         with one_thread():
             if self.required:
                 self.consider(())
+                self.try_with_samples(frozenset())
             if self.budget.max_size:
                 single = self.fit.best_single(self.budget)
                 self.consider([single])
@@ -153,6 +158,9 @@ class MemberSearch(ABC):
         self.losses[members] = self.loss(members)
         plugin.checkpoint()
         return self.losses[members]
+
+    def try_with_samples(self, members: frozenset[int]) -> None:  # noqa: B027
+        """`consider` as many of these members and of all their samples as are worth asking."""
 
     @abstractmethod
     def explore(self, single: int) -> None:
@@ -204,34 +212,49 @@ class CascadeSearch(MemberSearch):
 
     def loss(self, members: frozenset[int]) -> float:
         plan = self._plan(members)
-        return 1 - plan.reward + self._planner.member_penalty * (len(members) - 1) if plan else math.inf
+        # All further samples together must earn what one further member must.
+        size = len(firsts := self._planner.firsts(members)) + (len(members) > len(firsts))
+        return 1 - plan.reward + self._planner.member_penalty * (size - 1) if plan else math.inf
 
     def mean_cost(self, members: frozenset[int]) -> float:
         return self.plan(members).bill
 
     def explore(self, single: int) -> None:
         for members in self._finalists():
-            planned = self._planner.plan(self.required | members, self.limit, optional=members)
-            if planned and (needed := members & planned.plan.members):
-                # Those that it never asks can leave, and the plan stays what it is.
-                self._plans.setdefault(self.required | needed, planned.plan)
-                self.consider(needed)
+            self.try_with_samples(members)
+
+    def try_with_samples(self, members: frozenset[int]) -> None:
+        members = self._sampled(members, _MOST_STATES) - self.required
+        planned = self._planner.plan(self.required | members, self.limit, optional=members)
+        if planned and (needed := members & planned.plan.members):
+            # Those that it never asks can leave, and the plan stays what it is.
+            self._plans.setdefault(self.required | needed, planned.plan)
+            self.consider(needed)
+
+    def _sampled(self, members: frozenset[int], most_states: int = _STATES_FOR_A_GUESS) -> frozenset[int]:
+        """These members and the required ones, with their further samples."""
+        members |= self.required
+        return (
+            with_samples(self.pool, self.budget, members, most_states) if self.pool.first_sample else members
+        )
 
     def _finalists(self) -> list[frozenset[int]]:
         """The band's best set, cut down for this budget; and another set, if that is clearly better here."""
         required = self.required
-        merit = cache(lambda members: self._guessed_merit(required | members))
+        merit = cache(lambda members: self._guessed_merit(members))
         tried = self._shortlist()
         usual = _pruned(tried[0], max(1, FEW_MEMBERS - len(required)), merit)
         best = max(tried, key=merit)
-        self._rivals = [required | tried[0], *(required | members for members in tried if len(members) == 1)]
+        self._rivals = list(
+            map(self._sampled, [tried[0], *(members for members in tried if len(members) == 1)])
+        )
         return [usual, best] if merit(best) > merit(usual) + _CLEARLY * self._planner.noise else [usual]
 
     def _guessed_merit(self, members: frozenset[int]) -> float:
         """A quick guess of 1 − `loss`, up to a constant. It also charges for the work of a large set."""
-        reward = float(self._planner.guesses(members, [self.limit]).max())
-        beyond_few = max(0, len(members) - FEW_MEMBERS)
-        return reward - self._planner.member_penalty * (len(members) + _FOR_MANY * beyond_few)
+        reward = float(self._planner.guesses(self._sampled(members), [self.limit]).max())
+        size = len(self._planner.firsts(self.required | members))
+        return reward - self._planner.member_penalty * (size + _FOR_MANY * max(0, size - FEW_MEMBERS))
 
     def _shortlist(self) -> list[frozenset[int]]:
         budget, planner, required = self.budget, self._planner, self.required
@@ -239,7 +262,9 @@ class CascadeSearch(MemberSearch):
         key = (band, required, budget.max_size, budget.costs.tobytes(), budget.ceilings.tobytes())
         if key not in self._shortlists:
             beam = _Beam(
-                budget, lambda members: planner.guesses(required | members, band).max(axis=0), planner.noise
+                budget,
+                lambda members: planner.guesses(self._sampled(members), band).max(axis=0),
+                planner.noise,
             )
             self._shortlists[key] = beam.ranked(_candidates_for(planner.examples, budget, band))
         return self._shortlists[key]

@@ -9,11 +9,11 @@ from typing import Any
 
 import votesack
 from votesack import plugin
+from votesack_plugins.answers.labels import find_label, label_probabilities
 from votesack_plugins.chat import log_probability, text_of, with_tool_calls, without_thinking
 from votesack_plugins.connectors import dialects
 from votesack_plugins.connectors.completions import CUT_OFF, MALFORMED, REFUSED, Stream, reply_in
 from votesack_plugins.connectors.endpoint import Endpoint, ServerError
-from votesack_plugins.connectors.labels import find_label, label_probabilities
 from votesack_plugins.connectors.repairs import Body, Repairs, renaming
 
 # The most that OpenAI gives. One label may take up half a dozen places with its spellings.

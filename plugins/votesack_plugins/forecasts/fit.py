@@ -74,7 +74,7 @@ def fit_forecast(
     """`scores_of` gives members × those rows, with these `means`. `counts` are the examples' weights."""
     forecast = Forecast(members=_members(pool, means, np.zeros((2, len(pool), 0))))
     if not pool.inputs:
-        return Fitted(forecast, forecast.of(None, pool.examples), [])
+        return _fitted(forecast, pool, [], with_costs=with_costs)
     if len(pool) > _MOST_MEMBERS:
         raise votesack.VotesackError(
             f"inputs: they go with at most {_MOST_MEMBERS:,} members, not {len(pool):,}"
@@ -86,7 +86,9 @@ def fit_forecast(
         costs = _relative_costs(pool, training) if with_costs else np.zeros_like(scores)
         components, loadings = _principal_components(scores, costs, training.counts)
         fits = _regress_in_turn(training, components)
-        if used := sorted({component for fit in fits.values() for component in fit.regression.traits}):
+        used = sorted({component for fit in fits.values() for component in fit.regression.traits})
+        # Answers with scores may not be there to draw lots with.
+        if used or (pool.scores and with_costs and training.lots):
             has_sets = any(len(fit.regression.weights) > 1 for fit in fits.values())
             lots = training.lots if with_costs or has_sets else None
             inputs = {
@@ -100,7 +102,17 @@ def fit_forecast(
         *_leak_notes(pool, training.counts, components, loadings[0], fits),
         *_use_notes(forecast, fits, with_costs=with_costs),
     ]
-    return Fitted(forecast, forecast.of(pool.inputs, pool.examples), notes)
+    return _fitted(forecast, pool, notes, with_costs=with_costs)
+
+
+def _fitted(forecast: Forecast, pool: votesack.Pool, notes: list[str], *, with_costs: bool) -> Fitted:
+    """Where no input tells examples apart, their own lots let a router spend its mean budget."""
+    if forecast.inputs or not with_costs or pool.sampling.tickets is None:
+        return Fitted(forecast, forecast.of(pool.inputs, pool.examples), notes)
+    forecast = forecast.model_copy(update={"draws_lots": True})
+    return Fitted(
+        forecast, forecast.of(plugin.Inputs({}, tickets=pool.sampling.tickets), pool.examples), notes
+    )
 
 
 # Fewer where these many rows × members, or × numbers, would be too slow.

@@ -132,6 +132,8 @@ class Forecast(plugin.Config):
     inputs: dict[str, Regression] = Field(default={})
     lots: str | None = None
     """The input whose hash is an example's ticket."""
+    draws_lots: bool = False
+    """In place of any input: whether the ticket is the example's own, from its prompt or its id."""
     members: Annotated[dict[str, MemberForecast], Field(min_length=1)]
 
     @model_validator(mode="after")
@@ -157,10 +159,14 @@ class Forecast(plugin.Config):
         return self.model_copy(update={"members": {name: self.members[name] for name in names}})
 
     def of(self, inputs: plugin.Inputs | None, examples: int) -> Predicted:
-        if inputs is None or not self.inputs:
-            return Predicted(np.zeros((examples, self.traits)), np.full(examples, 0.5), self.members)
-        if (summary := inputs.summary) is not None:
+        if inputs and (self.inputs or self.draws_lots) and (summary := inputs.summary) is not None:
             return Predicted(summary[:, :-1], summary[:, -1], self.members)
+        if inputs is None or not self.inputs:
+            # The highest ticket raises every cost, so an example without one goes to the cheaper member.
+            tickets = np.full(examples, 1 if self.draws_lots else 0.5)
+            if self.draws_lots and inputs and inputs.tickets is not None:
+                tickets = np.nan_to_num(inputs.tickets, nan=1)
+            return Predicted(np.zeros((examples, self.traits)), tickets, self.members)
         latest = _LATEST.get(inputs)
         if latest is None or latest[0] is not self.inputs:
             latest = _LATEST[inputs] = (self.inputs, *self._traits_and_tickets(inputs, examples))

@@ -65,6 +65,7 @@ class Records:
         )
         self.examples = pool.examples if self.weights is None else float(self.weights.sum())
         self.rows = shuffled_rows(pool)
+        self._first_sample = pool.first_sample
         self.right = np.array([self._count(answers == votes.truth) for answers in votes.codes])
         self.answered = np.array([self._count(answers >= 0) for answers in votes.codes])
         self.accuracy = self.accuracy_among(self.answered)
@@ -81,7 +82,10 @@ class Records:
         return Sample(self.rows[:size], self.weights)
 
     def weight_groups(self, members: Sequence[int]) -> list[list[int]]:
-        """The members for each weight of a vote: one each, but in a large vote the weakest share the last."""
+        """Who has each weight of a vote: one each, with their samples. In a large one, the weakest share."""
+        if self._first_sample:
+            firsts = dict.fromkeys(map(self._first_sample.__getitem__, members))
+            return [[member for member in members if self._first_sample[member] == first] for first in firsts]
         if len(members) <= MOST_OWN_WEIGHTS:
             return [[member] for member in members]
         ranked = sorted(members, key=lambda member: -self.right[member])

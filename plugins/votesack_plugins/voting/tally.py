@@ -177,19 +177,24 @@ class Contribution(NamedTuple):
     """Labels × examples. Among open labels there is one row, for the answer given."""
     strength: Floats
     """What its soft outputs add to its own answer, in log odds, squashed into ±2."""
+    fingerprints: Ints
+    """Of scored answers; −1 where there is none."""
 
     @classmethod
     def of(cls, table: ScoreTable, answers: plugin.Answers) -> "Contribution":
         codes, scores = table.scored(answers)
+        fingerprints = (
+            np.broadcast_to(-1, len(codes)) if answers.fingerprints is None else answers.fingerprints
+        )
         if len(table.bare) == 1:
-            return cls(codes, scores, np.zeros(len(codes)))
+            return cls(codes, scores, np.zeros(len(codes)), fingerprints)
         usual = np.append(np.diagonal(table.bare), 0)
         added = scores[codes, np.arange(len(codes))] - usual[codes]
-        return cls(codes, scores, _STRONGEST * np.tanh(added / _STRONGEST))
+        return cls(codes, scores, _STRONGEST * np.tanh(added / _STRONGEST), fingerprints)
 
     def take(self, rows: Ints | slice) -> "Contribution":
         scores = self.scores[:, rows] if isinstance(rows, slice) else self.scores.take(rows, axis=1)
-        return Contribution(self.codes[rows], scores, self.strength[rows])
+        return Contribution(self.codes[rows], scores, self.strength[rows], self.fingerprints[rows])
 
 
 class Correction(plugin.Config):
@@ -241,7 +246,7 @@ class SubsetVote(plugin.Config):
         for name, weight in self.weights.items():
             tally.add(name, heard[name].codes, weight * heard[name].scores)
         for name, correction in self.corrections.items():
-            codes, _, strength = heard[name]
+            codes, _, strength, _ = heard[name]
             tally.scores += np.array([*correction.by_answer, [0] * len(self.bias)]).T.take(codes, axis=1)
             tally.scores += np.outer(correction.by_strength, strength)
         return tally
@@ -398,6 +403,7 @@ class TallyPolicy(plugin.Policy):
         self.labels = labels
         self.reads_details = any(table.table for table in tables.values())
         self.input_featurizers = forecast.featurizers if forecast else {}
+        self.draws_lots = bool(forecast and forecast.draws_lots)
         self.predicted = forecast.of(None, 1) if forecast else None
 
     def for_example(self, inputs: plugin.Inputs | None, examples: int = 1) -> Self:
@@ -408,7 +414,8 @@ class TallyPolicy(plugin.Policy):
     def summary(self, inputs: plugin.Inputs) -> Floats | None:
         if self._forecast is None:
             return None
-        return self._forecast.of(inputs, len(next(iter(inputs.columns.values())))).summary
+        column = next(iter(inputs.columns.values()), inputs.tickets)
+        return self._forecast.of(inputs, 1 if column is None else len(column)).summary
 
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:
         probabilities = np.zeros((batch.examples, len(self.labels))) if self.labels else None

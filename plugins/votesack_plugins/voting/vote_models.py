@@ -561,7 +561,7 @@ def model_for(pool: votesack.Pool, goal: plugin.Goal, *, per_label: bool) -> Mod
     has_probabilities = any(answers.probabilities is not None for answers in votes.detailed.values())
     needs_labels = has_probabilities or not goal.is_accuracy
     has_strays = len(used := votes.used_labels()) > plugin.FEW_LABELS
-    labels = votes.closed_labels(lenient=needs_labels) if has_strays else used
+    labels = votes.closed_labels(lenient=needs_labels) if has_strays or votes.are_keys else used
     if labels is None or len(labels) < 2 or (len(labels) > plugin.FEW_LABELS and not needs_labels):
         return OpenModel(votes, records)
     truths = np.bincount(votes.truth, minlength=len(votes.labels))

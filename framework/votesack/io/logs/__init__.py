@@ -33,7 +33,6 @@ from votesack.io.outputs import PoolFolder, lossless_csv, storable
 from votesack.io.pool import read_members, read_pool
 from votesack.io.table import TableSource, open_table
 from votesack.plugin.reader import Reader
-from votesack.plugin.registry import plugins
 
 PriceSource: TypeAlias = TableSource | Mapping[str, float]
 _Columns: TypeAlias = dict[str, list[str] | Floats]
@@ -83,10 +82,11 @@ def collect(
     def is_ours(path: Path) -> bool:
         return any(map(path.samefile, price_files)) or bool(folder and folder.holds(path))
 
+    readers = Reader.without_options() if reader is None else [Reader.of(reader)]
     with _without_garbage_collection():
         for ids_within_tasks in (False, True):
             ledger = Ledger(ids_within_tasks=ids_within_tasks)
-            read_logs(ledger, sources, _readers(reader), _names(names), is_ours)
+            read_logs(ledger, sources, readers, _names(names), is_ours)
             if not ledger.reuses_ids:
                 break
         pool, members, votes = _pool_and_tables(Joined(ledger), prices, scores)
@@ -112,18 +112,6 @@ def _names(names: object) -> dict[Path, str]:
     ):
         raise VotesackError(f"names: should map files or folders to members' names, not {quoted(names)}")
     return {Path(path): name for path, name in given.items()}
-
-
-def _readers(reader: object) -> list[Reader]:
-    if reader is not None:
-        return [Reader.of(reader)]
-    # One that requires options can only be asked for by name.
-    return [
-        Reader.of(entry.kind)
-        for entry in plugins().kinds
-        if entry.role == Reader.role
-        and not any(field.is_required() for field in entry.component.model_fields.values())
-    ]
 
 
 @contextmanager

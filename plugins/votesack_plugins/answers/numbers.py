@@ -1,0 +1,78 @@
+"""The format `number`: the final number of a reply that may reason at length."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal, localcontext
+from fractions import Fraction
+from typing import Literal
+
+from votesack import plugin
+from votesack_plugins.chat import without_thinking
+
+# The answer stands near the end, and this bounds the time for any reply.
+_TAIL = 4000
+_DIGITS = 100
+
+_UNSIGNED = r"(?:[1-9]\d{0,2}(?:[, ]\d{3}(?!\d))+|\d+)(?:[.,]\d+)?(?:[eE][+-]?\d{1,3})?|\.\d+"
+# Not a part of a word, a date, a time, or an expression such as 2^10 or \sqrt{2}.
+_NUMBER = re.compile(
+    rf"(?<![\w.^/{{√-])(?<!\d[:,])(?P<sign>[+-]?)(?P<value>{_UNSIGNED})(?: ?/ ?(?P<divisor>{_UNSIGNED}))?"
+    r"(?![\d^}√π]|[.,:/-]\d| ?\\)",
+    re.ASCII,
+)
+_MARKED = re.compile(
+    r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}|<(?:final.?)?answer>([^<]*)</|^####(.*)$",
+    re.I | re.M,
+)
+_ANNOUNCED = re.compile(r"\banswer\b[*_\"']*\s*(?:is\b|:|=)[\s:*]*([^\n]*?)(?:\.\s|$)", re.I | re.M)
+# In turn, these make plain text of LaTeX and of typeset numbers.
+_PLAIN = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"\{,\}|,\\!|(?<=\d)(?:\\[, ]|['_\u00a0\u2009\u202f])(?=\d{3})", ","),
+        (r"\\(?:text|math)[a-z]*\{([^{}]*)\}", r"\1"),
+        (r"\\[dt]?frac\{(-?[\d.,]+)\}\{([\d.,]+)\}", r"\1/\2"),
+        (r"\\?[$€£¥]|\^\{?\\circ\}?|\\[()\[\],;! %]", ""),
+        ("−", "-"),
+    ]
+]
+
+
+class Number(plugin.AnswerFormat):
+    """The answer is the last number that is boxed or tagged; or else announced; or else in the last line."""
+
+    kind: Literal["number"] = "number"
+
+    def key(self, reply: str) -> str | None:
+        text = without_thinking(reply).strip()[-_TAIL:]
+        # A heading may start with #### too.
+        marked = [found for found in _MARKED.finditer(text) if not found[3] or found.end() == len(text)]
+        if marked:
+            numbers = list(_numbers_in(marked[-1][marked[-1].lastindex or 0].rpartition("=")[2]))
+            return numbers[0] if len(numbers) == 1 else None
+        for statement in reversed(_ANNOUNCED.findall(text)):
+            if number := next(_numbers_in(statement.rpartition("=")[2]), None):
+                return number
+        # A line that ends so was cut off.
+        last_line = "" if text.endswith(tuple("=+-×,:(")) else text.rpartition("\n")[2]
+        *_, number = None, *_numbers_in(last_line)
+        return number
+
+
+def _numbers_in(text: str) -> Iterator[str]:
+    """Each number in its one spelling: a decimal, or else a fraction in its lowest terms."""
+    for pattern, replacement in _PLAIN:
+        text = pattern.sub(replacement, text)
+    for found in _NUMBER.finditer(text):
+        if len(found[0]) > _DIGITS or not (divisor := _value(found["divisor"] or "1")):
+            continue
+        value = _value(found["value"]) / divisor * (-1 if found["sign"] == "-" else 1)
+        with localcontext(prec=_DIGITS):
+            decimal = (Decimal(value.numerator) / value.denominator).normalize()
+        yield f"{decimal:f}" if decimal == value else str(value)
+
+
+def _value(spelt: str) -> Fraction:
+    """A comma before three digits groups thousands, and any other is a decimal mark."""
+    ungrouped = spelt if spelt.startswith("0") else re.sub(r"[, ](?=\d{3}(?!\d))", "", spelt)
+    return Fraction(ungrouped.replace(",", "."))

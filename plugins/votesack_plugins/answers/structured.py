@@ -1,0 +1,163 @@
+"""The formats `json` and `tool-calls`. A key is the value as JSON with sorted keys and plain numbers."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+from pydantic_core import from_json
+
+from votesack import plugin
+from votesack_plugins.chat import without_thinking
+
+MOST_CHARACTERS = 1_000_000
+"""Of a reply. The parser sets the limit on depth, which is 200."""
+# Each try that fails may take time in the reply's length.
+_MOST_FAILURES = 20
+
+_FENCED = re.compile(r"\s*```\w*\s(.*)```\s*", re.S)
+# Amid prose, a list counts only where it is set apart, unlike the [1] of a citation.
+_START = re.compile(r"\{(?=\s*[\"}])|(?:^|[:>\]]|```\w*)[ \t]*(?=\[\s*[\[\]{\"\d-])", re.M)
+_BREAK = re.compile(r"\n[ \t]*\n|```|</\w+>")
+_DECODER = json.JSONDecoder()
+# A line's end cannot stand in a string, so it tells the numbers from text that looks like them.
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=("\n", ":"), allow_nan=False, check_circular=False)
+_ENDS_A_VALUE = r"(?=[\]}]*(?:\n|\Z))"
+_WHOLE = re.compile(rf"\.0{_ENDS_A_VALUE}")
+_ODD_WHOLE = re.compile(rf"(?:-0\.0|[\d.]+e\+\d+){_ENDS_A_VALUE}")
+
+_ARGUMENTS = ("arguments", "parameters", "args", "input")
+_HOLDERS = ("tool_calls", "function_call", "function")
+_BEGUN_CALL = re.compile(rf"<tool_call>|\[TOOL_CALLS]|\"(?:{'|'.join([*_ARGUMENTS, *_HOLDERS])})\"\s*:")
+_PYTHON_CALLS = re.compile(r"\s*\[\s*[\w.]+\(")
+_UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
+
+
+class Json(plugin.AnswerFormat):
+    """Key order, spacing, fences, prose around it and the spelling of numbers do not count."""
+
+    kind: Literal["json"] = "json"
+    fields: Annotated[list[str], Field(min_length=1)] | None = None
+    """Those that count, such as "total" or "items.price". By default, all do."""
+
+    def key(self, reply: str) -> str | None:
+        with suppress(*_UNREADABLE):
+            *_, (_, value) = _values_in(reply)
+            if self.fields and not (value := _only(self.fields, value)):
+                return None
+            return _canonical(value)
+        return None
+
+    def answer_in(self, reply: str) -> str | None:
+        with suppress(*_UNREADABLE):
+            return _values_in(reply)[-1][0] if self.key(reply) else None
+        return None
+
+    def recognises(self, reply: str) -> bool:
+        answer = self.answer_in(reply) or " "
+        return answer[0] in "{[" and ("```json" in reply or 2 * len(answer) > len(without_thinking(reply)))
+
+
+class ToolCalls(plugin.AnswerFormat):
+    """The order and ids of the calls, and any prose, do not count. So all replies without a call agree."""
+
+    kind: Literal["tool-calls"] = "tool-calls"
+
+    def key(self, reply: str) -> str | None:
+        with suppress(*_UNREADABLE):
+            return f"[{','.join(sorted(map(_canonical, _calls_in(reply))))}]"
+        return None
+
+    def recognises(self, reply: str) -> bool:
+        return self.key(reply) not in (None, "[]")
+
+
+def _values_in(reply: str) -> list[tuple[str, Any]]:
+    """The reply's outermost JSON values, each after its text. Those before a broken one are left out."""
+    if len(reply) > MOST_CHARACTERS:
+        raise ValueError
+    fenced = _FENCED.fullmatch(reply)
+    with suppress(ValueError):
+        return [(text := (fenced[1] if fenced else reply).strip(), from_json(text, allow_inf_nan=False))]
+    text, place, failures = without_thinking(reply), 0, 0
+    values: list[tuple[str, Any]] = []
+    while found := _START.search(text, place):
+        start = found.start() if found[0] == "{" else found.end()
+        try:
+            _, place = _DECODER.raw_decode(text, start)
+            values.append((text[start:place], from_json(text[start:place], allow_inf_nan=False)))
+        except ValueError:
+            # What is whole inside a broken value is no answer, so the search goes on after a clear break.
+            values, failures = [], failures + 1
+            if failures > _MOST_FAILURES or not (after := _BREAK.search(text, start)):
+                break
+            place = after.end()
+    return values
+
+
+def _canonical(value: Any) -> str:
+    text = _ENCODER.encode(value)
+    if "e+" in text or "-0.0" in text:
+        text = _ODD_WHOLE.sub(lambda found: str(int(Decimal(found[0]))), text)
+    return _WHOLE.sub("", text).replace("\n", ",")
+
+
+def _only(paths: Sequence[str], value: Any) -> Any:
+    """The value with only these fields. A path goes through each item of a list."""
+    if isinstance(value, list):
+        return [_only(paths, item) for item in value]
+    kept = {}
+    for name, part in value.items() if isinstance(value, dict) else ():
+        if name in paths:
+            kept[name] = part
+        elif inner := [path[len(name) + 1 :] for path in paths if path.startswith(f"{name}.")]:
+            kept[name] = _only(inner, part)
+    return kept
+
+
+def _calls_in(reply: str) -> list[dict[str, Any]]:
+    """Each call's `name` and `arguments`. Raises if a call is begun, but cannot be read."""
+    values = _values_in(reply)
+    text = fenced[1] if (fenced := _FENCED.fullmatch(text := without_thinking(reply))) else text
+    if _PYTHON_CALLS.match(text):
+        return list(_python_calls(text.strip()))
+    calls = [call for _, value in values for call in _calls_among(value)]
+    outside = text
+    for spelt, _ in () if calls else values:
+        outside = outside.replace(spelt, "")
+    if len(calls) < text.count("<tool_call>") or (not calls and _BEGUN_CALL.search(outside)):
+        raise ValueError
+    return calls
+
+
+def _calls_among(value: Any) -> Iterator[dict[str, Any]]:
+    """From a list, a message or a call, in the shapes of the usual providers and chat templates."""
+    if isinstance(value, list):
+        yield from (call for item in value for call in _calls_among(item))
+    elif isinstance(value, dict):
+        given = next((name for name in _ARGUMENTS if name in value), None)
+        if isinstance(value.get("name"), str) and given:
+            arguments = value[given]
+            # A custom tool's `input` is free text.
+            if isinstance(arguments, str) and given != "input":
+                arguments = from_json(arguments.strip() or "{}", allow_inf_nan=False)
+            yield {"name": value["name"], "arguments": {} if arguments is None else arguments}
+        else:
+            yield from _calls_among([value.get(name) for name in (*_HOLDERS, "custom", "content")])
+
+
+def _python_calls(text: str) -> Iterator[dict[str, Any]]:
+    """From `[add(a=1), f()]`, as Llama writes calls. The text is only parsed, and never run."""
+    with warnings.catch_warnings(action="ignore"):
+        tree: Any = ast.parse(text, mode="eval").body
+    for call in tree.elts if isinstance(tree, ast.List) else [None]:
+        if not isinstance(call, ast.Call):
+            raise ValueError
+        named = {**dict(enumerate(call.args)), **{keyword.arg: keyword.value for keyword in call.keywords}}
+        arguments = {str(name): ast.literal_eval(node) for name, node in named.items()}
+        yield {"name": ast.unparse(call.func), "arguments": arguments}
