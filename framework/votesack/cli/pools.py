@@ -77,11 +77,12 @@ def collect(
         title, form = ">mean score", ".4g"
     show_table(
         {
-            "member": name,
+            "member": name.removesuffix("#1") if made.first_sample else name,
             ">cost": f"{made.cost[place]:.6g}",
             title: "" if made.reading.stand_in else f"{made.accuracy[place]:{form}}",
         }
         for place, name in enumerate(made.names)
+        if not made.is_repeat[place]
     )
     say()
     _say_wrote(made, out)
@@ -110,7 +111,9 @@ def pool(
 
 
 def _say_wrote(made: "votesack.Pool", out: Path) -> None:
-    say(f"Wrote members.csv and votes.csv to {out}: {len(made)} members, {made.examples:,} examples.")
+    say(
+        f"Wrote members.csv and votes.csv to {out}: {(~made.is_repeat).sum()} members, {made.examples:,} examples."
+    )
 
 
 @terminal.with_flags("missing", "labels", "match")

@@ -44,6 +44,8 @@ class Request:
         labels: The valid answers, if they were declared.
         judged: For a judge: the answer to score.
         options: The other fields of the application's request or of a conversation, such as `tools`.
+        sample: Which of the member's samples it is for, from 0. Only a fixed seed should depend on that.
+        samples: How many are wanted now. A client may give just one, and is then asked for the others apart.
     """
 
     row: Mapping[str, Any]
@@ -51,6 +53,8 @@ class Request:
     labels: Sequence[str] | None = None
     judged: Any = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    sample: int = 0
+    samples: int = 1
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Reply:
             is a safety refusal.
         completion: The whole reply as an OpenAI chat completion, for `serve` to hand on. It is not cached.
         billing: Whatever else `Connector.token_prices` needs, as data that JSON can hold.
+        samples: If it holds several: each as if it had been asked for alone. All else is about the whole call.
     """
 
     content: Any
@@ -75,6 +80,7 @@ class Reply:
     problem: str | None = None
     completion: Mapping[str, Any] | None = None
     billing: Mapping[str, Any] | None = None
+    samples: Sequence["Reply"] = ()
 
 
 class CallError(VotesackError):
@@ -136,6 +142,9 @@ class Call:
         attempts: Those that went out.
         lost_attempts: Those that brought no reply, but may be billed.
         has_streamed: Whether a chunk of its reply has been passed on, so that nobody can take over.
+        objection: Why its answer does not count, such as a failed check. It quotes nobody.
+        companions: The calls for the member's next samples, which its reply may answer too.
+        is_shared: In serving: whether it came with another call, which has the tokens and the bill of both.
     """
 
     member: str
@@ -150,6 +159,9 @@ class Call:
     attempts: int = 0
     lost_attempts: int = 0
     has_streamed: bool = False
+    objection: str | None = None
+    companions: Sequence["Call"] = ()
+    is_shared: bool = False
 
     @property
     def tokens(self) -> Tokens | None:

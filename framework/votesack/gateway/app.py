@@ -88,7 +88,7 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
     @asynccontextmanager
     async def closing_clients(_: Starlette) -> AsyncIterator[None]:
         yield
-        await asyncio.gather(*(member.client.close() for member in live.members.values()))
+        await asyncio.gather(*(caller.close() for caller in {*live.callers.values()}))
 
     deciding = [
         Route(path, _DecidingRoute(responder, live, admission, metrics), methods=["POST"])

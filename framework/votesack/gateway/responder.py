@@ -175,14 +175,20 @@ class Responder:
             return decision.member
         for parts in (("tool_calls", "function_call"), ("refusal",)):
             for name in self.live.ensemble.priority:
-                if name in calls and any(map(choice_in(calls[name])["message"].get, parts)):
+                if (
+                    name in calls
+                    and not calls[name].objection
+                    and any(map(choice_in(calls[name])["message"].get, parts))
+                ):
                     return name
         return None
 
     def usage(self) -> dict[str, Any]:
         """The calls' usage, summed, with their servers' details. The totals are those that were priced."""
         total: dict[str, Any] = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-        for call in (calls := [call for call in self.exchange.calls.values() if call.reply]):
+        for call in (
+            calls := [call for call in self.exchange.calls.values() if call.reply and not call.is_shared]
+        ):
             stated = _completion_of(call).get("usage")
             usage = dict(stated) if isinstance(stated, dict) else {}
             if call.tokens:

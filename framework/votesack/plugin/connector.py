@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from votesack.data import limits
 from votesack.data.answer import Answer
 from votesack.data.call import Reply as Reply
 from votesack.data.call import Request as Request
@@ -83,6 +84,8 @@ class Connector(Component):
     """Seconds for an attempt. In serving, it is for all attempts and the pauses between them."""
     retries: Annotated[int, Field(ge=0, le=100)] | None = None
     """Further attempts after one that failed. By default, 4 in recording and 1 in serving."""
+    samples: Annotated[int, Field(ge=1, le=limits.SAMPLES.most)] = 1
+    """How often it may be asked about one example."""
     system: str | None = None
     template: str | None = None
     """These two replace the config's own for this member."""

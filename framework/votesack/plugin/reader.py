@@ -60,7 +60,7 @@ class Entry:
         question: Any JSON value that tells questions apart. Logs that differ in it are not joined.
         correct: The tool's own verdict. Unless the answers and the truths give every verdict, the result is a
             scored pool.
-        repeat: Tells apart the runs of one example, such as epochs. The lowest that did not fail is taken.
+        repeat: Tells apart the runs of one example, such as epochs. They become its member's samples.
         tokens: The call's `Tokens`, or a pair of those that it read and wrote.
         failed: The call gave neither an answer nor a verdict.
         score: In place of `correct`, where there is partial credit.

@@ -104,6 +104,8 @@ class CallSetup(Config):
     labels: str
     is_timed: bool
     """Whether its cost is the measured time."""
+    check: str = Field(default="", exclude_if=lambda check: not check)
+    """What could reject its answers: the config's `check`, and its `match`."""
     examples: list[str] = Field(default=[], exclude_if=lambda examples: not examples)
     """The few-shot turns in the requests, which say nothing of a conversation's task."""
 
@@ -113,6 +115,7 @@ class CallSetup(Config):
             "prompt": "its prompt differs",
             "parameters": "its parameters or its code differ",
             "labels": "its labels differ",
+            "check": "the `check` or the `match` differs",
         }
         # What was recorded without its dependencies is compared without them.
         parameters = self.parameters if "+" in recorded.parameters else self.parameters.partition("+")[0]

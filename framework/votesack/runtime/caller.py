@@ -1,7 +1,8 @@
 """The one way to make a call, for `record`, `connect` and `serve` alike.
 
 From the outside in, a call passes the cache, the circuit breaker, the limit on concurrent calls, the
-deadline, the retries and the cap. Then its member makes one attempt, and the reply is read and billed.
+deadline, the retries and the cap. Then its member makes one attempt, and the reply is read, billed and
+checked.
 """
 
 import asyncio
@@ -11,10 +12,10 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent import futures
-from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -23,6 +24,7 @@ from votesack.data.call import Call, CallError, Failure, Reply
 from votesack.errors import VotesackError
 from votesack.plugin.connector import Forward
 from votesack.runtime.cache import Cache, NotAllowedError, Spending
+from votesack.runtime.check import Check
 from votesack.runtime.member import Member
 
 _Value = TypeVar("_Value")
@@ -79,12 +81,14 @@ class Caller:
 
     Attributes:
         whole: Read each answer whole, for a judge or for an ensemble that was learned from scores.
+        check: What its answers must pass. A judge's need not.
         turns: Shared by members whose cost is their time, so that they do not slow each other down.
     """
 
     member: Member
     patience: Patience
     whole: bool
+    check: Check | None
     cache: Cache | None = None
     cap: Spending | None = None
     turns: asyncio.Semaphore | None = None
@@ -94,19 +98,31 @@ class Caller:
         self.breaker = CircuitBreaker(connector.timeout, connector.concurrency)
         self._retries = self.patience.retries if connector.retries is None else connector.retries
         self._paused_until = 0.0
+        self._takes_many = True
         turns = self.turns if member.goes_by_time and connector.concurrency is None else None
         may_overlap = member.client.overlaps and not turns
         self.concurrency = connector.concurrency or (self.patience.concurrency if may_overlap else 1)
         self._slots = turns or (asyncio.Semaphore(self.concurrency) if self.concurrency else nullcontext())
 
-    def recall(self, call: Call) -> bool:
+    async def together(self, calls: Sequence[Call], make: Callable[[Call], Awaitable[Any]]) -> None:
+        """`make` the calls for some of the member's samples: as one, where its server takes that."""
+        first = calls[0]
+        # A call's time would be no sample's own.
+        if calls[1:] and self._takes_many and self.member.connector.chats and not self.member.goes_by_time:
+            first.companions = calls[1:]
+            first.request = replace(first.request, samples=len(calls))
+            await make(first)
+            calls = calls[1:]
+        await all_of(map(make, calls))
+
+    async def recall(self, call: Call) -> bool:
         """Fill the call in from the cache, if that has a reply to it which can be read."""
         if self.cache and (reply := self.cache.reply_to(call)):
-            with suppress(CallError):
-                call.answer = self.member.answer(call.request, reply, whole=self.whole)
-                self._book(call, reply)
-                return True
-        return False
+            try:
+                await self._read(call, reply)
+            except CallError:
+                call.reply = None
+        return call.reply is not None
 
     async def make(
         self, call: Call, forward: Forward | None = None, may_pay_again: Callable[[], bool] = lambda: True
@@ -117,16 +133,19 @@ class Caller:
             forward: Gets the reply's chunks as they come.
             may_pay_again: Whether to retry after an attempt that may have been billed.
         """
+        if call.reply:
+            # It came as another call's companion.
+            return
         try:
             async with self.cache.lock(call) if self.cache else nullcontext():
-                if self.recall(call):
+                if await self.recall(call):
                     return
                 if self.patience.is_live and not self.member.client.overlaps:
                     reply = await _running_on(call, self._fetch(call, None, may_pay_again))
                 else:
                     reply = await self._fetch(call, forward, may_pay_again)
-                self._book(call, reply)
-                call.answer = self.member.answer(call.request, reply, whole=self.whole)
+                self._takes_many &= bool(reply.samples) or not call.companions
+                await (self._share_out(call, reply) if reply.samples else self._read(call, reply))
         except NotAllowedError:
             pass
         except CallError as error:
@@ -139,13 +158,33 @@ class Caller:
             if call.began is not None and call.seconds is None:
                 call.seconds = time.perf_counter() - call.began
 
-    def _book(self, call: Call, reply: Reply) -> None:
+    async def close(self) -> None:
+        await self.member.client.close()
+        if self.check:
+            await self.check.close()
+
+    async def _read(self, call: Call, reply: Reply) -> None:
         call.reply = reply
         call.bill = self.member.bill(reply)
         if not self.patience.is_live:
             call.seconds = reply.seconds
         if self.cap:
             self.cap.learn(self.member, reply)
+        call.answer = self.member.answer(call.request, reply, whole=self.whole)
+        if self.check:
+            await self.check.apply(self.member, call)
+
+    async def _share_out(self, call: Call, reply: Reply) -> None:
+        """Give the call and its companions a sample each.
+
+        A recording prices each as a call of its own, as it may be in serving. There, the first pays for all.
+        """
+        calls = [call, *call.companions][: len(reply.samples)]
+        await all_of(map(self._read, calls, reply.samples))
+        for own, sample in zip(calls, reply.samples, strict=True) if self.patience.is_live else ():
+            own.bill = self.member.bill(reply) if own is call else 0.0
+            own.is_shared = own is not call
+            own.reply = replace(sample, tokens=reply.tokens, cost=reply.cost)
 
     async def _fetch(self, call: Call, forward: Forward | None, may_pay_again: Callable[[], bool]) -> Reply:
         """Get the reply. A call keeps its slot between attempts, to ease the load on a server in trouble."""
@@ -212,7 +251,8 @@ class Caller:
             raise
         call.lost_attempts -= 1
         if self.cache:
-            self.cache.put(call.keys[0], reply)
+            for own, sample in zip([call, *call.companions], reply.samples or [reply], strict=False):
+                self.cache.put(own.keys[0], sample)
         return reply
 
     async def _sit_out_a_pause(self) -> None:
@@ -221,6 +261,20 @@ class Caller:
                 cause = f"it asks for a pause of {wait:,.0f} s"
                 raise CallError(cause, kind="rate limit", summary=cause, transient=False, retry_after=wait)
             await asyncio.sleep(wait)
+
+
+async def all_of(work: Iterable[Awaitable[Any]]) -> None:
+    """Await them side by side. If one raises, or this is cancelled, the others have ended before it does."""
+    if len(waiting := list(work)) == 1:
+        await waiting[0]
+        return
+    tasks = list(map(asyncio.ensure_future, waiting))
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _running_on(call: Call, fetch: Coroutine[Any, Any, Reply]) -> Reply:
@@ -315,8 +369,8 @@ class BackgroundLoop:
     It starts on first use, so that a server may fork its workers before that.
     """
 
-    def __init__(self, members: Iterable[Member]) -> None:
-        self._clients = [member.client for member in members]
+    def __init__(self, callers: Iterable[Caller]) -> None:
+        self._callers = set(callers)
         self._lock = threading.Lock()
         self._started: tuple[asyncio.AbstractEventLoop, threading.Thread, int] | None = None
         self._is_closed = False
@@ -370,4 +424,4 @@ class BackgroundLoop:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await asyncio.gather(*(client.close() for client in self._clients), return_exceptions=True)
+        await asyncio.gather(*(caller.close() for caller in self._callers), return_exceptions=True)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from votesack.data.call import Call, CallError, Calls
+from votesack.data.samples import sample_in
 from votesack.data.text import plain
 from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import ConfigSource
@@ -27,14 +28,17 @@ from votesack.policy.ensemble import Ensemble, OnError, load
 from votesack.policy.service import Decision
 from votesack.policy.session import FAILED, Session, is_forgiving
 from votesack.runtime.cache import ROUNDING
-from votesack.runtime.caller import SERVING, BackgroundLoop, Caller
+from votesack.runtime.caller import SERVING, BackgroundLoop, Caller, all_of
+from votesack.runtime.check import Check
 from votesack.runtime.conversation import Conversations, mark_of, without_marks
 from votesack.runtime.log import DecisionLog
-from votesack.runtime.member import Member, read_models
+from votesack.runtime.member import Member, ModelsConfig, read_models
 from votesack.runtime.rows import MESSAGES, PROMPT, Chat, Row, chat_in, checked_prompt, unpacked, usual_title
 
 # A member that is down, or fails now and then, must not flood the terminal.
 _SECONDS_BETWEEN_REPORTS = 60
+# In place of a member's name, none of which is empty.
+_THE_CHECK = ""
 
 _log = logging.getLogger("votesack")
 
@@ -80,7 +84,7 @@ class Connection:
     def __init__(self, live: "LiveEnsemble") -> None:
         self.ensemble = live.ensemble
         self._live = live
-        self._loop = BackgroundLoop(live.members.values())
+        self._loop = BackgroundLoop(live.callers.values())
         weakref.finalize(self, self._loop.close)
 
     def decide(self, prompt: str | Mapping[str, Any], *, inputs: Mapping[str, Any] | None = None) -> Decision:
@@ -143,10 +147,15 @@ class LiveEnsemble:
             raise VotesackError(f"{'log_prompts' if log_prompts else 'log_columns'}: it needs a `log`")
         self.ensemble = ensemble = _loaded(ensemble)
         self.service = replace(ensemble.service, quotes=log_prompts)
-        self.members = _members_of(ensemble, config, overrides)
-        whole = self.service.serves_whole
-        self.callers = {name: Caller(member, SERVING, whole=whole) for name, member in self.members.items()}
-        has_choice = whole and len(self.members) > 1 and self.service.has_last_resort
+        models, folder = read_models(config, overrides)
+        self.members = _members_of(ensemble, models, folder)
+        self.check = Check(models, folder, partial(self.report, _THE_CHECK))
+        origins = {member.origin for member in self.members.values()}
+        callers = {
+            origin: Caller(origin, SERVING, self.service.serves_replies, self.check) for origin in origins
+        }
+        self.callers = {name: callers[member.origin] for name, member in self.members.items()}
+        has_choice = self.service.serves_whole and len(origins) > 1 and self.service.has_last_resort
         setups = (ensemble.recorded_with or {}).values()
         examples = {digest for setup in setups for digest in setup.examples}
         self.conversations = Conversations(self.service, examples) if sticky and has_choice else None
@@ -156,13 +165,13 @@ class LiveEnsemble:
             if member.connector.cost is not None and not self._is_timed:
                 self.usual_costs[name] = member.connector.cost
         self.spare_budget = _hard_budget(ensemble) * ROUNDING - math.fsum(self.usual_costs.values())
-        self._reported_at = dict.fromkeys(self.members, -math.inf)
+        self._reported_at = dict.fromkeys([*self.members, _THE_CHECK], -math.inf)
         if not ensemble.recorded_with:
             _log.info(
                 "The ensemble does not say how its members were recorded, so the config is not checked."
             )
-        for member in self.members.values():
-            for change in _changes_in(member, ensemble):
+        for member in (member for member in self.members.values() if not member.sample):
+            for change in _changes_in(member, ensemble, self.check):
                 warnings.warn(change, stacklevel=3)
         labels = self.members[ensemble.members[0]].labels
         self.log = None if log is None else DecisionLog(Path(log), ensemble, labels, columns, log_prompts)
@@ -179,7 +188,8 @@ class LiveEnsemble:
         if error.kind != "down" and time.monotonic() - self._reported_at[name] > _SECONDS_BETWEEN_REPORTS:
             self._reported_at[name] = time.monotonic()
             cause = error if self.service.quotes else printable(error.summary)
-            _log.warning("Passing over a member, since a call to %s failed: %s", quoted(name), cause)
+            what = f"a call to {quoted(name)}" if name else "the check"
+            _log.warning("Passing over a member, since %s failed: %s", what, cause)
 
 
 class Exchange:
@@ -226,7 +236,7 @@ class Exchange:
             while wanted := self.session.wanted:
                 # Calls side by side would slow each other down, and so take longer than was recorded.
                 if len(wanted) == 1 or any(self._live.members[name].goes_by_time for name in wanted):
-                    await self._ask(wanted[0], forward)
+                    await self._ask(self._call_to(wanted[0]), forward)
                 else:
                     await self._ask_together(wanted)
         finally:
@@ -246,20 +256,23 @@ class Exchange:
         is_left_to_a_person = self.decision.deferred and len(self.calls) < len(self._requests)
         return 0 < len(self.calls.errors) == len(self.calls) and not is_left_to_a_person
 
-    async def _ask_together(self, names: Iterable[str]) -> None:
-        asking = [asyncio.create_task(self._ask(name, None)) for name in names]
-        try:
-            await asyncio.gather(*asking)
-        finally:
-            for task in asking:
-                task.cancel()
-            await asyncio.wait(asking)
+    def _call_to(self, name: str) -> Call:
+        return self.calls.setdefault(name, Call(name, self._requests[name]))
 
-    async def _ask(self, name: str, forward: Forward | None) -> None:
-        live = self._live
-        call = self.calls[name] = Call(name, self._requests[name])
-        # Under declared labels, only the whole reply shows whether it is an answer.
-        if forward and (live.members[name].labels or not self.session.is_sure_to_serve(name)):
+    async def _ask_together(self, names: Iterable[str]) -> None:
+        by_caller: dict[Caller, list[Call]] = {}
+        for name in names:
+            by_caller.setdefault(self._live.callers[name], []).append(self._call_to(name))
+        await all_of(caller.together(calls, self._ask) for caller, calls in by_caller.items())
+
+    async def _ask(self, call: Call, forward: Forward | None = None) -> None:
+        live, name = self._live, call.member
+        # Only the whole reply shows whether it is one of the labels, or passes the check.
+        if forward and (
+            live.members[name].labels
+            or live.check.may_reject(call.request)
+            or not self.session.is_sure_to_serve(name)
+        ):
             forward = None
         try:
             await live.callers[name].make(call, forward, partial(self._may_pay_again, name))
@@ -274,6 +287,8 @@ class Exchange:
             self.session.end_with(name, answer)
         else:
             self.session.tell(name, answer)
+        if call.objection:
+            self.session.problems[name] = f"The answer of {quoted(name)} {call.objection}."
 
     def _may_pay_again(self, name: str) -> bool:
         if fits := self._live.usual_costs[name] <= self._spare_budget:
@@ -303,20 +318,24 @@ def _loaded(ensemble: str | os.PathLike[str] | Ensemble) -> Ensemble:
     return loaded
 
 
-def _members_of(ensemble: Ensemble, config: ConfigSource, overrides: Iterable[str]) -> dict[str, Member]:
-    models, folder = read_models(config, overrides)
-    if absent := [name for name in ensemble.members if name not in models.members]:
+def _members_of(ensemble: Ensemble, models: ModelsConfig, folder: Path) -> dict[str, Member]:
+    """By the ensemble's titles. It says how many samples are asked, whatever the config does."""
+    named = {title: (title, 0) if title in models.members else sample_in(title) for title in ensemble.members}
+    if absent := [title for title, (name, _) in named.items() if name not in models.members]:
         raise VotesackError(
             f"the config lacks the ensemble's {listed(absent)}; it has {listed(models.members)}"
         )
-    return {name: Member(name, models, folder) for name in ensemble.members}
+    origins = {name: Member(name, models, folder) for name in dict(named.values())}
+    return {
+        title: origins[name].at_sample(title, max(number - 1, 0)) for title, (name, number) in named.items()
+    }
 
 
-def _changes_in(member: Member, ensemble: Ensemble) -> Iterator[str]:
+def _changes_in(member: Member, ensemble: Ensemble, check: Check) -> Iterator[str]:
     """A sentence for each way in which a member is not called as it was recorded. Raises under a promise."""
     if (recorded := (ensemble.recorded_with or {}).get(member.name)) is None:
         return
-    if differences := member.setup(is_timed=recorded.is_timed).differences_from(recorded):
+    if differences := member.setup(is_timed=recorded.is_timed, check=check.digest).differences_from(recorded):
         change = f"{member.title} is not called as it was recorded: {'; '.join(differences)}."
         if ensemble.promise is not None:
             raise VotesackError(

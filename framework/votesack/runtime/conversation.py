@@ -12,7 +12,10 @@ from collections.abc import Collection, Mapping, Sequence
 from heapq import nlargest
 from typing import Any
 
-from votesack.data.examples import Inputs
+import numpy as np
+
+from votesack.data.examples import Inputs, ticket_of
+from votesack.data.samples import sample_in
 from votesack.data.text import digest_of, words
 from votesack.io.inputs import example_inputs
 from votesack.plugin.rule import Ask, checked_step
@@ -45,9 +48,11 @@ class Conversations:
         # By cost, and among equals by mean score.
         costs, priority = policy.panel.costs, policy.panel.priority
         ranked = sorted(costs, key=lambda name: (costs[name], -priority.index(name)))
-        self.rank = {name: place for place, name in enumerate(ranked)}
-        self._marked = {mark_of(name): name for name in ranked}
-        self._reads_prompt = PROMPT in map(words, policy.input_featurizers)
+        # A conversation stays with a member, so its samples all stand for its first.
+        firsts = {sample_in(name)[0]: name for name in reversed(priority)}
+        self.rank = {name: ranked.index(firsts[sample_in(name)[0]]) for name in ranked}
+        self._marked = {mark_of(name): firsts[sample_in(name)[0]] for name in ranked}
+        self._reads_prompt = PROMPT in map(words, policy.input_featurizers) or policy.draws_lots
         # By a hash of the inputs. It only saves time: any worker finds the same.
         self._routes: dict[int, str] = {}
 
@@ -73,8 +78,10 @@ class Conversations:
         others = repr([row.get(name) for name in featurizers if words(name) != PROMPT])
         if (key := hash((text, opening, others))) not in self._routes:
             given, first = (example_inputs({**row, PROMPT: own}, featurizers) for own in (text, opening))
-            inputs = Inputs(given.columns, opening=first)
-            step = checked_step(self._policy.for_example(inputs) if featurizers else self._policy, {})
+            inputs = Inputs(given.columns, opening=first, tickets=np.array([ticket_of([opening])]))
+            step = checked_step(
+                self._policy.for_example(inputs) if self._reads_prompt or featurizers else self._policy, {}
+            )
             if len(self._routes) >= _ROUTES_KEPT:
                 self._routes.clear()
             names = step.names if isinstance(step, Ask) else self.rank

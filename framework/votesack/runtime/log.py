@@ -58,7 +58,8 @@ class DecisionLog:
         self._members = ensemble.members
         self._keeps_text = keeps_text
         self._withholding = _Withholding(ensemble, labels, columns)
-        self._summary_title = ensemble.service.summary_title if self._withholding.inputs else None
+        needs_summary = self._withholding.inputs or ensemble.service.policy.draws_lots
+        self._summary_title = ensemble.service.summary_title if needs_summary else None
         names = "|".join(re.escape(words(name)) for name in ensemble.members)
         self._own_titles = re.compile(
             rf"({names})( confidence| cost| score| p .*)?|{DECISION}|{words(STAYED)}|{words(SUMMARY)}.*"
@@ -182,16 +183,16 @@ class _Withholding:
         if TRUTH in kept and self._service.serves_whole:
             del kept[TRUTH]
         elif TRUTH in kept:
-            kept[TRUTH] = self._label(kept[TRUTH])
+            kept[TRUTH] = self._label(kept[TRUTH], is_truth=True)
         return kept
 
     def answer(self, name: str, answer: Answer) -> Answer:
-        """The answer without free text. For one that is served whole, its member's name is enough."""
+        """The answer without free text. For one that is served whole and not compared, its member's name does."""
         if answer.label is None:
             return answer
         if is_refusal(answer.label):
             return replace(answer, label=REFUSED)
-        if self._service.serves_whole:
+        if self._service.serves_whole and not self._service.reads_replies:
             return replace(answer, label=answer.label if as_text(answer.label) in self._labels else name)
         probabilities = {self._label(label): chance for label, chance in (answer.probabilities or {}).items()}
         return replace(answer, label=self._label(answer.label), probabilities=probabilities or None)
@@ -200,8 +201,11 @@ class _Withholding:
         label = decision.member if self._service.serves_whole else self._label(decision.label)
         return replace(decision, label=label)
 
-    def _label(self, given: Any) -> Any:
+    def _label(self, given: Any, *, is_truth: bool = False) -> Any:
         """A known label, which is no free text; or else the digest of the text as the rule sees it."""
+        if self._service.serves_replies:
+            key = self._service.matching.label(given, is_truth=is_truth)
+            return key if key == REFUSED else digest_of(key) if key else None
         if as_text(given) in self._labels:
             return given
         coder = self._service.coder()

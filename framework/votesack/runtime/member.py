@@ -5,6 +5,7 @@ anything, so every error loses the members' keys here.
 """
 
 import asyncio
+import copy
 import hashlib
 import json
 import math
@@ -21,14 +22,17 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from votesack import defaults
 from votesack.config import Config, Location, as_user_error, invalid
 from votesack.data import limits
 from votesack.data.answer import REFUSED, Answer, LabelCodes, is_no_answer, label_of
 from votesack.data.call import Call, CallError, Reply, Request, Tokens, bill
+from votesack.data.samples import sample_in
 from votesack.data.text import as_text, clean, is_summary, loose_form, plain, words
 from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io.files import ConfigSource, read_config
 from votesack.io.outputs import storable
+from votesack.plugin.answer_format import CheckedMatch, Matching
 from votesack.plugin.connector import Connector, Forward
 from votesack.policy.ensemble import CallSetup
 from votesack.policy.session import answer_of
@@ -42,6 +46,9 @@ _IN_AN_ADDRESS = re.compile(r"[?&][\w-]+=([^&#\s]+)")
 # Shorter values under such names are switches and counts.
 _SHORTEST_SECRET = 8
 _LONGEST_CAUSE = 500
+# A check is code that looks at one answer, and a client may be waiting for it.
+_SECONDS_FOR_A_CHECK = 5
+_NOT_FOR_A_CHECK = {"cost", "cost_per_second", "concurrency", "retries"}
 
 
 class ModelsConfig(Config):
@@ -56,6 +63,17 @@ class ModelsConfig(Config):
     members: Annotated[dict[str, Connector], Field(min_length=1)]
     judge: Connector | None = None
     """Scores each answer. It has a `system` and a `template` of its own, or none."""
+    match: CheckedMatch = None
+    """When two answers are the same, as for `select`. A reply that holds no such answer is none."""
+    check: Connector | None = None
+    """A function of the row and the answer's text, as `module:name`. It may reject the answer, or rate it."""
+
+    @field_validator("check", mode="before")
+    @classmethod
+    def _may_be_a_bare_function(cls, check: Any) -> Any:
+        options = {"function": check} if isinstance(check, str) else check
+        usual = {"kind": defaults.CONNECTOR_FOR_CHECKS, "timeout": _SECONDS_FOR_A_CHECK}
+        return usual | options if isinstance(options, dict) else options
 
     @field_validator("labels", mode="before")
     @classmethod
@@ -111,6 +129,15 @@ class ModelsConfig(Config):
             prompts["members", name] = connector
             if not name or name != clean(name) or not name.isprintable() or is_summary(name):
                 yield ("members",), f"{quoted(name)} cannot be a name in a table; rename it"
+            if sample_in(name)[1] and self.members.get(sample_in(name)[0], connector).samples > 1:
+                yield ("members",), f"{quoted(name)} reads as a sample's title; rename it"
+        if self.labels and Matching(self.match).extracts:
+            yield ("labels",), "they do not go with a `match` that finds the answer within a reply"
+        for place, connector in (("judge", self.judge), ("check", self.check)):
+            if connector and connector.samples > 1:
+                yield (place, "samples"), "only a member can be asked again"
+        if self.check and (self.check.chats or self.check.model_fields_set & _NOT_FOR_A_CHECK):
+            yield ("check",), "it should be a function, with at most a `timeout` and a `version`"
         if self.judge:
             prompts["judge",] = self.judge
         for place, holder in prompts.items():
@@ -141,31 +168,40 @@ class Member:
     """A member, bound to its client. It builds requests, and reads and prices replies."""
 
     is_judge = False
+    sample = 0
 
     def __init__(self, name: str, config: ModelsConfig, folder: Path) -> None:
         """The config's `system` and `template` count unless the connector has its own."""
         self.name = name
-        self.connector = connector = config.judge if config.judge and self.is_judge else config.members[name]
+        self.connector = connector = getattr(config, name) if self.is_judge else config.members[name]
+        self.origin = self
+        """The member as the config names it, which its samples share."""
         self.labels = config.labels
-        self.title = "the judge" if self.is_judge else quoted(name)
+        self.title = f"the {name}" if self.is_judge else quoted(name)
         self._secrets = config.secrets()
         self._system = config.system if connector.chats and connector.system is None else connector.system
         self.template = Template(connector.template or config.template) if connector.chats else None
         try:
             self.client = connector.bind(folder)
         except VotesackError as error:
-            place = "judge" if self.is_judge else f"members.{printable(name)}"
+            place = name if self.is_judge else f"members.{printable(name)}"
             raise VotesackError(f"{place}: {self._redacted(error)}") from None
+
+    def at_sample(self, title: str, sample: int) -> Self:
+        """The member under one sample's title. All samples share its client."""
+        member = copy.copy(self)
+        member.name, member.title, member.sample = title, quoted(title), sample
+        return member
 
     def request(self, row: Row, chat: Chat | None = None) -> Request:
         """What it is asked about a row. It gets a copy without the truth, which it may change."""
         chat = chat or chat_in(row)
-        copy = Row(plain(row.without(TRUTH)))
+        own = Row(plain(row.without(TRUTH)))
         if self.template:
-            return self.chat_request(copy, self.template, chat)
+            return self.chat_request(own, self.template, chat)
         if chat:
-            copy[MESSAGES] = plain(chat.messages)
-        return Request(copy, (), self.labels)
+            own[MESSAGES] = plain(chat.messages)
+        return Request(own, (), self.labels, sample=self.sample)
 
     def chat_request(self, row: Row, template: Template, chat: Chat | None) -> Request:
         if chat and MESSAGES in template.columns:
@@ -173,9 +209,13 @@ class Member:
         prompt = template.filled(row)
         system = [{"role": "system", "content": self._system}] if self._system else []
         if chat is None:
-            return Request(row, [*system, {"role": "user", "content": prompt}], self.labels)
+            return Request(
+                row, [*system, {"role": "user", "content": prompt}], self.labels, sample=self.sample
+            )
         options = {name: value for name, value in chat.options.items() if name not in template.columns}
-        return Request(row, chat.messages_with(system, prompt), self.labels, options=options)
+        return Request(
+            row, chat.messages_with(system, prompt), self.labels, options=options, sample=self.sample
+        )
 
     def key(self, request: Request) -> str:
         """A digest of all that shapes the call, but for the client's `dependencies`."""
@@ -191,7 +231,7 @@ class Member:
         """An ending for its keys and for the digest of its parameters; empty if it has none."""
         return f"+{_digest(self.client.dependencies)[:8]}" if self.client.dependencies else ""
 
-    def setup(self, *, is_timed: bool, examples: Iterable[str] = ()) -> CallSetup:
+    def setup(self, *, is_timed: bool, check: str, examples: Iterable[str] = ()) -> CallSetup:
         """How it is called, for a saved ensemble to tell if that changes."""
         prompt = [self._system or None, self.template.text] if self.template else None
         return CallSetup(
@@ -200,6 +240,7 @@ class Member:
             parameters=_digest([self.connector.kind, self.client.parameters])[:8] + self._dependencies,
             labels=_digest(sorted(self.labels or ()))[:8],
             is_timed=is_timed,
+            check=check,
             examples=list(examples),
         )
 
@@ -222,7 +263,8 @@ class Member:
             # A completion is JSON already, and its log probabilities are slow to copy.
             is_json = reply.completion is not None and reply.content is reply.completion["choices"][0]
             content = reply.content if is_json else plain(reply.content)
-            return replace(reply, content=content, cost=cost, seconds=seconds)
+            samples = [replace(sample, seconds=seconds) for sample in reply.samples[: request.samples]]
+            return replace(reply, content=content, cost=cost, seconds=seconds, samples=samples)
         except (TypeError, RecursionError) as error:
             summary = "its answer cannot be kept"
             message = f"{summary}: {self._redacted(error)}"
@@ -272,7 +314,7 @@ class Member:
         if connector.cost_per_second is not None:
             return connector.cost_per_second * (reply.seconds or 0)
         if connector.input_per_million is None or reply.tokens is None:
-            return connector.cost
+            return connector.cost and connector.cost * (len(reply.samples) or 1)
         read, written, cached = reply.tokens
         return bill(read, written, min(cached, read), connector.token_prices(reply)) / 1e6
 
@@ -280,7 +322,7 @@ class Member:
         """The most that an attempt can cost; infinite if that is not known. Without a price, it is free."""
         connector = self.connector
         if connector.input_per_million is None:
-            return connector.cost or (connector.cost_per_second or 0) * connector.timeout
+            return request.samples * (connector.cost or (connector.cost_per_second or 0) * connector.timeout)
         prices = connector.token_prices(None)
         read, written, _ = self.client.most_tokens(request) or Tokens(math.inf, math.inf)
         sides = ((read, max(prices.read, prices.cached)), (written, prices.written))
@@ -292,6 +334,8 @@ class Member:
         codes = LabelCodes(
             labels, serving=True, respelling=loose_form if labels else None, closed=bool(labels)
         )
+        if not labels and isinstance(answer.label, dict | list) and not _is_one_value(answer.label):
+            answer = replace(answer, label=as_text(answer.label))
         answer = answer_of(self.name, answer, codes)
         if answer.label is None:
             return Answer()
@@ -342,6 +386,10 @@ def _secrets_in(value: Any, *, is_secret: bool) -> Iterator[str]:
         yield value.removeprefix("Bearer ")
     elif isinstance(value, str) and value.startswith("http"):
         yield from _IN_AN_ADDRESS.findall(value)
+
+
+def _is_one_value(label: Any) -> bool:
+    return isinstance(label, list) and len(label) == 1 and not isinstance(label[0], dict | list)
 
 
 def _stated_cost(given: Any) -> float | None:

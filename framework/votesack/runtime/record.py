@@ -5,12 +5,13 @@ calls, with the cache and the cap, and tells a prompt's own failures from an out
 """
 
 import asyncio
+import itertools
 import logging
 import math
 import os
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 
 from votesack.data.call import Call, CallError
 from votesack.data.pool import Pool
+from votesack.data.samples import titles_of
 from votesack.data.text import as_text, loose_form
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.files import ConfigSource
@@ -27,10 +29,11 @@ from votesack.io.outputs import PoolFolder, writing
 from votesack.io.pool import read_pool
 from votesack.io.table import TableSource
 from votesack.runtime.cache import Cache, Spending, open_cache
-from votesack.runtime.caller import RECORDING, BackgroundLoop, Caller
+from votesack.runtime.caller import RECORDING, BackgroundLoop, Caller, all_of
+from votesack.runtime.check import Check
 from votesack.runtime.judge import Grader
 from votesack.runtime.member import JUDGED, Member, ModelsConfig, read_models
-from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Template
+from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Template, Truths
 from votesack.runtime.tables import Dataset, Results, Spool, mixed_units, refuse_clashes, write_rows
 
 # Rows under way for each call that can be: the spare ones keep the slots full while a row waits for its last.
@@ -139,19 +142,34 @@ def recording(
         raise VotesackError(f"out: the pool would overwrite its own data, {quoted(str(data))}")
     folder.check()
     with TemporaryFile() as rows:
-        dataset = Dataset(data, Spool(rows), _needed_columns(config), None if config.judge else config.labels)
-        refuse_clashes(list(config.members), dataset.titles, dataset.source, is_scored=bool(config.judge))
-        members = [Member(name, config, config_folder) for name in config.members]
+        truths = Truths(None) if config.judge else Truths(config.labels, config.match)
+        dataset = Dataset(data, Spool(rows), _needed_columns(config), truths)
+        titles = {name: titles_of(name, connector.samples) for name, connector in config.members.items()}
+        everyone = list(dict.fromkeys(itertools.chain(titles, *titles.values())))
+        refuse_clashes(everyone, dataset.titles, dataset.source, is_scored=bool(config.judge))
+        origins = [Member(name, config, config_folder) for name in config.members]
+        members = [
+            origin.at_sample(title, place)
+            for origin in origins
+            for place, title in enumerate(titles[origin.name])
+        ]
+        check = Check(config, config_folder, _first_failure_of_a_check())
         judge = Grader(config, config_folder, has_truth=TRUTH in dataset.titles) if config.judge else None
-        _refuse_unknown_prices(members, judge, max_spend)
+        _refuse_unknown_prices(origins, judge, max_spend)
         if judge is None:
             _warn_of_a_misnamed_truth(dataset, config.labels)
         with writing(path):
             path.mkdir(parents=True, exist_ok=True)
         # Beside the pool, since the usual temporary folder may be held in memory.
         with open_cache(path) as cache, TemporaryFile(dir=path) as answers, TemporaryFile(dir=path) as votes:
-            job = BatchJob([*members, judge] if judge else members, cache, max_spend, whole=bool(judge))
-            results = Results(dataset, members, judge, Spool(answers))
+            job = BatchJob(
+                [*origins, judge] if judge else origins,
+                check,
+                cache,
+                max_spend,
+                whole=bool(judge) or check.matching.extracts,
+            )
+            results = Results(dataset, members, judge, check, Spool(answers))
             run = Recording(folder, job, results)
             run.run(show or (lambda _: None))
             faults = list(run.faults())
@@ -206,7 +224,7 @@ class Recording:
 
     def run(self, show: Callable[[RecordingProgress], None]) -> None:
         try:
-            with closing(BackgroundLoop(self.job.callers)) as loop:
+            with closing(BackgroundLoop(self.job.callers.values())) as loop:
                 loop.run(self._all_rows, tick=lambda: show(self.progress))
         except KeyboardInterrupt:
             _log.warning("Interrupted at %s. %s", self.progress, _HOW_TO_GO_ON)
@@ -246,19 +264,19 @@ class Recording:
                     await self._start(number, tasks)
         except ExceptionGroup as group:
             raise _first_of(group) from None
-        self._complete_with_blanks()
+        await self._complete_with_blanks()
 
     async def _check_units(self, row: Row) -> None:
         """Ask the members without a price first, since only a reply tells whether they state their cost."""
         if any(member.has_price for member in self.results.tallies) and self.job.spending.cap != 0:
             for member, call, _ in self._cells(row):
-                if not member.has_price and await self.job.ask(member, call):
+                if not (member.has_price or member.sample) and await self.job.ask(member, call):
                     self.results.check_unit(member, call)
 
     async def _start(self, number: int, tasks: asyncio.TaskGroup) -> None:
         row = self.dataset[number]
         cells = self._cells(row)
-        if not (missing := self._missing(row, cells, self.job.recall)):
+        if not (missing := await self._missing(row, cells, self.job.recall)):
             self.results.add(number, row, cells)
         elif (reserved := await self._room_for(missing)) is not None:
             self._under_way += 1
@@ -271,7 +289,7 @@ class Recording:
     def _cells(self, row: Row) -> list[_Cell]:
         """A cell for each member. Those that make the very same call are samples, each with its own key."""
         cells, seen = [], Counter[str]()
-        for member in self.results.tallies:
+        for member in self.results.members:
             request = member.request(row)
             seen[key := member.key(request)] += 1
             cells.append(_Cell(member, member.cached_call(request, f"{key}-{seen[key]}"), []))
@@ -286,16 +304,16 @@ class Recording:
             yield judge, call
             cell.verdicts.append(call.answer.label)
 
-    def _missing(
-        self, row: Row, cells: Sequence[_Cell], recall: Callable[[Member, Call], bool]
+    async def _missing(
+        self, row: Row, cells: Sequence[_Cell], recall: Callable[[Member, Call], Awaitable[bool]]
     ) -> list[tuple[Member, Call]]:
         """Fill in what is known, and return the calls that come next."""
         missing = []
         for cell in cells:
-            if not (is_known := recall(cell.member, cell.call)):
+            if not (is_known := await recall(cell.member, cell.call)):
                 missing.append((cell.member, cell.call))
             for judge, call in self._judgings(row, cell):
-                if not (is_known and recall(judge, call)):
+                if not (is_known and await recall(judge, call)):
                     missing.append((judge, call))
                     break
         return missing
@@ -305,7 +323,7 @@ class Recording:
         spending = self.job.spending
         while self._needed_for_a_row is None and not spending.stopped:
             if self._under_way < self._window():
-                amount = sum(spending.max_cost(member, call.request) for member, call in calls)
+                amount = sum(spending.max_cost(member.origin, call.request) for member, call in calls)
                 if spending.reserve(amount):
                     return amount
                 if not self._under_way:
@@ -327,9 +345,19 @@ class Recording:
         return widest if self.job.spending.cap is None else min(widest, self._rows_called)
 
     async def _complete(self, number: int, row: Row, cells: Sequence[_Cell], reserved: float) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            filling = [tasks.create_task(self._fill(row, cell)) for cell in cells]
-        if all(task.result() for task in filling):
+        by_call = {cell.call: cell for cell in cells}
+        filled: list[bool] = []
+
+        async def fill(call: Call) -> None:
+            filled.append(await self._fill(row, by_call[call]))
+
+        new: dict[Caller, list[Call]] = {}
+        for member, call, _ in (cell for cell in cells if cell.call.reply is None):
+            new.setdefault(self.job.callers[member.origin], []).append(call)
+        # An answer that is cached may still have to be judged.
+        cached = [fill(call) for call in by_call if call.reply]
+        await all_of([*cached, *(caller.together(calls, fill) for caller, calls in new.items())])
+        if all(filled):
             self.results.add(number, row, cells)
         else:
             self._incomplete.add(number)
@@ -347,18 +375,18 @@ class Recording:
                 return False
         return True
 
-    def _complete_with_blanks(self) -> None:
+    async def _complete_with_blanks(self) -> None:
         """Keep the rows whose failed calls will fail in serving too: dropping them would flatter a member.
 
         Those calls are blanks. Only at the end is it known which failures were the prompts' own.
         """
 
-        def recall(member: Member, call: Call) -> bool:
-            return self.job.recall(member, call) or self.job.cache.recall_failure(call)
+        async def recall(member: Member, call: Call) -> bool:
+            return await self.job.recall(member, call) or self.job.cache.recall_failure(call)
 
         for number in [*self._incomplete, *self._not_begun]:
             cells = self._cells(row := self.dataset[number])
-            missing = self._missing(row, cells, recall)
+            missing = await self._missing(row, cells, recall)
             # A reminder to the judge is worth a try, but not a row.
             reminders = [cell for cell in cells if cell.verdicts and any(self._judgings(row, cell))]
             if len(missing) == len(reminders):
@@ -395,13 +423,17 @@ class Health:
 class BatchJob:
     """Calls for which nobody is waiting. They share a cache and a cap, and stop if a member keeps failing."""
 
-    def __init__(self, members: Sequence[Member], cache: Cache, cap: float | None, *, whole: bool) -> None:
-        """`members` include the judge. `whole` is as for a `Caller`."""
+    def __init__(
+        self, members: Sequence[Member], check: Check, cache: Cache, cap: float | None, *, whole: bool
+    ) -> None:
+        """`members` are as the config names them, with the judge. `whole` is as for a `Caller`."""
         self.cache = cache
         self.spending = Spending(cap, members)
         turns = asyncio.Semaphore(1)
         self.callers = {
-            member: Caller(member, RECORDING, whole=whole, cache=cache, cap=self.spending, turns=turns)
+            member: Caller(
+                member, RECORDING, whole, None if member.is_judge else check, cache, self.spending, turns
+            )
             for member in members
         }
         self.health = {member: Health() for member in members}
@@ -419,15 +451,15 @@ class BatchJob:
             if health.has_answered and not self.spending.stopped:
                 self._settle(health, has_answered_since=False)
 
-    def recall(self, member: Member, call: Call) -> bool:
+    async def recall(self, member: Member, call: Call) -> bool:
         """Fill the call in from the cache, and say whether it was there."""
-        is_cached = self.callers[member].recall(call)
-        self.health[member].has_answered |= is_cached
+        is_cached = await self.callers[member.origin].recall(call)
+        self.health[member.origin].has_answered |= is_cached
         return is_cached
 
     async def ask(self, member: Member, call: Call) -> bool:
         """Make the call, and say whether it was answered."""
-        health = self.health[member]
+        health = self.health[member := member.origin]
         try:
             await self.callers[member].make(call)
         except VotesackError as error:
@@ -488,6 +520,12 @@ class BatchJob:
             self.spending.stopped = f"stopped at a call to {member.title}: {error}"
             self._fatal = VotesackError(self.spending.stopped)
             self._deadline.reschedule(asyncio.get_running_loop().time() + _SECONDS_OF_GRACE)
+
+
+def _first_failure_of_a_check() -> Callable[[CallError], None]:
+    """Warns at once, since a check with a bug would blank every answer. The notes count the rest."""
+    turns = itertools.count()
+    return lambda error: None if next(turns) else _log.warning("The check failed: %s", error)
 
 
 def _needed_columns(config: ModelsConfig) -> list[str]:

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 from votesack.data.answer import ABSTAIN, Answer, LabelCodes
 from votesack.data.text import as_text, loose_form, words
 from votesack.errors import VotesackError, listed, quoted
+from votesack.plugin.answer_format import Matching, MatchSpec
 
 Message: TypeAlias = Mapping[str, Any]
 
@@ -72,11 +73,18 @@ def usual_title(title: str) -> str:
 class Truths:
     """Spells a truth as the declared labels do, for the votes and for the log alike."""
 
-    def __init__(self, labels: Sequence[str] | None) -> None:
+    def __init__(self, labels: Sequence[str] | None, match: MatchSpec = None) -> None:
         self._codes = LabelCodes(labels, serving=True, respelling=loose_form, closed=True) if labels else None
+        self._matching = Matching(match)
 
     def spelt(self, truth: Any) -> Any:
-        """The truth as its label is spelt. Raises TypeError, unless it is one of the labels or blank."""
+        """The truth as its label is spelt. Raises TypeError, unless it is blank or a possible answer."""
+        if (
+            self._matching.extracts
+            and as_text(truth).strip()
+            and not self._matching.label(truth, is_truth=True)
+        ):
+            raise TypeError(f"{quoted(truth)} is not in the format that `match` names")
         if self._codes is None or not as_text(truth).strip():
             return truth
         if (code := self._codes[as_text(truth)]) == ABSTAIN:

@@ -28,9 +28,12 @@ from votesack.errors import VotesackError, listed, quoted
 from votesack.io.inputs import column_of, guessed_kind
 from votesack.io.layout import UNRATED, splits
 from votesack.io.outputs import guarded, storable, unguarded
+from votesack.io.pool import MATCH_COLUMN
 from votesack.io.table import TableSource, open_table
+from votesack.plugin.answer_format import Matching, recognised
 from votesack.plugin.featurizer import Featurizer
 from votesack.policy.ensemble import SETUP_COLUMN
+from votesack.runtime.check import Check
 from votesack.runtime.conversation import examples_in, tasks_in
 from votesack.runtime.judge import Grader
 from votesack.runtime.member import Member
@@ -93,12 +96,10 @@ class Dataset:
         titles: As the table spells them, except for `prompt`, `truth` and `id`. Conversations are unpacked.
     """
 
-    def __init__(
-        self, source: TableSource, spool: Spool, needed: Sequence[str], labels: Sequence[str] | None
-    ) -> None:
-        """`needed` are the columns that it must have. Each truth must be one of the `labels`, or blank."""
+    def __init__(self, source: TableSource, spool: Spool, needed: Sequence[str], truths: Truths) -> None:
+        """`needed` are the columns that it must have."""
         self._spool = spool
-        self._truths = Truths(labels)
+        self._truths = truths
         self._hashes = array("L")
         self._quotes_messages = MESSAGES in map(words, needed)
         known = {*map(words, needed), PROMPT, TRUTH, ID, *CONVERSATION_TITLES}
@@ -175,8 +176,10 @@ def _refuse_two_truths(truth: str, last_turn: str | None) -> None:
 class MemberFigures:
     """What one member's calls add up to, on the complete rows."""
 
-    titles: set[str] = field(default_factory=set)
-    """Those of its columns that have any cell."""
+    endings: set[str] = field(default_factory=set)
+    """What follows its name in the titles of the columns that have any cell."""
+    calls: int = 0
+    objections: Counter[str] = field(default_factory=Counter)
     costed: int = 0
     spent: float = 0.0
     """The calls whose cost is known, and the sum of that."""
@@ -204,24 +207,33 @@ class Results:
     """The complete rows of a recording, and each member's figures on them.
 
     Attributes:
+        members: Each at each of its samples. `tallies` adds those up.
         are_marks: Whether every score is 0 or 1.
         without_truth: How many rows have no truth.
     """
 
     def __init__(
-        self, dataset: Dataset, members: Sequence[Member], judge: Grader | None, rows: Spool
+        self, dataset: Dataset, members: Sequence[Member], judge: Grader | None, check: Check, rows: Spool
     ) -> None:
         self.dataset = dataset
         self.judge = judge
         self.rows = rows
-        self.tallies = {member: MemberFigures() for member in members}
+        self.members = members
+        self.tallies = {member.origin: MemberFigures() for member in members}
+        self._check = check
         self.is_scored = judge is not None
         self.are_marks = True
         self.without_truth = 0
         # What an answer without a score counts as, so that it never helps its member.
         self._lowest_score = judge.scale.lowest if judge and judge.scale else 0.0
-        sample = dataset.shuffled()[:_ROWS_FOR_EXAMPLES].tolist() if judge else []
-        self._examples = examples_in([chat for number in sample if (chat := chat_in(dataset[number]))])
+        sample = [dataset[number] for number in dataset.shuffled()[:_ROWS_FOR_EXAMPLES].tolist()]
+        self._examples = examples_in([chat for row in sample if judge and (chat := chat_in(row))])
+        self._matching = check.matching
+        if not (judge or check.spec or members[0].labels) and (
+            found := recognised([row.get(TRUTH) for row in sample])
+        ):
+            # As `select` will compare them.
+            self._matching = Matching(found.model_copy(update={"strict": False}).spec)
         self._later_turns = 0
         self._unread_verdicts = 0
         self._first_unread_verdict = ""
@@ -249,7 +261,7 @@ class Results:
             self._later_turns += len(tasks_in(chat, self._examples)) > 1
         row_cells: dict[str, Any] = {}
         for member, call, verdicts in calls:
-            tally, label = self.tallies[member], call.answer.label
+            tally, label = self.tallies[member.origin], call.answer.label
             cells = self._answer_cells(member, call)
             if verdicts and (score := self._score(verdicts[-1], label)) is not None:
                 cells[f"{member.name}_score"] = score
@@ -260,11 +272,13 @@ class Results:
                 tally.unrated += 1
             elif truth:
                 tally.rated += 1
-                tally.credit += label == truth
-                if tally.miss is None and label not in (None, truth):
+                tally.credit += (
+                    is_right := self._matching.label(label) == self._matching.label(truth, is_truth=True)
+                )
+                if tally.miss is None and label is not None and not is_right:
                     tally.miss = f"{quoted(label)} for {quoted(truth)}"
-            tally.titles.update(cells)
-            limits.CLOSED_LABELS.check(len(tally.titles) - _OTHER_COLUMNS, f"the member {member.title}")
+            tally.endings.update(title.removeprefix(member.name) for title in cells)
+            limits.CLOSED_LABELS.check(len(tally.endings) - _OTHER_COLUMNS, f"the member {member.title}")
             row_cells |= cells
         self.rows.put(number, row_cells)
         if self.rows.count == _ROWS_BEFORE_A_WARNING:
@@ -278,7 +292,7 @@ class Results:
 
     def notes(self) -> Iterator[str]:
         for member, tally in self.tallies.items():
-            yield from _notes_on(member, tally, self.rows.count)
+            yield from _notes_on(member, tally)
         yield from self._notes_on_the_judge()
         if self.is_timed:
             yield "No member has a price, so costs are the measured seconds of a call."
@@ -296,7 +310,8 @@ class Results:
     def members_table(self) -> bytes:
         has_figure = all(tally.rated for tally in self.tallies.values())
         figure = ["accuracy" if self.are_marks else "score"] if has_figure else []
-        rows = [["name", "cost", *figure, SETUP_COLUMN]]
+        match = [json.dumps(spec) if isinstance(spec, dict) else spec for spec in [self._check.spec] if spec]
+        rows = [["name", "cost", *figure, SETUP_COLUMN, *[MATCH_COLUMN] * len(match)]]
         for member, tally in self.tallies.items():
             if not tally.costed:
                 raise VotesackError(
@@ -304,8 +319,10 @@ class Results:
                     "for each call. Its answers are kept, so that pays for nothing"
                 )
             quality = [f"{self.quality(member):.12g}"] if has_figure else []
-            setup = member.setup(is_timed=self.is_timed, examples=self._examples).model_dump_json()
-            rows.append([member.name, f"{tally.mean_cost:.12g}", *quality, setup])
+            setup = member.setup(
+                is_timed=self.is_timed, check=self._check.digest, examples=self._examples
+            ).model_dump_json()
+            rows.append([member.name, f"{tally.mean_cost:.12g}", *quality, setup, *match])
         write_rows(content := io.BytesIO(), rows)
         return content.getvalue()
 
@@ -314,8 +331,8 @@ class Results:
         titles = self.dataset.titles
         has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in titles)
         carried = [_REFERENCE if title == TRUTH and self.is_scored else title for title in titles]
-        answered = [title for member in self.tallies for title in self._titles_of(member)]
-        unrated = [f"{member.name}_{UNRATED}" for member in self.tallies] if self.is_scored else []
+        answered = [title for member in self.members for title in self._titles_of(member)]
+        unrated = [f"{member.name}_{UNRATED}" for member in self.members] if self.is_scored else []
         yield carried + answered if has_ids else [ID, *carried, *answered]
         for number in self.rows.numbers():
             given, cells = self.dataset[number], self.rows.get(number)
@@ -344,23 +361,23 @@ class Results:
         return any(tally.rated for tally in self.tallies.values())
 
     def _titles_of(self, member: Member) -> list[str]:
-        name, tally = member.name, self.tallies[member]
+        name, tally = member.name, self.tallies[member.origin]
         titles = [name, f"{name}_score"] if self.is_scored else [name]
         # Where the judge rated nothing, zeros must not pass for its verdicts.
         if tally.unrated and self._has_any_quality:
             titles.append(f"{name}_{UNRATED}")
-        probabilities = [title for title in sorted(tally.titles) if title.startswith(f"{name}_p_")]
+        probabilities = [name + ending for ending in sorted(tally.endings) if ending.startswith("_p_")]
         if probabilities and member.labels:
             probabilities = [f"{name}_p_{label}" for label in member.labels]
-        details = [title for title in (f"{name}_confidence", f"{name}_cost") if title in tally.titles]
+        details = [name + ending for ending in ("_confidence", "_cost") if ending in tally.endings]
         return titles + probabilities + details
 
     def _warn_of_useless_calls(self) -> None:
         """Warn early, while the user can still stop and mend the config."""
         notes: list[str] = []
         for member, tally in self.tallies.items():
-            if tally.blanks == self.rows.count or _is_never_right(member, tally):
-                notes += _notes_on(member, tally, self.rows.count)
+            if tally.blanks + tally.objections.total() == tally.calls or _is_never_right(member, tally):
+                notes += _notes_on(member, tally)
         if not self._has_any_quality:
             notes += self._notes_on_the_judge()
         if notes:
@@ -374,7 +391,8 @@ class Results:
             )
 
     def _answer_cells(self, member: Member, call: Call) -> dict[str, Any]:
-        tally, reply, answer = self.tallies[member], call.reply, call.answer
+        tally, reply, answer = self.tallies[member.origin], call.reply, call.answer
+        tally.calls += 1
         if reply is None:
             tally.failures += 1
             tally.first_failure = tally.first_failure or str(call.error)
@@ -383,7 +401,9 @@ class Results:
         cost = call.seconds if self.is_timed else call.bill
         tally.costed += cost is not None
         tally.spent += cost or 0
-        if answer.label is None:
+        if call.objection:
+            tally.objections[call.objection] += 1
+        elif answer.label is None:
             tally.blanks += 1
             if member.labels and tally.stray is None:
                 given = member.client.answer(call.request, reply)
@@ -420,7 +440,13 @@ def _is_never_right(member: Member, tally: MemberFigures) -> bool:
     return not member.labels and tally.miss is not None and not tally.credit
 
 
-def _notes_on(member: Member, tally: MemberFigures, rows: int) -> Iterator[str]:
+def _notes_on(member: Member, tally: MemberFigures) -> Iterator[str]:
+    rows, has_samples = tally.calls, member.connector.samples > 1
+    for objection, count in tally.objections.items():
+        yield (
+            f"{count:,} of {rows:,} times, the answer of {member.title} {objection}. Those are blank, as they "
+            "will be in serving."
+        )
     problems = " and ".join(
         f"{count:,} {'was' if count == 1 else 'were'} {problem}" for problem, count in tally.problems.items()
     )
@@ -428,12 +454,12 @@ def _notes_on(member: Member, tally: MemberFigures, rows: int) -> Iterator[str]:
         example = f", as in {tally.stray}" if tally.stray else ""
         what = "none of the labels" if member.labels else "no answer"
         yield (
-            f"{member.title} gave {what} on {tally.blanks:,} of {rows:,} rows{example}. Those are blank, "
+            f"{member.title} gave {what} on {tally.blanks:,} of {rows:,} {'samples' if has_samples else 'rows'}{example}. Those are blank, "
             "as they will be in serving."
         )
     if tally.failures:
         yield (
-            f"{member.title} rejects or fails on {tally.failures:,} of {rows:,} prompts. Those are its "
+            f"{member.title} rejects or fails on {tally.failures:,} of {rows:,} {'samples' if has_samples else 'prompts'}. Those are its "
             f"blanks, as they will be in serving. The first: {tally.first_failure}"
         )
     if problems:
@@ -442,7 +468,7 @@ def _notes_on(member: Member, tally: MemberFigures, rows: int) -> Iterator[str]:
     if _is_never_right(member, tally):
         yield (
             f"{member.title} never gave the truth as it is spelt: it said {tally.miss}. Declare `labels`, "
-            'add a `judge`, or select with `match="loose"`.'
+            'add a `judge`, or give a `match` such as "loose" or "number".'
         )
     if tally.bare_labels:
         yield f"{member.title} gave no log probabilities for {tally.bare_labels:,} of its labels."

@@ -12,7 +12,14 @@ from votesack import plugin
 from votesack_plugins.answers.labels import find_label, label_probabilities
 from votesack_plugins.chat import log_probability, text_of, with_tool_calls, without_thinking
 from votesack_plugins.connectors import dialects
-from votesack_plugins.connectors.completions import CUT_OFF, MALFORMED, REFUSED, Stream, reply_in
+from votesack_plugins.connectors.completions import (
+    CUT_OFF,
+    MALFORMED,
+    REFUSED,
+    Stream,
+    reply_in,
+    with_samples,
+)
 from votesack_plugins.connectors.endpoint import Endpoint, ServerError
 from votesack_plugins.connectors.repairs import Body, Repairs, renaming
 
@@ -43,7 +50,9 @@ class ChatClient(plugin.Client):
         return [self._endpoint.url, self._body(request), *self._shaping]
 
     async def call(self, request: plugin.Request) -> plugin.Reply:
-        return await self._reply_to(self._body(request), None)
+        return await self._reply_to(
+            self._body(request) | ({"n": request.samples} if request.samples > 1 else {}), None
+        )
 
     async def stream(self, request: plugin.Request, forward: plugin.Forward) -> plugin.Reply:
         body = self._body(request) | {"stream": True, "stream_options": {"include_usage": True}}
@@ -80,7 +89,7 @@ class ChatClient(plugin.Client):
         parts = (part for content in contents if isinstance(content, list) for part in content)
         read = len(json.dumps(body, ensure_ascii=False).encode(errors="replace")) + _TEMPLATE_TOKENS
         is_text = all(isinstance(part, Mapping) and part.get("type") == "text" for part in parts)
-        return plugin.Tokens(read if is_text else math.inf, _limit_in(body) or math.inf)
+        return plugin.Tokens(read if is_text else math.inf, request.samples * _limit_in(body) or math.inf)
 
     async def close(self) -> None:
         await self._endpoint.close()
@@ -96,6 +105,9 @@ class ChatClient(plugin.Client):
             options.pop("max_completion_tokens", None)
         defaults = {"logprobs": True, "top_logprobs": _TOP_LOGPROBS} if request.labels else {}
         fields = {**options, **defaults, **self.parameters}
+        if request.sample and type(fields.get("seed")) is int:
+            # With one seed, all samples would be the same.
+            fields["seed"] += request.sample
         if fields.get("logprobs") is False:
             # A server that has none may refuse the very fields.
             del fields["logprobs"]
@@ -106,14 +118,15 @@ class ChatClient(plugin.Client):
         async def post(sent: Body) -> plugin.Reply:
             stream = Stream(forward) if forward else None
             try:
-                reply = reply_in(await self._endpoint.post(sent, stream))
+                completion = await self._endpoint.post(sent, stream)
+                reply = with_samples(completion) if sent.get("n", 1) > 1 else reply_in(completion)
             except ServerError as error:
                 # What has gone out is paid for, and cannot be asked for again.
                 error.maybe_billed |= bool(stream and stream.has_spoken)
                 if error.code in _ENDINGS:
                     return _reply_for(error, sent)
                 raise
-            if "max_completion_tokens" in sent and _has_passed(_limit_in(sent), reply):
+            if "max_completion_tokens" in sent and _has_passed(_limit_in(sent) * sent.get("n", 1), reply):
                 self._repairs.remember(sent, renaming("max_completion_tokens"))
             return reply
 

@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from votesack import plugin
@@ -50,6 +51,19 @@ def reply_in(completion: Any) -> plugin.Reply:
         completion={**completion, "choices": [choice], "usage": usage},
         billing=_billing_in(completion, usage) or None,
     )
+
+
+def with_samples(completion: Any) -> plugin.Reply:
+    """The reply to a request for `n` choices. Each counts the whole prompt, and its share of the output."""
+    whole = reply_in(completion)
+    samples = [reply_in({**completion, "choices": [choice]}) for choice in completion["choices"]]
+    lengths = [len(str(sample.content["message"])) for sample in samples]
+
+    def alone(sample: plugin.Reply, length: int) -> plugin.Reply:
+        tokens = whole.tokens and whole.tokens._replace(written=whole.tokens.written * length / sum(lengths))
+        return replace(sample, tokens=tokens, cost=whole.cost and whole.cost / len(samples))
+
+    return replace(whole, samples=list(map(alone, samples, lengths))) if len(samples) > 1 else whole
 
 
 def _in_shape(message: Mapping[str, Any]) -> dict[str, Any]:

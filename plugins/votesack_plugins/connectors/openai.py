@@ -84,7 +84,7 @@ class OpenAI(plugin.Connector):
             if params.get(name):
                 raise ValueError(f"`{name}` cannot be set here")
         if params.get("n", 1) != 1:
-            raise ValueError("`n` must be 1; for several samples, list the member under several names")
+            raise ValueError("`n` must be 1; for several, give the member `samples`")
         return params
 
     @model_validator(mode="after")

@@ -148,8 +148,11 @@ class _PriceTable:
     def bills(self, joined: Joined) -> _Bills:
         counts = [joined.by_member(kind) for kind in Tokens._fields]
         return {
-            name: self._members_bill(name, runs[0].model, *(column.get(name, np.nan) for column in counts))
-            for name, runs in joined.runs.items()
+            title: self._members_bill(
+                name, joined.runs[title][0].model, *(column.get(title, np.nan) for column in counts)
+            )
+            for name, titles in joined.titles.items()
+            for title in titles
         }
 
     def _members_bill(
@@ -193,35 +196,43 @@ def _pool_and_tables(
     """The pool, and the members table and votes table that it is read from."""
     judged = judge(joined, wants_scores)
     bills = prices.bills(joined) if prices else _logged_bills(joined)
-    members: _Columns = {"name": joined.names}
+    members: _Columns = {"name": list(joined.titles)}
     if bills:
-        members["cost"] = _rounded(map(np.nanmean, bills.values()))
+        by_sample = ([bills[title] for title in titles] for titles in joined.titles.values())
+        members["cost"] = _rounded(np.nanmean(np.hstack(own)) for own in by_sample)
     votes = _votes_table(joined, judged, bills)
     unknown = 0 if judged.truths is None else int((judged.truths < 0).sum())
-    has_unasked = (joined.rows < 0).any()
+    firsts = np.cumsum([0, *map(len, joined.titles.values())])[:-1]
+    has_unasked = (joined.rows[firsts] < 0).any()
     pool = read_pool(
         members, votes, infer_truth=bool(unknown), missing="unasked" if has_unasked else "abstain"
     )
 
-    notes = [f"Found {listed(pool.names, 40)}, with {len(joined.ids):,} examples.", *judged.notes]
+    notes = [f"Found {listed(joined.titles, 40)}, with {len(joined.ids):,} examples.", *judged.notes]
+    if sampled := [f"{quoted(name)} {len(own)}" for name, own in joined.titles.items() if len(own) > 1]:
+        notes.append(f"Repeats, such as epochs, are taken as samples: {', '.join(sampled[:40])}.")
     if unknown:
         notes.append(f"{unknown:,} examples have no truth, so it is inferred; select with `infer_truth`.")
     else:
         are_shares = not pool.scores or pool.scores.are_marks
-        members["accuracy" if are_shares else "score"] = _rounded(pool.accuracy)
+        members["accuracy" if are_shares else "score"] = _rounded(pool.accuracy[firsts])
         accuracy = dict(zip(joined.names, pool.accuracy, strict=True))
-        for name in judged.scored_members:
-            notes += _figure_notes(name, joined.runs[name], accuracy[name], ".2%" if are_shares else ".4g")
+        for name, (title, *_) in joined.titles.items():
+            if title in judged.scored_members:
+                notes += _figure_notes(
+                    name, joined.runs[title], accuracy[title], ".2%" if are_shares else ".4g"
+                )
     if has_unasked:
         notes.append('Not every member was asked about every example; select with `missing="unasked"`.')
-    returns = list(_returns(joined, is_scored=judged.scores is not None))
+    forms = list(_returns(joined, is_scored=judged.scores is not None))
+    returns = [forms[first] for first in firsts]
     members["returns"] = list(map(storable, returns))
-    notes += [*joined.ledger.notes, *_returns_notes(joined.names, returns)]
+    notes += [*joined.ledger.notes, *_returns_notes(list(joined.titles), returns)]
     if joined.inputs and not pool.sparse:
         notes.append(f"To route by what is known beforehand, name {listed(joined.inputs)} in `inputs`.")
     pool = replace(
         pool,
-        sheet=read_members(members).sheet,
+        sheet=read_members(members).with_samples(list(map(len, joined.titles.values()))).sheet,
         table_notes=(*notes, *pool.table_notes),
         carried_inputs=_inputs(joined),
     )

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from votesack.data import limits
 from votesack.data.answer import ABSTAIN
 from votesack.data.examples import Votes, by_example, spread
+from votesack.data.samples import samples_among, titles_of, turns_among
 from votesack.data.text import loose_form
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
@@ -45,10 +46,14 @@ class Joined:
         classes = {target[0] for target in ledger.targets}
         for run in ledger.runs:
             run.fill_in_likeliest(classes)
-        self.runs = runs_by_member(ledger)
+        members = runs_by_member(ledger)
+        limits.MEMBERS.check(len(members), "the logs")
+        samples = _samples(ledger, members)
+        self.titles = {name: titles_of(name, len(rows)) for name, rows in samples.items()}
+        """By member: those of its samples, which stand as members in all else here."""
+        self.runs = {title: members[name] for name in members for title in self.titles[name]}
         self.names = list(self.runs)
-        limits.MEMBERS.check(len(self.names), "the logs")
-        examples, self.rows = _kept_rows(ledger, _first_answers(ledger, self.runs))
+        examples, self.rows = _kept_rows(ledger, samples)
         self.ids = ledger.examples.spelt(examples)
         self.labels: Ints = ledger["label"][self.rows]
         """Members × examples, as `rows` is."""
@@ -160,8 +165,13 @@ def _agreed_targets(ledger: Ledger) -> Ints:
     return targets
 
 
-def _first_answers(ledger: Ledger, members: dict[str, list[LoggedRun]]) -> dict[str, Ints]:
-    """For each member: the row of its first answer to each example that did not fail, in the logs' order."""
+def _samples(ledger: Ledger, members: dict[str, list[LoggedRun]]) -> dict[str, list[Ints]]:
+    """For each member and each of its samples: the row of its answer to each example, in the logs' order."""
+    is_crowd = any(run.setup.in_crowd for run in ledger.runs)
+    for run in () if is_crowd else ledger.runs:
+        # A long table may repeat its examples without saying so.
+        if "repeat" not in run.columns and samples_among(turns := turns_among(run["example"]), False) > 1:
+            run["repeat"] = turns
     examples, epochs, failed = ledger["example"], ledger["repeat"], ledger["failed"]
     labels, scores = ledger["label"], ledger["score"]
     taken = {}
@@ -179,28 +189,38 @@ def _first_answers(ledger: Ledger, members: dict[str, list[LoggedRun]]) -> dict[
                 f"{ledger.where(row)}: {quoted(name)} answers {ledger.id_at(row)} twice, and differently in "
                 f"{ledger.where(first)}; keep one run{advice}"
             )
-        best_first = rows[np.lexsort((epochs[rows], failed[rows]))]
-        _, best = np.unique(examples[best_first], return_index=True)
-        _, as_logged = np.unique(examples[rows], return_index=True)
-        taken[name] = best_first[best][np.argsort(as_logged)]
+        # Of copies, the first that did not fail.
+        kept = order[np.append(True, ~is_copy)]
+        turns = turns_among(examples[kept])
+        is_new = (np.diff(labels[kept]) != 0) | (np.abs(np.diff(scores[kept])) > 0)
+        count = samples_among(
+            turns, is_crowd or not is_new[(turns[1:] > 0) & ~failed[kept[1:]] & ~failed[kept[:-1]]].any()
+        )
+        if count == 1:
+            # A single answer is the first that did not fail.
+            kept = kept[np.argsort(failed[kept], kind="stable")]
+            turns = turns_among(examples[kept])
+        first_logged = spread(rows[::-1], examples[rows[::-1]], len(ledger.examples.labels), 0)
+        by_turn = (kept[turns == turn] for turn in range(count))
+        taken[name] = [own[np.argsort(first_logged[examples[own]])] for own in by_turn]
         copies += int(is_copy.sum())
-        repeats += len(rows) - len(best) - int(is_copy.sum())
+        repeats += int(np.count_nonzero(turns >= count))
     if copies:
         ledger.notes.append(f"Dropped {copies:,} duplicates of an answer, as from a repeated run.")
     if repeats:
         ledger.notes.append(
-            f"Dropped {repeats:,} repeats, such as epochs, since they are not independent examples: "
-            "each member's first answer is taken."
+            f"Dropped {repeats:,} repeats, such as epochs. They become a member's samples only where nearly "
+            "every example has them, and some differ."
         )
     return taken
 
 
-def _kept_rows(ledger: Ledger, answers: dict[str, Ints]) -> tuple[Ints, Ints]:
+def _kept_rows(ledger: Ledger, samples: dict[str, list[Ints]]) -> tuple[Ints, Ints]:
     """The examples to keep, and members × examples of the ledger's rows, with −1 where one was not asked.
 
     An example that a member never saw is no mistake of that member, so only a crowd can keep it.
     """
-    examples = ledger["example"]
+    examples, answers = ledger["example"], {name: rows[0] for name, rows in samples.items()}
     asked = np.bincount(np.concatenate([examples[rows] for rows in answers.values()]))
     kept = np.flatnonzero(asked)
     if not any(run.setup.in_crowd for run in ledger.runs):
@@ -223,9 +243,10 @@ def _kept_rows(ledger: Ledger, answers: dict[str, Ints]) -> tuple[Ints, Ints]:
                 f"Dropped {total - len(kept):,} of {total:,} examples that not every member was asked: "
                 f"{', '.join(counts[:12])}."
             )
-    limits.LOGGED_CELLS.check(len(answers) * len(kept), "the joined votes")
-    table = np.empty((len(answers), len(kept)), dtype=np.int32)
-    for member, rows in enumerate(answers.values()):
+    columns = [rows for own in samples.values() for rows in own]
+    limits.LOGGED_CELLS.check(len(columns) * len(kept), "the joined votes")
+    table = np.empty((len(columns), len(kept)), dtype=np.int32)
+    for member, rows in enumerate(columns):
         table[member] = spread(rows, examples[rows], len(asked), _NOT_ASKED)[kept]
     return kept, table
 
@@ -247,11 +268,6 @@ def judge(joined: Joined, wants_scores: bool | None) -> Judgement:
     """Votes where they would be judged as the tool judged, and otherwise scores; or as the user wants."""
     logged = joined.by_member("score")
     notes = [] if wants_scores else _drop_confidences(joined, logged)
-    objects = joined.ledger.objects
-    if objects and (wants_scores is False or not logged):
-        raise VotesackError(
-            f"{objects[0]}, which is no label; take the label out of it, or score each answer"
-        )
     if not logged and not wants_scores:
         kind = "This is a pool of votes, since the logs hold no verdicts."
         return Judgement([kind, *notes], [], truths=joined.first_forms)
