@@ -1,7 +1,8 @@
-"""Agreement among scored answers, lots, and repeated samples, beside the reference methods; and JSON's speed."""
+"""Agreement among scored answers, lots and samples, beside the reference methods; and JSON's speed."""
 
 import json
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from timeit import repeat
@@ -95,7 +96,7 @@ def json_speed(*, quick: bool) -> None:
         print(f"| {len(one):,} bytes | {4 * len(value['items']) + 2} | {1e3 * seconds:.3f} |")
     print("| no answer | ms |")
     for name, text in {"1,000,000 deep": "[" * 500_000 + "]" * 500_000, "100 MB": f'"{"a" * 10**8}"'}.items():
-        print(f"| {name} | {1e3 * min(repeat('key(text)', number=1, globals=locals())):.2f} |")
+        print(f"| {name} | {1e3 * min(repeat(partial(key, text), number=1)):.2f} |")
     print("| answers of 2 kB, all different | seconds to read | µs each |")
     for count in (4000,) if quick else (250_000, 500_000, 1_000_000):
         with TemporaryDirectory(dir=".") as scratch, (path := Path(scratch) / "votes.csv").open("w") as file:

@@ -124,6 +124,9 @@ CASES = [
     Case("marks in unequal groups", worlds.scored(worlds.unequal_groups), SIZES),
     Case("rare classes", worlds.rare_classes, (3000, 10_000), estimated),
     Case("repeats not declared", worlds.undeclared(worlds.repeated_rows), SIZES),
+    Case("samples", worlds.with_samples, (100, *SIZES)),
+    Case("marks with agreement", worlds.scored(worlds.independent, as_json=True), (100, *SIZES)),
+    Case("marks with samples", worlds.scored(worlds.with_samples, as_json=True), SIZES),
 ]
 
 

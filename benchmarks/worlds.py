@@ -26,10 +26,11 @@ class World:
         self._shared = rng.uniform(0.2, 0.7)
         self._has_confidences = rng.random() < 0.75
 
-    def table(self, ease: Any, rare: float | None = None) -> Table:
+    def table(self, ease: Any, rare: float | None = None, samples: int = 1, habit: float = 0.6) -> Table:
         """A row for each entry of `ease`, which scales the members' skills: all alike, or each its own.
 
         With `rare`, all labels but the first share that part of the rows, and the members know it.
+        With `samples`, the cheapest three are asked that often. `habit` of their own noise repeats.
         """
         rng, shape = self.rng, (len(ease), self._labels)
         truth, common = rng.integers(self._labels, size=len(ease)), rng.normal(size=shape)
@@ -38,12 +39,19 @@ class World:
         by_member = np.broadcast_to(np.transpose(ease), (len(NAMES), len(ease)))
         table = {"truth": truth.astype(float)}
         for name, skill, own_ease in zip(NAMES, self._skills, by_member, strict=True):
-            seen = self._shared * common + np.sqrt(1 - self._shared**2) * rng.normal(size=shape)
-            seen[np.arange(len(ease)), truth] += skill * own_ease
-            seen[:, 0] -= np.log(rare) / skill if rare else 0
-            table[name] = seen.argmax(axis=1).astype(float)
-            if self._has_confidences:
-                table[f"{name}_confidence"] = 1 / np.exp(skill * (seen.T - seen.max(axis=1))).sum(axis=0)
+            usual = rng.normal(size=shape)
+            has_samples = samples > 1 and name in NAMES[:3]
+            for title in [f"{name}#{place + 1}" for place in range(samples)] if has_samples else [name]:
+                own = usual
+                if has_samples:
+                    own = np.sqrt(habit) * usual + np.sqrt(1 - habit) * rng.normal(size=shape)
+                seen = self._shared * common + np.sqrt(1 - self._shared**2) * own
+                seen[np.arange(len(ease)), truth] += skill * own_ease
+                seen[:, 0] -= np.log(rare) / skill if rare else 0
+                table[title] = seen.argmax(axis=1).astype(float)
+                if self._has_confidences:
+                    odds = np.exp(skill * (seen.T - seen.max(axis=1)))
+                    table[f"{title}_confidence"] = 1 / odds.sum(axis=0)
         return table
 
 
@@ -64,6 +72,12 @@ def independent(world: World, rows: int) -> Situation:
 def rare_classes(world: World, rows: int) -> Situation:
     rare = world.rng.choice([0.005, 0.02, 0.1])
     return Situation(*(world.table(np.full(size, 1.5), rare) for size in (rows, FUTURE_ROWS, CHECKED_ROWS)))
+
+
+def with_samples(world: World, rows: int) -> Situation:
+    """In a third of the worlds, a member's samples are all the same, as at temperature 0."""
+    options = {"samples": world.rng.choice([3, 5, 8]), "habit": world.rng.choice([0.2, 0.6, 1])}
+    return Situation(*(world.table(np.ones(size), **options) for size in (rows, FUTURE_ROWS, CHECKED_ROWS)))
 
 
 def unequal_groups(world: World, rows: int) -> Situation:
@@ -156,16 +170,24 @@ def _word(number: int) -> str:
 
 
 def scored(
-    make: Callable[[World, int], Situation], *, grades: bool = False, blank: float = 0
+    make: Callable[[World, int], Situation], *, grades: bool = False, blank: float = 0, as_json: bool = False
 ) -> Callable[[World, int], Situation]:
-    """With marks in place of the answers; or with a noisy judge's grades from 1 to 10. Some may be blank."""
+    """With marks in place of the answers; or with a noisy judge's grades from 1 to 10. Some may be blank.
+
+    With `as_json`, the answers stay beside them, spelt in two ways.
+    """
 
     def situation(world: World, rows: int) -> Situation:
         found = make(world, rows)
         for table in (found.votes, found.future, found.later):
             truth = table.pop("truth")
-            for name in NAMES:
-                scores = (table.pop(name) == truth).astype(float)
+            for place, name in enumerate([title for title in table if title.partition("#")[0] in NAMES]):
+                if name.endswith("_confidence"):
+                    continue
+                scores = ((answers := table.pop(name)) == truth).astype(float)
+                if as_json:
+                    form = '{{"row": {}, "value": {}}}' if place % 2 else '{{"value":{1:.0f},"row":{0}}}'
+                    table[name] = [form.format(row, answer) for row, answer in enumerate(answers)]
                 if grades:
                     scores = world.rng.normal(4 + 4 * scores, 1.5).round().clip(1, 10)
                 is_blank = world.rng.random(len(truth)) < (0 if table is found.future else blank)

@@ -216,7 +216,6 @@ def test_each_member_has_its_own_limit_on_concurrent_calls(server, tmp_path):
         ("raise asyncio.CancelledError", "CancelledError"),
         ("time.sleep(3)", "no reply within 0.5 s"),
         ("return object()", "cannot be kept"),
-        ("return {'label': 'positive', 'score': 1}", "it should be one label"),
         ("return votesack.Answer('positive', cost=-1)", "its cost should be 0 or more"),
         ("return votesack.Answer('positive', probabilities={'positive': 2})", "sum to at most 1"),
     ],

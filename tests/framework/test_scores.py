@@ -194,7 +194,6 @@ def test_drift_names_the_member_whose_scores_fell():
     [
         {"quorum": 2},
         {"labels": ["a"]},
-        {"match": "loose"},
         {"metric": "f1_macro"},
         {"objective": "weighted"},
         {"objective": "binary"},

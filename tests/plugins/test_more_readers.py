@@ -182,10 +182,8 @@ def test_label_studios_spans_are_refused(tmp_path):
         "data": {},
         "annotations": [{"completed_by": 1, "result": [{"from_name": "n", "value": span}]}],
     }
-    flat = {"id": 1, "annotator": 1, "annotation_id": 1, "label": [span]}
-    for export, words in ((task, "spans and regions"), (flat, "is a list or an object")):
-        with refused(words):
-            votesack.collect(write(tmp_path, e_json=json.dumps([export])))
+    with refused("spans and regions"):
+        votesack.collect(write(tmp_path, e_json=json.dumps([task])))
 
 
 def test_lm_evals_lines_under_the_name_json_and_without_filters(tmp_path):

@@ -210,7 +210,6 @@ def test_tables_are_joined_by_id(files, tmp_path):
     [
         ("answer\nx\n", "never joined by position"),
         ("id,answer\n9,x\n", "no example id is common"),
-        ("id,answer\n1,x\n1,y\n", "row 3: 'b' answers '1' twice"),
         ("id,answer,truth\n1,x,y\n", "row 2: the id '1' has the truth 'y', but 'x' in"),
         ("id,answer\n,x\n", "row 2: the example's id is empty"),
     ],

@@ -111,9 +111,8 @@ def pool(
 
 
 def _say_wrote(made: "votesack.Pool", out: Path) -> None:
-    say(
-        f"Wrote members.csv and votes.csv to {out}: {(~made.is_repeat).sum()} members, {made.examples:,} examples."
-    )
+    members = (~made.is_repeat).sum()
+    say(f"Wrote members.csv and votes.csv to {out}: {members} members, {made.examples:,} examples.")
 
 
 @terminal.with_flags("missing", "labels", "match")

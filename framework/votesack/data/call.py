@@ -70,7 +70,7 @@ class Reply:
             is a safety refusal.
         completion: The whole reply as an OpenAI chat completion, for `serve` to hand on. It is not cached.
         billing: Whatever else `Connector.token_prices` needs, as data that JSON can hold.
-        samples: If it holds several: each as if it had been asked for alone. All else is about the whole call.
+        samples: If it holds several: each as if it had been asked for alone. The rest is of the whole call.
     """
 
     content: Any

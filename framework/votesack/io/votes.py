@@ -306,7 +306,7 @@ class Transcript:
         self.refused = refused if refused.any() else None
         if unparsed.any() and not np.isnan(self.scores).all():
             lowest, highest = Scores.of(self.scores, self.votes).range
-            self.unparsed_passes = np.count_nonzero(self.scores[unparsed] > (lowest + highest) / 2)
+            self.unparsed_passes = int((self.scores[unparsed] > (lowest + highest) / 2).sum())
             # They are never served, so they earn nothing.
             self.scores[unparsed] = lowest
 
@@ -574,9 +574,10 @@ class _Cells:
         unread = [self._unread[place] for place in places.values() if place in self._unread]
         # With one column unreadable, the others would pass for a top-k list.
         if values is not None and (unread or all(figure(place) is None for place in places.values())):
-            is_known = self._layout.is_scored and columns.answer is not None
-            codes = self.codes[columns.answer][rows] if is_known else None
-            fingerprints = None if codes is None else np.where(codes < 0, ABSTAIN, codes % _REFUSAL)
+            fingerprints = None
+            if self._layout.is_scored and columns.answer is not None:
+                codes = self.codes[columns.answer][rows]
+                fingerprints = np.where(codes < 0, ABSTAIN, codes % _REFUSAL)
             return Answers(values, confidence, cost=cost, fingerprints=fingerprints)
         if unread:
             raise VotesackError(f"{unread[0]}; so {name} has no answers")

@@ -329,7 +329,10 @@ class Service:
 
     @cached_property
     def summary_title(self) -> str:
-        """The title of a log's column. It has the rule's digest, since a summary suits only that rule."""
+        """The title of a log's column. It has the rule's digest, since a summary suits only that rule.
+
+        So a field that a rule gains must be left out of its dump while unused, or stored logs would not open.
+        """
         return SUMMARY + hashlib.sha256(self.rule.model_dump_json().encode()).hexdigest()[:8]
 
     def reading(self, **options: Any) -> Reading:

@@ -88,7 +88,7 @@ class Caller:
     member: Member
     patience: Patience
     whole: bool
-    check: Check | None
+    check: Check | None = None
     cache: Cache | None = None
     cap: Spending | None = None
     turns: asyncio.Semaphore | None = None

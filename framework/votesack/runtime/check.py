@@ -1,7 +1,7 @@
 """What an answer must pass to count, in recording and serving alike.
 
-It must be in the config's format, fit the request's JSON schema, and pass the user's own function. None of that
-is cached, so changing it pays for no call again.
+It must be in the config's format, fit the request's JSON schema, and pass the user's own function. None of
+that is cached, so changing it pays for no call again.
 """
 
 import json

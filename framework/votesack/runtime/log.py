@@ -187,7 +187,7 @@ class _Withholding:
         return kept
 
     def answer(self, name: str, answer: Answer) -> Answer:
-        """The answer without free text. For one that is served whole and not compared, its member's name does."""
+        """The answer without free text. One that is never compared is logged as its member's name."""
         if answer.label is None:
             return answer
         if is_refusal(answer.label):

@@ -133,9 +133,9 @@ class ModelsConfig(Config):
                 yield ("members",), f"{quoted(name)} reads as a sample's title; rename it"
         if self.labels and Matching(self.match).extracts:
             yield ("labels",), "they do not go with a `match` that finds the answer within a reply"
-        for place, connector in (("judge", self.judge), ("check", self.check)):
-            if connector and connector.samples > 1:
-                yield (place, "samples"), "only a member can be asked again"
+        for key, helper in (("judge", self.judge), ("check", self.check)):
+            if helper and helper.samples > 1:
+                yield (key, "samples"), "only a member can be asked again"
         if self.check and (self.check.chats or self.check.model_fields_set & _NOT_FOR_A_CHECK):
             yield ("check",), "it should be a function, with at most a `timeout` and a `version`"
         if self.judge:

@@ -441,12 +441,10 @@ def _is_never_right(member: Member, tally: MemberFigures) -> bool:
 
 
 def _notes_on(member: Member, tally: MemberFigures) -> Iterator[str]:
-    rows, has_samples = tally.calls, member.connector.samples > 1
+    rows, blank = tally.calls, "as they will be in serving"
+    sampled = "samples" if member.connector.samples > 1 else None
     for objection, count in tally.objections.items():
-        yield (
-            f"{count:,} of {rows:,} times, the answer of {member.title} {objection}. Those are blank, as they "
-            "will be in serving."
-        )
+        yield f"{count:,} of {rows:,} times, the answer of {member.title} {objection}, and is blank."
     problems = " and ".join(
         f"{count:,} {'was' if count == 1 else 'were'} {problem}" for problem, count in tally.problems.items()
     )
@@ -454,13 +452,13 @@ def _notes_on(member: Member, tally: MemberFigures) -> Iterator[str]:
         example = f", as in {tally.stray}" if tally.stray else ""
         what = "none of the labels" if member.labels else "no answer"
         yield (
-            f"{member.title} gave {what} on {tally.blanks:,} of {rows:,} {'samples' if has_samples else 'rows'}{example}. Those are blank, "
-            "as they will be in serving."
+            f"{member.title} gave {what} on {tally.blanks:,} of {rows:,} {sampled or 'rows'}{example}. "
+            f"Those are blank, {blank}."
         )
     if tally.failures:
         yield (
-            f"{member.title} rejects or fails on {tally.failures:,} of {rows:,} {'samples' if has_samples else 'prompts'}. Those are its "
-            f"blanks, as they will be in serving. The first: {tally.first_failure}"
+            f"{member.title} rejects or fails on {tally.failures:,} of {rows:,} {sampled or 'prompts'}. "
+            f"Those are its blanks, {blank}. The first: {tally.first_failure}"
         )
     if problems:
         which = " without a label" if member.labels else ""

@@ -15,7 +15,7 @@ import pytest
 
 pytest.register_assert_rewrite(*(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)))
 
-from votesack.testing.members import ClassifierContract, ConnectorContract, ReaderContract
+from votesack.testing.members import ClassifierContract, ConnectorContract, FormatContract, ReaderContract
 from votesack.testing.policy import FeaturizerContract, MetricContract, RuleContract
 from votesack.testing.selection import (
     ConstraintContract,
@@ -31,6 +31,7 @@ __all__ = [
     "ConnectorContract",
     "ConstraintContract",
     "FeaturizerContract",
+    "FormatContract",
     "LearnerContract",
     "MetricContract",
     "ObjectiveContract",

@@ -1,15 +1,17 @@
-"""The contracts for where answers come from: connectors, readers and classifiers."""
+"""The contracts for where answers come from: connectors, formats, readers and classifiers."""
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 import votesack
 from votesack import plugin
@@ -121,6 +123,36 @@ def _request(connector: plugin.Connector, prompt: str) -> plugin.Request:
     return plugin.Request(
         {"prompt": prompt}, [{"role": "user", "content": prompt}] if connector.chats else ()
     )
+
+
+class FormatContract(Contract):
+    """Needs the fixtures `answer_format`, and `replies`: for each of a few answers, replies that hold it."""
+
+    def test_config_round_trips(self, answer_format: plugin.AnswerFormat) -> None:
+        assert_round_trips(answer_format)
+        assert plugin.AnswerFormat.of(answer_format.spec) == answer_format
+
+    def test_replies_share_a_key_just_when_they_hold_one_answer(
+        self, answer_format: plugin.AnswerFormat, replies: Sequence[Sequence[str]]
+    ) -> None:
+        keys = [set(map(answer_format.key, same)) for same in replies]
+        assert all(len(own) == 1 and all(own) for own in keys), "each answer must have one key"
+        assert len(set.union(*keys)) == len(keys), "different answers must differ in their keys"
+        for same, (key,) in zip(replies, keys, strict=True):
+            assert set(map(answer_format.truth_key, same)) == {key}, "a truth must get a reply's key"
+            assert answer_format.extracts or answer_format.key(key or "") == key, "a label is its own key"
+
+    def test_any_text_is_read_and_read_alike(
+        self, answer_format: plugin.AnswerFormat, replies: Sequence[Sequence[str]]
+    ) -> None:
+        def check(text: str) -> None:
+            use = partial(call_every_method, answer_format, plugin.AnswerFormat, reply=text, truth=text)
+            assert_repeats(answer_format, use)
+            assert (use()["key"] is None) == (use()["answer_in"] is None), "a `check` must get each answer"
+
+        known = st.sampled_from([reply for same in replies for reply in same])
+        cut_short = st.builds(lambda reply, end: reply[:end], known, st.integers(0, 99))
+        self.for_all(st.lists(known | cut_short | st.text(), max_size=3).map("".join), check)
 
 
 class ReaderContract(Contract):

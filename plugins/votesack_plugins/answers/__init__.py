@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, field_validator
 
 from votesack import plugin
-from votesack_plugins.answers.numbers import Number
+from votesack_plugins.answers.numbers import FinalNumber
 from votesack_plugins.answers.structured import Json, ToolCalls
 from votesack_plugins.chat import without_thinking
 
@@ -74,4 +74,4 @@ class Regex(plugin.AnswerFormat):
 
 
 # Calls of tools are JSON too, so they must be recognised first.
-COMPONENTS: list[type] = [Exact, Loose, Labels, ToolCalls, Json, Number, Regex]
+COMPONENTS: list[type] = [Exact, Loose, Labels, ToolCalls, Json, FinalNumber, Regex]

@@ -38,7 +38,7 @@ _PLAIN = [
 ]
 
 
-class Number(plugin.AnswerFormat):
+class FinalNumber(plugin.AnswerFormat):
     """The answer is the last number that is boxed or tagged; or else announced; or else in the last line."""
 
     kind: Literal["number"] = "number"

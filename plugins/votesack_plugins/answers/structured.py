@@ -158,6 +158,6 @@ def _python_calls(text: str) -> Iterator[dict[str, Any]]:
     for call in tree.elts if isinstance(tree, ast.List) else [None]:
         if not isinstance(call, ast.Call):
             raise ValueError
-        named = {**dict(enumerate(call.args)), **{keyword.arg: keyword.value for keyword in call.keywords}}
-        arguments = {str(name): ast.literal_eval(node) for name, node in named.items()}
+        named = [*enumerate(call.args), *((keyword.arg, keyword.value) for keyword in call.keywords)]
+        arguments = {str(name): ast.literal_eval(node) for name, node in named}
         yield {"name": ast.unparse(call.func), "arguments": arguments}

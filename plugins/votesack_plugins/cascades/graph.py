@@ -18,6 +18,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import zip_longest
+from operator import not_
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -66,9 +67,9 @@ class Prediction(plugin.Config):
     """For each member that has been asked, in the order of the pick."""
     by_trait: list[Score] = Field(default=[])
     by_trait_and_evidence: list[Score] = Field(default=[])
-    by_agreement: list[Score] = Field(default=[])
+    by_agreement: list[Score] = Field(default=[], exclude_if=not_)
     """Empty if answers are not compared."""
-    by_trait_if_backed: list[Score] = Field(default=[])
+    by_trait_if_backed: list[Score] = Field(default=[], exclude_if=not_)
 
     def of(self, evidence: Floats, place: int, agreement: Floats, traits: Floats) -> Floats:
         """`evidence` is members × examples, with its own at `place`. `traits` is examples × components."""

@@ -201,7 +201,9 @@ class FittedState:
             off_the_line = np.eye(size) - 1 / size - np.outer(slope, slope) / (slope @ slope)
             precision[curve] += _STRAIGHTNESS * off_the_line
         typical_doubt = np.mean((1 - self.scores) ** 2) + _LEAST_RIDGE**2
-        precision[by_label] = _LABEL_RIDGE * typical_doubt * np.eye(self._labels)
+        # With samples, the rows are copies of fewer examples.
+        ridge = _LABEL_RIDGE * (10 if self._examples.pool.first_sample else 1)
+        precision[by_label] = ridge * typical_doubt * np.eye(self._labels)
         if member is not None:
             skills = np.array(list(map(self._examples.loadings, [member, *sorted(self._asked)])))
             covariance = skills.T @ skills / _SKILL_RIDGE + np.eye(skills.shape[1]) / _COMPONENT_RIDGE

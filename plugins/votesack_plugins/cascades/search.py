@@ -29,7 +29,9 @@ MOST_MEMBERS = 6
 """Each further member doubles the states."""
 
 # With samples, the states that a set of members may have: in a plan, and in a quick guess at one.
-_MOST_STATES, _STATES_FOR_A_GUESS = 128, 24
+_MOST_STATES, _STATES_FOR_A_GUESS = 64, 24
+# Quick guesses see only a few samples, and so rank the sets less surely.
+_FINALISTS_WITH_SAMPLES = 4
 
 MOSTLY_SPENT = 0.85
 """Below this share of the mean budget, a note says why the rest is left."""
@@ -248,6 +250,8 @@ class CascadeSearch(MemberSearch):
         self._rivals = list(
             map(self._sampled, [tried[0], *(members for members in tried if len(members) == 1)])
         )
+        if self.pool.first_sample:
+            return sorted(tried, key=merit, reverse=True)[:_FINALISTS_WITH_SAMPLES]
         return [usual, best] if merit(best) > merit(usual) + _CLEARLY * self._planner.noise else [usual]
 
     def _guessed_merit(self, members: frozenset[int]) -> float:

@@ -87,8 +87,8 @@ def fit_forecast(
         components, loadings = _principal_components(scores, costs, training.counts)
         fits = _regress_in_turn(training, components)
         used = sorted({component for fit in fits.values() for component in fit.regression.traits})
-        # Answers with scores may not be there to draw lots with.
-        if used or (pool.scores and with_costs and training.lots):
+        # Without a prompt or an id, a router has only an idle input to draw lots with.
+        if used or (pool.scores and with_costs and training.lots and pool.sampling.tickets is None):
             has_sets = any(len(fit.regression.weights) > 1 for fit in fits.values())
             lots = training.lots if with_costs or has_sets else None
             inputs = {

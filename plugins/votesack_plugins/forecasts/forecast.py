@@ -13,6 +13,7 @@ examples that it was learned from get forecasts like those of new ones, and a bu
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
+from operator import not_
 from typing import Annotated, Self
 from weakref import WeakKeyDictionary
 
@@ -132,7 +133,7 @@ class Forecast(plugin.Config):
     inputs: dict[str, Regression] = Field(default={})
     lots: str | None = None
     """The input whose hash is an example's ticket."""
-    draws_lots: bool = False
+    draws_lots: bool = Field(default=False, exclude_if=not_)
     """In place of any input: whether the ticket is the example's own, from its prompt or its id."""
     members: Annotated[dict[str, MemberForecast], Field(min_length=1)]
 

@@ -32,6 +32,7 @@ from votesack.io.logs.ledger import Ledger, LoggedRun
 from votesack.io.outputs import PoolFolder, lossless_csv, storable
 from votesack.io.pool import read_members, read_pool
 from votesack.io.table import TableSource, open_table
+from votesack.plugin.answer_format import Matching
 from votesack.plugin.reader import Reader
 
 PriceSource: TypeAlias = TableSource | Mapping[str, float]
@@ -207,6 +208,13 @@ def _pool_and_tables(
     pool = read_pool(
         members, votes, infer_truth=bool(unknown), missing="unasked" if has_unasked else "abstain"
     )
+
+    form = Matching(pool.reading.match).format
+    if joined.ledger.objects and not (pool.scores or (form and form.extracts and form.strict)):
+        raise VotesackError(
+            f"{joined.ledger.objects[0]}, and not all answers and truths are; take the label out of it, or "
+            "score each answer"
+        )
 
     notes = [f"Found {listed(joined.titles, 40)}, with {len(joined.ids):,} examples.", *judged.notes]
     if sampled := [f"{quoted(name)} {len(own)}" for name, own in joined.titles.items() if len(own) > 1]:
