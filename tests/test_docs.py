@@ -157,3 +157,12 @@ def test_the_recording_example_keeps_its_estimate_and_passes_over_a_failing_memb
     assert estimate > 90
     assert served == pytest.approx(estimate, abs=4)
     assert re.search(r"Decision\(label='\w+'.*failed=\['small'\]", shown)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "said"), [("invoices", "rejected by the check"), ("reasoning", "small#3")])
+def test_the_examples_of_answers_keep_their_estimates(name, said):
+    shown = subprocess.check_output([sys.executable, ROOT / f"examples/answers/{name}.py"], text=True)
+    estimate, served = map(float, re.findall(r"(?:Estimate|Served): +([\d.]+)%", shown))
+    assert 93 < served == pytest.approx(estimate, abs=3)
+    assert said in shown

@@ -1,0 +1,139 @@
+"""Formats in tables, agreement and lots in scored pools, and samples: from the votes to every driver."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import votesack
+from pools import assert_drivers_agree
+from votesack import VotesackError
+
+MEMBERS = {"name": ["a", "b", "c"], "cost": [1, 1, 12]}
+SPELLINGS = {
+    "json": ['{{"row": {0}, "value": {1}}}', 'Sure!\n```json\n{{"value":{1}.0,"row":{0}}}\n```'],
+    "tool-calls": [
+        "[f(row={0}, value={1})]",
+        '[{{"id": "{0}", "name": "f", "args": {{"value": {1}, "row": {0}}}}}]',
+    ],
+    "number": ["{0}.{1}", r"Step 1 gives \boxed{{{0}.{1}0}}"],
+}
+
+
+def table(rows, seed=0, kind="json", samples=1, marks=False):
+    """`a` and `b` are right 70% of the time, and `c` 90%. Wrong answers seldom agree."""
+    rng, columns = np.random.default_rng(seed), {"id": [f"{seed}-{row}" for row in range(rows)]}
+    columns["truth"] = [SPELLINGS[kind][0].format(row, 0) for row in range(rows)]
+    titles = [f"a#{number + 1}" for number in range(samples)] if samples > 1 else ["a"]
+    for title in [*titles, "b", "c"]:
+        values = (rng.random(rows) > (0.9 if title == "c" else 0.7)) * rng.integers(1, 10, rows)
+        columns[title] = [rng.choice(SPELLINGS[kind]).format(*cell) for cell in enumerate(values)]
+        if marks:
+            columns[f"{title}_score"] = values == 0
+    return pd.DataFrame(columns).drop(columns=["truth"] if marks else [])
+
+
+def learned(votes, members=MEMBERS, **options):
+    return votesack.select(members, votes=votes, **{"mean_budget": 8, "estimate": False} | options)
+
+
+@pytest.mark.parametrize("kind", ["json", "tool-calls"])
+def test_json_and_calls_are_recognised_unless_told_otherwise(kind):
+    pool = votesack.read_pool(MEMBERS, table(400, kind=kind))
+    assert pool.accuracy == pytest.approx([0.7, 0.7, 0.9], abs=0.06)
+    assert f'match="{kind}"' in " ".join(pool.notes)
+    assert votesack.read_pool(MEMBERS, table(400, kind=kind), match="exact").accuracy.max() < 0.55
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 999), st.sampled_from(list(SPELLINGS)), st.sampled_from([1, 3]), st.booleans())
+def test_all_drivers_serve_the_same_members_own_reply(tmp_path_factory, seed, kind, samples, marks):
+    votes, new = (table(rows, seed + rows, kind, samples, marks) for rows in (300, 40))
+    learned(votes, match=kind).ensemble.save(path := tmp_path_factory.mktemp("saved") / "ensemble.json")
+    ensemble = votesack.load(path)
+    new.loc[::5, ensemble.members[0]] = '<tool_call>{"name": '
+    assert_drivers_agree(ensemble, new)
+    decisions = ensemble.predict(new, trace=True)
+    assert [own.label for own in decisions] == [new[own.member][row] for row, own in enumerate(decisions)]
+    assert not any(own.label.startswith("<tool_call>") for own in decisions)
+    key = votesack.plugin.AnswerFormat.of(kind).key
+    right = [key(own.label) == key(SPELLINGS[kind][0].format(row, 0)) for row, own in enumerate(decisions)]
+    assert ensemble.evaluate(new).value == pytest.approx(np.mean(right))
+
+
+def test_with_marks_it_asks_two_and_a_third_if_they_differ():
+    votes, new = table(800, marks=True), table(3000, 1, marks=True)
+    found = learned(votes, mean_budget=9).ensemble.evaluate(new)
+    assert found.value > 0.89
+    assert found.mean_cost < 9
+    assert learned(votes.drop(columns=["a", "b", "c"]), mean_budget=9).ensemble.evaluate(new).value < 0.87
+
+
+def test_essays_that_never_agree_change_nothing():
+    votes = table(500, marks=True)
+    essays = votes.assign(**{name: [f"Essay {row} by {name}" for row in range(500)] for name in "abc"})
+    assert learned(essays).ensemble.rule == learned(votes.drop(columns=["a", "b", "c"])).ensemble.rule
+
+
+@pytest.mark.parametrize("column", ["id", "prompt"])
+def test_an_examples_own_text_or_id_draws_the_lot(column):
+    votes, new = (
+        table(rows, rows, marks=True).drop(columns=["a", "b", "c"]).rename(columns={"id": column})
+        for rows in (2000, 4000)
+    )
+    ensemble = learned(votes, mean_budget=6).ensemble
+    assert ensemble.evaluate(new).mean_cost == pytest.approx(6, rel=0.08)
+    expected = ensemble.predict(new, trace=True)[:50]
+    singly = [ensemble.decide(str, inputs={column: value}, trace=True) for value in new[column][:50]]
+    assert [own.asked for own in singly] == [own.asked for own in expected]
+    with pytest.warns(UserWarning, match="draws lots"):
+        assert ensemble.decide(str, trace=True).cost == 1
+
+
+def test_samples_are_asked_in_order_and_do_not_count_as_members():
+    votes, new = (table(rows, rows, samples=9) for rows in (500, 2000))
+    ensemble = learned(votes, {"name": ["a", "c"], "cost": [1, 30]}, mean_budget=4).ensemble
+    assert len(ensemble.members) > 6
+    found = ensemble.evaluate(new)
+    assert found.value > 0.96
+    assert found.mean_cost < 4 * 1.05
+    for decision in ensemble.predict(new[:200], trace=True):
+        own = [title for title in decision.asked if title != "c"]
+        assert own == [f"a#{number + 1}" for number in range(len(own))]
+
+
+@settings(max_examples=6)
+@given(st.permutations([f"a#{number}" for number in range(1, 6)]), st.booleans())
+def test_the_order_of_samples_changes_no_figure_beyond_noise(order, marks):
+    votes, new = (table(rows, rows, samples=5, marks=marks) for rows in (600, 3000))
+    swaps = {
+        f"a#{place + 1}{end}": title + end for place, title in enumerate(order) for end in ("", "_score")
+    }
+    one, other = (learned(given, mean_budget=2.5) for given in (votes, votes.rename(columns=swaps)))
+    assert one.value == pytest.approx(other.value, abs=0.04)
+    assert one.expected_cost == pytest.approx(other.expected_cost, rel=0.1)
+    assert one.ensemble.evaluate(new).value == pytest.approx(other.ensemble.evaluate(new).value, abs=0.015)
+
+
+def test_a_long_tables_repeats_are_samples(tmp_path):
+    wide = table(200, samples=3).drop(columns=["b"])
+    long = wide.melt(["id", "truth"], var_name="member", value_name="answer")
+    long["member"] = long["member"].str[0]
+    expected = votesack.read_pool({"name": ["a", "c"]}, wide)
+    found = votesack.read_pool(
+        {"name": ["a", "c"]}, long.set_axis(["task", "truth", "worker", "label"], axis=1)
+    )
+    assert (found.names, found.accuracy.tolist()) == (("a#1", "a#2", "a#3", "c"), expected.accuracy.tolist())
+    for name, rows in long.groupby("member"):
+        rows.drop(columns="member").to_json(tmp_path / f"{name}.jsonl", orient="records", lines=True)
+    collected = votesack.collect(tmp_path, out=tmp_path / "pool")
+    stored = votesack.read_pool(tmp_path / "pool/members.csv", tmp_path / "pool/votes.csv")
+    for pool in (collected, stored):
+        assert (pool.names, pool.accuracy.tolist()) == (found.names, found.accuracy.tolist())
+
+
+def test_a_truth_outside_the_format_is_refused():
+    votes = table(50).assign(truth="yes")
+    with pytest.raises(VotesackError, match="truth"):
+        votesack.read_pool(MEMBERS, votes, match="json")
