@@ -1,6 +1,7 @@
 """Results, frontiers and evaluations as a person wants to read them."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
@@ -10,6 +11,7 @@ import numpy as np
 from votesack import defaults
 from votesack.cli.terminal import say, show_facts, show_notes, show_table, status_line
 from votesack.data.pool import Pool
+from votesack.data.samples import sample_in
 from votesack.data.types import Floats
 from votesack.errors import listed
 from votesack.plugin.clock import Progress
@@ -184,7 +186,8 @@ def _show_members(score: Score, pool: Pool, usage: dict[str, Usage] | None = Non
         return cells | {"recorded replies": str(forms[name]) if forms else ""}
 
     say()
-    say(f"{len(score.members)} of {len(pool):,} members, by the objective {objective}", "bold")
+    chosen, offered = ((~pool.is_repeat[own]).sum() for own in (list(pool.positions(score.members)), ...))
+    say(f"{chosen} of {offered:,} members, by the objective {objective}", "bold")
     say()
     show_table(map(row, score.members, pool.positions(score.members)))
     if labels := sorted({label for form in (forms or {}).values() for label in form.labels or ()}):
@@ -278,9 +281,12 @@ def _frontier_row(result: Result, any_estimate: Estimate | None) -> dict[str, st
 
 
 def _members_cell(result: Result) -> str:
-    if len(result.members) > _MOST_NAMES:
-        return f"{len(result.members)} (--json lists them)"
-    return ", ".join(result.ensemble.order if result.is_cascade else result.members)
+    if not result.is_cascade:
+        names = result.members
+    else:
+        counts = Counter(sample_in(title)[0] for title in result.ensemble.order)
+        names = [f"{name} ×{count}" if count > 1 else name for name, count in counts.items()]
+    return f"{len(names)} (--json lists them)" if len(names) > _MOST_NAMES else ", ".join(names)
 
 
 def _losses(results: list[Result]) -> list[float]:

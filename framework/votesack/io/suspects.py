@@ -149,7 +149,7 @@ def _loosely_right(labels: Sequence[str], codes: Ints, truth: Ints) -> Iterator[
     mended = sum(form(answer) == form(true) for answer, true in pairs) * len(rows) / max(1, len(some))
     if mended >= max(2, min(0.02 * codes.size, 0.1 * codes.shape[1])):
         hint = '`match="loose"` would count them right'
-        yield f"{mended / codes.size:.0%} of the answers are wrong only in case, quotes or spelling; {hint}"
+        yield f"{mended / codes.size:.1%} of the answers are wrong only in case, quotes or spelling; {hint}"
 
 
 def _foreign_labels(votes: Votes, names: Sequence[str]) -> Iterator[str]:
@@ -199,7 +199,7 @@ def _row_of_units(votes: Votes) -> Iterator[str]:
     """Where truths recur, a first row with nothing that is seen again describes the columns."""
     first = np.setdiff1d([votes.truth[0], *votes.codes[:, 0]], [ABSTAIN])
     counts = np.bincount(votes.truth[1:], minlength=len(votes.labels))
-    if len(votes.truth) < 4 or counts[first].any() or np.mean(counts[votes.truth[1:]] > 1) < 0.5:
+    if len(votes.truth) < 4 or counts[first].any() or np.mean(counts[votes.truth[1:]] > 1) < 0.75:
         return
     if not any(np.isin(answers[1:], first).any() for answers in votes.codes):
         yield (
