@@ -70,11 +70,14 @@ def samples(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     def figures(case: dict[str, Any]) -> list[float]:
         data = folder / "data" / case["pool"]
         pool = votesack.read_pool(data / "members.csv", data / "votes.csv")
-        return [*held_out(pool, case | {"seeds": 1} if quick else case), *map(case.get, SAMPLE_REFERENCES)]
+        case = case | {"seeds": 1} if quick else case
+        draws = np.random.default_rng(0).random((len(pool), pool.examples))
+        shuffled = pool.rearranged(np.argsort(draws + np.array(pool.first_sample)[:, np.newaxis], axis=0))
+        return [*held_out(pool, case), held_out(shuffled, case)[0], *map(case.get, SAMPLE_REFERENCES)]
 
     chosen = cases(folder, "samples")
     _print(
-        ["votesack", "cost / budget", "seconds", *SAMPLE_REFERENCES],
+        ["votesack", "cost / budget", "seconds", "samples shuffled", *SAMPLE_REFERENCES],
         chosen[::4] if quick else chosen,
         figures,
     )
