@@ -18,7 +18,11 @@ REPLIES = {
     "loose": [["Yes.", '"yes"'], ["1.0", "1"], ["no"]],
     "labels": [["A", "So it is A.", "<think>B?</think>A"], ["(B)"]],
     "regex": [["Option A", "Not Option B, but Option A."], ["Option B"]],
-    "number": [["1,000", r"\boxed{1000.0}", "5 + 5 is 10. The answer is $1000."], ["1/2", "0.50"], ["-1000"]],
+    "number": [
+        ["1,000", r"\boxed{1000.0}", "5 + 5 is 10. The answer is $1000."],
+        ["1/2", "0.50"],
+        ["-1000", "−１０００"],
+    ],
     "json": [
         ['{"a": 1, "b": []}', 'Sure:\n```json\n{"b":[],"a":1.0}\n```'],
         ['{"a": true, "b": []}'],

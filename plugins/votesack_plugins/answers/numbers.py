@@ -25,7 +25,7 @@ _MARKED = re.compile(
     re.I | re.M,
 )
 _ANNOUNCED = re.compile(r"\banswer\b[*_\"']*\s*(?:is\b|:|=)[\s:*]*([^\n]*?)(?:\.\s|$)", re.I | re.M)
-# In turn, these make plain text of LaTeX and of typeset numbers.
+# In turn, these make plain text of LaTeX and of grouped digits.
 _PLAIN = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -33,9 +33,9 @@ _PLAIN = [
         (r"\\(?:text|math)[a-z]*\{([^{}]*)\}", r"\1"),
         (r"\\[dt]?frac\{(-?[\d.,]+)\}\{([\d.,]+)\}", r"\1/\2"),
         (r"\\?[$€£¥]|\^\{?\\circ\}?|\\[()\[\],;! %]", ""),
-        ("−", "-"),
     ]
 ]
+_TYPESET = str.maketrans("−０１２３４５６７８９．", "-0123456789.")
 
 
 class FinalNumber(plugin.AnswerFormat):
@@ -44,7 +44,7 @@ class FinalNumber(plugin.AnswerFormat):
     kind: Literal["number"] = "number"
 
     def key(self, reply: str) -> str | None:
-        text = without_thinking(reply).strip()[-_TAIL:]
+        text = without_thinking(reply).strip()[-_TAIL:].translate(_TYPESET)
         # A heading may start with #### too.
         marked = [found for found in _MARKED.finditer(text) if not found[3] or found.end() == len(text)]
         if marked:
