@@ -87,8 +87,8 @@ def test_an_examples_own_text_or_id_draws_the_lot(column):
     expected = ensemble.predict(new, trace=True)[:50]
     singly = [ensemble.decide(str, inputs={column: value}, trace=True) for value in new[column][:50]]
     assert [own.asked for own in singly] == [own.asked for own in expected]
-    with pytest.warns(UserWarning, match="draws lots"):
-        assert ensemble.decide(str, trace=True).cost == 1
+    assert ensemble.evaluate(new.drop(columns=column)).mean_cost == pytest.approx(6, rel=0.08)
+    assert np.mean([ensemble.decide(str, trace=True).cost for _ in range(2000)]) == pytest.approx(6, abs=0.8)
 
 
 def test_samples_are_asked_in_order_and_do_not_count_as_members():
@@ -137,3 +137,66 @@ def test_a_truth_outside_the_format_is_refused():
     votes = table(50).assign(truth="yes")
     with pytest.raises(VotesackError, match="truth"):
         votesack.read_pool(MEMBERS, votes, match="json")
+
+
+@pytest.mark.parametrize("stand_in", [{}, {"reference": "c"}], ids=str)
+def test_prose_among_calls_is_compared_as_text_unless_the_format_is_named(stand_in):
+    truths = [f"[f(a={row})]" if row % 5 < 3 else f"City {row}" for row in range(100)]
+    wrong = [truth if truth[0] == "[" else "Bananas" for truth in truths]
+    votes = {"a": wrong, "b": wrong, "c": truths} | ({} if stand_in else {"truth": truths})
+    assert votesack.read_pool(MEMBERS, votes, **stand_in).accuracy.tolist() == [0.6, 0.6, 1]
+    assert votesack.read_pool(MEMBERS, votes, match="tool-calls", **stand_in).accuracy.tolist() == [1, 1, 1]
+
+
+def classes(rows, seed):
+    """`a` errs toward class 0 and `b` toward 1, which only a model of each class can use."""
+    rng = np.random.default_rng(seed)
+    truth = rng.choice([0, 0, 0, 1, 2], rows)
+    errors = {"a": (0.55, 0), "b": (0.7, 1), "c": (0.93, rng.integers(3, size=rows))}
+    votes = {name: np.where(rng.random(rows) < share, truth, slip) for name, (share, slip) in errors.items()}
+    votes["a"][truth == 0] = np.where(rng.random((truth == 0).sum()) < 0.2, 3, 0)
+    spelt = {
+        name: [rng.choice(SPELLINGS["json"]).format("9" * 120, cell) for cell in votes[name]]
+        for name in votes
+    }
+    return pd.DataFrame({"truth": [SPELLINGS["json"][0].format("9" * 120, cell) for cell in truth], **spelt})
+
+
+@pytest.mark.parametrize(
+    "options", [{"mean_budget": 3}, {"budget": 2}, {"budget": 14, "metric": "f1_macro"}], ids=str
+)
+def test_a_few_classes_in_json_are_learned_as_classes_but_only_given_replies_are_served(options):
+    votes, new = classes(1500, 0), classes(300, 1)
+    result = votesack.select(MEMBERS, votes=votes, estimate=False, **options)
+    assert result.value == pytest.approx(result.ensemble.evaluate(votes).value)
+    assert (len(result.ensemble.labels), result.value > 0.75) == (3, True)
+    new.loc[::3, "b"] = None
+    assert_drivers_agree(result.ensemble, new)
+    for row, decision in enumerate(result.ensemble.predict(new, trace=True)):
+        assert decision.label is None or decision.label == new[decision.member][row]
+
+
+def test_a_few_rows_of_json_are_no_classes():
+    ensemble = votesack.select(MEMBERS, votes=table(8), include=["a", "b", "c"], estimate=False).ensemble
+    assert ensemble.decide(lambda _: '{"new": 1}') == '{"new": 1}'
+
+
+def test_a_reference_is_asked_only_once():
+    votes = table(300, samples=3).drop(columns="truth")
+    result = learned(votes, reference="a", mean_budget=3)
+    assert (result.members, result.value) == (["a#1"], 1)
+
+
+@pytest.mark.parametrize("names", [["Rater #1", "Rater #2"], ["run#1", "run#2", "run#7"]])
+def test_numbered_members_are_no_samples(names):
+    pool = votesack.read_pool(None, {name: list("abab") for name in ["truth", *names]})
+    assert (list(pool.names), pool.first_sample) == (names, ())
+
+
+def test_an_experiment_names_the_right_baseline_beside_samples(tmp_path):
+    table(300, samples=3).to_csv(tmp_path / "votes.csv", index=False)
+    pd.DataFrame(MEMBERS).to_csv(tmp_path / "members.csv", index=False)
+    config = tmp_path / "grid.toml"
+    config.write_text('members = "members.csv"\nvotes = "votes.csv"\nobjective = "weighted"\nholdout = 0.5')
+    (run,) = votesack.run(config, tmp_path / "out")
+    assert run.single_heldout_value == pytest.approx(0.9, abs=0.06)

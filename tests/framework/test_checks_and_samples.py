@@ -122,6 +122,9 @@ def test_a_requests_schema_is_a_check(server, config, serve):
     assert gateway.ask("3", response_format=form)[0].choices[0].message.content == '{"n": 6}'
     assert gateway.ask("3")[0].choices[0].message.content == '{"n": "many"}'
 
+    server.respond = lambda heard: completion('{"n": 8}' if heard.model == "large" else 'Sure! {"n": 8}')
+    assert gateway.ask("4", response_format=form)[0].choices[0].message.content == '{"n": 8}'
+
     # A client's schema must not make the gateway fetch anything.
     server.take()
     form["json_schema"]["schema"] = {"$ref": f"{server.url}/schema"}
@@ -140,7 +143,12 @@ def sampling(heard, takes_n=True):
 
 
 def refusing_n(heard):
-    error = {"error": {"message": "'n' : number must be at most 1", "type": "invalid_request_error"}}
+    error = {
+        "error": {
+            "message": "Multiple candidates is not enabled for this model",
+            "type": "invalid_request_error",
+        }
+    }
     return Raw(400, error) if "n" in heard.body else sampling(heard)
 
 
@@ -212,3 +220,15 @@ def test_a_faulty_config_is_refused_before_any_call(server, config, change, mess
     with pytest.raises(VotesackError, match=message):
         votesack.record(config | change, doubles(3), "pool")
     assert not server.heard
+
+
+def test_a_log_of_a_few_classes_is_evaluated_as_it_was_served(server, config):
+    config.pop("check")
+    server.respond = lambda heard: completion(
+        json.dumps({"n": (int(heard.prompt) + (heard.model == "small" and int(heard.prompt) % 7 == 0)) % 2})
+    )
+    rows = [{"prompt": str(number), "truth": f'{{"n":{number % 2}.0}}'} for number in range(1, 200)]
+    ensemble = votesack.select(votesack.record(config, rows, "pool"), include=["small", "large"]).ensemble
+    with votesack.connect(ensemble, config, log="log.jsonl") as served:
+        assert all(served.decide(row).label for row in rows[:30])
+    assert (len(ensemble.labels), ensemble.evaluate("log.jsonl").accuracy) == (2, 1)

@@ -33,11 +33,18 @@ REPLIES = {
             '[{"id": "1", "type": "function", "function": {"name": "f", "arguments": "{\\"a\\": 1}"}}]',
             'Let me see. <tool_call>{"name": "f", "arguments": {"a": 1.0}}</tool_call>',
             '[{"type": "tool_use", "id": "2", "name": "f", "input": {"a": 1}}]',
+            '[{"f": "{\\"a\\": 1}"}]',
+            '{"functionCall": {"name": "f", "args": {"a": 1}}}',
             "[f(a=1)]",
+            "Sure! [f(a=1)]",
+            "f(a=1)",
         ],
         ["[f(a=1), f(a=1)]"],
         ["[g(a=1)]"],
-        ["No tool fits.", "Sorry, I cannot."],
+        ["[g(a=true)]", "[g(a=True)]"],
+        ['{"name": "f", "input": {"a": 1}, "price": 2}'],
+        ['{"name": "f", "input": {"a": 1}, "price": 3}'],
+        ["No tool fits.", "Sorry, I cannot.", "[]", '{"content": "Hello.", "tool_calls": null}'],
     ],
 }
 
@@ -172,6 +179,9 @@ def test_only_the_last_match_of_a_pattern_counts(one, other, prose):
         (CALLS, '<tool_call>{"name": "f", "arguments": {"a": '),
         (CALLS, '[{"function": {"name": "f", "arguments": "{\\"a\\": "}}]'),
         (CALLS, "[f(a=__import__('os').getcwd())]"),
+        (JSON, "{'x': [1, 2], 'y': {}}"),
+        (JSON, '{a: 1, "b": {"c": 2}}'),
+        (CALLS, '<function=f>{"a": 1}</function>'),
         (NUMBER, "I do not know."),
         (NUMBER, r"\boxed{2\sqrt{3}}"),
         (NUMBER, "So 12 + 5 ="),
@@ -180,3 +190,25 @@ def test_only_the_last_match_of_a_pattern_counts(one, other, prose):
 )
 def test_a_reply_that_does_not_parse_is_no_answer(form, reply):
     assert form.key(reply) is None
+
+
+@pytest.mark.parametrize(
+    ("form", "reply", "key"),
+    [
+        (JSON, 'The result is [{"a": 1}, {"a": 2}].', '[{"a":1},{"a":2}]'),
+        (CALLS, 'I use {city: x}.\n[{"name": "f", "args": {}}]', '[{"arguments":{},"name":"f"}]'),
+        (JSON, '{"a": 1}\n\n[1] A source', '{"a":1}'),
+        (JSON, '```json\n{"a": 1}\n```\nIf it were empty, I would give {}.', '{"a":1}'),
+        (NUMBER, "The answer is 42 (check: 42 / 6 = 7)", "42"),
+        (NUMBER, "The answer is 6 * (3 + 4) = 42.", "42"),
+        (NUMBER, '{"reasoning": "3 + 4", "answer":7}', "7"),
+        (NUMBER, "**Answer:** After 3 weeks, she has **42** apples.", "42"),
+        (NUMBER, "He pays **$64** for the 16 glasses.", "64"),
+        (NUMBER, "To find the answer: first add 3 and 4.\nSo the total is 7.\n\nAsk me more!", "7"),
+        (NUMBER, r"\boxed{1\frac{1}{2}}", "1.5"),
+        (NUMBER, "In all:\n\\[\n9 \\times 2 = 18\n\\]", "18"),
+        (NUMBER, "#### 18\n\nHope this helps", "18"),
+    ],
+)
+def test_the_answer_is_found_amid_other_figures(form, reply, key):
+    assert form.key(reply) == key

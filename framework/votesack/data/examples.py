@@ -95,12 +95,10 @@ class Votes:
 
         `lenient` is for a caller that has other grounds to expect a closed set, such as a metric by label.
         """
-        if self.are_keys:
-            return None
         if self.declared:
             return np.arange(len(self.labels)) if len(self.labels) <= limits.CLOSED_LABELS.most else None
         truths = np.flatnonzero(np.bincount(self.truth))
-        if len(truths) > FEW_LABELS:
+        if len(truths) > FEW_LABELS or self.are_keys:
             return closed_truths(self.truth, _SELDOM_NEW if lenient else _RARELY_NEW)
         # However few the examples, free text would soon show more answers than this.
         return truths if len(self.used_labels()) <= FEW_LABELS else closed_truths(self.truth, _SELDOM_NEW)
@@ -334,7 +332,7 @@ class Inputs:
     opening: "Inputs | None" = None
     """For a later turn of a conversation: the inputs of its first, from which any lots are drawn."""
     tickets: Floats | None = None
-    """For a policy that `draws_lots`: each example's `ticket_of`, or NaN."""
+    """For a policy that `draws_lots`: each example's ticket."""
 
     @property
     def summary(self) -> Floats | None:
@@ -363,6 +361,14 @@ def ticket_of(values: Iterable[Any]) -> float:
     """From 0 to 1: a hash of the first value that is not blank, as a table gives it back. NaN if all are."""
     text = next(filter(None, (label_of(to_text(value)).replace("\r\n", "\n") for value in values)), None)
     return np.nan if text is None else fingerprint_of(text) / 2**32
+
+
+def drawn(tickets: Floats | None, examples: int, seed: int | None) -> Floats:
+    """With a random ticket for each example that has none, so that a lottery keeps its cost and its score."""
+    if tickets is not None and not np.isnan(tickets).any():
+        return tickets
+    random = np.random.default_rng(seed).random(examples)
+    return random if tickets is None else np.where(np.isnan(tickets), random, tickets)
 
 
 def form_of(column: InputColumn) -> Takes:

@@ -257,12 +257,15 @@ class Pool:
             return replace(self, votes=replies, whole=None)
         return replace(self, scores=self.scores.gathered(cells, replies), whole=None)
 
-    def first_samples(self) -> "Pool":
-        """This pool with each member asked only once."""
-        kept = np.flatnonzero(~self.is_repeat)
+    def first_samples(self, of: int | None = None) -> "Pool":
+        """This pool with each member, or the one at this position, asked only once."""
+        is_kept = ~self.is_repeat | (of is not None and np.array(self.first_sample) != self.first_sample[of])
+        kept = np.flatnonzero(is_kept)
         names = tuple(self.names[member] for member in kept)
+        firsts = np.searchsorted(kept, np.array(self.first_sample)[kept]).tolist()
+        firsts = tuple(firsts) if self.is_repeat[kept].any() else ()
         pool = replace(
-            self.rearranged(kept), names=names, sheet=self.sheet.take(kept.tolist()), first_sample=()
+            self.rearranged(kept), names=names, sheet=self.sheet.take(kept.tolist()), first_sample=firsts
         )
         if pool.scores:
             return replace(

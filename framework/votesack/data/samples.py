@@ -5,6 +5,7 @@ how many are asked can matter, and they are always asked in order.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from votesack.data import limits
 from votesack.data.types import Ints
 
-_TITLE = re.compile(r"(.+)#([1-9][0-9]{0,3})")
+_TITLE = re.compile(r"(.*\S)#([1-9][0-9]{0,3})")
 # A sample that more of the examples lack would count as a call that often fails.
 _MOST_LACKING = 0.1
 
@@ -36,10 +37,12 @@ def in_order(titles: Sequence[str]) -> list[str]:
 
 
 def members_of(titles: Iterable[str]) -> list[str]:
-    """The members' names, where some titles are the first two or more samples of one."""
+    """The members' names, where some titles are two or more samples of one, numbered from 1 without a gap."""
     known = dict.fromkeys(titles)
-    names = (sample_in(title)[0] for title in known)
-    is_sampled = {name: name not in known and {*titles_of(name, 2)} <= known.keys() for name in names}
+    counts = Counter(sample_in(title)[0] for title in known)
+    is_sampled = {
+        name: count > 1 and {*titles_of(name, count)} <= known.keys() for name, count in counts.items()
+    }
     return list(dict.fromkeys(name if is_sampled[name := sample_in(title)[0]] else title for title in known))
 
 

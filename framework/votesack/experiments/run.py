@@ -144,7 +144,7 @@ def _selection_outcome(settings: Settings, extras: Mapping[str, Any], data: Spli
     with _thread_pools().limit(limits=1), running_clock() as clock:
         selection = Selection(pool, settings, is_split=bool(extras["holdout"]))
         result, judge = selection.chosen(), selection.judge
-        single = lone_member(selection.fit, pool.positions(result.best_single.name)[0])
+        single = lone_member(selection.fit, selection.pool.positions(result.best_single.name)[0])
     if clock.interrupted:
         raise KeyboardInterrupt
 

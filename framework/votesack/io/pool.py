@@ -38,8 +38,6 @@ _NEED_NO_VOTES = (*_ABOUT_SPELLING, "quorum")
 _NOT_FOR_SCORES = ("labels", "quorum", "infer_truth", "reference")
 MATCH_COLUMN = "recorded_match"
 """The column of the members table in which `record` keeps the config's `match`, as JSON."""
-# For each example: with more good answers than this outside a format, the tasks are of several kinds.
-_MOST_UNPARSED = 0.01
 _NOT_FOR_A_CROWD = {"metric", "mean_budget", "promise", "inputs"}
 _MEMBERS = Expected("members", {"name", "cost", "accuracy"}, limits.MEMBERS, counts_cells=False)
 
@@ -156,6 +154,8 @@ def _read(
     _refuse_labels_among_keys(reading)
     pool, transcript = _with_all_found(pool, votes, truth, reading, truths)
     if members is None:
+        if pool.first_sample:
+            note += " Titles such as NAME#2 are one member's samples, unless a members table lists them."
         pool = replace(pool, table_notes=(note, *pool.table_notes))
         if transcript and len(costs := _mean_costs(transcript, reading)) == len(pool):
             pool = replace(pool, sheet=read_members({"name": pool.names, "cost": costs}).sheet)
@@ -173,7 +173,7 @@ def _with_all_found(
         reading = replace(reading, match=guess.spec) if guess else reading
         try:
             found, transcript = with_recorded(pool, votes, truth, reading, truths, LabelCodes())
-            if guess and transcript and transcript.unparsed_passes > _MOST_UNPARSED * found.examples:
+            if guess and guess.strict and transcript and transcript.is_mixed:
                 raise OtherFormatError
             break
         except RereadError as signs:
@@ -354,6 +354,9 @@ def _merged_truths(truths: list[str], coder: LabelCodes) -> Iterator[str]:
 def _with_stand_in(pool: Pool) -> Pool:
     """Fill in the truths from one member's answers, or from the agreement of all."""
     reading = pool.reading
+    if reading.reference and pool.first_sample:
+        # Its first sample is the truth, and so cannot be exchanged with the others.
+        pool = pool.first_samples(*pool.positions(reading.reference))
     answered = pool.answered()
     assert answered is not None
     refuse_clashes(reading.given)

@@ -38,6 +38,7 @@ from votesack.data.examples import (
     SparseVotes,
     Votes,
     by_example,
+    drawn,
     random_rows,
     spread,
     ticket_of,
@@ -45,7 +46,7 @@ from votesack.data.examples import (
 from votesack.data.pool import Pool, Reading
 from votesack.data.samples import sample_in, samples_among, titles_of, turns_among
 from votesack.data.sheet import Expected, Header, NotNumericError, Sheet, numbers_in
-from votesack.data.text import digest_of, fingerprint_of, is_summary, parse_number
+from votesack.data.text import digest_of, fingerprint_of, is_summary, parse_number, reply_text
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.inputs import inputs_from
@@ -66,6 +67,8 @@ _REFUSAL, _UNPARSED = 1 << 32, -2
 _LONGEST_KEY = 100
 # The cells of each block that a format is recognised by.
 _CELLS_TO_RECOGNISE = 64
+# For each example: with more good answers than this outside a format, the tasks are of several kinds.
+_MOST_UNPARSED = 0.01
 _IS_TOTAL = "looks like a totals row; remove it"
 
 _log = logging.getLogger("votesack")
@@ -173,7 +176,7 @@ class Transcript:
         sparse: For a crowd's long table, which is not pivoted.
         scores, refused: For a table of scores: the `values` and `refused` of `Scores`.
         whole: For a table that is read to be served, unless its answers are labels: those, by member.
-        unparsed_passes: For a table of scores: the answers with a good score that are not in the format.
+        is_mixed: Whether truths, or answers that earned something, lie outside the format.
     """
 
     def __init__(self, table: Table, layout: Layout, coder: LabelCodes | None) -> None:
@@ -211,7 +214,7 @@ class Transcript:
             self.votes = self._side_by_side(answers, truth, labels)
         self.scores: Floats | None = None
         self.refused: NDArray[np.bool_] | None = None
-        self.unparsed_passes = 0
+        self.is_mixed = cells.vague > 0
         if layout.is_scored:
             self._add_scores(cells)
         self.whole: dict[str, Sequence[Any]] = {}
@@ -305,8 +308,8 @@ class Transcript:
                 refused[member], unparsed[member] = codes >= _REFUSAL, codes == _UNPARSED
         self.refused = refused if refused.any() else None
         if unparsed.any() and not np.isnan(self.scores).all():
-            lowest, highest = Scores.of(self.scores, self.votes).range
-            self.unparsed_passes = int((self.scores[unparsed] > (lowest + highest) / 2).sum())
+            lowest, _ = Scores.of(self.scores, self.votes).range
+            self.is_mixed = bool((self.scores[unparsed] > lowest).sum() > _MOST_UNPARSED * len(self._truth))
             # They are never served, so they earn nothing.
             self.scores[unparsed] = lowest
 
@@ -316,7 +319,7 @@ class Transcript:
         for column in map(cells.tickets.__getitem__, self._layout.lots):
             column = column if self._examples is None else by_example(column, self._examples, len(tickets))[0]
             tickets = np.where(np.isnan(tickets), column, tickets)
-        return tickets
+        return drawn(tickets, len(tickets), seed=0)
 
     def _sampled(self, cells: "_Cells", option: str) -> NDArray[Any]:
         """Each example's weight, group or time."""
@@ -348,19 +351,22 @@ class _Cells:
         texts: The columns that name, weigh, group or date the examples.
         values: The inputs, and any answers that are to be served, as the table holds them.
         tickets: For the columns that lots are drawn from.
+        vague: How many truths, or answers that may stand in for one, the format takes for any prose.
     """
 
     def __init__(self, table: Table, layout: Layout, coder: LabelCodes) -> None:
         self.matching = Matching(layout.reading.match)
         self._may_recognise = layout.reading.match is None and not layout.reading.labels
-        self._unparsed = 0
+        self._unparsed = self.vague = 0
+        # A log holds the digests of the ensemble's own labels too.
+        self._digested = {digest_of(label): label for label in coder.labels if self.matching.extracts}
         self._layout = layout
         self._header = layout.header
         self._coder = coder
         self._notes = dict.fromkeys(layout.notes)
         self._unread: dict[int, str] = {}
         self._failed_lookups: set[int] = set()
-        self._repeats = 0
+        self._repeats = self._surplus = 0
         self.tasks = LabelCodes()
         self._workers = workers = LabelCodes()
         workers.codes_of(layout.names)
@@ -446,8 +452,11 @@ class _Cells:
 
     def _found_in(self, block: Block, cells: Sequence[Any], is_truth: bool) -> Iterator[int]:
         """The code of each cell's answer, as the format finds it."""
+        may_be_truth = is_truth or (self._layout.truths == "optional" and not self._layout.is_scored)
+        of_any_prose = self.matching.format and self.matching.format.key("Any prose.")
         for number, cell in zip(block.row_numbers, cells, strict=True):
             label = self.matching.label(cell, is_truth=is_truth)
+            self.vague += may_be_truth and label == of_any_prose != reply_text(cell)
             if is_unparsed := not (label or is_no_answer(cell)):
                 if is_truth:
                     raise OtherFormatError(
@@ -457,7 +466,13 @@ class _Cells:
                 self._unparsed += 1
             if not self._layout.is_scored:
                 is_long = len(label) > _LONGEST_KEY and self._layout.truths == "required"
-                yield self._coder[digest_of(label) if is_long else label]
+                # A key that may be one of a few classes must stay as it is, to be known in serving.
+                is_long = (
+                    is_long
+                    and len(self._coder.labels) > limits.CLOSED_LABELS.most
+                    and label not in self._coder
+                )
+                yield self._coder[digest_of(label) if is_long else self._digested.get(label, label)]
             elif label:
                 yield fingerprint_of(label) + _REFUSAL * (label == REFUSED)
             else:
@@ -466,6 +481,7 @@ class _Cells:
     def notes(self) -> list[str]:
         counted = {
             "rows repeat a worker's task; the last answer is taken": self._repeats,
+            "rows repeat a task beyond its worker's samples, and are left out": self._surplus,
             "replies are not in the format that is compared, and count as no answer": self._unparsed,
         }
         found = (f"{self._header.source}: {count:,} {what}" for what, count in counted.items() if count)
@@ -483,7 +499,10 @@ class _Cells:
         found = [by_worker[workers.labels[workers[name]]] for name in layout.names]
         for member, (name, number) in enumerate(map(sample_in, layout.names)):
             if not found[member].size and (rows := by_worker.get(name)) is not None:
-                found[member] = rows[turns_among(self.task_of[rows]) == number - 1]
+                turns = turns_among(self.task_of[rows])
+                found[member] = rows[turns == number - 1]
+                if f"{name}#{number + 1}" not in layout.names:
+                    self._surplus += int((turns >= number).sum())
         is_crowd = layout.reading.missing == "unasked" and not layout.is_scored
         if not (layout.reading.is_served or is_crowd):
             samples = list(map(partial(self._samples_in, by_worker), layout.names, found))

@@ -10,7 +10,6 @@
 
 import hashlib
 import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from numpy.typing import NDArray
 
 from votesack import defaults
 from votesack.data.answer import ABSTAIN, REFUSED, Answer, Answers, LabelCodes, Point
-from votesack.data.examples import SUMMARY, Inputs, Votes, form_of
+from votesack.data.examples import SUMMARY, Inputs, Votes, drawn, form_of
 from votesack.data.pool import Pool, Reading
 from votesack.data.text import to_text
 from votesack.data.types import Floats, Ints
@@ -38,11 +37,6 @@ from votesack.policy.forms import Flaw, Form, Screen
 CONFIDENCE_DECIMALS = 9
 """Few enough that a session and a batch, which sum in different orders, give the same figure."""
 _EXAMPLES_FOR = {"labels": "votes", "points": "points", "anything": "scores"}
-
-_NO_LOT = (
-    "This ensemble draws lots from each example's `prompt` or `id`. Without either among the inputs, the "
-    "cheapest member is asked, and the score is lower than was estimated."
-)
 
 Label: TypeAlias = str | Point | None
 
@@ -343,13 +337,13 @@ class Service:
             inputs=inputs, summary=summary, match=self.match or defaults.FORMAT, is_served=True, **options
         )
 
-    def with_tickets(self, inputs: Inputs | None, tickets: Floats | None) -> Inputs | None:
+    def with_tickets(
+        self, inputs: Inputs | None, tickets: Floats | None, examples: int, seed: int | None = None
+    ) -> Inputs | None:
         """The inputs with each example's ticket, if the policy draws lots."""
         if not self.policy.draws_lots or (inputs and inputs.summary is not None):
             return inputs
-        if self.warns and (tickets is None or np.isnan(tickets).any()):
-            warnings.warn(_NO_LOT, stacklevel=1)
-        return replace(inputs or Inputs({}), tickets=tickets)
+        return replace(inputs or Inputs({}), tickets=drawn(tickets, examples, seed))
 
     def coder(self) -> LabelCodes:
         if self.serves_whole:
@@ -441,7 +435,7 @@ class Service:
         table = read_answers(votes, names, None if self.serves_whole else coder, reading)
         answers = {name: table.votes.answers(place) for place, name in enumerate(names)}
         refused = {} if table.refused is None else dict(zip(names, table.refused, strict=True))
-        inputs = self.with_tickets(table.inputs, table.sampling.tickets)
+        inputs = self.with_tickets(table.inputs, table.sampling.tickets, len(table.votes.truth), seed=0)
         return self._batches(answers, codes=coder, inputs=inputs, whole=table.whole, refused=refused), table
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
@@ -453,9 +447,8 @@ class Service:
             return self._batches(xy, codes=None), pool.points.truth
         replies = cast(Votes, pool.replies)
         answers = {name: replies.answers(place) for name, place in places.items()}
-        recorded = partial(
-            self._batches, inputs=self.with_tickets(self._inputs_in(pool), pool.sampling.tickets)
-        )
+        inputs = self.with_tickets(self._inputs_in(pool), pool.sampling.tickets, pool.examples, seed=0)
+        recorded = partial(self._batches, inputs=inputs)
         if pool.scores and (refused := pool.scores.refused) is not None:
             recorded = partial(recorded, refused={name: refused[place] for name, place in places.items()})
         if not (self.bare_answers or self.matching.respelling) or pool.scores:

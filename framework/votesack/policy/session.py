@@ -53,7 +53,7 @@ class Session:
         self._service = service
         self._inputs = example_inputs(inputs, featurizers) if featurizers else None
         if service.policy.draws_lots:
-            self._inputs = service.with_tickets(self._inputs, np.array([ticket_in(inputs)]))
+            self._inputs = service.with_tickets(self._inputs, np.array([ticket_in(inputs)]), 1)
         self._policy = service.policy.for_example(self._inputs) if self._inputs else service.policy
         self._forgiving = forgiving
         self._coder: LabelCodes | None = None
@@ -316,7 +316,7 @@ class Asking(Metered):
         policy = service.policy
         read = read_inputs(inputs, policy.input_featurizers, examples) if policy.input_featurizers else None
         if policy.draws_lots:
-            read = service.with_tickets(read, tickets_in(inputs, examples))
+            read = service.with_tickets(read, tickets_in(inputs, examples), examples)
         coder = None if service.takes_points else service.coder()
         super().__init__(service, examples, coder, metered=True, inputs=read)
         self._ask = ask

@@ -142,9 +142,10 @@ class Caller:
                     return
                 if self.patience.is_live and not self.member.client.overlaps:
                     reply = await _running_on(call, self._fetch(call, None, may_pay_again))
+                elif call.companions:
+                    reply = await self._fetch_many(call, may_pay_again)
                 else:
                     reply = await self._fetch(call, forward, may_pay_again)
-                self._takes_many &= bool(reply.samples) or not call.companions
                 await (self._share_out(call, reply) if reply.samples else self._read(call, reply))
         except NotAllowedError:
             pass
@@ -185,6 +186,18 @@ class Caller:
             own.bill = self.member.bill(reply) if own is call else 0.0
             own.is_shared = own is not call
             own.reply = replace(sample, tokens=reply.tokens, cost=reply.cost)
+
+    async def _fetch_many(self, call: Call, may_pay_again: Callable[[], bool]) -> Reply:
+        """Servers refuse several samples at once in many words, so the call is then tried alone."""
+        try:
+            reply = await self._fetch(call, None, may_pay_again)
+        except CallError as error:
+            if error.maybe_billed or error.kind not in ("rejected", "unavailable", "error"):
+                raise
+            call.companions, call.request = (), replace(call.request, samples=1)
+            reply = await self._fetch(call, None, may_pay_again)
+        self._takes_many &= bool(reply.samples)
+        return reply
 
     async def _fetch(self, call: Call, forward: Forward | None, may_pay_again: Callable[[], bool]) -> Reply:
         """Get the reply. A call keeps its slot between attempts, to ease the load on a server in trouble."""

@@ -11,6 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
+from pydantic_core import from_json
+
 from votesack import defaults
 from votesack.data.answer import Answer, is_refusal
 from votesack.data.call import Call, CallError, Request
@@ -105,8 +107,11 @@ def _fits_the_schema(member: Member, call: Call) -> bool:
         defaults.FORMAT_FOR_CALLS
     ).recognises(text):
         return True
-    found = AnswerFormat.of(defaults.FORMAT_FOR_SCHEMAS).answer_in(text)
-    return found is not None and _validator(json.dumps(schema))(json.loads(found))
+    try:
+        # The client will parse the whole reply, so fences and prose count against it.
+        return _validator(json.dumps(schema))(from_json(text, allow_inf_nan=False))
+    except ValueError:
+        return False
 
 
 @lru_cache(maxsize=256)

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal, localcontext
 from fractions import Fraction
-from typing import Literal
+from typing import Any, Literal
 
 from votesack import plugin
 from votesack_plugins.chat import without_thinking
 
 # The answer stands near the end, and this bounds the time for any reply.
 _TAIL = 4000
-_DIGITS = 100
+_DIGITS, _MOST_CLOSINGS = 100, 6
 
 _UNSIGNED = r"(?:[1-9]\d{0,2}(?:[, ]\d{3}(?!\d))+|\d+)(?:[.,]\d+)?(?:[eE][+-]?\d{1,3})?|\.\d+"
 # Not a part of a word, a date, a time, or an expression such as 2^10 or \sqrt{2}.
@@ -21,19 +21,24 @@ _NUMBER = re.compile(
     re.ASCII,
 )
 _MARKED = re.compile(
-    r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}|<(?:final.?)?answer>([^<]*)</|^####(.*)$",
+    r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}|<(?:final.?)?answer>([^<]*)</"
+    r'|^####([^a-z\n]*)$|"(?:final.?)?answer"\s*:\s*("[^"]*"|[^,}\n]*)',
     re.I | re.M,
 )
 _ANNOUNCED = re.compile(r"\banswer\b[*_\"']*\s*(?:is\b|:|=)[\s:*]*([^\n]*?)(?:\.\s|$)", re.I | re.M)
+_BOLD = re.compile(r"\*\*([^*\d]*\d[^*:]*)\*\*")
+# A statement that starts with its result, up to any remark on it.
+_RESULT = re.compile(r"[\W_]*(?:\w\s*=\s*)?\d.*?(?=, | \((?![\d\W]*=)|$)")
+# What may follow the last number: the end of a formula, and a line of courtesy.
+_CLOSING = re.compile(r"(?:\n[^\n\d]{1,200}[.!?]|\s|\\\]|\$\$|```)$")
 # In turn, these make plain text of LaTeX and of grouped digits.
-_PLAIN = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"\{,\}|,\\!|(?<=\d)(?:\\[, ]|['_\u00a0\u2009\u202f])(?=\d{3})", ","),
-        (r"\\(?:text|math)[a-z]*\{([^{}]*)\}", r"\1"),
-        (r"\\[dt]?frac\{(-?[\d.,]+)\}\{([\d.,]+)\}", r"\1/\2"),
-        (r"\\?[$€£¥]|\^\{?\\circ\}?|\\[()\[\],;! %]", ""),
-    ]
+_PLAIN: list[tuple[str, Any]] = [
+    (r"\{,\}|,\\!|(?<=\d)(?:\\[, ]|['_\u00a0\u2009\u202f])(?=\d{3})", ","),
+    (r"\\(?:text|math)[a-z]*\{([^{}]*)\}", r"\1"),
+    (r"(?<=\d)(?=\\[dt]?frac)", " "),
+    (r"\\[dt]?frac\{(-?[\d.,]+)\}\{([\d.,]+)\}", r"\1/\2"),
+    (r"(?<![\d.,])(\d{1,9}) +(\d\d?)/(\d\d?)\b", lambda m: f"{int(m[1]) * int(m[3]) + int(m[2])}/{m[3]}"),
+    (r"\\?[$€£¥]|\^\{?\\circ\}?|\\[()\[\],;! %]", ""),
 ]
 _TYPESET = str.maketrans("−０１２３４５６７８９．", "-0123456789.")
 
@@ -45,24 +50,35 @@ class FinalNumber(plugin.AnswerFormat):
 
     def key(self, reply: str) -> str | None:
         text = without_thinking(reply).strip()[-_TAIL:].translate(_TYPESET)
-        # A heading may start with #### too.
-        marked = [found for found in _MARKED.finditer(text) if not found[3] or found.end() == len(text)]
-        if marked:
-            numbers = list(_numbers_in(marked[-1][marked[-1].lastindex or 0].rpartition("=")[2]))
-            return numbers[0] if len(numbers) == 1 else None
+        if marked := ["".join(groups) for groups in _MARKED.findall(text)]:
+            return _only_number_in(marked[-1].rpartition("=")[2])
         for statement in reversed(_ANNOUNCED.findall(text)):
-            if number := next(_numbers_in(statement.rpartition("=")[2]), None):
+            result = _RESULT.match(statement)
+            first = result and next(_numbers_in(result[0].rpartition("=")[2]), None)
+            if number := first or _bold_number_in(statement) or _only_number_in(statement):
                 return number
         # A line that ends so was cut off.
-        last_line = "" if text.endswith(tuple("=+-×,:(")) else text.rpartition("\n")[2]
-        *_, number = None, *_numbers_in(last_line)
-        return number
+        if text.endswith(tuple("=+-×,:(")):
+            return None
+        for _ in range(_MOST_CLOSINGS):
+            text = _CLOSING.sub("", text)
+        last_line = text.rpartition("\n")[2]
+        return _bold_number_in(last_line) or [None, *_numbers_in(last_line)][-1]
+
+
+def _only_number_in(text: str) -> str | None:
+    numbers = list(_numbers_in(text))
+    return numbers[0] if len(numbers) == 1 else None
+
+
+def _bold_number_in(text: str) -> str | None:
+    return _only_number_in(" ".join(_BOLD.findall(text)[-1:]))
 
 
 def _numbers_in(text: str) -> Iterator[str]:
     """Each number in its one spelling: a decimal, or else a fraction in its lowest terms."""
     for pattern, replacement in _PLAIN:
-        text = pattern.sub(replacement, text)
+        text = re.sub(pattern, replacement, text)
     for found in _NUMBER.finditer(text):
         if len(found[0]) > _DIGITS or not (divisor := _value(found["divisor"] or "1")):
             continue

@@ -21,9 +21,12 @@ MOST_CHARACTERS = 1_000_000
 _MOST_FAILURES = 20
 
 _FENCED = re.compile(r"\s*```\w*\s(.*)```\s*", re.S)
-# Amid prose, a list counts only where it is set apart, unlike the [1] of a citation.
-_START = re.compile(r"\{(?=\s*[\"}])|(?:^|[:>\]]|```\w*)[ \t]*(?=\[\s*[\[\]{\"\d-])", re.M)
-_BREAK = re.compile(r"\n[ \t]*\n|```|</\w+>")
+_BLOCK = re.compile(r"```\w*\n\s*([{\[].*(?:\n(?!```).*)*)")
+# An object in looser syntax counts too, as a broken one. A list of numbers must end its line.
+_START = re.compile(
+    r"""\{\s*(?:["'}]|\w+\s*:)|\[\s*[\[{"]|(?<![\w\]])\[[-+\d\s,.eE]{0,9999}\]\.?[ \t]*$""", re.M
+)
+_BREAK = re.compile(r"\n[ \t]*\n|```|</\w+>|\n(?=\[\{\")")
 _DECODER = json.JSONDecoder()
 # A line's end cannot stand in a string, so it tells the numbers from text that looks like them.
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=("\n", ":"), allow_nan=False, check_circular=False)
@@ -32,9 +35,14 @@ _WHOLE = re.compile(rf"\.0{_ENDS_A_VALUE}")
 _ODD_WHOLE = re.compile(rf"(?:-0\.0|[\d.]+e\+\d+){_ENDS_A_VALUE}")
 
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
-_HOLDERS = ("tool_calls", "function_call", "function")
-_BEGUN_CALL = re.compile(rf"<tool_call>|\[TOOL_CALLS]|\"(?:{'|'.join([*_ARGUMENTS, *_HOLDERS])})\"\s*:")
-_PYTHON_CALLS = re.compile(r"\s*\[\s*[\w.]+\(")
+_HOLDERS = ("tool_calls", "function_call", "functionCall", "function")
+# With any other field, an object with a `name` is a record, and no call.
+_CALL_FIELDS = {*_ARGUMENTS, "name", "id", "call_id", "type", "index", "status", "caller"}
+_BEGUN_CALL = re.compile(
+    rf"<tool_call>|<function=|\[TOOL_CALLS]|[\"'](?:{'|'.join([*_ARGUMENTS, *_HOLDERS])})[\"']\s*:"
+)
+_PYTHON_CALLS = re.compile(r"\A\s*\[\s*[\w.]+\(|\A\s*[\w.]+\((?=\w+=|\))|\[[\w.]+\(\w+=")
+_JSON_WORDS = {"true": True, "false": False, "null": None}
 _UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
 
 
@@ -47,7 +55,7 @@ class Json(plugin.AnswerFormat):
 
     def key(self, reply: str) -> str | None:
         with suppress(*_UNREADABLE):
-            *_, (_, value) = _values_in(reply)
+            _, value = _last_value_in(reply)
             if self.fields and not (value := _only(self.fields, value)):
                 return None
             return _canonical(value)
@@ -55,7 +63,7 @@ class Json(plugin.AnswerFormat):
 
     def answer_in(self, reply: str) -> str | None:
         with suppress(*_UNREADABLE):
-            return _values_in(reply)[-1][0] if self.key(reply) else None
+            return _last_value_in(reply)[0] if self.key(reply) else None
         return None
 
     def recognises(self, reply: str) -> bool:
@@ -70,11 +78,15 @@ class ToolCalls(plugin.AnswerFormat):
 
     def key(self, reply: str) -> str | None:
         with suppress(*_UNREADABLE):
-            return f"[{','.join(sorted(map(_canonical, _calls_in(reply))))}]"
+            calls = _calls_in(reply) or _other_json_in(reply)
+            # Among other kinds of task, the prose is the answer.
+            return f"[{','.join(sorted(map(_canonical, calls)))}]" if calls or self.strict else None
         return None
 
     def recognises(self, reply: str) -> bool:
-        return self.key(reply) not in (None, "[]")
+        with suppress(*_UNREADABLE):
+            return bool(_calls_in(reply))
+        return False
 
 
 def _values_in(reply: str) -> list[tuple[str, Any]]:
@@ -87,7 +99,7 @@ def _values_in(reply: str) -> list[tuple[str, Any]]:
     text, place, failures = without_thinking(reply), 0, 0
     values: list[tuple[str, Any]] = []
     while found := _START.search(text, place):
-        start = found.start() if found[0] == "{" else found.end()
+        start = found.start()
         try:
             _, place = _DECODER.raw_decode(text, start)
             values.append((text[start:place], from_json(text[start:place], allow_inf_nan=False)))
@@ -98,6 +110,13 @@ def _values_in(reply: str) -> list[tuple[str, Any]]:
                 break
             place = after.end()
     return values
+
+
+def _last_value_in(reply: str) -> tuple[str, Any]:
+    """One in a code fence counts before any in the prose."""
+    is_fenced = len(reply) <= MOST_CHARACTERS and "```" in reply
+    *_, value = _values_in([reply, *(_BLOCK.findall(without_thinking(reply)) if is_fenced else ())][-1])
+    return value
 
 
 def _canonical(value: Any) -> str:
@@ -124,15 +143,21 @@ def _calls_in(reply: str) -> list[dict[str, Any]]:
     """Each call's `name` and `arguments`. Raises if a call is begun, but cannot be read."""
     values = _values_in(reply)
     text = fenced[1] if (fenced := _FENCED.fullmatch(text := without_thinking(reply))) else text
-    if _PYTHON_CALLS.match(text):
-        return list(_python_calls(text.strip()))
     calls = [call for _, value in values for call in _calls_among(value)]
-    outside = text
-    for spelt, _ in () if calls else values:
-        outside = outside.replace(spelt, "")
-    if len(calls) < text.count("<tool_call>") or (not calls and _BEGUN_CALL.search(outside)):
+    if (begun := _PYTHON_CALLS.search(text)) and not (calls and begun.start()):
+        return list(_python_calls(text[begun.start() :].strip()))
+    is_begun = len(_BEGUN_CALL.findall(text)) > sum(len(_BEGUN_CALL.findall(spelt)) for spelt, _ in values)
+    if len(calls) < text.count("<tool_call>") or (is_begun and not calls):
         raise ValueError
     return calls
+
+
+def _other_json_in(reply: str) -> list[Any]:
+    """A reply that is all JSON, and no message, may be calls in a shape that is not known here."""
+    for spelt, value in _values_in(reply):
+        if len(spelt) + len("```json\n\n```") >= len(reply.strip()) and isinstance(value, dict | list):
+            return value if isinstance(value, list) else [] if "content" in value else [value]
+    return []
 
 
 def _calls_among(value: Any) -> Iterator[dict[str, Any]]:
@@ -141,12 +166,15 @@ def _calls_among(value: Any) -> Iterator[dict[str, Any]]:
         yield from (call for item in value for call in _calls_among(item))
     elif isinstance(value, dict):
         given = next((name for name in _ARGUMENTS if name in value), None)
-        if isinstance(value.get("name"), str) and given:
+        if isinstance(value.get("name"), str) and given and value.keys() <= _CALL_FIELDS:
             arguments = value[given]
             # A custom tool's `input` is free text.
             if isinstance(arguments, str) and given != "input":
                 arguments = from_json(arguments.strip() or "{}", allow_inf_nan=False)
             yield {"name": value["name"], "arguments": {} if arguments is None else arguments}
+        elif len(value) == 1 and isinstance(text := next(iter(value.values())), str) and text[:1] == "{":
+            # As BFCL logs a call: its name, and its arguments as text.
+            yield from _calls_among({"name": next(iter(value)), "arguments": text})
         else:
             yield from _calls_among([value.get(name) for name in (*_HOLDERS, "custom", "content")])
 
@@ -155,9 +183,14 @@ def _python_calls(text: str) -> Iterator[dict[str, Any]]:
     """From `[add(a=1), f()]`, as Llama writes calls. The text is only parsed, and never run."""
     with warnings.catch_warnings(action="ignore"):
         tree: Any = ast.parse(text, mode="eval").body
-    for call in tree.elts if isinstance(tree, ast.List) else [None]:
+    for call in _JsonWords().visit(tree).elts if isinstance(tree, ast.List) else [_JsonWords().visit(tree)]:
         if not isinstance(call, ast.Call):
             raise ValueError
         named = [*enumerate(call.args), *((keyword.arg, keyword.value) for keyword in call.keywords)]
         arguments = {str(name): ast.literal_eval(node) for name, node in named}
         yield {"name": ast.unparse(call.func), "arguments": arguments}
+
+
+class _JsonWords(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_JSON_WORDS[node.id]) if node.id in _JSON_WORDS else node

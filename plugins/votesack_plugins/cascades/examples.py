@@ -277,7 +277,11 @@ class VotedExamples(Examples):
         """`groups` has each member's samples, which share its weight."""
         shared = zip(groups, rounded(weights[1:] * _sample_shares(groups)), strict=True)
         by_name = {self.pool.names[sample]: weight for samples, weight in shared for sample in samples}
-        return SubsetVote(weights=by_name, bias=rounded(weights[0] * self._model.bias + shifts))
+        bias, only_given = (
+            weights[0] * self._model.bias + shifts,
+            self._model.votes.are_keys and bool(self.labels),
+        )
+        return SubsetVote(weights=by_name, bias=rounded(bias), only_given=only_given)
 
     def _answers(self, member: int) -> plugin.Answers:
         return self._model.answers(member)

@@ -116,12 +116,13 @@ class RouterFit(plugin.Fit):
     def _rule(self, search: "CascadeSearch | _RouterSearch", members: frozenset[int]) -> RouterRule:
         ranked = self.examples.best_first(members)
         forecast = self._fitted.forecast.about([self.pool.names[member] for member in ranked])
-        chances, without_lots = self._has_chances, forecast.model_copy(update={"draws_lots": False})
+        idle: dict[str, object] = {} if forecast.traits else {"inputs": {}, "lots": None}
+        chances, without_lots = self._has_chances, forecast.model_copy(update={"draws_lots": False, **idle})
         # A lone member's confidence changes no decision, but tells its chance of a pass.
         reads_confidences = len(members) > 1 or (chances and self.examples.table(ranked[0]).table)
         if isinstance(search, CascadeSearch) and reads_confidences:
             return RouterRule(forecast=without_lots, graph=search.graph(members), chances=chances)
-        if len(members) == 1 and not (chances and forecast.inputs):
+        if len(members) == 1 and not (chances and forecast.traits):
             return RouterRule()
         price = search.price(members) if isinstance(search, _RouterSearch) and len(members) > 1 else 0.0
         # Lots are needed only if the lowest and the highest ticket lead to different members.

@@ -87,8 +87,8 @@ def fit_forecast(
         components, loadings = _principal_components(scores, costs, training.counts)
         fits = _regress_in_turn(training, components)
         used = sorted({component for fit in fits.values() for component in fit.regression.traits})
-        # Without a prompt or an id, a router has only an idle input to draw lots with.
-        if used or (pool.scores and with_costs and training.lots and pool.sampling.tickets is None):
+        # A router can draw lots with an input that tells nothing.
+        if used or (pool.scores and with_costs and training.lots):
             has_sets = any(len(fit.regression.weights) > 1 for fit in fits.values())
             lots = training.lots if with_costs or has_sets else None
             inputs = {
@@ -306,8 +306,8 @@ def _use_notes(forecast: Forecast, fits: dict[str, _InputFit], *, with_costs: bo
     """A note for each input that is left out, or whose costs may not hold on new examples."""
     for name, (regression, _, is_overfitted) in fits.items():
         if not regression.traits:
-            beyond = "the other inputs" if forecast.inputs else "noise"
-            use = "only draws lots" if name == forecast.lots else "is not used"
+            beyond = "the other inputs" if forecast.traits else "noise"
+            use = "can only draw lots" if name == forecast.lots else "is not used"
             kind = regression.featurizer.kind
             yield f"The input {name!r}, read as {kind}, told nothing beyond {beyond}, so it {use}."
         elif is_overfitted and with_costs:

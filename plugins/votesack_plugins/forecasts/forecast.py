@@ -163,10 +163,7 @@ class Forecast(plugin.Config):
         if inputs and (self.inputs or self.draws_lots) and (summary := inputs.summary) is not None:
             return Predicted(summary[:, :-1], summary[:, -1], self.members)
         if inputs is None or not self.inputs:
-            # The highest ticket raises every cost, so an example without one goes to the cheaper member.
-            tickets = np.full(examples, 1 if self.draws_lots else 0.5)
-            if self.draws_lots and inputs and inputs.tickets is not None:
-                tickets = np.nan_to_num(inputs.tickets, nan=1)
+            tickets = inputs.tickets if inputs and inputs.tickets is not None else np.full(examples, 0.5)
             return Predicted(np.zeros((examples, self.traits)), tickets, self.members)
         latest = _LATEST.get(inputs)
         if latest is None or latest[0] is not self.inputs:

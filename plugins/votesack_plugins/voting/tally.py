@@ -18,7 +18,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import repeat
-from operator import add, mul
+from operator import add, mul, not_
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -232,6 +232,8 @@ class SubsetVote(plugin.Config):
     bias: list[Score]
     """By label; for an open set, the one score of "none of the answers"."""
     corrections: dict[str, Correction] = Field(default={})
+    only_given: bool = Field(default=False, exclude_if=not_)
+    """Whether a label can win only if some member gave it, since that member's reply is what is served."""
 
     def check(self, labels: Sequence[str]) -> None:
         size = len(labels) or 1
@@ -263,6 +265,7 @@ class Tally:
         self._vote = vote
         self._is_open = len(vote.bias) == 1
         self._answered = np.zeros(examples, dtype=bool)
+        self._given = np.zeros(self.scores.shape, dtype=bool) if vote.only_given else None
         # Among open labels: each member's answers, and what each adds to its label.
         self._heard: dict[str, tuple[Ints, Floats]] = {}
 
@@ -272,11 +275,14 @@ class Tally:
             self._heard[name] = codes, scores[0]
         else:
             self.scores += scores
+        if self._given is not None:
+            self._given |= codes == np.arange(len(self._given))[:, np.newaxis]
 
     def take(self, rows: Ints) -> Self:
         part = copy.copy(self)
         part.scores = self.scores.take(rows, axis=1)
         part._answered = self._answered[rows]
+        part._given = None if self._given is None else self._given[:, rows]
         part._heard = {name: (codes[rows], added[rows]) for name, (codes, added) in self._heard.items()}
         return part
 
@@ -288,7 +294,7 @@ class Tally:
         chances = self.scores - self.scores.max(axis=0)
         np.exp(chances, out=chances)
         chances *= 1 / chances.sum(axis=0)
-        return best_decision(chances, self._answered, gains)
+        return best_decision(chances, self._answered, gains, allowed=self._given)
 
     def settled(self, needed: Floats) -> NDArray[np.bool_]:
         """Where the leader a is ahead of each other b by needed[a, b]."""
@@ -299,6 +305,8 @@ class Tally:
         # A cheap first pass, by the smallest of all the leads that are needed, rules out most examples.
         least = needed[~np.eye(len(needed), dtype=bool)].min()
         settled: NDArray[np.bool_] = self._answered & ((leads < least).sum(axis=0, dtype=np.int16) == 1)
+        if self._given is not None:
+            settled &= (self._given & (leads == 0)).any(axis=0)
         close = leads[:, settled]
         settled[settled] = (close >= needed.T.take(close.argmin(axis=0), axis=1)).all(axis=0)
         return settled
@@ -334,12 +342,13 @@ class SingleTally:
             (name, weight, tables[name], vote.corrections.get(name)) for name, weight in vote.weights.items()
         ]
         self._bias = vote.bias
+        self._only_given = vote.only_given
         self._labels = labels
         self._codes = {label: code for code, label in enumerate(labels)}
         self._gains_by_decision = list(zip(*gains, strict=True))
 
     def scores(self, answers: Mapping[str, votesack.Answer]) -> tuple[Sequence[str], list[float]]:
-        """The labels that may be decided, of which there are none until someone answers; and their scores."""
+        """The labels, with "" for one that cannot win, and none until someone answers; and their scores."""
         scores = self._bias
         by_answer: dict[str, float] = {}
         for name, weight, table, correction in self._members:
@@ -356,7 +365,11 @@ class SingleTally:
                     scores = list(map(add, scores, map(add, correction.by_answer[code], by_strength)))
         if not self._labels:
             return list(by_answer), list(by_answer.values())
-        return () if scores is self._bias else self._labels, scores
+        labels = self._labels
+        if self._only_given:
+            given = {answers[name].label for name, *_ in self._members if name in answers}
+            labels = [label if label in given else "" for label in labels]
+        return () if scores is self._bias else labels, scores
 
     def standing(self, candidates: Sequence[str], scores: list[float]) -> Standing:
         if not scores:
@@ -369,6 +382,8 @@ class SingleTally:
         merits = chances if self._labels else scores
         if self._gains_by_decision:
             merits = [sum(map(mul, chances, gains)) for gains in self._gains_by_decision]
+        if self._only_given and candidates:
+            merits = [merit if label else -math.inf for label, merit in zip(candidates, merits, strict=True)]
         best = first_within(merits, TIE)
         return Standing(candidates[best] if candidates else None, chances[best], chances)
 
@@ -459,6 +474,8 @@ class Soft(plugin.Rule):
     """Each member's score table."""
     gains: Table = Field(default=[])
     """gains[truth][decision]. The highest expected gain decides; without gains, the likeliest label."""
+    only_given: bool = Field(default=False, exclude_if=not_)
+    """As in a `SubsetVote`."""
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
@@ -506,7 +523,9 @@ class SoftPolicy(TallyPolicy):
     ) -> None:
         super().__init__(panel, rule.labels, rule.says, forecast, blends)
         self._rule = rule
-        self._vote = SubsetVote(weights=dict.fromkeys(panel.priority, 1), bias=rule.bias)
+        self._vote = SubsetVote(
+            weights=dict.fromkeys(panel.priority, 1), bias=rule.bias, only_given=rule.only_given
+        )
         self._single = SingleTally(self._vote, rule.says, rule.labels, rule.gains)
         # Made on first use, and shared with the copies for single examples.
         self._leads = cache(lambda: _Leads.of([rule.says[name] for name in panel.order]))
@@ -525,7 +544,8 @@ class SoftPolicy(TallyPolicy):
                 rivals = [best, max([0.0, *others])]
             *_, second, top = sorted(rivals)
             leader = rivals.index(top) if self.labels else 0
-            if not candidates or rivals[leader] < max(map(add, rivals, needed[asked, leader].tolist())):
+            may_win = candidates and candidates[leader]
+            if not may_win or rivals[leader] < max(map(add, rivals, needed[asked, leader].tolist())):
                 # All who must answer before the vote can possibly be settled are asked at once.
                 last = bisect_left(surpluses, largest[asked] - (top - second), asked)
                 return plugin.Ask(self.panel.order[asked : last + 1])
@@ -571,9 +591,13 @@ def check_scoring(labels: Sequence[str], tables: Iterable[ScoreTable], gains: Ta
             raise ValueError("weights on probabilities need a closed set of labels")
 
 
-def best_decision(chances: Floats, answered: NDArray[np.bool_], gains: Table, tie: float = TIE) -> Standing:
+def best_decision(
+    chances: Floats, answered: NDArray[np.bool_], gains: Table, tie: float = TIE, allowed: Any = None
+) -> Standing:
     """The first label with the highest expected gain, from probabilities that are labels × examples."""
     expected_gains = np.transpose(gains) @ chances if gains else chances
+    if allowed is not None:
+        expected_gains = np.where(allowed | ~answered, expected_gains, -np.inf)
     best = expected_gains.max(axis=0)
     codes = first_true(expected_gains >= best - tie)
     rows = np.arange(len(best))

@@ -337,7 +337,7 @@ class ClosedModel:
         fitted = fit(design).weights
         weights = _by_member(groups, fitted[1:])
         bias = fitted[0] * self.bias
-        if not metric and not any(map(self.soft_outputs, members)):
+        if not (metric or self.votes.are_keys or any(map(self.soft_outputs, members))):
             # Unlike `Soft`, this rule can count a label that it never saw, by the member's overall weight.
             tables = {name: weights[member] * self.table(member) for name, member in named}
             return plugin.Vote(
@@ -352,7 +352,8 @@ class ClosedModel:
         bare = self._bare_tables(groups, weights, bias, sample)
         says = {name: self.score_table(member, weights[member], bare.get(member)) for name, member in named}
         gains = _gains(metric, self.labels, _shifted(design, shifts), fitted) if metric else []
-        return Soft(labels=self.labels, bias=rounded(bias - bias.max()), says=says, gains=gains)
+        bias = rounded(bias - bias.max())
+        return Soft(labels=self.labels, bias=bias, says=says, gains=gains, only_given=self.votes.are_keys)
 
     def _bare_tables(
         self, groups: list[list[int]], weights: dict[int, float], bias: Floats, sample: Sample
@@ -566,4 +567,5 @@ def model_for(pool: votesack.Pool, goal: plugin.Goal, *, per_label: bool) -> Mod
         return OpenModel(votes, records)
     truths = np.bincount(votes.truth, minlength=len(votes.labels))
     commonest_first = labels[np.argsort(-truths[labels], kind="stable")]
+    has_strays |= len(labels) < len(used)
     return ClosedModel(votes, records, commonest_first, has_strays=has_strays, per_label=per_label)
