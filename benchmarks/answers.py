@@ -2,6 +2,7 @@
 
 import json
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +28,8 @@ def held_out(pool: votesack.Pool, case: dict[str, Any]) -> Any:
         started = time.perf_counter()
         result = votesack.select(seen, mean_budget=case["mean_budget"], estimate=False)
         seconds = time.perf_counter() - started
-        found = result.ensemble.evaluate(new)
+        with warnings.catch_warnings(action="ignore"):
+            found = result.ensemble.evaluate(new)
         runs.append((found.value, found.mean_cost / case["mean_budget"], seconds))
     return np.mean(runs, axis=0)
 

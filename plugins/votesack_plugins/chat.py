@@ -21,6 +21,8 @@ _THINKING_TAG = re.compile(
     r"|(?:<\|end\|>\s*)?(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>",
     re.I,
 )
+# Far quicker to look for than the tags.
+_IN_EVERY_TAG = ("<", "◁", "THINK]", "[/", "assistantfinal")
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 # Some servers show a tokenizer's own marks for a space and a line end.
 _MARKS = str.maketrans("▁ĠĊ", "  \n")
@@ -59,6 +61,8 @@ def category_of(fields: Mapping[str, Any]) -> str:
 
 def without_thinking(text: str) -> str:
     """What a model says beside its thinking. A tag that it only talks about stays."""
+    if not any(map(text.__contains__, _IN_EVERY_TAG)):
+        return text
     kept, start, is_thinking = [], 0, False
     code = None
     for tag in _THINKING_TAG.finditer(text):

@@ -142,8 +142,7 @@ def test_nested_json_that_nobody_reads_is_not_kept(write):
     accuracy, peak = votesack.read_pool({"name": ["a"]}, path).accuracy, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (accuracy.tolist(), peak < 10_000_000) == ([1], True)
-    with pytest.raises(votesack.VotesackError, match=r"column 'meta': \[\[\], \[\], .*\.\.\. is no label"):
-        votesack.read_pool({"name": ["meta"]}, path)
+    assert "no answer of 'meta' occurs" in " ".join(votesack.read_pool({"name": ["meta"]}, path).notes)
 
 
 def test_a_json_log_of_empty_lists_is_refused_unparsed(write):

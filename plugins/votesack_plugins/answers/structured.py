@@ -114,8 +114,8 @@ def _values_in(reply: str) -> list[tuple[str, Any]]:
 
 def _last_value_in(reply: str) -> tuple[str, Any]:
     """One in a code fence counts before any in the prose."""
-    is_fenced = len(reply) <= MOST_CHARACTERS and "```" in reply
-    *_, value = _values_in([reply, *(_BLOCK.findall(without_thinking(reply)) if is_fenced else ())][-1])
+    has_blocks = len(reply) <= MOST_CHARACTERS and reply.find("```", 1, -3) > 0
+    *_, value = _values_in([reply, *(_BLOCK.findall(without_thinking(reply)) if has_blocks else ())][-1])
     return value
 
 
