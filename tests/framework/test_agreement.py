@@ -200,3 +200,14 @@ def test_an_experiment_names_the_right_baseline_beside_samples(tmp_path):
     config.write_text('members = "members.csv"\nvotes = "votes.csv"\nobjective = "weighted"\nholdout = 0.5')
     (run,) = votesack.run(config, tmp_path / "out")
     assert run.single_heldout_value == pytest.approx(0.9, abs=0.06)
+
+
+def test_a_vote_does_not_end_early_on_a_class_that_nobody_has_given():
+    says = {name: {"bare": np.eye(2).tolist()} for name in "abc"}
+    rule = {"kind": "soft", "labels": ["x", "y"], "bias": [10, 0], "says": says, "only_given": True}
+    votes = pd.DataFrame({"truth": ["x", "y"], "a": ["y", "y"], "b": ["x", "y"], "c": ["y", "y"]})
+    ensemble = votesack.Ensemble.of(
+        votesack.read_pool(MEMBERS, votes), range(3), votesack.plugin.Rule.of(rule)
+    )
+    assert_drivers_agree(ensemble, votes)
+    assert ensemble.predict(votes) == ["x", "y"]

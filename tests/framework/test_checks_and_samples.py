@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import votesack
-from chat import Raw, completion
+from chat import Raw, chunk, completion, last_chunks
+from gateways import router
 from votesack import VotesackError
 
 CHECKS = """
@@ -232,3 +233,15 @@ def test_a_log_of_a_few_classes_is_evaluated_as_it_was_served(server, config):
     with votesack.connect(ensemble, config, log="log.jsonl") as served:
         assert all(served.decide(row).label for row in rows[:30])
     assert (len(ensemble.labels), ensemble.evaluate("log.jsonl").accuracy) == (2, 1)
+
+
+def test_a_reply_is_streamed_only_once_it_has_passed(server, functions, serve):
+    functions("def is_large(row, answer): return 'large' in answer")
+    ensemble, config = router(server)
+    gateway = serve(ensemble, config | {"check": "my_functions:is_large"})
+    server.respond = lambda heard: (
+        iter([chunk(heard.model), *last_chunks()]) if heard.body.get("stream") else completion(heard.model)
+    )
+    chunks, _ = gateway.ask("Suggest a film", stream=True, metadata={"topic": "chat"})
+    assert "".join(own.choices[0].delta.content or "" for own in chunks if own.choices) == "large"
+    assert [heard.model for heard in server.heard] == ["small", "large"]
