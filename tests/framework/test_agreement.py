@@ -211,3 +211,12 @@ def test_a_vote_does_not_end_early_on_a_class_that_nobody_has_given():
     )
     assert_drivers_agree(ensemble, votes)
     assert ensemble.predict(votes) == ["x", "y"]
+
+
+def test_a_choice_that_is_far_over_budget_in_the_given_order_gives_way_to_a_cheaper_one():
+    """The first sample is the blank one, so a plan costs more than it does on shuffled samples."""
+    votes = pd.DataFrame({title: list("xyz") * 100 for title in ("truth", "a#1", "a#2", "a#3", "a#4")})
+    votes.loc[::2, "a#1"] = None
+    members = {"name": ["a"], "cost": [1]}
+    budget = 0.998 * learned(votes, members, mean_budget=3).expected_cost
+    assert learned(votes, members, mean_budget=budget).ensemble.evaluate(votes).mean_cost <= budget

@@ -22,7 +22,7 @@ from votesack.policy.ensemble import Ensemble
 from votesack.policy.evaluate import Judged, evaluate
 
 # A learner that overspends gets the mean lowered in proportion, and further by each of these shares in turn.
-_MARGINS = (0.001, 0.01, 0.05)
+_MARGINS = (0.001, 0.01, 0.05, 0.15, 0.5, 0.9)
 
 
 class NoChoiceError(VotesackError):
