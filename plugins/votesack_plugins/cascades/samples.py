@@ -33,7 +33,7 @@ class SampledFit(plugin.Fit):
     def policy(self, budget: plugin.Budget) -> plugin.Learned | None:
         # One sample's mean bill depends a little on the order, and the cheapest must stay affordable.
         least = self._inner.pool.mean_cost[budget.whole.affordable].min()
-        learned = self._inner.policy(budget.with_mean(max(budget.mean, least)))
+        learned = self._inner.policy(budget.with_mean(max(budget.mean, budget.with_mean(least).mean_ceiling)))
         return learned and replace(learned, value=None, mean_cost=None)
 
     def lone_rule(self, member: int) -> plugin.Rule:
