@@ -465,18 +465,18 @@ class _Cells:
                     )
                 self._unparsed += 1
             if not self._layout.is_scored:
-                is_long = len(label) > _LONGEST_KEY and self._layout.truths == "required"
-                # A key that may be one of a few classes must stay as it is, to be known in serving.
-                is_long = (
-                    is_long
-                    and len(self._coder.labels) > limits.CLOSED_LABELS.most
-                    and label not in self._coder
-                )
-                yield self._coder[digest_of(label) if is_long else self._digested.get(label, label)]
+                yield self._code_of(label)
             elif label:
                 yield fingerprint_of(label) + _REFUSAL * (label == REFUSED)
             else:
                 yield _UNPARSED if is_unparsed else ABSTAIN
+
+    def _code_of(self, key: str) -> int:
+        # A key that may be one of a few classes must stay as it is, to be known in serving.
+        may_be_a_class = key in self._coder or len(self._coder.labels) <= limits.CLOSED_LABELS.most
+        if len(key) > _LONGEST_KEY and self._layout.truths == "required" and not may_be_a_class:
+            return self._coder[digest_of(key)]
+        return self._coder[self._digested.get(key, key)]
 
     def notes(self) -> list[str]:
         counted = {

@@ -45,6 +45,8 @@ _PYTHON_CALLS = re.compile(r"\A\s*\[\s*[\w.]+\(|\A\s*[\w.]+\((?=\w+=|\))|\[[\w.]
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 _UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
 
+_Values = list[tuple[str, Any]]
+
 
 class Json(plugin.AnswerFormat):
     """Key order, spacing, fences, prose around it and the spelling of numbers do not count."""
@@ -78,18 +80,19 @@ class ToolCalls(plugin.AnswerFormat):
 
     def key(self, reply: str) -> str | None:
         with suppress(*_UNREADABLE):
-            calls = _calls_in(reply) or _other_json_in(reply)
+            values = _values_in(reply)
+            calls = _calls_in(reply, values) or _other_json_in(reply, values)
             # Among other kinds of task, the prose is the answer.
             return f"[{','.join(sorted(map(_canonical, calls)))}]" if calls or self.strict else None
         return None
 
     def recognises(self, reply: str) -> bool:
         with suppress(*_UNREADABLE):
-            return bool(_calls_in(reply))
+            return bool(_calls_in(reply, _values_in(reply)))
         return False
 
 
-def _values_in(reply: str) -> list[tuple[str, Any]]:
+def _values_in(reply: str) -> _Values:
     """The reply's outermost JSON values, each after its text. Those before a broken one are left out."""
     if len(reply) > MOST_CHARACTERS:
         raise ValueError
@@ -97,7 +100,7 @@ def _values_in(reply: str) -> list[tuple[str, Any]]:
     with suppress(ValueError):
         return [(text := (fenced[1] if fenced else reply).strip(), from_json(text, allow_inf_nan=False))]
     text, place, failures = without_thinking(reply), 0, 0
-    values: list[tuple[str, Any]] = []
+    values: _Values = []
     while found := _START.search(text, place):
         start = found.start()
         try:
@@ -139,9 +142,8 @@ def _only(paths: Sequence[str], value: Any) -> Any:
     return kept
 
 
-def _calls_in(reply: str) -> list[dict[str, Any]]:
+def _calls_in(reply: str, values: _Values) -> list[dict[str, Any]]:
     """Each call's `name` and `arguments`. Raises if a call is begun, but cannot be read."""
-    values = _values_in(reply)
     text = fenced[1] if (fenced := _FENCED.fullmatch(text := without_thinking(reply))) else text
     calls = [call for _, value in values for call in _calls_among(value)]
     if (begun := _PYTHON_CALLS.search(text)) and not (calls and begun.start()):
@@ -152,9 +154,9 @@ def _calls_in(reply: str) -> list[dict[str, Any]]:
     return calls
 
 
-def _other_json_in(reply: str) -> list[Any]:
+def _other_json_in(reply: str, values: _Values) -> list[Any]:
     """A reply that is all JSON, and no message, may be calls in a shape that is not known here."""
-    for spelt, value in _values_in(reply):
+    for spelt, value in values:
         if len(spelt) + len("```json\n\n```") >= len(reply.strip()) and isinstance(value, dict | list):
             return value if isinstance(value, list) else [] if "content" in value else [value]
     return []
@@ -182,8 +184,8 @@ def _calls_among(value: Any) -> Iterator[dict[str, Any]]:
 def _python_calls(text: str) -> Iterator[dict[str, Any]]:
     """From `[add(a=1), f()]`, as Llama writes calls. The text is only parsed, and never run."""
     with warnings.catch_warnings(action="ignore"):
-        tree: Any = ast.parse(text, mode="eval").body
-    for call in _JsonWords().visit(tree).elts if isinstance(tree, ast.List) else [_JsonWords().visit(tree)]:
+        tree = _JsonWords().visit(ast.parse(text, mode="eval").body)
+    for call in tree.elts if isinstance(tree, ast.List) else [tree]:
         if not isinstance(call, ast.Call):
             raise ValueError
         named = [*enumerate(call.args), *((keyword.arg, keyword.value) for keyword in call.keywords)]
