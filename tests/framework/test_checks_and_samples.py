@@ -245,3 +245,17 @@ def test_a_reply_is_streamed_only_once_it_has_passed(server, functions, serve):
     chunks, _ = gateway.ask("Suggest a film", stream=True, metadata={"topic": "chat"})
     assert "".join(own.choices[0].delta.content or "" for own in chunks if own.choices) == "large"
     assert [heard.model for heard in server.heard] == ["small", "large"]
+
+
+@pytest.mark.parametrize("place", [0, 2])
+def test_one_malformed_choice_does_not_lose_the_others(server, tmp_path, place):
+    def respond(heard):
+        reply = sampling(heard)
+        if "n" in heard.body:
+            reply["choices"][place] = {"finish_reason": "error"}
+        return reply
+
+    server.respond = respond
+    pool = votesack.record(sampled(server), {"prompt": ["1"], "truth": [2]}, tmp_path)
+    assert [heard.body.get("n", 1) for heard in server.heard] == [5, 1]
+    assert pool.votes.codes.min() >= 0

@@ -55,8 +55,13 @@ def reply_in(completion: Any) -> plugin.Reply:
 
 def with_samples(completion: Any) -> plugin.Reply:
     """The reply to a request for `n` choices. Each counts the whole prompt, and its share of the output."""
-    whole = reply_in(completion)
-    samples = [reply_in({**completion, "choices": [choice]}) for choice in completion["choices"]]
+    choices = completion.get("choices") if isinstance(completion, dict) else None
+    samples = []
+    for choice in choices if isinstance(choices, list) else ():
+        # The others are paid for, and this one's sample is asked for again.
+        with suppress(plugin.CallError):
+            samples.append(reply_in({**completion, "choices": [choice]}))
+    whole = samples[0] if samples else reply_in(completion)
     lengths = [len(str(sample.content["message"])) for sample in samples]
 
     def alone(sample: plugin.Reply, length: int) -> plugin.Reply:
