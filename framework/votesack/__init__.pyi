@@ -29,7 +29,7 @@ from .policy.service import Decision as Decision
 from .policy.session import Session as Session
 from .runtime.connect import Connection as Connection
 from .runtime.connect import connect as connect
-from .runtime.record import RecordingProgress as RecordingProgress
+from .runtime.job import RecordingProgress as RecordingProgress
 from .runtime.record import record as record
 from .selection.estimate import Estimate as Estimate
 from .selection.frontier import frontier as frontier

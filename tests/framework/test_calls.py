@@ -25,7 +25,7 @@ def member_of(server):
 
 def made(caller, *prompts):
     member = caller.member
-    requests = [member.request(Row(prompt=prompt)) for prompt in prompts]
+    requests = [member.request(Row(prompt=prompt), None) for prompt in prompts]
     calls = [member.cached_call(request, member.key(request)) for request in requests]
 
     async def main():

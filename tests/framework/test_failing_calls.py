@@ -131,7 +131,7 @@ def test_a_wrong_key_or_model_stops_the_run_at_once(server, tmp_path, reply, adv
 
 
 def test_a_call_in_flight_at_a_fatal_error_is_kept_unless_it_hangs(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("votesack.runtime.record._SECONDS_OF_GRACE", 1.5)
+    monkeypatch.setattr("votesack.runtime.job._SECONDS_OF_GRACE", 1.5)
 
     def respond(heard):
         {"small": lambda: time.sleep(0.2), "medium": server.hang, "large": lambda: time.sleep(0.1)}[
@@ -170,7 +170,7 @@ def test_a_member_that_never_answers_is_given_up(server, tmp_path):
 
 
 def test_a_lasting_outage_ends_the_run_with_the_rows_so_far(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("votesack.runtime.record._OUTAGE_SECONDS", 0)
+    monkeypatch.setattr("votesack.runtime.job._OUTAGE_SECONDS", 0)
     failing(server, error(500), lambda heard: len(server.heard) > 10)
     pool = votesack.record(server.config("small", concurrency=1), reviews(500), tmp_path)
     assert (pool.examples, len(server.heard)) == (10, 20)

@@ -20,6 +20,7 @@ def record(
     data: Annotated[Path, Argument(metavar="DATA", help="Prompts or conversations, perhaps with truths.")],
     out: Folder,
     max_spend: str | None = flag("AMOUNT", "The most that this run may spend, in the prices' unit."),
+    answered_by: str | None = flag("NAME", "The member that gave the data's logged responses."),
     overrides: terminal.ModelsOverrides = None,
 ) -> None:
     """Ask each member about each row, to make a pool."""
@@ -28,7 +29,9 @@ def record(
     cap = None if max_spend is None else terminal.number_from(max_spend, "--max-spend")
     with (
         terminal.status_line() as show,
-        recording(config, data, out, cap, overrides or [], lambda now: show(f"Recording: {now}")) as done,
+        recording(
+            config, data, out, cap, answered_by, overrides or [], lambda now: show(f"Recording: {now}")
+        ) as done,
     ):
         pass
     results = done.results
@@ -45,8 +48,8 @@ def record(
     say()
     say(f"Wrote members.csv and votes.csv to {out}: {results.rows.count:,} rows, with {done.progress.bill}.")
     tables = [str(done.folder.members), "--votes", str(done.folder.votes)]
-    lacks_truths = results.without_truth and not results.is_scored
-    say(f"Next: votesack frontier {shlex.join(tables)} --cascade{' --infer-truth' if lacks_truths else ''}")
+    stand_in = ["--reference", answered_by] if answered_by else ["--infer-truth"]
+    say(f"Next: votesack frontier {shlex.join([*tables, '--cascade', *(stand_in if done.stand_in else [])])}")
     show_notes(done.notes)
     if done.progress.failed_calls:
         raise Exit(1)

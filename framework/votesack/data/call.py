@@ -34,7 +34,8 @@ class Tokens(NamedTuple):
     cached: float = 0
 
 
-@dataclass(frozen=True)
+# Not frozen, and nor is a reply, since that would add a tenth to the time of a quick member's call.
+@dataclass(slots=True)
 class Request:
     """What one member is asked about one example.
 
@@ -57,7 +58,7 @@ class Request:
     samples: int = 1
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Reply:
     """What a call gave. It is cached as it is, so that reading or pricing it anew pays for nothing.
 
@@ -148,7 +149,7 @@ class Call:
     """
 
     member: str
-    request: Request = field(default=Request({}))
+    request: Request = field(default_factory=lambda: Request({}))
     reply: Reply | None = None
     answer: Answer = field(default=Answer())
     error: CallError | None = None

@@ -55,6 +55,10 @@ class Client(ABC):
     def answer(self, request: Request, reply: Reply) -> Answer:
         """Read a reply, without I/O. An answer that is none of the declared labels will count as none."""
 
+    def logged_reply(self, completion: Mapping[str, Any]) -> Reply | None:
+        """A chat completion from a log, as a reply for `answer`. With None, its text is the answer."""
+        return None
+
     def most_tokens(self, request: Request) -> Tokens | None:
         """A bound for the call, to keep a cap on spending. What has no bound is infinite."""
         return None

@@ -6,13 +6,15 @@ import logging
 import math
 import random
 import sqlite3
+import stat
 import time
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
-from weakref import WeakValueDictionary
+from typing import IO
 
 from votesack.data.call import Call, CallError, Reply, Request, Tokens
 from votesack.errors import VotesackError, printable
@@ -24,6 +26,10 @@ ROUNDING = 1 + 1e-9
 """Ten calls at 0.01 fit a limit of 0.1, although their floats add up to a little more."""
 
 _FORMAT = 1
+_JOURNAL = "calls.journal"
+_LONGEST_JOURNAL, _FILTER_BYTES, _SHORTEST_PACKED = 2**21, 2**24, 200
+# A reply is plain data already, so it holds no cycle.
+_as_json = json.JSONEncoder(check_circular=False).encode
 _FAILED, _FAILED_ONCE = "failed", "failed once"
 # If so many replies count no tokens before any does, the server never will.
 _MOST_UNCOUNTED = 5
@@ -32,52 +38,111 @@ _log = logging.getLogger("votesack")
 
 
 class Cache:
-    """Replies and failures, by a digest of all that shaped their calls. Get one from `open_cache`."""
+    """Replies and failures, by a digest of all that shaped their calls. Get one from `open_cache`.
 
-    def __init__(self, database: sqlite3.Connection, path: Path) -> None:
+    A new reply is appended to a journal, which takes a tenth of a transaction's time. The journal moves into
+    the database when it is long, when the run ends, and when the next run finds it after a kill.
+    """
+
+    def __init__(self, database: sqlite3.Connection, path: Path, journal: IO[bytes]) -> None:
         self._database = database
         self._path = path
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._journal = journal
+        journal.seek(0)
+        lines = journal.read().decode(errors="replace").split("\n")
+        # A kill may have cut the last line short.
+        self._newest = dict(line.partition(" ")[::2] for line in lines[:-1])
+        self._journal_bytes = 0
+        # A Bloom filter with one hash. Most calls are new, and this tells so without a query.
+        self._may_hold = bytearray(_FILTER_BYTES)
+        for (key,) in chain(database.execute("SELECT key FROM replies"), zip(self._newest)):
+            self._may_hold[hash(key) % _FILTER_BYTES] = True
+        # The calls that are being made, each with an event once another row waits for it.
+        self._claims: dict[str, asyncio.Event | None] = {}
 
-    def lock(self, call: Call) -> asyncio.Lock:
-        """The lock to hold while a call is made, so that rows which make the same call share it."""
-        return self._locks.setdefault(call.keys[0], asyncio.Lock())
+    def claim(self, call: Call) -> bool:
+        """Take the right to make this call, unless another row has it, and will share the reply."""
+        if is_free := call.keys[0] not in self._claims:
+            self._claims[call.keys[0]] = None
+        return is_free
+
+    async def wait_to_claim(self, call: Call) -> None:
+        while not self.claim(call):
+            self._claims[call.keys[0]] = released = self._claims[call.keys[0]] or asyncio.Event()
+            await released.wait()
+
+    def release(self, call: Call) -> None:
+        if released := self._claims.pop(call.keys[0]):
+            released.set()
 
     def reply_to(self, call: Call) -> Reply | None:
-        return next(filter(None, map(self._get, call.keys)), None)
+        for key in call.keys:
+            if reply := self.get(key):
+                return reply
+        return None
 
     def put(self, key: str, reply: Reply) -> None:
         """Store a reply. When this returns, it outlives the process."""
         billing = [reply.billing] if reply.billing else []
-        text = json.dumps([reply.content, reply.tokens, reply.cost, reply.seconds, reply.problem, *billing])
-        # Log probabilities are wordy, and shrink well even at the quickest level.
-        packed = zlib.compress(text.encode(), level=1)
+        text = _as_json([reply.content, reply.tokens, reply.cost, reply.seconds, reply.problem, *billing])
+        self._newest[key] = text
+        self._may_hold[hash(key) % _FILTER_BYTES] = True
+        try:
+            self._journal_bytes += self._journal.write(f"{key} {text}\n".encode())
+            self._journal.flush()
+        except OSError as error:
+            raise _unusable(self._path, error) from None
+        if self._journal_bytes > _LONGEST_JOURNAL:
+            self.empty_the_journal()
+
+    def empty_the_journal(self) -> None:
+        entries = ((key, _packed(text)) for key, text in sorted(self._newest.items()))
         with _as_user_error(self._path):
-            self._database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", [key, packed])
+            with self._database:
+                self._database.execute("BEGIN")
+                self._database.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", entries)
+            self._journal.truncate(0)
+        self._journal_bytes = 0
+        self._newest.clear()
 
     def put_failure(self, call: Call, *, is_lasting: bool) -> None:
         problem = _FAILED if is_lasting else _FAILED_ONCE
         self.put(f"{call.keys[0]}-failed", Reply(str(call.error), seconds=call.seconds, problem=problem))
 
     def has_failed(self, call: Call) -> bool:
-        return self._get(f"{call.keys[0]}-failed") is not None
+        return self.get(f"{call.keys[0]}-failed") is not None
 
     def recall_failure(self, call: Call) -> bool:
         """Fill in the call's error, if that is known to last."""
-        failure = self._get(f"{call.keys[0]}-failed")
+        failure = self.get(f"{call.keys[0]}-failed")
         if failure and failure.problem == _FAILED:
             call.error = CallError(failure.content, transient=False)
             call.seconds = failure.seconds
         return call.error is not None
 
-    def _get(self, key: str) -> Reply | None:
+    def get(self, key: str) -> Reply | None:
         """The reply under this key. A damaged entry counts as none."""
-        with _as_user_error(self._path):
-            found = self._database.execute("SELECT reply FROM replies WHERE key = ?", [key]).fetchone()
-        with suppress(zlib.error, ValueError, TypeError):
-            content, tokens, cost, seconds, problem, *billing = json.loads(zlib.decompress(found[0]))
+        if not self._may_hold[hash(key) % _FILTER_BYTES]:
+            return None
+        try:
+            if (text := self._newest.get(key) or self._stored(key)) is None:
+                return None
+            content, tokens, cost, seconds, problem, *billing = json.loads(text)
             return Reply(content, tokens and Tokens(*tokens), cost, seconds, problem, None, *billing)
-        return None
+        except (zlib.error, ValueError, TypeError):
+            return None
+        except sqlite3.Error as error:
+            raise _unusable(self._path, error) from None
+
+    def _stored(self, key: str) -> bytes | None:
+        found = self._database.execute("SELECT reply FROM replies WHERE key = ?", [key]).fetchone()
+        return zlib.decompress(found[0]) if found else None
+
+
+def _packed(text: str) -> bytes:
+    """Log probabilities are wordy, and shrink well. Small buffers are far quicker to set up."""
+    packer = zlib.compressobj(level=int(len(text) > _SHORTEST_PACKED), wbits=11, memLevel=3)
+    return packer.compress(text.encode()) + packer.flush()
 
 
 @contextmanager
@@ -100,7 +165,20 @@ def open_cache(folder: Path) -> Iterator[Cache]:
             refuse_newer({"format_version": version}, _FORMAT, path)
             database.execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply BLOB NOT NULL)")
             database.execute(f"PRAGMA user_version = {_FORMAT}")
-        yield Cache(database, path)
+            # In kilobytes: room for the keys of a million calls.
+            database.execute("PRAGMA cache_size = -64000")
+            (journal_path := folder / _JOURNAL).touch(stat.S_IMODE(path.stat().st_mode))
+            journal = journal_path.open("a+b")
+        with journal:
+            with _as_user_error(path):
+                cache = Cache(database, path, journal)
+            cache.empty_the_journal()
+            try:
+                yield cache
+            finally:
+                cache.empty_the_journal()
+                journal.close()
+                journal_path.unlink(missing_ok=True)
 
 
 def _locked(path: Path) -> sqlite3.Connection | None:
@@ -126,8 +204,12 @@ def _locked(path: Path) -> sqlite3.Connection | None:
 def _as_user_error(path: Path) -> Iterator[None]:
     try:
         yield
-    except sqlite3.Error as error:
-        raise VotesackError(f"{printable(str(path))}: cannot use the cache of calls: {error}") from None
+    except (sqlite3.Error, OSError) as error:
+        raise _unusable(path, error) from None
+
+
+def _unusable(path: Path, error: Exception) -> VotesackError:
+    return VotesackError(f"{printable(str(path))}: cannot use the cache of calls: {error}")
 
 
 class NotAllowedError(Exception):
@@ -185,11 +267,11 @@ class Spending:
     def release(self, amount: float) -> None:
         self._reserved -= amount
 
-    def learn(self, member: Member, reply: Reply) -> None:
+    def learn(self, member: Member, reply: Reply, bill: float | None) -> None:
         """Note what the member's calls may cost, from any reply, fresh or cached."""
-        self.in_money |= not member.is_timed(reply)
-        cost = member.bill(reply) if self.in_money else reply.seconds
-        self._highest_cost[member] = max(self._highest_cost[member], cost or 0)
+        self.in_money = self.in_money or not member.is_timed(reply)
+        if (cost := bill if self.in_money else reply.seconds) and cost > self._highest_cost[member]:
+            self._highest_cost[member] = cost
 
     async def paying(
         self, member: Member, request: Request, attempt: Callable[[], Awaitable[Reply]]
@@ -197,7 +279,8 @@ class Spending:
         """Make the attempt if it is allowed, and charge for it."""
         if self.stopped:
             raise NotAllowedError
-        max_cost = self.max_cost(member, request)
+        # A bound takes time, and without a cap it is needed only where the bill is not known.
+        max_cost = 0.0 if self.cap is None else self.max_cost(member, request)
         if not self._fits(self._in_flight + max_cost):
             self.met_cap = True
             raise NotAllowedError
@@ -206,19 +289,19 @@ class Spending:
             reply = await attempt()
         except CallError as error:
             if error.maybe_billed:
-                self.maybe_spent += max_cost
+                self.maybe_spent += self.max_cost(member, request)
             raise
         finally:
             self._in_flight -= max_cost
-        self._charge(member, reply, max_cost)
+        self._charge(member, request, reply, max_cost)
         return reply
 
-    def _charge(self, member: Member, reply: Reply, max_cost: float) -> None:
+    def _charge(self, member: Member, request: Request, reply: Reply, max_cost: float) -> None:
         self.replies += 1
         if member.is_timed(reply):
             self._seconds += reply.seconds or 0
         elif (bill := member.bill(reply)) is None:
-            self.maybe_spent += max_cost
+            self.maybe_spent += self.max_cost(member, request)
             self._uncounted[member] += 1
             if self._uncounted[member] >= _MOST_UNCOUNTED and not self._highest_cost[member]:
                 raise VotesackError("it is priced by the token, but its replies count none; give it a `cost`")

@@ -119,7 +119,7 @@ class Caller:
         """Fill the call in from the cache, if that has a reply to it which can be read."""
         if self.cache and (reply := self.cache.reply_to(call)):
             try:
-                await self._read(call, reply)
+                await self.read(call, reply)
             except CallError:
                 call.reply = None
         return call.reply is not None
@@ -136,17 +136,18 @@ class Caller:
         if call.reply:
             # It came as another call's companion.
             return
+        if self.cache and not self.cache.claim(call):
+            await self.cache.wait_to_claim(call)
         try:
-            async with self.cache.lock(call) if self.cache else nullcontext():
-                if await self.recall(call):
-                    return
-                if self.patience.is_live and not self.member.client.overlaps:
-                    reply = await _running_on(call, self._fetch(call, None, may_pay_again))
-                elif call.companions:
-                    reply = await self._fetch_many(call, may_pay_again)
-                else:
-                    reply = await self._fetch(call, forward, may_pay_again)
-                await (self._share_out(call, reply) if reply.samples else self._read(call, reply))
+            if await self.recall(call):
+                return
+            if self.patience.is_live and not self.member.client.overlaps:
+                reply = await _running_on(call, self._fetch(call, None, may_pay_again))
+            elif call.companions:
+                reply = await self._fetch_many(call, may_pay_again)
+            else:
+                reply = await self._fetch(call, forward, may_pay_again)
+            await (self._share_out(call, reply) if reply.samples else self.read(call, reply))
         except NotAllowedError:
             pass
         except CallError as error:
@@ -156,6 +157,8 @@ class Caller:
                 call.error = CallError("its caller left", kind="cancelled")
             raise
         finally:
+            if self.cache:
+                self.cache.release(call)
             if call.began is not None and call.seconds is None:
                 call.seconds = time.perf_counter() - call.began
 
@@ -164,15 +167,16 @@ class Caller:
         if self.check:
             await self.check.close()
 
-    async def _read(self, call: Call, reply: Reply) -> None:
+    async def read(self, call: Call, reply: Reply) -> None:
+        """Fill the call in from this reply."""
         call.reply = reply
         call.bill = self.member.bill(reply)
         if not self.patience.is_live:
             call.seconds = reply.seconds
         if self.cap:
-            self.cap.learn(self.member, reply)
+            self.cap.learn(self.member, reply, call.bill)
         call.answer = self.member.answer(call.request, reply, whole=self.whole)
-        if self.check:
+        if self.check and self.check.may_reject(call.request):
             await self.check.apply(self.member, call)
 
     async def _share_out(self, call: Call, reply: Reply) -> None:
@@ -181,7 +185,7 @@ class Caller:
         A recording prices each as a call of its own, as it may be in serving. There, the first pays for all.
         """
         calls = [call, *call.companions][: len(reply.samples)]
-        await all_of(map(self._read, calls, reply.samples))
+        await all_of(map(self.read, calls, reply.samples))
         for own, sample in zip(calls, reply.samples, strict=True) if self.patience.is_live else ():
             own.bill = self.member.bill(reply) if own is call else 0.0
             own.is_shared = own is not call
@@ -201,7 +205,17 @@ class Caller:
 
     async def _fetch(self, call: Call, forward: Forward | None, may_pay_again: Callable[[], bool]) -> Reply:
         """Get the reply. A call keeps its slot between attempts, to ease the load on a server in trouble."""
-        is_live, timeout = self.patience.is_live, self.member.connector.timeout
+        if self.patience.is_live:
+            return await self._fetch_live(call, forward, may_pay_again)
+        async with self._slots:
+            call.began = time.perf_counter()
+            return await self._retrying(call, None, lambda _: True)
+
+    async def _fetch_live(
+        self, call: Call, forward: Forward | None, may_pay_again: Callable[[], bool]
+    ) -> Reply:
+        """The same behind the circuit breaker, and with one deadline for all attempts."""
+        timeout = self.member.connector.timeout
 
         def pass_on(chunk: Mapping[str, Any]) -> None:
             """Forward a chunk. A long stream is no slow one, so the deadline is now for the next chunk."""
@@ -216,14 +230,14 @@ class Caller:
         def may_retry(error: CallError) -> bool:
             return not (is_probe or call.has_streamed) and (not error.maybe_billed or may_pay_again())
 
-        is_probe = is_live and self.breaker.admit()
+        is_probe = self.breaker.admit()
         async with self._slots:
             # It may have gone down while this call was in the queue.
-            is_probe = is_probe or (is_live and self.breaker.admit())
+            is_probe = is_probe or self.breaker.admit()
             call.began = time.perf_counter()
             self.breaker.begin(call)
             try:
-                async with asyncio.timeout(timeout if is_live else None) as deadline:
+                async with asyncio.timeout(timeout) as deadline:
                     reply = await self._retrying(call, forward and pass_on, may_retry)
             except TimeoutError:
                 self.breaker.fail(call, "timeout")
@@ -239,7 +253,8 @@ class Caller:
     ) -> Reply:
         attempt = partial(self._attempt, call, forward)
         while True:
-            await self._sit_out_a_pause()
+            if self._paused_until:
+                await self._sit_out_a_pause()
             try:
                 return await (self.cap.paying(self.member, call.request, attempt) if self.cap else attempt())
             except CallError as error:

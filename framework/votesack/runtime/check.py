@@ -50,12 +50,12 @@ class Check:
         self.digest = digest_of(json.dumps(demands))[-8:] if demands else ""
 
     def may_reject(self, request: Request) -> bool:
-        return bool(self.digest or _schema_of(request) is not None)
+        return bool(self.digest or (request.options and _schema_of(request) is not None))
 
     async def apply(self, member: Member, call: Call) -> None:
         """Blank the call's answer, with an objection, unless it passes. It may get a new confidence."""
         label = call.answer.label
-        if label is None or not self.may_reject(call.request) or is_refusal(label):
+        if label is None or is_refusal(label):
             return
         if self.matching.extracts and not self.matching.label(label):
             call.objection = NOT_IN_FORMAT
@@ -102,7 +102,7 @@ def _fits_the_schema(member: Member, call: Call) -> bool:
     """A call of a tool is no answer to the schema, and so passes."""
     if (schema := _schema_of(call.request)) is None or call.reply is None:
         return True
-    text = reply_text(member.client.answer(replace(call.request, labels=None), call.reply).label)
+    text = reply_text(member.given(replace(call.request, labels=None), call.reply).label)
     if {"tools", "functions"} & call.request.options.keys() and AnswerFormat.of(
         defaults.FORMAT_FOR_CALLS
     ).recognises(text):

@@ -112,7 +112,8 @@ class DecisionLog:
         is_cut_short = session.wanted or session.stayed_with or (calls.streamer and decision.label is None)
         unasked = Answer(cost=0.0 if is_cut_short else None)
         for name in self._members:
-            line |= {name: None, **cells_of(name, answers.get(name, unasked))}
+            answer = answers.get(name, unasked)
+            line |= {name: None, **cells_of(name, answer, answer.cost)}
         line[DECISION] = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             **{part: getattr(decision, part) for part in Decision.__slots__},

@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -29,14 +29,14 @@ from votesack.data.answer import REFUSED, Answer, LabelCodes, is_no_answer, labe
 from votesack.data.call import Call, CallError, Reply, Request, Tokens, bill
 from votesack.data.samples import sample_in
 from votesack.data.text import as_text, clean, is_summary, loose_form, plain, words
-from votesack.errors import VotesackError, listed, printable, quoted
+from votesack.errors import VotesackError, listed, printable, quoted, suggestion
 from votesack.io.files import ConfigSource, read_config
 from votesack.io.outputs import storable
 from votesack.plugin.answer_format import CheckedMatch, Matching
 from votesack.plugin.connector import Connector, Forward
 from votesack.policy.ensemble import CallSetup
 from votesack.policy.session import answer_of
-from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Row, Template, chat_in
+from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Row, Template, answer_in
 
 JUDGED = "answer"
 """In a judge's template, the name of the answer to score."""
@@ -46,6 +46,11 @@ _IN_AN_ADDRESS = re.compile(r"[?&][\w-]+=([^&#\s]+)")
 # Shorter values under such names are switches and counts.
 _SHORTEST_SECRET = 8
 _LONGEST_CAUSE = 500
+# Labels recur, so the reading of so many short ones is kept.
+_VOTES_KEPT, _LONGEST_LABEL = 4096, 100
+# OpenAI's rule of thumb.
+_CHARACTERS_IN_A_TOKEN = 4
+_in_one_spelling = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 # A check is code that looks at one answer, and a client may be waiting for it.
 _SECONDS_FOR_A_CHECK = 5
 _NOT_FOR_A_CHECK = {"cost", "cost_per_second", "concurrency", "retries"}
@@ -123,6 +128,12 @@ class ModelsConfig(Config):
             secrets |= set(_secrets_in(connector.model_dump(), is_secret=False)) - set(variables)
         return secrets
 
+    def refuse_unknown(self, option: str, name: str | None) -> None:
+        if name is not None and name not in self.members:
+            raise VotesackError(
+                f"{option}: unknown member {quoted(name)}; {suggestion(str(name), self.members)}"
+            )
+
     def _mistakes(self) -> Iterator[tuple[Location, str]]:
         prompts: dict[Location, ModelsConfig | Connector] = {(): self}
         for name, connector in self.members.items():
@@ -178,7 +189,12 @@ class Member:
         """The member as the config names it, which its samples share."""
         self.labels = config.labels
         self.title = f"the {name}" if self.is_judge else quoted(name)
+        prices = (connector.cost, connector.cost_per_second, connector.input_per_million)
+        self.has_price = any(price is not None for price in prices)
+        self.goes_by_time = connector.cost_per_second is not None or not (self.has_price or self.is_judge)
+        """Whether other calls that slow it down would raise its cost."""
         self._secrets = config.secrets()
+        self._vote_for = lru_cache(_VOTES_KEPT)(lambda label: self._as_vote(Answer(label)).label)
         self._system = config.system if connector.chats and connector.system is None else connector.system
         self.template = Template(connector.template or config.template) if connector.chats else None
         try:
@@ -193,10 +209,10 @@ class Member:
         member.name, member.title, member.sample = title, quoted(title), sample
         return member
 
-    def request(self, row: Row, chat: Chat | None = None) -> Request:
+    def request(self, row: Row, chat: Chat | None) -> Request:
         """What it is asked about a row. It gets a copy without the truth, which it may change."""
-        chat = chat or chat_in(row)
-        own = Row(plain(row.without(TRUTH)))
+        own = Row(plain(row))
+        own.pop(TRUTH, None)
         if self.template:
             return self.chat_request(own, self.template, chat)
         if chat:
@@ -223,8 +239,19 @@ class Member:
 
     def cached_call(self, request: Request, key: str, *other_keys: str) -> Call:
         """A call for the cache. A reply under one of the other keys, or without `dependencies`, stands."""
-        keys = dict.fromkeys([key + self._dependencies, key, *other_keys])
-        return Call(self.name, request, keys=list(keys))
+        newest = [key + self._dependencies] if self._dependencies else []
+        return Call(self.name, request, keys=[*newest, key, *other_keys])
+
+    def logged_reply(self, request: Request, response: Mapping[str, Any]) -> Reply:
+        """A logged chat completion as its own reply. Tokens that the log does not count go by the length."""
+        text = answer_in(response)
+        reply = self.client.logged_reply(response) or Reply(Answer(text))
+        read, written = (len(part) / _CHARACTERS_IN_A_TOKEN for part in (as_text(request.messages), text))
+        return replace(reply, tokens=reply.tokens or Tokens(read, written))
+
+    def given(self, request: Request, reply: Reply) -> Answer:
+        """The answer as the member gave it."""
+        return reply.content if isinstance(reply.content, Answer) else self.client.answer(request, reply)
 
     @cached_property
     def _dependencies(self) -> str:
@@ -264,7 +291,10 @@ class Member:
             is_json = reply.completion is not None and reply.content is reply.completion["choices"][0]
             content = reply.content if is_json else plain(reply.content)
             samples = [replace(sample, seconds=seconds) for sample in reply.samples[: request.samples]]
-            return replace(reply, content=content, cost=cost, seconds=seconds, samples=samples)
+            # Spelt out, since `replace` is slow.
+            return Reply(
+                content, reply.tokens, cost, seconds, reply.problem, reply.completion, reply.billing, samples
+            )
         except (TypeError, RecursionError) as error:
             summary = "its answer cannot be kept"
             message = f"{summary}: {self._redacted(error)}"
@@ -280,27 +310,17 @@ class Member:
         It is a vote, or with `whole` it stays as it is: for a judge, or for a rule learned from scores.
         """
         try:
-            answer = self.client.answer(request, reply)
+            answer = self.given(request, reply)
             if reply.problem == "refused":
                 # A safety refusal of free text is an answer, marked so that nobody is asked after it.
                 answer = Answer() if self.labels else Answer(f"{REFUSED} {as_text(answer.label)}".strip())
             if self.labels or answer.probabilities or not whole:
-                answer = self._as_vote(answer)
+                answer = self._as_usual_vote(answer) or self._as_vote(answer)
             return self._as_whole(answer) if whole else answer
         except VotesackError as error:
             raise CallError(
                 self._redacted(error), summary="its reply is no answer", transient=False
             ) from None
-
-    @property
-    def has_price(self) -> bool:
-        prices = (self.connector.cost, self.connector.cost_per_second, self.connector.input_per_million)
-        return any(price is not None for price in prices)
-
-    @property
-    def goes_by_time(self) -> bool:
-        """Whether other calls that slow it down would raise its cost."""
-        return self.connector.cost_per_second is not None or not (self.has_price or self.is_judge)
 
     def is_timed(self, reply: Reply) -> bool:
         """Whether the reply's cost is its time, since neither it nor the member has a price."""
@@ -327,6 +347,15 @@ class Member:
         read, written, _ = self.client.most_tokens(request) or Tokens(math.inf, math.inf)
         sides = ((read, max(prices.read, prices.cached)), (written, prices.written))
         return sum(count * price for count, price in sides if price) / 1e6
+
+    def _as_usual_vote(self, answer: Answer) -> Answer | None:
+        """`_as_vote`, sooner, for a short text with at most a confidence."""
+        label, confidence = answer.label, answer.confidence
+        if type(label) is not str or len(label) > _LONGEST_LABEL or answer.probabilities or answer.cost:
+            return None
+        if confidence is not None and not (type(confidence) is float and confidence == confidence):
+            return None
+        return Answer() if (vote := self._vote_for(label)) is None else Answer(vote, confidence)
 
     def _as_vote(self, answer: Answer) -> Answer:
         """The answer as a table will give it back. One that is none of the `labels` is none at all."""
@@ -399,4 +428,4 @@ def _stated_cost(given: Any) -> float | None:
 
 
 def _digest(document: Any) -> str:
-    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_in_one_spelling(document).encode()).hexdigest()[:32]

@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from string import Formatter
 from typing import Any, TypeAlias
@@ -31,6 +31,7 @@ _REQUESTS = ("body", "request", "params", "input")
 _REFERENCES = ("response", "completion", "chosen", "preferred_output")
 _ENVELOPE = ("method", "url", "custom_id", "system", "rejected", "non_preferred_output")
 CONVERSATION_TITLES = (*_TURNS, *_REQUESTS)
+_BEYOND_A_PROMPT = frozenset(map(words, (*CONVERSATION_TITLES, *OPTIONS)))
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
     "human": "user",
@@ -47,22 +48,35 @@ class Row(dict[str, Any]):
     """Finds a column by its title in any letter case, as tables do."""
 
     def __missing__(self, title: str) -> Any:
-        if (found := self._title_like(title)) is None:
+        if (found := self.spellings.get(_words(title))) is None:
             raise KeyError(title)
         return self[found]
 
     def __contains__(self, title: object) -> bool:
-        return super().__contains__(title) or self._title_like(title) is not None
+        return dict.__contains__(self, title) or _words(title) in self.spellings
 
     def get(self, title: str, default: Any = None) -> Any:
-        return self[title] if title in self else default  # noqa: SIM401
+        found = title if dict.__contains__(self, title) else self.spellings.get(_words(title))
+        return default if found is None else self[found]
 
     def without(self, title: str) -> "Row":
         return Row({other: value for other, value in self.items() if other != title})
 
-    def _title_like(self, title: object) -> str | None:
-        spelt = words(str(title))
-        return next((other for other in self if words(other) == spelt), None)
+    @property
+    def spellings(self) -> Mapping[str, str]:
+        """Its titles, by the form in which they are compared."""
+        return _spellings(*self)
+
+
+# A file's rows share their titles, and comparing those anew would take longer than a quick member's call.
+@lru_cache(maxsize=256)
+def _words(title: object) -> str:
+    return words(str(title))
+
+
+@lru_cache(maxsize=64)
+def _spellings(*titles: str) -> dict[str, str]:
+    return {_words(title): title for title in reversed(titles)}
 
 
 def usual_title(title: str) -> str:
@@ -116,15 +130,16 @@ class Template:
             raise VotesackError(f"the template needs {quoted(error.args[0])}, which was not given") from None
 
 
-def cells_of(name: str, answer: Answer) -> dict[str, Any]:
+def cells_of(name: str, answer: Answer, cost: float | None) -> dict[str, Any]:
     """The member's columns of a wide table, without those that would be blank."""
-    cells = {
-        name: None if answer.label is None else as_text(answer.label),
-        f"{name}_confidence": answer.confidence,
-        **{f"{name}_p_{label}": probability for label, probability in (answer.probabilities or {}).items()},
-        f"{name}_cost": answer.cost,
-    }
-    return {title: cell for title, cell in cells.items() if cell is not None}
+    cells: dict[str, Any] = {} if answer.label is None else {name: as_text(answer.label)}
+    if answer.confidence is not None:
+        cells[f"{name}_confidence"] = answer.confidence
+    if answer.probabilities:
+        cells |= {f"{name}_p_{label}": chance for label, chance in answer.probabilities.items()}
+    if cost is not None:
+        cells[f"{name}_cost"] = cost
+    return cells
 
 
 @dataclass(frozen=True)
@@ -244,9 +259,16 @@ def checked_prompt(row: Row) -> str:
     return prompt.replace("\r\n", "\n")
 
 
-def unpacked(row: Row) -> Row:
-    """The row with its conversation, if it holds one, in OpenAI's form. Raises TypeError."""
+def unpacked(row: Row, *, with_reference: bool = True) -> Row:
+    """The row with its conversation, if it holds one, in OpenAI's form. Raises TypeError.
+
+    Without `with_reference`, a reference answer is dropped, and does not become the truth.
+    """
     fields, turns, holder = _conversation_in(row)
+    if not with_reference:
+        row = Row(
+            {title: value for title, value in row.items() if words(title) not in map(words, _REFERENCES)}
+        )
     if turns is None:
         return row
     given_prompt = "" if holder == PROMPT else as_text(row.get(PROMPT)).strip()
@@ -267,14 +289,16 @@ def unpacked(row: Row) -> Row:
     found = Row({title: value for title, value in row.items() if words(title) not in consumed})
     if "custom_id" in row and ID not in row:
         found = Row({ID: row["custom_id"], **found})
-    truth = "\n".join(map(_answer_in, references)) or _reference_beside(row)
-    if truth and not as_text(found.get(TRUTH)).strip():
+    truth = "\n".join(map(_turn_as_answer, references)) or answer_in(_response_beside(row))
+    if truth and with_reference and not as_text(found.get(TRUTH)).strip():
         found[TRUTH] = truth
     return Row({**found, PROMPT: Chat(messages, {}).prompt, MESSAGES: messages, **_options_in(fields)})
 
 
 def chat_in(row: Row) -> Chat | None:
     """The conversation in an `unpacked` row; None if that is a bare prompt."""
+    if _BEYOND_A_PROMPT.isdisjoint(row.spellings):
+        return None
     if isinstance(messages := row.get(MESSAGES), list) and _has_turns(messages):
         with suppress(KeyError, ValueError, TypeError):
             if (chat := Chat(messages, _options_in(row))).prompt.replace("\r\n", "\n") == row.get(PROMPT):
@@ -286,6 +310,8 @@ def chat_in(row: Row) -> Chat | None:
 
 def _conversation_in(row: Row) -> tuple[Row, list[dict[str, Any]] | None, str]:
     """The request's fields, its turns, and the column that holds them."""
+    if _BEYOND_A_PROMPT.isdisjoint(row.spellings) and not isinstance(row.get(PROMPT), list):
+        return row, None, ""
     for title in _TURNS:
         if _has_turns(turns := _parsed(row.get(title))):
             return row, turns, title
@@ -396,20 +422,35 @@ def _is_a_tool(value: Any) -> bool:
     )
 
 
-def _answer_in(message: dict[str, Any]) -> str:
+def _turn_as_answer(message: dict[str, Any]) -> str:
     """A turn as a member's reply would be recorded: its text, and its tool calls without their ids."""
     calls = [call.get("function", call) for call in message.get("tool_calls") or ()]
     calls += [message["function_call"]] if message.get("function_call") else []
     return "\n".join(filter(None, [text_in(message).strip(), as_text(calls) if calls else ""]))
 
 
-def _reference_beside(row: Row) -> str:
-    """The reference answer in a logged response, or in a column that completes the conversation."""
-    reference = next(filter(None, (_parsed(row.get(title)) for title in _REFERENCES)), None)
-    if isinstance(reference, dict) and isinstance(reference.get("body"), dict):
-        reference = reference["body"]
-    if isinstance(reference, dict) and ("choices" in reference or "error" in reference):
-        reference = [choice.get("message") for choice in reference.get("choices") or ()][:1] or None
-    if _has_turns(_as_list(reference)):
-        return _answer_in(_messages_of(_as_list(reference))[-1])
-    return as_text(reference)
+def logged_response(row: Row) -> dict[str, Any] | None:
+    """The last turn of a row that is not yet unpacked, or the response beside it, as a chat completion."""
+    turns = _conversation_in(row)[1]
+    if turns and (last := _messages_of(turns)[-1])["role"] == "assistant":
+        return {"choices": [{"message": last}]}
+    return _response_beside(row)
+
+
+def answer_in(response: Mapping[str, Any] | None) -> str:
+    return _turn_as_answer(response["choices"][0]["message"]) if response else ""
+
+
+def _response_beside(row: Row) -> dict[str, Any] | None:
+    """A logged response, or a column that completes the conversation, as a chat completion."""
+    given = next(filter(None, (_parsed(row.get(title)) for title in _REFERENCES)), None)
+    if isinstance(given, dict) and isinstance(given.get("body"), dict):
+        given = given["body"]
+    whole, choice = given if isinstance(given, dict) else {}, {}
+    if "choices" in whole or "error" in whole:
+        choice = next(iter(whole.get("choices") or ()), {})
+        given = choice.get("message")
+    if _has_turns(_as_list(given)):
+        refusal = {"refusal": given.get("refusal")} if isinstance(given, dict) else {}
+        return {**whole, "choices": [{**choice, "message": _messages_of(_as_list(given))[-1] | refusal}]}
+    return {"choices": [{"message": {"role": "assistant", "content": as_text(given)}}]} if given else None

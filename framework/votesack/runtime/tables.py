@@ -7,13 +7,16 @@ import csv
 import io
 import json
 import logging
+import marshal
 import zlib
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +24,7 @@ from votesack.data import limits
 from votesack.data.answer import label_of
 from votesack.data.call import Call
 from votesack.data.examples import Inputs
+from votesack.data.samples import titles_of
 from votesack.data.sheet import EveryTitle, Expected, Header
 from votesack.data.text import ID_TITLE, as_text, fold, plain, words
 from votesack.data.types import Ints
@@ -36,7 +40,7 @@ from votesack.policy.ensemble import SETUP_COLUMN
 from votesack.runtime.check import Check
 from votesack.runtime.conversation import examples_in, tasks_in
 from votesack.runtime.judge import Grader
-from votesack.runtime.member import Member
+from votesack.runtime.member import JUDGED, Member, ModelsConfig
 from votesack.runtime.rows import (
     CONVERSATION_TITLES,
     ID,
@@ -44,13 +48,17 @@ from votesack.runtime.rows import (
     PROMPT,
     TRUTH,
     Row,
+    Template,
     Truths,
     cells_of,
     chat_in,
     checked_prompt,
+    logged_response,
     unpacked,
     usual_title,
 )
+
+Data: TypeAlias = "TableSource | list[dict[str, Any]]"
 
 # The truth's title beside scores, which a column `truth` would switch off.
 _REFERENCE = "expected_answer"
@@ -60,33 +68,61 @@ _OTHER_COLUMNS = 3
 _ROWS_BEFORE_A_WARNING = 20
 # Enough to see which turns many rows repeat.
 _ROWS_FOR_EXAMPLES = 500
-_ABSENT = -1
+_BYTES_IN_MEMORY = 2**23
 
 _log = logging.getLogger("votesack")
 
 
-class Spool:
-    """Numbered records in a file."""
+def needed_columns(config: ModelsConfig) -> list[str]:
+    """The templates' columns. Functions take `prompt` if the usual template, which a judge sees, does."""
+    usual = Template(config.template).columns
+    needed = [PROMPT] if PROMPT in usual else []
+    has_model_as_judge = config.judge and config.judge.chats
+    for connector in config.members.values():
+        if connector.chats or has_model_as_judge:
+            needed += Template(connector.template).columns if connector.template else usual
+    if config.judge and config.judge.template:
+        needed += [name for name in Template(config.judge.template).columns if name not in (JUDGED, PROMPT)]
+    return list({name.casefold(): name for name in needed}.values())
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+
+class Spool:
+    """Numbered records of plain data. Unless they are few, they go to a temporary file in the folder."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=folder and str(folder))  # noqa: SIM115
         self._offsets = array("q")
+        self._sizes = array("q")
         self._end = 0
+        self._is_at_the_end = True
         self.count = 0
 
-    def put(self, number: int, record: dict[str, Any]) -> None:
-        self._offsets.extend([_ABSENT] * (number + 1 - len(self._offsets)))
-        self._offsets[number] = self._file.seek(self._end)
-        self._end += self._file.write(json.dumps(record).encode() + b"\n")
-        self.count += 1
+    def put(self, number: int, record: Any) -> None:
+        if (more := number + 1 - len(self._offsets)) > 0:
+            self._offsets.frombytes(zeros := bytes(more * self._offsets.itemsize))
+            self._sizes.frombytes(zeros)
+        if not self._is_at_the_end:
+            # Each seek empties the file's buffer.
+            self._file.seek(self._end)
+            self._is_at_the_end = True
+        self.count += not self._sizes[number]
+        self._offsets[number] = self._end
+        self._sizes[number] = size = self._file.write(marshal.dumps(record))
+        self._end += size
 
-    def get(self, number: int) -> dict[str, Any]:
+    def get(self, number: int) -> Any:
+        """None if there is no such record."""
+        if number >= len(self._sizes) or not self._sizes[number]:
+            return None
+        self._is_at_the_end = False
         self._file.seek(self._offsets[number])
-        record: dict[str, Any] = json.loads(self._file.readline())
-        return record
+        return marshal.loads(self._file.read(self._sizes[number]))
+
+    def close(self) -> None:
+        self._file.close()
 
     def numbers(self) -> Iterator[int]:
-        return (number for number, offset in enumerate(self._offsets) if offset != _ABSENT)
+        return (number for number, size in enumerate(self._sizes) if size)
 
 
 class Dataset:
@@ -94,10 +130,24 @@ class Dataset:
 
     Attributes:
         titles: As the table spells them, except for `prompt`, `truth` and `id`. Conversations are unpacked.
+        responses: With `keeps_responses`, how many rows have a logged one. It is then no truth.
+        responders: The models that those name.
     """
 
-    def __init__(self, source: TableSource, spool: Spool, needed: Sequence[str], truths: Truths) -> None:
+    def __init__(
+        self,
+        data: Data,
+        spool: Spool,
+        needed: Sequence[str],
+        truths: Truths,
+        *,
+        keeps_responses: bool = False,
+    ) -> None:
         """`needed` are the columns that it must have."""
+        source = _columns_of(data) if isinstance(data, list) else data
+        self.responses = 0
+        self.responders: set[str] = set()
+        self._keeps_responses = keeps_responses
         self._spool = spool
         self._truths = truths
         self._hashes = array("L")
@@ -113,9 +163,9 @@ class Dataset:
             for block in table.blocks():
                 columns = [block.values(place) for place in places.values()]
                 for row_number, *values in zip(block.row_numbers, *columns, strict=True):
-                    row = self._row_of(row_number, dict(zip(places, values, strict=True)))
+                    row, response = self._row_of(row_number, zip(places, values, strict=True))
                     titles |= dict.fromkeys(row)
-                    self._add(row_number, row, needed)
+                    self._add(row_number, row, response, needed)
         if not len(self):
             raise VotesackError(f"{self.source}: there are no rows below the header")
         self.titles = list(titles)
@@ -124,7 +174,11 @@ class Dataset:
         return len(self._hashes)
 
     def __getitem__(self, number: int) -> Row:
-        return Row(self._spool.get(number))
+        return Row(self._spool.get(number)[0])
+
+    def response(self, number: int) -> Any:
+        """The row's logged response as a chat completion, if it was kept."""
+        return self._spool.get(number)[1]
 
     def shuffled(self) -> Ints:
         """The rows' numbers. Data is often sorted, and a run that stops early should leave a fair sample.
@@ -133,15 +187,16 @@ class Dataset:
         """
         return np.argsort(self._hashes, kind="stable")
 
-    def _row_of(self, row_number: int, cells: Mapping[str, Any]) -> Row:
+    def _row_of(self, row_number: int, cells: Iterable[tuple[str, Any]]) -> tuple[Row, Any]:
         row, title = Row(), None
         try:
-            for title, value in cells.items():
+            for title, value in cells:
                 row[title] = unguarded(plain(value))
             title = None
             if self._quotes_messages and (truth := as_text(row.get(TRUTH)).strip()):
                 _refuse_two_truths(truth, unpacked(row.without(TRUTH)).get(TRUTH))
-            row = unpacked(row)
+            response = logged_response(row) if self._keeps_responses else None
+            row = unpacked(row, with_reference=not self._keeps_responses)
             if (title := PROMPT) in row:
                 row[PROMPT] = checked_prompt(row)
             if (title := TRUTH) in row:
@@ -149,19 +204,29 @@ class Dataset:
         except (TypeError, RecursionError) as error:
             column = f", column {quoted(title)}" if title else ""
             raise VotesackError(f"{self.source}, row {row_number}{column}: {error}") from None
-        return row
+        return row, response
 
-    def _add(self, row_number: int, row: Row, needed: Sequence[str]) -> None:
-        if not len(self):
+    def _add(self, row_number: int, row: Row, response: Any, needed: Sequence[str]) -> None:
+        if not self._hashes:
             try:
                 Header(self.source, list(row)).places(needed)
             except VotesackError as error:
                 raise VotesackError(f"{error}. The config's templates need {listed(needed)}") from None
         if missing := [title for title in needed if title not in row]:
             raise VotesackError(f"{self.source}, row {row_number}: it has no {listed(missing)}, and no turns")
-        self._spool.put(len(self), row)
+        self._spool.put(len(self._hashes), (dict(row), response))
+        if response:
+            self.responses += 1
+            self.responders.add(as_text(response.get("model")))
         content = row.get(PROMPT) or as_text([value for title, value in row.items() if title != TRUTH])
         self._hashes.append(zlib.crc32(content.encode(errors="replace")))
+
+
+def _columns_of(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    if not (rows and all(isinstance(row, Mapping) for row in rows)):
+        raise VotesackError('data: a list should hold a mapping for each row, such as {"prompt": "Hello"}')
+    titles = dict.fromkeys(title for row in rows for title in row)
+    return {title: [row.get(title) for row in rows] for title in titles}
 
 
 def _refuse_two_truths(truth: str, last_turn: str | None) -> None:
@@ -234,6 +299,7 @@ class Results:
         ):
             # As `select` will compare them.
             self._matching = Matching(found.model_copy(update={"strict": False}).spec)
+        self._titles: set[str] = set()
         self._later_turns = 0
         self._unread_verdicts = 0
         self._first_unread_verdict = ""
@@ -253,17 +319,24 @@ class Results:
         if self._priced and self._timed:
             raise mixed_units(priced=self._priced, timed=self._timed)
 
-    def add(self, number: int, row: Row, calls: Iterable[tuple[Member, Call, Sequence[Any]]]) -> None:
+    def add(
+        self,
+        number: int,
+        row: Row,
+        calls: Iterable[tuple[Member, Call]],
+        verdicts: Mapping[Call, Sequence[Any]],
+    ) -> None:
         """Take a complete row: each member's call, with the judge's verdicts on it."""
-        truth = storable(label_of(as_text(row.get(TRUTH))))
+        truth = "" if (given := row.get(TRUTH)) is None else storable(label_of(as_text(given)))
+        expected = truth and self._matching.label(truth, is_truth=True)
         self.without_truth += not truth
         if self.is_scored and (chat := chat_in(row)):
             self._later_turns += len(tasks_in(chat, self._examples)) > 1
         row_cells: dict[str, Any] = {}
-        for member, call, verdicts in calls:
+        for member, call in calls:
             tally, label = self.tallies[member.origin], call.answer.label
             cells = self._answer_cells(member, call)
-            if verdicts and (score := self._score(verdicts[-1], label)) is not None:
+            if verdicts.get(call) and (score := self._score(verdicts[call][-1], label)) is not None:
                 cells[f"{member.name}_score"] = score
                 tally.rated += 1
                 tally.credit += score
@@ -272,13 +345,14 @@ class Results:
                 tally.unrated += 1
             elif truth:
                 tally.rated += 1
-                tally.credit += (
-                    is_right := self._matching.label(label) == self._matching.label(truth, is_truth=True)
-                )
+                is_right = label == expected == truth or self._matching.label(label) == expected
+                tally.credit += is_right
                 if tally.miss is None and label is not None and not is_right:
                     tally.miss = f"{quoted(label)} for {quoted(truth)}"
-            tally.endings.update(title.removeprefix(member.name) for title in cells)
-            limits.CLOSED_LABELS.check(len(tally.endings) - _OTHER_COLUMNS, f"the member {member.title}")
+            if not cells.keys() <= self._titles:
+                self._titles.update(cells)
+                tally.endings.update(title.removeprefix(member.name) for title in cells)
+                limits.CLOSED_LABELS.check(len(tally.endings) - _OTHER_COLUMNS, f"the member {member.title}")
             row_cells |= cells
         self.rows.put(number, row_cells)
         if self.rows.count == _ROWS_BEFORE_A_WARNING:
@@ -337,7 +411,7 @@ class Results:
         for number in self.rows.numbers():
             given, cells = self.dataset[number], self.rows.get(number)
             cells |= {title: self._lowest_score for title in unrated if title in cells}
-            row = [*(as_text(given.get(title)) for title in titles), *map(cells.get, answered)]
+            row = [*map(as_text, map(given.get, titles)), *map(cells.get, answered)]
             yield row if has_ids else [number + 1, *row]
 
     def inputs(self) -> Inputs | None:
@@ -406,7 +480,7 @@ class Results:
         elif answer.label is None:
             tally.blanks += 1
             if member.labels and tally.stray is None:
-                given = member.client.answer(call.request, reply)
+                given = member.given(call.request, reply)
                 text = as_text(given.label).strip() or next(iter(given.probabilities or ()), None)
                 tally.stray = quoted(text) if text else None
         elif member.labels and member.connector.chats:
@@ -415,7 +489,7 @@ class Results:
         if reply.problem and not (member.labels and answer.label):
             tally.problems[reply.problem] += 1
         is_usual = reply.cost is None and member.connector.cost is not None
-        return cells_of(member.name, replace(answer, cost=None if is_usual else cost))
+        return cells_of(member.name, answer, None if is_usual else cost)
 
     def _score(self, verdict: Any, answer: Any) -> float | None:
         assert self.judge is not None
@@ -477,8 +551,11 @@ def _notes_on(member: Member, tally: MemberFigures) -> Iterator[str]:
         )
 
 
-def refuse_clashes(names: Sequence[str], titles: Sequence[str], source: str, *, is_scored: bool) -> None:
-    """Raise, before any call, unless each of these members would get columns that are read as its own."""
+def refuse_clashes(config: ModelsConfig, dataset: Dataset) -> None:
+    """Raise, before any call, unless each member would get columns that are read as its own."""
+    sampled = (title for name, own in config.members.items() for title in titles_of(name, own.samples))
+    names = list(dict.fromkeys([*config.members, *sampled]))
+    titles, source, is_scored = dataset.titles, dataset.source, bool(config.judge)
     if is_scored and TRUTH in titles and words(_REFERENCE) in map(words, titles):
         raise VotesackError(
             f"{source}: with a judge, 'truth' is written as '{_REFERENCE}'; rename that column"
@@ -511,7 +588,10 @@ def write_rows(stream: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
     # Reading drops the spaces that open a cell, unless it is quoted. They matter in code.
     quoting_writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in rows:
-        cells = [guarded(storable(cell)) if isinstance(cell, str) else cell for cell in row]
-        is_indented = any(isinstance(cell, str) and cell.startswith(" ") for cell in cells)
+        cells, is_indented = list(row), False
+        for place, cell in enumerate(cells):
+            if isinstance(cell, str) and not (cell[:1].isalnum() and cell.isprintable()):
+                cells[place] = guarded(storable(cell))
+                is_indented |= cells[place].startswith(" ")
         (quoting_writer if is_indented else writer).writerow(cells)
     text.detach()

@@ -73,6 +73,11 @@ class ConnectorContract(Contract):
 
         self._run(connector, folder, check)
 
+    def test_it_reads_a_logged_reply(self, connector: plugin.Connector, folder: Path) -> None:
+        client, request = connector.bind(folder), _request(connector, self.prompts[0])
+        if reply := client.logged_reply({"choices": [{"message": {"role": "assistant", "content": "Yes"}}]}):
+            assert client.answer(replace(request, labels=None), reply).label == "Yes"
+
     def test_its_bound_on_tokens_holds(self, connector: plugin.Connector, folder: Path) -> None:
         async def check(client: plugin.Client, request: plugin.Request) -> None:
             most, reply = client.most_tokens(request), await client.call(request)

@@ -79,6 +79,9 @@ class ChatClient(plugin.Client):
             probabilities = label_probabilities(choice["logprobs"]["content"], text, mention, request.labels)
         return votesack.Answer(mention.label, probabilities=probabilities)
 
+    def logged_reply(self, completion: Mapping[str, Any]) -> plugin.Reply:
+        return reply_in(completion)
+
     def most_tokens(self, request: plugin.Request) -> plugin.Tokens:
         """A bound from the whole body's bytes, since tools and schemas join the prompt.
 
