@@ -17,6 +17,7 @@ import entropy
 import few_rows
 import gateway
 import heldout
+import labelling
 import overspending
 import production
 import recording
@@ -37,6 +38,7 @@ WITH_DATA = {
     "routing": routing.main,
     "agreement": answers.agreement,
     "samples": answers.samples,
+    "label": labelling.beside_bargain,
     "promises": production.promises,
     "no-truth": crowds.no_truth,
     "sparse": crowds.sparse_crowds,
@@ -47,6 +49,7 @@ WITH_DATA = {
 WITHOUT_DATA = {
     "entropy": entropy.main,
     "claims": claims.main,
+    "label-claims": labelling.broken_promises,
     "overspending": overspending.main,
     "few-rows": few_rows.main,
     "known-laws": cascades.generated,
@@ -58,6 +61,7 @@ WITHOUT_DATA = {
     "serving": production.serving,
     "collect": collecting.main,
     "record": recording.main,
+    "instant": recording.instant,
     "gateway": gateway.beside_litellm,
     "soak": gateway.soak,
 }

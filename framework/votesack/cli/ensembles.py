@@ -212,6 +212,7 @@ def evaluate(
     weights: str | None = flag("COLUMN", OPTIONS["weights"].meaning),
     groups: str | None = flag("COLUMN", "The column that marks related examples."),
     by: str | None = flag("COLUMN", "Also give the results for each value of this column."),
+    reference: str | None = flag("NAME", "Measure agreement with this member, in place of the truth."),
     overrides: terminal.Overrides = None,
     fail_under: str | None = flag("ACCURACY", "Exit with 1 if the accuracy, or mean score, is lower."),
     fail_on_drift: bool = switch("--fail-on-drift", "Exit with 1 if anything has moved."),
@@ -230,7 +231,7 @@ def evaluate(
     if not is_share and "%" in (fail_under or ""):
         raise VotesackError("--fail-under: these scores are no pass rates, so give it in their own unit")
     given = keywords(overrides, metric=metric, weights=weights, groups=groups)
-    found = loaded.evaluate(votes, truth=truth, by=by, **given)
+    found = loaded.evaluate(votes, truth=truth, by=by, reference=reference, **given)
     print_json(found.model_dump(mode="json")) if json else show_evaluation(found, loaded, by)
     if least is not None and not found.checked:
         needed = "scores" if is_scored else "truths"

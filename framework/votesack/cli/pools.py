@@ -55,6 +55,51 @@ def record(
         raise Exit(1)
 
 
+def label(
+    config: terminal.ModelsFile,
+    data: Annotated[Path, Argument(metavar="DATA", help="Prompts or conversations. It needs no truths.")],
+    out: Folder,
+    ensemble: Path | None = flag("FILE", "Label by this saved ensemble."),
+    reference: str | None = flag("NAME", "Or learn to agree with this trusted member, for less."),
+    promise: str | None = flag(
+        "SHARE", "The share of the labels that must be the reference's, such as 0.95."
+    ),
+    max_spend: str | None = flag("AMOUNT", "The most that this run may spend, in the prices' unit."),
+    seed: int = flag("N", "For the rows that are learned from and tested.", 0),
+    dry_run: bool = terminal.switch("--dry-run", "Say what it will cost, and call nobody."),
+    overrides: terminal.ModelsOverrides = None,
+) -> None:
+    """Label every row of a file, by an ensemble or under a promise."""
+    cap = None if max_spend is None else terminal.number_from(max_spend, "--max-spend")
+    share = None if promise is None else terminal.fraction_from(promise, "--promise")
+    with terminal.status_line() as show:
+        done = votesack.label(
+            config,
+            data,
+            out,
+            ensemble,
+            reference,
+            share,
+            cap,
+            seed,
+            dry_run=dry_run,
+            keep_labels=False,
+            overrides=overrides or [],
+            progress=lambda now: show(f"Labelling: {now}"),
+        )
+    if done.progress:
+        show_table(
+            {"member": name or "(a vote)", ">labels": f"{count:,}"} for name, count in done.members.items()
+        )
+        say()
+        say(f"Wrote {out / 'labels.csv'}. This run made {done.progress.bill}.")
+        show_notes(done.notes)
+        say()
+    say(terminal.messages.spelling(done.statement))
+    if done.progress and done.progress.failed_calls:
+        raise Exit(1)
+
+
 def collect(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Logs or tables, or folders of them.")],
     out: Folder,

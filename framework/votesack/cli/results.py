@@ -336,14 +336,16 @@ def _target_for(results: list[Result], place: int) -> str:
 
 def show_evaluation(found: Evaluation, ensemble: Ensemble, by: str | None) -> None:
     is_scored = ensemble.service.serves_whole
-    outcome = "score" if is_scored else "truth"
-    facts = {"Examples": f"{found.examples:,}, of which {found.checked:,} have a {outcome}"}
+    outcome = f"an answer of {found.reference}" if found.reference else "a score" if is_scored else "a truth"
+    facts = {"Examples": f"{found.examples:,}, of which {found.checked:,} have {outcome}"}
     is_plain = is_scored or found.metric == defaults.METRIC
+    hits = "Agreement" if found.reference else "Accuracy"
     name = found.metric.replace("_", " ").capitalize() if is_plain else found.metric
+    name = hits if found.metric == defaults.METRIC else name
     if found.accuracy is not None:
         rows = ", on those answered" if ensemble.promise else ""
         if not is_scored:
-            facts["Accuracy"] = f"{found.accuracy:.2%}{rows}"
+            facts[hits] = f"{found.accuracy:.2%}{rows}"
         facts[name] = _figure(found, is_scored=is_scored) + rows
     else:
         facts[name] = "not measured"

@@ -190,7 +190,7 @@ class Output(NamedTuple):
                 return
         raise file_mistake(path, f"it exists, and is not {self.name}; move it, or name another file")
 
-    def write(self, path: Path, content: str | bytes) -> None:
+    def write(self, path: Path, content: str | bytes | IO[bytes]) -> None:
         self.check(path)
         write_atomically(path, content, is_private=self.is_private)
 
@@ -225,6 +225,11 @@ POINTS = PREDICTIONS._replace(recognises=lambda content: _has_header(content, f"
 TRUTHS = Output(
     "a table of inferred truths",
     lambda content: _has_header(content, "label,confidence,known,label_next"),
+    is_private=True,
+)
+LABELS = Output(
+    "a table of labels",
+    lambda content: _has_header(content, "label,member,confidence,cost,problem"),
     is_private=True,
 )
 SUMMARY = Output("an experiment's summary", _is_summary)

@@ -81,6 +81,7 @@ def pool_from(
     reading: Reading,
     *,
     may_be_sparse: bool = True,
+    warns: bool = True,
 ) -> Pool:
     """`read_pool`, with checked options. `may_be_sparse` says if the others go with `missing="unasked"`."""
     if votes is None:
@@ -109,7 +110,7 @@ def pool_from(
         pool = _with_stand_in(pool)
     pool = suspects.with_repeats_grouped(pool)
     notes += (f"{pool.source}: {note}" for note in suspects.notes_on(pool, may_be_sparse=may_be_sparse))
-    for note in notes:
+    for note in notes if warns else ():
         _log.warning("%s", note)
     return pool.noted(*notes)
 

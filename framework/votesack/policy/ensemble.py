@@ -38,6 +38,7 @@ from votesack.policy.drift import Baseline, baseline_of
 from votesack.policy.evaluate import (
     Evaluation,
     Interval,
+    against_reference,
     check,
     evaluate,
     parts_of,
@@ -315,6 +316,7 @@ class Ensemble(Config):
         weights: str | None = None,
         groups: str | None = None,
         by: str | None = None,
+        reference: str | None = None,
     ) -> Evaluation:
         """Run the rule, unchanged, on new examples, and compare with what was expected. Truths are optional.
 
@@ -322,12 +324,18 @@ class Ensemble(Config):
             metric: By default, the one that the ensemble was chosen for. Points need a `tolerance`.
             truth, weights, groups: As for `read_pool`.
             by: A column. The result's `parts` then has an evaluation for each of its values.
+            reference: A member whose answers take the truth's place. It need not be one of the ensemble's.
         """
         service = self.service
-        if truth is not None and service.serves_whole:
-            raise VotesackError("truth: this ensemble is judged by scores")
+        if service.serves_whole and (truth is not None or reference):
+            raise VotesackError(f"{'reference' if reference else 'truth'}: this ensemble is judged by scores")
+        if reference and (truth is not None or service.takes_points):
+            raise VotesackError("reference: it goes neither with `truth` nor with points")
         if not isinstance(votes, Pool):
-            members = read_members({"name": self.members, "cost": self.costs})
+            costs = dict(zip(self.members, self.costs, strict=True))
+            if reference and f"{reference}#1" not in costs:
+                costs.setdefault(reference, 0)
+            members = read_members({"name": list(costs), "cost": list(costs.values())})
             reading = service.reading(weights=weights, groups=groups, by=by)
             coder = LabelCodes(self.labels, serving=True, respelling=service.matching.respelling)
             votes, transcript = with_recorded(
@@ -343,10 +351,12 @@ class Ensemble(Config):
             votes = (without_stand_in(votes) if votes.reading.stand_in else votes).with_all_inputs()
             if service.matching.extracts:
                 votes = read_pool(votes, match=self.match)
+        if reference:
+            votes = against_reference(service, votes, reference)
         if isinstance(metric, Mapping):
             metric = {"kind": defaults.METRIC, **metric}
         chosen = Metric.of(metric or (self.expected.metric if self.expected else usual_metric(votes)))
-        found = check(service, self.expected, votes, chosen)
+        found = check(service, self.expected, votes, chosen, reference)
         parts = {} if by is None else parts_of(service, votes, chosen, by)
         return found.model_copy(update={"parts": parts})
 

@@ -303,14 +303,18 @@ class Evaluation(Record):
     drift: list[Drift]
     """What has moved beyond noise. On unchanged data it is empty at least 95% of the time."""
     notes: list[str]
+    reference: str | None = Field(default=None, exclude_if=lambda reference: reference is None)
+    """The member whose answers took the truth's place, if any. The figures are then agreement with it."""
     parts: dict[str, "Evaluation"] = Field(default={})
     """With `by`: the same for each value of that column, the commonest first. Drift is about the whole."""
 
 
-def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metric) -> Evaluation:
+def check(
+    service: Service, baseline: Baseline | None, pool: Pool, metric: Metric, reference: str | None
+) -> Evaluation:
     """Evaluate a saved ensemble on new examples, and compare with its baseline. Nothing is fitted."""
     served = service.run(service.from_pool(pool)[0](metered=True))
-    found = _evaluation(service, pool, served, metric)
+    found = _evaluation(service, pool, served, metric).model_copy(update={"reference": reference})
     notes = [*pool.table_notes, *_notes(service, pool, served, found)]
     if not (baseline and pool.replies):
         notes.append("The ensemble keeps no record of what was expected, so drift is not checked.")
@@ -332,8 +336,9 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
         found = _evaluation(service, pool, served, metric)
     # A member's record is on all rows, deferred or not.
     are_typical = _verification(pool, served, among=np.ones(pool.examples, dtype=bool)) is None
-    now = observed(service, pool if are_typical else without_truths(pool), metric, served)
-    if found.value is not None and service.least_confidence is None:
+    # What was expected is about real truths.
+    now = observed(service, pool if are_typical and not reference else without_truths(pool), metric, served)
+    if found.value is not None and service.least_confidence is None and not reference:
         now = now.model_copy(update={"estimate": [found.value, found.low, found.high]})
     drift = [
         *drifts(baseline, now, metric),
@@ -341,6 +346,24 @@ def check(service: Service, baseline: Baseline | None, pool: Pool, metric: Metri
         *malformed(baseline, service.forms, served),
     ]
     return overall.model_copy(update={"notes": notes, "drift": drift})
+
+
+def against_reference(service: Service, pool: Pool, reference: str) -> Pool:
+    """The pool with this member's answers as its only truths."""
+    pool.require(["votes"], "`reference`")
+    assert pool.votes is not None
+    (member,) = pool.positions(reference)
+    answers = pool.votes.codes[member]
+    batch = service.run(service.from_pool(pool)[0](metered=True)).batch
+    if (
+        not (answers[batch.unasked(pool.names[member], np.ones(pool.examples, dtype=bool))] >= 0).any()
+        and (answers < 0).any()
+    ):
+        raise VotesackError(
+            f"reference: {quoted(reference)} has no answer on the rows where the ensemble does without it, "
+            "as in a log. Record it on all the rows"
+        )
+    return replace(pool, votes=replace(pool.votes, truth=answers))
 
 
 def parts_of(service: Service, pool: Pool, metric: Metric, by: str) -> dict[str, Evaluation]:

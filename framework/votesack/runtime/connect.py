@@ -145,10 +145,10 @@ class LiveEnsemble:
         columns = [log_columns] if isinstance(log_columns, str) else list(log_columns)
         if (log_prompts or columns) and log is None:
             raise VotesackError(f"{'log_prompts' if log_prompts else 'log_columns'}: it needs a `log`")
-        self.ensemble = ensemble = _loaded(ensemble)
+        self.ensemble = ensemble = loaded(ensemble)
         self.service = replace(ensemble.service, quotes=log_prompts)
         models, folder = read_models(config, overrides)
-        self.members = _members_of(ensemble, models, folder)
+        self.members = members_of(ensemble, models, folder)
         self.check = Check(models, folder, partial(self.report, _THE_CHECK))
         origins = {member.origin for member in self.members.values()}
         callers = {
@@ -170,9 +170,8 @@ class LiveEnsemble:
             _log.info(
                 "The ensemble does not say how its members were recorded, so the config is not checked."
             )
-        for member in (member for member in self.members.values() if not member.sample):
-            for change in _changes_in(member, ensemble, self.check):
-                warnings.warn(change, stacklevel=3)
+        for change in changes_in(self.members.values(), ensemble, self.check):
+            warnings.warn(change, stacklevel=3)
         labels = self.members[ensemble.members[0]].labels
         self.log = None if log is None else DecisionLog(Path(log), ensemble, labels, columns, log_prompts)
 
@@ -307,18 +306,18 @@ def _hard_budget(ensemble: Ensemble) -> float:
     return next((limit for limit in limits if limit is not None and total <= limit * ROUNDING), math.inf)
 
 
-def _loaded(ensemble: str | os.PathLike[str] | Ensemble) -> Ensemble:
+def loaded(ensemble: str | os.PathLike[str] | Ensemble) -> Ensemble:
     if not isinstance(ensemble, Ensemble | str | os.PathLike):
         raise VotesackError(
             f"ensemble: should be a path or a result's `ensemble`, not {type(ensemble).__name__}"
         )
-    loaded = ensemble if isinstance(ensemble, Ensemble) else load(ensemble)
-    if loaded.service.takes_points:
+    found = ensemble if isinstance(ensemble, Ensemble) else load(ensemble)
+    if found.service.takes_points:
         raise VotesackError("ensemble: it decides on points, and connectors give labels or text")
-    return loaded
+    return found
 
 
-def _members_of(ensemble: Ensemble, models: ModelsConfig, folder: Path) -> dict[str, Member]:
+def members_of(ensemble: Ensemble, models: ModelsConfig, folder: Path) -> dict[str, Member]:
     """By the ensemble's titles. It says how many samples are asked, whatever the config does."""
     named = {title: (title, 0) if title in models.members else sample_in(title) for title in ensemble.members}
     if absent := [title for title, (name, _) in named.items() if name not in models.members]:
@@ -331,21 +330,24 @@ def _members_of(ensemble: Ensemble, models: ModelsConfig, folder: Path) -> dict[
     }
 
 
-def _changes_in(member: Member, ensemble: Ensemble, check: Check) -> Iterator[str]:
+def changes_in(members: Iterable[Member], ensemble: Ensemble, check: Check) -> Iterator[str]:
     """A sentence for each way in which a member is not called as it was recorded. Raises under a promise."""
-    if (recorded := (ensemble.recorded_with or {}).get(member.name)) is None:
-        return
-    if differences := member.setup(is_timed=recorded.is_timed, check=check.digest).differences_from(recorded):
-        change = f"{member.title} is not called as it was recorded: {'; '.join(differences)}."
-        if ensemble.promise is not None:
-            raise VotesackError(
-                f"{change} The promise was not tested so; undo that, or record and select again"
-            )
-        yield f"{change} The ensemble's figures may not hold, so record and select again."
-    if recorded.is_timed and member.has_price:
-        yield f"{member.title} has a price, which is not used, since the ensemble's costs are seconds."
-    if not recorded.is_timed and member.connector.chats and not member.has_price:
-        yield f"{member.title} has no price now, so each of its calls counts at its recorded mean cost."
+    for member in members:
+        if member.sample or (recorded := (ensemble.recorded_with or {}).get(member.name)) is None:
+            continue
+        if differences := member.setup(is_timed=recorded.is_timed, check=check.digest).differences_from(
+            recorded
+        ):
+            change = f"{member.title} is not called as it was recorded: {'; '.join(differences)}."
+            if ensemble.promise is not None:
+                raise VotesackError(
+                    f"{change} The promise was not tested so; undo that, or record and select again"
+                )
+            yield f"{change} The ensemble's figures may not hold, so record and select again."
+        if recorded.is_timed and member.has_price:
+            yield f"{member.title} has a price, which is not used, since the ensemble's costs are seconds."
+        if not recorded.is_timed and member.connector.chats and not member.has_price:
+            yield f"{member.title} has no price now, so each of its calls counts at its recorded mean cost."
 
 
 def _row_of(prompt: Any, inputs: Any) -> Row:

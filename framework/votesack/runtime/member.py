@@ -36,7 +36,7 @@ from votesack.plugin.answer_format import CheckedMatch, Matching
 from votesack.plugin.connector import Connector, Forward
 from votesack.policy.ensemble import CallSetup
 from votesack.policy.session import answer_of
-from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Row, Template, answer_in
+from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Message, Row, Template, answer_in, text_in
 
 JUDGED = "answer"
 """In a judge's template, the name of the answer to score."""
@@ -49,7 +49,7 @@ _LONGEST_CAUSE = 500
 # Labels recur, so the reading of so many short ones is kept.
 _VOTES_KEPT, _LONGEST_LABEL = 4096, 100
 # OpenAI's rule of thumb.
-_CHARACTERS_IN_A_TOKEN = 4
+_CHARACTERS_IN_A_TOKEN, _TOKENS_AROUND_A_TURN = 4, 4
 _in_one_spelling = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 # A check is code that looks at one answer, and a client may be waiting for it.
 _SECONDS_FOR_A_CHECK = 5
@@ -246,8 +246,8 @@ class Member:
         """A logged chat completion as its own reply. Tokens that the log does not count go by the length."""
         text = answer_in(response)
         reply = self.client.logged_reply(response) or Reply(Answer(text))
-        read, written = (len(part) / _CHARACTERS_IN_A_TOKEN for part in (as_text(request.messages), text))
-        return replace(reply, tokens=reply.tokens or Tokens(read, written))
+        guess = Tokens(tokens_in(request.messages), len(text) / _CHARACTERS_IN_A_TOKEN)
+        return replace(reply, tokens=reply.tokens or guess)
 
     def given(self, request: Request, reply: Reply) -> Answer:
         """The answer as the member gave it."""
@@ -402,6 +402,11 @@ class Member:
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[key]")
         return printable(" ".join(text.split())[:_LONGEST_CAUSE])
+
+
+def tokens_in(messages: Iterable[Message]) -> float:
+    """A guess, from their length."""
+    return sum(_TOKENS_AROUND_A_TURN + len(text_in(message)) / _CHARACTERS_IN_A_TOKEN for message in messages)
 
 
 def _secrets_in(value: Any, *, is_secret: bool) -> Iterator[str]:

@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any, TypeAlias
 
 from votesack.data.call import Call
@@ -31,7 +30,7 @@ from votesack.runtime.job import (
 from votesack.runtime.judge import Grader
 from votesack.runtime.member import Member, ModelsConfig, read_models
 from votesack.runtime.rows import ID, TRUTH, Row, Truths
-from votesack.runtime.tables import Data, Dataset, Results, Spool, needed_columns, refuse_clashes, write_rows
+from votesack.runtime.tables import Data, Dataset, Results, Spool, needed_columns, refuse_clashes
 
 _Verdicts: TypeAlias = dict[Call, list[Any]]
 """By a member's call: what the judge said of its answer, each time that it was asked."""
@@ -107,7 +106,6 @@ def recording(
             open_job(path, callees, check, max_spend, whole=bool(judge) or check.matching.extracts) as job,
             # Beside the pool, since the usual temporary folder may be held in memory.
             closing(Spool(path)) as answers,
-            TemporaryFile(dir=path) as votes,
         ):
             results = Results(dataset, members, judge, check, answers)
             run = Recording(folder, job, results, logged)
@@ -115,8 +113,7 @@ def recording(
             faults = list(run.faults())
             if not results.rows.count:
                 raise VotesackError("\n".join(["no row is complete, so no tables were written.", *faults]))
-            write_rows(votes, results.votes_rows())
-            folder.write(results.members_table(), votes)
+            results.write(folder)
             for fault in faults:
                 _log.warning("%s", fault)
             run.notes = [
@@ -208,6 +205,7 @@ class Recording:
                 self._incomplete.add(number)
                 return
         self.results.add(number, row, asked, verdicts)
+        self.results.warn_of_useless_calls()
 
     async def _begun(self, number: int) -> tuple[Row, list[Asked], _Verdicts]:
         """The row and its calls, of which only a logged one is filled in."""

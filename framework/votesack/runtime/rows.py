@@ -446,7 +446,8 @@ def _response_beside(row: Row) -> dict[str, Any] | None:
     given = next(filter(None, (_parsed(row.get(title)) for title in _REFERENCES)), None)
     if isinstance(given, dict) and isinstance(given.get("body"), dict):
         given = given["body"]
-    whole, choice = given if isinstance(given, dict) else {}, {}
+    whole = given if isinstance(given, dict) else {}
+    choice: dict[str, Any] = {}
     if "choices" in whole or "error" in whole:
         choice = next(iter(whole.get("choices") or ()), {})
         given = choice.get("message")

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -24,6 +24,7 @@ from votesack.data import limits
 from votesack.data.answer import label_of
 from votesack.data.call import Call
 from votesack.data.examples import Inputs
+from votesack.data.pool import Pool, Reading
 from votesack.data.samples import titles_of
 from votesack.data.sheet import EveryTitle, Expected, Header
 from votesack.data.text import ID_TITLE, as_text, fold, plain, words
@@ -31,8 +32,8 @@ from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.inputs import column_of, guessed_kind
 from votesack.io.layout import UNRATED, splits
-from votesack.io.outputs import guarded, storable, unguarded
-from votesack.io.pool import MATCH_COLUMN
+from votesack.io.outputs import PoolFolder, guarded, storable, unguarded, writing
+from votesack.io.pool import MATCH_COLUMN, pool_from
 from votesack.io.table import TableSource, open_table
 from votesack.plugin.answer_format import Matching, recognised
 from votesack.plugin.featurizer import Featurizer
@@ -90,7 +91,7 @@ class Spool:
     """Numbered records of plain data. Unless they are few, they go to a temporary file in the folder."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=folder and str(folder))  # noqa: SIM115
+        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=str(folder) if folder else None)  # noqa: SIM115
         self._offsets = array("q")
         self._sizes = array("q")
         self._end = 0
@@ -132,6 +133,7 @@ class Dataset:
         titles: As the table spells them, except for `prompt`, `truth` and `id`. Conversations are unpacked.
         responses: With `keeps_responses`, how many rows have a logged one. It is then no truth.
         responders: The models that those name.
+        faults: With `keeps_faulty`, by number: a sentence for each row whose prompt cannot be sent.
     """
 
     def __init__(
@@ -142,12 +144,15 @@ class Dataset:
         truths: Truths,
         *,
         keeps_responses: bool = False,
+        keeps_faulty: bool = False,
     ) -> None:
         """`needed` are the columns that it must have."""
         source = _columns_of(data) if isinstance(data, list) else data
         self.responses = 0
         self.responders: set[str] = set()
+        self.faults: dict[int, str] = {}
         self._keeps_responses = keeps_responses
+        self._keeps_faulty = keeps_faulty
         self._spool = spool
         self._truths = truths
         self._hashes = array("L")
@@ -166,8 +171,9 @@ class Dataset:
                     row, response = self._row_of(row_number, zip(places, values, strict=True))
                     titles |= dict.fromkeys(row)
                     self._add(row_number, row, response, needed)
-        if not len(self):
-            raise VotesackError(f"{self.source}: there are no rows below the header")
+        if len(self) == len(self.faults):
+            cause = "no row has a prompt" if self.faults else "there are no rows below the header"
+            raise VotesackError(f"{self.source}: {cause}")
         self.titles = list(titles)
 
     def __len__(self) -> int:
@@ -188,7 +194,7 @@ class Dataset:
         return np.argsort(self._hashes, kind="stable")
 
     def _row_of(self, row_number: int, cells: Iterable[tuple[str, Any]]) -> tuple[Row, Any]:
-        row, title = Row(), None
+        row, title, response = Row(), None, None
         try:
             for title, value in cells:
                 row[title] = unguarded(plain(value))
@@ -202,8 +208,11 @@ class Dataset:
             if (title := TRUTH) in row:
                 row[TRUTH] = self._truths.spelt(row[TRUTH])
         except (TypeError, RecursionError) as error:
-            column = f", column {quoted(title)}" if title else ""
-            raise VotesackError(f"{self.source}, row {row_number}{column}: {error}") from None
+            if not (self._keeps_faulty and title == PROMPT):
+                column = f", column {quoted(title)}" if title else ""
+                raise VotesackError(f"{self.source}, row {row_number}{column}: {error}") from None
+            self.faults[len(self)] = f"Its prompt was not sent: {error}."
+            row[PROMPT] = ""
         return row, response
 
     def _add(self, row_number: int, row: Row, response: Any, needed: Sequence[str]) -> None:
@@ -355,8 +364,6 @@ class Results:
                 limits.CLOSED_LABELS.check(len(tally.endings) - _OTHER_COLUMNS, f"the member {member.title}")
             row_cells |= cells
         self.rows.put(number, row_cells)
-        if self.rows.count == _ROWS_BEFORE_A_WARNING:
-            self._warn_of_useless_calls()
 
     def quality(self, member: Member) -> float | None:
         """The member's accuracy or its mean score."""
@@ -364,9 +371,12 @@ class Results:
         credit = tally.credit + tally.unrated * self._lowest_score
         return credit / (tally.rated + tally.unrated) if tally.rated else None
 
-    def notes(self) -> Iterator[str]:
+    def notes_on_members(self) -> Iterator[str]:
         for member, tally in self.tallies.items():
             yield from _notes_on(member, tally)
+
+    def notes(self) -> Iterator[str]:
+        yield from self.notes_on_members()
         yield from self._notes_on_the_judge()
         if self.is_timed:
             yield "No member has a price, so costs are the measured seconds of a call."
@@ -381,7 +391,23 @@ class Results:
         if self.without_truth and not self.is_scored:
             yield f"{self.without_truth:,} rows have no truth; select with `infer_truth` or `reference`."
 
-    def members_table(self) -> bytes:
+    def write(self, folder: PoolFolder) -> None:
+        # Beside the pool, since the usual temporary folder may be held in memory.
+        with writing(folder.votes), TemporaryFile(dir=folder.votes.parent) as votes:
+            write_rows(members := io.BytesIO(), self._members_rows())
+            write_rows(votes, self._votes_rows())
+            folder.write(members.getvalue(), votes)
+
+    def pool(self, reference: str) -> Pool:
+        """The answers alone, as the written tables would give them, with this member's as the truths."""
+        rows = list(map(self.rows.get, self.rows.numbers()))
+        titles = [title for member in self.members for title in self._titles_of(member)]
+        votes = {title: [row.get(title) for row in rows] for title in titles}
+        members = {title: cells for title, *cells in zip(*self._members_rows(), strict=True)}
+        reading = Reading(reference=reference, labels=self.members[0].labels, missing="abstain")
+        return pool_from(members, votes, None, reading, warns=False)
+
+    def _members_rows(self) -> list[list[Any]]:
         has_figure = all(tally.rated for tally in self.tallies.values())
         figure = ["accuracy" if self.are_marks else "score"] if has_figure else []
         match = [json.dumps(spec) if isinstance(spec, dict) else spec for spec in [self._check.spec] if spec]
@@ -397,10 +423,9 @@ class Results:
                 is_timed=self.is_timed, check=self._check.digest, examples=self._examples
             ).model_dump_json()
             rows.append([member.name, f"{tally.mean_cost:.12g}", *quality, setup, *match])
-        write_rows(content := io.BytesIO(), rows)
-        return content.getvalue()
+        return rows
 
-    def votes_rows(self) -> Iterator[list[Any]]:
+    def _votes_rows(self) -> Iterator[list[Any]]:
         """The header, and then the complete rows in the data's order. Without ids, rows are numbered."""
         titles = self.dataset.titles
         has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in titles)
@@ -446,8 +471,10 @@ class Results:
         details = [name + ending for ending in ("_confidence", "_cost") if ending in tally.endings]
         return titles + probabilities + details
 
-    def _warn_of_useless_calls(self) -> None:
+    def warn_of_useless_calls(self) -> None:
         """Warn early, while the user can still stop and mend the config."""
+        if self.rows.count != _ROWS_BEFORE_A_WARNING:
+            return
         notes: list[str] = []
         for member, tally in self.tallies.items():
             if tally.blanks + tally.objections.total() == tally.calls or _is_never_right(member, tally):

@@ -1,0 +1,389 @@
+"""Labelling a file so that a promised share of its labels is what a reference member would have said.
+
+1. The *pilot* asks the reference and the cheaper members about a few random rows, and drops members as it
+   goes. Cascades of the rest are learned from it.
+2. A cascade *proposes* labels for the other rows, a round at a time, so that little money is ever at risk.
+3. The *test* goes down the proposals from the surest, and asks the reference about each with the chance f.
+   It keeps the others, until it has caught c differences.
+4. The reference *mends* every row that was not kept.
+
+The promise allows E labels that differ. Each label is fixed before its coin is tossed, so each difference is
+caught with the chance f, whatever the members and the learner do. The promise breaks only if E + 1 pass
+before c are caught, and c is the largest number with
+
+    P(Binomial(E + c, f) < c) ≤ RISK
+
+Nothing here makes a call. Money is counted in calls to the reference.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from votesack import defaults
+from votesack.data.pool import Pool
+from votesack.data.types import Floats, Ints
+from votesack.io.pool import pool_and_settings
+from votesack.io.suspects import has_one_truth
+from votesack.plugin.clock import running_clock
+from votesack.plugin.metric import Metric
+from votesack.plugin.rule import Rule
+from votesack.policy.ensemble import Ensemble, Replay, ready_to_serve
+from votesack.selection.select import Selection
+from votesack.selection.solution import NoChoiceError
+
+RISK = 0.07
+"""The bound is exact, so this is under the 10% that is stated, for a count of runs to bear that out too."""
+MOST_LOSS = 0.025
+"""What the cheaper members may cost beyond all that they have saved, as a share of the reference's bill."""
+PILOT_MONEY = 0.018
+"""The pilot's part of that. The rest pays for the first round."""
+
+# In units of rows^(2/3), which balances what examples cost against what they teach.
+_PILOT_ROWS = 0.7
+_FEWEST_PILOT_ROWS, _MOST_PILOT_ROWS = 24, 4000
+# The pilot's rows after each stage. The first is just enough to tell what calls cost.
+_STAGES = (3, 16, 32, 64, 128, 256, 1024)
+# Of the pilot's money that is left: what any stage but the last may take.
+_SHARE_FOR_A_STAGE = 2 / 3
+# A member, a plan or a test that costs more than this is not worth the trouble.
+_HIGHEST_COST, _HIGHEST_BILL, _HIGHEST_RATE = 0.7, 0.95, 0.5
+# About what it costs to avoid one difference by mending.
+_PRICE_OF_A_DIFFERENCE = 2.5
+# A member's record counts half on this many rows.
+_ROWS_FOR_HALF_TRUST = 16
+# On new rows a cascade differs more often than on its own, until so many catches show otherwise.
+_OPTIMISM, _PRIOR_CATCHES = 1.4, 5
+# And its further members gain less than they seemed to, so its cost counts as this much higher.
+_COST_MARKUP = 1.25
+# An early round uses only this part of its share of the catches. The last one chooses among all that is left.
+_PACE = 0.45
+# As a share of the rows. If the money at hand pays for less, the cheaper members are given up.
+_SMALLEST_ROUND = 0.01
+_BUDGETS = (0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85)
+# The same file must give the same labels, so the learner is never hurried.
+_NO_TIME_LIMIT = 1e6
+
+
+class Asker(ABC):
+    """Makes the calls about a file's distinct rows, which are numbered in a random order."""
+
+    @abstractmethod
+    def survey(self, rows: int, members: Sequence[str]) -> Pool | None:
+        """Ask these members and the reference about the first rows. None if the reference answers none."""
+
+    @abstractmethod
+    def propose(self, ensemble: Ensemble, rows: Ints) -> Floats:
+        """Label the rows by the ensemble. Returns each label's chance of differing; NaN if there is none."""
+
+    @abstractmethod
+    def test(self, rows: Ints) -> NDArray[np.bool_]:
+        """Label the rows by the reference. Returns where that differs from what was proposed."""
+
+    @abstractmethod
+    def paid(self) -> tuple[Floats, float]:
+        """What the reference has cost on each row, or NaN; and what all others have cost together."""
+
+
+class Candidate(NamedTuple):
+    """A member beside the reference: the cost of its call, or 0 until that is known, and its samples."""
+
+    cost: float
+    samples: int
+
+
+class Comparison(NamedTuple):
+    """In money: what the reference alone would cost, and how much more it comes to if it labels the rest."""
+
+    alone: float
+    excess: float
+
+
+class Proposer(NamedTuple):
+    """A cascade, with its mean cost and each pilot row's chance of a difference, ascending."""
+
+    ensemble: Ensemble
+    cost: float
+    doubts: Floats
+
+    def kept(self, differences: float) -> float:
+        """The share of its labels that can be kept, with so many differences for each row."""
+        cumulative = np.append(0, self.doubts.cumsum()) / len(self.doubts)
+        return float(np.interp(differences, cumulative, np.linspace(0, 1, len(cumulative))))
+
+    def bill(self, differences: float, rate: float, markup: float = 1.0) -> float:
+        """A row's mean cost, with the test and the mending."""
+        return self.cost * markup + 1 - self.kept(differences) * (1 - rate)
+
+
+def catches_allowed(differences: int, rate: float) -> int:
+    """c in the formula above: the test stops at this catch. With 0, no label may be kept."""
+    from scipy.special import bdtr
+
+    catches = np.arange(1, int(2 * rate * differences / (1 - rate)) + 3)
+    return int((bdtr(catches - 1, differences + catches, rate) <= RISK).sum())
+
+
+class Plan:
+    """The steps at the top of this module. `run` takes the first three.
+
+    Attributes:
+        members: The candidates that are left, the most promising first.
+        pilot_rows: The most that the pilot asks about.
+        pool: The pilot's, with the reference's answers as its truths.
+        is_kept: By row: whether its proposed label stands.
+        is_sampled: By row: whether it was tested among those, and so tells what they are like.
+        setback: Why the reference labels rows that no cheaper member was asked about, if it does.
+    """
+
+    def __init__(
+        self,
+        reference: str,
+        candidates: Mapping[str, Candidate],
+        copies: Ints,
+        promise: float,
+        rng: np.random.Generator,
+    ) -> None:
+        """`copies` says how often the file holds each row."""
+        self._reference = reference
+        self._candidates = dict(candidates)
+        self._copies = copies
+        self._promise = promise
+        self._rng = rng
+        self._rows = rows = len(copies)
+        # A hair more, since 1 − 0.9 is less than 0.1 in floats.
+        self._allowed = math.floor((1 - promise) * copies.sum() + 1e-9)
+        wanted = max(round(_PILOT_ROWS * rows ** (2 / 3)), _FEWEST_PILOT_ROWS)
+        self.pilot_rows = min(wanted, _MOST_PILOT_ROWS, rows)
+        self.pool: Pool | None = None
+        self.is_kept = np.zeros(rows, dtype=bool)
+        self.is_sampled = np.zeros(rows, dtype=bool)
+        self.setback = ""
+        self.members = sorted(
+            (name for name, own in candidates.items() if own.cost <= _HIGHEST_COST),
+            key=candidates.__getitem__,
+        )
+        if not self.members:
+            self.setback = "no other member is clearly cheaper"
+        elif 2 * self.pilot_rows > rows or self._rate_for(kept=1) * copies.mean() > _HIGHEST_RATE:
+            self.members, self.setback = [], "the file is too small to test so high a promise for less"
+        # By row: the chance that its label differs, while that is proposed and not yet tested.
+        self._doubts = np.full(rows, np.nan)
+        self._rate = 0.0
+        self._catches_left = 0
+        # Over all sampled rows: the differences that were found, and those that were predicted.
+        self._found, self._predicted = _OPTIMISM * _PRIOR_CATCHES, float(_PRIOR_CATCHES)
+        self._expected_saving = 0.0
+
+    def run(self, asker: Asker) -> None:
+        done = self._pilot(asker)
+        if self.pool is None or not self.members:
+            self.setback = self.setback or "no cheaper member was of use in the pilot"
+            return
+        proposers = self._proposers(self.pool)
+        differences = self._allowed / self._copies[done:].sum() / _OPTIMISM
+        first = min(proposers, key=lambda proposer: proposer.bill(differences, 0, _COST_MARKUP))
+        self._rate = self._rate_for(first.kept(differences))
+        self._catches_left = catches_allowed(self._allowed, self._rate)
+        start = done
+        while done < self._rows and (size := self._round(asker, proposers, start, done)):
+            done += size
+        if done < self._rows:
+            self.setback = "the cheaper members saved too little at this promise"
+        if self._catches_left > 0:
+            self._test(asker, np.flatnonzero(~np.isnan(self._doubts)), self._catches_left, math.inf)
+        self._expected_saving = 0.0
+
+    def bills(self, asker: Asker) -> Comparison:
+        costs, others = asker.paid()
+        price = _mean(costs[: self.pilot_rows], 0)
+        saved = float(self.is_kept.sum()) * _mean(costs[self.is_sampled], price)
+        alone = math.fsum(np.nan_to_num(costs[~self.is_kept], nan=price).tolist()) + saved
+        return Comparison(alone, others - saved)
+
+    def forecast(self, asker: Asker) -> float:
+        """The whole file's bill, in money."""
+        alone, excess = self.bills(asker)
+        return alone * (1 - self._expected_saving / self._rows) + excess
+
+    def ensemble(self) -> Ensemble | None:
+        """For other rows: the cheapest cascade, with the reference in it, that should reach the promise."""
+        if self.pool is None:
+            return None
+        for replay in _cascades(self.pool, self._reference, []) if self.members else ():
+            doubt = 1 - float(np.nan_to_num(replay.served.confidence).mean())
+            if max(doubt, 1 - replay.accuracy) * _OPTIMISM <= 1 - self._promise:
+                return replay.ensemble
+        return _alone(self.pool, self._reference).ensemble
+
+    def _pilot(self, asker: Asker) -> int:
+        """Successive halving: each stage has more rows, and only the members that its money pays for."""
+        done = 0
+        for rows in (*(rows for rows in _STAGES if 1.4 * rows < self.pilot_rows), self.pilot_rows):
+            money = self._money_at_hand(asker, PILOT_MONEY) / (rows - done)
+            members = self._within(money * (_SHARE_FOR_A_STAGE if rows < self.pilot_rows else 1))
+            if done >= _FEWEST_PILOT_ROWS and (not members or members[0] != self.members[0]):
+                break
+            self.pool, done = asker.survey(rows, members), rows
+            self.members = self._ranked(self.pool, members) if self.pool else members
+        if pool := self.pool:
+            self.members = [name for name in self.members if self._beats_chance(pool, name)]
+        return done
+
+    def _money_at_hand(self, asker: Asker, share: float) -> float:
+        """What the cheaper members may still be paid: their savings, and this share of the whole bill."""
+        alone, excess = self.bills(asker)
+        return self._rows * (share - (excess / alone if alone else 0))
+
+    def _within(self, money: float) -> list[str]:
+        members = []
+        for name in self.members:
+            if (cost := math.prod(self._candidates[name])) <= money:
+                money -= cost
+                members.append(name)
+        return members
+
+    def _ranked(self, pool: Pool, members: Sequence[str]) -> list[str]:
+        """Those that are cheap enough, by what a row would cost with each alone."""
+        price, bills = _usual_cost(pool, self._reference), {}
+        trust = pool.examples / (pool.examples + _ROWS_FOR_HALF_TRUST)
+        for name in members:
+            is_there = name in pool.names or f"{name}#1" in pool.names
+            if is_there and price and (cost := _usual_cost(pool, name) / price) <= _HIGHEST_COST:
+                self._candidates[name] = self._candidates[name]._replace(cost=cost)
+                bills[name] = cost + _PRICE_OF_A_DIFFERENCE * trust * (
+                    1 - pool.accuracy[pool.positions(name)[0]]
+                )
+        return sorted(bills, key=bills.__getitem__)
+
+    def _beats_chance(self, pool: Pool, name: str) -> bool:
+        """Whether it keeps the promise alone, or agrees clearly more often than if it guessed."""
+        assert pool.votes is not None
+        (member,) = pool.positions(name)
+        own, truths = (
+            np.bincount(codes.astype(int) + 1, minlength=len(pool.votes.labels) + 1) / pool.examples
+            for codes in (pool.votes.codes[member], pool.votes.truth)
+        )
+        chance = float(own @ truths)
+        noise = 2 * math.sqrt(max(0, chance * (1 - chance)) / pool.examples)
+        return bool(pool.accuracy[member] >= self._promise or pool.accuracy[member] > chance + noise)
+
+    def _proposers(self, pool: Pool) -> list[Proposer]:
+        price = _mean_cost(pool, self._reference)
+        useful = {sample for name in self.members for sample in pool.samples_of(pool.positions(name)[0])}
+        others = [name for place, name in enumerate(pool.names) if place not in useful]
+        replays = list(_cascades(pool, self._reference, others)) or [_alone(pool, self.members[0])]
+        return [
+            Proposer(
+                replay.ensemble,
+                replay.mean_cost / price,
+                np.sort(1 - np.nan_to_num(replay.served.confidence)),
+            )
+            for replay in replays
+        ]
+
+    def _rate_for(self, kept: float) -> float:
+        """f, if this share of the labels will be kept.
+
+        The sample costs f · kept, and its margin about (1 − kept) / √(f · E) in mending. This rate makes the
+        sum least. Where rows repeat, each copy has a coin of its own.
+        """
+        copies = float(self._copies.mean())
+        best = 1.2 * ((1.1 - kept) / max(kept, 0.3)) ** (2 / 3) / max(self._allowed / copies, 1) ** (1 / 3)
+        for_one_catch = 1.001 * (1 - RISK ** (1 / (self._allowed + 1)))
+        return max(min(best, _HIGHEST_RATE) / copies, for_one_catch)
+
+    def _round(self, asker: Asker, proposers: Sequence[Proposer], start: int, done: int) -> int:
+        """Propose for as many more rows as the money at hand pays for, and return how many. 0 gives up."""
+        left = self._rows - done
+        # Earlier rounds have left some of their rows open, and those need catches too.
+        copies = self._copies[done:].sum() + (1 - _PACE) * self._copies[start:done].sum()
+        differences = max(self._catches_left, 0) / self._rate / copies * self._predicted / self._found
+        rate = self._rate * float(self._copies.mean())
+        proposer = min(proposers, key=lambda proposer: proposer.bill(differences, rate, _COST_MARKUP))
+        size = int(min(left, self._money_at_hand(asker, MOST_LOSS) / max(proposer.cost, 1e-12)))
+        bill = proposer.bill(differences, rate)
+        if bill > _HIGHEST_BILL or not differences or size < min(left, max(1, _SMALLEST_ROUND * self._rows)):
+            return 0
+        self._expected_saving = left * (1 - bill)
+        rows = np.arange(done, done + size)
+        self._doubts[rows] = asker.propose(proposer.ensemble, rows)
+        if size < left:
+            catches = min(self._catches_left, 2 * self._catches_left * size / left + 1)
+            proposed = rows[~np.isnan(self._doubts[rows])]
+            self._test(asker, proposed, catches, _PACE * differences * self._copies[rows].sum())
+        return size
+
+    def _test(self, asker: Asker, rows: Ints, catches: float, differences: float) -> None:
+        """Keep the surest of the rows, up to so many catches, and to so many predicted differences."""
+        risks = self._doubts[rows] * self._copies[rows]
+        order = np.argsort(risks, kind="stable")
+        rows, risks = rows[order], risks[order]
+        heads = self._rng.binomial(self._copies[rows], self._rate)
+        caught = heads.copy()
+        caught[heads > 0] *= asker.test(rows[heads > 0])
+        # The row of the last catch is included, so that no coin which is yet to come decides where it stops.
+        is_passed = (caught.cumsum() - caught < catches) & (risks.cumsum() <= differences)
+        self.is_kept[rows[is_passed & (heads == 0)]] = True
+        self.is_sampled[rows[is_passed & (heads > 0)]] = True
+        self._catches_left -= int(caught[is_passed].sum())
+        self._found += int(caught.sum())
+        self._predicted += float(self._doubts[rows] @ heads)
+        self._doubts[rows[is_passed | (heads > 0)]] = np.nan
+
+
+def _cascades(pool: Pool, reference: str, without: list[str]) -> Iterator[Replay]:
+    """From the cheapest to nearly the reference's cost, each run on the pool. One truth teaches none."""
+    if pool.votes is None or has_one_truth(pool.votes):
+        return
+    price = _mean_cost(pool, reference)
+    pool, settings = pool_and_settings(
+        pool,
+        None,
+        None,
+        mean_budget=price,
+        exclude=without or None,
+        estimate=False,
+        time_limit=_NO_TIME_LIMIT,
+    )
+    with running_clock(None) as clock:
+        selection = Selection(pool, settings)
+        points = []
+        for budget in _BUDGETS:
+            with suppress(NoChoiceError):
+                points.append(
+                    selection.solved(
+                        settings.model_copy(update={"mean_budget": budget * price}), _NO_TIME_LIMIT
+                    )
+                )
+    if clock.interrupted:
+        raise KeyboardInterrupt
+    for point in points:
+        yield Replay(selection.ready(point).ensemble, pool)
+
+
+def _alone(pool: Pool, name: str) -> Replay:
+    ensemble = Ensemble.of(pool, pool.positions(name), Rule.of(defaults.RULE))
+    return Replay(ready_to_serve(ensemble, pool, Metric.of(defaults.METRIC)).ensemble, pool)
+
+
+def _mean_cost(pool: Pool, name: str) -> float:
+    return float(pool.mean_cost[pool.positions(name)[0]])
+
+
+def _usual_cost(pool: Pool, name: str) -> float:
+    """Of a few calls it is the median, since the first may have had to load a model."""
+    costs = pool.call_costs(pool.positions(name)[0])
+    return (
+        float(np.median(costs)) if costs is not None and len(costs) <= _STAGES[1] else _mean_cost(pool, name)
+    )
+
+
+def _mean(costs: Floats, otherwise: float) -> float:
+    known = costs[~np.isnan(costs)]
+    return math.fsum(known.tolist()) / len(known) if known.size else otherwise
