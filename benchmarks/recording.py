@@ -94,3 +94,7 @@ if __name__ == "__main__":
     listening = socket.create_server(("127.0.0.1", 0))
     print(listening.getsockname()[1], flush=True)
     web.run_app(app, sock=listening, print=None)
+
+
+def instant(*, quick):
+    pass

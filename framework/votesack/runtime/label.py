@@ -200,10 +200,9 @@ class _Run:
             if result.is_complete:
                 result.promise, result.reference_cost = promise, plan.bills(labeller).alone
                 result.notes += _notes_on(plan, labeller)
-                result.statement += (
-                    f", where {reference.title} alone would have cost about "
-                    f"{amount(result.reference_cost)}{unit}. {_claim(promise, reference, plan, labeller.matching)}"
-                )
+                alone = amount(result.reference_cost) + unit
+                result.statement += f", where {reference.title} alone would have cost about {alone}. "
+                result.statement += _claim(promise, reference, plan, labeller.matching)
             else:
                 result.statement += (
                     ". No promise is made, since the run is not complete; run it again to go on."
@@ -332,7 +331,8 @@ def _claim(promise: float, reference: Member, plan: Plan, matching: Matching) ->
 
 def _notes_on(plan: Plan, labeller: PromisingLabeller) -> Iterator[str]:
     if plan.setback:
-        yield f"The reference was used {'for the rest' if plan.is_kept.any() else 'alone'}, since {plan.setback}."
+        rows = "for the rest" if plan.is_kept.any() else "alone"
+        yield f"The reference was used {rows}, since {plan.setback}."
     for label in labeller.underrepresented():
         yield (
             f"The test suggests that many rows which the reference calls {quoted(label)} have another "

@@ -20,6 +20,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -51,14 +52,19 @@ _FEWEST_PILOT_ROWS, _MOST_PILOT_ROWS = 24, 4000
 _STAGES = (3, 16, 32, 64, 128, 256, 1024)
 # Of the pilot's money that is left: what any stage but the last may take.
 _SHARE_FOR_A_STAGE = 2 / 3
-# A member, a plan or a test that costs more than this is not worth the trouble.
-_HIGHEST_COST, _HIGHEST_BILL, _HIGHEST_RATE = 0.7, 0.95, 0.5
+# A member or a plan that costs more than this is not worth the trouble.
+_HIGHEST_COST, _HIGHEST_BILL = 0.7, 0.95
+_RATES: list[float] = np.geomspace(0.001, 0.4, 30).tolist()
+# Cheap members show their doubt by disagreeing, so the pilot keeps so many of the best, within this cost.
+_BEST_FEW, _COST_OF_THE_FEW = 3, 0.3
 # About what it costs to avoid one difference by mending.
-_PRICE_OF_A_DIFFERENCE = 2.5
+_PRICE_OF_A_DIFFERENCE = 2
 # A member's record counts half on this many rows.
 _ROWS_FOR_HALF_TRUST = 16
 # On new rows a cascade differs more often than on its own, until so many catches show otherwise.
 _OPTIMISM, _PRIOR_CATCHES = 1.4, 5
+# The test's rate must suit any of these factors.
+_OPTIMISMS = (1, 2, 4)
 # And its further members gain less than they seemed to, so its cost counts as this much higher.
 _COST_MARKUP = 1.25
 # An early round uses only this part of its share of the catches. The last one chooses among all that is left.
@@ -68,6 +74,7 @@ _SMALLEST_ROUND = 0.01
 _BUDGETS = (0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85)
 # The same file must give the same labels, so the learner is never hurried.
 _NO_TIME_LIMIT = 1e6
+_TINY = 1e-12
 
 
 class Asker(ABC):
@@ -153,6 +160,7 @@ class Plan:
         self._reference = reference
         self._candidates = dict(candidates)
         self._copies = copies
+        self._mean_copies = float(copies.mean())
         self._promise = promise
         self._rng = rng
         self._rows = rows = len(copies)
@@ -170,7 +178,7 @@ class Plan:
         )
         if not self.members:
             self.setback = "no other member is clearly cheaper"
-        elif 2 * self.pilot_rows > rows or self._rate_for(kept=1) * copies.mean() > _HIGHEST_RATE:
+        elif 2 * self.pilot_rows > rows or not catches_allowed(self._allowed, _RATES[-1] / self._mean_copies):
             self.members, self.setback = [], "the file is too small to test so high a promise for less"
         # By row: the chance that its label differs, while that is proposed and not yet tested.
         self._doubts = np.full(rows, np.nan)
@@ -186,9 +194,7 @@ class Plan:
             self.setback = self.setback or "no cheaper member was of use in the pilot"
             return
         proposers = self._proposers(self.pool)
-        differences = self._allowed / self._copies[done:].sum() / _OPTIMISM
-        first = min(proposers, key=lambda proposer: proposer.bill(differences, 0, _COST_MARKUP))
-        self._rate = self._rate_for(first.kept(differences))
+        self._rate = self._best_rate(proposers, int(self._copies[done:].sum()))
         self._catches_left = catches_allowed(self._allowed, self._rate)
         start = done
         while done < self._rows and (size := self._round(asker, proposers, start, done)):
@@ -224,16 +230,30 @@ class Plan:
     def _pilot(self, asker: Asker) -> int:
         """Successive halving: each stage has more rows, and only the members that its money pays for."""
         done = 0
-        for rows in (*(rows for rows in _STAGES if 1.4 * rows < self.pilot_rows), self.pilot_rows):
-            money = self._money_at_hand(asker, PILOT_MONEY) / (rows - done)
-            members = self._within(money * (_SHARE_FOR_A_STAGE if rows < self.pilot_rows else 1))
-            if done >= _FEWEST_PILOT_ROWS and (not members or members[0] != self.members[0]):
+        for wanted in (*(rows for rows in _STAGES if 1.4 * rows < self.pilot_rows), self.pilot_rows):
+            members, rows = self._stage(done, wanted, self._money_at_hand(asker, PILOT_MONEY))
+            if rows <= done:
                 break
             self.pool, done = asker.survey(rows, members), rows
             self.members = self._ranked(self.pool, members) if self.pool else members
         if pool := self.pool:
             self.members = [name for name in self.members if self._beats_chance(pool, name)]
         return done
+
+    def _stage(self, done: int, wanted: int, money: float) -> tuple[list[str], int]:
+        """The next stage's members and rows. Once the best few are known, it has fewer rows to keep them."""
+        members = self._within(
+            money / (wanted - done) * (_SHARE_FOR_A_STAGE if wanted < self.pilot_rows else 1)
+        )
+        if done < _FEWEST_PILOT_ROWS:
+            return members, wanted
+        few = self._within(max(_COST_OF_THE_FEW, self._cost_of(self.members[:1])))[:_BEST_FEW]
+        if set(few) <= set(members):
+            return members, wanted if members else done
+        return few, min(wanted, done + int(money / max(self._cost_of(few), _TINY)))
+
+    def _cost_of(self, members: Sequence[str]) -> float:
+        return sum(math.prod(self._candidates[name]) for name in members)
 
     def _money_at_hand(self, asker: Asker, share: float) -> float:
         """What the cheaper members may still be paid: their savings, and this share of the whole bill."""
@@ -243,7 +263,7 @@ class Plan:
     def _within(self, money: float) -> list[str]:
         members = []
         for name in self.members:
-            if (cost := math.prod(self._candidates[name])) <= money:
+            if (cost := self._cost_of([name])) <= money:
                 money -= cost
                 members.append(name)
         return members
@@ -287,16 +307,22 @@ class Plan:
             for replay in replays
         ]
 
-    def _rate_for(self, kept: float) -> float:
-        """f, if this share of the labels will be kept.
+    def _best_rate(self, proposers: Sequence[Proposer], copies: int) -> float:
+        """f for so many rows. A higher one costs more calls, but leaves a narrower margin.
 
-        The sample costs f · kept, and its margin about (1 − kept) / √(f · E) in mending. This rate makes the
-        sum least. Where rows repeat, each copy has a coin of its own.
+        It is judged with good luck in the catches and with bad. Where rows repeat, each copy has a coin.
         """
-        copies = float(self._copies.mean())
-        best = 1.2 * ((1.1 - kept) / max(kept, 0.3)) ** (2 / 3) / max(self._allowed / copies, 1) ** (1 / 3)
-        for_one_catch = 1.001 * (1 - RISK ** (1 / (self._allowed + 1)))
-        return max(min(best, _HIGHEST_RATE) / copies, for_one_catch)
+
+        def bill(share: float) -> float:
+            rate = share / self._mean_copies
+            catches = catches_allowed(self._allowed, rate)
+            passed = [(catches + luck * math.sqrt(catches)) / rate / copies for luck in (-1, 1)]
+            return sum(
+                min(proposer.bill(differences / optimism, share, _COST_MARKUP) for proposer in proposers)
+                for differences, optimism in product(passed, _OPTIMISMS)
+            )
+
+        return min(_RATES, key=bill) / self._mean_copies
 
     def _round(self, asker: Asker, proposers: Sequence[Proposer], start: int, done: int) -> int:
         """Propose for as many more rows as the money at hand pays for, and return how many. 0 gives up."""
@@ -304,9 +330,9 @@ class Plan:
         # Earlier rounds have left some of their rows open, and those need catches too.
         copies = self._copies[done:].sum() + (1 - _PACE) * self._copies[start:done].sum()
         differences = max(self._catches_left, 0) / self._rate / copies * self._predicted / self._found
-        rate = self._rate * float(self._copies.mean())
+        rate = self._rate * self._mean_copies
         proposer = min(proposers, key=lambda proposer: proposer.bill(differences, rate, _COST_MARKUP))
-        size = int(min(left, self._money_at_hand(asker, MOST_LOSS) / max(proposer.cost, 1e-12)))
+        size = int(min(left, self._money_at_hand(asker, MOST_LOSS) / max(proposer.cost, _TINY)))
         bill = proposer.bill(differences, rate)
         if bill > _HIGHEST_BILL or not differences or size < min(left, max(1, _SMALLEST_ROUND * self._rows)):
             return 0
