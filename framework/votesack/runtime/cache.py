@@ -10,11 +10,13 @@ import stat
 import time
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import IO
+
+from pydantic_core import to_json
 
 from votesack.data.call import Call, CallError, Reply, Request, Tokens
 from votesack.errors import VotesackError, printable
@@ -28,8 +30,6 @@ ROUNDING = 1 + 1e-9
 _FORMAT = 1
 _JOURNAL = "calls.journal"
 _LONGEST_JOURNAL, _FILTER_BYTES, _SHORTEST_PACKED = 2**21, 2**24, 200
-# A reply is plain data already, so it holds no cycle.
-_as_json = json.JSONEncoder(check_circular=False).encode
 _FAILED, _FAILED_ONCE = "failed", "failed once"
 # If so many replies count no tokens before any does, the server never will.
 _MOST_UNCOUNTED = 5
@@ -49,9 +49,9 @@ class Cache:
         self._path = path
         self._journal = journal
         journal.seek(0)
-        lines = journal.read().decode(errors="replace").split("\n")
         # A kill may have cut the last line short.
-        self._newest = dict(line.partition(" ")[::2] for line in lines[:-1])
+        lines = (line.partition(b"\t") for line in journal.read().split(b"\n")[:-1])
+        self._newest = {key.decode(errors="replace"): text for key, _, text in lines}
         self._journal_bytes = 0
         # A Bloom filter with one hash. Most calls are new, and this tells so without a query.
         self._may_hold = bytearray(_FILTER_BYTES)
@@ -84,12 +84,16 @@ class Cache:
     def put(self, key: str, reply: Reply) -> None:
         """Store a reply. When this returns, it outlives the process."""
         billing = [reply.billing] if reply.billing else []
-        text = _as_json([reply.content, reply.tokens, reply.cost, reply.seconds, reply.problem, *billing])
+        fields = [reply.content, reply.tokens, reply.cost, reply.seconds, reply.problem, *billing]
+        try:
+            text = to_json(fields)
+        except ValueError:
+            # Half a surrogate pair, as in a reply that was cut off, takes the slower encoder.
+            text = json.dumps(fields).encode()
         self._newest[key] = text
         self._may_hold[hash(key) % _FILTER_BYTES] = True
         try:
-            self._journal_bytes += self._journal.write(f"{key} {text}\n".encode())
-            self._journal.flush()
+            self._journal_bytes += self._journal.write(b"%b\t%b\n" % (key.encode(), text))
         except OSError as error:
             raise _unusable(self._path, error) from None
         if self._journal_bytes > _LONGEST_JOURNAL:
@@ -139,10 +143,10 @@ class Cache:
         return zlib.decompress(found[0]) if found else None
 
 
-def _packed(text: str) -> bytes:
+def _packed(text: bytes) -> bytes:
     """Log probabilities are wordy, and shrink well. Small buffers are far quicker to set up."""
     packer = zlib.compressobj(level=int(len(text) > _SHORTEST_PACKED), wbits=11, memLevel=3)
-    return packer.compress(text.encode()) + packer.flush()
+    return packer.compress(text) + packer.flush()
 
 
 @contextmanager
@@ -168,7 +172,7 @@ def open_cache(folder: Path) -> Iterator[Cache]:
             # In kilobytes: room for the keys of a million calls.
             database.execute("PRAGMA cache_size = -64000")
             (journal_path := folder / _JOURNAL).touch(stat.S_IMODE(path.stat().st_mode))
-            journal = journal_path.open("a+b")
+            journal = journal_path.open("a+b", buffering=0)
         with journal:
             with _as_user_error(path):
                 cache = Cache(database, path, journal)
@@ -273,28 +277,27 @@ class Spending:
         if (cost := bill if self.in_money else reply.seconds) and cost > self._highest_cost[member]:
             self._highest_cost[member] = cost
 
-    async def paying(
-        self, member: Member, request: Request, attempt: Callable[[], Awaitable[Reply]]
-    ) -> Reply:
-        """Make the attempt if it is allowed, and charge for it."""
+    def admit(self, member: Member, request: Request) -> float:
+        """Allow an attempt, or raise. Returns what is held for it until `settle`."""
         if self.stopped:
             raise NotAllowedError
-        # A bound takes time, and without a cap it is needed only where the bill is not known.
-        max_cost = 0.0 if self.cap is None else self.max_cost(member, request)
-        if not self._fits(self._in_flight + max_cost):
+        if self.cap is None:
+            return 0.0
+        if not self._fits(self._in_flight + (max_cost := self.max_cost(member, request))):
             self.met_cap = True
             raise NotAllowedError
         self._in_flight += max_cost
-        try:
-            reply = await attempt()
-        except CallError as error:
-            if error.maybe_billed:
-                self.maybe_spent += self.max_cost(member, request)
-            raise
-        finally:
-            self._in_flight -= max_cost
-        self._charge(member, request, reply, max_cost)
-        return reply
+        return max_cost
+
+    def settle(
+        self, member: Member, request: Request, max_cost: float, outcome: Reply | BaseException
+    ) -> None:
+        """Charge for an attempt that has ended."""
+        self._in_flight -= max_cost
+        if isinstance(outcome, Reply):
+            self._charge(member, request, outcome, max_cost)
+        elif isinstance(outcome, CallError) and outcome.maybe_billed:
+            self.maybe_spent += self.max_cost(member, request)
 
     def _charge(self, member: Member, request: Request, reply: Reply, max_cost: float) -> None:
         self.replies += 1

@@ -16,7 +16,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, S
 from concurrent import futures
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -139,7 +138,7 @@ class Caller:
         if self.cache and not self.cache.claim(call):
             await self.cache.wait_to_claim(call)
         try:
-            if await self.recall(call):
+            if self.cache and await self.recall(call):
                 return
             if self.patience.is_live and not self.member.client.overlaps:
                 reply = await _running_on(call, self._fetch(call, None, may_pay_again))
@@ -251,12 +250,11 @@ class Caller:
     async def _retrying(
         self, call: Call, forward: Forward | None, may_retry: Callable[[CallError], bool]
     ) -> Reply:
-        attempt = partial(self._attempt, call, forward)
         while True:
             if self._paused_until:
                 await self._sit_out_a_pause()
             try:
-                return await (self.cap.paying(self.member, call.request, attempt) if self.cap else attempt())
+                return await self._attempt(call, forward)
             except CallError as error:
                 if error.retry_after:
                     # A rate limit is about all the member's calls, not just this one.
@@ -269,18 +267,28 @@ class Caller:
             await asyncio.sleep(wait * _JITTER.uniform(0.5, 1))
 
     async def _attempt(self, call: Call, forward: Forward | None) -> Reply:
+        member, cap = self.member, self.cap
+        held = cap.admit(member, call.request) if cap else 0.0
         call.attempts += 1
         # Until it ends, since an attempt that is cancelled may be billed.
         call.lost_attempts += 1
         try:
-            reply = await self.member.attempt(call.request, forward, has_deadline=self.patience.is_live)
-        except CallError as error:
-            call.lost_attempts -= not (error.maybe_billed or call.has_streamed)
+            reply = await member.attempt(call.request, forward, has_deadline=self.patience.is_live)
+        except BaseException as error:
+            call.lost_attempts -= isinstance(error, CallError) and not (
+                error.maybe_billed or call.has_streamed
+            )
+            if cap:
+                cap.settle(member, call.request, held, error)
             raise
         call.lost_attempts -= 1
-        if self.cache:
-            for own, sample in zip([call, *call.companions], reply.samples or [reply], strict=False):
+        if self.cache and reply.samples:
+            for own, sample in zip([call, *call.companions], reply.samples, strict=False):
                 self.cache.put(own.keys[0], sample)
+        elif self.cache:
+            self.cache.put(call.keys[0], reply)
+        if cap:
+            cap.settle(member, call.request, held, reply)
         return reply
 
     async def _sit_out_a_pause(self) -> None:

@@ -351,11 +351,18 @@ class Member:
     def _as_usual_vote(self, answer: Answer) -> Answer | None:
         """`_as_vote`, sooner, for a short text with at most a confidence."""
         label, confidence = answer.label, answer.confidence
-        if type(label) is not str or len(label) > _LONGEST_LABEL or answer.probabilities or answer.cost:
+        if (
+            type(label) is not str
+            or len(label) > _LONGEST_LABEL
+            or answer.probabilities is not None
+            or answer.cost is not None
+        ):
             return None
         if confidence is not None and not (type(confidence) is float and confidence == confidence):
             return None
-        return Answer() if (vote := self._vote_for(label)) is None else Answer(vote, confidence)
+        if (vote := self._vote_for(label)) == label:
+            return answer
+        return Answer() if vote is None else Answer(vote, confidence)
 
     def _as_vote(self, answer: Answer) -> Answer:
         """The answer as a table will give it back. One that is none of the `labels` is none at all."""

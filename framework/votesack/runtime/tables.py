@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import SpooledTemporaryFile, TemporaryFile
+from tempfile import TemporaryFile
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -91,7 +91,8 @@ class Spool:
     """Numbered records of plain data. Unless they are few, they go to a temporary file in the folder."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=str(folder) if folder else None)  # noqa: SIM115
+        self._folder = folder
+        self._file: IO[bytes] = io.BytesIO()
         self._offsets = array("q")
         self._sizes = array("q")
         self._end = 0
@@ -110,6 +111,9 @@ class Spool:
         self._offsets[number] = self._end
         self._sizes[number] = size = self._file.write(marshal.dumps(record))
         self._end += size
+        if self._end > _BYTES_IN_MEMORY and isinstance(memory := self._file, io.BytesIO):
+            self._file = TemporaryFile(dir=self._folder)  # noqa: SIM115
+            self._file.write(memory.getbuffer())
 
     def get(self, number: int) -> Any:
         """None if there is no such record."""
