@@ -1,4 +1,5 @@
 """Records four real models on 600 reviews, chooses a cascade, and serves the other 300 through the gateway.
+Then it labels all 900 under a promise.
 
     python benchmarks/real_models.py FOLDER --llama-server PATH --work DIR
 
@@ -18,6 +19,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from operator import eq
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -28,7 +30,7 @@ from openai import OpenAI
 import votesack
 
 CONFIG = Path(__file__).parent.parent / "examples/recording/real-models.toml"
-RECORDED = 600
+RECORDED, PROMISE = 600, 0.9
 SECONDS_TO_START = 60
 
 
@@ -147,11 +149,27 @@ def check(folder: Path, work: Path) -> None:
     assert abs(chosen.ensemble.evaluate(log).accuracy - accuracy) < 1e-12, "the log gives other decisions"
 
 
+def check_labelling(folder: Path, work: Path) -> None:
+    """A promise of 1 then asks the reference about the other rows, which tells the real agreement."""
+    data = folder / "data/reviews/data.csv"
+    for reference in ("distilbert", "smollm2-135m", "smollm2-360m"):
+        out = work / f"labels-{reference}"
+        command("label", CONFIG, data, "--out", out, "--reference", reference, "--promise", PROMISE)
+        ours, whole = (
+            votesack.label(CONFIG, data, out, reference=reference, promise=own) for own in (PROMISE, 1)
+        )
+        agreement = sum(map(eq, ours.labels, whole.labels)) / len(whole.labels)
+        print(
+            f"{agreement:.1%} agree, for {ours.cost:.1f} s, where {reference} alone took {whole.cost:.1f} s."
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--llama-server", type=Path, default="llama-server")
     parser.add_argument("--work", type=Path, default="out/real-models")
+    parser.add_argument("--only-labelling", action="store_true")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
     chatting = {
@@ -165,5 +183,7 @@ if __name__ == "__main__":
                 convert = [given.folder / "tools/to_gguf.py", f"HuggingFaceTB/{member['model']}", model]
                 subprocess.run([sys.executable, *convert], check=True)
             servers.enter_context(llama_server(given.llama_server, model, urlsplit(member["base_url"]).port))
-        check_a_router(given.work, chatting)
-        check(given.folder, given.work)
+        if not given.only_labelling:
+            check_a_router(given.work, chatting)
+            check(given.folder, given.work)
+        check_labelling(given.folder, given.work)
