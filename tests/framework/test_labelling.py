@@ -244,6 +244,21 @@ def test_members_that_cannot_help_are_dropped(members, tmp_path):
     assert "coin" not in dict(calls())
 
 
+def test_a_member_that_turns_out_expensive_is_asked_once_and_spoils_nothing(functions, tmp_path):
+    functions(
+        MEMBERS
+        + """
+    async def costly(row):
+        heard("costly", row)
+        return votesack.Answer(truth(row), cost=300)
+    """
+    )
+    models = config("small", "costly", "large", costly=None)
+    result = votesack.label(models, rows(1000), tmp_path / "out", reference="large", promise=0.9)
+    assert Counter(name for name, _ in calls())["costly"] == 1
+    assert result.cost < 0.5 * 10_000
+
+
 @pytest.mark.parametrize("cap", [0, 100, 1500, 4000])
 def test_a_cap_claims_no_promise_and_the_next_run_gives_the_same_labels(members, tmp_path, cap):
     data = rows(1500)

@@ -48,10 +48,10 @@ PILOT_MONEY = 0.018
 # In units of rows^(2/3), which balances what examples cost against what they teach.
 _PILOT_ROWS = 0.7
 _FEWEST_PILOT_ROWS, _MOST_PILOT_ROWS = 24, 4000
-# The pilot's rows after each stage. The first is just enough to tell what calls cost.
-_STAGES = (3, 16, 32, 64, 128, 256, 1024)
-# Of the pilot's money that is left: what any stage but the last may take.
-_SHARE_FOR_A_STAGE = 2 / 3
+# By the pilot's rows after a stage: the share of its money that the stage may take. The last may take all.
+# The first two only tell what calls cost.
+_STAGES = {1: 0.2, 3: 0.2, **dict.fromkeys([16, 32, 64, 128, 256, 1024], 2 / 3)}
+_ROWS_FOR_COSTS, _LEAST_LEFT = 3, PILOT_MONEY / 2
 # A member or a plan that costs more than this is not worth the trouble.
 _HIGHEST_COST, _HIGHEST_BILL = 0.7, 0.95
 _RATES: list[float] = np.geomspace(0.001, 0.4, 30).tolist()
@@ -187,6 +187,7 @@ class Plan:
         # Over all sampled rows: the differences that were found, and those that were predicted.
         self._found, self._predicted = _OPTIMISM * _PRIOR_CATCHES, float(_PRIOR_CATCHES)
         self._expected_saving = 0.0
+        self._written_off = 0.0
 
     def run(self, asker: Asker) -> None:
         done = self._pilot(asker)
@@ -236,15 +237,19 @@ class Plan:
                 break
             self.pool, done = asker.survey(rows, members), rows
             self.members = self._ranked(self.pool, members) if self.pool else members
+            if done <= _ROWS_FOR_COSTS:
+                # Finding that a member is expensive must not leave the cheap ones without a chance.
+                self._written_off += max(
+                    0, _LEAST_LEFT * self._rows - self._money_at_hand(asker, PILOT_MONEY)
+                )
         if pool := self.pool:
             self.members = [name for name in self.members if self._beats_chance(pool, name)]
         return done
 
     def _stage(self, done: int, wanted: int, money: float) -> tuple[list[str], int]:
         """The next stage's members and rows. Once the best few are known, it has fewer rows to keep them."""
-        members = self._within(
-            money / (wanted - done) * (_SHARE_FOR_A_STAGE if wanted < self.pilot_rows else 1)
-        )
+        share = _STAGES[wanted] if wanted < self.pilot_rows else 1
+        members = self._within(money * share / (wanted - done))
         if done < _FEWEST_PILOT_ROWS:
             return members, wanted
         few = self._within(max(_COST_OF_THE_FEW, self._cost_of(self.members[:1])))[:_BEST_FEW]
@@ -258,7 +263,7 @@ class Plan:
     def _money_at_hand(self, asker: Asker, share: float) -> float:
         """What the cheaper members may still be paid: their savings, and this share of the whole bill."""
         alone, excess = self.bills(asker)
-        return self._rows * (share - (excess / alone if alone else 0))
+        return self._rows * (share - (excess / alone if alone else 0)) + self._written_off
 
     def _within(self, money: float) -> list[str]:
         members = []
@@ -271,10 +276,12 @@ class Plan:
     def _ranked(self, pool: Pool, members: Sequence[str]) -> list[str]:
         """Those that are cheap enough, by what a row would cost with each alone."""
         price, bills = _usual_cost(pool, self._reference), {}
+        # A first call may have had to load a model, so it rules nobody out.
+        highest = _HIGHEST_COST if pool.examples >= _ROWS_FOR_COSTS else math.inf
         trust = pool.examples / (pool.examples + _ROWS_FOR_HALF_TRUST)
         for name in members:
             is_there = name in pool.names or f"{name}#1" in pool.names
-            if is_there and price and (cost := _usual_cost(pool, name) / price) <= _HIGHEST_COST:
+            if is_there and price and (cost := _usual_cost(pool, name) / price) <= highest:
                 self._candidates[name] = self._candidates[name]._replace(cost=cost)
                 bills[name] = cost + _PRICE_OF_A_DIFFERENCE * trust * (
                     1 - pool.accuracy[pool.positions(name)[0]]
@@ -403,10 +410,12 @@ def _mean_cost(pool: Pool, name: str) -> float:
 
 
 def _usual_cost(pool: Pool, name: str) -> float:
-    """Of a few calls it is the median, since the first may have had to load a model."""
+    """The mean; but of a few calls the median, which a slow first one does not move."""
     costs = pool.call_costs(pool.positions(name)[0])
     return (
-        float(np.median(costs)) if costs is not None and len(costs) <= _STAGES[1] else _mean_cost(pool, name)
+        float(np.median(costs))
+        if costs is not None and len(costs) < _FEWEST_PILOT_ROWS
+        else _mean_cost(pool, name)
     )
 
 
