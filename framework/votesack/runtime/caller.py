@@ -1,4 +1,4 @@
-"""The one way to make a call, for `record`, `connect` and `serve` alike.
+"""The one way to make a call, for `record`, `label`, `connect` and `serve` alike.
 
 From the outside in, a call passes the cache, the circuit breaker, the limit on concurrent calls, the
 deadline, the retries and the cap. Then its member makes one attempt, and the reply is read, billed and
