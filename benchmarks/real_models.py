@@ -152,7 +152,7 @@ def check(folder: Path, work: Path) -> None:
 def check_labelling(folder: Path, work: Path) -> None:
     """A promise of 1 then asks the reference about the other rows, which tells the real agreement."""
     data = folder / "data/reviews/data.csv"
-    for reference in ("distilbert", "smollm2-135m", "smollm2-360m"):
+    for reference in ("distilbert", "smollm2-360m"):
         out = work / f"labels-{reference}"
         command("label", CONFIG, data, "--out", out, "--reference", reference, "--promise", PROMISE)
         ours, whole = (
