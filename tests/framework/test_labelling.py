@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 
 import votesack
 from chat import LABELS, Raw, completion, noisy, reviews, truth_of
+from votesack.data.call import Reply
+from votesack.runtime.cache import open_cache
 from votesack.selection.labelling import RISK, Asker, Candidate, Plan, catches_allowed
 
 MEMBERS = """
@@ -376,6 +378,21 @@ def test_a_member_with_samples_takes_part(functions, tmp_path):
     assert agreement(result, data) > 0.87
 
 
+def test_samples_that_came_in_one_call_cost_what_that_call_did(server, tmp_path):
+    def respond(heard):
+        reply = noisy(heard)
+        return reply | {"choices": reply["choices"] * heard.body.get("n", 1)}
+
+    server.respond = respond
+    models = server.config("large", input_per_million=1e4, output_per_million=1e4)
+    models["members"]["small"] = server.member(
+        "small", input_per_million=100, output_per_million=100, samples=3
+    )
+    result = votesack.label(models, reviews(200), tmp_path, reference="large", promise=0.8)
+    assert any(heard.body.get("n") == 3 for heard in server.heard)
+    assert result.cost == pytest.approx(result.progress.spent)
+
+
 def test_a_rare_label_that_the_cheap_member_misses_is_named(functions, tmp_path):
     functions("""
         async def small(row):
@@ -485,6 +502,19 @@ def test_a_misleading_pilot_neither_breaks_the_promise_often_nor_costs_much(cost
         assert not (asker.asked & plan.is_kept).any()
         assert asker.cheap_calls * cost + (~plan.is_kept).sum() <= 1.025 * 2000
     assert broken <= 12
+
+
+def test_a_journal_that_a_kill_cut_short_keeps_its_whole_lines(tmp_path):
+    with open_cache(tmp_path) as cache:
+        cache.put("first", Reply("half a pair: \ud83d\n"))
+        cache.put("second", Reply("lost"))
+        journal = (tmp_path / "calls.journal").read_bytes()
+    assert [path.name for path in tmp_path.iterdir()] == ["calls.sqlite"]
+    (tmp_path / "calls.sqlite").unlink()
+    (tmp_path / "calls.journal").write_bytes(journal[:-3])
+    for _ in range(2):
+        with open_cache(tmp_path) as cache:
+            assert (cache.get("first").content, cache.get("second")) == ("half a pair: \ud83d\n", None)
 
 
 def logged(count, **response):

@@ -109,6 +109,14 @@ class Cache:
         self._journal_bytes = 0
         self._newest.clear()
 
+    def put_share(self, call: Call, bill: float | None, samples: int) -> None:
+        """Store a sample's share of the call that brought it. Its reply is priced as if it had come alone."""
+        self.put(f"{call.keys[0]}-share", Reply(None, cost=bill and bill / samples))
+
+    def paid_for(self, call: Call) -> float | None:
+        share = self.get(f"{call.keys[0]}-share")
+        return share.cost if share else call.bill
+
     def put_failure(self, call: Call, *, is_lasting: bool) -> None:
         problem = _FAILED if is_lasting else _FAILED_ONCE
         self.put(f"{call.keys[0]}-failed", Reply(str(call.error), seconds=call.seconds, problem=problem))

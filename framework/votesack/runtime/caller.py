@@ -284,6 +284,7 @@ class Caller:
         call.lost_attempts -= 1
         if self.cache and reply.samples:
             for own, sample in zip([call, *call.companions], reply.samples, strict=False):
+                self.cache.put_share(own, member.bill(reply), len(reply.samples))
                 self.cache.put(own.keys[0], sample)
         elif self.cache:
             self.cache.put(call.keys[0], reply)

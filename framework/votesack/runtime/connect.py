@@ -25,7 +25,7 @@ from votesack.io.files import ConfigSource
 from votesack.io.outputs import storable
 from votesack.plugin.connector import Forward
 from votesack.policy.ensemble import Ensemble, OnError, load
-from votesack.policy.service import Decision
+from votesack.policy.service import Decision, Service
 from votesack.policy.session import FAILED, Session, is_forgiving
 from votesack.runtime.cache import ROUNDING
 from votesack.runtime.caller import SERVING, BackgroundLoop, Caller, all_of
@@ -211,8 +211,7 @@ class Exchange:
         self._live = live
         self._spare_budget = live.spare_budget
         self._requests = {name: member.request(row, chat) for name, member in live.members.items()}
-        # The rule learned from the inputs as the votes table spells them.
-        inputs = {title: storable(value) if isinstance(value, str) else value for title, value in row.items()}
+        inputs = inputs_in(row, live.service)
         self.session = Session(live.service, inputs, forgiving=live.is_forgiving)
         # Whom the next turn will find without a mark.
         self._routed = self.session.wanted
@@ -293,6 +292,13 @@ class Exchange:
         if fits := self._live.usual_costs[name] <= self._spare_budget:
             self._spare_budget -= self._live.usual_costs[name]
         return fits
+
+
+def inputs_in(row: Row, service: Service) -> Mapping[str, Any]:
+    """The row as the votes table spells it, which is what a rule that reads any of it has learned from."""
+    if not (service.policy.input_featurizers or service.policy.draws_lots):
+        return row
+    return {title: storable(value) if isinstance(value, str) else value for title, value in row.items()}
 
 
 def _hard_budget(ensemble: Ensemble) -> float:

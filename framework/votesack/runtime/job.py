@@ -294,7 +294,7 @@ class BatchJob:
 
     async def together(self, asked: Sequence[Asked], fill: Callable[[Member, Call], Awaitable[Any]]) -> None:
         """`fill` one row's calls side by side, with a member's new samples as one call if it takes that."""
-        if all(self.health[member.origin].is_quick for member, _ in asked):
+        if len(asked) == 1 or all(self.health[member.origin].is_quick for member, _ in asked):
             for member, call in asked:
                 await fill(member, call)
             return

@@ -6,10 +6,10 @@ With a reference, the plan in `selection/labelling.py` says whom to ask about wh
 import math
 from array import array
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 from votesack.data.answer import is_refusal
 from votesack.data.call import Call, CallError, Reply
 from votesack.data.pool import Pool
-from votesack.data.text import as_text
+from votesack.data.text import as_text, plain
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
-from votesack.io.outputs import storable
 from votesack.plugin.answer_format import Matching
 from votesack.policy.ensemble import Ensemble
-from votesack.policy.service import Service
+from votesack.policy.service import Decision, Service
 from votesack.policy.session import FAILED, Session
+from votesack.runtime.connect import inputs_in
 from votesack.runtime.job import Asked, BatchJob, RecordingProgress
 from votesack.runtime.member import Member
 from votesack.runtime.rows import Row, chat_in
@@ -86,6 +86,9 @@ class _Turn:
     reserved: float | None = None
 
 
+_Work: TypeAlias = Callable[[_Turn], Awaitable[None]]
+
+
 class Labeller:
     """Labels a dataset's rows, in steps. A row's later label replaces its earlier one."""
 
@@ -130,9 +133,7 @@ class Labeller:
     def _members_of(self, ensemble: Ensemble) -> list[Member]:
         return [self.members[name] for name in ensemble.members]
 
-    def _step(
-        self, numbers: Iterable[int], work: Callable[[_Turn], Awaitable[None]], members: Sequence[Member]
-    ) -> None:
+    def _step(self, numbers: Iterable[int], work: _Work, members: Sequence[Member]) -> None:
         """Do the work on each of the rows. Raises `EndedEarlyError` unless it was done on all."""
 
         async def take_turn(number: int) -> None:
@@ -155,7 +156,11 @@ class Labeller:
         """The members' calls about the row, each with a reply or an error."""
         job, row = self.job, turn.row
         asked = job.calls(row, members)
-        if missing := [(member, call) for member, call in asked if not await self._recall(member, call)]:
+        missing = []
+        for member, call in asked:
+            if not await self._recall(member, call):
+                missing.append((member, call))
+        if missing:
             if turn.reserved is None:
                 requests = ((member, member.request(row, chat_in(row))) for member in turn.within_reach)
                 turn.reserved = await job.start_row(requests)
@@ -164,7 +169,7 @@ class Labeller:
         is_whole = True
         for member, call in asked:
             if call.reply:
-                cost = call.bill if job.spending.in_money else call.seconds
+                cost = job.cache.paid_for(call) if job.spending.in_money else call.seconds
                 self._bills_of(member).add(turn.number, call, cost or 0.0)
             is_whole &= bool(call.reply or call.error)
         if not is_whole:
@@ -179,14 +184,8 @@ class Labeller:
 
     async def _decide(self, service: Service, turn: _Turn) -> None:
         """Label the row as `connect` would."""
-        inputs: Mapping[str, Any] = turn.row
-        if service.policy.input_featurizers or service.policy.draws_lots:
-            # The rule learned from the inputs as the votes table spells them.
-            inputs = {
-                title: storable(cell) if isinstance(cell, str) else cell for title, cell in inputs.items()
-            }
         try:
-            session = Session(service, inputs, forgiving=True)
+            session = Session(service, inputs_in(turn.row, service), forgiving=True)
         except VotesackError as error:
             self._keep(turn.number, Labelled(problem=str(error)))
             return
@@ -195,19 +194,7 @@ class Labeller:
             for member, call in await self._ask(turn, map(self.members.__getitem__, wanted)):
                 session.tell(member.name, FAILED if call.error else call.answer)
                 calls.append(call)
-        decision = session.decision
-        problems = [*decision.problems, *(_problem_of(call) for call in calls if call.error)]
-        if decision.label is None or is_refusal(decision.label):
-            problems += [_problem_of(call) for call in calls if not call.error]
-            problems += ["The ensemble's promise does not cover this row."] if decision.deferred else []
-            self._keep(
-                turn.number, Labelled(problem=" ".join(filter(None, problems)) or "The rule gave no label.")
-            )
-        else:
-            self._keep(
-                turn.number,
-                Labelled(decision.label, decision.member, decision.confidence, " ".join(problems)),
-            )
+        self._keep(turn.number, _outcome_of(session.decision, calls))
 
     def _keep(self, number: int, labelled: Labelled) -> None:
         self._labels.put(number, tuple(labelled))
@@ -246,7 +233,7 @@ class PromisingLabeller(Labeller, Asker):
         self._is_exact = np.zeros(len(dataset), dtype=bool)
         # The calls that have failed in this step.
         self._failed: list[Call] = []
-        self._stage, self._step_rows = "", 0
+        self._stage_name, self._stage_rows = "", 0
         passed_over = job.cache.get(_PASSED_OVER)
         self._passed_over: set[str] = set(passed_over.content if passed_over else ())
 
@@ -259,42 +246,27 @@ class PromisingLabeller(Labeller, Asker):
     def progress(self) -> RecordingProgress:
         distinct = self._distinct
         done = int(distinct.copies[self._plan.is_kept | self._is_exact[distinct.numbers]].sum())
-        stage = (
-            f"{self._stage}: {self._step_done:,} of {self._step_rows:,}"
-            if self._step_done < self._step_rows
-            else ""
-        )
+        stage = f"{self._stage_name}: {self._step_done:,} of {self._stage_rows:,}"
         progress = self.job.progress(len(self.dataset), done + len(self.dataset.faults))
-        return replace(progress, forecast=self._forecast, stage=stage)
+        return replace(
+            progress, forecast=self._forecast, stage=stage if self._step_done < self._stage_rows else ""
+        )
 
     def label_all(self) -> None:
         """Follow the plan, and then mend. A call that has failed is tried again only in the mending."""
         self._plan.run(self)
         if self.pilot and self._plan.pool is None:
-            raise VotesackError(
-                " ".join(["the reference gave no label in the pilot.", *self.pilot.notes_on_members()])
-            )
+            notes = " ".join(self.pilot.notes_on_members())
+            raise VotesackError(f"the reference gave no label in the pilot. {notes}")
         self._passed_over = set()
-        numbers = self._distinct.numbers
-        self._named_step(
-            "mending",
-            numbers[~(self._plan.is_kept | self._is_exact[numbers])],
-            self._consult,
-            [self._reference],
-        )
-        self.owed = sum(
-            not self.job.cache.recall_failure(replace(call, error=None))
-            for call in self._failed
-            if call.member == self._reference.name
-        )
+        is_settled = self._plan.is_kept | self._is_exact[self._distinct.numbers]
+        self._stage("mending", np.flatnonzero(~is_settled), self._consult, [self._reference])
+        self.owed = sum(not self.job.cache.recall_failure(replace(call, error=None)) for call in self._failed)
         self._forecast = float(self.costs().sum())
 
     def survey(self, rows: int, members: Sequence[str]) -> Pool | None:
-        asked = [
-            member
-            for member in self.members.values()
-            if member.origin.name in members or member is self._reference
-        ]
+        names = {*members, self._reference.name}
+        asked = [member for member in self.members.values() if member.origin.name in names]
         self.close()
         self.pilot = pilot = Results(self.dataset, asked, None, self.job.check, Spool())
 
@@ -303,7 +275,7 @@ class PromisingLabeller(Labeller, Asker):
             pilot.add(turn.number, turn.row, calls, {})
             self._take_as_exact(turn.number, dict(calls)[self._reference])
 
-        self._planned_step("pilot", self._distinct.numbers[:rows], record, asked)
+        self._stage("pilot", np.arange(rows), record, asked)
         # A member without one reply has no cost, and so no place in a pool.
         replying = [origin.name for origin, tally in pilot.tallies.items() if tally.costed]
         if all(self[number].label is None for number in self._distinct.numbers[:rows].tolist()):
@@ -317,24 +289,20 @@ class PromisingLabeller(Labeller, Asker):
         return pool
 
     def propose(self, ensemble: Ensemble, rows: Ints) -> Floats:
-        numbers = self._distinct.numbers[rows]
-        self._planned_step(
-            "proposing", numbers, partial(self._decide, ensemble.service.quiet), self._members_of(ensemble)
-        )
-        confidences = (self[number].confidence for number in numbers.tolist())
+        decide = partial(self._decide, ensemble.service.quiet)
+        self._stage("proposing", rows, decide, self._members_of(ensemble))
+        confidences = (self[number].confidence for number in self._distinct.numbers[rows].tolist())
         return np.fromiter((math.nan if found is None else 1 - found for found in confidences), float)
 
     def test(self, rows: Ints) -> NDArray[np.bool_]:
-        numbers = self._distinct.numbers[rows]
-
         async def compare(turn: _Turn) -> None:
             proposed = self.matching.label(self[turn.number].label)
             await self._consult(turn)
             if proposed != self.matching.label(self[turn.number].label):
                 self._differing.add(turn.number)
 
-        self._planned_step("testing", numbers, compare, [self._reference])
-        return np.isin(numbers, list(self._differing))
+        self._stage("testing", rows, compare, [self._reference])
+        return np.isin(self._distinct.numbers[rows], list(self._differing))
 
     def underrepresented(self) -> Iterator[str]:
         """The labels that the kept rows seem to lack, going by the rows that were sampled among them."""
@@ -356,20 +324,14 @@ class PromisingLabeller(Labeller, Asker):
         if self.pilot:
             self.pilot.rows.close()
 
-    def _named_step(
-        self, stage: str, numbers: Ints, work: Callable[[_Turn], Awaitable[None]], members: Sequence[Member]
-    ) -> None:
-        self._stage, self._step_rows, self._failed = stage, len(numbers), []
-        self._forecast = self._plan.forecast(self) if stage != "pilot" else None
-        self._step(numbers.tolist(), work, members)
-
-    def _planned_step(
-        self, stage: str, numbers: Ints, work: Callable[[_Turn], Awaitable[None]], members: Sequence[Member]
-    ) -> None:
-        """A step that the plan builds on. Its failures stand, or a later run would pay for another plan."""
-        self._named_step(stage, numbers, work, members)
-        if not self._passed_over.issuperset(failed := [call.keys[0] for call in self._failed]):
-            self._passed_over.update(failed)
+    def _stage(self, name: str, rows: Ints, work: _Work, members: Sequence[Member]) -> None:
+        """A step on these of the distinct rows."""
+        self._stage_name, self._stage_rows, self._failed = name, len(rows), []
+        self._forecast = self._plan.forecast(self) if name != "pilot" else None
+        self._step(self._distinct.numbers[rows].tolist(), work, members)
+        # A failure that the plan builds on must stand, or a later run would pay for another plan.
+        if name != "mending" and (failed := {call.keys[0] for call in self._failed} - self._passed_over):
+            self._passed_over |= failed
             self.job.cache.put(_PASSED_OVER, Reply(sorted(self._passed_over)))
 
     async def _ask(self, turn: _Turn, members: Iterable[Member]) -> list[Asked]:
@@ -392,10 +354,8 @@ class PromisingLabeller(Labeller, Asker):
 
     def _take_as_exact(self, number: int, call: Call) -> None:
         self._is_exact[number] = call.error is None
-        problem = _problem_of(call)
-        self._keep(
-            number, Labelled(problem=problem) if problem else Labelled(call.answer.label, call.member, 1.0)
-        )
+        exact = Labelled(call.answer.label, call.member, 1.0)
+        self._keep(number, Labelled(problem=problem) if (problem := _problem_of(call)) else exact)
 
 
 class DistinctRows:
@@ -423,6 +383,17 @@ class DistinctRows:
         self.copies = copies[order]
         self.first_copy = np.arange(len(dataset))
         self.first_copy[usable] = usable[firsts[places]]
+
+
+def _outcome_of(decision: Decision, calls: Sequence[Call]) -> Labelled:
+    has_label = decision.label is not None and not is_refusal(decision.label)
+    problems = [*decision.problems, *(_problem_of(call) for call in calls if call.error or not has_label)]
+    if has_label:
+        confidence = decision.confidence and float(decision.confidence)
+        return Labelled(plain(decision.label), decision.member, confidence, " ".join(problems))
+    if decision.deferred:
+        problems.append("The ensemble's promise does not cover this row.")
+    return Labelled(problem=" ".join(filter(None, problems)) or "The rule gave no label.")
 
 
 def _problem_of(call: Call) -> str:

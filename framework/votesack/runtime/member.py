@@ -284,7 +284,7 @@ class Member:
             if task and task.cancelling():
                 raise asyncio.CancelledError from None
             raise (self.timeout_error() if limit.expired() else self._as_call_error(error)) from None
-        seconds = time.perf_counter() - started if reply.seconds is None else reply.seconds
+        seconds = time.perf_counter() - started if reply.seconds is None else float(reply.seconds)
         try:
             cost = _stated_cost(reply.cost)
             # A completion is JSON already, and its log probabilities are slow to copy.
