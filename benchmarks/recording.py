@@ -149,9 +149,11 @@ def instant(*, quick: bool) -> None:
             "label, a promise": ("label", [*members], "--reference", "large", "--promise", 0.97),
         }
         print("| command | rows | calls | calls a second | peak memory |")
-        for rows, (title, (command, *rest)) in product(
-            (300,) if quick else (100_000, 1_000_000), jobs.items()
+        sizes = [(title, 300 if quick else 100_000) for title in jobs]
+        for title, rows in (
+            sizes if quick else [*sizes, ("label, a cascade", 10**6), ("label, a promise", 10**6)]
         ):
+            command, *rest = jobs[title]
             print(f"| {title} | {run(command, rows, *rest)} |", flush=True)
 
 

@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -233,7 +234,7 @@ def test_where_nothing_can_be_saved_the_reference_is_used(members, tmp_path, cou
     assert result.labels == said(data)
     assert result.cost <= 1.02 * 10 * count
     assert cause in result.notes[-1]
-    assert str(result).endswith("Every label is its own.")
+    assert str(result).endswith("All the labels are from 'large'.")
     assert votesack.load(tmp_path / "out/ensemble.json").members == ["large"]
 
 
@@ -353,7 +354,7 @@ def test_answers_are_compared_by_their_format(functions, tmp_path, match, ours, 
     models = config("small", "large") | {"match": match}
     result = votesack.label(models, rows(1000), tmp_path / "out", reference="large", promise=0.95)
     assert result.cost < 0.55 * 10_000
-    assert f'`match="{match or "json"}"`' in str(result)
+    assert f'in the format "{match or "json"}"' in str(result)
     assert (
         sum(f"{1000 * row + 1}" in label.replace(",", "") for row, label in enumerate(result.labels) if row)
         <= 50
@@ -391,6 +392,76 @@ def test_samples_that_came_in_one_call_cost_what_that_call_did(server, tmp_path)
     result = votesack.label(models, reviews(200), tmp_path, reference="large", promise=0.8)
     assert any(heard.body.get("n") == 3 for heard in server.heard)
     assert result.cost == pytest.approx(result.progress.spent)
+
+
+def test_the_promise_is_about_the_labels_where_the_reference_leaves_rows_blank(functions, tmp_path):
+    functions(
+        MEMBERS
+        + """
+    def blanking(member):
+        async def answer(row):
+            return None if row["prompt"].startswith("junk") else await member(row)
+        return answer
+
+    small, large = blanking(small), blanking(large)
+    """
+    )
+    for seed, junk in enumerate([[f"junk {row}" for row in range(3000)], ["junk"] * 3000]):
+        data = rows(1500)
+        result = promised({"prompt": data["prompt"] + junk}, tmp_path / str(seed), promise=0.9)
+        assert set(result.labels[1500:]) == {None}
+        assert 0.9 <= np.mean(np.array(result.labels[:1500]) == said(data)) < 1
+
+
+def test_a_failure_on_the_first_row_drops_no_member(server, tmp_path):
+    def respond(heard):
+        first = (
+            next(own.prompt for own in server.heard if own.model == "small")
+            if heard.model == "small"
+            else None
+        )
+        return Raw(503) if heard.prompt == first else noisy(heard)
+
+    server.respond = respond
+    models = server.config("small", retries=0)
+    models["members"]["large"] = server.member("large", cost=100)
+    assert votesack.label(models, reviews(300), tmp_path, reference="large", promise=0.8).cost < 0.7 * 30_000
+
+
+def test_an_outage_of_the_reference_in_the_pilot_is_tried_again(server, tmp_path):
+    server.respond = lambda heard: Raw(503)
+    label = partial(
+        votesack.label, server.config("large", retries=0), reviews(5), tmp_path, None, "large", 0.9
+    )
+    with pytest.raises(votesack.VotesackError, match="answered 503"):
+        label()
+    server.respond = noisy
+    assert None not in label().labels
+
+
+def test_a_label_has_one_spelling_and_no_truth_is_read(functions, tmp_path):
+    functions(
+        MEMBERS
+        + """
+    async def large(row):
+        return random.choice(["{}", "{}."]).format(truth(row).title())
+    """
+    )
+    models, data = config("small", "large") | {"match": "loose"}, rows(600) | {"truth": ["unsure"] * 600}
+    assert set(votesack.label(models, data, tmp_path / "a", None, "large", 0.9).labels) == {"pos", "neg"}
+    models["labels"] = ["Pos", "Neg"]
+    assert set(votesack.label(models, data, tmp_path / "b", None, "large", 0.9).labels) == {"Pos", "Neg"}
+
+
+def test_rows_that_cannot_be_sent_keep_their_places(members, tmp_path):
+    assert [bool(label) for label in promised({"prompt": [None, "a", "", "b"]}, tmp_path / "a").labels] == [
+        0,
+        1,
+        0,
+        1,
+    ]
+    chats = [{"messages": [{"role": role, "content": "Hi"}]} for role in ("system", "user")]
+    assert [bool(label) for label in promised(chats, tmp_path / "b").labels] == [0, 1]
 
 
 def test_a_rare_label_that_the_cheap_member_misses_is_named(functions, tmp_path):
@@ -434,8 +505,11 @@ def test_options_that_make_no_sense_are_refused(members, tmp_path, options, mess
 
 
 def test_nothing_of_the_users_is_overwritten(cascade, tmp_path):
-    with pytest.raises(votesack.VotesackError, match="its pool would be overwritten"):
-        promised(rows(50), tmp_path / "pool")
+    cascade.save(tmp_path / "pool/ensemble.json")
+    before = {name: (tmp_path / "pool" / name).read_bytes() for name in ("votes.csv", "ensemble.json")}
+    for _ in range(2):
+        assert "were not written" in promised(rows(400), tmp_path / "pool", promise=0.9).notes[0]
+    assert before == {name: (tmp_path / "pool" / name).read_bytes() for name in before}
     (tmp_path / "labels.csv").write_text("id,label\n1,mine\n")
     with pytest.raises(votesack.VotesackError, match="is not a table of labels"):
         promised(rows(50), tmp_path)
@@ -498,9 +572,9 @@ def test_a_misleading_pilot_neither_breaks_the_promise_often_nor_costs_much(cost
         asker = Misleading(rng.random(2000) < share_wrong, cost)
         plan = Plan("large", {"small": Candidate(cost, 1)}, np.ones(2000, dtype=int), 0.95, rng)
         plan.run(asker)
-        broken += (asker.wrong & plan.is_kept).sum() > 100
-        assert not (asker.asked & plan.is_kept).any()
-        assert asker.cheap_calls * cost + (~plan.is_kept).sum() <= 1.025 * 2000
+        broken += (asker.wrong & plan.test.is_kept).sum() > 100
+        assert not (asker.asked & plan.test.is_kept).any()
+        assert asker.cheap_calls * cost + (~plan.test.is_kept).sum() <= 1.025 * 2000
     assert broken <= 12
 
 
@@ -557,6 +631,27 @@ def test_a_function_can_have_given_the_answers_and_no_member_sees_them(functions
     )
     assert [pool.votes.labels[codes[0]] for codes in pool.votes.codes] == ["unseen", "secret"]
     assert (pool.reading.reference, pool.accuracy.tolist()) == (None, [1, 0])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"body": {"x":1}}',
+        "[]",
+        "{}",
+        '{"error": null, "v": 2}',
+        "0",
+        '{"choices": ["a"]}',
+        '{"choices": [null]}',
+    ],
+)
+def test_a_logged_answer_in_json_is_taken_as_it_is(server, tmp_path, reply):
+    failures = ['{"status_code": 500, "body": "Trouble"}', json.dumps(completion(None, ending="error"))]
+    data = {"prompt": ["a", "b", "c"], "response": [reply, *failures]}
+    votesack.record({"members": {"large": server.member("large")}}, data, tmp_path, answered_by="large")
+    assert sorted(heard.prompt for heard in server.heard) == ["b", "c"]
+    with (tmp_path / "votes.csv").open() as stream:
+        assert next(csv.DictReader(stream))["large"] == reply
 
 
 def test_answered_by_needs_a_member_and_responses(server, tmp_path):

@@ -266,13 +266,9 @@ class PoolFolder:
             if self._foreign_cache and self._foreign_cache.exists():
                 raise file_mistake(self.votes.parent, "it holds a recording; name another folder")
             ours = self._receipt.read_text("utf-8").split() if self._receipt.exists() else []
-        digests = []
+        digests: list[str] = []
         for path in (self.members, self.votes):
-            with reading(path):
-                if path.exists():
-                    with path.open("rb") as stream:
-                        digests.append(_digest(stream))
-            if not set(digests) <= set(ours):
+            if not set(digests := digests + digests_of([path])) <= set(ours):
                 problem = "votesack did not write it, or it was edited since; move it, or name another folder"
                 raise file_mistake(path, problem)
         return digests
@@ -283,6 +279,15 @@ class PoolFolder:
         write_atomically(self._receipt, "\n".join([*self.check(), *map(_digest, files.values()), ""]))
         for path, content in files.items():
             write_atomically(path, content, is_private=path == self.votes)
+
+
+def digests_of(paths: Iterable[Path]) -> list[str]:
+    """Of those that exist."""
+    digests = []
+    for path in paths:
+        with reading(path), suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as stream:
+            digests.append(_digest(stream))
+    return digests
 
 
 def _digest(content: IO[bytes]) -> str:

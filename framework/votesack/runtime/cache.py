@@ -178,7 +178,7 @@ def open_cache(folder: Path) -> Iterator[Cache]:
             database.execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply BLOB NOT NULL)")
             database.execute(f"PRAGMA user_version = {_FORMAT}")
             # In kilobytes: room for the keys of a million calls.
-            database.execute("PRAGMA cache_size = -64000")
+            database.execute("PRAGMA cache_size = -48000")
             (journal_path := folder / _JOURNAL).touch(stat.S_IMODE(path.stat().st_mode))
             journal = journal_path.open("a+b", buffering=0)
         with journal:

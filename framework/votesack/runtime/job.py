@@ -216,6 +216,8 @@ class BatchJob:
         After a fatal error no call starts, and it is raised at the end.
         """
         waiting = iter(numbers)
+        # These rows may not need the member that was down.
+        self._down.clear()
 
         async def worker() -> None:
             since = time.monotonic()

@@ -1,5 +1,6 @@
 """`label`: give each row of a file a label, by a saved ensemble or under a promise, and say what it cost."""
 
+import json
 import logging
 import math
 import os
@@ -8,7 +9,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -22,7 +23,7 @@ from votesack.data.call import Tokens
 from votesack.data.text import ID_TITLE, as_text, fold
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io import outputs
-from votesack.io.files import ConfigSource, file_mistake
+from votesack.io.files import ConfigSource
 from votesack.io.outputs import PoolFolder
 from votesack.plugin.answer_format import Matching
 from votesack.policy.ensemble import Ensemble
@@ -45,6 +46,9 @@ from votesack.runtime.tables import Data, Dataset, Spool, needed_columns, refuse
 from votesack.selection.labelling import PILOT_MONEY, Candidate, Plan
 
 _LABELS, _ENSEMBLE = "labels.csv", "ensemble.json"
+# It holds the digests of the pool and the ensemble that we wrote, and may therefore replace.
+_RECEIPT = ".votesack-label"
+_GO_ON = " Run it again to go on."
 # Enough to tell how long the prompts are.
 _ROWS_FOR_PRICES = 200
 # In tokens, where `max_tokens` allows more.
@@ -121,7 +125,7 @@ def label(
     once = {reference: models.members[reference].model_copy(update={"samples": 1})} if reference else {}
     models = models.model_copy(update={"judge": None, "members": models.members | once})
     folder, saved = Path(out), None if ensemble is None else loaded(ensemble)
-    _check_folder(folder, data, gets_a_pool=saved is None)
+    outputs.LABELS.check(folder / _LABELS, Path(data) if isinstance(data, str | os.PathLike) else None)
     check = check_of(models, config_folder)
     members = (
         list(members_of(saved, models, config_folder).values())
@@ -132,8 +136,7 @@ def label(
     for change in changes_in(members, saved, check) if saved else ():
         warnings.warn(change, stacklevel=2)
     with closing(Spool()) as rows:
-        truths = Truths(None) if saved else Truths(models.labels, models.match)
-        dataset = Dataset(data, rows, needed_columns(models), truths, keeps_faulty=True)
+        dataset = Dataset(data, rows, needed_columns(models), Truths(None), keeps_faulty=True)
         run = _Run(
             dataset, members, check, folder, max_spend, progress or (lambda _: None), dry_run, keep_labels
         )
@@ -170,8 +173,7 @@ class _Run:
         with self._opened(whole=ensemble.service.serves_replies) as (job, labels):
             labeller = Labeller(job, dataset, self.members, labels, self.show)
             result = self._finished(labeller, partial(labeller.run, ensemble))
-        result.statement += "."
-        return result
+        return replace(result, statement=f"{_outcome(result, len(dataset))}.{_GO_ON * job.has_ended_early}")
 
     def under_promise(self, name: str, promise: float, seed: int) -> Labels:
         reference = next(member for member in self.members if member.name == name)
@@ -195,19 +197,17 @@ class _Run:
                 result = self._finished(labeller, labeller.label_all)
                 if not job.has_ended_early:
                     result.notes += self._kept_for_next_time(labeller, plan)
-            result.is_complete = not (job.has_ended_early or labeller.owed)
-            unit = "" if job.spending.in_money else " s"
-            if result.is_complete:
-                result.promise, result.reference_cost = promise, plan.bills(labeller).alone
-                result.notes += _notes_on(plan, labeller)
-                alone = amount(result.reference_cost) + unit
-                result.statement += f", where {reference.title} alone would have cost about {alone}. "
-                result.statement += _claim(promise, reference, plan, labeller.matching)
-            else:
-                result.statement += (
-                    ". No promise is made, since the run is not complete; run it again to go on."
-                )
-        return result
+        outcome = _outcome(result, len(self.dataset))
+        if job.has_ended_early or labeller.owed:
+            return replace(
+                result, statement=f"{outcome}. No promise is made, since calls are missing.{_GO_ON}"
+            )
+        alone = plan.bills(labeller, is_mended=True).alone
+        statement = (
+            f"{outcome}, where {reference.title} alone would have cost about {_priced(alone, result)}. "
+            f"{_claim(promise, reference, plan, labeller.matching)}"
+        )
+        return replace(result, statement=statement, promise=promise, reference_cost=alone)
 
     @contextmanager
     def _opened(self, *, whole: bool) -> Iterator[tuple[BatchJob, Spool]]:
@@ -218,7 +218,7 @@ class _Run:
             yield job, labels
 
     def _finished(self, labeller: Labeller, work: Callable[[], None]) -> Labels:
-        """Do the work, and write labels.csv. The result's statement lacks its end."""
+        """Do the work, and write labels.csv. The result has no statement yet."""
         job, result = labeller.job, Labels("")
         with job.reporting(labeller.progress), suppress(EndedEarlyError):
             work()
@@ -230,25 +230,16 @@ class _Run:
         with outputs.writing(self.folder), TemporaryFile(dir=self.folder) as table:
             write_rows(table, self._rows(labeller, result))
             outputs.LABELS.write(self.folder / _LABELS, table)
-        rows, labelled = len(self.dataset), sum(result.members.values())
-        if labelled < rows:
-            result.notes.append(
-                f"The column 'problem' says why {rows - labelled:,} of the rows have no label."
-            )
+        if sum(result.members.values()) < len(self.dataset):
+            result.notes.append("Where a row has no label, the column 'problem' says why.")
         result.is_complete = not (job.has_ended_early or progress.failed_calls)
-        count = f"{rows:,}" if labelled == rows else f"{labelled:,} of {rows:,}"
-        result.statement = (
-            f"Labelled {count} rows for {amount(result.cost)}{' s' if progress.is_timed else ''}"
-        )
         return result
 
     def _rows(self, labeller: Labeller, result: Labels) -> Iterator[Sequence[Any]]:
         """The lines of labels.csv. It adds them up in the result as it goes."""
-        titles = self.dataset.titles
-        ids = (
-            ID if ID in titles else next((title for title in titles if ID_TITLE.fullmatch(fold(title))), None)
-        )
-        costs, members = labeller.costs().tolist(), Counter[str]()
+        titles = [title for title in self.dataset.titles if ID_TITLE.fullmatch(fold(title))]
+        ids = ID if ID in titles else next(iter(titles), None)
+        costs, members = labeller.costs(), Counter[str]()
         yield [ID, "label", "member", "confidence", "cost", "problem"]
         for number, cost in enumerate(costs):
             label, member, confidence, problem = labeller[number]
@@ -257,52 +248,55 @@ class _Run:
             if self.keeps_labels:
                 result.labels.append(sys.intern(label) if type(label) is str else label)
             row_id = as_text(self.dataset[number].get(ids)) if ids else number + 1
-            yield [
-                row_id,
-                as_text(label),
-                member,
-                confidence and round(confidence, 6),
-                f"{cost:.12g}",
-                problem,
-            ]
+            figures = confidence and round(confidence, 6), f"{cost:.12g}"
+            yield [row_id, as_text(label), member, *figures, problem]
         result.cost, result.members = math.fsum(costs), dict(members.most_common())
 
     def _kept_for_next_time(self, labeller: PromisingLabeller, plan: Plan) -> Iterator[str]:
-        """Write the pilot's pool and an ensemble, and give the pilot's notes."""
+        """Write the pilot's pool and an ensemble, unless the folder has the user's own. Gives the notes."""
         if (pilot := labeller.pilot) and (ensemble := plan.ensemble()):
-            pilot.write(PoolFolder(self.folder, is_recording=True))
-            ensemble.save(self.folder / _ENSEMBLE)
             yield from (f"In the pilot, {note}" for note in pilot.notes_on_members())
+            pool, receipt = PoolFolder(self.folder, is_recording=True), self.folder / _RECEIPT
+            files = [pool.members, pool.votes, self.folder / _ENSEMBLE]
+            with outputs.writing(receipt):
+                ours = receipt.read_text("utf-8").split() if receipt.exists() else []
+                if set(outputs.digests_of(files)) <= set(ours):
+                    pilot.write(pool)
+                    ensemble.save(files[-1])
+                    outputs.write_atomically(receipt, "\n".join(outputs.digests_of(files)))
+                    yield f"{_ENSEMBLE} is for the next file. It asks {listed(ensemble.members)}."
+                else:
+                    yield "The folder has a pool or an ensemble of yours, so the pilot's were not written."
+        yield from _notes_on(plan, labeller)
 
 
-def _check_folder(folder: Path, data: Data, *, gets_a_pool: bool) -> None:
-    """Refuse, before any call, a folder in which something would be overwritten that is not ours."""
-    source = Path(data) if isinstance(data, str | os.PathLike) else None
-    outputs.LABELS.check(folder / _LABELS, source)
-    if gets_a_pool:
-        outputs.ENSEMBLE.check(folder / _ENSEMBLE)
-        pool = PoolFolder(folder, is_recording=True)
-        if (pool.check() and not (folder / _LABELS).exists()) or (source and pool.holds(source)):
-            raise file_mistake(folder, "its pool would be overwritten by the pilot's; name another folder")
+def _outcome(result: Labels, rows: int) -> str:
+    labelled = sum(result.members.values())
+    count = f"{rows:,}" if labelled == rows else f"{labelled:,} of {rows:,}"
+    perhaps = result.progress and result.progress.maybe_spent
+    more = f" and perhaps {_priced(perhaps, result)} more" if perhaps else ""
+    return f"Labelled {count} {'row' if rows == 1 else 'rows'} for {_priced(result.cost, result)}{more}"
+
+
+def _priced(cost: float, result: Labels) -> str:
+    return amount(cost) + (" s" if result.progress and result.progress.is_timed else "")
 
 
 def _list_price(member: Member, rows: Sequence[Row]) -> float | None:
     """A guess at the mean cost of a call, if the config tells. It takes replies to be short."""
     if member.connector.input_per_million is None:
         return member.connector.cost
-    prices, requests = (
-        member.connector.token_prices(None),
-        [member.request(row, chat_in(row)) for row in rows],
-    )
-    read = np.mean([tokens_in(request.messages) for request in requests])
+    prices = member.connector.token_prices(None)
+    requests = [member.request(row, chat_in(row)) for row in rows]
+    read = np.mean(list(map(tokens_in, requests)))
     written = min(_USUAL_REPLY, (member.client.most_tokens(requests[0]) or Tokens(0, math.inf)).written)
     return float(read * prices.read + written * prices.written) / 1e6
 
 
 def _foreseen(plan: Plan, reference: Member, price: float | None, candidates: Mapping[str, Candidate]) -> str:
     """What a dry run says."""
-    rows, name = len(plan.is_kept), reference.title
-    sentences = [f"There would be no pilot, since {plan.setback}."]
+    rows, name = len(plan.test.is_kept), reference.title
+    sentences = [f"The reference would label every row, since {plan.setback}."]
     if plan.members:
         # An unknown price may take all the pilot's money.
         others = sum(math.prod(candidates[member]) or math.inf for member in plan.members)
@@ -315,14 +309,16 @@ def _foreseen(plan: Plan, reference: Member, price: float | None, candidates: Ma
     if price is not None:
         sentences.append(f"{name} alone would cost about {amount(rows * price)}.")
     if reference.connector.input_per_million is not None:
-        sentences.append(f"That takes a reply to have at most {_USUAL_REPLY} tokens.")
+        sentences.append(f"Replies of over {_USUAL_REPLY} tokens, and images, would cost more.")
     return " ".join(sentences)
 
 
 def _claim(promise: float, reference: Member, plan: Plan, matching: Matching) -> str:
-    if not plan.is_kept.any():
-        return "Every label is its own."
-    compared = f', as `match="{matching.format.kind}"` compares them' if matching.format else ""
+    if not plan.test.is_kept.any():
+        return f"All the labels are from {reference.title}."
+    compared = ""
+    if found := matching.format:
+        compared = f" in the format {json.dumps(found.spec)}"
     return (
         f"At least {100 * promise:.10g}% of the labels are what {reference.title} would have said{compared}, "
         "with 90% confidence."
@@ -331,7 +327,7 @@ def _claim(promise: float, reference: Member, plan: Plan, matching: Matching) ->
 
 def _notes_on(plan: Plan, labeller: PromisingLabeller) -> Iterator[str]:
     if plan.setback:
-        rows = "for the rest" if plan.is_kept.any() else "alone"
+        rows = "for the rest" if plan.test.is_kept.any() else "alone"
         yield f"The reference was used {rows}, since {plan.setback}."
     for label in labeller.underrepresented():
         yield (

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from votesack.data.answer import is_refusal
 from votesack.data.call import Call, CallError, Reply
 from votesack.data.pool import Pool
-from votesack.data.text import as_text, plain
+from votesack.data.text import plain
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
 from votesack.plugin.answer_format import Matching
@@ -69,9 +69,9 @@ class Bills:
         size = len(self._costs)
         keys, rows, costs = (np.asarray(column[:size]) for column in (self._keys, self._rows, self._costs))
         order = np.lexsort((rows, keys))
-        firsts = order[np.diff(keys[order], prepend=keys[order[:1]] ^ 1) != 0]
-        # In a fixed order, so that the sums are the same in every run.
-        firsts = firsts[np.argsort(costs[firsts], kind="stable")]
+        keys = keys[order]
+        firsts = np.sort(np.append(order[:1], order[1:][keys[1:] != keys[:-1]]))
+        del keys, order
         totals = np.bincount(rows[firsts], costs[firsts], self._count)
         return np.where(np.bincount(rows, minlength=self._count) > 0, totals, np.nan)
 
@@ -127,7 +127,7 @@ class Labeller:
 
     def run(self, ensemble: Ensemble) -> None:
         """Label every row by the ensemble. The order is random, so that the forecast is fair."""
-        rows = (number for number in self.dataset.shuffled().tolist() if number not in self.dataset.faults)
+        rows = (number for number in map(int, self.dataset.shuffled()) if number not in self.dataset.faults)
         self._step(rows, partial(self._decide, ensemble.service.quiet), self._members_of(ensemble))
 
     def _members_of(self, ensemble: Ensemble) -> list[Member]:
@@ -235,34 +235,60 @@ class PromisingLabeller(Labeller, Asker):
         self._failed: list[Call] = []
         self._stage_name, self._stage_rows = "", 0
         passed_over = job.cache.get(_PASSED_OVER)
-        self._passed_over: set[str] = set(passed_over.content if passed_over else ())
+        # By key, why each of those calls failed.
+        self._passed_over: dict[str, str] = passed_over.content if passed_over else {}
 
     def __getitem__(self, number: int) -> Labelled:
-        return super().__getitem__(int(self._distinct.first_copy[number]))
+        labelled = super().__getitem__(first := int(self._distinct.first_copy[number]))
+        respelling = None if self._reference.labels else self.matching.respelling
+        if self.job.has_ended_early and labelled.label is not None and not self._is_exact[first]:
+            labelled = labelled._replace(problem="The run ended early, so no promise covers this label.")
+        if labelled.label is None or respelling is None:
+            return labelled
+        # A cascade gives each label in one spelling, so the reference's must have that too.
+        if label := respelling(labelled.label):
+            return labelled._replace(label=label)
+        return Labelled(problem=f"{self._reference.title} gave none of the labels.")
 
     def costs(self) -> Floats:
         return super().costs() + np.nan_to_num(self._reference_bills.by_row())
 
     def progress(self) -> RecordingProgress:
         distinct = self._distinct
-        done = int(distinct.copies[self._plan.is_kept | self._is_exact[distinct.numbers]].sum())
+        done = int(distinct.copies[self._plan.test.is_kept | self._is_exact[distinct.numbers]].sum())
         stage = f"{self._stage_name}: {self._step_done:,} of {self._stage_rows:,}"
         progress = self.job.progress(len(self.dataset), done + len(self.dataset.faults))
         return replace(
-            progress, forecast=self._forecast, stage=stage if self._step_done < self._stage_rows else ""
+            progress, forecast=self._plan.forecast, stage=stage if self._step_done < self._stage_rows else ""
         )
 
     def label_all(self) -> None:
         """Follow the plan, and then mend. A call that has failed is tried again only in the mending."""
         self._plan.run(self)
         if self.pilot and self._plan.pool is None:
+            # Nothing was built on these failures, so the next run may try again.
+            failed = {call.keys[0] for call in self._failed}
+            self._pass_over({key: cause for key, cause in self._passed_over.items() if key not in failed})
             notes = " ".join(self.pilot.notes_on_members())
             raise VotesackError(f"the reference gave no label in the pilot. {notes}")
-        self._passed_over = set()
-        is_settled = self._plan.is_kept | self._is_exact[self._distinct.numbers]
-        self._stage("mending", np.flatnonzero(~is_settled), self._consult, [self._reference])
-        self.owed = sum(not self.job.cache.recall_failure(replace(call, error=None)) for call in self._failed)
-        self._forecast = float(self.costs().sum())
+        self._passed_over = {}
+        distinct, test, is_open = self._distinct, self._plan.test, ~self._is_exact[self._distinct.numbers]
+        while True:
+            self._stage(
+                "mending", rows := np.flatnonzero(is_open & ~test.is_kept), self._consult, [self._reference]
+            )
+            is_open[rows] = False
+            self.owed += sum(
+                not self.job.cache.recall_failure(replace(call, error=None)) for call in self._failed
+            )
+            blank = [
+                row for row in np.flatnonzero(~test.is_kept) if self[distinct.numbers[row]].label is None
+            ]
+            if self.owed or not self._plan.takes_back(
+                int(distinct.copies.sum() - distinct.copies[blank].sum())
+            ):
+                break
+        self._plan.forecast = float(self.costs().sum())
 
     def survey(self, rows: int, members: Sequence[str]) -> Pool | None:
         names = {*members, self._reference.name}
@@ -283,22 +309,21 @@ class PromisingLabeller(Labeller, Asker):
         if len(replying) < len(pilot.tallies):
             return self.survey(rows, replying)
         pool = pilot.pool(self._reference.origin.name)
-        # Spellings that the pool takes for one label count as different, unless the config says otherwise.
-        found = Matching(pool.reading.match)
-        self.matching = found if found.extracts else self.job.check.matching
+        # Without a `match` in the config, it may have been recognised.
+        self.matching = Matching(pool.reading.match)
         return pool
 
     def propose(self, ensemble: Ensemble, rows: Ints) -> Floats:
         decide = partial(self._decide, ensemble.service.quiet)
         self._stage("proposing", rows, decide, self._members_of(ensemble))
-        confidences = (self[number].confidence for number in self._distinct.numbers[rows].tolist())
+        confidences = (self[number].confidence for number in self._distinct.numbers[rows])
         return np.fromiter((math.nan if found is None else 1 - found for found in confidences), float)
 
     def test(self, rows: Ints) -> NDArray[np.bool_]:
         async def compare(turn: _Turn) -> None:
-            proposed = self.matching.label(self[turn.number].label)
+            proposed = self._key_of(turn.number)
             await self._consult(turn)
-            if proposed != self.matching.label(self[turn.number].label):
+            if proposed != self._key_of(turn.number):
                 self._differing.add(turn.number)
 
         self._stage("testing", rows, compare, [self._reference])
@@ -306,33 +331,38 @@ class PromisingLabeller(Labeller, Asker):
 
     def underrepresented(self) -> Iterator[str]:
         """The labels that the kept rows seem to lack, going by the rows that were sampled among them."""
-        sampled = self._distinct.numbers[self._plan.is_sampled].tolist()
-        caught = Counter(as_text(self[number].label) for number in sampled if number in self._differing)
+        sampled = self._distinct.numbers[self._plan.test.is_sampled].tolist()
+        caught = Counter(self._key_of(number) for number in sampled if number in self._differing)
         if suspects := {label for label, count in caught.items() if label and count >= _FEWEST_MISSED}:
-            labels = (as_text(self[number].label) for number in self._distinct.numbers.tolist())
-            given = Counter(label for label in labels if label in suspects)
+            given = Counter(label for label in map(self._key_of, self._distinct.numbers) if label in suspects)
             for label in sorted(suspects):
-                lost = caught[label] * self._plan.is_kept.sum() / len(sampled)
+                lost = caught[label] * self._plan.test.is_kept.sum() / len(sampled)
                 if lost > _SHARE_LOST * (lost + given[label]):
                     yield label
 
     def paid(self) -> tuple[Floats, float]:
-        others = math.fsum(super().costs().tolist())
+        others = math.fsum(super().costs())
         return self._reference_bills.by_row()[self._distinct.numbers], others
 
     def close(self) -> None:
         if self.pilot:
             self.pilot.rows.close()
 
+    def _key_of(self, number: int) -> str:
+        return self.matching.label(self[number].label)
+
     def _stage(self, name: str, rows: Ints, work: _Work, members: Sequence[Member]) -> None:
         """A step on these of the distinct rows."""
         self._stage_name, self._stage_rows, self._failed = name, len(rows), []
-        self._forecast = self._plan.forecast(self) if name != "pilot" else None
-        self._step(self._distinct.numbers[rows].tolist(), work, members)
+        self._step(map(int, self._distinct.numbers[rows]), work, members)
         # A failure that the plan builds on must stand, or a later run would pay for another plan.
-        if name != "mending" and (failed := {call.keys[0] for call in self._failed} - self._passed_over):
-            self._passed_over |= failed
-            self.job.cache.put(_PASSED_OVER, Reply(sorted(self._passed_over)))
+        if name != "mending" and self._failed:
+            self._pass_over(self._passed_over | {call.keys[0]: str(call.error) for call in self._failed})
+
+    def _pass_over(self, causes: dict[str, str]) -> None:
+        if causes != self._passed_over:
+            self._passed_over = causes
+            self.job.cache.put(_PASSED_OVER, Reply(causes))
 
     async def _ask(self, turn: _Turn, members: Iterable[Member]) -> list[Asked]:
         asked = await super()._ask(turn, members)
@@ -341,7 +371,7 @@ class PromisingLabeller(Labeller, Asker):
 
     async def _recall(self, member: Member, call: Call) -> bool:
         if call.keys[0] in self._passed_over:
-            call.error = CallError("it was not tried again", transient=False)
+            call.error = CallError(self._passed_over[call.keys[0]], transient=False)
             return True
         return await self.job.recall(member, call)
 
@@ -373,7 +403,7 @@ class DistinctRows:
             return int(reference.key(reference.request(row, chat_in(row)))[:15], 16)
 
         usable = np.setdiff1d(np.arange(len(dataset)), list(dataset.faults), assume_unique=True)
-        digests = np.fromiter(map(digest, usable.tolist()), np.int64, len(usable))
+        digests = np.fromiter(map(digest, usable), np.int64, len(usable))
         # Sorted by digest, so that the file's own order plays no part.
         _, firsts, places, copies = np.unique(
             digests, return_index=True, return_inverse=True, return_counts=True

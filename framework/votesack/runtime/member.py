@@ -36,7 +36,7 @@ from votesack.plugin.answer_format import CheckedMatch, Matching
 from votesack.plugin.connector import Connector, Forward
 from votesack.policy.ensemble import CallSetup
 from votesack.policy.session import answer_of
-from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Message, Row, Template, answer_in, text_in
+from votesack.runtime.rows import MESSAGES, PROMPT, TRUTH, Chat, Row, Template, answer_in, text_in
 
 JUDGED = "answer"
 """In a judge's template, the name of the answer to score."""
@@ -246,7 +246,7 @@ class Member:
         """A logged chat completion as its own reply. Tokens that the log does not count go by the length."""
         text = answer_in(response)
         reply = self.client.logged_reply(response) or Reply(Answer(text))
-        guess = Tokens(tokens_in(request.messages), len(text) / _CHARACTERS_IN_A_TOKEN)
+        guess = Tokens(tokens_in(request), len(text) / _CHARACTERS_IN_A_TOKEN)
         return replace(reply, tokens=reply.tokens or guess)
 
     def given(self, request: Request, reply: Reply) -> Answer:
@@ -411,9 +411,10 @@ class Member:
         return printable(" ".join(text.split())[:_LONGEST_CAUSE])
 
 
-def tokens_in(messages: Iterable[Message]) -> float:
-    """A guess, from their length."""
-    return sum(_TOKENS_AROUND_A_TURN + len(text_in(message)) / _CHARACTERS_IN_A_TOKEN for message in messages)
+def tokens_in(request: Request) -> float:
+    """A guess, from the length of its text, its tools and its schema."""
+    texts = [*map(text_in, request.messages), *map(as_text, request.options.values())]
+    return sum(_TOKENS_AROUND_A_TURN + len(text) / _CHARACTERS_IN_A_TOKEN for text in texts)
 
 
 def _secrets_in(value: Any, *, is_secret: bool) -> Iterator[str]:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from votesack.data.call import Call
+from votesack.data.call import Call, CallError
 from votesack.data.pool import Pool
 from votesack.data.text import as_text, loose_form
 from votesack.errors import VotesackError, listed, quoted
@@ -173,7 +173,7 @@ class Recording:
 
     def notes_on_the_log(self) -> Iterator[str]:
         if logged := self._logged:
-            yield f"{self.dataset.responses:,} answers of {logged.title} come from the data, at no charge."
+            yield f"The data holds {self.dataset.responses:,} replies of {logged.title}, at no charge."
             if len(models := self.dataset.responders - {""}) > 1:
                 yield f"Those name several models, which all count as that member: {listed(sorted(models))}."
 
@@ -212,7 +212,11 @@ class Recording:
         asked = self.job.calls(row := self.dataset[number], self.results.members)
         if (logged := self._logged) and (response := self.dataset.response(number)):
             call = dict(asked)[logged]
-            await self.job.callers[logged.origin].read(call, logged.logged_reply(call.request, response))
+            try:
+                await self.job.callers[logged.origin].read(call, logged.logged_reply(call.request, response))
+            except CallError:
+                # The log holds a failure, so the member is asked.
+                call.reply = None
         return row, asked, {call: [] for _, call in asked} if self.results.judge else {}
 
     def _judgings(self, row: Row, member: Member, call: Call, verdicts: _Verdicts) -> Iterator[Asked]:

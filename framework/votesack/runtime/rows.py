@@ -30,6 +30,8 @@ _TURNS = (MESSAGES, "conversations", "conversation")
 _REQUESTS = ("body", "request", "params", "input")
 _REFERENCES = ("response", "completion", "chosen", "preferred_output")
 _ENVELOPE = ("method", "url", "custom_id", "system", "rejected", "non_preferred_output")
+_OF_HTTP = {"status_code", "request_id", "headers"}
+_OF_AN_ERROR = {"error", "id", "object", "type", "choices", *_OF_HTTP}
 CONVERSATION_TITLES = (*_TURNS, *_REQUESTS)
 _BEYOND_A_PROMPT = frozenset(map(words, (*CONVERSATION_TITLES, *OPTIONS)))
 _ROLES = {
@@ -442,16 +444,28 @@ def answer_in(response: Mapping[str, Any] | None) -> str:
 
 
 def _response_beside(row: Row) -> dict[str, Any] | None:
-    """A logged response, or a column that completes the conversation, as a chat completion."""
-    given = next(filter(None, (_parsed(row.get(title)) for title in _REFERENCES)), None)
-    if isinstance(given, dict) and isinstance(given.get("body"), dict):
-        given = given["body"]
+    """A logged response, or a column that completes the conversation, as a chat completion.
+
+    JSON is the answer itself, unless it plainly is a turn or an API's reply. A failed call gives None.
+    """
+    cell = next((row[title] for title in _REFERENCES if as_text(row.get(title)).strip()), None)
+    given = _parsed(cell)
     whole = given if isinstance(given, dict) else {}
-    choice: dict[str, Any] = {}
-    if "choices" in whole or "error" in whole:
-        choice = next(iter(whole.get("choices") or ()), {})
-        given = choice.get("message")
+    if "body" in whole and (whole.keys() & _OF_HTTP or _choice_in(whole["body"])):
+        whole = given = whole["body"] if isinstance(whole["body"], dict) else {"error": True}
+    if choice := _choice_in(whole):
+        given = choice["message"]
     if _has_turns(_as_list(given)):
-        refusal = {"refusal": given.get("refusal")} if isinstance(given, dict) else {}
-        return {**whole, "choices": [{**choice, "message": _messages_of(_as_list(given))[-1] | refusal}]}
-    return {"choices": [{"message": {"role": "assistant", "content": as_text(given)}}]} if given else None
+        message = _messages_of(_as_list(given))[-1] | {"refusal": _as_list(given)[-1].get("refusal")}
+        return {**whole, "choices": [{**choice, "message": message}]}
+    if cell is None or (whole.get("error") and whole.keys() <= _OF_AN_ERROR):
+        return None
+    return {"choices": [{"message": {"role": "assistant", "content": as_text(cell)}}]}
+
+
+def _choice_in(completion: Any) -> dict[str, Any]:
+    """The first, with a role for its message. Empty if this is no chat completion."""
+    with suppress(LookupError, TypeError):
+        choice = completion["choices"][0]
+        return {**choice, "message": {"role": "assistant", **choice["message"]}}
+    return {}

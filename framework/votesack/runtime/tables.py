@@ -8,6 +8,7 @@ import io
 import json
 import logging
 import marshal
+import os
 import zlib
 from array import array
 from collections import Counter
@@ -169,14 +170,19 @@ class Dataset:
             if len(set(map(words, places))) < sum(map(bool, header.titles)):
                 raise VotesackError(f"{self.source}: two columns differ only in their spelling; rename one")
             titles: dict[str, None] = {}
-            for block in table.blocks():
+            # A program finds its labels by position, whereas a file's empty lines mean nothing.
+            for block in table.blocks(keep_empty=keeps_faulty and not isinstance(source, str | os.PathLike)):
                 columns = [block.values(place) for place in places.values()]
                 for row_number, *values in zip(block.row_numbers, *columns, strict=True):
                     row, response = self._row_of(row_number, zip(places, values, strict=True))
                     titles |= dict.fromkeys(row)
                     self._add(row_number, row, response, needed)
         if len(self) == len(self.faults):
-            cause = "no row has a prompt" if self.faults else "there are no rows below the header"
+            cause = (
+                f"no row can be sent. The first: {self.faults[0]}"
+                if self.faults
+                else "there are no rows below the header"
+            )
             raise VotesackError(f"{self.source}: {cause}")
         self.titles = list(titles)
 
@@ -212,21 +218,23 @@ class Dataset:
             if (title := TRUTH) in row:
                 row[TRUTH] = self._truths.spelt(row[TRUTH])
         except (TypeError, RecursionError) as error:
-            if not (self._keeps_faulty and title == PROMPT):
+            if not self._keeps_faulty:
                 column = f", column {quoted(title)}" if title else ""
                 raise VotesackError(f"{self.source}, row {row_number}{column}: {error}") from None
-            self.faults[len(self)] = f"Its prompt was not sent: {error}."
+            self.faults[len(self)] = f"Its {title or 'conversation'} was not sent: {error}."
             row[PROMPT] = ""
         return row, response
 
     def _add(self, row_number: int, row: Row, response: Any, needed: Sequence[str]) -> None:
-        if not self._hashes:
+        if (missing := [title for title in needed if title not in row]) and len(self) not in self.faults:
+            if len(self) > len(self.faults):
+                raise VotesackError(
+                    f"{self.source}, row {row_number}: it has no {listed(missing)}, and no turns"
+                )
             try:
                 Header(self.source, list(row)).places(needed)
             except VotesackError as error:
                 raise VotesackError(f"{error}. The config's templates need {listed(needed)}") from None
-        if missing := [title for title in needed if title not in row]:
-            raise VotesackError(f"{self.source}, row {row_number}: it has no {listed(missing)}, and no turns")
         self._spool.put(len(self._hashes), (dict(row), response))
         if response:
             self.responses += 1

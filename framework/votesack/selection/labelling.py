@@ -136,6 +136,47 @@ def catches_allowed(differences: int, rate: float) -> int:
     return int((bdtr(catches - 1, differences + catches, rate) <= RISK).sum())
 
 
+class AgreementTest:
+    """Step 3, which alone carries the promise. All else in this module only keeps the bill down.
+
+    Attributes:
+        is_kept: By row: whether its proposed label stands.
+        is_sampled: By row: whether the reference was asked about it among the kept ones.
+    """
+
+    def __init__(self, copies: Ints, rng: np.random.Generator) -> None:
+        self.rate = 0.0
+        self.catches_left = 0
+        self.is_kept = np.zeros(len(copies), dtype=bool)
+        self.is_sampled = np.zeros(len(copies), dtype=bool)
+        self._copies = copies
+        self._rng = rng
+        self._caught = 0
+        # By kept row: how many differences had been caught before it.
+        self._caught_before = np.zeros(len(copies), dtype=np.int32)
+
+    def allow(self, differences: int) -> None:
+        """Set E. Lowering it later takes back the labels that were kept after the new last catch."""
+        catches = catches_allowed(differences, self.rate)
+        self.catches_left = max(catches - self._caught, 0)
+        self.is_kept &= self._caught_before < catches
+
+    def run(self, asker: Asker, rows: Ints, most_rows: int, most_catches: float) -> tuple[Ints, Ints]:
+        """Go down the rows, within these limits. Returns each one's coins that came up heads, and catches."""
+        heads = self._rng.binomial(self._copies[rows], self.rate)
+        caught = heads.copy()
+        caught[heads > 0] *= asker.test(rows[heads > 0])
+        # Only earlier coins decide where it stops. A row beyond that gets a new coin if it comes up again.
+        before = caught.cumsum() - caught
+        is_passed = (before < min(most_catches, self.catches_left)) & (np.arange(len(rows)) < most_rows)
+        self.is_kept[rows[is_passed & (heads == 0)]] = True
+        self.is_sampled[rows[is_passed & (heads > 0)]] = True
+        self._caught_before[rows] = self._caught + before
+        self._caught += (catches := int(caught[is_passed].sum()))
+        self.catches_left = max(self.catches_left - catches, 0)
+        return heads, caught
+
+
 class Plan:
     """The steps at the top of this module. `run` takes the first three.
 
@@ -143,8 +184,7 @@ class Plan:
         members: The candidates that are left, the most promising first.
         pilot_rows: The most that the pilot asks about.
         pool: The pilot's, with the reference's answers as its truths.
-        is_kept: By row: whether its proposed label stands.
-        is_sampled: By row: whether it was tested among those, and so tells what they are like.
+        forecast: Of the whole file's bill, in money, once the pilot is over.
         setback: Why the reference labels rows that no cheaper member was asked about, if it does.
     """
 
@@ -162,15 +202,13 @@ class Plan:
         self._copies = copies
         self._mean_copies = float(copies.mean())
         self._promise = promise
-        self._rng = rng
         self._rows = rows = len(copies)
-        # A hair more, since 1 − 0.9 is less than 0.1 in floats.
-        self._allowed = math.floor((1 - promise) * copies.sum() + 1e-9)
+        self._allowed = self._allowed_among(int(copies.sum()))
         wanted = max(round(_PILOT_ROWS * rows ** (2 / 3)), _FEWEST_PILOT_ROWS)
         self.pilot_rows = min(wanted, _MOST_PILOT_ROWS, rows)
         self.pool: Pool | None = None
-        self.is_kept = np.zeros(rows, dtype=bool)
-        self.is_sampled = np.zeros(rows, dtype=bool)
+        self.test = AgreementTest(copies, rng)
+        self.forecast: float | None = None
         self.setback = ""
         self.members = sorted(
             (name for name, own in candidates.items() if own.cost <= _HIGHEST_COST),
@@ -182,11 +220,9 @@ class Plan:
             self.members, self.setback = [], "the file is too small to test so high a promise for less"
         # By row: the chance that its label differs, while that is proposed and not yet tested.
         self._doubts = np.full(rows, np.nan)
-        self._rate = 0.0
-        self._catches_left = 0
         # Over all sampled rows: the differences that were found, and those that were predicted.
         self._found, self._predicted = _OPTIMISM * _PRIOR_CATCHES, float(_PRIOR_CATCHES)
-        self._expected_saving = 0.0
+        # What was spent beyond the pilot's money on finding out what members cost.
         self._written_off = 0.0
 
     def run(self, asker: Asker) -> None:
@@ -195,28 +231,34 @@ class Plan:
             self.setback = self.setback or "no cheaper member was of use in the pilot"
             return
         proposers = self._proposers(self.pool)
-        self._rate = self._best_rate(proposers, int(self._copies[done:].sum()))
-        self._catches_left = catches_allowed(self._allowed, self._rate)
+        # The promise is about labels, and the reference may leave rows without one.
+        answered = self.pool.examples / done
+        self._allowed = int(self._allowed * max(0, answered - math.sqrt(answered * (1 - answered) / done)))
+        self.test.rate = self._best_rate(proposers, int(self._copies[done:].sum()))
+        self.test.allow(self._allowed)
         start = done
         while done < self._rows and (size := self._round(asker, proposers, start, done)):
             done += size
         if done < self._rows:
             self.setback = "the cheaper members saved too little at this promise"
-        if self._catches_left > 0:
-            self._test(asker, np.flatnonzero(~np.isnan(self._doubts)), self._catches_left, math.inf)
-        self._expected_saving = 0.0
+        if self.test.catches_left:
+            self._test(asker, np.arange(self._rows), math.inf, math.inf)
+        self.forecast = sum(self.bills(asker))
 
-    def bills(self, asker: Asker) -> Comparison:
+    def takes_back(self, labelled: int) -> bool:
+        """Hold the promise to the number of labels that there are. Says whether more must then be mended."""
+        kept = int(self.test.is_kept.sum())
+        if kept and (allowed := self._allowed_among(labelled)) < self._allowed:
+            self.test.allow(allowed)
+        return bool(self.test.is_kept.sum() < kept)
+
+    def bills(self, asker: Asker, *, is_mended: bool = False) -> Comparison:
+        """Once all is mended, a row that the reference has no bill for is one that it fails on."""
         costs, others = asker.paid()
         price = _mean(costs[: self.pilot_rows], 0)
-        saved = float(self.is_kept.sum()) * _mean(costs[self.is_sampled], price)
-        alone = math.fsum(np.nan_to_num(costs[~self.is_kept], nan=price).tolist()) + saved
+        saved = float(self.test.is_kept.sum()) * _mean(costs[self.test.is_sampled], price)
+        alone = math.fsum(np.nan_to_num(costs[~self.test.is_kept], nan=0 if is_mended else price)) + saved
         return Comparison(alone, others - saved)
-
-    def forecast(self, asker: Asker) -> float:
-        """The whole file's bill, in money."""
-        alone, excess = self.bills(asker)
-        return alone * (1 - self._expected_saving / self._rows) + excess
 
     def ensemble(self) -> Ensemble | None:
         """For other rows: the cheapest cascade, with the reference in it, that should reach the promise."""
@@ -227,6 +269,10 @@ class Plan:
             if max(doubt, 1 - replay.accuracy) * _OPTIMISM <= 1 - self._promise:
                 return replay.ensemble
         return _alone(self.pool, self._reference).ensemble
+
+    def _allowed_among(self, labels: int) -> int:
+        # A hair more, since 1 − 0.9 is less than 0.1 in floats.
+        return math.floor((1 - self._promise) * labels + 1e-9)
 
     def _pilot(self, asker: Asker) -> int:
         """Successive halving: each stage has more rows, and only the members that its money pays for."""
@@ -239,11 +285,12 @@ class Plan:
             self.members = self._ranked(self.pool, members) if self.pool else members
             if done <= _ROWS_FOR_COSTS:
                 # Finding that a member is expensive must not leave the cheap ones without a chance.
-                self._written_off += max(
-                    0, _LEAST_LEFT * self._rows - self._money_at_hand(asker, PILOT_MONEY)
-                )
+                left = self._money_at_hand(asker, PILOT_MONEY)
+                self._written_off += max(0, _LEAST_LEFT * self._rows - left)
         if pool := self.pool:
-            self.members = [name for name in self.members if self._beats_chance(pool, name)]
+            self.members = [
+                name for name in self.members if _has(pool, name) and self._beats_chance(pool, name)
+            ]
         return done
 
     def _stage(self, done: int, wanted: int, money: float) -> tuple[list[str], int]:
@@ -280,12 +327,13 @@ class Plan:
         highest = _HIGHEST_COST if pool.examples >= _ROWS_FOR_COSTS else math.inf
         trust = pool.examples / (pool.examples + _ROWS_FOR_HALF_TRUST)
         for name in members:
-            is_there = name in pool.names or f"{name}#1" in pool.names
-            if is_there and price and (cost := _usual_cost(pool, name) / price) <= highest:
+            if not _has(pool, name):
+                # It has failed on every row so far, which may be those rows' fault.
+                bills[name] = math.inf
+            elif price and (cost := _usual_cost(pool, name) / price) <= highest:
                 self._candidates[name] = self._candidates[name]._replace(cost=cost)
-                bills[name] = cost + _PRICE_OF_A_DIFFERENCE * trust * (
-                    1 - pool.accuracy[pool.positions(name)[0]]
-                )
+                differences = trust * (1 - pool.accuracy[pool.positions(name)[0]])
+                bills[name] = cost + _PRICE_OF_A_DIFFERENCE * differences
         return sorted(bills, key=bills.__getitem__)
 
     def _beats_chance(self, pool: Pool, name: str) -> bool:
@@ -333,41 +381,49 @@ class Plan:
 
     def _round(self, asker: Asker, proposers: Sequence[Proposer], start: int, done: int) -> int:
         """Propose for as many more rows as the money at hand pays for, and return how many. 0 gives up."""
-        left = self._rows - done
+        left, test = self._rows - done, self.test
         # Earlier rounds have left some of their rows open, and those need catches too.
         copies = self._copies[done:].sum() + (1 - _PACE) * self._copies[start:done].sum()
-        differences = max(self._catches_left, 0) / self._rate / copies * self._predicted / self._found
-        rate = self._rate * self._mean_copies
+        differences = test.catches_left / test.rate / copies * self._predicted / self._found
+        rate = test.rate * self._mean_copies
         proposer = min(proposers, key=lambda proposer: proposer.bill(differences, rate, _COST_MARKUP))
-        size = int(min(left, self._money_at_hand(asker, MOST_LOSS) / max(proposer.cost, _TINY)))
-        bill = proposer.bill(differences, rate)
-        if bill > _HIGHEST_BILL or not differences or size < min(left, max(1, _SMALLEST_ROUND * self._rows)):
+        if not differences or proposer.bill(differences, rate) > _HIGHEST_BILL:
             return 0
-        self._expected_saving = left * (1 - bill)
-        rows = np.arange(done, done + size)
-        self._doubts[rows] = asker.propose(proposer.ensemble, rows)
-        if size < left:
-            catches = min(self._catches_left, 2 * self._catches_left * size / left + 1)
-            proposed = rows[~np.isnan(self._doubts[rows])]
-            self._test(asker, proposed, catches, _PACE * differences * self._copies[rows].sum())
-        return size
+        alone, excess = self.bills(asker)
+        yet_to_keep = (self._rows - start) * proposer.kept(differences) * (1 - rate) - test.is_kept.sum()
+        self.forecast = alone + excess + alone * float(left * proposer.cost - yet_to_keep) / self._rows
+        end = self._proposed(asker, proposer, done)
+        if done < end < self._rows:
+            catches = 2 * test.catches_left * (end - done) / left + 1
+            self._test(
+                asker, np.arange(done, end), catches, _PACE * differences * self._copies[done:end].sum()
+            )
+        return end - done
+
+    def _proposed(self, asker: Asker, proposer: Proposer, done: int) -> int:
+        """Propose while the money lasts, and return where that ends.
+
+        It looks at the bills each time that the rows have doubled, since the pilot may have missed rare
+        replies that are very long.
+        """
+        while done < self._rows:
+            affordable = self._money_at_hand(asker, MOST_LOSS) / max(proposer.cost, _TINY)
+            if affordable < min(self._rows - done, max(1, _SMALLEST_ROUND * self._rows)):
+                break
+            rows = np.arange(done, done := done + int(min(affordable, done, self._rows - done)))
+            self._doubts[rows] = asker.propose(proposer.ensemble, rows)
+        return done
 
     def _test(self, asker: Asker, rows: Ints, catches: float, differences: float) -> None:
-        """Keep the surest of the rows, up to so many catches, and to so many predicted differences."""
+        """Test those of the rows that have a proposal, up to so many catches and predicted differences."""
+        rows = rows[~np.isnan(self._doubts[rows])]
         risks = self._doubts[rows] * self._copies[rows]
         order = np.argsort(risks, kind="stable")
-        rows, risks = rows[order], risks[order]
-        heads = self._rng.binomial(self._copies[rows], self._rate)
-        caught = heads.copy()
-        caught[heads > 0] *= asker.test(rows[heads > 0])
-        # The row of the last catch is included, so that no coin which is yet to come decides where it stops.
-        is_passed = (caught.cumsum() - caught < catches) & (risks.cumsum() <= differences)
-        self.is_kept[rows[is_passed & (heads == 0)]] = True
-        self.is_sampled[rows[is_passed & (heads > 0)]] = True
-        self._catches_left -= int(caught[is_passed].sum())
+        rows, surest = rows[order], int((risks[order].cumsum() <= differences).sum())
+        heads, caught = self.test.run(asker, rows, surest, catches)
         self._found += int(caught.sum())
         self._predicted += float(self._doubts[rows] @ heads)
-        self._doubts[rows[is_passed | (heads > 0)]] = np.nan
+        self._doubts[rows[self.test.is_kept[rows] | (heads > 0)]] = np.nan
 
 
 def _cascades(pool: Pool, reference: str, without: list[str]) -> Iterator[Replay]:
@@ -405,6 +461,10 @@ def _alone(pool: Pool, name: str) -> Replay:
     return Replay(ready_to_serve(ensemble, pool, Metric.of(defaults.METRIC)).ensemble, pool)
 
 
+def _has(pool: Pool, name: str) -> bool:
+    return name in pool.names or f"{name}#1" in pool.names
+
+
 def _mean_cost(pool: Pool, name: str) -> float:
     return float(pool.mean_cost[pool.positions(name)[0]])
 
@@ -421,4 +481,4 @@ def _usual_cost(pool: Pool, name: str) -> float:
 
 def _mean(costs: Floats, otherwise: float) -> float:
     known = costs[~np.isnan(costs)]
-    return math.fsum(known.tolist()) / len(known) if known.size else otherwise
+    return math.fsum(known) / len(known) if known.size else otherwise
