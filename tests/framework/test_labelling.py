@@ -408,9 +408,9 @@ def test_the_promise_is_about_the_labels_where_the_reference_leaves_rows_blank(f
     )
     for seed, junk in enumerate([[f"junk {row}" for row in range(3000)], ["junk"] * 3000]):
         data = rows(1500)
-        result = promised({"prompt": data["prompt"] + junk}, tmp_path / str(seed), promise=0.9)
+        result = promised({"prompt": data["prompt"] + junk}, tmp_path / str(seed), promise=0.97)
         assert set(result.labels[1500:]) == {None}
-        assert 0.9 <= np.mean(np.array(result.labels[:1500]) == said(data)) < 1
+        assert 0.97 <= np.mean(np.array(result.labels[:1500]) == said(data)) <= 1
 
 
 def test_a_failure_on_the_first_row_drops_no_member(server, tmp_path):
@@ -426,6 +426,25 @@ def test_a_failure_on_the_first_row_drops_no_member(server, tmp_path):
     models = server.config("small", retries=0)
     models["members"]["large"] = server.member("large", cost=100)
     assert votesack.label(models, reviews(300), tmp_path, reference="large", promise=0.8).cost < 0.7 * 30_000
+
+
+def test_a_dropped_member_that_was_down_holds_no_later_row_up(functions, tmp_path):
+    functions("""
+        import asyncio
+
+        at_once = [0]
+
+        async def small(row):
+            raise RuntimeError
+
+        async def large(row):
+            at_once.append(at_once[-1] + 1)
+            await asyncio.sleep(0.001)
+            at_once.append(at_once[-1] - 1)
+            return "pos"
+    """)
+    votesack.label(config("small", "large", small=6), rows(320), tmp_path / "out", None, "large", 0.9)
+    assert max(sys.modules["my_functions"].at_once) == 8
 
 
 def test_an_outage_of_the_reference_in_the_pilot_is_tried_again(server, tmp_path):
