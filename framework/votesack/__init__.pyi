@@ -30,7 +30,7 @@ from .policy.session import Session as Session
 from .runtime.connect import Connection as Connection
 from .runtime.connect import connect as connect
 from .runtime.job import RecordingProgress as RecordingProgress
-from .runtime.label import Labels as Labels
+from .runtime.label import Labelling as Labelling
 from .runtime.label import label as label
 from .runtime.record import record as record
 from .selection.estimate import Estimate as Estimate

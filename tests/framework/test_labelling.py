@@ -18,7 +18,7 @@ import votesack
 from chat import LABELS, Raw, completion, noisy, reviews, truth_of
 from votesack.data.call import Reply
 from votesack.runtime.cache import open_cache
-from votesack.selection.labelling import RISK, Asker, Candidate, Plan, catches_allowed
+from votesack.selection.labelling import RISK, Asker, CheaperMember, LabellingPlan, catches_allowed
 
 MEMBERS = """
     import os
@@ -589,7 +589,7 @@ def test_a_misleading_pilot_neither_breaks_the_promise_often_nor_costs_much(cost
     for seed in range(100):
         rng = np.random.default_rng(seed)
         asker = Misleading(rng.random(2000) < share_wrong, cost)
-        plan = Plan("large", {"small": Candidate(cost, 1)}, np.ones(2000, dtype=int), 0.95, rng)
+        plan = LabellingPlan("large", {"small": CheaperMember(cost, 1)}, np.ones(2000, dtype=int), 0.95, rng)
         plan.run(asker)
         broken += (asker.wrong & plan.test.is_kept).sum() > 100
         assert not (asker.asked & plan.test.is_kept).any()

@@ -43,7 +43,7 @@ from votesack.runtime.labeller import DistinctRows, EndedEarlyError, Labeller, P
 from votesack.runtime.member import Member, read_models, tokens_in
 from votesack.runtime.rows import ID, Row, Truths, chat_in
 from votesack.runtime.tables import Data, Dataset, Spool, needed_columns, refuse_clashes, write_rows
-from votesack.selection.labelling import PILOT_MONEY, Candidate, Plan
+from votesack.selection.labelling import PILOT_MONEY, CheaperMember, LabellingPlan
 
 _LABELS, _ENSEMBLE = "labels.csv", "ensemble.json"
 # It holds the digests of the pool and the ensemble that we wrote, and may therefore replace.
@@ -58,7 +58,7 @@ _log = logging.getLogger("votesack")
 
 
 @dataclass
-class Labels:
+class Labelling:
     """What `label` gave a file. As text, it is the command's closing statement.
 
     Attributes:
@@ -84,7 +84,7 @@ class Labels:
         return self.statement
 
 
-class _Request(Config):
+class _LabelOptions(Config):
     promise: Annotated[float, Field(gt=0, le=1)] | None
     seed: Annotated[int, Field(ge=0)]
 
@@ -103,7 +103,7 @@ def label(
     keep_labels: bool = True,
     overrides: Iterable[str] = (),
     progress: Callable[[RecordingProgress], None] | None = None,
-) -> Labels:
+) -> Labelling:
     """Label every row, and write labels.csv. Other arguments are `record`'s, whose cache it shares.
 
     Args:
@@ -115,7 +115,7 @@ def label(
         keep_labels: Turn it off to leave the result's `labels` empty, so that long ones take no memory.
     """
     with as_user_error():
-        request = _Request.model_validate({"promise": promise, "seed": seed})
+        request = _LabelOptions.model_validate({"promise": promise, "seed": seed})
     if (ensemble is None) == (reference is None) or (reference is None) != (promise is None):
         raise VotesackError("give either an `ensemble`, or a `reference` and a `promise`")
     refuse_bad_cap(max_spend)
@@ -159,14 +159,14 @@ class _Run:
     is_dry: bool
     keeps_labels: bool
 
-    def by_ensemble(self, ensemble: Ensemble) -> Labels:
+    def by_ensemble(self, ensemble: Ensemble) -> Labelling:
         dataset = self.dataset
         if absent := [name for name in ensemble.inputs if name not in Row.fromkeys(dataset.titles)]:
             raise VotesackError(f"{dataset.source}: the ensemble needs the column {listed(absent)}")
         if self.is_dry:
             rows = len(dataset) - len(dataset.faults)
             mean = ensemble.expected.mean_cost if ensemble.expected else sum(ensemble.costs)
-            return Labels(
+            return Labelling(
                 f"At the prices that the ensemble was chosen with, {rows:,} rows would cost "
                 f"{'about' if ensemble.expected else 'at most'} {amount(rows * mean)}. Nobody was called."
             )
@@ -175,20 +175,20 @@ class _Run:
             result = self._finished(labeller, partial(labeller.run, ensemble))
         return replace(result, statement=f"{_outcome(result, len(dataset))}.{_GO_ON * job.has_ended_early}")
 
-    def under_promise(self, name: str, promise: float, seed: int) -> Labels:
+    def under_promise(self, name: str, promise: float, seed: int) -> Labelling:
         reference = next(member for member in self.members if member.name == name)
         distinct = DistinctRows(self.dataset, reference, rng := np.random.default_rng(seed))
         sample = [self.dataset[number] for number in distinct.numbers[:_ROWS_FOR_PRICES].tolist()]
         prices = {member.origin: _list_price(member, sample) for member in self.members if not member.sample}
         price = prices.pop(reference.origin)
         candidates = {
-            member.name: Candidate(own / price if own and price else 0.0, member.connector.samples)
+            member.name: CheaperMember(own / price if own and price else 0.0, member.connector.samples)
             for member, own in prices.items()
             if price != 0
         }
-        plan = Plan(name, candidates, distinct.copies, promise, rng)
+        plan = LabellingPlan(name, candidates, distinct.copies, promise, rng)
         if self.is_dry:
-            return Labels(f"{_foreseen(plan, reference, price, candidates)} Nobody was called.")
+            return Labelling(f"{_foreseen(plan, reference, price, candidates)} Nobody was called.")
         with self._opened(whole=self.check.matching.extracts) as (job, labels):
             labeller = PromisingLabeller(
                 job, self.dataset, self.members, labels, self.show, reference, distinct, plan
@@ -217,9 +217,9 @@ class _Run:
         ):
             yield job, labels
 
-    def _finished(self, labeller: Labeller, work: Callable[[], None]) -> Labels:
+    def _finished(self, labeller: Labeller, work: Callable[[], None]) -> Labelling:
         """Do the work, and write labels.csv. The result has no statement yet."""
-        job, result = labeller.job, Labels("")
+        job, result = labeller.job, Labelling("")
         with job.reporting(labeller.progress), suppress(EndedEarlyError):
             work()
         result.progress = progress = labeller.progress()
@@ -235,7 +235,7 @@ class _Run:
         result.is_complete = not (job.has_ended_early or progress.failed_calls)
         return result
 
-    def _rows(self, labeller: Labeller, result: Labels) -> Iterator[Sequence[Any]]:
+    def _rows(self, labeller: Labeller, result: Labelling) -> Iterator[Sequence[Any]]:
         """The lines of labels.csv. It adds them up in the result as it goes."""
         titles = [title for title in self.dataset.titles if ID_TITLE.fullmatch(fold(title))]
         ids = ID if ID in titles else next(iter(titles), None)
@@ -252,7 +252,7 @@ class _Run:
             yield [row_id, as_text(label), member, *figures, problem]
         result.cost, result.members = math.fsum(costs), dict(members.most_common())
 
-    def _kept_for_next_time(self, labeller: PromisingLabeller, plan: Plan) -> Iterator[str]:
+    def _kept_for_next_time(self, labeller: PromisingLabeller, plan: LabellingPlan) -> Iterator[str]:
         """Write the pilot's pool and an ensemble, unless the folder has the user's own. Gives the notes."""
         if (pilot := labeller.pilot) and (ensemble := plan.ensemble()):
             yield from (f"In the pilot, {note}" for note in pilot.notes_on_members())
@@ -270,7 +270,7 @@ class _Run:
         yield from _notes_on(plan, labeller)
 
 
-def _outcome(result: Labels, rows: int) -> str:
+def _outcome(result: Labelling, rows: int) -> str:
     labelled = sum(result.members.values())
     count = f"{rows:,}" if labelled == rows else f"{labelled:,} of {rows:,}"
     perhaps = result.progress and result.progress.maybe_spent
@@ -278,7 +278,7 @@ def _outcome(result: Labels, rows: int) -> str:
     return f"Labelled {count} {'row' if rows == 1 else 'rows'} for {_priced(result.cost, result)}{more}"
 
 
-def _priced(cost: float, result: Labels) -> str:
+def _priced(cost: float, result: Labelling) -> str:
     return amount(cost) + (" s" if result.progress and result.progress.is_timed else "")
 
 
@@ -293,7 +293,9 @@ def _list_price(member: Member, rows: Sequence[Row]) -> float | None:
     return float(read * prices.read + written * prices.written) / 1e6
 
 
-def _foreseen(plan: Plan, reference: Member, price: float | None, candidates: Mapping[str, Candidate]) -> str:
+def _foreseen(
+    plan: LabellingPlan, reference: Member, price: float | None, candidates: Mapping[str, CheaperMember]
+) -> str:
     """What a dry run says."""
     rows, name = len(plan.test.is_kept), reference.title
     sentences = [f"The reference would label every row, since {plan.setback}."]
@@ -313,7 +315,7 @@ def _foreseen(plan: Plan, reference: Member, price: float | None, candidates: Ma
     return " ".join(sentences)
 
 
-def _claim(promise: float, reference: Member, plan: Plan, matching: Matching) -> str:
+def _claim(promise: float, reference: Member, plan: LabellingPlan, matching: Matching) -> str:
     if not plan.test.is_kept.any():
         return f"All the labels are from {reference.title}."
     compared = ""
@@ -325,7 +327,7 @@ def _claim(promise: float, reference: Member, plan: Plan, matching: Matching) ->
     )
 
 
-def _notes_on(plan: Plan, labeller: PromisingLabeller) -> Iterator[str]:
+def _notes_on(plan: LabellingPlan, labeller: PromisingLabeller) -> Iterator[str]:
     if plan.setback:
         rows = "for the rest" if plan.test.is_kept.any() else "alone"
         yield f"The reference was used {rows}, since {plan.setback}."

@@ -29,7 +29,7 @@ from votesack.runtime.job import Asked, BatchJob, RecordingProgress
 from votesack.runtime.member import Member
 from votesack.runtime.rows import Row, chat_in
 from votesack.runtime.tables import Dataset, Results, Spool
-from votesack.selection.labelling import Asker, Plan
+from votesack.selection.labelling import Asker, LabellingPlan
 
 # The cache's entry for the calls that a plan has gone on without.
 _PASSED_OVER = "passed over"
@@ -43,7 +43,7 @@ class EndedEarlyError(Exception):
     """The cap or an outage has left a call out."""
 
 
-class Labelled(NamedTuple):
+class RowLabel(NamedTuple):
     """One row's label, with whose it is. `problem` says what went wrong, if anything did."""
 
     label: Any = None
@@ -110,10 +110,10 @@ class Labeller:
         self._forecast: float | None = None
         self._forecast_at = 0
 
-    def __getitem__(self, number: int) -> Labelled:
+    def __getitem__(self, number: int) -> RowLabel:
         if found := self._labels.get(number):
-            return Labelled(*found)
-        return Labelled(problem=self.dataset.faults.get(number, "The run ended before this row."))
+            return RowLabel(*found)
+        return RowLabel(problem=self.dataset.faults.get(number, "The run ended before this row."))
 
     def costs(self) -> Floats:
         """By row, what its calls cost."""
@@ -187,7 +187,7 @@ class Labeller:
         try:
             session = Session(service, inputs_in(turn.row, service), forgiving=True)
         except VotesackError as error:
-            self._keep(turn.number, Labelled(problem=str(error)))
+            self._keep(turn.number, RowLabel(problem=str(error)))
             return
         calls = []
         while wanted := session.wanted:
@@ -196,7 +196,7 @@ class Labeller:
                 calls.append(call)
         self._keep(turn.number, _outcome_of(session.decision, calls))
 
-    def _keep(self, number: int, labelled: Labelled) -> None:
+    def _keep(self, number: int, labelled: RowLabel) -> None:
         self._labels.put(number, tuple(labelled))
 
 
@@ -218,7 +218,7 @@ class PromisingLabeller(Labeller, Asker):
         show: Callable[[RecordingProgress], None],
         reference: Member,
         distinct: "DistinctRows",
-        plan: Plan,
+        plan: LabellingPlan,
     ) -> None:
         super().__init__(job, dataset, members, labels, show)
         self.pilot: Results | None = None
@@ -238,7 +238,7 @@ class PromisingLabeller(Labeller, Asker):
         # By key, why each of those calls failed.
         self._passed_over: dict[str, str] = passed_over.content if passed_over else {}
 
-    def __getitem__(self, number: int) -> Labelled:
+    def __getitem__(self, number: int) -> RowLabel:
         labelled = super().__getitem__(first := int(self._distinct.first_copy[number]))
         respelling = None if self._reference.labels else self.matching.respelling
         if self.job.has_ended_early and labelled.label is not None and not self._is_exact[first]:
@@ -248,7 +248,7 @@ class PromisingLabeller(Labeller, Asker):
         # A cascade gives each label in one spelling, so the reference's must have that too.
         if label := respelling(labelled.label):
             return labelled._replace(label=label)
-        return Labelled(problem=f"{self._reference.title} gave none of the labels.")
+        return RowLabel(problem=f"{self._reference.title} gave none of the labels.")
 
     def costs(self) -> Floats:
         return super().costs() + np.nan_to_num(self._reference_bills.by_row())
@@ -384,8 +384,8 @@ class PromisingLabeller(Labeller, Asker):
 
     def _take_as_exact(self, number: int, call: Call) -> None:
         self._is_exact[number] = call.error is None
-        exact = Labelled(call.answer.label, call.member, 1.0)
-        self._keep(number, Labelled(problem=problem) if (problem := _problem_of(call)) else exact)
+        exact = RowLabel(call.answer.label, call.member, 1.0)
+        self._keep(number, RowLabel(problem=problem) if (problem := _problem_of(call)) else exact)
 
 
 class DistinctRows:
@@ -415,15 +415,15 @@ class DistinctRows:
         self.first_copy[usable] = usable[firsts[places]]
 
 
-def _outcome_of(decision: Decision, calls: Sequence[Call]) -> Labelled:
+def _outcome_of(decision: Decision, calls: Sequence[Call]) -> RowLabel:
     has_label = decision.label is not None and not is_refusal(decision.label)
     problems = [*decision.problems, *(_problem_of(call) for call in calls if call.error or not has_label)]
     if has_label:
         confidence = decision.confidence and float(decision.confidence)
-        return Labelled(plain(decision.label), decision.member, confidence, " ".join(problems))
+        return RowLabel(plain(decision.label), decision.member, confidence, " ".join(problems))
     if decision.deferred:
         problems.append("The ensemble's promise does not cover this row.")
-    return Labelled(problem=" ".join(filter(None, problems)) or "The rule gave no label.")
+    return RowLabel(problem=" ".join(filter(None, problems)) or "The rule gave no label.")
 
 
 def _problem_of(call: Call) -> str:

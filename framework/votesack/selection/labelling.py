@@ -97,7 +97,7 @@ class Asker(ABC):
         """What the reference has cost on each row, or NaN; and what all others have cost together."""
 
 
-class Candidate(NamedTuple):
+class CheaperMember(NamedTuple):
     """A member beside the reference: the cost of its call, or 0 until that is known, and its samples."""
 
     cost: float
@@ -177,7 +177,7 @@ class AgreementTest:
         return heads, caught
 
 
-class Plan:
+class LabellingPlan:
     """The steps at the top of this module. `run` takes the first three.
 
     Attributes:
@@ -191,7 +191,7 @@ class Plan:
     def __init__(
         self,
         reference: str,
-        candidates: Mapping[str, Candidate],
+        candidates: Mapping[str, CheaperMember],
         copies: Ints,
         promise: float,
         rng: np.random.Generator,
