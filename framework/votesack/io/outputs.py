@@ -268,7 +268,8 @@ class PoolFolder:
             ours = self._receipt.read_text("utf-8").split() if self._receipt.exists() else []
         digests: list[str] = []
         for path in (self.members, self.votes):
-            if not set(digests := digests + digests_of([path])) <= set(ours):
+            digests += digests_of([path])
+            if not set(digests) <= set(ours):
                 problem = "votesack did not write it, or it was edited since; move it, or name another folder"
                 raise file_mistake(path, problem)
         return digests

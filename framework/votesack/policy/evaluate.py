@@ -354,15 +354,14 @@ def against_reference(service: Service, pool: Pool, reference: str) -> Pool:
     assert pool.votes is not None
     (member,) = pool.positions(reference)
     answers = pool.votes.codes[member]
-    batch = service.run(service.from_pool(pool)[0](metered=True)).batch
-    if (
-        not (answers[batch.unasked(pool.names[member], np.ones(pool.examples, dtype=bool))] >= 0).any()
-        and (answers < 0).any()
-    ):
-        raise VotesackError(
-            f"reference: {quoted(reference)} has no answer on the rows where the ensemble does without it, "
-            "as in a log. Record it on all the rows"
-        )
+    if (answers < 0).any():
+        batch = service.run(service.from_pool(pool)[0](metered=True)).batch
+        unasked = batch.unasked(pool.names[member], np.ones(pool.examples, dtype=bool))
+        if (answers[unasked] < 0).all():
+            raise VotesackError(
+                f"reference: {quoted(reference)} has no answer on the rows where the ensemble does without "
+                "it, as in a log. Record it on all the rows"
+            )
     return replace(pool, votes=replace(pool.votes, truth=answers))
 
 

@@ -275,9 +275,8 @@ class Caller:
         try:
             reply = await member.attempt(call.request, forward, has_deadline=self.patience.is_live)
         except BaseException as error:
-            call.lost_attempts -= isinstance(error, CallError) and not (
-                error.maybe_billed or call.has_streamed
-            )
+            if isinstance(error, CallError) and not (error.maybe_billed or call.has_streamed):
+                call.lost_attempts -= 1
             if cap:
                 cap.settle(member, call.request, held, error)
             raise

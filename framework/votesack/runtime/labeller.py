@@ -272,23 +272,22 @@ class PromisingLabeller(Labeller, Asker):
             notes = " ".join(self.pilot.notes_on_members())
             raise VotesackError(f"the reference gave no label in the pilot. {notes}")
         self._passed_over = {}
-        distinct, test, is_open = self._distinct, self._plan.test, ~self._is_exact[self._distinct.numbers]
-        while True:
-            self._stage(
-                "mending", rows := np.flatnonzero(is_open & ~test.is_kept), self._consult, [self._reference]
-            )
-            is_open[rows] = False
-            self.owed += sum(
-                not self.job.cache.recall_failure(replace(call, error=None)) for call in self._failed
-            )
-            blank = [
-                row for row in np.flatnonzero(~test.is_kept) if self[distinct.numbers[row]].label is None
-            ]
-            if self.owed or not self._plan.takes_back(
-                int(distinct.copies.sum() - distinct.copies[blank].sum())
-            ):
-                break
+        self._mend()
         self._plan.forecast = float(self.costs().sum())
+
+    def _mend(self) -> None:
+        """Ask the reference about each row that is not kept; and again if its blanks take labels back."""
+        numbers, copies, test = self._distinct.numbers, self._distinct.copies, self._plan.test
+        is_open = ~self._is_exact[numbers]
+        while True:
+            rows = np.flatnonzero(is_open & ~test.is_kept)
+            self._stage("mending", rows, self._consult, [self._reference])
+            is_open[rows] = False
+            recall_failure = self.job.cache.recall_failure
+            self.owed = sum(not recall_failure(replace(call, error=None)) for call in self._failed)
+            blank = [row for row in np.flatnonzero(~test.is_kept) if self[numbers[row]].label is None]
+            if self.owed or not self._plan.takes_back(int(copies.sum() - copies[blank].sum())):
+                return
 
     def survey(self, rows: int, members: Sequence[str]) -> Pool | None:
         names = {*members, self._reference.name}
