@@ -420,7 +420,8 @@ def test_a_failure_on_the_first_row_drops_no_member(server, tmp_path):
             if heard.model == "small"
             else None
         )
-        return Raw(503) if heard.prompt == first else noisy(heard)
+        # Without noise, since the server's port decides which rows the pilot gets.
+        return Raw(503) if heard.prompt == first else completion(truth_of(heard.prompt))
 
     server.respond = respond
     models = server.config("small", retries=0)
@@ -470,6 +471,20 @@ def test_a_label_has_one_spelling_and_no_truth_is_read(functions, tmp_path):
     assert set(votesack.label(models, data, tmp_path / "a", None, "large", 0.9).labels) == {"pos", "neg"}
     models["labels"] = ["Pos", "Neg"]
     assert set(votesack.label(models, data, tmp_path / "b", None, "large", 0.9).labels) == {"Pos", "Neg"}
+
+
+def test_a_run_that_ends_early_loses_no_finished_labels(members, tmp_path):
+    promised(rows(600), out := tmp_path / "out", promise=0.9)
+    finished = (out / "labels.csv").read_bytes()
+    for _ in range(2):
+        assert None in promised(rows(600), out, promise=1, max_spend=0).labels
+        assert (out / "labels-earlier.csv").read_bytes() == finished
+
+
+def test_an_empty_row_keeps_its_number_in_a_file_without_ids(members, write, tmp_path):
+    promised(write('prompt\na\n""\nb\n'), tmp_path / "a")
+    assert [line["id"] for line in written(tmp_path / "a") if line["label"]] == ["1", "3"]
+    assert len(promised(write("id,prompt\n7,a\n,\n9,b\n"), tmp_path / "b").labels) == 2
 
 
 def test_rows_that_cannot_be_sent_keep_their_places(members, tmp_path):

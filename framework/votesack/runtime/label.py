@@ -39,13 +39,13 @@ from votesack.runtime.job import (
     refuse_unknown_prices,
     with_samples,
 )
-from votesack.runtime.labeller import DistinctRows, EndedEarlyError, Labeller, PromisingLabeller
+from votesack.runtime.labeller import ENDED, DistinctRows, EndedEarlyError, Labeller, PromisingLabeller
 from votesack.runtime.member import Member, read_models, tokens_in
 from votesack.runtime.rows import ID, Row, Truths, chat_in
 from votesack.runtime.tables import Data, Dataset, Spool, needed_columns, refuse_clashes, write_rows
 from votesack.selection.labelling import PILOT_MONEY, CheaperMember, LabellingPlan
 
-_LABELS, _ENSEMBLE = "labels.csv", "ensemble.json"
+_LABELS, _EARLIER_LABELS, _ENSEMBLE = "labels.csv", "labels-earlier.csv", "ensemble.json"
 # It holds the digests of the pool and the ensemble that we wrote, and may therefore replace.
 _RECEIPT = ".votesack-label"
 _GO_ON = " Run it again to go on."
@@ -229,11 +229,21 @@ class _Run:
             _log.warning("%s", fault)
         with outputs.writing(self.folder), TemporaryFile(dir=self.folder) as table:
             write_rows(table, self._rows(labeller, result))
+            if job.has_ended_early and self._has_saved_finished_labels():
+                result.notes.append(f"The labels of the last finished run are now in {_EARLIER_LABELS}.")
             outputs.LABELS.write(self.folder / _LABELS, table)
         if sum(result.members.values()) < len(self.dataset):
             result.notes.append("Where a row has no label, the column 'problem' says why.")
         result.is_complete = not (job.has_ended_early or progress.failed_calls)
         return result
+
+    def _has_saved_finished_labels(self) -> bool:
+        """Copy labels.csv aside if a finished run wrote it, so that a partial one loses nothing."""
+        with suppress(FileNotFoundError), (self.folder / _LABELS).open("rb") as earlier:
+            if not any(ENDED.encode() in line for line in earlier):
+                outputs.LABELS.write(self.folder / _EARLIER_LABELS, earlier)
+                return True
+        return False
 
     def _rows(self, labeller: Labeller, result: Labelling) -> Iterator[Sequence[Any]]:
         """The lines of labels.csv. It adds them up in the result as it goes."""

@@ -31,6 +31,8 @@ from votesack.runtime.rows import Row, chat_in
 from votesack.runtime.tables import Dataset, Results, Spool
 from votesack.selection.labelling import Asker, LabellingPlan
 
+ENDED = "The run ended"
+"""How a row's problem begins if a later run has work to do on it."""
 # The cache's entry for the calls that a plan has gone on without.
 _PASSED_OVER = "passed over"
 # The forecast is made anew each time that the rows have grown by this factor.
@@ -113,7 +115,7 @@ class Labeller:
     def __getitem__(self, number: int) -> RowLabel:
         if found := self._labels.get(number):
             return RowLabel(*found)
-        return RowLabel(problem=self.dataset.faults.get(number, "The run ended before this row."))
+        return RowLabel(problem=self.dataset.faults.get(number, f"{ENDED} before this row."))
 
     def costs(self) -> Floats:
         """By row, what its calls cost."""
@@ -242,7 +244,7 @@ class PromisingLabeller(Labeller, Asker):
         labelled = super().__getitem__(first := int(self._distinct.first_copy[number]))
         respelling = None if self._reference.labels else self.matching.respelling
         if self.job.has_ended_early and labelled.label is not None and not self._is_exact[first]:
-            labelled = labelled._replace(problem="The run ended early, so no promise covers this label.")
+            labelled = labelled._replace(problem=f"{ENDED} early, so no promise covers this label.")
         if labelled.label is None or respelling is None:
             return labelled
         # A cascade gives each label in one spelling, so the reference's must have that too.

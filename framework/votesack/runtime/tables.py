@@ -170,8 +170,10 @@ class Dataset:
             if len(set(map(words, places))) < sum(map(bool, header.titles)):
                 raise VotesackError(f"{self.source}: two columns differ only in their spelling; rename one")
             titles: dict[str, None] = {}
-            # A program finds its labels by position, whereas a file's empty lines mean nothing.
-            for block in table.blocks(keep_empty=keeps_faulty and not isinstance(source, str | os.PathLike)):
+            # Without ids, and in a program, labels are found by position, so an empty row keeps its place.
+            has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in places)
+            is_by_position = not (has_ids and isinstance(source, str | os.PathLike))
+            for block in table.blocks(keep_empty=keeps_faulty and is_by_position):
                 columns = [block.values(place) for place in places.values()]
                 for row_number, *values in zip(block.row_numbers, *columns, strict=True):
                     row, response = self._row_of(row_number, zip(places, values, strict=True))
