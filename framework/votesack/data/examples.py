@@ -30,6 +30,8 @@ SUMMARY = "summary_of_inputs_"
 """The start of the title under which a log holds `Policy.summary`."""
 STAYED = "stayed_with"
 """The column in which a log names a conversation's member, if the rule would have asked another first."""
+VERSION = "policy_version"
+"""The column in which a log names the ensemble, or the neighbour, that decided."""
 
 # Enough to estimate a variance from, and few enough that neighbouring periods have little in common.
 _PERIODS = 20

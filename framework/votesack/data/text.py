@@ -239,7 +239,7 @@ def fingerprint_of(label: str) -> int:
 
 def digest_of(label: str) -> str:
     """What a log holds in place of an answer in free text. Equal answers have equal digests."""
-    return f"digest:{checksum_of(label):08x}{fingerprint_of(label):08x}"
+    return label if is_digest(label) else f"digest:{checksum_of(label):08x}{fingerprint_of(label):08x}"
 
 
 def is_digest(label: str) -> bool:

@@ -13,6 +13,7 @@ from votesack.data import limits
 from votesack.data.answer import label_of
 from votesack.data.examples import (
     STAYED,
+    VERSION,
     InputColumn,
     Inputs,
     Takes,
@@ -59,7 +60,7 @@ def inputs_from(
     In a long table, `examples` has each row's example, or −1. An input may be in any or all of its rows.
     """
     specs = {column_name(spec): {} if isinstance(spec, str) else spec for spec in reading.inputs or ()}
-    specs[PARTS] = specs[STAYED] = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
+    specs[PARTS] = specs[STAYED] = specs[VERSION] = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
     if reading.summary:
         specs[reading.summary] = {"kind": defaults.FEATURIZER_FOR_VECTORS}
     numbers, first_rows = np.unique(

@@ -6,10 +6,10 @@ from votesack.data.budget import Budget
 from votesack.data.call import CallError, Tokens
 from votesack.data.examples import FEW_LABELS, InputColumn, Inputs, Points, Scores, SparseVotes, Votes
 from votesack.data.sheet import Sheet
-from votesack.data.text import checksum_of, loose_form
+from votesack.data.text import checksum_of, digest_of, loose_form
 from votesack.data.types import Floats, Ints, Members
 from votesack.errors import DeclinedError
-from votesack.plugin.answer_format import AnswerFormat
+from votesack.plugin.answer_format import AnswerFormat, Matching
 from votesack.plugin.classifier import Classifier
 from votesack.plugin.clock import checkpoint, off_the_clock, time_limited
 from votesack.plugin.connector import Client, Connector, Forward, Reply, Request
@@ -62,6 +62,7 @@ __all__ = [
     "Learner",
     "LogFile",
     "LogisticRegression",
+    "Matching",
     "Members",
     "Metric",
     "Objective",
@@ -98,6 +99,7 @@ __all__ = [
     "checkpoint",
     "checksum_of",
     "choice_letters",
+    "digest_of",
     "hookimpl",
     "largest_groups",
     "loose_form",

@@ -66,7 +66,7 @@ class Matching:
         respelling: For `LabelCodes`: the key of a format that extracts nothing.
     """
 
-    def __init__(self, spec: MatchSpec) -> None:
+    def __init__(self, spec: MatchSpec | AnswerFormat) -> None:
         self.format = None if spec in (None, defaults.FORMAT) else AnswerFormat.of(spec)
         self.extracts = bool(self.format and self.format.extracts)
         self.respelling: Callable[[str], str | None] | None = None

@@ -1,10 +1,12 @@
 """Members plus a decision rule: what a selection leaves behind, and how that is loaded and made ready."""
 
+import hashlib
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias, TypedDict, Unpack, cast, overload
 
@@ -16,6 +18,7 @@ from votesack import defaults
 from votesack.config import Config, as_user_error
 from votesack.data import limits
 from votesack.data.answer import LabelCodes
+from votesack.data.examples import VERSION
 from votesack.data.pool import Pool
 from votesack.data.samples import in_order
 from votesack.data.types import Floats, Members
@@ -38,6 +41,7 @@ from votesack.policy.drift import Baseline, baseline_of
 from votesack.policy.evaluate import (
     Evaluation,
     Interval,
+    Trial,
     against_reference,
     check,
     evaluate,
@@ -59,6 +63,18 @@ _ROWS_TO_CHOOSE_AN_ORDER = 1_000
 _ROWS_TO_CALIBRATE = 10_000
 # A cascade is run on all its examples anyway, so up to here that one run also calibrates it.
 _ROWS_FOR_A_CASCADE = 20_000
+_DECIDING = {
+    "members",
+    "priority",
+    "order",
+    "rule",
+    "calibration",
+    "valid",
+    "match",
+    "quorum",
+    "promise",
+    "forms",
+}
 
 OnError: TypeAlias = Literal["raise", "abstain"]
 OneInput: TypeAlias = Mapping[str, Any] | None
@@ -160,6 +176,8 @@ class Ensemble(Config):
     """The limit on cost that it was chosen under, for `serve` to compare the mean cost with."""
     hard_budget: Annotated[float, Field(ge=0)] | None = Field(default=None, repr=False)
     """If `budget` is a mean budget, and there was also a limit on the members' total cost: that limit."""
+    neighbours: list["Ensemble"] = Field(default=[], repr=False, exclude_if=not_)
+    """By rising cost: the choices for other mean budgets, which `connect` moves among to hold the bill."""
 
     @model_validator(mode="after")
     def _is_about_one_set_of_members(self) -> Self:
@@ -182,6 +200,8 @@ class Ensemble(Config):
             raise ValueError("`labels` and `quorum` do not apply to answers that are served whole")
         if self.expected and not self.expected.inputs.keys() <= set(self.inputs):
             raise ValueError("what was expected must be about the rule's own inputs")
+        if any(neighbour.neighbours or neighbour.match != self.match for neighbour in self.neighbours):
+            raise ValueError("a neighbour must have the same `match`, and no neighbours of its own")
         _ = self.service
         return self
 
@@ -204,6 +224,11 @@ class Ensemble(Config):
     def labels(self) -> list[str]:
         """The closed set of labels, in the order of `predict_proba`'s columns; empty if it is open."""
         return list(self.service.labels)
+
+    @property
+    def version(self) -> str:
+        """A digest of all that shapes its decisions. The gateway and the log name it by that."""
+        return f"v{hashlib.sha256(self.model_dump_json(include=_DECIDING).encode()).hexdigest()[:8]}"
 
     @property
     def inputs(self) -> list[str]:
@@ -331,19 +356,13 @@ class Ensemble(Config):
             raise VotesackError(f"{'reference' if reference else 'truth'}: this ensemble is judged by scores")
         if reference and (truth is not None or service.takes_points):
             raise VotesackError("reference: it goes neither with `truth` nor with points")
+        notes: list[str] = []
         if not isinstance(votes, Pool):
-            costs = dict(zip(self.members, self.costs, strict=True))
-            if reference and f"{reference}#1" not in costs:
-                costs.setdefault(reference, 0)
-            members = read_members({"name": list(costs), "cost": list(costs.values())})
-            reading = service.reading(weights=weights, groups=groups, by=by)
             coder = LabelCodes(self.labels, serving=True, respelling=service.matching.respelling)
-            votes, transcript = with_recorded(
-                members, votes, truth, reading, "optional", None if service.serves_whole else coder
+            read = partial(
+                _examples_in, votes, truth, coder, reference, weights=weights, groups=groups, by=by
             )
-            if transcript and self.missing != "abstain":
-                refuse_unseen_tasks(votes, transcript, self.quorum or 1)
-            votes = with_repeats_grouped(with_truths_matched(votes, set(self.labels)))
+            pools, notes = _by_version(self, read)
             by = PARTS if by else None
         elif truth is not None or weights or groups:
             raise VotesackError("truth, weights, groups: the pool was read already; pass them to read_pool")
@@ -351,14 +370,18 @@ class Ensemble(Config):
             votes = (without_stand_in(votes) if votes.reading.stand_in else votes).with_all_inputs()
             if service.matching.extracts:
                 votes = read_pool(votes, match=self.match)
-        if reference:
-            votes = against_reference(service, votes, reference)
+            pools = [(service, votes)]
+        trials = [
+            Trial(own, against_reference(own, pool, reference) if reference else pool) for own, pool in pools
+        ]
         if isinstance(metric, Mapping):
             metric = {"kind": defaults.METRIC, **metric}
-        chosen = Metric.of(metric or (self.expected.metric if self.expected else usual_metric(votes)))
-        found = check(service, self.expected, votes, chosen, reference)
-        parts = {} if by is None else parts_of(service, votes, chosen, by)
-        return found.model_copy(update={"parts": parts})
+        chosen = Metric.of(
+            metric or (self.expected.metric if self.expected else usual_metric(trials[0].pool))
+        )
+        found = check(trials, service, self.expected, chosen, reference)
+        parts = {} if by is None else parts_of(trials, chosen, by)
+        return found.model_copy(update={"parts": parts, "notes": [*notes, *found.notes]})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a small JSON file that `votesack.load` reads."""
@@ -404,6 +427,47 @@ class Ensemble(Config):
         return self.model_dump(mode="json")
 
 
+def _examples_in(
+    votes: TableSource,
+    truth: TableSource | None,
+    coder: LabelCodes,
+    reference: str | None,
+    ensemble: Ensemble,
+    **options: Any,
+) -> Pool:
+    """The table as this ensemble reads it."""
+    service, costs = ensemble.service, dict(zip(ensemble.members, ensemble.costs, strict=True))
+    if reference and f"{reference}#1" not in costs:
+        costs.setdefault(reference, 0)
+    members = read_members({"name": list(costs), "cost": list(costs.values())})
+    pool, transcript = with_recorded(
+        members, votes, truth, service.reading(**options), "optional", None if service.serves_whole else coder
+    )
+    if transcript and ensemble.missing != "abstain":
+        refuse_unseen_tasks(pool, transcript, ensemble.quorum or 1)
+    return with_repeats_grouped(with_truths_matched(pool, set(ensemble.labels)))
+
+
+def _by_version(
+    ensemble: Ensemble, read: Callable[[Ensemble], Pool]
+) -> tuple[list[tuple[Service, Pool]], list[str]]:
+    """A log's lines, each with the ensemble or the neighbour that decided it; and a note on any others.
+
+    Any other table, and another ensemble's log, is all the ensemble's own to decide.
+    """
+    pool = read(ensemble)
+    versions = pool.inputs.columns.get(VERSION) if pool.inputs else None
+    found = []
+    for own in [ensemble, *ensemble.neighbours] if versions is not None else ():
+        # An earlier release's lines have no version.
+        if (rows := np.flatnonzero(np.isin(versions, [own.version, *[""] * (own is ensemble)]))).size:
+            found.append((own.service, (pool if own is ensemble else read(own)).take(rows)))
+    if not found:
+        return [(ensemble.service, pool)], []
+    others = pool.examples - sum(part.examples for _, part in found)
+    return found, [f"{others:,} of the log's lines are another ensemble's, and are left out."] * bool(others)
+
+
 def _refuse_borrowed_kind(rule: Rule) -> None:
     """Raise for a subclass with its parent's kind, which would load as the parent and decide otherwise."""
     owner, rule_class = registry().entry(rule.kind, Rule.role), type(rule)
@@ -447,7 +511,11 @@ def ensemble_from(document: dict[str, Any], rules: Iterable[type[Rule]] = ()) ->
     document = migrated(document)
     if document.get("format_version") != NEWEST_ENSEMBLE:
         raise VotesackError(f"format_version: there is no format {quoted(document.get('format_version'))}")
+    document = {"neighbours": []} | document
     _require_all(Ensemble, document)
+    rules, neighbours = list(rules), document["neighbours"]
+    if isinstance(neighbours, list):
+        neighbours = [ensemble_from(own, rules) if isinstance(own, dict) else own for own in neighbours]
     options = document["rule"]
     if not isinstance(kind := options.get("kind") if isinstance(options, dict) else None, str):
         raise VotesackError("rule.kind: should name the rule")
@@ -464,7 +532,7 @@ def ensemble_from(document: dict[str, Any], rules: Iterable[type[Rule]] = ()) ->
     with as_user_error("rule"):
         rule = rule_class.model_validate(options, strict=is_ours or None)
     with as_user_error():
-        return Ensemble.model_validate({**document, "rule": rule}, strict=True)
+        return Ensemble.model_validate({**document, "rule": rule, "neighbours": neighbours}, strict=True)
 
 
 def _require_all(model: type[Config], stored: dict[str, Any], path: str = "") -> None:

@@ -309,19 +309,40 @@ class Evaluation(Record):
     """With `by`: the same for each value of that column, the commonest first. Drift is about the whole."""
 
 
+class Trial:
+    """A metered run of one policy, on the examples that are its to decide."""
+
+    def __init__(self, service: Service, pool: Pool) -> None:
+        self.service = service
+        self.pool = pool
+        self.served = service.run(service.from_pool(pool)[0](metered=True))
+
+
 def check(
-    service: Service, baseline: Baseline | None, pool: Pool, metric: Metric, reference: str | None
+    trials: Sequence[Trial], own: Service, baseline: Baseline | None, metric: Metric, reference: str | None
 ) -> Evaluation:
-    """Evaluate a saved ensemble on new examples, and compare with its baseline. Nothing is fitted."""
-    served = service.run(service.from_pool(pool)[0](metered=True))
-    found = _evaluation(service, pool, served, metric).model_copy(update={"reference": reference})
-    notes = [*pool.table_notes, *_notes(service, pool, served, found)]
+    """Evaluate a saved ensemble on new examples, and compare with its baseline. Nothing is fitted.
+
+    A log has a trial for each neighbour too, after the ensemble's own.
+    """
+    found = _evaluation(trials, metric).model_copy(update={"reference": reference})
+    service, pool, served = trials[0].service, trials[0].pool, trials[0].served
+    notes = [*pool.table_notes, *_notes(trials, found)]
+    if by_neighbours := sum(trial.pool.examples for trial in trials if trial.service is not own):
+        notes.append(
+            f"{by_neighbours:,} of the examples were decided by a neighbour, to hold the budget. They count "
+            "in the figures, but not for drift."
+        )
+    if service is not own:
+        return found.model_copy(update={"notes": notes})
     if not (baseline and pool.replies):
         notes.append("The ensemble keeps no record of what was expected, so drift is not checked.")
         return found.model_copy(update={"notes": notes})
     if withheld := [name for name in baseline.inputs if pool.inputs and name not in pool.inputs.columns]:
         notes.append(f"The log does not hold {listed(withheld)}, so a change in that input is not checked.")
     overall = found
+    if by_neighbours:
+        found = _evaluation(trials[:1], metric)
     if pool.inputs and STAYED in pool.inputs.columns:
         # On the other lines, a member that the rule wanted was never asked, and would count as blank.
         routed = np.flatnonzero(pool.inputs.columns[STAYED] == "")
@@ -332,8 +353,8 @@ def check(
         if not routed.size:
             return found.model_copy(update={"notes": notes})
         pool = pool.take(routed)
-        served = service.run(service.from_pool(pool)[0](metered=True))
-        found = _evaluation(service, pool, served, metric)
+        served = (trial := Trial(service, pool)).served
+        found = _evaluation([trial], metric)
     # A member's record is on all rows, deferred or not.
     are_typical = _verification(pool, served, among=np.ones(pool.examples, dtype=bool)) is None
     # What was expected is about real truths.
@@ -355,7 +376,7 @@ def against_reference(service: Service, pool: Pool, reference: str) -> Pool:
     (member,) = pool.positions(reference)
     answers = pool.votes.codes[member]
     if (answers < 0).any():
-        batch = service.run(service.from_pool(pool)[0](metered=True)).batch
+        batch = Trial(service, pool).served.batch
         unasked = batch.unasked(pool.names[member], np.ones(pool.examples, dtype=bool))
         if (answers[unasked] < 0).all():
             raise VotesackError(
@@ -365,46 +386,61 @@ def against_reference(service: Service, pool: Pool, reference: str) -> Pool:
     return replace(pool, votes=replace(pool.votes, truth=answers))
 
 
-def parts_of(service: Service, pool: Pool, metric: Metric, by: str) -> dict[str, Evaluation]:
-    """An evaluation for each value of `by`, which is one of the pool's inputs."""
-    column = pool.inputs.columns.get(by) if pool.inputs else None
-    if column is None or column.ndim != 1:
+def parts_of(trials: Sequence[Trial], metric: Metric, by: str) -> dict[str, Evaluation]:
+    """An evaluation for each value of `by`, which is one of the pools' inputs."""
+    columns = [trial.pool.inputs.columns.get(by) if trial.pool.inputs else None for trial in trials]
+    if len(given := [column for column in columns if column is not None and column.ndim == 1]) < len(trials):
         raise VotesackError(f"by: the pool was not read with {quoted(by)} among its `inputs`, as a category")
     places: dict[str, int] = {}
-    codes = np.array([places.setdefault(value, len(places)) for value in as_first_spelt(column)])
+    codes = np.array([places.setdefault(value, len(places)) for value in as_first_spelt(np.hstack(given))])
     limits.PARTS.check(len(places), "by")
     sizes, parts = np.bincount(codes), {}
+    by_trial = np.split(codes, np.cumsum([trial.pool.examples for trial in trials[:-1]], dtype=int))
     for value in sorted(places, key=lambda value: (-sizes[places[value]], value)):
-        part = pool.take(np.flatnonzero(codes == places[value]))
-        served = service.run(service.from_pool(part)[0](metered=True))
-        parts[value] = _evaluation(service, part, served, metric)
+        own = [
+            Trial(trial.service, trial.pool.take(rows))
+            for trial, theirs in zip(trials, by_trial, strict=True)
+            if (rows := np.flatnonzero(theirs == places[value])).size
+        ]
+        parts[value] = _evaluation(own, metric)
     return parts
 
 
-def _evaluation(service: Service, pool: Pool, served: Served, metric: Metric) -> Evaluation:
-    """The figures of a metered run, without drift."""
-    known = _known(pool, served)
-    verification = _verification(pool, served, among=~served.deferred)
-    if verification is not None and pool.votes:
-        sampling = replace(pool.sampling, known=pool.votes.truth, verification=verification)
-        checked = replace(pool, sampling=sampling).verified()
-    elif known.all() or (pool.scores and (known & ~served.deferred).any()):
-        # The metric allows for unknown scores, member by member.
-        checked = pool
-    else:
-        checked = pool.take(np.flatnonzero(known))
-    judged = evaluate(service, checked, metric).answered() if checked.examples else None
-    interval = judged.interval() if judged else None
+def _evaluation(trials: Sequence[Trial], metric: Metric) -> Evaluation:
+    """The figures of the trials together, without drift."""
+    judged, notes = [], []
+    for trial in trials:
+        verification = _verification(trial.pool, trial.served, among=~trial.served.deferred)
+        notes += [] if verification is None else [verification_note(verification)]
+        if (checked := _checked(trial, verification)).examples:
+            judged += filter(None, [evaluate(trial.service, checked, metric).answered()])
+    interval = Judged.joined(judged).interval() if judged else None
+    weights = None if trials[0].pool.weights is None else np.hstack([trial.pool.weights for trial in trials])
+    is_decided = np.hstack([has_decision(trial.served.values) for trial in trials])
     return Evaluation(
-        examples=pool.examples,
-        checked=int(known.sum()),
+        examples=len(is_decided),
+        checked=sum(int(_known(trial.pool, trial.served).sum()) for trial in trials),
         **(interval.model_dump() if interval else dict.fromkeys(Interval.model_fields)),
         metric=metric.kind,
-        coverage=float(np.average(has_decision(served.values), weights=pool.weights)),
-        mean_cost=float(np.average(served.batch.spent, weights=pool.weights)),
+        coverage=float(np.average(is_decided, weights=weights)),
+        mean_cost=float(
+            np.average(np.hstack([trial.served.batch.spent for trial in trials]), weights=weights)
+        ),
         drift=[],
-        notes=[] if verification is None else [verification_note(verification)],
+        notes=notes[:1],
     )
+
+
+def _checked(trial: Trial, verification: Floats | None) -> Pool:
+    """The examples that the trial is judged on."""
+    pool, known = trial.pool, _known(trial.pool, trial.served)
+    if verification is not None and pool.votes:
+        sampling = replace(pool.sampling, known=pool.votes.truth, verification=verification)
+        return replace(pool, sampling=sampling).verified()
+    if known.all() or (pool.scores and (known & ~trial.served.deferred).any()):
+        # The metric allows for unknown scores, member by member.
+        return pool
+    return pool.take(np.flatnonzero(known))
 
 
 def _known(pool: Pool, served: Served) -> NDArray[np.bool_]:
@@ -427,7 +463,8 @@ def _verification(pool: Pool, served: Served, among: NDArray[np.bool_]) -> Float
     return weights
 
 
-def _notes(service: Service, pool: Pool, served: Served, found: Evaluation) -> Iterator[str]:
+def _notes(trials: Sequence[Trial], found: Evaluation) -> Iterator[str]:
+    service, pool, served = trials[0].service, trials[0].pool, trials[0].served
     for name, sentences in served.batch.problems.items():
         yield (
             f"On {len(sentences):,} of the examples, the reply of {quoted(name)} was not in its recorded "
@@ -449,9 +486,9 @@ def _notes(service: Service, pool: Pool, served: Served, found: Evaluation) -> I
         remedy = "" if found.checked else f" To see that, add a {outcome} to a random sample of the rows."
         yield f"{figure}. Members can grow confidently wrong with no other sign.{remedy}"
     yield from found.notes
-    if pool.scores and 0 < found.checked < pool.examples:
+    if pool.scores and 0 < found.checked < found.examples:
         yield (
-            f"{pool.examples - found.checked:,} of the served answers have no score. Their member's "
+            f"{found.examples - found.checked:,} of the served answers have no score. Their member's "
             "known scores stand for them or, if it has none, all others. The interval allows for that."
         )
 

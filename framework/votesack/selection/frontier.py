@@ -234,7 +234,14 @@ class Sweep:
 
     def whole(self) -> list[Result]:
         points, is_unfinished = self._traced()
-        results = [self._result(point, _UNFINISHED if is_unfinished else None) for point in points]
+
+        def within(budget: float) -> Point:
+            return next((point for point in points[::-1] if self._cost(point) <= budget), points[0])
+
+        note = _UNFINISHED if is_unfinished else None
+        results = [
+            self._selection.with_neighbours(self._result(point, note), point, within) for point in points
+        ]
         if validated := [point.validated for point in points if point.validated]:
             best = min(validated, key=lambda one: self._metric.loss(one.estimate.value))
             enough = next(place for place, one in enumerate(validated) if one.is_within_noise_of(best))

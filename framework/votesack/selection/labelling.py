@@ -18,25 +18,29 @@ Nothing here makes a call. Money is counted in calls to the reference.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from votesack import defaults
 from votesack.data.pool import Pool
 from votesack.data.types import Floats, Ints
-from votesack.io.pool import pool_and_settings
-from votesack.io.suspects import has_one_truth
-from votesack.plugin.clock import running_clock
-from votesack.plugin.metric import Metric
-from votesack.plugin.rule import Rule
-from votesack.policy.ensemble import Ensemble, Replay, ready_to_serve
-from votesack.selection.select import Selection
-from votesack.selection.solution import NoChoiceError
+from votesack.policy.ensemble import Ensemble
+from votesack.selection.imitation import (
+    HIGHEST_BILL,
+    HIGHEST_COST,
+    OPTIMISM,
+    PRIOR_CATCHES,
+    ROWS_FOR_COSTS,
+    cascades,
+    difference_rate,
+    is_of_use,
+    mean_cost,
+    on_its_own,
+    ranked,
+)
 
 RISK = 0.07
 """The bound is exact, so this is under the 10% that is stated, for a count of runs to bear that out too."""
@@ -51,18 +55,10 @@ _FEWEST_PILOT_ROWS, _MOST_PILOT_ROWS = 24, 4000
 # By the pilot's rows after a stage: the share of its money that the stage may take. The last may take all.
 # The first two only tell what calls cost.
 _STAGES = {1: 0.2, 3: 0.2, **dict.fromkeys([16, 32, 64, 128, 256, 1024], 2 / 3)}
-_ROWS_FOR_COSTS, _LEAST_LEFT = 3, PILOT_MONEY / 2
-# A member or a plan that costs more than this is not worth the trouble.
-_HIGHEST_COST, _HIGHEST_BILL = 0.7, 0.95
+_LEAST_LEFT = PILOT_MONEY / 2
 _RATES: list[float] = np.geomspace(0.001, 0.4, 30).tolist()
 # Cheap members show their doubt by disagreeing, so the pilot keeps so many of the best, within this cost.
 _BEST_FEW, _COST_OF_THE_FEW = 3, 0.3
-# About what it costs to avoid one difference by mending.
-_PRICE_OF_A_DIFFERENCE = 2
-# A member's record counts half on this many rows.
-_ROWS_FOR_HALF_TRUST = 16
-# On new rows a cascade differs more often than on its own, until so many catches show otherwise.
-_OPTIMISM, _PRIOR_CATCHES = 1.4, 5
 # The test's rate must suit any of these factors.
 _OPTIMISMS = (1, 2, 4)
 # And its further members gain less than they seemed to, so its cost counts as this much higher.
@@ -71,9 +67,6 @@ _COST_MARKUP = 1.25
 _PACE = 0.45
 # As a share of the rows. If the money at hand pays for less, the cheaper members are given up.
 _SMALLEST_ROUND = 0.01
-_BUDGETS = (0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85)
-# The same file must give the same labels, so the learner is never hurried.
-_NO_TIME_LIMIT = 1e6
 _TINY = 1e-12
 
 
@@ -211,7 +204,7 @@ class LabellingPlan:
         self.forecast: float | None = None
         self.setback = ""
         self.members = sorted(
-            (name for name, own in candidates.items() if own.cost <= _HIGHEST_COST),
+            (name for name, own in candidates.items() if own.cost <= HIGHEST_COST),
             key=candidates.__getitem__,
         )
         if not self.members:
@@ -221,7 +214,7 @@ class LabellingPlan:
         # By row: the chance that its label differs, while that is proposed and not yet tested.
         self._doubts = np.full(rows, np.nan)
         # Over all sampled rows: the differences that were found, and those that were predicted.
-        self._found, self._predicted = _OPTIMISM * _PRIOR_CATCHES, float(_PRIOR_CATCHES)
+        self._found, self._predicted = OPTIMISM * PRIOR_CATCHES, float(PRIOR_CATCHES)
         # What was spent beyond the pilot's money on finding out what members cost.
         self._written_off = 0.0
 
@@ -264,11 +257,11 @@ class LabellingPlan:
         """For other rows: the cheapest cascade, with the reference in it, that should reach the promise."""
         if self.pool is None:
             return None
-        for replay in _cascades(self.pool, self._reference, []) if self.members else ():
-            doubt = 1 - float(np.nan_to_num(replay.served.confidence).mean())
-            if max(doubt, 1 - replay.accuracy) * _OPTIMISM <= 1 - self._promise:
+        everyone = [self._reference, *self._candidates]
+        for replay in cascades(self.pool, self._reference, everyone) if self.members else ():
+            if difference_rate(replay) * OPTIMISM <= 1 - self._promise:
                 return replay.ensemble
-        return _alone(self.pool, self._reference).ensemble
+        return on_its_own(self.pool, self._reference).ensemble
 
     def _allowed_among(self, labels: int) -> int:
         # A hair more, since 1 − 0.9 is less than 0.1 in floats.
@@ -283,14 +276,12 @@ class LabellingPlan:
                 break
             self.pool, done = asker.survey(rows, members), rows
             self.members = self._ranked(self.pool, members) if self.pool else members
-            if done <= _ROWS_FOR_COSTS:
+            if done <= ROWS_FOR_COSTS:
                 # Finding that a member is expensive must not leave the cheap ones without a chance.
                 left = self._money_at_hand(asker, PILOT_MONEY)
                 self._written_off += max(0, _LEAST_LEFT * self._rows - left)
         if pool := self.pool:
-            self.members = [
-                name for name in self.members if _has(pool, name) and self._beats_chance(pool, name)
-            ]
+            self.members = [name for name in self.members if is_of_use(pool, name, self._promise)]
         return done
 
     def _stage(self, done: int, wanted: int, money: float) -> tuple[list[str], int]:
@@ -321,38 +312,15 @@ class LabellingPlan:
         return members
 
     def _ranked(self, pool: Pool, members: Sequence[str]) -> list[str]:
-        """Those that are cheap enough, by what a row would cost with each alone."""
-        price, bills = _usual_cost(pool, self._reference), {}
-        # A first call may have had to load a model, so it rules nobody out.
-        highest = _HIGHEST_COST if pool.examples >= _ROWS_FOR_COSTS else math.inf
-        trust = pool.examples / (pool.examples + _ROWS_FOR_HALF_TRUST)
-        for name in members:
-            if not _has(pool, name):
-                # It has failed on every row so far, which may be those rows' fault.
-                bills[name] = math.inf
-            elif price and (cost := _usual_cost(pool, name) / price) <= highest:
+        costs = ranked(pool, self._reference, members)
+        for name, cost in costs.items():
+            if cost is not None:
                 self._candidates[name] = self._candidates[name]._replace(cost=cost)
-                differences = trust * (1 - pool.accuracy[pool.positions(name)[0]])
-                bills[name] = cost + _PRICE_OF_A_DIFFERENCE * differences
-        return sorted(bills, key=bills.__getitem__)
-
-    def _beats_chance(self, pool: Pool, name: str) -> bool:
-        """Whether it keeps the promise alone, or agrees clearly more often than if it guessed."""
-        assert pool.votes is not None
-        (member,) = pool.positions(name)
-        own, truths = (
-            np.bincount(codes.astype(int) + 1, minlength=len(pool.votes.labels) + 1) / pool.examples
-            for codes in (pool.votes.codes[member], pool.votes.truth)
-        )
-        chance = float(own @ truths)
-        noise = 2 * math.sqrt(max(0, chance * (1 - chance)) / pool.examples)
-        return bool(pool.accuracy[member] >= self._promise or pool.accuracy[member] > chance + noise)
+        return list(costs)
 
     def _proposers(self, pool: Pool) -> list[Proposer]:
-        price = _mean_cost(pool, self._reference)
-        useful = {sample for name in self.members for sample in pool.samples_of(pool.positions(name)[0])}
-        others = [name for place, name in enumerate(pool.names) if place not in useful]
-        replays = list(_cascades(pool, self._reference, others)) or [_alone(pool, self.members[0])]
+        price = mean_cost(pool, self._reference)
+        replays = cascades(pool, self._reference, self.members) or [on_its_own(pool, self.members[0])]
         return [
             Proposer(
                 replay.ensemble,
@@ -387,7 +355,7 @@ class LabellingPlan:
         differences = test.catches_left / test.rate / copies * self._predicted / self._found
         rate = test.rate * self._mean_copies
         proposer = min(proposers, key=lambda proposer: proposer.bill(differences, rate, _COST_MARKUP))
-        if not differences or proposer.bill(differences, rate) > _HIGHEST_BILL:
+        if not differences or proposer.bill(differences, rate) > HIGHEST_BILL:
             return 0
         alone, excess = self.bills(asker)
         yet_to_keep = (self._rows - start) * proposer.kept(differences) * (1 - rate) - test.is_kept.sum()
@@ -424,59 +392,6 @@ class LabellingPlan:
         self._found += int(caught.sum())
         self._predicted += float(self._doubts[rows] @ heads)
         self._doubts[rows[self.test.is_kept[rows] | (heads > 0)]] = np.nan
-
-
-def _cascades(pool: Pool, reference: str, without: list[str]) -> Iterator[Replay]:
-    """From the cheapest to nearly the reference's cost, each run on the pool. One truth teaches none."""
-    if pool.votes is None or has_one_truth(pool.votes):
-        return
-    price = _mean_cost(pool, reference)
-    pool, settings = pool_and_settings(
-        pool,
-        None,
-        None,
-        mean_budget=price,
-        exclude=without or None,
-        estimate=False,
-        time_limit=_NO_TIME_LIMIT,
-    )
-    with running_clock(None) as clock:
-        selection = Selection(pool, settings)
-        points = []
-        for budget in _BUDGETS:
-            with suppress(NoChoiceError):
-                points.append(
-                    selection.solved(
-                        settings.model_copy(update={"mean_budget": budget * price}), _NO_TIME_LIMIT
-                    )
-                )
-    if clock.interrupted:
-        raise KeyboardInterrupt
-    for point in points:
-        yield Replay(selection.ready(point).ensemble, pool)
-
-
-def _alone(pool: Pool, name: str) -> Replay:
-    ensemble = Ensemble.of(pool, pool.positions(name), Rule.of(defaults.RULE))
-    return Replay(ready_to_serve(ensemble, pool, Metric.of(defaults.METRIC)).ensemble, pool)
-
-
-def _has(pool: Pool, name: str) -> bool:
-    return name in pool.names or f"{name}#1" in pool.names
-
-
-def _mean_cost(pool: Pool, name: str) -> float:
-    return float(pool.mean_cost[pool.positions(name)[0]])
-
-
-def _usual_cost(pool: Pool, name: str) -> float:
-    """The mean; but of a few calls the median, which a slow first one does not move."""
-    costs = pool.call_costs(pool.positions(name)[0])
-    return (
-        float(np.median(costs))
-        if costs is not None and len(costs) < _FEWEST_PILOT_ROWS
-        else _mean_cost(pool, name)
-    )
 
 
 def _mean(costs: Floats, otherwise: float) -> float:

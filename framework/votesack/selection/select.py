@@ -42,6 +42,9 @@ from votesack.selection.solution import Figures, Judge, Solution, ensemble_of, i
 from votesack.settings import Settings, refuse_clashes, spelt
 
 _ABOUT_LABELS = ("labels", "match", "quorum", "promise")
+# The neighbours' budgets, as multiples of the ensemble's. The first is raised to the cheapest member's cost.
+_NEIGHBOURS = (0, 0.25, 0.5, 0.75, 1.4, 2, 4)
+_CLEARLY_CHEAPER = 0.98
 
 
 @taking(Options)
@@ -73,7 +76,7 @@ def select(
     """
     pool, settings = pool_and_settings(members, votes, truth, budget=budget, **options)
     with running_clock(progress):
-        return Selection(pool, settings).chosen()
+        return Selection(pool, settings).chosen(with_neighbours=True)
 
 
 @taking(DataOptions)
@@ -216,7 +219,7 @@ class Selection:
             return "the objective has no accuracy"
         return None
 
-    def chosen(self) -> Result:
+    def chosen(self, *, with_neighbours: bool = False) -> Result:
         """The result for the settings' own budget."""
         settings = self.settings
         # The answer comes first. Only a search that may never end leaves part of its time to the estimate.
@@ -233,9 +236,47 @@ class Selection:
             (match,) = Matcher(self.fit, self.judge, [(result.spending, point.validated)]).matches()
         if point.validated and result.ensemble.inputs and not (gain := self._input_gain(point.validated)):
             tips.append("There was no time left to measure what the inputs gained.")
+        if with_neighbours:
+            result = self.with_neighbours(result, point, self._solved_within)
         return result.model_copy(
             update={"notes": [*result.notes, *tips], "matches": match, "input_gain": gain}
         )
+
+    def with_neighbours(self, result: Result, own: Point, within: Callable[[float], Point | None]) -> Result:
+        """The result with the neighbours for its mean budget, if it has one. `within` finds one for another.
+
+        A promise has none, since it was tested on its own ensemble alone.
+        """
+        budget = own.settings.mean_budget
+        if budget is None or budget == math.inf or self.settings.promise:
+            return result
+        lowest = float(self.pool.mean_cost[own.settings.budget_for(self.pool).whole.affordable].min())
+        found = filter(None, (within(max(lowest, budget * factor)) for factor in _NEIGHBOURS))
+        points = sorted(found, key=lambda point: self.ready(point).mean_cost or 0)
+
+        def loss(point: Point) -> float:
+            return self.judge.metric.loss(point.solution.value or 0)
+
+        neighbours: list[Ensemble] = []
+        least_loss = math.inf
+        for point in points:
+            cost = self.ready(point).mean_cost or 0
+            is_cheaper = cost < (self.ready(own).mean_cost or 0) * _CLEARLY_CHEAPER
+            if loss(point) < least_loss and (is_cheaper or (cost > budget and loss(point) < loss(own))):
+                least_loss = loss(point)
+                ensemble = self.ready(point).ensemble
+                hard_budget = own.settings.hard_budget(self.pool)
+                neighbours.append(with_budgets(ensemble, hard_budget, point.settings.mean_budget))
+        ensemble = result.ensemble.replaced(neighbours=neighbours)
+        return result.model_copy(update={"ensemble": ensemble, "seconds": self.clock.seconds})
+
+    def _solved_within(self, mean_budget: float) -> Point | None:
+        settings = self.settings.model_copy(update={"mean_budget": mean_budget})
+        try:
+            return None if self.clock.interrupted else self.solved(settings, settings.time_limit)
+        except VotesackError:
+            # The user did not ask for this budget, so the learner's refusal must not cost the result.
+            return None
 
     def scored(self, members: list[int]) -> Score:
         """The figures of these very members, under the rule that is fitted for them."""

@@ -1,7 +1,8 @@
 """The answer formats, which the option `match` names. docs/answers.md has what each reads."""
 
 import re
-from typing import Annotated, ClassVar, Literal
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -73,5 +74,29 @@ class Regex(plugin.AnswerFormat):
         return self.key(truth) or truth
 
 
+class Digest(plugin.AnswerFormat):
+    """Answers are compared by a digest, so that an ensemble can be learned from a table without them."""
+
+    kind: Literal["digest"] = "digest"
+    match: str | dict[str, Any] | None = None
+    """The format whose keys are digested. Without it, tool calls and JSON count as such, all else as text."""
+
+    @field_validator("match")
+    @classmethod
+    def _names_a_format(cls, match: Any) -> Any:
+        return match and plugin.AnswerFormat.resolve(match).spec
+
+    @cached_property
+    def _matching(self) -> plugin.Matching:
+        return plugin.Matching(self.match)
+
+    def key(self, reply: str) -> str | None:
+        matching = self._matching
+        if self.match is None and any(bracket in reply for bracket in "{[<"):
+            matching = next((plugin.Matching(own) for own in _RECOGNISED if own.recognises(reply)), matching)
+        return plugin.digest_of(label) if (label := matching.label(reply)) else None
+
+
 # Calls of tools are JSON too, so they must be recognised first.
-COMPONENTS: list[type] = [Exact, Loose, Labels, ToolCalls, Json, FinalNumber, Regex]
+_RECOGNISED = ToolCalls(), Json()
+COMPONENTS: list[type] = [Exact, Loose, Labels, ToolCalls, Json, FinalNumber, Regex, Digest]
