@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from votesack.gateway.metrics import Overspending
+from votesack.runtime.overspending import Overspending
 
 Draw = Callable[[np.random.Generator, int], np.ndarray]
 

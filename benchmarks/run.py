@@ -25,6 +25,7 @@ import routing
 import scale
 import soft
 import speed
+import streams
 import voting
 import whole_job
 
@@ -39,6 +40,9 @@ WITH_DATA = {
     "agreement": answers.agreement,
     "samples": answers.samples,
     "label": labelling.beside_bargain,
+    "streams": streams.learning,
+    "stream-claims": streams.broken_promises,
+    "pacing": streams.pacing,
     "promises": production.promises,
     "no-truth": crowds.no_truth,
     "sparse": crowds.sparse_crowds,

@@ -16,7 +16,8 @@ import votesack
 from chat import completion, reviews
 from votesack.gateway.app import gateway
 from votesack.gateway.settings import GatewaySettings
-from votesack.runtime.connect import LiveEnsemble
+from votesack.runtime.lineup import LiveOptions
+from votesack.runtime.live import LiveEnsemble
 
 ROWS = 120
 PRICES = {"small": 1, "medium": 3, "large": 10}
@@ -81,11 +82,10 @@ class Gateway:
 
 
 @contextmanager
-def running_gateway(
-    ensemble, config, *, log=None, log_prompts=False, log_columns=(), overrides=(), sticky=True, **options
-):
+def running_gateway(ensemble, config, **options):
     usual = {name: votesack.serve.__kwdefaults__[name] for name in GatewaySettings.model_fields}
-    live = LiveEnsemble(ensemble, config, log, log_prompts, log_columns, overrides, sticky)
+    shared = {name: options.pop(name) for name in LiveOptions.model_fields if name in options}
+    live = LiveEnsemble(ensemble, config, LiveOptions(**shared))
     server = uvicorn.Server(
         uvicorn.Config(gateway(live, GatewaySettings(**usual | options)), log_config=None, ws="none")
     )
@@ -93,6 +93,7 @@ def running_gateway(
         thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)
         thread.start()
         running = Gateway(listening.getsockname()[1])
+        running.live = live
         try:
             yield running
         finally:

@@ -33,6 +33,8 @@ from .runtime.job import RecordingProgress as RecordingProgress
 from .runtime.label import Labelling as Labelling
 from .runtime.label import label as label
 from .runtime.record import record as record
+from .runtime.status import Status as Status
+from .runtime.status import status as status
 from .selection.estimate import Estimate as Estimate
 from .selection.frontier import frontier as frontier
 from .selection.plots import plot_frontier as plot_frontier

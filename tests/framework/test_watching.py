@@ -12,7 +12,7 @@ from chat import Raw, completion, noisy, reviews
 from gateways import PRICES, classifier, priced, router, topics
 from votesack.data.limits import Limit
 from votesack.data.text import checksum_of, digest_of, loose_form
-from votesack.gateway.metrics import Overspending
+from votesack.runtime.overspending import Overspending
 
 
 def lines_in(log):

@@ -242,24 +242,33 @@ def evaluate(
 
 def serve(
     context: Context,
-    ensemble: _Ensemble,
-    config: terminal.ModelsFile,
+    ensemble: Path = Argument(metavar="[ENSEMBLE]", help="A file from `select --out`; none with --promise."),
+    config: Path | None = Argument(
+        None, metavar="CONFIG", help="How each member is called. It may run code."
+    ),
+    reference: str | None = flag("NAME", "The member that you trust. Audits compare with it."),
+    promise: str | None = flag(
+        "SHARE", "Start as --reference, and learn to give this share of its answers for less."
+    ),
+    audit: str | None = flag("SHARE", "Put this share of the requests to all members, after the reply."),
+    out: Path | None = flag("DIR", "The folder for the audits, what is learned, and the state."),
+    on_defer: str | None = flag("NAME", "The member that answers what the ensemble's promise defers."),
     host: str = flag("ADDRESS", "Any but a loopback address needs --api-key-env.", defaults.HOST),
     port: int = flag("N", "With 0, any that is free.", defaults.PORT),
     api_key_env: str | None = flag("NAME", "The variable that holds the key which clients must send."),
     log: Path | None = flag("FILE", "Add each decision to this .jsonl file, for `evaluate`."),
-    log_prompts: bool = switch("--log-prompts", "Let the log and the terminal hold users' text."),
+    log_prompts: bool = switch("--log-prompts", "Let the log, the audits and the terminal hold users' text."),
     log_columns: Annotated[
         list[str] | None, Option(metavar="NAME,...", help="Without that, the keys of `metadata` to log.")
     ] = None,
     workers: int = flag("N", "Processes.", 1),
-    mean_budget: str | None = flag("COST", "Warn above this mean cost. [default: the ensemble's budget]"),
+    mean_budget: str | None = flag("COST", "The mean cost to hold. [default: the ensemble's budget]"),
     max_body: int = flag("BYTES", "Refuse larger requests.", defaults.MAX_BODY),
     max_open: int = flag("N", "Refuse requests beyond so many open ones in a worker.", defaults.MAX_OPEN),
     sticky: Annotated[bool, Option(help="Keep a conversation with its member.")] = True,
     overrides: terminal.ModelsOverrides = None,
 ) -> None:
-    """Serve an ensemble behind OpenAI's API, for chat completions and responses."""
+    """Serve an ensemble behind OpenAI's API; or start as one member, and learn to be cheaper."""
     # Other commands end soon, and so collect garbage rarely. This is Python's own threshold, as of 3.13.
     gc.set_threshold(2_000)
     # Each flag is the keyword of the same name.
@@ -268,7 +277,19 @@ def serve(
         "mean_budget": None if mean_budget is None else terminal.number_from(mean_budget, "--mean-budget"),
         "overrides": overrides or [],
     }
+    for name, share in (("promise", promise), ("audit", audit)):
+        given[name] = None if share is None else terminal.fraction_from(share, f"--{name}")
+    if config is None:
+        given |= {"ensemble": None, "config": ensemble}
     votesack.serve(**given)
+
+
+def status(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of `serve --out`.")], json: Json = False
+) -> None:
+    """Say what a gateway serves, how well it agrees, what it has saved, and why it changed."""
+    found = votesack.status(folder)
+    print_json(found.model_dump(mode="json")) if json else print(found)
 
 
 @with_flags("missing")

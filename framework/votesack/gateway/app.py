@@ -31,7 +31,7 @@ from votesack.gateway.protocol import ApiError, document_in
 from votesack.gateway.responder import MODEL, Responder
 from votesack.gateway.responses import ResponsesResponder, RouteResponder
 from votesack.gateway.settings import GatewaySettings, is_loopback
-from votesack.runtime.connect import LiveEnsemble
+from votesack.runtime.live import LiveEnsemble
 
 _Chunks: TypeAlias = asyncio.Queue[Mapping[str, Any] | None]
 
@@ -44,7 +44,7 @@ _DECIDING_ROUTES: dict[str, type[Responder]] = {
 
 # A page can read only the headers that are listed for it.
 _OWN_HEADERS = [
-    *(f"x-votesack-{name}" for name in ("member", "cost", "cost-estimated", "failed")),
+    *(f"x-votesack-{name}" for name in ("member", "cost", "cost-estimated", "failed", "version")),
     "retry-after",
     "x-should-retry",
 ]
@@ -69,8 +69,8 @@ _log = logging.getLogger("votesack")
 
 def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path | None = None) -> Starlette:
     """The ASGI app. `shared_folder` is where several workers keep their metrics."""
-    budget = live.ensemble.budget if settings.mean_budget is None else settings.mean_budget
-    metrics = Metrics(live, budget, shared_folder)
+    metrics = Metrics(live, shared_folder)
+    live.watch()
     admission = _Admission(settings)
     model = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": MODEL}
 
@@ -80,7 +80,7 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
         return JSONResponse({"object": "list", "data": [model]} if name is None else model | {"id": name})
 
     async def health(_: Request) -> Response:
-        return JSONResponse({"status": "ok"})
+        return JSONResponse({"status": "ok", "version": live.version})
 
     async def scrape(_: Request) -> Response:
         return Response(metrics.text(), media_type=_PROMETHEUS_TEXT)
@@ -88,7 +88,9 @@ def gateway(live: LiveEnsemble, settings: GatewaySettings, shared_folder: Path |
     @asynccontextmanager
     async def closing_clients(_: Starlette) -> AsyncIterator[None]:
         yield
-        await asyncio.gather(*(caller.close() for caller in {*live.callers.values()}))
+        await live.finish_audits()
+        await live.close_clients()
+        await asyncio.to_thread(live.close)
 
     deciding = [
         Route(path, _DecidingRoute(responder, live, admission, metrics), methods=["POST"])
@@ -323,6 +325,7 @@ class _DecidingRoute:
             leaving.cancel()
             if deciding.cancel():
                 await asyncio.wait([deciding])
+            self.live.settle(exchange)
             self.metrics.count_exchange(exchange)
 
 

@@ -20,8 +20,9 @@ from votesack.data.call import Call
 from votesack.data.text import as_text
 from votesack.errors import VotesackError, listed, quoted
 from votesack.gateway.protocol import ApiError, ChatRequest, invalid
-from votesack.runtime.connect import Exchange, LiveEnsemble
 from votesack.runtime.conversation import with_mark
+from votesack.runtime.live import LiveEnsemble
+from votesack.runtime.member import Member
 
 MODEL = "votesack"
 _CHUNK = "chat.completion.chunk"
@@ -49,13 +50,12 @@ class Responder:
     """For errors: the client's name for a field of a chat request, where that differs."""
 
     def __init__(self, live: LiveEnsemble, document: dict[str, Any]) -> None:
-        self.live = live
         self._request = request = ChatRequest.checked(self.as_chat(document))
         self._chat = chat = request.chat()
         self.streams = bool(request.stream)
-        self._refuse_what_functions_cannot_give()
+        self._refuse_what_functions_cannot_give(live.lineup.home.members)
         try:
-            self.exchange = Exchange(live, request.row(chat), chat)
+            self.exchange = live.exchange(request.row(chat), chat, is_real=self.decides)
         except VotesackError as error:
             raise invalid("metadata", str(error).removeprefix("inputs: ")) from None
         self._ending: str | None = None
@@ -124,7 +124,7 @@ class Responder:
         return self._sent({"choices": [last]}) + self.closing_events()
 
     def headers(self, member: str | None, cost: float) -> dict[str, str]:
-        headers = {"x-votesack-cost": f"{cost:.12g}"}
+        headers = {"x-votesack-cost": f"{cost:.12g}", "x-votesack-version": self.exchange.rung.version}
         if member is not None:
             headers["x-votesack-member"] = quote(member, safe=_PLAIN_IN_A_HEADER)
         if failed := self.exchange.calls.errors:
@@ -136,7 +136,7 @@ class Responder:
         streamer = self.exchange.calls.streamer
         assert streamer is not None
         earlier = sum(call.bill or 0 for call in self.exchange.calls.values() if call is not streamer)
-        headers = self.headers(streamer.member, earlier + self.live.usual_costs[streamer.member])
+        headers = self.headers(streamer.member, earlier + self.exchange.lineup.usual_costs[streamer.member])
         return headers | {"x-votesack-cost-estimated": "true"}
 
     def failure(self) -> ApiError:
@@ -174,7 +174,7 @@ class Responder:
         if decision.label is not None or decision.deferred:
             return decision.member
         for parts in (("tool_calls", "function_call"), ("refusal",)):
-            for name in self.live.ensemble.priority:
+            for name in self.exchange.rung.ensemble.priority:
                 if (
                     name in calls
                     and not calls[name].objection
@@ -209,11 +209,11 @@ class Responder:
             {**chunk, **self._envelope, "object": _CHUNK, "choices": [choice], "usage": None}
         )
 
-    def _refuse_what_functions_cannot_give(self) -> None:
+    def _refuse_what_functions_cannot_give(self, members: Mapping[str, Member]) -> None:
         """Raise if a member cannot give what is asked: without it, the ensemble is not the one scored."""
-        functions = [name for name, member in self.live.members.items() if not member.connector.chats]
+        functions = [name for name, member in members.items() if not member.connector.chats]
         field = self._chat.demand
-        if len(functions) == len(self.live.members):
+        if len(functions) == len(members):
             field = field or next(filter(self._chat.options.get, ("tools", "functions", "logprobs")), None)
         if field and functions:
             problem = f"it needs chat models, and the member {quoted(functions[0])} is a function"
@@ -223,7 +223,7 @@ class Responder:
         """The choice for a function's answer, for a label that nobody gave, or for no decision."""
         decision, demand = self.exchange.decision, self._chat.demand
         content = refusal = ending = None
-        if decision.deferred:
+        if decision.deferred and decision.label is None:
             failed = listed(decision.failed)
             cause = f"a call to {failed} failed" if failed else "it is not sure enough"
             refusal = f"The ensemble defers this request to keep its promised accuracy: {cause}."

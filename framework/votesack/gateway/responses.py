@@ -17,8 +17,8 @@ from typing import Any, ClassVar, TypeAlias
 from votesack.errors import quoted
 from votesack.gateway.protocol import ApiError, invalid
 from votesack.gateway.responder import Responder, as_json, choice_in, chunks_of
-from votesack.runtime.connect import LiveEnsemble
 from votesack.runtime.conversation import MARK
+from votesack.runtime.live import LiveEnsemble
 from votesack.runtime.rows import text_in
 
 Json: TypeAlias = dict[str, Any]
@@ -103,7 +103,7 @@ class RouteResponder(Responder):
         route = {
             "object": "route",
             "member": first,
-            "model": first and self.live.members[first].client.model,
+            "model": first and self.exchange.rung.members[first].client.model,
             "members": session.wanted,
             "final": first is not None and session.is_sure_to_serve(first),
         }

@@ -11,10 +11,10 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from votesack import defaults
 from votesack.config import as_user_error
@@ -22,13 +22,15 @@ from votesack.errors import VotesackError, listed, printable
 from votesack.gateway.settings import GatewaySettings
 from votesack.io.files import ConfigSource
 from votesack.policy.ensemble import Ensemble
-from votesack.runtime.connect import LiveEnsemble
+from votesack.runtime.lineup import LiveOptions, live_options
+from votesack.runtime.live import LiveEnsemble
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
 
 
 _FOR_WORKERS, _METRICS_FOLDER = "VOTESACK_WORKER", "PROMETHEUS_MULTIPROC_DIR"
+_ACCOUNT = "account"
 # Longer than balancers and clients keep an idle connection, so that none reuses one as it is being closed.
 _KEEP_ALIVE_SECONDS = 75
 # After that long, OpenAI's client has given up on a reply.
@@ -39,9 +41,14 @@ _log = logging.getLogger("votesack")
 
 
 def serve(
-    ensemble: str | os.PathLike[str] | Ensemble,
-    config: ConfigSource,
+    ensemble: str | os.PathLike[str] | Ensemble | None = None,
+    config: ConfigSource | None = None,
     *,
+    reference: str | None = None,
+    promise: float | None = None,
+    audit: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    on_defer: str | None = None,
     host: str = defaults.HOST,
     port: int = defaults.PORT,
     api_key_env: str | None = None,
@@ -55,18 +62,19 @@ def serve(
     sticky: bool = True,
     overrides: Iterable[str] = (),
 ) -> None:
-    """Serve an ensemble behind OpenAI's API, until SIGTERM or Ctrl-C. It ignores SIGHUP.
+    """Serve an ensemble behind OpenAI's API, until SIGTERM or Ctrl-C. SIGHUP reloads its files.
 
     Args:
-        ensemble, config, log, log_prompts, log_columns, sticky, overrides: As for `connect`.
+        ensemble, config, reference, promise, audit, out, on_defer, mean_budget: As for `connect`.
+        log, log_prompts, log_columns, sticky, overrides: Likewise.
         host: Any but a loopback address needs `api_key_env`.
         port: With 0, any that is free.
         api_key_env: The environment variable that holds the key which clients must send.
         workers: Processes. More than one need the ensemble and the config as files.
-        mean_budget: The mean cost to warn above; by default, the budget that the ensemble was chosen under.
         max_body: The most bytes in a request.
         max_open: The most open requests in each worker.
     """
+    options = live_options(locals())
     if not all(map(find_spec, ("uvicorn", "starlette", "prometheus_client"))):
         raise VotesackError(
             "serving needs votesack's extra `llm`; install it again with that, as in: pip install '.[llm]'"
@@ -77,7 +85,6 @@ def serve(
             port=port,
             api_key_env=api_key_env,
             workers=workers,
-            mean_budget=mean_budget,
             max_body=max_body,
             max_open=max_open,
         )
@@ -85,49 +92,50 @@ def serve(
     if workers > 1 and (isinstance(ensemble, Ensemble) or isinstance(config, Mapping)):
         raise VotesackError("workers: each reads the ensemble and the config itself, so give both as files")
     port = _free_port(host, port)
-    columns = [log_columns] if isinstance(log_columns, str) else list(log_columns)
-    arguments: list[Any] = [ensemble, config, log, log_prompts, columns, list(overrides), sticky]
-    # Also with workers, so that a mistake is told once, and before any starts.
-    live = LiveEnsemble(*arguments)
-    if live.ensemble.budget is None and mean_budget is None:
-        _log.info("The ensemble keeps no budget. To be warned of a high mean cost, give `mean_budget`.")
     _allow_many_connections()
-    with _announcing(live.ensemble, host, port), _ending_quietly():
-        if workers == 1:
-            from votesack.gateway.app import gateway
+    with tempfile.TemporaryDirectory(prefix="votesack-workers-") as folder:
+        # Also with workers, so that a mistake is told once, and before any starts.
+        live = LiveEnsemble(ensemble, config, options, Path(folder) / _ACCOUNT if workers > 1 else None)
+        if live.lineup.ladder.budget is None and promise is None:
+            _log.info("The ensemble keeps no budget. To be warned of a high mean cost, give `mean_budget`.")
+        with closing(live), _announcing(live.lineup.home.ensemble, host, port), _taking_signals(live):
+            if workers == 1:
+                from votesack.gateway.app import gateway
 
-            _run(gateway(live, settings), settings, port)
-        else:
-            _run_workers(arguments, settings, port)
+                _run(gateway(live, settings), settings, port)
+            else:
+                live.watch()
+                setup = [ensemble, config, options.model_dump(), settings.model_dump()]
+                _run_workers(json.dumps(setup, default=os.fspath), folder, settings, port)
 
 
-def _run_workers(arguments: list[Any], settings: GatewaySettings, port: int) -> None:
+def _run_workers(setup: str, folder: str, settings: GatewaySettings, port: int) -> None:
     """Start the workers. They read their setup from the environment, as prometheus-client must."""
-    setup = json.dumps([arguments, settings.model_dump()], default=os.fspath)
     before = os.environ.copy()
-    with tempfile.TemporaryDirectory(prefix="votesack-metrics-") as folder:
-        os.environ.update({_FOR_WORKERS: setup, _METRICS_FOLDER: folder})
-        try:
-            _run(f"{__name__}:{worker_app.__name__}", settings, port)
-        finally:
-            os.environ.clear()
-            os.environ.update(before)
+    os.environ.update({_FOR_WORKERS: setup, _METRICS_FOLDER: folder})
+    try:
+        _run(f"{__name__}:{worker_app.__name__}", settings, port)
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def worker_app() -> "Starlette":
     """What uvicorn calls in each worker."""
     from votesack.gateway.app import gateway
 
-    arguments, settings = json.loads(os.environ[_FOR_WORKERS])
-    # The first process has said all that there is to say at the start.
-    with warnings.catch_warnings(action="ignore"):
-        live = LiveEnsemble(*arguments)
+    if hasattr(signal, "SIGHUP"):
+        # It may be sent to the whole group. A worker reloads once the first process has.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    ensemble, config, options, settings = json.loads(os.environ[_FOR_WORKERS])
+    folder = Path(os.environ[_METRICS_FOLDER])
+    live = LiveEnsemble(ensemble, config, LiveOptions(**options), folder / _ACCOUNT, is_worker=True)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     _log.addHandler(handler)
     warnings.showwarning = lambda message, *_: _log.warning("%s", message)
     threading.Thread(target=_end_with_parent, name="votesack-orphan", daemon=True).start()
-    return gateway(live, GatewaySettings(**settings), Path(os.environ[_METRICS_FOLDER]))
+    return gateway(live, GatewaySettings(**settings), folder)
 
 
 def _end_with_parent() -> None:
@@ -204,14 +212,13 @@ def _announcing(ensemble: Ensemble, host: str, port: int) -> Iterator[None]:
 
 
 @contextmanager
-def _ending_quietly() -> Iterator[None]:
-    """Once its requests are done, uvicorn raises the signal again. That must not kill the caller."""
+def _taking_signals(live: LiveEnsemble) -> Iterator[None]:
+    """SIGHUP reloads. Once its requests are done, uvicorn raises SIGTERM again, which must not kill the caller."""
     is_main = threading.current_thread() is threading.main_thread()
     signals = (signal.SIGINT, signal.SIGTERM) if is_main else ()
     before = {number: signal.signal(number, signal.default_int_handler) for number in signals}
     if is_main and hasattr(signal, "SIGHUP"):
-        # What rotates logs often sends it. Workers inherit this.
-        before[signal.SIGHUP] = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        before[signal.SIGHUP] = signal.signal(signal.SIGHUP, lambda *_: live.reload_soon())
     try:
         with suppress(KeyboardInterrupt):
             yield

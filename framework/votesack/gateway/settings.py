@@ -18,7 +18,6 @@ class GatewaySettings(Config):
     port: Annotated[int, Field(ge=0, le=65_535)]
     api_key_env: str | None
     workers: Annotated[int, Field(ge=1, le=256)]
-    mean_budget: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
     max_body: Annotated[int, Field(ge=1)]
     max_open: Annotated[int, Field(ge=1)]
 

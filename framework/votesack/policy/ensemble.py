@@ -456,9 +456,9 @@ def _by_version(
     Any other table, and another ensemble's log, is all the ensemble's own to decide.
     """
     pool = read(ensemble)
-    versions = pool.inputs.columns.get(VERSION) if pool.inputs else None
+    versions = pool.inputs.columns.get(VERSION, ()) if pool.inputs else ()
     found = []
-    for own in [ensemble, *ensemble.neighbours] if versions is not None else ():
+    for own in [ensemble, *ensemble.neighbours] if len(versions) else ():
         # An earlier release's lines have no version.
         if (rows := np.flatnonzero(np.isin(versions, [own.version, *[""] * (own is ensemble)]))).size:
             found.append((own.service, (pool if own is ensemble else read(own)).take(rows)))

@@ -408,14 +408,16 @@ def parts_of(trials: Sequence[Trial], metric: Metric, by: str) -> dict[str, Eval
 
 def _evaluation(trials: Sequence[Trial], metric: Metric) -> Evaluation:
     """The figures of the trials together, without drift."""
-    judged, notes = [], []
+    judged: list[Judged] = []
+    notes: list[str] = []
     for trial in trials:
         verification = _verification(trial.pool, trial.served, among=~trial.served.deferred)
         notes += [] if verification is None else [verification_note(verification)]
         if (checked := _checked(trial, verification)).examples:
             judged += filter(None, [evaluate(trial.service, checked, metric).answered()])
     interval = Judged.joined(judged).interval() if judged else None
-    weights = None if trials[0].pool.weights is None else np.hstack([trial.pool.weights for trial in trials])
+    given = [trial.pool.weights for trial in trials if trial.pool.weights is not None]
+    weights = np.hstack(given) if given else None
     is_decided = np.hstack([has_decision(trial.served.values) for trial in trials])
     return Evaluation(
         examples=len(is_decided),

@@ -44,10 +44,14 @@ _FIRST_PROBE, _RAREST_PROBE = 1.0, 5.0
 _OVERDUE_FACTOR, _OVERDUE_SECONDS, _OVERDUE_TO_TRIP = 5, 10.0, 3
 _WAITS_KEPT = 100
 
+# Audits get one call at a time for so many that a member takes. One without a limit counts as taking these.
+_SLOTS_FOR_A_LANE, _MOST_AT_THE_SIDE = 4, 128
+_SECONDS_TO_GIVE_WAY, _SECONDS_BETWEEN_LOOKS = 1, 0.002
+
 # How often a waiting thread looks up: for Ctrl-C on Windows, and to show progress.
 _TICK_SECONDS = 0.2
 # A function that blocks the loop must not keep its process from ending.
-_SECONDS_TO_CLOSE = 5
+_SECONDS_TO_CLOSE = 8
 
 
 class Patience(NamedTuple):
@@ -101,7 +105,7 @@ class Caller:
         turns = self.turns if member.goes_by_time and connector.concurrency is None else None
         may_overlap = member.client.overlaps and not turns
         self.concurrency = connector.concurrency or (self.patience.concurrency if may_overlap else 1)
-        self._slots = turns or (asyncio.Semaphore(self.concurrency) if self.concurrency else nullcontext())
+        self.slots = turns or (asyncio.Semaphore(self.concurrency) if self.concurrency else nullcontext())
 
     async def together(self, calls: Sequence[Call], make: Callable[[Call], Awaitable[Any]]) -> None:
         """`make` the calls for some of the member's samples: as one, where its server takes that."""
@@ -206,7 +210,7 @@ class Caller:
         """Get the reply. A call keeps its slot between attempts, to ease the load on a server in trouble."""
         if self.patience.is_live:
             return await self._fetch_live(call, forward, may_pay_again)
-        async with self._slots:
+        async with self.slots:
             call.began = time.perf_counter()
             return await self._retrying(call, None, lambda _: True)
 
@@ -230,7 +234,7 @@ class Caller:
             return not (is_probe or call.has_streamed) and (not error.maybe_billed or may_pay_again())
 
         is_probe = self.breaker.admit()
-        async with self._slots:
+        async with self.slots:
             # It may have gone down while this call was in the queue.
             is_probe = is_probe or self.breaker.admit()
             call.began = time.perf_counter()
@@ -297,6 +301,31 @@ class Caller:
                 cause = f"it asks for a pause of {wait:,.0f} s"
                 raise CallError(cause, kind="rate limit", summary=cause, transient=False, retry_after=wait)
             await asyncio.sleep(wait)
+
+
+class SideCaller(Caller):
+    """Makes a member's calls for audits, in a lane of their own, so that they never hold up a reply.
+
+    Its failures and rate limits are its own too. Only a function that is not thread-safe must be shared.
+    """
+
+    def __init__(self, main: Caller) -> None:
+        super().__init__(main.member, main.patience, main.whole, main.check)
+        is_shared = main.concurrency == 1 and not main.member.client.overlaps
+        self.slots = main.slots if is_shared else nullcontext()
+        self._lane = asyncio.Semaphore(math.ceil((main.concurrency or _MOST_AT_THE_SIDE) / _SLOTS_FOR_A_LANE))
+
+    async def make_aside(self, call: Call) -> None:
+        """`make` the call. It waits for a shared function to fall idle, but one that never does is still asked."""
+        patient_until = time.monotonic() + _SECONDS_TO_GIVE_WAY
+        async with self._lane:
+            while (
+                isinstance(self.slots, asyncio.Semaphore)
+                and self.slots.locked()
+                and time.monotonic() < patient_until
+            ):
+                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            await self.make(call)
 
 
 async def all_of(work: Iterable[Awaitable[Any]]) -> None:
@@ -405,8 +434,14 @@ class BackgroundLoop:
     It starts on first use, so that a server may fork its workers before that.
     """
 
-    def __init__(self, callers: Iterable[Caller]) -> None:
-        self._callers = set(callers)
+    def __init__(
+        self,
+        close_clients: Callable[[], Awaitable[None]],
+        finish: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """As it closes, it awaits `finish`, cancels all that is left, and awaits `close_clients`."""
+        self._close_clients = close_clients
+        self._finish = finish
         self._lock = threading.Lock()
         self._started: tuple[asyncio.AbstractEventLoop, threading.Thread, int] | None = None
         self._is_closed = False
@@ -456,8 +491,14 @@ class BackgroundLoop:
             loop.run_until_complete(self._wind_down())
 
     async def _wind_down(self) -> None:
+        if self._finish:
+            await self._finish()
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await asyncio.gather(*(caller.close() for caller in self._callers), return_exceptions=True)
+        await self._close_clients()
+
+
+async def close_all(callers: Iterable[Caller]) -> None:
+    await asyncio.gather(*(caller.close() for caller in set(callers)), return_exceptions=True)

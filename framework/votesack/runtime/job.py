@@ -12,6 +12,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ from votesack.data.samples import titles_of
 from votesack.errors import VotesackError, quoted
 from votesack.io.outputs import writing
 from votesack.runtime.cache import Cache, Spending, open_cache
-from votesack.runtime.caller import RECORDING, BackgroundLoop, Caller, all_of
+from votesack.runtime.caller import RECORDING, BackgroundLoop, Caller, all_of, close_all
 from votesack.runtime.check import Check
 from votesack.runtime.member import Member, ModelsConfig
 from votesack.runtime.rows import Row, chat_in
@@ -136,7 +137,7 @@ class BatchJob:
             for member in origins
         }
         self.health = {member: Health() for member in origins}
-        self.loop = BackgroundLoop(self.callers.values())
+        self.loop = BackgroundLoop(partial(close_all, self.callers.values()))
         # By member: the earlier ones that may make the very same call.
         self._twins = {
             member: [other for other in members[:place] if other.client.model == member.client.model]

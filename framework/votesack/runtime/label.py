@@ -28,7 +28,6 @@ from votesack.io.outputs import PoolFolder
 from votesack.plugin.answer_format import Matching
 from votesack.policy.ensemble import Ensemble
 from votesack.runtime.check import Check
-from votesack.runtime.connect import changes_in, loaded, members_of
 from votesack.runtime.job import (
     BatchJob,
     RecordingProgress,
@@ -40,6 +39,7 @@ from votesack.runtime.job import (
     with_samples,
 )
 from votesack.runtime.labeller import ENDED, DistinctRows, EndedEarlyError, Labeller, PromisingLabeller
+from votesack.runtime.lineup import changes_in, loaded, members_of
 from votesack.runtime.member import Member, read_models, tokens_in
 from votesack.runtime.rows import ID, Row, Truths, chat_in
 from votesack.runtime.tables import Data, Dataset, Spool, needed_columns, refuse_clashes, write_rows
@@ -121,14 +121,13 @@ def label(
     refuse_bad_cap(max_spend)
     models, config_folder = read_models(config, overrides)
     models.refuse_unknown("reference", reference)
-    # Answers are compared with each other and never scored, and the reference has one answer for a row.
-    once = {reference: models.members[reference].model_copy(update={"samples": 1})} if reference else {}
-    models = models.model_copy(update={"judge": None, "members": models.members | once})
+    # Answers are compared with each other, and never scored.
+    models = (models.with_one_sample(reference) if reference else models).model_copy(update={"judge": None})
     folder, saved = Path(out), None if ensemble is None else loaded(ensemble)
     outputs.LABELS.check(folder / _LABELS, Path(data) if isinstance(data, str | os.PathLike) else None)
     check = check_of(models, config_folder)
     members = (
-        list(members_of(saved, models, config_folder).values())
+        list(members_of(saved.members, models, lambda name: Member(name, models, config_folder)).values())
         if saved
         else with_samples(models, config_folder)
     )

@@ -24,7 +24,7 @@ from votesack.plugin.answer_format import Matching
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.service import Decision, Service
 from votesack.policy.session import FAILED, Session
-from votesack.runtime.connect import inputs_in
+from votesack.runtime.exchange import inputs_in
 from votesack.runtime.job import Asked, BatchJob, RecordingProgress
 from votesack.runtime.member import Member
 from votesack.runtime.rows import Row, chat_in

@@ -9,33 +9,49 @@ import logging
 import os
 import re
 import stat
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from votesack import defaults
 from votesack.data import limits
 from votesack.data.answer import ABSTAIN, REFUSED, Answer, is_refusal
 from votesack.data.call import Calls
-from votesack.data.examples import STAYED, SUMMARY
+from votesack.data.examples import STAYED, SUMMARY, VERSION
 from votesack.data.text import as_text, digest_of, words
 from votesack.errors import VotesackError, quoted
 from votesack.io import outputs
 from votesack.io.frames import DECISION, SUFFIXES
 from votesack.io.outputs import make_private, writing
 from votesack.policy.ensemble import Ensemble
-from votesack.policy.service import Decision
+from votesack.policy.service import Decision, Service
 from votesack.policy.session import Session
+from votesack.runtime.folder import AUDIT
 from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Truths, cells_of
+
+if sys.platform != "win32":
+    import fcntl
 
 # Each new title widens every row of the table that `evaluate` holds.
 _MOST_OTHER_COLUMNS = 64
 
 _log = logging.getLogger("votesack")
+
+
+class Logged(NamedTuple):
+    """What a line is made of: a decision, with the policy that made it."""
+
+    row: Row
+    session: Session
+    calls: Calls
+    decision: Decision
+    service: Service
+    version: str
 
 
 class DecisionLog:
@@ -45,25 +61,27 @@ class DecisionLog:
         self,
         path: Path,
         ensemble: Ensemble,
+        members: Sequence[str],
         labels: Sequence[str] | None,
         columns: Sequence[str],
         keeps_text: bool,
     ) -> None:
-        """`labels` are the config's. `columns` are logged even without `keeps_text`."""
+        """`members` are all who may be asked, `labels` the config's. `columns` are logged in any case."""
         if path.suffix.lower() not in SUFFIXES:
             raise VotesackError("log: the name must end in .jsonl, for `evaluate` to read it")
-        if DECISION in map(words, ensemble.members):
+        if DECISION in map(words, members):
             raise VotesackError(f"log: a member is named {quoted(DECISION)}, as one of its keys is")
         self._path = path.absolute()
-        self._members = ensemble.members
+        self._members = members
         self._keeps_text = keeps_text
         self._withholding = _Withholding(ensemble, labels, columns)
-        needs_summary = self._withholding.inputs or ensemble.service.policy.draws_lots
-        self._summary_title = ensemble.service.summary_title if needs_summary else None
-        names = "|".join(re.escape(words(name)) for name in ensemble.members)
-        self._own_titles = re.compile(
-            rf"({names})( confidence| cost| score| p .*)?|{DECISION}|{words(STAYED)}|{words(SUMMARY)}.*"
-        )
+        service = ensemble.service
+        needs_summary = not keeps_text and (self._withholding.inputs or service.policy.draws_lots)
+        # The column must be there for `evaluate`, even if only neighbours have decided so far.
+        self._blank_summary = {service.summary_title: None} if needs_summary else {}
+        names = "|".join(re.escape(words(name)) for name in members)
+        others = "|".join([DECISION, AUDIT, words(STAYED), words(VERSION), f"{words(SUMMARY)}.*"])
+        self._own_titles = re.compile(rf"({names})( confidence| cost| score| p .*)?|{others}")
         self._needed_titles = {PROMPT, TRUTH, ID, *map(words, ensemble.inputs)}
         self._other_titles: set[str] = set()
         self._is_full = False
@@ -75,14 +93,14 @@ class DecisionLog:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._append(b"")
 
-    def write(self, row: Row, session: Session, calls: Calls, decision: Decision) -> None:
+    def write(self, entry: Logged, **more: Any) -> None:
         """Add a line. A failure only warns, since it must not cost the caller a decision that is paid for."""
-        content = self._line(dict(row), session, calls, decision, keeps_text=self._keeps_text)
+        content = self._line(entry, more, keeps_text=self._keeps_text)
         if len(content) >= limits.LINE_LENGTH.most:
             _log.warning(
                 "%s: a decision's text is left out, since `evaluate` reads no line that long", self._path
             )
-            content = self._line(dict(row), session, calls, decision, keeps_text=False)
+            content = self._line(entry, more, keeps_text=False)
         try:
             self._append(content)
             self._is_failing = False
@@ -91,21 +109,23 @@ class DecisionLog:
                 _log.warning("%s: cannot write the log: %s", self._path, error.strerror)
             self._is_failing = True
 
-    def _line(
-        self, row: dict[str, Any], session: Session, calls: Calls, decision: Decision, *, keeps_text: bool
-    ) -> bytes:
+    def _line(self, entry: Logged, more: Mapping[str, Any], *, keeps_text: bool) -> bytes:
+        row, session, calls, decision = dict(entry.row), entry.session, entry.calls, entry.decision
         if TRUTH in row:
             # One that is no label stays, and counts against the ensemble.
             with suppress(TypeError):
                 row[TRUTH] = self._truths.spelt(row[TRUTH])
         row = row if keeps_text else self._withholding.row(row)
-        line = self._columns_of(row, session.numeric_inputs)
+        line = self._columns_of(row, session.numeric_inputs) | self._blank_summary | {VERSION: entry.version}
         answers = {name: replace(call.answer, cost=call.bill) for name, call in calls.items()}
         if not keeps_text:
             decision = self._withholding.decision(decision)
-            answers = {name: self._withholding.answer(name, answer) for name, answer in answers.items()}
-            if self._summary_title and (summary := session.summary) is not None:
-                line[self._summary_title] = json.dumps(summary[0].tolist())
+            answers = {
+                name: self._withholding.answer(name, own, AUDIT in more) for name, own in answers.items()
+            }
+            needs_summary = self._withholding.inputs or entry.service.policy.draws_lots
+            if needs_summary and (summary := session.summary) is not None:
+                line[entry.service.summary_title] = json.dumps(summary[0].tolist())
         if session.stayed_with:
             line[STAYED] = session.stayed_with
         # Where the rule was cut short, `evaluate` would charge for the calls that it had yet to make.
@@ -121,7 +141,7 @@ class DecisionLog:
             "errors": {name: error.kind for name, error in calls.errors.items()},
             "seconds": {name: round(call.seconds or 0, 6) for name, call in calls.items()},
         }
-        return json.dumps(line).encode() + b"\n"
+        return json.dumps({**line, **more}).encode() + b"\n"
 
     def _columns_of(self, row: Mapping[str, Any], numeric_inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The row's columns to log. Requests choose them, and none may spoil the table for `evaluate`."""
@@ -147,6 +167,10 @@ class DecisionLog:
     def _append(self, content: bytes) -> None:
         """Append in one write, so processes can share the file. It is opened anew, so it can be rotated."""
         with open(self._path, "ab+", buffering=0, opener=partial(os.open, mode=0o600)) as file:
+            if sys.platform != "win32":
+                # Or a line that another process is writing would look torn. Some disks have no locks.
+                with suppress(OSError):
+                    fcntl.flock(file, fcntl.LOCK_EX)
             status = os.fstat(file.fileno())
             if status.st_mode & stat.S_IROTH:
                 # Whatever rotates the log may have made this file.
@@ -187,13 +211,13 @@ class _Withholding:
             kept[TRUTH] = self._label(kept[TRUTH], is_truth=True)
         return kept
 
-    def answer(self, name: str, answer: Answer) -> Answer:
+    def answer(self, name: str, answer: Answer, is_audited: bool) -> Answer:
         """The answer without free text. One that is never compared is logged as its member's name."""
         if answer.label is None:
             return answer
         if is_refusal(answer.label):
             return replace(answer, label=REFUSED)
-        if self._service.serves_whole and not self._service.reads_replies:
+        if self._service.serves_whole and not (self._service.reads_replies or is_audited):
             return replace(answer, label=answer.label if as_text(answer.label) in self._labels else name)
         probabilities = {self._label(label): chance for label, chance in (answer.probabilities or {}).items()}
         return replace(answer, label=self._label(answer.label), probabilities=probabilities or None)

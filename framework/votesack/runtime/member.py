@@ -128,6 +128,11 @@ class ModelsConfig(Config):
             secrets |= set(_secrets_in(connector.model_dump(), is_secret=False)) - set(variables)
         return secrets
 
+    def with_one_sample(self, name: str) -> Self:
+        """For a reference, which has one answer to a request."""
+        once = {name: self.members[name].model_copy(update={"samples": 1})}
+        return self.model_copy(update={"members": self.members | once})
+
     def refuse_unknown(self, option: str, name: str | None) -> None:
         if name is not None and name not in self.members:
             raise VotesackError(
@@ -235,7 +240,7 @@ class Member:
 
     def key(self, request: Request) -> str:
         """A digest of all that shapes the call, but for the client's `dependencies`."""
-        return _digest([self.connector.kind, self.client.key(request)])
+        return digest_of_document([self.connector.kind, self.client.key(request)])
 
     def cached_call(self, request: Request, key: str, *other_keys: str) -> Call:
         """A call for the cache. A reply under one of the other keys, or without `dependencies`, stands."""
@@ -256,16 +261,17 @@ class Member:
     @cached_property
     def _dependencies(self) -> str:
         """An ending for its keys and for the digest of its parameters; empty if it has none."""
-        return f"+{_digest(self.client.dependencies)[:8]}" if self.client.dependencies else ""
+        return f"+{digest_of_document(self.client.dependencies)[:8]}" if self.client.dependencies else ""
 
     def setup(self, *, is_timed: bool, check: str, examples: Iterable[str] = ()) -> CallSetup:
         """How it is called, for a saved ensemble to tell if that changes."""
         prompt = [self._system or None, self.template.text] if self.template else None
         return CallSetup(
             model=self.client.model,
-            prompt=_digest(prompt)[:8],
-            parameters=_digest([self.connector.kind, self.client.parameters])[:8] + self._dependencies,
-            labels=_digest(sorted(self.labels or ()))[:8],
+            prompt=digest_of_document(prompt)[:8],
+            parameters=digest_of_document([self.connector.kind, self.client.parameters])[:8]
+            + self._dependencies,
+            labels=digest_of_document(sorted(self.labels or ()))[:8],
             is_timed=is_timed,
             check=check,
             examples=list(examples),
@@ -440,5 +446,5 @@ def _stated_cost(given: Any) -> float | None:
     return None if given is None else float(given)
 
 
-def _digest(document: Any) -> str:
+def digest_of_document(document: Any) -> str:
     return hashlib.sha256(_in_one_spelling(document).encode()).hexdigest()[:32]

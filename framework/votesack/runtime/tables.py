@@ -62,8 +62,8 @@ from votesack.runtime.rows import (
 
 Data: TypeAlias = "TableSource | list[dict[str, Any]]"
 
-# The truth's title beside scores, which a column `truth` would switch off.
-_REFERENCE = "expected_answer"
+EXPECTED_ANSWER = "expected_answer"
+"""The truth's title beside scores, which a column `truth` would switch off."""
 # Beside its probabilities, a member has the answer, its confidence and its cost.
 _OTHER_COLUMNS = 3
 # Even a member of use on only a fifth of the rows shows that in so many, 99 times in 100.
@@ -395,7 +395,7 @@ class Results:
         if self.is_timed:
             yield "No member has a price, so costs are the measured seconds of a call."
         if self.is_scored and TRUTH in self.dataset.titles:
-            yield f"The truths are in the column '{_REFERENCE}', so that the scores count."
+            yield f"The truths are in the column '{EXPECTED_ANSWER}', so that the scores count."
         if self._later_turns:
             yield (
                 f"{self._later_turns:,} rows have earlier turns. A selection routes each by its last, but "
@@ -443,7 +443,7 @@ class Results:
         """The header, and then the complete rows in the data's order. Without ids, rows are numbered."""
         titles = self.dataset.titles
         has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in titles)
-        carried = [_REFERENCE if title == TRUTH and self.is_scored else title for title in titles]
+        carried = [EXPECTED_ANSWER if title == TRUTH and self.is_scored else title for title in titles]
         answered = [title for member in self.members for title in self._titles_of(member)]
         unrated = [f"{member.name}_{UNRATED}" for member in self.members] if self.is_scored else []
         yield carried + answered if has_ids else [ID, *carried, *answered]
@@ -597,12 +597,12 @@ def refuse_clashes(config: ModelsConfig, dataset: Dataset) -> None:
     sampled = (title for name, own in config.members.items() for title in titles_of(name, own.samples))
     names = list(dict.fromkeys([*config.members, *sampled]))
     titles, source, is_scored = dataset.titles, dataset.source, bool(config.judge)
-    if is_scored and TRUTH in titles and words(_REFERENCE) in map(words, titles):
+    if is_scored and TRUTH in titles and words(EXPECTED_ANSWER) in map(words, titles):
         raise VotesackError(
-            f"{source}: with a judge, 'truth' is written as '{_REFERENCE}'; rename that column"
+            f"{source}: with a judge, 'truth' is written as '{EXPECTED_ANSWER}'; rename that column"
         )
     members = Header("members", names)
-    reserved = {words(title): title for title in (TRUTH, ID, _REFERENCE, *titles)}
+    reserved = {words(title): title for title in (TRUTH, ID, EXPECTED_ANSWER, *titles)}
     for title in (*titles, *names) if is_scored else ():
         if words(title) in (words(f"{name}_{UNRATED}") for name in names):
             raise VotesackError(f"{source}: {quoted(title)} would be read as a member's scores; rename it")

@@ -1,0 +1,259 @@
+"""One request's calls: those for its decision, and after the reply those for its audit."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from votesack.data.call import Call, CallError, Calls
+from votesack.errors import quoted
+from votesack.io.outputs import storable
+from votesack.plugin.connector import Forward
+from votesack.policy.service import Decision, Service
+from votesack.policy.session import FAILED, Session
+from votesack.runtime.caller import Caller, all_of
+from votesack.runtime.conversation import mark_of, without_marks
+from votesack.runtime.folder import AUDIT
+from votesack.runtime.judge import Grader
+from votesack.runtime.lineup import Lineup
+from votesack.runtime.log import Logged
+from votesack.runtime.member import Member
+from votesack.runtime.rows import Chat, Row
+from votesack.runtime.steering import Assignment, Consulted
+
+# An audit without the reference's answer counts as a difference for good, so that is worth more attempts.
+_PAUSES_FOR_THE_REFERENCE = (2, 10, 60)
+
+
+class Exchange:
+    """One decision by real calls. Making one checks the row, so that a missing column is no member's failure.
+
+    Attributes:
+        calls: By member, those that have begun. Once one has ended, its bill is in the ensemble's unit.
+        decision: Until it is reached, or if it is given up as after a hang-up, it has no label.
+    """
+
+    def __init__(self, lineup: Lineup, assignment: Assignment, row: Row, chat: Chat | None) -> None:
+        marks: list[str] = []
+        if chat and chat.has_history:
+            messages, marks = without_marks(chat.messages)
+            chat = Chat(messages, chat.options)
+        self.row = row
+        self.calls = Calls()
+        self.decision = Decision(None, None, False, [], [], 0.0)
+        self.is_cut_short = True
+        self.lineup = lineup
+        self.assignment = assignment
+        self.rung = rung = lineup.rungs[assignment.place]
+        self._chat = chat
+        self._spare_budget = rung.spare_budget
+        self._requests = {name: member.request(row, chat) for name, member in rung.members.items()}
+        inputs = inputs_in(row, rung.service)
+        self.session = Session(rung.service, inputs, forgiving=lineup.options.is_forgiving)
+        # Whom the next turn will find without a mark. Which neighbour gets that turn is not known.
+        self._routed = self.session.wanted
+        if (conversations := lineup.conversations) and rung is not lineup.home:
+            self._routed = list(conversations.rank)
+        elif conversations and chat and chat.has_history:
+            self._routed = [conversations.routed(chat, Row(inputs))]
+            member = max([*self._routed, *conversations.marked(marks)], key=conversations.rank.__getitem__)
+            if member not in self.session.wanted:
+                self.session.stay_with(member)
+
+    def mark(self, speaker: str | None) -> str | None:
+        """What this member's reply must carry, if anything, for the next turn to find it."""
+        if (conversations := self.lineup.conversations) is None or speaker not in conversations.rank:
+            return None
+        rank = conversations.rank
+        return mark_of(speaker) if rank[speaker] > min(map(rank.__getitem__, self._routed)) else None
+
+    async def decide(self, forward: Forward | None = None) -> Decision:
+        """Ask whom the policy wants. `forward` gets the chunks of a member that is sure to be served."""
+        decision = None
+        try:
+            while wanted := self.session.wanted:
+                # Calls side by side would slow each other down, and so take longer than was recorded.
+                if len(wanted) == 1 or any(self.rung.members[name].goes_by_time for name in wanted):
+                    await self._ask(self._call_to(wanted[0]), forward)
+                else:
+                    await self._ask_together(wanted)
+            decision = await self._with_fallback(self.session.decision)
+        finally:
+            # Calls are paid for however it ends, so they are logged even if it is cancelled.
+            self.is_cut_short = decision is None
+            if decision is None:
+                asked = [name for name, call in self.calls.items() if call.attempts or call.error]
+                self.decision = Decision(None, None, False, asked, list(self.calls.errors), self.calls.spent)
+            else:
+                self.decision = replace(decision, cost=self.calls.spent)
+            if self.lineup.log and (self.decision.asked or decision):
+                self.lineup.log.write(self._logged(self.calls))
+        return self.decision
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether every call failed. A promise defers after one failure, and may leave the others untried."""
+        is_left_to_a_person = self.decision.deferred and len(self.calls) < len(self._requests)
+        return 0 < len(self.calls.errors) == len(self.calls) and not is_left_to_a_person
+
+    @property
+    def consulted(self) -> Consulted | None:
+        """What the reference's reply showed, if the decision has one."""
+        brief = self.lineup.brief
+        return (
+            self._compared(self._made_already(self.lineup.audited[brief.reference_title])) if brief else None
+        )
+
+    async def audit(self) -> tuple[Calls, Consulted | None]:
+        """Put the request to the members that were not asked, and log it. Returns the new calls too."""
+        lineup, brief = self.lineup, self.lineup.brief
+        assert brief
+        assert lineup.audit_log
+        is_planned = lineup.options.promise and lineup.plan.lesson == self.assignment.lesson
+        names = [
+            name
+            for name in brief.members
+            if name in lineup.plan.keys or lineup.options.audit or not is_planned
+        ]
+        members = [lineup.audited[title] for name in names for title in brief.members[name].titles]
+        calls, paid, scores = Calls(), Calls(), dict[str, float]()
+
+        async def ask(member: Member) -> None:
+            call = self._made_already(member)
+            pauses = _PAUSES_FOR_THE_REFERENCE if member.name == brief.reference_title else ()
+            for pause in (0, *pauses) if call is None or (pauses and self._compared(call) is None) else ():
+                await asyncio.sleep(pause)
+                paid[f"{member.name} {pause}"] = call = Call(
+                    member.name, member.request(self.row, self._chat)
+                )
+                await self._make_aside(call, member)
+                if self._compared(call):
+                    break
+            assert call is not None
+            calls[member.name] = call
+            if (score := await self._score(member, call, paid)) is not None:
+                scores[f"{member.name}_score"] = score
+
+        await all_of(map(ask, members))
+        asked = {
+            "lesson": self.assignment.lesson,
+            "keys": {name: brief.members[name].key for name in names},
+            "logged": list(lineup.members | lineup.audited),
+            "timed": [
+                own.name for own in members if (reply := calls[own.name].reply) and own.is_timed(reply)
+            ],
+        }
+        lineup.audit_log.write(self._logged(calls), **scores, **{AUDIT: asked})
+        return paid, self._compared(calls[brief.reference_title])
+
+    def _made_already(self, member: Member) -> Call | None:
+        """The decision's call to this sample of the member, under whichever title."""
+        for name, call in self.calls.items():
+            own = self.rung.members[name]
+            if (own.origin.name, own.sample) == (member.origin.name, member.sample):
+                return call
+        return None
+
+    def _compared(self, call: Call | None) -> Consulted | None:
+        """A request that the reference rejects has an answer too: none."""
+        if call is None or call.outcome in ("failed", "cancelled"):
+            return None
+        label = self.lineup.home.service.matching.label
+        is_served = self.decision.member == call.member
+        return Consulted(
+            not is_served and label(call.answer.label) != label(self.decision.label), call.bill or 0
+        )
+
+    async def _score(self, member: Member, call: Call, paid: Calls) -> float | None:
+        """The judge's score for the answer, if there is a judge and its verdict is clear."""
+        if (caller := self.lineup.roster.judge) is None:
+            return None
+        judge, answer = caller.member, call.answer.label
+        assert isinstance(judge, Grader)
+        verdicts: list[Any] = []
+        while judging := judge.next_call(self.row, member, answer, verdicts):
+            paid[f"{member.name} judged {len(verdicts)}"] = judging
+            await caller.make_aside(judging)
+            judging.bill = self.lineup.cost_of(judging)
+            if judging.error:
+                self.lineup.roster.report(judge.name, judging.error, "An audit lacks a score")
+            verdicts.append(judging.answer.label)
+        return judge.score(verdicts[-1], answer) if verdicts else None
+
+    async def _make_aside(self, call: Call, member: Member) -> None:
+        await self.lineup.roster.side_caller(member.origin.name).make_aside(call)
+        call.bill = self.lineup.cost_of(call)
+        if call.error:
+            self.lineup.roster.report(call.member, call.error, "An audit lacks an answer")
+
+    def _logged(self, calls: Calls) -> Logged:
+        return Logged(self.row, self.session, calls, self.decision, self.rung.service, self.rung.version)
+
+    async def _with_fallback(self, decision: Decision) -> Decision:
+        """The fallback's answer to what a promise defers. In learning, also wherever that has been paid for."""
+        name = self.lineup.fallback
+        if name is None or self.calls.streamer or (self.rung.service.refusals_stand and self.calls.refusers):
+            return decision
+        if not (
+            decision.deferred or (self.lineup.options.promise and (name in self.calls or not decision.member))
+        ):
+            return decision
+        if name not in self.calls:
+            await self._make(self._call_to(name))
+            decision = replace(decision, asked=[*decision.asked, name], failed=list(self.calls.errors))
+        if (label := self.calls[name].answer.label) is None:
+            # A vote may give a label that no member did, and of such a one there may be only a digest.
+            return decision if decision.member else replace(decision, label=None, confidence=None)
+        confidence = decision.confidence if label == decision.label else None
+        return replace(decision, label=label, member=name, confidence=confidence)
+
+    def _call_to(self, name: str) -> Call:
+        return self.calls.setdefault(name, Call(name, self._requests[name]))
+
+    async def _ask_together(self, names: Iterable[str]) -> None:
+        by_caller: dict[Caller, list[Call]] = {}
+        for name in names:
+            by_caller.setdefault(self.lineup.caller_of(name), []).append(self._call_to(name))
+        await all_of(caller.together(calls, self._ask) for caller, calls in by_caller.items())
+
+    async def _ask(self, call: Call, forward: Forward | None = None) -> None:
+        name = call.member
+        # Only the whole reply shows whether it is one of the labels, or passes the check.
+        if forward and (
+            self.rung.members[name].labels
+            or self.lineup.roster.check.may_reject(call.request)
+            or not self.session.is_sure_to_serve(name)
+        ):
+            forward = None
+        await self._make(call, forward)
+        answer = FAILED if call.error else call.answer
+        if call.has_streamed and answer.label is None:
+            self.session.end_with(name, answer)
+        else:
+            self.session.tell(name, answer)
+        if call.objection:
+            self.session.problems[name] = f"The answer of {quoted(name)} {call.objection}."
+
+    async def _make(self, call: Call, forward: Forward | None = None) -> None:
+        name = call.member
+        try:
+            await self.lineup.caller_of(name).make(call, forward, partial(self._may_pay_again, name))
+        finally:
+            call.bill = self.lineup.cost_of(call)
+        if call.error and not self.lineup.options.is_forgiving:
+            raise CallError(f"a call to {quoted(name)} failed: {call.error}")
+        if call.error:
+            self.lineup.roster.report(name, call.error)
+
+    def _may_pay_again(self, name: str) -> bool:
+        if fits := (cost := self.lineup.usual_costs.get(name, 0)) <= self._spare_budget:
+            self._spare_budget -= cost
+        return fits
+
+
+def inputs_in(row: Row, service: Service) -> Mapping[str, Any]:
+    """The row as the votes table spells it, which is what a rule that reads any of it has learned from."""
+    if not (service.policy.input_featurizers or service.policy.draws_lots):
+        return row
+    return {title: storable(value) if isinstance(value, str) else value for title, value in row.items()}

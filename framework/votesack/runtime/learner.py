@@ -1,0 +1,433 @@
+"""The process beside a gateway that reads its audits. It writes them as a pool, and under a promise learns from them.
+
+It calls nobody, and runs at a low priority. Whatever it proposes, `runtime/steering.py` keeps the promise.
+
+A *lesson* begins at the start, after a step back, when the config's members change, and now and then.
+
+1. In its *pilot*, every request is audited. The members that are not in use are on trial, and are dropped in
+   stages, as in `label`.
+2. Cascades are learned from the rest. Newcomers stay only if they lower the bill.
+3. As further audits come in, the cascades are learned again.
+"""
+
+import io
+import json
+import logging
+import math
+import os
+import select
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from votesack import defaults
+from votesack.data.examples import SUMMARY, VERSION
+from votesack.data.pool import Pool, Reading
+from votesack.data.text import as_text
+from votesack.errors import VotesackError, listed, quoted
+from votesack.io.frames import DECISION
+from votesack.io.pool import MATCH_COLUMN, pool_from
+from votesack.policy.ensemble import SETUP_COLUMN, Ensemble
+from votesack.runtime.folder import AUDIT, Brief, ServingFolder, SharedAccount, Syllabus
+from votesack.runtime.rows import TRUTH
+from votesack.runtime.steering import pilot_rows
+from votesack.runtime.tables import EXPECTED_ANSWER, write_rows
+from votesack.selection import imitation
+
+if sys.platform != "win32":
+    import fcntl
+
+Line: TypeAlias = dict[str, Any]
+
+_ROWS_IN_THE_POOL, _ROWS_TO_LEARN_FROM = 10_000, 4_000
+# By the pilot's rows so far: what the members on trial may cost together, in calls to the reference.
+_STAGES = {imitation.ROWS_FOR_COSTS: 4, 16: 2, 48: 1.2}
+_COST_AFTER_THE_PILOT = 0.8
+# It learns again once the rows have grown by this factor, or by this many.
+_GROWTH, _NEW_ROWS = 1.5, 1_000
+# After so many pilots' rows, a member that no cascade asks is no longer audited.
+_PILOTS_TO_BE_UNUSED = 3
+# The test's margin leaves about this part of the allowed differences, and it audits about this share.
+_USABLE, _AUDITED = 0.75, 0.04
+# As a share of the reference's bill: what a newcomer must save.
+_LEAST_GAIN = 0.02
+# A member that was down gets another pilot after so many requests, or three times all so far.
+_REQUESTS_AFTER_AN_OUTAGE = 2_000
+_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_POOLS = 0.02, 1
+_SECONDS_BETWEEN_STARTS, _SECONDS_TO_WAIT = 5, 60
+_NICENESS = 10
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
+
+
+class LearnerProcess:
+    """Starts the folder's learner, unless another process has. It ends when its standard input is closed."""
+
+    def __init__(self, folder: ServingFolder) -> None:
+        self._folder = folder
+        self._process: subprocess.Popen[bytes] | None = None
+        self._owner = os.getpid()
+        self._next_start = 0.0
+
+    def keep_running(self, *, wait: bool = False) -> None:
+        """With `wait`, it returns once the learner is ready."""
+        if time.monotonic() < self._next_start or (self._process and self._process.poll() is None):
+            return
+        self._next_start = time.monotonic() + _SECONDS_BETWEEN_STARTS
+        with self._folder.learner_lock.open("ab") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return
+            self._owner = os.getpid()
+            # It inherits the lock. In a session of its own, it gets no Ctrl-C, and so ends in good order.
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, self._folder.path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        if wait and process.stdout:
+            select.select([process.stdout], [], [], _SECONDS_TO_WAIT)
+
+    def close(self) -> None:
+        self._next_start = math.inf
+        if self._process and self._process.returncode is None and self._owner == os.getpid():
+            with suppress(subprocess.TimeoutExpired):
+                self._process.communicate(b"\n", timeout=_SECONDS_TO_WAIT)
+
+
+class Audits:
+    """The latest lines of audits.jsonl, which other processes add to."""
+
+    def __init__(self, path: Path) -> None:
+        self.lines: deque[Line] = deque(maxlen=_ROWS_IN_THE_POOL)
+        self.seen = 0
+        self._path = path
+        self._end = 0
+
+    def read_on(self) -> None:
+        with suppress(FileNotFoundError), self._path.open("rb") as stream:
+            # It may have been rotated.
+            self._end = stream.seek(self._end if os.fstat(stream.fileno()).st_size >= self._end else 0)
+            for text in stream:
+                if not text.endswith(b"\n"):
+                    break
+                self._end += len(text)
+                # A crash may have torn it.
+                with suppress(ValueError, TypeError, KeyError):
+                    if (line := json.loads(text))[AUDIT]["keys"]:
+                        self.lines.append(line)
+                        self.seen += 1
+
+    def of(self, keys: Mapping[str, str], since: int = 0) -> list[Line]:
+        """Those from this lesson on that asked all these members, as they are called now."""
+        return [
+            line
+            for line in self.lines
+            if line[AUDIT]["lesson"] >= since and keys.items() <= line[AUDIT]["keys"].items()
+        ]
+
+
+def _members_table(brief: Brief, names: Iterable[str], lines: Sequence[Line]) -> dict[str, list[Any]]:
+    """Without the members whose cost is unknown, or in another unit than the reference's."""
+
+    def is_timed(name: str) -> bool:
+        return any(brief.members[name].titles[0] in line[AUDIT]["timed"] for line in lines)
+
+    table: dict[str, list[Any]] = {"name": [], "cost": [], SETUP_COLUMN: []}
+    for name in names:
+        member = brief.members[name]
+        costs = [
+            line[f"{title}_cost"]
+            for line in lines
+            for title in member.titles
+            if title not in line[DECISION]["errors"]
+        ]
+        if costs and is_timed(name) == is_timed(brief.reference):
+            setup = member.setup.model_copy(update={"is_timed": is_timed(name)}).model_dump_json()
+            for column, cell in zip(
+                table.values(), (name, math.fsum(costs) / len(costs), setup), strict=True
+            ):
+                column.append(cell)
+    return table
+
+
+def _titles_in(lines: Iterable[Line]) -> list[str]:
+    return list({title: None for line in lines for title in line if title not in (DECISION, AUDIT)})
+
+
+def _owns(titles: Collection[str], column: str) -> bool:
+    """Whether the column is one of these members'."""
+    return column.partition("_p_")[0] in titles or column.rpartition("_")[0] in titles
+
+
+def write_pool(folder: ServingFolder, brief: Brief, audits: Audits) -> None:
+    """The members of the latest audit, on all the latest rows that have them."""
+    keys = audits.lines[-1][AUDIT]["keys"]
+    keys = {
+        name: key for name, key in keys.items() if name in brief.members and brief.members[name].key == key
+    }
+    members = _members_table(brief, keys, lines := audits.of(keys))
+    if not members["name"]:
+        return
+    if brief.match:
+        match = brief.match if isinstance(brief.match, str) else json.dumps(brief.match)
+        members[MATCH_COLUMN] = [match] * len(members["name"])
+    kept = {title for name in members["name"] for title in brief.members[name].titles}
+    others = {title for line in lines for title in line[AUDIT]["logged"]} - kept
+    titles = [title for title in _titles_in(lines) if title in kept or not _owns(others, title)]
+    if not any(title.startswith(SUMMARY) for title in titles):
+        # Every member has answered, so any ensemble can be evaluated on every row.
+        titles.remove(VERSION)
+    is_scored = any(f"{title}_score" in titles for title in kept)
+    header = [EXPECTED_ANSWER if title == TRUTH and is_scored else title for title in titles]
+    write_rows(
+        votes := io.BytesIO(), [header, *([as_text(line.get(title)) for title in titles] for line in lines)]
+    )
+    write_rows(table := io.BytesIO(), [list(members), *zip(*members.values(), strict=True)])
+    folder.pool.write(table.getvalue(), votes)
+
+
+class Step(NamedTuple):
+    """A learned policy, with its cost in calls to the reference, and how often it should differ from that."""
+
+    ensemble: Ensemble
+    cost: float
+    differences: float
+
+
+class Teacher:
+    """Takes the steps at the top of this module, for one brief. Each method that learns returns the next plan."""
+
+    def __init__(self, folder: ServingFolder, brief: Brief, audits: Audits) -> None:
+        assert brief.promise
+        self._folder = folder
+        self._brief = brief
+        self._audits = audits
+        self._promise = brief.promise
+        self._reference = brief.reference
+        self.has_met_an_outage = False
+
+    def begun(self, plan: Syllabus, lesson: int, fresh_since: int) -> Syllabus:
+        """The plan for a new lesson. What has been learned stands meanwhile, unless the gateway stepped back."""
+        keys = {name: member.key for name, member in self._brief.members.items()}
+        stands = plan.ensemble and plan.terms == self._brief.terms and plan.since >= fresh_since
+        plan = plan if stands else Syllabus(terms=self._brief.terms)
+        unchanged = dict(keys.items() & plan.keys.items())
+        in_use = unchanged if self._reference in unchanged else {}
+        newcomers = [name for name in keys if name not in in_use and name != self._reference]
+        since = plan.since if len(in_use) > 1 else lesson
+        update = {
+            "lesson": lesson,
+            "since": since,
+            "keys": keys,
+            "newcomers": newcomers,
+            "rows": 0,
+            "reason": "",
+        }
+        return plan.model_copy(update=update)
+
+    def continued(self, plan: Syllabus) -> Syllabus | None:
+        """None if it is too early for another."""
+        if plan.newcomers is None:
+            lines = self._audits.of(plan.keys, plan.since)
+            has_grown = len(lines) >= _GROWTH * plan.rows or self._audits.seen >= plan.seen + _NEW_ROWS
+            return self._learned(plan, list(plan.keys), "") if plan.ensemble and has_grown else None
+        lines = self._audits.of(plan.keys, plan.lesson)
+        if len(plan.keys) == 1:
+            return self._idle(plan, "No other member is clearly cheaper")
+        if len(lines) >= pilot_rows(self._promise):
+            return self._concluded(plan, plan.newcomers, lines)
+        if (stage := max((rows for rows in _STAGES if plan.rows < rows <= len(lines)), default=None)) is None:
+            return None
+        kept = self._most_promising(self._pool(plan.keys, lines), plan.newcomers, _STAGES[stage])
+        keys = {name: key for name, key in plan.keys.items() if name in kept or name not in plan.newcomers}
+        return plan.model_copy(update={"keys": keys, "newcomers": kept, "rows": stage, "reason": ""})
+
+    def _most_promising(self, pool: Pool | None, names: list[str], money: float) -> list[str]:
+        costs = imitation.ranked(pool, self._reference, names) if pool else dict.fromkeys(names)
+        kept: list[str] = []
+        for name, cost in costs.items():
+            if (cost := (cost or 0) * len(self._brief.members[name].titles)) <= money or not kept:
+                money -= cost
+                kept.append(name)
+        return kept
+
+    def _concluded(self, plan: Syllabus, newcomers: list[str], lines: list[Line]) -> Syllabus:
+        """End the pilot. Its newcomers are held against the members in use, on the same rows."""
+        in_use = [name for name in plan.keys if name not in newcomers]
+        for name in newcomers:
+            failures = sum(self._brief.members[name].titles[0] in line[DECISION]["errors"] for line in lines)
+            self.has_met_an_outage |= 4 * failures > len(lines)
+        if (pool := self._pool(plan.keys, lines)) is None:
+            return self._idle(plan, "The reference gave no answers to learn from")
+        useful = [name for name in newcomers if imitation.is_of_use(pool, name, self._promise)]
+        adopted = self._most_promising(pool, useful, _COST_AFTER_THE_PILOT)
+        if len(in_use) == 1:
+            return self._learned(plan, [*in_use, *adopted], "")
+        if adopted:
+            steps = self._steps(pool, [*in_use, *adopted])
+            gain = self._bill(self._steps(pool, in_use)) - self._bill(steps)
+            adopted = [name for name in adopted if gain > _LEAST_GAIN and self._asks(steps, name)]
+        verdicts = {
+            "Adopted": adopted,
+            "Tried, and of no gain:": [own for own in newcomers if own not in adopted],
+        }
+        remark = "".join(f" {verdict} {listed(names)}." for verdict, names in verdicts.items() if names)
+        return self._learned(plan, [*in_use, *adopted], remark)
+
+    def _learned(self, plan: Syllabus, names: list[str], remark: str) -> Syllabus:
+        keys = {name: plan.keys[name] for name in names}
+        lines = self._audits.of(keys, plan.since)
+        pool = self._pool(keys, lines[-_ROWS_TO_LEARN_FROM:])
+        if not (pool and (steps := self._steps(pool, names))) or self._bill(steps) > imitation.HIGHEST_BILL:
+            return self._idle(
+                plan, f"On {len(lines):,} audits, no cheaper member agreed often enough to save money"
+            )
+        if len(lines) >= _PILOTS_TO_BE_UNUSED * pilot_rows(self._promise):
+            keys = {
+                name: key for name, key in keys.items() if name == self._reference or self._asks(steps, name)
+            }
+        allowed = _USABLE * (1 - self._promise) / imitation.OPTIMISM
+        home = min(steps, key=lambda step: abs(step.differences - allowed))
+        ensemble = home.ensemble.replaced(neighbours=[step.ensemble for step in steps if step is not home])
+        ensemble.save(self._folder.ensemble(ensemble.version))
+        reason = (
+            f"Learned from {pool.examples:,} audits to ask {listed(ensemble.order)}, for about "
+            f"{self._bill(steps):.0%} of the reference's bill.{remark}"
+        )
+        return Syllabus(
+            terms=plan.terms,
+            lesson=plan.lesson,
+            since=plan.since,
+            keys=keys,
+            ensemble=ensemble.version,
+            differences={step.ensemble.version: step.differences for step in steps},
+            price=imitation.mean_cost(pool, self._reference),
+            rows=len(lines),
+            seen=self._audits.seen,
+            reason=reason,
+        )
+
+    def _idle(self, plan: Syllabus, cause: str) -> Syllabus:
+        reason = f"Nothing cheaper works, so {quoted(self._reference)} answers everything, and audits pause. {cause}."
+        keys = {self._reference: plan.keys[self._reference]}
+        return Syllabus(terms=plan.terms, lesson=plan.lesson, since=plan.lesson, keys=keys, reason=reason)
+
+    def _pool(self, names: Iterable[str], lines: Sequence[Line]) -> Pool | None:
+        """With the reference's answers as its truths; None if it has given none."""
+        brief = self._brief
+        if all(line[self._reference] is None for line in lines):
+            return None
+        members = _members_table(brief, names, lines)
+        own = {title for name in members["name"] for title in brief.members[name].titles}
+        titles = [title for title in _titles_in(lines) if title in own or _owns(own, title)]
+        votes = {
+            title: [line.get(title) for line in lines]
+            for title in titles
+            if not title.endswith("_score") or title in own
+        }
+        reading = Reading(
+            reference=self._reference,
+            labels=brief.labels,
+            match=brief.learned_match or defaults.FORMAT,
+            missing="abstain",
+        )
+        return pool_from(members, votes, None, reading, warns=False)
+
+    def _steps(self, pool: Pool, names: Sequence[str]) -> list[Step]:
+        """By rising cost, those that no mix of two others, or of one and the reference, does better than."""
+        price = imitation.mean_cost(pool, self._reference)
+        cheaper = list(
+            imitation.ranked(pool, self._reference, [own for own in names if own != self._reference])
+        )
+        cheaper = [name for name in cheaper if imitation.is_of_use(pool, name, self._promise)]
+        if not cheaper:
+            return []
+        replays = imitation.cascades(pool, self._reference, names) or [imitation.on_its_own(pool, cheaper[0])]
+        left = [Step(own.ensemble, own.mean_cost / price, imitation.difference_rate(own)) for own in replays]
+        # Down from the reference, each time to the one that saves the most for each further difference.
+        steps: list[Step] = []
+        cost, differences = 1.0, 0.0
+        while left := [step for step in left if step.cost < cost]:
+            best = min(
+                left, key=lambda step: ((step.differences - differences) / (cost - step.cost), step.cost)
+            )
+            _, cost, differences = best
+            steps.insert(0, best)
+        return steps
+
+    def _bill(self, steps: Sequence[Step]) -> float:
+        """A request's mean cost under the promise, with its audits."""
+        allowed = _USABLE * (1 - self._promise) / imitation.OPTIMISM
+        differences = [0, *(step.differences for step in reversed(steps))]
+        return (
+            float(np.interp(allowed, differences, [1, *(step.cost for step in reversed(steps))])) + _AUDITED
+        )
+
+    def _asks(self, steps: Sequence[Step], name: str) -> bool:
+        return any(self._brief.members[name].titles[0] in step.ensemble.members for step in steps)
+
+
+def run(folder: ServingFolder) -> None:
+    """Follow the folder until the standard input says to end, or is closed."""
+    shared, audits, plan = SharedAccount(folder.account), Audits(folder.audits), folder.plan()
+    account, brief = shared.unlocked, folder.brief()
+    news, written, next_pool, is_ending = None, 0, 0.0, False
+    while not is_ending:
+        is_ending = bool(select.select([sys.stdin], [], [], _SECONDS_BETWEEN_LOOKS)[0])
+        audits.read_on()
+        if news != (news := (audits.seen, account.lesson, account.reloads)):
+            lesson, brief = account.lesson, folder.brief()
+            if brief and brief.promise and brief.terms == account.terms and not is_ending:
+                teacher = Teacher(folder, brief, audits)
+                current = {name: member.key for name, member in brief.members.items()}
+                if plan.lesson != lesson or not plan.keys.items() <= current.items():
+                    plan = teacher.begun(plan, lesson, account.fresh_since)
+                while later := teacher.continued(plan):
+                    _publish(folder, shared, plan := later, retries_soon=teacher.has_met_an_outage)
+        if brief and audits.seen > written and (is_ending or time.monotonic() > next_pool):
+            written, started = audits.seen, time.monotonic()
+            try:
+                write_pool(folder, brief, audits)
+                # So that it takes a twentieth of the time at most.
+                next_pool = time.monotonic() + max(_SECONDS_BETWEEN_POOLS, 20 * (time.monotonic() - started))
+            except VotesackError as error:
+                print(f"warning: the audits are only in {folder.audits.name}: {error}", file=sys.stderr)
+                next_pool = math.inf
+
+
+def _publish(folder: ServingFolder, shared: SharedAccount, plan: Syllabus, *, retries_soon: bool) -> None:
+    folder.write(plan)
+    with shared as account:
+        account.edition += 1
+        if retries_soon:
+            soon = account.requests + max(_REQUESTS_AFTER_AN_OUTAGE, 3 * account.requests)
+            account.next_lesson_at = min(account.next_lesson_at, soon)
+    if plan.reason:
+        folder.add_change(account, plan.ensemble or "", plan.reason)
+
+
+def _warm_up() -> None:
+    """Load all that learning needs, before there is anything to learn."""
+    votes = {"a": ["x", "y", "x"] * 10, "a_confidence": [0.9, 0.8, 0.6] * 10, "b": ["x", "y", "y"] * 10}
+    pool = pool_from({"name": ["a", "b"], "cost": [1, 10]}, votes, None, Reading(reference="b"), warns=False)
+    imitation.cascades(pool, "b", ["a", "b"])
+
+
+if __name__ == "__main__":
+    logging.disable()
+    _warm_up()
+    with suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), b"ready\n")
+    os.nice(_NICENESS)
+    run(ServingFolder(Path(sys.argv[1])))

@@ -1,0 +1,75 @@
+"""The warning that a budget is not being held."""
+
+import logging
+import math
+from collections import deque
+
+# Enough to see a rise of a tenth at a typical spread, and few enough to see it soon.
+_WINDOW = 10_000
+_FEWEST = 50
+# It is tested after every decision, so the bar is far higher than for a single test.
+_LEAST_Z = 4.5
+# A lasting rise looks like one endless burst, and must not be excused as noise.
+_MOST_CORRELATION = 0.96
+_ROUNDING = 1e-9
+
+_log = logging.getLogger("votesack")
+
+
+class Overspending:
+    """Is the mean cost of the latest decisions over the budget, by more than chance would put it?
+
+        z = (mean − budget) / √( variance / n · (1 + ρ) / (1 − ρ) )
+
+    Requests come in bursts that cost alike, and ρ, the correlation of neighbouring costs, allows for that. It
+    is 1 − (their mean squared difference) / (2 · variance).
+    """
+
+    def __init__(self, budget: float, recorded_spread: float, cause: str = "") -> None:
+        """A few decisions may all happen to cost the same, so the spread is at least the recorded one."""
+        self._cause = cause
+        self.is_over = False
+        self._budget = budget
+        self._recorded_spread = recorded_spread
+        self._costs = _Window()
+        self._squares = _Window()
+        self._squared_steps = _Window()
+
+    def add(self, cost: float) -> None:
+        """Note a decision's cost. It warns once, and again only after the mean has been within the budget."""
+        if self._costs.values:
+            self._squared_steps.add((cost - self._costs.values[-1]) ** 2)
+        self._costs.add(cost)
+        self._squares.add(cost**2)
+        count, mean = len(self._costs.values), self._costs.mean
+        excess = mean - self._budget * (1 + _ROUNDING)
+        if excess <= 0:
+            self.is_over = False
+        elif not self.is_over and count >= _FEWEST and excess > _LEAST_Z * self._standard_error():
+            self.is_over = True
+            latest = f"The mean cost of the last {count:,} decisions is {mean:.4g}"
+            _log.warning("%s: over the budget of %.4g beyond noise.%s", latest, self._budget, self._cause)
+
+    def _standard_error(self) -> float:
+        variance = self._squares.mean - self._costs.mean**2
+        is_constant = variance <= _ROUNDING * self._squares.mean
+        correlation = 0 if is_constant else 1 - self._squared_steps.mean / (2 * variance)
+        correlation = min(max(correlation, 0), _MOST_CORRELATION)
+        independent = len(self._costs.values) * (1 - correlation) / (1 + correlation)
+        return math.sqrt(max(variance, self._recorded_spread**2) / independent)
+
+
+class _Window:
+    """The mean of the latest values."""
+
+    def __init__(self) -> None:
+        self.values: deque[float] = deque()
+        self._sum = 0.0
+
+    def add(self, value: float) -> None:
+        self.values.append(value)
+        self._sum += value - (self.values.popleft() if len(self.values) > _WINDOW else 0)
+
+    @property
+    def mean(self) -> float:
+        return self._sum / len(self.values)
