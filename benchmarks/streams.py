@@ -39,6 +39,14 @@ class Stream:
         self.rows = self.rng.permutation(len(next(iter(self.table.values()))))
         self.factors = dict.fromkeys(self.costs, 1.0)
         self.paid = 0.0
+        self._chances = {
+            name: {
+                title.split("_p_")[1]: cells
+                for title, cells in self.table.items()
+                if title.startswith(f"{name}_p_")
+            }
+            for name in self.costs
+        }
         members = {}
         for place, (name, cost) in enumerate(self.costs.items()):
             setattr(replayed, f"member{place}", partial(self._answer, name))
@@ -55,7 +63,8 @@ class Stream:
         place = int(row["prompt"])
         self.paid += (cost := self.price(name, place))
         confidence = self.table[f"{name}_confidence"][place] if f"{name}_confidence" in self.table else None
-        return votesack.Answer(self.table[name][place], confidence, cost=cost)
+        listed = {label: cells[place] for label, cells in self._chances[name].items()}
+        return votesack.Answer(self.table[name][place], confidence, listed or None, cost=cost)
 
 
 def unchanged(stream: Stream, reference: str) -> None:

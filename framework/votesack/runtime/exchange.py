@@ -12,7 +12,7 @@ from votesack.io.outputs import storable
 from votesack.plugin.connector import Forward
 from votesack.policy.service import Decision, Service
 from votesack.policy.session import FAILED, Session
-from votesack.runtime.caller import Caller, all_of
+from votesack.runtime.caller import Caller, SideCaller, all_of
 from votesack.runtime.conversation import mark_of, without_marks
 from votesack.runtime.folder import AUDIT
 from votesack.runtime.judge import Grader
@@ -106,46 +106,43 @@ class Exchange:
         )
 
     async def audit(self) -> tuple[Calls, Consulted | None]:
-        """Put the request to the members that were not asked, and log it. Returns the new calls too."""
-        lineup, brief = self.lineup, self.lineup.brief
+        """Put the request to those who were not asked. Returns the calls that this took, too."""
+        lineup, brief, assignment = self.lineup, self.lineup.brief, self.assignment
         assert brief
         assert lineup.audit_log
-        is_planned = lineup.options.promise and lineup.plan.lesson == self.assignment.lesson
-        names = [
-            name
-            for name in brief.members
-            if name in lineup.plan.keys or lineup.options.audit or not is_planned
-        ]
-        members = [lineup.audited[title] for name in names for title in brief.members[name].titles]
-        calls, paid, scores = Calls(), Calls(), dict[str, float]()
+        paid = Calls()
+        if not assignment.is_surveyed:
+            return paid, self._compared(await self._answer_of(lineup.audited[brief.reference_title], paid))
+        is_planned = not lineup.options.audit and lineup.plan.lesson == assignment.lesson
+        keys = {
+            name: own.key for name, own in brief.members.items() if name in lineup.plan.keys or not is_planned
+        }
+        members = [lineup.audited[title] for name in keys for title in brief.members[name].titles]
+        calls, scores = Calls(), dict[str, float]()
 
-        async def ask(member: Member) -> None:
-            call = self._made_already(member)
-            pauses = _PAUSES_FOR_THE_REFERENCE if member.name == brief.reference_title else ()
-            for pause in (0, *pauses) if call is None or (pauses and self._compared(call) is None) else ():
-                await asyncio.sleep(pause)
-                paid[f"{member.name} {pause}"] = call = Call(
-                    member.name, member.request(self.row, self._chat)
-                )
-                await self._make_aside(call, member)
-                if self._compared(call):
-                    break
-            assert call is not None
-            calls[member.name] = call
+        async def survey(member: Member) -> None:
+            calls[member.name] = call = await self._answer_of(member, paid)
             if (score := await self._score(member, call, paid)) is not None:
                 scores[f"{member.name}_score"] = score
 
-        await all_of(map(ask, members))
-        asked = {
-            "lesson": self.assignment.lesson,
-            "keys": {name: brief.members[name].key for name in names},
-            "logged": list(lineup.members | lineup.audited),
-            "timed": [
-                own.name for own in members if (reply := calls[own.name].reply) and own.is_timed(reply)
-            ],
-        }
+        await all_of(map(survey, members))
+        timed = [own.name for own in members if (reply := calls[own.name].reply) and own.is_timed(reply)]
+        asked = {"lesson": assignment.lesson, "keys": keys, "logged": lineup.titles, "timed": timed}
         lineup.audit_log.write(self._logged(calls), **scores, **{AUDIT: asked})
         return paid, self._compared(calls[brief.reference_title])
+
+    async def _answer_of(self, member: Member, paid: Calls) -> Call:
+        """The decision's call to the member, or else a new one. The reference is asked until it answers."""
+        assert self.lineup.brief
+        call = self._made_already(member)
+        for pause in (0, *_PAUSES_FOR_THE_REFERENCE):
+            if call and (member.name != self.lineup.brief.reference_title or self._compared(call)):
+                break
+            await asyncio.sleep(pause)
+            call = paid[f"{member.name} {pause}"] = Call(member.name, member.request(self.row, self._chat))
+            await self._make_aside(self.lineup.roster.side_caller(member.origin.name), call)
+        assert call
+        return call
 
     def _made_already(self, member: Member) -> Call | None:
         """The decision's call to this sample of the member, under whichever title."""
@@ -174,15 +171,12 @@ class Exchange:
         verdicts: list[Any] = []
         while judging := judge.next_call(self.row, member, answer, verdicts):
             paid[f"{member.name} judged {len(verdicts)}"] = judging
-            await caller.make_aside(judging)
-            judging.bill = self.lineup.cost_of(judging)
-            if judging.error:
-                self.lineup.roster.report(judge.name, judging.error, "An audit lacks a score")
+            await self._make_aside(caller, judging)
             verdicts.append(judging.answer.label)
         return judge.score(verdicts[-1], answer) if verdicts else None
 
-    async def _make_aside(self, call: Call, member: Member) -> None:
-        await self.lineup.roster.side_caller(member.origin.name).make_aside(call)
+    async def _make_aside(self, caller: SideCaller, call: Call) -> None:
+        await caller.make_aside(call)
         call.bill = self.lineup.cost_of(call)
         if call.error:
             self.lineup.roster.report(call.member, call.error, "An audit lacks an answer")

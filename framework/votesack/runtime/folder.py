@@ -31,7 +31,7 @@ from votesack.policy.ensemble import CallSetup, Ensemble
 if sys.platform != "win32":
     import fcntl
 
-BETS = 7
+BETS = 13
 """How many bets the bound on the agreement is made of."""
 AUDIT = "audit"
 """The key under which a line of audits.jsonl says whom it asked."""
@@ -80,8 +80,9 @@ class Account(ctypes.Structure):
     known_differences: int
     unverified: int
     estimated_differences: float
-    highest_stride: float
-    """The largest 1 / f so far."""
+    least_rate: float
+    bound: float
+    """On the differences among the unverified requests, from these sums of each bet's μ."""
     for_upper: list[float]
     for_lower: list[float]
     forfeited: float

@@ -10,8 +10,6 @@ A *lesson* begins at the start, after a step back, when the config's members cha
 3. As further audits come in, the cascades are learned again.
 """
 
-import io
-import json
 import logging
 import math
 import os
@@ -19,34 +17,27 @@ import select
 import subprocess
 import sys
 import time
-from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from votesack import defaults
-from votesack.data.examples import SUMMARY, VERSION
 from votesack.data.pool import Pool, Reading
-from votesack.data.text import as_text
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.frames import DECISION
-from votesack.io.pool import MATCH_COLUMN, pool_from
-from votesack.policy.ensemble import SETUP_COLUMN, Ensemble
-from votesack.runtime.folder import AUDIT, Brief, ServingFolder, SharedAccount, Syllabus
-from votesack.runtime.rows import TRUTH
+from votesack.io.pool import pool_from
+from votesack.policy.ensemble import Ensemble
+from votesack.runtime.audits import Audits, Line, answers_of, write_pool
+from votesack.runtime.folder import Brief, ServingFolder, SharedAccount, Syllabus
 from votesack.runtime.steering import pilot_rows
-from votesack.runtime.tables import EXPECTED_ANSWER, write_rows
 from votesack.selection import imitation
 
 if sys.platform != "win32":
     import fcntl
 
-Line: TypeAlias = dict[str, Any]
-
-_ROWS_IN_THE_POOL, _ROWS_TO_LEARN_FROM = 10_000, 4_000
+_ROWS_TO_LEARN_FROM = 4_000
 # By the pilot's rows so far: what the members on trial may cost together, in calls to the reference.
 _STAGES = {imitation.ROWS_FOR_COSTS: 4, 16: 2, 48: 1.2}
 _COST_AFTER_THE_PILOT = 0.8
@@ -105,98 +96,6 @@ class LearnerProcess:
                 self._process.communicate(b"\n", timeout=_SECONDS_TO_WAIT)
 
 
-class Audits:
-    """The latest lines of audits.jsonl, which other processes add to."""
-
-    def __init__(self, path: Path) -> None:
-        self.lines: deque[Line] = deque(maxlen=_ROWS_IN_THE_POOL)
-        self.seen = 0
-        self._path = path
-        self._end = 0
-
-    def read_on(self) -> None:
-        with suppress(FileNotFoundError), self._path.open("rb") as stream:
-            # It may have been rotated.
-            self._end = stream.seek(self._end if os.fstat(stream.fileno()).st_size >= self._end else 0)
-            for text in stream:
-                if not text.endswith(b"\n"):
-                    break
-                self._end += len(text)
-                # A crash may have torn it.
-                with suppress(ValueError, TypeError, KeyError):
-                    if (line := json.loads(text))[AUDIT]["keys"]:
-                        self.lines.append(line)
-                        self.seen += 1
-
-    def of(self, keys: Mapping[str, str], since: int = 0) -> list[Line]:
-        """Those from this lesson on that asked all these members, as they are called now."""
-        return [
-            line
-            for line in self.lines
-            if line[AUDIT]["lesson"] >= since and keys.items() <= line[AUDIT]["keys"].items()
-        ]
-
-
-def _members_table(brief: Brief, names: Iterable[str], lines: Sequence[Line]) -> dict[str, list[Any]]:
-    """Without the members whose cost is unknown, or in another unit than the reference's."""
-
-    def is_timed(name: str) -> bool:
-        return any(brief.members[name].titles[0] in line[AUDIT]["timed"] for line in lines)
-
-    table: dict[str, list[Any]] = {"name": [], "cost": [], SETUP_COLUMN: []}
-    for name in names:
-        member = brief.members[name]
-        costs = [
-            line[f"{title}_cost"]
-            for line in lines
-            for title in member.titles
-            if title not in line[DECISION]["errors"]
-        ]
-        if costs and is_timed(name) == is_timed(brief.reference):
-            setup = member.setup.model_copy(update={"is_timed": is_timed(name)}).model_dump_json()
-            for column, cell in zip(
-                table.values(), (name, math.fsum(costs) / len(costs), setup), strict=True
-            ):
-                column.append(cell)
-    return table
-
-
-def _titles_in(lines: Iterable[Line]) -> list[str]:
-    return list({title: None for line in lines for title in line if title not in (DECISION, AUDIT)})
-
-
-def _owns(titles: Collection[str], column: str) -> bool:
-    """Whether the column is one of these members'."""
-    return column.partition("_p_")[0] in titles or column.rpartition("_")[0] in titles
-
-
-def write_pool(folder: ServingFolder, brief: Brief, audits: Audits) -> None:
-    """The members of the latest audit, on all the latest rows that have them."""
-    keys = audits.lines[-1][AUDIT]["keys"]
-    keys = {
-        name: key for name, key in keys.items() if name in brief.members and brief.members[name].key == key
-    }
-    members = _members_table(brief, keys, lines := audits.of(keys))
-    if not members["name"]:
-        return
-    if brief.match:
-        match = brief.match if isinstance(brief.match, str) else json.dumps(brief.match)
-        members[MATCH_COLUMN] = [match] * len(members["name"])
-    kept = {title for name in members["name"] for title in brief.members[name].titles}
-    others = {title for line in lines for title in line[AUDIT]["logged"]} - kept
-    titles = [title for title in _titles_in(lines) if title in kept or not _owns(others, title)]
-    if not any(title.startswith(SUMMARY) for title in titles):
-        # Every member has answered, so any ensemble can be evaluated on every row.
-        titles.remove(VERSION)
-    is_scored = any(f"{title}_score" in titles for title in kept)
-    header = [EXPECTED_ANSWER if title == TRUTH and is_scored else title for title in titles]
-    write_rows(
-        votes := io.BytesIO(), [header, *([as_text(line.get(title)) for title in titles] for line in lines)]
-    )
-    write_rows(table := io.BytesIO(), [list(members), *zip(*members.values(), strict=True)])
-    folder.pool.write(table.getvalue(), votes)
-
-
 class Step(NamedTuple):
     """A learned policy, with its cost in calls to the reference, and how often it should differ from that."""
 
@@ -249,7 +148,7 @@ class Teacher:
             return self._concluded(plan, plan.newcomers, lines)
         if (stage := max((rows for rows in _STAGES if plan.rows < rows <= len(lines)), default=None)) is None:
             return None
-        kept = self._most_promising(self._pool(plan.keys, lines), plan.newcomers, _STAGES[stage])
+        kept = self._most_promising(answers_of(self._brief, plan.keys, lines), plan.newcomers, _STAGES[stage])
         keys = {name: key for name, key in plan.keys.items() if name in kept or name not in plan.newcomers}
         return plan.model_copy(update={"keys": keys, "newcomers": kept, "rows": stage, "reason": ""})
 
@@ -268,7 +167,7 @@ class Teacher:
         for name in newcomers:
             failures = sum(self._brief.members[name].titles[0] in line[DECISION]["errors"] for line in lines)
             self.has_met_an_outage |= 4 * failures > len(lines)
-        if (pool := self._pool(plan.keys, lines)) is None:
+        if (pool := answers_of(self._brief, plan.keys, lines)) is None:
             return self._idle(plan, "The reference gave no answers to learn from")
         useful = [name for name in newcomers if imitation.is_of_use(pool, name, self._promise)]
         adopted = self._most_promising(pool, useful, _COST_AFTER_THE_PILOT)
@@ -288,7 +187,7 @@ class Teacher:
     def _learned(self, plan: Syllabus, names: list[str], remark: str) -> Syllabus:
         keys = {name: plan.keys[name] for name in names}
         lines = self._audits.of(keys, plan.since)
-        pool = self._pool(keys, lines[-_ROWS_TO_LEARN_FROM:])
+        pool = answers_of(self._brief, keys, lines[-_ROWS_TO_LEARN_FROM:])
         if not (pool and (steps := self._steps(pool, names))) or self._bill(steps) > imitation.HIGHEST_BILL:
             return self._idle(
                 plan, f"On {len(lines):,} audits, no cheaper member agreed often enough to save money"
@@ -322,27 +221,6 @@ class Teacher:
         reason = f"Nothing cheaper works, so {quoted(self._reference)} answers everything, and audits pause. {cause}."
         keys = {self._reference: plan.keys[self._reference]}
         return Syllabus(terms=plan.terms, lesson=plan.lesson, since=plan.lesson, keys=keys, reason=reason)
-
-    def _pool(self, names: Iterable[str], lines: Sequence[Line]) -> Pool | None:
-        """With the reference's answers as its truths; None if it has given none."""
-        brief = self._brief
-        if all(line[self._reference] is None for line in lines):
-            return None
-        members = _members_table(brief, names, lines)
-        own = {title for name in members["name"] for title in brief.members[name].titles}
-        titles = [title for title in _titles_in(lines) if title in own or _owns(own, title)]
-        votes = {
-            title: [line.get(title) for line in lines]
-            for title in titles
-            if not title.endswith("_score") or title in own
-        }
-        reading = Reading(
-            reference=self._reference,
-            labels=brief.labels,
-            match=brief.learned_match or defaults.FORMAT,
-            missing="abstain",
-        )
-        return pool_from(members, votes, None, reading, warns=False)
 
     def _steps(self, pool: Pool, names: Sequence[str]) -> list[Step]:
         """By rising cost, those that no mix of two others, or of one and the reference, does better than."""

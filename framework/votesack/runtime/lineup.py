@@ -40,6 +40,8 @@ from votesack.selection.imitation import HIGHEST_COST
 _SECONDS_BETWEEN_REPORTS = 60
 # In place of a member's name, none of which is empty.
 _THE_CHECK = ""
+# Each further row teaches less, so ever fewer audits pay for one.
+_ROWS_TO_SURVEY_ALL, _LEAST_SURVEYED = 120, 0.2
 
 _log = logging.getLogger("votesack")
 
@@ -230,8 +232,9 @@ class Lineup:
             columns=options.log_columns,
             keeps_text=options.log_prompts,
         )
+        self.titles = list(self.members | self.audited)
         self.log = options.log and logged(options.log, members=list(self.members))
-        self.audit_log = folder and logged(folder.audits, members=list(self.members | self.audited))
+        self.audit_log = folder and logged(folder.audits, members=self.titles)
 
     def suits_all(self, row: Row, chat: Chat | None) -> bool:
         """Whether every member can be asked this. If not, it is left to the ensemble itself, and not audited."""
@@ -285,6 +288,7 @@ class Lineup:
             budget=ensemble.budget if options.mean_budget is None else options.mean_budget,
             promise=options.promise,
             audit=options.audit or 0,
+            surveyed=1 if options.audit else max(_LEAST_SURVEYED, _ROWS_TO_SURVEY_ALL / (plan.rows or 1)),
             terms=self.brief.terms if self.brief else 0,
             since=plan.since,
             idle_lesson=plan.lesson if len(plan.keys) == 1 else None,

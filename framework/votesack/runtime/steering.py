@@ -11,7 +11,7 @@ each difference with that chance. For a bet λ, let μ = −ln(1 − (1 − e^�
 
     exp(λ·D − Σ μ over the catches)
 
-has the mean 1, whatever the members and the learner do. By Ville's inequality, it ever passes 1/δ with a chance
+has the mean 1, whatever the members and the learner do, and so has a mix of bets. By Ville's inequality, it ever passes 1/δ with a chance
 of at most δ. That bounds D at all times at once; and with λ < 0, from below. The *slack* is what the promise
 allows beyond the upper bound. Without slack only the reference is served, and the more there is, the bolder the
 policy. An audit counts as a catch until it has shown otherwise, so one that is late or lost breaks nothing.
@@ -39,20 +39,21 @@ _EMPTY, _LOW, _HIGH, _FULL = 25, 110, 190, 260
 # The balance opens with an advance that puts it in the middle, and repays that over so many requests.
 _ADVANCE, _REQUESTS_TO_REPAY = 150, 3000
 
-# Each bet is the best one for some length of stream, and has a share of the risk.
-_LAMBDAS = [0.1 / 2.5**place for place in range(BETS)]
-_THRESHOLDS = [-math.log(RISK * share) for share in (0.15, 0.25, 0.3, 0.15, 0.07, 0.05, 0.03)]
+# Each bet is the best one for some length of stream. Long streams can afford the smaller stakes.
+_LAMBDAS = [0.08 / 1.6**place for place in range(BETS)]
+_STAKES = [min(0.4 + 0.3 * place, 0.6 ** (place - 4), 1) for place in range(BETS)]
+_NEWTON_STEPS = 3
 # f = this / (the differences allowed so far)^(1/3), which balances the audits' cost against the bound's width.
-_AUDIT_SCALE, _LOWEST_RATE, _HIGHEST_RATE = 0.65, 0.01, 0.25
+_AUDIT_SCALE, _LOWEST_RATE, _HIGHEST_RATE = 0.65, 0.01, 0.12
 # The share of the allowed differences to aim at: without slack, and with the most that is kept, in catches.
-_LEAST_AIM, _MOST_AIM, _MOST_SLACK = 0.4, 1.3, 8
+_LEAST_AIM, _MOST_AIM, _MOST_SLACK = 0.25, 1.6, 9
 # A pilot should see so many differences, at the promised rate.
 _DIFFERENCES_IN_A_PILOT, _SHORTEST_PILOT, _LONGEST_PILOT = 20, 200, 1000
 _SOONEST_LESSON, _RAREST_LESSON = 20_000, 200_000
 # The cumulative sum takes this multiple of the predicted rate for normal, and three times that for a change.
 _NORMAL, _ALARM = 1.8, 6
 # Of the catches that correct the predictions: what is left of each after the next audit.
-_MEMORY = 0.997
+_MEMORY = 0.999
 
 # The system's, which no seed in the program and no fork can make predictable.
 _COINS = random.SystemRandom()
@@ -66,6 +67,7 @@ class Ladder:
         costs, differences, versions: By place. Under a promise, the last is the reference alone.
         home: The place of the ensemble itself, or of the reference.
         audit: The least share of the requests to audit.
+        surveyed: The share of the audits that ask all members, outside a pilot. The test needs only the reference.
         terms: What the account must have for these requests to count.
         since: The first lesson that the policies were learned from.
         idle_lesson: The one that found that nothing cheaper works, if the latest did.
@@ -78,6 +80,7 @@ class Ladder:
     budget: float | None
     promise: float | None
     audit: float
+    surveyed: float
     terms: int
     since: int = 0
     idle_lesson: int | None = None
@@ -88,6 +91,7 @@ class Assignment(NamedTuple):
 
     Attributes:
         rate: f. With 0, only a call to the reference tells whether it agrees.
+        is_surveyed: Whether its audit asks the cheaper members too, and so adds a row to the pool.
         is_open: Whether it counts as unverified for now.
         is_lowest: Whether the budget asked for the cheapest policy.
     """
@@ -96,6 +100,7 @@ class Assignment(NamedTuple):
     place: int
     rate: float = 0.0
     is_audited: bool = False
+    is_surveyed: bool = False
     is_open: bool = False
     is_lowest: bool = False
     lesson: int = 0
@@ -131,15 +136,17 @@ class Steering:
             paced = _paced(account, ladder)
             place = max(paced, _promised(account, ladder, rate)) if pinned is None else pinned
             is_audited = rate > 0 and _COINS.random() < rate
+            is_surveyed = is_audited and (account.pilot_left > 0 or _COINS.random() < ladder.surveyed)
             account.pilot_left -= is_audited and account.pilot_left > 0
             if is_open := rate > 0 and not (ladder.promise and place == ladder.home):
                 account.unverified += 1
-                account.highest_stride = max(account.highest_stride, 1 / rate)
-                _add(account.for_upper, rate, is_audited)
+                _count_catches(account, rate, is_audited)
             # Until its bill is known, so that many open requests do not all spend the same credit.
             _charge(account, ladder, ladder.costs[place])
             account.version = ladder.versions[place]
-            return Assignment(ladder, place, rate, is_audited, is_open, paced == 0, account.lesson)
+            return Assignment(
+                ladder, place, rate, is_audited, is_surveyed, is_open, paced == 0, account.lesson
+            )
 
     @property
     def is_in_debt(self) -> bool:
@@ -173,7 +180,7 @@ class Steering:
             account.spent += cost
             if given.is_open and (consulted or is_deferred or not is_answered):
                 account.unverified -= 1
-                _add(account.for_upper, given.rate, -given.is_audited)
+                _count_catches(account, given.rate, -given.is_audited)
             if not is_answered:
                 return
             account.requests += 1
@@ -194,7 +201,7 @@ class Steering:
             _charge(account, ladder, cost)
             if account.terms != ladder.terms:
                 return None
-            account.audits += 1
+            account.audits += was_open or given.is_surveyed
             account.audits_spent += cost
             account.spent += cost
             if consulted is None:
@@ -204,7 +211,7 @@ class Steering:
                 account.weight += 1 / given.rate
                 account.estimated_differences += consulted.differs / given.rate
                 account.unverified -= not consulted.differs
-                _add(account.for_upper, given.rate, consulted.differs - 1)
+                _count_catches(account, given.rate, consulted.differs - 1)
                 _add(account.for_lower, given.rate, consulted.differs, sign=-1)
             if ladder.promise and given.is_open and ladder.since >= account.fresh_since:
                 return _watched(account, ladder.promise, ladder.differences[given.place], consulted.differs)
@@ -236,10 +243,7 @@ def agreement(account: Account) -> Agreement | None:
     """None before the first request."""
     if not (count := account.counted):
         return None
-    least = max(
-        (-evidence - threshold) / bet
-        for evidence, threshold, bet in zip(account.for_lower, _THRESHOLDS, _LAMBDAS, strict=True)
-    )
+    least = _bound(account.for_lower, sign=-1)
     low = max(0, 1 - _most_differences(account) / count)
     high = max(low, 1 - (account.known_differences + max(0, least)) / count)
     estimate = 1 - (account.known_differences + account.estimated_differences) / count
@@ -311,16 +315,36 @@ def _usual_rate(account: Account, ladder: Ladder) -> float:
 
 
 def _most_differences(account: Account) -> float:
-    """The upper bound. A bet is out for good once a coin's chance was too low for its μ to exist."""
-    most: float = account.unverified
-    for evidence, threshold, bet in zip(account.for_upper, _THRESHOLDS, _LAMBDAS, strict=True):
-        if bet * account.highest_stride < 1:
-            most = min(most, (evidence + threshold) / bet)
-    return account.known_differences + most
+    return account.known_differences + min(account.unverified, account.bound)
 
 
-def _add(evidence: list[float], rate: float, catches: int, sign: int = 1) -> None:
-    for place, weight in enumerate(_weights(rate, sign) if catches else ()):
+def _bound(evidence: Sequence[float], sign: int, least_rate: float = 1.0) -> float:
+    """The D at which the bets together reach 1/δ. One is out for good once a chance was too low for its μ."""
+    goal = math.log(sum(_STAKES) / RISK)
+    bets = [
+        (sign * bet, math.log(stake) - own - goal)
+        for bet, stake, own in zip(_LAMBDAS, _STAKES, evidence, strict=True)
+        if sign * bet < least_rate
+    ]
+    # Newton's method, from where the first bet gets there alone. Each step stays on the safe side.
+    bound = sign * min((-level / abs(bet) for bet, level in bets), default=math.inf)
+    for _ in range(_NEWTON_STEPS if bets else 0):
+        gains = [math.exp(bet * bound + level) for bet, level in bets]
+        slope = sum(bet * gain for (bet, _), gain in zip(bets, gains, strict=True))
+        bound -= math.log(sum(gains)) * sum(gains) / slope
+    return bound
+
+
+def _count_catches(account: Account, rate: float, catches: int) -> None:
+    """Add so many to the upper bound; −1 takes back an audit that was counted as one."""
+    if catches or rate < (account.least_rate or math.inf):
+        account.least_rate = min(rate, account.least_rate or 1)
+        _add(account.for_upper, rate, catches, sign=1)
+        account.bound = _bound(account.for_upper, 1, account.least_rate)
+
+
+def _add(evidence: list[float], rate: float, catches: int, sign: int) -> None:
+    for place, weight in enumerate(_weights(rate, sign)):
         evidence[place] += catches * weight
 
 
