@@ -6,21 +6,24 @@ import json
 import os
 import re
 import secrets
+import signal
 import socket
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.request import urlopen
 
 import aiohttp
+import numpy as np
 from scale import COMMAND
 
 import votesack
@@ -28,6 +31,7 @@ import votesack
 PRICES = {"small": 1, "medium": 3, "large": 10}
 ROWS = 600
 ROUNDS, CLIENTS, SOAK_CLIENTS = 5, 32, 200
+FEW_CLIENTS, LONG_STREAM, RELOADS = 2, 200_000, 100
 KEY = f"sk-{secrets.token_hex(32)}"
 # So that LiteLLM fetches nothing as it starts.
 LOCAL_TO_LITELLM = (
@@ -100,13 +104,21 @@ def models_and_ensembles() -> Iterator[tuple[str, Path]]:
         yield url, Path(folder)
 
 
+def served(folder: Path, name: str, *flags: str) -> AbstractContextManager[tuple[str, int]]:
+    """One of the ensembles, with a log."""
+    return serving(
+        folder / f"{name}.json", folder / f"{name}-models.json", "--log", folder / f"{name}.jsonl", *flags
+    )
+
+
 @contextmanager
-def served(folder: Path, name: str, *flags: str) -> Iterator[tuple[str, int]]:
-    """Its address and its process id. It checks a key, and keeps a log."""
-    files = [folder / f"{name}.json", folder / f"{name}-models.json", "--log", folder / f"{name}.jsonl"]
-    command = [COMMAND, "serve", *files, "--port", 0, "--api-key-env", "GATEWAY_KEY", *flags]
+def serving(*arguments: Any) -> Iterator[tuple[str, int]]:
+    """Its address and its process id. It checks a key."""
+    command = [COMMAND, "serve", *arguments, "--port", 0, "--api-key-env", "GATEWAY_KEY"]
     with running(command, env=os.environ | {"GATEWAY_KEY": KEY}, stderr=subprocess.PIPE) as process:
         found = next(filter(None, (re.search(r"at (http://.*)/v1", line) for line in process.stderr)))
+        # Or its pipe would fill up.
+        threading.Thread(target=process.stderr.read, daemon=True).start()
         yield found[1], process.pid
 
 
@@ -232,3 +244,63 @@ def soak(*, quick: bool) -> None:
             print(f"| a {name} | {counts} | {' '.join(f'{own:.0f}' for own in memory)} |", flush=True)
             assert len(times) == endings["answered"] == len(decisions), endings
             assert quick or (failed and any(own["member"] == "small" for own in decisions[-100:]))
+
+
+def learning(*, quick: bool) -> None:
+    """The slowest replies while it learns, its memory, and reloads under load."""
+    seconds, requests, reloads = (0.5, 1_000, 3) if quick else (10, LONG_STREAM, RELOADS)
+    with models_and_ensembles() as (_, folder):
+        config = folder / "cascade-models.json"
+
+        def promising(out: str, *flags: Any) -> Any:
+            return serving(config, "--reference", "large", "--promise", 0.9, "--out", folder / out, *flags)
+
+        print(
+            f"| {FEW_CLIENTS} clients for {seconds} s from the start | median ms | 99th percentile | ensembles learned |"
+        )
+        for turn in range(1 if quick else ROUNDS):
+            with promising(f"learned{turn}") as (address, _):
+                times = {"learning": asyncio.run(load(address, lambda _: {}, FEW_CLIENTS, seconds))[0]}
+            *_, last = learned = sorted(
+                (folder / f"learned{turn}/ensembles").glob("*"), key=os.path.getmtime
+            ) or [None]
+            with serving(last or folder / "cascade.json", config) as (address, _):
+                times["its last ensemble"] = asyncio.run(load(address, lambda _: {}, FEW_CLIENTS, seconds))[0]
+            for title, own in times.items():
+                median, slow = 1000 * np.percentile(own, [50, 99])
+                print(
+                    f"| {title} | {median:.2f} | {slow:.2f} | {len(learned) * (title == 'learning')} |",
+                    flush=True,
+                )
+
+        with promising("long") as (address, process):
+            learner = int(Path(f"/proc/{process}/task/{process}/children").read_text().split()[0])
+            print("| requests | the gateway's MB | the learner's |")
+            sent = 0
+            while sent < requests:
+                sent += len(asyncio.run(load(address, lambda _: {}, CLIENTS, 2 * seconds))[0])
+                print(f"| {sent:,} | {megabytes(process):.0f} | {megabytes(learner):.0f} |", flush=True)
+
+        for workers in (1,) if quick else (1, 2):
+            with served(folder, "cascade", "--workers", str(workers)) as (address, process):
+                endings = asyncio.run(reloading(address, process, folder, reloads))
+            print(
+                f"{reloads} reloads with {workers} workers and {CLIENTS} clients: {dict(endings)}", flush=True
+            )
+            assert set(endings) == {"answered"}
+
+
+async def reloading(address: str, process: int, folder: Path, reloads: int) -> Counter[str]:
+    """Each reload has another price, so that members are bound anew."""
+    path = folder / "cascade-models.json"
+    config = json.loads(path.read_text())
+    traffic = asyncio.create_task(
+        load(address, lambda number: {"stream": number % 2 == 0}, CLIENTS, 0.25 * reloads)
+    )
+    for turn in range(reloads):
+        config["members"]["small"]["cost"] = 1 + turn / 1000
+        path.with_suffix(".new").write_text(json.dumps(config))
+        path.with_suffix(".new").replace(path)
+        os.kill(process, signal.SIGHUP)
+        await asyncio.sleep(0.2)
+    return (await traffic)[1]

@@ -67,6 +67,7 @@ WITHOUT_DATA = {
     "record": recording.main,
     "instant": recording.instant,
     "gateway": gateway.beside_litellm,
+    "gateway-learning": gateway.learning,
     "soak": gateway.soak,
 }
 

@@ -1,7 +1,7 @@
 """A gateway that learns, and one that holds a budget, on recorded pools that are replayed as streams.
 
-Each stream goes through `connect`, with its real learner, as fast as it can. Members are functions that replay
-the table. Bills and agreement are counted here, from the calls and the table.
+Each stream goes through `connect`, with its real learner, as fast as it can. Members are functions that
+replay the table. Bills and agreement are counted here, from the calls and the table.
 """
 
 import logging
@@ -31,7 +31,7 @@ replayed = SimpleNamespace()
 
 
 class Stream:
-    """A pool's rows in a random order, with a config whose members replay them, and a meter on their bills."""
+    """A pool's rows in a random order, a config whose members replay them, and a meter on their bills."""
 
     def __init__(self, folder: Path, seed: int) -> None:
         self.table, self.costs = recorded(folder)
@@ -142,9 +142,7 @@ def learning(folder: Path, _: Any, *, quick: bool) -> None:
         for pool, name in POOLS.items()
     ]
     cases += [(pool, name, unchanged) for pool, name in FURTHER_POOLS.items()]
-    print(
-        "| pool | stream | bill | agreement | in the second half | at worst | steps back | requests a second |"
-    )
+    print("| pool | stream | bill | agreement | second half | at worst | steps back | requests a second |")
     for pool, reference, change in cases[:1] if quick else cases:
         run = partial(learned, folder / "data" / pool, reference, change, most=3_000 if quick else None)
         found = np.array(list(map(run, range(1 if quick else SEEDS))))

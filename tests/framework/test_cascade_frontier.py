@@ -27,13 +27,19 @@ def test_it_is_a_rising_curve_whose_points_are_what_select_gives(results):
     assert (np.diff([[result.expected_cost, result.accuracy] for result in results], axis=0) > 0).all()
     point = results[len(results) // 2]
     alone = votesack.select(MEMBERS, mean_budget=point.config["mean_budget"], **OPTIONS)
-    assert (alone.ensemble, alone.estimate) == (point.ensemble, point.estimate)
+    # Its neighbours are the frontier's other points.
+    assert (alone.ensemble.replaced(neighbours=point.ensemble.neighbours), alone.estimate) == (
+        point.ensemble,
+        point.estimate,
+    )
+    assert len(point.ensemble.neighbours) > 3
+    assert {own.version for own in point.ensemble.neighbours} < {own.ensemble.version for own in results}
 
 
 def test_a_member_as_target_is_the_cheapest_point_that_matches_it(results):
     cheapest = next(result for result in results if result.matches and result.matches.name == "m3")
     (found,) = votesack.frontier(MEMBERS, cascade=True, target="m3", **OPTIONS)
-    assert (found.ensemble, found.matches) == (cheapest.ensemble, cheapest.matches)
+    assert (found.ensemble, found.matches) == (cheapest.ensemble.replaced(neighbours=[]), cheapest.matches)
     assert found.matches.cost_share < 0.1
 
 

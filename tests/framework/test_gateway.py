@@ -285,7 +285,10 @@ def test_the_other_routes(server, serve, tmp_path):
     gateway = serve(*classifier(server, tmp_path))
     assert [model.id for model in gateway.client.models.list()] == ["votesack"]
     assert gateway.client.models.retrieve("org/name").id == "org/name"
-    assert gateway.send(path="/health") == (200, '{"status":"ok"}')
+    assert gateway.send(path="/health") == (
+        200,
+        f'{{"status":"ok","version":"{gateway.live.lineup.home.ensemble.version}"}}',
+    )
     with pytest.raises(openai.NotFoundError, match="no POST '/v1/embeddings'"):
         gateway.client.embeddings.create(model="any", input="Hello")
     status, text = gateway.send()

@@ -14,6 +14,7 @@ from votesack import plugin, testing
 JSON, CALLS, NUMBER = map(plugin.AnswerFormat.of, ("json", "tool-calls", "number"))
 OPTIONS = {"labels": {"labels": ["A", "B"]}, "regex": {"pattern": r"Option (\w)"}}
 REPLIES = {
+    "digest": [["a"], ["A"], ['{"a": 1, "b": 2}', '{"b":2,"a":1.0}']],
     "exact": [["a"], ["A"], ["a."]],
     "loose": [["Yes.", '"yes"'], ["1.0", "1"], ["no"]],
     "labels": [["A", "So it is A.", "<think>B?</think>A"], ["(B)"]],

@@ -213,7 +213,7 @@ def _announcing(ensemble: Ensemble, host: str, port: int) -> Iterator[None]:
 
 @contextmanager
 def _taking_signals(live: LiveEnsemble) -> Iterator[None]:
-    """SIGHUP reloads. Once its requests are done, uvicorn raises SIGTERM again, which must not kill the caller."""
+    """SIGHUP reloads. When it has finished, uvicorn raises SIGTERM again, which must not kill the caller."""
     is_main = threading.current_thread() is threading.main_thread()
     signals = (signal.SIGINT, signal.SIGTERM) if is_main else ()
     before = {number: signal.signal(number, signal.default_int_handler) for number in signals}

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias, TypedDict, Unpack, cast, overload
 
@@ -41,7 +40,7 @@ from votesack.policy.drift import Baseline, baseline_of
 from votesack.policy.evaluate import (
     Evaluation,
     Interval,
-    Trial,
+    Rerun,
     against_reference,
     check,
     evaluate,
@@ -176,7 +175,7 @@ class Ensemble(Config):
     """The limit on cost that it was chosen under, for `serve` to compare the mean cost with."""
     hard_budget: Annotated[float, Field(ge=0)] | None = Field(default=None, repr=False)
     """If `budget` is a mean budget, and there was also a limit on the members' total cost: that limit."""
-    neighbours: list["Ensemble"] = Field(default=[], repr=False, exclude_if=not_)
+    neighbours: list["Ensemble"] = Field(default=[], repr=False)
     """By rising cost: the choices for other mean budgets, which `connect` moves among to hold the bill."""
 
     @model_validator(mode="after")
@@ -371,16 +370,16 @@ class Ensemble(Config):
             if service.matching.extracts:
                 votes = read_pool(votes, match=self.match)
             pools = [(service, votes)]
-        trials = [
-            Trial(own, against_reference(own, pool, reference) if reference else pool) for own, pool in pools
+        reruns = [
+            Rerun(own, against_reference(own, pool, reference) if reference else pool) for own, pool in pools
         ]
         if isinstance(metric, Mapping):
             metric = {"kind": defaults.METRIC, **metric}
         chosen = Metric.of(
-            metric or (self.expected.metric if self.expected else usual_metric(trials[0].pool))
+            metric or (self.expected.metric if self.expected else usual_metric(reruns[0].pool))
         )
-        found = check(trials, service, self.expected, chosen, reference)
-        parts = {} if by is None else parts_of(trials, chosen, by)
+        found = check(reruns, service, self.expected, chosen, reference)
+        parts = {} if by is None else parts_of(reruns, chosen, by)
         return found.model_copy(update={"parts": parts, "notes": [*notes, *found.notes]})
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -309,7 +309,7 @@ class Evaluation(Record):
     """With `by`: the same for each value of that column, the commonest first. Drift is about the whole."""
 
 
-class Trial:
+class Rerun:
     """A metered run of one policy, on the examples that are its to decide."""
 
     def __init__(self, service: Service, pool: Pool) -> None:
@@ -319,16 +319,16 @@ class Trial:
 
 
 def check(
-    trials: Sequence[Trial], own: Service, baseline: Baseline | None, metric: Metric, reference: str | None
+    reruns: Sequence[Rerun], own: Service, baseline: Baseline | None, metric: Metric, reference: str | None
 ) -> Evaluation:
     """Evaluate a saved ensemble on new examples, and compare with its baseline. Nothing is fitted.
 
-    A log has a trial for each neighbour too, after the ensemble's own.
+    A log has a rerun for each neighbour too, after the ensemble's own.
     """
-    found = _evaluation(trials, metric).model_copy(update={"reference": reference})
-    service, pool, served = trials[0].service, trials[0].pool, trials[0].served
-    notes = [*pool.table_notes, *_notes(trials, found)]
-    if by_neighbours := sum(trial.pool.examples for trial in trials if trial.service is not own):
+    found = _evaluation(reruns, metric).model_copy(update={"reference": reference})
+    service, pool, served = reruns[0].service, reruns[0].pool, reruns[0].served
+    notes = [*pool.table_notes, *_notes(reruns, found)]
+    if by_neighbours := sum(rerun.pool.examples for rerun in reruns if rerun.service is not own):
         notes.append(
             f"{by_neighbours:,} of the examples were decided by a neighbour, to hold the budget. They count "
             "in the figures, but not for drift."
@@ -342,7 +342,7 @@ def check(
         notes.append(f"The log does not hold {listed(withheld)}, so a change in that input is not checked.")
     overall = found
     if by_neighbours:
-        found = _evaluation(trials[:1], metric)
+        found = _evaluation(reruns[:1], metric)
     if pool.inputs and STAYED in pool.inputs.columns:
         # On the other lines, a member that the rule wanted was never asked, and would count as blank.
         routed = np.flatnonzero(pool.inputs.columns[STAYED] == "")
@@ -353,8 +353,8 @@ def check(
         if not routed.size:
             return found.model_copy(update={"notes": notes})
         pool = pool.take(routed)
-        served = (trial := Trial(service, pool)).served
-        found = _evaluation([trial], metric)
+        served = (rerun := Rerun(service, pool)).served
+        found = _evaluation([rerun], metric)
     # A member's record is on all rows, deferred or not.
     are_typical = _verification(pool, served, among=np.ones(pool.examples, dtype=bool)) is None
     # What was expected is about real truths.
@@ -376,7 +376,7 @@ def against_reference(service: Service, pool: Pool, reference: str) -> Pool:
     (member,) = pool.positions(reference)
     answers = pool.votes.codes[member]
     if (answers < 0).any():
-        batch = Trial(service, pool).served.batch
+        batch = Rerun(service, pool).served.batch
         unasked = batch.unasked(pool.names[member], np.ones(pool.examples, dtype=bool))
         if (answers[unasked] < 0).all():
             raise VotesackError(
@@ -386,60 +386,60 @@ def against_reference(service: Service, pool: Pool, reference: str) -> Pool:
     return replace(pool, votes=replace(pool.votes, truth=answers))
 
 
-def parts_of(trials: Sequence[Trial], metric: Metric, by: str) -> dict[str, Evaluation]:
+def parts_of(reruns: Sequence[Rerun], metric: Metric, by: str) -> dict[str, Evaluation]:
     """An evaluation for each value of `by`, which is one of the pools' inputs."""
-    columns = [trial.pool.inputs.columns.get(by) if trial.pool.inputs else None for trial in trials]
-    if len(given := [column for column in columns if column is not None and column.ndim == 1]) < len(trials):
+    columns = [rerun.pool.inputs.columns.get(by) if rerun.pool.inputs else None for rerun in reruns]
+    if len(given := [column for column in columns if column is not None and column.ndim == 1]) < len(reruns):
         raise VotesackError(f"by: the pool was not read with {quoted(by)} among its `inputs`, as a category")
     places: dict[str, int] = {}
     codes = np.array([places.setdefault(value, len(places)) for value in as_first_spelt(np.hstack(given))])
     limits.PARTS.check(len(places), "by")
     sizes, parts = np.bincount(codes), {}
-    by_trial = np.split(codes, np.cumsum([trial.pool.examples for trial in trials[:-1]], dtype=int))
+    by_trial = np.split(codes, np.cumsum([rerun.pool.examples for rerun in reruns[:-1]], dtype=int))
     for value in sorted(places, key=lambda value: (-sizes[places[value]], value)):
         own = [
-            Trial(trial.service, trial.pool.take(rows))
-            for trial, theirs in zip(trials, by_trial, strict=True)
+            Rerun(rerun.service, rerun.pool.take(rows))
+            for rerun, theirs in zip(reruns, by_trial, strict=True)
             if (rows := np.flatnonzero(theirs == places[value])).size
         ]
         parts[value] = _evaluation(own, metric)
     return parts
 
 
-def _evaluation(trials: Sequence[Trial], metric: Metric) -> Evaluation:
-    """The figures of the trials together, without drift."""
+def _evaluation(reruns: Sequence[Rerun], metric: Metric) -> Evaluation:
+    """The figures of the reruns together, without drift."""
     judged: list[Judged] = []
     notes: list[str] = []
-    for trial in trials:
-        verification = _verification(trial.pool, trial.served, among=~trial.served.deferred)
+    for rerun in reruns:
+        verification = _verification(rerun.pool, rerun.served, among=~rerun.served.deferred)
         notes += [] if verification is None else [verification_note(verification)]
-        if (checked := _checked(trial, verification)).examples:
-            judged += filter(None, [evaluate(trial.service, checked, metric).answered()])
+        if (checked := _checked(rerun, verification)).examples:
+            judged += filter(None, [evaluate(rerun.service, checked, metric).answered()])
     interval = Judged.joined(judged).interval() if judged else None
-    given = [trial.pool.weights for trial in trials if trial.pool.weights is not None]
+    given = [rerun.pool.weights for rerun in reruns if rerun.pool.weights is not None]
     weights = np.hstack(given) if given else None
-    is_decided = np.hstack([has_decision(trial.served.values) for trial in trials])
+    is_decided = np.hstack([has_decision(rerun.served.values) for rerun in reruns])
     return Evaluation(
         examples=len(is_decided),
-        checked=sum(int(_known(trial.pool, trial.served).sum()) for trial in trials),
+        checked=sum(int(_known(rerun.pool, rerun.served).sum()) for rerun in reruns),
         **(interval.model_dump() if interval else dict.fromkeys(Interval.model_fields)),
         metric=metric.kind,
         coverage=float(np.average(is_decided, weights=weights)),
         mean_cost=float(
-            np.average(np.hstack([trial.served.batch.spent for trial in trials]), weights=weights)
+            np.average(np.hstack([rerun.served.batch.spent for rerun in reruns]), weights=weights)
         ),
         drift=[],
         notes=notes[:1],
     )
 
 
-def _checked(trial: Trial, verification: Floats | None) -> Pool:
-    """The examples that the trial is judged on."""
-    pool, known = trial.pool, _known(trial.pool, trial.served)
+def _checked(rerun: Rerun, verification: Floats | None) -> Pool:
+    """The examples that the rerun is judged on."""
+    pool, known = rerun.pool, _known(rerun.pool, rerun.served)
     if verification is not None and pool.votes:
         sampling = replace(pool.sampling, known=pool.votes.truth, verification=verification)
         return replace(pool, sampling=sampling).verified()
-    if known.all() or (pool.scores and (known & ~trial.served.deferred).any()):
+    if known.all() or (pool.scores and (known & ~rerun.served.deferred).any()):
         # The metric allows for unknown scores, member by member.
         return pool
     return pool.take(np.flatnonzero(known))
@@ -465,8 +465,8 @@ def _verification(pool: Pool, served: Served, among: NDArray[np.bool_]) -> Float
     return weights
 
 
-def _notes(trials: Sequence[Trial], found: Evaluation) -> Iterator[str]:
-    service, pool, served = trials[0].service, trials[0].pool, trials[0].served
+def _notes(reruns: Sequence[Rerun], found: Evaluation) -> Iterator[str]:
+    service, pool, served = reruns[0].service, reruns[0].pool, reruns[0].served
     for name, sentences in served.batch.problems.items():
         yield (
             f"On {len(sentences):,} of the examples, the reply of {quoted(name)} was not in its recorded "

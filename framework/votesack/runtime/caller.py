@@ -316,7 +316,7 @@ class SideCaller(Caller):
         self._lane = asyncio.Semaphore(math.ceil((main.concurrency or _MOST_AT_THE_SIDE) / _SLOTS_FOR_A_LANE))
 
     async def make_aside(self, call: Call) -> None:
-        """`make` the call. It waits for a shared function to fall idle, but one that never does is still asked."""
+        """`make` the call. It waits a while for a shared function to fall idle."""
         patient_until = time.monotonic() + _SECONDS_TO_GIVE_WAY
         async with self._lane:
             while (

@@ -36,23 +36,23 @@ def connect(
     sticky: bool = True,
     overrides: Iterable[str] = (),
 ) -> "Connection":
-    """Serve an ensemble through the config that `record` used; or start as one member, and learn to be cheaper.
+    """Serve an ensemble by the config that `record` used; or start as one member, and learn to be cheaper.
 
     It warns if a member is called otherwise now, and under a promise it refuses.
 
     Args:
         ensemble: A saved one, or a result's.
         config: How each member is called. It may name code to run.
-        reference, promise: In place of an ensemble: a trusted member, and the share of all requests so far that
-            must get its answer. That holds at all times, in at least 90% of runs.
-        audit: The share of the requests to put to all the config's members, and its judge, after the reply. They
-            are compared with the `reference`, or else with the best member. A promise sets a share of its own.
+        reference, promise: In place of an ensemble: a trusted member, and the share of all requests so far
+            that must get its answer. That holds at all times, in at least 90% of runs.
+        audit: The share of the requests to put to all the config's members, and its judge, after the reply.
+            They are compared with the `reference`, or else with the best member. A promise needs none.
         out: A folder for the audits, what is learned, and the state for a restart. `status` reads it.
         mean_budget: The mean cost to hold; by default, the budget that the ensemble was chosen under.
         on_defer: The member that answers what the ensemble's promise would defer.
         log: A file of JSON Lines to add each decision to. `evaluate` reads it.
-        log_prompts: Let the log, the audits and warnings hold users' text: prompts, all other columns, answers in free
-            text, and the members' own errors.
+        log_prompts: Let the log, the audits and warnings hold users' text: prompts, all other columns,
+            answers in free text, and the members' own errors.
         log_columns: Without that, the columns to log beside `id`, `truth` and the ensemble's inputs.
         on_error: By default a member whose call fails is passed over. With "raise", the decision fails.
         sticky: Keep a conversation with its member. Turn it off for examples that were not recorded.
@@ -98,7 +98,7 @@ class Connection:
         self._live.reload()
 
     def close(self) -> None:
-        """Give open audits a few seconds, cancel what is under way, and close the connections to the servers."""
+        """Give open audits a few seconds, cancel what is under way, and close the connections."""
         self._close()
 
     async def _decide(self, row: Row) -> Decision:

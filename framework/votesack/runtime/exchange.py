@@ -185,7 +185,7 @@ class Exchange:
         return Logged(self.row, self.session, calls, self.decision, self.rung.service, self.rung.version)
 
     async def _with_fallback(self, decision: Decision) -> Decision:
-        """The fallback's answer to what a promise defers. In learning, also wherever that has been paid for."""
+        """The fallback's answer to what a promise defers. A reference's is served wherever it is known."""
         name = self.lineup.fallback
         if name is None or self.calls.streamer or (self.rung.service.refusals_stand and self.calls.refusers):
             return decision

@@ -1,4 +1,4 @@
-"""The process beside a gateway that reads its audits. It writes them as a pool, and under a promise learns from them.
+"""The process beside a gateway that writes its audits as a pool, and under a promise learns from them.
 
 It calls nobody, and runs at a low priority. Whatever it proposes, `runtime/steering.py` keeps the promise.
 
@@ -105,7 +105,7 @@ class Step(NamedTuple):
 
 
 class Teacher:
-    """Takes the steps at the top of this module, for one brief. Each method that learns returns the next plan."""
+    """Takes the steps at the top of this module, for one brief. Its methods return the next plan."""
 
     def __init__(self, folder: ServingFolder, brief: Brief, audits: Audits) -> None:
         assert brief.promise
@@ -117,7 +117,7 @@ class Teacher:
         self.has_met_an_outage = False
 
     def begun(self, plan: Syllabus, lesson: int, fresh_since: int) -> Syllabus:
-        """The plan for a new lesson. What has been learned stands meanwhile, unless the gateway stepped back."""
+        """The plan for a new lesson. What was learned stands meanwhile, except after a step back."""
         keys = {name: member.key for name, member in self._brief.members.items()}
         stands = plan.ensemble and plan.terms == self._brief.terms and plan.since >= fresh_since
         plan = plan if stands else Syllabus(terms=self._brief.terms)
@@ -218,7 +218,8 @@ class Teacher:
         )
 
     def _idle(self, plan: Syllabus, cause: str) -> Syllabus:
-        reason = f"Nothing cheaper works, so {quoted(self._reference)} answers everything, and audits pause. {cause}."
+        name = quoted(self._reference)
+        reason = f"Nothing cheaper works, so {name} answers everything, and audits pause. {cause}."
         keys = {self._reference: plan.keys[self._reference]}
         return Syllabus(terms=plan.terms, lesson=plan.lesson, since=plan.lesson, keys=keys, reason=reason)
 

@@ -1,6 +1,6 @@
 """What is being served: the config's members, bound to their callers, and the policies on their ladder.
 
-A `Lineup` never changes. A reload, or a new plan of the learner's, makes another, and open requests keep theirs.
+A `Lineup` never changes. A reload or a new plan makes another, and open requests keep theirs.
 """
 
 import logging
@@ -96,7 +96,7 @@ class Roster:
     def __init__(
         self, models: ModelsConfig, folder: Path, options: LiveOptions, whole: bool, earlier: "Roster | None"
     ) -> None:
-        """A member that is unchanged since the `earlier` roster keeps its connections, and whether it is down."""
+        """A member that is as in the `earlier` roster keeps its connections, and whether it is down."""
         self.models = models
         self.check = Check(models, folder, partial(self.report, _THE_CHECK))
         self.callers: dict[str, Caller] = {}
@@ -185,7 +185,7 @@ class Lineup:
         usual_costs: By member, what stands in for a call whose cost is not known.
         conversations: None if each turn is decided alone. A vote has no one member, and a promise was tested
             on the rule's own choices.
-        brief, audited, audit_log: With a folder: what is served, the members that audits may ask, and their log.
+        brief, audited, audit_log: With a folder: what is served, whom audits may ask, and their log.
         remarks: For the user, as warnings.
     """
 
@@ -237,7 +237,7 @@ class Lineup:
         self.audit_log = folder and logged(folder.audits, members=self.titles)
 
     def suits_all(self, row: Row, chat: Chat | None) -> bool:
-        """Whether every member can be asked this. If not, it is left to the ensemble itself, and not audited."""
+        """Whether every member can be asked this. If not, the ensemble itself gets it, with no audit."""
         needs_a_model = chat and (
             chat.demand or any(map(chat.options.get, ("tools", "functions", "logprobs")))
         )
@@ -303,7 +303,7 @@ class Lineup:
         return Rung(ensemble, service, ensemble.version, members, math.inf if self.options.promise else spare)
 
     def _can_serve(self, other: Ensemble, ensemble: Ensemble) -> bool:
-        """Whether a neighbour can take the ensemble's requests. A learned one must be called as it was audited."""
+        """Whether it can take the ensemble's requests. A learned one must be called as it was audited."""
         try:
             members = self.roster.members(other.members)
         except VotesackError as error:
@@ -354,7 +354,7 @@ class Lineup:
 
 
 def reference_alone(models: ModelsConfig, name: str) -> Ensemble:
-    """What a learning gateway starts as. Without declared labels an answer may be a user's text, so it is digested."""
+    """What a learning gateway starts as. Any answer but a label may be a user's text, and is digested."""
     return Ensemble(
         members=[name],
         costs=[0],

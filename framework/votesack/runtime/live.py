@@ -1,7 +1,7 @@
-"""A served ensemble over its life: each request from its policy to its audit, reloads, and the learner's process.
+"""A served ensemble over its life: each request from its policy to its audit, reloads, and its learner.
 
-`connect` and the gateway each hold one `LiveEnsemble`. Its requests run in their event loop. All that is slow,
-such as reading files, runs in a thread that watches the account for news.
+`connect` and the gateway each hold one `LiveEnsemble`. Its requests run in their event loop. All that is
+slow, such as reading files, runs in a thread that watches the account for news.
 """
 
 import asyncio
@@ -31,11 +31,13 @@ from votesack.runtime.rows import Chat, Row
 from votesack.runtime.steering import Assignment, Steering, begin_lesson, start_anew
 
 _SECONDS_BETWEEN_LOOKS = 0.02
-# Each holds its request. Beyond so many, requests are not audited, and so under a promise go to the reference.
+# Each holds its request. Further requests are not audited, and so under a promise go to the reference.
 _MOST_OPEN_AUDITS = 256
 # An audit waits for this long, so that its reply is sure to have gone out.
 _SECONDS_AFTER_A_REPLY = 0.001
 _SECONDS_TO_FINISH_AUDITS = 5
+# An empty balance is a sign of overspending already, so fewer decisions must confirm it.
+_FEWEST_IN_DEBT = 20
 
 _log = logging.getLogger("votesack")
 
@@ -295,5 +297,6 @@ class LiveEnsemble:
             elif len(lineup.rungs) == 1:
                 cause = " The ensemble has no cheaper neighbour."
             spread = ensemble.expected.cost_spread if ensemble.expected else 0
-            self._overspending = Overspending(lineup.ladder.budget, spread, cause)
+            options = {"fewest": _FEWEST_IN_DEBT} if len(lineup.rungs) > 1 else {}
+            self._overspending = Overspending(lineup.ladder.budget, spread, cause, **options)
         self._overspending.add(cost)

@@ -25,9 +25,10 @@ class Overspending:
     is 1 − (their mean squared difference) / (2 · variance).
     """
 
-    def __init__(self, budget: float, recorded_spread: float, cause: str = "") -> None:
+    def __init__(self, budget: float, recorded_spread: float, cause: str = "", fewest: int = _FEWEST) -> None:
         """A few decisions may all happen to cost the same, so the spread is at least the recorded one."""
         self._cause = cause
+        self._fewest = fewest
         self.is_over = False
         self._budget = budget
         self._recorded_spread = recorded_spread
@@ -45,7 +46,7 @@ class Overspending:
         excess = mean - self._budget * (1 + _ROUNDING)
         if excess <= 0:
             self.is_over = False
-        elif not self.is_over and count >= _FEWEST and excess > _LEAST_Z * self._standard_error():
+        elif not self.is_over and count >= self._fewest and excess > _LEAST_Z * self._standard_error():
             self.is_over = True
             latest = f"The mean cost of the last {count:,} decisions is {mean:.4g}"
             _log.warning("%s: over the budget of %.4g beyond noise.%s", latest, self._budget, self._cause)

@@ -50,10 +50,8 @@ class Status(Record):
             f"The bill is {amount(self.cost)}, with {amount(self.audits_cost)} for {self.audits:,} audits."
         )
         if alone := self.reference_cost:
-            outcome = "saved" if self.cost <= alone else "lost"
-            lines[-1] += (
-                f" {name} alone would have cost about {amount(alone)}, so {abs(1 - self.cost / alone):.0%} is {outcome}."
-            )
+            outcome = f"{abs(1 - self.cost / alone):.0%} is {'saved' if self.cost <= alone else 'lost'}"
+            lines[-1] += f" {name} alone would have cost about {amount(alone)}, so {outcome}."
         if self.budget is not None and self.requests:
             lines.append(
                 f"The mean cost is {amount(self.cost / self.requests)}, and the budget {amount(self.budget)}."

@@ -4,17 +4,19 @@ The policies stand on a *ladder*, by rising cost. The budget picks one, the prom
 expensive of the two is served.
 
 **The budget.** The balance gains one budget for each request, and loses each bill. In the middle of its range
-the ensemble itself is served, and towards either end ever further neighbours. So it needs no forecast of prices.
+the ensemble itself is served, and towards either end ever further neighbours. So no price needs a forecast.
 
-**The promise.** As in `label`, a coin with the chance f decides whether the reference is asked, and so catches
-each difference with that chance. For a bet λ, let μ = −ln(1 − (1 − e^−λ) / f). With D differences so far,
+**The promise.** As in `label`, a coin with the chance f decides whether the reference is asked, and so
+catches each difference with that chance. For a bet λ, let μ = −ln(1 − (1 − e^−λ) / f). With D differences,
 
     exp(λ·D − Σ μ over the catches)
 
-has the mean 1, whatever the members and the learner do, and so has a mix of bets. By Ville's inequality, it ever passes 1/δ with a chance
-of at most δ. That bounds D at all times at once; and with λ < 0, from below. The *slack* is what the promise
-allows beyond the upper bound. Without slack only the reference is served, and the more there is, the bolder the
-policy. An audit counts as a catch until it has shown otherwise, so one that is late or lost breaks nothing.
+is a martingale, whatever the members and the learner do, and so is a mix of bets. By Ville's inequality, it
+ever passes 1/δ with a chance of at most δ. That bounds D at all times at once; and with λ < 0, from below.
+
+The *slack* is what the promise allows beyond the upper bound. Without slack only the reference is served, and
+the more there is, the bolder the policy. An audit counts as a catch until it has shown otherwise, so one that
+is late or lost breaks nothing.
 
 **Stepping back.** Page's cumulative sum tests whether the audits differ far more often than was predicted.
 """
@@ -43,7 +45,7 @@ _ADVANCE, _REQUESTS_TO_REPAY = 150, 3000
 _LAMBDAS = [0.08 / 1.6**place for place in range(BETS)]
 _STAKES = [min(0.4 + 0.3 * place, 0.6 ** (place - 4), 1) for place in range(BETS)]
 _NEWTON_STEPS = 3
-# f = this / (the differences allowed so far)^(1/3), which balances the audits' cost against the bound's width.
+# f = this / (the differences allowed so far)^(1/3), which weighs the audits' cost against the bound's width.
 _AUDIT_SCALE, _LOWEST_RATE, _HIGHEST_RATE = 0.65, 0.01, 0.12
 # The share of the allowed differences to aim at: without slack, and with the most that is kept, in catches.
 _LEAST_AIM, _MOST_AIM, _MOST_SLACK = 0.25, 1.6, 9
@@ -67,7 +69,7 @@ class Ladder:
         costs, differences, versions: By place. Under a promise, the last is the reference alone.
         home: The place of the ensemble itself, or of the reference.
         audit: The least share of the requests to audit.
-        surveyed: The share of the audits that ask all members, outside a pilot. The test needs only the reference.
+        surveyed: The share of the audits that ask more than the reference, outside a pilot.
         terms: What the account must have for these requests to count.
         since: The first lesson that the policies were learned from.
         idle_lesson: The one that found that nothing cheaper works, if the latest did.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
@@ -272,11 +273,12 @@ class Selection:
 
     def _solved_within(self, mean_budget: float) -> Point | None:
         settings = self.settings.model_copy(update={"mean_budget": mean_budget})
-        try:
-            return None if self.clock.interrupted else self.solved(settings, settings.time_limit)
-        except VotesackError:
-            # The user did not ask for this budget, so the learner's refusal must not cost the result.
-            return None
+        # The user did not ask for this budget, so whatever a learner makes of it must not cost the result.
+        with suppress(Exception):
+            if not self.clock.interrupted:
+                self.ready(point := self.solved(settings, settings.time_limit))
+                return point
+        return None
 
     def scored(self, members: list[int]) -> Score:
         """The figures of these very members, under the rule that is fitted for them."""
