@@ -255,9 +255,7 @@ def learning(*, quick: bool) -> None:
         def promising(out: str, *flags: Any) -> Any:
             return serving(config, "--reference", "large", "--promise", 0.9, "--out", folder / out, *flags)
 
-        print(
-            f"| {FEW_CLIENTS} clients for {seconds} s from the start | median ms | 99th percentile | ensembles learned |"
-        )
+        print(f"| {FEW_CLIENTS} clients for {seconds} s | median ms | 99th percentile | ensembles learned |")
         for turn in range(1 if quick else ROUNDS):
             with promising(f"learned{turn}") as (address, _):
                 times = {"learning": asyncio.run(load(address, lambda _: {}, FEW_CLIENTS, seconds))[0]}

@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import threading
 
 import pytest
 
@@ -203,6 +204,20 @@ def test_a_torn_line_costs_the_log_only_that_line(server, tmp_path, caplog, kept
     log.write_bytes(b"".join([lines[1], torn, lines[2], lines[3], torn]))
     assert ensemble.evaluate(log).examples == 3
     assert "2 of the log's lines are torn" in caplog.text
+
+
+def test_a_line_that_another_process_is_writing_is_not_taken_for_torn(server, tmp_path):
+    fcntl = pytest.importorskip("fcntl")
+    ensemble, config = classifier(server, tmp_path)
+    with votesack.connect(ensemble, config, log=(log := tmp_path / "log.jsonl")) as live:
+        with log.open("ab", buffering=0) as other:
+            fcntl.flock(other, fcntl.LOCK_EX)
+            other.write(b'{"half": ')
+            (deciding := threading.Thread(target=live.decide, args=["Good"])).start()
+            deciding.join(0.5)
+            other.write(b"1}\n")
+        deciding.join()
+    assert len(list(map(json.loads, log.read_text().splitlines()))) == 2
 
 
 def test_a_torn_line_of_another_table_is_an_error(write):

@@ -14,7 +14,7 @@ import pytest
 
 import votesack
 from chat import noisy, reviews
-from gateways import Gateway, classifier, user, wait_until
+from gateways import Gateway, classifier, priced, user, wait_until
 
 
 @pytest.fixture
@@ -74,7 +74,8 @@ def test_workers_share_the_log_and_the_metrics_and_a_signal_lets_requests_finish
             process.wait(1)
         server.released.set()
         assert still_open.getresponse().status == 200
-        assert (process.wait(60), process.stderr.read()) == (0, "")
+        assert process.wait(60) == 0
+        assert re.fullmatch(r"Reloaded, with .*\n", process.stderr.read())
     assert len(log.read_text().splitlines()) == 61
 
 
@@ -162,3 +163,32 @@ def test_over_budget_holds_while_any_living_worker_is_over(own_pids):
         finally:
             os.kill(int(spender), signal.SIGKILL)
         wait_until(lambda: gateway.metrics()["over_budget"] == 0)
+
+
+@pytest.mark.slow
+def test_workers_share_one_learner_reload_together_and_outlive_a_kill(server, tmp_path):
+    config, out = priced(server), tmp_path / "out"
+    (path := tmp_path / "models.json").write_text(json.dumps(config))
+    command = [path, "--reference", "large", "--promise", "90%", "--out", out, "--workers", 2]
+
+    def send(count, start=0):
+        with ThreadPoolExecutor(4) as threads:
+            bodies = ({"messages": user(prompt)} for prompt in reviews(count, start)["prompt"])
+            assert {status for status, _ in threads.map(gateway.send, bodies)} == {200}
+        return {heard.model for heard in server.take()}
+
+    with started(*command) as (process, gateway):
+        send(220)
+        wait_until(lambda: len(votesack.status(out).changes) == 2)
+        config["members"]["large"]["model"] = "larger"
+        assert gateway.metrics(220)["audits"] >= 200
+        process.kill()
+        wait_until(lambda: is_closed(gateway.port))
+    assert votesack.status(out).requests == 220
+    with started(*command) as (process, gateway):
+        send(300, start=220)
+        assert gateway.metrics(300)["served_total large"] < 300
+        assert votesack.status(out).requests == 520
+        path.write_text(json.dumps(config))
+        process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "large" not in send(40))

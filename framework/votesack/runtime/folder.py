@@ -57,6 +57,9 @@ class Account(ctypes.Structure):
     balance: float
     """In budgets: one for each of the `paced` requests, less the bills."""
     paced: int
+    recent_bills: float
+    recent_costs: float
+    """Fading sums of the real bills, and of what their policies were expected to cost."""
     terms: int
     """A digest of the reference and the promise."""
     lesson: int

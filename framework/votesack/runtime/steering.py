@@ -40,6 +40,7 @@ RISK = 0.1
 _EMPTY, _LOW, _HIGH, _FULL = 25, 110, 190, 260
 # The balance opens with an advance that puts it in the middle, and repays that over so many requests.
 _ADVANCE, _REQUESTS_TO_REPAY = 150, 3000
+_PRICE_MEMORY = 0.99
 
 # Each bet is the best one for some length of stream. Long streams can afford the smaller stakes.
 _LAMBDAS = [0.08 / 1.6**place for place in range(BETS)]
@@ -96,6 +97,7 @@ class Assignment(NamedTuple):
         is_surveyed: Whether its audit asks the cheaper members too, and so adds a row to the pool.
         is_open: Whether it counts as unverified for now.
         is_lowest: Whether the budget asked for the cheapest policy.
+        deposit: What the balance was charged in advance.
     """
 
     ladder: Ladder
@@ -106,6 +108,7 @@ class Assignment(NamedTuple):
     is_open: bool = False
     is_lowest: bool = False
     lesson: int = 0
+    deposit: float = 0.0
 
 
 class Agreement(NamedTuple):
@@ -144,10 +147,11 @@ class Steering:
                 account.unverified += 1
                 _count_catches(account, rate, is_audited)
             # Until its bill is known, so that many open requests do not all spend the same credit.
-            _charge(account, ladder, ladder.costs[place])
+            level = account.recent_bills / account.recent_costs if account.recent_costs else 1
+            _charge(account, ladder, deposit := ladder.costs[place] * level)
             account.version = ladder.versions[place]
             return Assignment(
-                ladder, place, rate, is_audited, is_surveyed, is_open, paced == 0, account.lesson
+                ladder, place, rate, is_audited, is_surveyed, is_open, paced == 0, account.lesson, deposit
             )
 
     @property
@@ -175,7 +179,9 @@ class Steering:
             is_paced = bool(ladder.budget and (is_answered or cost))
             account.paced += is_paced
             account.balance += is_paced
-            _charge(account, ladder, cost - ladder.costs[given.place])
+            _charge(account, ladder, cost - given.deposit)
+            account.recent_bills = account.recent_bills * _PRICE_MEMORY + cost
+            account.recent_costs = account.recent_costs * _PRICE_MEMORY + ladder.costs[given.place] * is_paced
             account.balance -= max(0, _balance(account) - _FULL)
             if account.terms != ladder.terms:
                 return
