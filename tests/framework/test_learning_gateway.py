@@ -4,9 +4,11 @@ import json
 import re
 import threading
 import time
+from unittest import mock
 
 import pytest
 
+import chat
 import votesack
 from chat import chunk, completion, last_chunks, noisy
 from gateways import classifier, router, topics, user, wait_until
@@ -266,3 +268,74 @@ def test_options_that_do_not_go_together_are_refused_by_name(cli, tmp_path, monk
     assert ran.code == 2
     assert re.search(message, ran.err), ran.err
     assert "not the" in cli("status", "mine").err
+
+
+def test_where_no_reply_has_a_label_the_references_tool_call_is_served(server, serve, tmp_path):
+    def respond(heard):
+        call = {"id": "1", "type": "function", "function": {"name": heard.model, "arguments": "{}"}}
+        return (
+            completion(None, tool_calls=[call])
+            if heard.body.get("tools")
+            else completion(chat.truth_of(heard.prompt))
+        )
+
+    server.respond = respond
+    config = {
+        "labels": chat.LABELS,
+        "members": {"small": server.member("small"), "large": server.member("large", cost=9)},
+    }
+    gateway = serve(None, config, reference="large", promise=0.9, out=tmp_path)
+    wait_until(lambda: gateway.ask(f"Review {time.time()}")[1]["x-votesack-member"] == "small")
+    tools = [{"type": "function", "function": {"name": name}} for name in ("small", "large")]
+    replies = [gateway.ask(f"Call {number}", tools=tools) for number in range(40)]
+    assert {reply.choices[0].message.tool_calls[0].function.name for reply, _ in replies} == {"large"}
+    assert all(
+        (tmp_path / f"ensembles/{headers['x-votesack-version']}.json").exists() for _, headers in replies
+    )
+
+
+def test_audits_that_lack_an_answer_say_why_and_show_no_agreement(server, tmp_path, caplog):
+    members = Members()
+    ensemble, config = members.selected("small", budget=1), members.config("small", "medium")
+    config["members"]["large"] = server.member("large", cost=20, template="{prompt} {region}")
+    config["judge"] = server.member("judge", template="{answer} {region}")
+    with votesack.connect(ensemble, config, audit=1, reference="medium", out=tmp_path / "a") as live:
+        members.send(live, 30)
+    assert votesack.status(tmp_path / "a").cost == members.paid == 150
+    assert caplog.text.count("the template needs 'region'") == 2
+
+    members.down = {"large"}
+    with (
+        mock.patch("votesack.runtime.exchange._PAUSES_FOR_THE_REFERENCE", ()),
+        votesack.connect(ensemble, members.config("small", "large"), audit=1, out=tmp_path / "b") as live,
+    ):
+        members.send(live, 30)
+    assert votesack.status(tmp_path / "b").agreement is None
+    assert "No audit has an answer of 'large' yet" in str(votesack.status(tmp_path / "b"))
+
+
+def test_a_stream_counts_the_references_latest_bill(server, serve, tmp_path):
+    server.respond = lambda _: iter([chunk("An essay.", role="assistant"), *last_chunks()])
+    config = {"members": {"large": server.member("large", input_per_million=1e6, output_per_million=1e6)}}
+    gateway = serve(None, config, reference="large", promise=0.9, out=tmp_path)
+    list(gateway.ask("Write.", stream=True)[0])
+    assert gateway.ask("Write.", stream=True)[1]["x-votesack-cost"] == "22"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("audit", "clashes"), ("large_cost", "rename one"), ("small", "it has no price")]
+)
+def test_a_config_that_cannot_be_learned_from_is_refused(tmp_path, name, message):
+    members = Members().config("small", "large")["members"]
+    members[name] = members.pop("small")
+    del members["large"]["cost"]
+    with pytest.raises(votesack.VotesackError, match=message):
+        learning({"members": members}, tmp_path)
+
+
+def test_keeping_text_from_now_on_mixes_no_digests_into_the_pool(tmp_path):
+    members = Members()
+    for log_prompts in (False, True):
+        with learning(members.config("small", "large"), tmp_path, log_prompts=log_prompts) as live:
+            members.send(live, 30)
+    assert "digest" not in (tmp_path / "votes.csv").read_text()

@@ -113,3 +113,24 @@ def test_on_defer_answers_what_the_promise_leaves(serve):
         truth_of(deferred[0]),
         "large",
     )
+
+
+def test_the_log_has_what_the_fallback_cost(tmp_path):
+    members = Members()
+    ensemble = members.selected("small", budget=1, promise=0.88)
+    with votesack.connect(
+        ensemble, members.config("small", "large"), on_defer="large", log=tmp_path / "log.jsonl"
+    ) as live:
+        _, cost = members.send(live, 60)
+    assert ensemble.evaluate(tmp_path / "log.jsonl").mean_cost == pytest.approx(cost)
+    assert cost > 2
+
+
+def test_another_budget_inherits_no_debt(ensemble, tmp_path):
+    members = Members()
+    ensemble.replaced(budget=0.003).save(path := tmp_path / "e.json")
+    with votesack.connect(path, members.config(*NAMES)) as live:
+        members.send(live, 100)
+        ensemble.save(path)
+        live.reload()
+        assert members.send(live, 500)[1] > 2

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -192,3 +193,18 @@ def test_workers_share_one_learner_reload_together_and_outlive_a_kill(server, tm
         path.write_text(json.dumps(config))
         process.send_signal(signal.SIGHUP)
         wait_until(lambda: "large" not in send(40))
+
+
+@pytest.mark.slow
+def test_workers_that_replace_others_start_on_the_files_that_were_sound(own_pids):
+    def pid():
+        return json.loads(gateway.send({"messages": user("Go")})[1])["choices"][0]["message"]["content"]
+
+    with started(*own_pids, "--workers", 2) as (process, gateway):
+        own_pids[0].write_text("{")
+        process.send_signal(signal.SIGHUP)
+        assert "go on serving" in process.stderr.readline()
+        for _ in range(2):
+            os.kill(int(pid()), signal.SIGKILL)
+            time.sleep(0.2)
+        assert pid().isdigit()

@@ -32,6 +32,8 @@ STAYED = "stayed_with"
 """The column in which a log names a conversation's member, if the rule would have asked another first."""
 VERSION = "policy_version"
 """The column in which a log names the ensemble, or the neighbour, that decided."""
+FALLBACK_COST = "cost_of_fallback"
+"""The column in which a log has the cost of a call that the rule itself did not make."""
 
 # Enough to estimate a variance from, and few enough that neighbouring periods have little in common.
 _PERIODS = 20

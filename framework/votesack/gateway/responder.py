@@ -136,7 +136,7 @@ class Responder:
         streamer = self.exchange.calls.streamer
         assert streamer is not None
         earlier = sum(call.bill or 0 for call in self.exchange.calls.values() if call is not streamer)
-        headers = self.headers(streamer.member, earlier + self.exchange.lineup.usual_costs[streamer.member])
+        headers = self.headers(streamer.member, earlier + self.exchange.lineup.usual_cost(streamer.member))
         return headers | {"x-votesack-cost-estimated": "true"}
 
     def failure(self) -> ApiError:
@@ -171,10 +171,10 @@ class Responder:
         decision, calls = self.exchange.decision, self.exchange.calls
         if streamer := calls.streamer:
             return streamer.member
-        if decision.label is not None or decision.deferred:
+        if decision.label is not None:
             return decision.member
         for parts in (("tool_calls", "function_call"), ("refusal",)):
-            for name in self.exchange.rung.ensemble.priority:
+            for name in self.exchange.possible_speakers:
                 if (
                     name in calls
                     and not calls[name].objection

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 
 _FOR_WORKERS, _METRICS_FOLDER = "VOTESACK_WORKER", "PROMETHEUS_MULTIPROC_DIR"
-_ACCOUNT = "account"
 # Longer than balancers and clients keep an idle connection, so that none reuses one as it is being closed.
 _KEEP_ALIVE_SECONDS = 75
 # After that long, OpenAI's client has given up on a reply.
@@ -95,7 +94,7 @@ def serve(
     _allow_many_connections()
     with tempfile.TemporaryDirectory(prefix="votesack-workers-") as folder:
         # Also with workers, so that a mistake is told once, and before any starts.
-        live = LiveEnsemble(ensemble, config, options, Path(folder) / _ACCOUNT if workers > 1 else None)
+        live = LiveEnsemble(ensemble, config, options, Path(folder) if workers > 1 else None)
         if live.lineup.ladder.budget is None and promise is None:
             _log.info("The ensemble keeps no budget. To be warned of a high mean cost, give `mean_budget`.")
         with closing(live), _announcing(live.lineup.home.ensemble, host, port), _taking_signals(live):
@@ -129,7 +128,7 @@ def worker_app() -> "Starlette":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     ensemble, config, options, settings = json.loads(os.environ[_FOR_WORKERS])
     folder = Path(os.environ[_METRICS_FOLDER])
-    live = LiveEnsemble(ensemble, config, LiveOptions(**options), folder / _ACCOUNT, is_worker=True)
+    live = LiveEnsemble(ensemble, config, LiveOptions(**options), folder, is_worker=True)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     _log.addHandler(handler)

@@ -12,6 +12,7 @@ from votesack import defaults
 from votesack.data import limits
 from votesack.data.answer import label_of
 from votesack.data.examples import (
+    FALLBACK_COST,
     STAYED,
     VERSION,
     InputColumn,
@@ -61,6 +62,7 @@ def inputs_from(
     """
     specs = {column_name(spec): {} if isinstance(spec, str) else spec for spec in reading.inputs or ()}
     specs[PARTS] = specs[STAYED] = specs[VERSION] = {"kind": defaults.FEATURIZER_FOR_CATEGORIES}
+    specs[FALLBACK_COST] = {"kind": defaults.FEATURIZER_FOR_NUMBERS}
     if reading.summary:
         specs[reading.summary] = {"kind": defaults.FEATURIZER_FOR_VECTORS}
     numbers, first_rows = np.unique(

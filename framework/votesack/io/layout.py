@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from votesack.data import limits
 from votesack.data.answer import LabelCodes, label_of
-from votesack.data.examples import STAYED, VERSION, column_name, lot_titles
+from votesack.data.examples import FALLBACK_COST, STAYED, VERSION, column_name, lot_titles
 from votesack.data.pool import Reading
 from votesack.data.samples import sample_in
 from votesack.data.sheet import EveryTitle, Expected, Header
@@ -278,7 +278,7 @@ def input_places(header: Header, reading: Reading) -> dict[str, int]:
     if reading.summary and header.has(reading.summary):
         names = [*filter(header.has, names), reading.summary]
     if reading.is_served:
-        names += filter(header.has, (STAYED, VERSION))
+        names += filter(header.has, (STAYED, VERSION, FALLBACK_COST))
     places = dict(zip(names, header.places(names, "input column"), strict=True))
     if reading.by:
         places[PARTS] = header.place(reading.by, "column for `by`,")

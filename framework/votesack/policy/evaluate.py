@@ -14,7 +14,14 @@ from pydantic import Field
 from votesack.config import Record
 from votesack.data import limits
 from votesack.data.answer import ABSTAIN, LabelCodes
-from votesack.data.examples import FORECAST_INFLATION, STAYED, as_first_spelt, forecast_shift, has_trend
+from votesack.data.examples import (
+    FALLBACK_COST,
+    FORECAST_INFLATION,
+    STAYED,
+    as_first_spelt,
+    forecast_shift,
+    has_trend,
+)
 from votesack.data.pool import Pool
 from votesack.data.text import digest_of, is_digest, loose_form
 from votesack.data.truth import verification_note, verification_weights
@@ -317,6 +324,12 @@ class Rerun:
         self.pool = pool
         self.served = service.run(service.from_pool(pool)[0](metered=True))
 
+    @property
+    def spent(self) -> Floats:
+        """By example, with what a log says that a fallback cost."""
+        more = self.pool.inputs.columns.get(FALLBACK_COST) if self.pool.inputs else None
+        return self.served.batch.spent + (0 if more is None else np.nan_to_num(more[:, 0]))
+
 
 def check(
     reruns: Sequence[Rerun], own: Service, baseline: Baseline | None, metric: Metric, reference: str | None
@@ -425,9 +438,7 @@ def _evaluation(reruns: Sequence[Rerun], metric: Metric) -> Evaluation:
         **(interval.model_dump() if interval else dict.fromkeys(Interval.model_fields)),
         metric=metric.kind,
         coverage=float(np.average(is_decided, weights=weights)),
-        mean_cost=float(
-            np.average(np.hstack([rerun.served.batch.spent for rerun in reruns]), weights=weights)
-        ),
+        mean_cost=float(np.average(np.hstack([rerun.spent for rerun in reruns]), weights=weights)),
         drift=[],
         notes=notes[:1],
     )

@@ -125,7 +125,12 @@ class Session:
                 failed.append(name)
         member = self._backer(label)
         problems = [self.problems[name] for name in self._asked if name in self.problems]
-        return Decision(self.label, confidence, deferred, self._asked.copy(), failed, spent, member, problems)
+        return Decision(self.label, confidence, deferred, self.asked, failed, spent, member, problems)
+
+    @property
+    def asked(self) -> list[str]:
+        """The members that have been wanted so far."""
+        return self._asked.copy()
 
     @property
     def summary(self) -> Floats | None:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from votesack.data.call import Call, CallError, Calls
-from votesack.errors import quoted
+from votesack.errors import VotesackError, quoted
 from votesack.io.outputs import storable
 from votesack.plugin.connector import Forward
 from votesack.policy.service import Decision, Service
@@ -24,6 +24,7 @@ from votesack.runtime.steering import Assignment, Consulted
 
 # An audit without the reference's answer counts as a difference for good, so that is worth more attempts.
 _PAUSES_FOR_THE_REFERENCE = (2, 10, 60)
+_LACKING = "An audit lacks an answer"
 
 
 class Exchange:
@@ -43,6 +44,7 @@ class Exchange:
         self.calls = Calls()
         self.decision = Decision(None, None, False, [], [], 0.0)
         self.is_cut_short = True
+        self._has_fallen_back = False
         self.lineup = lineup
         self.assignment = assignment
         self.rung = rung = lineup.rungs[assignment.place]
@@ -98,6 +100,13 @@ class Exchange:
         return 0 < len(self.calls.errors) == len(self.calls) and not is_left_to_a_person
 
     @property
+    def possible_speakers(self) -> list[str]:
+        """Whose reply may be served, the best first, if there is no label but a tool call or a refusal."""
+        if self._has_fallen_back:
+            return [str(self.lineup.fallback)]
+        return [] if self.decision.deferred else self.rung.ensemble.priority
+
+    @property
     def consulted(self) -> Consulted | None:
         """What the reference's reply showed, if the decision has one."""
         brief = self.lineup.brief
@@ -139,7 +148,12 @@ class Exchange:
             if call and (member.name != self.lineup.brief.reference_title or self._compared(call)):
                 break
             await asyncio.sleep(pause)
-            call = paid[f"{member.name} {pause}"] = Call(member.name, member.request(self.row, self._chat))
+            try:
+                call = paid[f"{member.name} {pause}"] = Call(
+                    member.name, member.request(self.row, self._chat)
+                )
+            except VotesackError as error:
+                return self._unaskable(member, error)
             await self._make_aside(self.lineup.roster.side_caller(member.origin.name), call)
         assert call
         return call
@@ -156,11 +170,11 @@ class Exchange:
         """A request that the reference rejects has an answer too: none."""
         if call is None or call.outcome in ("failed", "cancelled"):
             return None
-        label = self.lineup.home.service.matching.label
-        is_served = self.decision.member == call.member
-        return Consulted(
-            not is_served and label(call.answer.label) != label(self.decision.label), call.bill or 0
-        )
+        served, key_of = self.decision.label, self.lineup.home.service.matching.label
+        if call.member == (self.lineup.fallback if self._has_fallen_back else self.decision.member):
+            return Consulted(False, call.bill or 0)
+        # Two replies without a label may be two different calls of tools.
+        return Consulted(served is None or key_of(served) != key_of(call.answer.label), call.bill or 0)
 
     async def _score(self, member: Member, call: Call, paid: Calls) -> float | None:
         """The judge's score for the answer, if there is a judge and its verdict is clear."""
@@ -169,17 +183,26 @@ class Exchange:
         judge, answer = caller.member, call.answer.label
         assert isinstance(judge, Grader)
         verdicts: list[Any] = []
-        while judging := judge.next_call(self.row, member, answer, verdicts):
-            paid[f"{member.name} judged {len(verdicts)}"] = judging
-            await self._make_aside(caller, judging)
-            verdicts.append(judging.answer.label)
+        try:
+            while judging := judge.next_call(self.row, member, answer, verdicts):
+                paid[f"{member.name} judged {len(verdicts)}"] = judging
+                await self._make_aside(caller, judging)
+                verdicts.append(judging.answer.label)
+        except VotesackError as error:
+            self._unaskable(judge, error)
         return judge.score(verdicts[-1], answer) if verdicts else None
+
+    def _unaskable(self, member: Member, error: VotesackError) -> Call:
+        """A failed call in place of one whose template needs a column that the request lacks."""
+        failure = CallError(str(error), rejected=True, summary=str(error))
+        self.lineup.roster.report(member.name, failure, _LACKING)
+        return Call(member.name, error=failure, bill=0)
 
     async def _make_aside(self, caller: SideCaller, call: Call) -> None:
         await caller.make_aside(call)
         call.bill = self.lineup.cost_of(call)
         if call.error:
-            self.lineup.roster.report(call.member, call.error, "An audit lacks an answer")
+            self.lineup.roster.report(call.member, call.error, _LACKING)
 
     def _logged(self, calls: Calls) -> Logged:
         return Logged(self.row, self.session, calls, self.decision, self.rung.service, self.rung.version)
@@ -189,18 +212,19 @@ class Exchange:
         name = self.lineup.fallback
         if name is None or self.calls.streamer or (self.rung.service.refusals_stand and self.calls.refusers):
             return decision
-        if not (
-            decision.deferred or (self.lineup.options.promise and (name in self.calls or not decision.member))
-        ):
+        is_learning = self.lineup.options.promise is not None
+        if not (decision.deferred or (is_learning and (name in self.calls or not decision.member))):
             return decision
         if name not in self.calls:
             await self._make(self._call_to(name))
             decision = replace(decision, asked=[*decision.asked, name], failed=list(self.calls.errors))
-        if (label := self.calls[name].answer.label) is None:
+        if self.calls[name].error:
             # A vote may give a label that no member did, and of such a one there may be only a digest.
             return decision if decision.member else replace(decision, label=None, confidence=None)
-        confidence = decision.confidence if label == decision.label else None
-        return replace(decision, label=label, member=name, confidence=confidence)
+        self._has_fallen_back = True
+        label = self.calls[name].answer.label
+        confidence = decision.confidence if label is not None and label == decision.label else None
+        return replace(decision, label=label, member=None if label is None else name, confidence=confidence)
 
     def _call_to(self, name: str) -> Call:
         return self.calls.setdefault(name, Call(name, self._requests[name]))
@@ -241,7 +265,7 @@ class Exchange:
             self.lineup.roster.report(name, call.error)
 
     def _may_pay_again(self, name: str) -> bool:
-        if fits := (cost := self.lineup.usual_costs.get(name, 0)) <= self._spare_budget:
+        if fits := (cost := self.lineup.usual_cost(name)) <= self._spare_budget:
             self._spare_budget -= cost
         return fits
 

@@ -2,7 +2,7 @@
 
     audits.jsonl              every audit, as a line of a log with the further members' answers
     members.csv, votes.csv    the latest audits, as a pool
-    ensembles/VERSION.json    each ensemble that was served, with its neighbours
+    ensembles/VERSION.json    each policy that may have been served
     changes.jsonl             each change of policy, and its reason
     state/                    the account, the brief and the plan
 
@@ -14,11 +14,12 @@ import mmap
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import IO, Any, TypeVar, get_type_hints
 
 from pydantic import ValidationError
 
@@ -36,8 +37,6 @@ BETS = 13
 AUDIT = "audit"
 """The key under which a line of audits.jsonl says whom it asked."""
 _FORMAT = 1
-# A lock on a file keeps out other processes, but not other threads.
-_IN_THIS_PROCESS = threading.Lock()
 
 _Document = TypeVar("_Document", bound=Record)
 
@@ -54,6 +53,7 @@ class Account(ctypes.Structure):
     """How many plans the learner has written."""
     version: bytes
     """Of the policy that got the latest request."""
+    budget: float
     balance: float
     """In budgets: one for each of the `paced` requests, less the bills."""
     paced: int
@@ -81,7 +81,10 @@ class Account(ctypes.Structure):
     counted: int
     """The requests that the agreement is about."""
     known_differences: int
+    unchecked: int
+    """Those of them that were decided without the reference."""
     unverified: int
+    """Those that are open or unchecked, less those that an audit has shown to agree."""
     estimated_differences: float
     least_rate: float
     bound: float
@@ -110,32 +113,36 @@ class SharedAccount:
     """An account that `with` locks. In a file it is mapped, and so is shared at once and outlives a kill."""
 
     def __init__(self, path: Path | None) -> None:
-        self._file: int | None = None
         self.unlocked = Account()
-        if path is None:
-            return
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            with self:
-                if not os.fstat(self._file).st_size:
-                    os.write(self._file, bytes(Account(format_version=_FORMAT)))
-                self.unlocked = Account.from_buffer(mmap.mmap(self._file, len(bytes(account_in(path)))))
+        self._path = path
+        # A lock on a file keeps out other processes, but not other threads, nor a fork with the same handle.
+        self._in_this_process = threading.Lock()
+        self._handles: dict[int, IO[bytes]] = {}
+        if path is not None:
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with self, path.open("r+b", buffering=0) as file:
+                    if not file.read(1):
+                        file.write(Account(format_version=_FORMAT))
+                    self.unlocked = Account.from_buffer(
+                        mmap.mmap(file.fileno(), ctypes.sizeof(account_in(path)))
+                    )
 
     def __enter__(self) -> Account:
-        _IN_THIS_PROCESS.acquire()
-        if self._file is not None and sys.platform != "win32":
-            fcntl.lockf(self._file, fcntl.LOCK_EX)
+        if self._path and os.getpid() not in self._handles:
+            self._handles[os.getpid()] = handle = self._path.open("ab")
+            weakref.finalize(self, handle.close).atexit = False
+        self._in_this_process.acquire()
+        self._lock_the_file(is_held=True)
         return self.unlocked
 
     def __exit__(self, *_: object) -> None:
-        if self._file is not None and sys.platform != "win32":
-            fcntl.lockf(self._file, fcntl.LOCK_UN)
-        _IN_THIS_PROCESS.release()
+        self._lock_the_file(is_held=False)
+        self._in_this_process.release()
 
-    def __del__(self) -> None:
-        if self._file is not None:
-            os.close(self._file)
+    def _lock_the_file(self, *, is_held: bool) -> None:
+        if self._path and sys.platform != "win32":
+            fcntl.flock(self._handles[os.getpid()], fcntl.LOCK_EX if is_held else fcntl.LOCK_UN)
 
 
 def account_in(path: Path) -> Account:
@@ -187,15 +194,15 @@ class Brief(Record):
         return self.members[self.reference].titles[0]
 
 
-class Syllabus(Record):
+class LearnerPlan(Record):
     """The learner's plan: whom to audit, and what to serve.
 
     Attributes:
         since: The first lesson whose audits it learns from.
         keys: Of the members to audit, by name. With only the reference, nothing cheaper works.
         newcomers: Those of them that are on trial, until the lesson's pilot is over.
-        ensemble: The version of the one to serve, if any.
-        differences: By version, for that and its neighbours: how often it should differ from the reference.
+        ensemble: The version of the policy that should about keep the promise, if any was learned.
+        differences: By version, for all the policies: how often each should differ from the reference.
         price: The mean cost of a call to the reference.
         rows: How many audits it was made from; and `seen`, how many there had ever been.
         reason: Why the policy changed with this plan, if it did.
@@ -246,10 +253,10 @@ class ServingFolder:
     def brief(self) -> Brief | None:
         return _read(Brief, self._brief)
 
-    def plan(self) -> Syllabus:
-        return _read(Syllabus, self._plan) or Syllabus()
+    def plan(self) -> LearnerPlan:
+        return _read(LearnerPlan, self._plan) or LearnerPlan()
 
-    def write(self, document: Brief | Syllabus) -> None:
+    def write(self, document: Brief | LearnerPlan) -> None:
         write_atomically(
             self._brief if isinstance(document, Brief) else self._plan, document.model_dump_json()
         )

@@ -141,7 +141,7 @@ def label(
         )
         if saved:
             return run.by_ensemble(saved)
-        refuse_clashes(models, dataset)
+        refuse_clashes(models, dataset.titles, dataset.source)
         return run.under_promise(str(reference), request.promise or 1, request.seed)
 
 

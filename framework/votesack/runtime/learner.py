@@ -30,7 +30,7 @@ from votesack.io.frames import DECISION
 from votesack.io.pool import pool_from
 from votesack.policy.ensemble import Ensemble
 from votesack.runtime.audits import Audits, Line, answers_of, write_pool
-from votesack.runtime.folder import Brief, ServingFolder, SharedAccount, Syllabus
+from votesack.runtime.folder import Brief, LearnerPlan, ServingFolder, SharedAccount
 from votesack.runtime.steering import pilot_rows
 from votesack.selection import imitation
 
@@ -104,7 +104,7 @@ class Step(NamedTuple):
     differences: float
 
 
-class Teacher:
+class LessonPlanner:
     """Takes the steps at the top of this module, for one brief. Its methods return the next plan."""
 
     def __init__(self, folder: ServingFolder, brief: Brief, audits: Audits) -> None:
@@ -114,15 +114,16 @@ class Teacher:
         self._audits = audits
         self._promise = brief.promise
         self._reference = brief.reference
+        self._allowed = _USABLE * (1 - brief.promise) / imitation.OPTIMISM
         self.has_met_an_outage = False
 
-    def begun(self, plan: Syllabus, lesson: int, fresh_since: int) -> Syllabus:
+    def begun(self, plan: LearnerPlan, lesson: int, fresh_since: int) -> LearnerPlan:
         """The plan for a new lesson. What was learned stands meanwhile, except after a step back."""
         keys = {name: member.key for name, member in self._brief.members.items()}
         stands = plan.ensemble and plan.terms == self._brief.terms and plan.since >= fresh_since
-        plan = plan if stands else Syllabus(terms=self._brief.terms)
-        unchanged = dict(keys.items() & plan.keys.items())
-        in_use = unchanged if self._reference in unchanged else {}
+        plan = plan if stands else LearnerPlan(terms=self._brief.terms)
+        unchanged = {name for name, _ in keys.items() & plan.keys.items()} - {*(plan.newcomers or ())}
+        in_use = unchanged if self._reference in unchanged else set()
         newcomers = [name for name in keys if name not in in_use and name != self._reference]
         since = plan.since if len(in_use) > 1 else lesson
         update = {
@@ -135,7 +136,7 @@ class Teacher:
         }
         return plan.model_copy(update=update)
 
-    def continued(self, plan: Syllabus) -> Syllabus | None:
+    def continued(self, plan: LearnerPlan) -> LearnerPlan | None:
         """None if it is too early for another."""
         if plan.newcomers is None:
             lines = self._audits.of(plan.keys, plan.since)
@@ -143,7 +144,7 @@ class Teacher:
             return self._learned(plan, list(plan.keys), "") if plan.ensemble and has_grown else None
         lines = self._audits.of(plan.keys, plan.lesson)
         if len(plan.keys) == 1:
-            return self._idle(plan, "No other member is clearly cheaper")
+            return self._idle(plan, "No other member is clearly cheaper.")
         if len(lines) >= pilot_rows(self._promise):
             return self._concluded(plan, plan.newcomers, lines)
         if (stage := max((rows for rows in _STAGES if plan.rows < rows <= len(lines)), default=None)) is None:
@@ -161,50 +162,57 @@ class Teacher:
                 kept.append(name)
         return kept
 
-    def _concluded(self, plan: Syllabus, newcomers: list[str], lines: list[Line]) -> Syllabus:
+    def _concluded(self, plan: LearnerPlan, newcomers: list[str], lines: list[Line]) -> LearnerPlan:
         """End the pilot. Its newcomers are held against the members in use, on the same rows."""
         in_use = [name for name in plan.keys if name not in newcomers]
         for name in newcomers:
             failures = sum(self._brief.members[name].titles[0] in line[DECISION]["errors"] for line in lines)
             self.has_met_an_outage |= 4 * failures > len(lines)
         if (pool := answers_of(self._brief, plan.keys, lines)) is None:
-            return self._idle(plan, "The reference gave no answers to learn from")
+            return self._idle(plan, "The reference gave no answers to learn from.")
+        titles = {name: self._brief.members[name].titles[0] for name in newcomers}
+        unknown = [name for name in newcomers if titles[name] not in pool.names]
+        remark = (
+            f" Left out, with no answer or no price like the reference's: {listed(unknown)}."
+            if unknown
+            else ""
+        )
         useful = [name for name in newcomers if imitation.is_of_use(pool, name, self._promise)]
         adopted = self._most_promising(pool, useful, _COST_AFTER_THE_PILOT)
         if len(in_use) == 1:
-            return self._learned(plan, [*in_use, *adopted], "")
+            return self._learned(plan, [*in_use, *adopted], remark)
         if adopted:
             steps = self._steps(pool, [*in_use, *adopted])
             gain = self._bill(self._steps(pool, in_use)) - self._bill(steps)
             adopted = [name for name in adopted if gain > _LEAST_GAIN and self._asks(steps, name)]
         verdicts = {
             "Adopted": adopted,
-            "Tried, and of no gain:": [own for own in newcomers if own not in adopted],
+            "Tried, and of no gain:": [own for own in newcomers if own not in adopted + unknown],
         }
-        remark = "".join(f" {verdict} {listed(names)}." for verdict, names in verdicts.items() if names)
+        remark += "".join(f" {verdict} {listed(names)}." for verdict, names in verdicts.items() if names)
         return self._learned(plan, [*in_use, *adopted], remark)
 
-    def _learned(self, plan: Syllabus, names: list[str], remark: str) -> Syllabus:
+    def _learned(self, plan: LearnerPlan, names: list[str], remark: str) -> LearnerPlan:
         keys = {name: plan.keys[name] for name in names}
         lines = self._audits.of(keys, plan.since)
         pool = answers_of(self._brief, keys, lines[-_ROWS_TO_LEARN_FROM:])
         if not (pool and (steps := self._steps(pool, names))) or self._bill(steps) > imitation.HIGHEST_BILL:
             return self._idle(
-                plan, f"On {len(lines):,} audits, no cheaper member agreed often enough to save money"
+                plan,
+                f"On {len(lines):,} audits, no cheaper member agreed often enough to save money.{remark}",
             )
         if len(lines) >= _PILOTS_TO_BE_UNUSED * pilot_rows(self._promise):
             keys = {
                 name: key for name, key in keys.items() if name == self._reference or self._asks(steps, name)
             }
-        allowed = _USABLE * (1 - self._promise) / imitation.OPTIMISM
-        home = min(steps, key=lambda step: abs(step.differences - allowed))
-        ensemble = home.ensemble.replaced(neighbours=[step.ensemble for step in steps if step is not home])
-        ensemble.save(self._folder.ensemble(ensemble.version))
+        ensemble = min(steps, key=lambda step: abs(step.differences - self._allowed)).ensemble
+        for step in steps:
+            self._folder.keep(step.ensemble)
         reason = (
             f"Learned from {pool.examples:,} audits to ask {listed(ensemble.order)}, for about "
             f"{self._bill(steps):.0%} of the reference's bill.{remark}"
         )
-        return Syllabus(
+        return LearnerPlan(
             terms=plan.terms,
             lesson=plan.lesson,
             since=plan.since,
@@ -217,11 +225,11 @@ class Teacher:
             reason=reason,
         )
 
-    def _idle(self, plan: Syllabus, cause: str) -> Syllabus:
+    def _idle(self, plan: LearnerPlan, cause: str) -> LearnerPlan:
         name = quoted(self._reference)
-        reason = f"Nothing cheaper works, so {name} answers everything, and audits pause. {cause}."
+        reason = f"Nothing cheaper works, so {name} answers everything, and learning pauses. {cause}"
         keys = {self._reference: plan.keys[self._reference]}
-        return Syllabus(terms=plan.terms, lesson=plan.lesson, since=plan.lesson, keys=keys, reason=reason)
+        return LearnerPlan(terms=plan.terms, lesson=plan.lesson, since=plan.lesson, keys=keys, reason=reason)
 
     def _steps(self, pool: Pool, names: Sequence[str]) -> list[Step]:
         """By rising cost, those that no mix of two others, or of one and the reference, does better than."""
@@ -247,10 +255,10 @@ class Teacher:
 
     def _bill(self, steps: Sequence[Step]) -> float:
         """A request's mean cost under the promise, with its audits."""
-        allowed = _USABLE * (1 - self._promise) / imitation.OPTIMISM
         differences = [0, *(step.differences for step in reversed(steps))]
         return (
-            float(np.interp(allowed, differences, [1, *(step.cost for step in reversed(steps))])) + _AUDITED
+            float(np.interp(self._allowed, differences, [1, *(step.cost for step in reversed(steps))]))
+            + _AUDITED
         )
 
     def _asks(self, steps: Sequence[Step], name: str) -> bool:
@@ -268,12 +276,12 @@ def run(folder: ServingFolder) -> None:
         if news != (news := (audits.seen, account.lesson, account.reloads)):
             lesson, brief = account.lesson, folder.brief()
             if brief and brief.promise and brief.terms == account.terms and not is_ending:
-                teacher = Teacher(folder, brief, audits)
+                planner = LessonPlanner(folder, brief, audits)
                 current = {name: member.key for name, member in brief.members.items()}
                 if plan.lesson != lesson or not plan.keys.items() <= current.items():
-                    plan = teacher.begun(plan, lesson, account.fresh_since)
-                while later := teacher.continued(plan):
-                    _publish(folder, shared, plan := later, retries_soon=teacher.has_met_an_outage)
+                    plan = planner.begun(plan, lesson, account.fresh_since)
+                while later := planner.continued(plan):
+                    _publish(folder, shared, plan := later, retries_soon=planner.has_met_an_outage)
         if brief and audits.seen > written and (is_ending or time.monotonic() > next_pool):
             written, started = audits.seen, time.monotonic()
             try:
@@ -285,7 +293,7 @@ def run(folder: ServingFolder) -> None:
                 next_pool = math.inf
 
 
-def _publish(folder: ServingFolder, shared: SharedAccount, plan: Syllabus, *, retries_soon: bool) -> None:
+def _publish(folder: ServingFolder, shared: SharedAccount, plan: LearnerPlan, *, retries_soon: bool) -> None:
     folder.write(plan)
     with shared as account:
         account.edition += 1

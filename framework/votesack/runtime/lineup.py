@@ -18,8 +18,10 @@ from pydantic import Field, model_validator
 from votesack import defaults
 from votesack.config import Config
 from votesack.data.call import Call, CallError
+from votesack.data.examples import VERSION
 from votesack.data.samples import sample_in, titles_of
 from votesack.errors import VotesackError, listed, printable, quoted
+from votesack.io.frames import DECISION
 from votesack.plugin.answer_format import AnswerFormat, Matching, MatchSpec
 from votesack.plugin.rule import Rule
 from votesack.policy.ensemble import Ensemble, load
@@ -28,12 +30,13 @@ from votesack.runtime.cache import ROUNDING
 from votesack.runtime.caller import SERVING, Caller, SideCaller
 from votesack.runtime.check import Check
 from votesack.runtime.conversation import Conversations
-from votesack.runtime.folder import Auditee, Brief, ServingFolder, Syllabus
+from votesack.runtime.folder import AUDIT, Auditee, Brief, LearnerPlan, ServingFolder
 from votesack.runtime.judge import Grader
 from votesack.runtime.log import DecisionLog
 from votesack.runtime.member import Member, ModelsConfig, digest_of_document
 from votesack.runtime.rows import MESSAGES, Chat, Row
 from votesack.runtime.steering import Ladder
+from votesack.runtime.tables import refuse_clashes
 from votesack.selection.imitation import HIGHEST_COST
 
 # A member that is down, or fails now and then, must not flood the terminal.
@@ -75,6 +78,8 @@ class LiveOptions(Config):
         for option, (is_met, what) in needs.items():
             if getattr(self, option) and not is_met:
                 raise VotesackError(f"{option}: it needs {what}")
+        if self.log and self.out and self.log.resolve() == ServingFolder(self.out).audits.resolve():
+            raise VotesackError("log: that file is for the audits; name another")
         return self
 
 
@@ -100,6 +105,7 @@ class Roster:
         self.models = models
         self.check = Check(models, folder, partial(self.report, _THE_CHECK))
         self.callers: dict[str, Caller] = {}
+        self.latest_bills: dict[str, float] = earlier.latest_bills if earlier else {}
         self._folder = folder
         self._quotes = options.log_prompts
         self._whole = whole
@@ -147,7 +153,9 @@ class Roster:
             connector.cost_per_second,
             connector.input_per_million and connector.token_prices(None),
         )
-        key = digest_of_document([setup.model_dump(), prices, connector.samples])[:8]
+        # A pool must not mix answers with their digests.
+        is_quoted = self._quotes and not self.models.labels
+        key = digest_of_document([setup.model_dump(), prices, connector.samples, is_quoted])[:8]
         return Auditee(key=key, titles=titles_of(member.name, connector.samples), setup=setup)
 
     def report(self, name: str, error: CallError, purpose: str = "Passing over a member") -> None:
@@ -182,7 +190,6 @@ class Lineup:
     Attributes:
         home: The ensemble itself, or the reference alone.
         fallback: The member that answers what the policy leaves open, if any.
-        usual_costs: By member, what stands in for a call whose cost is not known.
         conversations: None if each turn is decided alone. A vote has no one member, and a promise was tested
             on the rule's own choices.
         brief, audited, audit_log: With a folder: what is served, whom audits may ask, and their log.
@@ -200,12 +207,13 @@ class Lineup:
         self.roster = roster
         self.options = options
         self.edition = edition
+        self._budget = ensemble.budget if options.mean_budget is None else options.mean_budget
         self.fallback = _title_of(options.on_defer, ensemble, roster.models) if options.on_defer else None
         self.members = roster.members([*ensemble.members, *filter(None, [self.fallback])])
         self.remarks = list(changes_in(self.members.values(), ensemble, roster.check))
         self.brief: Brief | None = None
         self.audited: dict[str, Member] = {}
-        self.plan = Syllabus()
+        self.plan = LearnerPlan()
         others = ensemble.neighbours
         if folder:
             self.brief = self._briefed(ensemble)
@@ -221,10 +229,16 @@ class Lineup:
         has_choice = service.serves_whole and len(origins) > 1 and service.has_last_resort
         examples = {digest for setup in setups for digest in setup.examples}
         self.conversations = Conversations(service, examples) if options.sticky and has_choice else None
-        everyone = [*self.members.values(), *self.audited.values()]
-        self._columns = {title for member in everyone if member.template for title in member.template.columns}
+        self._columns = {
+            title for member in self.members.values() if member.template for title in member.template.columns
+        }
         self._has_functions = not all(member.connector.chats for member in self.members.values())
-        self._has_prices = any(member.has_price for member in everyone)
+        self._has_prices = any(member.has_price for member in (self.members | self.audited).values())
+        if options.promise and self._has_prices and not self.members[str(options.reference)].has_price:
+            raise VotesackError(
+                "reference: it has no price, while other members have, so nothing can be said of savings. "
+                "Give it a `cost` for each call; a cost that it states itself counts in place of that"
+            )
         logged = partial(
             DecisionLog,
             ensemble=ensemble,
@@ -248,6 +262,10 @@ class Lineup:
     def caller_of(self, title: str) -> Caller:
         return self.roster.callers[self.members[title].origin.name]
 
+    def usual_cost(self, title: str) -> float:
+        """For a call whose cost is not known: the config's, the recorded, or else the latest."""
+        return self._usual_costs.get(title) or self.roster.latest_bills.get(title, 0)
+
     def cost_of(self, call: Call) -> float:
         """What a call that has ended cost, in the ensemble's unit, with the attempts that were lost."""
         if self._is_timed or (self.options.promise and not self._has_prices and call.bill is None):
@@ -255,21 +273,23 @@ class Lineup:
                 call.reply.seconds if call.reply else self._is_timed and call.lost_attempts and call.seconds
             ) or 0.0
         unbilled = call.lost_attempts + (call.reply is not None and call.bill is None)
-        return unbilled * self.usual_costs.get(call.member, 0) + (call.bill or 0)
+        if call.bill:
+            self.roster.latest_bills[call.member] = call.bill
+        return unbilled * self.usual_cost(call.member) + (call.bill or 0)
 
     def _climb(self, ensemble: Ensemble, others: list[Ensemble]) -> None:
         """Put the ensemble and the others on the ladder."""
         options, plan = self.options, self.plan
         self._is_timed = any(setup.is_timed for setup in (ensemble.recorded_with or {}).values())
-        self.usual_costs = {
+        self._usual_costs = {
             name: cost
             for own in [ensemble, *others]
             for name, cost in zip(own.members, own.costs, strict=True)
         }
-        self.members |= self.roster.members(self.usual_costs)
+        self.members |= self.roster.members(self._usual_costs)
         for name, member in (self.members | self.audited).items():
             if member.connector.cost is not None and not self._is_timed:
-                self.usual_costs[name] = member.connector.cost
+                self._usual_costs[name] = member.connector.cost
         # The ensemble was chosen within its budget, whatever a sample of its rows cost.
         own_cost = plan.price if options.promise else min(_mean_cost(ensemble), ensemble.budget or math.inf)
         by_cost = sorted(
@@ -285,7 +305,7 @@ class Lineup:
             ],
             versions=[rung.version.encode() for rung in self.rungs],
             home=home,
-            budget=ensemble.budget if options.mean_budget is None else options.mean_budget,
+            budget=self._budget,
             promise=options.promise,
             audit=options.audit or 0,
             surveyed=1 if options.audit else max(_LEAST_SURVEYED, _ROWS_TO_SURVEY_ALL / (plan.rows or 1)),
@@ -297,7 +317,7 @@ class Lineup:
     def _rung(self, ensemble: Ensemble) -> Rung:
         members = self.roster.members([*ensemble.members, *filter(None, [self.fallback])])
         spare = _hard_budget(ensemble) * ROUNDING - math.fsum(
-            map(self.usual_costs.__getitem__, ensemble.members)
+            map(self._usual_costs.__getitem__, ensemble.members)
         )
         service = replace(ensemble.service, quotes=self.options.log_prompts, warns=not self.options.promise)
         return Rung(ensemble, service, ensemble.version, members, math.inf if self.options.promise else spare)
@@ -314,24 +334,22 @@ class Lineup:
         if self.options.promise:
             return not any(_differences(member, other, check) for member in members.values())
         self.remarks += changes_in((members[title] for title in members.keys() - self.members), other, check)
-        return set(other.inputs) <= set(ensemble.inputs)
+        if more := [name for name in other.inputs if name not in ensemble.inputs]:
+            self.remarks.append(
+                f"A neighbour is left out, since it needs {listed(more)} and the ensemble does not."
+            )
+        return not more
 
     def _learned(self, folder: ServingFolder, brief: Brief) -> list[Ensemble]:
         """The policies in the learner's plan, if that was made for these terms."""
         if (plan := folder.plan()).terms == brief.terms:
             self.plan = plan
-        if self.plan.ensemble is None:
-            return []
-        learned = load(folder.ensemble(self.plan.ensemble))
-        return [own for own in [learned, *learned.neighbours] if own.version in self.plan.differences]
+        return [load(folder.ensemble(version)) for version in self.plan.differences]
 
     def _briefed(self, ensemble: Ensemble) -> Brief:
         options, roster, models, service = self.options, self.roster, self.roster.models, ensemble.service
-        # Unless one is named, audits compare with the best member that any policy asks.
-        top = max([ensemble, *ensemble.neighbours], key=_mean_cost)
-        titles = (*top.priority, *ensemble.priority)
-        known = (name for title in titles for name in (title, sample_in(title)[0]) if name in models.members)
-        reference = options.reference or options.on_defer or next(known)
+        reference = options.reference or options.on_defer or _usual_reference(ensemble, models)
+        refuse_clashes(models, [AUDIT, DECISION, VERSION], "the audits")
         names = [
             name for name in models.members if options.audit or not _is_too_expensive(name, reference, models)
         ]
@@ -343,7 +361,7 @@ class Lineup:
         return Brief(
             reference=reference,
             promise=options.promise,
-            budget=ensemble.budget if options.mean_budget is None else options.mean_budget,
+            budget=self._budget,
             terms=int(terms[:12], 16),
             members=members,
             labels=models.labels,
@@ -371,6 +389,20 @@ def digested(match: MatchSpec) -> MatchSpec:
     return (
         match if is_already else AnswerFormat.of({"kind": defaults.FORMAT_FOR_PRIVACY, "match": match}).spec
     )
+
+
+def _usual_reference(ensemble: Ensemble, models: ModelsConfig) -> str:
+    """The best member that any policy asks; but if they ask just one, the most expensive other."""
+    policies = sorted([ensemble, *ensemble.neighbours], key=_mean_cost, reverse=True)
+    titles = (title for policy in policies for title in policy.priority)
+    names = (title if title in models.members else sample_in(title)[0] for title in titles)
+    asked = [name for name in dict.fromkeys(names) if name in models.members]
+    others = {
+        name: own.input_per_million or own.cost or 0
+        for name, own in models.members.items()
+        if name not in asked
+    }
+    return max(others, key=others.__getitem__) if others and len(asked) == 1 else asked[0]
 
 
 def _title_of(name: str, ensemble: Ensemble, models: ModelsConfig) -> str:

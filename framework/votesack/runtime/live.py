@@ -14,10 +14,12 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from votesack.data.call import Call
 from votesack.errors import VotesackError, listed
 from votesack.io.files import ConfigSource
+from votesack.io.outputs import write_atomically
 from votesack.plugin.connector import Client
 from votesack.policy.ensemble import Ensemble
 from votesack.runtime.caller import Caller, close_all
@@ -28,7 +30,7 @@ from votesack.runtime.lineup import Lineup, LiveOptions, Roster, loaded, referen
 from votesack.runtime.member import read_models
 from votesack.runtime.overspending import Overspending
 from votesack.runtime.rows import Chat, Row
-from votesack.runtime.steering import Assignment, Steering, begin_lesson, start_anew
+from votesack.runtime.steering import Assignment, Steering, begin_lesson, set_budget, start_anew
 
 _SECONDS_BETWEEN_LOOKS = 0.02
 # Each holds its request. Further requests are not audited, and so under a promise go to the reference.
@@ -38,6 +40,10 @@ _SECONDS_AFTER_A_REPLY = 0.001
 _SECONDS_TO_FINISH_AUDITS = 5
 # An empty balance is a sign of overspending already, so fewer decisions must confirm it.
 _FEWEST_IN_DEBT = 20
+_TAKEN_OVER = (
+    "%s: another program has taken the folder, with another reference or promise. This one now counts and "
+    "learns nothing; give each a folder of its own."
+)
 
 _log = logging.getLogger("votesack")
 
@@ -55,11 +61,11 @@ class LiveEnsemble:
         ensemble: str | os.PathLike[str] | Ensemble | None,
         config: ConfigSource | None,
         options: LiveOptions,
-        account: Path | None = None,
+        for_workers: Path | None = None,
         *,
         is_worker: bool = False,
     ) -> None:
-        """Workers share the `account`, unless the folder has one. Their first process does the talking."""
+        """In `for_workers`, the first process leaves the account and the files that it has found sound."""
         if config is None or (ensemble is None) == (options.promise is None):
             raise VotesackError("give a config, and either an ensemble or a `reference` and a `promise`")
         if options.out and sys.platform == "win32":
@@ -68,6 +74,7 @@ class LiveEnsemble:
         self._source = ensemble
         self._config = config
         self._options = options
+        self._for_workers = for_workers
         self._is_worker = is_worker
         self._folder = folder = ServingFolder(options.out) if options.out else None
         self._audits: set[asyncio.Task[None]] = set()
@@ -82,7 +89,9 @@ class LiveEnsemble:
         self._watcher: threading.Thread | None = None
         if folder and not folder.account.exists():
             folder.pool.check()
-        self.steering = Steering(SharedAccount(folder.account if folder else account))
+        self.steering = Steering(
+            SharedAccount(folder.account if folder else for_workers and for_workers / "account")
+        )
         self._reloads = self.steering.shared.unlocked.reloads
         self._install(self._read(None), "Started")
         self._learner = LearnerProcess(folder) if folder and not is_worker else None
@@ -173,8 +182,10 @@ class LiveEnsemble:
 
     def _read(self, earlier: Roster | None) -> Lineup:
         options = self._options
-        ensemble = None if self._source is None else loaded(self._source)
-        models, folder = read_models(self._config, options.overrides)
+        source, config = self._copies() if self._is_worker else (self._source, self._config)
+        ensemble = None if source is None else loaded(source)
+        models, folder = read_models(config, options.overrides)
+        folder = Path(str(self._config)).parent if self._is_worker else folder
         models.refuse_unknown("reference", options.reference)
         models.refuse_unknown("on_defer", options.on_defer)
         if options.on_defer and not (ensemble and ensemble.promise):
@@ -188,23 +199,37 @@ class LiveEnsemble:
             ensemble, Roster(models, folder, options, ensemble.service.serves_replies, earlier)
         )
 
+    def _copies(self) -> list[Any]:
+        """The ensemble and the config for the workers, so that one that is replaced meets no bad file."""
+        sources = {"ensemble": self._source, "config": self._config}
+        assert self._for_workers
+        return [own and self._for_workers / f"{name}{Path(str(own)).suffix}" for name, own in sources.items()]
+
     def _lined_up(self, ensemble: Ensemble, roster: Roster) -> Lineup:
         return Lineup(ensemble, roster, self._options, self._folder, self.steering.shared.unlocked.edition)
 
     def _install(self, lineup: Lineup, event: str) -> None:
-        """Serve it from now on, and tell the user and the learner."""
-        ensemble = lineup.home.ensemble
+        """Serve it from now on. Only the first process tells the user, the learner and the workers."""
         if not self._is_worker:
-            if not (ensemble.recorded_with or self._options.promise):
+            if not (lineup.home.ensemble.recorded_with or self._options.promise):
                 _log.info(
                     "The ensemble does not say how its members were recorded, so the config is not checked."
                 )
             for remark in dict.fromkeys(lineup.remarks):
                 warnings.warn(remark, stacklevel=4)
-            reason = f"{event}, with {listed(ensemble.members)}.{self._briefed(lineup)}"
-            self._add_change(lineup.home.version, reason)
+            for source, copy in (
+                zip((self._source, self._config), self._copies(), strict=True) if self._for_workers else ()
+            ):
+                if copy:
+                    write_atomically(copy, Path(str(source)).read_bytes())
+            with self.steering.shared as account:
+                set_budget(account, lineup.ladder.budget)
+            news = self._brief_the_learner(lineup)
+            rung = lineup.rungs[self.steering.foreseen(lineup.ladder)]
+            reason = f"{event}, with {listed(rung.ensemble.members)}.{news}"
+            self._add_change(rung.version, reason)
             if event != "Started":
-                _log.info("%s Its version is %s.", reason, lineup.home.version)
+                _log.info("%s Its version is %s.", reason, rung.version)
         self._overspending = None
         self._serve(lineup)
 
@@ -216,12 +241,12 @@ class LiveEnsemble:
             weakref.finalize(caller, self._retired.append, caller.member.client).atexit = False
         self.lineup = lineup
 
-    def _briefed(self, lineup: Lineup) -> str:
+    def _brief_the_learner(self, lineup: Lineup) -> str:
         """Write the brief, and begin a lesson if the members have changed. Returns sentences on what has."""
         if not (self._folder and (brief := lineup.brief)):
             return ""
-        if not brief.promise:
-            self._folder.keep(lineup.home.ensemble)
+        for rung in lineup.rungs:
+            self._folder.keep(rung.ensemble)
         earlier = self._folder.brief()
         self._folder.write(brief)
         with self.steering.shared as account:
@@ -243,7 +268,7 @@ class LiveEnsemble:
 
     def _watch(self) -> None:
         account = self.steering.shared.unlocked
-        failed_edition = None
+        failed_edition = foreign_terms = None
         while not self._closing.wait(_SECONDS_BETWEEN_LOOKS):
             edition = account.edition
             try:
@@ -257,6 +282,13 @@ class LiveEnsemble:
                 elif edition not in (self.lineup.edition, failed_edition):
                     failed_edition = edition
                     self._take_up_the_plan()
+                elif (
+                    self._learner
+                    and not self._changing.locked()
+                    and account.terms not in (self.lineup.ladder.terms, foreign_terms)
+                ):
+                    foreign_terms = account.terms
+                    _log.warning(_TAKEN_OVER, self._options.out)
                 if self._learner:
                     self._learner.keep_running()
             except Exception as error:

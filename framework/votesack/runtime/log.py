@@ -22,7 +22,7 @@ from votesack import defaults
 from votesack.data import limits
 from votesack.data.answer import ABSTAIN, REFUSED, Answer, is_refusal
 from votesack.data.call import Calls
-from votesack.data.examples import STAYED, SUMMARY, VERSION
+from votesack.data.examples import FALLBACK_COST, STAYED, SUMMARY, VERSION
 from votesack.data.text import as_text, digest_of, words
 from votesack.errors import VotesackError, quoted
 from votesack.io import outputs
@@ -80,7 +80,9 @@ class DecisionLog:
         # The column must be there for `evaluate`, even if only neighbours have decided so far.
         self._blank_summary = {service.summary_title: None} if needs_summary else {}
         names = "|".join(re.escape(words(name)) for name in members)
-        others = "|".join([DECISION, AUDIT, words(STAYED), words(VERSION), f"{words(SUMMARY)}.*"])
+        others = "|".join(
+            [DECISION, AUDIT, *map(words, (STAYED, VERSION, FALLBACK_COST)), f"{words(SUMMARY)}.*"]
+        )
         self._own_titles = re.compile(rf"({names})( confidence| cost| score| p .*)?|{others}")
         self._needed_titles = {PROMPT, TRUTH, ID, *map(words, ensemble.inputs)}
         self._other_titles: set[str] = set()
@@ -128,6 +130,8 @@ class DecisionLog:
                 line[entry.service.summary_title] = json.dumps(summary[0].tolist())
         if session.stayed_with:
             line[STAYED] = session.stayed_with
+        if AUDIT not in more and (extra := calls.keys() - session.asked):
+            line[FALLBACK_COST] = sum(calls[name].bill or 0 for name in extra)
         # Where the rule was cut short, `evaluate` would charge for the calls that it had yet to make.
         is_cut_short = session.wanted or session.stayed_with or (calls.streamer and decision.label is None)
         unasked = Answer(cost=0.0 if is_cut_short else None)

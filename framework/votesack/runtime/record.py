@@ -91,7 +91,7 @@ def recording(
     with closing(Spool()) as rows:
         truths = Truths(None) if config.judge else Truths(config.labels, config.match)
         dataset = Dataset(data, rows, needed_columns(config), truths, keeps_responses=bool(answered_by))
-        refuse_clashes(config, dataset)
+        refuse_clashes(config, dataset.titles, dataset.source)
         members = with_samples(config, config_folder)
         check = check_of(config, config_folder)
         judge = Grader(config, config_folder, has_truth=TRUTH in dataset.titles) if config.judge else None

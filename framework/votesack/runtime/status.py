@@ -22,7 +22,7 @@ class Status(Record):
     promise: float | None
     requests: int
     agreement: float | None
-    """The estimated share of them that got the reference's answer. None where answers are not compared."""
+    """The estimated share of them that got the reference's answer. None if that is not known."""
     low: float | None
     high: float | None
     """Its bounds. Each holds at all times at once, in at least 90% of runs."""
@@ -33,6 +33,8 @@ class Status(Record):
     audits: int
     audits_cost: float
     budget: float | None
+    debt: float
+    """By how much the bill is over the budget, as far as that is to be repaid."""
     changes: list[Change]
 
     def __str__(self) -> str:
@@ -43,6 +45,10 @@ class Status(Record):
             lines.append(
                 f"About {self.agreement:.1%} got the answer of {name}: at least {self.low:.1%} and at most "
                 f"{self.high:.1%}, each with {1 - RISK:.0%} confidence."
+            )
+        elif self.low is not None:
+            lines.append(
+                f"No audit has an answer of {name} yet, so at least {self.low:.1%} are known to agree."
             )
         if self.promise:
             lines[-1] += f" The promise is {100 * self.promise:.10g}%."
@@ -55,6 +61,11 @@ class Status(Record):
         if self.budget is not None and self.requests:
             lines.append(
                 f"The mean cost is {amount(self.cost / self.requests)}, and the budget {amount(self.budget)}."
+            )
+            lines[-1] += (
+                f" It has a debt of {amount(self.debt)}, and serves cheaply to repay that."
+                if self.debt
+                else ""
             )
         shown = self.changes[-_CHANGES_SHOWN:]
         lines += [
@@ -89,5 +100,6 @@ def status(folder: str | os.PathLike[str]) -> Status:
         audits=account.audits,
         audits_cost=account.audits_spent,
         budget=brief.budget,
+        debt=max(0, -account.balance) * account.budget,
         changes=list(files.changes()),
     )

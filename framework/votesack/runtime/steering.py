@@ -38,6 +38,8 @@ RISK = 0.1
 # In budgets: the balances for the cheapest policy, for the ensemble itself, and for the most expensive. More
 # credit is forfeited, so that a quiet week does not pay for a binge.
 _EMPTY, _LOW, _HIGH, _FULL = 25, 110, 190, 260
+# Further debt is written off, so that one bad week does not cost months of the cheapest policy.
+_MOST_DEBT = 5000
 # The balance opens with an advance that puts it in the middle, and repays that over so many requests.
 _ADVANCE, _REQUESTS_TO_REPAY = 150, 3000
 _PRICE_MEMORY = 0.99
@@ -97,7 +99,7 @@ class Assignment(NamedTuple):
         is_surveyed: Whether its audit asks the cheaper members too, and so adds a row to the pool.
         is_open: Whether it counts as unverified for now.
         is_lowest: Whether the budget asked for the cheapest policy.
-        deposit: What the balance was charged in advance.
+        deposit: What the balance was charged in advance, beyond the request's own budget.
     """
 
     ladder: Ladder
@@ -114,7 +116,8 @@ class Assignment(NamedTuple):
 class Agreement(NamedTuple):
     """The share of the requests so far that got the reference's answer. Each bound has the risk `RISK`."""
 
-    estimate: float
+    estimate: float | None
+    """None until the reference has answered an audit."""
     low: float
     high: float
 
@@ -148,7 +151,7 @@ class Steering:
                 _count_catches(account, rate, is_audited)
             # Until its bill is known, so that many open requests do not all spend the same credit.
             level = account.recent_bills / account.recent_costs if account.recent_costs else 1
-            _charge(account, ladder, deposit := ladder.costs[place] * level)
+            _charge(account, ladder, deposit := ladder.costs[place] * level - (ladder.budget or 0))
             account.version = ladder.versions[place]
             return Assignment(
                 ladder, place, rate, is_audited, is_surveyed, is_open, paced == 0, account.lesson, deposit
@@ -182,7 +185,7 @@ class Steering:
             _charge(account, ladder, cost - given.deposit)
             account.recent_bills = account.recent_bills * _PRICE_MEMORY + cost
             account.recent_costs = account.recent_costs * _PRICE_MEMORY + ladder.costs[given.place] * is_paced
-            account.balance -= max(0, _balance(account) - _FULL)
+            account.balance = max(account.balance - max(0, _balance(account) - _FULL), -_MOST_DEBT)
             if account.terms != ladder.terms:
                 return
             account.spent += cost
@@ -194,6 +197,7 @@ class Steering:
             account.requests += 1
             if not is_deferred and (given.is_open or (consulted and ladder.promise)):
                 account.counted += 1
+                account.unchecked += consulted is None
                 account.known_differences += bool(consulted and consulted.differs)
             if consulted:
                 account.reference_spent += consulted.bill
@@ -235,6 +239,13 @@ def start_anew(account: Account, terms: int) -> None:
     account.fresh_since = account.lesson + 1
 
 
+def set_budget(account: Account, budget: float | None) -> None:
+    """Another budget begins with a new balance, or it would have to pay the debts of the old one."""
+    if account.budget != (budget or 0):
+        account.budget = budget or 0
+        account.balance = account.paced = 0
+
+
 def begin_lesson(account: Account, promise: float | None) -> None:
     """Have the next requests put to all the members, for the learner to look at them afresh."""
     account.lesson += 1
@@ -254,8 +265,11 @@ def agreement(account: Account) -> Agreement | None:
     least = _bound(account.for_lower, sign=-1)
     low = max(0, 1 - _most_differences(account) / count)
     high = max(low, 1 - (account.known_differences + max(0, least)) / count)
-    estimate = 1 - (account.known_differences + account.estimated_differences) / count
-    return Agreement(min(max(estimate, low), high), low, high)
+    if account.unchecked and not account.weight:
+        return Agreement(None, low, high)
+    # The audits that were answered stand for all, since the reference may have failed on others.
+    unknown = account.unchecked * account.estimated_differences / (account.weight or 1)
+    return Agreement(min(max(1 - (account.known_differences + unknown) / count, low), high), low, high)
 
 
 def reference_cost(account: Account) -> float | None:
@@ -278,16 +292,13 @@ def _paced(account: Account, ladder: Ladder) -> int:
     """The most expensive place that the balance pays for."""
     if ladder.budget is None:
         return 0 if ladder.promise else ladder.home
-    if (balance := _balance(account)) <= _HIGH:
-        share = min(1, (balance - _EMPTY) / (_LOW - _EMPTY))
-    else:
-        # The top rung has the last tenth of the range.
-        share = (ladder.costs[-1] / (ladder.budget or math.inf)) ** (
-            1.1 * (balance - _HIGH) / (_FULL - _HIGH)
-        )
-    return max(
-        0, bisect_right(ladder.costs, ladder.budget * (max(share, 1) if balance > _HIGH else share)) - 1
-    )
+    balance, affordable = _balance(account), ladder.budget
+    if balance < _LOW:
+        affordable *= (balance - _EMPTY) / (_LOW - _EMPTY)
+    elif balance > _HIGH and ladder.costs[-1] > ladder.budget > 0:
+        # In even ratios, up to a little over the most expensive.
+        affordable *= (1.1 * ladder.costs[-1] / ladder.budget) ** ((balance - _HIGH) / (_FULL - _HIGH))
+    return max(0, bisect_right(ladder.costs, affordable) - 1)
 
 
 def _promised(account: Account, ladder: Ladder, rate: float) -> int:

@@ -592,11 +592,11 @@ def _notes_on(member: Member, tally: MemberFigures) -> Iterator[str]:
         )
 
 
-def refuse_clashes(config: ModelsConfig, dataset: Dataset) -> None:
+def refuse_clashes(config: ModelsConfig, titles: Sequence[str], source: str) -> None:
     """Raise, before any call, unless each member would get columns that are read as its own."""
     sampled = (title for name, own in config.members.items() for title in titles_of(name, own.samples))
     names = list(dict.fromkeys([*config.members, *sampled]))
-    titles, source, is_scored = dataset.titles, dataset.source, bool(config.judge)
+    is_scored = bool(config.judge)
     if is_scored and TRUTH in titles and words(EXPECTED_ANSWER) in map(words, titles):
         raise VotesackError(
             f"{source}: with a judge, 'truth' is written as '{EXPECTED_ANSWER}'; rename that column"

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
@@ -39,7 +38,16 @@ from votesack.selection.claims import HELD_OUT_FOR_PROMISE, Matcher, promise_not
 from votesack.selection.estimate import CrossValidation, Estimate, Validated, halves
 from votesack.selection.result import InputGain, Result, Score, Single, Surrogate, routes_in, usage_in
 from votesack.selection.search import SubsetSearch
-from votesack.selection.solution import Figures, Judge, Solution, ensemble_of, is_over, lone_member, solve
+from votesack.selection.solution import (
+    Figures,
+    Judge,
+    NoChoiceError,
+    Solution,
+    ensemble_of,
+    is_over,
+    lone_member,
+    solve,
+)
 from votesack.settings import Settings, refuse_clashes, spelt
 
 _ABOUT_LABELS = ("labels", "match", "quorum", "promise")
@@ -156,6 +164,7 @@ class Selection:
         self._refuse_unfit_pool()
         self._singles: dict[int, Single] = {}
         self._notes: list[str] = []
+        self._on_neighbours = ""
         self.validation = self._cross_validation()
         if self.validation is None:
             is_split = is_split or bool(settings.promise)
@@ -239,6 +248,7 @@ class Selection:
             tips.append("There was no time left to measure what the inputs gained.")
         if with_neighbours:
             result = self.with_neighbours(result, point, self._solved_within)
+            tips += filter(None, [self._on_neighbours])
         return result.model_copy(
             update={"notes": [*result.notes, *tips], "matches": match, "input_gain": gain}
         )
@@ -273,12 +283,21 @@ class Selection:
 
     def _solved_within(self, mean_budget: float) -> Point | None:
         settings = self.settings.model_copy(update={"mean_budget": mean_budget})
-        # The user did not ask for this budget, so whatever a learner makes of it must not cost the result.
-        with suppress(Exception):
-            if not self.clock.interrupted:
-                self.ready(point := self.solved(settings, settings.time_limit))
-                return point
-        return None
+        if self.clock.interrupted:
+            return None
+        try:
+            self.ready(point := self.solved(settings, settings.time_limit))
+        except NoChoiceError:
+            return None
+        except Exception as error:
+            # The user did not ask for this budget, so a learner's failure at it must not cost the result.
+            self._on_neighbours = f"The learner failed at a neighbour's budget: {quoted(str(error))}."
+            return None
+        if point.solution.cut_short:
+            self._on_neighbours = (
+                "The time limit cut short the search for neighbours, which hold the budget in serving."
+            )
+        return point
 
     def scored(self, members: list[int]) -> Score:
         """The figures of these very members, under the rule that is fitted for them."""
