@@ -55,6 +55,9 @@ def test_the_bill_is_held_and_the_log_is_evaluated_as_it_was_served(ensemble, tm
 
 def test_a_routers_log_without_prompts_is_evaluated_by_each_neighbour(server, tmp_path):
     ensemble, config = router(server, inputs=["prompt"])
+    ensemble.save(tmp_path / "e.json")
+    assert votesack.load(tmp_path / "e.json") == ensemble
+    assert (tmp_path / "e.json").read_text().count('"featurizer"') == 1
     with votesack.connect(ensemble, config, log=tmp_path / "log.jsonl", mean_budget=2) as live:
         decisions = [live.decide(prompt) for prompt in topics(270)["prompt"][120:]]
     assert "theorem" not in (tmp_path / "log.jsonl").read_text()

@@ -1,4 +1,4 @@
-"""Brings a saved ensemble of an older format up to date, as a dict. A rule migrates its own options."""
+"""A saved ensemble as a dict: its older formats, and its neighbours. A rule migrates its own options."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ NEWEST_ENSEMBLE = 4
 
 # Before format 4, these were left out where they were None.
 _OPTIONAL = "calibration", "valid", "match", "quorum", "promise", "expected", "recorded_with", "budget"
+_SAME = {"$same": True}
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
@@ -18,3 +19,17 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
         added = dict.fromkeys(_OPTIONAL) | {"hard_budget": None, "missing": missing}
         document = added | document | {"format_version": 4}
     return document
+
+
+def abridged(part: Any, own: Any) -> Any:
+    """A neighbour's rule without the tables that it shares with the ensemble's, such as a text's weights."""
+    if not (isinstance(part, dict) and isinstance(own, dict) and part):
+        return part
+    return _SAME if part == own else {key: abridged(value, own.get(key)) for key, value in part.items()}
+
+
+def restored(part: Any, own: Any) -> Any:
+    """The inverse of `abridged`."""
+    if not (isinstance(part, dict) and isinstance(own, dict)):
+        return part
+    return own if part == _SAME else {key: restored(value, own.get(key)) for key, value in part.items()}

@@ -27,7 +27,7 @@ from votesack.io.files import read_document, refuse_newer
 from votesack.io.layout import PARTS
 from votesack.io.outputs import readable_json
 from votesack.io.pool import read_members, read_pool
-from votesack.io.stored_ensemble import NEWEST_ENSEMBLE, migrated
+from votesack.io.stored_ensemble import NEWEST_ENSEMBLE, abridged, migrated, restored
 from votesack.io.suspects import refuse_unseen_tasks, with_repeats_grouped
 from votesack.io.table import TableSource
 from votesack.io.votes import with_recorded
@@ -423,7 +423,10 @@ class Ensemble(Config):
 
     def document(self) -> dict[str, Any]:
         _refuse_borrowed_kind(self.rule)
-        return self.model_dump(mode="json")
+        document = self.model_dump(mode="json")
+        for neighbour in document["neighbours"]:
+            neighbour["rule"] = abridged(neighbour["rule"], document["rule"])
+        return document
 
 
 def _examples_in(
@@ -513,8 +516,9 @@ def ensemble_from(document: dict[str, Any], rules: Iterable[type[Rule]] = ()) ->
     document = {"neighbours": []} | document
     _require_all(Ensemble, document)
     rules, neighbours = list(rules), document["neighbours"]
-    if isinstance(neighbours, list):
-        neighbours = [ensemble_from(own, rules) if isinstance(own, dict) else own for own in neighbours]
+    if isinstance(neighbours, list) and all(isinstance(own, dict) for own in neighbours):
+        whole = (own | {"rule": restored(own.get("rule"), document["rule"])} for own in neighbours)
+        neighbours = [ensemble_from(own, rules) for own in whole]
     options = document["rule"]
     if not isinstance(kind := options.get("kind") if isinstance(options, dict) else None, str):
         raise VotesackError("rule.kind: should name the rule")
