@@ -255,14 +255,15 @@ def learning(*, quick: bool) -> None:
         def promising(out: str, *flags: Any) -> Any:
             return serving(config, "--reference", "large", "--promise", 0.9, "--out", folder / out, *flags)
 
-        print(f"| {FEW_CLIENTS} clients for {seconds} s | median ms | 99th percentile | ensembles learned |")
+        print(f"| {FEW_CLIENTS} clients for {seconds} s | median ms | 99th percentile | times learned |")
         for turn in range(1 if quick else ROUNDS):
             with promising(f"learned{turn}") as (address, _):
                 times = {"learning": asyncio.run(load(address, lambda _: {}, FEW_CLIENTS, seconds))[0]}
-            *_, last = learned = sorted(
-                (folder / f"learned{turn}/ensembles").glob("*"), key=os.path.getmtime
-            ) or [None]
-            with serving(last or folder / "cascade.json", config) as (address, _):
+            _, *learned = changes = votesack.status(folder / f"learned{turn}").changes
+            with serving(folder / f"learned{turn}/ensembles/{changes[-1].version}.json", config) as (
+                address,
+                _,
+            ):
                 times["its last ensemble"] = asyncio.run(load(address, lambda _: {}, FEW_CLIENTS, seconds))[0]
             for title, own in times.items():
                 median, slow = 1000 * np.percentile(own, [50, 99])

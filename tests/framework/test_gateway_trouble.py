@@ -275,7 +275,7 @@ def test_only_attempts_that_went_out_and_may_be_billed_cost_anything(server, ser
 
 
 def test_a_long_retry_after_does_not_take_a_member_away_for_long(server, serve, monkeypatch):
-    monkeypatch.setattr("votesack.runtime.lineup.SERVING", SERVING._replace(longest_pause=0.01))
+    monkeypatch.setattr("votesack.runtime.roster.SERVING", SERVING._replace(longest_pause=0.01))
     gateway = serve(*router(server), overrides=["members.large.retries=0"])
     server.respond = lambda heard: (
         Raw(429, "", {"Retry-After": 86_400}) if len(server.heard) == 1 else essay(heard)

@@ -39,8 +39,9 @@ from votesack.runtime.job import (
     with_samples,
 )
 from votesack.runtime.labeller import ENDED, DistinctRows, EndedEarlyError, Labeller, PromisingLabeller
-from votesack.runtime.lineup import changes_in, loaded, members_of
+from votesack.runtime.lineup import loaded
 from votesack.runtime.member import Member, read_models, tokens_in
+from votesack.runtime.roster import changes_in, members_of
 from votesack.runtime.rows import ID, Row, Truths, chat_in
 from votesack.runtime.tables import Data, Dataset, Spool, needed_columns, refuse_clashes, write_rows
 from votesack.selection.labelling import PILOT_MONEY, CheaperMember, LabellingPlan

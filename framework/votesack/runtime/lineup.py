@@ -1,13 +1,11 @@
-"""What is being served: the config's members, bound to their callers, and the policies on their ladder.
+"""What is being served: the policies on their ladder, with their members, their logs and the learner's brief.
 
 A `Lineup` never changes. A reload or a new plan makes another, and open requests keep theirs.
 """
 
-import logging
 import math
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,36 +15,29 @@ from pydantic import Field, model_validator
 
 from votesack import defaults
 from votesack.config import Config
-from votesack.data.call import Call, CallError
+from votesack.data.call import Call
 from votesack.data.examples import VERSION
-from votesack.data.samples import sample_in, titles_of
-from votesack.errors import VotesackError, listed, printable, quoted
+from votesack.data.samples import sample_in
+from votesack.errors import VotesackError, listed
 from votesack.io.frames import DECISION
 from votesack.plugin.answer_format import AnswerFormat, Matching, MatchSpec
 from votesack.plugin.rule import Rule
 from votesack.policy.ensemble import Ensemble, load
 from votesack.policy.service import Service
 from votesack.runtime.cache import ROUNDING
-from votesack.runtime.caller import SERVING, Caller, SideCaller
-from votesack.runtime.check import Check
+from votesack.runtime.caller import Caller
 from votesack.runtime.conversation import Conversations
-from votesack.runtime.folder import AUDIT, Auditee, Brief, LearnerPlan, ServingFolder
-from votesack.runtime.judge import Grader
+from votesack.runtime.folder import AUDIT, Brief, LearnerPlan, ServingFolder
 from votesack.runtime.log import DecisionLog
 from votesack.runtime.member import Member, ModelsConfig, digest_of_document
+from votesack.runtime.roster import Roster, changes_in, differences_in
 from votesack.runtime.rows import MESSAGES, Chat, Row
 from votesack.runtime.steering import Ladder
 from votesack.runtime.tables import refuse_clashes
 from votesack.selection.imitation import HIGHEST_COST
 
-# A member that is down, or fails now and then, must not flood the terminal.
-_SECONDS_BETWEEN_REPORTS = 60
-# In place of a member's name, none of which is empty.
-_THE_CHECK = ""
 # Each further row teaches less, so ever fewer audits pay for one.
 _ROWS_TO_SURVEY_ALL, _LEAST_SURVEYED = 120, 0.2
-
-_log = logging.getLogger("votesack")
 
 
 class LiveOptions(Config):
@@ -91,83 +82,6 @@ def live_options(arguments: Mapping[str, Any]) -> LiveOptions:
     return LiveOptions(**given)
 
 
-class Roster:
-    """The config's members, each bound to its caller when it is first needed.
-
-    Attributes:
-        callers: By the config's names.
-    """
-
-    def __init__(
-        self, models: ModelsConfig, folder: Path, options: LiveOptions, whole: bool, earlier: "Roster | None"
-    ) -> None:
-        """A member that is as in the `earlier` roster keeps its connections, and whether it is down."""
-        self.models = models
-        self.check = Check(models, folder, partial(self.report, _THE_CHECK))
-        self.callers: dict[str, Caller] = {}
-        self.latest_bills: dict[str, float] = earlier.latest_bills if earlier else {}
-        self._folder = folder
-        self._quotes = options.log_prompts
-        self._whole = whole
-        self._members: dict[str, Member] = {}
-        self._sides: dict[str, SideCaller] = {}
-        self._reported_at: dict[str, float] = {}
-        self._shared = models.model_copy(update={"members": {}}), models.secrets(), self.check.digest, whole
-        self._earlier = dict(earlier.callers) if earlier else {}
-        self._has_same_terms = bool(earlier and earlier._shared == self._shared)
-        has_judge = models.judge and options.audit
-        self.judge = (
-            SideCaller(Caller(Grader(models, folder, has_truth=False), SERVING, whole=True))
-            if has_judge
-            else None
-        )
-
-    def origin(self, name: str) -> Member:
-        if name not in self.callers:
-            caller = Caller(Member(name, self.models, self._folder), SERVING, self._whole, self.check)
-            if earlier := self._earlier.pop(name, None):
-                if self._has_same_terms and self.auditee(earlier.member) == self.auditee(caller.member):
-                    caller = earlier if earlier.member.connector == caller.member.connector else caller
-                if earlier.concurrency == caller.concurrency:
-                    # Its calls that are under way count towards the limit.
-                    caller.slots = earlier.slots
-            self.callers[name] = caller
-        return self.callers[name].member
-
-    def members(self, titles: Iterable[str]) -> dict[str, Member]:
-        titles = list(titles)
-        self._members |= members_of(
-            [title for title in titles if title not in self._members], self.models, self.origin
-        )
-        return {title: self._members[title] for title in titles}
-
-    def side_caller(self, name: str) -> SideCaller:
-        if name not in self._sides:
-            self._sides[name] = SideCaller(self.callers[name])
-        return self._sides[name]
-
-    def auditee(self, member: Member) -> Auditee:
-        connector, setup = member.connector, member.setup(is_timed=False, check=self.check.digest)
-        prices = (
-            connector.cost,
-            connector.cost_per_second,
-            connector.input_per_million and connector.token_prices(None),
-        )
-        # A pool must not mix answers with their digests.
-        is_quoted = self._quotes and not self.models.labels
-        key = digest_of_document([setup.model_dump(), prices, connector.samples, is_quoted])[:8]
-        return Auditee(key=key, titles=titles_of(member.name, connector.samples), setup=setup)
-
-    def report(self, name: str, error: CallError, purpose: str = "Passing over a member") -> None:
-        """Warn of a failed call. The member's own words may hold a user's, and so need `log_prompts`."""
-        is_due = time.monotonic() - self._reported_at.get(name, -math.inf) > _SECONDS_BETWEEN_REPORTS
-        if error.kind != "down" and is_due:
-            self._reported_at[name] = time.monotonic()
-            cause = error if self._quotes else printable(error.summary)
-            what = f"a call to {quoted(name)}" if name else "the check"
-            _log.warning("%s, since %s failed: %s", purpose, what, cause)
-
-
 @dataclass(frozen=True)
 class Rung:
     """One policy on the ladder.
@@ -207,23 +121,21 @@ class Lineup:
         self.roster = roster
         self.options = options
         self.edition = edition
-        self._budget = ensemble.budget if options.mean_budget is None else options.mean_budget
-        self.fallback = _title_of(options.on_defer, ensemble, roster.models) if options.on_defer else None
+        budget = ensemble.budget if options.mean_budget is None else options.mean_budget
+        self.brief = brief = _brief_of(ensemble, roster, options, budget) if folder else None
+        self.audited = (
+            roster.members(title for own in brief.members.values() for title in own.titles) if brief else {}
+        )
+        self.plan = LearnerPlan()
+        self.fallback = options.on_defer and _title_of(options.on_defer, ensemble, roster.models)
+        others = ensemble.neighbours
+        if folder and brief and options.promise:
+            self.plan = plan if (plan := folder.plan()).terms == brief.terms else self.plan
+            self.fallback = options.reference
+            others = [load(path) for path in map(folder.ensemble, self.plan.differences) if path.exists()]
         self.members = roster.members([*ensemble.members, *filter(None, [self.fallback])])
         self.remarks = list(changes_in(self.members.values(), ensemble, roster.check))
-        self.brief: Brief | None = None
-        self.audited: dict[str, Member] = {}
-        self.plan = LearnerPlan()
-        others = ensemble.neighbours
-        if folder:
-            self.brief = self._briefed(ensemble)
-            self.audited = roster.members(
-                title for own in self.brief.members.values() for title in own.titles
-            )
-        if folder and self.brief and options.promise:
-            self.fallback = options.reference
-            others = self._learned(folder, self.brief)
-        self._climb(ensemble, [other for other in others if self._can_serve(other, ensemble)])
+        self._climb(ensemble, [other for other in others if self._can_serve(other, ensemble)], budget)
         setups = (ensemble.recorded_with or {}).values()
         service, origins = self.home.service, {member.origin for member in self.home.members.values()}
         has_choice = service.serves_whole and len(origins) > 1 and service.has_last_resort
@@ -277,7 +189,7 @@ class Lineup:
             self.roster.latest_bills[call.member] = call.bill
         return unbilled * self.usual_cost(call.member) + (call.bill or 0)
 
-    def _climb(self, ensemble: Ensemble, others: list[Ensemble]) -> None:
+    def _climb(self, ensemble: Ensemble, others: list[Ensemble], budget: float | None) -> None:
         """Put the ensemble and the others on the ladder."""
         options, plan = self.options, self.plan
         self._is_timed = any(setup.is_timed for setup in (ensemble.recorded_with or {}).values())
@@ -305,7 +217,7 @@ class Lineup:
             ],
             versions=[rung.version.encode() for rung in self.rungs],
             home=home,
-            budget=self._budget,
+            budget=budget,
             promise=options.promise,
             audit=options.audit or 0,
             surveyed=1 if options.audit else max(_LEAST_SURVEYED, _ROWS_TO_SURVEY_ALL / (plan.rows or 1)),
@@ -332,7 +244,7 @@ class Lineup:
             return False
         check = self.roster.check
         if self.options.promise:
-            return not any(_differences(member, other, check) for member in members.values())
+            return not any(differences_in(member, other, check) for member in members.values())
         self.remarks += changes_in((members[title] for title in members.keys() - self.members), other, check)
         if more := [name for name in other.inputs if name not in ensemble.inputs]:
             self.remarks.append(
@@ -340,35 +252,33 @@ class Lineup:
             )
         return not more
 
-    def _learned(self, folder: ServingFolder, brief: Brief) -> list[Ensemble]:
-        """The policies in the learner's plan, if that was made for these terms."""
-        if (plan := folder.plan()).terms == brief.terms:
-            self.plan = plan
-        return [load(folder.ensemble(version)) for version in self.plan.differences]
 
-    def _briefed(self, ensemble: Ensemble) -> Brief:
-        options, roster, models, service = self.options, self.roster, self.roster.models, ensemble.service
-        reference = options.reference or options.on_defer or _usual_reference(ensemble, models)
-        refuse_clashes(models, [AUDIT, DECISION, VERSION], "the audits")
-        names = [
-            name for name in models.members if options.audit or not _is_too_expensive(name, reference, models)
-        ]
-        members = {name: roster.auditee(roster.origin(name)) for name in names}
-        has_labels = not service.serves_replies and (service.labels or service.valid or models.labels)
-        match = models.match if options.promise else ensemble.match or models.match
-        private = ensemble.match if options.promise else digested(match or defaults.FORMAT)
-        terms = digest_of_document([members[reference].setup.model_dump(), reference, match, options.promise])
-        return Brief(
-            reference=reference,
-            promise=options.promise,
-            budget=self._budget,
-            terms=int(terms[:12], 16),
-            members=members,
-            labels=models.labels,
-            match=match if options.log_prompts or has_labels else private,
-            learned_match=ensemble.match,
-            compares=not service.serves_whole or service.reads_replies,
-        )
+def _brief_of(ensemble: Ensemble, roster: Roster, options: LiveOptions, budget: float | None) -> Brief:
+    models, service = roster.models, ensemble.service
+    reference = options.reference or options.on_defer or _usual_reference(ensemble, models)
+    refuse_clashes(models, [AUDIT, DECISION, VERSION], "the audits")
+    if options.audit:
+        roster.bind_the_judge()
+    names = [
+        name for name in models.members if options.audit or not _is_too_expensive(name, reference, models)
+    ]
+    members = {name: roster.auditee(roster.origin(name)) for name in names}
+    # Answers that may be a user's text are stored as digests, and must be compared so.
+    has_labels = not service.serves_replies and (service.labels or service.valid or models.labels)
+    match = models.match if options.promise else ensemble.match or models.match
+    private = ensemble.match if options.promise else digested(match or defaults.FORMAT)
+    terms = digest_of_document([members[reference].setup.model_dump(), reference, match, options.promise])
+    return Brief(
+        reference=reference,
+        promise=options.promise,
+        budget=budget,
+        terms=int(terms[:12], 16),
+        members=members,
+        labels=models.labels,
+        match=match if options.log_prompts or has_labels else private,
+        learned_match=ensemble.match,
+        compares=not service.serves_whole or service.reads_replies,
+    )
 
 
 def reference_alone(models: ModelsConfig, name: str) -> Ensemble:
@@ -442,21 +352,6 @@ def _hard_budget(ensemble: Ensemble) -> float:
     return next((limit for limit in limits if limit is not None and total <= limit * ROUNDING), math.inf)
 
 
-def members_of(
-    titles: Iterable[str], models: ModelsConfig, origin: Callable[[str], Member]
-) -> dict[str, Member]:
-    """By an ensemble's titles, which say how many samples are asked, whatever the config does."""
-    named = {title: (title, 0) if title in models.members else sample_in(title) for title in titles}
-    if absent := [title for title, (name, _) in named.items() if name not in models.members]:
-        raise VotesackError(
-            f"the config lacks the ensemble's {listed(absent)}; it has {listed(models.members)}"
-        )
-    origins = {name: origin(name) for name in dict(named.values())}
-    return {
-        title: origins[name].at_sample(title, max(number - 1, 0)) for title, (name, number) in named.items()
-    }
-
-
 def loaded(ensemble: str | os.PathLike[str] | Ensemble) -> Ensemble:
     if not isinstance(ensemble, Ensemble | str | os.PathLike):
         raise VotesackError(
@@ -466,27 +361,3 @@ def loaded(ensemble: str | os.PathLike[str] | Ensemble) -> Ensemble:
     if found.service.takes_points:
         raise VotesackError("ensemble: it decides on points, and connectors give labels or text")
     return found
-
-
-def changes_in(members: Iterable[Member], ensemble: Ensemble, check: Check) -> Iterator[str]:
-    """A sentence for each way in which a member is not called as it was recorded. Raises under a promise."""
-    for member in members:
-        if member.sample or (recorded := (ensemble.recorded_with or {}).get(member.name)) is None:
-            continue
-        if differences := _differences(member, ensemble, check):
-            change = f"{member.title} is not called as it was recorded: {'; '.join(differences)}."
-            if ensemble.promise is not None:
-                raise VotesackError(
-                    f"{change} The promise was not tested so; undo that, or record and select again"
-                )
-            yield f"{change} The ensemble's figures may not hold, so record and select again."
-        if recorded.is_timed and member.has_price:
-            yield f"{member.title} has a price, which is not used, since the ensemble's costs are seconds."
-        if not recorded.is_timed and member.connector.chats and not member.has_price:
-            yield f"{member.title} has no price now, so each of its calls counts at its recorded mean cost."
-
-
-def _differences(member: Member, ensemble: Ensemble, check: Check) -> list[str]:
-    if (recorded := (ensemble.recorded_with or {}).get(member.name)) is None:
-        return []
-    return member.setup(is_timed=recorded.is_timed, check=check.digest).differences_from(recorded)

@@ -26,9 +26,10 @@ from votesack.runtime.caller import Caller, close_all
 from votesack.runtime.exchange import Exchange
 from votesack.runtime.folder import ServingFolder, SharedAccount
 from votesack.runtime.learner import LearnerProcess
-from votesack.runtime.lineup import Lineup, LiveOptions, Roster, loaded, reference_alone
+from votesack.runtime.lineup import Lineup, LiveOptions, loaded, reference_alone
 from votesack.runtime.member import read_models
 from votesack.runtime.overspending import Overspending
+from votesack.runtime.roster import Roster
 from votesack.runtime.rows import Chat, Row
 from votesack.runtime.steering import Assignment, Steering, begin_lesson, set_budget, start_anew
 
@@ -196,7 +197,10 @@ class LiveEnsemble:
             models = models.with_one_sample(str(options.reference))
             ensemble = reference_alone(models, str(options.reference))
         return self._lined_up(
-            ensemble, Roster(models, folder, options, ensemble.service.serves_replies, earlier)
+            ensemble,
+            Roster(
+                models, folder, earlier, whole=ensemble.service.serves_replies, quotes=options.log_prompts
+            ),
         )
 
     def _copies(self) -> list[Any]:

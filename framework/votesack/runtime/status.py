@@ -62,11 +62,7 @@ class Status(Record):
             lines.append(
                 f"The mean cost is {amount(self.cost / self.requests)}, and the budget {amount(self.budget)}."
             )
-            lines[-1] += (
-                f" It has a debt of {amount(self.debt)}, and serves cheaply to repay that."
-                if self.debt
-                else ""
-            )
+            lines[-1] += f" It has a debt of {amount(self.debt)} to repay." if self.debt else ""
         shown = self.changes[-_CHANGES_SHOWN:]
         lines += [
             "",
