@@ -22,7 +22,7 @@ import votesack
 PROMISE, STATED_RISK = 0.9, 0.1
 # By pool, its reference.
 POOLS = {"api_rafdb": "Microsoft", "api_imdb": "Google", "api_fluent": "Microsoft"}
-# These played no part in setting the method's constants.
+# The last two played no part in setting the method's constants.
 FURTHER_POOLS = {"api_ferplus": "Microsoft", "llm_boolq": "o3", "proba_phoneme": "forest-100"}
 SEEDS, STREAMS = 5, 102
 WARM_UP, PACED_REQUESTS = 1_000, 5_000

@@ -106,6 +106,8 @@ def test_the_demo_ends_with_the_saving_that_the_readme_shows(tmp_path):
     found, stated = (re.search(saving, text).groups() for text in (shown, PAGES[0].read_text()))
     assert list(map(float, found)) == pytest.approx(list(map(float, stated)), rel=0.05)
     assert "A cascade matches large at" in shown
+    first, *later = map(int, re.findall(r"cost (\d+)% of what large would", shown))
+    assert min(later) < min(first, 70)
     assert (tmp_path / "out/demo/frontier.png").stat().st_size
 
 
