@@ -12,7 +12,7 @@ import chat
 import votesack
 from chat import chunk, completion, last_chunks, noisy
 from gateways import classifier, router, topics, user, wait_until
-from traffic import Members, truth_of
+from live_members import Members, truth_of
 
 
 def learning(config, folder, **options):

@@ -6,7 +6,7 @@ import pytest
 
 import votesack
 from gateways import router, topics
-from traffic import Members, truth_of
+from live_members import Members, truth_of
 
 NAMES = ("small", "medium", "large")
 
