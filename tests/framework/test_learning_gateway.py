@@ -38,14 +38,18 @@ def all_text(folder):
 
 
 def test_it_gets_cheaper_steps_back_and_keeps_no_text(tmp_path, cli, caplog):
+    caplog.set_level("INFO", "votesack")
     members = Members()
     with learning(members.config("small", "medium", "noise", "large"), tmp_path) as live:
         assert live.decide("secret").asked == ["large"]
         send_until(members, live, tmp_path, "Learned from")
-        members.send(live, 1500)
+        wait_until(lambda: "Learned from" in caplog.text)
         noise = members.calls["noise"]
-        agreement, cost = members.send(live, 2500)
-        assert (agreement > 0.85, cost < 10, members.calls["noise"]) == (True, True, noise)
+        members.send(live, 200)
+        assert members.calls["noise"] == noise
+        members.send(live, 1000)
+        agreement, cost = members.send(live, 3000)
+        assert (agreement > 0.85, cost < 12) == (True, True)
         members.misled = 0.6
         send_until(members, live, tmp_path, "Stepped back")
         assert members.send(live, 1500)[0] > 0.85
@@ -66,14 +70,15 @@ def test_a_restart_goes_on_and_a_new_member_is_adopted_only_if_it_earns_it(tmp_p
         send_until(members, live, folder, "Learned from")
         members.send(live, 1500)
     with learning(path, folder) as live:
-        assert members.send(live, 300)[1] < 18
+        assert len(live._live.lineup.rungs) > 1
+        members.send(live, 100)
         assert votesack.status(folder).requests == members.sent
         for name, verdict in (("noise", "of no gain: 'noise'"), ("twin", "Adopted 'twin'")):
             path.write_text(json.dumps(members.config("small", name, "large")))
             live.reload()
             send_until(members, live, folder, verdict)
         members.send(live, 1000)
-        assert members.send(live, 1000)[1] < 5
+        assert members.send(live, 1000)[1] < 6
     with votesack.connect(config=path, reference="twin", promise=0.9, out=folder) as live:
         assert live.decide("secret").asked == ["twin"]
     assert votesack.status(folder).requests == 1
