@@ -516,9 +516,6 @@ def ensemble_from(document: dict[str, Any], rules: Iterable[type[Rule]] = ()) ->
     document = {"neighbours": []} | document
     _require_all(Ensemble, document)
     rules, neighbours = list(rules), document["neighbours"]
-    if isinstance(neighbours, list) and all(isinstance(own, dict) for own in neighbours):
-        whole = (own | {"rule": restored(own.get("rule"), document["rule"])} for own in neighbours)
-        neighbours = [ensemble_from(own, rules) for own in whole]
     options = document["rule"]
     if not isinstance(kind := options.get("kind") if isinstance(options, dict) else None, str):
         raise VotesackError("rule.kind: should name the rule")
@@ -534,6 +531,9 @@ def ensemble_from(document: dict[str, Any], rules: Iterable[type[Rule]] = ()) ->
         _require_all(rule_class, options, "rule.")
     with as_user_error("rule"):
         rule = rule_class.model_validate(options, strict=is_ours or None)
+    if isinstance(neighbours, list) and all(isinstance(own, dict) for own in neighbours):
+        whole = (own | {"rule": restored(own.get("rule"), options)} for own in neighbours)
+        neighbours = [ensemble_from(own, rules) for own in whole]
     with as_user_error():
         return Ensemble.model_validate({**document, "rule": rule, "neighbours": neighbours}, strict=True)
 
