@@ -248,7 +248,7 @@ def soak(*, quick: bool) -> None:
 
 def learning(*, quick: bool) -> None:
     """The slowest replies while it learns, its memory, and reloads under load."""
-    seconds, requests, reloads = (0.5, 1_000, 3) if quick else (10, LONG_STREAM, RELOADS)
+    seconds, requests, reloads = (0.2, 1, 2) if quick else (10, LONG_STREAM, RELOADS)
     with models_and_ensembles() as (_, folder):
         config = folder / "cascade-models.json"
 

@@ -144,7 +144,7 @@ def learning(folder: Path, _: Any, *, quick: bool) -> None:
     cases += [(pool, name, unchanged) for pool, name in FURTHER_POOLS.items()]
     print("| pool | stream | bill | agreement | second half | at worst | steps back | requests a second |")
     for pool, reference, change in cases[:1] if quick else cases:
-        run = partial(learned, folder / "data" / pool, reference, change, most=3_000 if quick else None)
+        run = partial(learned, folder / "data" / pool, reference, change, most=1_200 if quick else None)
         found = np.array(list(map(run, range(1 if quick else SEEDS))))
         bill, agreement, second_half, _, _, steps_back, rate = found.mean(axis=0)
         figures = (
@@ -162,7 +162,7 @@ def broken_promises(folder: Path, _: Any, *, quick: bool) -> None:
         cases = [(*list(POOLS.items())[seed % len(POOLS)], 100 + seed) for seed in range(count)]
         found = np.array(
             Parallel(1 if quick else -1)(
-                delayed(learned)(folder / "data" / pool, name, change, seed, 2_000 if quick else None)
+                delayed(learned)(folder / "data" / pool, name, change, seed, 1_200 if quick else None)
                 for pool, name, seed in cases
             )
         )
@@ -182,7 +182,7 @@ PRICES = {
 }
 
 
-def paced(folder: Path, share: float, seed: int) -> list[float]:
+def paced(folder: Path, share: float, seed: int, requests: int) -> list[float]:
     """For each of `PRICES`, the bill in budgets. The budget is this share of the best member's cost."""
     stream = Stream(folder, seed)
     pool = votesack.read_pool(folder / "members.csv", folder / "votes.csv")
@@ -193,18 +193,22 @@ def paced(folder: Path, share: float, seed: int) -> list[float]:
     for of_the_best, of_all, start in PRICES.values():
         stream.paid, stream.factors = 0.0, dict.fromkeys(stream.costs, 1.0)
         with votesack.connect(ensemble, stream.config) as live:
-            for number, row in enumerate(np.resize(stream.rows[half:], PACED_REQUESTS)):
+            for number, row in enumerate(np.resize(stream.rows[half:], requests)):
                 if number == start:
                     stream.factors = dict.fromkeys(stream.costs, of_all) | {best: of_the_best * of_all}
                 live.decide(str(row))
-        bills.append(stream.paid / PACED_REQUESTS / budget)
+        bills.append(stream.paid / requests / budget)
     return bills
 
 
 def pacing(folder: Path, _: Any, *, quick: bool) -> None:
     print(f"| pool | {' | '.join(PRICES)} |")
     for pool in list(POOLS)[:1] if quick else [*POOLS, "api_ferplus", "llm_boolq"]:
-        cases = [(share, seed) for share in (0.2, 0.5) for seed in range(SEEDS)][: 1 if quick else None]
+        cases = (
+            [(0.2, 0, 100)]
+            if quick
+            else [(share, seed, PACED_REQUESTS) for share in (0.2, 0.5) for seed in range(SEEDS)]
+        )
         found = np.array(
             Parallel(1 if quick else -1)(delayed(paced)(folder / "data" / pool, *case) for case in cases)
         )
