@@ -226,7 +226,7 @@ class Ensemble(Config):
 
     @property
     def version(self) -> str:
-        """A digest of all that shapes its decisions. The gateway and the log name it by that."""
+        """A digest of its members' names and its rule. The gateway and the log name it by that."""
         return f"v{hashlib.sha256(self.model_dump_json(include=_DECIDING).encode()).hexdigest()[:8]}"
 
     @property

@@ -39,7 +39,7 @@ from votesack.runtime.job import (
     with_samples,
 )
 from votesack.runtime.labeller import ENDED, DistinctRows, EndedEarlyError, Labeller, PromisingLabeller
-from votesack.runtime.lineup import loaded
+from votesack.runtime.lineup import loaded, recorded_mean_cost
 from votesack.runtime.member import Member, read_models, tokens_in
 from votesack.runtime.roster import changes_in, members_of
 from votesack.runtime.rows import ID, Row, Truths, chat_in
@@ -165,7 +165,7 @@ class _Run:
             raise VotesackError(f"{dataset.source}: the ensemble needs the column {listed(absent)}")
         if self.is_dry:
             rows = len(dataset) - len(dataset.faults)
-            mean = ensemble.expected.mean_cost if ensemble.expected else sum(ensemble.costs)
+            mean = recorded_mean_cost(ensemble)
             return Labelling(
                 f"At the prices that the ensemble was chosen with, {rows:,} rows would cost "
                 f"{'about' if ensemble.expected else 'at most'} {amount(rows * mean)}. Nobody was called."

@@ -203,9 +203,12 @@ class Lineup:
             if member.connector.cost is not None and not self._is_timed:
                 self._usual_costs[name] = member.connector.cost
         # The ensemble was chosen within its budget, whatever a sample of its rows cost.
-        own_cost = plan.price if options.promise else min(_mean_cost(ensemble), ensemble.budget or math.inf)
+        own_cost = (
+            plan.price if options.promise else min(recorded_mean_cost(ensemble), ensemble.budget or math.inf)
+        )
         by_cost = sorted(
-            [(own_cost, ensemble), *((_mean_cost(own), own) for own in others)], key=lambda pair: pair[0]
+            [(own_cost, ensemble), *((recorded_mean_cost(own), own) for own in others)],
+            key=lambda pair: pair[0],
         )
         self.rungs = [self._rung(own) for _, own in by_cost]
         home = next(place for place, rung in enumerate(self.rungs) if rung.ensemble is ensemble)
@@ -303,7 +306,7 @@ def digested(match: MatchSpec) -> MatchSpec:
 
 def _usual_reference(ensemble: Ensemble, models: ModelsConfig) -> str:
     """The best member that any policy asks; but if they ask just one, the most expensive other."""
-    policies = sorted([ensemble, *ensemble.neighbours], key=_mean_cost, reverse=True)
+    policies = sorted([ensemble, *ensemble.neighbours], key=recorded_mean_cost, reverse=True)
     titles = (title for policy in policies for title in policy.priority)
     names = (title if title in models.members else sample_in(title)[0] for title in titles)
     asked = [name for name in dict.fromkeys(names) if name in models.members]
@@ -320,7 +323,8 @@ def _title_of(name: str, ensemble: Ensemble, models: ModelsConfig) -> str:
     return f"{name}#1" if f"{name}#1" in ensemble.members and f"{name}#1" not in models.members else name
 
 
-def _mean_cost(ensemble: Ensemble) -> float:
+def recorded_mean_cost(ensemble: Ensemble) -> float:
+    """Of a decision; if that was not recorded, the most that one can cost."""
     return ensemble.expected.mean_cost if ensemble.expected else math.fsum(ensemble.costs)
 
 

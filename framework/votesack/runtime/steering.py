@@ -310,8 +310,9 @@ def _promised(account: Account, ladder: Ladder, rate: float) -> int:
     slack = allowed * account.counted - _most_differences(account) - 1 - account.forfeited
     if not rate or slack < 0 or ladder.since < account.fresh_since:
         return ladder.home
-    catches = slack * _usual_rate(account, ladder)
-    account.forfeited += max(0, slack - _MOST_SLACK / _usual_rate(account, ladder))
+    usual_rate = _usual_rate(account, ladder)
+    catches = slack * usual_rate
+    account.forfeited += max(0, slack - _MOST_SLACK / usual_rate)
     aim = allowed * (_LEAST_AIM + (_MOST_AIM - _LEAST_AIM) * min(1, catches / _MOST_SLACK))
     aim *= (account.predicted + PRIOR_CATCHES) / (account.found + OPTIMISM * PRIOR_CATCHES)
     place = next(place for place, differences in enumerate(ladder.differences) if differences <= aim)

@@ -262,7 +262,8 @@ class Selection:
         if budget is None or budget == math.inf or self.settings.promise:
             return result
         lowest = float(self.pool.mean_cost[own.settings.budget_for(self.pool).whole.affordable].min())
-        found = filter(None, (within(max(lowest, budget * factor)) for factor in _NEIGHBOURS))
+        budgets = dict.fromkeys(max(lowest, budget * factor) for factor in _NEIGHBOURS)
+        found = filter(None, map(within, budgets))
         points = sorted(found, key=lambda point: self.ready(point).mean_cost or 0)
 
         def loss(point: Point) -> float:
