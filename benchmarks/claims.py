@@ -29,6 +29,7 @@ LEVELS = {
     "promise": 0.1,
     "drift": 0.05,
     "inputs": 0.05,
+    "require": 0.1,
 }
 MOST_FALSE_AMONG_MATCHES = 0.1
 # The table has over a hundred counts, so only a count this unlikely is more than sampling error.
@@ -89,6 +90,53 @@ def with_target(world: World, found: Situation) -> Verdicts:
     yield "matches", _matches(result, result.ensemble.evaluate(found.future).accuracy, found.future)
 
 
+def with_recall(world: World, found: Situation) -> Verdicts:
+    yield from _required(world, found, "recall >= 0.8", metric="precision")
+
+
+def with_precision(world: World, found: Situation) -> Verdicts:
+    yield from _required(world, found, "precision >= 0.85", metric="recall")
+
+
+def with_accuracy(world: World, found: Situation) -> Verdicts:
+    """The limit lies just above what the selection reaches without it, where a false claim is likeliest."""
+    budget = _budget(world)
+    free = votesack.select(
+        MEMBERS, votes=found.votes, estimate=False, time_limit=600, **budget, **found.options
+    )
+    limit = min(free.ensemble.evaluate(found.future).accuracy + 0.002, 1)
+    yield from _required(world, found, f"accuracy >= {limit}", budget)
+
+
+def with_latency(name: str) -> Callable[[World, Situation], Verdicts]:
+    """The limit is a half to all of what the selection takes without it."""
+
+    def claims(world: World, found: Situation) -> Verdicts:
+        budget = _budget(world)
+        options = {"votes": found.votes, "estimate": False, "time_limit": 600, **budget, **found.options}
+        free = getattr(votesack.select(MEMBERS, **options), name)
+        yield from _required(world, found, f"{name} <= {free * world.rng.uniform(0.5, 1.1):.3g}", budget)
+
+    return claims
+
+
+def _required(
+    world: World, found: Situation, require: str, budget: dict[str, float] | None = None, **goal: str
+) -> Verdicts:
+    options = {"votes": found.votes, "time_limit": 600, **(budget or _budget(world)), **found.options, **goal}
+    try:
+        result = votesack.select(MEMBERS, require=require, **options)
+    except votesack.plugin.DeclinedError:
+        yield "require", None
+        return
+    real, estimate = result.ensemble.evaluate(found.future), result.estimate
+    _, sign, limit = require.split()
+    (value,) = (finding.value for finding in real.requirements)
+    yield "require", value >= float(limit) if sign == ">=" else value <= float(limit)
+    if goal:
+        yield "accuracy", estimate.low <= real.value <= estimate.high
+
+
 @dataclass(frozen=True)
 class Case:
     title: str
@@ -127,6 +175,32 @@ CASES = [
     Case("samples", worlds.with_samples, (100, *SIZES)),
     Case("marks with agreement", worlds.scored(worlds.independent, as_json=True), (100, *SIZES)),
     Case("marks with samples", worlds.scored(worlds.with_samples, as_json=True), SIZES),
+    Case("required recall", worlds.independent, SIZES, with_recall),
+    Case("required recall, rare classes", worlds.rare_classes, (3000, 10_000), with_recall),
+    Case("required recall, unequal groups", worlds.unequal_groups, SIZES, with_recall),
+    Case("required recall, steady decline", worlds.steady_decline, SIZES, with_recall),
+    Case("required precision", worlds.independent, SIZES, with_precision),
+    Case("required accuracy, just out of reach", worlds.independent, SIZES, with_accuracy),
+    Case("required p95", worlds.with_seconds(worlds.independent), SIZES, with_latency("p95_seconds")),
+    Case(
+        "required p95, routers",
+        worlds.with_seconds(worlds.scored(worlds.mixed_traffic), pareto=True),
+        SIZES,
+        with_latency("p95_seconds"),
+    ),
+    Case(
+        "required mean latency, Pareto tails",
+        worlds.with_seconds(worlds.independent, pareto=True),
+        SIZES,
+        with_latency("mean_seconds"),
+    ),
+    Case(
+        "required recall, decline not declared",
+        worlds.undeclared(worlds.steady_decline),
+        SIZES,
+        with_recall,
+        assumptions_hold=False,
+    ),
 ]
 
 

@@ -21,6 +21,7 @@ import labelling
 import overspending
 import production
 import recording
+import requirements
 import routing
 import scale
 import soft
@@ -44,6 +45,8 @@ WITH_DATA = {
     "stream-claims": streams.broken_promises,
     "pacing": streams.pacing,
     "promises": production.promises,
+    "recall": requirements.recall,
+    "requirement-time": requirements.time_added,
     "no-truth": crowds.no_truth,
     "sparse": crowds.sparse_crowds,
     "peers": whole_job.beside_peers,
@@ -68,6 +71,7 @@ WITHOUT_DATA = {
     "instant": recording.instant,
     "gateway": gateway.beside_litellm,
     "gateway-learning": gateway.learning,
+    "gateway-latency": requirements.in_the_gateway,
     "soak": gateway.soak,
 }
 

@@ -197,6 +197,26 @@ def scored(
     return situation
 
 
+def with_seconds(
+    make: Callable[[World, int], Situation], *, pareto: bool = False
+) -> Callable[[World, int], Situation]:
+    """Each call takes a lognormal time, or one with a Pareto tail. A long request slows all the members."""
+
+    def situation(world: World, rows: int) -> Situation:
+        found, rng = make(world, rows), world.rng
+        medians = np.array(MEMBERS["cost"]) ** 0.4 * rng.lognormal(0, 0.4, len(NAMES))
+        spreads, shared = rng.uniform(0.5, 1.1, len(NAMES)), rng.uniform(0, 0.6)
+        for table in (found.votes, found.future):
+            size = len(next(iter(table.values())))
+            length = rng.lognormal(0, shared, size)
+            for name, usual, spread in zip(NAMES, medians, spreads, strict=True):
+                own = 1 + rng.pareto(2.2, size) if pareto else rng.lognormal(0, spread, size)
+                table[f"{name}_seconds"] = usual * length * own
+        return found
+
+    return situation
+
+
 def labelled(choose: Callable[[World, Table, Table], Any]) -> Callable[[World, int], Situation]:
     """A tenth of the rows have a truth: the first of those that `choose` lists."""
 

@@ -39,6 +39,7 @@ from .selection.estimate import Estimate as Estimate
 from .selection.frontier import frontier as frontier
 from .selection.plots import plot_frontier as plot_frontier
 from .selection.plots import plot_promise as plot_promise
+from .selection.result import Frontier as Frontier
 from .selection.result import Result as Result
 from .selection.result import Score as Score
 from .selection.select import score as score

@@ -9,6 +9,7 @@ PROVIDER = "majority"
 PROVIDER_IN_THEORY = "cdf"
 RULE = "vote"
 METRIC = "accuracy"
+METRIC_FOR_PROBABILITIES = "log_loss"
 CONSTRAINT_OF_KEYWORD = {"include": "include", "exclude": "exclude"}
 OBJECTIVE_WITH_SPARSE_VOTES = "crowd"
 OBJECTIVE_WITH_SCORES = "router"

@@ -126,6 +126,16 @@ class Options(DataOptions, total=False):
             {"gt": 0, "lt": 1},
         ),
     ]
+    require: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            None,
+            "Limits that must hold on new examples, with 90% confidence, like 'recall >= 0.9' or "
+            "'p95_seconds <= 2'.",
+            list[str],
+            "LIMIT",
+        ),
+    ]
     include: Annotated[Sequence[str] | None, Option(None, "Members that must be chosen.", list[str], "NAME")]
     exclude: Annotated[
         Sequence[str] | None, Option(None, "Members that must not be chosen.", list[str], "NAME")

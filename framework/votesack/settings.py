@@ -37,6 +37,7 @@ from votesack.plugin.featurizer import Featurizer
 from votesack.plugin.learner import Goal, Method
 from votesack.plugin.metric import Metric
 from votesack.plugin.objective import Objective
+from votesack.plugin.requirement import Requirement
 from votesack.plugin.selector import Selector
 
 BudgetSpec = float | dict[str, float] | None
@@ -97,6 +98,11 @@ def _checked_inputs(given: object) -> list[str | dict[str, Any]] | None:
     return specs or None
 
 
+def _checked_requirements(given: object) -> list[str] | None:
+    texts = cast(list[Any] | None, _as_list(given)) or ()
+    return list(dict.fromkeys(str(Requirement.checked(str(text))) for text in texts)) or None
+
+
 _IN_SCHEMA = NonNegativeFloat | dict[str, NonNegativeFloat] | None
 CheckedBudget = Annotated[BudgetSpec, PlainValidator(_checked_budget, json_schema_input_type=_IN_SCHEMA)]
 # Where what is kept differs from what may be given.
@@ -108,6 +114,9 @@ _CHECKED: dict[str, Any] = {
         PlainValidator(_checked_inputs, json_schema_input_type=list[str | dict[str, Any]] | str | None),
     ],
     "match": CheckedMatch,
+    "require": Annotated[
+        list[str] | None, PlainValidator(_checked_requirements, json_schema_input_type=list[str] | str | None)
+    ],
     "include": Texts,
     "exclude": Texts,
     "constraints": Annotated[list[Constraint] | None, BeforeValidator(_as_list)],
@@ -249,6 +258,7 @@ CLASHES = {
     ("promise", "weights"): "a promise is about plain accuracy",
     ("promise", "metric"): "a promise is about plain accuracy",
     ("promise", "target"): "a target is about all examples, and a promise defers some",
+    ("promise", "require"): "a requirement is about all examples, and a promise defers some",
     ("reference", "infer_truth"): "only one of them can stand in for the truth",
 }
 """Pairs that no objective takes, and why."""

@@ -37,20 +37,18 @@ def select(
     **flags: Any,
 ) -> None:
     """Find the most accurate ensemble within a budget."""
-    from votesack.cli.results import search_progress, show_result
-
     given = keywords(overrides, **flags)
     _check_outputs(out, plot)
     if plot and given["promise"] is None:
         raise VotesackError("--plot: it draws a --promise; for accuracy against cost, use `frontier`")
     pool = _pool(members, votes, truth, given)
-    with search_progress() as progress:
+    with terminal.search_progress() as progress:
         result = votesack.select(pool, **given, progress=progress)
     # Neither a closed pipe nor a failed write may lose the answer.
     try:
         _save(result, out, plot, lambda: votesack.plot_promise(result))
     finally:
-        print_json(result.model_dump(mode="json")) if json else show_result(result, pool)
+        terminal.print_result(result, as_json=json)
 
 
 @with_flags(*OPTIONS)
@@ -69,7 +67,6 @@ def frontier(
     **flags: Any,
 ) -> None:
     """Find the best ensemble at every budget."""
-    from votesack.cli.results import search_progress, show_frontier, show_result
     from votesack.data.text import parse_number
 
     given = keywords(overrides, **flags)
@@ -79,17 +76,15 @@ def frontier(
     if figure and figure.unit == "%" and pool.scores and not pool.scores.are_marks:
         raise VotesackError("--target: these scores are no pass rates, so give it in their own unit")
     goal = terminal.fraction_from(target or "", "--target") if figure else target
-    with search_progress() as progress:
+    with terminal.search_progress() as progress:
         found = votesack.frontier(pool, **given, target=goal, cascade=cascade, steps=steps, progress=progress)
     try:
         _save(found[-1], out, plot, lambda: votesack.plot_frontier(found, pool))
     finally:
         if json:
             print_json([result.model_dump(mode="json") for result in found])
-        elif target is None:
-            show_frontier(found)
         else:
-            show_result(found[0], pool, for_target=True)
+            terminal.show(found.blocks())
     if plot and not json:
         say(f"The plot is in {plot}")
 
@@ -106,12 +101,10 @@ def score(
     **flags: Any,
 ) -> None:
     """Fit a rule for the named members, and score it on the same rows."""
-    from votesack.cli.results import show_score
-
     given = keywords(overrides, **flags)
     pool = _pool(members, votes, truth, given)
     scored = votesack.score(pool, _names(names, pool), **given)
-    print_json(scored.model_dump(mode="json")) if json else show_score(scored, pool)
+    terminal.print_result(scored, as_json=json)
 
 
 def _pool(
@@ -215,12 +208,12 @@ def evaluate(
     reference: str | None = flag("NAME", "Measure agreement with this member, in place of the truth."),
     overrides: terminal.Overrides = None,
     fail_under: str | None = flag("ACCURACY", "Exit with 1 if the accuracy, or mean score, is lower."),
-    fail_on_drift: bool = switch("--fail-on-drift", "Exit with 1 if anything has moved."),
+    fail_on_drift: bool = switch(
+        "--fail-on-drift", "Exit with 1 if anything has moved, or a requirement is broken."
+    ),
     json: Json = False,
 ) -> None:
     """Run a saved ensemble, unchanged, on new rows, and say what has moved."""
-    from votesack.cli.results import show_evaluation
-
     least = None if fail_under is None else terminal.fraction_from(fail_under, "--fail-under")
     loaded = votesack.load(ensemble)
     is_scored = loaded.service.serves_whole
@@ -232,7 +225,7 @@ def evaluate(
         raise VotesackError("--fail-under: these scores are no pass rates, so give it in their own unit")
     given = keywords(overrides, metric=metric, weights=weights, groups=groups)
     found = loaded.evaluate(votes, truth=truth, by=by, reference=reference, **given)
-    print_json(found.model_dump(mode="json")) if json else show_evaluation(found, loaded, by)
+    terminal.print_result(found, as_json=json)
     if least is not None and not found.checked:
         needed = "scores" if is_scored else "truths"
         raise VotesackError(f"--fail-under: it needs {needed}, and the votes have none")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import votesack
-from votesack.cli.terminal import Folder, Json, Overrides, flag, print_json, say, show_table
+from votesack.cli.terminal import Folder, Json, Overrides, flag, print_json, print_result, say, show_table
 
 _Stored = Annotated[Path, Argument(metavar="DIR", help="A folder that `run` wrote.")]
 _Baseline = Annotated[
@@ -72,20 +72,12 @@ def summary(
     json: Json = False,
 ) -> None:
     """Compare an experiment's methods, with intervals and tests."""
-    from votesack.experiments.summary import tables_of
-
     compared = votesack.summary(folder, baseline=baseline)
     if out:
         compared.save(out)
-    if json:
-        print_json(compared.model_dump(mode="json"))
-        return
-    for table in tables_of(compared):
-        say(table.caption, "bold")
-        show_table(table.rows)
-        say()
-    for line in compared.notes + ([f"Wrote {out}"] if out else []):
-        say(line)
+    print_result(compared, as_json=json)
+    if out and not json:
+        say(f"Wrote {out}")
 
 
 def report(

@@ -28,13 +28,14 @@ from typer import Argument, Exit, Option, Typer
 from typer.core import TyperCommand
 
 import votesack
+from votesack.display import Block, Line, Notes, Tabulation, lines_of
 from votesack.errors import VotesackError, printable, quoted, suggestion
 from votesack.options import OPTIONS
 
 _SECONDS_BETWEEN_LINES = 2.0
 _SECTIONS = {
     "Common options": ("votes", "budget", "mean_budget", "target", "cascade", "out", "json", "help"),
-    "What to aim for": ("metric", "promise", "quorum"),
+    "What to aim for": ("metric", "require", "promise", "quorum"),
     "Who may be chosen": ("max_members", "include", "exclude", "constraints"),
     "Reading the votes": ("inputs", "labels", "match", "missing", "evidence", "weights"),
     "Where the truth comes from": ("truth", "infer_truth", "reference"),
@@ -326,6 +327,11 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
+def print_result(result: Any, *, as_json: bool) -> None:
+    """Print a record that is `Displayed`."""
+    print_json(result.model_dump(mode="json")) if as_json else show(result.blocks())
+
+
 def print_csv(text: str) -> None:
     """A file or a pipe gets UTF-8, like every table that we write, whatever the console's encoding."""
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
@@ -333,51 +339,48 @@ def print_csv(text: str) -> None:
     print(text, end="")
 
 
-def say(line: str = "", style: str = "") -> None:
+def show(blocks: Iterable[Block]) -> None:
+    """Print them. Notes get this command's spelling, and those that were given as warnings are left out."""
     from rich.console import Console
     from rich.text import Text
 
     console = Console(highlight=False)
-    # Wrap for a person, but never break a line that a script may search.
-    console.print(Text(printable(line), style=style), soft_wrap=not console.is_terminal)
+    for block in blocks:
+        if isinstance(block, Notes):
+            block = Notes(list(map(messages.spelling, messages.unsaid(block.texts))))
+        # Wrap for a person, but never break a table, or a line that a script may search.
+        wraps = console.is_terminal and not isinstance(block, Tabulation)
+        if lines := [Text(text, style=style) for text, style in lines_of(block)]:
+            console.print(Text("\n").join(lines), soft_wrap=not wraps)
+
+
+def say(line: str = "", style: str = "") -> None:
+    show([Line(line, style)])
 
 
 def show_notes(notes: Collection[str]) -> None:
-    """Print a blank line, and then the notes that were not given as warnings already."""
-    if unsaid := messages.unsaid(notes):
-        say()
-    for note in unsaid:
-        say(messages.spelling(note), "yellow")
+    show([Notes(notes)])
 
 
 def show_table(rows: Iterable[Mapping[str, str]]) -> None:
-    """Rows of cells by title, in aligned columns that are never cut or wrapped. Blank columns are left out.
-
-    A title that starts with > aligns its column right. Put a space before a user's title, to keep it apart.
-    """
-    from rich.cells import cell_len
-    from rich.console import Console
-    from rich.text import Text
-
-    rows = list(rows)
-    columns = []
-    for title in rows[0] if rows else ():
-        cells = [printable(row[title]) for row in rows]
-        if any(cells):
-            cells.insert(0, printable(title.removeprefix(">").lstrip()))
-            width = max(map(cell_len, cells))
-            pad = str.rjust if title.startswith(">") else str.ljust
-            columns.append([pad(cell, width + len(cell) - cell_len(cell)) for cell in cells])
-    text = Text()
-    for number, line in enumerate(zip(*columns, strict=True)):
-        text.append(("  " + "  ".join(line)).rstrip() + "\n", style="" if number else "dim")
-    Console(highlight=False).print(text, soft_wrap=True, end="")
+    show([Tabulation(rows)])
 
 
-def show_facts(facts: dict[str, str]) -> None:
-    width = max(map(len, facts))
-    for label, fact in facts.items():
-        say(f"{label:<{width}}  {fact}")
+@contextmanager
+def search_progress() -> Iterator[Callable[["votesack.Progress"], None]]:
+    with status_line() as update:
+        yield lambda progress: update(_progress_text(progress))
+
+
+def _progress_text(progress: "votesack.Progress") -> str:
+    facts = [f"{progress.seconds:.0f} s"]
+    if progress.evaluations:
+        facts.append(f"{progress.evaluations:,} evaluations")
+    if progress.error is not None:
+        facts.append(f"best error {progress.error:.4g}")
+    if progress.bound:
+        facts.append(f"none below {progress.bound:.4g}")
+    return f"Searching: {', '.join(facts)}. Ctrl-C keeps the best so far."
 
 
 @contextmanager
@@ -393,11 +396,11 @@ def status_line() -> Iterator[Callable[[str], None]]:
         # Refreshed by hand, since a thread for that would keep the estimate from using other cores.
         with Live(spinner, console=console, auto_refresh=False, transient=True) as line:
 
-            def show(status: str) -> None:
+            def update(status: str) -> None:
                 spinner.update(text=status)
                 line.refresh()
 
-            yield show
+            yield update
         return
     due = time.monotonic() + _SECONDS_BETWEEN_LINES
 

@@ -102,6 +102,8 @@ class Pool:
     """Inputs that came with the logs. They count only once the option `inputs` names them."""
     first_sample: tuple[int, ...] = ()
     """By position: that of the same member's first sample. Empty unless some member has several."""
+    seconds: Floats | None = None
+    """Members × examples: how long each call took, or NaN. None if the table has no `NAME_seconds`."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -197,6 +199,15 @@ class Pool:
         recorded = self.answers(member).cost
         return None if recorded is None else np.nan_to_num(recorded, nan=self.cost[member])
 
+    def call_seconds(self, member: int) -> Floats | None:
+        """How long each of the member's calls took; None if all are blank.
+
+        A blank counts as its slowest call, since the calls that go unmeasured are often those that timed out.
+        """
+        if self.seconds is None or np.isnan(recorded := self.seconds[member]).all():
+            return None
+        return np.asarray(np.nan_to_num(recorded, nan=np.nanmax(recorded)))
+
     @cached_property
     def mean_cost(self) -> Floats:
         """Each member's mean cost on the recorded examples. It is `cost` unless calls have their own."""
@@ -222,7 +233,8 @@ class Pool:
         """The same members with only these examples. Accuracies are counted anew."""
         parts = ("votes", "points", "sparse", "scores", "inputs", "carried_inputs", "sampling")
         taken = {name: part.take(rows) for name in parts if (part := getattr(self, name))}
-        return replace(self, **taken, whole=None)
+        seconds = None if self.seconds is None else self.seconds.take(rows, axis=1)
+        return replace(self, **taken, seconds=seconds, whole=None)
 
     def samples_of(self, member: int) -> list[int]:
         """The positions of all samples of the member at this one, in order."""
@@ -253,9 +265,10 @@ class Pool:
         assert self.replies is not None
         cells = np.broadcast_to(sources.reshape(len(sources), -1), (len(sources), self.examples))
         replies = self.replies.gathered(cells)
+        seconds = None if self.seconds is None else np.take_along_axis(self.seconds, cells, axis=0)
         if self.scores is None:
-            return replace(self, votes=replies, whole=None)
-        return replace(self, scores=self.scores.gathered(cells, replies), whole=None)
+            return replace(self, votes=replies, seconds=seconds, whole=None)
+        return replace(self, scores=self.scores.gathered(cells, replies), seconds=seconds, whole=None)
 
     def first_samples(self, of: int | None = None) -> "Pool":
         """This pool with each member, or the one at this position, asked only once."""
@@ -393,6 +406,7 @@ class Pool:
                 ]
         if self.scores:
             parts += [part for part in (self.scores.values, self.scores.refused) if part is not None]
+        parts += [] if self.seconds is None else [self.seconds]
         for column in self.inputs.columns.values() if self.inputs else ():
             parts.append(column.tolist() if column.dtype == object else column)
         sampling = self.sampling

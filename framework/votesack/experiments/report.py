@@ -20,11 +20,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from votesack import defaults
+from votesack.display import Bold, Tabulation
 from votesack.errors import VotesackError, printable, quoted
 from votesack.experiments import records
 from votesack.experiments.records import BUDGETS, Run, cell, grouped, limits_text, measure_of, title, varying
 from votesack.experiments.store import REPORT, Singles, Store, runs_in
-from votesack.experiments.summary import NOTHING_TO_COMPARE, Summary, Tabulation, summarised, tables_of
+from votesack.experiments.summary import NOTHING_TO_COMPARE, Summary, summarised, tables_of
 from votesack.io import outputs
 from votesack.selection.plots import against_cost, new_axes, rendered, save_figure, shortened
 from votesack.selection.result import Result
@@ -106,6 +107,7 @@ def _template() -> jinja2.Template:
         "plain": printable,
         "svg": lambda figure: base64.b64encode(rendered(figure, "svg", metadata={"Date": None})).decode(),
     }
+    environment.tests["bold"] = lambda cell: isinstance(cell, Bold)
     return environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
 
 
@@ -170,7 +172,7 @@ def _selectors(runs: list[Run]) -> Tabulation:
         "a run proved it."
     )
     caveat = " A proof or a gap in anything but the error says nothing certain about the accuracy."
-    return Tabulation(caption + caveat * any(_result(run).surrogate for run in runs), rows)
+    return Tabulation(rows, caption + caveat * any(_result(run).surrogate for run in runs), blank="–")
 
 
 def _result(run: Run) -> Result:
@@ -228,7 +230,7 @@ def _choices(runs: list[Run], differing: list[str]) -> Tabulation:
         caption += " A cascade's mean cost is on the held-out examples, if there are any."
     if any(run.heldout_coverage is not None for run in runs):
         caption += " With a promise, the held-out figure is about those answered."
-    return Tabulation(caption, list(map(row, runs)))
+    return Tabulation(map(row, runs), caption, blank="–")
 
 
 def _classifiers(runs: list[Run], differing: list[str]) -> Tabulation:
@@ -242,7 +244,7 @@ def _classifiers(runs: list[Run], differing: list[str]) -> Tabulation:
         }
         for name, alike in grouped(runs, lambda run: title(run, differing)).items()
     ]
-    return Tabulation("", rows)
+    return Tabulation(rows, blank="–")
 
 
 def _problems(runs: list[Run], differing: list[str]) -> Tabulation:
@@ -256,7 +258,7 @@ def _problems(runs: list[Run], differing: list[str]) -> Tabulation:
         }
         for run in runs
     ]
-    return Tabulation("", rows)
+    return Tabulation(rows, blank="–")
 
 
 def _number(figure: float | None) -> str:

@@ -131,6 +131,7 @@ class Store:
         document = run.model_dump(mode="json")
         if run.result:
             document["result"]["ensemble"] = run.result.ensemble.document()
+            document["result"]["overview"] = run.result.overview and run.result.overview.model_dump()
         write_atomically(self._path(run.key), readable_json(document | {"format_version": FORMAT}))
 
     def write_table(self, runs: list[Run]) -> None:

@@ -5,17 +5,18 @@ A *case* is a pool with its budgets and conditions. Every other option that vari
 
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from scipy import stats
 
 from votesack.config import Record
+from votesack.display import Block, Bold, Displayed, Line, Tabulation, markdown_text
 from votesack.errors import VotesackError, listed, printable, quoted, suggestion
 from votesack.experiments.records import (
     BUDGETS,
@@ -40,15 +41,10 @@ SINGLE = "best single"
 NOTHING_TO_COMPARE = "no run has a figure for new examples; give the experiment `holdout` or `test`"
 _CONDITIONS = ("holdout", "test", "groups", "time", "weights", "promise", "train_size", "batch_size")
 """Beside the budgets, these set the task or the rows that it is scored on."""
+_LEVEL = 0.05
+_MARKS = {"best": " *", "tied": " †"}
 _DECIMALS = 12
 """Values that agree this far differ only by rounding, and are a tie."""
-_IN_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--"}
-    # After a line's end, these would be read as its arguments.
-    | {"[": "{[}", "]": "{]}", "*": "{*}"}
-)
 
 
 class MethodRow(Record):
@@ -91,9 +87,11 @@ class MethodRow(Record):
     """The runs that the time limit cut short."""
     is_share: bool
     higher_is_better: bool
+    standing: Literal["best", "tied"] | None = None
+    """Within a case: the best mean; or one that the paired t-test, at 5%, does not show to be worse."""
 
 
-class Summary(Record):
+class Summary(Displayed, Record):
     """An experiment's methods, compared on new examples."""
 
     baseline: str
@@ -102,6 +100,15 @@ class Summary(Record):
     overall: list[MethodRow]
     """For each method, over pools. Empty with only one pool."""
     notes: list[str]
+
+    def __repr__(self) -> str:
+        methods, pools = ({getattr(row, part) for row in self.cases} for part in ("method", "pool"))
+        return f"<Summary of {len(methods)} methods on {len(pools)} pools>"
+
+    def blocks(self) -> Iterator[Block]:
+        for table in tables_of(self):
+            yield from (table, Line())
+        yield from map(Line, self.notes)
 
     def to_frame(self) -> "pl.DataFrame":
         """The rows of `cases`, and then those of `overall`, unrounded."""
@@ -115,13 +122,13 @@ class Summary(Record):
         return outputs.csv_text([list(records[0]), *(list(record.values()) for record in records)])
 
     def to_markdown(self) -> str:
-        blocks = [block for table in tables_of(self) for block in _in_markdown(table)]
-        return "\n\n".join([*blocks, "\n".join(f"- {_markdown_text(note)}" for note in self.notes)]) + "\n"
+        tables = [table.markdown() for table in tables_of(self)]
+        return "\n\n".join([*tables, "\n".join(f"- {markdown_text(note)}" for note in self.notes)]) + "\n"
 
     def to_latex(self) -> str:
         """Tables that need the package booktabs."""
         comments = [f"% {printable(note)}" for note in self.notes]
-        return "\n".join(comments + [line for table in tables_of(self) for line in _in_latex(table)]) + "\n"
+        return "\n".join(comments + [table.latex() for table in tables_of(self)]) + "\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .csv, .md or .tex file."""
@@ -181,7 +188,7 @@ def summarised(runs: Sequence[Run], missing: int, baseline: str | None) -> Summa
             _paired(case, baseline)
             for case in grouped(measured, lambda seen: (seen.run.pool, seen.case)).values()
         ]
-        rows += [_over_seeds(seeds) for case in cases for seeds in _by_method(case)]
+        rows += [row for case in cases for row in _ranked(_by_method(case))]
         if len({seen.run.pool for seen in measured}) > 1:
             methods = len(_by_method(measured))
             rivals = [rivals for case in cases for rivals in grouped(case, lambda seen: seen.seed).values()]
@@ -253,6 +260,18 @@ def _paired(case: list[_Observation], baseline: str) -> list[_Observation]:
     return [replace(seen, difference=difference(seen)) for seen in case]
 
 
+def _ranked(methods: list[list[_Observation]]) -> Iterator[MethodRow]:
+    """A row for each method of one case, with its standing."""
+    rows = list(map(_over_seeds, methods))
+    losses = [round(-row.mean if row.higher_is_better else row.mean, _DECIMALS) for row in rows]
+    of_best = {seen.seed: seen.value for seen in methods[losses.index(min(losses))]}
+    for row, loss, seeds in zip(rows, losses, methods, strict=True):
+        gaps = [seen.value - of_best[seen.seed] for seen in seeds if seen.seed in of_best]
+        p = t_test(gaps, overlap_of(seeds[0].run))[2] if gaps else None
+        standing = "best" if loss == min(losses) else "tied" if p is not None and p >= _LEVEL else None
+        yield row.model_copy(update={"standing": standing})
+
+
 def _over_seeds(seeds: list[_Observation]) -> MethodRow:
     first = seeds[0]
     if len({seen.seed for seen in seeds}) < len(seeds):
@@ -261,7 +280,7 @@ def _over_seeds(seeds: list[_Observation]) -> MethodRow:
             "pools with different data need different names"
         )
     cost = _mean([seen.run.spending for seen in seeds])
-    return _row(seeds, _overlap(first.run), pool=first.run.pool, case=first.case, cost=cost)
+    return _row(seeds, overlap_of(first.run), pool=first.run.pool, case=first.case, cost=cost)
 
 
 def _over_pools(shared: list[_Observation]) -> Iterator[MethodRow]:
@@ -299,12 +318,12 @@ def _mean(values: Sequence[float | None]) -> float | None:
 def _row(samples: list[_Observation], overlap: float | None, **fields: Any) -> MethodRow:
     mean, metric = _averaged(samples), metric_of(samples[0].run)
     values = [seen.value for seen in samples]
-    low, high, _ = _t_test(values, overlap)
+    low, high, _ = t_test(values, overlap)
     if metric.is_share and low is not None and high is not None:
         low, high = max(low, 0), min(high, 1)
     if differences := [seen.difference for seen in samples if seen.difference is not None]:
         fields["difference"] = fmean(differences)
-        fields["difference_low"], fields["difference_high"], fields["p"] = _t_test(differences, overlap)
+        fields["difference_low"], fields["difference_high"], fields["p"] = t_test(differences, overlap)
         signs = (np.sign(np.round(differences, _DECIMALS)) * (1 if metric.higher_is_better else -1)).tolist()
         fields |= {"wins": signs.count(1), "ties": signs.count(0), "losses": signs.count(-1)}
     return MethodRow(
@@ -324,7 +343,7 @@ def _row(samples: list[_Observation], overlap: float | None, **fields: Any) -> M
     )
 
 
-def _overlap(run: Run) -> float | None:
+def overlap_of(run: Run) -> float | None:
     """For random splits of one table, the rows tested on per row selected on. None if the split is fixed."""
     holdout, train_size = run.config.get("holdout"), run.config.get("train_size")
     if train_size and run.heldout_examples:
@@ -332,7 +351,7 @@ def _overlap(run: Run) -> float | None:
     return holdout / (1 - holdout) if holdout and not run.config.get("time") else None
 
 
-def _t_test(
+def t_test(
     values: list[float], overlap: float | None
 ) -> tuple[float, float, float] | tuple[None, None, None]:
     """Student's 95% interval of the mean, and the two-sided p-value against a mean of zero.
@@ -350,12 +369,12 @@ def _t_test(
 
 
 def _caveats(observations: list[_Observation], runs: int, missing: int, over_pools: bool) -> Iterator[str]:
-    if any(_overlap(seen.run) for seen in observations):
+    if any(overlap_of(seen.run) for seen in observations):
         yield (
             "Random splits of one pool overlap, so its 95% intervals and paired t-tests have Nadeau and "
             "Bengio's correction. They need two seeds whose figures differ."
         )
-    if any(_overlap(seen.run) is None for seen in observations):
+    if any(overlap_of(seen.run) is None for seen in observations):
         yield "Where every seed is scored on the same examples, seeds give no interval and no test."
     if over_pools:
         yield "Over pools, each pool counts once, with the mean of its cases."
@@ -372,33 +391,50 @@ def _caveats(observations: list[_Observation], runs: int, missing: int, over_poo
         yield f"Still missing: {missing} of {runs + missing} runs. Run the experiment again to finish them."
 
 
-class Tabulation:
-    """Rows of cells by title, for the terminal, the report, Markdown and LaTeX alike.
-
-    A title that starts with > aligns its column right. Blank columns are left out. Blank cells get a dash.
-    """
-
-    def __init__(self, caption: str, rows: Sequence[dict[str, str]]) -> None:
-        titles = [title for title in rows[0] if any(row[title] for row in rows)]
-        self.caption = caption
-        self.rows = [{title: row[title] or "–" for title in titles} for row in rows]
-        self.header = [title.removeprefix(">") for title in titles]
-        self.numeric = [title.startswith(">") for title in titles]
-
-
 def tables_of(summary: Summary) -> Iterator[Tabulation]:
+    for measure, rows in grouped(summary.cases, lambda row: row.measure).items():
+        if len({row.method for row in rows}) > 1:
+            yield _by_method_and_pool(measure, rows)
     for unit, all_rows in (("seeds", summary.cases), ("pools", summary.overall)):
         for measure, rows in grouped(all_rows, lambda row: row.measure).items():
-            remarks = ", in percent" * rows[0].is_share + ", lower is better" * (not rows[0].higher_is_better)
-            caption = f"Over {unit}: {measure}{remarks}. The baseline is {summary.baseline}."
-            yield Tabulation(caption, [_cells(row, unit) for row in rows])
+            caption = f"Over {unit}: {_described(measure, rows[0])}. The baseline is {summary.baseline}."
+            yield Tabulation([_cells(row, unit) for row in rows], caption, blank="–")
+
+
+def _described(measure: str, row: MethodRow) -> str:
+    return measure + ", in percent" * row.is_share + ", lower is better" * (not row.higher_is_better)
+
+
+def _by_method_and_pool(measure: str, rows: list[MethodRow]) -> Tabulation:
+    """The table of a paper: a row for each method, and a column for each pool and budget."""
+    columns = grouped(rows, lambda row: (row.pool, row.case))
+    has_cases = len({pool for pool, _ in columns}) < len(columns)
+
+    def shown(row: MethodRow) -> str:
+        text = _figure(row, row.mean)
+        return Bold(text + _MARKS[row.standing]) if row.standing else f"{text}  "
+
+    table = {row.method: {"method": row.method} for row in rows}
+    for (pool, case), alike in columns.items():
+        cells = {row.method: shown(row) for row in alike}
+        for method, line in table.items():
+            line[f"> {pool}, {case}" if has_cases and case else f"> {pool}"] = cells.get(method, "")
+    caption = f"Methods by pools: {_described(measure, rows[0])}. * marks the best"
+    if any(row.low is not None for row in rows):
+        caption += f", and † those that a paired t-test at {_LEVEL:.0%} cannot tell from it."
+    else:
+        caption += ". Whether its lead is more than noise was not tested: that takes several random splits."
+    return Tabulation(table.values(), caption, blank="–")
+
+
+def _figure(row: MethodRow, value: float | None, sign: str = "") -> str:
+    if value is None:
+        return ""
+    return f"{100 * value:{sign}z.2f}" if row.is_share else f"{value:{sign}z.4g}"
 
 
 def _cells(row: MethodRow, unit: str) -> dict[str, str]:
-    def figure(value: float | None, sign: str = "") -> str:
-        if value is None:
-            return ""
-        return f"{100 * value:{sign}z.2f}" if row.is_share else f"{value:{sign}z.4g}"
+    figure = partial(_figure, row)
 
     def between(low: float | None, high: float | None, sign: str = "") -> str:
         return "" if low is None else f"[{figure(low, sign)}, {figure(high, sign)}]"
@@ -421,34 +457,3 @@ def _cells(row: MethodRow, unit: str) -> dict[str, str]:
         ">answered": cell(row.coverage, ".1%"),
         ">cut short": cell(row.cut_short or None),
     }
-
-
-def _markdown_text(text: str, is_numeric: bool = False) -> str:
-    return text if is_numeric else re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))
-
-
-def _in_markdown(table: Tabulation) -> tuple[str, str]:
-    rule = ["---:" if is_numeric else "---" for is_numeric in table.numeric]
-    lines = [table.header, rule, *(map(_markdown_text, row.values(), table.numeric) for row in table.rows)]
-    return _markdown_text(table.caption), "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _latex_text(text: str, is_numeric: bool = False) -> str:
-    escaped = printable(text).translate(_IN_LATEX)
-    return re.sub(r"(?<![e-])-(?=\d)", "$-$", escaped) if is_numeric else escaped
-
-
-def _in_latex(table: Tabulation) -> list[str]:
-    return [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{_latex_text(table.caption)}}}",
-        rf"\begin{{tabular}}{{{''.join('r' if is_numeric else 'l' for is_numeric in table.numeric)}}}",
-        r"\toprule",
-        " & ".join(map(_latex_text, table.header)) + r" \\",
-        r"\midrule",
-        *(" & ".join(map(_latex_text, row.values(), table.numeric)) + r" \\" for row in table.rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]

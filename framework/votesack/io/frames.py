@@ -330,7 +330,7 @@ def _lines(file: UserFile, stream: TextIO) -> Iterator[tuple[int, dict[str, Any]
         if torn and (is_log is False or (is_log is None and len(torn) > HEADER_WITHIN)):
             raise torn[0]
         if record is not None:
-            yield number, record
+            yield number, with_seconds(record) if is_log else record
     if torn and not is_log:
         raise torn[0]
     if torn:
@@ -344,6 +344,12 @@ def _decision_at_the_end(line: str) -> dict[str, Any] | None:
             if _is_decision(record := json.loads(line[start.start() :])):
                 return dict(record)
     return None
+
+
+def with_seconds(line: dict[str, Any]) -> dict[str, Any]:
+    """A log's line with the time of each call, which it keeps with the decision, as `NAME_seconds`."""
+    calls = line[DECISION].get("seconds") if _is_decision(line) else None
+    return line | {f"{name}_seconds": calls[name] for name in calls} if isinstance(calls, dict) else line
 
 
 def _is_decision(record: dict[str, Any]) -> bool:

@@ -34,7 +34,7 @@ PARTS = ""
 
 # After the p, a hyphen that follows the gap is the label's own sign.
 _PART = re.compile(
-    rf"(?i)(?:^|(?<={GAP}))(?=(?P<part>confidence$|cost$|score$)|p(?P<gap>\s{GAP}\s|{GAP})(?P<label>.+))"
+    rf"(?i)(?:^|(?<={GAP}))(?=(?P<part>confidence$|cost$|score$|seconds$)|p(?P<gap>\s{GAP}\s|{GAP})(?P<label>.+))"
 )
 _LAST_GAP = re.compile(rf"(?:\s{GAP}\s|\s+|{GAP})$")
 _NEAR_MISS = re.compile(
@@ -51,6 +51,7 @@ class MemberColumns:
     answer: int | None = None
     confidence: int | None = None
     cost: int | None = None
+    seconds: int | None = None
     score: int | None = None
     unrated: int | None = None
     probabilities: dict[int, str] = field(default_factory=dict)
@@ -61,7 +62,8 @@ class MemberColumns:
     @property
     def figures(self) -> list[int]:
         """The numbers that come with an answer. Its score is not among them, since a judge gives that."""
-        return [place for place in (self.confidence, self.cost, *self.probabilities) if place is not None]
+        places = (self.confidence, self.cost, self.seconds, *self.probabilities)
+        return [place for place in places if place is not None]
 
     def probabilities_among(
         self, coder: LabelCodes, header: Header, unread: Collection[int]
@@ -128,10 +130,12 @@ class Layout:
         self.owners, self.notes = _owners(header, [""] if self.is_long else self.names, taken, self.is_scored)
         self.members = [self.owners["" if self.is_long else name] for name in self.names]
 
+        self.inputs = input_places(header, self.reading)
         outcomes = {self.truth, *self.keys[1:]}
         for columns in self.owners.values():
+            # As an input, such a column is about the example, like the length of a recording.
+            columns.seconds = None if columns.seconds in self.inputs.values() else columns.seconds
             outcomes.update([columns.answer, columns.score, columns.unrated, *columns.figures])
-        self.inputs = input_places(header, self.reading)
         for name, place in self.inputs.items():
             if name != PARTS and (place in outcomes or place == header.find("truth")):
                 problem = "is not known before a member is asked, so it cannot be an input"
@@ -294,7 +298,7 @@ class TitleParts(NamedTuple):
 
     name: str
     part: str
-    """`confidence`, `cost`, `score` or `p`."""
+    """`confidence`, `cost`, `seconds`, `score` or `p`."""
     label: str
     worded: bool
     """Whether it has other gaps than underscores."""

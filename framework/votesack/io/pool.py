@@ -38,7 +38,7 @@ _NEED_NO_VOTES = (*_ABOUT_SPELLING, "quorum")
 _NOT_FOR_SCORES = ("labels", "quorum", "infer_truth", "reference")
 MATCH_COLUMN = "recorded_match"
 """The column of the members table in which `record` keeps the config's `match`, as JSON."""
-_NOT_FOR_A_CROWD = {"metric", "mean_budget", "promise", "inputs"}
+_NOT_FOR_A_CROWD = {"metric", "mean_budget", "promise", "inputs", "require"}
 _MEMBERS = Expected("members", {"name", "cost", "accuracy"}, limits.MEMBERS, counts_cells=False)
 
 

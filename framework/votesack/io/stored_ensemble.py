@@ -6,6 +6,7 @@ NEWEST_ENSEMBLE = 4
 
 # Before format 4, these were left out where they were None.
 _OPTIONAL = "calibration", "valid", "match", "quorum", "promise", "expected", "recorded_with", "budget"
+_UNUSED: dict[str, Any] = {"neighbours": [], "require": [], "gains": None, "at_once": False}
 _SAME = {"$same": True}
 
 
@@ -18,7 +19,7 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
         missing = "abstain" if document.get("expected") else "unasked" if document.get("forms") else None
         added = dict.fromkeys(_OPTIONAL) | {"hard_budget": None, "missing": missing}
         document = added | document | {"format_version": 4}
-    return document
+    return _UNUSED | document if document.get("format_version") == 4 else document
 
 
 def abridged(part: Any, own: Any) -> Any:

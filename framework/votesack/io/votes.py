@@ -112,11 +112,12 @@ def with_recorded(
     pool = replace(pool, sampling=found.sampling, inputs=found.inputs)
     pool = pool.noted(*found.notes)
     if found.scores is not None:
-        pool = replace(pool, scores=Scores.of(found.scores, found.votes, found.refused))
+        scores = Scores.of(found.scores, found.votes, found.refused)
+        pool = replace(pool, scores=scores, seconds=found.seconds)
     elif reading.missing == "unasked":
         pool = replace(pool, sparse=found.sparse or SparseVotes.of(found.votes), first_sample=())
     else:
-        pool = replace(pool, votes=found.votes)
+        pool = replace(pool, votes=found.votes, seconds=found.seconds)
     # An example without weight plays no part, and must not leave a fold empty.
     if pool.weights is not None and not pool.weights.all():
         pool = pool.take(np.flatnonzero(pool.weights))
@@ -170,7 +171,7 @@ class Transcript:
 
     Attributes:
         votes: Beside `sparse`, it has no codes, and its `detailed` has an entry for each answer given.
-        sampling, inputs, notes: As in `Pool`.
+        sampling, inputs, seconds, notes: As in `Pool`.
         ids: The columns that name the examples, by title.
         asked: For a long table of labels: how many members have a row for each example.
         sparse: For a crowd's long table, which is not pivoted.
@@ -212,6 +213,7 @@ class Transcript:
             self.votes = Votes(np.empty((len(answers), 0), np.int8), truth, labels, dict(enumerate(answers)))
         else:
             self.votes = self._side_by_side(answers, truth, labels)
+        self.seconds = None if self.sparse else self._call_seconds(cells)
         self.scores: Floats | None = None
         self.refused: NDArray[np.bool_] | None = None
         self.is_mixed = cells.vague > 0
@@ -297,6 +299,16 @@ class Transcript:
                 )
         return Votes(codes, truth, labels, detailed, are_keys=self._are_keys)
 
+    def _call_seconds(self, cells: "_Cells") -> Floats | None:
+        """A time that is not possible, such as the −1 of a call that failed, counts as a blank."""
+        if not any(columns.seconds in cells.figures for columns in self._layout.members):
+            return None
+        seconds = np.full((len(self._rows), len(self._truth)), np.nan)
+        for member, (columns, rows) in enumerate(zip(self._layout.members, self._rows, strict=True)):
+            if columns.seconds in cells.figures:
+                seconds[member] = self._pivoted(member, cells.figures[columns.seconds][rows], np.nan)
+        return np.where(np.isfinite(seconds) & (seconds >= 0), seconds, np.nan)
+
     def _add_scores(self, cells: "_Cells") -> None:
         self.scores = np.full(self.votes.codes.shape, np.nan)
         refused, unparsed = np.zeros((2, *self.scores.shape), dtype=bool)
@@ -347,7 +359,7 @@ class _Cells:
 
     Attributes:
         codes: The answers. In a table of scores, their fingerprints.
-        figures: Scores, confidences, probabilities and costs, less any column that is ignored as not numeric.
+        figures: Scores, confidences, probabilities, costs and seconds, less any column that is not numeric.
         texts: The columns that name, weigh, group or date the examples.
         values: The inputs, and any answers that are to be served, as the table holds them.
         tickets: For the columns that lots are drawn from.

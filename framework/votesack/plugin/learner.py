@@ -22,7 +22,7 @@ from votesack.plugin.rule import Rule
 _Set = TypeVar("_Set", bound=Collection[int])
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-HONOURABLE = ("metric", "weights", "quorum", "groups", "inputs", "samples")
+HONOURABLE = ("metric", "weights", "quorum", "groups", "inputs", "samples", "require")
 """The options that may be listed in `honours`. The core applies all others by itself."""
 
 # Losses and costs that agree to so many digits differ only by rounding.
@@ -40,6 +40,12 @@ class Goal:
     seed: int = 0
     """For every random choice."""
 
+    has_threshold: bool = False
+    """Whether the core will decide by a threshold of its own, to meet a requirement.
+
+    The metric is then one on probabilities, and a vote should not stop once the likeliest label is certain.
+    """
+
     @property
     def is_accuracy(self) -> bool:
         return self.metric == Metric.of(defaults.METRIC)
@@ -55,11 +61,11 @@ class Method(Component):
     """Any of "accuracy", "votes", "scores", "points", and numeric columns of the members table."""
 
     honours: ClassVar[tuple[str, ...]] = ()
-    """Which of `metric`, `weights`, `quorum`, `groups`, `inputs` and `samples` it allows for.
+    """Which of `metric`, `weights`, `quorum`, `groups`, `inputs`, `samples` and `require` it allows for.
 
-    The others are refused, except `groups`, which the estimate still follows; and `samples`, of which it then
-    gets only the first. One that needs no examples takes `weights` and `quorum` in any case: the weights
-    reach it through the accuracies.
+    The others are refused, except `groups`, which the estimate still follows; `samples`, of which it then
+    gets only the first; and `require`, which is then tested with no threshold moved for it. One that needs
+    no examples takes `weights` and `quorum` in any case: the weights reach it through the accuracies.
     """
 
     estimate_by_default: ClassVar[bool] = True

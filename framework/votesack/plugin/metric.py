@@ -84,12 +84,26 @@ class Metric(Component):
     needs_scores: ClassVar[bool] = False
     """Whether it is for scored pools. No other metric applies to those."""
 
+    caveat: ClassVar[str | None] = None
+    """A note for a result that optimises it with no requirement, if a useless rule can excel at it."""
+
     @abstractmethod
     def value(self, outcomes: Outcomes) -> float:
         """The metric over all the examples. It must honour their weights, some of which may be 0."""
 
     def credits(self, outcomes: Outcomes) -> Floats | None:
         """A number for each example, if the value is their weighted mean. It makes intervals quicker."""
+        return None
+
+    def leverage(self, outcomes: Outcomes) -> Floats | None:
+        """How much each example can move the value, if not all alike. For a recall, only positives can.
+
+        A share's interval is as wide as these examples' number makes it, however many others there are.
+        """
+        return None
+
+    def positive_in(self, labels: Sequence[str]) -> int | None:
+        """The position of the one label that it is about, if there is one."""
         return None
 
     def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats | None:

@@ -118,6 +118,9 @@ class Policy(ABC):
     draws_lots: bool = False
     """Whether it reads `Inputs.tickets`. It must keep to its budget without them too."""
 
+    asks_in_groups: bool = True
+    """Whether an `Ask` after the first may name several members. If not, its latency is quicker to count."""
+
     input_featurizers: Mapping[str, Featurizer] = MappingProxyType({})
     """The input columns that it reads, each with its fitted featurizer."""
 
@@ -152,6 +155,13 @@ class Policy(ABC):
                     heard[row][name] = answer
             rows = sorted(set().union(*questions.values()))
         return batch.joined(verdicts)
+
+    def probabilities(self, answers: Mapping[str, Answer]) -> Sequence[float] | None:
+        """After the answers that led to its verdict: the chance of each of its `labels`, as `run` gives it.
+
+        The rules of a learner that honours `require` need it, since the threshold goes by these.
+        """
+        return None
 
     def summary(self, inputs: Inputs) -> Floats | None:
         """All that it takes from the inputs, as examples × a few numbers, which a log keeps in their place.
@@ -209,6 +219,16 @@ def checked_step(policy: Policy, answers: Mapping[str, Answer]) -> Ask | Verdict
             "members of the ensemble that have not answered yet"
         )
     return step
+
+
+def rounds_of(policy: Policy, answers: Mapping[str, Answer]) -> tuple[list[Sequence[str]], Verdict]:
+    """Given everyone's answers: whom the policy would ask at each step, and its verdict on just theirs."""
+    rounds: list[Sequence[str]] = []
+    heard: dict[str, Answer] = {}
+    while isinstance(step := checked_step(policy, heard), Ask):
+        rounds.append(step.names)
+        heard |= {name: answers[name] for name in step.names}
+    return rounds, step
 
 
 class Vote(Rule):

@@ -1,4 +1,4 @@
-"""Members plus a decision rule: what a selection leaves behind, and how that is loaded and made ready."""
+"""Members plus a decision rule: what a selection leaves behind, and how that is saved and loaded."""
 
 import hashlib
 import math
@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import not_
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias, TypedDict, Unpack, cast, overload
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypedDict, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,7 @@ from votesack.data.examples import VERSION
 from votesack.data.pool import Pool
 from votesack.data.samples import in_order
 from votesack.data.types import Floats, Members
-from votesack.errors import VotesackError, printable, quoted
+from votesack.errors import VotesackError, listed, printable, quoted
 from votesack.io import outputs
 from votesack.io.files import read_document, refuse_newer
 from votesack.io.layout import PARTS
@@ -34,34 +35,28 @@ from votesack.io.votes import with_recorded
 from votesack.plugin.answer_format import CheckedMatch
 from votesack.plugin.metric import Metric, Outcomes, usual_metric
 from votesack.plugin.registry import registry
-from votesack.plugin.rule import Panel, Rule
-from votesack.policy.calibration import Calibration, fit_calibration
-from votesack.policy.drift import Baseline, baseline_of
+from votesack.plugin.requirement import Requirement
+from votesack.plugin.rule import Panel, Policy, Rule
+from votesack.policy.calibration import Calibration
+from votesack.policy.drift import Baseline
 from votesack.policy.evaluate import (
     Evaluation,
-    Interval,
     Rerun,
+    Subject,
     against_reference,
     check,
-    evaluate,
     parts_of,
-    passes_as_truths,
-    served_scores,
+    with_requirements,
     with_truths_matched,
     without_stand_in,
-    without_truths,
 )
-from votesack.policy.forms import Form, recorded_forms
+from votesack.policy.forms import Form
+from votesack.policy.judged import evaluate
 from votesack.policy.service import Decision, Label, Service
 from votesack.policy.session import Asking, AskMany, AskOne, Session, attempted, drive, is_forgiving
 
 SETUP_COLUMN = "recorded_with"
 """The column of the members table that holds each one's `CallSetup`."""
-_WORK_PER_ROW_WANTED = 4_000
-_ROWS_TO_CHOOSE_AN_ORDER = 1_000
-_ROWS_TO_CALIBRATE = 10_000
-# A cascade is run on all its examples anyway, so up to here that one run also calibrates it.
-_ROWS_FOR_A_CASCADE = 20_000
 _DECIDING = {
     "members",
     "priority",
@@ -73,6 +68,8 @@ _DECIDING = {
     "quorum",
     "promise",
     "forms",
+    "gains",
+    "at_once",
 }
 
 OnError: TypeAlias = Literal["raise", "abstain"]
@@ -92,7 +89,7 @@ class _Options(TypedDict, total=False):
 
 class _Async(_Options, total=False):
     timeout: float | None
-    parallel: bool
+    parallel: bool | None
 
 
 class Promise(Config):
@@ -110,6 +107,12 @@ class Promise(Config):
     stand_in: str | None = None
     """What took the truth's place in the test, if anything. It is then agreement with that which holds."""
 
+    def figure(self, *, is_scored: bool) -> str:
+        """What is promised, in words."""
+        if self.stand_in:
+            return f"at least {self.accuracy:.2%} agreement with {self.stand_in} (not accuracy)"
+        return f"{'a pass rate' if is_scored else 'an accuracy'} of at least {self.accuracy:.2%}"
+
 
 class CallSetup(Config):
     """How `record` called a member. All but the model's name are digests, so that no prompt is saved."""
@@ -124,6 +127,8 @@ class CallSetup(Config):
     """What could reject its answers: the config's `check`, and its `match`."""
     examples: list[str] = Field(default=[], exclude_if=lambda examples: not examples)
     """The few-shot turns in the requests, which say nothing of a conversation's task."""
+    goes_by_time: bool = Field(default=False, exclude_if=not_)
+    """Whether its cost grows with its time, so that no other call is made beside its own."""
 
     def differences_from(self, recorded: "CallSetup") -> list[str]:
         phrases = {
@@ -137,6 +142,18 @@ class CallSetup(Config):
         parameters = self.parameters if "+" in recorded.parameters else self.parameters.partition("+")[0]
         ours = vars(self) | {"parameters": parameters}
         return [phrase for part, phrase in phrases.items() if ours[part] != getattr(recorded, part)]
+
+
+def recorded_setups(pool: Pool, names: Iterable[str]) -> dict[str, CallSetup] | None:
+    """How `record` called these members; None if the pool comes from elsewhere."""
+    setups = {}
+    if pool.sheet.has(SETUP_COLUMN):
+        cells = dict(zip(pool.names, pool.texts(SETUP_COLUMN), strict=True))
+        for name in names:
+            # A user's own table may have other things in a column of this title.
+            with suppress(ValidationError):
+                setups[name] = CallSetup.model_validate_json(cells[name])
+    return setups or None
 
 
 class Ensemble(Config):
@@ -166,6 +183,12 @@ class Ensemble(Config):
     missing: Literal["abstain", "unasked"] | None = None
     """How the blanks in its pool's answers were read. None if that had no answers."""
     promise: Promise | None = None
+    require: list[str] = Field(default=[])
+    """The requirements that it was chosen under, which `evaluate` checks again."""
+    gains: list[list[float]] | None = Field(default=None, repr=False)
+    """To meet them, as truths × decisions among `labels`: the highest expected gain decides."""
+    at_once: bool = False
+    """To meet them: whether all members are asked at the start."""
     expected: Baseline | None = Field(default=None, repr=False)
     forms: dict[str, Form] | None = Field(default=None, repr=False)
     """By member: what its recorded answers were like. A reply in another form is not trusted."""
@@ -201,8 +224,23 @@ class Ensemble(Config):
             raise ValueError("what was expected must be about the rule's own inputs")
         if any(neighbour.neighbours or neighbour.match != self.match for neighbour in self.neighbours):
             raise ValueError("a neighbour must have the same `match`, and no neighbours of its own")
-        _ = self.service
+        for text in self.require:
+            Requirement.of(text)
+        policy = self.service.policy
+        if self.gains is not None and (
+            not policy.labels
+            or [len(row) for row in self.gains] != [len(policy.labels)] * len(policy.labels)
+            or type(policy).probabilities is Policy.probabilities
+        ):
+            raise ValueError(
+                "the gains need a rule with probabilities, and a row and a column for each label"
+            )
         return self
+
+    def __repr__(self) -> str:
+        return f"<Ensemble of {listed(self.members, 6)}, by the rule {self.rule.kind!r}>"
+
+    __str__ = __repr__
 
     @classmethod
     def of(cls, pool: Pool, members: Members, rule: Rule, errors: Sequence[float] | None = None) -> Self:
@@ -228,6 +266,20 @@ class Ensemble(Config):
     def version(self) -> str:
         """A digest of its members' names and its rule. The gateway and the log name it by that."""
         return f"v{hashlib.sha256(self.model_dump_json(include=_DECIDING).encode()).hexdigest()[:8]}"
+
+    @property
+    def threshold(self) -> tuple[str, float] | None:
+        """If a requirement set one between two labels: the second, and the probability that it needs."""
+        if self.gains is None or len(self.gains) != 2:
+            return None
+        first, second = np.diagonal(self.gains).tolist()
+        return self.labels[1], first / (first + second)
+
+    @property
+    def needs_parallel_calls(self) -> bool:
+        """Whether a requirement on its latency counts on members being called side by side."""
+        limits_latency = any(Requirement.of(text).is_latency for text in self.require)
+        return limits_latency and not self.service.in_turn
 
     @property
     def inputs(self) -> list[str]:
@@ -314,7 +366,7 @@ class Ensemble(Config):
         inputs: OneInput = None,
         timeout: float | None = None,
         on_error: OnError = "raise",
-        parallel: bool = False,
+        parallel: bool | None = None,
         trace: bool = False,
     ) -> Label | Decision:
         """`decide` for an async `ask`. Cancelling it cancels the calls that are under way.
@@ -322,12 +374,14 @@ class Ensemble(Config):
         Args:
             timeout: Seconds for each call. One that takes longer fails with a TimeoutError.
             parallel: Ask at once all who are sure to be needed. It cuts the wait, and never raises the cost.
+                By default it is on if a requirement limits the latency.
         """
         if not callable(ask) or not (timeout is None or timeout > 0):
             raise VotesackError(
                 "adecide takes a function from a member's name to its answer, and a timeout above 0"
             )
         session = Session(self.service, inputs, forgiving=(forgiving := is_forgiving(on_error)))
+        parallel = self.needs_parallel_calls if parallel is None else parallel
         await drive(session, ask, timeout, forgiving=forgiving, parallel=parallel)
         return session.decision if trace else session.label
 
@@ -356,6 +410,7 @@ class Ensemble(Config):
         if reference and (truth is not None or service.takes_points):
             raise VotesackError("reference: it goes neither with `truth` nor with points")
         notes: list[str] = []
+        column = by
         if not isinstance(votes, Pool):
             coder = LabelCodes(self.labels, serving=True, respelling=service.matching.respelling)
             read = partial(
@@ -379,8 +434,18 @@ class Ensemble(Config):
             metric or (self.expected.metric if self.expected else usual_metric(reruns[0].pool))
         )
         found = check(reruns, service, self.expected, chosen, reference)
+        if self.require:
+            main = Metric.of(self.expected.metric) if self.expected else chosen
+            found = with_requirements(found, reruns, self.require, main)
         parts = {} if by is None else parts_of(reruns, chosen, by)
-        return found.model_copy(update={"parts": parts, "notes": [*notes, *found.notes]})
+        subject = Subject(
+            is_scored=service.serves_whole,
+            is_share=chosen.is_share,
+            promised=self.promise.figure(is_scored=service.serves_whole) if self.promise else None,
+            has_baseline=self.expected is not None,
+            by=column,
+        )
+        return found.model_copy(update={"parts": parts, "notes": [*notes, *found.notes], "subject": subject})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a small JSON file that `votesack.load` reads."""
@@ -416,6 +481,9 @@ class Ensemble(Config):
             match=self.match,
             quorum=self.quorum or 1,
             forms=self.forms or {},
+            gains=None if self.gains is None else np.array(self.gains),
+            at_once=self.at_once,
+            in_turn=any(setup.goes_by_time for setup in (self.recorded_with or {}).values()),
         )
 
     def replaced(self, **parts: Any) -> Self:
@@ -513,7 +581,6 @@ def ensemble_from(document: dict[str, Any], rules: Iterable[type[Rule]] = ()) ->
     document = migrated(document)
     if document.get("format_version") != NEWEST_ENSEMBLE:
         raise VotesackError(f"format_version: there is no format {quoted(document.get('format_version'))}")
-    document = {"neighbours": []} | document
     _require_all(Ensemble, document)
     rules, neighbours = list(rules), document["neighbours"]
     options = document["rule"]
@@ -542,130 +609,3 @@ def _require_all(model: type[Config], stored: dict[str, Any], path: str = "") ->
     """Raise if a field is not stored, since its default would decide otherwise."""
     if lost := [name for name in model.model_fields if name not in stored]:
         raise VotesackError("\n".join(f"{path}{name}: is required" for name in lost))
-
-
-class Ready(NamedTuple):
-    """An ensemble that is ready to serve, with the mean cost of a decision."""
-
-    ensemble: Ensemble
-    mean_cost: float | None
-    replay: "Replay | None" = None
-    """On all the pool's examples, if it was run on them."""
-
-
-def ready_to_serve(ensemble: Ensemble, pool: Pool, metric: Metric, *, is_cascade: bool = False) -> Ready:
-    """Replay it on the pool, to give it its cheapest order of asking, its calibration, forms and baseline."""
-    policy, size = ensemble.service.policy, len(ensemble.members)
-    if ensemble.service.takes_points or pool.replies is None:
-        return Ready(with_forms(ensemble, pool) if pool.sparse else ensemble, _predicted_cost(ensemble, pool))
-
-    trials = [ensemble.replaced(order=list(order)) for order in dict.fromkeys(map(tuple, policy.orders()))]
-    many = pool.sample(_most_rows(ensemble, _ROWS_FOR_A_CASCADE if is_cascade else _ROWS_TO_CALIBRATE))
-    few = pool.sample(_most_rows(ensemble, _ROWS_TO_CHOOSE_AN_ORDER)) if len(trials) > 1 else many
-    replay = min((Replay(trial, few) for trial in trials), key=lambda trial: trial.mean_cost)
-    ensemble = replay.ensemble
-    if many.examples > few.examples:
-        replay = Replay(ensemble, many)
-    whole = replay if replay.examples is pool else None
-    # Where the order is not open to choice, a budget may limit the mean cost, so it must be exact.
-    if whole is None and (is_cascade or (len(trials) == 1 and size <= 20)):
-        whole = Replay(ensemble, pool)
-    ensemble = with_forms(ensemble.replaced(calibration=replay.calibration(pool)), pool.whole or pool)
-    if pool.whole:
-        ensemble = with_baseline(ensemble, pool.whole, metric)
-    else:
-        expected = baseline_of(ensemble.service, _with_typical_truths(many), metric, replay.served)
-        ensemble = ensemble.replaced(expected=expected)
-    return Ready(ensemble, (whole or replay).mean_cost, whole)
-
-
-def with_estimate(ensemble: Ensemble, estimate: Interval) -> Ensemble:
-    """The ensemble with its estimate among what is expected, for `evaluate` to compare with."""
-    if ensemble.expected is None:
-        return ensemble
-    figures = [estimate.value, estimate.low, estimate.high]
-    return ensemble.replaced(expected=ensemble.expected.model_copy(update={"estimate": figures}))
-
-
-def with_budgets(ensemble: Ensemble, hard: float, mean: float | None) -> Ensemble:
-    """The ensemble with the limits on cost that it was chosen under."""
-    budget = hard if mean is None else min(hard, mean)
-    if not math.isfinite(budget):
-        return ensemble
-    return ensemble.replaced(budget=budget, hard_budget=hard if budget < hard < math.inf else None)
-
-
-def with_forms(ensemble: Ensemble, pool: Pool) -> Ensemble:
-    """The ensemble with what its members' answers were like, and how they were called."""
-    forms = recorded_forms(pool, ensemble.members, reads_details=ensemble.service.policy.reads_details)
-    setups = {}
-    if pool.sheet.has(SETUP_COLUMN):
-        cells = dict(zip(pool.names, pool.texts(SETUP_COLUMN), strict=True))
-        for name in ensemble.members:
-            # A user's own table may have other things in a column of this title.
-            with suppress(ValidationError):
-                setups[name] = CallSetup.model_validate_json(cells[name])
-    return ensemble.replaced(forms=forms, recorded_with=setups or None)
-
-
-def with_baseline(ensemble: Ensemble, pool: Pool, metric: Metric) -> Ensemble:
-    sample = _with_typical_truths(pool.sample(_most_rows(ensemble, _ROWS_TO_CALIBRATE)))
-    return ensemble.replaced(expected=baseline_of(ensemble.service, sample, metric))
-
-
-def _with_typical_truths(pool: Pool) -> Pool:
-    """The pool with its real truths; none if rows were checked for their doubt, and so are not typical."""
-    return without_stand_in(pool) if pool.sampling.verification is None else without_truths(pool)
-
-
-def _predicted_cost(ensemble: Ensemble, pool: Pool) -> float | None:
-    """The mean cost without votes: members up to the quorum always, and the rest as the rule predicts."""
-    if len(ensemble.members) == 1:
-        return ensemble.costs[0]
-    always = set(ensemble.order[: ensemble.quorum or 0])
-    costs = [0.0 if name in always else cost for name, cost in ensemble.service.policy.panel.costs.items()]
-    accuracy = dict(zip(pool.names, pool.accuracy, strict=True)) if pool.has_accuracy else None
-    rest = ensemble.replaced(costs=costs).service.policy.predicted_cost(accuracy)
-    return None if rest is None else rest + (math.fsum(ensemble.costs) - math.fsum(costs))
-
-
-class Replay:
-    """The ensemble at work on recorded examples, with a count of whom it asks."""
-
-    def __init__(self, ensemble: Ensemble, examples: Pool) -> None:
-        self.ensemble = ensemble
-        self.examples = examples
-        new_batch, self._truth = ensemble.service.from_pool(examples)
-        self.served = ensemble.service.run(new_batch(metered=True))
-
-    @property
-    def mean_cost(self) -> float:
-        mean = float(np.average(self.served.batch.spent, weights=self.examples.weights))
-        total = math.fsum(self.ensemble.costs)
-        return total if math.isclose(mean, total, rel_tol=1e-12) else mean
-
-    @property
-    def accuracy(self) -> float:
-        return float(np.average(self.served.proposed == self._truth, weights=self.examples.weights))
-
-    def calibration(self, whole: Pool) -> Calibration | None:
-        """Fitted to this run. `whole` has all the examples. Among scores, only a pass has a chance."""
-        batch, truth, labels = self.served.batch, self._truth, self.ensemble.labels
-        weights = np.ones(len(truth)) if self.examples.weights is None else self.examples.weights
-        if whole.scores:
-            scores = served_scores(self.examples, self.served)
-            truth = passes_as_truths(self.served.proposed, scores)
-            weights = weights * ~np.isnan(scores)
-            if not (whole.scores.are_marks and weights.any()):
-                return None
-        elif whole.votes and not labels and (closed := whole.votes.closed_labels()) is not None:
-            labels = [whole.votes.labels[code] for code in closed]
-        by_code = {batch.coder[label]: label for label in labels}
-        return fit_calibration(
-            self.served.verdicts, batch.heard, truth, weights, self.ensemble.members, by_code
-        )
-
-
-def _most_rows(ensemble: Ensemble, wanted: int) -> int:
-    """Fewer rows for a large ensemble, since early exit takes time in the square of the size."""
-    return min(wanted, max(200, _WORK_PER_ROW_WANTED * wanted // len(ensemble.members) ** 2))

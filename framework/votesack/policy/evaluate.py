@@ -1,294 +1,58 @@
-"""The one way in which an ensemble is judged: by running the policy that it serves."""
+"""A saved ensemble checked on new examples, and compared with what was expected of it."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from statistics import NormalDist
-from typing import Any
+from operator import not_
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from votesack.config import Record
+from votesack import defaults
 from votesack.data import limits
-from votesack.data.answer import ABSTAIN, LabelCodes
+from votesack.data.answer import ABSTAIN
 from votesack.data.examples import (
     FALLBACK_COST,
-    FORECAST_INFLATION,
     STAYED,
     as_first_spelt,
-    forecast_shift,
-    has_trend,
 )
 from votesack.data.pool import Pool
 from votesack.data.text import digest_of, is_digest, loose_form
 from votesack.data.truth import verification_note, verification_weights
-from votesack.data.types import Floats, Ints
+from votesack.data.types import Floats
+from votesack.display import Block, Displayed, Facts, Line, Notes, Tabulation
 from votesack.errors import VotesackError, listed, quoted
-from votesack.plugin.metric import Metric, Outcomes
+from votesack.plugin.metric import Metric
+from votesack.plugin.requirement import Requirement
 from votesack.policy.drift import Baseline, Drift, drifts, malformed, moved_inputs, observed
+from votesack.policy.judged import Interval, Judged, evaluate, served_scores
+from votesack.policy.latency import Latency, Timing, timing
+from votesack.policy.requirements import Finding, on_latency, on_metric
 from votesack.policy.service import Served, Service, has_decision
 
-_RISK = 0.05
-_MOST_BLOCKS = 200
-# No decision has this code.
-_NOT_PASSED = -2
+if TYPE_CHECKING:
+    import polars as pl
+
+_VERDICTS = {
+    "met": "met, with 90% confidence",
+    "unclear": "these examples are too few to tell whether it holds",
+    "broken": "broken, with 90% confidence",
+}
 
 
-class Interval(Record):
-    """A figure on new examples. `low` and `high` are the 95% interval of `value`."""
+class Subject(NamedTuple):
+    """What an evaluation's summary says of the ensemble and the call."""
 
-    accuracy: float
-    low: float
-    high: float
-    value: float = Field(default_factory=lambda fields: fields["accuracy"])
-    """In the chosen metric, which by default is the accuracy."""
-
-
-@dataclass(frozen=True, eq=False)
-class Judged:
-    """An ensemble's outcomes on some examples, and how far the metric's value may lie from its value on all.
-
-        variance = Σ_u influence[u]²
-
-    A unit u is an example, a group or a period. Its influence is its share of the deviation from the mean, or
-    for a metric that is no mean, the jackknife's. A share gets Wilson's interval at the number of independent
-    examples that would have this variance. Any other value gets the normal interval.
-    """
-
-    outcomes: Outcomes
-    metric: Metric
-    spent: Floats
-    deferred: NDArray[np.bool_]
-    confidence: Floats | None = None
-    """By example, from one metered run: NaN where there is no decision, or none that a promise may cover."""
-    timeless: "Judged | None" = None
-    """If the outcomes' groups are periods of time: the same by example or group. No interval is narrower."""
-    is_trending: bool = False
-    """Whether each interval must also hold a forecast."""
-    score_span: float = 0.0
-    """In a scored pool, the width of the scores' range."""
-
-    @staticmethod
-    def joined(parts: Sequence["Judged"]) -> "Judged":
-        outcomes = Outcomes.joined([part.outcomes for part in parts])
-        spent = np.concatenate([part.spent for part in parts])
-        deferred = np.concatenate([part.deferred for part in parts])
-        span = max(part.score_span for part in parts)
-        return Judged(outcomes, parts[0].metric, spent, deferred, score_span=span)
-
-    @cached_property
-    def value(self) -> float:
-        return self.metric.value(self.outcomes)
-
-    @property
-    def accuracy(self) -> float:
-        """The share that is right. For points and for scores, it is the metric's own value."""
-        outcomes = self.outcomes
-        if outcomes.are_points or outcomes.scores is not None:
-            return self.value
-        return outcomes.mean(outcomes.decisions == outcomes.truth)
-
-    def answered(self) -> "Judged | None":
-        """Without the deferred examples; None if that leaves none."""
-        if not self.deferred.any():
-            return self
-        return None if self.deferred.all() else self.among(~self.deferred)
-
-    def among(self, kept: NDArray[np.bool_]) -> "Judged":
-        """The same on only the marked examples."""
-        arrays: dict[str, Any] = {
-            name: part[kept] for name, part in vars(self.outcomes).items() if isinstance(part, np.ndarray)
-        }
-        return replace(
-            self,
-            outcomes=replace(self.outcomes, **arrays),
-            spent=self.spent[kept],
-            deferred=self.deferred[kept],
-            confidence=None,
-            timeless=self.timeless and self.timeless.among(kept),
-        )
-
-    def interval(self, inflation: float = 1.0) -> Interval:
-        """The value with its 95% interval. `inflation` multiplies the variance."""
-        ends = self._ends(self.value, inflation)
-        if self.is_trending:
-            ends += self._ends(self.value + forecast_shift(self._influences), FORECAST_INFLATION)
-        if self.timeless:
-            ends += self.timeless._ends(self.value, inflation)
-        return Interval(accuracy=self.accuracy, value=self.value, low=min(ends), high=max(ends))
-
-    def _ends(self, value: float, inflation: float) -> list[float]:
-        """The interval's ends: Wilson's for a share, and otherwise the normal ones."""
-        variance, quantile = float(self._influences @ self._influences), self._quantile(_RISK)
-        if not self.metric.is_share:
-            radius = quantile * math.sqrt((variance + self._unjudged_variance) * inflation)
-            return [value - radius, value + radius]
-        # A pseudo-count of one typical group, for the mistakes that heavy groups have not shown yet.
-        typical = self._typical_unit
-        effective = min(len(self.spent), (self.value * (1 - self.value) + typical) / (variance + typical**2))
-        value = min(1, max(0, value))
-        shrinkage = quantile**2 * inflation / effective
-        centre = (value + shrinkage / 2) / (1 + shrinkage)
-        radius = math.sqrt(shrinkage * value * (1 - value) + shrinkage**2 / 4) / (1 + shrinkage)
-        radius += quantile * math.sqrt(self._unjudged_variance)
-        return [max(0, min(value, centre - radius)), min(1, max(value, centre + radius))]
-
-    def lead_over(self, other: "Judged", inflation: float = 1.0, risk: float = _RISK) -> tuple[float, float]:
-        """The paired gain, and the margin that holds it but for this risk.
-
-        One pseudo-count of a disagreement keeps that above 0 where none was seen.
-        """
-        differences = self._influences - other._grouped(self.outcomes.groups)._influences
-        unseen = (self._typical_unit * (self.score_span or 1)) ** 2
-        unseen += self._unjudged_variance + other._unjudged_variance
-        margin = self._margin(differences, inflation, risk, unseen)
-        if self.timeless:
-            margin = max(margin, self.timeless.lead_over(other, inflation, risk)[1])
-        return (self.value - other.value) * (1 if self.metric.higher_is_better else -1), margin
-
-    def mean_cost(self, inflation: float = 1.0) -> tuple[float, float]:
-        """The mean cost of a decision, and its margin."""
-        margin = self._margin(self._of_mean(self.spent), inflation, _RISK)
-        if self.timeless:
-            margin = max(margin, self.timeless.mean_cost(inflation)[1])
-        return self.outcomes.mean(self.spent), margin
-
-    def _margin(self, influences: Floats, inflation: float, risk: float, unseen: float = 0.0) -> float:
-        noise = self._quantile(risk) * math.sqrt(influences @ influences + unseen)
-        ahead = abs(forecast_shift(influences)) + noise * math.sqrt(FORECAST_INFLATION)
-        return max(noise * math.sqrt(inflation), ahead if self.is_trending else 0)
-
-    def by_period(self, periods: Ints, *, is_trending: bool) -> "Judged":
-        """With these periods, numbered in time order, as the independent units. Its own trend counts too."""
-        judged = replace(self._grouped(periods), timeless=self)
-        return replace(judged, is_trending=is_trending or has_trend(judged._influences))
-
-    def _grouped(self, groups: Ints | None) -> "Judged":
-        outcomes = self.outcomes
-        return self if groups is outcomes.groups else replace(self, outcomes=replace(outcomes, groups=groups))
-
-    @property
-    def _typical_unit(self) -> float:
-        """The share of all that goes right or wrong at once. A group may, but a period is many examples."""
-        return 1 / (len(self.spent) if self.timeless else self._independent)
-
-    @cached_property
-    def _unjudged_variance(self) -> float:
-        """What a few known scores cannot show about their member's unknown ones, even if they all agree.
-
-        With none known, those may lie anywhere in the range. With k, the error falls as 1 / (k + 2).
-        """
-        outcomes = self.outcomes
-        if outcomes.scores is None or not (is_unknown := np.isnan(outcomes.scores)).any():
-            return 0.0
-        members = outcomes.decisions + 1
-        shares = np.bincount(members, outcomes.weights * is_unknown) / outcomes.weights.sum()
-        errors = shares * (self.score_span or abs(self.value)) / (np.bincount(members, ~is_unknown) + 2)
-        return float(errors @ errors)
-
-    @cached_property
-    def _units(self) -> Ints:
-        groups = self.outcomes.groups
-        return np.arange(len(self.spent)) if groups is None else np.unique(groups, return_inverse=True)[1]
-
-    @cached_property
-    def _independent(self) -> float:
-        """Kish's count of the independent examples or groups."""
-        totals = np.bincount(self._units, self.outcomes.weights)
-        return float(totals.sum() ** 2 / (totals @ totals))
-
-    def _quantile(self, risk: float) -> float:
-        """The two-sided quantile: Student's, where the variance may rest on a few groups."""
-        if self.outcomes.groups is None:
-            return NormalDist().inv_cdf(1 - risk / 2)
-        from scipy.special import stdtrit
-
-        return float(stdtrit(max(1.0, self._independent - 1), 1 - risk / 2))
-
-    @cached_property
-    def _influences(self) -> Floats:
-        """What each independent part adds to the value's deviation. The squares sum to the variance."""
-        outcomes, metric = self.outcomes, self.metric
-        if (credits := metric.credits(outcomes)) is not None:
-            return self._of_mean(credits)
-        blocks = self._units % _MOST_BLOCKS
-        kept = (outcomes.weights * (blocks != block) for block in np.unique(blocks))
-        values = [
-            metric.value(replace(outcomes, weights=rest)) if rest.any() else self.value for rest in kept
-        ]
-        without = np.array(values)
-        return np.asarray((without.mean() - without) * math.sqrt(1 - 1 / len(without)))
-
-    def _of_mean(self, values: Floats) -> Floats:
-        weights = self.outcomes.weights
-        deviations = weights * (values - self.outcomes.mean(values))
-        return np.asarray(np.bincount(self._units, deviations) / weights.sum())
+    is_scored: bool = False
+    is_share: bool = True
+    promised: str | None = None
+    has_baseline: bool = False
+    by: str | None = None
 
 
-def evaluate(service: Service, examples: Pool, metric: Metric, *, metered: bool = False) -> Judged:
-    """Run the served policy, on deferred rows too. Costs and confidences need the slower `metered`."""
-    new_batch, truth = service.from_pool(examples)
-    refuse_other_metric(metric, is_scored=service.serves_whole)
-    served = service.run(new_batch(metered=metered))
-    decisions = served.proposed
-    labels = served.batch.labels
-    classes = list(range(len(service.labels)))
-    if examples.votes and labels is not examples.votes.labels:
-        # Back to the pool's codes, so that the outcomes of different rules can be joined.
-        coder = LabelCodes(examples.votes.labels, respelling=service.matching.respelling)
-        theirs = coder.codes_of(labels)
-        # The rule may spell a truth its own way, as with True for true.
-        theirs[truth] = examples.votes.truth
-        truth = theirs[truth]
-        decisions = theirs[decisions]
-        classes = theirs[classes].tolist()
-        labels = coder.labels
-    scores = served_scores(examples, served) if examples.scores else None
-    outcomes = Outcomes(
-        truth if scores is None else passes_as_truths(decisions, scores),
-        decisions,
-        labels,
-        np.ones(len(truth)) if examples.weights is None else examples.weights,
-        groups=examples.groups,
-        scores=scores,
-    )
-    if metric.needs_probabilities:
-        outcomes = replace(outcomes, probabilities=service.probabilities(new_batch), classes=classes)
-    confidence = np.where(served.batch.untested, np.nan, served.confidence) if metered else None
-    span = float(np.ptp(examples.scores.range)) if examples.scores else 0.0
-    return Judged(outcomes, metric, served.batch.spent, served.deferred, confidence, score_span=span)
-
-
-def refuse_other_metric(metric: Metric, *, is_scored: bool) -> None:
-    if metric.needs_scores != is_scored:
-        wanted, found = ("labels", "scores") if is_scored else ("scores", "labels")
-        raise VotesackError(
-            f"metric: {metric.kind!r} is about {wanted}, and these answers are judged by {found}"
-        )
-
-
-def served_scores(examples: Pool, served: Served) -> Floats:
-    """Each served answer's score. Where nobody answered, it is the blanks' lowest, or else that of all."""
-    assert examples.scores is not None
-    values, decisions = examples.scores.values, served.proposed
-    scores = values[decisions, np.arange(len(decisions))]
-    if (unanswered := np.flatnonzero(decisions < 0)).size and not np.isnan(values).all():
-        blanks = np.ix_(np.array(examples.positions(served.batch.service.policy.panel.order)), unanswered)
-        is_blank = examples.scores.replies.codes[blanks] < 0
-        given = np.fmin.reduce(np.where(is_blank, values[blanks], np.nan))
-        scores[unanswered] = np.nan_to_num(given, nan=examples.scores.range[0])
-    return np.asarray(scores)
-
-
-def passes_as_truths(decisions: Ints, scores: Floats) -> Ints:
-    """Truths under which just the answers that passed are right, for a calibration or a promise."""
-    return np.where((scores == 1) & (decisions >= 0), decisions, _NOT_PASSED)
-
-
-class Evaluation(Record):
+class Evaluation(Displayed, Timing):
     """How an ensemble did on new examples. Without usable truths, the figures that need them are None."""
 
     examples: int
@@ -312,8 +76,70 @@ class Evaluation(Record):
     notes: list[str]
     reference: str | None = Field(default=None, exclude_if=lambda reference: reference is None)
     """The member whose answers took the truth's place, if any. The figures are then agreement with it."""
+    requirements: list[Finding] = Field(default=[], exclude_if=not_)
+    """Those of the ensemble's that these examples can test. One that is broken is also among the `drift`."""
     parts: dict[str, "Evaluation"] = Field(default={})
     """With `by`: the same for each value of that column, the commonest first. Drift is about the whole."""
+    subject: Subject = Field(default=Subject(), exclude=True)
+
+    def __repr__(self) -> str:
+        figure = self._figure(self) or "not measured"
+        return f"<Evaluation: {self.metric} {figure}, on {self.examples:,} examples>"
+
+    def to_frame(self) -> "pl.DataFrame":
+        """A polars frame of the figures: one row, or with `by` a row for each part."""
+        import polars as pl
+
+        lists = {"drift", "notes", "parts", "requirements"}
+        rows = [{"part": value} | part.model_dump(exclude=lists) for value, part in self.parts.items()]
+        return pl.DataFrame(rows or [self.model_dump(exclude=lists)], infer_schema_length=None)
+
+    def blocks(self) -> Iterator[Block]:
+        is_scored, _, promised, has_baseline, by = self.subject
+        outcome = (
+            f"an answer of {self.reference}" if self.reference else "a score" if is_scored else "a truth"
+        )
+        facts = {"Examples": f"{self.examples:,}, of which {self.checked:,} have {outcome}"}
+        hits = "Agreement" if self.reference else "Accuracy"
+        name = self.metric.replace("_", " ").capitalize() if is_scored else self.metric
+        name = hits if self.metric == defaults.METRIC else name
+        if self.accuracy is not None:
+            rows = ", on those answered" if promised else ""
+            if not is_scored:
+                facts[hits] = f"{self.accuracy:.2%}{rows}"
+            facts[name] = self._figure(self) + rows
+        else:
+            facts[name] = "not measured"
+        for found in self.requirements:
+            facts[f"Required {found.requirement}"] = f"{found}: {_VERDICTS[found.status]}"
+        if promised:
+            facts["Promised"] = promised
+        facts |= {"Answered": f"{self.coverage:.2%}", "Mean cost": f"{self.mean_cost:.4g}", **self.facts()}
+        if has_baseline and not self.drift:
+            facts["Drift"] = (
+                "none seen in the cost or the replies, but the quality may have changed"
+                if self.value is None
+                else "nothing has moved beyond noise"
+            )
+        yield Facts(facts)
+        if by:
+            yield Line()
+            yield Tabulation(
+                {
+                    f" {by}": value or "(blank)",
+                    ">examples": f"{part.examples:,}",
+                    name.lower(): self._figure(part),
+                    ">answered": f"{part.coverage:.2%}",
+                    ">mean cost": f"{part.mean_cost:.4g}",
+                    ">p95 seconds": "" if part.p95_seconds is None else f"{part.p95_seconds:.3g}",
+                }
+                for value, part in self.parts.items()
+            )
+        yield Notes([*(f"{drift}." for drift in self.drift), *self.notes])
+
+    def _figure(self, part: "Evaluation") -> str:
+        form = ".2%" if self.subject.is_share else ".4g"
+        return "" if part.value is None else f"{part.value:{form}} ({part.low:{form}} to {part.high:{form}})"
 
 
 class Rerun:
@@ -329,6 +155,12 @@ class Rerun:
         """By example, with what a log says that a fallback cost."""
         more = self.pool.inputs.columns.get(FALLBACK_COST) if self.pool.inputs else None
         return self.served.batch.spent + (0 if more is None else np.nan_to_num(more[:, 0]))
+
+    @cached_property
+    def latency(self) -> Latency | None:
+        """None also for a log in which a fallback answered, whose calls are no part of the policy."""
+        has_fallback = self.pool.inputs and FALLBACK_COST in self.pool.inputs.columns
+        return None if has_fallback else Latency.of(self.service, self.pool, self.served)
 
 
 def check(
@@ -421,14 +253,8 @@ def parts_of(reruns: Sequence[Rerun], metric: Metric, by: str) -> dict[str, Eval
 
 def _evaluation(reruns: Sequence[Rerun], metric: Metric) -> Evaluation:
     """The figures of the reruns together, without drift."""
-    judged: list[Judged] = []
-    notes: list[str] = []
-    for rerun in reruns:
-        verification = _verification(rerun.pool, rerun.served, among=~rerun.served.deferred)
-        notes += [] if verification is None else [verification_note(verification)]
-        if (checked := _checked(rerun, verification)).examples:
-            judged += filter(None, [evaluate(rerun.service, checked, metric).answered()])
-    interval = Judged.joined(judged).interval() if judged else None
+    judged, notes = _judged(reruns, metric)
+    interval = judged and judged.interval()
     given = [rerun.pool.weights for rerun in reruns if rerun.pool.weights is not None]
     weights = np.hstack(given) if given else None
     is_decided = np.hstack([has_decision(rerun.served.values) for rerun in reruns])
@@ -441,7 +267,48 @@ def _evaluation(reruns: Sequence[Rerun], metric: Metric) -> Evaluation:
         mean_cost=float(np.average(np.hstack([rerun.spent for rerun in reruns]), weights=weights)),
         drift=[],
         notes=notes[:1],
+        **timing(_latency(reruns)),
     )
+
+
+def _judged(reruns: Sequence[Rerun], metric: Metric) -> tuple[Judged | None, list[str]]:
+    """The answered examples that can be checked, if there are any; and notes on how typical they are."""
+    judged: list[Judged] = []
+    notes: list[str] = []
+    for rerun in reruns:
+        verification = _verification(rerun.pool, rerun.served, among=~rerun.served.deferred)
+        notes += [] if verification is None else [verification_note(verification)]
+        if (checked := _checked(rerun, verification)).examples:
+            judged += filter(None, [evaluate(rerun.service, checked, metric).answered()])
+    return Judged.joined(judged) if judged else None, notes
+
+
+def _latency(reruns: Sequence[Rerun]) -> Latency | None:
+    parts = [rerun.latency for rerun in reruns if rerun.latency]
+    return Latency.joined(parts) if len(parts) == len(reruns) else None
+
+
+def with_requirements(
+    found: Evaluation, reruns: Sequence[Rerun], require: Sequence[str], main: Metric
+) -> Evaluation:
+    """The evaluation with each requirement tested again. `main` is the metric that was optimised."""
+    findings, drift, notes = [], [*found.drift], [*found.notes]
+    for requirement in map(Requirement.of, require):
+        if requirement.is_latency:
+            latency = _latency(reruns)
+            tested = on_latency(requirement, latency) if latency else None
+        else:
+            judged, _ = _judged(reruns, requirement.metric(main))
+            tested = on_metric(requirement, judged) if judged else None
+        if not tested:
+            lacking = "each member's `NAME_seconds`" if requirement.is_latency else "truths or scores"
+            notes.append(f"'{requirement}' was not checked, since that takes {lacking}.")
+            continue
+        findings.append(tested)
+        if tested.status == "broken":
+            figure = f"the required {requirement.name}"
+            drift.append(Drift(member=None, figure=figure, expected=requirement.limit, found=tested.value))
+    return found.model_copy(update={"requirements": findings, "drift": drift, "notes": notes})
 
 
 def _checked(rerun: Rerun, verification: Floats | None) -> Pool:

@@ -1,7 +1,8 @@
 """How an ensemble decides. `Service.run` takes these steps for a batch, and `Session` for one example.
 
 1. The rule's policy asks members until it has a verdict. Each reply is held against its recorded form, and
-   a safety refusal ends the decision.
+   a safety refusal ends the decision. To meet a requirement, everyone may be asked at once, and the label
+   may be chosen anew from the rule's probabilities.
 2. Quorum: a label stands only once so many members have answered. Their further answers never change it.
 3. Last resort: if the rule ended on nothing but blanks, the others are asked, the most accurate first.
 4. The decision gets its calibrated confidence or, without a calibration, the rule's own.
@@ -99,6 +100,7 @@ class Metered(Batch):
         self.untested = np.zeros(self.examples, dtype=bool)
         self.unusual: Counter[str] = Counter()
         self.refusals: Ints | None = None
+        self._in_hand: dict[str, Answers] = {}
 
     @property
     def coder(self) -> LabelCodes:
@@ -117,7 +119,14 @@ class Metered(Batch):
             self.refusals = np.full(self.examples, ABSTAIN)
             self.metered = True
 
+    def ask_everyone(self) -> None:
+        """Ask all members about all rows. Later questions are answered from that, and cost nothing."""
+        rows = np.arange(self.examples)
+        self._in_hand = {name: self.ask(name, rows) for name in self.service.policy.panel.order}
+
     def ask(self, name: str, rows: Ints) -> Answers:
+        if name in self._in_hand:
+            return self._in_hand[name].take(rows)
         if self.refusals is None or (is_open := self.refusals[rows] < 0).all():
             return self._asked(name, rows)
         if not is_open.any():
@@ -268,6 +277,12 @@ class Service:
     match: MatchSpec = None
     quorum: int = 1
     forms: Mapping[str, Form] = field(default_factory=dict)
+    gains: Floats | None = None
+    """Truths × decisions, for the policy's labels. If given, the highest expected gain decides."""
+    at_once: bool = False
+    """Whether all members are asked at the start, whomever the policy turns out to need."""
+    in_turn: bool = False
+    """Whether calls are made one after another, even those that the policy asks for together."""
     warns: bool = True
     """Whether a reply that is out of form gives a warning."""
     quotes: bool = True
@@ -362,7 +377,10 @@ class Service:
         # Only a metered run tells whose own reply is served.
         is_votes_reply = bool(batch.whole) and not self.serves_whole
         batch.metered |= self.quorum > 1 or self.least_confidence is not None or is_votes_reply
-        verdicts = self.policy.run(batch)
+        if self.at_once:
+            batch.metered = True
+            batch.ask_everyone()
+        verdicts = self._by_policy(batch)
         if self.quorum > 1:
             verdicts = self._with_quorum(batch, verdicts)
         elif self.has_last_resort:
@@ -374,6 +392,15 @@ class Service:
             return Served(batch, verdicts, np.zeros(batch.examples, dtype=bool))
         is_sure = verdicts.confidence is not None and verdicts.confidence >= self.least_confidence
         return Served(batch, verdicts, ~(is_sure & ~batch.untested))
+
+    def _by_policy(self, batch: Metered) -> Verdicts:
+        verdicts = self.policy.run(batch)
+        if self.gains is None:
+            return verdicts
+        chances = cast(Floats, verdicts.probabilities)
+        best = (chances @ self.gains).argmax(axis=1)
+        values = np.where(verdicts.values == ABSTAIN, ABSTAIN, best)
+        return Verdicts(values, chances[np.arange(len(best)), best].clip(0, 1), chances)
 
     def _with_quorum(self, batch: Metered, verdicts: Verdicts) -> Verdicts:
         missing = self.quorum - batch.answer_counts()
@@ -391,7 +418,7 @@ class Service:
                 return verdicts
             # Only a metered run tells who was asked.
             batch.metered = True
-            verdicts = self.policy.run(batch)
+            verdicts = self._by_policy(batch)
         is_open = (verdicts.values == ABSTAIN) & (batch.answer_counts() == 0)
         values = verdicts.values.astype(np.int32)
         confidence = None if verdicts.confidence is None else np.where(is_open, np.nan, verdicts.confidence)
@@ -411,10 +438,14 @@ class Service:
         is_decided = has_decision(verdicts.values) & (batch.refusals is None or batch.refusals < 0)
         return np.where(is_decided, confidence.round(CONFIDENCE_DECIMALS), np.nan)
 
-    def probabilities(self, batch: Callable[..., Metered]) -> Floats:
-        """The rule's probabilities from all answers, or else the calibration's. `batch` takes `metered`."""
+    def probabilities(self, batch: Callable[..., Metered], served: Served | None = None) -> Floats:
+        """The rule's probabilities from all answers, or else the calibration's. `batch` takes `metered`.
+
+        `served` is a run of that batch, which may spare another.
+        """
         by_calibration = self.calibration if self.calibration and self.calibration.mistakes else None
-        served = self.run(batch(metered=by_calibration is not None))
+        if served is None or served.batch.metered != bool(by_calibration):
+            served = self.run(batch(metered=by_calibration is not None))
         if by_calibration:
             return by_calibration.probabilities(served.proposed, served.confidence)
         if served.verdicts.probabilities is None:

@@ -29,7 +29,7 @@ from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.frames import values_of
 from votesack.io.inputs import example_inputs, read_inputs, ticket_in, tickets_in
-from votesack.plugin.rule import Ask, Verdict, checked_step
+from votesack.plugin.rule import Ask, Verdict, checked_step, rounds_of
 from votesack.policy.service import CONFIDENCE_DECIMALS, Decision, Label, Metered, Service
 
 FAILED = Answer(None)
@@ -203,7 +203,7 @@ class Session:
     def _step(self) -> Ask | Verdict:
         """The steps of `Service.run`, for one example. The rule sees only the answers that it asked for."""
         if self._proposal is None:
-            step = checked_step(self._policy, self._answers)
+            step = self._by_policy()
             if isinstance(step, Ask):
                 return step
             self._proposal = step
@@ -214,6 +214,21 @@ class Session:
         else:
             step = self._with_quorum(self._proposal) if self._service.quorum > 1 else self._proposal
         return step if isinstance(step, Ask) else self._served(step)
+
+    def _by_policy(self) -> Ask | Verdict:
+        policy, answers, gains = self._policy, self._answers, self._service.gains
+        if not self._service.at_once:
+            step = checked_step(policy, answers)
+        elif not answers:
+            return Ask(policy.panel.order)
+        else:
+            rounds, step = rounds_of(policy, answers)
+            answers = {name: answers[name] for names in rounds for name in names}
+        if gains is None or isinstance(step, Ask) or step.label is None:
+            return step
+        chances = cast(Sequence[float], policy.probabilities(answers))
+        best = int((chances @ gains).argmax())
+        return Verdict(policy.labels[best], chances[best])
 
     def _with_quorum(self, verdict: Verdict) -> Ask | Verdict:
         if verdict.label is None or (missing := self._service.quorum - self._answer_count()) <= 0:

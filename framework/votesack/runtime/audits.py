@@ -14,7 +14,7 @@ from votesack import defaults
 from votesack.data.examples import SUMMARY, VERSION
 from votesack.data.pool import Pool, Reading
 from votesack.data.text import as_text
-from votesack.io.frames import DECISION
+from votesack.io.frames import DECISION, with_seconds
 from votesack.io.pool import MATCH_COLUMN, pool_from
 from votesack.policy.ensemble import SETUP_COLUMN
 from votesack.runtime.folder import AUDIT, Brief, ServingFolder
@@ -97,7 +97,7 @@ def write_pool(folder: ServingFolder, brief: Brief, audits: Audits) -> None:
     keys = {
         name: key for name, key in keys.items() if name in brief.members and brief.members[name].key == key
     }
-    members = _members_table(brief, keys, lines := audits.of(keys))
+    members = _members_table(brief, keys, lines := list(map(with_seconds, audits.of(keys))))
     if not members["name"]:
         return
     if brief.match:

@@ -76,7 +76,10 @@ class Exchange:
         try:
             while wanted := self.session.wanted:
                 # Calls side by side would slow each other down, and so take longer than was recorded.
-                if len(wanted) == 1 or any(self.rung.members[name].goes_by_time for name in wanted):
+                if len(wanted) == 1 or (
+                    any(self.rung.members[name].goes_by_time for name in wanted)
+                    and not self.rung.ensemble.needs_parallel_calls
+                ):
                     await self._ask(self._call_to(wanted[0]), forward)
                 else:
                     await self._ask_together(wanted)

@@ -83,7 +83,7 @@ class DecisionLog:
         others = "|".join(
             [DECISION, AUDIT, *map(words, (STAYED, VERSION, FALLBACK_COST)), f"{words(SUMMARY)}.*"]
         )
-        self._own_titles = re.compile(rf"({names})( confidence| cost| score| p .*)?|{others}")
+        self._own_titles = re.compile(rf"({names})( confidence| cost| seconds| score| p .*)?|{others}")
         self._needed_titles = {PROMPT, TRUTH, ID, *map(words, ensemble.inputs)}
         self._other_titles: set[str] = set()
         self._is_full = False

@@ -275,6 +275,7 @@ class Member:
             is_timed=is_timed,
             check=check,
             examples=list(examples),
+            goes_by_time=self.goes_by_time,
         )
 
     async def attempt(

@@ -64,8 +64,8 @@ Data: TypeAlias = "TableSource | list[dict[str, Any]]"
 
 EXPECTED_ANSWER = "expected_answer"
 """The truth's title beside scores, which a column `truth` would switch off."""
-# Beside its probabilities, a member has the answer, its confidence and its cost.
-_OTHER_COLUMNS = 3
+# Beside its probabilities, a member has the answer, its confidence, its cost and its seconds.
+_OTHER_COLUMNS = 4
 # Even a member of use on only a fifth of the rows shows that in so many, 99 times in 100.
 _ROWS_BEFORE_A_WARNING = 20
 # Enough to see which turns many rows repeat.
@@ -359,6 +359,8 @@ class Results:
         for member, call in calls:
             tally, label = self.tallies[member.origin], call.answer.label
             cells = self._answer_cells(member, call)
+            if call.seconds is not None:
+                cells[f"{member.name}_seconds"] = round(call.seconds, 6)
             if verdicts.get(call) and (score := self._score(verdicts[call][-1], label)) is not None:
                 cells[f"{member.name}_score"] = score
                 tally.rated += 1
@@ -482,7 +484,9 @@ class Results:
         probabilities = [name + ending for ending in sorted(tally.endings) if ending.startswith("_p_")]
         if probabilities and member.labels:
             probabilities = [f"{name}_p_{label}" for label in member.labels]
-        details = [name + ending for ending in ("_confidence", "_cost") if ending in tally.endings]
+        details = [
+            name + ending for ending in ("_confidence", "_cost", "_seconds") if ending in tally.endings
+        ]
         return titles + probabilities + details
 
     def warn_of_useless_calls(self) -> None:

@@ -17,7 +17,7 @@ from votesack.errors import VotesackError
 from votesack.plugin.learner import Fit, Goal
 from votesack.plugin.metric import usual_metric
 from votesack.policy.ensemble import Ensemble, Promise
-from votesack.policy.evaluate import Judged, evaluate
+from votesack.policy.judged import Judged, evaluate
 from votesack.selection.estimate import Validated
 from votesack.selection.result import Match, Result
 from votesack.selection.solution import Judge, lone_member

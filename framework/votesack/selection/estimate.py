@@ -16,22 +16,21 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import takewhile
 from multiprocessing.connection import Connection
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from votesack import defaults
 from votesack.data.budget import Budget
-from votesack.data.examples import periods_of
-from votesack.data.pool import Pool, has_too_few_periods, members_trend
+from votesack.data.pool import Pool, members_trend
 from votesack.data.types import Ints
 from votesack.errors import VotesackError
 from votesack.plugin.clock import TIME_LIMIT, current_clock
 from votesack.plugin.learner import Fit
-from votesack.policy.ensemble import Ready
-from votesack.policy.evaluate import Interval, Judged
-from votesack.selection.solution import Judge, NoChoiceError, Solution, ensemble_of, lone_member, solve
+from votesack.policy.judged import Interval, Judged
+from votesack.policy.replay import Ready
+from votesack.selection.solution import Judge, NoChoiceError, Solution, Terms, lone_member
 from votesack.settings import Settings
 
 _Result = TypeVar("_Result")
@@ -77,12 +76,18 @@ class Validated:
 
     estimate: Estimate
     judged: Judged
+    single: Judged
     held_out: Pool
     """The held-out examples, in the order of `judged`."""
     rows: Ints
     """Their positions in the pool."""
     inflation: float
     """What multiplies every variance, since the folds are not independent."""
+
+    def redecided(self, ours: Judged, single: Judged) -> "Validated":
+        """A copy for other decisions on the same examples, as at another threshold."""
+        estimate = self.estimate.model_copy(update=_compared(ours, single, self.inflation))
+        return replace(self, estimate=estimate, judged=ours, single=single)
 
     def covering(self, ready: Ready) -> "Validated":
         """A copy whose cost interval, if it has one, also holds the final cascade on the same examples.
@@ -105,6 +110,18 @@ class Validated:
         """`other` was validated on the same examples."""
         gain, margin = self.judged.lead_over(other.judged, self.inflation)
         return gain >= -margin
+
+
+def _compared(ours: Judged, single: Judged, inflation: float) -> dict[str, Any]:
+    """The fields of an `Estimate` that are about the metric."""
+    gain, margin = ours.lead_over(single, inflation)
+    return {
+        **ours.interval(inflation).model_dump(),
+        "best_single": single.interval(inflation),
+        "gain": gain,
+        "gain_margin": margin,
+        "within_noise": abs(gain) <= margin,
+    }
 
 
 class _Fold(NamedTuple):
@@ -133,13 +150,13 @@ class CrossValidation:
 
     def estimates(
         self,
-        each: Sequence[Settings],
+        each: Sequence[Terms],
         deadline: float,
         meanwhile: Callable[[], None] | None = None,
         *,
         may_fork: bool = False,
     ) -> list[Validated] | None:
-        """One for each of the settings; None if interrupted. Once time is up, fewer folds must do.
+        """One for each of the terms; None if interrupted. Once time is up, fewer folds must do.
 
         Forks start on the first folds while this process does `meanwhile`. Folds share no state, so that
         changes no result. Without `meanwhile`, the folds' fits are kept for the next call.
@@ -167,42 +184,36 @@ class CrossValidation:
         done = [found[fold] for fold in takewhile(found.__contains__, range(self.folds))]
         rows = np.concatenate([new for _, new in self._splits[: len(done)]])
         held_out = self._pool.take(rows).verified()
-        by_settings = zip(each, zip(*done, strict=True), strict=True)
-        return [self._validated(settings, folds, held_out, rows) for settings, folds in by_settings]
+        by_terms = zip(each, zip(*done, strict=True), strict=True)
+        return [self._validated(terms.settings, folds, held_out, rows) for terms, folds in by_terms]
 
     def _validated(self, settings: Settings, done: Sequence[_Fold], held_out: Pool, rows: Ints) -> Validated:
         ours, singles, cut_short = zip(*done, strict=True)
         hurried = any(cut_short) or len(done) < self.folds
         ensemble, single = Judged.joined(ours), Judged.joined(singles)
-        if (time := held_out.sampling.time) is not None and not has_too_few_periods(held_out):
-            periods = periods_of(time, held_out.groups)
-            ensemble = ensemble.by_period(periods, is_trending=bool(members_trend(self._pool)))
-            single = single.by_period(periods, is_trending=ensemble.is_trending)
+        ensemble = ensemble.over_time(held_out.sampling.time, is_trending=bool(members_trend(self._pool)))
+        single = single.over_time(held_out.sampling.time, is_trending=ensemble.is_trending)
         # Folds share most of their training rows, so they vary more than independent ones would. This is
         # Nadeau and Bengio's correction for that.
         inflation = 1 + len(ours) / (self._asked_for - 1)
-        gain, gain_margin = ensemble.lead_over(single, inflation)
         cost, margin = ensemble.mean_cost(inflation)
         costs = {"mean_cost": cost, "mean_cost_low": max(0, cost - margin), "mean_cost_high": cost + margin}
+        figures = _compared(ensemble, single, inflation)
+        figures.update({} if settings.mean_budget is None else costs)
         estimate = Estimate(
-            **({} if settings.mean_budget is None else costs),
-            **ensemble.interval(inflation).model_dump(),
-            best_single=single.interval(inflation),
-            gain=gain,
-            gain_margin=gain_margin,
-            within_noise=abs(gain) <= gain_margin,
+            **figures,
             folds=len(ours),
             examples=len(ensemble.spent),
             hurried=hurried,
             metric=ensemble.metric.kind,
             stand_in=self._pool.reading.stand_in if self._pool.sampling.known is None else None,
         )
-        return Validated(estimate, ensemble, held_out, rows, inflation)
+        return Validated(estimate, ensemble, single, held_out, rows, inflation)
 
     def _run(
-        self, folds: Sequence[int], each: Sequence[Settings], deadline: float, *, keep: bool
+        self, folds: Sequence[int], each: Sequence[Terms], deadline: float, *, keep: bool
     ) -> list[list[_Fold]]:
-        """By fold and by settings: as many of these folds as time allows, but the very first in any case."""
+        """By fold and by terms: as many of these folds as time allows, but the very first in any case."""
         clock = current_clock()
         done: list[list[_Fold]] = []
         for fold in folds:
@@ -213,7 +224,7 @@ class CrossValidation:
             done.append(self._fold(fold, each, end, keep=keep))
         return done
 
-    def _fold(self, fold: int, each: Sequence[Settings], deadline: float, *, keep: bool) -> list[_Fold]:
+    def _fold(self, fold: int, each: Sequence[Terms], deadline: float, *, keep: bool) -> list[_Fold]:
         seen, new = self._splits[fold]
         fit = self._kept.get(fold) or self._fit(self._pool.take(seen))
         if keep:
@@ -221,25 +232,25 @@ class CrossValidation:
         held_out = self._pool.take(new).verified()
         alone = cache(lambda member: self._judge(lone_member(fit, member), held_out))
         outcomes = []
-        for settings in each:
-            solution = self._solved(fit, settings, deadline)
-            ensemble = ensemble_of(fit, solution.members, solution.rule)
-            ours = self._judge(ensemble, held_out, metered=settings.mean_budget is not None)
+        for terms in each:
+            solution = self._solved(fit, terms, deadline)
+            is_metered = terms.settings.mean_budget is not None
+            ours = self._judge(terms.ensemble(fit, solution), held_out, metered=is_metered)
             outcomes.append(_Fold(ours, alone(solution.single), solution.stop.reason == TIME_LIMIT))
         return outcomes
 
-    def _solved(self, fit: Fit, settings: Settings, deadline: float) -> Solution:
+    def _solved(self, fit: Fit, terms: Terms, deadline: float) -> Solution:
         """A fold's choice. Its cheapest may cost a little more than on all the examples, and so gets room."""
-        budget = self._budget_in(fit.pool, settings)
+        budget = self._budget_in(fit.pool, terms)
         for room in _ROOM_IN_A_FOLD if budget.mean < math.inf else [1]:
             with suppress(NoChoiceError):
-                return solve(fit, self._judge, budget.with_mean(budget.mean * room), deadline)
+                return terms.solved(fit, self._judge, deadline, budget.with_mean(budget.mean * room))
         raise VotesackError("estimate: in one fold, the learner has no choice near the budget; turn it off")
 
-    def _budget_in(self, fold: Pool, settings: Settings) -> Budget:
+    def _budget_in(self, fold: Pool, terms: Terms) -> Budget:
         """Where calls have their own costs, the best member that fits may cost a little more in a fold."""
-        budget = settings.budget_for(fold)
-        if settings.mean_budget is None:
+        budget = terms.budget_for(fold)
+        if terms.settings.mean_budget is None:
             return budget
         allowed = budget.whole.affordable
         fitting = allowed[self._pool.mean_cost[allowed] <= budget.mean_ceiling]

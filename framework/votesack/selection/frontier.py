@@ -3,24 +3,25 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise, takewhile
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Any, Unpack, cast
 
 import numpy as np
 from pydantic import Field
 
 from votesack.config import Config, as_user_error
 from votesack.data.pool import Pool
-from votesack.errors import VotesackError, quoted
+from votesack.errors import DeclinedError, VotesackError, quoted
 from votesack.io.pool import pool_and_settings
 from votesack.io.table import TableSource
 from votesack.options import Options, taking
 from votesack.plugin.clock import Progress, running_clock
 from votesack.plugin.metric import usual_metric
 from votesack.plugin.selector import tied
-from votesack.policy.evaluate import Judged
+from votesack.policy.judged import Judged
+from votesack.policy.requirements import refuse_unmet
 from votesack.selection.claims import Matcher, is_non_inferior, match_of
 from votesack.selection.estimate import Validated
-from votesack.selection.result import Result
+from votesack.selection.result import Frontier, Result
 from votesack.selection.select import Point, Selection
 from votesack.selection.solution import NoChoiceError, lone_member
 from votesack.settings import Settings, refuse_clashes, renaming
@@ -63,7 +64,7 @@ def frontier(
     steps: int | None = None,
     progress: Callable[[Progress], None] | None = None,
     **options: Unpack[Options],
-) -> list[Result]:
+) -> Frontier:
     """The best ensembles by rising cost, each better than the one before. Other arguments are `select`'s.
 
     Args:
@@ -96,11 +97,14 @@ def frontier(
     with running_clock(progress), renaming(spelling):
         selection = Selection(pool, settings)
         sweep = Sweep(selection, request.steps)
+        if target is None:
+            return Frontier(sweep.whole())
         if isinstance(target, str):
-            return [sweep.cheapest(MemberTarget(selection, selection.pool.positions(target)[0]))]
-        return (
-            sweep.whole() if request.target is None else [sweep.cheapest(Target(selection, request.target))]
-        )
+            result = sweep.cheapest(MemberTarget(selection, selection.pool.positions(target)[0]))
+        else:
+            result = sweep.cheapest(Target(selection, cast(float, request.target)))
+    overview = result.overview and result.overview.model_copy(update={"is_for_target": True})
+    return Frontier([result.model_copy(update={"overview": overview})])
 
 
 class Target:
@@ -153,6 +157,8 @@ class MemberTarget(Target):
     member: int
 
     def __init__(self, selection: Selection, member: int) -> None:
+        if selection.settings.require:
+            raise DeclinedError("`target` must be a value beside `require`, which a member need not meet")
         single = selection.single(member)
         if single.value is None:
             raise VotesackError("target: this objective has no accuracy to reach")
@@ -297,7 +303,7 @@ class Sweep:
                 self._try(budget, share(len(cut_short) - place))
         is_unfinished |= any(map(_is_cut_short, self._points.values()))
         kept = self._rising(self._points.values())
-        self._selection.validated([point.settings for point in kept], lambda: kept)
+        self._selection.validated([point.terms for point in kept], lambda: kept)
         # The figures of a run may put a few in another order.
         return self._rising(kept), is_unfinished
 
@@ -345,6 +351,8 @@ class Sweep:
         members = self._affordable[(costs >= self._lowest) & (costs <= self._highest)]
         if fit.basis != "measured" or pool.replies is None or self._required or pool.quorum > 1:
             return []
+        if self._selection.settings.require:
+            return []
         if pool.scores or fit.goal.is_accuracy:
             losses = [self._metric.loss(accuracy) for accuracy in pool.accuracy[members]]
         elif self._metric.needs_probabilities:
@@ -356,8 +364,8 @@ class Sweep:
     def _rising(self, among: Iterable[Point]) -> list[Point]:
         """The points that are better than all cheaper ones."""
         points = list(among)
-        # If none has enough members for the quorum, the result of the last one says so.
-        deciding = list(filter(self._has_quorum, points)) or points[-1:]
+        # If none meets the quorum and the requirements, the result of the last one says so.
+        deciding = list(filter(self._is_allowed, points)) or points[-1:]
         deciding.sort(
             key=lambda point: (self._cost(point), self._loss(point), not point.solution.stop.optimal)
         )
@@ -388,7 +396,7 @@ class Sweep:
             raise VotesackError(self._unreached(target))
         options, cost = target.fallback
         point = self._try(cost, self._time_limit, options)
-        self._selection.validated([point.settings], lambda: [point])
+        self._selection.validated([point.terms], lambda: [point])
         return target.described(self._result(point, note), point.validated)
 
     def _cheapest_bisected(self, target: Target) -> Result:
@@ -429,13 +437,17 @@ class Sweep:
         is_same_figure = selection.fit.basis == "measured" and selection.pool.sampling.known is None
         is_hopeless = is_same_figure and self._metric.loss(value) > target.allowed_loss + 0.01
         if selection.validation and not is_hopeless:
-            found = selection.validation.estimates([point.settings], self._clock.share(self._time_limit, 1.5))
+            found = selection.validation.estimates([point.terms], self._clock.share(self._time_limit, 1.5))
             point.validated = found[0] if found else None
-        return self._has_quorum(point) and target.is_reached(point, _LOOKS)
+            selection.test(point)
+        return self._is_allowed(point) and target.is_reached(point, _LOOKS)
 
     def _unreached(self, target: Target) -> str:
         """Why no ensemble is returned."""
-        best = min(self._points.values(), key=lambda point: self._metric.loss(_credible_value(point)))
+        points = list(self._points.values())
+        allowed = list(filter(self._is_allowed, points)) or points[-1:]
+        best = min(allowed, key=lambda point: self._metric.loss(_credible_value(point)))
+        refuse_unmet(list(best.findings.values()))
         value, fit = _credible_value(best), self._selection.fit
         where = " on the examples used to select" if not best.validated and fit.basis == "measured" else ""
         stand_in = best.validated.estimate.stand_in if best.validated else fit.pool.reading.stand_in
@@ -453,6 +465,7 @@ class Sweep:
     def _try(self, budget: float, deadline: float, options: Mapping[str, Any] | None = None) -> Point:
         try:
             point = self._selection.solved(self._settings_at(budget, options), deadline)
+            self._selection.test(point)
         except NoChoiceError:
             # What fitted a lower budget fits this one too.
             if options or not (lower := [tried for tried in self._points if tried <= budget]):
@@ -481,14 +494,14 @@ class Sweep:
             return solution.minimised
         return self._metric.loss(solution.value or 0)
 
-    def _has_quorum(self, point: Point) -> bool:
-        return len(point.solution.members) >= self._selection.pool.quorum
+    def _is_allowed(self, point: Point) -> bool:
+        return len(point.solution.members) >= self._selection.pool.quorum and point.meets_requirements
 
     def _matcher(self, points: list[Point]) -> Matcher | None:
         cascades = [(self._cost(point), point.validated) for point in points if point.validated]
         return (
             Matcher(self._selection.fit, self._selection.judge, cascades)
-            if cascades and self._is_mean
+            if cascades and self._is_mean and not self._selection.has_threshold
             else None
         )
 

@@ -16,7 +16,8 @@ from votesack.io.suspects import has_one_truth
 from votesack.plugin.clock import running_clock
 from votesack.plugin.metric import Metric
 from votesack.plugin.rule import Rule
-from votesack.policy.ensemble import Ensemble, Replay, ready_to_serve
+from votesack.policy.ensemble import Ensemble
+from votesack.policy.replay import Replay, ready_to_serve
 from votesack.selection.select import Selection
 from votesack.selection.solution import NoChoiceError
 

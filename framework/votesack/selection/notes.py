@@ -10,7 +10,8 @@ from votesack.data.types import Members
 from votesack.errors import listed, quoted
 from votesack.plugin.learner import Fit, Goal
 from votesack.plugin.objective import Scorer
-from votesack.policy.ensemble import Ensemble, Ready, Replay
+from votesack.policy.ensemble import Ensemble
+from votesack.policy.replay import Ready, Replay
 from votesack.selection.estimate import Estimate, Validated
 from votesack.selection.solution import Figures, Judge, Solution, ensemble_of
 from votesack.settings import Settings
@@ -85,6 +86,20 @@ def on_details(ensemble: Ensemble, pool: Pool) -> Iterator[str]:
         facts.append("The mean cost is that of the recorded calls.")
     if facts:
         yield " ".join(facts)
+
+
+def on_latency(ensemble: Ensemble, pool: Pool) -> Iterator[str]:
+    """What the figures on latency take for granted."""
+    if pool.seconds is None:
+        return
+    members = pool.positions(ensemble.members)
+    if (blank := np.isnan(pool.seconds[members]).mean(axis=1)).any() and (blank < 1).all():
+        yield f"{blank.mean():.1%} of the calls have no seconds. Each counts as its member's slowest."
+    if ensemble.needs_parallel_calls and len(members) > 1:
+        yield (
+            "The latency holds where members are called side by side: in the gateway, `connect` and "
+            "`adecide`, but not in `decide`."
+        )
 
 
 def on_overridden_prices(pool: Pool) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """What `select` and `score` return, and where the calls and the money of a cascade or a router go."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Literal
+from operator import not_
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -10,13 +12,21 @@ from pydantic import Field
 from votesack import defaults
 from votesack.config import Record
 from votesack.data.examples import as_first_spelt
-from votesack.data.types import Ints
-from votesack.errors import VotesackError
+from votesack.data.pool import Pool
+from votesack.data.types import Ints, Members
+from votesack.display import Block, Displayed
+from votesack.errors import VotesackError, listed
 from votesack.plugin.clock import INTERRUPTED, TIME_LIMIT
-from votesack.plugin.metric import Metric
-from votesack.policy.ensemble import Ensemble, Promise, Replay
-from votesack.policy.evaluate import Interval
+from votesack.plugin.metric import Metric, usual_metric
+from votesack.policy.ensemble import Ensemble, Promise
+from votesack.policy.judged import Interval
+from votesack.policy.latency import Timing
+from votesack.policy.replay import Replay
+from votesack.policy.requirements import Finding
 from votesack.selection.estimate import Estimate
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class Single(Record):
@@ -27,7 +37,8 @@ class Single(Record):
     accuracy: float | None
     error: float
     value: float | None = Field(default_factory=lambda fields: fields["accuracy"])
-    """In the result's metric."""
+    """In the result's metric. Under a requirement, the member has a threshold of its own too."""
+    meets_requirements: bool = Field(default=True, exclude_if=bool)
 
 
 class Surrogate(Record):
@@ -85,7 +96,39 @@ class InputGain(Record):
     """The lead with the inputs lies within gain ± this, at 95%."""
 
 
-class Score(Record):
+class Overview(Record):
+    """What a result's summary shows of the pool and the call, which the result does not keep."""
+
+    qualities: dict[str, float]
+    """The accuracy or the mean score of the members that it names, if those are known."""
+    metric: str
+    """What those are in."""
+    best: tuple[str, float] | None
+    """The name and the cost of the best member of all."""
+    chosen: int
+    offered: int
+    """Counts of members, without their further samples."""
+    cost_column: str
+    is_recorded: bool
+    is_for_target: bool = False
+    """Whether the limits in the config are those of a search for a `target`, and not the user's."""
+
+    @classmethod
+    def of(cls, pool: Pool, members: Members, single: int) -> "Overview":
+        best = int(pool.accuracy.argmax()) if pool.has_accuracy else None
+        named = () if best is None else (*members, single, best)
+        return cls(
+            qualities={pool.names[member]: pool.accuracy[member] for member in named},
+            metric=usual_metric(pool).kind,
+            best=None if best is None else (pool.names[best], pool.cost[best]),
+            chosen=int(np.count_nonzero(~pool.is_repeat[list(members)])),
+            offered=int(np.count_nonzero(~pool.is_repeat)),
+            cost_column=pool.cost_column,
+            is_recorded=pool.replies is not None,
+        )
+
+
+class Score(Displayed, Timing):
     """How good one ensemble is."""
 
     members: list[str]
@@ -116,6 +159,41 @@ class Score(Record):
     config: dict[str, Any]
     """Every option with defaults filled in. Pass it back as keyword arguments to repeat the call."""
     ensemble: Ensemble = Field(exclude=True, repr=False)
+    overview: Overview | None = Field(default=None, exclude=True)
+    """For its summary. None in a run that an earlier release stored."""
+
+    def __repr__(self) -> str:
+        metric, value = self.reported_metric, self.credible_value
+        figure = f"error {self.error:.4g}" if value is None else f"{metric.kind} {metric.formatted(value)}"
+        return f"<{type(self).__name__}: {figure} at cost {self.spending:.6g}, by {listed(self.members, 4)}>"
+
+    def blocks(self) -> Iterable[Block]:
+        from votesack.selection import display
+
+        return display.of_result(self) if isinstance(self, Result) else display.of_score(self)
+
+    def to_frame(self) -> "pl.DataFrame":
+        """A polars frame with a row for each member: its cost, its own figure, and any `usage`."""
+        import polars as pl
+
+        overview, usage = self.overview, getattr(self, "usage", None)
+        columns: dict[str, Any] = {"member": self.members, "cost": self.ensemble.costs}
+        if overview and overview.qualities:
+            columns[overview.metric] = [overview.qualities[name] for name in self.members]
+        if usage:
+            for part in Usage.model_fields:
+                columns[f"share_of_{part}"] = [getattr(usage[name], part) for name in self.members]
+        return pl.DataFrame(columns)
+
+    @property
+    def spending(self) -> float:
+        """The cost that its budget is about."""
+        return self.cost
+
+    @property
+    def credible_value(self) -> float | None:
+        """The estimate's value, where there is one."""
+        return self.value
 
     @property
     def reported_metric(self) -> Metric:
@@ -146,6 +224,8 @@ class Result(Score):
     """Time spent searching, without reading, compiling, and fitting the inputs."""
     stop_reason: str
     promise: Promise | None = None
+    requirements: list[Finding] = Field(default=[], exclude_if=not_)
+    """How each of `require` was shown to be met. If one cannot be, there is no result."""
     matches: Match | None = None
     """For a cascade with an estimate, the best member that it matches for less; or the `target`."""
     usage: dict[str, Usage] | None = None
@@ -173,17 +253,47 @@ class Result(Score):
 
     @property
     def spending(self) -> float:
-        """The cost that its budget is about."""
         return self.expected_cost or 0.0 if self.is_cascade else self.cost
 
     @property
     def credible_value(self) -> float | None:
-        """The estimate's value, where there is one."""
         return self.estimate.value if self.estimate else self.value
 
     @property
     def minimised(self) -> float:
         return self.surrogate.value if self.surrogate else self.error
+
+
+class Frontier(Displayed, list[Result]):
+    """A list of results by rising cost."""
+
+    def blocks(self) -> Iterable[Block]:
+        from votesack.selection import display
+
+        is_for_target = len(self) == 1 and self[0].overview and self[0].overview.is_for_target
+        return display.of_result(self[0]) if is_for_target else display.of_frontier(self) if self else ()
+
+    def to_frame(self) -> "pl.DataFrame":
+        """A polars frame with a row for each result. Columns without any figure are left out."""
+        import polars as pl
+
+        rows = list(map(_frontier_row, self))
+        frame = pl.DataFrame(rows, infer_schema_length=None)
+        return frame.select(column.name for column in frame.get_columns() if column.null_count() < len(rows))
+
+
+def _frontier_row(result: Result) -> dict[str, Any]:
+    estimate = result.estimate
+    return {
+        "cost": result.cost,
+        "mean_cost": result.expected_cost,
+        **{name: getattr(result, name) for name in ("metric", "value", "accuracy")},
+        "estimate": estimate and estimate.value,
+        **{f"estimate_{end}": getattr(estimate, end, None) for end in ("low", "high")},
+        **{found.requirement: found.value for found in result.requirements},
+        **{name: getattr(result, name) for name in (*Timing.model_fields, "coverage", "status", "members")},
+        "matches": result.matches and result.matches.name,
+    }
 
 
 # What a person reads through. A rarer value than this is served as the average.

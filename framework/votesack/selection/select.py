@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -13,6 +13,7 @@ from votesack.data.budget import Budget
 from votesack.data.limits import Limit
 from votesack.data.pool import Pool, members_trend
 from votesack.data.truth import NOT_TYPICAL, REMEDY
+from votesack.data.types import Floats
 from votesack.errors import VotesackError, quoted
 from votesack.io.pool import pool_and_settings
 from votesack.io.suspects import has_one_truth
@@ -20,11 +21,14 @@ from votesack.io.table import TableSource
 from votesack.options import DATA_OPTIONS, DataOptions, MetricSpec, ObjectiveSpec, Options, taking
 from votesack.plugin.clock import INTERRUPTED, Progress, current_clock, running_clock
 from votesack.plugin.featurizer import Featurizer
-from votesack.plugin.learner import Fit, Goal, Learner
+from votesack.plugin.learner import Fit, Goal, Learner, cached_method
+from votesack.plugin.metric import Metric
 from votesack.plugin.objective import Objective
 from votesack.plugin.selector import Stop
-from votesack.policy.ensemble import (
-    Ensemble,
+from votesack.policy.ensemble import Ensemble
+from votesack.policy.judged import Judged, refuse_other_metric
+from votesack.policy.latency import Latency, timing
+from votesack.policy.replay import (
     Ready,
     ready_to_serve,
     with_baseline,
@@ -32,21 +36,39 @@ from votesack.policy.ensemble import (
     with_estimate,
     with_forms,
 )
-from votesack.policy.evaluate import refuse_other_metric
+from votesack.policy.requirements import Finding, refuse_unmet
 from votesack.selection import notes
 from votesack.selection.claims import HELD_OUT_FOR_PROMISE, Matcher, promise_note, promised
+from votesack.selection.deadlines import LatencyRequirements
 from votesack.selection.estimate import CrossValidation, Estimate, Validated, halves
-from votesack.selection.result import InputGain, Result, Score, Single, Surrogate, routes_in, usage_in
+from votesack.selection.result import (
+    InputGain,
+    Overview,
+    Result,
+    Score,
+    Single,
+    Surrogate,
+    routes_in,
+    usage_in,
+)
 from votesack.selection.search import SubsetSearch
 from votesack.selection.solution import (
     Figures,
     Judge,
     NoChoiceError,
     Solution,
+    Terms,
     ensemble_of,
     is_over,
     lone_member,
     solve,
+)
+from votesack.selection.threshold import (
+    MetricRequirements,
+    Tested,
+    decided_anew,
+    limited_metrics,
+    moves_threshold,
 )
 from votesack.settings import Settings, refuse_clashes, spelt
 
@@ -112,9 +134,9 @@ def score(
     return selection.scored(selection.pool.with_earlier_samples(selection.pool.positions(names)))
 
 
-def fitted(settings: Settings, pool: Pool) -> Fit:
+def fitted(settings: Settings, goal: Goal, pool: Pool) -> Fit:
     """The learner, fitted to the pool. An objective is a learner together with the selector."""
-    method, goal = settings.method, settings.goal
+    method = settings.method
     method.check(pool, goal)
     if isinstance(method, Objective):
         return SubsetSearch(method.bind_for(pool, goal), goal, settings.selector)
@@ -128,10 +150,24 @@ def fitted(settings: Settings, pool: Pool) -> Fit:
 class Point:
     """One budget on its way to a result: solved, then made ready to serve, and validated."""
 
-    settings: Settings
+    terms: Terms
     solution: Solution
     ready: Ready | None = None
     validated: Validated | None = None
+    findings: dict[str, Finding] = field(default_factory=dict)
+    """By requirement: what has been found so far."""
+    gains: Floats | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self.terms.settings
+
+    @property
+    def meets_requirements(self) -> bool:
+        return all(found.status == "met" for found in self.findings.values())
+
+    def note(self, findings: Iterable[Finding]) -> None:
+        self.findings |= {found.requirement: found for found in findings}
 
 
 class Selection:
@@ -158,9 +194,15 @@ class Selection:
         if not settings.goal.is_accuracy:
             refuse_other_metric(settings.metric, is_scored=pool.scores is not None)
         self.pool = pool
-        self.fit = fitted(settings, pool)
+        goal = settings.goal
+        if has_threshold := moves_threshold(pool, settings):
+            # Good probabilities suit any threshold.
+            goal = replace(goal, metric=Metric.of(defaults.METRIC_FOR_PROBABILITIES), has_threshold=True)
+        self._fitted = partial(fitted, settings, goal)
+        self.fit = self._fitted(pool)
         self.search = self.fit if isinstance(self.fit, SubsetSearch) else None
         self.judge = Judge(settings.method, self.search.scorer if self.search else self.fit)
+        self._on_metrics, self._on_latency = self._requirements(has_threshold=has_threshold)
         self._refuse_unfit_pool()
         self._singles: dict[int, Single] = {}
         self._notes: list[str] = []
@@ -173,6 +215,34 @@ class Selection:
             self._notes.append(
                 f"{settings.method.kind!r} finds its own members, so `selector` has no effect."
             )
+
+    def _requirements(
+        self, *, has_threshold: bool
+    ) -> tuple[MetricRequirements | None, LatencyRequirements | None]:
+        pool, settings, judge = self.pool, self.settings, self.judge
+        if not settings.require:
+            return None, None
+        if not (pool.replies or pool.points):
+            raise VotesackError(
+                "require: it is tested on recorded answers, so it needs votes or scores, from members that "
+                "were all asked about the same examples"
+            )
+        if has_threshold:
+            judge.metric = settings.metric
+        metrics = limited_metrics(pool, settings, judge.metric)
+        judge.with_probabilities = has_threshold or any(own.needs_probabilities for own in metrics.values())
+        limits_latency = len(metrics) < len(settings.require)
+        return (
+            MetricRequirements(metrics, judge.metric, has_threshold=has_threshold) if metrics else None,
+            LatencyRequirements(self.fit, judge, settings, is_vote=bool(self.search))
+            if limits_latency
+            else None,
+        )
+
+    @property
+    def has_threshold(self) -> bool:
+        """Whether a threshold is moved to meet a requirement, so that members as they are do not compare."""
+        return self.fit.goal.has_threshold
 
     @property
     def is_exact(self) -> bool:
@@ -200,9 +270,15 @@ class Selection:
         if settings.estimate and not has_examples:
             pool.require(["votes"], "`estimate`")
         by_default = has_examples and method.estimate_by_default
-        if not (by_default if settings.estimate is None else settings.estimate):
+        if not (self._on_metrics or (by_default if settings.estimate is None else settings.estimate)):
             return None
+        if self._on_metrics and settings.estimate is False:
+            self._notes.append("A requirement is tested by the estimate's folds, so they ran all the same.")
+        if self._on_metrics and pool.has_only_inferred_truths:
+            raise VotesackError("require: it needs known truths, and all of these come from `infer_truth`")
         if reason := self._why_untestable():
+            if self._on_metrics:
+                raise VotesackError(f"require: it cannot be tested, since {reason}")
             if settings.estimate:
                 self._notes.append(f"`estimate` was asked for, but there is none: {reason}.")
             return None
@@ -212,7 +288,7 @@ class Selection:
                 "its rule cannot be tried on these votes, since one is about points and the other about "
                 "labels; give accuracies in place of the votes, or `estimate=False`"
             )
-        validation = CrossValidation(pool, partial(fitted, settings), self.judge, settings)
+        validation = CrossValidation(pool, self._fitted, self.judge, settings)
         if not validation.folds:
             which = "" if pool.sampling.known is None else " so that some with a truth are held out"
             raise VotesackError(
@@ -234,17 +310,23 @@ class Selection:
         settings = self.settings
         # The answer comes first. Only a search that may never end leaves part of its time to the estimate.
         deadline = settings.time_limit * (0.5 if self.is_exact and self.validation else 1)
-        (point,) = self.validated([settings], lambda: [self.solved(settings, deadline)])
+        if self._on_latency:
+            # The folds must know what was tightened.
+            refuse_unmet(list((point := self.solved(settings, deadline)).findings.values()))
+            self.validated([point.terms], lambda: [point])
+        else:
+            (point,) = self.validated([Terms(settings)], lambda: [self.solved(settings, deadline)])
         result = self.result(point)
         # A search that was cut short says so, and cannot tell what else there is.
         tips = [] if point.solution.cut_short else list(point.solution.remarks())
-        if self.search and result.estimate:
+        if self.search and result.estimate and not settings.require:
             scorer = self.search.scorer
             tips += notes.on_cheaper_rival(scorer, self.fit, self.judge, point.solution, result.estimate)
         match = gain = None
-        if point.validated and settings.mean_budget is not None:
-            (match,) = Matcher(self.fit, self.judge, [(result.spending, point.validated)]).matches()
-        if point.validated and result.ensemble.inputs and not (gain := self._input_gain(point.validated)):
+        validated = None if self.has_threshold else point.validated
+        if validated and settings.mean_budget is not None:
+            (match,) = Matcher(self.fit, self.judge, [(result.spending, validated)]).matches()
+        if validated and result.ensemble.inputs and not (gain := self._input_gain(point.terms, validated)):
             tips.append("There was no time left to measure what the inputs gained.")
         if with_neighbours:
             result = self.with_neighbours(result, point, self._solved_within)
@@ -256,10 +338,10 @@ class Selection:
     def with_neighbours(self, result: Result, own: Point, within: Callable[[float], Point | None]) -> Result:
         """The result with the neighbours for its mean budget, if it has one. `within` finds one for another.
 
-        A promise has none, since it was tested on its own ensemble alone.
+        A promise or a requirement has none, since it was tested on its own ensemble alone.
         """
         budget = own.settings.mean_budget
-        if budget is None or budget == math.inf or self.settings.promise:
+        if budget is None or budget == math.inf or self.settings.promise or self.settings.require:
             return result
         lowest = float(self.pool.mean_cost[own.settings.budget_for(self.pool).whole.affordable].min())
         budgets = dict.fromkeys(max(lowest, budget * factor) for factor in _NEIGHBOURS)
@@ -317,7 +399,7 @@ class Selection:
         else:
             only_these = budget.requiring(members).capped(np.ones(len(self.pool)), 0)
             solution = solve(self.fit, self.judge, only_these, math.inf)
-        fields = self._score_fields(Point(self.settings, solution))
+        fields = self._score_fields(Point(Terms(self.settings), solution))
         fields["notes"] += self._notes
         if self.pool.replies and self.fit.basis == "measured":
             fields["notes"].append(
@@ -328,15 +410,52 @@ class Selection:
         return Score(**fields, config=self.settings.model_dump(mode="json", include=options))
 
     def solved(self, settings: Settings, deadline: float) -> Point:
-        return Point(settings, solve(self.fit, self.judge, settings.budget_for(self.pool), deadline))
+        if self._on_latency is None:
+            return Point(terms := Terms(settings), terms.solved(self.fit, self.judge, deadline))
+        terms, solution, findings = self._on_latency.best(settings, deadline)
+        (point := Point(terms, solution)).note(findings)
+        return point
 
-    def validated(self, each: Sequence[Settings], points: Callable[[], list[Point]]) -> list[Point]:
-        """The `points` for these settings, ready and with estimates. Spare cores start on those at once."""
+    def test(self, point: Point) -> None:
+        """Hold it against the requirements on metrics: on the given examples, and on any held-out ones."""
+        if self._on_metrics is None:
+            return
+        validated, sampling = point.validated, self.pool.sampling
+        is_sample = sampling.time is None and sampling.known is None
+        rows = (
+            validated.rows if validated and is_sample and len(validated.rows) < self.pool.examples else None
+        )
+        given = self._on_given(point.terms.ensemble(self.fit, point.solution))
+        ours = self._on_metrics.tested(given, validated.judged if validated else None, rows)
+        point.note(ours.findings)
+        if not self.has_threshold:
+            return
+        point.gains, point.ready = ours.gains, None
+        point.solution = replace(point.solution.unproved(), figures=None, value=ours.given.value)
+        if validated and ours.held_out:
+            single = self._tested_single(point.solution.single)
+            assert single.gains is not None
+            theirs = decided_anew(validated.single, single.given.outcomes.classes, single.gains)
+            point.validated = validated.redecided(ours.held_out, theirs)
+
+    def _on_given(self, ensemble: Ensemble) -> Judged:
+        examples = self.pool.verified()
+        return self.judge(ensemble, examples).over_time(examples.sampling.time)
+
+    @cached_method()
+    def _tested_single(self, member: int) -> Tested:
+        """One member, held to the same requirements."""
+        assert self._on_metrics is not None
+        return self._on_metrics.tested(self._on_given(lone_member(self.fit, member)))
+
+    def validated(self, each: Sequence[Terms], points: Callable[[], list[Point]]) -> list[Point]:
+        """The `points` for these terms, ready and with estimates. Spare cores start on those at once."""
         found: list[Point] = []
 
         def meanwhile() -> None:
             found.extend(points())
-            for point in found:
+            # A threshold comes from the folds, and its ensemble is made ready then.
+            for point in () if self.has_threshold else found:
                 self.ready(point)
 
         if self.validation is None:
@@ -348,7 +467,9 @@ class Selection:
             # Folds that believed the learner's costs have tested ensembles that are over the budget.
             estimates = self.validation.estimates(each, deadline, lambda: None, may_fork=self._may_fork)
         for point, validated in zip(found, estimates or (), strict=False):
-            point.validated = validated.covering(self.ready(point))
+            point.validated = validated
+            self.test(point)
+            point.validated = point.validated.covering(self.ready(point))
         return found
 
     @property
@@ -358,15 +479,13 @@ class Selection:
         parts = (settings.method, settings.selector, settings.metric, *featurizers)
         return all(part.survives_fork for part in parts)
 
-    def _input_gain(self, ours: Validated) -> InputGain | None:
+    def _input_gain(self, terms: Terms, ours: Validated) -> InputGain | None:
         """The same selection without the inputs, on the same folds. None if time does not allow all that."""
         settings = self.settings
         if not self.clock.is_before(settings.time_limit):
             return None
-        plain = CrossValidation(
-            replace(self.pool, inputs=None), partial(fitted, settings), self.judge, settings
-        )
-        found = plain.estimates([settings], settings.time_limit, lambda: None, may_fork=self._may_fork)
+        plain = CrossValidation(replace(self.pool, inputs=None), self._fitted, self.judge, settings)
+        found = plain.estimates([terms], settings.time_limit, lambda: None, may_fork=self._may_fork)
         if not found or found[0].estimate.hurried or len(found[0].rows) != len(ours.rows):
             return None
         gain, margin = ours.judged.lead_over(found[0].judged, ours.inflation)
@@ -380,12 +499,13 @@ class Selection:
     def ready(self, point: Point) -> Ready:
         """The point's ensemble as it is served. This run replaces the figures that a learner has stated."""
         if point.ready is None:
-            ready = self._made_ready(point.solution)
-            budget = point.settings.budget_for(self.pool)
-            if is_over(budget, ready.mean_cost):
+            ready = self._made_ready(point)
+            if is_over(point.terms.budget_for(self.pool), ready.mean_cost):
                 self.judge.is_trusting = False
-                point.solution = solve(self.fit, self.judge, budget, self.settings.time_limit)
-                ready = self._made_ready(point.solution)
+                again = self.solved(point.settings, self.settings.time_limit)
+                point.terms, point.solution, point.findings = again.terms, again.solution, again.findings
+                self.test(point)
+                ready = self._made_ready(point)
             figures = point.solution.figures or self._counted(ready)
             point.solution = replace(
                 point.solution, figures=figures, value=figures.value, mean_cost=ready.mean_cost
@@ -393,10 +513,12 @@ class Selection:
             point.ready = ready
         return point.ready
 
-    def _made_ready(self, solution: Solution) -> Ready:
-        if len(solution.members) < self.pool.quorum:
+    def _made_ready(self, point: Point) -> Ready:
+        if len(point.solution.members) < self.pool.quorum:
             raise _no_quorum(self.settings, self.pool)
-        ensemble = ensemble_of(self.fit, solution.members, solution.rule)
+        ensemble = point.terms.ensemble(self.fit, point.solution)
+        if point.gains is not None:
+            ensemble = ensemble.replaced(gains=point.gains.tolist())
         return ready_to_serve(ensemble, self.pool, self.judge.metric, is_cascade=self._chooses_whom_to_ask)
 
     @property
@@ -405,6 +527,9 @@ class Selection:
 
     def result(self, point: Point) -> Result:
         seconds = self.clock.seconds
+        refuse_unmet(list(point.findings.values()))
+        if self._on_metrics and not point.validated:
+            raise VotesackError("require: the search was interrupted before that could be tested")
         fields = self._score_fields(point)
         settings, solution, ready = point.settings, point.solution, self.ready(point)
         estimate = point.validated.estimate if point.validated else None
@@ -437,6 +562,7 @@ class Selection:
             usage=usage_in(replay) if replay else None,
             routes=routes_in(replay) if replay else None,
             estimate=estimate,
+            requirements=[point.findings[text] for text in settings.require or ()],
             surrogate=surrogate,
             evaluations=solution.evaluations,
             seconds=seconds,
@@ -459,6 +585,8 @@ class Selection:
             **figures._asdict(),
             "metric": self.judge.metric.kind,
             "stand_in": self.pool.reading.stand_in,
+            **timing(Latency.of(ensemble.service, self.pool)),
+            "overview": Overview.of(self.pool, point.solution.members, point.solution.single),
             "details": self.fit.details,
             "notes": list(self._notes_on(point, figures, estimate)),
             "ensemble": with_estimate(ensemble, estimate) if estimate and not estimate.stand_in else ensemble,
@@ -480,6 +608,9 @@ class Selection:
             yield from notes.on_mismatch(
                 scorer, self.judge, ready, figures.value, is_estimated=bool(estimate)
             )
+        if self.judge.metric.caveat and not self._on_metrics:
+            yield self.judge.metric.caveat
+        yield from notes.on_latency(ready.ensemble, pool)
         yield from notes.on_details(ready.ensemble, pool)
         yield from notes.on_overridden_prices(pool)
         if self.fit.basis == "predicted":
@@ -504,11 +635,21 @@ class Selection:
         if member not in self._singles:
             costs = self.pool.cost if self.settings.mean_budget is None else self.pool.mean_cost
             figures = self._lone_figures(member)._asdict()
-            self._singles[member] = Single(name=self.pool.names[member], cost=costs[member], **figures)
+            findings = self._tested_single(member).findings if self._on_metrics else []
+            is_slow = self._on_latency and self._on_latency.is_slow[member]
+            self._singles[member] = Single(
+                name=self.pool.names[member],
+                cost=costs[member],
+                meets_requirements=not is_slow and all(found.status == "met" for found in findings),
+                **figures,
+            )
         return self._singles[member]
 
     def _lone_figures(self, member: int) -> Figures:
         pool = self.pool
+        if self.has_threshold:
+            judged = self._tested_single(member).given
+            return Figures(judged.accuracy, 1 - judged.accuracy, judged.value)
         if self.search and (self.is_exact or not (pool.replies or pool.has_accuracy)):
             return self.search.figures([member])
         if pool.replies:

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from votesack import defaults
 from votesack.data.budget import FIT_TOLERANCE, Budget
 from votesack.data.pool import Pool
 from votesack.data.types import Floats, Members
 from votesack.errors import VotesackError, listed, quoted
 from votesack.plugin.clock import INTERRUPTED, TIME_LIMIT, current_clock
 from votesack.plugin.learner import Fit, Learned, checked_positions
-from votesack.plugin.metric import Metric, Outcomes, usual_metric
+from votesack.plugin.metric import Outcomes, usual_metric
 from votesack.plugin.objective import Objective, Scorer, bound
 from votesack.plugin.rule import Rule
 from votesack.plugin.selector import Candidate, Stop
 from votesack.policy.ensemble import Ensemble
-from votesack.policy.evaluate import Judged, evaluate
+from votesack.policy.judged import GivenCredits, Judged, evaluate
+from votesack.settings import Settings
 
 # A learner that overspends gets the mean lowered in proportion, and further by each of these shares in turn.
 _MARGINS = (0.001, 0.01, 0.05, 0.15, 0.5, 0.9)
@@ -59,20 +59,10 @@ class Solution(Learned):
     def cut_short(self) -> bool:
         return self.stop.reason in (TIME_LIMIT, INTERRUPTED)
 
-
-class _OwnVerdict(Metric):
-    """For an objective on points that names no metric: only it knows when a point is right.
-
-    Its outcomes hold, in place of each decision, the objective's accuracy on that example.
-    """
-
-    kind: str = defaults.METRIC
-
-    def value(self, outcomes: Outcomes) -> float:
-        return outcomes.mean(self.credits(outcomes))
-
-    def credits(self, outcomes: Outcomes) -> Floats:
-        return outcomes.decisions
+    def unproved(self) -> "Solution":
+        """Without what its search proved, since a requirement has changed the problem that it solved."""
+        stop = self.stop if self.cut_short else Stop("required")
+        return replace(self, stop=stop, minimised=None, bound=None)
 
 
 class Judge:
@@ -81,13 +71,17 @@ class Judge:
     is_trusting = True
     """Whether a mean cost that the learner states is believed. That ends once one has hidden overspending."""
 
+    with_probabilities = False
+    """Whether outcomes have the probabilities, even if the metric needs none."""
+
     def __init__(self, method: object, fit: Fit | Scorer) -> None:
         knows_points = isinstance(method, Objective) and "points" in method.needs
         self._objective = (
             method if isinstance(method, Objective) and knows_points and not fit.metric else None
         )
         self._knows_points = knows_points or fit.metric is not None
-        self.metric = _OwnVerdict() if self._objective else fit.metric or usual_metric(fit.pool)
+        # For an objective on points that names no metric, only that objective knows when a point is right.
+        self.metric = GivenCredits() if self._objective else fit.metric or usual_metric(fit.pool)
 
     def can_judge(self, ensemble: Ensemble, examples: Pool) -> bool:
         if ensemble.rule.takes == "points":
@@ -96,7 +90,8 @@ class Judge:
 
     def __call__(self, ensemble: Ensemble, examples: Pool, *, metered: bool = False) -> Judged:
         if self._objective is None:
-            return evaluate(ensemble.service.quiet, examples, self.metric, metered=metered)
+            options = {"metered": metered, "with_probabilities": self.with_probabilities}
+            return evaluate(ensemble.service.quiet, examples, self.metric, **options)
         assert examples.points is not None
         members = examples.positions(ensemble.members)
         rows = np.arange(examples.examples)[:, np.newaxis]
@@ -110,6 +105,55 @@ class Judge:
         usual = usual_metric(examples)
         accuracy = usual.value(judged.outcomes)
         return Figures(accuracy, usual.loss(accuracy), judged.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """What one choice is made under: the user's settings, and whatever was tightened to keep it in time.
+
+    Attributes:
+        caps: Each has an amount for every member, and the most that those may total.
+        mean: A lower mean budget.
+        slow: 1 for each member that is too slow alone, and so is no single member to compare with.
+    """
+
+    settings: Settings
+    caps: tuple[tuple[Floats, float], ...] = ()
+    mean: float = math.inf
+    at_once: bool = False
+    slow: Floats | None = None
+
+    @property
+    def are_tightened(self) -> bool:
+        return bool(self.caps) or self.mean < math.inf
+
+    def capped(self, amounts: Floats, most: float) -> "Terms":
+        return replace(self, caps=(*self.caps, (amounts, most)))
+
+    def budget_for(self, pool: Pool) -> Budget:
+        given = self.settings.budget_for(pool)
+        if not self.are_tightened:
+            return given
+        budget = given.whole.with_mean(min(given.mean, self.mean))
+        for amounts, most in self.caps:
+            budget = budget.capped(amounts, most)
+        if not (budget.affordable.size and budget.fits(given.required)):
+            raise NoChoiceError("require: no member is quick enough")
+        return budget.requiring(given.required) if given.required else budget
+
+    def solved(self, fit: Fit, judge: Judge, deadline: float, budget: Budget | None = None) -> Solution:
+        """The learner's choice. `budget` takes the place of its own."""
+        solution = solve(fit, judge, budget or self.budget_for(fit.pool), deadline)
+        if self.slow is not None:
+            quick = self.settings.budget_for(fit.pool).whole.capped(self.slow, 0).for_learner()
+            if (fit.pool.mean_cost[quick.affordable] <= quick.mean).any():
+                solution = replace(solution, single=fit.best_single(quick))
+        return solution.unproved() if self.are_tightened else solution
+
+    def ensemble(self, fit: Fit, solution: Solution) -> Ensemble:
+        ensemble = ensemble_of(fit, solution.members, solution.rule)
+        require = self.settings.require
+        return ensemble.replaced(require=require, at_once=self.at_once) if require else ensemble
 
 
 def ensemble_of(fit: Fit, members: Members, rule: Rule) -> Ensemble:

@@ -88,6 +88,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
     evidence: Literal["all", "labels"] = "all"
     mean_budget: float | None = None
     inputs: bool | str | Sequence[Any] | None = None
+    require: str | Sequence[str] | None = None
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """`sample_weight` weighs the selection and the members' training, and no fold splits `groups`.

@@ -36,7 +36,7 @@ class Cascade(plugin.Learner):
     per_label: bool = True
     """Whether a member's weight may depend on the label."""
 
-    honours: ClassVar[tuple[str, ...]] = ("metric", "weights", "groups", "inputs", "samples")
+    honours: ClassVar[tuple[str, ...]] = ("metric", "weights", "groups", "inputs", "samples", "require")
     survives_fork: ClassVar[bool] = True
 
     def fit(self, pool: votesack.Pool, goal: plugin.Goal) -> plugin.Fit:

@@ -387,6 +387,8 @@ class _Group(NamedTuple):
 class GraphPolicy(TallyPolicy):
     """Walks a graph: `step` with one example, and `fill` with groups of examples."""
 
+    asks_in_groups = False
+
     def __init__(
         self,
         graph: Graph,
@@ -452,6 +454,10 @@ class GraphPolicy(TallyPolicy):
             if is_missing or max(gains) + ticket > state.least_gain:
                 return plugin.Ask([node.names[first_within(gains, GAIN_TIE)]])
         return self.verdict(standing.decision, standing.confidence)
+
+    def probabilities(self, answers: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
+        tally = self._reached(frozenset(answers))[2]
+        return tally.probabilities(self.blended(answers)) if tally else None
 
     def fill(self, verdicts: plugin.Verdicts, batch: plugin.Batch) -> None:
         groups = [_Group(np.arange(batch.examples), {})]

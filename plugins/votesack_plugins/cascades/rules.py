@@ -104,6 +104,8 @@ class _RankingPolicy(TallyPolicy):
     It is a graph that goes on only after a missing answer, but walked as one it took twice as long.
     """
 
+    asks_in_groups = False
+
     def __init__(self, rule: RouterRule, panel: plugin.Panel) -> None:
         super().__init__(panel, (), dict.fromkeys(panel.order, ScoreTable(bare=[[0]])), rule.forecast, None)
         self._names = list(rule.forecast.members if rule.forecast else panel.priority)

@@ -3,9 +3,10 @@
 import difflib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
 import votesack
@@ -13,6 +14,9 @@ from votesack import plugin
 from votesack.plugin import Floats
 
 _ROUNDS = 12
+# What the other labels count for beside the positive one: just enough to be told apart.
+_APART = 1e-4
+_RANKED_DECIMALS = 11
 
 
 def _as_label(value: Any) -> Any:
@@ -30,7 +34,9 @@ class _BuiltInMetric(plugin.Metric):
 
 class _MeanCredit(_BuiltInMetric):
     def value(self, outcomes: plugin.Outcomes) -> float:
-        return outcomes.mean(self.credits(outcomes))
+        value = outcomes.mean(self.credits(outcomes))
+        # Rounding must not take a share out of its range.
+        return min(1.0, max(0.0, value)) if self.is_share else value
 
     @abstractmethod
     def credits(self, outcomes: plugin.Outcomes) -> Floats: ...
@@ -59,6 +65,9 @@ class BalancedAccuracy(_BuiltInMetric):
     def value(self, outcomes: plugin.Outcomes) -> float:
         true, _, hits = _totals(outcomes)
         return float(np.mean(hits[true > 0] / true[true > 0]))
+
+    def leverage(self, outcomes: plugin.Outcomes) -> Floats:
+        return _by_rarity(outcomes.truth, outcomes.weights)
 
     def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
         """A label counts in inverse proportion to its share. One that is hardly ever true gets no boost."""
@@ -116,29 +125,189 @@ class F1Macro(_BuiltInMetric):
         occurs = true + decided > 0
         return float(np.mean(2 * hits[occurs] / (true + decided)[occurs]))
 
+    def leverage(self, outcomes: plugin.Outcomes) -> Floats:
+        return _by_rarity(outcomes.truth, outcomes.weights)
+
     def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
         return _marginal_gains(probabilities, weights, np.ones(len(labels)))
 
 
-class F1(_BuiltInMetric):
-    """The F1 of one label against all others."""
-
-    kind: Literal["f1"] = "f1"
+class _OneLabel(_BuiltInMetric):
     positive: Label = "1"
+    """The label that it is about, against all others."""
 
-    def value(self, outcomes: plugin.Outcomes) -> float:
-        if (place := _place_of(self.positive, outcomes.labels)) is None:
-            return 0.0
-        true, decided, hits = (float(by_label[place]) for by_label in _totals(outcomes))
-        return 2 * hits / (true + decided) if hits else 0.0
-
-    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
-        # The other labels count just enough to be told apart.
-        counts = np.where(np.arange(len(labels)) == _place_of(self.positive, labels), 1, 1e-4)
-        return _marginal_gains(probabilities, weights, counts)
+    def positive_in(self, labels: Sequence[str]) -> int | None:
+        return _place_of(self.positive, labels)
 
     def check_labels(self, labels: Sequence[str]) -> None:
         _require(self.positive, labels, "positive")
+
+    def _is_positive(self, codes: plugin.Ints, labels: Sequence[str]) -> NDArray[np.bool_]:
+        place = self.positive_in(labels)
+        return np.zeros(len(codes), dtype=bool) if place is None else np.asarray(codes == place)
+
+
+class _HitRate(_OneLabel):
+    """hits / (a mix of the positive truths and the positive decisions); or 0 if there are none of those."""
+
+    part_of_truths: ClassVar[float]
+
+    def value(self, outcomes: plugin.Outcomes) -> float:
+        hits, counted = self._terms(outcomes)
+        return min(1.0, float(outcomes.weights @ hits / (outcomes.weights @ counted or 1)))
+
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
+        """The ratio to first order, as in the delta method."""
+        hits, counted = self._terms(outcomes)
+        value = self.value(outcomes)
+        return np.asarray(value + (hits - value * counted) / (outcomes.mean(counted) or 1))
+
+    def leverage(self, outcomes: plugin.Outcomes) -> Floats:
+        return self._terms(outcomes)[1]
+
+    def _terms(self, outcomes: plugin.Outcomes) -> tuple[NDArray[np.bool_], Floats]:
+        is_true = self._is_positive(outcomes.truth, outcomes.labels)
+        is_decided = self._is_positive(outcomes.decisions, outcomes.labels)
+        return is_true & is_decided, self.part_of_truths * is_true + (1 - self.part_of_truths) * is_decided
+
+    def _gains_from(self, threshold: float, labels: Sequence[str]) -> Floats:
+        """Gains under which the positive label wins from this probability on."""
+        is_positive = self._is_positive(np.arange(len(labels)), labels)
+        return np.asarray(np.outer(is_positive - threshold, is_positive) + np.diag(~is_positive * _APART))
+
+
+class F1(_HitRate):
+    """The F1 of one label against all others."""
+
+    kind: Literal["f1"] = "f1"
+
+    part_of_truths: ClassVar[float] = 0.5
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
+        importance = np.where(self._is_positive(np.arange(len(labels)), labels), 1, _APART)
+        return _marginal_gains(probabilities, weights, importance)
+
+
+class Precision(_HitRate):
+    """Of the examples that get the label `positive`, the share that truly have it."""
+
+    kind: Literal["precision"] = "precision"
+
+    part_of_truths: ClassVar[float] = 0.0
+    caveat: ClassVar[str | None] = (
+        "Precision alone is highest when only the surest examples get the label. To find more of them, "
+        'add `require="recall >= 0.9"`.'
+    )
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
+        """The threshold with the best expected precision. A false alarm in hand keeps it from one example."""
+        chances = probabilities @ self._is_positive(np.arange(len(labels)), labels)
+        order = np.argsort(-chances)
+        counts = weights[order] / weights.mean()
+        best = np.argmax(np.cumsum(counts * chances[order]) / (np.cumsum(counts) + 1))
+        return self._gains_from(chances[order[best]] * (1 - 10 * _APART), labels)
+
+
+class Recall(_HitRate):
+    """Of the examples whose truth is `positive`, the share that get that label."""
+
+    kind: Literal["recall"] = "recall"
+
+    part_of_truths: ClassVar[float] = 1.0
+    caveat: ClassVar[str | None] = (
+        "Recall alone is highest when every example gets the label. To limit the false alarms, add "
+        '`require="precision >= 0.5"`.'
+    )
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
+        return self._gains_from(-10 * _APART, labels)
+
+
+class _Ranking(NamedTuple):
+    """The examples by falling probability of one label. Equal probabilities share a rank."""
+
+    rank: plugin.Ints
+    is_true: NDArray[np.bool_]
+    positives: Floats
+    negatives: Floats
+    """The weight of each kind, by rank."""
+
+    @classmethod
+    def of(cls, outcomes: plugin.Outcomes, label: int | None) -> "_Ranking":
+        assert outcomes.probabilities is not None
+        chances = outcomes.probabilities @ (np.array(outcomes.classes) == label)
+        # A tie is broken in the last digits, in favour of the decision.
+        rank = np.unique(-chances.round(_RANKED_DECIMALS), return_inverse=True)[1]
+        is_true = outcomes.truth == label
+        positives, negatives = (np.bincount(rank, outcomes.weights * own) for own in (is_true, ~is_true))
+        return cls(rank, is_true, positives.astype(float), negatives.astype(float))
+
+
+class AveragePrecision(_OneLabel, _MeanCredit):
+    """The mean, over the positive examples, of the precision at the threshold that just admits each."""
+
+    kind: Literal["average_precision"] = "average_precision"
+
+    needs_probabilities: ClassVar[bool] = True
+
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
+        """The value, plus each example's influence: on its own term, and on those of the ranks below it."""
+        rank, is_true, positives, negatives = _Ranking.of(outcomes, self.positive_in(outcomes.labels))
+        if not (total := positives.sum()):
+            return np.zeros(len(rank))
+        admitted = np.cumsum(positives + negatives).clip(1e-300)
+        precision = np.cumsum(positives) / admitted
+        value = positives @ precision / total
+        terms = positives / admitted
+        as_hit, as_admitted = (np.cumsum(own[::-1])[::-1][rank] for own in (terms, terms * precision))
+        influences = is_true * (precision[rank] - value + as_hit) - as_admitted
+        return np.asarray(value + influences * outcomes.weights.sum() / total)
+
+    def leverage(self, outcomes: plugin.Outcomes) -> Floats:
+        return self._is_positive(outcomes.truth, outcomes.labels).astype(float)
+
+
+class RocAuc(_MeanCredit):
+    """The chance that a positive example is ranked above a negative one. A tie counts half."""
+
+    kind: Literal["roc_auc"] = "roc_auc"
+    positive: Label | None = None
+    """Without one, it is the mean over the labels, each against the rest."""
+
+    needs_probabilities: ClassVar[bool] = True
+
+    def credits(self, outcomes: plugin.Outcomes) -> Floats:
+        true = np.flatnonzero(np.bincount(outcomes.truth, outcomes.weights)).tolist()
+        labels = (
+            [self.positive_in(outcomes.labels)] if self.positive else true[1:] if len(true) == 2 else true
+        )
+        return np.asarray(np.mean([self._credits_for(outcomes, label) for label in labels], axis=0))
+
+    def _credits_for(self, outcomes: plugin.Outcomes, label: int | None) -> Floats:
+        """From DeLong's placements: the share of the other kind that each example is ranked right against."""
+        rank, is_true, positives, negatives = _Ranking.of(outcomes, label)
+        if not (positives.any() and negatives.any()):
+            return np.full(len(rank), 0.5)
+        over_negatives = 1 - (np.cumsum(negatives) - negatives / 2) / negatives.sum()
+        under_positives = (np.cumsum(positives) - positives / 2) / positives.sum()
+        value = positives @ over_negatives / positives.sum()
+        influences = np.where(
+            is_true,
+            (over_negatives[rank] - value) / positives.sum(),
+            (under_positives[rank] - value) / negatives.sum(),
+        )
+        return np.asarray(value + influences * outcomes.weights.sum())
+
+    def leverage(self, outcomes: plugin.Outcomes) -> Floats:
+        place = self.positive_in(outcomes.labels)
+        return _by_rarity(outcomes.truth if place is None else outcomes.truth == place, outcomes.weights)
+
+    def positive_in(self, labels: Sequence[str]) -> int | None:
+        return _place_of(self.positive, labels) if self.positive else None
+
+    def check_labels(self, labels: Sequence[str]) -> None:
+        if self.positive:
+            _require(self.positive, labels, "positive")
 
 
 def _marginal_gains(probabilities: Floats, weights: Floats, importance: Floats) -> Floats:
@@ -231,6 +400,12 @@ def _totals(outcomes: plugin.Outcomes) -> Floats:
     return np.array([np.bincount(truth, weights, size), decided, hits], dtype=float)
 
 
+def _by_rarity(classes: NDArray[Any], weights: Floats) -> Floats:
+    """For each example, one over the weight of its class."""
+    codes = classes.astype(np.intp)
+    return np.asarray(1 / np.bincount(codes, weights).clip(1e-100)[codes])
+
+
 def _place_of(label: str, labels: Sequence[str]) -> int | None:
     """The label's position, if any. `--set` reads true as a boolean, whichever way the table spells it."""
     cases = (label.lower(), label.upper(), label.title()) if label.lower() in ("true", "false") else ()
@@ -245,6 +420,7 @@ def _require(label: str, labels: Sequence[str], option: str) -> None:
         raise votesack.VotesackError(f"metric.{option}: no example has the label {label!r}; {hint}")
 
 
-__all__ = ["F1", "Accuracy", "BalancedAccuracy", "CostMatrix", "F1Macro", "LogLoss", "MeanScore", "PassRate"]
-
-COMPONENTS: list[type] = [Accuracy, BalancedAccuracy, F1Macro, F1, LogLoss, CostMatrix, MeanScore, PassRate]
+COMPONENTS: list[type] = [
+    *(Accuracy, BalancedAccuracy, F1Macro, F1, Precision, Recall, AveragePrecision, RocAuc),
+    *(LogLoss, CostMatrix, MeanScore, PassRate),
+]

@@ -120,7 +120,7 @@ class TableReader(plugin.Reader):
         if by_label:
             by_label = _as_in_cells(by_label, set(map(str, chain(examples.truths or (), labels))))
         seconds = None
-        # Nothing in a pool depends on the seconds, so a fault in them does not stop it.
+        # Only a limit on latency needs the seconds, so a fault in them does not stop the rest.
         with suppress(VotesackError):
             seconds = _figures(sheet, f"{prefix}seconds")
         return replace(

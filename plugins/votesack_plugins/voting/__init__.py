@@ -36,7 +36,7 @@ class Weighted(plugin.Objective):
     """Whether a member's weight may depend on the label. Without it, each member has one weight."""
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
-    honours: ClassVar[tuple[str, ...]] = ("metric", "weights", "quorum", "groups", "inputs")
+    honours: ClassVar[tuple[str, ...]] = ("metric", "weights", "quorum", "groups", "inputs", "require")
     survives_fork: ClassVar[bool] = True
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:

@@ -59,6 +59,10 @@ class _AveragePolicy(plugin.Policy):
         assert verdicts.confidence is not None
         return plugin.Verdict([*self.labels, None][verdicts.values[0]], float(verdicts.confidence[0]))
 
+    def probabilities(self, answers: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
+        chances = self._decided(map(self._as_batch, answers.values())).probabilities
+        return None if chances is None else chances[0].tolist()
+
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:
         return self._decided(batch.ask(name, np.arange(batch.examples)) for name in self.panel.order)
 
@@ -79,7 +83,7 @@ class Average(plugin.Objective):
     kind: Literal["average"] = "average"
 
     needs: ClassVar[tuple[str, ...]] = ("votes",)
-    honours: ClassVar[tuple[str, ...]] = ("metric", "weights")
+    honours: ClassVar[tuple[str, ...]] = ("metric", "weights", "require")
 
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         return self.bind_for(pool, plugin.Goal())

@@ -85,6 +85,7 @@ class LearnedVotes:
         self._pool = pool
         self._metric = goal.metric
         self._by_accuracy = goal.is_accuracy
+        self._has_threshold = goal.has_threshold
         self._bare = plugin.memoised(self._judge_bare)
         self.vote = plugin.memoised(self._vote, _RULES_CACHED)
 
@@ -149,6 +150,9 @@ class LearnedVotes:
         names = [self._pool.names[member] for member in members]
         with one_thread():
             rule = self.model.rule(members, names, None if self._by_accuracy else self._metric)
+        if self._has_threshold and isinstance(rule, Soft):
+            # With any gains, a vote asks everyone.
+            rule = rule.model_copy(update={"gains": np.eye(len(rule.labels)).tolist()})
         if self.informed and isinstance(rule, Soft):
             rule = self.informed.rule(rule)
         learned = self.judged(members, rule)

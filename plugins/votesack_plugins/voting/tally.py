@@ -371,6 +371,9 @@ class SingleTally:
             labels = [label if label in given else "" for label in labels]
         return () if scores is self._bias else labels, scores
 
+    def probabilities(self, answers: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
+        return self.standing(*self.scores(answers)).probabilities if self._labels else None
+
     def standing(self, candidates: Sequence[str], scores: list[float]) -> Standing:
         if not scores:
             return Standing(None, 0.0)
@@ -550,6 +553,9 @@ class SoftPolicy(TallyPolicy):
                 last = bisect_left(surpluses, largest[asked] - (top - second), asked)
                 return plugin.Ask(self.panel.order[asked : last + 1])
         return plugin.Verdict(*self._single.standing(candidates, scores)[:2])
+
+    def probabilities(self, answers: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
+        return self._single.probabilities(self.blended(answers))
 
     def fill(self, verdicts: plugin.Verdicts, batch: plugin.Batch) -> None:
         rows = np.arange(batch.examples)

@@ -187,6 +187,7 @@ class Ledger:
         run["score"] = entries.scores
         run["confidence"] = entries.confidences
         run["bill"] = entries.costs
+        run["seconds"] = entries.seconds
         if entries.tokens is not None:
             for title, counts in zip(Tokens._fields, entries.tokens, strict=True):
                 run[title] = counts

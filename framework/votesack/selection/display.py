@@ -1,24 +1,20 @@
-"""Results, frontiers and evaluations as a person wants to read them."""
+"""Results and frontiers as a person wants to read them."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
-from votesack import defaults
-from votesack.cli.terminal import say, show_facts, show_notes, show_table, status_line
-from votesack.data.pool import Pool
 from votesack.data.samples import sample_in
 from votesack.data.types import Floats
-from votesack.errors import listed
-from votesack.plugin.clock import Progress
-from votesack.plugin.metric import Metric, usual_metric
+from votesack.display import Block, Facts, Line, Notes, Tabulation
+from votesack.errors import listed, quoted
+from votesack.plugin.metric import Metric
 from votesack.plugin.objective import Goal
 from votesack.policy.ensemble import Ensemble, Promise
-from votesack.policy.evaluate import Evaluation, Interval
+from votesack.policy.judged import Interval
 from votesack.selection.claims import best_matched
 from votesack.selection.estimate import Estimate
 from votesack.selection.result import InputGain, Result, Route, Score, Single, Usage
@@ -28,6 +24,7 @@ _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",
     "interrupted": "the search was interrupted",
     "unprovable": "the errors are too small, or the ensembles too large, for a proof",
+    "required": "the search was steered to meet the requirements",
     "size-limit": "larger ensembles are affordable than the objective can score",
 }
 # More would not fit a row.
@@ -38,56 +35,44 @@ _LITTLE_MORE = 1.5
 _TARGET_DIGITS = 4
 
 
-@contextmanager
-def search_progress() -> Iterator[Callable[[Progress], None]]:
-    with status_line() as show:
-        yield lambda progress: show(_progress_text(progress))
+def of_score(score: Score) -> Iterator[Block]:
+    yield Facts({_quality_label(score): _quality(score, score), "Cost": f"{score.cost:.6g}", **score.facts()})
+    yield from _members(score)
+    yield Notes(score.notes)
 
 
-def _progress_text(progress: Progress) -> str:
-    facts = [f"{progress.seconds:.0f} s"]
-    if progress.evaluations:
-        facts.append(f"{progress.evaluations:,} evaluations")
-    if progress.error is not None:
-        facts.append(f"best error {progress.error:.4g}")
-    if progress.bound:
-        facts.append(f"none below {progress.bound:.4g}")
-    return f"Searching: {', '.join(facts)}. Ctrl-C keeps the best so far."
-
-
-def show_score(score: Score, pool: Pool) -> None:
-    show_facts({_quality_label(score): _quality(score, score), "Cost": f"{score.cost:.6g}"})
-    _show_members(score, pool)
-    show_notes(score.notes)
-
-
-def show_result(result: Result, pool: Pool, *, for_target: bool = False) -> None:
-    """What to expect comes first, then what the ensemble is, and then how it was found.
-
-    The limits in the config of a result `for_target` are those of the search's last try, not the user's.
-    """
-    show_facts(_outlook(result, pool, for_target=for_target))
-    _show_members(result, pool, result.usage)
+def of_result(result: Result) -> Iterator[Block]:
+    """What to expect comes first, then what the ensemble is, and then how it was found."""
+    for_target = bool(result.overview and result.overview.is_for_target)
+    yield Facts(_outlook(result, for_target=for_target))
+    yield from _members(result, result.usage)
     for name, routes in (result.routes or {}).items():
-        _show_routes(name, routes)
-    if steps := result.ensemble.rule.steps():
-        say()
-        for step in steps:
-            say(f"  {step}")
-    say()
+        yield from (Line(), _routes(name, routes))
+    if steps := [*result.ensemble.rule.steps(), *_steps_for_requirements(result.ensemble)]:
+        yield Line()
+        yield from (Line(f"  {step}") for step in steps)
     facts = {_quality_label(result): _quality(result, result)} if result.estimate else {}
     facts["Status"] = "not proved the cheapest" if for_target and result.surrogate else _status(result)
     # A learner, such as a cascade's or a router's, counts no evaluations.
     counted = f"{result.evaluations:,} evaluations in " if result.evaluations else ""
     facts["Search"] = f"{counted}{result.seconds:.2f} s"
-    show_facts(facts)
-    show_notes(result.notes)
+    yield from (Line(), Facts(facts), Notes(result.notes))
 
 
-def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
+def _steps_for_requirements(ensemble: Ensemble) -> Iterator[str]:
+    if ensemble.at_once:
+        yield "To be in time, it asks all its members at once."
+    if ensemble.threshold:
+        label, least = ensemble.threshold
+        yield f"It answers {quoted(label)} where that label's probability is above {least:.4g}."
+    elif ensemble.gains:
+        yield "To meet the requirements, it favours some labels over likelier ones."
+
+
+def _outlook(result: Result, *, for_target: bool) -> dict[str, str]:
     """The best figure that there is for new examples, with its cost, beside the best member."""
     estimate = result.estimate
-    single = result.best_single
+    single, overview = result.best_single, result.overview
     metric = result.reported_metric
     if estimate:
         against = f", against {estimate.stand_in}" if estimate.stand_in else ""
@@ -95,13 +80,18 @@ def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
         facts = {f"{_figure_name(metric, estimate.stand_in)} on new examples": figure}
     else:
         facts = {_quality_label(result): _quality(result, result)}
+    for found in result.requirements:
+        facts[f"Required {found.requirement}"] = f"{found}: met, with 90% confidence"
     if result.promise:
         facts["Promise"] = _promised(result.promise, metric)
     if estimate and estimate.mean_cost is not None:
         facts["Mean cost on new examples"] = (
             f"{estimate.mean_cost:.4g} ({estimate.mean_cost_low:.4g} to {estimate.mean_cost_high:.4g})"
         )
-    facts["Cost"] = _spending(result, pool.cost_column, with_limits=not for_target)
+    facts["Cost"] = _spending(
+        result, overview.cost_column if overview else "cost", with_limits=not for_target
+    )
+    facts |= result.facts()
     theirs = _with_interval(estimate.best_single, metric) if estimate else _quality(single, result)
     single_label = "Best member at about that cost" if for_target else _single_label(result)
     if not (for_target and result.members == [single.name]):
@@ -112,18 +102,23 @@ def _outlook(result: Result, pool: Pool, *, for_target: bool) -> dict[str, str]:
         facts["Gain from the inputs"] = _gain_from_inputs(result.input_gain, metric)
     if result.matches:
         facts["Saving"] = f"it {_matching(result)}"
-    if pool.has_accuracy and (Goal(metric).is_accuracy or pool.scores) and not result.stand_in:
-        best = int(pool.accuracy.argmax())
-        if pool.accuracy[best] > pool.accuracy[pool.positions(single.name)[0]]:
-            where = " on the given examples" if pool.replies else ""
-            figure = usual_metric(pool).formatted(pool.accuracy[best])
-            facts["Best member of all"] = (
-                f"{figure}{where}: {pool.names[best]}, at cost {pool.cost[best]:.6g}"
-            )
+    if (
+        overview
+        and overview.best
+        and (Goal(metric).is_accuracy or metric.needs_scores)
+        and not result.stand_in
+    ):
+        name, cost = overview.best
+        if overview.qualities[name] > overview.qualities[single.name]:
+            where = " on the given examples" * overview.is_recorded
+            figure = Metric.of(overview.metric).formatted(overview.qualities[name])
+            facts["Best member of all"] = f"{figure}{where}: {name}, at cost {cost:.6g}"
     return facts
 
 
 def _single_label(result: Result) -> str:
+    if result.requirements and result.best_single.meets_requirements:
+        return "Best member that meets that too"
     if result.config.get("exclude") or result.config.get("constraints"):
         return "Best member allowed"
     has_budget = result.config["budget"] is not None or result.is_cascade
@@ -139,7 +134,7 @@ def _gain_from_inputs(found: InputGain, metric: Metric) -> str:
     )
 
 
-def _show_routes(name: str, routes: dict[str, Route]) -> None:
+def _routes(name: str, routes: dict[str, Route]) -> Tabulation:
     titles = (f" {name}", ">examples", ">mean cost", "asked first")
     rows = [
         (value or "(blank)", f"{route.examples:.1%}", f"{route.mean_cost:.4g}", _firsts(route))
@@ -147,8 +142,7 @@ def _show_routes(name: str, routes: dict[str, Route]) -> None:
     ]
     if (rest := 1 - sum(route.examples for route in routes.values())) >= 0.0005:
         rows.append(("(others)", f"{rest:.1%}", "", ""))
-    say()
-    show_table(dict(zip(titles, row, strict=True)) for row in rows)
+    return Tabulation(dict(zip(titles, row, strict=True)) for row in rows)
 
 
 def _firsts(route: Route) -> str:
@@ -164,6 +158,8 @@ def _gain(result: Result, estimate: Estimate) -> str:
     if result.ensemble.quorum or set(result.config.get("include") or ()) - {single}:
         flag = "--quorum" if result.ensemble.quorum else "--include"
         return f"{gain}, but the member alone would not meet {flag}"
+    if not result.best_single.meets_requirements:
+        return f"{gain}, but the member alone would not meet --require"
     if estimate.within_noise:
         return f"{gain}: within noise, so the member alone may do as well"
     if estimate.stand_in:
@@ -171,28 +167,27 @@ def _gain(result: Result, estimate: Estimate) -> str:
     return f"{gain}: {'a real gain' if estimate.gain > 0 else 'a real loss, so use the member alone'}"
 
 
-def _show_members(score: Score, pool: Pool, usage: dict[str, Usage] | None = None) -> None:
-    objective = score.config["objective"]["kind"]
-    metric, forms = usual_metric(pool), score.ensemble.forms
+def _members(score: Score, usage: dict[str, Usage] | None = None) -> Iterator[Block]:
+    overview, forms = score.overview, score.ensemble.forms
 
-    def row(name: str, place: int) -> dict[str, str]:
-        cells = {"member": name, ">cost": f"{pool.cost[place]:.6g}"}
-        if pool.has_accuracy:
-            cells[f">{_figure_name(metric, score.stand_in).lower()}"] = metric.formatted(pool.accuracy[place])
+    def row(name: str, cost: float) -> dict[str, str]:
+        cells = {"member": name, ">cost": f"{cost:.6g}"}
+        if overview and overview.qualities:
+            metric = Metric.of(overview.metric)
+            cells[f">{_figure_name(metric, score.stand_in).lower()}"] = metric.formatted(
+                overview.qualities[name]
+            )
         if usage:
             cells[">asked on"] = f"{usage[name].examples:.1%}"
             cells[">of the calls"] = f"{usage[name].calls:.1%}"
             cells[">of the bill"] = f"{usage[name].bill:.1%}"
         return cells | {"recorded replies": str(forms[name]) if forms else ""}
 
-    say()
-    chosen, offered = ((~pool.is_repeat[own]).sum() for own in (list(pool.positions(score.members)), ...))
-    say(f"{chosen} of {offered:,} members, by the objective {objective}", "bold")
-    say()
-    show_table(map(row, score.members, pool.positions(score.members)))
+    count = f"{overview.chosen} of {overview.offered:,}" if overview else len(score.members)
+    heading = Line(f"{count} members, by the objective {score.config['objective']['kind']}", "bold")
+    yield from (Line(), heading, Line(), Tabulation(map(row, score.members, score.ensemble.costs)))
     if labels := sorted({label for form in (forms or {}).values() for label in form.labels or ()}):
-        say()
-        say(f"  The labels are {listed(labels)}.")
+        yield from (Line(), Line(f"  The labels are {listed(labels)}."))
 
 
 def _spending(result: Result, column: str, *, with_limits: bool) -> str:
@@ -220,7 +215,7 @@ def _spending(result: Result, column: str, *, with_limits: bool) -> str:
 def _promised(promise: Promise, metric: Metric) -> str:
     if promise.threshold is None:
         return f"{promise.accuracy:.4g} cannot be promised, so every example is deferred"
-    figure = _promised_figure(promise, is_scored=metric.needs_scores)
+    figure = promise.figure(is_scored=metric.needs_scores)
     return f"answers {promise.coverage:.1%} of the examples with {figure}, at 90% confidence"
 
 
@@ -236,7 +231,7 @@ def _status(result: Result) -> str:
     return f"not proved the best: {why}{floor}"
 
 
-def show_frontier(results: list[Result]) -> None:
+def of_frontier(results: list[Result]) -> Iterator[Block]:
     """A table of every vote, or of the few cascades that are worth choosing from."""
     is_cascade = results[0].is_cascade
     places = _worth_choosing(results) if is_cascade else range(len(results))
@@ -249,20 +244,20 @@ def show_frontier(results: list[Result]) -> None:
         elif is_cascade:
             row[">--mean-budget"] = f"{results[place].config['mean_budget']:.6g}"
         row["members"] = _members_cell(results[place])
-    show_table(rows)
-    say()
+    yield from (Tabulation(rows), Line())
     if any(result.cheapest_within_noise for result in results):
-        say("* The cheapest that is within noise of the best.")
+        yield Line("* The cheapest that is within noise of the best.")
+    if requirements := [found.requirement for found in results[0].requirements]:
+        yield Line(f"Each meets {' and '.join(requirements)}, with 90% confidence.")
     if len(rows) < len(results):
-        say(f"These are {len(rows)} of the {len(results)} cascades; --json lists them all.")
+        yield Line(f"These are {len(rows)} of the {len(results)} cascades; --json lists them all.")
     if is_cascade:
         how = "add its --target" if has_targets else "run `votesack select` with its --mean-budget"
-        say(f"To see one in full and save it, {how} and --out FILE.")
+        yield Line(f"To see one in full and save it, {how} and --out FILE.", "hint")
     # The points' notes can differ, and together would contradict each other.
-    show_notes(results[-1].notes)
+    yield Notes(results[-1].notes)
     if matched := best_matched(results):
-        say()
-        say(f"A cascade {_matching(matched)}.", "bold")
+        yield from (Line(), Line(f"A cascade {_matching(matched)}.", "bold"))
 
 
 def _frontier_row(result: Result, any_estimate: Estimate | None) -> dict[str, str]:
@@ -274,6 +269,9 @@ def _frontier_row(result: Result, any_estimate: Estimate | None) -> dict[str, st
         row[title] = _with_interval(result.estimate, metric) + mark if result.estimate else ""
     if not (any_estimate and is_cascade):
         row[f">{_quality_label(result).lower()}"] = _quality(result, result)
+    for found in result.requirements:
+        row[f" {found.requirement}"] = str(found)
+    row[">p95 seconds"] = "" if result.p95_seconds is None else f"{result.p95_seconds:.3g}"
     row[">answers"] = f"{result.coverage:.1%}" if result.promise else ""
     row["matches"] = result.matches.name if result.matches and is_cascade else ""
     proof = [] if is_cascade else ["optimal" if result.status == "optimal" else "not proved"]
@@ -334,54 +332,6 @@ def _target_for(results: list[Result], place: int) -> str:
     return result.matches.name if result.matches and result.matches.name not in matched_before else ""
 
 
-def show_evaluation(found: Evaluation, ensemble: Ensemble, by: str | None) -> None:
-    is_scored = ensemble.service.serves_whole
-    outcome = f"an answer of {found.reference}" if found.reference else "a score" if is_scored else "a truth"
-    facts = {"Examples": f"{found.examples:,}, of which {found.checked:,} have {outcome}"}
-    is_plain = is_scored or found.metric == defaults.METRIC
-    hits = "Agreement" if found.reference else "Accuracy"
-    name = found.metric.replace("_", " ").capitalize() if is_plain else found.metric
-    name = hits if found.metric == defaults.METRIC else name
-    if found.accuracy is not None:
-        rows = ", on those answered" if ensemble.promise else ""
-        if not is_scored:
-            facts[hits] = f"{found.accuracy:.2%}{rows}"
-        facts[name] = _figure(found, is_scored=is_scored) + rows
-    else:
-        facts[name] = "not measured"
-    if ensemble.promise:
-        facts["Promised"] = _promised_figure(ensemble.promise, is_scored=is_scored)
-    facts |= {"Answered": f"{found.coverage:.2%}", "Mean cost": f"{found.mean_cost:.4g}"}
-    if ensemble.expected and not found.drift:
-        facts["Drift"] = (
-            "none seen in the cost or the replies, but the quality may have changed"
-            if found.value is None
-            else "nothing has moved beyond noise"
-        )
-    show_facts(facts)
-    if by:
-        say()
-        show_table(
-            {
-                f" {by}": value or "(blank)",
-                ">examples": f"{part.examples:,}",
-                name.lower(): _figure(part, is_scored=is_scored),
-                ">answered": f"{part.coverage:.2%}",
-                ">mean cost": f"{part.mean_cost:.4g}",
-            }
-            for value, part in found.parts.items()
-        )
-    show_notes([*(f"{drift}." for drift in found.drift), *found.notes])
-
-
-def _figure(found: Evaluation, *, is_scored: bool) -> str:
-    if found.value is None:
-        return ""
-    is_share = found.metric == defaults.METRIC_FOR_MARKS if is_scored else found.value == found.accuracy
-    form = ".2%" if is_share else ".4g"
-    return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})"
-
-
 def _quality(scored: Score | Single, score: Score) -> str:
     """The figure that `score`'s objective computes, with the error where that has more digits."""
     metric = score.reported_metric
@@ -432,9 +382,3 @@ def _matching(result: Result) -> str:
         f"matches {match.name} at {max(match.cost_share, 0.01):.0%} of its cost: it is at most {margin} "
         f"worse than that member's {figure}, at 95% confidence"
     )
-
-
-def _promised_figure(promise: Promise, *, is_scored: bool) -> str:
-    if promise.stand_in:
-        return f"at least {promise.accuracy:.2%} agreement with {promise.stand_in} (not accuracy)"
-    return f"{'a pass rate' if is_scored else 'an accuracy'} of at least {promise.accuracy:.2%}"
