@@ -39,6 +39,9 @@ from .selection.estimate import Estimate as Estimate
 from .selection.frontier import frontier as frontier
 from .selection.plots import plot_frontier as plot_frontier
 from .selection.plots import plot_promise as plot_promise
+from .selection.plots import plot_redundancy as plot_redundancy
+from .selection.redundancy import Redundancy as Redundancy
+from .selection.redundancy import redundancy as redundancy
 from .selection.result import Frontier as Frontier
 from .selection.result import Result as Result
 from .selection.result import Score as Score

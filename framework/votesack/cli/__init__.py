@@ -58,7 +58,7 @@ def _add(kind: type[Command], *commands: Callable[..., None]) -> None:
 _add(terminal.SectionedCommand, ensembles.select, ensembles.frontier)
 _add(Command, ensembles.score, ensembles.predict, ensembles.evaluate)
 _add(terminal.RecordingCommand, pools.record, pools.label, ensembles.serve)
-_add(Command, ensembles.status, pools.collect, pools.truth)
+_add(Command, ensembles.status, pools.collect, pools.truth, ensembles.redundancy)
 _add(terminal.ConfigCommand, pools.pool, experiments.run, experiments.summary)
 _add(terminal.ConfigCommand, experiments.report, experiments.schema)
 _add(Command, ensembles.pnk, ensembles.theory, plugins, warm)

@@ -285,6 +285,26 @@ def status(
     print_json(found.model_dump(mode="json")) if json else print(found)
 
 
+@with_flags("labels", "match", "weights", "groups")
+def redundancy(
+    votes: Annotated[Path, Argument(metavar="VOTES", help="A crowd's labels. A blank was not asked for.")],
+    truth: terminal.Truth = None,
+    most: int | None = flag("N", "The most labels to look at. [default: what nine items in ten have]"),
+    *,
+    plot: Path | None = flag("FILE", "Draw it, as .png, .svg or .pdf."),
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show a crowd's accuracy against the number of labels for each item."""
+    _check_outputs(None, plot)
+    found = votesack.redundancy(votes, truth, most=most, **keywords(None, **flags))
+    if plot:
+        from votesack.selection.plots import save_figure
+
+        save_figure(votesack.plot_redundancy(found), plot)
+    terminal.print_result(found, as_json=json)
+
+
 @with_flags("missing")
 def pnk(
     n: _Size,

@@ -31,7 +31,8 @@ from votesack.sklearn.pools import BatchSize, PoolConfig, Seed, TrainSize
 LIMITS = ("budget", "mean_budget")
 FILES = ("members", "votes", "truth", "test", "test_truth")
 _FOR_CLASSIFIERS = ("classifier", "data", "target", "ignore", "train_size", "batch_size")
-_FOR_BOTH = ("folds", "seed")
+METHOD = "method"
+_FOR_BOTH = ("folds", "seed", "methods")
 
 
 class Share(Config):
@@ -148,6 +149,13 @@ _Keys: Any = create_model(
 Grid = create_model("Grid", __base__=Config, **{name: _axis(key) for name, key in _Keys.model_fields.items()})
 
 
+_OF_A_METHOD = [name for name in (*OPTIONS, "provider", "classifier") if name != "seed"]
+_MethodFields: Any = {
+    name: (key.annotation, key) for name, key in _Keys.model_fields.items() if name in _OF_A_METHOD
+}
+NamedMethod = create_model("NamedMethod", __base__=Config, **_MethodFields)
+
+
 class Experiment(_Keys):  # type: ignore[misc]
     """An experiment for `votesack run`."""
 
@@ -155,6 +163,8 @@ class Experiment(_Keys):  # type: ignore[misc]
     """Columns of `data` that are no features."""
     grid: Grid | None = None  # type: ignore[valid-type]
     """Every combination is one run. The last key varies fastest."""
+    methods: dict[Annotated[str, Field(min_length=1)], NamedMethod] | None = None  # type: ignore[valid-type]
+    """Options under a name, in place of those at the top level. Each method is run on the whole grid."""
 
 
 class _OpenProvider(Provider):
@@ -173,6 +183,7 @@ def read_axes(
 ) -> tuple[dict[str, list[Any]], Path]:
     """The values of every key, with the grid's last, and the folder that paths start from.
 
+    A value of `METHOD` is a name and its options.
     Every mistake that shows without the data is listed at once.
     """
     document, folder = read_config(config, ())
@@ -184,7 +195,14 @@ def read_axes(
         document["grid"] = grid
     runs = math.prod(len(_as_list(values)) for values in grid.values())
     limits.RUNS.check(runs, f"grid, with {runs:,} combinations")
-    mistakes = _conflicts(document, grid)
+    methods = _methods_in(document)
+    mistakes = _conflicts(document, grid, methods)
+    for method in methods.values():
+        if "provider" in {*document, *grid, *method} and "objective" not in grid:
+            usual = document.get("objective", defaults.OBJECTIVE_WITH_PROVIDER)
+            method["objective"] = _opened(method.get("objective", usual))
+    if methods:
+        document["methods"] = {**document["methods"], **methods}
     if "provider" in document or "provider" in grid:
         holder = grid if "objective" in grid else document
         holder["objective"] = _opened(holder.get("objective", defaults.OBJECTIVE_WITH_PROVIDER))
@@ -195,8 +213,19 @@ def read_axes(
         mistakes.append(str(error))
     if mistakes:
         raise VotesackError("\n".join([*mistakes, *_missing_files(document, "", folder)]))
-    fixed = {key: [getattr(experiment, key)] for key in sorted(experiment.model_fields_set - {"grid"})}
-    return fixed | {key: getattr(experiment.grid, key) for key in grid}, folder
+    keys = sorted(experiment.model_fields_set - {"grid", "methods"})
+    axes = {key: [getattr(experiment, key)] for key in keys}
+    if experiment.methods:
+        axes[METHOD] = [
+            (name, {key: getattr(method, key) for key in method.model_fields_set})
+            for name, method in experiment.methods.items()
+        ]
+    return axes | {key: getattr(experiment.grid, key) for key in grid}, folder
+
+
+def _methods_in(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    methods = document["methods"] if isinstance(document.get("methods"), Mapping) else {}
+    return {name: dict(options) for name, options in methods.items() if isinstance(options, Mapping)}
 
 
 def _grid_in(document: dict[str, Any]) -> dict[str, Any]:
@@ -242,9 +271,14 @@ def _opened(spec: Any) -> Any:
     return {**options, option: OPEN} if option else spec
 
 
-def _conflicts(document: dict[str, Any], grid: dict[str, Any]) -> list[str]:
-    given = [key for key in (*document, *grid) if key in Experiment.model_fields and key != "grid"]
+def _conflicts(
+    document: dict[str, Any], grid: dict[str, Any], methods: dict[str, dict[str, Any]]
+) -> list[str]:
+    keys = dict.fromkeys([*document, *grid, *(key for options in methods.values() for key in options)])
+    given = [key for key in keys if key in Experiment.model_fields and key != "grid"]
     conflicts = [f"grid.{key}: is also given at the top level" for key in grid if key in document]
+    for name, options in methods.items():
+        conflicts += [f"methods.{name}.{key}: is also in the grid" for key in options if key in grid]
     if "classifier" in given or "data" in given:
         conflicts += [
             f"{key}: is required to compare classifiers" for key in ("classifier", "data") if key not in given

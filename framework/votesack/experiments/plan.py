@@ -24,7 +24,7 @@ from votesack.config import as_user_error
 from votesack.data import limits
 from votesack.data.pool import Reading
 from votesack.errors import VotesackError, quoted
-from votesack.experiments.config import FILES, LIMITS, OPEN, PoolFiles, Share, read_axes
+from votesack.experiments.config import FILES, LIMITS, METHOD, OPEN, PoolFiles, Share, read_axes
 from votesack.experiments.records import Run
 from votesack.io.files import ConfigSource
 from votesack.io.pool import pool_from
@@ -76,6 +76,8 @@ class Task:
     options: Settings | TrialOptions
     extras: Mapping[str, Any] = field(default_factory=dict)
     """What `select` does not take: `holdout`, `test`, a limit as a `Share`, or an unused `provider`."""
+    method: Mapping[str, Any] | None = None
+    """The name of its method, if it has one, and the options that this sets."""
 
     @property
     def limited_columns(self) -> dict[str, object]:
@@ -104,9 +106,10 @@ class Task:
         if "metric" not in self.options.given:
             parts.pop("metric", None)
         labels = {name: _label(part) for name, part in parts.items() if isinstance(part, Component)}
-        return Run(
+        run = Run(
             key=self.key, pool=self.pool, config=self.config, labels=labels, versions=self.versions, **outcome
         )
+        return run.named(self.pool, self.method)
 
     def check_versions(self) -> None:
         """A worker must have the same packages. Classes that are not installed travel with the task."""
@@ -134,7 +137,10 @@ def plan(config: ConfigSource, overrides: Iterable[str], root: Path | None = Non
 
 
 def _combinations(axes: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    """The values of each run. A pool's own budgets and seeds take the place of the experiment's."""
+    """The values of each run. A pool's own budgets and seeds take the place of the experiment's.
+
+    A method's options take the place of both.
+    """
     for key in _OF_A_POOL:
         if key in axes and all(getattr(pool, key, None) for pool in axes.get("pool", [None])):
             raise VotesackError(f"{key}: it would go unused, since every pool has its own")
@@ -142,9 +148,13 @@ def _combinations(axes: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
         place_of = dict(zip(axes, places, strict=True))
         values = {key: axes[key][place] for key, place in place_of.items()}
         of_pool = {key: given for key in _OF_A_POOL if (given := getattr(values.get("pool"), key, None))}
+        name, of_method = values.pop(METHOD, (None, {}))
+        if name is not None:
+            of_method = of_method | {METHOD: {"name": name, "sets": sorted(of_method)}}
         if not any(place_of.get(key) for key in of_pool):
-            for chosen in product(*of_pool.values()):
-                yield values | dict(zip(of_pool, chosen, strict=True))
+            own = {key: given for key, given in of_pool.items() if key not in of_method}
+            for chosen in product(*own.values()):
+                yield values | dict(zip(own, chosen, strict=True)) | of_method
 
 
 class Workload:
@@ -158,7 +168,12 @@ class Workload:
         self._read_before: dict[tuple[Any, ...], Split | str] = {}
 
     def add(self, values: dict[str, Any]) -> None:
-        self.tasks.append(self._trial(values) if "classifier" in values else self._selection(values))
+        method = values.pop(METHOD, None)
+        if "data" in values and "classifier" not in values:
+            raise VotesackError("classifier: every method needs one, to compare classifiers")
+        self.tasks.append(
+            replace(self._trial(values) if "data" in values else self._selection(values), method=method)
+        )
 
     def shared_names(self) -> Iterator[str]:
         digests: dict[tuple[str, str], str] = {}

@@ -32,6 +32,9 @@ class Run(Record):
     """What a classifier warned of, such as a fit that did not converge."""
     pool: str
     """The pool's name, or the labelled table's."""
+    method: str | None = None
+    """Its name among the experiment's `methods`, and the options that it sets."""
+    method_options: list[str] = Field(default_factory=list, exclude=True)
     config: dict[str, Any]
     labels: dict[str, str]
     """Each component as its kind and the options that differ from the defaults."""
@@ -44,10 +47,15 @@ class Run(Record):
     measured_value: float | None = Field(default_factory=lambda fields: fields["measured_accuracy"])
     heldout_value: float | None = Field(default_factory=lambda fields: fields["heldout_accuracy"])
     """The same two figures in the run's metric."""
+    measured_interval: tuple[float, float] | None = None
+    heldout_interval: tuple[float, float] | None = None
+    """Their 95% intervals, from the luck of the examples alone."""
     heldout_cost: float | None = None
     """The mean cost of a decision on the held-out examples."""
     heldout_coverage: float | None = None
     """With a promise, the share of them that was answered. The held-out figures are then about those."""
+    heldout_requirements_kept: bool | None = None
+    """With `require`: whether the held-out figures keep to all its limits."""
     single_heldout_value: float | None = None
     """What the best affordable single member, chosen on the same examples, gets on the held-out ones."""
     heldout_examples: int | None = None
@@ -56,9 +64,18 @@ class Run(Record):
     cost: float | None = None
     seconds: float | None = None
 
+    def __repr__(self) -> str:
+        figure = "" if self.heldout_value is None else f", {value_cell(self, self.heldout_value)} held out"
+        return f"<Run of {self.heading} on {self.pool}: {self.standing}{figure}>"
+
+    def named(self, pool: str, method: Mapping[str, Any] | None) -> "Run":
+        """The run under the names that the latest config gives it. They are no part of its key."""
+        name, options = (method["name"], method["sets"]) if method else (None, [])
+        return self.model_copy(update={"pool": pool, "method": name, "method_options": options})
+
     @property
     def heading(self) -> str:
-        return ", ".join(self.labels.values())
+        return self.method or ", ".join(self.labels.values())
 
     @property
     def spending(self) -> float | None:
@@ -94,10 +111,24 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, li
 
 
 def varying(runs: Sequence[Run], but: Collection[str] = ()) -> list[str]:
-    """The options that differ among the runs, other than the seed and the components."""
+    """The options that differ among the runs, other than the seed and what a run's heading stands for."""
     names = dict.fromkeys([*Settings.model_fields, *(name for run in runs for name in run.config)])
-    options = (name for name in names if name not in (*but, *COMPONENTS, "seed"))
-    return [name for name in options if any(_setting(run, name) != _setting(runs[0], name) for run in runs)]
+    has_methods = any(run.method for run in runs)
+
+    def varies(name: str) -> bool:
+        # A component's default may depend on the pool.
+        parts = grouped(runs, lambda run: (run.method, run.pool if name in COMPONENTS else None)).values()
+        return any(_setting(run, name) != _setting(alike[0], name) for alike in parts for run in alike)
+
+    return [
+        name
+        for name in names
+        if name not in (*but, *(() if has_methods else COMPONENTS), "seed") and varies(name)
+    ]
+
+
+def set_by_methods(runs: Iterable[Run]) -> set[str]:
+    return {option for run in runs for option in run.method_options}
 
 
 def settings_text(run: Run, names: Iterable[str]) -> list[str]:
@@ -105,6 +136,8 @@ def settings_text(run: Run, names: Iterable[str]) -> list[str]:
 
 
 def _setting(run: Run, name: str) -> Any:
+    if name in COMPONENTS:
+        return run.labels.get(name)
     default = OPTIONS[name].default if name in OPTIONS else None
     return value if is_given(name, value := run.config.get(name, default)) else default
 

@@ -25,19 +25,33 @@ from votesack.errors import VotesackError, printable, quoted
 from votesack.experiments import records
 from votesack.experiments.records import BUDGETS, Run, cell, grouped, limits_text, measure_of, title, varying
 from votesack.experiments.store import REPORT, Singles, Store, runs_in
-from votesack.experiments.summary import NOTHING_TO_COMPARE, Summary, summarised, tables_of
+from votesack.experiments.summary import (
+    NOTHING_TO_COMPARE,
+    Summary,
+    overlap_of,
+    summarised,
+    t_test,
+    tables_of,
+)
 from votesack.io import outputs
+from votesack.selection.estimate import Estimate
 from votesack.selection.plots import against_cost, new_axes, rendered, save_figure, shortened
 from votesack.selection.result import Result
 
 _OF_THE_SEARCH = ("selector", "time_limit", "estimate", "folds", "seed")
 _MARKERS = "osD^vP"
+_BARS: dict[str, Any] = {"capsize": 2, "elinewidth": 0.8}
 _MOST_SERIES = 20
 _MOST_DIFFERENCES = 60
 _CLAIMED = "as each objective computes it"
-_HELD_OUT, _SELECTED_ON = "on held-out examples", "on the examples used to select"
+_HELD_OUT, _ESTIMATED, _SELECTED_ON = (
+    "on held-out examples",
+    "by cross-validation",
+    "on the examples used to select",
+)
 _VALUES: dict[str, Callable[[Run], float | None]] = {
     _HELD_OUT: lambda run: run.heldout_value,
+    _ESTIMATED: lambda run: estimate.value if (estimate := _estimate(run)) else None,
     _SELECTED_ON: lambda run: run.measured_value,
     _CLAIMED: lambda run: run.result.value if run.result else None,
 }
@@ -292,19 +306,19 @@ def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None
 
     def label(run: Run) -> str:
         limit = ", mean budget" if records.is_scored(run) else ", cascade"
-        return title(run, named) + limit * (run.config.get("mean_budget") is not None)
+        return title(run, named) + limit * (run.config.get("mean_budget") is not None and not run.method)
 
     series = grouped(runs, label)
     cut_short, lone = [], set()
     for (name, alike), marker in zip(list(series.items())[:_MOST_SERIES], cycle(_MARKERS)):
         points = []
         for repeats in grouped(alike, lambda run: limits_text(run.config)).values():
-            values = [_VALUES[rows](run) or 0 for run in repeats]
-            points.append((fmean(run.spending or 0 for run in repeats), fmean(values)))
+            points.append((fmean(run.spending or 0 for run in repeats), *_with_errors(repeats, rows)))
             if any(map(records.is_cut_short, repeats)):
-                cut_short.append(points[-1])
+                cut_short.append(points[-1][:2])
             lone |= _held_out_single(repeats)
-        axes.plot(*zip(*sorted(points), strict=True), marker=marker, alpha=0.85, label=_legend(name))
+        x, y, *errors = zip(*sorted(points), strict=True)
+        axes.errorbar(x, y, errors, marker=marker, alpha=0.85, label=_legend(name), **_BARS)
     if cut_short:
         spots = zip(*cut_short, strict=True)
         axes.plot(*spots, "x", color="C3", markersize=12, label="cut short by the time limit")
@@ -322,8 +336,39 @@ def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None
         dots.set(sizes=[130], facecolor="none", edgecolor="0.3")
     axes.set_ylabel(f"{_legend(measure)}\n{rows}", parse_math=False)
     caption = f"{_capital(measure)} {rows}; a point is the mean of a budget's runs."
+    caption += " A bar is its 95% interval." * (rows != _CLAIMED)
     caption += " A cascade stands at its mean cost." * any(cascades)
     return _plot(figure, f"{_capital(measure)} against cost", caption + _omitted(len(series), _MOST_SERIES))
+
+
+def _with_errors(repeats: list[Run], rows: str) -> tuple[float, float, float]:
+    """The runs' mean, and how far its 95% interval reaches below and above it.
+
+    Over random splits that is the summary's interval. Otherwise it is the runs' own, from their examples.
+    """
+    values = [_VALUES[rows](run) or 0 for run in repeats]
+    low, high, _ = t_test(values, overlap_of(repeats[0]) if rows == _HELD_OUT else None)
+    if low is None or high is None:
+        own = [ends for run in repeats if (ends := _own_interval(run, rows))]
+        low, high = map(fmean, zip(*own, strict=True)) if own else [fmean(values)] * 2
+    if records.metric_of(repeats[0]).is_share:
+        low, high = max(low, 0), min(high, 1)
+    return fmean(values), max(0, fmean(values) - low), max(0, high - fmean(values))
+
+
+def _own_interval(run: Run, rows: str) -> tuple[float, float] | None:
+    if rows == _ESTIMATED and (estimate := _estimate(run)):
+        return estimate.low, estimate.high
+    return {_HELD_OUT: run.heldout_interval, _SELECTED_ON: run.measured_interval}.get(rows)
+
+
+def _estimate(run: Run) -> Estimate | None:
+    """The run's estimate, if it is in the same measure as its other figures."""
+    result = run.result
+    is_alike = (
+        result and result.estimate and result.estimate.stand_in == result.stand_in and not result.promise
+    )
+    return result.estimate if result and is_alike else None
 
 
 def _held_out_single(runs: list[Run]) -> set[tuple[float, float]]:
@@ -339,8 +384,9 @@ def _claims_plot(runs: list[Run], measure: str, rows: str) -> _Plot:
     figure, axes = new_axes()
     metric, series = records.metric_of(runs[0]), grouped(runs, lambda run: run.labels["objective"])
     for (name, alike), marker in zip(list(series.items())[:_MOST_SERIES], cycle(_MARKERS)):
-        claimed, measured = ([_VALUES[kind](run) or 0 for run in alike] for kind in (_CLAIMED, rows))
-        axes.plot(claimed, measured, marker, alpha=0.7, label=_legend(name))
+        claimed = [_VALUES[_CLAIMED](run) or 0 for run in alike]
+        measured, *errors = zip(*(_with_errors([run], rows) for run in alike), strict=True)
+        axes.errorbar(claimed, measured, errors, fmt=marker, alpha=0.7, label=_legend(name), **_BARS)
     ends = min(axes.dataLim.x0, axes.dataLim.y0), max(axes.dataLim.x1, axes.dataLim.y1)
     axes.plot(ends, ends, "--", color="0.6", label="as predicted")
     axes.set_xlabel(f"the objective's {_legend(measure_of(runs[0], None))}", parse_math=False)
@@ -348,7 +394,8 @@ def _claims_plot(runs: list[Run], measure: str, rows: str) -> _Plot:
     for axis in (axes.xaxis, axes.yaxis) if metric.is_share else ():
         axis.set_major_formatter(PercentFormatter(1))
     side = "Below" if metric.higher_is_better else "Above"
-    caption = f"Measured {rows}. {side} the line is too hopeful." + _omitted(len(series), _MOST_SERIES)
+    caption = f"Measured {rows}, with 95% intervals. {side} the line is too hopeful."
+    caption += _omitted(len(series), _MOST_SERIES)
     return _plot(figure, "Predicted against measured", caption)
 
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
+from votesack.data.examples import Sampling
 from votesack.data.pool import Pool
 from votesack.errors import DeclinedError, VotesackError, printable, quoted
 from votesack.experiments.plan import Split, Task, TrialOptions, Workload, plan
@@ -25,9 +26,9 @@ from votesack.experiments.records import Run
 from votesack.experiments.store import FORMAT, Manifest, Singles, Store
 from votesack.io.files import ConfigSource
 from votesack.plugin.clock import running_clock
+from votesack.policy.judged import Judged
 from votesack.selection.estimate import end_with, halves
 from votesack.selection.select import Selection
-from votesack.selection.solution import lone_member
 from votesack.settings import Settings
 from votesack.sklearn.pools import Labelled, trial
 
@@ -93,7 +94,7 @@ def run(
             for message in finished.warnings:
                 _log.warning("%s: %s", finished.heading, message)
 
-    runs = [done[task.key].model_copy(update={"pool": task.pool}) for task in planned.tasks]
+    runs = [done[task.key].named(task.pool, task.method) for task in planned.tasks]
     # Another process may have begun a grid of its own here in the meantime.
     store.begin(manifest)
     store.write_table(runs)
@@ -112,7 +113,8 @@ def _manifest(planned: Workload) -> Manifest:
             shown = slice(None, None, -(-len(pool) // _MOST_SINGLES))
             singles[name] = Singles(costs=pool.cost[shown].tolist(), accuracies=pool.accuracy[shown].tolist())
     runs = [(task.key, task.pool) for task in planned.tasks]
-    return Manifest(format_version=FORMAT, runs=runs, singles=singles)
+    methods = [dict(task.method) for task in planned.tasks if task.method]
+    return Manifest(format_version=FORMAT, runs=runs, methods=methods, singles=singles)
 
 
 def perform(task: Task, data: Split) -> Run:
@@ -144,7 +146,7 @@ def _selection_outcome(settings: Settings, extras: Mapping[str, Any], data: Spli
     with _thread_pools().limit(limits=1), running_clock() as clock:
         selection = Selection(pool, settings, is_split=bool(extras["holdout"]))
         result, judge = selection.chosen(), selection.judge
-        single = lone_member(selection.fit, selection.pool.positions(result.best_single.name)[0])
+        single = selection.single_ensemble(*selection.pool.positions(result.best_single.name))
     if clock.interrupted:
         raise KeyboardInterrupt
 
@@ -157,11 +159,17 @@ def _selection_outcome(settings: Settings, extras: Mapping[str, Any], data: Spli
             continue
         judged = judge(result.ensemble, examples, metered=examples is held_out)
         if answered := judged.answered():
-            outcome |= {f"{rows}_accuracy": answered.accuracy, f"{rows}_value": answered.value}
+            found = answered.interval()
+            outcome |= {f"{rows}_accuracy": found.accuracy, f"{rows}_value": found.value}
+            outcome[f"{rows}_interval"] = found.low, found.high
         if examples is held_out:
             outcome["heldout_coverage"] = judged.outcomes.mean(~judged.deferred) if result.promise else None
             outcome["heldout_cost"] = judged.mean_cost()[0]
             outcome["single_heldout_value"] = judge(single, examples).value
+    if held_out and settings.require:
+        findings = result.ensemble.evaluate(held_out).requirements
+        if len(findings) == len(settings.require):
+            outcome["heldout_requirements_kept"] = all(found.is_kept for found in findings)
     return outcome | {"result": result}
 
 
@@ -197,7 +205,13 @@ def _trial_outcome(options: TrialOptions, table: Labelled) -> dict[str, Any]:
     options.classifier.build(options.seed)
     with threadpool_limits(1):
         done = trial(options.classifier, table, options)
-    figures = {"heldout_accuracy": done.accuracy, "heldout_examples": len(done.truth), "cost": done.cost}
+    figures: dict[str, Any] = {
+        "heldout_accuracy": done.accuracy,
+        "heldout_examples": len(done.truth),
+        "cost": done.cost,
+    }
+    found = Judged.of_figures((done.truth == done.answers).astype(float), Sampling()).interval()
+    figures |= {"heldout_interval": (found.low, found.high)}
     return {"status": "done", **figures, "seconds": done.seconds, "warnings": done.warnings}
 
 

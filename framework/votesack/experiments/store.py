@@ -7,12 +7,13 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from votesack.config import Record
 from votesack.data import limits
@@ -54,6 +55,8 @@ class Manifest(Record):
     """That of the newest runs in the folder."""
     runs: list[tuple[str, str]]
     """Each run's key and pool, in grid order."""
+    methods: list[dict[str, Any]] = Field(default=[], exclude_if=lambda methods: not methods)
+    """If the experiment names its methods: each run's, likewise."""
     singles: dict[str, Singles]
 
 
@@ -103,8 +106,8 @@ class Store:
         stored_run = path.parent == folder / "runs" and bool(_KEY.fullmatch(path.stem))
         return stored_run or path in (folder / MANIFEST, folder / TABLE)
 
-    def get(self, key: str, pool: str) -> Run | None:
-        """The stored run, under the name that its pool has now."""
+    def get(self, key: str, pool: str, method: Mapping[str, Any] | None = None) -> Run | None:
+        """The stored run, under the names that its pool and its method have now."""
         path = self._path(key)
         if not _KEY.fullmatch(key) or not path.is_file():
             return None
@@ -113,7 +116,7 @@ class Store:
             if result := fields.get("result"):
                 result["ensemble"] = ensemble_from(result["ensemble"], self._rules)
             if (run := Run.model_validate(fields)).key == key:
-                return run.model_copy(update={"pool": pool})
+                return run.named(pool, method)
         except MissingPluginError as error:
             _log.warning("%s: %s; until then its run counts as missing", path, error)
             return None
@@ -124,7 +127,9 @@ class Store:
 
     def runs(self) -> tuple[list[Run], int]:
         """The latest grid's stored runs, and how many of its runs are missing."""
-        found = [self.get(key, pool) for key, pool in self.manifest().runs]
+        manifest = self.manifest()
+        names = zip_longest(manifest.runs, manifest.methods)
+        found = [self.get(key, pool, method) for (key, pool), method in names]
         return list(filter(None, found)), found.count(None)
 
     def put(self, run: Run) -> None:
@@ -218,10 +223,12 @@ def _row(run: Run, every_value: bool) -> dict[str, object]:
         *("heldout_accuracy", "evaluations", "seconds"),
         *(("value", "measured_value", "heldout_value", "estimate_value") if every_value else ()),
         *("stop_reason", "cut_short", "key", "heldout_cost", "heldout_coverage", "single_heldout_value"),
-        *("heldout_stand_in", "resolved_budget", "resolved_mean_budget"),
+        *("heldout_stand_in", "resolved_budget", "resolved_mean_budget", "mean_seconds", "p95_seconds"),
+        "heldout_requirements_kept",
     ]
     return {
         "pool": run.pool,
+        "method": run.method,
         **{role: labels.get(role) for role in COMPONENTS},
         **{name: options.get(name) for name in (*_FIRST_OPTIONS, *_OTHER_OPTIONS, *_LAST_OPTIONS)},
         **{name: flat.get(name) for name in outcome},

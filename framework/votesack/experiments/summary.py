@@ -28,6 +28,7 @@ from votesack.experiments.records import (
     limits_text,
     measure_of,
     metric_of,
+    set_by_methods,
     settings_text,
     varying,
 )
@@ -178,7 +179,7 @@ def summary(runs: str | os.PathLike[str] | Iterable[Run], *, baseline: str | Non
 
 def summarised(runs: Sequence[Run], missing: int, baseline: str | None) -> Summary | None:
     """The summary of these runs, or None if none has a figure for new examples."""
-    runs = list({(run.pool, run.key): run for run in runs}.values())
+    runs = list({(run.pool, run.method, run.key): run for run in runs}.values())
     if not (observations := list(_observed(runs))):
         return None
     baseline = _named(baseline, observations)
@@ -207,12 +208,14 @@ def _observed(runs: Sequence[Run]) -> Iterator[_Observation]:
     """What each run says of new examples. One with no held-out figure and no estimate is left out."""
     differing = varying(runs, but=BUDGETS)
     conditions = [name for name in differing if name in _CONDITIONS]
-    options = [name for name in differing if name not in _CONDITIONS]
+    # Runs under different metrics are in different tables.
+    options = [name for name in differing if name not in (*_CONDITIONS, "metric")]
     roles = [
         role
         for role in ("objective", "provider", "selector", "classifier")
         if role in ("objective", "classifier") or len({run.labels.get(role) for run in runs}) > 1
     ]
+    of_methods = set_by_methods(runs)
     for run in runs:
         estimate = run.result.estimate if run.result else None
         if run.heldout_value is not None:
@@ -223,8 +226,9 @@ def _observed(runs: Sequence[Run]) -> Iterator[_Observation]:
             value, single = estimate.value, estimate.best_single.value
         else:
             continue
-        case = ", ".join(filter(None, [limits_text(run.config), *settings_text(run, conditions)]))
-        labels = [run.labels[role] for role in roles if role in run.labels]
+        limits = limits_text({name: run.config.get(name) for name in BUDGETS if name not in of_methods})
+        case = ", ".join(filter(None, [limits, *settings_text(run, conditions)]))
+        labels = [run.method] if run.method else [run.labels[role] for role in roles if role in run.labels]
         method = ", ".join([*labels, *settings_text(run, options)])
         yield _Observation(run, measure, case, method, value, single, run.heldout_coverage, is_cut_short(run))
 

@@ -31,6 +31,14 @@ UNRATED = "unrated"
 """Ends the title of a column with what a blank score counts as, where it is not missing at random."""
 PARTS = ""
 """The name, among the inputs, of the column that `by` names."""
+REGRESSION = (
+    "That is regression, and votesack does not combine numbers. It can choose whose number to serve: in "
+    "place of the truth, give each member a column NAME_score, such as minus its absolute error"
+)
+MULTI_LABEL = (
+    'For multi-label targets, give each set as a sorted JSON list, with `match="json"`; only the very same '
+    "set is then right. For partial credit, give each member a column NAME_score in place of the truth"
+)
 
 # After the p, a hyphen that follows the gap is the label's own sign.
 _PART = re.compile(
@@ -41,6 +49,7 @@ _NEAR_MISS = re.compile(
     r"(?:conf(?:idence)?|prob(?:a|ability|abilities)?|cost)s?(?![a-z])|(?<![a-z])p(?=[(\[.:=])"
 )
 _NOT_MEMBERS = re.compile(r"|truth|Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
+_MOST_NUMBERED_CLASSES = 15
 _SAMPLE_ROWS, _ROWS_TO_RECOGNISE = 2000, 64
 
 
@@ -421,9 +430,18 @@ def members_in(
                 return members_in(source, replace(reading, match=found.spec), may_be_scored=may_be_scored)
         names, others = _answering(header, chain([first] if first else [], blocks), titles, matching)
     if not names:
+        truths = first.cells(header.place("truth")) if first and header.has("truth") else ()
+        if are_quantities(truths):
+            raise header.mistake(f"the truths are numbers that no column's answers equal. {REGRESSION}")
         raise header.mistake("no column seems to hold a member's answers; give a members table")
     left_out = f" These do not seem to hold answers: {listed(others)}." if others else ""
     return names, f"{start} these columns are the members: {listed(names, 40)}.{left_out}"
+
+
+def are_quantities(cells: Iterable[str]) -> bool:
+    """Whether these are numbers, and too many different ones to be classes."""
+    distinct = set(filter(None, islice(cells, _SAMPLE_ROWS)))
+    return len(distinct) > _MOST_NUMBERED_CLASSES and all(map(parse_number, distinct))
 
 
 def _answering(

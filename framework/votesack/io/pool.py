@@ -22,9 +22,10 @@ from votesack.data.truth import infer, infer_blind, labelling_order, verificatio
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io import suspects
+from votesack.io.arrays import as_table
 from votesack.io.inputs import giveaways
 from votesack.io.layout import Truths, members_in
-from votesack.io.table import TableSource, open_table
+from votesack.io.table import TableSource, TruthSource, open_table
 from votesack.io.votes import OtherFormatError, RereadError, Transcript, with_recorded
 from votesack.options import DataOptions, taking
 from votesack.plugin.answer_format import AnswerFormat, Matching
@@ -46,7 +47,7 @@ _MEMBERS = Expected("members", {"name", "cost", "accuracy"}, limits.MEMBERS, cou
 def read_pool(
     members: TableSource | Pool | None = None,
     votes: TableSource | None = None,
-    truth: TableSource | None = None,
+    truth: TruthSource | None = None,
     **options: Unpack[DataOptions],
 ) -> Pool:
     """Read the tables once, to use them in many calls. Every `members` argument takes the pool.
@@ -61,7 +62,7 @@ def read_pool(
 
 
 def pool_and_settings(
-    members: TableSource | Pool | None, votes: TableSource | None, truth: TableSource | None, **options: Any
+    members: TableSource | Pool | None, votes: TableSource | None, truth: TruthSource | None, **options: Any
 ) -> tuple[Pool, Settings]:
     """The options are checked first, so that a typing mistake does not wait for a large file."""
     settings = settings_for(members, votes, **options)
@@ -77,7 +78,7 @@ def pool_and_settings(
 def pool_from(
     members: TableSource | Pool | None,
     votes: TableSource | None,
-    truth: TableSource | None,
+    truth: TruthSource | None,
     reading: Reading,
     *,
     may_be_sparse: bool = True,
@@ -94,6 +95,7 @@ def pool_from(
     if not pool.examples:
         cause = "there are no rows below the header" if pool.weights is None else "no example has weight"
         raise VotesackError(f"{pool.source}: {cause}")
+    suspects.refuse_regression(pool)
     notes: list[str] = []
     if transcript and reading.missing is None:
         suspects.refuse_undeclared_crowd(pool, transcript, may_be_sparse=may_be_sparse)
@@ -142,18 +144,22 @@ def read_members(source: TableSource | Pool) -> Pool:
 def _read(
     members: TableSource | Pool | None,
     votes: TableSource,
-    truth: TableSource | None,
+    truth: TruthSource | None,
     reading: Reading,
     truths: Truths,
 ) -> tuple[Pool, Transcript | None]:
     """The pool before any truth is filled in, and all that the table holds unless it is of points."""
+    members = None if members is None else read_members(members)
+    votes, truth_table, classes = as_table(votes, truth, reading, members.names if members else None)
+    # An ensemble keeps declared labels in their order, by which it then places new probabilities.
+    reading = replace(reading, labels=classes) if classes else reading
     if members is None:
         names, note = members_in(votes, reading, may_be_scored=truths == "required")
     pool = read_members({"name": members_of(names)} if members is None else members)
     if reading.match is None and pool.sheet.has(MATCH_COLUMN) and (recorded := pool.texts(MATCH_COLUMN)[0]):
         reading = replace(reading, match=AnswerFormat.of(parsed_value(recorded)).spec)
     _refuse_labels_among_keys(reading)
-    pool, transcript = _with_all_found(pool, votes, truth, reading, truths)
+    pool, transcript = _with_all_found(pool, votes, truth_table, reading, truths)
     if members is None:
         if pool.first_sample:
             note += " Titles such as NAME#2 are one member's samples, unless a members table lists them."
@@ -439,7 +445,7 @@ def infer_truth(
     missing: Literal["abstain", "unasked"] | None = None,
     *,
     members: TableSource | Pool | None = None,
-    truth: TableSource | None = None,
+    truth: TruthSource | None = None,
     labels: Sequence[str] | None = None,
     match: str | Mapping[str, Any] | AnswerFormat | None = None,
 ) -> InferredTruth:

@@ -18,9 +18,10 @@ from votesack import defaults
 from votesack.data.answer import ABSTAIN
 from votesack.data.examples import SparseVotes, Votes, random_rows
 from votesack.data.pool import Pool
-from votesack.data.text import loose_form
+from votesack.data.text import loose_form, parse_number
 from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, quoted
+from votesack.io.layout import MULTI_LABEL, REGRESSION, are_quantities
 from votesack.io.votes import Transcript
 
 _FORMULA_ERROR = re.compile(r"#(N/A|N/V|NV|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)|Err:\d+")
@@ -34,6 +35,7 @@ _FEWEST_MISSPELT = 8
 # So many are enough to tell whether rows were copied.
 _ROWS, _MEMBERS = 20_000, 40
 _MOST_NAMED = 5
+_ROWS_FOR_THE_TARGET, _HARDLY_EVER = 500, 0.05
 
 
 def notes_on(pool: Pool, *, may_be_sparse: bool) -> Iterator[str]:
@@ -46,6 +48,7 @@ def notes_on(pool: Pool, *, may_be_sparse: bool) -> Iterator[str]:
     yield from _formula_errors(votes)
     yield from _row_of_units(votes)
     yield from _partly_run(votes, names)
+    yield from _sets_of_labels(votes)
     if has_one_truth(votes):
         yield (
             f"every truth is {quoted(votes.labels[votes.truth[0]])}; if the cells are marks for right and "
@@ -59,6 +62,31 @@ def notes_on(pool: Pool, *, may_be_sparse: bool) -> Iterator[str]:
         yield from _loosely_right(votes.labels, codes, truth)
     if len(names) > 2 and (blank := np.mean(codes == ABSTAIN)) > 0.5:
         yield f"{blank:.0%} of the cells are blank, and count as no answer; {_if_unasked(may_be_sparse)}"
+
+
+def refuse_regression(pool: Pool) -> None:
+    """Answers to sums are numbers too, but those are mostly whole, and often right."""
+    if not (votes := pool.votes) or len(votes.labels) <= _ROWS_THAT_SHOW_A_PATTERN:
+        return
+    rows = np.flatnonzero(votes.truth >= 0)[:_ROWS_FOR_THE_TARGET]
+    truth, codes = votes.truth[rows], votes.codes[:_MEMBERS, rows]
+    if not rows.size or (codes == truth).mean(axis=1).max() > _HARDLY_EVER:
+        return
+    answers = [parse_number(votes.labels[code]) for code in codes[codes >= 0].tolist()]
+    has_decimals = sum(bool(number and number.value % 1) for number in answers) > len(answers) / 2
+    if has_decimals and are_quantities(votes.labels[code] for code in truth.tolist()):
+        raise VotesackError(
+            f"{pool.source}: the answers are numbers that hardly ever equal the truth. {REGRESSION}"
+        )
+
+
+def _sets_of_labels(votes: Votes) -> Iterator[str]:
+    """Truths such as `a|b` or `["a", "c"]`: a few parts, in more combinations than that."""
+    truths = [votes.labels[code] for code in np.unique(votes.truth[:_ROWS_FOR_THE_TARGET]).tolist()]
+    sets = [re.split("[,;|]", truth) for truth in truths if not (parse_number(truth) or "{" in truth)]
+    parts = {part.strip("[]\"' ") for own in sets for part in own} - {""}
+    if combined := [truth for truth in truths if len(sets) > len(parts) > 1 and re.search("[,;|]", truth)]:
+        yield f"truths such as {quoted(combined[0])} look like sets, but count as one label. {MULTI_LABEL}"
 
 
 def refuse_undeclared_crowd(pool: Pool, transcript: Transcript, *, may_be_sparse: bool) -> None:

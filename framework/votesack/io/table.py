@@ -53,6 +53,8 @@ class Frame(Protocol):
 
 
 TableSource: TypeAlias = str | os.PathLike[str] | Frame | Mapping[str, Any]
+TruthSource: TypeAlias = TableSource | Sequence[Any] | NDArray[Any]
+"""A table of tasks and their truths; or the truths alone, one for each row of the votes."""
 _Row: TypeAlias = tuple[int, Sequence[str]]
 """A row's number as its author sees it, and its cells."""
 

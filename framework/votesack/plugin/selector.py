@@ -177,6 +177,9 @@ class Selector(Component):
 
     role: ClassVar[str] = "selector"
 
+    is_baseline: ClassVar[bool] = False
+    """Whether its choice is served as it is, even if one member or a cheaper budget's choice does better."""
+
     def declines(self, search: Search) -> str | None:
         """The reason why it cannot take this problem, or None if it can."""
         return None

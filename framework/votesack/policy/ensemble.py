@@ -30,7 +30,7 @@ from votesack.io.outputs import readable_json
 from votesack.io.pool import read_members, read_pool
 from votesack.io.stored_ensemble import NEWEST_ENSEMBLE, abridged, migrated, restored
 from votesack.io.suspects import refuse_unseen_tasks, with_repeats_grouped
-from votesack.io.table import TableSource
+from votesack.io.table import TableSource, TruthSource
 from votesack.io.votes import with_recorded
 from votesack.plugin.answer_format import CheckedMatch
 from votesack.plugin.metric import Metric, Outcomes, usual_metric
@@ -389,7 +389,7 @@ class Ensemble(Config):
         self,
         votes: TableSource | Pool,
         *,
-        truth: TableSource | None = None,
+        truth: TruthSource | None = None,
         metric: str | Mapping[str, Any] | Metric | None = None,
         weights: str | None = None,
         groups: str | None = None,
@@ -412,9 +412,10 @@ class Ensemble(Config):
         notes: list[str] = []
         column = by
         if not isinstance(votes, Pool):
+            votes, truth_table = service.tabled(votes, truth)
             coder = LabelCodes(self.labels, serving=True, respelling=service.matching.respelling)
             read = partial(
-                _examples_in, votes, truth, coder, reference, weights=weights, groups=groups, by=by
+                _examples_in, votes, truth_table, coder, reference, weights=weights, groups=groups, by=by
             )
             pools, notes = _by_version(self, read)
             by = PARTS if by else None

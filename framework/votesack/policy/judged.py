@@ -17,6 +17,7 @@ from votesack.data.answer import LabelCodes
 from votesack.data.examples import (
     FEWEST_PERIODS,
     FORECAST_INFLATION,
+    Sampling,
     forecast_shift,
     has_trend,
     periods_of,
@@ -78,6 +79,14 @@ class Judged:
     """Whether each interval must also hold a forecast."""
     score_span: float = 0.0
     """In a scored pool, the width of the scores' range."""
+
+    @staticmethod
+    def of_figures(figures: Floats, sampling: Sampling) -> "Judged":
+        """For the interval of a figure's mean: by `interval` if it is a share, and else by `mean_cost`."""
+        weights = np.ones(len(figures)) if sampling.weights is None else sampling.weights
+        outcomes = Outcomes(figures, figures, (), weights, groups=sampling.groups)
+        judged = Judged(outcomes, GivenCredits(), figures, np.zeros(len(figures), dtype=bool))
+        return judged.over_time(sampling.time)
 
     @staticmethod
     def joined(parts: Sequence["Judged"]) -> "Judged":

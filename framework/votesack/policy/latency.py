@@ -13,11 +13,11 @@ import numpy as np
 from pydantic import Field
 
 from votesack.config import Record
+from votesack.data.examples import Sampling
 from votesack.data.pool import Pool
 from votesack.data.types import Floats, Ints
-from votesack.plugin.metric import Outcomes
 from votesack.plugin.rule import Ask, rounds_of
-from votesack.policy.judged import GivenCredits, Judged
+from votesack.policy.judged import Judged
 from votesack.policy.service import Served, Service
 
 # Where rounds must be followed row by row, a sample of this size stands for the rest.
@@ -47,11 +47,10 @@ class Timing(Record):
 class Latency:
     """The seconds that each of some examples took to decide."""
 
-    def __init__(self, seconds: Floats, weights: Floats, groups: Ints | None, time: Floats | None) -> None:
+    def __init__(self, seconds: Floats, sampling: Sampling) -> None:
         self.seconds = seconds
-        self._weights = weights
-        self._groups = groups
-        self._time = time
+        self._sampling = sampling
+        self._weights = weights = np.ones(len(seconds)) if sampling.weights is None else sampling.weights
         self._order = np.argsort(seconds, kind="stable")
         self._shares = np.cumsum(weights[self._order]) / weights.sum()
 
@@ -70,20 +69,18 @@ class Latency:
         seconds = np.zeros(pool.examples)
         for number in range(rounds.max() + 1):
             seconds += (calls * (rounds == number)).max(axis=0)
-        return cls.on(pool, seconds)
-
-    @classmethod
-    def on(cls, pool: Pool, seconds: Floats) -> Self:
-        weights = np.ones(pool.examples) if pool.weights is None else pool.weights
-        return cls(seconds, weights, pool.groups, pool.sampling.time)
+        return cls(seconds, pool.sampling)
 
     @classmethod
     def joined(cls, parts: Sequence["Latency"]) -> Self:
         """The examples of all these parts of one table."""
-        groups = [part._groups for part in parts if part._groups is not None]
-        seconds = np.hstack([part.seconds for part in parts])
         weights = np.hstack([part._weights for part in parts])
-        return cls(seconds, weights, np.hstack(groups) if groups else None, None)
+        groups = [part._sampling.groups for part in parts if part._sampling.groups is not None]
+        sampling = Sampling(weights, np.hstack(groups) if groups else None)
+        return cls(np.hstack([part.seconds for part in parts]), sampling)
+
+    def share_over(self, seconds: float) -> float:
+        return float(np.average(self.seconds > seconds, weights=self._weights))
 
     def value(self, quantile: float | None) -> float:
         """The mean, or the least time within which this share of the decisions is made."""
@@ -95,21 +92,16 @@ class Latency:
     def interval(self, quantile: float | None, risk: float) -> tuple[float, float]:
         """The high end is infinite if the examples are too few to show such a percentile."""
         if quantile is None:
-            mean, margin = self._judged(self.seconds).mean_cost(risk=risk)
+            mean, margin = Judged.of_figures(self.seconds, self._sampling).mean_cost(risk=risk)
             # A sample from a heavy tail mostly lacks its worst. One more of the slowest allows for that.
             unseen = (self.seconds.max() - mean) / len(self.seconds)
             return max(0.0, mean - margin), mean + margin + unseen
         # Woodruff's method: the interval for the share that is in time becomes one for the time.
         is_in_time = np.empty(len(self.seconds))
         is_in_time[self._order] = self._shares <= quantile + 1e-9
-        share = self._judged(is_in_time).interval(risk=risk)
+        share = Judged.of_figures(is_in_time, self._sampling).interval(risk=risk)
         margin = share.value - share.low
         return self.value(max(0, quantile - margin)), self.value(quantile + margin)
-
-    def _judged(self, values: Floats) -> Judged:
-        outcomes = Outcomes(values, values, (), self._weights, groups=self._groups)
-        judged = Judged(outcomes, GivenCredits(), values, np.zeros(len(values), dtype=bool))
-        return judged.over_time(self._time)
 
 
 def timing(latency: Latency | None) -> dict[str, Any]:

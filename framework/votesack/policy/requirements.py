@@ -33,6 +33,11 @@ class Finding(Record):
     is_share: bool
 
     @property
+    def is_kept(self) -> bool:
+        """Whether the value itself keeps to the limit, whatever its interval."""
+        return Requirement.of(self.requirement).shortfall(self.value) <= 0
+
+    @property
     def worst(self) -> float:
         """The end of the interval that the limit is held against."""
         is_minimum = Requirement.of(self.requirement).is_minimum
@@ -79,7 +84,7 @@ def refuse_unmet(findings: Sequence[Finding]) -> None:
     others = " beside the other requirements" * (len(unmet) < len(findings))
     best = " and ".join(map(str, unmet))
     reason = f"require: no ensemble was found that can be shown to meet {asked}{others}. The best has {best}"
-    if any(Requirement.of(found.requirement).shortfall(found.value) <= 0 for found in unmet):
+    if any(found.is_kept for found in unmet):
         reason += ", and more examples would narrow the interval"
     if all(math.isfinite(found.worst) for found in unmet):
         reason += f". The nearest that can be had is {' and '.join(map(_nearest, unmet))}"

@@ -27,6 +27,7 @@ from votesack.data.pool import Pool, Reading
 from votesack.data.text import to_text
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
+from votesack.io.arrays import as_table, in_sorted_order
 from votesack.io.inputs import specs_of
 from votesack.io.table import TableSource
 from votesack.io.votes import Transcript, read_answers, read_points
@@ -461,6 +462,7 @@ class Service:
         if self.takes_points:
             points = dict(zip(names, map(Answers, read_points(votes, names)), strict=True))
             return self._batches(points, codes=None), None
+        votes, _ = self.tabled(votes)
         coder = self.coder()
         reading = self.reading(evidence="all" if self.policy.reads_details else "labels")
         table = read_answers(votes, names, None if self.serves_whole else coder, reading)
@@ -468,6 +470,14 @@ class Service:
         refused = {} if table.refused is None else dict(zip(names, table.refused, strict=True))
         inputs = self.with_tickets(table.inputs, table.sampling.tickets, len(table.votes.truth), seed=0)
         return self._batches(answers, codes=coder, inputs=inputs, whole=table.whole, refused=refused), table
+
+    def tabled(self, votes: TableSource, truth: Any = None) -> tuple[TableSource, TableSource | None]:
+        """The votes and the truths as tables, if they came as arrays."""
+        labels = self.valid or in_sorted_order(self.labels)
+        reading = Reading(labels=labels or None, match=self.match)
+        return as_table(
+            votes, truth, reading, self.policy.panel.order if self.rule.takes == "labels" else ()
+        )[:2]
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
         """What makes a batch of the pool's examples, and their truth in the batch's codes."""

@@ -82,9 +82,9 @@ class LatencyRequirements:
         # By member, asked alone: its figure over the limit, how late it is, and how far from being met.
         self._slowness, self._lateness, self._shortfalls = np.zeros((3, len(pool)))
         for member in samples:
-            alone = Latency.on(pool, np.asarray(pool.call_seconds(member)))
+            alone = Latency(np.asarray(pool.call_seconds(member)), pool.sampling)
             self._slowness[member] = max(alone.value(own.quantile) / own.limit for own in self._requirements)
-            self._lateness[member] = max(_lateness(own, alone, pool.weights) for own in self._requirements)
+            self._lateness[member] = max(_lateness(own, alone) for own in self._requirements)
             self._shortfalls[member] = sum(on_latency(own, alone).shortfall for own in self._requirements)
         self.is_slow = (self._shortfalls > 0).astype(float)
 
@@ -186,9 +186,9 @@ class LatencyRequirements:
         return solution.minimised or 0 if solution.value is None else self._fit.metric.loss(solution.value)
 
 
-def _lateness(requirement: Requirement, alone: Latency, weights: Floats | None) -> float:
+def _lateness(requirement: Requirement, alone: Latency) -> float:
     """An amount that roughly adds up over members that are asked at once, and is 1 at the limit."""
     if requirement.quantile is None:
         # The slowest of several is near the norm of their times.
         return (alone.value(None) / requirement.limit) ** 2
-    return float(np.average(alone.seconds > requirement.limit, weights=weights)) / (1 - requirement.quantile)
+    return alone.share_over(requirement.limit) / (1 - requirement.quantile)

@@ -24,6 +24,7 @@ _WHY_UNPROVED = {
     "time-limit": "the time limit ended the search",
     "interrupted": "the search was interrupted",
     "unprovable": "the errors are too small, or the ensembles too large, for a proof",
+    "baseline": "it is a baseline, chosen with no search",
     "required": "the search was steered to meet the requirements",
     "size-limit": "larger ensembles are affordable than the objective can score",
 }

@@ -12,7 +12,7 @@ from votesack.config import Config, as_user_error
 from votesack.data.pool import Pool
 from votesack.errors import DeclinedError, VotesackError, quoted
 from votesack.io.pool import pool_and_settings
-from votesack.io.table import TableSource
+from votesack.io.table import TableSource, TruthSource
 from votesack.options import Options, taking
 from votesack.plugin.clock import Progress, running_clock
 from votesack.plugin.metric import usual_metric
@@ -58,7 +58,7 @@ def frontier(
     budget: float | Mapping[str, float] | None = None,
     *,
     votes: TableSource | None = None,
-    truth: TableSource | None = None,
+    truth: TruthSource | None = None,
     target: float | str | None = None,
     cascade: bool = False,
     steps: int | None = None,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 from matplotlib.transforms import Bbox
 
 from votesack import defaults
@@ -24,6 +24,7 @@ from votesack.plugin.objective import Goal
 from votesack.plugin.rule import Rule
 from votesack.policy.ensemble import Ensemble
 from votesack.selection.claims import best_matched
+from votesack.selection.redundancy import Redundancy
 from votesack.selection.result import Result
 
 # In inches, with room for the legend below the axes.
@@ -48,24 +49,30 @@ _DISTANCE, _CLEARANCE = 5, 2
 _DOTS_IN_A_SEGMENT = 30
 
 
-def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure:
-    """The metric against cost, with the estimates where there are any, and the pool's single members."""
+def plot_frontier(results: Sequence[Result], pool: Pool | None = None, *, ax: Axes | None = None) -> Figure:
+    """The metric against cost, with the estimates where there are any, and the pool's single members.
+
+    Args:
+        ax: Axes to draw on, in place of a new figure's.
+    """
     if not results:
         raise VotesackError("results: there is nothing to plot")
-    figure, axes = new_axes()
+    figure, axes = new_axes(ax)
     first = results[0]
     if any(result.value is None for result in results):
         costs = [result.spending for result in results]
         axes.step(costs, [result.error for result in results], "o-", where="post")
         axes.set(xlabel="cost", ylabel="error")
         return figure
-    figure.set_size_inches(_SIZE)
+    if ax is None:
+        figure.set_size_inches(_SIZE)
     _draw_curves(axes, results)
     _mark(axes, results)
     _skip_steep_start(axes, results)
 
     pool = pool and pool.priced_for(first.config["budget"])
-    values = _lone_values(pool, first.reported_metric) if pool else []
+    # A member as it is need not meet a requirement, and so does not compare.
+    values = _lone_values(pool, first.reported_metric) if pool and not first.requirements else []
     costs = (pool.mean_cost if first.is_cascade else pool.cost).tolist() if pool and values else []
     shown = against_cost(axes, costs, values, first.reported_metric, mean=first.is_cascade)
     axes.autoscale_view()
@@ -80,11 +87,11 @@ def plot_frontier(results: Sequence[Result], pool: Pool | None = None) -> Figure
     return figure
 
 
-def plot_promise(result: Result) -> Figure:
+def plot_promise(result: Result, *, ax: Axes | None = None) -> Figure:
     """Accuracy against the share answered, on the examples that the promise was tested on."""
     if (promise := result.promise) is None:
         raise VotesackError("result: it has no promise to plot")
-    figure, axes = new_axes()
+    figure, axes = new_axes(ax)
     if promise.curve:
         label = f"on {promise.examples:,} examples that did not select it"
         axes.plot(*zip(*promise.curve, strict=True), label=label)
@@ -99,8 +106,28 @@ def plot_promise(result: Result) -> Figure:
     return figure
 
 
-def new_axes() -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(7.5, 4.4), layout="constrained")
+def plot_redundancy(found: Redundancy, *, ax: Axes | None = None) -> Figure:
+    """A crowd's accuracy against the number of labels for each item, with its 95% interval."""
+    figure, axes = new_axes(ax)
+    labels, accuracy, low, high = np.array([list(dict(row).values()) for row in found.rows]).T
+    axes.errorbar(labels, accuracy, [accuracy - low, high - accuracy], fmt="o-", markersize=4, capsize=2)
+    axes.set(xlabel="labels for each item", ylabel=f"accuracy of the plurality, on {found.items:,} items")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+class _NotebookFigure(Figure):
+    """A notebook shows a plain figure only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        return rendered(self, "png")
+
+
+def new_axes(given: Axes | None = None) -> tuple[Figure, Axes]:
+    if given is not None:
+        return given.figure.figure, given
+    figure = _NotebookFigure(figsize=(7.5, 4.4), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
@@ -245,7 +272,7 @@ def _name_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None
     """Write names in order, where there is room. One may cross a curve, but never a name or a point."""
     # A name may hold letters that the plot's font lacks.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        axes.figure.draw_without_rendering()  # type: ignore[union-attr]
+        axes.figure.figure.draw_without_rendering()
         dots = axes.transData.transform(np.reshape([(x, y) for _, x, y in points], (-1, 2)))
         curves = _curve_dots(axes)
         taken: list[Bbox] = []

@@ -57,8 +57,11 @@ class SubsetSearch(Fit):
         if rest.max_size:
             search = Search(Beside(scorer, required), rest, self.goal.seed) if required else whole
             stop, found = self._run(search)
-            self._earlier[found.members] = None
-            if required:
+            if self._selector.is_baseline:
+                whole.best = None
+            else:
+                self._earlier[found.members] = None
+            if required or whole.best is None:
                 whole.start_from([*required, *found.members], found.error)
         best = whole.best or whole.best_single
         # The best of all sizes mostly has a quorum. Only if not is the search repeated, among those that do.
@@ -75,7 +78,11 @@ class SubsetSearch(Fit):
         single = whole.best_single
         may_stand_alone = quorum == 1 and set(required) <= set(single.members)
         is_contested = scorer.surrogate and may_stand_alone and best.members != single.members
-        if is_contested and scorer.prefers_single(best.members, single.members):
+        if (
+            is_contested
+            and not self._selector.is_baseline
+            and scorer.prefers_single(best.members, single.members)
+        ):
             best = single
         if stop.optimal and search.best and best.members == (whole.best or single).members:
             bound = best.error

@@ -17,7 +17,7 @@ from votesack.data.types import Floats
 from votesack.errors import VotesackError, quoted
 from votesack.io.pool import pool_and_settings
 from votesack.io.suspects import has_one_truth
-from votesack.io.table import TableSource
+from votesack.io.table import TableSource, TruthSource
 from votesack.options import DATA_OPTIONS, DataOptions, MetricSpec, ObjectiveSpec, Options, taking
 from votesack.plugin.clock import INTERRUPTED, Progress, current_clock, running_clock
 from votesack.plugin.featurizer import Featurizer
@@ -84,7 +84,7 @@ def select(
     budget: float | Mapping[str, float] | None = None,
     *,
     votes: TableSource | None = None,
-    truth: TableSource | None = None,
+    truth: TruthSource | None = None,
     progress: Callable[[Progress], None] | None = None,
     **options: Unpack[Options],
 ) -> Result:
@@ -93,8 +93,9 @@ def select(
     Args:
         members: A table with `name`, `cost` and `accuracy`: a path, a data frame or a mapping of columns.
             With votes it may be left out.
-        votes: A table with `truth` and each member's answers, or with their scores; or in long form.
-        truth: A table with `task` and `truth`, for votes in long form.
+        votes: A table with `truth` and each member's answers, or with their scores; or in long form. Or
+            a mapping from each member to its predictions, or to its `predict_proba`.
+        truth: The truths, one for each row; or for votes in long form, a table with `task` and `truth`.
         {options}
         progress: Called a few times a second during a long search.
 
@@ -116,7 +117,7 @@ def score(
     names: Iterable[str],
     *,
     votes: TableSource | None = None,
-    truth: TableSource | None = None,
+    truth: TruthSource | None = None,
     objective: "ObjectiveSpec | None" = None,
     metric: "MetricSpec" = defaults.METRIC,
     **options: Unpack[DataOptions],
@@ -644,6 +645,12 @@ class Selection:
                 **figures,
             )
         return self._singles[member]
+
+    def single_ensemble(self, member: int) -> Ensemble:
+        """The ensemble whose figures `single` gives."""
+        alone = lone_member(self.fit, member)
+        gains = self._tested_single(member).gains if self.has_threshold else None
+        return alone if gains is None else alone.replaced(gains=gains.tolist())
 
     def _lone_figures(self, member: int) -> Figures:
         pool = self.pool

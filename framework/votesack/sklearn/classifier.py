@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral, Real
@@ -30,6 +31,7 @@ from votesack.data.text import to_text, words
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted, suggestion
 from votesack.io.inputs import read_inputs
+from votesack.io.layout import MULTI_LABEL, REGRESSION
 from votesack.options import OPTIONS, MetricSpec, ObjectiveSpec, SelectorSpec
 from votesack.policy.service import Metered
 from votesack.selection.result import Result
@@ -60,6 +62,7 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
             that it takes to predict `batch_size` rows.
         cv: The number of folds for unfitted members, or a scikit-learn splitter that tests each row once.
         scoring: A metric, as for `votesack.select`; scikit-learn's `neg_log_loss` is understood too.
+        require: Limits such as "recall >= 0.9". `predict` then has the threshold that meets them.
         evidence: With "labels", the members' `predict_proba` is not used.
         inputs: With True, the features decide how much each member's vote counts and, under a `mean_budget`,
             who is asked. A list takes only those columns, by name or position, as for `votesack.select`.
@@ -100,9 +103,11 @@ class BudgetedVotingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[
         requests = self._get_metadata_request().fit.requests
         requested = {name: fit_params.get(name) for name in requests if requests[name] is not False}
         weights, groups = map(requested.get, training.OWN_KEYWORDS)
-        features, labels = self._features(X, y, reset=True), column_or_1d(y, warn=True)
-        assert_all_finite(labels, input_name="y")
-        check_classification_targets(labels)
+        features = self._features(X, y, reset=True)
+        with _naming_other_targets(y):
+            labels = column_or_1d(y, warn=True)
+            assert_all_finite(labels, input_name="y")
+            check_classification_targets(labels)
         indexable(features, labels, weights, groups)
         weights = None if weights is None else np.asarray(weights, dtype=float)
         if len(labels) < 2:
@@ -309,6 +314,18 @@ class _Classifiers(Metered):
         table = training.answers_of(member, features, self._model.classes_, probabilities=soft)
         codes = self._codes[table[:, 0].astype(int)]
         return Answers(codes, None, table[:, 1:] if soft else None, self._codes.tolist())
+
+
+@contextmanager
+def _naming_other_targets(y: Any) -> Iterator[None]:
+    """Adds the way that works to scikit-learn's own refusal, whose words its checks look for."""
+    try:
+        yield
+    except ValueError as error:
+        if not (is_regression := "continuous" in str(error)) and len(getattr(y, "shape", ())) < 2:
+            raise
+        way = REGRESSION if is_regression else MULTI_LABEL
+        raise VotesackError(f"{error} {way}. `votesack.select` takes such a table") from None
 
 
 def _warn_if_seen(name: str, answers: Floats, truth: Ints) -> None:

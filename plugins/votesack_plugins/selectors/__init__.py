@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from votesack import plugin
+from votesack_plugins.selectors.baselines import All, Random, TopK
 from votesack_plugins.selectors.exact import (
     BranchAndBound,
     Exhaustive,
@@ -56,3 +57,4 @@ class Auto(plugin.Selector):
 __all__ = ["Auto", "BranchAndBound", "Exhaustive", "Greedy", "LocalSearch", "Stepwise", "Stochastic"]
 
 COMPONENTS: list[type] = [Auto, BranchAndBound, Exhaustive, Greedy, LocalSearch, Stepwise, Stochastic]
+COMPONENTS += [TopK, All, Random]
