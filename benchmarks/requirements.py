@@ -24,7 +24,9 @@ from worlds import MEMBERS, NAMES, Table, World
 
 import votesack
 
-RECALL, RISK = 0.9, 0.1
+RECALL = 0.9
+# Of the member's one-sided test: the same as a requirement's, and the most that its guarantee allows.
+RISKS = (0.025, 0.1)
 RUNS = 200
 GOAL = {"metric": "precision", "require": f"recall >= {RECALL}", "time_limit": 600}
 Split = Callable[[int], tuple[Any, Table, Table]]
@@ -56,7 +58,7 @@ def halves(folder: Path, seed: int) -> tuple[Any, Table, Table]:
     return members.to_dict(as_series=False), seen, new
 
 
-def tuned_member(members: Any, budget: float, seen: Table, new: Table) -> tuple[float, float]:
+def tuned_member(members: Any, budget: float, seen: Table, new: Table, risk: float) -> tuple[float, float]:
     """The best affordable member, with the highest threshold that an exact binomial test allows."""
 
     def figures(table: Table, name: str, threshold: float) -> tuple[float, float]:
@@ -66,7 +68,7 @@ def tuned_member(members: Any, budget: float, seen: Table, new: Table) -> tuple[
     thresholds = {}
     for name in (name for name, cost in zip(members["name"], members["cost"], strict=True) if cost <= budget):
         scores = np.sort(seen[f"{name}_p_1"][seen["truth"] == 1])
-        allowed = np.count_nonzero(binom.cdf(np.arange(len(scores)), len(scores), 1 - RECALL) <= RISK)
+        allowed = np.count_nonzero(binom.cdf(np.arange(len(scores)), len(scores), 1 - RECALL) <= risk)
         thresholds[name] = scores[allowed - 1] if allowed else 0
     best = max(thresholds, key=lambda name: figures(seen, name, thresholds[name])[0])
     return figures(new, best, thresholds[best])
@@ -80,7 +82,8 @@ def _run(split: Split, budget: dict[str, float], seed: int) -> tuple[float, ...]
     except votesack.plugin.DeclinedError:
         return None
     flagged, truth = np.array(ensemble.predict(new)) == "1", new["truth"] == 1
-    return truth[flagged].mean(), flagged[truth].mean(), *tuned_member(members, *budget.values(), seen, new)
+    alone = (figure for risk in RISKS for figure in tuned_member(members, *budget.values(), seen, new, risk))
+    return truth[flagged].mean(), flagged[truth].mean(), *alone
 
 
 def recall(folder: Path, peers: object, *, quick: bool) -> None:
@@ -93,18 +96,19 @@ def recall(folder: Path, peers: object, *, quick: bool) -> None:
     }
     budgets = [{"budget": 3}, {"budget": 10}, {"budget": 30}, {"mean_budget": 3}]
     cases["proba_phoneme"] = partial(halves, folder / "data/proba_phoneme"), budgets
-    print("| pool | budget | recall missed | refused | precision | tuned member: precision | missed |")
+    print("The mean precision, and how often the recall was missed")
+    print("| pool | budget | refused | votesack | one member, tested alike | one member, tested at 10% |")
     for title, (split, budgets) in list(cases.items())[-1:] if quick else cases.items():
         for budget in budgets[:1] if quick else budgets:
             seeds = range(1 if quick else RUNS)
             runs = Parallel(1 if quick else -1)(delayed(_run)(split, budget, seed) for seed in seeds)
-            precision, found, theirs, their_recall = np.array(list(filter(None, runs))).T
+            figures = np.array(list(filter(None, runs))).T
+            cells = [
+                f"{precision.mean():.1%} ({np.mean(found < RECALL):.1%})"
+                for precision, found in zip(figures[::2], figures[1::2], strict=True)
+            ]
             limit = ", ".join(f"{name} {most}" for name, most in budget.items())
-            print(
-                f"| {title} | {limit} | {np.mean(found < RECALL):.1%} | {runs.count(None)} | "
-                f"{precision.mean():.1%} | {theirs.mean():.1%} | {np.mean(their_recall < RECALL):.1%} |",
-                flush=True,
-            )
+            print(f"| {title} | {limit} | {runs.count(None)} | {' | '.join(cells)} |", flush=True)
 
 
 def time_added(folder: Path, peers: object, *, quick: bool) -> None:

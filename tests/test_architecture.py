@@ -52,7 +52,7 @@ def test_the_core_switches_on_no_rule():
 def test_the_core_spells_kinds_only_as_defaults():
     # These kinds are also plain words, for a column, a figure or an option.
     words = {"accuracy", "measured", "sklearn", "vote", "disc", "include", "exclude", "table", "cascade"}
-    words |= {"text", "number", "category", "auto", "labels", "json"}
+    words |= {"text", "number", "category", "auto", "labels", "json", "all"}
     kinds = {entry.kind for entry in votesack.plugins().kinds} - words
     assert not [
         (name, node.value)

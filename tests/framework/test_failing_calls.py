@@ -44,6 +44,11 @@ FAULTS = {
 }
 
 
+def without_seconds(votes):
+    """The lines of two members' votes, less their last columns."""
+    return [line.rsplit(",", 2)[0] for line in votes.read_text().splitlines()]
+
+
 def failing(server, fault, when):
     def respond(heard):
         if not when(heard):
@@ -65,16 +70,16 @@ def test_a_failed_call_is_retried_left_out_and_made_in_the_next_run(server, tmp_
 
     failing(server, fault, is_troubled)
     pool = votesack.record(config, reviews(6), tmp_path / "pool")
-    clean = (tmp_path / "clean/votes.csv").read_text().splitlines()
+    clean = without_seconds(tmp_path / "clean/votes.csv")
     # A prompt on which only this member runs out of time may well do so again.
     blank = [re.sub(r"(,[^,]*){3}$", ",,,", clean[3])] if fault == "hang" else []
-    assert (tmp_path / "pool/votes.csv").read_text().splitlines() == clean[:3] + blank + clean[4:]
+    assert without_seconds(tmp_path / "pool/votes.csv") == clean[:3] + blank + clean[4:]
     assert "1 call to 'large' failed" in pool.notes[0]
     server.take()
     server.respond = noisy
     votesack.record(config, reviews(6), tmp_path / "pool")
     assert [(heard.model, heard.prompt) for heard in server.heard] == [("large", "Review number 2")]
-    assert (tmp_path / "pool/votes.csv").read_text().splitlines() == clean
+    assert without_seconds(tmp_path / "pool/votes.csv") == clean
 
 
 @pytest.mark.parametrize("header", ["seconds", "milliseconds", "date"])

@@ -23,6 +23,7 @@ VALUES = {
     "quorum": 2,
     "promise": 0.6,
     "metric": "f1_macro",
+    "require": "balanced_accuracy >= 0.5",
     "evidence": "labels",
     "weights": "w",
     "groups": "g",
@@ -51,6 +52,7 @@ IS_KEPT = {
     "include": lambda result: "m0" in result.members,
     "exclude": lambda result: "m2" not in result.members,
     "constraints": lambda result: not {"m1", "m2"} <= set(result.members),
+    "require": lambda result: result.requirements[0].low >= 0.5,
     "quorum": lambda result: len(result.members) >= 2 and result.ensemble.quorum == 2,
 }
 

@@ -36,7 +36,7 @@ OPTIONS = {
     "closed-form": {"classes": 4},
     "cost_matrix": {"costs": {"c0": {"c1": 5}}},
     ("rule", "average"): {"labels": ["c0", "c1"]},
-    "f1": {"positive": "c0"},
+    **{kind: {"positive": "c0"} for kind in ("f1", "precision", "recall", "average_precision")},
     "soft": {
         "labels": [],
         "bias": [0],

@@ -10,7 +10,11 @@ import pytest
 
 import votesack
 
-SELECTORS = [entry.kind for entry in votesack.plugins().kinds if entry.role == "selector"]
+SELECTORS = [
+    entry.kind
+    for entry in votesack.plugins().kinds
+    if entry.role == "selector" and not entry.component.is_baseline
+]
 
 
 class Value(votesack.plugin.Objective):

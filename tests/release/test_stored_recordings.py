@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import votesack
@@ -31,7 +32,14 @@ def test_a_stored_cache_gives_the_same_tables_without_a_call(folder, name):
     )
     assert (pool.examples, seen[-1].calls, seen[-1].spent) == (24, 0, 0)
     for table in tables:
-        assert (folder / table).read_bytes() == (STORED / table).read_bytes()
+        ours, theirs = (
+            pd.read_csv(root / table, dtype=str, keep_default_na=False) for root in (folder, STORED)
+        )
+        # The release cached each call's seconds, but did not write them.
+        added = [f"{name}_seconds" for name in pool.names] * (table.name == "votes.csv")
+        assert list(ours) == [*theirs, *added]
+        assert ours[list(theirs)].replace(',"goes_by_time":true', "", regex=True).equals(theirs)
+    assert (pool.seconds > 0).all()
 
 
 def test_a_stored_folder_may_be_recorded_into_again(folder):

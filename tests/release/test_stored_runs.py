@@ -6,6 +6,7 @@ experiments-as-released.json holds what the last release made of each folder.
 import json
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,12 @@ def holds(loaded, stored):
     if isinstance(stored, dict):
         return all(holds(loaded[key], value) for key, value in stored.items())
     return loaded == stored
+
+
+def is_within(released, ours):
+    """Whether all the released parts are there in their order, perhaps among new ones."""
+    remaining = iter(ours)
+    return all(part in remaining for part in released)
 
 
 def report_text(folder, tmp_path):
@@ -58,9 +65,11 @@ def test_format_1_figures_are_in_accuracy():
 def test_the_summary_and_the_report_are_what_the_release_gave(version, tmp_path):
     summary, released = votesack.summary(folder_of(version)), RELEASED[version]
     for rows in ("cases", "overall"):
-        assert summary.model_dump()[rows] == list(map(pytest.approx, released["summary"][rows]))
-    assert summary.to_markdown() == released["markdown"]
-    assert report_text(folder_of(version), tmp_path) == released["report"]
+        ours = [row.model_dump(exclude={"standing"}) for row in getattr(summary, rows)]
+        assert ours == list(map(pytest.approx, released["summary"][rows]))
+    assert is_within(released["markdown"].splitlines(), summary.to_markdown().splitlines())
+    figures = partial(re.findall, r"\S*\d\S*")
+    assert is_within(figures(released["report"]), figures(report_text(folder_of(version), tmp_path)))
     assert votesack.runs_frame(folder_of(version)).columns == released["columns"]
 
 

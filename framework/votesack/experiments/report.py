@@ -330,9 +330,10 @@ def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None
         members, legend = list(zip(singles.costs, singles.accuracies, strict=True)), "single members"
     cascades = [run.config.get("mean_budget") is not None for run in runs]
     costs, values = [cost for cost, _ in members], [value for _, value in members]
+    bars = len(axes.collections)
     against_cost(axes, costs, values, records.metric_of(runs[0]), mean=all(cascades), singles=legend)
     # As rings, since a run that chose the single member would hide a dot.
-    for dots in axes.collections if lone else ():
+    for dots in axes.collections[bars:] if lone else ():
         dots.set(sizes=[130], facecolor="none", edgecolor="0.3")
     axes.set_ylabel(f"{_legend(measure)}\n{rows}", parse_math=False)
     caption = f"{_capital(measure)} {rows}; a point is the mean of a budget's runs."

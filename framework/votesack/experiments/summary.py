@@ -396,13 +396,13 @@ def _caveats(observations: list[_Observation], runs: int, missing: int, over_poo
 
 
 def tables_of(summary: Summary) -> Iterator[Tabulation]:
-    for measure, rows in grouped(summary.cases, lambda row: row.measure).items():
-        if len({row.method for row in rows}) > 1:
-            yield _by_method_and_pool(measure, rows)
     for unit, all_rows in (("seeds", summary.cases), ("pools", summary.overall)):
         for measure, rows in grouped(all_rows, lambda row: row.measure).items():
             caption = f"Over {unit}: {_described(measure, rows[0])}. The baseline is {summary.baseline}."
             yield Tabulation([_cells(row, unit) for row in rows], caption, blank="–")
+    for measure, rows in grouped(summary.cases, lambda row: row.measure).items():
+        if len({row.method for row in rows}) > 1:
+            yield _by_method_and_pool(measure, rows)
 
 
 def _described(measure: str, row: MethodRow) -> str:

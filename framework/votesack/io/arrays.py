@@ -50,7 +50,7 @@ def as_table(votes: Any, truth: Any, reading: Reading, names: Collection[str] | 
     for title, values in votes.items():
         name = to_text(title)
         is_member = name in names if names is not None else words(name) not in others and not splits(name)
-        chances = _probabilities(values, is_sure=is_apart or names is not None) if is_member else None
+        chances = _probabilities(values, is_sure=is_apart or reading.is_served) if is_member else None
         if chances is not None:
             labels = reading.labels or _classes(votes.get("truth"), chances.shape[1])
             # A lone column of numbers may as well be the answers themselves.

@@ -156,7 +156,7 @@ class Policy(ABC):
             rows = sorted(set().union(*questions.values()))
         return batch.joined(verdicts)
 
-    def probabilities(self, answers: Mapping[str, Answer]) -> Sequence[float] | None:
+    def probabilities(self, heard: Mapping[str, Answer]) -> Sequence[float] | None:
         """After the answers that led to its verdict: the chance of each of its `labels`, as `run` gives it.
 
         The rules of a learner that honours `require` need it, since the threshold goes by these.

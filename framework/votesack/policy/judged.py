@@ -134,18 +134,18 @@ class Judged:
         timeless = self.timeless and self.timeless.under(metric, decisions)
         return replace(self, metric=metric, outcomes=outcomes, timeless=timeless)
 
-    def interval(self, inflation: float = 1.0, risk: float = _RISK) -> Interval:
-        """The value with its interval, by default at 95%. `inflation` multiplies the variance."""
-        ends = self._ends(self.value, inflation, risk)
+    def interval(self, inflation: float = 1.0) -> Interval:
+        """The value with its 95% interval. `inflation` multiplies the variance."""
+        ends = self._ends(self.value, inflation)
         if self.is_trending:
-            ends += self._ends(self.value + forecast_shift(self._influences), FORECAST_INFLATION, risk)
+            ends += self._ends(self.value + forecast_shift(self._influences), FORECAST_INFLATION)
         if self.timeless:
-            ends += self.timeless._ends(self.value, inflation, risk)
+            ends += self.timeless._ends(self.value, inflation)
         return Interval(accuracy=self.accuracy, value=self.value, low=min(ends), high=max(ends))
 
-    def _ends(self, value: float, inflation: float, risk: float) -> list[float]:
+    def _ends(self, value: float, inflation: float) -> list[float]:
         """The interval's ends: Wilson's for a share, and otherwise the normal ones."""
-        variance, quantile = float(self._influences @ self._influences), self._quantile(risk)
+        variance, quantile = float(self._influences @ self._influences), self._quantile(_RISK)
         if not self.metric.is_share:
             radius = quantile * math.sqrt((variance + self._unjudged_variance) * inflation)
             return [value - radius, value + radius]
@@ -172,11 +172,11 @@ class Judged:
             margin = max(margin, self.timeless.lead_over(other, inflation, risk)[1])
         return (self.value - other.value) * (1 if self.metric.higher_is_better else -1), margin
 
-    def mean_cost(self, inflation: float = 1.0, risk: float = _RISK) -> tuple[float, float]:
+    def mean_cost(self, inflation: float = 1.0) -> tuple[float, float]:
         """The mean cost of a decision, and its margin."""
-        margin = self._margin(self._of_mean(self.spent), inflation, risk)
+        margin = self._margin(self._of_mean(self.spent), inflation, _RISK)
         if self.timeless:
-            margin = max(margin, self.timeless.mean_cost(inflation, risk)[1])
+            margin = max(margin, self.timeless.mean_cost(inflation)[1])
         return self.outcomes.mean(self.spent), margin
 
     def _margin(self, influences: Floats, inflation: float, risk: float, unseen: float = 0.0) -> float:

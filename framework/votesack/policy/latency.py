@@ -89,17 +89,17 @@ class Latency:
         place = np.searchsorted(self._shares, quantile - 1e-9)
         return float(self.seconds[self._order[place]]) if place < len(self.seconds) else math.inf
 
-    def interval(self, quantile: float | None, risk: float) -> tuple[float, float]:
-        """The high end is infinite if the examples are too few to show such a percentile."""
+    def interval(self, quantile: float | None) -> tuple[float, float]:
+        """At 95%. The high end is infinite if the examples are too few to show such a percentile."""
         if quantile is None:
-            mean, margin = Judged.of_figures(self.seconds, self._sampling).mean_cost(risk=risk)
+            mean, margin = Judged.of_figures(self.seconds, self._sampling).mean_cost()
             # A sample from a heavy tail mostly lacks its worst. One more of the slowest allows for that.
             unseen = (self.seconds.max() - mean) / len(self.seconds)
             return max(0.0, mean - margin), mean + margin + unseen
         # Woodruff's method: the interval for the share that is in time becomes one for the time.
         is_in_time = np.empty(len(self.seconds))
         is_in_time[self._order] = self._shares <= quantile + 1e-9
-        share = Judged.of_figures(is_in_time, self._sampling).interval(risk=risk)
+        share = Judged.of_figures(is_in_time, self._sampling).interval()
         margin = share.value - share.low
         return self.value(max(0, quantile - margin)), self.value(quantile + margin)
 

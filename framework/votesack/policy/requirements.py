@@ -1,7 +1,7 @@
-"""The test of a requirement on some examples: it is met if its whole 90% interval keeps to the limit.
+"""The test of a requirement on some examples: it is met if its whole 95% interval keeps to the limit.
 
-So a requirement that does not hold passes about one time in 20. That leaves room, within the 90% confidence
-that is claimed, for the choice among thresholds and members that was made on the same examples.
+The claim is only 90% confidence. The rest is room for the choice of members and threshold, which is made on
+the same examples, and for the luck of new ones, so that a sample of the same size keeps to the limit too.
 """
 
 import math
@@ -16,7 +16,6 @@ from votesack.plugin.requirement import Requirement
 from votesack.policy.judged import Judged
 from votesack.policy.latency import Latency
 
-RISK = 0.1
 _DIGITS = 3
 
 
@@ -27,7 +26,7 @@ class Finding(Record):
     value: float
     low: float
     high: float | None
-    """The 90% interval of `value`. `high` is None if the examples are too few to bound a percentile."""
+    """The 95% interval of `value`. `high` is None if the examples are too few to bound a percentile."""
     status: Literal["met", "unclear", "broken"]
     """Whether the interval keeps to the limit, holds the limit, or lies wholly beyond it."""
     is_share: bool
@@ -72,7 +71,7 @@ def finding(requirement: Requirement, value: float, low: float, high: float, *, 
 
 def on_metric(requirement: Requirement, judged: Judged) -> Finding:
     """The examples must be judged under the requirement's own metric."""
-    found = judged.interval(risk=RISK)
+    found = judged.interval()
     return finding(requirement, found.value, found.low, found.high, is_share=judged.metric.is_share)
 
 
@@ -99,4 +98,4 @@ def _nearest(found: Finding) -> str:
 
 def on_latency(requirement: Requirement, latency: Latency) -> Finding:
     quantile = requirement.quantile
-    return finding(requirement, latency.value(quantile), *latency.interval(quantile, RISK), is_share=False)
+    return finding(requirement, latency.value(quantile), *latency.interval(quantile), is_share=False)

@@ -474,7 +474,7 @@ class Service:
     def tabled(self, votes: TableSource, truth: Any = None) -> tuple[TableSource, TableSource | None]:
         """The votes and the truths as tables, if they came as arrays."""
         labels = self.valid or in_sorted_order(self.labels)
-        reading = Reading(labels=labels or None, match=self.match)
+        reading = Reading(labels=labels or None, match=self.match, is_served=True)
         return as_table(
             votes, truth, reading, self.policy.panel.order if self.rule.takes == "labels" else ()
         )[:2]

@@ -447,6 +447,7 @@ class Results:
         has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in titles)
         carried = [EXPECTED_ANSWER if title == TRUTH and self.is_scored else title for title in titles]
         answered = [title for member in self.members for title in self._titles_of(member)]
+        answered += filter(self._titles.__contains__, (f"{member.name}_seconds" for member in self.members))
         unrated = [f"{member.name}_{UNRATED}" for member in self.members] if self.is_scored else []
         yield carried + answered if has_ids else [ID, *carried, *answered]
         for number in self.rows.numbers():
@@ -484,9 +485,7 @@ class Results:
         probabilities = [name + ending for ending in sorted(tally.endings) if ending.startswith("_p_")]
         if probabilities and member.labels:
             probabilities = [f"{name}_p_{label}" for label in member.labels]
-        details = [
-            name + ending for ending in ("_confidence", "_cost", "_seconds") if ending in tally.endings
-        ]
+        details = [name + ending for ending in ("_confidence", "_cost") if ending in tally.endings]
         return titles + probabilities + details
 
     def warn_of_useless_calls(self) -> None:

@@ -19,7 +19,7 @@ from votesack.plugin.metric import usual_metric
 from votesack.policy.ensemble import Ensemble, Promise
 from votesack.policy.judged import Judged, evaluate
 from votesack.selection.estimate import Validated
-from votesack.selection.result import Match, Result
+from votesack.selection.figures import Match
 from votesack.selection.solution import Judge, lone_member
 
 MARGIN = 0.01
@@ -103,16 +103,6 @@ class Matcher:
     def _cost(self, place: int) -> float:
         cost, validated = self._cascades[place]
         return max(cost, validated.estimate.mean_cost or 0)
-
-
-def best_matched(results: Sequence[Result]) -> Result | None:
-    """The cheapest of the results that match the best member that any of them matches."""
-    matches = [
-        (result.reported_metric.loss(result.matches.value), result.matches.cost_share, place)
-        for place, result in enumerate(results)
-        if result.matches
-    ]
-    return results[min(matches)[2]] if matches else None
 
 
 def is_non_inferior(validated: Validated, rival: Judged, looks: float) -> bool:

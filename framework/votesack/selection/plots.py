@@ -23,9 +23,8 @@ from votesack.plugin.metric import Metric
 from votesack.plugin.objective import Goal
 from votesack.plugin.rule import Rule
 from votesack.policy.ensemble import Ensemble
-from votesack.selection.claims import best_matched
 from votesack.selection.redundancy import Redundancy
-from votesack.selection.result import Result
+from votesack.selection.result import Result, best_matched
 
 # In inches, with room for the legend below the axes.
 _SIZE = (8.0, 5.2)

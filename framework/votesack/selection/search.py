@@ -61,7 +61,7 @@ class SubsetSearch(Fit):
                 whole.best = None
             else:
                 self._earlier[found.members] = None
-            if required or whole.best is None:
+            if required or self._selector.is_baseline:
                 whole.start_from([*required, *found.members], found.error)
         best = whole.best or whole.best_single
         # The best of all sizes mostly has a quorum. Only if not is the search repeated, among those that do.

@@ -41,16 +41,8 @@ from votesack.selection import notes
 from votesack.selection.claims import HELD_OUT_FOR_PROMISE, Matcher, promise_note, promised
 from votesack.selection.deadlines import LatencyRequirements
 from votesack.selection.estimate import CrossValidation, Estimate, Validated, halves
-from votesack.selection.result import (
-    InputGain,
-    Overview,
-    Result,
-    Score,
-    Single,
-    Surrogate,
-    routes_in,
-    usage_in,
-)
+from votesack.selection.figures import InputGain, Overview, Single, Surrogate, routes_in, usage_in
+from votesack.selection.result import Result, Score
 from votesack.selection.search import SubsetSearch
 from votesack.selection.solution import (
     Figures,

@@ -11,7 +11,8 @@ The given examples show the served ensemble itself, whose probabilities may lie 
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from votesack.errors import VotesackError, quoted
 from votesack.plugin.metric import Metric, Outcomes
 from votesack.plugin.requirement import Requirement
 from votesack.policy.judged import Judged, refuse_other_metric
-from votesack.policy.requirements import RISK, Finding, finding
+from votesack.policy.requirements import Finding, finding
 from votesack.settings import Settings
 
 # The first shifts to try. Each round then looks between the best one's neighbours, in steps half as long.
@@ -86,27 +87,37 @@ class MetricRequirements:
         gains, direction = self._gains_and_direction(given.outcomes)
         classes = given.outcomes.classes
 
-        def at(shift: float) -> Tested:
+        @lru_cache(3)
+        def decided(shift: float) -> tuple[Floats, Judged, Judged | None]:
             shifted = np.exp(shift * direction)[:, np.newaxis] * gains
             shifted /= np.abs(shifted).max()
             ours = decided_anew(given, classes, shifted)
-            theirs = held_out and decided_anew(held_out, classes, shifted)
-            return Tested(shifted, self._findings(ours, theirs, rows), ours, theirs)
+            return shifted, ours, held_out and decided_anew(held_out, classes, shifted)
 
         @cache
-        def rank(shift: float) -> tuple[float, float, float]:
-            _, findings, *both = at(shift)
-            judged = list(filter(None, both))
-            shortfall = sum(found.shortfall for found in findings)
+        def loss(shift: float) -> tuple[float, float]:
+            both = list(filter(None, decided(shift)[1:]))
             # A metric on probabilities is the same at every threshold, which leaves the choice to accuracy.
-            losses = [] if self._main.needs_probabilities else [self._main.loss(own.value) for own in judged]
-            return round(shortfall, 9), round(sum(losses), 12), -sum(own.accuracy for own in judged)
+            losses = [] if self._main.needs_probabilities else [self._main.loss(own.value) for own in both]
+            return round(sum(losses), 12), -sum(own.accuracy for own in both)
 
-        best, step = min(sorted(_SHIFTS.tolist(), key=abs), key=rank), float(_SHIFTS[1] - _SHIFTS[0])
+        findings = cache(lambda shift: self._findings(*decided(shift)[1:], rows))
+
+        def shortfall(shift: float) -> float:
+            return math.fsum(found.shortfall for found in findings(shift))
+
+        def best_of(shifts: list[float]) -> float:
+            ranked = sorted(shifts, key=loss)
+            # Intervals are slow to find, so the search for one that is met ends at the first.
+            met = next((shift for shift in ranked if not shortfall(shift)), None)
+            return min(ranked, key=shortfall) if met is None else met
+
+        best, step = best_of(sorted(_SHIFTS.tolist(), key=abs)), float(_SHIFTS[1] - _SHIFTS[0])
         for _ in range(_ROUNDS):
             step /= 2
-            best = min([best, best - step, best + step], key=rank)
-        return at(best)
+            best = best_of([best, best - step, best + step])
+        shifted, ours, theirs = decided(best)
+        return Tested(shifted, findings(best), ours, theirs)
 
     def _gains_and_direction(self, outcomes: Outcomes) -> tuple[Floats, Floats]:
         assert outcomes.probabilities is not None
@@ -137,27 +148,27 @@ def decided_anew(judged: Judged, classes: Sequence[int], gains: Floats) -> Judge
     assert outcomes.probabilities is not None
     # The folds may have their labels in another order, or lack one.
     expected = outcomes.probabilities @ (np.equal.outer(outcomes.classes, classes) @ gains)
+    # Along a short axis, `argmax` is several times slower than a comparison.
+    best = expected[:, 1] > expected[:, 0] if len(classes) == 2 else expected.argmax(axis=1)
     is_open = np.zeros(len(outcomes.labels) + 1, dtype=bool)
     is_open[list(outcomes.classes)] = True
-    decisions = np.where(
-        is_open[outcomes.decisions], np.take(classes, expected.argmax(axis=1)), outcomes.decisions
-    )
+    decisions = np.where(is_open[outcomes.decisions], np.take(classes, best), outcomes.decisions)
     return judged.under(judged.metric, decisions)
 
 
 def _on_both(requirement: Requirement, given: Judged, held_out: Judged | None, rows: Ints | None) -> Finding:
     """The held-out figure, with an interval that also holds the given examples' worse end."""
-    ours = given.interval(risk=RISK)
+    ours = given.interval()
     figures: Sequence[float] = ours.value, ours.low, ours.high
     if held_out and rows is None:
-        theirs = held_out.interval(risk=RISK)
+        theirs = held_out.interval()
         figures = theirs.value, theirs.low, theirs.high
     elif held_out and rows is not None:
         # That part shows by how much the given examples flatter, and all of them together give the level.
-        is_held_out = np.zeros(len(given.spent), dtype=bool)
-        is_held_out[rows] = True
-        theirs = held_out.interval(len(rows) / len(is_held_out), RISK)
-        luck = given.among(is_held_out).value - ours.value
+        weights = np.zeros(len(given.spent))
+        weights[rows] = given.outcomes.weights[rows]
+        luck = given.metric.value(replace(given.outcomes, weights=weights)) - ours.value
+        theirs = held_out.interval(len(rows) / len(weights))
         figures = [figure - luck for figure in (theirs.value, theirs.low, theirs.high)]
     is_share = given.metric.is_share
     value, low, high = np.clip(figures, *((0, 1) if is_share else (-math.inf, math.inf))).tolist()

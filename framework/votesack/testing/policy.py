@@ -62,12 +62,16 @@ class RuleContract(Contract):
         def use(seed: int) -> object:
             policy, inputs = self._bound(rule)
             accuracy = dict.fromkeys(self.members, 0.8)
-            for_one = policy.for_example(inputs)
+            for_one, answers = policy.for_example(inputs), self._answers(rule, seed)
+            steps = _steps(for_one, answers)
             return (
                 call_every_method(rule, plugin.Rule),
                 call_every_method(policy, plugin.Policy, inputs=inputs, accuracy=accuracy),
                 call_every_method(for_one, plugin.Policy, answers={}, name=self.members[0]),
-                _steps(for_one, self._answers(rule, seed)),
+                call_every_method(
+                    for_one, plugin.Policy, heard={str(name): answers[str(name)] for name in steps[:-1]}
+                ),
+                steps,
             )
 
         self.for_all(st.integers(0, 999), lambda seed: assert_repeats(rule, partial(use, seed)))

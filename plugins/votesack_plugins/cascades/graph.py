@@ -455,9 +455,9 @@ class GraphPolicy(TallyPolicy):
                 return plugin.Ask([node.names[first_within(gains, GAIN_TIE)]])
         return self.verdict(standing.decision, standing.confidence)
 
-    def probabilities(self, answers: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
-        tally = self._reached(frozenset(answers))[2]
-        return tally.probabilities(self.blended(answers)) if tally else None
+    def probabilities(self, heard: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
+        tally = self._reached(frozenset(heard))[2]
+        return tally.probabilities(self.blended(heard)) if tally else None
 
     def fill(self, verdicts: plugin.Verdicts, batch: plugin.Batch) -> None:
         groups = [_Group(np.arange(batch.examples), {})]

@@ -153,17 +153,20 @@ class _HitRate(_OneLabel):
     part_of_truths: ClassVar[float]
 
     def value(self, outcomes: plugin.Outcomes) -> float:
-        hits, counted = self._terms(outcomes)
-        return min(1.0, float(outcomes.weights @ hits / (outcomes.weights @ counted or 1)))
+        return self._ratio(*self._terms(outcomes), outcomes.weights)
 
     def credits(self, outcomes: plugin.Outcomes) -> Floats:
         """The ratio to first order, as in the delta method."""
         hits, counted = self._terms(outcomes)
-        value = self.value(outcomes)
+        value = self._ratio(hits, counted, outcomes.weights)
         return np.asarray(value + (hits - value * counted) / (outcomes.mean(counted) or 1))
 
     def leverage(self, outcomes: plugin.Outcomes) -> Floats:
         return self._terms(outcomes)[1]
+
+    @staticmethod
+    def _ratio(hits: NDArray[np.bool_], counted: Floats, weights: Floats) -> float:
+        return min(1.0, float(weights[hits].sum() / (weights @ counted or 1)))
 
     def _terms(self, outcomes: plugin.Outcomes) -> tuple[NDArray[np.bool_], Floats]:
         is_true = self._is_positive(outcomes.truth, outcomes.labels)

@@ -59,8 +59,8 @@ class _AveragePolicy(plugin.Policy):
         assert verdicts.confidence is not None
         return plugin.Verdict([*self.labels, None][verdicts.values[0]], float(verdicts.confidence[0]))
 
-    def probabilities(self, answers: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
-        chances = self._decided(map(self._as_batch, answers.values())).probabilities
+    def probabilities(self, heard: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
+        chances = self._decided(map(self._as_batch, heard.values())).probabilities
         return None if chances is None else chances[0].tolist()
 
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:

@@ -554,8 +554,8 @@ class SoftPolicy(TallyPolicy):
                 return plugin.Ask(self.panel.order[asked : last + 1])
         return plugin.Verdict(*self._single.standing(candidates, scores)[:2])
 
-    def probabilities(self, answers: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
-        return self._single.probabilities(self.blended(answers))
+    def probabilities(self, heard: Mapping[str, votesack.Answer]) -> Sequence[float] | None:
+        return self._single.probabilities(self.blended(heard))
 
     def fill(self, verdicts: plugin.Verdicts, batch: plugin.Batch) -> None:
         rows = np.arange(batch.examples)

@@ -259,7 +259,6 @@ def _votes_table(joined: Joined, judged: Judgement, bills: _Bills) -> _Columns:
         table["truth"] = texts.spelt(judged.truths)
     answers = joined.labels if judged.scores is None else joined.replies()
     confidences = joined.by_member("confidence")
-    seconds = joined.by_member("seconds")
     probabilities = joined.probabilities()
     for member, name in enumerate(joined.names):
         columns: _Columns = {}
@@ -277,15 +276,17 @@ def _votes_table(joined: Joined, judged: Judgement, bills: _Bills) -> _Columns:
             columns[f"{name}_score"] = judged.scores[member]
         if isinstance(by_call := bills.get(name), np.ndarray):
             columns[f"{name}_cost"] = by_call
-        if name in seconds:
-            columns[f"{name}_seconds"] = seconds[name]
-        if title := next((title for title in columns if title in table or title == "truth"), None):
+        if clash := next((title for title in columns if title in table or title == "truth"), None):
             raise VotesackError(
-                f"the member {quoted(name)} clashes with the column {quoted(title)}; rename it with `names`"
+                f"the member {quoted(name)} clashes with the column {quoted(clash)}; rename it with `names`"
             )
         table |= columns
         limits.LOGGED_CELLS.check(len(table) * len(joined.ids), "the joined votes")
-    return table
+    return table | {
+        title: seconds
+        for name, seconds in joined.by_member("seconds").items()
+        if (title := f"{name}_seconds") not in table
+    }
 
 
 def _inputs(joined: Joined) -> Inputs | None:
