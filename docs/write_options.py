@@ -14,8 +14,9 @@ INTRODUCTION = """\
 No option is ignored in silence: it has its effect, or it is refused by name, or a note says why it has none.
 
 The option `objective` names an [objective or a learner](selecting.md#objectives). Each declares what it
-needs, and which of five options it honours. It refuses the others, except `groups`, which the estimate
-follows in any case. Only a learner takes a `mean_budget`. All other options hold for any pool of labels.
+needs, and which of these options it honours. It refuses the others, except `groups`, which the estimate
+follows in any case; `samples`, of which it gets the first; and `require`, which is then tested with no
+threshold moved for it. Only a learner takes a `mean_budget`. All other options hold for any pool of labels.
 """
 REMARKS = """\
 - With a `mean_budget`, `weighted` hands over to `cascade`. That takes no `quorum`, since a cascade may stop

@@ -13,6 +13,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import jsonschema
+import nbclient
+import nbformat
 import pytest
 
 import votesack
@@ -130,6 +132,20 @@ def test_the_demo_pool_comes_from_its_config(tmp_path):
     )
     assert made.names == kept.names
     assert made.accuracy == pytest.approx(kept.accuracy, abs=0.05)
+
+
+@pytest.mark.slow
+def test_the_example_notebook_runs_and_shows_tables_and_plots(tmp_path):
+    notebook = nbformat.read(ROOT / "examples/notebook.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert not [output for output in outputs if output.get("name") == "stderr"]
+    shown = [output["data"] for output in outputs if "data" in output]
+    pages = [data["text/html"] for data in shown if "text/html" in data]
+    assert sum("Required recall &gt;= 0.9" in page for page in pages) == 2
+    assert any("Methods by pools" in page for page in pages)
+    assert sum("image/png" in data for data in shown) == 1
+    assert max(len(data["text/plain"]) for data in shown[:3]) < 200
 
 
 def test_the_api_reference_is_current():

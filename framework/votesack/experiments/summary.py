@@ -104,7 +104,7 @@ class Summary(Displayed, Record):
 
     def __repr__(self) -> str:
         methods, pools = ({getattr(row, part) for row in self.cases} for part in ("method", "pool"))
-        return f"<Summary of {len(methods)} methods on {len(pools)} pools>"
+        return f"<Summary of {listed(sorted(methods), 4)} on {listed(sorted(pools), 3)}>"
 
     def blocks(self) -> Iterator[Block]:
         for table in tables_of(self):

@@ -183,6 +183,10 @@ class Result(Score):
 class Frontier(Displayed, list[Result]):
     """A list of results by rising cost."""
 
+    def __repr__(self) -> str:
+        costs = f", at costs from {self[0].spending:.6g} to {self[-1].spending:.6g}" if self else ""
+        return f"<Frontier of {len(self)} results{costs}>"
+
     def blocks(self) -> Iterable[Block]:
         is_for_target = len(self) == 1 and self[0].overview and self[0].overview.is_for_target
         return _of_result(self[0]) if is_for_target else _of_frontier(self) if self else ()
