@@ -135,6 +135,8 @@ def _required(
     yield "require", value >= float(limit) if sign == ">=" else value <= float(limit)
     if goal:
         yield "accuracy", estimate.low <= real.value <= estimate.high
+    if found.later:
+        yield "drift", not result.ensemble.evaluate(found.later, **found.later_options).drift
 
 
 @dataclass(frozen=True)

@@ -206,7 +206,7 @@ def with_seconds(
         found, rng = make(world, rows), world.rng
         medians = np.array(MEMBERS["cost"]) ** 0.4 * rng.lognormal(0, 0.4, len(NAMES))
         spreads, shared = rng.uniform(0.5, 1.1, len(NAMES)), rng.uniform(0, 0.6)
-        for table in (found.votes, found.future):
+        for table in (found.votes, found.future, found.later):
             size = len(next(iter(table.values())))
             length = rng.lognormal(0, shared, size)
             for name, usual, spread in zip(NAMES, medians, spreads, strict=True):

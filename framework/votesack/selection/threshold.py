@@ -48,15 +48,16 @@ def limited_metrics(pool: Pool, settings: Settings, main: Metric) -> dict[Requir
             continue
         try:
             metric = metrics[requirement] = requirement.metric(main)
+        except VotesackError:
+            problem = "needs options, so it must be the `metric` too"
+            raise VotesackError(f"require: {requirement.name} {problem}") from None
+        try:
             refuse_other_metric(metric, is_scored=pool.scores is not None)
             metric.check_labels(pool.votes.labels if pool.votes else ())
         except VotesackError as error:
             subject, _, problem = str(error).partition(": ")
-            if subject.endswith(".positive"):
-                problem += f". Name the label as in '{requirement.name}(LABEL)'"
-            elif not subject.startswith("metric"):
-                problem = f"the metric needs `{subject}`, so it must be the `metric` too"
-            raise VotesackError(f"require: in {quoted(str(requirement))}, {problem}") from None
+            hint = f". Name the label as in '{requirement.name}(LABEL)'" * subject.endswith(".positive")
+            raise VotesackError(f"require: in {quoted(str(requirement))}, {problem}{hint}") from None
     return metrics
 
 
