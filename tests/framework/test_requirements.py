@@ -156,7 +156,7 @@ def test_a_table_too_large_to_hold_out_whole_lends_all_its_positives():
 def test_a_requirement_on_the_metric_itself_changes_nothing():
     plain, required = chosen(rare(2000), estimate=True), chosen(rare(2000), require="accuracy >= 0.9")
     assert required.ensemble.replaced(require=[]) == plain.ensemble
-    assert "they ran all the same" in " ".join(required.notes)
+    assert "its folds test the requirement" in " ".join(required.notes)
 
 
 def test_a_router_is_tested_on_its_scores():

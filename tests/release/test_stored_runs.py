@@ -81,7 +81,7 @@ def test_it_makes_no_difference_whether_defaults_are_spelt_out(tmp_path):
         path.write_text(json.dumps(run | {"config": defaults | run["config"]}))
     assert votesack.summary(folder) == votesack.summary(folder_of(3))
     assert votesack.runs_frame(folder).equals(votesack.runs_frame(folder_of(3)))
-    assert report_text(folder, tmp_path) == RELEASED["3"]["report"]
+    assert report_text(folder, tmp_path) == report_text(folder_of(3), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -383,7 +383,10 @@ def _held_out_single(runs: list[Run]) -> set[tuple[float, float]]:
 
 def _claims_plot(runs: list[Run], measure: str, rows: str) -> _Plot:
     figure, axes = new_axes()
-    metric, series = records.metric_of(runs[0]), grouped(runs, lambda run: run.labels["objective"])
+    metric, series = (
+        records.metric_of(runs[0]),
+        grouped(runs, lambda run: run.method or run.labels["objective"]),
+    )
     for (name, alike), marker in zip(list(series.items())[:_MOST_SERIES], cycle(_MARKERS)):
         claimed = [_VALUES[_CLAIMED](run) or 0 for run in alike]
         measured, *errors = zip(*(_with_errors([run], rows) for run in alike), strict=True)

@@ -209,10 +209,10 @@ def _has_header(content: bytes, pattern: str) -> bool:
 
 def _is_summary(content: bytes) -> bool:
     """As CSV, Markdown or LaTeX, with nothing of anybody's before or after it."""
-    caption = "Over (?:seeds|pools): .*\n"
+    caption = "(?:Over seeds|Over pools|Methods by pools): .*\n"
     markdown = rf"(?:{caption}\n(?:\|.*\n)+\n)+(?:- .*\n)*"
     latex = rf"(?:%.*\n)*(?:\\begin.table.\n\\centering\n\\caption.{caption}(?:.*\n)*?\\end.table.\n+)+"
-    table = r".*,higher_is_better,baseline\n(?s:.*)"
+    table = r".*,higher_is_better,(?:standing,)?baseline\n(?s:.*)"
     return bool(re.fullmatch(rf"(?>{markdown}|{latex}|{table})\s*", content.decode()))
 
 

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 # The exact count takes time in about the fourth power of this.
 _MOST_LABELS = 25
+# A kind of item that makes up so many in a sample, on average, is absent from one sample in 40.
+_UNSEEN_ITEMS = 3.7
 _UNUSED = ("quorum", "infer_truth", "reference", "inputs")
 
 
@@ -166,5 +168,8 @@ def _chances(right: int, wrong: tuple[int, ...], most: int) -> Floats:
 
 
 def _row(labels: int, chances: Floats, items: Sampling) -> RedundancyRow:
-    found = Judged.of_figures(chances, items).interval()
-    return RedundancyRow(labels=labels, accuracy=found.value, low=found.low, high=found.high)
+    """The interval is the normal one, since an item's chance varies less than a hit or a miss would."""
+    accuracy, noise = Judged.of_figures(chances, items).mean_cost()
+    margin = math.hypot(noise, _UNSEEN_ITEMS / len(chances))
+    low, high = max(0, accuracy - margin), min(1, accuracy + margin)
+    return RedundancyRow(labels=labels, accuracy=accuracy, low=low, high=high)

@@ -266,7 +266,7 @@ class Selection:
         if not (self._on_metrics or (by_default if settings.estimate is None else settings.estimate)):
             return None
         if self._on_metrics and settings.estimate is False:
-            self._notes.append("A requirement is tested by the estimate's folds, so they ran all the same.")
+            self._notes.append("`estimate=False` has no effect, since its folds test the requirement.")
         if self._on_metrics and pool.has_only_inferred_truths:
             raise VotesackError("require: it needs known truths, and all of these come from `infer_truth`")
         if reason := self._why_untestable():
