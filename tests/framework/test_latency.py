@@ -125,7 +125,7 @@ def test_a_refusal_names_the_nearest_or_the_cause():
         chosen(timed(2000), require="p95_seconds <= 0.1")
     (nearest,) = re.findall("had is '(.*)'", str(refusal.value))
     assert len(chosen(timed(2000), require=nearest).members) == 1
-    with pytest.raises(DeclinedError, match=r"to any\), and more examples"):
+    with pytest.raises(DeclinedError, match=r"to any\), since the timed examples"):
         chosen(timed(50), require="p99_seconds <= 100")
     without = timed(400).drop(columns="m1_seconds")
     with pytest.raises(VotesackError, match=r"none for 'm1'. Add those, or `exclude`"):

@@ -195,7 +195,7 @@ def test_evaluate_checks_it_again(cli, tmp_path):
     ran = cli("evaluate", tmp_path / "ensemble.json", tmp_path / "worse.csv", "--fail-on-drift")
     assert ran.code == 1
     assert re.search(r"Required recall >= 0.9 .*: broken", ran.out)
-    assert "the required recall fell from 0.9 to" in ran.out
+    assert re.search(r"recall is 0.7\d*, which breaks 'recall >= 0.9'", ran.out)
 
 
 def test_the_command(cli, tmp_path):

@@ -278,7 +278,8 @@ def _conflicts(
     given = [key for key in keys if key in Experiment.model_fields and key != "grid"]
     conflicts = [f"grid.{key}: is also given at the top level" for key in grid if key in document]
     for name, options in methods.items():
-        conflicts += [f"methods.{name}.{key}: is also in the grid" for key in options if key in grid]
+        twice = [key for key in options if key in grid and key not in LIMITS]
+        conflicts += [f"methods.{name}.{key}: is also in the grid" for key in twice]
     if "classifier" in given or "data" in given:
         conflicts += [
             f"{key}: is required to compare classifiers" for key in ("classifier", "data") if key not in given

@@ -149,9 +149,11 @@ def _combinations(axes: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
         values = {key: axes[key][place] for key, place in place_of.items()}
         of_pool = {key: given for key in _OF_A_POOL if (given := getattr(values.get("pool"), key, None))}
         name, of_method = values.pop(METHOD, (None, {}))
+        # A value that is replaced is run once, in the grid's first place.
+        is_repeat = any(place_of.get(key) for key in (*of_pool, *of_method))
         if name is not None:
             of_method = of_method | {METHOD: {"name": name, "sets": sorted(of_method)}}
-        if not any(place_of.get(key) for key in of_pool):
+        if not is_repeat:
             own = {key: given for key, given in of_pool.items() if key not in of_method}
             for chosen in product(*own.values()):
                 yield values | dict(zip(own, chosen, strict=True)) | of_method

@@ -40,7 +40,17 @@ if TYPE_CHECKING:
 
 SINGLE = "best single"
 NOTHING_TO_COMPARE = "no run has a figure for new examples; give the experiment `holdout` or `test`"
-_CONDITIONS = ("holdout", "test", "groups", "time", "weights", "promise", "train_size", "batch_size")
+_CONDITIONS = (
+    "holdout",
+    "test",
+    "groups",
+    "time",
+    "weights",
+    "promise",
+    "require",
+    "train_size",
+    "batch_size",
+)
 """Beside the budgets, these set the task or the rows that it is scored on."""
 _LEVEL = 0.05
 _MARKS = {"best": " *", "tied": " †"}
@@ -215,7 +225,8 @@ def _observed(runs: Sequence[Run]) -> Iterator[_Observation]:
         for role in ("objective", "provider", "selector", "classifier")
         if role in ("objective", "classifier") or len({run.labels.get(role) for run in runs}) > 1
     ]
-    of_methods = set_by_methods(runs)
+    of_methods, by_pool = set_by_methods(runs), grouped(runs, lambda run: run.pool)
+    usual = {pool: _usual_limits(own) for pool, own in by_pool.items()}
     for run in runs:
         estimate = run.result.estimate if run.result else None
         if run.heldout_value is not None:
@@ -226,11 +237,28 @@ def _observed(runs: Sequence[Run]) -> Iterator[_Observation]:
             value, single = estimate.value, estimate.best_single.value
         else:
             continue
-        limits = limits_text({name: run.config.get(name) for name in BUDGETS if name not in of_methods})
-        case = ", ".join(filter(None, [limits, *settings_text(run, conditions)]))
         labels = [run.method] if run.method else [run.labels[role] for role in roles if role in run.labels]
         method = ", ".join([*labels, *settings_text(run, options)])
-        yield _Observation(run, measure, case, method, value, single, run.heldout_coverage, is_cut_short(run))
+        for limits in _limits_of_cases(run, usual[run.pool], of_methods):
+            case = ", ".join(filter(None, [limits_text(limits), *settings_text(run, conditions)]))
+            yield _Observation(
+                run, measure, case, method, value, single, run.heldout_coverage, is_cut_short(run)
+            )
+
+
+def _usual_limits(runs: list[Run]) -> list[dict[str, Any]]:
+    """The different budgets of one pool, among the methods that have none of their own."""
+    plain = [run for run in runs if not {*run.method_options} & {*BUDGETS}]
+    each = [{name: run.config.get(name) for name in BUDGETS} for run in plain]
+    return list({limits_text(limits): limits for limits in each}.values())
+
+
+def _limits_of_cases(run: Run, usual: list[dict[str, Any]], of_methods: set[str]) -> list[dict[str, Any]]:
+    """A method with a budget of its own stands beside the others at each of theirs."""
+    own = {name: run.config.get(name) for name in BUDGETS if name not in run.method_options}
+    if len(usual) > 1 and (alike := [limits for limits in usual if limits | own == limits]):
+        return alike
+    return [{name: limit for name, limit in own.items() if name not in of_methods}]
 
 
 def _named(baseline: str | None, observations: list[_Observation]) -> str:
@@ -373,6 +401,7 @@ def t_test(
 
 
 def _caveats(observations: list[_Observation], runs: int, missing: int, over_pools: bool) -> Iterator[str]:
+    observations = list({id(seen.run): seen for seen in observations}.values())
     if any(overlap_of(seen.run) for seen in observations):
         yield (
             "Random splits of one pool overlap, so its 95% intervals and paired t-tests have Nadeau and "
@@ -414,13 +443,13 @@ def _by_method_and_pool(measure: str, rows: list[MethodRow]) -> Tabulation:
     columns = grouped(rows, lambda row: (row.pool, row.case))
     has_cases = len({pool for pool, _ in columns}) < len(columns)
 
-    def shown(row: MethodRow) -> str:
-        text = _figure(row, row.mean)
+    def shown(row: MethodRow, seeds: int) -> str:
+        text = f"({row.count} of {seeds} seeds) " * (row.count < seeds) + _figure(row, row.mean)
         return Bold(text + _MARKS[row.standing]) if row.standing else f"{text}  "
 
     table = {row.method: {"method": row.method} for row in rows}
     for (pool, case), alike in columns.items():
-        cells = {row.method: shown(row) for row in alike}
+        cells = {row.method: shown(row, max(own.count for own in alike)) for row in alike}
         for method, line in table.items():
             line[f"> {pool}, {case}" if has_cases and case else f"> {pool}"] = cells.get(method, "")
     caption = f"Methods by pools: {_described(measure, rows[0])}. * marks the best"

@@ -83,15 +83,24 @@ def pool_from(
     *,
     may_be_sparse: bool = True,
     warns: bool = True,
+    skips_unknown: bool = False,
 ) -> Pool:
-    """`read_pool`, with checked options. `may_be_sparse` says if the others go with `missing="unasked"`."""
+    """`read_pool`, with checked options. `may_be_sparse` says if the others go with `missing="unasked"`.
+
+    With `skips_unknown`, the rows without a truth are left out, and not refused.
+    """
     if votes is None:
         if members is None:
             raise VotesackError("members: a members table is required, unless there are votes")
         if truth is not None:
             raise VotesackError("truth: it goes with votes in long form, and there are no votes")
         return _with_options(read_members(members), reading)
-    pool, transcript = _read(members, votes, truth, reading, "optional" if reading.stand_in else "required")
+    truths: Truths = "optional" if reading.stand_in or skips_unknown else "required"
+    pool, transcript = _read(members, votes, truth, reading, truths)
+    if skips_unknown and (answered := pool.answered()) and (answered.truth < 0).any():
+        if not (known := np.flatnonzero(answered.truth >= 0)).size:
+            raise VotesackError(f"{pool.source}: it needs labels and their truths")
+        pool, transcript = pool.take(known), None
     if not pool.examples:
         cause = "there are no rows below the header" if pool.weights is None else "no example has weight"
         raise VotesackError(f"{pool.source}: {cause}")

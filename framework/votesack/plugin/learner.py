@@ -44,6 +44,7 @@ class Goal:
     """Whether the core will decide by a threshold of its own, to meet a requirement.
 
     The metric is then one on probabilities, and a vote should not stop once the likeliest label is certain.
+    If the metric has `gains`, their diagonal is about what each label's probability will be multiplied by.
     """
 
     @property

@@ -110,8 +110,12 @@ class Drift(Record):
     found: float
     input: str | None = None
     """The input whose mix has moved, if that is what this is about. The figure is what moved most clearly."""
+    requirement: str | None = Field(default=None, exclude_if=lambda text: text is None)
+    """The requirement that is broken, if that is what this is about. `expected` is then its limit."""
 
     def __str__(self) -> str:
+        if self.requirement:
+            return f"The ensemble: {self.figure} is {self.found:.4g}, which breaks '{self.requirement}'"
         form = ".1%" if self.input or self.figure in _SHARES else ".4g"
         verb = "rose" if self.found > self.expected else "fell"
         subject = (

@@ -301,13 +301,21 @@ def with_requirements(
             judged, _ = _judged(reruns, requirement.metric(main))
             tested = on_metric(requirement, judged) if judged else None
         if not tested:
-            lacking = "each member's `NAME_seconds`" if requirement.is_latency else "truths or scores"
+            lacking = (
+                "each member's `NAME_seconds`"
+                if requirement.is_latency
+                else "checked examples of the kind that it counts"
+            )
             notes.append(f"'{requirement}' was not checked, since that takes {lacking}.")
             continue
         findings.append(tested)
         if tested.status == "broken":
-            figure = f"the required {requirement.name}"
-            drift.append(Drift(member=None, figure=figure, expected=requirement.limit, found=tested.value))
+            name, limit = requirement.name, requirement.limit
+            drift.append(
+                Drift(
+                    member=None, figure=name, expected=limit, found=tested.value, requirement=str(requirement)
+                )
+            )
     return found.model_copy(update={"requirements": findings, "drift": drift, "notes": notes})
 
 

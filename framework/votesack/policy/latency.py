@@ -23,6 +23,9 @@ from votesack.policy.service import Served, Service
 # Where rounds must be followed row by row, a sample of this size stands for the rest.
 _MOST_ROWS_FOLLOWED = 4000
 _NOT_ASKED = -1
+_RISK_AT_ONE_END = 0.025
+# Even with a heavy tail, the mean seldom lies above this quantile.
+_ABOVE_THE_MEAN = 0.9
 
 _Seconds = Annotated[float | None, Field(exclude_if=lambda seconds: seconds is None)]
 
@@ -45,10 +48,11 @@ class Timing(Record):
 
 
 class Latency:
-    """The seconds that each of some examples took to decide."""
+    """The seconds that each of some examples took to decide. Of `timed` of them, every call was measured."""
 
-    def __init__(self, seconds: Floats, sampling: Sampling) -> None:
+    def __init__(self, seconds: Floats, sampling: Sampling, timed: int) -> None:
         self.seconds = seconds
+        self._timed = timed
         self._sampling = sampling
         self._weights = weights = np.ones(len(seconds)) if sampling.weights is None else sampling.weights
         self._order = np.argsort(seconds, kind="stable")
@@ -69,7 +73,16 @@ class Latency:
         seconds = np.zeros(pool.examples)
         for number in range(rounds.max() + 1):
             seconds += (calls * (rounds == number)).max(axis=0)
-        return cls(seconds, pool.sampling)
+        assert pool.seconds is not None
+        is_guessed = np.isnan([pool.seconds[pool.positions(name)[0]] for name in order]) & (rounds >= 0)
+        return cls(seconds, pool.sampling, int(np.sum(~is_guessed.any(axis=0))))
+
+    @classmethod
+    def alone(cls, pool: Pool, member: int) -> Self:
+        assert pool.seconds is not None
+        return cls(
+            np.asarray(pool.call_seconds(member)), pool.sampling, np.isfinite(pool.seconds[member]).sum()
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Latency"]) -> Self:
@@ -77,7 +90,7 @@ class Latency:
         weights = np.hstack([part._weights for part in parts])
         groups = [part._sampling.groups for part in parts if part._sampling.groups is not None]
         sampling = Sampling(weights, np.hstack(groups) if groups else None)
-        return cls(np.hstack([part.seconds for part in parts]), sampling)
+        return cls(np.hstack([part.seconds for part in parts]), sampling, sum(part._timed for part in parts))
 
     def share_over(self, seconds: float) -> float:
         return float(np.average(self.seconds > seconds, weights=self._weights))
@@ -90,8 +103,12 @@ class Latency:
         return float(self.seconds[self._order[place]]) if place < len(self.seconds) else math.inf
 
     def interval(self, quantile: float | None) -> tuple[float, float]:
-        """At 95%. The high end is infinite if the examples are too few to show such a percentile."""
+        """At 95%. The high end is infinite if the examples are too few to bound it."""
+        # By this chance, even the slowest that was timed lies below the quantile.
+        is_bounded = (quantile or _ABOVE_THE_MEAN) ** self._timed <= _RISK_AT_ONE_END
         if quantile is None:
+            if not is_bounded:
+                return 0.0, math.inf
             mean, margin = Judged.of_figures(self.seconds, self._sampling).mean_cost()
             # A sample from a heavy tail mostly lacks its worst. One more of the slowest allows for that.
             unseen = (self.seconds.max() - mean) / len(self.seconds)
@@ -101,7 +118,9 @@ class Latency:
         is_in_time[self._order] = self._shares <= quantile + 1e-9
         share = Judged.of_figures(is_in_time, self._sampling).interval()
         margin = share.value - share.low
-        return self.value(max(0, quantile - margin)), self.value(quantile + margin)
+        return self.value(max(0, quantile - margin)), self.value(
+            quantile + margin
+        ) if is_bounded else math.inf
 
 
 def timing(latency: Latency | None) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Finding(Record):
     value: float
     low: float
     high: float | None
-    """The 95% interval of `value`. `high` is None if the examples are too few to bound a percentile."""
+    """The 95% interval of `value`. `high` is None if the examples are too few to bound a latency."""
     status: Literal["met", "unclear", "broken"]
     """Whether the interval keeps to the limit, holds the limit, or lies wholly beyond it."""
     is_share: bool
@@ -69,25 +69,32 @@ def finding(requirement: Requirement, value: float, low: float, high: float, *, 
     )
 
 
-def on_metric(requirement: Requirement, judged: Judged) -> Finding:
-    """The examples must be judged under the requirement's own metric."""
+def on_metric(requirement: Requirement, judged: Judged) -> Finding | None:
+    """The examples must be judged under the requirement's own metric. None if none of them bears on it."""
+    if (leverage := judged.metric.leverage(judged.outcomes)) is not None and not leverage.any():
+        return None
     found = judged.interval()
     return finding(requirement, found.value, found.low, found.high, is_share=judged.metric.is_share)
 
 
-def refuse_unmet(findings: Sequence[Finding]) -> None:
-    """Raise, with the nearest limits that these findings would meet."""
+def refuse_unmet(findings: Sequence[Finding], require: Sequence[str] = ()) -> None:
+    """Raise, with the nearest limits that these findings would meet. `require` may hold untested ones."""
     if not (unmet := [found for found in findings if found.status != "met"]):
         return
     asked = " and ".join(f"'{found.requirement}'" for found in unmet)
     others = " beside the other requirements" * (len(unmet) < len(findings))
     best = " and ".join(map(str, unmet))
     reason = f"require: no ensemble was found that can be shown to meet {asked}{others}. The best has {best}"
+    if not all(math.isfinite(found.worst) for found in unmet):
+        raise DeclinedError(
+            f"{reason}, since the timed examples, or their `groups`, are too few to bound that"
+        )
     if any(found.is_kept for found in unmet):
         reason += ", and more examples would narrow the interval"
-    if all(math.isfinite(found.worst) for found in unmet):
-        reason += f". The nearest that can be had is {' and '.join(map(_nearest, unmet))}"
-    raise DeclinedError(reason)
+    reason += f". The nearest that can be had is {' and '.join(map(_nearest, unmet))}"
+    raise DeclinedError(
+        reason + ", with the limits on metrics still untested" * (len(findings) < len(require))
+    )
 
 
 def _nearest(found: Finding) -> str:

@@ -474,10 +474,10 @@ class Service:
     def tabled(self, votes: TableSource, truth: Any = None) -> tuple[TableSource, TableSource | None]:
         """The votes and the truths as tables, if they came as arrays."""
         labels = self.valid or in_sorted_order(self.labels)
-        reading = Reading(labels=labels or None, match=self.match, is_served=True)
-        return as_table(
-            votes, truth, reading, self.policy.panel.order if self.rule.takes == "labels" else ()
-        )[:2]
+        names = self.policy.panel.order if self.rule.takes == "labels" else ()
+        soft = [name for name, form in self.forms.items() if self.valid and form.with_probabilities == 1]
+        reading = self.reading(labels=labels or None)
+        return as_table(votes, truth, replace(reading, match=self.match), names, soft)[:2]
 
     def from_pool(self, pool: Pool) -> tuple[Callable[..., Metered], NDArray[Any]]:
         """What makes a batch of the pool's examples, and their truth in the batch's codes."""

@@ -10,7 +10,6 @@ once, then each of these limits is tightened in turn, by bisection, and the best
 No truth plays a part in a latency, so it needs no held-out examples.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -82,7 +81,7 @@ class LatencyRequirements:
         # By member, asked alone: its figure over the limit, how late it is, and how far from being met.
         self._slowness, self._lateness, self._shortfalls = np.zeros((3, len(pool)))
         for member in samples:
-            alone = Latency(np.asarray(pool.call_seconds(member)), pool.sampling)
+            alone = Latency.alone(pool, member)
             self._slowness[member] = max(alone.value(own.quantile) / own.limit for own in self._requirements)
             self._lateness[member] = max(_lateness(own, alone) for own in self._requirements)
             self._shortfalls[member] = sum(on_latency(own, alone).shortfall for own in self._requirements)
@@ -100,8 +99,8 @@ class LatencyRequirements:
             return tried[-1]
         for limit in self._limits(terms, first.solution):
             tried += self._bisected(limit, deadline)
-        tried += self._alone(terms, deadline)
-        best = min(tried, key=lambda timed: (timed.shortfall, self._loss(timed.solution)))
+        tried += self._fewest(terms, deadline)
+        best = min(tried, key=self._rank)
         if best.terms.at_once and not best.shortfall:
             # Asking only as needed costs less, if it is in time too.
             thrifty = self._timed(replace(best.terms, at_once=False), best.solution)
@@ -161,14 +160,19 @@ class LatencyRequirements:
                 )
             most = (low + high) / 2
 
-    def _alone(self, terms: Terms, deadline: float) -> Iterator[Timed]:
-        """The best member that is in time by itself, or else the nearest."""
-        budget = terms.budget_for(self._pool).whole
-        allowed = budget.affordable[self._pool.mean_cost[budget.affordable] <= budget.mean_ceiling]
-        others = self._shortfalls > self._shortfalls[allowed].min(initial=math.inf)
-        alone = terms.capped(others.astype(float), 0).capped(np.ones(len(self._pool)), 1)
+    def _fewest(self, terms: Terms, deadline: float) -> Iterator[Timed]:
+        """No more members than the settings call for: the best that are in time, or else the nearest."""
+        given = terms.budget_for(self._pool)
+        size = max(self._pool.quorum, len(given.required))
+        free = np.setdiff1d(given.whole.affordable, given.required)
+        shortfalls = np.sort(self._shortfalls[free[self._pool.mean_cost[free] <= given.mean_ceiling]])
+        are_out = self._shortfalls > shortfalls[: size - len(given.required)].max(initial=0)
+        are_out[given.required] = False
+        few = terms.capped(are_out.astype(float), 0).capped(np.ones(len(self._pool)), size)
         with suppress(NoChoiceError):
-            yield self._timed(alone, alone.solved(self._fit, self._judge, deadline))
+            yield self._timed(few, solution := few.solved(self._fit, self._judge, deadline))
+            if size > 1 and self._may_ask_at_once:
+                yield self._timed(replace(few, at_once=True), solution)
 
     def _timed(self, terms: Terms, solution: Solution) -> Timed:
         pool = self._pool
@@ -182,8 +186,12 @@ class LatencyRequirements:
         assert latency is not None
         return Timed(terms, solution, [on_latency(own, latency) for own in self._requirements])
 
-    def _loss(self, solution: Solution) -> float:
-        return solution.minimised or 0 if solution.value is None else self._fit.metric.loss(solution.value)
+    def _rank(self, timed: Timed) -> tuple[float, ...]:
+        """Those that are in time go by the metric. Those that cannot be bounded go by their seconds."""
+        if timed.shortfall:
+            return timed.shortfall, sum(found.value for found in timed.findings)
+        solution = timed.solution
+        return 0, solution.minimised or 0 if solution.value is None else self._fit.metric.loss(solution.value)
 
 
 def _lateness(requirement: Requirement, alone: Latency) -> float:

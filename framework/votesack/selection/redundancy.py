@@ -19,10 +19,11 @@ from votesack.data.pool import Pool
 from votesack.data.types import Floats
 from votesack.display import Block, Displayed, Line, Notes, Tabulation
 from votesack.errors import VotesackError
-from votesack.io.pool import read_pool
+from votesack.io.pool import pool_from, read_pool
 from votesack.io.table import TableSource, TruthSource
 from votesack.options import DataOptions, taking
 from votesack.policy.judged import Judged
+from votesack.settings import DataSettings
 
 if TYPE_CHECKING:
     import polars as pl
@@ -104,7 +105,9 @@ def redundancy(
     if isinstance(votes, Pool):
         pool = read_pool(votes, None, truth, **options)
     else:
-        pool = read_pool(None, votes, truth, **options | {"missing": options.get("missing") or "unasked"})
+        with as_user_error():
+            settings = DataSettings.model_validate(options | {"missing": options.get("missing") or "unasked"})
+        pool = pool_from(None, votes, truth, settings.reading, skips_unknown=True)
     for option in filter(pool.reading.given.__contains__, _UNUSED):
         raise VotesackError(
             f"{option}: it does not apply; labels are held against known truths, by plurality"
@@ -117,6 +120,10 @@ def redundancy(
     counts = np.array([right + sum(wrong) for right, wrong in tallies])
     if not counts.any():
         raise VotesackError(f"{pool.source}: no item with a truth has a valid label")
+    if counts.max() == 1:
+        raise VotesackError(
+            f"{pool.source}: no item has two labels. In long form, it needs a column 'worker'"
+        )
     most = most or min(_MOST_LABELS, int(np.quantile(counts[counts > 0], 0.1, method="lower")))
     if most > counts.max():
         raise VotesackError(f"most: no item has {most} labels; the most is {counts.max()}")
@@ -131,7 +138,7 @@ def redundancy(
             f"{len(left_out):,} items have fewer than {most} labels, and are left out. One label is right on "
             f"{alone:.2%} of those."
         )
-    if counts.max() > most:
+    if most < min(counts.max(), _MOST_LABELS):
         notes.append(
             f"Some items have up to {counts.max():,} labels. To look further on those, raise `most`."
         )

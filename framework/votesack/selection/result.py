@@ -460,7 +460,8 @@ def _frontier_row(result: Result, any_estimate: Estimate | None) -> dict[str, st
         row[f">{_quality_label(result).lower()}"] = _quality(result, result)
     for found in result.requirements:
         row[f" {found.requirement}"] = str(found)
-    row[">p95 seconds"] = "" if result.p95_seconds is None else f"{result.p95_seconds:.3g}"
+    if not any(found.requirement.startswith("p95_seconds") for found in result.requirements):
+        row[">p95 seconds"] = "" if result.p95_seconds is None else f"{result.p95_seconds:.3g}"
     row[">answers"] = f"{result.coverage:.1%}" if result.promise else ""
     row["matches"] = result.matches.name if result.matches and is_cascade else ""
     proof = [] if is_cascade else ["optimal" if result.status == "optimal" else "not proved"]

@@ -58,6 +58,7 @@ from votesack.selection.solution import (
 from votesack.selection.threshold import (
     MetricRequirements,
     Tested,
+    TiltedLogLoss,
     decided_anew,
     limited_metrics,
     moves_threshold,
@@ -191,11 +192,12 @@ class Selection:
         if has_threshold := moves_threshold(pool, settings):
             # Good probabilities suit any threshold.
             goal = replace(goal, metric=Metric.of(defaults.METRIC_FOR_PROBABILITIES), has_threshold=True)
-        self._fitted = partial(fitted, settings, goal)
-        self.fit = self._fitted(pool)
-        self.search = self.fit if isinstance(self.fit, SubsetSearch) else None
-        self.judge = Judge(settings.method, self.search.scorer if self.search else self.fit)
-        self._on_metrics, self._on_latency = self._requirements(has_threshold=has_threshold)
+        self._learn(goal)
+        if has_threshold and goal.cascade and self._on_metrics:
+            # A cascade should ask on where the threshold is in doubt. The best member tells where that is.
+            pilot = self.fit.best_single(settings.budget_for(pool).whole.with_mean(math.inf).for_learner())
+            tested = self._on_metrics.tested(self._on_given(lone_member(self.fit, pilot)))
+            self._learn(replace(goal, metric=TiltedLogLoss.near(tested)))
         self._refuse_unfit_pool()
         self._singles: dict[int, Single] = {}
         self._notes: list[str] = []
@@ -208,6 +210,13 @@ class Selection:
             self._notes.append(
                 f"{settings.method.kind!r} finds its own members, so `selector` has no effect."
             )
+
+    def _learn(self, goal: Goal) -> None:
+        self._fitted = partial(fitted, self.settings, goal)
+        self.fit = self._fitted(self.pool)
+        self.search = self.fit if isinstance(self.fit, SubsetSearch) else None
+        self.judge = Judge(self.settings.method, self.search.scorer if self.search else self.fit)
+        self._on_metrics, self._on_latency = self._requirements(has_threshold=goal.has_threshold)
 
     def _requirements(
         self, *, has_threshold: bool
@@ -305,7 +314,7 @@ class Selection:
         deadline = settings.time_limit * (0.5 if self.is_exact and self.validation else 1)
         if self._on_latency:
             # The folds must know what was tightened.
-            refuse_unmet(list((point := self.solved(settings, deadline)).findings.values()))
+            refuse_unmet(list((point := self.solved(settings, deadline)).findings.values()), settings.require)
             self.validated([point.terms], lambda: [point])
         else:
             (point,) = self.validated([Terms(settings)], lambda: [self.solved(settings, deadline)])
@@ -419,7 +428,8 @@ class Selection:
             validated.rows if validated and is_sample and len(validated.rows) < self.pool.examples else None
         )
         given = self._on_given(point.terms.ensemble(self.fit, point.solution))
-        ours = self._on_metrics.tested(given, validated.judged if validated else None, rows)
+        held_out, inflation = (validated.judged, validated.inflation) if validated else (None, 1)
+        ours = self._on_metrics.tested(given, held_out, rows, inflation)
         point.note(ours.findings)
         if not self.has_threshold:
             return
@@ -603,6 +613,8 @@ class Selection:
             )
         if self.judge.metric.caveat and not self._on_metrics:
             yield self.judge.metric.caveat
+        if point.gains is not None and ready.replay and not np.ptp(ready.replay.served.proposed):
+            yield "To meet the requirements, it gave every example the same label, which takes no member."
         yield from notes.on_latency(ready.ensemble, pool)
         yield from notes.on_details(ready.ensemble, pool)
         yield from notes.on_overridden_prices(pool)

@@ -1,22 +1,23 @@
 """Meets requirements on metrics: it moves the decision threshold, and tests the result on held-out examples.
 
-    decision = argmax over k of  Σ_truth P(truth) · exp(shift · direction[truth]) · gains[truth, k]
+    decision = argmax over k of  Σ_truth P(truth) · weight[truth] · gains[truth, k]
 
-The direction marks the positive label, so between two labels the shift is just the threshold, in log odds.
-Among more labels with no positive one, it is −log of each label's share, as in logit adjustment.
+Each label that a metric names has a weight of its own, so between two labels that is just the threshold.
+For a metric that names none, the weights are a power of each label's rarity, as in logit adjustment.
 
 A requirement must be met twice. The folds' held-out examples show what choosing and fitting have flattered.
 The given examples show the served ensemble itself, whose probabilities may lie otherwise than the folds'.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from votesack import defaults
 from votesack.data.pool import Pool
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
@@ -29,6 +30,12 @@ from votesack.settings import Settings
 # The first shifts to try. Each round then looks between the best one's neighbours, in steps half as long.
 _SHIFTS = np.linspace(-18, 18, 13)
 _ROUNDS = 10
+# Along several directions, each is searched this often.
+_PASSES = 2
+# In log odds. One member's threshold is only a guide, and beyond this it would rest on a few examples.
+_MOST_TILT = 6.0
+
+_Shifts: TypeAlias = tuple[float, ...]
 
 
 class Tested(NamedTuple):
@@ -38,6 +45,40 @@ class Tested(NamedTuple):
     findings: list[Finding]
     given: Judged
     held_out: Judged | None
+    log_weights: Floats | None = None
+
+
+class TiltedLogLoss(Metric):
+    """The log loss if each label were commoner by its weight. It is most sensitive near their threshold."""
+
+    kind: str = defaults.METRIC_FOR_PROBABILITIES
+    weights: dict[str, float]
+
+    higher_is_better: ClassVar[bool] = False
+    is_share: ClassVar[bool] = False
+    needs_probabilities: ClassVar[bool] = True
+
+    @classmethod
+    def near(cls, pilot: Tested) -> "TiltedLogLoss":
+        assert pilot.log_weights is not None
+        outcomes = pilot.given.outcomes
+        weights = np.exp((pilot.log_weights - pilot.log_weights.min()).clip(max=_MOST_TILT)).tolist()
+        return cls(
+            weights=dict(zip((outcomes.labels[code] for code in outcomes.classes), weights, strict=True))
+        )
+
+    def value(self, outcomes: Outcomes) -> float:
+        assert outcomes.probabilities is not None
+        weights = self._weights_of([outcomes.labels[code] for code in outcomes.classes])
+        of_truth = np.equal.outer(outcomes.truth, outcomes.classes) * weights
+        chances = (outcomes.probabilities * of_truth).sum(axis=1) / (outcomes.probabilities @ weights)
+        return outcomes.mean(-of_truth.sum(axis=1) * np.log(chances + np.finfo(float).eps))
+
+    def gains(self, probabilities: Floats, weights: Floats, labels: Sequence[str]) -> Floats:
+        return np.diag(self._weights_of(labels))
+
+    def _weights_of(self, labels: Sequence[str]) -> Floats:
+        return np.array([self.weights.get(label, 1.0) for label in labels])
 
 
 def limited_metrics(pool: Pool, settings: Settings, main: Metric) -> dict[Requirement, Metric]:
@@ -62,11 +103,14 @@ def limited_metrics(pool: Pool, settings: Settings, main: Metric) -> dict[Requir
 
 
 def moves_threshold(pool: Pool, settings: Settings) -> bool:
-    """Whether a requirement on decisions pulls against the metric, and a threshold can trade the two."""
+    """Whether a requirement asks for more than the metric, and probabilities with a threshold give both."""
     if not (settings.require and pool.votes and "require" in settings.method.honours) or pool.votes.are_keys:
         return False
-    metrics = limited_metrics(pool, settings, settings.metric).values()
-    pulls = any(metric != settings.metric and not metric.needs_probabilities for metric in metrics)
+    main = settings.metric
+    pulls = any(
+        metric != main and not (metric.needs_probabilities and main.needs_probabilities)
+        for metric in limited_metrics(pool, settings, main).values()
+    )
     return pulls and pool.votes.closed_labels(lenient=True) is not None
 
 
@@ -78,69 +122,86 @@ class MetricRequirements:
         self.has_threshold = has_threshold
         self._main = main
 
-    def tested(self, given: Judged, held_out: Judged | None = None, rows: Ints | None = None) -> Tested:
+    def tested(
+        self, given: Judged, held_out: Judged | None = None, rows: Ints | None = None, inflation: float = 1.0
+    ) -> Tested:
         """The best threshold that meets the requirements, or else the nearest.
 
         If the folds have held out only a random part of the given examples, `rows` are its positions.
+        `inflation` is the estimate's. A limit on its own metric is held against the interval that it shows.
         """
+
+        def findings_of(ours: Judged, theirs: Judged | None) -> list[Finding]:
+            return [
+                _on_both(requirement, metric, ours, theirs, rows, inflation if metric == self._main else 1)
+                for requirement, metric in self.metrics.items()
+            ]
+
         if not self.has_threshold:
-            return Tested(None, self._findings(given, held_out, rows), given, held_out)
-        gains, direction = self._gains_and_direction(given.outcomes)
+            return Tested(None, findings_of(given, held_out), given, held_out)
+        gains, directions = self._gains_and_directions(given.outcomes)
         classes = given.outcomes.classes
 
         @lru_cache(3)
-        def decided(shift: float) -> tuple[Floats, Judged, Judged | None]:
-            shifted = np.exp(shift * direction)[:, np.newaxis] * gains
+        def decided(shifts: _Shifts) -> tuple[Floats, Judged, Judged | None]:
+            shifted = np.exp(shifts @ directions)[:, np.newaxis] * gains
             shifted /= np.abs(shifted).max()
             ours = decided_anew(given, classes, shifted)
             return shifted, ours, held_out and decided_anew(held_out, classes, shifted)
 
         @cache
-        def loss(shift: float) -> tuple[float, float]:
-            both = list(filter(None, decided(shift)[1:]))
+        def loss(shifts: _Shifts) -> tuple[float, float]:
+            both = list(filter(None, decided(shifts)[1:]))
             # A metric on probabilities is the same at every threshold, which leaves the choice to accuracy.
             losses = [] if self._main.needs_probabilities else [self._main.loss(own.value) for own in both]
             return round(sum(losses), 12), -sum(own.accuracy for own in both)
 
-        findings = cache(lambda shift: self._findings(*decided(shift)[1:], rows))
+        findings = cache(lambda shifts: findings_of(*decided(shifts)[1:]))
 
-        def shortfall(shift: float) -> float:
-            return math.fsum(found.shortfall for found in findings(shift))
+        def shortfall(shifts: _Shifts) -> float:
+            return math.fsum(found.shortfall for found in findings(shifts))
 
-        def best_of(shifts: list[float]) -> float:
-            ranked = sorted(shifts, key=loss)
+        def best_of(tries: list[_Shifts]) -> _Shifts:
+            ranked = sorted(tries, key=loss)
             # Intervals are slow to find, so the search for one that is met ends at the first.
-            met = next((shift for shift in ranked if not shortfall(shift)), None)
-            return min(ranked, key=shortfall) if met is None else met
+            return next((shifts for shifts in ranked if not shortfall(shifts)), None) or min(
+                ranked, key=shortfall
+            )
 
-        best, step = best_of(sorted(_SHIFTS.tolist(), key=abs)), float(_SHIFTS[1] - _SHIFTS[0])
-        for _ in range(_ROUNDS):
-            step /= 2
-            best = best_of([best, best - step, best + step])
+        best: _Shifts = (0.0,) * len(directions)
+        for axis in list(range(len(best))) * min(len(best), _PASSES):
+            best = _best_along(axis, best, best_of)
         shifted, ours, theirs = decided(best)
-        return Tested(shifted, findings(best), ours, theirs)
+        return Tested(shifted, findings(best), ours, theirs, best @ directions)
 
-    def _gains_and_direction(self, outcomes: Outcomes) -> tuple[Floats, Floats]:
+    def _gains_and_directions(self, outcomes: Outcomes) -> tuple[Floats, Floats]:
+        """The gains to start from; and directions × labels, along which the weights' logarithms move."""
         assert outcomes.probabilities is not None
-        classes = np.array(outcomes.classes)
-        positives = [metric.positive_in(outcomes.labels) for metric in self.metrics.values()]
-        is_positive = np.isin(classes, [place for place in positives if place is not None])
+        classes, main = np.array(outcomes.classes), self._main
+        gains = np.eye(len(classes))
         if len(classes) == 2:
-            return np.eye(2), np.array([0.0, 1.0])
-        if is_positive.any():
-            return np.eye(len(classes)), is_positive.astype(float)
-        labels = [outcomes.labels[code] for code in classes]
-        gains = self._main.gains(outcomes.probabilities, outcomes.weights, labels)
-        rarity = -np.log(outcomes.weights @ outcomes.probabilities + outcomes.weights.mean())
-        return np.eye(len(classes)) if gains is None else gains, (rarity - rarity.min()) / (
-            np.ptp(rarity) or 1
-        )
+            return gains, gains[1:]
+        required = {metric.positive_in(outcomes.labels) for metric in self.metrics.values()}
+        if (positive := main.positive_in(outcomes.labels)) is None:
+            labels = [outcomes.labels[code] for code in classes]
+            own = main.gains(outcomes.probabilities, outcomes.weights, labels)
+            gains = gains if own is None else own
+        directions = [(classes == code) * 1.0 for code in classes if code in {*required, positive}]
+        if None in required or not directions:
+            rarity = -np.log(outcomes.weights @ outcomes.probabilities + outcomes.weights.mean())
+            directions.append((rarity - rarity.min()) / (np.ptp(rarity) or 1))
+        return gains, np.array(directions)
 
-    def _findings(self, given: Judged, held_out: Judged | None, rows: Ints | None) -> list[Finding]:
-        return [
-            _on_both(requirement, given.under(metric), held_out and held_out.under(metric), rows)
-            for requirement, metric in self.metrics.items()
-        ]
+
+def _best_along(axis: int, start: _Shifts, best_of: Callable[[list[_Shifts]], _Shifts]) -> _Shifts:
+    def at(*shifts: float) -> list[_Shifts]:
+        return [(*start[:axis], shift, *start[axis + 1 :]) for shift in shifts]
+
+    best, step = best_of([start, *at(*sorted(_SHIFTS.tolist(), key=abs))]), float(_SHIFTS[1] - _SHIFTS[0])
+    for _ in range(_ROUNDS):
+        step /= 2
+        best = best_of(at(best[axis], best[axis] - step, best[axis] + step))
+    return best
 
 
 def decided_anew(judged: Judged, classes: Sequence[int], gains: Floats) -> Judged:
@@ -157,19 +218,27 @@ def decided_anew(judged: Judged, classes: Sequence[int], gains: Floats) -> Judge
     return judged.under(judged.metric, decisions)
 
 
-def _on_both(requirement: Requirement, given: Judged, held_out: Judged | None, rows: Ints | None) -> Finding:
+def _on_both(
+    requirement: Requirement,
+    metric: Metric,
+    given: Judged,
+    held_out: Judged | None,
+    rows: Ints | None,
+    inflation: float,
+) -> Finding:
     """The held-out figure, with an interval that also holds the given examples' worse end."""
+    given, held_out = given.under(metric), held_out and held_out.under(metric)
     ours = given.interval()
     figures: Sequence[float] = ours.value, ours.low, ours.high
     if held_out and rows is None:
-        theirs = held_out.interval()
+        theirs = held_out.interval(inflation)
         figures = theirs.value, theirs.low, theirs.high
     elif held_out and rows is not None:
         # That part shows by how much the given examples flatter, and all of them together give the level.
         weights = np.zeros(len(given.spent))
         weights[rows] = given.outcomes.weights[rows]
         luck = given.metric.value(replace(given.outcomes, weights=weights)) - ours.value
-        theirs = held_out.interval(len(rows) / len(weights))
+        theirs = held_out.interval(inflation if inflation > 1 else len(rows) / len(weights))
         figures = [figure - luck for figure in (theirs.value, theirs.low, theirs.high)]
     is_share = given.metric.is_share
     value, low, high = np.clip(figures, *((0, 1) if is_share else (-math.inf, math.inf))).tolist()

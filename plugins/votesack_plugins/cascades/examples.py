@@ -227,6 +227,7 @@ class VotedExamples(Examples):
         if not goal.is_accuracy:
             gains = goal.metric.gains(self._beliefs.T, self.counts, model.labels)
             self.gains = [] if gains is None else (gains / (np.ptp(gains) or 1)).round(8).tolist()
+        self._is_tilted = goal.has_threshold and bool(self.gains)
 
     @plugin.cached_method()
     def table(self, member: int) -> ScoreTable:
@@ -253,7 +254,11 @@ class VotedExamples(Examples):
             believed = ((self._candidates[first] == decisions) * self._beliefs[first]).sum(axis=0)
             return _with_teacher(believed, decisions == self.truth[first])
         if self._by_likelihood:
-            logs = np.log(decided.probabilities + _LEAST_PROBABILITY)
+            chances = decided.probabilities
+            if self._is_tilted:
+                chances = chances * np.diagonal(self.gains).astype(chances.dtype)
+                chances /= chances.sum(axis=1, keepdims=True)
+            logs = np.log(chances + _LEAST_PROBABILITY)
             return np.asarray(np.einsum("kr,rk->r", self._worth[:-1][first], logs))
         return np.asarray(self._worth[decisions, np.arange(len(decisions))])
 
@@ -261,7 +266,7 @@ class VotedExamples(Examples):
     def _worth(self) -> Floats:
         """Decisions × examples, with a last row for no decision. Without gains, each label's probability."""
         worth = _with_teacher(self._beliefs, self.truth == np.arange(len(self.labels))[:, np.newaxis])
-        if self._by_likelihood or not self.gains:
+        if not self.gains or (self._by_likelihood and not self._is_tilted):
             return np.vstack([worth, np.zeros(len(self.rows))])
         worth = np.transpose(self.gains) @ worth
         return np.vstack([worth, worth.min(axis=0)])

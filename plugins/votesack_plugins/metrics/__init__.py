@@ -303,7 +303,9 @@ class RocAuc(_MeanCredit):
 
     def leverage(self, outcomes: plugin.Outcomes) -> Floats:
         place = self.positive_in(outcomes.labels)
-        return _by_rarity(outcomes.truth if place is None else outcomes.truth == place, outcomes.weights)
+        kinds = outcomes.truth if place is None else outcomes.truth == place
+        # Examples of one kind cannot be ranked against another.
+        return np.asarray(_by_rarity(kinds, outcomes.weights) * (kinds.min() < kinds.max()))
 
     def positive_in(self, labels: Sequence[str]) -> int | None:
         return _place_of(self.positive, labels) if self.positive else None
@@ -410,8 +412,10 @@ def _by_rarity(classes: NDArray[Any], weights: Floats) -> Floats:
 
 
 def _place_of(label: str, labels: Sequence[str]) -> int | None:
-    """The label's position, if any. `--set` reads true as a boolean, whichever way the table spells it."""
-    cases = (label.lower(), label.upper(), label.title()) if label.lower() in ("true", "false") else ()
+    """The label's position, if any. As in Python, 1 is true, whichever way the table spells that."""
+    plain = label.lower().removesuffix(".0")
+    word = {"1": "true", "0": "false"}.get(plain, plain)
+    cases = (plain, word, word.upper(), word.title()) if word in ("true", "false") else ()
     return next((labels.index(spelling) for spelling in (label, *cases) if spelling in labels), None)
 
 
