@@ -185,3 +185,19 @@ def test_seconds_go_from_a_recording_through_serving_to_the_logs_evaluation(func
 def test_collect_keeps_the_seconds_of_logs(write, tmp_path):
     paths = [write(f"id,truth,answer,seconds\n1,x,x,{own}\n2,y,x,0.5\n", f"m{own}.csv") for own in (1, 2)]
     assert votesack.collect(paths, out=tmp_path / "pool").seconds.tolist() == [[1, 0.5], [2, 0.5]]
+
+
+@pytest.mark.parametrize("options", [{"quorum": 2}, {"include": ["m3"]}], ids=str)
+def test_the_nearest_allows_for_members_that_must_be_asked(options):
+    with pytest.raises(DeclinedError) as refusal:
+        chosen(timed(1000), require="p95_seconds <= 0.1", **options)
+    assert 0.6 < float(re.findall("<= ([\\d.]+)'$", str(refusal.value))[0]) < 1
+
+
+@pytest.mark.parametrize("limit", ["p95_seconds <= 9", "mean_seconds <= 9"])
+def test_a_few_timed_calls_show_no_limit(limit):
+    votes = timed(1000).filter(regex="truth|m0")
+    ensemble = chosen(votes, require=limit).ensemble
+    assert ensemble.evaluate(votes.head(1)).requirements[0].status == "unclear"
+    with pytest.raises(DeclinedError, match="too few to bound"):
+        chosen(votes.assign(m0_seconds=votes["m0_seconds"].head(5)), require=limit)

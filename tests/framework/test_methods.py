@@ -132,3 +132,19 @@ def test_classifiers_may_be_named_too(tmp_path):
     runs = votesack.run({"data": "sklearn:iris", "methods": methods}, tmp_path)
     assert [row.method for row in votesack.summary(runs).cases] == ["tree", "bayes"]
     assert runs[0].heldout_interval[0] < runs[0].heldout_value < runs[0].heldout_interval[1]
+
+
+def test_a_method_with_its_own_budget_runs_once_and_stands_at_each_of_the_others(study, tmp_path):
+    folder, config, _ = study
+    config = {key: value for key, value in config.items() if key != "budget"}
+    config["methods"] = {name: METHODS[name] for name in ("ours", "everyone")}
+    config["grid"] = {"pool": config["grid"]["pool"][:1], "budget": [1, 3], "seed": [0, 1]}
+    runs = votesack.run(config, tmp_path, root=folder)
+    assert [run.method for run in runs] == ["ours"] * 4 + ["everyone"] * 2
+    cases = [(row.case, row.method, row.count) for row in votesack.summary(runs).cases]
+    assert cases == [(budget, method, 2) for budget in "13" for method in ("ours", "everyone")]
+
+    config["grid"] |= {"budget": 3, "require": ["recall >= 0.3", "recall >= 0.5"]}
+    rows = votesack.summary(votesack.run(config, tmp_path / "required", root=folder)).cases
+    assert len({row.case for row in rows}) == 2
+    assert {row.method for row in rows} == {"ours", "everyone"}

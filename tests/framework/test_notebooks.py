@@ -154,3 +154,28 @@ def test_plots_draw_on_given_axes_and_leave_the_figure_as_it_is():
     assert votesack.plot_promise(promised, ax=right) is figure
     assert (bool(left.lines), bool(right.lines), figure.get_size_inches().tolist()) == (True, True, [3, 3])
     assert votesack.plot_promise(promised)._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_rows_answer_does_not_depend_on_the_rest_of_its_batch():
+    _, votes, truth = arrays(["ham", "spam"])
+    ensemble = votesack.select(MEMBERS, 1, votes=votes, truth=truth, estimate=False).ensemble
+    for form in (dict, pd.DataFrame, pl.DataFrame):
+        assert ensemble.predict(form({"m0": [1.0, 0.0]})) == ["spam", "ham"]
+        assert ensemble.predict(form({"m0": [1.0, 0.01]})) == ["spam", "ham"]
+    assert len(ensemble.predict(votes)) == ensemble.evaluate(votes, truth=truth).examples == 300
+
+    _, votes, truth = arrays([1, 2])
+    with pytest.raises(VotesackError, match="could be taken for labels; give both columns of 'm0'"):
+        votesack.select(votes={"m0": votes["m0"][:, 1]}, truth=truth)
+
+
+def test_lists_and_single_columns_are_read_and_logits_are_refused():
+    table, votes, truth = arrays([0, 1])
+    forms = {"m0": votes["m0"].tolist(), "m1": votes["m1"][:, 1].tolist(), "m2": votes["m2"][:, 1:]}
+    pool = votesack.read_pool(MEMBERS, forms, truth[:, np.newaxis])
+    assert pool.accuracy.tolist() == votesack.read_pool(MEMBERS, table).accuracy.tolist()
+    for logits in (np.log(votes["m0"] + 0.01), votes["m0"][:, 1] * 9 - 4.3):
+        with pytest.raises(VotesackError, match="'m0' has neither labels nor probabilities"):
+            votesack.read_pool(MEMBERS, votes | {"m0": logits}, truth)
+    with pytest.raises(VotesackError, match="argmax"):
+        votesack.read_pool(MEMBERS, votes, np.eye(2)[truth])

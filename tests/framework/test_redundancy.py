@@ -66,3 +66,12 @@ def test_items_with_few_labels_are_left_out_at_every_count(cli, tmp_path):
 def test_what_it_cannot_do_is_refused(options, said):
     with pytest.raises(VotesackError, match=said):
         votesack.redundancy(long_table([[*"aab"], [*"bba"]], "ab"), **options)
+
+
+def test_items_without_a_truth_are_left_out_in_either_form_and_workers_are_needed():
+    table = long_table(["aab", "abb", "bbb", "aaa"], ["a", "a", None, None])
+    wide = table.pivot(index="task", columns="worker", values="label").assign(truth=["a", "a", None, None])
+    assert votesack.redundancy(wide).rows == votesack.redundancy(table).rows
+    assert votesack.redundancy(wide).items == 2
+    with pytest.raises(VotesackError, match="needs a column 'worker'"):
+        votesack.redundancy(table.drop(columns="worker"))

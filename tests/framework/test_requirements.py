@@ -225,3 +225,62 @@ def test_the_estimator_predicts_with_the_threshold():
     model = votesack.BudgetedVotingClassifier(members, require="recall(fraud) >= 0.9")
     found = model.fit(features[:2000], truth[:2000]).predict(features[2000:])
     assert 0.9 < recall_score(truth[2000:], found, pos_label="fraud") < 0.98
+
+
+@pytest.mark.parametrize("budget", ["budget", "mean_budget"])
+@pytest.mark.parametrize("limit", ["roc_auc >= 0.7", "log_loss <= 0.5"])
+def test_a_limit_on_probabilities_goes_with_the_default_metric(budget, limit):
+    result = chosen(rare(1000, detail="confidence"), costs=COSTS, require=limit, **{budget: 1.5})
+    assert result.ensemble.evaluate(rare(5000, 1, "confidence")).requirements[0].status == "met"
+
+
+def test_among_many_labels_each_named_one_has_a_weight_of_its_own():
+    votes, new = (
+        sure_votes(rows, (1, 1), 4, seed, detail="probabilities", shares=[0.6, 0.2, 0.1, 0.1])
+        for seed, rows in enumerate((2000, 20_000))
+    )
+
+    def recalls(**options):
+        return recall_score(new["truth"], decisions(chosen(votes, **options).ensemble, new), average=None)
+
+    both = recalls(require=["recall(3) >= 0.7", "recall(0) >= 0.05"])
+    assert both[3] >= 0.7
+    assert both[0] == pytest.approx(recalls(require="recall(3) >= 0.7")[0], abs=0.1)
+    assert recalls(metric={"kind": "recall", "positive": "3"}, require="accuracy >= 0.5")[3] > 0.7
+
+
+def test_a_cascade_asks_on_where_its_threshold_is_in_doubt():
+    """Planned for the plain log loss, it would spend its budget where a positive is likely anyway."""
+    ensemble = chosen(rare(8000), costs=COSTS, mean_budget=3, **GOAL).ensemble
+    new = rare(30_000, 1)
+    asked = np.array([len(decision.asked) for decision in ensemble.predict(new, trace=True)])
+    first = new[f"{ensemble.order[0]}_p_1"]
+    assert asked[first.between(0.2, 0.5)].mean() > asked[first > 0.9].mean()
+
+
+def test_a_limit_on_the_metric_itself_is_held_against_the_estimates_interval():
+    result = chosen(rare(1000), require="accuracy >= 0.8", estimate=None)
+    assert result.requirements[0].low == pytest.approx(result.estimate.low)
+
+
+@pytest.mark.parametrize("limit", ["recall >= 0.9", "roc_auc >= 0.8"])
+def test_rows_without_a_positive_say_nothing_of_it(limit):
+    ensemble = chosen(rare(2000), require=limit).ensemble
+    found = ensemble.evaluate(rare(500, 1).query("truth == 0"))
+    assert (found.requirements, [drift for drift in found.drift if drift.requirement]) == ([], [])
+    assert f"'{limit}' was not checked" in found.notes[-1]
+
+
+def test_true_is_the_positive_label_of_booleans():
+    table = rare(2000)
+    votes = {"m0": table["m0_p_1"].to_numpy()}
+    found = [
+        votesack.select(votes=votes, truth=truth, require=limit).requirements[0].value
+        for truth, limit in ((table["truth"] == 1, "recall >= 0.8"), (table["truth"], "recall(1.0) >= 0.8"))
+    ]
+    assert found[0] == found[1] < 1
+
+
+def test_a_constant_answer_is_pointed_out():
+    notes = chosen(sure_votes(1000, (0.5,), 2, detail=None), require="recall >= 0.95").notes
+    assert any("gave every example the same label" in note for note in notes)

@@ -30,8 +30,6 @@ from votesack.settings import Settings
 # The first shifts to try. Each round then looks between the best one's neighbours, in steps half as long.
 _SHIFTS = np.linspace(-18, 18, 13)
 _ROUNDS = 10
-# Along several directions, each is searched this often.
-_PASSES = 2
 # In log odds. One member's threshold is only a guide, and beyond this it would rest on a few examples.
 _MOST_TILT = 6.0
 
@@ -168,8 +166,10 @@ class MetricRequirements:
                 ranked, key=shortfall
             )
 
-        best: _Shifts = (0.0,) * len(directions)
-        for axis in list(range(len(best))) * min(len(best), _PASSES):
+        # Once a limit binds, one direction cannot take over from another. So each gets the first move.
+        axes = range(len(directions))
+        best = best_of([_best_along(axis, (0.0,) * len(axes), best_of) for axis in axes])
+        for axis in axes if len(axes) > 1 else ():
             best = _best_along(axis, best, best_of)
         shifted, ours, theirs = decided(best)
         return Tested(shifted, findings(best), ours, theirs, best @ directions)
