@@ -96,6 +96,15 @@ def test_the_served_ensembles_own_recall_passes_a_binomial_test():
     assert binomtest(found[truth == 1].sum(), truth.sum(), 0.9, alternative="greater").pvalue < 0.03
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_member_that_every_fold_chose_gets_the_highest_threshold_that_its_own_test_allows(seed):
+    votes = rare(700, seed)
+    ensemble = chosen(votes, 1, costs=COSTS, **GOAL).ensemble
+    found = decisions(ensemble, votes)[votes["truth"] == 1]
+    at, above = (binomtest(hits, len(found)).proportion_ci(method="wilson") for hits in found.sum() - [0, 1])
+    assert above.low < 0.9 <= at.low
+
+
 def test_what_only_the_given_examples_show_is_not_enough():
     """Among many useless members, some fit the few positives by luck."""
     votes = sure_votes(500, [0.05] * 40, 2, detail="probabilities", shares=[0.8, 0.2])
@@ -244,8 +253,7 @@ def test_among_many_labels_each_named_one_has_a_weight_of_its_own():
         return recall_score(new["truth"], decisions(chosen(votes, **options).ensemble, new), average=None)
 
     both = recalls(require=["recall(3) >= 0.7", "recall(0) >= 0.05"])
-    assert both[3] >= 0.7
-    assert both[0] == pytest.approx(recalls(require="recall(3) >= 0.7")[0], abs=0.1)
+    assert both == pytest.approx(recalls(require="recall(3) >= 0.7"), abs=0.05)
     assert recalls(metric={"kind": "recall", "positive": "3"}, require="accuracy >= 0.5")[3] > 0.7
 
 

@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 from votesack import defaults
 from votesack.data.budget import Budget
 from votesack.data.pool import Pool, members_trend
-from votesack.data.types import Ints
+from votesack.data.types import Ints, Members
 from votesack.errors import VotesackError
 from votesack.plugin.clock import TIME_LIMIT, current_clock
 from votesack.plugin.learner import Fit
@@ -83,6 +83,8 @@ class Validated:
     """Their positions in the pool."""
     inflation: float
     """What multiplies every variance, since the folds are not independent."""
+    members: frozenset[int]
+    """Those that any fold chose."""
 
     def redecided(self, ours: Judged, single: Judged) -> "Validated":
         """A copy for other decisions on the same examples, as at another threshold."""
@@ -130,6 +132,7 @@ class _Fold(NamedTuple):
     ours: Judged
     single: Judged
     cut_short: bool
+    members: Members
 
 
 class CrossValidation:
@@ -188,7 +191,7 @@ class CrossValidation:
         return [self._validated(terms.settings, folds, held_out, rows) for terms, folds in by_terms]
 
     def _validated(self, settings: Settings, done: Sequence[_Fold], held_out: Pool, rows: Ints) -> Validated:
-        ours, singles, cut_short = zip(*done, strict=True)
+        ours, singles, cut_short, members = zip(*done, strict=True)
         hurried = any(cut_short) or len(done) < self.folds
         ensemble, single = Judged.joined(ours), Judged.joined(singles)
         ensemble = ensemble.over_time(held_out.sampling.time, is_trending=bool(members_trend(self._pool)))
@@ -208,7 +211,7 @@ class CrossValidation:
             metric=ensemble.metric.kind,
             stand_in=self._pool.reading.stand_in if self._pool.sampling.known is None else None,
         )
-        return Validated(estimate, ensemble, single, held_out, rows, inflation)
+        return Validated(estimate, ensemble, single, held_out, rows, inflation, frozenset().union(*members))
 
     def _run(
         self, folds: Sequence[int], each: Sequence[Terms], deadline: float, *, keep: bool
@@ -236,7 +239,9 @@ class CrossValidation:
             solution = self._solved(fit, terms, deadline)
             is_metered = terms.settings.mean_budget is not None
             ours = self._judge(terms.ensemble(fit, solution), held_out, metered=is_metered)
-            outcomes.append(_Fold(ours, alone(solution.single), solution.stop.reason == TIME_LIMIT))
+            outcomes.append(
+                _Fold(ours, alone(solution.single), solution.stop.reason == TIME_LIMIT, solution.members)
+            )
         return outcomes
 
     def _solved(self, fit: Fit, terms: Terms, deadline: float) -> Solution:

@@ -13,7 +13,7 @@ from votesack.data.budget import Budget
 from votesack.data.limits import Limit
 from votesack.data.pool import Pool, members_trend
 from votesack.data.truth import NOT_TYPICAL, REMEDY
-from votesack.data.types import Floats
+from votesack.data.types import Floats, Members
 from votesack.errors import VotesackError, quoted
 from votesack.io.pool import pool_and_settings
 from votesack.io.suspects import has_one_truth
@@ -59,7 +59,6 @@ from votesack.selection.threshold import (
     MetricRequirements,
     Tested,
     TiltedLogLoss,
-    decided_anew,
     limited_metrics,
     moves_threshold,
 )
@@ -428,18 +427,28 @@ class Selection:
             validated.rows if validated and is_sample and len(validated.rows) < self.pool.examples else None
         )
         given = self._on_given(point.terms.ensemble(self.fit, point.solution))
-        held_out, inflation = (validated.judged, validated.inflation) if validated else (None, 1)
-        ours = self._on_metrics.tested(given, held_out, rows, inflation)
+        if validated and not self._is_one_score(point.solution.members, validated):
+            ours = self._on_metrics.tested(given, validated.judged, rows, validated.inflation)
+        else:
+            ours = self._on_metrics.tested(given)
         point.note(ours.findings)
-        if not self.has_threshold:
+        if ours.gains is None:
             return
         point.gains, point.ready = ours.gains, None
         point.solution = replace(point.solution.unproved(), figures=None, value=ours.given.value)
-        if validated and ours.held_out:
+        if validated:
             single = self._tested_single(point.solution.single)
-            assert single.gains is not None
-            theirs = decided_anew(validated.single, single.given.outcomes.classes, single.gains)
-            point.validated = validated.redecided(ours.held_out, theirs)
+            point.validated = validated.redecided(
+                ours.applied(validated.judged), single.applied(validated.single)
+            )
+
+    def _is_one_score(self, members: Members, validated: Validated) -> bool:
+        """Whether it is a threshold on one member that every fold chose too.
+
+        Then nothing was fitted that could flatter it, and the folds would add only their calibrations' noise.
+        """
+        is_alone = len({*members, *validated.members}) == 1 and not self.pool.inputs
+        return is_alone and self.has_threshold and len(validated.judged.outcomes.classes) == 2
 
     def _on_given(self, ensemble: Ensemble) -> Judged:
         examples = self.pool.verified()

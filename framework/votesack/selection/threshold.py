@@ -42,8 +42,12 @@ class Tested(NamedTuple):
     gains: Floats | None
     findings: list[Finding]
     given: Judged
-    held_out: Judged | None
     log_weights: Floats | None = None
+
+    def applied(self, other: Judged) -> Judged:
+        """Other examples, decided with these gains."""
+        assert self.gains is not None
+        return _decided_anew(other, self.given.outcomes.classes, self.gains)
 
 
 class TiltedLogLoss(Metric):
@@ -136,7 +140,7 @@ class MetricRequirements:
             ]
 
         if not self.has_threshold:
-            return Tested(None, findings_of(given, held_out), given, held_out)
+            return Tested(None, findings_of(given, held_out), given)
         gains, directions = self._gains_and_directions(given.outcomes)
         classes = given.outcomes.classes
 
@@ -144,15 +148,16 @@ class MetricRequirements:
         def decided(shifts: _Shifts) -> tuple[Floats, Judged, Judged | None]:
             shifted = np.exp(shifts @ directions)[:, np.newaxis] * gains
             shifted /= np.abs(shifted).max()
-            ours = decided_anew(given, classes, shifted)
-            return shifted, ours, held_out and decided_anew(held_out, classes, shifted)
+            ours = _decided_anew(given, classes, shifted)
+            return shifted, ours, held_out and _decided_anew(held_out, classes, shifted)
 
         @cache
-        def loss(shifts: _Shifts) -> tuple[float, float]:
+        def loss(shifts: _Shifts) -> tuple[float, ...]:
             both = list(filter(None, decided(shifts)[1:]))
             # A metric on probabilities is the same at every threshold, which leaves the choice to accuracy.
             losses = [] if self._main.needs_probabilities else [self._main.loss(own.value) for own in both]
-            return round(sum(losses), 12), -sum(own.accuracy for own in both)
+            # The last term leads the search across a plateau, as where every example is flagged.
+            return round(sum(losses), 12), -sum(own.accuracy for own in both), sum(map(abs, shifts))
 
         findings = cache(lambda shifts: findings_of(*decided(shifts)[1:]))
 
@@ -171,8 +176,8 @@ class MetricRequirements:
         best = best_of([_best_along(axis, (0.0,) * len(axes), best_of) for axis in axes])
         for axis in axes if len(axes) > 1 else ():
             best = _best_along(axis, best, best_of)
-        shifted, ours, theirs = decided(best)
-        return Tested(shifted, findings(best), ours, theirs, best @ directions)
+        shifted, ours, _ = decided(best)
+        return Tested(shifted, findings(best), ours, best @ directions)
 
     def _gains_and_directions(self, outcomes: Outcomes) -> tuple[Floats, Floats]:
         """The gains to start from; and directions × labels, along which the weights' logarithms move."""
@@ -197,14 +202,14 @@ def _best_along(axis: int, start: _Shifts, best_of: Callable[[list[_Shifts]], _S
     def at(*shifts: float) -> list[_Shifts]:
         return [(*start[:axis], shift, *start[axis + 1 :]) for shift in shifts]
 
-    best, step = best_of([start, *at(*sorted(_SHIFTS.tolist(), key=abs))]), float(_SHIFTS[1] - _SHIFTS[0])
+    best, step = best_of([start, *at(*_SHIFTS.tolist())]), float(_SHIFTS[1] - _SHIFTS[0])
     for _ in range(_ROUNDS):
         step /= 2
         best = best_of(at(best[axis], best[axis] - step, best[axis] + step))
     return best
 
 
-def decided_anew(judged: Judged, classes: Sequence[int], gains: Floats) -> Judged:
+def _decided_anew(judged: Judged, classes: Sequence[int], gains: Floats) -> Judged:
     """The examples decided from their probabilities, as `Service` does with these gains among `classes`."""
     outcomes = judged.outcomes
     assert outcomes.probabilities is not None
