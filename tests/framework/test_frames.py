@@ -84,7 +84,7 @@ def test_one_table_gives_one_pool_by_every_road(tmp_path, table):
     ],
 )
 def test_typed_cells(answers, labels):
-    assert spelt(votesack.read_pool({"name": ["a"]}, {"truth": [0, 1], "a": answers}))[1] == [labels]
+    assert spelt(votesack.read_pool({"name": ["a"]}, {"truth": [2, 2], "a": answers}))[1] == [labels]
     assert PLAIN.decide_many(lambda name, rows: answers, 2) == labels
 
 

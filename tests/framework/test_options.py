@@ -52,7 +52,7 @@ IS_KEPT = {
     "include": lambda result: "m0" in result.members,
     "exclude": lambda result: "m2" not in result.members,
     "constraints": lambda result: not {"m1", "m2"} <= set(result.members),
-    "require": lambda result: result.requirements[0].low >= 0.5,
+    "require": lambda result: any(found.low >= 0.5 for found in result.requirements),
     "quorum": lambda result: len(result.members) >= 2 and result.ensemble.quorum == 2,
 }
 

@@ -98,7 +98,8 @@ def _floats(values: Any) -> Any:
     first = values[0] if isinstance(values, list) and values else None
     if hasattr(values, "__array__") or isinstance(first, float | list | np.ndarray):
         with suppress(ValueError):
-            if (array := np.asarray(values)).dtype.kind == "f" and array.ndim in (1, 2):
+            if (array := np.asanyarray(values)).dtype.kind == "f" and array.ndim in (1, 2):
+                array = np.asarray(np.ma.filled(array, np.nan))
                 return array[:, 0] if array.shape[1:] == (1,) else array
     return None
 
