@@ -7,6 +7,7 @@ in scikit-learn, or among the declared `labels`.
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,25 +54,24 @@ def as_table(
     others = {"truth", *(words(column_name(option)) for option in options if option)}
     parts = [part for title in votes for part in splits(to_text(title))]
     has_details = {part.name for part in parts if part.part in ("p", "confidence", "score")}
+    classes_of = cache(partial(_classes, votes.get("truth")))
+    # In a table whose members are not known, a lone column of numbers may be anything.
+    is_sure = is_apart or names is not None
     table: dict[str, Any] = {}
     classes = None
     for title, values in votes.items():
         name = to_text(title)
         is_member = name in names if names is not None else words(name) not in others and not splits(name)
         if (array := _floats(values) if is_member and name not in has_details else None) is not None:
-            labels = reading.labels or _classes(votes.get("truth"), array.shape[1] if array.ndim == 2 else 2)
-            is_sure = is_apart or names is not None
+            labels = reading.labels or classes_of(array.shape[1] if array.ndim == 2 else 2)
             if (chances := _probabilities(name, array, labels if is_sure else (), name in soft)) is not None:
                 table |= _columns_for(name, values, chances, classes := labels)
                 continue
         # Such as the probabilities of a member that was not chosen.
         if is_member or words(name) in others or getattr(values, "ndim", 1) == 1:
             table[title] = values
-    return (
-        Tabled(table, truth, classes)
-        if classes or is_apart or isinstance(as_given.votes, Mapping)
-        else as_given
-    )
+    is_changed = classes or is_apart or isinstance(as_given.votes, Mapping)
+    return Tabled(table, truth, classes) if is_changed else as_given
 
 
 def _has_float_members(frame: Any, names: Collection[str]) -> bool:
