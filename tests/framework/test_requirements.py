@@ -105,6 +105,15 @@ def test_a_member_that_every_fold_chose_gets_the_highest_threshold_that_its_own_
     assert above.low < 0.9 <= at.low
 
 
+def test_the_threshold_does_not_stay_where_every_example_is_flagged():
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        truth = rng.random(3000) < 0.02
+        chances = 1 / (1 + 49 * np.exp(-2.2 * (2.2 * truth + rng.normal(size=3000) - 1.1)))
+        result = votesack.select(votes={"a": chances}, truth=truth, **GOAL)
+        assert result.value > 1.2 * truth.mean()
+
+
 def test_what_only_the_given_examples_show_is_not_enough():
     """Among many useless members, some fit the few positives by luck."""
     votes = sure_votes(500, [0.05] * 40, 2, detail="probabilities", shares=[0.8, 0.2])
