@@ -79,7 +79,8 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         target = page.parent / link if link else page
         assert target.exists(), link
-        assert not anchor or re.search(f"(?im)^#+ {anchor.replace('-', '[- ]')}$", target.read_text()), anchor
+        heading = f"(?im)^#+ {anchor.replace('-', '[- ]')}$"
+        assert not anchor or re.search(heading, target.read_text().replace("'", "")), anchor
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
