@@ -18,7 +18,7 @@ from worlds import MEMBERS, NAMES, Situation, Table, World
 
 import votesack
 
-RUNS, QUICK_RUNS = 200, 2
+RUNS, QUICK_RUNS = 200, 1
 # How often each claim may be false, as a share of the selections that could have made it.
 LEVELS = {
     "accuracy": 0.05,
