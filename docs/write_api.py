@@ -107,4 +107,4 @@ OTHERS = {
 
 if __name__ == "__main__":
     for file, contents in PAGES.items():
-        Path(__file__).with_name(file).write_text(page(*contents), encoding="utf-8")
+        (Path(__file__).parent / "reference" / file).write_text(page(*contents), encoding="utf-8")

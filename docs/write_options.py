@@ -48,4 +48,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("options.md").write_text(page(), encoding="utf-8")
+    (Path(__file__).parent / "reference/options.md").write_text(page(), encoding="utf-8")

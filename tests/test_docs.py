@@ -21,7 +21,7 @@ import votesack
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXPERIMENTS = sorted(path for path in ROOT.glob("examples/*") if path.suffix in (".toml", ".yaml", ".json"))
 
 
@@ -152,12 +152,14 @@ def test_the_example_notebook_runs_and_shows_tables_and_plots(tmp_path):
 def test_the_api_reference_is_current():
     writer = runpy.run_path(str(ROOT / "docs/write_api.py"))
     for file, contents in writer["PAGES"].items():
-        assert writer["page"](*contents) == (ROOT / "docs" / file).read_text(), "run python docs/write_api.py"
+        assert writer["page"](*contents) == (ROOT / "docs/reference" / file).read_text(), (
+            "run python docs/write_api.py"
+        )
 
 
 def test_the_table_of_options_is_current():
     page = runpy.run_path(str(ROOT / "docs/write_options.py"))["page"]()
-    assert page == (ROOT / "docs/options.md").read_text(), "run python docs/write_options.py"
+    assert page == (ROOT / "docs/reference/options.md").read_text(), "run python docs/write_options.py"
 
 
 def test_a_user_meets_only_the_users_names():

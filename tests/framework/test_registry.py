@@ -12,7 +12,7 @@ import pytest
 import votesack
 
 ROOT = Path(__file__).parents[2]
-TWO_THIRDS = re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1]
+TWO_THIRDS = re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/plugins.md").read_text(), re.DOTALL)[1]
 BROKEN = {
     "missing": ("import no_such_module", "No module named 'no_such_module'"),
     "quitter": ("import sys; print('bye'); sys.exit(3)", "SystemExit: 3"),
