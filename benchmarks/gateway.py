@@ -1,4 +1,4 @@
-"""The delay and the rate of `serve` beside LiteLLM's proxy, and a soak test, all on 127.0.0.1."""
+"""The delay and the rate of `serve` beside a bare proxy and LiteLLM's, and a soak test, all on 127.0.0.1."""
 
 import asyncio
 import itertools
@@ -32,6 +32,8 @@ PRICES = {"small": 1, "medium": 3, "large": 10}
 ROWS = 600
 ROUNDS, CLIENTS, SOAK_CLIENTS = 5, 32, 200
 FEW_CLIENTS, LONG_STREAM, RELOADS = 2, 200_000, 100
+TIMED_ROUNDS, SECONDS = 9, 0.7
+BARE = "a bare proxy"
 KEY = f"sk-{secrets.token_hex(32)}"
 # So that LiteLLM fetches nothing as it starts.
 LOCAL_TO_LITELLM = (
@@ -96,10 +98,17 @@ def running(command: list[Any], **options: Any) -> Iterator[subprocess.Popen[str
 
 
 @contextmanager
+def listening(script: str, *arguments: str) -> Iterator[tuple[str, int]]:
+    """The address and the process id of a server beside this file, which prints its port."""
+    with running(
+        [sys.executable, Path(__file__).with_name(script), *arguments], stdout=subprocess.PIPE
+    ) as own:
+        yield f"http://127.0.0.1:{own.stdout.readline().strip()}", own.pid
+
+
+@contextmanager
 def models_and_ensembles() -> Iterator[tuple[str, Path]]:
-    command = [sys.executable, Path(__file__).with_name("instant_models.py")]
-    with running(command, stdout=subprocess.PIPE) as mock, tempfile.TemporaryDirectory() as folder:
-        url = f"http://127.0.0.1:{mock.stdout.readline().strip()}"
+    with listening("instant_models.py") as (url, _), tempfile.TemporaryDirectory() as folder:
         write_ensembles(Path(folder), url)
         yield url, Path(folder)
 
@@ -123,7 +132,7 @@ def serving(*arguments: Any) -> Iterator[tuple[str, int]]:
 
 
 @contextmanager
-def litellm(folder: Path, url: str) -> Iterator[str]:
+def litellm(folder: Path, url: str) -> Iterator[tuple[str, int]]:
     model = {"model": "openai/small", "api_base": f"{url}/v1", "api_key": "none"}
     # JSON is YAML.
     config = folder / "litellm.yaml"
@@ -140,7 +149,7 @@ def litellm(folder: Path, url: str) -> Iterator[str]:
             with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health/liveliness", timeout=5):
                 break
             assert process.poll() is None, "LiteLLM's proxy did not start"
-        yield f"http://127.0.0.1:{port}"
+        yield f"http://127.0.0.1:{port}", process.pid
 
 
 async def load(
@@ -168,38 +177,54 @@ async def load(
     return times, endings
 
 
-def measured(url: str, fields: dict[str, Any], seconds: float) -> tuple[float, float]:
-    """The median milliseconds for one client, and the requests a second for many."""
+class Speed(NamedTuple):
+    delay: float
+    """The median milliseconds for one client."""
+    rate: float
+    """The requests a second for many clients."""
+    work: float
+    """The server's milliseconds of CPU time for each of those requests."""
+
+
+def cpu_seconds(process: int | None) -> float:
+    tasks = Path(f"/proc/{process}/task").glob("*/schedstat")
+    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+
+
+def measured(url: str, process: int | None, fields: dict[str, Any], seconds: float) -> Speed:
     alone, endings = asyncio.run(load(url, lambda _: fields, 1, seconds / 2))
-    started = time.perf_counter()
+    started, worked = time.perf_counter(), cpu_seconds(process)
     crowd, more_endings = asyncio.run(load(url, lambda _: fields, CLIENTS, seconds))
     rate = len(crowd) / (time.perf_counter() - started)
     assert set(endings + more_endings) == {"answered"}, endings + more_endings
-    return 1000 * statistics.median(alone), rate
+    return Speed(1000 * statistics.median(alone), rate, 1000 * (cpu_seconds(process) - worked) / len(crowd))
 
 
 def beside_litellm(*, quick: bool, has_peers: bool) -> None:
     with ExitStack() as stack:
         url, folder = stack.enter_context(models_and_ensembles())
-        ours = {name: stack.enter_context(served(folder, name))[0] for name in ("router", "cascade")}
-        peer = (
-            {f"LiteLLM {version('litellm')}": stack.enter_context(litellm(folder, url))} if has_peers else {}
-        )
-        print("| serving | through | ms added | requests a second |")
+        ours = {name: stack.enter_context(served(folder, name)) for name in ("router", "cascade")}
+        proxies = {BARE: stack.enter_context(listening("bare_proxy.py", url))}
+        if has_peers:
+            proxies[f"LiteLLM {version('litellm')}"] = stack.enter_context(litellm(folder, url))
+        print("| serving | through | ms added | requests a second | ms of CPU | delay / bare | bare / rate |")
         for title, case in CASES.items():
             # The ensemble asks for log probabilities by itself.
             own_fields = {name: value for name, value in case.fields.items() if name == "stream"}
-            targets = {"nothing": (url, case.fields), "votesack": (ours[case.ensemble], own_fields)}
-            targets |= {name: (address, case.fields) for name, address in peer.items()}
+            targets = {"nothing": (url, None, case.fields), "votesack": (*ours[case.ensemble], own_fields)}
+            targets |= {name: (*proxy, case.fields) for name, proxy in proxies.items()}
             # In turns, so that a slow spell of the machine falls on all. The first round warms them up.
             rounds = [
-                {name: measured(*target, 0.1 if quick else 3) for name, target in targets.items()}
-                for _ in range(2 if quick else 1 + ROUNDS)
+                {name: measured(*target, 0.1 if quick else SECONDS) for name, target in targets.items()}
+                for _ in range(2 if quick else 1 + TIMED_ROUNDS)
             ][1:]
+            direct, bare = (np.array([own[name] for own in rounds]) for name in ("nothing", BARE))
             for name in targets:
-                added = statistics.median(own[name][0] - own["nothing"][0] for own in rounds)
-                rate = statistics.median(own[name][1] for own in rounds)
-                print(f"| {title} | {name} | {added:.2f} | {rate:,.0f} |", flush=True)
+                delays, rates, work = np.array([own[name] for own in rounds]).T
+                added = delays - direct[:, 0]
+                figures = [added, rates, work, added / (bare[:, 0] - direct[:, 0]), bare[:, 1] / rates]
+                row = "{:.2f} | {:,.0f} | {:.2f} | {:.2f} | {:.2f}".format(*np.median(figures, axis=1))
+                print(f"| {title} | {name} | {row} |", flush=True)
         asked = [len(line["decision"]["asked"]) for line in lines_in(folder / "cascade.jsonl")]
         print(f"The cascade asked {statistics.mean(asked):.2f} members for a request.")
 
