@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import textwrap
@@ -9,6 +10,11 @@ from hypothesis import HealthCheck, settings
 
 from chat import ChatServer
 from votesack.cli import main
+
+# Idle BLAS threads would spin for a tenth of a second after each call, on the core of the other worker.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+# Each full collection scans every library that the tests have imported.
+gc.set_threshold(20_000)
 
 _shared = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=30, derandomize=True, **_shared)

@@ -1,16 +1,28 @@
 """Configs: frozen models whose errors give their path, and overrides like `objective.classes=10`."""
 
+import ast
 import copy
+import inspect
 import json
 import re
+import textwrap
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date, time
+from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, model_validator
-from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    GetJsonSchemaHandler,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import CoreSchema, ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from votesack.errors import VotesackError, printable, quoted, suggestion
 
@@ -138,12 +150,43 @@ def _meant_as_text(error: ValidationError, data: Any) -> dict[str | int, str]:
     }
 
 
-class Config(BaseModel):
+class Record(BaseModel):
+    """A frozen pydantic model, such as a result. Its validator is built on first use."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, core: CoreSchema, handler: GetJsonSchemaHandler, /
+    ) -> dict[str, Any]:
+        # With `use_attribute_docstrings`, pydantic would parse the source of every model as it is imported.
+        schema = handler(core)
+        fields = handler.resolve_ref_schema(schema).get("properties", {})
+        for owner in cls.__mro__[: cls.__mro__.index(Record)]:
+            for name, text in _field_docstrings(owner).items():
+                fields.get(name, {}).setdefault("description", text)
+        return schema
+
+
+@cache
+def _field_docstrings(owner: type) -> dict[str, str]:
+    """The string below each of the class's own fields. There are none if its source cannot be found."""
+    try:
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
+    except (OSError, TypeError, SyntaxError):
+        return {}
+    docstrings = {}
+    for statements in pairwise(definition.body):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                docstrings[name] = inspect.cleandoc(text)
+    return docstrings
+
+
+class Config(Record):
     """A frozen pydantic model that refuses unknown options, and raises `VotesackError`."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     if not TYPE_CHECKING:
 
@@ -170,9 +213,3 @@ class Config(BaseModel):
                 for mistake in error.errors()
             ]
             raise invalid(mistakes) from None
-
-
-class Record(BaseModel):
-    """What we report, as opposed to what a user configures."""
-
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)

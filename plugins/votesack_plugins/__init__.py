@@ -1,6 +1,6 @@
 """The built-in components. They reach the core through the same entry point as anyone's."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib import import_module
 from types import ModuleType
 
@@ -9,27 +9,28 @@ import numpy as np
 import votesack
 from votesack import plugin
 
-# What serving needs comes first: the registry reads on only until it has the kind that it was asked for.
-_FOLDERS = (
-    "voting",
-    "cascades",
-    "metrics",
-    "featurizers",
-    "answers",
-    "connectors",
-    "objectives",
-    "selectors",
-    "providers",
-    "constraints",
-    "classifiers",
-    "readers",
-)
+# Each folder, with the roles of its components. The registry stops at the kind that it is looking for.
+_FOLDERS = {
+    "voting": {"objective", "rule"},
+    "objectives": {"objective"},
+    "cascades": {"learner", "rule"},
+    "selectors": {"selector"},
+    "providers": {"provider"},
+    "metrics": {"metric"},
+    "featurizers": {"featurizer"},
+    "answers": {"format"},
+    "connectors": {"connector"},
+    "constraints": {"constraint"},
+    "classifiers": {"classifier"},
+    "readers": {"reader"},
+}
 
 
 @plugin.hookimpl
-def votesack_components() -> Iterator[type]:
-    for folder in _FOLDERS:
-        yield from import_module(f"{__name__}.{folder}").COMPONENTS
+def votesack_components(roles: Collection[str]) -> Iterator[type]:
+    for folder, own_roles in _FOLDERS.items():
+        if own_roles.intersection(roles):
+            yield from import_module(f"{__name__}.{folder}").COMPONENTS
 
 
 @plugin.hookimpl

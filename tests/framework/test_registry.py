@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import votesack
+import votesack_plugins
 
 ROOT = Path(__file__).parents[2]
 TWO_THIRDS = re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/plugins.md").read_text(), re.DOTALL)[1]
@@ -38,7 +39,8 @@ BROKEN = {
 
 
 def run_with(site, *arguments):
-    environment = {**os.environ, "PYTHONPATH": str(site)}
+    folders = [site, ROOT / "framework", ROOT / "plugins"]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders))}
     ran = subprocess.run(
         [sys.executable, "-m", *map(str, arguments)],
         env=environment,
@@ -113,3 +115,24 @@ def test_a_selector_that_breaks_its_interface_gets_a_message():
         votesack.select(pool, selector=Forgetful())
     with pytest.raises(votesack.VotesackError, match="selector: its options must be fit for JSON"):
         votesack.select(pool, selector=Forgetful(option=object()))
+
+
+def test_a_first_selection_imports_only_what_it_uses():
+    probe = (
+        "import sys, votesack; votesack.select({'name': list('abc'), 'accuracy': [0.7, 0.8, 0.9]}); "
+        "print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", probe], text=True).split())
+    unused = {f"votesack_plugins.{folder}" for folder in ("connectors", "featurizers", "readers")}
+    assert not loaded & {*unused, "scipy", "numba", "sklearn", "polars", "asyncio"}
+
+
+def test_each_folder_lists_the_roles_of_its_components():
+    for folder, roles in votesack_plugins._FOLDERS.items():
+        assert {component.role for component in getattr(votesack_plugins, folder).COMPONENTS} == roles
+
+
+def test_a_schema_has_the_docstrings_of_inherited_options():
+    options = votesack_plugins.objectives.Correlated.model_json_schema()["properties"]
+    assert options["correlation"]["description"].startswith("ρ, the correlation")
+    assert options["classes"]["description"].startswith("The number of classes.")

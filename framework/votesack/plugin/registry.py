@@ -5,7 +5,7 @@ import sys
 import threading
 from abc import ABC
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import EntryPoint, entry_points, version
@@ -52,8 +52,8 @@ class Registered(Config, ABC):
 
 class _Hooks:
     @_hookspec
-    def votesack_components(self) -> Iterable[type[Registered]]:
-        """Return the classes that this plugin adds."""
+    def votesack_components(self, roles: Collection[str]) -> Iterable[type[Registered]]:
+        """Return the classes that this plugin adds. A hook that takes `roles` may leave out the others."""
         raise NotImplementedError
 
     @_hookspec
@@ -87,16 +87,29 @@ class Plugins:
     failures: list[Failure]
 
 
+class _Source:
+    """An entry point, and the distribution that declares it."""
+
+    def __init__(self, entry: EntryPoint) -> None:
+        self.entry = entry
+        self.package = entry.dist.name if entry.dist else entry.module
+        self.version = entry.dist.version if entry.dist else ""
+        self.is_ours = self.package == "votesack"
+
+
 class Registry:
-    """Loads plugins in order, and only as far as it must, so that serving starts quickly."""
+    """Looks for a kind among the built-ins of its role, and loads every plugin only if it is not there."""
 
     def __init__(self) -> None:
         self.failures: list[Failure] = []
         self._known: dict[tuple[str, str], Installed] = {}
         self._manager = pluggy.PluginManager("votesack")
         self._manager.add_hookspecs(_Hooks)
-        self._lock, self._is_loading = threading.RLock(), False
-        self._steps = self._loading()
+        self._lock = threading.RLock()
+        self._is_loading = False
+        found = map(_Source, entry_points(group="votesack"))
+        # Our own distribution goes first, so that nobody takes over a kind.
+        self._unloaded = sorted(found, key=lambda source: (not source.is_ours, source.entry.value))
 
     @cached_property
     def version(self) -> str:
@@ -104,14 +117,14 @@ class Registry:
 
     @property
     def installed(self) -> dict[tuple[str, str], Installed]:
-        self._load_until([])
+        self._load()
         return self._known
 
     def entry(self, kind: str, *roles: str) -> Installed | None:
         """The installed component of this kind, in the first of the roles that has one."""
         wanted = [(role, kind) for role in roles]
         if self._known.keys().isdisjoint(wanted):
-            self._load_until(wanted)
+            self._load(wanted)
         return next(filter(None, map(self._known.get, wanted)), None)
 
     def find(self, role: str, kind: str, among: Collection[str] = ()) -> type[Registered]:
@@ -124,84 +137,86 @@ class Registry:
         raise VotesackError(f"unknown {role} {quoted(kind)}; {suggestion(kind, kinds)}{broken}")
 
     def warm(self) -> None:
-        self._load_until([])
+        self._load()
         self._manager.hook.votesack_warm()
 
-    def _load_until(self, wanted: list[tuple[str, str]]) -> None:
+    def _load(self, wanted: Collection[tuple[str, str]] = ()) -> None:
         with self._lock:
             # A plugin may build a component while it is being imported.
             if self._is_loading:
                 return
             self._is_loading = True
             try:
-                while self._known.keys().isdisjoint(wanted) and next(self._steps, False):
-                    pass
-            except KeyboardInterrupt:
-                registry.cache_clear()
-                raise
+                if wanted and self._found_built_in(wanted):
+                    return
+                while self._unloaded:
+                    self.failures += self._add_all(self._unloaded[0])
+                    del self._unloaded[0]
             finally:
                 self._is_loading = False
 
-    def _loading(self) -> Iterator[bool]:
-        """Pauses after each component. Our own distribution goes first, so that nobody takes over a kind."""
-        found = [
-            (entry.dist.name if entry.dist else entry.module, entry)
-            for entry in entry_points(group="votesack")
-        ]
-        for package, entry in sorted(found, key=lambda named: (named[0] != "votesack", named[1].value)):
-            causes, version = [], entry.dist.version if entry.dist else ""
-            try:
-                # A plugin that prints while loading must not spoil --json.
-                with redirect_stdout(sys.stderr):
-                    components = self._components_of(entry)
-                    components = components if package == "votesack" else iter(list(components))
-                for component in components:
+    def _found_built_in(self, wanted: Collection[tuple[str, str]]) -> bool:
+        """Add the built-ins of these roles, as far as one that is wanted. A full load reports any failure."""
+        with suppress(Exception):
+            for source in (source for source in self._unloaded if source.is_ours):
+                for component in self._components_of(source.entry, {role for role, _ in wanted}):
+                    self._add(component, source)
+                    if not self._known.keys().isdisjoint(wanted):
+                        return True
+        return False
+
+    def _add_all(self, source: _Source) -> list[Failure]:
+        """Add every component of the plugin, and return what failed."""
+        causes = []
+        try:
+            # A plugin that prints while loading must not spoil --json.
+            with redirect_stdout(sys.stderr):
+                for component in self._components_of(source.entry, ROLES):
                     try:
-                        self._add(component, package, version)
+                        self._add(component, source)
                     except Exception as error:
                         causes.append(f"{getattr(component, '__name__', quoted(component))}: {error}")
-                    yield True
-            except (KeyboardInterrupt, GeneratorExit):
-                raise
-            except BaseException as error:
-                causes.append(f"{type(error).__name__}: {error}")
-            self.failures += [Failure(entry.value, package, printable(cause)) for cause in causes]
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            causes.append(f"{type(error).__name__}: {error}")
+        return [Failure(source.entry.value, source.package, printable(cause)) for cause in causes]
 
-    def _components_of(self, entry: EntryPoint) -> Iterator[object]:
+    def _components_of(self, entry: EntryPoint, roles: Collection[str]) -> Iterator[object]:
         plugin = entry.load()
-        if self._manager.is_registered(plugin):
-            return iter(())
         try:
-            self._manager.register(plugin, name=entry.value)
+            if not self._manager.is_registered(plugin):
+                self._manager.register(plugin, name=entry.value)
             self._manager.check_pending()
-            hooks = self._manager.hook.votesack_components.get_hookimpls()
-            if not any(hook.plugin is plugin for hook in hooks):
+            hook = self._manager.subset_hook_caller(
+                "votesack_components", self._manager.get_plugins() - {plugin}
+            )
+            if not hook.get_hookimpls():
                 raise LookupError("no function `votesack_components` is marked with @plugin.hookimpl")
-            others = self._manager.get_plugins() - {plugin}
-            answers = self._manager.subset_hook_caller("votesack_components", others)()
-            if not answers:
+            if not (answers := hook(roles=roles)):
                 raise TypeError("`votesack_components` returned nothing; return a list of classes")
             return chain.from_iterable(answers)
         except BaseException:
             self._manager.unregister(name=entry.value)
             raise
 
-    def _add(self, component: object, package: str, version: str) -> None:
+    def _add(self, component: object, source: _Source) -> None:
         if not (isinstance(component, type) and issubclass(component, Registered)):
             raise TypeError(f"is not a subclass of one of {', '.join(map(str.title, ROLES))}")
         if inspect.isabstract(component):
             raise TypeError(f"does not define {', '.join(sorted(component.__abstractmethods__))}")
         # Models are built on first use, which is too late to find a fault in a stranger's annotations.
-        if package != "votesack":
+        if not source.is_ours:
             component.model_rebuild()
         kind = component.model_fields["kind"].default
         if not isinstance(kind, str):
             raise TypeError('needs a field such as kind: Literal["my-kind"] = "my-kind"')
         # One option names both objectives and learners.
         for role in ROLES[:2] if component.role in ROLES[:2] else [component.role]:
-            if taken := self._known.get((role, kind)):
+            if (taken := self._known.get((role, kind))) and taken.component is not component:
                 raise TypeError(f"duplicate kind: the {role} {kind!r} belongs to {taken.package}")
-        self._known[component.role, kind] = Installed(component.role, kind, package, version, component)
+        installed = Installed(component.role, kind, source.package, source.version, component)
+        self._known.setdefault((component.role, kind), installed)
 
 
 @cache

@@ -6,6 +6,7 @@ Each example has a standard normal ease z, and member i is right on it with the 
 
 import math
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -25,6 +26,8 @@ _PSEUDO_EXAMPLES = 5
 _EXAMPLES_TO_FIT = 20_000
 # Values of z × members, which is 240 MB. In a huge pool, it limits the size of an ensemble.
 _MOST_CELLS = 30_000_000
+# Importing scipy takes far longer than Φ of so many values does in Python.
+_MOST_CELLS_WITHOUT_SCIPY = 20_000
 _MOST_CLASSES_MODELLED = 20
 
 
@@ -72,13 +75,17 @@ class CorrelatedScorer(CountingScorer):
 
 def _quadrature(accuracy: Floats, correlation: float, size: int) -> tuple[Floats, Floats]:
     """Weights and chances of a wrong vote that integrate over z to 1e-12, for up to `size` members."""
-    with plugin.off_the_clock():
-        from scipy.special import ndtr, ndtri
-
     ease = _ease(correlation, size)
     weights = np.exp(-(ease**2) / 2)
-    scores = ndtri(accuracy) + math.sqrt(correlation) * ease[:, np.newaxis]
+    skills = np.where(accuracy > 0, np.inf, -np.inf)
+    is_fallible = (accuracy > 0) & (accuracy < 1)
+    skills[is_fallible] = list(map(NormalDist().inv_cdf, accuracy[is_fallible]))
+    scores = skills + math.sqrt(correlation) * ease[:, np.newaxis]
     scores /= -math.sqrt(1 - correlation)
+    if scores.size <= _MOST_CELLS_WITHOUT_SCIPY:
+        return weights / weights.sum(), np.vectorize(math.erfc)(scores / -math.sqrt(2)) / 2
+    with plugin.off_the_clock():
+        from scipy.special import ndtr
     return weights / weights.sum(), ndtr(scores, out=scores)
 
 
