@@ -36,6 +36,7 @@ ROLES = (
 
 hookimpl = pluggy.HookimplMarker("votesack")
 _hookspec = pluggy.HookspecMarker("votesack")
+_fit_for_json: set[type] = set()
 
 
 class Registered(Config, ABC):
@@ -87,7 +88,7 @@ class Plugins:
     failures: list[Failure]
 
 
-class _Source:
+class _PluginSource:
     """An entry point, and the distribution that declares it."""
 
     def __init__(self, entry: EntryPoint) -> None:
@@ -107,7 +108,7 @@ class Registry:
         self._manager.add_hookspecs(_Hooks)
         self._lock = threading.RLock()
         self._is_loading = False
-        found = map(_Source, entry_points(group="votesack"))
+        found = map(_PluginSource, entry_points(group="votesack"))
         # Our own distribution goes first, so that nobody takes over a kind.
         self._unloaded = sorted(found, key=lambda source: (not source.is_ours, source.entry.value))
 
@@ -165,7 +166,7 @@ class Registry:
                         return True
         return False
 
-    def _add_all(self, source: _Source) -> list[Failure]:
+    def _add_all(self, source: _PluginSource) -> list[Failure]:
         """Add every component of the plugin, and return what failed."""
         causes = []
         try:
@@ -200,7 +201,7 @@ class Registry:
             self._manager.unregister(name=entry.value)
             raise
 
-    def _add(self, component: object, source: _Source) -> None:
+    def _add(self, component: object, source: _PluginSource) -> None:
         if not (isinstance(component, type) and issubclass(component, Registered)):
             raise TypeError(f"is not a subclass of one of {', '.join(map(str.title, ROLES))}")
         if inspect.isabstract(component):
@@ -261,10 +262,14 @@ class Component(Registered):
     @classmethod
     def resolve(cls, spec: object) -> Self:
         component = cls._built(spec)
+        # Learners make many large rules, so the first of each class stands for the rest.
+        if cls.role == "rule" and type(component) in _fit_for_json:
+            return component
         try:
             component.model_dump(mode="json")
         except PydanticSerializationError as error:
             raise invalid([((), f"its options must be fit for JSON, to be recorded: {error}")]) from None
+        _fit_for_json.add(type(component))
         return component
 
     @classmethod
