@@ -125,7 +125,7 @@ class Displayed:
 
     def _repr_html_(self) -> str:
         # Notebooks take text between dollar signs for maths, unless these classes say otherwise.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_in_html, self.blocks()))}</div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(in_html, self.blocks()))}</div>'
 
 
 def lines_of(block: Block) -> Iterator[Line]:
@@ -142,7 +142,7 @@ def lines_of(block: Block) -> Iterator[Line]:
         yield from block.lines()
 
 
-def _in_html(block: Block) -> str:
+def in_html(block: Block) -> str:
     if isinstance(block, Line):
         text = _html_text(Bold(block.text) if block.style == "bold" else block.text)
         return f"<p>{text}</p>" if block.text and block.style != "hint" else ""

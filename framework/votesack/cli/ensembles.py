@@ -1,7 +1,9 @@
 """Commands that choose, score and use ensembles."""
 
 import gc
+import logging
 from collections.abc import Callable
+from io import StringIO
 from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +22,9 @@ _Members = Annotated[
     Argument(metavar="[MEMBERS]", help="A table with name, cost and accuracy. With votes it is optional."),
 ]
 _Ensemble = Annotated[Path, Argument(metavar="ENSEMBLE", help="A file from `select --out`.")]
+_Against = Annotated[
+    str | None, Option(metavar="NAME", help="The member that --report compares with. [default: the best]")
+]
 _Size = Annotated[int, Argument(metavar="N", help="The ensemble's size.")]
 _Provider = Annotated[str, Option(metavar="KIND", help="Where p(n,k) comes from.")]
 
@@ -33,22 +38,26 @@ def select(
     overrides: terminal.Overrides = None,
     out: Path | None = flag("FILE", "Save the ensemble, for `predict`."),
     plot: Path | None = flag("FILE", "Draw a promise's accuracy against coverage."),
+    report: terminal.Report = None,
+    against: _Against = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
     """Find the most accurate ensemble within a budget."""
     given = keywords(overrides, **flags)
-    _check_outputs(out, plot)
+    _check_outputs(out, plot, report)
     if plot and given["promise"] is None:
         raise VotesackError("--plot: it draws a --promise; for accuracy against cost, use `frontier`")
     pool = _pool(members, votes, truth, given)
+    page = StringIO()
     with terminal.search_progress() as progress:
-        result = votesack.select(pool, **given, progress=progress)
+        result = votesack.select(pool, **given, report=report and page, against=against, progress=progress)
     # Neither a closed pipe nor a failed write may lose the answer.
     try:
         _save(result, out, plot, lambda: votesack.plot_promise(result))
     finally:
         terminal.print_result(result, as_json=json)
+    _save_page(page, report, is_quiet=json)
 
 
 @with_flags(*OPTIONS)
@@ -63,6 +72,8 @@ def frontier(
     overrides: terminal.Overrides = None,
     plot: Path | None = flag("FILE", "Draw it, as .png, .svg or .pdf."),
     out: Path | None = flag("FILE", "Save the --target's ensemble, or else the most expensive."),
+    report: terminal.Report = None,
+    against: _Against = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -70,14 +81,16 @@ def frontier(
     from votesack.data.text import parse_number
 
     given = keywords(overrides, **flags)
-    _check_outputs(out, plot)
+    _check_outputs(out, plot, report)
     pool = _pool(members, votes, truth, given, cascade=cascade)
     figure = parse_number(target.strip()) if target is not None and target not in pool.names else None
     if figure and figure.unit == "%" and pool.scores and not pool.scores.are_marks:
         raise VotesackError("--target: these scores are no pass rates, so give it in their own unit")
     goal = terminal.fraction_from(target or "", "--target") if figure else target
+    given |= {"target": goal, "cascade": cascade, "steps": steps}
+    page = StringIO()
     with terminal.search_progress() as progress:
-        found = votesack.frontier(pool, **given, target=goal, cascade=cascade, steps=steps, progress=progress)
+        found = votesack.frontier(pool, **given, report=report and page, against=against, progress=progress)
     try:
         _save(found[-1], out, plot, lambda: votesack.plot_frontier(found, pool))
     finally:
@@ -87,6 +100,11 @@ def frontier(
             terminal.show(found.blocks())
     if plot and not json:
         say(f"The plot is in {plot}")
+    _save_page(page, report, is_quiet=json)
+    if report and out and target is None:
+        logging.getLogger("votesack").warning(
+            "`out` has the most expensive ensemble, which the page may not be about. Give a `target` to both."
+        )
 
 
 @with_flags("objective", "metric", *DATA_OPTIONS)
@@ -124,10 +142,12 @@ def _names(given: list[str], pool: "votesack.Pool") -> list[str]:
     return [part for name in given for part in ([name] if name in pool.names else name.split(","))]
 
 
-def _check_outputs(out: Path | None, plot: Path | None) -> None:
+def _check_outputs(out: Path | None, plot: Path | None, report: Path | None = None) -> None:
     """Refuse a file that cannot be written. It is called before the work starts, so that none is lost."""
     from votesack.io import outputs
+    from votesack.selection.page import check_page
 
+    check_page(report)
     if out:
         outputs.ENSEMBLE.check(out)
     if plot:
@@ -143,6 +163,16 @@ def _save(result: "votesack.Result", out: Path | None, plot: Path | None, draw: 
         from votesack.selection.plots import save_figure
 
         save_figure(draw(), plot)
+
+
+def _save_page(page: StringIO, report: Path | None, *, is_quiet: bool) -> None:
+    """The page waits in memory until the ensemble is saved, which a failure to write it must not prevent."""
+    from votesack.io import outputs
+
+    if report:
+        outputs.REPORT.write(report, page.getvalue())
+        if not is_quiet:
+            say(f"The report is in {report}")
 
 
 def predict(
@@ -278,11 +308,15 @@ def serve(
 
 
 def status(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of `serve --out`.")], json: Json = False
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of `serve --out`.")],
+    report: terminal.Report = None,
+    json: Json = False,
 ) -> None:
     """Say what a gateway serves, how well it agrees, what it has saved, and why it changed."""
-    found = votesack.status(folder)
+    found = votesack.status(folder, report=report)
     print_json(found.model_dump(mode="json")) if json else print(found)
+    if report and not json:
+        say(f"The report is in {report}")
 
 
 @with_flags("labels", "match", "weights", "groups")

@@ -35,6 +35,7 @@ from votesack.options import OPTIONS
 _SECONDS_BETWEEN_LINES = 2.0
 _SECTIONS = {
     "Common options": ("votes", "budget", "mean_budget", "target", "cascade", "out", "json", "help"),
+    "A page for someone who decides": ("report", "against"),
     "What to aim for": ("metric", "require", "promise", "quorum"),
     "Who may be chosen": ("max_members", "include", "exclude", "constraints"),
     "Reading the votes": ("inputs", "labels", "match", "missing", "evidence", "weights"),
@@ -237,6 +238,9 @@ Truth = Annotated[Path | None, Option(metavar="FILE", help="Each task's truth, f
 Folder = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="PATH=VALUE", help="Set an option, like objective.classes=10.")
+]
+Report = Annotated[
+    Path | None, Option(metavar="FILE", help="Write an HTML page of what is saved and what is risked.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 ModelsFile = Annotated[Path, Argument(metavar="CONFIG", help="How each member is called. It may run code.")]

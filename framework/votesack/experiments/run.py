@@ -28,7 +28,7 @@ from votesack.io.files import ConfigSource
 from votesack.plugin.clock import running_clock
 from votesack.policy.judged import Judged
 from votesack.selection.estimate import end_with, halves
-from votesack.selection.select import Selection
+from votesack.selection.selection import Selection
 from votesack.settings import Settings
 from votesack.sklearn.pools import Labelled, trial
 

@@ -1,16 +1,27 @@
 """`status`: what a gateway's folder says of its policy, its agreement and its bill."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from votesack.config import Record
-from votesack.errors import printable, quoted
+from votesack.data.pool import Pool
+from votesack.display import Block, Line
+from votesack.errors import VotesackError, printable, quoted
 from votesack.io.files import file_mistake
-from votesack.runtime.folder import Change, ServingFolder, account_in
+from votesack.policy.ensemble import load
+from votesack.policy.replay import Replay
+from votesack.runtime.audits import Audits, answers_of
+from votesack.runtime.folder import Brief, Change, ServingFolder, account_in
 from votesack.runtime.job import amount
 from votesack.runtime.steering import RISK, agreement, reference_cost
+from votesack.selection.figures import served_in, usage_in
+from votesack.selection.frontier import curve_of_imitations
+from votesack.selection.page import PageTarget, ReportPage, check_page, per_thousand
+from votesack.selection.report import UNIT_OF_COST, differences, who_answers
 
 _CHANGES_SHOWN = 50
+_NO_AUDIT = "No audit has compared an answer yet."
 
 
 class Status(Record):
@@ -76,14 +87,15 @@ class Status(Record):
         return "\n".join(map(printable, lines))
 
 
-def status(folder: str | os.PathLike[str]) -> Status:
-    """Read the folder of `serve` or `connect`, which may be running."""
+def status(folder: str | os.PathLike[str], *, report: PageTarget | None = None) -> Status:
+    """Read the folder of `serve` or `connect`, which may be running. `report` is as for `select`."""
+    check_page(report)
     files = ServingFolder(Path(folder))
     if (brief := files.brief()) is None:
         raise file_mistake(Path(folder), "it is not the `out` of `serve` or `connect`")
     account = account_in(files.account)
     found = agreement(account) if brief.compares else None
-    return Status(
+    result = Status(
         version=account.version.decode(errors="replace") or None,
         reference=brief.reference,
         promise=brief.promise,
@@ -99,3 +111,68 @@ def status(folder: str | os.PathLike[str]) -> Status:
         debt=max(0, -account.balance) * account.budget,
         changes=list(files.changes()),
     )
+    if report:
+        if not result.requests:
+            raise VotesackError("report: the gateway has served no request yet")
+        _page(result, account.without_reference, files, brief).write(report)
+    return result
+
+
+def _page(found: Status, without_reference: int, files: ServingFolder, brief: Brief) -> ReportPage:
+    name, requests = found.reference, found.requests
+    risk = f"It is not known how many requests got another answer than {name} would give."
+    risks = [Line("Only a judge could compare these answers." if found.low is None else _NO_AUDIT)]
+    if found.agreement is not None and found.low is not None and found.high is not None:
+        # Each bound has the risk, so the two together have twice that.
+        risk = differences(name, found.agreement, found.low, found.high, confidence=1 - 2 * RISK)
+        risks = [
+            Line(
+                f"About {found.agreement:.1%} of the requests so far got the answer of {name}. With "
+                f"{1 - RISK:.0%} confidence, at least {found.low:.1%} did."
+            )
+        ]
+    if found.promise:
+        risks.append(Line(f"The gateway promises at least {100 * found.promise:.10g}%."))
+    share = without_reference / requests
+    members: list[Block] = [Line(f"{share:.1%} of the requests were answered without asking {name}.")]
+    pool = _audited(files, brief)
+    # A policy may have been deleted, or ask a member that the latest audits lack.
+    with suppress(VotesackError):
+        if pool and (version := files.plan().ensemble or found.version):
+            replay = Replay(load(files.ensemble(version)), pool)
+            caption = f"The latest policy, run on {pool.examples:,} audited requests:"
+            members += [Line(caption), *who_answers(usage_in(replay), served_in(replay))]
+    return ReportPage(
+        subject="This gateway",
+        description=f"It has served {requests:,} requests.",
+        rival=name,
+        cost=found.cost / requests,
+        rival_cost=found.reference_cost and found.reference_cost / requests,
+        risk=risk,
+        savings=[
+            Line(
+                f"The gateway's cost includes {per_thousand(found.audits_cost / requests)} for audits. An "
+                f"audit checks a random request by asking further members. There were {found.audits:,}."
+            )
+        ],
+        risks=risks,
+        members=members,
+        curve=curve_of_imitations(pool),
+        assumptions=[
+            f"The answers of {name} are taken as right. The figures measure agreement, not accuracy.",
+            "The figures are about the requests so far. Later requests may be harder or easier.",
+            f"Where {name} was not asked, its cost is estimated from the audits.",
+            UNIT_OF_COST,
+        ],
+    )
+
+
+def _audited(files: ServingFolder, brief: Brief) -> Pool | None:
+    """The latest audits as a pool, with the reference's answers for truths."""
+    audits = Audits(files.audits)
+    audits.read_on()
+    keys = files.plan().keys if brief.promise else {name: own.key for name, own in brief.members.items()}
+    with suppress(VotesackError):
+        if brief.compares and len(keys) > 1 and (lines := audits.of(keys)):
+            return answers_of(brief, keys, lines)
+    return None

@@ -1,5 +1,6 @@
 """The parts of a result: what it is compared with, and where its calls and its money go."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -82,6 +83,22 @@ class InputGain(Record):
     """The lead with the inputs lies within gain ± this, at 95%."""
 
 
+class MemberComparison(Record):
+    """An ensemble beside one member, for a report."""
+
+    member: Single
+    """With the mean cost of its calls."""
+    is_reference: bool
+    interval: Interval | None = None
+    """The member's, on the examples that the estimate held out."""
+    gain: float = 0.0
+    gain_margin: float = math.inf
+    """The ensemble's lead over the member lies within gain ± this, at 95%."""
+    usage: dict[str, Usage] | None = None
+    served: dict[str, float] = Field(default={})
+    """By member, the share of the examples that get its answer."""
+
+
 class Overview(Record):
     """What a result's summary shows of the pool and the call, which the result does not keep."""
 
@@ -135,6 +152,13 @@ def usage_in(replay: Replay) -> dict[str, Usage]:
         )
         for name in names
     }
+
+
+def served_in(replay: Replay) -> dict[str, float]:
+    """By member, the share of the examples that get its answer."""
+    members = np.array([decision.member for decision in replay.served.decisions()], dtype=object)
+    weights = replay.examples.weights
+    return {name: float(np.average(members == name, weights=weights)) for name in replay.ensemble.members}
 
 
 def routes_in(replay: Replay) -> dict[str, dict[str, Route]] | None:

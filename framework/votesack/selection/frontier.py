@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import Annotated, Any, Unpack, cast
 
@@ -21,8 +22,10 @@ from votesack.policy.judged import Judged
 from votesack.policy.requirements import refuse_unmet
 from votesack.selection.claims import Matcher, is_non_inferior, match_of
 from votesack.selection.estimate import Validated
+from votesack.selection.page import Curve, PageTarget
+from votesack.selection.report import check_report, page_of, recommended
 from votesack.selection.result import Frontier, Result
-from votesack.selection.select import Point, Selection
+from votesack.selection.selection import Point, Selection
 from votesack.selection.solution import NoChoiceError, lone_member
 from votesack.settings import Settings, refuse_clashes, renaming
 
@@ -62,6 +65,8 @@ def frontier(
     target: float | str | None = None,
     cascade: bool = False,
     steps: int | None = None,
+    report: PageTarget | None = None,
+    against: str | None = None,
     progress: Callable[[Progress], None] | None = None,
     **options: Unpack[Options],
 ) -> Frontier:
@@ -76,6 +81,8 @@ def frontier(
         steps: The most budgets to try: by default 40, or 10 for votes with estimates. They first cover the
             range coarsely, and then go into the widest gap, so a short frontier is found whole. With votes,
             as many more may go to the costs of single members that beat it.
+        report, against: As for `select`. The page is about the `target`'s ensemble. Without a target, it is
+            about the cheapest that matches the member, or else the cheapest within noise of the best.
 
     >>> pool = {"name": list("abc"), "accuracy": [0.8, 0.8, 0.8]}
     >>> [(result.cost, round(result.accuracy, 3)) for result in frontier(pool)]
@@ -85,6 +92,7 @@ def frontier(
         request = _Request.model_validate(
             {"target": None if isinstance(target, str) else target, "steps": steps}
         )
+    check_report(report, against)
     pool, settings = pool_and_settings(members, votes, truth, budget=budget, cascade=cascade, **options)
     metric = usual_metric(pool) if settings.goal.is_accuracy else settings.metric
     if request.target is not None and metric.is_share and not 0 < request.target <= 1:
@@ -96,15 +104,48 @@ def frontier(
         spelling = {"mean_budget": "cascade"}
     with running_clock(progress), renaming(spelling):
         selection = Selection(pool, settings)
+        if report:
+            selection.compare_with(against or (target if isinstance(target, str) else None))
         sweep = Sweep(selection, request.steps)
         if target is None:
-            return Frontier(sweep.whole())
-        if isinstance(target, str):
-            result = sweep.cheapest(MemberTarget(selection, selection.pool.positions(target)[0]))
+            results = sweep.whole()
+        elif isinstance(target, str):
+            results = [sweep.cheapest(MemberTarget(selection, selection.pool.positions(target)[0]))]
         else:
-            result = sweep.cheapest(Target(selection, cast(float, request.target)))
-    overview = result.overview and result.overview.model_copy(update={"is_for_target": True})
-    return Frontier([result.model_copy(update={"overview": overview})])
+            results = [sweep.cheapest(Target(selection, cast(float, request.target)))]
+    if report:
+        curve = results if target is None else curve_around(results[0], selection)
+        page_of(recommended(results), curve, selection.recorded).write(report)
+    return Frontier(results)
+
+
+def curve_of_imitations(pool: Pool | None) -> Curve | None:
+    """For a pool whose truths are its reference's answers: the frontier of cascades, if there is one."""
+    if pool is not None:
+        with suppress(VotesackError):
+            results = frontier(pool, cascade=True)
+            caption = (
+                f"How often cascades agree with {pool.reading.reference} at each mean cost, on "
+                f"{pool.examples:,} examples that were put to several members. It leaves out the cost of "
+                "learning and of keeping a promise."
+            )
+            return Curve(results, pool, caption)
+    return None
+
+
+def curve_around(result: Result, selection: Selection) -> list[Result]:
+    """The frontier under the selection's other options, to well past the result. Empty if there is none."""
+    settings, pool = selection.settings, selection.recorded
+    if result.is_cascade:
+        wider: dict[str, Any] = {"mean_budget": math.inf}
+    else:
+        most = max(_COARSE_RATIO * result.cost, result.comparison.member.cost if result.comparison else 0)
+        wider = {"budget": {pool.cost_column: most} | settings.limits | {pool.cost_column: most}}
+    if not selection.clock.interrupted:
+        # The plot only illustrates, so a failure at other budgets must not cost the result.
+        with running_clock(None), suppress(VotesackError):
+            return Sweep(Selection(pool, settings.model_copy(update=wider)), None).whole()
+    return []
 
 
 class Target:
@@ -259,14 +300,11 @@ class Sweep:
 
     def cheapest(self, target: Target) -> Result:
         """One fit serves all mean budgets, so their frontier is traced whole. Hard ones are bisected."""
-        if self._is_mean:
-            return self._cheapest_traced(target)
-        result = self._cheapest_bisected(target)
-        if self._steps:
-            return _noted(
-                result, "`steps` has no effect beside `target`, whose search chooses its own budgets."
-            )
-        return result
+        result = self._cheapest_traced(target) if self._is_mean else self._cheapest_bisected(target)
+        if self._steps and not self._is_mean:
+            result = _noted(result, "`steps` has no effect beside `target`, which chooses its own budgets.")
+        overview = result.overview and result.overview.model_copy(update={"is_for_target": True})
+        return result.model_copy(update={"overview": overview})
 
     def _traced(self) -> tuple[list[Point], bool]:
         """The frontier's points with their estimates, and whether time ran out."""

@@ -18,7 +18,7 @@ from votesack.plugin.metric import Metric
 from votesack.plugin.rule import Rule
 from votesack.policy.ensemble import Ensemble
 from votesack.policy.replay import Replay, ready_to_serve
-from votesack.selection.select import Selection
+from votesack.selection.selection import Selection
 from votesack.selection.solution import NoChoiceError
 
 HIGHEST_COST, HIGHEST_BILL = 0.7, 0.95

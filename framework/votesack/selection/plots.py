@@ -27,7 +27,7 @@ from votesack.selection.redundancy import Redundancy
 from votesack.selection.result import Result, best_matched
 
 # In inches, with room for the legend below the axes.
-_SIZE = (8.0, 5.2)
+_WIDTH, _HEIGHT = 8.0, 5.2
 # Ratios of costs.
 _LITTLE_MORE, _CLOSE = 1.5, 2.5
 # More names would bury the curves.
@@ -56,6 +56,18 @@ def plot_frontier(results: Sequence[Result], pool: Pool | None = None, *, ax: Ax
     """
     if not results:
         raise VotesackError("results: there is nothing to plot")
+    return frontier_figure(results, pool, ax=ax)
+
+
+def frontier_figure(
+    results: Sequence[Result],
+    pool: Pool | None,
+    *,
+    ax: Axes | None = None,
+    chosen: Result | None = None,
+    inches: float = _WIDTH,
+) -> Figure:
+    """`plot_frontier` at any width. A `chosen` result is marked, in place of those that stand out."""
     figure, axes = new_axes(ax)
     first = results[0]
     if any(result.value is None for result in results):
@@ -64,10 +76,14 @@ def plot_frontier(results: Sequence[Result], pool: Pool | None = None, *, ax: Ax
         axes.set(xlabel="cost", ylabel="error")
         return figure
     if ax is None:
-        figure.set_size_inches(_SIZE)
+        figure.set_size_inches(inches, _HEIGHT)
     _draw_curves(axes, results)
-    _mark(axes, results)
+    if chosen:
+        axes.plot(*_spot(chosen), "*", color="C3", markersize=16, label="this page's choice", zorder=4)
+    else:
+        _mark(axes, results)
     _skip_steep_start(axes, results)
+    axes.update_datalim([_spot(chosen)] if chosen else [])
 
     pool = pool and pool.priced_for(first.config["budget"])
     # A member as it is need not meet a requirement, and so does not compare.
@@ -77,7 +93,8 @@ def plot_frontier(results: Sequence[Result], pool: Pool | None = None, *, ax: Ax
     axes.autoscale_view()
     if first.stand_in and Goal(first.reported_metric).is_accuracy:
         axes.set_ylabel(f"agreement with {first.stand_in}", parse_math=False)
-    legend = axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False)
+    columns = 2 if inches > _WIDTH * 0.75 else 1
+    legend = axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=columns, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     if pool:

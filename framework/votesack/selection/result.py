@@ -24,7 +24,16 @@ from votesack.policy.judged import Interval
 from votesack.policy.latency import Timing
 from votesack.policy.requirements import Finding
 from votesack.selection.estimate import Estimate
-from votesack.selection.figures import InputGain, Match, Overview, Route, Single, Surrogate, Usage
+from votesack.selection.figures import (
+    InputGain,
+    Match,
+    MemberComparison,
+    Overview,
+    Route,
+    Single,
+    Surrogate,
+    Usage,
+)
 
 if TYPE_CHECKING:
     import polars as pl
@@ -152,6 +161,8 @@ class Result(Score):
     """From `select`, if the ensemble reads inputs and has an estimate."""
     cheapest_within_noise: bool = False
     """On a frontier: whether it is the cheapest whose estimate is within noise of the best one's."""
+    comparison: MemberComparison | None = Field(default=None, exclude=True, repr=False)
+    """With the member that a `report` is about. None without one."""
 
     @property
     def coverage(self) -> float | None:
@@ -236,7 +247,7 @@ def _of_result(result: Result) -> Iterator[Block]:
     yield Facts(_outlook(result, for_target=for_target))
     yield from _members(result, result.usage)
     for name, routes in (result.routes or {}).items():
-        yield from (Line(), _routes(name, routes))
+        yield from (Line(), routes_table(name, routes))
     if steps := [*result.ensemble.rule.steps(), *_steps_for_requirements(result.ensemble)]:
         yield Line()
         yield from (Line(f"  {step}") for step in steps)
@@ -265,8 +276,8 @@ def _outlook(result: Result, *, for_target: bool) -> dict[str, str]:
     metric = result.reported_metric
     if estimate:
         against = f", against {estimate.stand_in}" if estimate.stand_in else ""
-        figure = f"{_with_interval(estimate, metric)}, by cross-validating the selection{against}"
-        facts = {f"{_figure_name(metric, estimate.stand_in)} on new examples": figure}
+        figure = f"{with_interval(estimate, metric)}, by cross-validating the selection{against}"
+        facts = {f"{figure_name(metric, estimate.stand_in)} on new examples": figure}
     else:
         facts = {_quality_label(result): _quality(result, result)}
     for found in result.requirements:
@@ -281,7 +292,7 @@ def _outlook(result: Result, *, for_target: bool) -> dict[str, str]:
         result, overview.cost_column if overview else "cost", with_limits=not for_target
     )
     facts |= result.facts()
-    theirs = _with_interval(estimate.best_single, metric) if estimate else _quality(single, result)
+    theirs = with_interval(estimate.best_single, metric) if estimate else _quality(single, result)
     single_label = "Best member at about that cost" if for_target else _single_label(result)
     if not (for_target and result.members == [single.name]):
         facts[single_label] = f"{theirs}: {single.name}, at cost {single.cost:.6g}"
@@ -323,7 +334,7 @@ def _gain_from_inputs(found: InputGain, metric: Metric) -> str:
     )
 
 
-def _routes(name: str, routes: dict[str, Route]) -> Tabulation:
+def routes_table(name: str, routes: dict[str, Route]) -> Tabulation:
     titles = (f" {name}", ">examples", ">mean cost", "asked first")
     rows = [
         (value or "(blank)", f"{route.examples:.1%}", f"{route.mean_cost:.4g}", _firsts(route))
@@ -363,7 +374,7 @@ def _members(score: Score, usage: dict[str, Usage] | None = None) -> Iterator[Bl
         cells = {"member": name, ">cost": f"{cost:.6g}"}
         if overview and overview.qualities:
             metric = Metric.of(overview.metric)
-            cells[f">{_figure_name(metric, score.stand_in).lower()}"] = metric.formatted(
+            cells[f">{figure_name(metric, score.stand_in).lower()}"] = metric.formatted(
                 overview.qualities[name]
             )
         if usage:
@@ -453,9 +464,9 @@ def _frontier_row(result: Result, any_estimate: Estimate | None) -> dict[str, st
     metric, is_cascade = result.reported_metric, result.is_cascade
     row = {">mean cost": f"{result.spending:.4g}"} if is_cascade else {">cost": f"{result.cost:.6g}"}
     if any_estimate:
-        title = f"{_figure_name(metric, any_estimate.stand_in).lower()} on new examples"
+        title = f"{figure_name(metric, any_estimate.stand_in).lower()} on new examples"
         mark = " *" * result.cheapest_within_noise
-        row[title] = _with_interval(result.estimate, metric) + mark if result.estimate else ""
+        row[title] = with_interval(result.estimate, metric) + mark if result.estimate else ""
     if not (any_estimate and is_cascade):
         row[f">{_quality_label(result).lower()}"] = _quality(result, result)
     for found in result.requirements:
@@ -538,7 +549,7 @@ def _quality(scored: Score | Single, score: Score) -> str:
     )
 
 
-def _figure_name(metric: Metric, stand_in: str | None) -> str:
+def figure_name(metric: Metric, stand_in: str | None) -> str:
     if not Goal(metric).is_accuracy:
         return metric.heading.capitalize() if metric.needs_scores else metric.kind
     return "Agreement" if stand_in else "Accuracy"
@@ -547,11 +558,11 @@ def _figure_name(metric: Metric, stand_in: str | None) -> str:
 def _quality_label(score: Score) -> str:
     if score.accuracy is None:
         return "Score"
-    name = _figure_name(score.reported_metric, score.stand_in)
+    name = figure_name(score.reported_metric, score.stand_in)
     return f"{name} on the given examples" if score.basis == "measured" else f"Predicted {name.lower()}"
 
 
-def _with_interval(interval: Interval, metric: Metric) -> str:
+def with_interval(interval: Interval, metric: Metric) -> str:
     return "{} ({} to {})".format(*map(metric.formatted, (interval.value, interval.low, interval.high)))
 
 
