@@ -20,37 +20,39 @@ from votesack import plugin
 with plugin.off_the_clock():
     import numba
     from numba.core import caching, event
+    from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _log = logging.getLogger("votesack")
+_OPTIONS: dict[str, object] = {"_nrt": False, "error_model": "numpy"}
 _cache_is_writable = True
 
 
-def kernel(function: _Function) -> _Function:
-    """Compile a function that allocates nothing. That spares it all reference counting."""
-    return _compiled(function, _nrt=False)
-
-
-def inlined_kernel(function: _Function) -> _Function:
-    """Compile a function into each kernel that calls it. It may then take another kernel as an argument."""
-    return _compiled(function, _nrt=False, inline="always")
-
-
-def allocating_kernel(function: _Function) -> _Function:
-    """Compile a function that creates arrays. Its sums may be reordered, so that they vectorise."""
-    return _compiled(function, fastmath={"reassoc", "contract"})
-
-
-def _compiled(function: _Function, **options: object) -> _Function:
+def kernel(function: _Function, **options: object) -> _Function:
+    """Compile a function that Python calls. By default it may not allocate, which saves reference counts."""
     global _cache_is_writable
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled = numba.njit(**options)(function)
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS | options)(function)
     try:
         compiled._cache = _KernelCache(function)
     except RuntimeError:
         # Neither the install nor the home folder can be written, as in many containers.
         _cache_is_writable = False
     return cast(_Function, compiled)
+
+
+def inner_kernel(function: _Function) -> _Function:
+    """Compile a function for other kernels only, which takes far less time. Python runs it uncompiled."""
+    return cast(_Function, register_jitable(**_OPTIONS)(function))
+
+
+def inlined_kernel(function: _Function) -> _Function:
+    """Compile a function into each kernel that calls it. It may then take another kernel as an argument."""
+    return kernel(function, inline="always")
+
+
+def allocating_kernel(function: _Function) -> _Function:
+    """Compile a function that creates arrays. Its sums may be reordered, so that they vectorise."""
+    return kernel(function, _nrt=True, fastmath={"reassoc", "contract"})
 
 
 class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
@@ -132,7 +134,7 @@ def incumbent(search: plugin.Search) -> Incumbent:
     return (best.error, best.cost, len(best.members)) if best else (math.inf, math.inf, 0)
 
 
-@kernel
+@inner_kernel
 def may_win(error: float, cost: float, size: int, best: Incumbent) -> bool:
     """Whether an ensemble with at least this error, cost and size could replace the incumbent."""
     if error * (1 - TOLERANCE) > best[0]:

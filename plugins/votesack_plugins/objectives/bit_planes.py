@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 
 from votesack import plugin
 from votesack.plugin import Floats, Ints, Members
-from votesack_plugins.kernels import Incumbent, kernel, may_win
+from votesack_plugins.kernels import Incumbent, inlined_kernel, inner_kernel, kernel, may_win
 from votesack_plugins.objectives.walk import SHARES, Walk, walk_on, walk_subsets
 
 WORDS = 8
@@ -150,7 +150,7 @@ def _pack(codes: NDArray[Any], truth: NDArray[Any], rows: Ints, numbers: Ints, p
     return highest
 
 
-@kernel
+@inner_kernel
 def _add_vote(packed: Planes, block: int, chosen: Ints, level: int, tallies: Planes, slot: int) -> None:
     """Make `tallies[level + 1, slot]` from `tallies[level, slot]` and the votes of `chosen[level]`."""
     digits = tallies.shape[2] // 4
@@ -197,7 +197,7 @@ def _add_vote(packed: Planes, block: int, chosen: Ints, level: int, tallies: Pla
         carry &= old ^ overtakes
 
 
-@kernel
+@inner_kernel
 def _examples_lost(tallies: Planes, level: int, slot: int, split_ties: bool) -> float:
     """Wrong examples in one block. A split tie with r rivals counts as r / (r + 1) of one."""
     digits = tallies.shape[2] // 4
@@ -258,7 +258,7 @@ def _advance(state: _ProofState, walk: Walk, best: Incumbent) -> int:
     return walk_on(_judge, state, walk, best)
 
 
-@kernel
+@inlined_kernel
 def _judge(state: _ProofState, walk: Walk, size: int, best: Incumbent) -> tuple[bool, bool, int]:
     """The judge that `walk_on` calls. It stops tallying as soon as neither of its answers can change."""
     blocks, rest = len(state.packed), walk.places[size - 1] + 1
@@ -294,7 +294,7 @@ def _judge(state: _ProofState, walk: Walk, size: int, best: Incumbent) -> tuple[
     return wins, promising, state.ready[size] * (size + 1)
 
 
-@kernel
+@inner_kernel
 def _beyond_saving(state: _ProofState, level: int, block: int, rest: int, seats: int) -> float:
     """Examples lost even if each free seat votes right, as far as members from `rest` on are right."""
     digits = state.right_from.shape[2]

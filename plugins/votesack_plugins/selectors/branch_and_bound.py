@@ -16,6 +16,7 @@ t = 0; a larger t is tighter.
 """
 
 import math
+from bisect import bisect
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ import numpy as np
 
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.kernels import TOLERANCE, Incumbent, incumbent, kernel, may_win
+from votesack_plugins.kernels import TOLERANCE, Incumbent, incumbent, inner_kernel, kernel, may_win
 
 _WORK_IN_SLICE = 200_000
 # Below this, products of chances lose digits to underflow, and comparisons prove nothing.
@@ -132,8 +133,7 @@ class _Trees:
         self._costs = np.array([*shares, pool.cost])
         self._dominators = np.zeros(len(self._members), dtype=np.intp)
         if all(np.array_equal(column, pool.cost) for column in budget.costs.T):
-            _, cost_rank = np.unique(pool.cost[self._members], return_inverse=True)
-            _count_dominators(cost_rank, np.zeros(len(cost_rank) + 1, dtype=np.intp), self._dominators)
+            self._dominators[:] = list(_count_dominators(pool.cost[self._members], budget.max_size))
 
     def open_root(self, size: int) -> _Tree | None:
         """The tree of this size with only its root searched, or None if that rules out the size."""
@@ -180,18 +180,14 @@ class _Trees:
         return bool(tree.cursor[_DEPTH] >= 0)
 
 
-@kernel
-def _count_dominators(cost_rank: Ints, fenwick: Ints, counts: Ints) -> None:
-    """For each member, the earlier ones that cost no more."""
-    for member in range(len(cost_rank)):
-        node = cost_rank[member] + 1
-        while node:
-            counts[member] += fenwick[node]
-            node -= node & -node
-        node = cost_rank[member] + 1
-        while node < len(fenwick):
-            fenwick[node] += 1
-            node += node & -node
+def _count_dominators(costs: Floats, most: int) -> Iterator[int]:
+    """For each member, how many earlier ones cost no more. It counts up to `most`."""
+    cheapest: list[float] = []
+    for cost in costs.tolist():
+        yield (dominators := bisect(cheapest, cost))
+        if dominators < most:
+            cheapest.insert(dominators, cost)
+            del cheapest[most:]
 
 
 @kernel
@@ -233,7 +229,7 @@ def _advance(tree: _Tree, best: Incumbent, work: int) -> None:
     tree.cursor[_DEPTH] = depth
 
 
-@kernel
+@inner_kernel
 def _take(tree: _Tree, depth: int, member: int) -> None:
     tree.taken[depth] = member
     for column in range(len(tree.costs)):
@@ -246,7 +242,7 @@ def _take(tree: _Tree, depth: int, member: int) -> None:
             tree.steps[depth + 1, scenario, k] = fails * step[k] + (1 - fails) * step[k + 1]
 
 
-@kernel
+@inner_kernel
 def _skip(tree: _Tree, depth: int, member: int) -> None:
     """Drop the member, and everyone whom it could replace to make a better ensemble, ties included."""
     tree.dropped_at[member] = depth
@@ -264,7 +260,7 @@ def _skip(tree: _Tree, depth: int, member: int) -> None:
             tree.dropped_at[other] = depth
 
 
-@kernel
+@inner_kernel
 def _tighten(tree: _Tree, depth: int, length: int, best: Incumbent) -> int:
     """Drop the candidates that no winner includes, and return how many remain: 0 if the node is cut."""
     size = len(tree.taken)
@@ -304,7 +300,7 @@ def _tighten(tree: _Tree, depth: int, length: int, best: Incumbent) -> int:
             return length
 
 
-@kernel
+@inner_kernel
 def _relax(tree: _Tree, depth: int, length: int, scenario: int, best: Incumbent) -> int:
     """Raise the scenario's floor by each budget column's relaxation, and return the candidates left."""
     seats = len(tree.taken) - depth
@@ -335,7 +331,7 @@ def _relax(tree: _Tree, depth: int, length: int, scenario: int, best: Incumbent)
     return length
 
 
-@kernel
+@inner_kernel
 def _slack(
     tree: _Tree, length: int, tail: Floats, seats: int, log_sum: float, shift: float, target: float
 ) -> float:
@@ -357,7 +353,7 @@ def _slack(
     return high
 
 
-@kernel
+@inner_kernel
 def _round(tree: _Tree, depth: int, length: int, price: float, best: Incumbent) -> None:
     """Try the relaxation's affordable choice as an ensemble. It is what finds good incumbents early."""
     size = len(tree.taken)
@@ -386,7 +382,7 @@ def _round(tree: _Tree, depth: int, length: int, price: float, best: Incumbent) 
             tree.found[seat] = tree.taken[seat]
 
 
-@kernel
+@inner_kernel
 def _error_of_first(tree: _Tree, depth: int, scenario: int, members: Ints) -> float:
     """The error in one scenario when the first of `members` fill the open seats."""
     seats, tail = len(tree.taken) - depth, tree.scratch
@@ -399,13 +395,13 @@ def _error_of_first(tree: _Tree, depth: int, scenario: int, members: Ints) -> fl
     return float(tail[0])
 
 
-@kernel
+@inner_kernel
 def _gather_costs(tree: _Tree, column: int, length: int) -> None:
     for place in range(length):
         tree.live_costs[place] = tree.costs[column, tree.live[place]]
 
 
-@kernel
+@inner_kernel
 def _drop_above(tree: _Tree, depth: int, length: int, most: float) -> int:
     kept = 0
     for place in range(length):
@@ -417,7 +413,7 @@ def _drop_above(tree: _Tree, depth: int, length: int, most: float) -> int:
     return kept
 
 
-@kernel
+@inner_kernel
 def safe_shift(step: Floats, seats: int, least_wrong: float, scratch: Floats) -> float:
     """The largest s for which d₁ ≥ t·d₀ holds however the other seats are filled.
 
@@ -435,7 +431,7 @@ def safe_shift(step: Floats, seats: int, least_wrong: float, scratch: Floats) ->
     return tilt / (1 - tilt) * (1 - 1e-9)
 
 
-@kernel
+@inner_kernel
 def error_of_equals(tail: Floats, seats: int, log_sum: float, shift: float) -> float:
     """The error when every open seat has the q for which seats · log(q + shift) = log_sum."""
     mean = log_sum / seats
@@ -458,7 +454,7 @@ def error_of_equals(tail: Floats, seats: int, log_sum: float, shift: float) -> f
     return error / total
 
 
-@kernel
+@inner_kernel
 def kth_smallest(values: Floats, length: int, k: int, scratch: Floats) -> float:
     """The k-th smallest of values[:length], counted from 1, by quickselect."""
     for place in range(length):
@@ -482,7 +478,7 @@ def kth_smallest(values: Floats, length: int, k: int, scratch: Floats) -> float:
     return float(scratch[target])
 
 
-@kernel
+@inner_kernel
 def _totals_of_least(
     keys: Floats, logs: Floats, costs: Floats, length: int, seats: int, scratch: Floats
 ) -> tuple[float, float, float]:
@@ -502,7 +498,7 @@ def _totals_of_least(
     return edge, log_sum, cost
 
 
-@kernel
+@inner_kernel
 def least_log_sum(
     logs: Floats, costs: Floats, length: int, seats: int, room: float, keys: Floats, scratch: Floats
 ) -> tuple[float, float]:
