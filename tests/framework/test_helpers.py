@@ -12,6 +12,7 @@ import pytest
 
 import votesack
 from pools import chosen, sure_votes
+from traffic import routed, traffic
 from votesack.selection import estimate
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="folds are forked only on Linux")
@@ -46,14 +47,32 @@ def test_the_number_of_cores_changes_nothing(spare, options):
     assert results[0] == results[1] == results[2]
 
 
-@pytest.mark.parametrize(("may_fork", "searches_here"), [(True, 3), (False, 6)])
-def test_only_what_survives_a_fork_is_run_in_one(spare, may_fork, searches_here):
+def test_the_number_of_cores_changes_no_frontier_and_no_router(spare):
+    found = []
+    for cores in (0, 1):
+        spare(cores)
+        results = votesack.frontier(votes=sure_votes(600), cascade=True, steps=5, folds=3)
+        results.append(
+            routed(traffic(600), (1, 2, 3), inputs=["topic"], mean_budget=1.5, estimate=True, folds=2)
+        )
+        assert results[-1].input_gain.gain > 0
+        found.append([(result.ensemble, result.estimate, result.input_gain) for result in results])
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("may_fork", [True, False])
+def test_only_what_survives_a_fork_is_run_in_one(spare, may_fork):
     spare(1)
     searches = []
-    result = chosen(
-        VOTES, estimate=True, selector=selector_that(lambda: searches.append(1), may_fork=may_fork)
-    )
-    assert (len(searches), result.estimate.folds) == (searches_here, 5)
+    selector = selector_that(lambda: searches.append(1), may_fork=may_fork)
+    assert chosen(VOTES, estimate=True, selector=selector).estimate.folds == 5
+    assert (len(searches) < 6) == may_fork
+
+
+def test_terms_that_cannot_be_sent_to_a_fork_are_validated_all_the_same(spare):
+    spare(2)
+    results = votesack.frontier(votes=VOTES, steps=2, selector=selector_that(lambda: None), time_limit=600)
+    assert {result.estimate.folds for result in results} == {5}
 
 
 @pytest.mark.parametrize("mishap", [lambda: os._exit(1), lambda: 1 / 0], ids=["death", "error"])
@@ -94,8 +113,8 @@ def test_no_core_is_spare_beside_another_thread(monkeypatch):
 
 def test_a_helper_ends_with_its_caller():
     program = (
-        "import os, threading; from votesack.selection.estimate import ForkedWork; "
-        "ForkedWork(threading.Event().wait); os._exit(0)"
+        "import os, threading; from votesack.selection.forks import SharedTasks; "
+        "SharedTasks(1, 1, lambda *_: threading.Event().wait(), print, []); os._exit(0)"
     )
     # The helper holds the pipe open, so this returns only once it has ended too.
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120).returncode == 0

@@ -71,6 +71,8 @@ def main(arguments: list[str] | None = None) -> None:
         # A command's life is mostly imports, whose objects the collector would scan again and again.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        # Idle threads of the linear algebra would spin for 0.1 s after numpy is imported.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     codecs.register_error("votesack", _in_ascii)
     messages.warned.clear()
     for stream in (sys.stdout, sys.stderr):

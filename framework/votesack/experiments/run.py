@@ -27,7 +27,8 @@ from votesack.experiments.store import FORMAT, Manifest, Singles, Store
 from votesack.io.files import ConfigSource
 from votesack.plugin.clock import running_clock
 from votesack.policy.judged import Judged
-from votesack.selection.estimate import end_with, halves
+from votesack.selection.estimate import halves
+from votesack.selection.forks import end_with
 from votesack.selection.selection import Selection
 from votesack.settings import Settings
 from votesack.sklearn.pools import Labelled, trial

@@ -4,22 +4,14 @@ Folds keep groups whole, and test on the future where there is a time. Spare cor
 """
 
 import math
-import multiprocessing
-import os
-import sys
-import threading
-import time
-import warnings
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import takewhile
-from multiprocessing.connection import Connection
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from votesack import defaults
 from votesack.data.budget import Budget
@@ -30,10 +22,10 @@ from votesack.plugin.clock import TIME_LIMIT, current_clock
 from votesack.plugin.learner import Fit
 from votesack.policy.judged import Interval, Judged
 from votesack.policy.replay import Ready
+from votesack.selection.figures import InputGain
+from votesack.selection.forks import SharedTasks, spare_cores
 from votesack.selection.solution import Judge, NoChoiceError, Solution, Terms, lone_member
 from votesack.settings import Settings
-
-_Result = TypeVar("_Result")
 
 # More held-out examples than this would narrow the interval by less than a further fold is worth.
 _ENOUGH_EXAMPLES = 20_000
@@ -43,7 +35,6 @@ _MOST_FORKS = 2
 _EXAMPLES_WORTH_A_FORK = 500
 # A fork keeps to the time limit by itself, and then needs a moment to finish its fold.
 _SECONDS_OF_GRACE = 5.0
-_SECONDS_BETWEEN_LOOKS = 0.05
 
 
 class Estimate(Interval):
@@ -85,6 +76,7 @@ class Validated:
     """What multiplies every variance, since the folds are not independent."""
     members: frozenset[int]
     """Those that any fold chose."""
+    input_gain: InputGain | None = None
 
     def redecided(self, ours: Judged, single: Judged) -> "Validated":
         """A copy for other decisions on the same examples, as at another threshold."""
@@ -107,6 +99,13 @@ class Validated:
             "mean_cost_high": max(estimate.mean_cost_high, cost + margin),
         }
         return replace(self, estimate=estimate.model_copy(update=ends))
+
+    def beside(self, plain: "Validated") -> "Validated":
+        """A copy with its gain over the same selection without the inputs."""
+        gain, margin = self.judged.lead_over(plain.judged, self.inflation)
+        without, cost = plain.judged.interval(self.inflation), plain.estimate.mean_cost
+        found = InputGain(without=without, mean_cost_without=cost, gain=gain, gain_margin=margin)
+        return replace(self, input_gain=found)
 
     def is_within_noise_of(self, other: "Validated") -> bool:
         """`other` was validated on the same examples."""
@@ -151,44 +150,74 @@ class CrossValidation:
         self.folds = min(len(self._splits), enough)
         self._kept: dict[int, Fit] = {}
 
-    def estimates(
-        self,
-        each: Sequence[Terms],
-        deadline: float,
-        meanwhile: Callable[[], None] | None = None,
-        *,
-        may_fork: bool = False,
-    ) -> list[Validated] | None:
-        """One for each of the terms; None if interrupted. Once time is up, fewer folds must do.
+    def estimates(self, each: Sequence[Terms], deadline: float) -> list[Validated]:
+        """`finished`, all in this process, which keeps the folds' fits for the next call."""
+        with self.started(each, deadline, keeps_fits=True) as tasks:
+            return self.finished(tasks, each, deadline)
 
-        Forks start on the first folds while this process does `meanwhile`. Folds share no state, so that
-        changes no result. Without `meanwhile`, the folds' fits are kept for the next call.
+    def started(
+        self,
+        each: Sequence[Terms] | None,
+        deadline: float,
+        *,
+        guesses: Sequence[Terms] = (),
+        may_fork: bool = False,
+        keeps_fits: bool = False,
+        without_inputs: bool = False,
+    ) -> SharedTasks[list[_Fold]]:
+        """Let spare cores start on the folds. Folds share no state, so that changes no result.
+
+        Args:
+            each: None if the terms will be announced later. Until then, forks fit their folds and solve the
+                `guesses`, which does most of a learner's work for other budgets too.
+            without_inputs: Whether the same folds follow once more, on the pool without its inputs.
         """
         clock = current_clock()
-        run = partial(self._run, each=each, deadline=deadline, keep=meanwhile is None)
-        is_worth_it = may_fork and meanwhile and self._pool.examples >= _EXAMPLES_WORTH_A_FORK
-        count = min(spare_cores(), _MOST_FORKS, self.folds) if is_worth_it else 0
-        # One more place stands for the work of `meanwhile`.
-        *parts, _ = (part.tolist() for part in np.array_split(range(self.folds + 1), count + 1))
-        with ExitStack() as stack:
-            if parts:
-                # A library's idle threads spin, and would take the very cores that the forks are on.
-                stack.enter_context(threadpool_limits(1, "blas"))
-            forks = [stack.enter_context(closing(ForkedWork(partial(run, part)))) for part in parts]
-            if meanwhile:
-                meanwhile()
-            ours = range(sum(map(len, parts)), self.folds)
-            found = dict(zip(ours, run(ours), strict=False))
-            for part, fork in zip(parts, forks, strict=True):
-                theirs = fork.result(lambda: clock.is_before(deadline + _SECONDS_OF_GRACE))
-                found.update(zip(part, theirs or run(part), strict=False))
+        is_worth_it = may_fork and self._pool.examples >= _EXAMPLES_WORTH_A_FORK
+        forks = min(spare_cores(), _MOST_FORKS, self.folds) if is_worth_it else 0
+
+        def prepare(task: int) -> None:
+            fit = self._kept[task] = self._fitted(task)
+            for terms in guesses:
+                with suppress(VotesackError):
+                    self._solved(fit, terms, deadline)
+
+        def run(task: int, each: Sequence[Terms]) -> list[_Fold]:
+            """Nothing once time is up, but the very first fold in any case."""
+            if clock.interrupted or (task and clock.seconds >= deadline):
+                return []
+            # A fold may run over its share, since stopping it loses more than going without the last folds.
+            end = clock.share(deadline, (self.folds - task % self.folds) / (forks + 1) / 2)
+            fit = self._fitted(task)
+            if keeps_fits:
+                self._kept[task] = fit
+            return self._outcomes(fit, task % self.folds, each, end)
+
+        return SharedTasks(self.folds * (2 if without_inputs else 1), forks, run, prepare, each)
+
+    def finished(
+        self,
+        tasks: SharedTasks[list[_Fold]],
+        each: Sequence[Terms],
+        deadline: float,
+        *,
+        without_inputs: bool = False,
+    ) -> list[Validated]:
+        """One for each of the terms; none if interrupted. Once time is up, fewer folds must do."""
+        clock = current_clock()
+        wanted = self.folds * (2 if without_inputs else 1)
+        found = tasks.results(wanted, lambda: clock.is_before(deadline + _SECONDS_OF_GRACE))
         if clock.interrupted:
-            return None
-        done = [found[fold] for fold in takewhile(found.__contains__, range(self.folds))]
+            return []
+        done = list(takewhile(bool, found[: self.folds]))
         rows = np.concatenate([new for _, new in self._splits[: len(done)]])
         held_out = self._pool.take(rows).verified()
         by_terms = zip(each, zip(*done, strict=True), strict=True)
-        return [self._validated(terms.settings, folds, held_out, rows) for terms, folds in by_terms]
+        ours = [self._validated(terms.settings, folds, held_out, rows) for terms, folds in by_terms]
+        plain = [fold[0] for fold in found[self.folds :] if fold and not fold[0].cut_short]
+        if len(plain) == len(done) == self.folds:
+            return [ours[0].beside(self._validated(each[0].settings, plain, held_out, rows))]
+        return ours
 
     def _validated(self, settings: Settings, done: Sequence[_Fold], held_out: Pool, rows: Ints) -> Validated:
         ours, singles, cut_short, members = zip(*done, strict=True)
@@ -213,25 +242,13 @@ class CrossValidation:
         )
         return Validated(estimate, ensemble, single, held_out, rows, inflation, frozenset().union(*members))
 
-    def _run(
-        self, folds: Sequence[int], each: Sequence[Terms], deadline: float, *, keep: bool
-    ) -> list[list[_Fold]]:
-        """By fold and by terms: as many of these folds as time allows, but the very first in any case."""
-        clock = current_clock()
-        done: list[list[_Fold]] = []
-        for fold in folds:
-            if clock.interrupted or (fold and clock.seconds >= deadline):
-                break
-            # A fold may run over its share, since stopping it loses more than going without the last folds.
-            end = clock.share(deadline, (len(folds) - len(done)) / 2)
-            done.append(self._fold(fold, each, end, keep=keep))
-        return done
+    def _fitted(self, task: int) -> Fit:
+        """The tasks after the last fold are the same folds without the inputs."""
+        pool = self._pool if task < self.folds else replace(self._pool, inputs=None)
+        return self._kept.get(task) or self._fit(pool.take(self._splits[task % self.folds][0]))
 
-    def _fold(self, fold: int, each: Sequence[Terms], deadline: float, *, keep: bool) -> list[_Fold]:
-        seen, new = self._splits[fold]
-        fit = self._kept.get(fold) or self._fit(self._pool.take(seen))
-        if keep:
-            self._kept[fold] = fit
+    def _outcomes(self, fit: Fit, fold: int, each: Sequence[Terms], deadline: float) -> list[_Fold]:
+        _, new = self._splits[fold]
         held_out = self._pool.take(new).verified()
         alone = cache(lambda member: self._judge(lone_member(fit, member), held_out))
         outcomes = []
@@ -309,61 +326,3 @@ def _shuffled(pool: Pool, seed: int) -> tuple[Ints, Ints]:
 def _apart(pool: Pool, seen: Ints, new: Ints) -> tuple[Ints, Ints]:
     """A group that reaches into the tested period is not selected on."""
     return seen if pool.groups is None else seen[~np.isin(pool.groups[seen], pool.groups[new])], new
-
-
-def spare_cores() -> int:
-    """The cores to fork for: none beside other threads, where a fork is unsafe, or inside a worker."""
-    if sys.platform != "linux" or threading.active_count() > 1 or multiprocessing.parent_process():
-        return 0
-    return len(os.sched_getaffinity(0)) - 1
-
-
-@cache
-def end_with(parent: int) -> None:
-    """End this process once its parent is gone. It would run on for minutes, with nobody to report to."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-class ForkedWork(Generic[_Result]):
-    """Work on another core, in a copy of this process. If it fails in any way, the caller does the work.
-
-    Experiments use joblib, whose fresh workers last for many runs. Here such a worker would spend half a
-    second on imports, which is as long as many searches take, and a fork starts in milliseconds. Threads
-    gain nothing, since a search is made of small numpy calls that wait for each other's lock.
-    """
-
-    def __init__(self, work: Callable[[], _Result]) -> None:
-        self._results, sender = multiprocessing.Pipe(duplex=False)
-        self._process = multiprocessing.get_context("fork").Process(
-            target=self._serve, args=(work, sender, os.getpid()), daemon=True
-        )
-        with sender, suppress(OSError), warnings.catch_warnings():
-            # Python warns of the idle threads of native libraries too, which the work does not use.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            self._process.start()
-
-    def _serve(self, work: Callable[[], _Result], sender: Connection, caller: int) -> None:
-        end_with(caller)
-        with suppress(BaseException):
-            sender.send(work())
-
-    def result(self, worth_waiting: Callable[[], bool]) -> _Result | None:
-        with suppress(Exception):
-            while not self._results.poll(_SECONDS_BETWEEN_LOOKS):
-                if not worth_waiting():
-                    return None
-            found: _Result = self._results.recv()
-            return found
-        return None
-
-    def close(self) -> None:
-        if self._process.pid is not None:
-            self._process.kill()
-            self._process.join()
-        self._results.close()

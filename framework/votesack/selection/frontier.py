@@ -26,13 +26,15 @@ from votesack.selection.page import Curve, PageTarget
 from votesack.selection.report import check_report, page_of, recommended
 from votesack.selection.result import Frontier, Result
 from votesack.selection.selection import Point, Selection
-from votesack.selection.solution import NoChoiceError, lone_member
+from votesack.selection.solution import NoChoiceError, Terms, lone_member
 from votesack.settings import Settings, refuse_clashes, renaming
 
 # The budgets to try. Estimates make each one expensive, unless one fit serves them all, as for cascades.
 _STEPS, _STEPS_WITH_ESTIMATES = 40, 10
 # Enough cascades for a smooth curve.
 _CASCADES = 21
+# The budgets that forks solve while the sweep is finding the real ones.
+_GUESSES = 5
 # Between the first budgets, which cover the whole range.
 _COARSE_RATIO = 4
 # Without proofs, closer hard budgets tell only of the search's luck. Closer mean budgets are hardly distinct.
@@ -258,6 +260,7 @@ class Sweep:
         self._metric = selection.judge.metric
         self._points: dict[float, Point] = {}
         """By the budget that was tried, ascending."""
+        self._is_unfinished = False
         settings, pool = selection.settings, selection.pool
         self._time_limit = float(settings.time_limit)
         self._is_mean = settings.mean_budget is not None
@@ -280,12 +283,12 @@ class Sweep:
             self._lowest = min(max(self._lowest, self._floor) * _RAISE, self._highest)
 
     def whole(self) -> list[Result]:
-        points, is_unfinished = self._traced()
+        points = self._traced()
 
         def within(budget: float) -> Point:
             return next((point for point in points[::-1] if self._cost(point) <= budget), points[0])
 
-        note = _UNFINISHED if is_unfinished else None
+        note = _UNFINISHED if self._is_unfinished else None
         results = [
             self._selection.with_neighbours(self._result(point, note), point, within) for point in points
         ]
@@ -306,8 +309,15 @@ class Sweep:
         overview = result.overview and result.overview.model_copy(update={"is_for_target": True})
         return result.model_copy(update={"overview": overview})
 
-    def _traced(self) -> tuple[list[Point], bool]:
-        """The frontier's points with their estimates, and whether time ran out."""
+    def _traced(self) -> list[Point]:
+        """The frontier's points with their estimates."""
+        # A search among subsets starts from its earlier answers, so other budgets would change its result.
+        budgets = [] if self._selection.search else self._ladder(_GUESSES)
+        guesses = [Terms(self._settings_at(budget, None)) for budget in budgets]
+        # The figures of a run may put a few in another order.
+        return self._rising(self._selection.validated(self._swept, guesses=guesses))
+
+    def _swept(self) -> list[Point]:
         clock, has_estimates = self._clock, self._selection.validation is not None
         steps = self._steps or (_STEPS_WITH_ESTIMATES if has_estimates and not self._is_mean else _STEPS)
         deadline = self._time_limit * (_SHARE_BEFORE_FOLDS if has_estimates else 1)
@@ -328,7 +338,7 @@ class Sweep:
                 self._try(budget, share(len(ladder) - place + 1))
         while wants_more() and clock.is_before(deadline):
             self._try(max(self._gaps())[1], share((steps - len(self._points)) / 3))
-        is_unfinished = wants_more()
+        self._is_unfinished = wants_more()
         # No single member may beat all that was found at its cost.
         for cost, loss in self._singles():
             found = [self._loss(point) for point in self._points.values() if self._cost(point) <= cost]
@@ -339,11 +349,8 @@ class Sweep:
         for place, budget in enumerate(cut_short):
             if clock.is_before(deadline):
                 self._try(budget, share(len(cut_short) - place))
-        is_unfinished |= any(map(_is_cut_short, self._points.values()))
-        kept = self._rising(self._points.values())
-        self._selection.validated([point.terms for point in kept], lambda: kept)
-        # The figures of a run may put a few in another order.
-        return self._rising(kept), is_unfinished
+        self._is_unfinished |= any(map(_is_cut_short, self._points.values()))
+        return self._rising(self._points.values())
 
     def _ladder(self, most: int) -> list[float]:
         """The whole range in even ratios, cheapest first, so that each search starts from the one before."""
@@ -416,8 +423,8 @@ class Sweep:
 
     def _cheapest_traced(self, target: Target) -> Result:
         """One of the points that `whole` gives; or else the member that is the target."""
-        points, is_unfinished = self._traced()
-        note = _MAYBE_CHEAPER if is_unfinished else None
+        points = self._traced()
+        note = _MAYBE_CHEAPER if self._is_unfinished else None
         matcher = self._matcher(points)
         looks = matcher.looks(target.member) if matcher else 1
         places = list(reversed(range(len(points))))
@@ -434,7 +441,7 @@ class Sweep:
             raise VotesackError(self._unreached(target))
         options, cost = target.fallback
         point = self._try(cost, self._time_limit, options)
-        self._selection.validated([point.terms], lambda: [point])
+        self._selection.validated(lambda: [point], [point.terms])
         return target.described(self._result(point, note), point.validated)
 
     def _cheapest_bisected(self, target: Target) -> Result:

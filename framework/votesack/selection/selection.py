@@ -41,7 +41,6 @@ from votesack.selection.claims import HELD_OUT_FOR_PROMISE, Matcher, promise_not
 from votesack.selection.deadlines import LatencyRequirements
 from votesack.selection.estimate import CrossValidation, Estimate, Validated, halves
 from votesack.selection.figures import (
-    InputGain,
     MemberComparison,
     Overview,
     Single,
@@ -284,12 +283,15 @@ class Selection:
         settings = self.settings
         # The answer comes first. Only a search that may never end leaves part of its time to the estimate.
         deadline = settings.time_limit * (0.5 if self.is_exact and self.validation else 1)
-        if self._on_latency:
-            # The folds must know what was tightened.
+
+        def solved() -> list[Point]:
             refuse_unmet(list((point := self.solved(settings, deadline)).findings.values()), settings.require)
-            self.validated([point.terms], lambda: [point])
-        else:
-            (point,) = self.validated([Terms(settings)], lambda: [self.solved(settings, deadline)])
+            return [point]
+
+        # For a latency, the folds must wait to hear what was tightened.
+        known = None if self._on_latency else [Terms(settings)]
+        spare = (lambda: self._neighbours(settings, self._solved_within)) if with_neighbours else None
+        (point,) = self.validated(solved, known, spare=spare, with_input_gain=not self.has_threshold)
         result = self.result(point)
         # A search that was cut short says so, and cannot tell what else there is.
         tips = [] if point.solution.cut_short else list(point.solution.remarks())
@@ -300,7 +302,7 @@ class Selection:
         validated = None if self.has_threshold else point.validated
         if validated and settings.mean_budget is not None:
             (match,) = Matcher(self.fit, self.judge, [(result.spending, validated)]).matches()
-        if validated and result.ensemble.inputs and not (gain := self._input_gain(point.terms, validated)):
+        if validated and result.ensemble.inputs and not (gain := validated.input_gain):
             tips.append("There was no time left to measure what the inputs gained.")
         if with_neighbours:
             result = self.with_neighbours(result, point, self._solved_within)
@@ -309,18 +311,23 @@ class Selection:
             update={"notes": [*result.notes, *tips], "matches": match, "input_gain": gain}
         )
 
-    def with_neighbours(self, result: Result, own: Point, within: Callable[[float], Point | None]) -> Result:
-        """The result with the neighbours for its mean budget, if it has one. `within` finds one for another.
+    def _neighbours(self, settings: Settings, within: Callable[[float], Point | None]) -> list[Point] | None:
+        """The points around a mean budget, by rising cost. `within` finds the one for a budget.
 
         A promise or a requirement has none, since it was tested on its own ensemble alone.
         """
-        budget = own.settings.mean_budget
-        if budget is None or budget == math.inf or self.settings.promise or self.settings.require:
-            return result
-        lowest = float(self.pool.mean_cost[own.settings.budget_for(self.pool).whole.affordable].min())
+        budget = settings.mean_budget
+        if budget is None or budget == math.inf or settings.promise or settings.require:
+            return None
+        lowest = float(self.pool.mean_cost[settings.budget_for(self.pool).whole.affordable].min())
         budgets = dict.fromkeys(max(lowest, budget * factor) for factor in _NEIGHBOURS)
-        found = filter(None, map(within, budgets))
-        points = sorted(found, key=lambda point: self.ready(point).mean_cost or 0)
+        return sorted(filter(None, map(within, budgets)), key=lambda point: self.ready(point).mean_cost or 0)
+
+    def with_neighbours(self, result: Result, own: Point, within: Callable[[float], Point | None]) -> Result:
+        """The result with those neighbours that are clearly cheaper than it, or better."""
+        if (points := self._neighbours(own.settings, within)) is None:
+            return result
+        budget = own.settings.mean_budget
 
         def loss(point: Point) -> float:
             return self.judge.metric.loss(point.solution.value or 0)
@@ -338,6 +345,7 @@ class Selection:
         ensemble = result.ensemble.replaced(neighbours=neighbours)
         return result.model_copy(update={"ensemble": ensemble, "seconds": self.clock.seconds})
 
+    @cached_method()
     def _solved_within(self, mean_budget: float) -> Point | None:
         settings = self.settings.model_copy(update={"mean_budget": mean_budget})
         if self.clock.interrupted:
@@ -433,29 +441,50 @@ class Selection:
         assert self._on_metrics is not None
         return self._on_metrics.tested(self._on_given(lone_member(self.fit, member)))
 
-    def validated(self, each: Sequence[Terms], points: Callable[[], list[Point]]) -> list[Point]:
-        """The `points` for these terms, ready and with estimates. Spare cores start on those at once."""
-        found: list[Point] = []
+    def validated(
+        self,
+        solved: Callable[[], list[Point]],
+        known: Sequence[Terms] | None = None,
+        *,
+        guesses: Sequence[Terms] = (),
+        spare: Callable[[], object] | None = None,
+        with_input_gain: bool = False,
+    ) -> list[Point]:
+        """The points that `solved` gives, ready and with estimates. Spare cores start on those at once.
 
-        def meanwhile() -> None:
-            found.extend(points())
-            # A threshold comes from the folds, and its ensemble is made ready then.
-            for point in () if self.has_threshold else found:
-                self.ready(point)
-
-        if self.validation is None:
-            meanwhile()
-            return found
-        deadline = self.settings.time_limit
-        estimates = self.validation.estimates(each, deadline, meanwhile, may_fork=self._may_fork)
+        Args:
+            known: The points' terms, if they are known in advance. Otherwise `guesses` may come near them.
+            spare: Work that is due anyway, and that is best done while forks run the folds.
+        """
+        validation, deadline = self.validation, self.settings.time_limit
+        if validation is None:
+            return self._all_ready(solved())
+        with_input_gain &= bool(self.pool.inputs)
+        start = partial(validation.started, may_fork=self._may_fork, without_inputs=with_input_gain)
+        with start(known, deadline, guesses=guesses) as tasks:
+            points = solved()
+            tasks.announce(each := known or [point.terms for point in points])
+            self._all_ready(points)
+            if spare and tasks.forks:
+                spare()
+            finish = partial(validation.finished, each=each, deadline=deadline)
+            with_input_gain = with_input_gain and bool(self.ready(points[0]).ensemble.inputs)
+            estimates = finish(tasks, without_inputs=with_input_gain)
         if not self.judge.is_trusting:
             # Folds that believed the learner's costs have tested ensembles that are over the budget.
-            estimates = self.validation.estimates(each, deadline, lambda: None, may_fork=self._may_fork)
-        for point, validated in zip(found, estimates or (), strict=False):
+            with start(each, deadline) as tasks:
+                estimates = finish(tasks, without_inputs=with_input_gain)
+        for point, validated in zip(points, estimates, strict=False):
             point.validated = validated
             self.test(point)
             point.validated = point.validated.covering(self.ready(point))
-        return found
+        return points
+
+    def _all_ready(self, points: list[Point]) -> list[Point]:
+        # A threshold comes from the folds, and its ensemble is made ready then.
+        for point in () if self.has_threshold else points:
+            self.ready(point)
+        return points
 
     @property
     def _may_fork(self) -> bool:
@@ -463,23 +492,6 @@ class Selection:
         featurizers = map(Featurizer.of, inputs.featurizers.values() if inputs else ())
         parts = (settings.method, settings.selector, settings.metric, *featurizers)
         return all(part.survives_fork for part in parts)
-
-    def _input_gain(self, terms: Terms, ours: Validated) -> InputGain | None:
-        """The same selection without the inputs, on the same folds. None if time does not allow all that."""
-        settings = self.settings
-        if not self.clock.is_before(settings.time_limit):
-            return None
-        plain = CrossValidation(replace(self.pool, inputs=None), self._fitted, self.judge, settings)
-        found = plain.estimates([terms], settings.time_limit, lambda: None, may_fork=self._may_fork)
-        if not found or found[0].estimate.hurried or len(found[0].rows) != len(ours.rows):
-            return None
-        gain, margin = ours.judged.lead_over(found[0].judged, ours.inflation)
-        return InputGain(
-            without=found[0].judged.interval(ours.inflation),
-            mean_cost_without=found[0].estimate.mean_cost,
-            gain=gain,
-            gain_margin=margin,
-        )
 
     def ready(self, point: Point) -> Ready:
         """The point's ensemble as it is served. This run replaces the figures that a learner has stated."""
