@@ -3,12 +3,14 @@
 Each run draws a world and a table from it, selects, and holds what the result claims against new rows.
 """
 
+import io
 import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import worlds
@@ -17,6 +19,8 @@ from scipy.stats import binomtest
 from worlds import MEMBERS, NAMES, Situation, Table, World
 
 import votesack
+from votesack.selection.page import ReportPage
+from votesack.selection.report import recommended
 
 RUNS, QUICK_RUNS = 200, 1
 # How often each claim may be false, as a share of the selections that could have made it.
@@ -30,6 +34,7 @@ LEVELS = {
     "drift": 0.05,
     "inputs": 0.05,
     "require": 0.1,
+    "report": 0.05,
 }
 MOST_FALSE_AMONG_MATCHES = 0.1
 # The table has over a hundred counts, so only a count this unlikely is more than sampling error.
@@ -88,6 +93,17 @@ def with_target(world: World, found: Situation) -> Verdicts:
     options = {"target": NAMES[-1], "cascade": True, "time_limit": 600, **found.options}
     (result,) = votesack.frontier(MEMBERS, votes=found.votes, **options)
     yield "matches", _matches(result, result.ensemble.evaluate(found.future).accuracy, found.future)
+
+
+def with_report(world: World, found: Situation) -> Verdicts:
+    """The page of a frontier, which picks its ensemble and its member by looking at the estimates."""
+    options = {"cascade": world.rng.random() < 0.7, "time_limit": 600, **found.options}
+    with mock.patch.object(ReportPage, "write"):
+        results = votesack.frontier(MEMBERS, votes=found.votes, report=io.StringIO(), **options)
+    result = recommended(results)
+    claimed = result.comparison
+    lead = result.ensemble.evaluate(found.future).accuracy - _accuracy_of(claimed.member.name, found.future)
+    yield "report", result.estimate and abs(lead - claimed.gain) <= claimed.gain_margin
 
 
 def with_recall(world: World, found: Situation) -> Verdicts:
@@ -201,6 +217,15 @@ CASES = [
         worlds.undeclared(worlds.steady_decline),
         SIZES,
         with_recall,
+        assumptions_hold=False,
+    ),
+    Case("a frontier's report", worlds.independent, (100, *SIZES), with_report),
+    Case("a frontier's report, unequal groups", worlds.unequal_groups, SIZES, with_report),
+    Case(
+        "a frontier's report, groups not declared",
+        worlds.undeclared(worlds.unequal_groups),
+        SIZES,
+        with_report,
         assumptions_hold=False,
     ),
 ]

@@ -17,6 +17,7 @@ import entropy
 import few_rows
 import gateway
 import heldout
+import interfaces
 import labelling
 import overspending
 import production
@@ -60,6 +61,7 @@ WITHOUT_DATA = {
     "overspending": overspending.main,
     "few-rows": few_rows.main,
     "known-laws": cascades.generated,
+    "interfaces": interfaces.main,
     "scale": scale.main,
     "default": whole_job.default,
     "many-prompts": routing.generated,
