@@ -300,13 +300,19 @@ def test_the_saved_file_is_small_and_holds_no_text(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda rule: rule["forecast"]["inputs"]["topic"]["scales"].pop(), "each trait needs a scale"),
-        (lambda rule: rule["forecast"]["members"]["m0"]["skill_by_trait"].pop(), "a figure for each trait"),
+        (
+            lambda rule: rule["forecast"]["inputs"]["topic"]["scales"].pop(),
+            "each principal component needs a scale",
+        ),
+        (
+            lambda rule: rule["forecast"]["members"]["m0"]["skill_by_trait"].pop(),
+            "a figure for each principal component",
+        ),
         (lambda rule: rule["forecast"]["members"].pop("m0"), "cover the same members"),
         (lambda rule: rule["forecast"].update(lots="other"), "one of the inputs"),
         (
             lambda rule: rule["graph"]["routing"]["branches"][0]["by_trait"].pop(),
-            "two figures for each trait",
+            "two figures for each principal component",
         ),
         (lambda rule: rule["graph"].update(opening=["m0"]), "the opening's place"),
         (
@@ -340,13 +346,18 @@ def test_ridge_agrees_with_a_direct_solution():
 
 
 def buckets_of(text):
-    return set(next(terms_of([text]))[1].tolist())
+    return set(terms_of(text))
 
 
 @given(st.lists(st.text("aB 7,.é\n東京\0", max_size=30), min_size=1, max_size=5))
-def test_a_texts_terms_do_not_depend_on_its_neighbours(texts):
-    rows, buckets = next(terms_of(texts))
-    assert [set(buckets[rows == row].tolist()) for row in range(len(texts))] == list(map(buckets_of, texts))
+def test_a_texts_features_do_not_depend_on_its_neighbours(texts):
+    column = np.array(texts * 30, dtype=object)
+    buckets = sorted(set().union(*map(buckets_of, texts)))[::2]
+    featurizer = Text(buckets=buckets, rarities=[1 + bucket % 7 for bucket in buckets])
+    rows, *together, _ = featurizer.transform(column)
+    for row in range(len(texts)):
+        _, *alone, _ = featurizer.transform(column[row : row + 1])
+        assert [part[rows == row].tolist() for part in together] == [part.tolist() for part in alone]
 
 
 def test_terms_are_words_and_signs_in_any_case_and_their_hashes_never_change():

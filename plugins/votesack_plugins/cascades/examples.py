@@ -23,6 +23,7 @@ from votesack_plugins.cascades.graph import (
     Prediction,
     agreements,
     lottery_ticket,
+    predicted_scores,
     same_answers,
     ticket_from,
 )
@@ -75,12 +76,14 @@ class Examples(ABC):
         predicted: Predicted | None,
     ) -> None:
         self.pool = pool
-        self.is_informed = bool(predicted and predicted.traits.size)
+        self.is_informed = bool(predicted and predicted.components.size)
         self.rows = rows[: _MOST_ROWS_WITH_INPUTS if self.is_informed else _MOST_ROWS]
         self.counts: Floats = np.ones(len(self.rows)) if counts is None else counts[self.rows]
         self.skill = skill
         self.predicted = predicted.take(self.rows) if predicted else None
-        self.components: Floats = self.predicted.traits if self.predicted else np.empty((len(self.rows), 0))
+        self.components: Floats = (
+            self.predicted.components if self.predicted else np.empty((len(self.rows), 0))
+        )
         self.gains: Table = []
         """The metric's gains, as truths × decisions; empty if the likeliest label serves it."""
         self._firsts = list(pool.first_sample or range(len(pool)))
@@ -146,7 +149,7 @@ class Examples(ABC):
     def loadings(self, member: int) -> Floats:
         """What each principal component adds to the member's skill."""
         assert self.predicted is not None
-        return np.array(self.predicted.members[self.pool.names[member]].skill_by_trait)
+        return np.array(self.predicted.members[self.pool.names[member]].skill_by_component)
 
     @plugin.cached_method()
     def known_costs(self, member: int) -> Floats:
@@ -495,10 +498,9 @@ class ScoredExamples(Examples):
         """By example: the reward for serving this member's answer."""
         teachers = dict.fromkeys([member, *self._teachers])
         heard = list(map(self.evidence, teachers))
-        evidence, agreement = np.array([said.scores[0] for said in heard]), self._agreements(heard)[0]
-        believed = self._prediction(member, evidence, agreement, 0).of(
-            evidence, 0, agreement, self.components
-        )
+        evidence, agreement = np.array([said.scores[0] for said in heard]), self._agreements(heard)
+        prediction = self._prediction(member, evidence, agreement[0], 0)
+        (believed,) = predicted_scores([prediction], evidence, agreement, self.components)
         return _with_teacher(believed, self._recorded_rewards(member))
 
     def _agreements(self, heard: Sequence[Contribution]) -> Floats:
@@ -541,10 +543,10 @@ class ScoredExamples(Examples):
         return Prediction(
             level=rounded(self.predicted.members[name].skill + level[0]),
             by_evidence=rounded(by_evidence),
-            by_trait=rounded(self.loadings(member) + by_component),
-            by_trait_and_evidence=rounded(by_both),
+            by_component=rounded(self.loadings(member) + by_component),
+            by_component_and_evidence=rounded(by_both),
             by_agreement=rounded(np.concatenate(by_agreement)),
-            by_trait_if_backed=rounded(when_backed),
+            by_component_if_backed=rounded(when_backed),
         )
 
     @plugin.cached_method()

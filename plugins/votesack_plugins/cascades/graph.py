@@ -5,9 +5,9 @@ member would gain, less the price of all further calls:
 
     gain = curve(s) + by_label[decision] · (1 − s)
 
-With a forecast, whose principal components (`traits`) are z, it goes on:
+With a forecast, whose principal components are z, it goes on:
 
-         + ( by_trait + by_trait_in_doubt · (1 − s) ) · z − price · the member's predicted cost
+         + ( by_component + by_component_in_doubt · (1 − s) ) · z − price · the member's predicted cost
 
 The branch with the largest gain is taken if that passes `least_gain`, or if the last answer is missing.
 A chain is a graph with one branch in each state.
@@ -15,7 +15,7 @@ A chain is a graph with one branch in each state.
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import zip_longest
 from operator import not_
@@ -28,7 +28,7 @@ from pydantic import Field, model_validator
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.forecasts.forecast import Forecast, Predicted, Score
+from votesack_plugins.forecasts.forecast import Forecast, Loadings, Predicted, Score, WithComponents
 from votesack_plugins.voting.tally import (
     TIE,
     Blend,
@@ -53,11 +53,11 @@ LOTTERY_SPAN = 1e-4
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Prediction(plugin.Config):
+class Prediction(WithComponents):
     """A member's score, from what is known once some members have answered.
 
-        score = level + by_evidence · evidence + by_agreement · its `agreements`
-              + (by_trait + by_trait_and_evidence · its own evidence + by_trait_if_backed, if any agrees) · z
+        score = level + by_evidence · evidence + by_agreement · its `agreements` + slope · z
+        slope = by_component + by_component_and_evidence · its evidence + by_component_if_backed if any agrees
 
     A member's evidence is what its confidence alone says about its own score.
     """
@@ -65,19 +65,33 @@ class Prediction(plugin.Config):
     level: Score
     by_evidence: list[Score]
     """For each member that has been asked, in the order of the pick."""
-    by_trait: list[Score] = Field(default=[])
-    by_trait_and_evidence: list[Score] = Field(default=[])
+    by_component: list[Score] = Field(default=[])
+    by_component_and_evidence: list[Score] = Field(default=[])
     by_agreement: list[Score] = Field(default=[], exclude_if=not_)
     """Empty if answers are not compared."""
-    by_trait_if_backed: list[Score] = Field(default=[], exclude_if=not_)
+    by_component_if_backed: list[Score] = Field(default=[], exclude_if=not_)
 
-    def of(self, evidence: Floats, place: int, agreement: Floats, traits: Floats) -> Floats:
-        """`evidence` is members × examples, with its own at `place`. `traits` is examples × components."""
-        scores = self.level + self.by_evidence @ evidence
-        scores += traits @ self.by_trait + evidence[place] * (traits @ self.by_trait_and_evidence)
-        if self.by_agreement:
-            scores += self.by_agreement @ agreement + agreement[0] * (traits @ self.by_trait_if_backed)
-        return np.asarray(scores)
+
+def predicted_scores(
+    predictions: Collection[Prediction], evidence: Floats, agreement: Floats, components: Floats
+) -> Floats:
+    """Predictions × examples. They are for the first members of `evidence`, which is members × examples.
+
+    `agreement` is their `agreements`, and `components` is examples × principal components.
+    """
+
+    def terms(field: str) -> Floats:
+        return np.array([getattr(prediction, field) for prediction in predictions])
+
+    scores = terms("level")[:, np.newaxis] + terms("by_evidence") @ evidence
+    if components.size:
+        scores += terms("by_component") @ components.T
+        scores += terms("by_component_and_evidence") @ components.T * evidence[: len(predictions)]
+    for own, prediction, agrees in zip(scores, predictions, agreement, strict=False):
+        if prediction.by_agreement:
+            own += prediction.by_agreement @ agrees
+            own += agrees[0] * (components @ prediction.by_component_if_backed)
+    return scores
 
 
 def same_answers(heard: Sequence[Contribution]) -> NDArray[np.bool_]:
@@ -104,31 +118,28 @@ class Pick(plugin.Config):
     def compares_answers(self) -> bool:
         return any(terms.by_agreement for terms in self.predictions.values())
 
-    def check(self, traits: int) -> None:
+    def check(self, components: int) -> None:
         size = len(self.predictions)
         for terms in self.predictions.values():
-            shape = len(terms.by_evidence), len(terms.by_trait), len(terms.by_trait_and_evidence)
-            compared = len(terms.by_agreement), len(terms.by_trait_if_backed)
-            if shape != (size, traits, traits) or compared not in ((0, 0), (size + 2, traits)):
-                raise ValueError("a prediction needs a figure for each member asked, and for each trait")
+            shape = len(terms.by_evidence), len(terms.by_component), len(terms.by_component_and_evidence)
+            compared = len(terms.by_agreement), len(terms.by_component_if_backed)
+            if shape != (size, components, components) or compared not in ((0, 0), (size + 2, components)):
+                raise ValueError(
+                    "a prediction needs a figure for each member and for each principal component"
+                )
 
-    def many(self, heard: Mapping[str, Contribution], traits: Floats) -> Standing:
+    def many(self, heard: Mapping[str, Contribution], components: Floats) -> Standing:
         said = [heard[name] for name in self.predictions]
         codes, evidence = np.array([own.codes for own in said]), np.array([own.scores[0] for own in said])
-        terms = agreements(said) if self.compares_answers else evidence
-        scores = np.array(
-            [
-                own.of(evidence, place, terms[place], traits)
-                for place, own in enumerate(self.predictions.values())
-            ]
-        )
+        agreement = agreements(said) if self.compares_answers else evidence[:0]
+        scores = predicted_scores(self.predictions.values(), evidence, agreement, components)
         scores[codes < 0] = -np.inf
         best = scores.max(axis=0)
         decisions = codes[first_true(scores >= best - TIE), np.arange(len(best))]
         return Standing(decisions, np.where(decisions < 0, 0, best))
 
     def one(
-        self, answers: Mapping[str, votesack.Answer], tables: Mapping[str, ScoreTable], traits: Floats
+        self, answers: Mapping[str, votesack.Answer], tables: Mapping[str, ScoreTable], components: Floats
     ) -> Standing:
         names, heard = list(self.predictions), {}
         for place, name in enumerate(names):
@@ -136,19 +147,19 @@ class Pick(plugin.Config):
             code, scores = (-1, [0.0]) if answer.label is None else (place, tables[name].one(answer, 0, ()))
             fingerprint = -1 if answer.fingerprint is None else answer.fingerprint
             heard[name] = Contribution(*map(np.array, ([code], [scores], [0], [fingerprint])))
-        (place,), (score,), _ = self.many(heard, traits)
+        (place,), (score,), _ = self.many(heard, components)
         return Standing(None if place < 0 else names[place], float(score))
 
 
-class Branch(plugin.Config):
+class Branch(WithComponents):
     """A member that may be asked next, and what that is predicted to gain."""
 
     ask: str
     curve: list[Score]
     """Its value at each of the state's knots. It is straight between them, and level beyond."""
     by_label: list[Score] = Field(default=[])
-    by_trait: list[Score] = Field(default=[])
-    by_trait_in_doubt: list[Score] = Field(default=[])
+    by_component: list[Score] = Field(default=[])
+    by_component_in_doubt: list[Score] = Field(default=[])
 
 
 class Fork(plugin.Config):
@@ -253,13 +264,13 @@ class Graph(plugin.Config):
     def _forks(self) -> list[Fork]:
         return [*self.states, *([self.routing] if self.routing else [])]
 
-    def check_traits(self, traits: int) -> None:
+    def check_components(self, components: int) -> None:
         for branch in (branch for fork in self._forks for branch in fork.branches):
-            if not len(branch.by_trait) == len(branch.by_trait_in_doubt) == traits:
-                raise ValueError("a branch needs two figures for each trait of the forecast")
+            if not len(branch.by_component) == len(branch.by_component_in_doubt) == components:
+                raise ValueError("a branch needs two figures for each principal component of the forecast")
         for state in self.states:
             if state.pick:
-                state.pick.check(traits)
+                state.pick.check(components)
 
     def in_words(self) -> list[str]:
         lines = [f"{path.share:6.1%}  {self._calls_on(path)}" for path in self.paths]
@@ -306,7 +317,7 @@ class CascadeRule(plugin.Rule):
     def _needs_no_forecast(self) -> Self:
         if self.graph.picks or self.graph.has_prices:
             raise ValueError("this graph needs a forecast, which the rules `informed` and `router` have")
-        self.graph.check_traits(0)
+        self.graph.check_components(0)
         return self
 
     def bind(self, panel: plugin.Panel) -> plugin.Policy:
@@ -319,14 +330,17 @@ class CascadeRule(plugin.Rule):
 class _Node:
     """A state or the routing, in the shape that serving needs."""
 
-    def __init__(self, fork: Fork, graph: Graph) -> None:
+    def __init__(self, fork: Fork, graph: Graph, forecast: Forecast | None) -> None:
         self.names = [branch.ask for branch in fork.branches]
         self._fork = fork
         self._gains = np.array(graph.gains) if graph.gains else None
         self._terms = [
             (branch.curve, dict(zip(graph.labels, branch.by_label, strict=False))) for branch in fork.branches
         ]
-        self._by_trait = np.array([[branch.by_trait, branch.by_trait_in_doubt] for branch in fork.branches])
+        if forecast and self.names:
+            self._loadings = Loadings.of(forecast.members[name] for name in self.names)
+            self._by_component = np.array([branch.by_component for branch in fork.branches])
+            self._in_doubt = np.array([branch.by_component_in_doubt for branch in fork.branches])
 
     def gains(self, standing: Standing, predicted: Predicted | None) -> Floats:
         """What each branch is predicted to gain, as branches × examples."""
@@ -362,9 +376,9 @@ class _Node:
 
     def predicted_gains(self, predicted: Predicted, doubts: Floats | float) -> Floats:
         """What the forecast adds, as branches × examples."""
-        plain, in_doubt = self._by_trait.transpose(1, 0, 2) @ predicted.traits.T
-        costs = np.array([predicted.cost(name) for name in self.names])
-        return np.asarray(plain + in_doubt * doubts - self._fork.price * costs)
+        components = predicted.components.T
+        gains = self._by_component.dot(components) + self._in_doubt.dot(components) * doubts
+        return np.asarray(gains - self._fork.price * predicted.cost(self._loadings))
 
     def split(self, group: "_Group", chosen: Ints) -> Iterator[tuple[str, "_Group"]]:
         """Each member that is asked next, with the examples that chose its branch. −1 chooses none."""
@@ -403,16 +417,16 @@ class GraphPolicy(TallyPolicy):
         )
         self._graph = graph
         self._known = set(graph.labels)
-        self._routing = _Node(graph.routing or Fork(), graph)
-        self._first_gains = [way.curve[:1] for way in graph.routing.branches] if graph.routing else []
+        self._routing = _Node(graph.routing or Fork(), graph, forecast)
+        self._levels = np.array([way.curve[:1] for way in graph.routing.branches] if graph.routing else [])
         self._states = {state.asked: state for state in graph.states}
         # Each state is prepared when it is first reached. The copies for single examples share that.
         self._reached = cache(self._prepared)
 
     @property
-    def _traits(self) -> Floats:
+    def _components(self) -> Floats:
         assert self.predicted is not None
-        return self.predicted.traits
+        return self.predicted.components
 
     def _prepared(self, asked: frozenset[str]) -> tuple[State, _Node, SingleTally | None]:
         graph, state = self._graph, self._states[asked]
@@ -421,7 +435,7 @@ class GraphPolicy(TallyPolicy):
             state = state.model_copy(update={"vote": state.vote.model_copy(update={"weights": weights})})
         tables = state.tables or graph.evidence
         tally = SingleTally(state.vote, tables, graph.labels, graph.gains) if state.vote else None
-        return state, _Node(state, graph), tally
+        return state, _Node(state, graph, self._forecast), tally
 
     def orders(self) -> Iterable[Sequence[str]]:
         """The graph decides the order. This one lists the members as they first come up in it."""
@@ -436,13 +450,13 @@ class GraphPolicy(TallyPolicy):
     def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
         opening = self._graph.opening
         if not answers:
-            return plugin.Ask(opening or [self._routing.names[self._first_choices()[0]]])
+            return plugin.Ask(opening or [self._routing.names[best_for_one(self._first_gains())]])
         state, node, tally = self._reached(frozenset(answers))
         if tally:
             standing = tally.standing(*tally.scores(self.blended(answers)))
         else:
             assert state.pick is not None
-            standing = state.pick.one(answers, self._graph.evidence, self._traits)
+            standing = state.pick.one(answers, self._graph.evidence, self._components)
         if node.names:
             # The opening's answers may arrive in any order, but all others come singly.
             latest = answers[opening[-1] if len(answers) == len(opening) else list(answers)[-1]].label
@@ -464,7 +478,7 @@ class GraphPolicy(TallyPolicy):
         for name in self._graph.opening:
             groups = self._asked(batch, name, groups)
         if self._graph.routing:
-            routed = self._routing.split(groups[0], self._first_choices())
+            routed = self._routing.split(groups[0], best_of(self._first_gains()))
             groups = [group for name, part in routed for group in self._asked(batch, name, [part])]
         while groups:
             waiting = defaultdict(list)
@@ -473,10 +487,10 @@ class GraphPolicy(TallyPolicy):
                     waiting[name].append(going_on)
             groups = [group for name, parts in waiting.items() for group in self._asked(batch, name, parts)]
 
-    def _first_choices(self) -> Ints:
-        """The routing's branch for each example. With no answer yet, the stopping score is 0."""
+    def _first_gains(self) -> Floats:
+        """The routing's branches × examples. With no answer yet, the stopping score is 0."""
         assert self.predicted is not None
-        return best_of(self._routing.predicted_gains(self.predicted, 1) + self._first_gains)
+        return np.asarray(self._routing.predicted_gains(self.predicted, 1) + self._levels)
 
     def _asked(self, batch: plugin.Batch, name: str, groups: list[_Group]) -> list[_Group]:
         """The groups with this member's answers. It gets one question, since a large batch is cheaper."""
@@ -503,7 +517,7 @@ class GraphPolicy(TallyPolicy):
             standing = state.vote.many(heard, self._graph.gains)
         else:
             assert state.pick is not None
-            standing = state.pick.many(heard, self._traits[rows])
+            standing = state.pick.many(heard, self._components[rows])
         if not node.names:
             standing.write(verdicts, rows)
             return
@@ -524,6 +538,11 @@ class GraphPolicy(TallyPolicy):
 def best_of(gains: Floats) -> Ints:
     """The row with the largest gain in each column. A tie goes to the first."""
     return first_true(gains >= gains.max(axis=0) - GAIN_TIE)
+
+
+def best_for_one(gains: Floats) -> int:
+    """`best_of` a single column."""
+    return first_within(gains.ravel().tolist(), GAIN_TIE)
 
 
 def lottery_ticket(label: str | None) -> float:

@@ -19,7 +19,7 @@ Choices go by the regression, but values are the recorded ones, so its errors do
 
 Examples with the same answers look alike, and so go on or stop together, which makes spending come in steps.
 On free text a *lottery* splits them: each gets a *ticket*, a hash of its first answer, that is added to its
-gain. The *components* are the principal components of a forecast from the inputs; saved rules say `traits`.
+gain. The *components* are the principal components of a forecast from the inputs.
 """
 
 import math

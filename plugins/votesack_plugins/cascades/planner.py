@@ -421,7 +421,7 @@ def _fork(plan: Plan, asked: Asked, members: Collection[int]) -> Fork:
         if member in members:
             # A `Knapsack` writes its choices as curves alone, with knots of its own.
             parts = [row] if len(row) == len(choice.knots) else plan.states.of(asked).parts(row)
-            fields = zip(("curve", "by_label", "by_trait", "by_trait_in_doubt"), parts, strict=False)
+            fields = zip(("curve", "by_label", "by_component", "by_component_in_doubt"), parts, strict=False)
             branches.append(Branch(ask=names[member], **{name: part.tolist() for name, part in fields}))
     return Fork(knots=choice.knots.tolist(), branches=branches, price=choice.price)
 

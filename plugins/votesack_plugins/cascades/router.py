@@ -116,17 +116,17 @@ class RouterFit(plugin.Fit):
     def _rule(self, search: "CascadeSearch | _RouterSearch", members: frozenset[int]) -> RouterRule:
         ranked = self.examples.best_first(members)
         forecast = self._fitted.forecast.about([self.pool.names[member] for member in ranked])
-        idle: dict[str, object] = {} if forecast.traits else {"inputs": {}, "lots": None}
+        idle: dict[str, object] = {} if forecast.components else {"inputs": {}, "lots": None}
         chances, without_lots = self._has_chances, forecast.model_copy(update={"draws_lots": False, **idle})
         # A lone member's confidence changes no decision, but tells its chance of a pass.
         reads_confidences = len(members) > 1 or (chances and self.examples.table(ranked[0]).table)
         if isinstance(search, CascadeSearch) and reads_confidences:
             return RouterRule(forecast=without_lots, graph=search.graph(members), chances=chances)
-        if len(members) == 1 and not (chances and forecast.traits):
+        if len(members) == 1 and not (chances and forecast.components):
             return RouterRule()
         price = search.price(members) if isinstance(search, _RouterSearch) and len(members) > 1 else 0.0
         # Lots are needed only if the lowest and the highest ticket lead to different members.
-        ends = replace(self._fitted.predicted.take(np.zeros(2, dtype=np.intp)), tickets=np.array([0.0, 1.0]))
+        ends = self._fitted.predicted.take(np.zeros(2, dtype=np.intp))._replace(tickets=np.array([0.0, 1.0]))
         merits = np.array([ends.skill(name) - price * ends.cost(name) for name in forecast.members])
         needs_lots = len({tuple(np.argsort(-own, kind="stable")) for own in merits.T}) > 1
         return RouterRule(forecast=forecast if needs_lots else without_lots, price=price, chances=chances)

@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
-from votesack_plugins.cascades.graph import Graph, GraphPolicy, best_of
-from votesack_plugins.forecasts.forecast import Forecast
+from votesack_plugins.cascades.graph import Graph, GraphPolicy, best_for_one, best_of
+from votesack_plugins.forecasts.forecast import Forecast, Loadings
 from votesack_plugins.voting.tally import Blend, ScoreTable, Soft, SoftPolicy, TallyPolicy
 
 
@@ -34,7 +34,7 @@ class Informed(plugin.Rule):
         if (self.vote is None) == (self.graph is None) or (self.graph and self.graph.picks):
             raise ValueError("it has either a vote, or a graph of votes")
         if self.graph:
-            self.graph.check_traits(self.forecast.traits)
+            self.graph.check_components(self.forecast.components)
         for blend in self.blends.values():
             blend.own.check(1)
             if blend.own.reads_probabilities:
@@ -77,7 +77,7 @@ class RouterRule(plugin.Rule):
         if self.graph:
             if self.forecast is None or not self.graph.picks:
                 raise ValueError("a router's graph needs a forecast, and picks in place of votes")
-            self.graph.check_traits(self.forecast.traits)
+            self.graph.check_components(self.forecast.components)
         return self
 
     def bind(self, panel: plugin.Panel) -> plugin.Policy:
@@ -110,6 +110,8 @@ class _RankingPolicy(TallyPolicy):
         super().__init__(panel, (), dict.fromkeys(panel.order, ScoreTable(bare=[[0]])), rule.forecast, None)
         self._names = list(rule.forecast.members if rule.forecast else panel.priority)
         self._price = rule.price
+        if rule.forecast:
+            self._loadings = Loadings.of(rule.forecast.members.values())
 
     def orders(self) -> list[Sequence[str]]:
         return [self._names]
@@ -117,11 +119,13 @@ class _RankingPolicy(TallyPolicy):
     def step(self, answers: Mapping[str, votesack.Answer]) -> plugin.Ask | plugin.Verdict:
         for name, answer in answers.items():
             if answer.label is not None:
-                return self.verdict(name, float(self.predicted.skill(name)[0]) if self.predicted else 0)
-        unasked = [name for name in self._names if name not in answers]
-        return (
-            plugin.Ask([unasked[best_of(self._merits(unasked, 1))[0]]]) if unasked else plugin.Verdict(None)
-        )
+                return self.verdict(name, self.predicted.skill(name).item() if self.predicted else 0)
+        if len(answers) == len(self._names):
+            return plugin.Verdict(None)
+        merits = self._merits(1)
+        for name in answers:
+            merits[self._names.index(name)] = -np.inf
+        return plugin.Ask([self._names[best_for_one(merits)]])
 
     def fill(self, verdicts: plugin.Verdicts, batch: plugin.Batch) -> None:
         def ask(rows: Ints, chosen: Ints) -> NDArray[np.bool_]:
@@ -132,12 +136,13 @@ class _RankingPolicy(TallyPolicy):
                     verdicts.confidence[asked] = self.predicted.skill(name)[asked]
             return np.asarray(verdicts.values[rows] >= 0)
 
-        ask_in_turn(self._merits(self._names, batch.examples), ask)
+        ask_in_turn(self._merits(batch.examples), ask)
 
-    def _merits(self, names: Sequence[str], examples: int) -> Floats:
-        if (predicted := self.predicted) is None:
-            return np.zeros((len(names), examples))
-        return np.array([predicted.skill(name) - self._price * predicted.cost(name) for name in names])
+    def _merits(self, examples: int) -> Floats:
+        """Members × examples."""
+        if self.predicted is None:
+            return np.zeros((len(self._names), examples))
+        return self.predicted.skill(self._loadings) - self._price * self.predicted.cost(self._loadings)
 
 
 def ask_in_turn(merits: Floats, ask: Callable[[Ints, Ints], NDArray[np.bool_]]) -> None:

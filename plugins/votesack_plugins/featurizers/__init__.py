@@ -1,16 +1,16 @@
 """Built-in featurizers. They need numpy alone, since they run when an ensemble is served."""
 
+import math
 import re
 import string
+from array import array
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import blake2b
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 import votesack
@@ -38,27 +38,25 @@ BUCKETS = 2**_BITS
 """Few enough that a bucket is shared by many words, and does not tell which was seen."""
 # Of a longer text, so many characters are read at each end. That bounds the time of a decision.
 _AT_EACH_END = 2_000
-# Bounds the memory.
-_ROWS_AT_ONCE = 1_000
+# A selection reads the same texts for each fold, so the terms of large batches are kept: up to about 60 MB.
+_LARGE_BATCH, _MOST_TEXTS_KEPT, _MOST_TERMS_KEPT = 100, 120_000, 10_000_000
+_WORDS_CACHED = 2**14
+# Two further buckets, which stand for a text's length and its logarithm.
+_LENGTH_BUCKETS = array("I", [BUCKETS, BUCKETS + 1])
 
 # Thai and Lao, Tibetan, Myanmar, Khmer, kana and Han, Hangul (whose words are long chains), and more Han.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 
-# What each byte of UTF-8 is. Every other script's letters and marks are bytes above 127.
-_SPACE, _LETTER, _SIGN = range(3)
-_CLASSES = bytes(
-    _LETTER if byte > 127 or chr(byte).isalnum() else _SIGN if chr(byte) in string.punctuation else _SPACE
-    for byte in range(256)
-)
-_ONE_DIGIT = bytes.maketrans(b"123456789", b"000000000")
+# Tables for the bytes of UTF-8. Every other script's letters and marks are bytes above 127.
+_NO_SIGNS = bytes(byte for byte in range(256) if chr(byte) not in string.punctuation)
+_SEPARATORS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
+_ONLY_WORDS = bytes.maketrans(b"123456789" + _SEPARATORS, b"000000000" + b" " * len(_SEPARATORS))
 # A word is known by its length and by so many bytes from its start, which are read eight at a time.
 _BYTES_READ = 24
-_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], dtype=np.uint64)
 # 2⁶⁴ over the golden ratio, as in Fibonacci hashing.
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-
-_Hashes = NDArray[np.uint64]
+_MULTIPLIER = 0x9E3779B97F4A7C15
+_LOW_64_BITS = 2**64 - 1
 
 
 class Category(plugin.Featurizer):
@@ -190,12 +188,11 @@ class Text(plugin.Featurizer):
     def fit(self, column: plugin.InputColumn) -> Self:
         # A prompt that is repeated is still one, and its words are as rare as they were.
         texts = list(dict.fromkeys(filter(None, column.tolist())))
-        counts = np.zeros(BUCKETS, dtype=np.intp)
-        for _, buckets in terms_of(texts):
-            counts += np.bincount(buckets, minlength=BUCKETS)
+        counts = np.bincount(np.frombuffer(b"".join(_terms_of_each(texts)), np.uintc), minlength=BUCKETS)
         recurring = np.flatnonzero(counts >= _FEWEST_FOR_A_TERM)
         kept = recurring[np.argsort(-counts[recurring], kind="stable")[:_MOST_TERMS]]
-        lengths = _lengths(texts or [""])
+        # Difficulty tends to go with the logarithm, and cost with the length itself.
+        lengths = np.array([(math.log1p(len(text)), len(text)) for text in texts or [""]])
         return type(self)(
             buckets=kept.tolist(),
             rarities=(1 + np.log(len(texts) / counts[kept])).round(2).tolist(),
@@ -204,113 +201,105 @@ class Text(plugin.Featurizer):
         )
 
     def transform(self, column: plugin.InputColumn) -> plugin.SparseFeatures:
-        texts = column.tolist()
-        places, rarities = self._lookup.places, self._lookup.rarities
-        rows, terms = [np.empty(0, dtype=np.intp)], [np.empty(0, dtype=np.intp)]
-        for part_rows, buckets in terms_of(texts):
-            is_known = places[buckets] >= 0
-            rows.append(part_rows[is_known])
-            terms.append(places[buckets[is_known]])
-        term_rows, columns = np.concatenate(rows), np.concatenate(terms)
-        weights = rarities[columns]
-        weights /= np.sqrt(np.bincount(term_rows, weights**2))[term_rows]
+        texts, lookup = column.tolist(), self._lookup
+        buckets = [
+            _LENGTH_BUCKETS + terms if text else terms
+            for text, terms in zip(texts, _terms_of_each(texts), strict=True)
+        ]
+        columns = lookup.columns.take(np.frombuffer(b"".join(buckets), np.uintc))
+        is_known = columns >= 0
+        columns = columns[is_known]
+        rows = np.arange(len(texts)).repeat(list(map(len, buckets)))[is_known]
+        values = lookup.rarities.take(columns)
+        values /= np.sqrt(np.bincount(rows, values * values)).take(rows)
+        values[columns < 2] = [feature for text in texts if text for feature in self._of_length(len(text))]
+        return plugin.SparseFeatures(rows, columns, values, (len(texts), len(lookup.rarities)))
 
-        given = np.flatnonzero(column != "")
-        lengths = (_lengths(texts)[given] - self.length_means) / self.length_spreads
-        all_rows = np.concatenate([np.repeat(given, 2), term_rows])
-        order = np.argsort(all_rows, kind="stable")
-        return plugin.SparseFeatures(
-            all_rows[order],
-            np.concatenate([np.arange(2 * len(given)) % 2, columns + 2])[order],
-            np.concatenate([_LENGTH_SCALE * lengths.clip(-_LONGEST, _LONGEST).ravel(), weights])[order],
-            (len(texts), 2 + len(self.buckets)),
+    def _of_length(self, length: int) -> tuple[float, float]:
+        """The first two features: the logarithm of the length, and the length, both standardised."""
+        means, spreads = self.length_means, self.length_spreads
+        return _bounded((math.log1p(length) - means[0]) / spreads[0]), _bounded(
+            (length - means[1]) / spreads[1]
         )
 
     @cached_property
     def _lookup(self) -> "_Lookup":
-        places = np.full(BUCKETS, -1, dtype=np.int32)
-        places[self.buckets] = np.arange(len(self.buckets))
-        return _Lookup(places, np.array(self.rarities, dtype=float))
+        buckets = [*_LENGTH_BUCKETS, *self.buckets]
+        columns = np.full(BUCKETS + 2, -1, dtype=np.int32)
+        columns[buckets] = np.arange(len(buckets))
+        # The two for the length add nothing to a text's norm, but keep it above 0.
+        return _Lookup(columns, np.array([1e-100, 1e-100, *self.rarities]))
 
 
 @dataclass(frozen=True, eq=False)
 class _Lookup:
     """The known terms. Not a tuple, whose arrays would be compared when two featurizers are."""
 
-    places: Ints
+    columns: Ints
     """By bucket; −1 for a term that is not known."""
     rarities: Floats
+    """By column."""
 
 
-def _lengths(texts: list[str]) -> Floats:
-    """Examples × 2. Difficulty tends to go with the logarithm, and cost with the length itself."""
-    lengths = np.array(list(map(len, texts)), dtype=float)
-    return np.column_stack([np.log1p(lengths), lengths])
+def _bounded(deviations: float) -> float:
+    return _LENGTH_SCALE * (deviations if abs(deviations) < _LONGEST else math.copysign(_LONGEST, deviations))
 
 
-def terms_of(texts: list[str]) -> Iterator[tuple[Ints, Ints]]:
-    """In parts: the row and the bucket of each term, once for each text that has it, by rising row.
+# By the hash of a text, so that no text is kept.
+_kept_terms: "dict[int, array[int]]" = {}
+
+
+def _terms_of_each(texts: list[str]) -> "list[array[int]]":
+    if len(texts) < _LARGE_BATCH:
+        return list(map(terms_of, texts))
+    if len(_kept_terms) > _MOST_TEXTS_KEPT or sum(map(len, [*_kept_terms.values()])) > _MOST_TERMS_KEPT:
+        _kept_terms.clear()
+    return [
+        _kept_terms.get(hash(text)) or _kept_terms.setdefault(hash(text), terms_of(text)) for text in texts
+    ]
+
+
+def terms_of(text: str) -> "array[int]":
+    """The distinct buckets of a text's terms, ascending. Saved ensembles depend on these hashes.
 
     A term is a word or a sign, in any letter case; all digits count as one. In scripts without spaces, such
-    as Chinese, Japanese and Thai, it is a character or two in a row. Saved ensembles depend on these hashes.
+    as Chinese, Japanese and Thai, it is a character or two in a row.
     """
-    for start in range(0, len(texts), _ROWS_AT_ONCE):
-        spaced, unspaced = zip(*map(_by_script, texts[start : start + _ROWS_AT_ONCE]), strict=True)
-        found = [_words(spaced), *([_characters(unspaced)] if any(unspaced) else [])]
-        rows, hashes = map(np.concatenate, zip(*found, strict=True))
-        keys = (start + rows) * BUCKETS + (hashes >> np.uint64(64 - _BITS)).astype(np.int64)
-        keys.sort()
-        keys = np.concatenate([keys[:1], keys[1:][keys[1:] > keys[:-1]]])
-        yield keys >> _BITS, keys & (BUCKETS - 1)
-
-
-def _by_script(text: str) -> tuple[bytes, str]:
-    """The part with spaces as UTF-8, and the runs without."""
     if len(text) > 2 * _AT_EACH_END:
         text = f"{text[:_AT_EACH_END]} {text[-_AT_EACH_END:]}"
-    runs = [] if text.isascii() else _UNSPACED_RUN.findall(text)
-    spaced = _UNSPACED_RUN.sub(" ", text) if runs else text
-    return spaced.casefold().encode(errors="replace"), " ".join(runs)
+    buckets: set[int] = set()
+    if not text.isascii() and (runs := _UNSPACED_RUN.findall(text)):
+        buckets.update(_character_buckets(" ".join(runs)))
+        text = _UNSPACED_RUN.sub(" ", text)
+    encoded = text.casefold().encode(errors="replace")
+    buckets.update(map(_word_bucket, set(encoded.translate(_ONLY_WORDS).split())))
+    buckets.update(map(_SIGN_BUCKETS.__getitem__, encoded.translate(None, _NO_SIGNS)))
+    return array("I", sorted(buckets))
 
 
-def _words(texts: tuple[bytes, ...]) -> tuple[Ints, _Hashes]:
-    joined = b" ".join([b"", *texts, b" " * _BYTES_READ]).translate(_ONE_DIGIT)
-    classes = np.frombuffer(joined.translate(_CLASSES), dtype=np.uint8)
-    before, after = classes[:-1], classes[1:]
-    is_cut = (before != after) | (after == _SIGN)
-    starts = np.flatnonzero(is_cut & (after != _SPACE)) + 1
-    lengths = np.flatnonzero(is_cut & (before != _SPACE)) + 1 - starts
-    # The eight bytes from each place on.
-    eights: _Hashes = np.ndarray(len(joined) - 7, dtype="<u8", buffer=joined, strides=(1,))
-    hashes = _mixed(lengths.astype(np.uint64), eights[starts] & _FIRST_BYTES[np.minimum(lengths, 8)])
-    for offset in range(8, min(lengths.max(initial=0), _BYTES_READ), 8):
-        longer = np.flatnonzero(lengths > offset)
-        further = eights[starts[longer] + offset] & _FIRST_BYTES[np.minimum(lengths[longer] - offset, 8)]
-        hashes[longer] = _mixed(hashes[longer], further)
-    return _rows_at(starts - 1, texts), hashes
+@lru_cache(_WORDS_CACHED)
+def _word_bucket(word: bytes) -> int:
+    digest = len(word)
+    for start in range(0, min(len(word), _BYTES_READ), 8):
+        digest = _mixed(digest, int.from_bytes(word[start : start + 8], "little"))
+    return digest >> 64 - _BITS
 
 
-def _characters(texts: tuple[str, ...]) -> tuple[Ints, _Hashes]:
-    """The rows and the hashes of each character alone, and with the next."""
-    points = np.frombuffer(" ".join([*texts, ""]).encode("utf-32-le"), dtype="<u4").astype(np.uint64)
+def _character_buckets(runs: str) -> list[int]:
+    """The bucket of each character alone, and with the next."""
+    points = np.frombuffer(f"{runs} ".encode("utf-32-le"), dtype="<u4").astype(np.uint64)
     places = np.flatnonzero(points != ord(" "))
     singly = _mixed(points[places], points[places])
-    return np.tile(_rows_at(places, texts), 2), np.append(singly, _mixed(singly, points[places + 1]))
+    return list((np.append(singly, _mixed(singly, points[places + 1])) >> 64 - _BITS).tolist())
 
 
-def _rows_at(places: Ints, texts: tuple[str | bytes, ...]) -> Ints:
-    """The row at each of these ascending places in the texts, each of which is followed by a space."""
-    if len(texts) == 1:
-        # As in serving, where the search would take as long as the hashes.
-        return np.zeros(len(places), dtype=np.intp)
-    ends = np.searchsorted(places, np.cumsum([len(text) + 1 for text in texts]))
-    return np.repeat(np.arange(len(texts)), np.diff(ends, prepend=0))
+def _mixed(digest: Any, more: Any) -> Any:
+    """Adds 64 bits to a hash. Both are whole numbers, or arrays of them."""
+    product = (digest * _MULTIPLIER ^ more) * _MULTIPLIER & _LOW_64_BITS
+    return (product ^ product >> 32) * _MULTIPLIER & _LOW_64_BITS
 
 
-def _mixed(hashes: _Hashes, more: _Hashes) -> _Hashes:
-    product = (hashes * _MULTIPLIER ^ more) * _MULTIPLIER
-    return (product ^ product >> np.uint64(32)) * _MULTIPLIER
-
+_SIGN_BUCKETS = [_word_bucket(bytes([byte])) for byte in range(128)]
 
 __all__ = ["Category", "Number", "Text", "Vector"]
 

@@ -86,15 +86,17 @@ def fit_forecast(
         costs = _relative_costs(pool, training) if with_costs else np.zeros_like(scores)
         components, loadings = _principal_components(scores, costs, training.counts)
         fits = _regress_in_turn(training, components)
-        used = sorted({component for fit in fits.values() for component in fit.regression.traits})
+        used = sorted({component for fit in fits.values() for component in fit.regression.components})
         # A router can draw lots with an input that tells nothing.
         if used or (pool.scores and with_costs and training.lots):
             has_sets = any(len(fit.regression.weights) > 1 for fit in fits.values())
             lots = training.lots if with_costs or has_sets else None
             inputs = {
-                name: regression.model_copy(update={"traits": list(map(used.index, regression.traits))})
+                name: regression.model_copy(
+                    update={"components": list(map(used.index, regression.components))}
+                )
                 for name, (regression, *_) in fits.items()
-                if regression.traits or name == lots
+                if regression.components or name == lots
             }
             forecast = Forecast(inputs=inputs, lots=lots, members=_members(pool, means, loadings[:, :, used]))
             forecast = _with_true_mean_costs(forecast, pool)
@@ -237,7 +239,7 @@ def _regress_in_turn(training: _TrainingSet, components: Floats32) -> dict[str, 
         if fixed + per_component > room:
             raise votesack.VotesackError(f"inputs: with {name!r}, they are too many to save; leave some out")
         most = max(1, (room // (len(ridges) - len(fits)) - fixed) // per_component)
-        kept = np.argsort(-excess)[: min(most, np.count_nonzero(excess))]
+        kept = np.sort(np.argsort(-excess)[: min(most, np.count_nonzero(excess))])
         room -= fixed + len(kept) * per_component
 
         weights = ridge.weights(residuals[:, kept], penalties[kept], set_of(training.tickets, sets), sets)
@@ -258,7 +260,7 @@ def _quantised(featurizer: plugin.Featurizer, components: Ints, weights: Floats3
     scales = [float(f"{largest / LARGEST_WEIGHT:.5g}") or 1.0 for largest in np.abs(weights).max(axis=(0, 1))]
     whole = np.rint(weights / scales).astype(int).transpose(1, 2, 0)
     return Regression(
-        featurizer=featurizer, traits=components.tolist(), scales=scales, weights=whole.tolist()
+        featurizer=featurizer, components=components.tolist(), scales=scales, weights=whole.tolist()
     )
 
 
@@ -267,9 +269,9 @@ def _members(pool: votesack.Pool, means: Floats, loadings: Floats) -> dict[str, 
     return {
         name: MemberForecast(
             skill=round(means[member], _DECIMALS + 3),
-            skill_by_trait=skill[member],
+            skill_by_component=skill[member],
             cost=pool.mean_cost[member],
-            cost_by_trait=cost[member],
+            cost_by_component=cost[member],
         )
         for member, name in enumerate(pool.names)
     }
@@ -292,7 +294,7 @@ def _leak_notes(
     scores = components @ loadings.T
     variances = counts @ scores**2
     for name, (regression, predictions, _) in fits.items():
-        errors = counts @ (scores - predictions @ loadings[:, regression.traits].T) ** 2
+        errors = counts @ (scores - predictions @ loadings[:, regression.components].T) ** 2
         explained = np.where(variances > 1e-6 * variances.max(), 1 - errors / (variances + 1e-300), 0)
         if explained.max() > _SUSPICIOUS:
             yield (
@@ -305,8 +307,8 @@ def _leak_notes(
 def _use_notes(forecast: Forecast, fits: dict[str, _InputFit], *, with_costs: bool) -> Iterator[str]:
     """A note for each input that is left out, or whose costs may not hold on new examples."""
     for name, (regression, _, is_overfitted) in fits.items():
-        if not regression.traits:
-            beyond = "the other inputs" if forecast.traits else "noise"
+        if not regression.components:
+            beyond = "the other inputs" if forecast.components else "noise"
             use = "can only draw lots" if name == forecast.lots else "is not used"
             kind = regression.featurizer.kind
             yield f"The input {name!r}, read as {kind}, told nothing beyond {beyond}, so it {use}."

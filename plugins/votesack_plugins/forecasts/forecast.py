@@ -1,24 +1,25 @@
 """What the inputs predict about an example before anyone is asked, as it is saved and served.
 
     z       = Σ over the inputs of ( its features · its weights )
-    skill_m = mean skill + skill_by_trait · z
-    cost_m  = mean cost · ( 1 + cost_by_trait · z ), give or take the example's lottery ticket
+    skill_m = mean skill + skill_by_component · z
+    cost_m  = mean cost · ( 1 + cost_by_component · z ), give or take the example's lottery ticket
 
-z holds the principal components of the members' scores and costs. Saved ensembles call them `traits`.
+z holds the principal components of the members' scores and costs.
 
 A wide input has several sets of weights, each fitted without the examples whose hash picks it. So the
 examples that it was learned from get forecasts like those of new ones, and a budget met there holds later.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
 from operator import not_
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
 
 import votesack
 from votesack import plugin
@@ -39,11 +40,21 @@ Score = Annotated[float, Field(ge=-1e6, le=1e6)]
 _Weight = Annotated[int, Field(ge=-LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
 
 
-class Regression(plugin.Config):
+class WithComponents(plugin.Config):
+    """A part of a rule with fields about principal components. Saved files spell those `trait`."""
+
+    model_config = ConfigDict(
+        alias_generator=lambda name: name.replace("component", "trait"),
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+
+class Regression(WithComponents):
     """What one input adds to the principal components. It adds nothing if it is only there to draw lots."""
 
     featurizer: plugin.Featurizer
-    traits: list[NonNegativeInt] = Field(default=[])
+    components: list[NonNegativeInt] = Field(default=[])
     scales: list[Score] = Field(default=[])
     """For each of those components, what a weight of 1 stands for."""
     weights: list[list[list[_Weight]]] = Field(default=[], repr=False)
@@ -52,26 +63,39 @@ class Regression(plugin.Config):
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
         lengths = {len(row) for matrix in self.weights for row in matrix}
-        counts = {len(self.scales), len(set(self.traits)), *map(len, self.weights)}
-        if counts != {len(self.traits)} or len(lengths) != bool(self.traits):
-            raise ValueError("each trait needs a scale, and in each set a weight for each feature")
+        counts = {len(self.scales), len(set(self.components)), *map(len, self.weights)}
+        if counts != {len(self.components)} or len(lengths) != bool(self.components):
+            raise ValueError("each principal component needs a scale, and weights for each feature")
         return self
 
     def of(self, column: plugin.InputColumn, tickets: Floats) -> Floats:
         """Its part in its components, as examples × components."""
         features, weights = self.featurizer.transform(column), self._scaled.weights
-        if features.shape != (len(column), weights.shape[1]):
+        sets, width, _ = weights.shape
+        if features.shape != (len(column), width):
             raise votesack.VotesackError(
-                f"its featurizer gave {features.shape[1]} features, but there are {weights.shape[1]} weights"
+                f"its featurizer gave {features.shape[1]} features, but there are {width} weights"
             )
-        sets = set_of(tickets, len(weights))
-        if isinstance(features, plugin.SparseFeatures):
-            terms = weights[sets[features.rows], features.columns].T * features.values
-            return np.column_stack([np.bincount(features.rows, row, len(column)) for row in terms])
-        traits = np.empty((len(column), len(self.traits)))
-        for place in set(sets.tolist()):
-            traits[sets == place] = features[sets == place] @ weights[place]
-        return traits
+        if not isinstance(features, plugin.SparseFeatures):
+            chosen = set_of(tickets, sets)
+            components = np.empty((len(column), len(self.components)))
+            for place in set(chosen.tolist()):
+                components[chosen == place] = features[chosen == place] @ weights[place]
+            return components
+        rows, columns, values, _ = features
+        if len(column) == 1:
+            return np.asarray(values @ weights[set_of(tickets[0], sets)].take(columns, axis=0))[np.newaxis]
+        cells = set_of(tickets, sets)[rows] * width + columns
+        by_component = weights.reshape(sets * width, -1).T
+        return np.column_stack(
+            [np.bincount(rows, own.take(cells) * values, len(column)) for own in by_component]
+        )
+
+    @property
+    def places(self) -> list[int] | slice:
+        """Its components as an index. A slice is far quicker, and suits the usual case."""
+        count = len(self.components)
+        return slice(count) if self.components == list(range(count)) else self.components
 
     @cached_property
     def _scaled(self) -> "_Scaled":
@@ -86,20 +110,33 @@ class _Scaled:
     """Sets × features × components."""
 
 
-class MemberForecast(plugin.Config):
+class MemberForecast(WithComponents):
     """A member's mean skill and cost, and their loadings on the principal components."""
 
     skill: Score
-    skill_by_trait: list[Score] = Field(default=[])
+    skill_by_component: list[Score] = Field(default=[])
     cost: Annotated[float, Field(ge=0, allow_inf_nan=False)]
-    cost_by_trait: list[Score] = Field(default=[])
+    cost_by_component: list[Score] = Field(default=[])
 
 
-@dataclass(frozen=True, eq=False)
-class Predicted:
-    """The forecast for some examples."""
+class Loadings(NamedTuple):
+    """Several members' `MemberForecast`s, as arrays with a row for each."""
 
-    traits: Floats
+    skill: Floats
+    skill_by_component: Floats
+    cost: Floats
+    cost_by_component: Floats
+
+    @classmethod
+    def of(cls, members: Iterable[MemberForecast]) -> Self:
+        rows = [([own.skill], own.skill_by_component, [own.cost], own.cost_by_component) for own in members]
+        return cls(*map(np.array, zip(*rows, strict=True)))
+
+
+class Predicted(NamedTuple):
+    """The forecast for some examples: a row of figures for a member's name, or several for `Loadings`."""
+
+    components: Floats
     """Examples × principal components."""
     tickets: Floats
     """From 0 to 1."""
@@ -108,19 +145,19 @@ class Predicted:
     @property
     def summary(self) -> Floats:
         """Examples × (the components, and then the ticket)."""
-        return np.column_stack([self.traits, self.tickets])
+        return np.concatenate([self.components, self.tickets[:, np.newaxis]], axis=1)
 
-    def skill(self, name: str) -> Floats:
-        member = self.members[name]
-        return np.asarray(member.skill + self.traits @ member.skill_by_trait)
+    def skill(self, who: str | Loadings) -> Floats:
+        member = self.members[who] if isinstance(who, str) else who
+        return np.asarray(member.skill + np.dot(member.skill_by_component, self.components.T))
 
-    def cost(self, name: str) -> Floats:
-        member = self.members[name]
-        relative = np.maximum(1 + self.traits @ member.cost_by_trait, _LEAST_COST)
-        return np.asarray(member.cost * relative * (1 + _COST_JITTER * (self.tickets - 0.5)))
+    def cost(self, who: str | Loadings) -> Floats:
+        member = self.members[who] if isinstance(who, str) else who
+        relative = np.maximum(1 + np.dot(member.cost_by_component, self.components.T), _LEAST_COST)
+        return np.asarray(member.cost * relative * (1 - _COST_JITTER / 2 + _COST_JITTER * self.tickets))
 
     def take(self, rows: Ints | slice) -> "Predicted":
-        return Predicted(self.traits[rows], self.tickets[rows], self.members)
+        return Predicted(self.components[rows], self.tickets[rows], self.members)
 
 
 # A search judges many rules on the same examples, and all of them share their regressions.
@@ -139,18 +176,18 @@ class Forecast(plugin.Config):
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
-        lengths = {len(member.skill_by_trait) for member in self.members.values()}
-        lengths |= {len(member.cost_by_trait) for member in self.members.values()}
-        used = [place for regression in self.inputs.values() for place in regression.traits]
-        if len(lengths) > 1 or max(used, default=-1) >= self.traits:
-            raise ValueError("each member needs a figure for each trait")
+        lengths = {len(member.skill_by_component) for member in self.members.values()}
+        lengths |= {len(member.cost_by_component) for member in self.members.values()}
+        used = [place for regression in self.inputs.values() for place in regression.components]
+        if len(lengths) > 1 or max(used, default=-1) >= self.components:
+            raise ValueError("each member needs a figure for each principal component")
         if self.lots is not None and self.lots not in self.inputs:
             raise ValueError("lots must be drawn from one of the inputs")
         return self
 
     @property
-    def traits(self) -> int:
-        return len(next(iter(self.members.values())).skill_by_trait)
+    def components(self) -> int:
+        return len(next(iter(self.members.values())).skill_by_component)
 
     @property
     def featurizers(self) -> dict[str, plugin.Featurizer]:
@@ -164,26 +201,25 @@ class Forecast(plugin.Config):
             return Predicted(summary[:, :-1], summary[:, -1], self.members)
         if inputs is None or not self.inputs:
             tickets = inputs.tickets if inputs and inputs.tickets is not None else np.full(examples, 0.5)
-            return Predicted(np.zeros((examples, self.traits)), tickets, self.members)
+            return Predicted(np.zeros((examples, self.components)), tickets, self.members)
         latest = _LATEST.get(inputs)
         if latest is None or latest[0] is not self.inputs:
-            latest = _LATEST[inputs] = (self.inputs, *self._traits_and_tickets(inputs, examples))
+            latest = _LATEST[inputs] = (self.inputs, *self._components_and_tickets(inputs, examples))
         return Predicted(latest[1], latest[2], self.members)
 
-    def _traits_and_tickets(self, inputs: plugin.Inputs, examples: int) -> tuple[Floats, Floats]:
+    def _components_and_tickets(self, inputs: plugin.Inputs, examples: int) -> tuple[Floats, Floats]:
         drawn_from = (inputs.opening or inputs).columns
         tickets = np.full(examples, 0.5) if self.lots is None else tickets_of(drawn_from[self.lots])
-        traits = np.zeros((examples, self.traits))
+        components = np.zeros((examples, self.components))
         for name, regression in self.inputs.items():
-            for start in range(0, examples if regression.traits else 0, _ROWS_AT_ONCE):
+            for start in range(0, examples if regression.components else 0, _ROWS_AT_ONCE):
                 rows = slice(start, start + _ROWS_AT_ONCE)
                 try:
-                    traits[rows, regression.traits] += regression.of(
-                        inputs.columns[name][rows], tickets[rows]
-                    )
+                    part = regression.of(inputs.columns[name][rows], tickets[rows])
                 except votesack.VotesackError as error:
                     raise votesack.VotesackError(f"the input {name!r}: {error}") from None
-        return traits, tickets
+                components[rows, regression.places] += part
+        return components, tickets
 
 
 def tickets_of(column: plugin.InputColumn) -> Floats:
@@ -194,13 +230,13 @@ def tickets_of(column: plugin.InputColumn) -> Floats:
         # In single precision, which a frame may have rounded them to. Adding 0 makes −0 the same as 0.
         singles = column.clip(-1e38, 1e38).astype("<f4") + 0
         values = (row[~np.isnan(row)].tobytes() for row in singles)
-    digests = b"".join(blake2b(value, digest_size=4).digest() for value in values)
-    return np.asarray(np.frombuffer(digests, dtype="<u4") / 2**32)
+    digests = [blake2b(value, digest_size=4).digest() for value in values]
+    return np.array([int.from_bytes(digest, "little") / 2**32 for digest in digests])
 
 
 def set_of(tickets: Floats, sets: int) -> Ints:
     """Each example's set of weights, by the hash's last digits, which are independent of the ticket."""
-    return np.asarray((tickets * 2**32).astype(np.int64) % sets)
+    return np.int64(tickets * 2**32) % sets  # type: ignore[return-value]
 
 
 def log_odds(skill: Floats) -> Floats:
