@@ -45,19 +45,13 @@ def select(
 ) -> None:
     """Find the most accurate ensemble within a budget."""
     given = keywords(overrides, **flags)
-    _check_outputs(out, plot, report)
+    files = _Outputs(out, plot, report)
     if plot and given["promise"] is None:
         raise VotesackError("--plot: it draws a --promise; for accuracy against cost, use `frontier`")
     pool = _pool(members, votes, truth, given)
-    page = StringIO()
     with terminal.search_progress() as progress:
-        result = votesack.select(pool, **given, report=report and page, against=against, progress=progress)
-    # Neither a closed pipe nor a failed write may lose the answer.
-    try:
-        _save(result, out, plot, lambda: votesack.plot_promise(result))
-    finally:
-        terminal.print_result(result, as_json=json)
-    _save_page(page, report, is_quiet=json)
+        result = votesack.select(pool, **given, report=files.page, against=against, progress=progress)
+    files.finish(result, lambda: votesack.plot_promise(result), as_json=json)
 
 
 @with_flags(*OPTIONS)
@@ -81,26 +75,16 @@ def frontier(
     from votesack.data.text import parse_number
 
     given = keywords(overrides, **flags)
-    _check_outputs(out, plot, report)
+    files = _Outputs(out, plot, report)
     pool = _pool(members, votes, truth, given, cascade=cascade)
     figure = parse_number(target.strip()) if target is not None and target not in pool.names else None
     if figure and figure.unit == "%" and pool.scores and not pool.scores.are_marks:
         raise VotesackError("--target: these scores are no pass rates, so give it in their own unit")
     goal = terminal.fraction_from(target or "", "--target") if figure else target
     given |= {"target": goal, "cascade": cascade, "steps": steps}
-    page = StringIO()
     with terminal.search_progress() as progress:
-        found = votesack.frontier(pool, **given, report=report and page, against=against, progress=progress)
-    try:
-        _save(found[-1], out, plot, lambda: votesack.plot_frontier(found, pool))
-    finally:
-        if json:
-            print_json([result.model_dump(mode="json") for result in found])
-        else:
-            terminal.show(found.blocks())
-    if plot and not json:
-        say(f"The plot is in {plot}")
-    _save_page(page, report, is_quiet=json)
+        found = votesack.frontier(pool, **given, report=files.page, against=against, progress=progress)
+    files.finish(found, lambda: votesack.plot_frontier(found, pool), as_json=json)
     if report and out and target is None:
         logging.getLogger("votesack").warning(
             "`out` has the most expensive ensemble, which the page may not be about. Give a `target` to both."
@@ -142,37 +126,42 @@ def _names(given: list[str], pool: "votesack.Pool") -> list[str]:
     return [part for name in given for part in ([name] if name in pool.names else name.split(","))]
 
 
-def _check_outputs(out: Path | None, plot: Path | None, report: Path | None = None) -> None:
-    """Refuse a file that cannot be written. It is called before the work starts, so that none is lost."""
-    from votesack.io import outputs
-    from votesack.selection.page import check_page
+class _Outputs:
+    """A command's files. One that cannot be written is refused before the work, so that none is lost."""
 
-    check_page(report)
-    if out:
-        outputs.ENSEMBLE.check(out)
-    if plot:
-        outputs.PLOT.check(plot)
-        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise VotesackError("--plot: the name must end in .png, .svg or .pdf")
+    def __init__(self, ensemble: Path | None, plot: Path | None, report: Path | None = None) -> None:
+        from votesack.io import outputs
+        from votesack.selection.page import check_page
 
+        self._ensemble, self._plot, self._report = ensemble, plot, report
+        # The page waits here, since a failure to write it must not cost the ensemble.
+        self.page = report and StringIO()
+        check_page(report)
+        if ensemble:
+            outputs.ENSEMBLE.check(ensemble)
+        if plot:
+            outputs.PLOT.check(plot)
+            if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+                raise VotesackError("--plot: the name must end in .png, .svg or .pdf")
 
-def _save(result: "votesack.Result", out: Path | None, plot: Path | None, draw: Callable[[], Any]) -> None:
-    if out:
-        result.ensemble.save(out)
-    if plot:
-        from votesack.selection.plots import save_figure
+    def finish(self, result: Any, draw: Callable[[], Any], *, as_json: bool) -> None:
+        """Write and print. Neither a failed write nor a closed pipe keeps the other from happening."""
+        from votesack.io import outputs
 
-        save_figure(draw(), plot)
+        try:
+            if self._ensemble:
+                (result[-1] if isinstance(result, list) else result).ensemble.save(self._ensemble)
+            if self._plot:
+                from votesack.selection.plots import save_figure
 
-
-def _save_page(page: StringIO, report: Path | None, *, is_quiet: bool) -> None:
-    """The page waits in memory until the ensemble is saved, which a failure to write it must not prevent."""
-    from votesack.io import outputs
-
-    if report:
-        outputs.REPORT.write(report, page.getvalue())
-        if not is_quiet:
-            say(f"The report is in {report}")
+                save_figure(draw(), self._plot)
+            if self._report and self.page:
+                outputs.REPORT.write(self._report, self.page.getvalue())
+        finally:
+            terminal.print_result(result, as_json=as_json)
+        for name, path in (("plot", self._plot), ("report", self._report)):
+            if path and not as_json:
+                say(f"The {name} is in {path}")
 
 
 def predict(
@@ -314,7 +303,7 @@ def status(
 ) -> None:
     """Say what a gateway serves, how well it agrees, what it has saved, and why it changed."""
     found = votesack.status(folder, report=report)
-    print_json(found.model_dump(mode="json")) if json else print(found)
+    terminal.print_result(found, as_json=json)
     if report and not json:
         say(f"The report is in {report}")
 
@@ -330,13 +319,9 @@ def redundancy(
     **flags: Any,
 ) -> None:
     """Show a crowd's accuracy against the number of labels for each item."""
-    _check_outputs(None, plot)
+    files = _Outputs(None, plot)
     found = votesack.redundancy(votes, truth, most=most, **keywords(None, **flags))
-    if plot:
-        from votesack.selection.plots import save_figure
-
-        save_figure(votesack.plot_redundancy(found), plot)
-    terminal.print_result(found, as_json=json)
+    files.finish(found, lambda: votesack.plot_redundancy(found), as_json=json)
 
 
 @with_flags("missing")

@@ -334,8 +334,13 @@ def print_json(document: object) -> None:
 
 
 def print_result(result: Any, *, as_json: bool) -> None:
-    """Print a record that is `Displayed`."""
-    print_json(result.model_dump(mode="json")) if as_json else show(result.blocks())
+    """Print a record that is `Displayed`, or a frontier of them."""
+    if not as_json:
+        show(result.blocks())
+    elif isinstance(result, list):
+        print_json([own.model_dump(mode="json") for own in result])
+    else:
+        print_json(result.model_dump(mode="json"))
 
 
 def print_csv(text: str) -> None:

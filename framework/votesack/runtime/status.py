@@ -1,13 +1,14 @@
 """`status`: what a gateway's folder says of its policy, its agreement and its bill."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from votesack.config import Record
 from votesack.data.pool import Pool
-from votesack.display import Block, Line
-from votesack.errors import VotesackError, printable, quoted
+from votesack.display import Block, Displayed, Line
+from votesack.errors import VotesackError, quoted
 from votesack.io.files import file_mistake
 from votesack.policy.ensemble import load
 from votesack.policy.replay import Replay
@@ -24,7 +25,7 @@ _CHANGES_SHOWN = 50
 _NO_AUDIT = "No audit has compared an answer yet."
 
 
-class Status(Record):
+class Status(Displayed, Record):
     """How a gateway has done so far. As text, it is what `votesack status` prints."""
 
     version: str | None
@@ -48,7 +49,7 @@ class Status(Record):
     """By how much the bill is over the budget, as far as that is to be repaid."""
     changes: list[Change]
 
-    def __str__(self) -> str:
+    def blocks(self) -> Iterable[Block]:
         name = quoted(self.reference)
         latest = f", the latest by the policy {self.version}" if self.version else ""
         lines = [f"It has served {self.requests:,} requests{latest}."]
@@ -84,7 +85,7 @@ class Status(Record):
         for change in shown:
             when = f"{change.time[:19].replace('T', ' ')} UTC, after {change.requests:,} requests"
             lines += [f"  {when}: {change.version}".removesuffix(": "), f"    {change.reason}"]
-        return "\n".join(map(printable, lines))
+        return map(Line, lines)
 
 
 def status(folder: str | os.PathLike[str], *, report: PageTarget | None = None) -> Status:

@@ -87,6 +87,11 @@ class LatencyRequirements:
             self._shortfalls[member] = sum(on_latency(own, alone).shortfall for own in self._requirements)
         self.is_slow = (self._shortfalls > 0).astype(float)
 
+    @classmethod
+    def of(cls, fit: Fit, judge: Judge, settings: Settings, *, is_vote: bool) -> "LatencyRequirements | None":
+        has_any = any(Requirement.of(text).is_latency for text in settings.require or ())
+        return cls(fit, judge, settings, is_vote=is_vote) if has_any else None
+
     def best(self, settings: Settings, deadline: float) -> Timed:
         """The best choice that is in time, or else the nearest."""
         terms = Terms(settings, slow=self.is_slow)

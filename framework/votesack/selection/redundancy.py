@@ -5,7 +5,6 @@ split. It is counted exactly, and on the same items for every k, since the hard 
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Unpack
@@ -147,13 +146,15 @@ def redundancy(
 
 def _tallies(answers: SparseVotes) -> list[tuple[int, tuple[int, ...]]]:
     """By item: how many of its labels are right, and the count of each wrong label, sorted."""
-    counts = [Counter[int]() for _ in answers.truth]
-    for item, code in zip(answers.examples.tolist(), answers.codes.tolist(), strict=True):
-        counts[item][code] += code >= 0
-    return [
-        (own.pop(truth, 0), tuple(sorted(filter(None, own.values()))))
-        for own, truth in zip(counts, answers.truth.tolist(), strict=True)
-    ]
+    is_valid = answers.codes >= 0
+    size = int(max(answers.codes.max(initial=0), answers.truth.max())) + 1
+    cells = answers.examples[is_valid].astype(np.int64) * size + answers.codes[is_valid]
+    cells, counts = np.unique(cells, return_counts=True)
+    items, codes = np.divmod(cells, size)
+    is_right = codes == answers.truth[items]
+    right = np.bincount(items[is_right], counts[is_right], len(answers.truth)).astype(int)
+    wrong = np.split(counts[~is_right], np.searchsorted(items[~is_right], range(1, len(right))))
+    return [(own, tuple(sorted(others.tolist()))) for own, others in zip(right.tolist(), wrong, strict=True)]
 
 
 def _chances(right: int, wrong: tuple[int, ...], most: int) -> Floats:

@@ -13,7 +13,7 @@ from votesack.data.budget import Budget
 from votesack.data.limits import Limit
 from votesack.data.pool import Pool, members_trend
 from votesack.data.truth import NOT_TYPICAL, REMEDY
-from votesack.data.types import Floats, Members
+from votesack.data.types import Floats
 from votesack.errors import VotesackError, quoted
 from votesack.io.suspects import has_one_truth
 from votesack.options import DATA_OPTIONS
@@ -24,7 +24,7 @@ from votesack.plugin.metric import Metric
 from votesack.plugin.objective import Objective
 from votesack.plugin.selector import Stop
 from votesack.policy.ensemble import Ensemble
-from votesack.policy.judged import Judged, refuse_other_metric
+from votesack.policy.judged import refuse_other_metric
 from votesack.policy.latency import Latency, timing
 from votesack.policy.replay import (
     Ready,
@@ -64,9 +64,7 @@ from votesack.selection.solution import (
 )
 from votesack.selection.threshold import (
     MetricRequirements,
-    Tested,
     TiltedLogLoss,
-    limited_metrics,
     moves_threshold,
 )
 from votesack.settings import Settings, refuse_clashes, spelt
@@ -142,18 +140,13 @@ class Selection:
         if not settings.goal.is_accuracy:
             refuse_other_metric(settings.metric, is_scored=pool.scores is not None)
         self.pool = pool
-        goal = settings.goal
-        if has_threshold := moves_threshold(pool, settings):
-            # Good probabilities suit any threshold.
-            goal = replace(goal, metric=Metric.of(defaults.METRIC_FOR_PROBABILITIES), has_threshold=True)
-        self._learn(goal)
-        if has_threshold and goal.cascade and self._on_metrics:
-            # A cascade should ask on where the threshold is in doubt. The best member tells where that is.
-            pilot = self.fit.best_single(settings.budget_for(pool).whole.with_mean(math.inf).for_learner())
-            tested = self._on_metrics.tested(self._on_given(lone_member(self.fit, pilot)))
-            self._learn(replace(goal, metric=TiltedLogLoss.near(tested)))
+        if settings.require and not (pool.replies or pool.points):
+            raise VotesackError(
+                "require: it is tested on recorded answers, so it needs votes or scores, from members that "
+                "were all asked about the same examples"
+            )
+        self._learn_with_requirements()
         self._refuse_unfit_pool()
-        self._singles: dict[int, Single] = {}
         self._notes: list[str] = []
         self._on_neighbours = ""
         self.rival: int | None = None
@@ -166,35 +159,24 @@ class Selection:
                 f"{settings.method.kind!r} finds its own members, so `selector` has no effect."
             )
 
+    def _learn_with_requirements(self) -> None:
+        pool, settings, goal = self.pool, self.settings, self.settings.goal
+        if moves_threshold(pool, settings):
+            # Good probabilities suit any threshold.
+            goal = replace(goal, metric=Metric.of(defaults.METRIC_FOR_PROBABILITIES), has_threshold=True)
+        self._learn(goal)
+        if goal.has_threshold and goal.cascade and self._on_metrics:
+            # A cascade should ask on where the threshold is in doubt. The best member tells where that is.
+            pilot = self.fit.best_single(settings.budget_for(pool).whole.with_mean(math.inf).for_learner())
+            self._learn(replace(goal, metric=TiltedLogLoss.near(self._on_metrics.single(pilot))))
+        self._on_latency = LatencyRequirements.of(self.fit, self.judge, settings, is_vote=bool(self.search))
+
     def _learn(self, goal: Goal) -> None:
         self._fitted = partial(fitted, self.settings, goal)
         self.fit = self._fitted(self.pool)
         self.search = self.fit if isinstance(self.fit, SubsetSearch) else None
         self.judge = Judge(self.settings.method, self.search.scorer if self.search else self.fit)
-        self._on_metrics, self._on_latency = self._requirements(has_threshold=goal.has_threshold)
-
-    def _requirements(
-        self, *, has_threshold: bool
-    ) -> tuple[MetricRequirements | None, LatencyRequirements | None]:
-        pool, settings, judge = self.pool, self.settings, self.judge
-        if not settings.require:
-            return None, None
-        if not (pool.replies or pool.points):
-            raise VotesackError(
-                "require: it is tested on recorded answers, so it needs votes or scores, from members that "
-                "were all asked about the same examples"
-            )
-        if has_threshold:
-            judge.metric = settings.metric
-        metrics = limited_metrics(pool, settings, judge.metric)
-        judge.with_probabilities = has_threshold or any(own.needs_probabilities for own in metrics.values())
-        limits_latency = len(metrics) < len(settings.require)
-        return (
-            MetricRequirements(metrics, judge.metric, has_threshold=has_threshold) if metrics else None,
-            LatencyRequirements(self.fit, judge, settings, is_vote=bool(self.search))
-            if limits_latency
-            else None,
-        )
+        self._on_metrics = MetricRequirements.of(self.fit, self.judge, self.settings)
 
     @property
     def has_threshold(self) -> bool:
@@ -402,44 +384,18 @@ class Selection:
         """Hold it against the requirements on metrics: on the given examples, and on any held-out ones."""
         if self._on_metrics is None:
             return
-        validated, sampling = point.validated, self.pool.sampling
-        is_sample = sampling.time is None and sampling.known is None
-        rows = (
-            validated.rows if validated and is_sample and len(validated.rows) < self.pool.examples else None
-        )
-        given = self._on_given(point.terms.ensemble(self.fit, point.solution))
-        if validated and not self._is_one_score(point.solution.members, validated):
-            ours = self._on_metrics.tested(given, validated.judged, rows, validated.inflation)
-        else:
-            ours = self._on_metrics.tested(given)
+        validated = point.validated
+        ours = self._on_metrics.tested(point.terms.ensemble(self.fit, point.solution), validated)
         point.note(ours.findings)
         if ours.gains is None:
             return
         point.gains, point.ready = ours.gains, None
         point.solution = replace(point.solution.unproved(), figures=None, value=ours.given.value)
         if validated:
-            single = self._tested_single(point.solution.single)
+            single = self._on_metrics.single(point.solution.single)
             point.validated = validated.redecided(
                 ours.applied(validated.judged), single.applied(validated.single)
             )
-
-    def _is_one_score(self, members: Members, validated: Validated) -> bool:
-        """Whether it is a threshold on one member that every fold chose too.
-
-        Then nothing was fitted that could flatter it, and the folds would add only their calibrations' noise.
-        """
-        is_alone = len({*members, *validated.members}) == 1 and not self.pool.inputs
-        return is_alone and self.has_threshold and len(validated.judged.outcomes.classes) == 2
-
-    def _on_given(self, ensemble: Ensemble) -> Judged:
-        examples = self.pool.verified()
-        return self.judge(ensemble, examples).over_time(examples.sampling.time)
-
-    @cached_method()
-    def _tested_single(self, member: int) -> Tested:
-        """One member, held to the same requirements."""
-        assert self._on_metrics is not None
-        return self._on_metrics.tested(self._on_given(lone_member(self.fit, member)))
 
     def validated(
         self,
@@ -648,37 +604,33 @@ class Selection:
         ensemble = with_baseline(ensemble, whole or held_out, self.judge.metric)
         return ensemble, promise_note(promise, held_out, is_declining=is_declining)
 
+    @cached_method()
     def single(self, member: int) -> Single:
         """One member as it is, for comparison."""
-        if member not in self._singles:
-            costs = self.pool.cost if self.settings.mean_budget is None else self.pool.mean_cost
-            figures = self._lone_figures(member)._asdict()
-            findings = self._tested_single(member).findings if self._on_metrics else []
-            is_slow = self._on_latency and self._on_latency.is_slow[member]
-            self._singles[member] = Single(
-                name=self.pool.names[member],
-                cost=costs[member],
-                meets_requirements=not is_slow and all(found.status == "met" for found in findings),
-                **figures,
-            )
-        return self._singles[member]
+        pool = self.pool
+        tested = self._on_metrics and self._on_metrics.single(member)
+        if tested and self.has_threshold:
+            figures = Figures(tested.given.accuracy, 1 - tested.given.accuracy, tested.given.value)
+        elif self.search and (self.is_exact or not (pool.replies or pool.has_accuracy)):
+            figures = self.search.figures([member])
+        elif pool.replies:
+            figures = self.judge.figures(lone_member(self.fit, member), pool)
+        else:
+            figures = Figures(pool.accuracy[member], 1 - pool.accuracy[member], pool.accuracy[member])
+        is_slow = self._on_latency and self._on_latency.is_slow[member]
+        falls_short = tested and any(found.status != "met" for found in tested.findings)
+        return Single(
+            name=pool.names[member],
+            cost=(pool.cost if self.settings.mean_budget is None else pool.mean_cost)[member],
+            meets_requirements=not (is_slow or falls_short),
+            **figures._asdict(),
+        )
 
     def single_ensemble(self, member: int) -> Ensemble:
         """The ensemble whose figures `single` gives."""
         alone = lone_member(self.fit, member)
-        gains = self._tested_single(member).gains if self.has_threshold else None
+        gains = self._on_metrics.single(member).gains if self._on_metrics else None
         return alone if gains is None else alone.replaced(gains=gains.tolist())
-
-    def _lone_figures(self, member: int) -> Figures:
-        pool = self.pool
-        if self.has_threshold:
-            judged = self._tested_single(member).given
-            return Figures(judged.accuracy, 1 - judged.accuracy, judged.value)
-        if self.search and (self.is_exact or not (pool.replies or pool.has_accuracy)):
-            return self.search.figures([member])
-        if pool.replies:
-            return self.judge.figures(lone_member(self.fit, member), pool)
-        return Figures(pool.accuracy[member], 1 - pool.accuracy[member], pool.accuracy[member])
 
 
 def _split_for_promise(pool: Pool, settings: Settings) -> tuple[Pool, Pool]:

@@ -21,10 +21,14 @@ from votesack import defaults
 from votesack.data.pool import Pool
 from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
+from votesack.plugin.learner import Fit, cached_method
 from votesack.plugin.metric import Metric, Outcomes
 from votesack.plugin.requirement import Requirement
+from votesack.policy.ensemble import Ensemble
 from votesack.policy.judged import Judged, refuse_other_metric
 from votesack.policy.requirements import Finding, finding
+from votesack.selection.estimate import Validated
+from votesack.selection.solution import Judge, lone_member
 from votesack.settings import Settings
 
 # The first shifts to try. Each round then looks between the best one's neighbours, in steps half as long.
@@ -119,19 +123,40 @@ def moves_threshold(pool: Pool, settings: Settings) -> bool:
 class MetricRequirements:
     """Tests ensembles against the requirements on metrics. With `has_threshold`, it finds the best one."""
 
-    def __init__(self, metrics: dict[Requirement, Metric], main: Metric, *, has_threshold: bool) -> None:
+    def __init__(self, fit: Fit, judge: Judge, metrics: dict[Requirement, Metric]) -> None:
         self.metrics = metrics
-        self.has_threshold = has_threshold
-        self._main = main
+        self.has_threshold = fit.goal.has_threshold
+        self._fit = fit
+        self._judge = judge
+        self._main = judge.metric
 
-    def tested(
-        self, given: Judged, held_out: Judged | None = None, rows: Ints | None = None, inflation: float = 1.0
-    ) -> Tested:
+    @classmethod
+    def of(cls, fit: Fit, judge: Judge, settings: Settings) -> "MetricRequirements | None":
+        """None if there are none. The judge is set to give what they need."""
+        if fit.goal.has_threshold:
+            judge.metric = settings.metric
+        metrics = limited_metrics(fit.pool, settings, judge.metric)
+        needs_probabilities = any(metric.needs_probabilities for metric in metrics.values())
+        judge.with_probabilities = fit.goal.has_threshold or needs_probabilities
+        return cls(fit, judge, metrics) if metrics else None
+
+    @cached_method()
+    def single(self, member: int) -> Tested:
+        return self.tested(lone_member(self._fit, member))
+
+    def tested(self, ensemble: Ensemble, validated: Validated | None = None) -> Tested:
         """The best threshold that meets the requirements, or else the nearest.
 
-        If the folds have held out only a random part of the given examples, `rows` are its positions.
-        `inflation` is the estimate's. A limit on its own metric is held against the interval that it shows.
+        A limit on the estimate's own metric is held against the interval that the estimate shows.
         """
+        pool = self._fit.pool
+        examples = pool.verified()
+        given = self._judge(ensemble, examples).over_time(examples.sampling.time)
+        held_out, rows, inflation = None, None, 1.0
+        if validated and not self._is_one_score(ensemble, validated):
+            held_out, inflation = validated.judged, validated.inflation
+            is_random = pool.sampling.time is None and pool.sampling.known is None
+            rows = validated.rows if is_random and len(validated.rows) < pool.examples else None
 
         def findings_of(ours: Judged, theirs: Judged | None) -> list[Finding]:
             return [
@@ -178,6 +203,15 @@ class MetricRequirements:
             best = _best_along(axis, best, best_of)
         shifted, ours, _ = decided(best)
         return Tested(shifted, findings(best), ours, best @ directions)
+
+    def _is_one_score(self, ensemble: Ensemble, validated: Validated) -> bool:
+        """Whether it is a threshold on one member that every fold chose too.
+
+        Then nothing was fitted that could flatter it, and the folds would add only their calibrations' noise.
+        """
+        pool = self._fit.pool
+        is_alone = len({*pool.positions(ensemble.members), *validated.members}) == 1 and not pool.inputs
+        return is_alone and self.has_threshold and len(validated.judged.outcomes.classes) == 2
 
     def _gains_and_directions(self, outcomes: Outcomes) -> tuple[Floats, Floats]:
         """The gains to start from; and directions × labels, along which the weights' logarithms move."""
@@ -231,7 +265,10 @@ def _on_both(
     rows: Ints | None,
     inflation: float,
 ) -> Finding:
-    """The held-out figure, with an interval that also holds the given examples' worse end."""
+    """The held-out figure, with an interval that also holds the given examples' worse end.
+
+    If the folds have held out only a random part of the given examples, `rows` are its positions.
+    """
     given, held_out = given.under(metric), held_out and held_out.under(metric)
     ours = given.interval()
     figures: Sequence[float] = ours.value, ours.low, ours.high
