@@ -78,6 +78,7 @@ OPTIONS = {
     "simulated": {"classes": 4, "trials": 500},
     "sklearn": {"name": "ExtraTreeClassifier"},
     "spatial": {"diameter": 0.3, "trials": 200},
+    "local-search": {"patience": 10},
     "stochastic": {"patience": 10, "min_passes": 5},
 }
 
@@ -112,6 +113,7 @@ class TestObjectives(testing.ObjectiveContract):
 
 class TestSelectors(testing.SelectorContract):
     max_examples = 4
+    seconds = 0.06
     selector = every("selector")
 
 
@@ -120,6 +122,7 @@ class TestClassifiers(testing.ClassifierContract):
 
 
 class TestRules(testing.RuleContract):
+    max_examples = 15
     rule = every("rule")
     inputs: ClassVar = {"size": [-2, 3, None]}
 

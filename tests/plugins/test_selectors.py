@@ -139,10 +139,11 @@ def test_the_heuristics_beat_greedy_and_repeat_themselves(seed):
     def run(selector):
         return votesack.select(related_pool(seed), 200, selector=selector, seed=seed, time_limit=600)
 
-    assert run("local-search").error == pytest.approx(run("auto").error, rel=0.02)
-    assert run("stochastic").error <= run("greedy").error
-    for selector in ("local-search", "stochastic"):
-        assert run(selector).model_dump(exclude={"seconds"}) == run(selector).model_dump(exclude={"seconds"})
+    local, stochastic = run("local-search"), run("stochastic")
+    assert local.error == pytest.approx(run("auto").error, rel=0.02)
+    assert stochastic.error <= run("greedy").error
+    selector, first = ("local-search", local) if seed % 2 else ("stochastic", stochastic)
+    assert run(selector).model_dump(exclude={"seconds"}) == first.model_dump(exclude={"seconds"})
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,9 @@ class Registry:
         self._load()
         return self._known
 
+    def kinds(self, *roles: str) -> list[str]:
+        return [kind for role, kind in self.installed if role in roles]
+
     def entry(self, kind: str, *roles: str) -> Installed | None:
         """The installed component of this kind, in the first of the roles that has one."""
         wanted = [(role, kind) for role in roles]
@@ -133,9 +136,8 @@ class Registry:
         roles = among or [role]
         if entry := self.entry(kind, *roles):
             return entry.component
-        kinds = [name for its_role, name in self._known if its_role in roles]
         broken = " (a plugin failed to load: see `votesack plugins`)" if self.failures else ""
-        raise VotesackError(f"unknown {role} {quoted(kind)}; {suggestion(kind, kinds)}{broken}")
+        raise VotesackError(f"unknown {role} {quoted(kind)}; {suggestion(kind, self.kinds(*roles))}{broken}")
 
     def warm(self) -> None:
         self._load()
@@ -252,12 +254,11 @@ class Component(Registered):
     @classmethod
     def without_options(cls) -> list[Self]:
         """Each installed kind of this interface that requires no option, in the order of loading."""
-        return [
-            cls.of(entry.kind)
-            for entry in registry().installed.values()
-            if entry.role == cls.role
-            and not any(field.is_required() for field in entry.component.model_fields.values())
-        ]
+        components = []
+        for kind in registry().kinds(cls.role):
+            with suppress(VotesackError):
+                components.append(cls.of(kind))
+        return components
 
     @classmethod
     def resolve(cls, spec: object) -> Self:

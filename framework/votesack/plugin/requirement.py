@@ -109,7 +109,7 @@ class Requirement:
 
 
 def _known_name(spelt: str) -> str:
-    kinds = [kind for role, kind in registry().installed if role == Metric.role]
+    kinds = registry().kinds(Metric.role)
     name = re.sub("[ -]+", "_", spelt.lower())
     for known in (spelt, name):
         if known in kinds or _LATENCY.fullmatch(known):

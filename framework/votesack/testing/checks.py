@@ -1,6 +1,7 @@
 """What the contract suites share. A suite for a new interface starts from these checks."""
 
 import inspect
+import pickle
 import random
 import re
 import sys
@@ -118,8 +119,8 @@ def seeds_used(component: object) -> Iterator[list[object]]:
     assert seeds or _global_generators() == before, _UNSEEDED
 
 
-def _global_generators() -> tuple[object, str]:
-    return random.getstate(), repr(np.random.get_state())  # noqa: NPY002
+def _global_generators() -> tuple[object, bytes]:
+    return random.getstate(), pickle.dumps(np.random.get_state())  # noqa: NPY002
 
 
 def _standing_in(original: Any, call: Callable[..., Any]) -> Any:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import combinations, product
+from itertools import combinations, groupby, product
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar
 from unittest.mock import patch
@@ -26,10 +27,7 @@ from votesack.testing.checks import (
     close,
     seeds_used,
 )
-from votesack.testing.strategies import hard_problems, problems, roomy_problems
-
-Case = tuple[votesack.Pool, dict[str, float]]
-"""A pool and its budget."""
+from votesack.testing.strategies import Case, hard_problem, problems, roomy_problem, roomy_problems
 
 _NOT_SERVED = "the served rule is not the scored one; return it from `rule`, or explain in `mismatch`"
 _NO_OPTIMUM = "it claimed an optimum that is none"
@@ -67,7 +65,8 @@ class LearnerContract(Contract):
                     assert stated in (None, pytest.approx(found, abs=1e-6)), "its rule gives other figures"
             assert_serves_alike(ensemble, _table(pool, ensemble), tmp_path)
 
-        self.for_all(roomy_problems(learner.needs), check, examples=2)
+        for seed in range(2):
+            check(roomy_problem(learner.needs, seed))
         self.for_all(problems(learner.needs), partial(_unless_declined, check))
 
     def test_every_method_works_and_repeats(self, learner: plugin.Learner) -> None:
@@ -77,14 +76,13 @@ class LearnerContract(Contract):
             found = call_every_method(fit, plugin.Fit, budget=budget, member=0, members=budget.affordable)
             return found, list(found["policy"].remarks()) if found["policy"] else None
 
-        self.for_all(
-            roomy_problems(learner.needs), lambda case: assert_repeats(learner, partial(use, *case)), 2
-        )
+        for seed in range(2):
+            assert_repeats(learner, partial(use, *roomy_problem(learner.needs, seed)))
 
 
-def _unless_declined(check: Callable[[Case], None], problem: Case) -> None:
+def _unless_declined(check: Callable[..., None], *arguments: object) -> None:
     with suppress(plugin.DeclinedError):
-        check(problem)
+        check(*arguments)
 
 
 class ObjectiveContract(Contract):
@@ -126,9 +124,8 @@ class ObjectiveContract(Contract):
                 found.append(call_every_method(scorer, capability, **on_many))
             return found
 
-        self.for_all(
-            roomy_problems(objective.needs), lambda case: assert_repeats(objective, partial(use, case[0])), 2
-        )
+        for seed in range(2):
+            assert_repeats(objective, partial(use, roomy_problem(objective.needs, seed)[0]))
 
     def test_batches_and_bounds_agree_with_single_scores(self, objective: plugin.Objective) -> None:
         def agree(scorer: plugin.Scorer, base: list[int], others: list[int], seats: int) -> None:
@@ -281,6 +278,9 @@ class SelectorContract(Contract):
 
     max_examples = 8
 
+    seconds = 0.3
+    """The time limit of each search on a pool that is too large to finish."""
+
     def test_config_round_trips(self, selector: plugin.Selector) -> None:
         assert_round_trips(selector)
 
@@ -294,17 +294,18 @@ class SelectorContract(Contract):
             return accepted[-1].members, seen
 
         def check(objective: plugin.Objective, problem: Case) -> None:
-            with suppress(plugin.DeclinedError):
-                assert_repeats(selector, partial(proposals, objective, problem))
-                result, least = accepted[-1], _least_error(objective, *problem)
-                assert result.evaluations > 0, "it must show the search at least one ensemble"
-                if result.status == "optimal" or (result.surrogate and result.surrogate.optimal):
-                    assert result.minimised == close(least), _NO_OPTIMUM
-                assert result.error_bound is None or result.error_bound <= least + 1e-9 * abs(least)
+            assert_repeats(selector, partial(proposals, objective, problem))
+            result = accepted[-1]
+            assert result.evaluations > 0, "it must show the search at least one ensemble"
+            if result.status == "optimal" or (result.surrogate and result.surrogate.optimal):
+                assert result.minimised == close(_least_error(objective, *problem)), _NO_OPTIMUM
+            if result.error_bound is not None:
+                least = _least_error(objective, *problem)
+                assert result.error_bound <= least + 1e-9 * abs(least)
 
-        for objective in _objectives():
-            self.for_all(problems(objective.needs), partial(check, objective))
-            self.for_all(roomy_problems(objective.needs), partial(check, objective), examples=1)
+        self._for_all_objectives(check)
+        for objective in plugin.Objective.without_options():
+            _unless_declined(check, objective, roomy_problem(objective.needs, 0))
         assert accepted, "it declined every objective"
 
     def test_it_claims_no_optimum_that_it_merely_found(self, selector: plugin.Selector) -> None:
@@ -314,33 +315,41 @@ class SelectorContract(Contract):
             result = _select(pool, objective=_Lottery(), selector=selector, time_limit=5)
             is_proved = result.status != "optimal" or result.details["tried"] == 2**13 - 1
             assert is_proved, f"{_NO_OPTIMUM}: the objective has no bounds, and ensembles went untried"
-        for objective, problem in product(_objectives(on_votes=True), list(hard_problems())):
+        for objective, problem in product(_objectives_on_votes(), map(hard_problem, range(3))):
             scorer = objective.bind(problem[0])
             if scorer.offered(plugin.Counting) or scorer.offered(plugin.Proving):
                 with suppress(plugin.DeclinedError):
-                    result = _select(*problem, objective=objective, selector=selector, time_limit=0.3)
+                    result = _select(
+                        *problem, objective=objective, selector=selector, time_limit=self.seconds
+                    )
                     if result.error_bound:
                         least = _select(*problem, objective=objective).error
                         assert result.error_bound <= least * (1 + 1e-9), _NO_OPTIMUM
 
     def test_it_has_no_seed_of_its_own(self, selector: plugin.Selector) -> None:
-        problem = next(hard_problems())
-        for objective in _objectives(on_votes=True):
+        select = partial(_select, *hard_problem(0), selector=selector, time_limit=self.seconds / 2)
+        for objective in _objectives_on_votes():
             used = []
             for seed in (1, 2):
                 with seeds_used(selector) as seeds, suppress(plugin.DeclinedError):
-                    _select(*problem, objective=objective, selector=selector, seed=seed, time_limit=0.2)
+                    select(objective=objective, seed=seed)
                 used.append(set(seeds))
             assert not used[0] & used[1], "its seed is hard-coded; draw from `search.rng`"
 
     def test_it_answers_when_there_is_no_time(self, selector: plugin.Selector) -> None:
         def check(objective: plugin.Objective, problem: Case) -> None:
-            with suppress(plugin.DeclinedError):
-                result = votesack.select(*problem, objective=objective, selector=selector, time_limit=0)
-                assert plugin.Budget(*problem).fits(problem[0].positions(result.members))
+            result = votesack.select(*problem, objective=objective, selector=selector, time_limit=0)
+            assert plugin.Budget(*problem).fits(problem[0].positions(result.members))
 
-        for objective in _objectives():
-            self.for_all(problems(objective.needs), partial(check, objective))
+        self._for_all_objectives(check)
+
+    def _for_all_objectives(self, check: Callable[[plugin.Objective, Case], None]) -> None:
+        def check_each(objectives: list[plugin.Objective], problem: Case) -> None:
+            for objective in objectives:
+                _unless_declined(check, objective, problem)
+
+        for needs, objectives in groupby(plugin.Objective.without_options(), attrgetter("needs")):
+            self.for_all(problems(needs), partial(check_each, list(objectives)))
 
 
 def _spy(name: str, seen: list[object]) -> Any:
@@ -354,13 +363,9 @@ def _spy(name: str, seen: list[object]) -> Any:
     return patch.object(plugin.Search, name, watched)
 
 
-def _objectives(*, on_votes: bool = False) -> list[plugin.Objective]:
-    """The installed ones that need no options; with `on_votes`, those that need only votes or accuracies."""
-    objectives = []
-    for entry in votesack.plugins().kinds:
-        with suppress(votesack.VotesackError):
-            objectives += [plugin.Objective.of(entry.kind)] if entry.role == "objective" else []
-    return [found for found in objectives if not on_votes or set(found.needs) <= {"accuracy", "votes"}]
+def _objectives_on_votes() -> list[plugin.Objective]:
+    objectives = plugin.Objective.without_options()
+    return [objective for objective in objectives if set(objective.needs) <= {"accuracy", "votes"}]
 
 
 class _Lottery(plugin.Objective):

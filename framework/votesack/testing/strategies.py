@@ -1,6 +1,7 @@
 """Hypothesis strategies that draw votesack's inputs, with the awkward cases well represented."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from votesack.io.pool import read_pool
 from votesack.plugin import Floats
 
 Columns = dict[str, list[Any]]
+Case = tuple[Pool, dict[str, float]]
+"""A pool and its budget."""
 
 # The needs that are no column of the members table.
 _RECORDED = ("accuracy", "votes", "scores", "points")
@@ -18,6 +21,11 @@ _RECORDED = ("accuracy", "votes", "scores", "points")
 _THOUSANDTHS = st.integers(1, 999).map(lambda steps: steps / 1000)
 _ACCURACIES = st.sampled_from([0.0, 0.3, 0.5, 0.6, 0.7, 0.9, 1.0]) | _THOUSANDTHS
 _COSTS = st.sampled_from([0.0, 0.1, 0.2, 1.0, 2.0]) | st.integers(1, 60).map(lambda steps: steps / 10)
+
+
+def _cells(draw: st.DrawFn, choices: Sequence[Any], rows: int) -> list[Any]:
+    """A column of these values. It takes one draw, since hypothesis is slow to draw each cell."""
+    return [choices[byte % len(choices)] for byte in draw(st.binary(min_size=rows, max_size=rows))]
 
 
 @st.composite
@@ -41,19 +49,16 @@ def votes(draw: st.DrawFn, names: Sequence[str], max_examples: int = 12, max_lab
     """Votes tables for the named members, with abstentions."""
     examples = draw(st.integers(1, max_examples))
     labels = [f"c{place}" for place in range(draw(st.integers(1, max_labels)))]
-
-    def column(choices: list[str]) -> list[str]:
-        return draw(st.lists(st.sampled_from(choices), min_size=examples, max_size=examples))
-
-    return {"truth": column(labels), **{name: column([*labels, ""]) for name in names}}
+    answers = {name: _cells(draw, [*labels, ""], examples) for name in names}
+    return {"truth": _cells(draw, labels, examples), **answers}
 
 
 @st.composite
 def scores(draw: st.DrawFn, names: Sequence[str], max_examples: int = 12) -> Columns:
     """Tables of the named members' scores: passes and fails, or grades in steps."""
     examples = draw(st.integers(1, max_examples))
-    values = st.sampled_from([0.0, 1.0] if draw(st.booleans()) else [-2.5, 0.0, 3.0, 70.0])
-    return {f"{name}_score": draw(st.lists(values, min_size=examples, max_size=examples)) for name in names}
+    values = [0.0, 1.0] if draw(st.booleans()) else [-2.5, 0.0, 3.0, 70.0]
+    return {f"{name}_score": _cells(draw, values, examples) for name in names}
 
 
 @st.composite
@@ -78,12 +83,11 @@ def tables(n: int) -> st.SearchStrategy[Floats]:
 def points(draw: st.DrawFn, names: Sequence[str], max_examples: int = 5) -> Columns:
     """Votes tables of points on a small grid, so that they often coincide or line up."""
     examples = draw(st.integers(1, max_examples))
-    column = st.lists(st.integers(0, 4), min_size=examples, max_size=examples)
-    return {f"{name}_{axis}": draw(column) for name in ("truth", *names) for axis in "xy"}
+    return {f"{name}_{axis}": _cells(draw, range(5), examples) for name in ("truth", *names) for axis in "xy"}
 
 
 @st.composite
-def problems(draw: st.DrawFn, needs: Sequence[str] = (), max_size: int = 6) -> tuple[Pool, dict[str, float]]:
+def problems(draw: st.DrawFn, needs: Sequence[str] = (), max_size: int = 6) -> Case:
     """A pool that has votes, scores or points, all else that `Objective.needs` names, and a budget for it."""
     columns = [need for need in needs if need not in ("cost", "memory", *_RECORDED)]
     members = draw(pools(max_size=max_size, columns=["memory", *columns]))
@@ -91,14 +95,19 @@ def problems(draw: st.DrawFn, needs: Sequence[str] = (), max_size: int = 6) -> t
     return read_pool(members, draw(recorded(members["name"]))), draw(budgets(members))
 
 
-@st.composite
-def roomy_problems(draw: st.DrawFn, needs: Sequence[str] = ()) -> tuple[Pool, dict[str, float]]:
+def roomy_problems(needs: Sequence[str] = ()) -> st.SearchStrategy[Case]:
     """Like `problems`, but with independent members and a wide budget, so that the optimum is large."""
-    rng, names = np.random.default_rng(draw(st.integers(0, 99))), [f"m{place}" for place in range(6)]
+    return st.integers(0, 99).map(partial(roomy_problem, tuple(needs)))
+
+
+@cache
+def roomy_problem(needs: tuple[str, ...], seed: int) -> Case:
+    rng, names = np.random.default_rng(seed), [f"m{place}" for place in range(6)]
     columns = ["cost", "memory", *(need for need in needs if need not in _RECORDED)]
     members: Columns = {"name": names} | {column: rng.integers(2, 5, 6).tolist() for column in columns}
     if "points" in needs:
-        recorded = draw(points(names))
+        columns = [f"{name}_{axis}" for name in ("truth", *names) for axis in "xy"]
+        recorded = {column: rng.integers(5, size=5).tolist() for column in columns}
     elif "scores" in needs:
         chances = dict(zip(names, rng.random((len(names), 200)), strict=True))
         recorded = {f"{name}_score": (rng.random(200) < chance).tolist() for name, chance in chances.items()}
@@ -112,15 +121,14 @@ def roomy_problems(draw: st.DrawFn, needs: Sequence[str] = ()) -> tuple[Pool, di
     return read_pool(members, recorded), {"cost": sum(members["cost"]) - 1.0}
 
 
-def hard_problems() -> Iterator[tuple[Pool, dict[str, float]]]:
-    """Pools that are too large for luck: costs follow accuracy closely, and the votes are mostly noise."""
-    for seed in range(3):
-        rng, names = np.random.default_rng(seed), [f"m{place}" for place in range(26)]
-        accuracy = rng.uniform(0.52, 0.7, len(names))
-        cost = np.log(accuracy / (1 - accuracy)) + rng.uniform(0.2, 0.22, len(names))
-        truth = rng.integers(2, size=300)
-        recorded = {
-            name: truth ^ (rng.random(300) > chance) for name, chance in zip(names, accuracy, strict=True)
-        }
-        pool = read_pool({"name": names, "cost": cost}, {"truth": truth, **recorded})
-        yield pool, {"cost": cost.sum() / 3.5}
+@cache
+def hard_problem(seed: int) -> Case:
+    """A pool that is too large for luck: costs follow accuracy closely, and the votes are mostly noise."""
+    rng, names = np.random.default_rng(seed), [f"m{place}" for place in range(26)]
+    accuracy = rng.uniform(0.52, 0.7, len(names))
+    cost = np.log(accuracy / (1 - accuracy)) + rng.uniform(0.2, 0.22, len(names))
+    truth = rng.integers(2, size=300)
+    recorded = {
+        name: truth ^ (rng.random(300) > chance) for name, chance in zip(names, accuracy, strict=True)
+    }
+    return read_pool({"name": names, "cost": cost}, {"truth": truth, **recorded}), {"cost": cost.sum() / 3.5}
