@@ -171,7 +171,7 @@ def tokens_of(
         thinking = max(0, surplus - cached * cache_is_apart)
     reads = [read + cached, read] if cache_is_apart or cached > read else [read, read + cached]
     writes = [written + thinking, written] if thinking > written else [written, written + thinking]
+    if not total or total == reads[0] + writes[0]:
+        return Tokens(reads[0], writes[0], cached)
     readings = [Tokens(all_read, all_written, cached) for all_read in reads for all_written in writes]
-    if not total:
-        return readings[0]
     return min(readings, key=lambda tokens: abs(tokens.read + tokens.written - total))

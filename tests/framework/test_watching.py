@@ -216,7 +216,7 @@ def test_no_request_spoils_the_log_for_evaluate(server, serve, tmp_path, monkeyp
     gateway = serve(ensemble, router(server)[1], log=log, log_prompts=True)
     for row, size in enumerate(["3", [3], "$150", 1.234, "", "1,5"]):
         gateway.ask("Hello", metadata={"Size": size, **{f"key {row} {own}": "" for own in range(30)}})
-    gateway.ask("Hello", metadata={"size": 1, "key 0 0": "\x7f" * 2_000})
+    gateway.ask("Hello", metadata={"size": 1, "key 0 0": "\x01" * 2_000})
     lines = lines_in(log)
     assert [line["size"] for line in lines] == [3, 3, 150, 1.234, None, 1.5, 1]
     assert sum(title.startswith("key") for line in lines for title in line) == 64

@@ -183,7 +183,7 @@ class Calls(dict[str, Call]):
 
     @property
     def spent(self) -> float:
-        return sum((call.bill or 0 for call in self.values()), 0.0)
+        return sum([call.bill or 0 for call in self.values()], 0.0)
 
     @property
     def errors(self) -> dict[str, CallError]:
@@ -198,7 +198,10 @@ class Calls(dict[str, Call]):
     @property
     def streamer(self) -> Call | None:
         """The call whose reply has begun to go out, if any."""
-        return next((call for call in self.values() if call.has_streamed), None)
+        for call in self.values():
+            if call.has_streamed:
+                return call
+        return None
 
 
 def bill(read: _Count, written: _Count, cached: _Count, prices: Tokens) -> _Count:

@@ -36,9 +36,12 @@ class Metrics(Collector):
         def metric(kind: Callable[..., Any], name: str, meaning: str, *labels: str) -> Any:
             return kind(f"votesack_{name}", meaning, labels, registry=registry)
 
+        def labelled(kind: Callable[..., Any], name: str, meaning: str, label: str) -> Callable[[Any], Any]:
+            return cache(metric(kind, name, meaning, label).labels)
+
         def by_member(kind: Callable[..., Any], name: str, meaning: str) -> Callable[[str], Any]:
             """Each starts at 0, so that Prometheus sees its first rise."""
-            series = cache(metric(kind, name, meaning, "member").labels)
+            series = labelled(kind, name, meaning, "member")
             for member in live.lineup.members:
                 series(member)
             return series
@@ -53,9 +56,9 @@ class Metrics(Collector):
         self._problems = by_member(Counter, "problems", "Replies that were not in the recorded form.")
         self._served = by_member(Counter, "served", "Decisions that were this member's answer.")
         self._call_seconds = by_member(times, "call_seconds", "The time of a call.")
-        self._request_seconds = metric(times, "request_seconds", "The time of a request.", "status")
-        self._requests = metric(
-            Counter, "requests", "Chat requests. 499 means that the client hung up.", "status"
+        self._request_seconds = labelled(times, "request_seconds", "The time of a request.", "status")
+        self._requests = labelled(
+            Counter, "requests", "Chat requests. With 499, the client hung up.", "status"
         )
         self._deferrals = metric(Counter, "deferrals", "Decisions that were deferred.")
         self._decision_cost = metric(Summary, "decision_cost", "The cost of a decision.")
@@ -66,8 +69,8 @@ class Metrics(Collector):
         self._note_who_is_up(live.lineup, live.lineup.members)
 
     def count_request(self, status: int, seconds: float) -> None:
-        self._requests.labels(status).inc()
-        self._request_seconds.labels(status).observe(seconds)
+        self._requests(status).inc()
+        self._request_seconds(status).observe(seconds)
 
     def count_exchange(self, exchange: Exchange) -> None:
         """Count a decision and its calls. One that was cancelled has no label, but its calls count."""
@@ -106,9 +109,8 @@ class Metrics(Collector):
 
     def text(self) -> bytes:
         lineup = self._live.lineup
-        self._note_who_is_up(
-            lineup, (name for name in lineup.members if lineup.caller_of(name).breaker.is_down)
-        )
+        down = [name for name in lineup.members if lineup.caller_of(name).breaker.is_down]
+        self._note_who_is_up(lineup, down)
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
@@ -129,29 +131,21 @@ class Metrics(Collector):
 
     def _shared_figures(self) -> Iterator[tuple[str, str, float | None]]:
         """Those that come from the account, which all workers share."""
-        lineup = self._live.lineup
-        yield "budget", "The limit on the mean cost.", lineup.ladder.budget
-        yield (
-            "promise",
-            "The least share of the requests that gets the reference's answer.",
-            lineup.ladder.promise,
-        )
-        if lineup.brief is None:
+        ladder, brief = self._live.lineup.ladder, self._live.lineup.brief
+        yield "budget", "The limit on the mean cost.", ladder.budget
+        yield "promise", "The least share of the requests that gets the reference's answer.", ladder.promise
+        if brief is None:
             return
         with self._live.steering.shared as account:
             found, alone = agreement(account), reference_cost(account)
             spent, audits, audits_spent = account.spent, account.audits, account.audits_spent
-        if found and lineup.brief.compares:
+        if found and brief.compares:
             yield "agreement", "The share of the requests that got the reference's answer.", found.estimate
             yield "agreement_low", "Its lower bound, at 90% confidence for all times.", found.low
             yield "agreement_high", "Its upper bound.", found.high
         yield "audits", "How many requests were audited.", audits
         yield "audits_cost", "What that cost.", audits_spent
-        yield (
-            "savings",
-            "What the reference alone would have cost, less the whole bill.",
-            alone and alone - spent,
-        )
+        yield "savings", "What the reference alone would have cost, less the bill.", alone and alone - spent
 
 
 def _forget_dead_workers(folder: Path) -> None:

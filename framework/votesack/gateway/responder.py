@@ -6,10 +6,11 @@ No error has a member's own words, which may hold the operator's prompt, keys or
 import json
 import math
 import re
+import secrets
 import time
-import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -21,17 +22,20 @@ from votesack.data.text import as_text
 from votesack.errors import VotesackError, listed, quoted
 from votesack.gateway.protocol import ApiError, ChatRequest, invalid
 from votesack.runtime.conversation import with_mark
+from votesack.runtime.lineup import field_for_models
 from votesack.runtime.live import LiveEnsemble
 from votesack.runtime.member import Member
+from votesack.runtime.rows import Chat
 
 MODEL = "votesack"
 _CHUNK = "chat.completion.chunk"
+_DONE = b"data: [DONE]\n\n"
 # A server may put anything in an error's code, so only those that clients act on are passed on.
 _SAFE_CODES = re.compile(
     "context_length_exceeded|(string|array)_above_max_length|missing_required_parameter|unknown_parameter|"
     "unsupported_(parameter|value)|invalid_(value|type|image(_format|_url)?|json_schema|function_parameters)"
 )
-_PLAIN_IN_A_HEADER = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
+_in_a_header = cache(partial(quote, safe=" !\"#$&'()*+,/:;<=>?@[\\]^`{|}"))
 
 
 class Responder:
@@ -52,15 +56,21 @@ class Responder:
     def __init__(self, live: LiveEnsemble, document: dict[str, Any]) -> None:
         self._request = request = ChatRequest.checked(self.as_chat(document))
         self._chat = chat = request.chat()
-        self.streams = bool(request.stream)
-        self._refuse_what_functions_cannot_give(live.lineup.home.members)
+        self.streams = bool(request.stream) and self.decides
+        self._most_logprobs = (request.top_logprobs or 0) if request.logprobs else None
+        if chat.options:
+            _refuse_what_functions_cannot_give(chat, live.lineup.home.members)
         try:
             self.exchange = live.exchange(request.row(chat), chat, is_real=self.decides)
         except VotesackError as error:
             raise invalid("metadata", str(error).removeprefix("inputs: ")) from None
         self._ending: str | None = None
         # For a server that leaves them out, and for replies of our own.
-        self._envelope = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
+        self._envelope = {
+            "id": f"chatcmpl-{secrets.token_hex(16)}",
+            "created": int(time.time()),
+            "model": MODEL,
+        }
 
     def as_chat(self, document: dict[str, Any]) -> dict[str, Any]:
         """The request as one for a chat completion."""
@@ -73,9 +83,11 @@ class Responder:
         return b"data: %s\n\n" % as_json(chunk)
 
     def closing_events(self) -> bytes:
-        options = self._request.stream_options
-        usage = {**self._envelope, "object": _CHUNK, "choices": [], "usage": self.usage()}
-        return (self.events_of(usage) if options and options.include_usage else b"") + b"data: [DONE]\n\n"
+        if not ((options := self._request.stream_options) and options.include_usage):
+            return _DONE
+        return (
+            self.events_of({**self._envelope, "object": _CHUNK, "choices": [], "usage": self.usage()}) + _DONE
+        )
 
     def error_events(self, error: ApiError) -> bytes:
         """The events that end a stream which broke."""
@@ -86,8 +98,8 @@ class Responder:
         speaker, decision = self.speaker, self.exchange.decision
         reply = None if speaker is None else self.exchange.calls[speaker].reply
         given = reply.completion if reply and reply.completion else {"choices": [self._our_choice(speaker)]}
-        choice = self._as_asked(given["choices"][0])
-        choice["finish_reason"] = choice.get("finish_reason") or "stop"
+        choice = given["choices"][0]
+        choice = self._as_asked(choice, finish_reason=choice.get("finish_reason") or "stop")
         message = choice["message"] = {"role": "assistant", "content": None, **choice["message"]}
         if is_refusal(decision.label) and not message.get("refusal"):
             # Servers have other words for it, which clients do not know.
@@ -97,7 +109,11 @@ class Responder:
             choice["message"] = with_mark(message, mark)
         parts = {"object": "chat.completion", "choices": [choice], "usage": self.usage()}
         completion = {**self._envelope, **given, **parts}
-        body = b"".join(map(self._sent, chunks_of(completion))) if self.streams else self.body_of(completion)
+        if self.streams:
+            events = (self._sent(chunk, self._as_asked(*chunk["choices"])) for chunk in chunks_of(completion))
+            body = b"".join(events) + self.closing_events()
+        else:
+            body = self.body_of(completion)
         return body, self.headers(speaker, decision.cost)
 
     def event(self, chunk: Mapping[str, Any]) -> bytes:
@@ -109,24 +125,23 @@ class Responder:
             return b""
         if ("role" in delta or "tool_calls" in delta) and (mark := self.exchange.mark(self.speaker)):
             delta = with_mark(delta, mark)
-        return self._sent({**chunk, "choices": [{**choice, "delta": delta, "finish_reason": None}]})
+        return self._sent(chunk, self._as_asked(choice, delta=delta, finish_reason=None))
 
     def last_events(self) -> bytes:
-        if self.exchange.calls.streamer is None:
-            return self.closing_events()
+        """The events that end the stream of a member that has finished."""
         decision = self.exchange.decision
-        last: dict[str, Any] = {"finish_reason": self._ending or "stop"}
+        last: dict[str, Any] = {"delta": {}, "finish_reason": self._ending or "stop"}
         if decision.label is None:
             ours = self._our_choice(None)
             last = {"delta": ours["message"], "finish_reason": ours["finish_reason"]}
         elif is_refusal(decision.label) and not self._ending:
-            last = {"finish_reason": "content_filter"}
-        return self._sent({"choices": [last]}) + self.closing_events()
+            last["finish_reason"] = "content_filter"
+        return self._sent({}, self._as_asked(last)) + self.closing_events()
 
     def headers(self, member: str | None, cost: float) -> dict[str, str]:
         headers = {"x-votesack-cost": f"{cost:.12g}", "x-votesack-version": self.exchange.rung.version}
         if member is not None:
-            headers["x-votesack-member"] = quote(member, safe=_PLAIN_IN_A_HEADER)
+            headers["x-votesack-member"] = _in_a_header(member)
         if failed := self.exchange.calls.errors:
             headers["x-votesack-failed"] = ",".join(map(quote, failed))
         return headers
@@ -160,9 +175,8 @@ class Responder:
         if attempts > (1 if is_limited else 0):
             headers["x-should-retry"] = "false"
         if is_limited:
-            return ApiError(
-                429, "rate_limit_exceeded", f"The members are rate limited. {causes}.", headers=headers
-            )
+            message = f"The members are rate limited. {causes}."
+            return ApiError(429, "rate_limit_exceeded", message, headers=headers)
         return ApiError(502, "members_failed", f"Every member failed. {causes}.", headers=headers)
 
     @property
@@ -173,22 +187,20 @@ class Responder:
             return streamer.member
         if decision.label is not None:
             return decision.member
+        names = [
+            name for name in self.exchange.possible_speakers if name in calls and not calls[name].objection
+        ]
         for parts in (("tool_calls", "function_call"), ("refusal",)):
-            for name in self.exchange.possible_speakers:
-                if (
-                    name in calls
-                    and not calls[name].objection
-                    and any(map(choice_in(calls[name])["message"].get, parts))
-                ):
+            for name in names:
+                if any(map(choice_in(calls[name])["message"].get, parts)):
                     return name
         return None
 
     def usage(self) -> dict[str, Any]:
         """The calls' usage, summed, with their servers' details. The totals are those that were priced."""
         total: dict[str, Any] = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-        for call in (
-            calls := [call for call in self.exchange.calls.values() if call.reply and not call.is_shared]
-        ):
+        calls = [call for call in self.exchange.calls.values() if call.reply and not call.is_shared]
+        for call in calls:
             stated = _completion_of(call).get("usage")
             usage = dict(stated) if isinstance(stated, dict) else {}
             if call.tokens:
@@ -200,24 +212,12 @@ class Responder:
             total = {name: value for name, value in total.items() if not name.startswith("cost")}
         return total
 
-    def _sent(self, chunk: Mapping[str, Any]) -> bytes:
-        """The chunk's events, without the member's own usage, since the total comes last."""
-        self._envelope |= {name: chunk[name] for name in self._envelope if chunk.get(name)}
-        choice = self._as_asked(chunk["choices"][0])
-        choice |= {"delta": choice.get("delta") or {}, "finish_reason": choice.get("finish_reason") or None}
-        return self.events_of(
-            {**chunk, **self._envelope, "object": _CHUNK, "choices": [choice], "usage": None}
-        )
-
-    def _refuse_what_functions_cannot_give(self, members: Mapping[str, Member]) -> None:
-        """Raise if a member cannot give what is asked: without it, the ensemble is not the one scored."""
-        functions = [name for name, member in members.items() if not member.connector.chats]
-        field = self._chat.demand
-        if len(functions) == len(members):
-            field = field or next(filter(self._chat.options.get, ("tools", "functions", "logprobs")), None)
-        if field and functions:
-            problem = f"it needs chat models, and the member {quoted(functions[0])} is a function"
-            raise invalid(field, problem, "unsupported_parameter")
+    def _sent(self, chunk: Mapping[str, Any], choice: Mapping[str, Any]) -> bytes:
+        """The events of the chunk with this choice. The member's usage is left out: the total comes last."""
+        envelope = self._envelope
+        for name in envelope:
+            envelope[name] = chunk.get(name) or envelope[name]
+        return self.events_of({**chunk, **envelope, "object": _CHUNK, "choices": [choice], "usage": None})
 
     def _our_choice(self, speaker: str | None) -> dict[str, Any]:
         """The choice for a function's answer, for a label that nobody gave, or for no decision."""
@@ -242,16 +242,25 @@ class Responder:
         ending = ending or ("content_filter" if content is None else "stop")
         return {"message": {"content": content, "refusal": refusal}, "finish_reason": ending}
 
-    def _as_asked(self, choice: Mapping[str, Any]) -> dict[str, Any]:
-        """The choice with no more log probabilities than the application asked for."""
-        logprobs, most = None, self._request.top_logprobs or 0
-        if self._request.logprobs:
+    def _as_asked(self, choice: Mapping[str, Any], **changes: Any) -> dict[str, Any]:
+        """The choice with these changes, and no more log probabilities than the application asked for."""
+        logprobs = None
+        if (most := self._most_logprobs) is not None:
             # Those that are malformed count as none.
             with suppress(LookupError, TypeError, AttributeError):
                 given = choice["logprobs"]["content"]
                 tokens = [{**own, "top_logprobs": (own.get("top_logprobs") or [])[:most]} for own in given]
                 logprobs = {**choice["logprobs"], "content": tokens}
-        return {**choice, "index": 0, "logprobs": logprobs}
+        return {**choice, "index": 0, "logprobs": logprobs, **changes}
+
+
+def _refuse_what_functions_cannot_give(chat: Chat, members: Mapping[str, Member]) -> None:
+    """Raise if a member cannot give what is asked: without it, the ensemble is not the one scored."""
+    functions = [name for name, member in members.items() if not member.connector.chats]
+    field = field_for_models(chat) if len(functions) == len(members) else chat.demand
+    if field and functions:
+        problem = f"it needs chat models, and the member {quoted(functions[0])} is a function"
+        raise invalid(field, problem, "unsupported_parameter")
 
 
 def chunks_of(completion: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -260,8 +269,8 @@ def chunks_of(completion: Mapping[str, Any]) -> list[dict[str, Any]]:
     delta = dict(choice["message"])
     if calls := delta.get("tool_calls"):
         delta["tool_calls"] = [{**call, "index": place} for place, call in enumerate(calls)]
-    content = {"delta": delta, "logprobs": choice["logprobs"]}
-    ending = {"finish_reason": choice["finish_reason"]}
+    content = {"delta": delta, "logprobs": choice["logprobs"], "finish_reason": None}
+    ending = {"delta": {}, "finish_reason": choice["finish_reason"]}
     return [{**completion, "choices": [piece]} for piece in (content, ending)]
 
 
@@ -277,12 +286,8 @@ def _add(total: dict[str, Any], usage: Mapping[str, Any]) -> None:
     for name, value in usage.items():
         if isinstance(value, dict) and isinstance(total.setdefault(name, {}), dict):
             _add(total[name], value)
-        elif (
-            type(value) in (int, float)
-            and not name.endswith("_details")
-            and not isinstance(total.setdefault(name, 0), dict)
-        ):
-            total[name] += value
+        elif type(value) in (int, float) and not (name.endswith("_details") or type(total.get(name)) is dict):
+            total[name] = total.get(name, 0) + value
 
 
 def as_json(content: Any) -> bytes:

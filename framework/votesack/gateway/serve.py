@@ -26,7 +26,7 @@ from votesack.runtime.lineup import LiveOptions, live_options
 from votesack.runtime.live import LiveEnsemble
 
 if TYPE_CHECKING:
-    from starlette.applications import Starlette
+    from starlette.types import ASGIApp
 
 
 _FOR_WORKERS, _METRICS_FOLDER = "VOTESACK_WORKER", "PROMETHEUS_MULTIPROC_DIR"
@@ -119,7 +119,7 @@ def _run_workers(setup: str, folder: str, settings: GatewaySettings, port: int) 
         os.environ.update(before)
 
 
-def worker_app() -> "Starlette":
+def worker_app() -> "ASGIApp":
     """What uvicorn calls in each worker."""
     from votesack.gateway.app import gateway
 
@@ -144,7 +144,7 @@ def _end_with_parent() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _run(app: "Starlette | str", settings: GatewaySettings, port: int) -> None:
+def _run(app: "ASGIApp | str", settings: GatewaySettings, port: int) -> None:
     import uvicorn
     from uvicorn.supervisors.multiprocess import SIGNALS, Process
 

@@ -219,16 +219,19 @@ class Caller:
     ) -> Reply:
         """The same behind the circuit breaker, and with one deadline for all attempts."""
         timeout = self.member.connector.timeout
+        next_extension = 0.0
 
         def pass_on(chunk: Mapping[str, Any]) -> None:
             """Forward a chunk. A long stream is no slow one, so the deadline is now for the next chunk."""
-            if forward and not deadline.expired():
+            nonlocal next_extension
+            if not forward or deadline.expired():
+                return
+            if (now := time.monotonic()) > next_extension:
+                next_extension = now + _DEADLINE_STEP
                 call.has_streamed = True
                 self.breaker.hear(call)
-                due = asyncio.get_running_loop().time() + timeout
-                if due > (deadline.when() or 0) + _DEADLINE_STEP:
-                    deadline.reschedule(due)
-                forward(chunk)
+                deadline.reschedule(asyncio.get_running_loop().time() + timeout)
+            forward(chunk)
 
         def may_retry(error: CallError) -> bool:
             return not (is_probe or call.has_streamed) and (not error.maybe_billed or may_pay_again())
@@ -277,7 +280,10 @@ class Caller:
         # Until it ends, since an attempt that is cancelled may be billed.
         call.lost_attempts += 1
         try:
-            reply = await member.attempt(call.request, forward, has_deadline=self.patience.is_live)
+            if self.patience.is_live:
+                reply = await member.open_ended_attempt(call.request, forward)
+            else:
+                reply = await member.attempt(call.request)
         except BaseException as error:
             if isinstance(error, CallError) and not (error.maybe_billed or call.has_streamed):
                 call.lost_attempts -= 1

@@ -25,10 +25,11 @@ from votesack.runtime.steering import Assignment, Consulted
 # An audit without the reference's answer counts as a difference for good, so that is worth more attempts.
 _PAUSES_FOR_THE_REFERENCE = (2, 10, 60)
 _LACKING = "An audit lacks an answer"
+_UNDECIDED = Decision(None, None, False, [], [], 0.0)
 
 
 class Exchange:
-    """One decision by real calls. Making one checks the row, so that a missing column is no member's failure.
+    """One decision by real calls.
 
     Attributes:
         calls: By member, those that have begun. Once one has ended, its bill is in the ensemble's unit.
@@ -42,7 +43,7 @@ class Exchange:
             chat = Chat(messages, chat.options)
         self.row = row
         self.calls = Calls()
-        self.decision = Decision(None, None, False, [], [], 0.0)
+        self.decision = _UNDECIDED
         self.is_cut_short = True
         self._has_fallen_back = False
         self.lineup = lineup
@@ -50,7 +51,6 @@ class Exchange:
         self.rung = rung = lineup.rungs[assignment.place]
         self._chat = chat
         self._spare_budget = rung.spare_budget
-        self._requests = {name: member.request(row, chat) for name, member in rung.members.items()}
         inputs = inputs_in(row, rung.service)
         self.session = Session(rung.service, inputs, forgiving=lineup.options.is_forgiving)
         # Whom the next turn will find without a mark. Which neighbour gets that turn is not known.
@@ -99,7 +99,7 @@ class Exchange:
     @property
     def has_failed(self) -> bool:
         """Whether every call failed. A promise defers after one failure, and may leave the others untried."""
-        is_left_to_a_person = self.decision.deferred and len(self.calls) < len(self._requests)
+        is_left_to_a_person = self.decision.deferred and len(self.calls) < len(self.rung.members)
         return 0 < len(self.calls.errors) == len(self.calls) and not is_left_to_a_person
 
     @property
@@ -112,10 +112,9 @@ class Exchange:
     @property
     def consulted(self) -> Consulted | None:
         """What the reference's reply showed, if the decision has one."""
-        brief = self.lineup.brief
-        return (
-            self._compared(self._made_already(self.lineup.audited[brief.reference_title])) if brief else None
-        )
+        if not (brief := self.lineup.brief):
+            return None
+        return self._compared(self._made_already(self.lineup.audited[brief.reference_title]))
 
     async def audit(self) -> tuple[Calls, Consulted | None]:
         """Put the request to those who were not asked. Returns the calls that this took, too."""
@@ -152,11 +151,10 @@ class Exchange:
                 break
             await asyncio.sleep(pause)
             try:
-                call = paid[f"{member.name} {pause}"] = Call(
-                    member.name, member.request(self.row, self._chat)
-                )
+                call = Call(member.name, member.request(self.row, self._chat))
             except VotesackError as error:
                 return self._unaskable(member, error)
+            paid[f"{member.name} {pause}"] = call
             await self._make_aside(self.lineup.roster.side_caller(member.origin.name), call)
         assert call
         return call
@@ -230,7 +228,9 @@ class Exchange:
         return replace(decision, label=label, member=None if label is None else name, confidence=confidence)
 
     def _call_to(self, name: str) -> Call:
-        return self.calls.setdefault(name, Call(name, self._requests[name]))
+        if name not in self.calls:
+            self.calls[name] = Call(name, self.rung.members[name].request(self.row, self._chat))
+        return self.calls[name]
 
     async def _ask_together(self, names: Iterable[str]) -> None:
         by_caller: dict[Caller, list[Call]] = {}

@@ -164,10 +164,7 @@ class Lineup:
 
     def suits_all(self, row: Row, chat: Chat | None) -> bool:
         """Whether every member can be asked this. If not, the ensemble itself gets it, with no audit."""
-        needs_a_model = chat and (
-            chat.demand or any(map(chat.options.get, ("tools", "functions", "logprobs")))
-        )
-        if needs_a_model and self._has_functions and len(self.rungs) > 1:
+        if self._has_functions and len(self.rungs) > 1 and chat and field_for_models(chat):
             return False
         return all(title in row or (chat and title == MESSAGES) for title in self._columns)
 
@@ -254,6 +251,11 @@ class Lineup:
                 f"A neighbour is left out, since it needs {listed(more)} and the ensemble does not."
             )
         return not more
+
+
+def field_for_models(chat: Chat) -> str | None:
+    """The request's field, if any, that asks for more than a function can give."""
+    return chat.demand or next(filter(chat.options.get, ("tools", "functions", "logprobs")), None)
 
 
 def _brief_of(ensemble: Ensemble, roster: Roster, options: LiveOptions, budget: float | None) -> Brief:

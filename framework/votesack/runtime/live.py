@@ -118,7 +118,10 @@ class LiveEnsemble:
         if self._watcher and not self._watcher.is_alive():
             # The process has forked.
             self.watch()
-        is_usual = lineup.suits_all(row, chat)
+        if not (is_usual := lineup.suits_all(row, chat)):
+            # This raises for a missing column, which must not count as a member's failure.
+            for member in lineup.home.members.values():
+                member.request(row, chat)
         # A conversation keeps its member, unless the budget cannot be held otherwise.
         stays = lineup.conversations and chat and chat.has_history and not self.steering.is_in_debt
         pinned = ladder.home if stays or not is_usual else None

@@ -12,11 +12,12 @@ import stat
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from pydantic_core import to_json
 
 from votesack import defaults
 from votesack.data import limits
@@ -39,6 +40,10 @@ if sys.platform != "win32":
 
 # Each new title widens every row of the table that `evaluate` holds.
 _MOST_OTHER_COLUMNS = 64
+
+_APPENDING = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+# Requests share their titles.
+_words = lru_cache(maxsize=256)(words)
 
 _log = logging.getLogger("votesack")
 
@@ -112,51 +117,56 @@ class DecisionLog:
             self._is_failing = True
 
     def _line(self, entry: Logged, more: Mapping[str, Any], *, keeps_text: bool) -> bytes:
-        row, session, calls, decision = dict(entry.row), entry.session, entry.calls, entry.decision
-        if TRUTH in row:
-            # One that is no label stays, and counts against the ensemble.
-            with suppress(TypeError):
-                row[TRUTH] = self._truths.spelt(row[TRUTH])
-        row = row if keeps_text else self._withholding.row(row)
-        line = self._columns_of(row, session.numeric_inputs) | self._blank_summary | {VERSION: entry.version}
-        answers = {name: replace(call.answer, cost=call.bill) for name, call in calls.items()}
-        if not keeps_text:
-            decision = self._withholding.decision(decision)
-            answers = {
-                name: self._withholding.answer(name, own, AUDIT in more) for name, own in answers.items()
-            }
-            needs_summary = self._withholding.inputs or entry.service.policy.draws_lots
-            if needs_summary and (summary := session.summary) is not None:
-                line[entry.service.summary_title] = json.dumps(summary[0].tolist())
+        row, session, calls, decision, service, version = entry
+        withholding = None if keeps_text else self._withholding
+        line = self._columns_of(row, session.numeric_inputs, withholding) | self._blank_summary
+        line[VERSION] = version
+        needs_summary = withholding and (withholding.inputs or service.policy.draws_lots)
+        if needs_summary and (summary := session.summary) is not None:
+            line[service.summary_title] = to_json(summary[0].tolist()).decode()
         if session.stayed_with:
             line[STAYED] = session.stayed_with
         if AUDIT not in more and (extra := calls.keys() - session.asked):
             line[FALLBACK_COST] = sum(calls[name].bill or 0 for name in extra)
         # Where the rule was cut short, `evaluate` would charge for the calls that it had yet to make.
-        is_cut_short = session.wanted or session.stayed_with or (calls.streamer and decision.label is None)
-        unasked = Answer(cost=0.0 if is_cut_short else None)
+        is_cut_short = session.wanted or session.stayed_with or (decision.label is None and calls.streamer)
         for name in self._members:
-            answer = answers.get(name, unasked)
-            line |= {name: None, **cells_of(name, answer, answer.cost)}
+            line[name] = None
+            if call := calls.get(name):
+                answer = withholding.answer(name, call.answer, AUDIT in more) if withholding else call.answer
+                line |= cells_of(name, answer, call.bill)
+            elif is_cut_short:
+                line[f"{name}_cost"] = 0.0
         line[DECISION] = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             **{part: getattr(decision, part) for part in Decision.__slots__},
+            "label": withholding.label_of(decision) if withholding else decision.label,
             "refused": calls.refusers,
             "errors": {name: error.kind for name, error in calls.errors.items()},
             "seconds": {name: round(call.seconds or 0, 6) for name, call in calls.items()},
         }
-        return json.dumps({**line, **more}).encode() + b"\n"
+        try:
+            return to_json({**line, **more}, ensure_ascii=True) + b"\n"
+        except ValueError:
+            # It holds half a character, which only the standard library can write.
+            return json.dumps({**line, **more}).encode() + b"\n"
 
-    def _columns_of(self, row: Mapping[str, Any], numeric_inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def _columns_of(
+        self, row: Row, numeric_inputs: Mapping[str, Any], withholding: "_Withholding | None"
+    ) -> dict[str, Any]:
         """The row's columns to log. Requests choose them, and none may spoil the table for `evaluate`."""
-        numeric = set(map(words, numeric_inputs))
-        columns = {
-            title: cell for title, cell in row.items() if words(title) not in numeric and self._admits(title)
-        }
-        return {**columns, **numeric_inputs}
+        cells = dict(row)
+        if TRUTH in cells:
+            # One that is no label stays, and counts against the ensemble.
+            with suppress(TypeError):
+                cells[TRUTH] = self._truths.spelt(cells[TRUTH])
+        cells = withholding.row(cells) if withholding else cells
+        numeric = set(map(_words, numeric_inputs))
+        titles = [title for title in cells if _words(title) not in numeric and self._admits(title)]
+        return {title: cells[title] for title in titles} | dict(numeric_inputs)
 
     def _admits(self, title: str) -> bool:
-        if words(title) in self._needed_titles:
+        if _words(title) in self._needed_titles:
             return True
         if title not in self._other_titles and not self._own_titles.fullmatch(words(title)):
             if len(self._other_titles) < _MOST_OTHER_COLUMNS:
@@ -170,23 +180,26 @@ class DecisionLog:
 
     def _append(self, content: bytes) -> None:
         """Append in one write, so processes can share the file. It is opened anew, so it can be rotated."""
-        with open(self._path, "ab+", buffering=0, opener=partial(os.open, mode=0o600)) as file:
+        file = os.open(self._path, _APPENDING, 0o600)
+        try:
             if sys.platform != "win32":
                 # Or a line that another process is writing would look torn. Some disks have no locks.
                 with suppress(OSError):
                     fcntl.flock(file, fcntl.LOCK_EX)
-            status = os.fstat(file.fileno())
+            status = os.fstat(file)
             if status.st_mode & stat.S_IROTH:
                 # Whatever rotates the log may have made this file.
                 make_private(self._path)
             if content and status.st_size not in (0, self._size):
-                file.seek(status.st_size - 1)
+                os.lseek(file, -1, os.SEEK_END)
                 # A line that was torn must not take this one with it.
-                content = content if file.read(1) == b"\n" else b"\n" + content
-            if file.write(content) < len(content):
+                content = content if os.read(file, 1) == b"\n" else b"\n" + content
+            if os.write(file, content) < len(content):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             # While the file has this size, it is known to end in a whole line.
             self._size = status.st_size + len(content) if content else 0
+        finally:
+            os.close(file)
 
 
 class _Withholding:
@@ -208,7 +221,7 @@ class _Withholding:
         self._labels = {REFUSED, *service.labels, *(service.valid or ()), *(labels or ()), *recorded}
 
     def row(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        kept = {title: value for title, value in row.items() if words(title) in self._kept_titles}
+        kept = {title: value for title, value in row.items() if _words(title) in self._kept_titles}
         if TRUTH in kept and self._service.serves_whole:
             del kept[TRUTH]
         elif TRUTH in kept:
@@ -220,15 +233,15 @@ class _Withholding:
         if answer.label is None:
             return answer
         if is_refusal(answer.label):
-            return replace(answer, label=REFUSED)
+            return Answer(REFUSED, answer.confidence, answer.probabilities)
         if self._service.serves_whole and not (self._service.reads_replies or is_audited):
-            return replace(answer, label=answer.label if as_text(answer.label) in self._labels else name)
+            label = answer.label if as_text(answer.label) in self._labels else name
+            return Answer(label, answer.confidence, answer.probabilities)
         probabilities = {self._label(label): chance for label, chance in (answer.probabilities or {}).items()}
-        return replace(answer, label=self._label(answer.label), probabilities=probabilities or None)
+        return Answer(self._label(answer.label), answer.confidence, probabilities)
 
-    def decision(self, decision: Decision) -> Decision:
-        label = decision.member if self._service.serves_whole else self._label(decision.label)
-        return replace(decision, label=label)
+    def label_of(self, decision: Decision) -> Any:
+        return decision.member if self._service.serves_whole else self._label(decision.label)
 
     def _label(self, given: Any, *, is_truth: bool = False) -> Any:
         """A known label, which is no free text; or else the digest of the text as the rule sees it."""

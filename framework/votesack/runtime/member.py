@@ -278,19 +278,23 @@ class Member:
             goes_by_time=self.goes_by_time,
         )
 
-    async def attempt(
-        self, request: Request, forward: Forward | None = None, *, has_deadline: bool = False
-    ) -> Reply:
-        """One attempt, within `timeout` unless the caller has a deadline. It raises only `CallError`."""
+    async def attempt(self, request: Request) -> Reply:
+        """One attempt, within `timeout`. It raises only `CallError`."""
+        try:
+            async with asyncio.timeout(self.connector.timeout):
+                return await self.open_ended_attempt(request, None)
+        except TimeoutError:
+            raise self.timeout_error() from None
+
+    async def open_ended_attempt(self, request: Request, forward: Forward | None) -> Reply:
+        """The same without a time limit, for a caller that has a deadline of its own."""
         started = time.perf_counter()
         try:
-            async with asyncio.timeout(None if has_deadline else self.connector.timeout) as limit:
-                reply = await (self.client.stream(request, forward) if forward else self.client.call(request))
+            reply = await (self.client.stream(request, forward) if forward else self.client.call(request))
         except (Exception, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():
+            if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from None
-            raise (self.timeout_error() if limit.expired() else self._as_call_error(error)) from None
+            raise self._as_call_error(error) from None
         seconds = time.perf_counter() - started if reply.seconds is None else float(reply.seconds)
         try:
             cost = _stated_cost(reply.cost)

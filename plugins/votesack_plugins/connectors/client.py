@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import votesack
@@ -50,13 +51,12 @@ class ChatClient(plugin.Client):
         return [self._endpoint.url, self._body(request), *self._shaping]
 
     async def call(self, request: plugin.Request) -> plugin.Reply:
-        return await self._reply_to(
-            self._body(request) | ({"n": request.samples} if request.samples > 1 else {}), None
-        )
+        body = self._body(request) | ({"n": request.samples} if request.samples > 1 else {})
+        return await self._repairs.send(body, self._post)
 
     async def stream(self, request: plugin.Request, forward: plugin.Forward) -> plugin.Reply:
         body = self._body(request) | {"stream": True, "stream_options": {"include_usage": True}}
-        return await self._reply_to(body, forward)
+        return await self._repairs.send(body, partial(self._post, forward=forward))
 
     def answer(self, request: plugin.Request, reply: plugin.Reply) -> votesack.Answer:
         choice = reply.content
@@ -117,23 +117,20 @@ class ChatClient(plugin.Client):
             fields.pop("top_logprobs", None)
         return {**fields, "model": self.model, "messages": request.messages}
 
-    async def _reply_to(self, body: Body, forward: plugin.Forward | None) -> plugin.Reply:
-        async def post(sent: Body) -> plugin.Reply:
-            stream = Stream(forward) if forward else None
-            try:
-                completion = await self._endpoint.post(sent, stream)
-                reply = with_samples(completion) if sent.get("n", 1) > 1 else reply_in(completion)
-            except ServerError as error:
-                # What has gone out is paid for, and cannot be asked for again.
-                error.maybe_billed |= bool(stream and stream.has_spoken)
-                if error.code in _ENDINGS:
-                    return _reply_for(error, sent)
-                raise
-            if "max_completion_tokens" in sent and _has_passed(_limit_in(sent) * sent.get("n", 1), reply):
-                self._repairs.remember(sent, renaming("max_completion_tokens"))
-            return reply
-
-        return await self._repairs.send(body, post)
+    async def _post(self, sent: Body, forward: plugin.Forward | None = None) -> plugin.Reply:
+        stream = Stream(forward) if forward else None
+        try:
+            completion = await self._endpoint.post(sent, stream)
+        except ServerError as error:
+            # What has gone out is paid for, and cannot be asked for again.
+            error.maybe_billed |= bool(stream and stream.has_spoken)
+            if error.code in _ENDINGS:
+                return _reply_for(error, sent)
+            raise
+        reply = with_samples(completion) if sent.get("n", 1) > 1 else reply_in(completion)
+        if "max_completion_tokens" in sent and _has_passed(_limit_in(sent) * sent.get("n", 1), reply):
+            self._repairs.remember(sent, renaming("max_completion_tokens"))
+        return reply
 
 
 def _reply_for(error: ServerError, sent: Body) -> plugin.Reply:

@@ -133,7 +133,9 @@ def _tokens_in(usage: Mapping[str, Any]) -> plugin.Tokens | None:
 
 def _cost_in(usage: Mapping[str, Any]) -> float | None:
     """The bill that the server states, as OpenRouter does. With the user's own key, it is only its fee."""
-    amounts = [usage.get("cost")]
+    if "cost" not in usage:
+        return None
+    amounts = [usage["cost"]]
     with suppress(*MALFORMED):
         if usage.get("is_byok"):
             amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
@@ -174,12 +176,16 @@ class Stream:
         self._places: dict[Any, int] = {}
         self._tokens: list[Any] = []
 
-    def add(self, chunk: Mapping[str, Any]) -> None:
-        self._completion |= {name: value for name, value in chunk.items() if value}
+    def add(self, chunk: dict[str, Any]) -> None:
+        """Take a chunk, which is put into OpenAI's shape in place."""
+        for name, value in chunk.items():
+            if value:
+                self._completion[name] = value
         if not chunk.get("choices"):
             return
-        choice = dict(chunk["choices"][0])
-        delta = _in_shape(choice.pop("delta", None) or {})
+        choice = chunk["choices"][0]
+        chunk["choices"] = [choice]
+        choice["delta"] = delta = _in_shape(choice.get("delta") or {})
         self._size += len(str(delta))
         if logprobs := choice.get("logprobs"):
             self._size += len(str(logprobs))
@@ -194,16 +200,18 @@ class Stream:
             calls += self._empty_arguments()
             has_text = bool(self._calls or "".join(self._pieces.get("content", ())))
             choice["finish_reason"] = _ending_of(choice, has_text=has_text, has_calls=bool(self._calls))
-            self._choice = dict(choice)
-        choice["delta"] = delta = delta | {"tool_calls": calls} if calls else delta
-        self._held.append({**chunk, "choices": [choice]})
-        if not self.has_spoken and _says_something(delta):
+            self._choice = {name: value for name, value in choice.items() if name != "delta"}
+        if calls:
+            delta["tool_calls"] = calls
+        if self.has_spoken:
+            self._forward(chunk)
+            return
+        self._held.append(chunk)
+        if _says_something(delta):
             self.has_spoken = True
             self._held[0]["choices"][0]["delta"]["role"] = "assistant"
-        if self.has_spoken:
             for held in self._held:
                 self._forward(held)
-            self._held.clear()
 
     @property
     def has_ending(self) -> bool:
@@ -267,10 +275,10 @@ class _Text(list[str]):
 
 def _gather(pieces: dict[str, Any], delta: Mapping[str, Any]) -> None:
     for name, value in delta.items():
-        if isinstance(value, dict):
-            _gather(pieces.setdefault(name, {}), value)
-        elif isinstance(value, str):
+        if isinstance(value, str):
             pieces.setdefault(name, _Text()).append(value)
+        elif isinstance(value, dict):
+            _gather(pieces.setdefault(name, {}), value)
         elif isinstance(value, list):
             pieces.setdefault(name, []).extend(value)
 

@@ -11,7 +11,7 @@ import ssl
 import sys
 import textwrap
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
@@ -20,6 +20,7 @@ from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from pydantic_core import from_json, to_json
 
 import votesack
 from votesack import plugin
@@ -55,8 +56,9 @@ class Endpoint:
         address = urlsplit(base_url)
         self.url = address._replace(path=f"{address.path}/chat/completions").geturl()
         self._host = address.netloc
-        self._headers = headers
+        self._headers = {**headers, "Content-Type": "application/json"}
         self._secrets = secrets
+        self._hidden = [secret.encode() for secret in secrets if len(secret) >= _SHORTEST_SECRET]
         self._proxy = _proxy_for(address)
         bundles = tuple(filter(None, map(os.environ.get, _BUNDLES)))
         self._trusted = _trusting(bundles) if address.scheme == "https" else True
@@ -73,46 +75,47 @@ class Endpoint:
         try:
             # A redirect could lead to another server. A session's own headers would also go to a proxy.
             async with self._session.post(
-                self.url, json=body, headers=self._headers, proxy=self._proxy, allow_redirects=False
+                self.url, data=_as_json(body), headers=self._headers, proxy=self._proxy, allow_redirects=False
             ) as response:
                 if stream and response.status == 200 and response.content_type == "text/event-stream":
-                    return await self._streamed(response, stream)
-                text = self._text_of(await _content_of(response))
+                    return await self._streamed(response.content, stream)
+                content = bytearray()
+                while not response.content.at_eof():
+                    await _read_on(response.content, content)
         except aiohttp.ClientError as error:
             raise self._lost(error) from None
-        if response.status != 200:
-            raise self._error(response.status, text, response.headers)
-        return self._document_in(text, response.headers)
+        return self._document_in(content, response.status, response.headers)
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
 
-    async def _streamed(self, response: aiohttp.ClientResponse, stream: Stream) -> dict[str, Any]:
-        is_done = False
+    async def _streamed(self, source: aiohttp.StreamReader, stream: Stream) -> dict[str, Any]:
+        """Give `stream` the data of each server-sent event. Chat servers write that on one line."""
+        is_done, rest = False, bytearray()
         # Reading on to the end keeps the connection for the next call.
-        async for data in _events_of(response):
-            is_done = is_done or data == b"[DONE]"
-            if not is_done:
-                stream.add(self._document_in(self._text_of(data), {}))
+        while not source.at_eof():
+            if b"\n" not in await _read_on(source, rest):
+                continue
+            *lines, rest = rest.split(b"\n")
+            for line in filter(None, lines):
+                if line.startswith(b"data:") and (data := line[5:].strip()):
+                    is_done = is_done or data == b"[DONE]"
+                    if not is_done:
+                        stream.add(self._document_in(data, 200, {}))
+                elif line.startswith(b"error:") and not is_done:
+                    # As older builds of llama.cpp send one.
+                    stream.add(self._document_in(b'{"error": %s}' % line[6:], 200, {}))
         if not (is_done or stream.has_ending):
             raise broken("the server broke off its reply")
         return stream.completion()
 
-    def _text_of(self, content: bytes | bytearray) -> str:
-        text = content.decode(errors="replace")
-        for secret in self._secrets:
-            text = text.replace(secret, _HIDDEN) if len(secret) >= _SHORTEST_SECRET else text
-        return text
-
-    def _document_in(self, text: str, headers: Mapping[str, str]) -> Any:
-        try:
-            document = _JSON.decode(text)
-        except (ValueError, RecursionError):
-            raise broken("its reply is not valid JSON") from None
-        # Also beside choices, where it would be passed on to the application.
-        if _error_in(document):
-            raise self._error(200, text, headers)
+    def _document_in(self, content: bytes | bytearray, status: int, headers: Mapping[str, str]) -> Any:
+        """The JSON without any key. Raises if it is an error, even one beside choices."""
+        for secret in self._hidden:
+            content = content.replace(secret, _HIDDEN.encode())
+        if status != 200 or _error_in(document := _parsed(content)):
+            raise self._error(status, content.decode(errors="replace"), headers)
         return document
 
     def _lost(self, error: aiohttp.ClientError) -> plugin.CallError:
@@ -202,30 +205,30 @@ def _trusting(bundles: tuple[str, ...]) -> ssl.SSLContext:
     return context
 
 
-async def _content_of(response: aiohttp.ClientResponse) -> bytearray:
-    content = bytearray()
-    async for block in response.content.iter_any():
-        content += block
-        if len(content) > MOST_BYTES:
-            raise too_large()
-    return content
+async def _read_on(source: aiohttp.StreamReader, content: bytearray) -> bytes:
+    """Add the next block to the content, and return that block."""
+    content += (block := await source.readany())
+    if len(content) > MOST_BYTES:
+        raise too_large()
+    return block
 
 
-async def _events_of(response: aiohttp.ClientResponse) -> AsyncIterator[bytes | bytearray]:
-    """The data of each server-sent event. Chat servers write it on one line."""
-    rest = bytearray()
-    async for block in response.content.iter_any():
-        rest += block
-        if len(rest) > MOST_BYTES:
-            raise too_large()
-        if b"\n" in block:
-            *lines, rest = rest.split(b"\n")
-            for line in lines:
-                if line.startswith(b"data:") and (data := line[5:].strip()):
-                    yield data
-                elif line.startswith(b"error:"):
-                    # As older builds of llama.cpp send one.
-                    yield b'{"error": %s}' % line[6:]
+def _as_json(body: Mapping[str, Any]) -> bytes:
+    try:
+        return to_json(body)
+    except ValueError:
+        # It holds half a character, which only the standard library can write.
+        return json.dumps(body).encode()
+
+
+def _parsed(content: bytes | bytearray) -> Any:
+    """Pydantic's parser is the faster, but only the standard library's takes half a character."""
+    try:
+        return from_json(content, allow_inf_nan=False)
+    except ValueError:
+        with suppress(ValueError, RecursionError):
+            return _JSON.decode(content.decode(errors="replace"))
+    raise broken("its reply is not valid JSON")
 
 
 def _error_in(document: Any) -> Any:
