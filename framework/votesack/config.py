@@ -120,11 +120,7 @@ def _worded(mistake: ErrorDetails) -> str:
     return text
 
 
-def mistakes_in(error: ValidationError) -> list[tuple[Location, str]]:
-    return [(mistake["loc"], _worded(mistake)) for mistake in error.errors()]
-
-
-def path_of(place: Location) -> str:
+def _path_of(place: Location) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{printable(step)}" for step in place)
     return "".join(steps).removeprefix(".")
 
@@ -135,7 +131,7 @@ def as_user_error(*root: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        paths = ((path_of((*root, *place)), text) for place, text in mistakes_in(error))
+        paths = ((_path_of((*root, *mistake["loc"])), _worded(mistake)) for mistake in error.errors())
         lines = dict.fromkeys(f"{path}: {text}" if path else text for path, text in paths)
         raise VotesackError("\n".join(lines)) from None
 

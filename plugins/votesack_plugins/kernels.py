@@ -8,9 +8,8 @@ import hashlib
 import logging
 import math
 import re
-import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -32,6 +31,8 @@ def kernel(function: _Function, **options: object) -> _Function:
     """Compile a function that Python calls. By default it may not allocate, which saves reference counts."""
     global _cache_is_writable
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS | options)(function)
+    # This method both compiles and loads from the cache.
+    compiled.compile = plugin.off_the_clock()(compiled.compile)
     try:
         compiled._cache = _KernelCache(function)
     except RuntimeError:
@@ -87,22 +88,6 @@ def _sources() -> str:
     return digest.hexdigest()
 
 
-class _StopTheClock(event.Listener):  # type: ignore[misc]
-    """numba holds its compiler lock both to compile and to load from the cache."""
-
-    def __init__(self) -> None:
-        self._threads = threading.local()
-
-    def on_start(self, _: object) -> None:
-        pause = ExitStack()
-        pause.enter_context(plugin.off_the_clock())
-        vars(self._threads).setdefault("pauses", []).append(pause)
-
-    def on_end(self, _: object) -> None:
-        if pauses := vars(self._threads).get("pauses"):
-            pauses.pop().close()
-
-
 class _Announce(event.Listener):  # type: ignore[misc]
     said = False
 
@@ -119,7 +104,6 @@ class _Announce(event.Listener):  # type: ignore[misc]
         pass
 
 
-event.register("numba:compiler_lock", _StopTheClock())
 event.register("numba:compile", _Announce())
 
 # Errors or costs this close, relative to their size, are tied, as in `Candidate.beats`.

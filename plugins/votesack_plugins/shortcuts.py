@@ -1,14 +1,13 @@
-"""Leaves the compiler out of small problems."""
+"""Decides whether a problem is small. Those are done in numpy, in less time than numba takes to load."""
 
 import votesack
 
-# Small problems are done with numpy, since loading the compiler takes far longer than they do.
 _MOST_MEMBERS = 20
 _MOST_CALLS = 3000
 
 
 class Allowance:
-    """Says, call by call, whether a scorer's problem still counts as small."""
+    """Counts a scorer's calls. A small problem that needs very many is worth loading numba for after all."""
 
     def __init__(self, pool: votesack.Pool) -> None:
         self._calls = _MOST_CALLS if is_small(pool) else 0

@@ -39,8 +39,8 @@ _hookspec = pluggy.HookspecMarker("votesack")
 _fit_for_json: set[type] = set()
 
 
-class Registered(Config, ABC):
-    """All that the registry knows of a component."""
+class Component(Config, ABC):
+    """A frozen model of a plugin's options and its behaviour. Its `kind` finds it in the registry."""
 
     role: ClassVar[str]
     """The interface's name. Only the interfaces set it."""
@@ -48,12 +48,70 @@ class Registered(Config, ABC):
     roles: ClassVar[tuple[str, ...]] = ()
     """If it stands for several interfaces, their names."""
 
+    survives_fork: ClassVar[bool] = False
+    """Whether it may run in a forked process: it has no side effects, and uses no library's threads."""
+
     kind: str
+
+    @classmethod
+    def of(cls, spec: object) -> Self:
+        """Build a component from a kind, a mapping of options or an instance."""
+        with as_user_error(cls.role):
+            return cls.resolve(spec)
+
+    @classmethod
+    def without_options(cls) -> list[Self]:
+        """Each installed kind of this interface that requires no option, in the order of loading."""
+        components = []
+        for kind in registry().kinds(cls.role):
+            with suppress(VotesackError):
+                components.append(cls.of(kind))
+        return components
+
+    @classmethod
+    def resolve(cls, spec: object) -> Self:
+        component = cls._built(spec)
+        # Learners make many large rules, so the first of each class stands for the rest.
+        if cls.role == "rule" and type(component) in _fit_for_json:
+            return component
+        try:
+            component.model_dump(mode="json")
+        except PydanticSerializationError as error:
+            raise invalid([((), f"its options must be fit for JSON, to be recorded: {error}")]) from None
+        _fit_for_json.add(type(component))
+        return component
+
+    @classmethod
+    def _built(cls, spec: object) -> Self:
+        if isinstance(spec, cls):
+            return spec
+        options = {"kind": spec} if isinstance(spec, str) else spec
+        if not isinstance(options, Mapping):
+            raise invalid([((), f"should be a kind, a table of options or an instance, not {quoted(spec)}")])
+        if not isinstance(kind := options.get("kind"), str):
+            raise invalid([(("kind",), f"should name the {cls.role}")])
+        try:
+            concrete = registry().find(cls.role, kind, among=cls.roles)
+        except VotesackError as error:
+            raise invalid([(() if isinstance(spec, str) else ("kind",), str(error))]) from None
+        return cast(Self, concrete.model_validate(dict(options)))
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /
+    ) -> CoreSchema:
+        if "role" not in cls.__dict__:
+            return handler(source)
+        # A plain validator dumps the instance's own class, so a subclass's options are kept.
+        marker: dict[str, Any] = {"x-interface": cls.role}
+        return core_schema.no_info_plain_validator_function(
+            cls.resolve, metadata={"pydantic_js_functions": [lambda *_: dict(marker)]}
+        )
 
 
 class _Hooks:
     @_hookspec
-    def votesack_components(self, roles: Collection[str]) -> Iterable[type[Registered]]:
+    def votesack_components(self, roles: Collection[str]) -> Iterable[type[Component]]:
         """Return the classes that this plugin adds. A hook that takes `roles` may leave out the others."""
         raise NotImplementedError
 
@@ -70,7 +128,7 @@ class Installed:
     kind: str
     package: str
     version: str
-    component: type[Registered]
+    component: type[Component]
 
 
 @dataclass(frozen=True)
@@ -131,7 +189,7 @@ class Registry:
             self._load(wanted)
         return next(filter(None, map(self._known.get, wanted)), None)
 
-    def find(self, role: str, kind: str, among: Collection[str] = ()) -> type[Registered]:
+    def find(self, role: str, kind: str, among: Collection[str] = ()) -> type[Component]:
         """`among` names the roles to look in, if there are several."""
         roles = among or [role]
         if entry := self.entry(kind, *roles):
@@ -204,7 +262,7 @@ class Registry:
             raise
 
     def _add(self, component: object, source: _PluginSource) -> None:
-        if not (isinstance(component, type) and issubclass(component, Registered)):
+        if not (isinstance(component, type) and issubclass(component, Component)):
             raise TypeError(f"is not a subclass of one of {', '.join(map(str.title, ROLES))}")
         if inspect.isabstract(component):
             raise TypeError(f"does not define {', '.join(sorted(component.__abstractmethods__))}")
@@ -237,65 +295,3 @@ def plugins() -> Plugins:
 def warm() -> None:
     """Compile and cache every plugin's kernels now, such as while an image is built."""
     registry().warm()
-
-
-class Component(Registered):
-    """A frozen model of a plugin's options and its behaviour. Its `kind` finds it in the registry."""
-
-    survives_fork: ClassVar[bool] = False
-    """Whether it may run in a forked process: it has no side effects, and uses no library's threads."""
-
-    @classmethod
-    def of(cls, spec: object) -> Self:
-        """Build a component from a kind, a mapping of options or an instance."""
-        with as_user_error(cls.role):
-            return cls.resolve(spec)
-
-    @classmethod
-    def without_options(cls) -> list[Self]:
-        """Each installed kind of this interface that requires no option, in the order of loading."""
-        components = []
-        for kind in registry().kinds(cls.role):
-            with suppress(VotesackError):
-                components.append(cls.of(kind))
-        return components
-
-    @classmethod
-    def resolve(cls, spec: object) -> Self:
-        component = cls._built(spec)
-        # Learners make many large rules, so the first of each class stands for the rest.
-        if cls.role == "rule" and type(component) in _fit_for_json:
-            return component
-        try:
-            component.model_dump(mode="json")
-        except PydanticSerializationError as error:
-            raise invalid([((), f"its options must be fit for JSON, to be recorded: {error}")]) from None
-        _fit_for_json.add(type(component))
-        return component
-
-    @classmethod
-    def _built(cls, spec: object) -> Self:
-        if isinstance(spec, cls):
-            return spec
-        options = {"kind": spec} if isinstance(spec, str) else spec
-        if not isinstance(options, Mapping):
-            raise invalid([((), f"should be a kind, a table of options or an instance, not {quoted(spec)}")])
-        if not isinstance(kind := options.get("kind"), str):
-            raise invalid([(("kind",), f"should name the {cls.role}")])
-        try:
-            concrete = registry().find(cls.role, kind, among=cls.roles)
-        except VotesackError as error:
-            raise invalid([(() if isinstance(spec, str) else ("kind",), str(error))]) from None
-        return cast(Self, concrete.model_validate(dict(options)))
-
-    @classmethod
-    def __get_pydantic_core_schema__(
-        cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /
-    ) -> CoreSchema:
-        if "role" not in cls.__dict__:
-            return handler(source)
-        # A plain validator dumps the instance's own class, so a subclass's options are kept.
-        marker: dict[str, Any] = {"x-interface": cls.role}
-        return core_schema.no_info_plain_validator_function(
-            cls.resolve, metadata={"pydantic_js_functions": [lambda *_: dict(marker)]}
-        )

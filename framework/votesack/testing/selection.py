@@ -1,7 +1,7 @@
 """The contracts for choosing an ensemble: learners, objectives, providers, selectors and constraints."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import combinations, groupby, product
@@ -196,9 +196,8 @@ class ObjectiveContract(Contract):
             if objective.needs != ("accuracy",) or (scorer := objective.bind(pool)).mismatch:
                 return
             if size <= (scorer.max_size or size) and (rule := scorer.rule(range(size))).takes == "labels":
-                low, high = _served_range(pool, rule, names[:right])
                 scored = scorer.accuracy(range(size))
-                assert scored is None or low - 1e-9 <= scored <= high + 1e-9, _NOT_SERVED
+                assert scored is None or _could_serve(pool, rule, [names[:right]], scored), _NOT_SERVED
 
 
 def _table(pool: votesack.Pool, ensemble: votesack.Ensemble) -> dict[str, list[Any]]:
@@ -259,8 +258,7 @@ class ProviderContract(Contract):
             names = [f"m{place}" for place in range(n)]
             pool = votesack.read_pool({"name": names}, dict.fromkeys(["truth", *names], ("right",)))
             for k, chance in enumerate(provider.bind(pool).table(n)):
-                ends = np.array([_served_range(pool, rule, right) for right in combinations(names, k)])
-                is_possible = ends.min() - 1e-9 <= chance <= ends.max() + 1e-9
+                is_possible = _could_serve(pool, rule, combinations(names, k), chance)
                 assert is_possible, f"its rule cannot give p({n},{k}) = {chance}"
 
     def test_the_exact_search_works_with_it(self, provider: plugin.Provider) -> None:
@@ -419,9 +417,15 @@ def _least_error(objective: plugin.Objective, pool: votesack.Pool, limits: dict[
     )
 
 
-def _served_range(pool: votesack.Pool, rule: plugin.Rule, right: Collection[str]) -> tuple[bool, bool]:
-    """Whether the members named are enough to win: if the others all agree, and if those are silent."""
-    ensemble = votesack.Ensemble.of(pool, range(len(pool)), rule)
-    table = {name: ["right"] * 2 if name in right else ["wrong", ""] for name in pool.names}
-    at_worst, at_best = (decision == "right" for decision in ensemble.predict(table))
-    return at_worst and at_best, at_worst or at_best
+def _could_serve(
+    pool: votesack.Pool, rule: plugin.Rule, rights: Iterable[Collection[str]], chance: float
+) -> bool:
+    """Whether the rule can be right with this chance, when the members in one of `rights` are right.
+
+    The other members either all agree on a wrong answer, or are silent.
+    """
+    cases = list(product(rights, ("wrong", "")))
+    table = {name: ["right" if name in right else other for right, other in cases] for name in pool.names}
+    decisions = votesack.Ensemble.of(pool, range(len(pool)), rule).predict(table)
+    wins = [decision == "right" for decision in decisions]
+    return all(wins) - 1e-9 <= chance <= any(wins) + 1e-9

@@ -43,6 +43,9 @@ class WithProvider(plugin.Objective):
     provider: plugin.Provider | None = None
     """Any p(n,k) provider, instead of `classes`."""
 
+    needs: ClassVar[tuple[str, ...]] = ("accuracy",)
+    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
+
     @model_validator(mode="after")
     def _has_at_most_one_table(self) -> Self:
         if self.classes and self.provider and getattr(self.provider, "classes", None) != self.classes:
@@ -62,9 +65,6 @@ class Multiclass(WithProvider):
     """The error of a plurality vote among independent members, or of any provider's vote."""
 
     kind: Literal["multiclass"] = "multiclass"
-
-    needs: ClassVar[tuple[str, ...]] = ("accuracy",)
-    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
 
     @model_validator(mode="after")
     def _has_a_table(self) -> Self:

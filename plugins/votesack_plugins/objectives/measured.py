@@ -79,7 +79,7 @@ class PluralityScorer(plugin.Scorer):
         return Packed(self._votes)
 
     def _lost(self, members: list[int]) -> float:
-        """The wrong examples in numpy, since a small problem is done before the compiler has loaded."""
+        """How many examples these members get wrong. It uses numpy, so that small problems need no numba."""
         answers = self._votes.codes[members]
         support = (answers[:, np.newaxis] == answers).sum(axis=0, dtype=np.int8) * (answers >= 0)
         top = support.max(axis=0)

@@ -7,10 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from votesack.plugin import Floats, Ints
-from votesack_plugins.kernels import allocating_kernel, kernel
+from votesack_plugins.kernels import allocating_kernel, inner_kernel, kernel
 
 # The squared radius of a closed disc, with an allowance for rounding.
 _RIM = (1 + 1e-9) ** 2
+
+
+@inner_kernel
+def _with_vote(tally: Ints, label: int, size: int, count: int) -> tuple[int, int]:
+    """Tally one vote, and update the most votes on one label, and how many labels have that many."""
+    tally[label] += 1
+    return (size + 1, 1) if tally[label] > size else (size, count + (tally[label] == size))
 
 
 @kernel
@@ -19,12 +26,7 @@ def leading_labels(labels: Ints, tally: Ints, sizes: Ints, counts: Ints) -> None
     for trial in range(labels.shape[1]):
         size = count = 0
         for vote in range(len(labels)):
-            label = labels[vote, trial]
-            tally[label] += 1
-            if tally[label] > size:
-                size, count = size + 1, 1
-            elif tally[label] == size:
-                count += 1
+            size, count = _with_vote(tally, labels[vote, trial], size, count)
             sizes[trial, vote], counts[trial, vote] = size, count
         for vote in range(len(labels)):
             tally[labels[vote, trial]] = 0
@@ -42,11 +44,7 @@ def count_misses(
             if label == truth[row]:
                 right += 1
             elif label >= 0:
-                tally[label] += 1
-                if tally[label] > size:
-                    size, count = size + 1, 1
-                elif tally[label] == size:
-                    count += 1
+                size, count = _with_vote(tally, label, size, count)
         for member in members:
             tally[codes[member, row]] = 0
         seen[right] += 1

@@ -59,11 +59,10 @@ class All(_Baseline):
 
     def declines(self, search: plugin.Search) -> str | None:
         budget = search.budget
-        # The columns after the limits are constraints, of which those with no room bar members.
-        is_barred = (budget.costs[:, len(budget.limits) :] > budget.ceilings[len(budget.limits) :]).any(
-            axis=1
-        )
-        fits = budget.fits(np.flatnonzero(~is_barred).tolist())
+        # The columns after the limits are constraints. A member that is over one by itself is barred.
+        constraints = slice(len(budget.limits), None)
+        is_allowed = (budget.costs[:, constraints] <= budget.ceilings[constraints]).all(axis=1)
+        fits = budget.fits(np.flatnonzero(is_allowed).tolist())
         return None if fits else "the limits do not allow all the members together"
 
     def run(self, search: plugin.Search) -> plugin.Stop:

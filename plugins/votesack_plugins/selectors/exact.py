@@ -1,4 +1,4 @@
-"""The selectors that prove an optimum.
+"""The selectors that prove an optimum, and the default one, which does so where it can.
 
 A proof is an iterator. It searches in slices, and after each it yields a lower bound on the errors that it
 has not ruled out: −∞ if it knows none, and ∞ once nothing is left.
@@ -6,16 +6,52 @@ has not ruled out: −∞ if it knows none, and ∞ once nothing is left.
 
 import math
 from collections.abc import Iterator
-from typing import Literal
+from typing import ClassVar, Literal
 
 from votesack import plugin
 from votesack.plugin import Ints
+from votesack_plugins.selectors.local_search import LocalSearch
+from votesack_plugins.selectors.stepwise import Stepwise
 from votesack_plugins.shortcuts import is_small
 
-_MOST_WALKED = 1500
+_PAUSED = plugin.Stop("paused")
+# The most ensembles to score one by one: where nothing else would prove the optimum; where a kernel could,
+# but would first have to load; and where each score takes a fit.
+_MOST_WALKED = 70_000
+_MOST_WALKED_QUICKLY = 1500
+_MOST_WALKED_IF_SLOW = 64
 
 _Branch = tuple[list[int], Ints]
 """An ensemble, and the members that can each join it."""
+
+
+class Auto(plugin.Selector):
+    """Proves the optimum where it can, searches locally where it cannot, and keeps the best single member."""
+
+    kind: Literal["auto"] = "auto"
+
+    survives_fork: ClassVar[bool] = True
+
+    def run(self, search: plugin.Search) -> plugin.Stop:
+        search.consider(search.best_single.members)
+        searching = search.scorer.offered(plugin.Searching)
+        if searching or search.scorer.offered(plugin.Screening):
+            if search.scorer.worth_enumerating and few_subsets(search.budget, _MOST_WALKED_IF_SLOW):
+                return follow(search, walk(search))
+            if not searching:
+                return Stepwise().run(search)
+            searching.explore(search)
+            return plugin.Stop("stalled")
+        if search.scorer.offered(plugin.Enumerating) and is_quick(search):
+            return follow(search, walk(search))
+        proof = proof_for(search) or (walk(search) if few_subsets(search.budget, _MOST_WALKED) else None)
+        if proof is None:
+            return LocalSearch().run(search)
+        # Most proofs take milliseconds. A longer one gets a strong incumbent, which prunes it or stands in.
+        if (stop := follow(search, proof, min(0.25, search.seconds_left / 10))) is not _PAUSED:
+            return stop
+        follow(search, LocalSearch().steps(search), search.seconds_left * 0.4)
+        return follow(search, proof)
 
 
 class Exhaustive(plugin.Selector):
@@ -55,8 +91,8 @@ def proof_for(search: plugin.Search) -> Iterator[float] | None:
     return walk(search, bounding) if (bounding := scorer.offered(plugin.Bounding)) else None
 
 
-def advance(search: plugin.Search, proof: Iterator[float], seconds: float = math.inf) -> plugin.Stop | None:
-    """Run the proof until it ends, or for about `seconds`, after which it can be resumed."""
+def follow(search: plugin.Search, proof: Iterator[float], seconds: float = math.inf) -> plugin.Stop:
+    """Run the proof to its end; or for about `seconds`, and return `_PAUSED`. It can then be resumed."""
     pause_at = search.seconds_left - seconds
     for unexplored in proof:
         if unexplored == math.inf:
@@ -65,20 +101,13 @@ def advance(search: plugin.Search, proof: Iterator[float], seconds: float = math
             search.bound = unexplored if search.bound is None else max(search.bound, unexplored)
         plugin.checkpoint()
         if search.seconds_left < pause_at:
-            return None
+            return _PAUSED
     return plugin.Stop("unprovable")
-
-
-def follow(search: plugin.Search, proof: Iterator[float]) -> plugin.Stop:
-    """Run the proof to its end."""
-    stop = advance(search, proof)
-    assert stop is not None
-    return stop
 
 
 def is_quick(search: plugin.Search) -> bool:
     """Whether a plain walk is done before a kernel would even have loaded."""
-    return is_small(search.pool) and few_subsets(search.budget, _MOST_WALKED)
+    return is_small(search.pool) and few_subsets(search.budget, _MOST_WALKED_QUICKLY)
 
 
 def walk(search: plugin.Search, bounding: plugin.Bounding | None = None) -> Iterator[float]:

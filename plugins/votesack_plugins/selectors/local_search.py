@@ -36,7 +36,7 @@ class LocalSearch(plugin.Selector):
         return plugin.Stop("stalled")
 
     def steps(self, search: plugin.Search) -> Iterator[float]:
-        """The search, pausing after each move. What it yields is its bound on the error: none."""
+        """The search, pausing after each move. It yields −∞, like a proof that knows no bound."""
         search.consider(search.best_single.members)
         moves = _Moves(search)
 

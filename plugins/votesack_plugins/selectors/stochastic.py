@@ -1,4 +1,4 @@
-"""The voting paper's efficiency-weighted search (section 3). docs/voting.md says which choices are ours."""
+"""The voting paper's efficiency-weighted search (section 3). docs/reference/voting.md has our choices."""
 
 from typing import Annotated, Literal, Self
 

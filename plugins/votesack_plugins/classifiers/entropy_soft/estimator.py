@@ -1,4 +1,4 @@
-"""Entropy "2"-soft classification (Popkov and others) as a scikit-learn estimator. See docs/entropy.md."""
+"""Entropy "2"-soft classification (Popkov and others) as a scikit-learn estimator."""
 
 import math
 import warnings
@@ -30,7 +30,7 @@ _ROWS_AT_ONCE = 1000
 class EntropySoftClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Entropy "2"-soft classification: random linear rules from the density of most entropy.
 
-    The parameters are documented on `EntropyOptions`, and in docs/entropy.md. More than two classes
+    The parameters are described on `EntropyOptions` and in docs/reference/entropy.md. More than two classes
     are fitted pair by pair; the attributes below are then lists, in the order of `itertools.combinations`.
 
     Attributes:
