@@ -10,7 +10,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
@@ -21,12 +21,12 @@ from votesack.data.call import Call, CallError, Request
 from votesack.data.samples import titles_of
 from votesack.errors import VotesackError, quoted
 from votesack.io.outputs import writing
-from votesack.runtime.cache import Cache, Spending, open_cache
+from votesack.runtime.cache import Spending, open_cache
 from votesack.runtime.caller import RECORDING, BackgroundLoop, Caller, all_of, close_all
 from votesack.runtime.check import Check
 from votesack.runtime.member import Member, ModelsConfig
 from votesack.runtime.rows import Row, chat_in
-from votesack.runtime.tables import mixed_units
+from votesack.runtime.tables import Dataset, Spool, mixed_units
 
 Asked: TypeAlias = tuple[Member, Call]
 
@@ -38,11 +38,11 @@ _FAILURES_IN_A_ROW, _OUTAGE_SECONDS = 10, 120
 # When a run must stop, calls that are paid for already get this long to come in.
 _SECONDS_OF_GRACE = 5
 # These failures say nothing about the prompt.
-_OF_THE_MOMENT = ("rate limit", "unreachable")
-# These come of the prompt, if the member answers others. Any other failure must happen in two runs.
+_UNRELATED_TO_THE_PROMPT = ("rate limit", "unreachable")
+# The prompt is blamed for these if the member answers others. Any other failure must happen in two runs.
 _OF_THE_PROMPT = ("rejected", "timeout", "error")
-# Rows that wait for nothing, as cached ones do, must not hold up the calls, or Ctrl-C, for longer.
-_SECONDS_WITHOUT_A_TURN = 0.005
+# Cached rows never wait, so a worker yields this often to let calls and Ctrl-C through.
+_SECONDS_BETWEEN_YIELDS = 0.005
 # A call this quick takes less time than running it beside others would.
 _QUICK_SECONDS = 1e-4
 _HOW_TO_GO_ON = (
@@ -78,17 +78,27 @@ class RecordingProgress:
 
     def __str__(self) -> str:
         failed = f", {self.failed_calls:,} failed" if self.failed_calls else ""
-        unit = " s" if self.is_timed else ""
-        forecast = "" if self.forecast is None else f"; about {amount(self.forecast)}{unit} in all"
+        forecast = "" if self.forecast is None else f"; about {amount(self.forecast, self.is_timed)} in all"
         stage = f" ({self.stage})" if self.stage else ""
         return f"{self.rows_done:,} of {self.rows:,} rows{stage}, {self.bill}{failed}{forecast}"
 
     @property
     def bill(self) -> str:
         """The calls and what they cost, in words."""
-        unit = " s" if self.is_timed else ""
-        more = f" and perhaps {amount(self.maybe_spent)}{unit} more" if self.maybe_spent else ""
-        return f"{_calls(self.calls)} for {amount(self.spent)}{unit}{more}"
+        return f"{_calls(self.calls)} for {cost_text(self.spent, self)}"
+
+
+@dataclass(slots=True)
+class Turn:
+    """The work on one row. Once its first call may start, `reserved` is the money set aside for it."""
+
+    number: int
+    row: Row
+    reserved: float | None = None
+
+
+Work: TypeAlias = Callable[[Turn], Awaitable[None]]
+Show: TypeAlias = Callable[[RecordingProgress], None]
 
 
 @dataclass
@@ -109,25 +119,37 @@ class Health:
     unsettled: list[tuple[Call, CallError]] = field(default_factory=list)
 
     @property
-    def is_down(self) -> bool:
-        return self.failures_in_a_row >= (_FAILURES_IN_A_ROW if self.has_answered else 1)
-
-    @property
     def should_be_given_up(self) -> bool:
         has_lasted = time.perf_counter() - self.failing_since > _OUTAGE_SECONDS
         return self.failures_in_a_row >= _FAILURES_IN_A_ROW and (has_lasted or not self.has_answered)
 
 
-class BatchJob:
-    """The members' callers, which share a cache and a cap, and stop if one keeps failing."""
+class BatchJob(ExitStack):
+    """The members' callers, which share a cache and a cap, and stop if one keeps failing.
+
+    `members` has each member at each of its samples, and any judge. `whole` is as for a `Caller`.
+    The folder is locked until the job's `with` block ends.
+    """
 
     def __init__(
-        self, members: Sequence[Member], check: Check, cache: Cache, cap: float | None, *, whole: bool
+        self,
+        folder: Path,
+        dataset: Dataset,
+        members: Sequence[Member],
+        check: Check,
+        cap: float | None,
+        *,
+        whole: bool,
     ) -> None:
-        """`members` has each at each of its samples, and any judge. `whole` is as for a `Caller`."""
+        super().__init__()
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         origins = list(dict.fromkeys(member.origin for member in members))
+        self.folder = folder
+        self.dataset = dataset
+        self.members = members
         self.check = check
-        self.cache = cache
+        self.cache = cache = self.enter_context(open_cache(folder))
         self.spending = Spending(cap, origins)
         turns = asyncio.Semaphore(1)
         self.callers = {
@@ -137,7 +159,8 @@ class BatchJob:
             for member in origins
         }
         self.health = {member: Health() for member in origins}
-        self.loop = BackgroundLoop(partial(close_all, self.callers.values()))
+        self._loop = self.enter_context(closing(BackgroundLoop(partial(close_all, self.callers.values()))))
+        self._show_progress: Callable[[], None] = lambda: None
         # By member: the earlier ones that may make the very same call.
         self._twins = {
             member: [other for other in members[:place] if other.client.model == member.client.model]
@@ -158,21 +181,26 @@ class BatchJob:
         """Whether a call was left out, for the cap or for an outage."""
         return bool(self.spending.stopped or self.spending.met_cap or self._needed_for_a_row is not None)
 
-    def progress(self, rows: int, rows_done: int) -> RecordingProgress:
-        spending = self.spending
+    def spool(self) -> Spool:
+        """One that ends with the job. It is in the folder, as the usual temporary one may be in memory."""
+        return self.enter_context(closing(Spool(self.folder)))
+
+    def progress(self, rows_done: int) -> RecordingProgress:
         return RecordingProgress(
-            rows=rows,
+            rows=len(self.dataset),
             rows_done=rows_done,
-            calls=spending.replies,
+            calls=self.spending.replies,
             failed_calls=sum(health.failed_calls for health in self.health.values()),
-            spent=spending.spent,
-            maybe_spent=spending.maybe_spent,
-            is_timed=not spending.in_money,
+            spent=self.spending.spent,
+            maybe_spent=self.spending.maybe_spent,
+            is_timed=not self.spending.in_money,
         )
 
     @contextmanager
-    def reporting(self, progress: Callable[[], RecordingProgress]) -> Iterator[None]:
-        """If the work ends with an error or Ctrl-C, say how far it had come."""
+    def reporting(self, progress: Callable[[], RecordingProgress], show: Show | None) -> Iterator[None]:
+        """Show the progress of the work. If that ends with an error or Ctrl-C, say how far it had come."""
+        if show:
+            self._show_progress = lambda: show(progress())
         try:
             yield
         except KeyboardInterrupt:
@@ -182,6 +210,7 @@ class BatchJob:
             if self.spending.replies:
                 raise VotesackError(f"{error}\nThat was at {progress()}. {_HOW_TO_GO_ON}") from None
             raise
+        self._show_progress()
 
     def faults(self) -> Iterator[str]:
         """Sentences on the calls that failed, and on an outage."""
@@ -211,11 +240,11 @@ class BatchJob:
         elif spending.met_cap:
             yield "Some calls were left out to keep `max_spend`."
 
-    async def each(self, numbers: Iterable[int], work: Callable[[int], Awaitable[None]]) -> None:
-        """Work on the rows, many at once. All asking goes within this.
+    def run(self, numbers: Iterable[int], work: Work) -> None:
+        """Work on these rows, many at once. A fatal error stops new calls, and is raised at the end."""
+        self._loop.run(partial(self._run, numbers, work), self._show_progress)
 
-        After a fatal error no call starts, and it is raised at the end.
-        """
+    async def _run(self, numbers: Iterable[int], work: Work) -> None:
         waiting = iter(numbers)
         # These rows may not need the member that was down.
         self._down.clear()
@@ -223,8 +252,10 @@ class BatchJob:
         async def worker() -> None:
             since = time.monotonic()
             for number in waiting:
-                await work(number)
-                if time.monotonic() - since > _SECONDS_WITHOUT_A_TURN:
+                await work(turn := Turn(number, self.dataset[number]))
+                if turn.reserved is not None:
+                    self._end_row(turn.reserved)
+                if time.monotonic() - since > _SECONDS_BETWEEN_YIELDS:
                     await asyncio.sleep(0)
                     since = time.monotonic()
 
@@ -252,19 +283,23 @@ class BatchJob:
             asked.append((member, member.cached_call(request, f"{key}-{sample}")))
         return asked
 
-    async def start_row(self, requests: Iterable[tuple[Member, Request]]) -> float | None:
-        """Wait until a row may start. Returns what is reserved for it, or None if no more rows start."""
-        spending, most = self.spending, 0.0
-        if spending.cap is None and self._under_way < self._window() and not spending.stopped:
-            self._under_way += 1
-            return most
-        requests = list(requests)
+    async def may_start(self, turn: Turn, requests: Iterable[tuple[Member, Request]]) -> bool:
+        """Wait until the row may start, with room under the cap for these requests. False if it never may."""
+        if turn.reserved is None:
+            is_free = (
+                self.spending.cap is None and self._under_way < self._window() and not self.spending.stopped
+            )
+            turn.reserved = 0.0 if is_free else await self._reserve(list(requests))
+            self._under_way += turn.reserved is not None
+        return turn.reserved is not None
+
+    async def _reserve(self, requests: list[tuple[Member, Request]]) -> float | None:
+        spending = self.spending
         async with self._next_in_line:
             while self._needed_for_a_row is None and not spending.stopped:
                 if self._under_way < self._window():
                     most = sum(spending.max_cost(member.origin, request) for member, request in requests)
                     if spending.reserve(most):
-                        self._under_way += 1
                         return most
                     if not self._under_way:
                         self._needed_for_a_row = most
@@ -273,7 +308,7 @@ class BatchJob:
                 await self._row_ended.wait()
         return None
 
-    def end_row(self, reserved: float) -> None:
+    def _end_row(self, reserved: float) -> None:
         self.spending.release(reserved)
         self._under_way -= 1
         self._rows_called += 1
@@ -322,16 +357,16 @@ class BatchJob:
             return False
         if call.error:
             self._note_failure(member, call, call.error)
-        elif call.reply:
-            health.has_answered = True
-            if call.attempts:
-                health.failures_in_a_row = 0
-                health.is_quick = (call.seconds or 0) < _QUICK_SECONDS
-                self._down.discard(member)
-                if health.unsettled:
-                    self._settle(health, has_answered_since=True)
-            return True
-        return False
+        if call.error or not call.reply:
+            return False
+        health.has_answered = True
+        if call.attempts:
+            health.failures_in_a_row = 0
+            health.is_quick = (call.seconds or 0) < _QUICK_SECONDS
+            if health.unsettled:
+                self._settle(health, has_answered_since=True)
+            self._down.discard(member)
+        return True
 
     def _note_failure(self, member: Member, call: Call, error: CallError) -> None:
         health = self.health[member]
@@ -343,9 +378,9 @@ class BatchJob:
             health.failing_since = time.perf_counter() - (call.seconds or 0)
         if not self._is_expected(call, error):
             health.failures_in_a_row += call.attempts
-        if health.is_down:
+        if health.failures_in_a_row >= (_FAILURES_IN_A_ROW if health.has_answered else 1):
             self._down.add(member)
-        if error.kind not in _OF_THE_MOMENT:
+        if error.kind not in _UNRELATED_TO_THE_PROMPT:
             health.unsettled.append((call, error))
         if not health.first_cause:
             health.first_cause = str(error)
@@ -360,7 +395,7 @@ class BatchJob:
         return error.code == "context_length_exceeded" or self.cache.has_failed(call)
 
     def _settle(self, health: Health, *, has_answered_since: bool) -> None:
-        """Cache the member's latest failures. Many in a row may be an outage, which makes no blanks."""
+        """Cache the member's latest failures, as lasting if the prompts are to blame and not an outage."""
         are_many = sum(not self._is_expected(*failure) for failure in health.unsettled) >= _FAILURES_IN_A_ROW
         for call, error in health.unsettled:
             is_the_prompts = error.kind in _OF_THE_PROMPT and not are_many
@@ -382,19 +417,6 @@ class BatchJob:
             self._deadline.reschedule(asyncio.get_running_loop().time() + _SECONDS_OF_GRACE)
 
 
-@contextmanager
-def open_job(
-    folder: Path, members: Sequence[Member], check: Check, cap: float | None, *, whole: bool
-) -> Iterator[BatchJob]:
-    """The job, with the folder locked until the end."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    with open_cache(folder) as cache:
-        job = BatchJob(members, check, cache, cap, whole=whole)
-        with closing(job.loop):
-            yield job
-
-
 def with_samples(config: ModelsConfig, folder: Path) -> list[Member]:
     """The config's members, each at each of its samples."""
     return [
@@ -405,19 +427,17 @@ def with_samples(config: ModelsConfig, folder: Path) -> list[Member]:
 
 
 def check_of(config: ModelsConfig, folder: Path) -> Check:
-    """It warns at its first failure, since a check with a bug would blank every answer."""
+    """The config's check. It warns at its first failure, since a check with a bug would blank every answer."""
     turns = itertools.count()
     return Check(
         config, folder, lambda error: None if next(turns) else _log.warning("The check failed: %s", error)
     )
 
 
-def refuse_bad_cap(max_spend: float | None) -> None:
+def check_prices(members: Sequence[Member], max_spend: float | None) -> None:
+    """Raise unless all the costs are in one unit, and the cap can be kept."""
     if max_spend is not None and not (isinstance(max_spend, Real) and 0 <= max_spend < math.inf):
         raise VotesackError(f"max_spend: should be 0 or more, not {quoted(max_spend)}")
-
-
-def refuse_unknown_prices(members: Sequence[Member], max_spend: float | None) -> None:
     priced = [member for member in members if member.has_price and not member.is_judge]
     for member in (member.origin for member in members):
         if member.has_price:
@@ -436,5 +456,11 @@ def _calls(count: int) -> str:
     return "1 call" if count == 1 else f"{count:,} calls"
 
 
-def amount(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+def amount(value: float, is_timed: bool = False) -> str:
+    return (f"{value:,.0f}" if value >= 1000 else f"{value:.4g}") + " s" * is_timed
+
+
+def cost_text(cost: float, progress: RecordingProgress) -> str:
+    """The cost in words, with what the run may also be charged."""
+    more = f" and perhaps {amount(progress.maybe_spent, progress.is_timed)} more"
+    return amount(cost, progress.is_timed) + (more if progress.maybe_spent else "")

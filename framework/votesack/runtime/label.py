@@ -7,8 +7,8 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,22 +20,20 @@ from pydantic import Field
 
 from votesack.config import Config, as_user_error
 from votesack.data.call import Tokens
-from votesack.data.text import ID_TITLE, as_text, fold
+from votesack.data.text import as_text
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io import outputs
 from votesack.io.files import ConfigSource
 from votesack.io.outputs import PoolFolder
-from votesack.plugin.answer_format import Matching
 from votesack.policy.ensemble import Ensemble
-from votesack.runtime.check import Check
 from votesack.runtime.job import (
     BatchJob,
     RecordingProgress,
+    Show,
     amount,
     check_of,
-    open_job,
-    refuse_bad_cap,
-    refuse_unknown_prices,
+    check_prices,
+    cost_text,
     with_samples,
 )
 from votesack.runtime.labeller import ENDED, DistinctRows, EndedEarlyError, Labeller, PromisingLabeller
@@ -119,7 +117,6 @@ def label(
         request = _LabelOptions.model_validate({"promise": promise, "seed": seed})
     if (ensemble is None) == (reference is None) or (reference is None) != (promise is None):
         raise VotesackError("give either an `ensemble`, or a `reference` and a `promise`")
-    refuse_bad_cap(max_spend)
     models, config_folder = read_models(config, overrides)
     models.refuse_unknown("reference", reference)
     # Answers are compared with each other, and never scored.
@@ -132,164 +129,140 @@ def label(
         if saved
         else with_samples(models, config_folder)
     )
-    refuse_unknown_prices(members, max_spend)
+    check_prices(members, max_spend)
     for change in changes_in(members, saved, check) if saved else ():
         warnings.warn(change, stacklevel=2)
     with closing(Spool()) as rows:
         dataset = Dataset(data, rows, needed_columns(models), Truths(None), keeps_faulty=True)
-        run = _Run(
-            dataset, members, check, folder, max_spend, progress or (lambda _: None), dry_run, keep_labels
-        )
+        open_job = partial(BatchJob, folder, dataset, members, check, max_spend)
         if saved:
-            return run.by_ensemble(saved)
+            if absent := [name for name in saved.inputs if name not in Row.fromkeys(dataset.titles)]:
+                raise VotesackError(f"{dataset.source}: the ensemble needs the column {listed(absent)}")
+            if dry_run:
+                return Labelling(f"{_quote_for_ensemble(saved, dataset)} Nobody was called.")
+            with open_job(whole=saved.service.serves_replies) as job:
+                labeller = Labeller(job)
+                result = _labelled(labeller, partial(labeller.run, saved), progress, keep_labels)
+            return replace(result, statement=f"{result}.{_GO_ON * job.has_ended_early}")
+
         refuse_clashes(models, dataset.titles, dataset.source)
-        return run.under_promise(str(reference), request.promise or 1, request.seed)
+        trusted = next(member for member in members if member.name == reference)
+        distinct = DistinctRows(dataset, trusted, rng := np.random.default_rng(request.seed))
+        sample = [dataset[number] for number in distinct.numbers[:_ROWS_FOR_PRICES]]
+        price, candidates = _prices(members, trusted, sample)
+        plan = LabellingPlan(trusted.name, candidates, distinct.copies, request.promise or 1, rng)
+        if dry_run:
+            return Labelling(f"{_quote_for_promise(plan, trusted, price)} Nobody was called.")
+        with open_job(whole=check.matching.extracts) as job:
+            labeller = PromisingLabeller(job, trusted, distinct, plan)
+            return _with_promise(_labelled(labeller, labeller.label_all, progress, keep_labels), labeller)
 
 
-@dataclass
-class _Run:
-    """`label`, once its arguments are checked."""
+def _labelled(
+    labeller: Labeller, work: Callable[[], None], show: Show | None, keep_labels: bool
+) -> Labelling:
+    """Do the work, and write labels.csv. The result has only the first clause of its statement."""
+    job, rows = labeller.job, len(labeller.dataset)
+    with job.reporting(labeller.progress, show), suppress(EndedEarlyError):
+        work()
+    progress = labeller.progress()
+    notes = [*job.faults(), *(job.notes_on_the_cap() if job.has_ended_early else ())]
+    for fault in notes:
+        _log.warning("%s", fault)
+    is_complete = not (job.has_ended_early or progress.failed_calls)
+    result = Labelling("", is_complete=is_complete, progress=progress, notes=notes)
+    with outputs.writing(job.folder), TemporaryFile(dir=job.folder) as table:
+        write_rows(table, _lines(labeller, result, keep_labels))
+        # A partial run must not replace the only copy of a finished run's labels.
+        with suppress(FileNotFoundError), (job.folder / _LABELS).open("rb") as earlier:
+            if job.has_ended_early and not any(ENDED.encode() in line for line in earlier):
+                outputs.LABELS.write(job.folder / _EARLIER_LABELS, earlier)
+                notes.append(f"The labels of the last finished run are now in {_EARLIER_LABELS}.")
+        outputs.LABELS.write(job.folder / _LABELS, table)
+    count = f"{rows:,} {'row' if rows == 1 else 'rows'}"
+    if (labelled := sum(result.members.values())) < rows:
+        count = f"{labelled:,} of {count}"
+        notes.append("Where a row has no label, the column 'problem' says why.")
+    return replace(result, statement=f"Labelled {count} for {cost_text(result.cost, progress)}")
 
-    dataset: Dataset
-    members: list[Member]
-    check: Check
-    folder: Path
-    cap: float | None
-    show: Callable[[RecordingProgress], None]
-    is_dry: bool
-    keeps_labels: bool
 
-    def by_ensemble(self, ensemble: Ensemble) -> Labelling:
-        dataset = self.dataset
-        if absent := [name for name in ensemble.inputs if name not in Row.fromkeys(dataset.titles)]:
-            raise VotesackError(f"{dataset.source}: the ensemble needs the column {listed(absent)}")
-        if self.is_dry:
-            rows = len(dataset) - len(dataset.faults)
-            mean = recorded_mean_cost(ensemble)
-            return Labelling(
-                f"At the prices that the ensemble was chosen with, {rows:,} rows would cost "
-                f"{'about' if ensemble.expected else 'at most'} {amount(rows * mean)}. Nobody was called."
-            )
-        with self._opened(whole=ensemble.service.serves_replies) as (job, labels):
-            labeller = Labeller(job, dataset, self.members, labels, self.show)
-            result = self._finished(labeller, partial(labeller.run, ensemble))
-        return replace(result, statement=f"{_outcome(result, len(dataset))}.{_GO_ON * job.has_ended_early}")
+def _lines(labeller: Labeller, result: Labelling, keep_labels: bool) -> Iterator[Sequence[Any]]:
+    """The lines of labels.csv. It adds them up in the result as it goes."""
+    dataset, costs, members = labeller.dataset, labeller.costs(), Counter[str]()
+    yield [ID, "label", "member", "confidence", "cost", "problem"]
+    for number, cost in enumerate(costs.tolist()):
+        label, member, confidence, problem = labeller[number]
+        if label is not None:
+            members[member or ""] += 1
+        if keep_labels:
+            result.labels.append(sys.intern(label) if type(label) is str else label)
+        row_id = as_text(dataset[number].get(dataset.id_title)) if dataset.id_title else number + 1
+        yield [row_id, as_text(label), member, confidence and round(confidence, 6), f"{cost:.12g}", problem]
+    result.cost = math.fsum(costs)
+    result.members = dict(members.most_common())
 
-    def under_promise(self, name: str, promise: float, seed: int) -> Labelling:
-        reference = next(member for member in self.members if member.name == name)
-        distinct = DistinctRows(self.dataset, reference, rng := np.random.default_rng(seed))
-        sample = [self.dataset[number] for number in distinct.numbers[:_ROWS_FOR_PRICES].tolist()]
-        prices = {member.origin: _list_price(member, sample) for member in self.members if not member.sample}
-        price = prices.pop(reference.origin)
-        candidates = {
-            member.name: CheaperMember(own / price if own and price else 0.0, member.connector.samples)
-            for member, own in prices.items()
-            if price != 0
-        }
-        plan = LabellingPlan(name, candidates, distinct.copies, promise, rng)
-        if self.is_dry:
-            return Labelling(f"{_foreseen(plan, reference, price, candidates)} Nobody was called.")
-        with self._opened(whole=self.check.matching.extracts) as (job, labels):
-            labeller = PromisingLabeller(
-                job, self.dataset, self.members, labels, self.show, reference, distinct, plan
-            )
-            with closing(labeller):
-                result = self._finished(labeller, labeller.label_all)
-                if not job.has_ended_early:
-                    result.notes += self._kept_for_next_time(labeller, plan)
-        outcome = _outcome(result, len(self.dataset))
-        if job.has_ended_early or labeller.owed:
-            return replace(
-                result, statement=f"{outcome}. No promise is made, since calls are missing.{_GO_ON}"
-            )
-        alone = plan.bills(labeller, is_mended=True).alone
-        statement = (
-            f"{outcome}, where {reference.title} alone would have cost about {_priced(alone, result)}. "
-            f"{_claim(promise, reference, plan, labeller.matching)}"
+
+def _with_promise(result: Labelling, labeller: PromisingLabeller) -> Labelling:
+    """The result with its promise, if that can be made, and with the notes on the plan."""
+    job, plan, name = labeller.job, labeller.plan, labeller.reference.title
+    if not job.has_ended_early:
+        result.notes += [*_keep_the_pilot(labeller), *_notes_on(labeller)]
+    if job.has_ended_early or labeller.owed:
+        return replace(result, statement=f"{result}. No promise is made, since calls are missing.{_GO_ON}")
+    claim = f"All the labels are from {name}."
+    if plan.test.is_kept.any():
+        compared = f" in the format {json.dumps(found.spec)}" if (found := labeller.matching.format) else ""
+        claim = (
+            f"At least {100 * plan.promise:.10g}% of the labels are what {name} would have said{compared}, "
+            "with 90% confidence."
         )
-        return replace(result, statement=statement, promise=promise, reference_cost=alone)
-
-    @contextmanager
-    def _opened(self, *, whole: bool) -> Iterator[tuple[BatchJob, Spool]]:
-        with (
-            open_job(self.folder, self.members, self.check, self.cap, whole=whole) as job,
-            closing(Spool(self.folder)) as labels,
-        ):
-            yield job, labels
-
-    def _finished(self, labeller: Labeller, work: Callable[[], None]) -> Labelling:
-        """Do the work, and write labels.csv. The result has no statement yet."""
-        job, result = labeller.job, Labelling("")
-        with job.reporting(labeller.progress), suppress(EndedEarlyError):
-            work()
-        result.progress = progress = labeller.progress()
-        self.show(progress)
-        result.notes = [*job.faults(), *(job.notes_on_the_cap() if job.has_ended_early else ())]
-        for fault in result.notes:
-            _log.warning("%s", fault)
-        with outputs.writing(self.folder), TemporaryFile(dir=self.folder) as table:
-            write_rows(table, self._rows(labeller, result))
-            if job.has_ended_early and self._has_saved_finished_labels():
-                result.notes.append(f"The labels of the last finished run are now in {_EARLIER_LABELS}.")
-            outputs.LABELS.write(self.folder / _LABELS, table)
-        if sum(result.members.values()) < len(self.dataset):
-            result.notes.append("Where a row has no label, the column 'problem' says why.")
-        result.is_complete = not (job.has_ended_early or progress.failed_calls)
-        return result
-
-    def _has_saved_finished_labels(self) -> bool:
-        """Copy labels.csv aside if a finished run wrote it, so that a partial one loses nothing."""
-        with suppress(FileNotFoundError), (self.folder / _LABELS).open("rb") as earlier:
-            if not any(ENDED.encode() in line for line in earlier):
-                outputs.LABELS.write(self.folder / _EARLIER_LABELS, earlier)
-                return True
-        return False
-
-    def _rows(self, labeller: Labeller, result: Labelling) -> Iterator[Sequence[Any]]:
-        """The lines of labels.csv. It adds them up in the result as it goes."""
-        titles = [title for title in self.dataset.titles if ID_TITLE.fullmatch(fold(title))]
-        ids = ID if ID in titles else next(iter(titles), None)
-        costs, members = labeller.costs(), Counter[str]()
-        yield [ID, "label", "member", "confidence", "cost", "problem"]
-        for number, cost in enumerate(costs):
-            label, member, confidence, problem = labeller[number]
-            if label is not None:
-                members[member or ""] += 1
-            if self.keeps_labels:
-                result.labels.append(sys.intern(label) if type(label) is str else label)
-            row_id = as_text(self.dataset[number].get(ids)) if ids else number + 1
-            figures = confidence and round(confidence, 6), f"{cost:.12g}"
-            yield [row_id, as_text(label), member, *figures, problem]
-        result.cost, result.members = math.fsum(costs), dict(members.most_common())
-
-    def _kept_for_next_time(self, labeller: PromisingLabeller, plan: LabellingPlan) -> Iterator[str]:
-        """Write the pilot's pool and an ensemble, unless the folder has the user's own. Gives the notes."""
-        if (pilot := labeller.pilot) and (ensemble := plan.ensemble()):
-            yield from (f"In the pilot, {note}" for note in pilot.notes_on_members())
-            pool, receipt = PoolFolder(self.folder, is_recording=True), self.folder / _RECEIPT
-            files = [pool.members, pool.votes, self.folder / _ENSEMBLE]
-            with outputs.writing(receipt):
-                ours = receipt.read_text("utf-8").split() if receipt.exists() else []
-                if set(outputs.digests_of(files)) <= set(ours):
-                    pilot.write(pool)
-                    ensemble.save(files[-1])
-                    outputs.write_atomically(receipt, "\n".join(outputs.digests_of(files)))
-                    yield f"{_ENSEMBLE} is for the next file. It asks {listed(ensemble.members)}."
-                else:
-                    yield "The folder has a pool or an ensemble of yours, so the pilot's were not written."
-        yield from _notes_on(plan, labeller)
+    alone = plan.bills(labeller, is_mended=True).alone
+    saving = f"where {name} alone would have cost about {amount(alone, not job.spending.in_money)}"
+    return replace(
+        result, statement=f"{result}, {saving}. {claim}", promise=plan.promise, reference_cost=alone
+    )
 
 
-def _outcome(result: Labelling, rows: int) -> str:
-    labelled = sum(result.members.values())
-    count = f"{rows:,}" if labelled == rows else f"{labelled:,} of {rows:,}"
-    perhaps = result.progress and result.progress.maybe_spent
-    more = f" and perhaps {_priced(perhaps, result)} more" if perhaps else ""
-    return f"Labelled {count} {'row' if rows == 1 else 'rows'} for {_priced(result.cost, result)}{more}"
+def _keep_the_pilot(labeller: PromisingLabeller) -> Iterator[str]:
+    """Write the pilot's pool and an ensemble, unless the folder has the user's own. Gives the notes."""
+    if (pilot := labeller.pilot) and (ensemble := labeller.plan.ensemble()):
+        yield from (f"In the pilot, {note}" for note in pilot.notes_on_members())
+        folder = labeller.job.folder
+        pool, receipt = PoolFolder(folder, is_recording=True), folder / _RECEIPT
+        files = [pool.members, pool.votes, folder / _ENSEMBLE]
+        with outputs.writing(receipt):
+            ours = receipt.read_text("utf-8").split() if receipt.exists() else []
+            if set(outputs.digests_of(files)) <= set(ours):
+                pilot.write(pool)
+                ensemble.save(files[-1])
+                outputs.write_atomically(receipt, "\n".join(outputs.digests_of(files)))
+                yield f"{_ENSEMBLE} is for the next file. It asks {listed(ensemble.members)}."
+            else:
+                yield "The folder has a pool or an ensemble of yours, so the pilot's were not written."
 
 
-def _priced(cost: float, result: Labelling) -> str:
-    return amount(cost) + (" s" if result.progress and result.progress.is_timed else "")
+def _notes_on(labeller: PromisingLabeller) -> Iterator[str]:
+    if (plan := labeller.plan).setback:
+        rows = "for the rest" if plan.test.is_kept.any() else "alone"
+        yield f"The reference was used {rows}, since {plan.setback}."
+    for label in labeller.underrepresented():
+        yield (
+            f"The test suggests that many rows which the reference calls {quoted(label)} have another "
+            "label. The promise is about all rows together, so a rare label needs a higher one."
+        )
+
+
+def _prices(
+    members: list[Member], reference: Member, rows: list[Row]
+) -> tuple[float | None, dict[str, CheaperMember]]:
+    """The reference's list price, and the other members with theirs as a share of that."""
+    prices = {member.origin: _list_price(member, rows) for member in members if not member.sample}
+    price = prices.pop(reference.origin)
+    candidates = {
+        member.name: CheaperMember(own / price if own and price else 0.0, member.connector.samples)
+        for member, own in prices.items()
+    }
+    return price, {} if price == 0 else candidates
 
 
 def _list_price(member: Member, rows: Sequence[Row]) -> float | None:
@@ -303,15 +276,18 @@ def _list_price(member: Member, rows: Sequence[Row]) -> float | None:
     return float(read * prices.read + written * prices.written) / 1e6
 
 
-def _foreseen(
-    plan: LabellingPlan, reference: Member, price: float | None, candidates: Mapping[str, CheaperMember]
-) -> str:
-    """What a dry run says."""
+def _quote_for_ensemble(ensemble: Ensemble, dataset: Dataset) -> str:
+    rows = len(dataset) - len(dataset.faults)
+    bill = f"{'about' if ensemble.expected else 'at most'} {amount(rows * recorded_mean_cost(ensemble))}"
+    return f"At the prices that the ensemble was chosen with, {rows:,} rows would cost {bill}."
+
+
+def _quote_for_promise(plan: LabellingPlan, reference: Member, price: float | None) -> str:
     rows, name = len(plan.test.is_kept), reference.title
     sentences = [f"The reference would label every row, since {plan.setback}."]
     if plan.members:
         # An unknown price may take all the pilot's money.
-        others = sum(math.prod(candidates[member]) or math.inf for member in plan.members)
+        others = sum(plan.cost_of([member]) or math.inf for member in plan.members)
         share = plan.pilot_rows / rows + min(PILOT_MONEY, others * plan.pilot_rows / rows)
         bill = f"{share:.1%} of what {name} alone would" if price is None else amount(share * rows * price)
         sentences = [
@@ -323,26 +299,3 @@ def _foreseen(
     if reference.connector.input_per_million is not None:
         sentences.append(f"Replies of over {_USUAL_REPLY} tokens, and images, would cost more.")
     return " ".join(sentences)
-
-
-def _claim(promise: float, reference: Member, plan: LabellingPlan, matching: Matching) -> str:
-    if not plan.test.is_kept.any():
-        return f"All the labels are from {reference.title}."
-    compared = ""
-    if found := matching.format:
-        compared = f" in the format {json.dumps(found.spec)}"
-    return (
-        f"At least {100 * promise:.10g}% of the labels are what {reference.title} would have said{compared}, "
-        "with 90% confidence."
-    )
-
-
-def _notes_on(plan: LabellingPlan, labeller: PromisingLabeller) -> Iterator[str]:
-    if plan.setback:
-        rows = "for the rest" if plan.test.is_kept.any() else "alone"
-        yield f"The reference was used {rows}, since {plan.setback}."
-    for label in labeller.underrepresented():
-        yield (
-            f"The test suggests that many rows which the reference calls {quoted(label)} have another "
-            "label. The promise is about all rows together, so a rare label needs a higher one."
-        )

@@ -1,15 +1,15 @@
 """The calls behind `label`: a `Labeller` labels rows on a batch job, and keeps the labels and their bills.
 
-With a reference, the plan in `selection/labelling.py` says whom to ask about which rows.
+A `PromisingLabeller` follows the plan in `selection/labelling.py`, which says whom to ask about which rows.
 """
 
 import math
 from array import array
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,18 +22,18 @@ from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, quoted
 from votesack.plugin.answer_format import Matching
 from votesack.policy.ensemble import Ensemble
-from votesack.policy.service import Decision, Service
+from votesack.policy.service import Decision
 from votesack.policy.session import FAILED, Session
 from votesack.runtime.exchange import inputs_in
-from votesack.runtime.job import Asked, BatchJob, RecordingProgress
+from votesack.runtime.job import Asked, BatchJob, RecordingProgress, Turn, Work
 from votesack.runtime.member import Member
-from votesack.runtime.rows import Row, chat_in
-from votesack.runtime.tables import Dataset, Results, Spool
+from votesack.runtime.rows import chat_in
+from votesack.runtime.tables import Dataset, Results
 from votesack.selection.labelling import Asker, LabellingPlan
 
 ENDED = "The run ended"
 """How a row's problem begins if a later run has work to do on it."""
-# The cache's entry for the calls that a plan has gone on without.
+# The cache's entry for the failed calls that a plan has skipped.
 _PASSED_OVER = "passed over"
 # The forecast is made anew each time that the rows have grown by this factor.
 _BETWEEN_FORECASTS = 1.2
@@ -78,37 +78,24 @@ class Bills:
         return np.where(np.bincount(rows, minlength=self._count) > 0, totals, np.nan)
 
 
-@dataclass(slots=True)
-class _Turn:
-    """One row's work in one step: who may yet be asked, and what is reserved for that once it has started."""
-
-    number: int
-    row: Row
-    within_reach: Iterable[Member]
-    reserved: float | None = None
-
-
-_Work: TypeAlias = Callable[[_Turn], Awaitable[None]]
-
-
 class Labeller:
     """Labels a dataset's rows, in steps. A row's later label replaces its earlier one."""
 
-    def __init__(
-        self,
-        job: BatchJob,
-        dataset: Dataset,
-        members: Sequence[Member],
-        labels: Spool,
-        show: Callable[[RecordingProgress], None],
-    ) -> None:
+    reference: Member | None = None
+
+    def __init__(self, job: BatchJob) -> None:
         self.job = job
-        self.dataset = dataset
-        self.members = {member.name: member for member in members}
-        self.bills = Bills(len(dataset))
-        self._labels = labels
-        self._show = show
+        self.dataset = job.dataset
+        self._members = {member.name: member for member in job.members}
+        self._labels = job.spool()
+        self._bills = Bills(len(job.dataset))
+        self._reference_bills = Bills(len(job.dataset))
+        # By key, the calls that are not tried again, with why each failed.
+        self._passed_over: dict[str, str] = {}
+        # Of the current step: the members that it may ask, the rows that are done, and the calls that failed.
+        self._within_reach: Sequence[Member] = ()
         self._step_done = 0
+        self._failed: list[Call] = []
         self._forecast: float | None = None
         self._forecast_at = 0
 
@@ -119,84 +106,78 @@ class Labeller:
 
     def costs(self) -> Floats:
         """By row, what its calls cost."""
-        return np.nan_to_num(self.bills.by_row())
+        return np.nan_to_num(self._bills.by_row()) + np.nan_to_num(self._reference_bills.by_row())
 
     def progress(self) -> RecordingProgress:
         done, rows = self._labels.count + len(self.dataset.faults), len(self.dataset)
         if self._labels.count and (done > _BETWEEN_FORECASTS * self._forecast_at or done == rows):
             self._forecast, self._forecast_at = float(self.costs().sum()) * rows / done, done
-        return replace(self.job.progress(rows, done), forecast=self._forecast)
+        return replace(self.job.progress(done), forecast=self._forecast)
 
     def run(self, ensemble: Ensemble) -> None:
         """Label every row by the ensemble. The order is random, so that the forecast is fair."""
-        rows = (number for number in map(int, self.dataset.shuffled()) if number not in self.dataset.faults)
-        self._step(rows, partial(self._decide, ensemble.service.quiet), self._members_of(ensemble))
+        numbers = self.dataset.shuffled()
+        self._decide(ensemble, numbers[~np.isin(numbers, list(self.dataset.faults))])
 
-    def _members_of(self, ensemble: Ensemble) -> list[Member]:
-        return [self.members[name] for name in ensemble.members]
-
-    def _step(self, numbers: Iterable[int], work: _Work, members: Sequence[Member]) -> None:
+    def _step(self, numbers: Ints, work: Work, members: Sequence[Member]) -> None:
         """Do the work on each of the rows. Raises `EndedEarlyError` unless it was done on all."""
 
-        async def take_turn(number: int) -> None:
-            turn = _Turn(number, self.dataset[number], members)
-            try:
+        async def take_turn(turn: Turn) -> None:
+            with suppress(EndedEarlyError):
                 await work(turn)
                 self._step_done += 1
-            except EndedEarlyError:
-                pass
-            finally:
-                if turn.reserved is not None:
-                    self.job.end_row(turn.reserved)
 
+        self._within_reach = members
         self._step_done = 0
-        self.job.loop.run(partial(self.job.each, numbers, take_turn), lambda: self._show(self.progress()))
+        self._failed = []
+        self.job.run(map(int, numbers), take_turn)
         if self.job.has_ended_early:
             raise EndedEarlyError
 
-    async def _ask(self, turn: _Turn, members: Iterable[Member]) -> list[Asked]:
+    def _decide(self, ensemble: Ensemble, numbers: Ints) -> None:
+        """Label the rows as `connect` would."""
+        service = ensemble.service.quiet
+
+        async def decide(turn: Turn) -> None:
+            try:
+                session = Session(service, inputs_in(turn.row, service), forgiving=True)
+            except VotesackError as error:
+                self._keep(turn.number, RowLabel(problem=str(error)))
+                return
+            calls = []
+            while wanted := session.wanted:
+                for member, call in await self._ask(turn, map(self._members.__getitem__, wanted)):
+                    session.tell(member.name, FAILED if call.error else call.answer)
+                    calls.append(call)
+            self._keep(turn.number, _outcome_of(session.decision, calls))
+
+        self._step(numbers, decide, [self._members[name] for name in ensemble.members])
+
+    async def _ask(self, turn: Turn, members: Iterable[Member]) -> list[Asked]:
         """The members' calls about the row, each with a reply or an error."""
         job, row = self.job, turn.row
         asked = job.calls(row, members)
         missing = []
         for member, call in asked:
-            if not await self._recall(member, call):
+            if call.keys[0] in self._passed_over:
+                call.error = CallError(self._passed_over[call.keys[0]], transient=False)
+            elif not await job.recall(member, call):
                 missing.append((member, call))
-        if missing:
-            if turn.reserved is None:
-                requests = ((member, member.request(row, chat_in(row))) for member in turn.within_reach)
-                turn.reserved = await job.start_row(requests)
-            if turn.reserved is not None:
-                await job.together(missing, job.ask)
+        requests = ((member, member.request(row, chat_in(row))) for member in self._within_reach)
+        if missing and await job.may_start(turn, requests):
+            await job.together(missing, job.ask)
         is_whole = True
         for member, call in asked:
             if call.reply:
                 cost = job.cache.paid_for(call) if job.spending.in_money else call.seconds
-                self._bills_of(member).add(turn.number, call, cost or 0.0)
+                bills = self._reference_bills if member is self.reference else self._bills
+                bills.add(turn.number, call, cost or 0.0)
+            if call.error:
+                self._failed.append(call)
             is_whole &= bool(call.reply or call.error)
         if not is_whole:
             raise EndedEarlyError
         return asked
-
-    def _recall(self, member: Member, call: Call) -> Awaitable[bool]:
-        return self.job.recall(member, call)
-
-    def _bills_of(self, member: Member) -> Bills:
-        return self.bills
-
-    async def _decide(self, service: Service, turn: _Turn) -> None:
-        """Label the row as `connect` would."""
-        try:
-            session = Session(service, inputs_in(turn.row, service), forgiving=True)
-        except VotesackError as error:
-            self._keep(turn.number, RowLabel(problem=str(error)))
-            return
-        calls = []
-        while wanted := session.wanted:
-            for member, call in await self._ask(turn, map(self.members.__getitem__, wanted)):
-                session.tell(member.name, FAILED if call.error else call.answer)
-                calls.append(call)
-        self._keep(turn.number, _outcome_of(session.decision, calls))
 
     def _keep(self, number: int, labelled: RowLabel) -> None:
         self._labels.put(number, tuple(labelled))
@@ -211,38 +192,28 @@ class PromisingLabeller(Labeller, Asker):
         owed: The rows on which the reference's call failed for a reason that may pass.
     """
 
+    reference: Member
+
     def __init__(
-        self,
-        job: BatchJob,
-        dataset: Dataset,
-        members: Sequence[Member],
-        labels: Spool,
-        show: Callable[[RecordingProgress], None],
-        reference: Member,
-        distinct: "DistinctRows",
-        plan: LabellingPlan,
+        self, job: BatchJob, reference: Member, distinct: "DistinctRows", plan: LabellingPlan
     ) -> None:
-        super().__init__(job, dataset, members, labels, show)
+        super().__init__(job)
+        self.reference = reference
+        self.plan = plan
         self.pilot: Results | None = None
         self.matching = job.check.matching
-        self._differing: set[int] = set()
         self.owed = 0
-        self._reference = reference
         self._distinct = distinct
-        self._plan = plan
-        self._reference_bills = Bills(len(dataset))
+        self._differing: set[int] = set()
         # By row of the dataset: whether the reference has replied.
-        self._is_exact = np.zeros(len(dataset), dtype=bool)
-        # The calls that have failed in this step.
-        self._failed: list[Call] = []
-        self._stage_name, self._stage_rows = "", 0
-        passed_over = job.cache.get(_PASSED_OVER)
-        # By key, why each of those calls failed.
-        self._passed_over: dict[str, str] = passed_over.content if passed_over else {}
+        self._is_exact = np.zeros(len(job.dataset), dtype=bool)
+        self._stage, self._step_rows = "", 0
+        if passed_over := job.cache.get(_PASSED_OVER):
+            self._passed_over = passed_over.content
 
     def __getitem__(self, number: int) -> RowLabel:
         labelled = super().__getitem__(first := int(self._distinct.first_copy[number]))
-        respelling = None if self._reference.labels else self.matching.respelling
+        respelling = None if self.reference.labels else self.matching.respelling
         if self.job.has_ended_early and labelled.label is not None and not self._is_exact[first]:
             labelled = labelled._replace(problem=f"{ENDED} early, so no promise covers this label.")
         if labelled.label is None or respelling is None:
@@ -250,114 +221,109 @@ class PromisingLabeller(Labeller, Asker):
         # A cascade gives each label in one spelling, so the reference's must have that too.
         if label := respelling(labelled.label):
             return labelled._replace(label=label)
-        return RowLabel(problem=f"{self._reference.title} gave none of the labels.")
-
-    def costs(self) -> Floats:
-        return super().costs() + np.nan_to_num(self._reference_bills.by_row())
+        return RowLabel(problem=f"{self.reference.title} gave none of the labels.")
 
     def progress(self) -> RecordingProgress:
         distinct = self._distinct
-        done = int(distinct.copies[self._plan.test.is_kept | self._is_exact[distinct.numbers]].sum())
-        stage = f"{self._stage_name}: {self._step_done:,} of {self._stage_rows:,}"
-        progress = self.job.progress(len(self.dataset), done + len(self.dataset.faults))
+        done = int(distinct.copies[self.plan.test.is_kept | self._is_exact[distinct.numbers]].sum())
+        stage = f"{self._stage}: {self._step_done:,} of {self._step_rows:,}"
+        progress = self.job.progress(done + len(self.dataset.faults))
         return replace(
-            progress, forecast=self._plan.forecast, stage=stage if self._step_done < self._stage_rows else ""
+            progress, forecast=self.plan.forecast, stage=stage if self._step_done < self._step_rows else ""
         )
 
     def label_all(self) -> None:
         """Follow the plan, and then mend. A call that has failed is tried again only in the mending."""
-        self._plan.run(self)
-        if self.pilot and self._plan.pool is None:
+        self.plan.run(self)
+        if self.pilot and self.plan.pool is None:
             # Nothing was built on these failures, so the next run may try again.
             failed = {call.keys[0] for call in self._failed}
             self._pass_over({key: cause for key, cause in self._passed_over.items() if key not in failed})
             notes = " ".join(self.pilot.notes_on_members())
             raise VotesackError(f"the reference gave no label in the pilot. {notes}")
         self._passed_over = {}
+        self._stage = "mending"
         self._mend()
-        self._plan.forecast = float(self.costs().sum())
+        self.plan.forecast = float(self.costs().sum())
 
     def _mend(self) -> None:
         """Ask the reference about each row that is not kept; and again if its blanks take labels back."""
-        numbers, copies, test = self._distinct.numbers, self._distinct.copies, self._plan.test
+        numbers, copies, test = self._distinct.numbers, self._distinct.copies, self.plan.test
         is_open = ~self._is_exact[numbers]
         while True:
             rows = np.flatnonzero(is_open & ~test.is_kept)
-            self._stage("mending", rows, self._consult, [self._reference])
+            self._step(numbers[rows], self._consult, [self.reference])
             is_open[rows] = False
             recall_failure = self.job.cache.recall_failure
             self.owed = sum(not recall_failure(replace(call, error=None)) for call in self._failed)
             blank = [row for row in np.flatnonzero(~test.is_kept) if self[numbers[row]].label is None]
-            if self.owed or not self._plan.takes_back(int(copies.sum() - copies[blank].sum())):
+            if self.owed or not self.plan.takes_back(int(copies.sum() - copies[blank].sum())):
                 return
 
     def survey(self, rows: int, members: Sequence[str]) -> Pool | None:
-        names = {*members, self._reference.name}
-        asked = [member for member in self.members.values() if member.origin.name in names]
-        self.close()
-        self.pilot = pilot = Results(self.dataset, asked, None, self.job.check, Spool())
+        names = {*members, self.reference.name}
+        asked = [member for member in self.job.members if member.origin.name in names]
+        numbers = self._distinct.numbers[:rows]
+        self.pilot = pilot = Results(self.dataset, asked, None, self.job.check, self.job.spool())
 
-        async def record(turn: _Turn) -> None:
+        async def record(turn: Turn) -> None:
             calls = await self._ask(turn, asked)
             pilot.add(turn.number, turn.row, calls, {})
-            self._take_as_exact(turn.number, dict(calls)[self._reference])
+            self._take_as_exact(turn.number, dict(calls)[self.reference])
 
-        self._stage("pilot", np.arange(rows), record, asked)
+        self._stage = "pilot"
+        self._step(numbers, record, asked)
         # A member without one reply has no cost, and so no place in a pool.
         replying = [origin.name for origin, tally in pilot.tallies.items() if tally.costed]
-        if all(self[number].label is None for number in self._distinct.numbers[:rows].tolist()):
+        if all(self[number].label is None for number in numbers):
             return None
         if len(replying) < len(pilot.tallies):
             return self.survey(rows, replying)
-        pool = pilot.pool(self._reference.origin.name)
+        pool = pilot.pool(self.reference.origin.name)
         # Without a `match` in the config, it may have been recognised.
         self.matching = Matching(pool.reading.match)
         return pool
 
     def propose(self, ensemble: Ensemble, rows: Ints) -> Floats:
-        decide = partial(self._decide, ensemble.service.quiet)
-        self._stage("proposing", rows, decide, self._members_of(ensemble))
-        confidences = (self[number].confidence for number in self._distinct.numbers[rows])
+        self._stage = "proposing"
+        self._decide(ensemble, numbers := self._distinct.numbers[rows])
+        confidences = (self[number].confidence for number in numbers)
         return np.fromiter((math.nan if found is None else 1 - found for found in confidences), float)
 
     def test(self, rows: Ints) -> NDArray[np.bool_]:
-        async def compare(turn: _Turn) -> None:
+        async def compare(turn: Turn) -> None:
             proposed = self._key_of(turn.number)
             await self._consult(turn)
             if proposed != self._key_of(turn.number):
                 self._differing.add(turn.number)
 
-        self._stage("testing", rows, compare, [self._reference])
-        return np.isin(self._distinct.numbers[rows], list(self._differing))
+        self._stage = "testing"
+        self._step(numbers := self._distinct.numbers[rows], compare, [self.reference])
+        return np.isin(numbers, list(self._differing))
 
     def underrepresented(self) -> Iterator[str]:
-        """The labels that the kept rows seem to lack, going by the rows that were sampled among them."""
-        sampled = self._distinct.numbers[self._plan.test.is_sampled].tolist()
+        """The labels that the kept rows seem to lack, judging by the test's sample of those rows."""
+        sampled = self._distinct.numbers[self.plan.test.is_sampled].tolist()
         caught = Counter(self._key_of(number) for number in sampled if number in self._differing)
         if suspects := {label for label, count in caught.items() if label and count >= _FEWEST_MISSED}:
             given = Counter(label for label in map(self._key_of, self._distinct.numbers) if label in suspects)
             for label in sorted(suspects):
-                lost = caught[label] * self._plan.test.is_kept.sum() / len(sampled)
+                lost = caught[label] * self.plan.test.is_kept.sum() / len(sampled)
                 if lost > _SHARE_LOST * (lost + given[label]):
                     yield label
 
     def paid(self) -> tuple[Floats, float]:
-        others = math.fsum(super().costs())
+        others = math.fsum(np.nan_to_num(self._bills.by_row()))
         return self._reference_bills.by_row()[self._distinct.numbers], others
-
-    def close(self) -> None:
-        if self.pilot:
-            self.pilot.rows.close()
 
     def _key_of(self, number: int) -> str:
         return self.matching.label(self[number].label)
 
-    def _stage(self, name: str, rows: Ints, work: _Work, members: Sequence[Member]) -> None:
-        """A step on these of the distinct rows."""
-        self._stage_name, self._stage_rows, self._failed = name, len(rows), []
-        self._step(map(int, self._distinct.numbers[rows]), work, members)
+    def _step(self, numbers: Ints, work: Work, members: Sequence[Member]) -> None:
+        self._step_rows = len(numbers)
+        super()._step(numbers, work, members)
         # A failure that the plan builds on must stand, or a later run would pay for another plan.
-        if name != "mending" and self._failed:
+        if self._stage != "mending":
             self._pass_over(self._passed_over | {call.keys[0]: str(call.error) for call in self._failed})
 
     def _pass_over(self, causes: dict[str, str]) -> None:
@@ -365,22 +331,8 @@ class PromisingLabeller(Labeller, Asker):
             self._passed_over = causes
             self.job.cache.put(_PASSED_OVER, Reply(causes))
 
-    async def _ask(self, turn: _Turn, members: Iterable[Member]) -> list[Asked]:
-        asked = await super()._ask(turn, members)
-        self._failed += [call for _, call in asked if call.error]
-        return asked
-
-    async def _recall(self, member: Member, call: Call) -> bool:
-        if call.keys[0] in self._passed_over:
-            call.error = CallError(self._passed_over[call.keys[0]], transient=False)
-            return True
-        return await self.job.recall(member, call)
-
-    def _bills_of(self, member: Member) -> Bills:
-        return self._reference_bills if member is self._reference else self.bills
-
-    async def _consult(self, turn: _Turn) -> None:
-        ((_, call),) = await self._ask(turn, [self._reference])
+    async def _consult(self, turn: Turn) -> None:
+        ((_, call),) = await self._ask(turn, [self.reference])
         self._take_as_exact(turn.number, call)
 
     def _take_as_exact(self, number: int, call: Call) -> None:

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,15 +16,14 @@ from votesack.errors import VotesackError, listed, quoted
 from votesack.io.files import ConfigSource
 from votesack.io.outputs import PoolFolder
 from votesack.io.pool import read_pool
-from votesack.runtime.cache import Spending
 from votesack.runtime.job import (
     Asked,
     BatchJob,
     RecordingProgress,
+    Show,
+    Turn,
     check_of,
-    open_job,
-    refuse_bad_cap,
-    refuse_unknown_prices,
+    check_prices,
     with_samples,
 )
 from votesack.runtime.judge import Grader
@@ -34,6 +33,7 @@ from votesack.runtime.tables import Data, Dataset, Results, Spool, needed_column
 
 _Verdicts: TypeAlias = dict[Call, list[Any]]
 """By a member's call: what the judge said of its answer, each time that it was asked."""
+_Recall: TypeAlias = Callable[[Member, Call], Awaitable[bool]]
 
 _log = logging.getLogger("votesack")
 
@@ -78,13 +78,12 @@ def recording(
     max_spend: float | None,
     answered_by: str | None,
     overrides: Iterable[str],
-    show: Callable[[RecordingProgress], None] | None,
+    show: Show | None,
 ) -> Iterator["Recording"]:
     """Check all that can be checked, record, and write the tables. The folder is locked until the end."""
-    refuse_bad_cap(max_spend)
     config, config_folder = read_models(source, overrides)
     config.refuse_unknown("answered_by", answered_by)
-    path, folder = Path(out), PoolFolder(Path(out), is_recording=True)
+    folder = PoolFolder(Path(out), is_recording=True)
     if isinstance(data, str | os.PathLike) and folder.holds(Path(data)):
         raise VotesackError(f"out: the pool would overwrite its own data, {quoted(str(data))}")
     folder.check()
@@ -96,68 +95,64 @@ def recording(
         check = check_of(config, config_folder)
         judge = Grader(config, config_folder, has_truth=TRUTH in dataset.titles) if config.judge else None
         callees = [*members, judge] if judge else members
-        refuse_unknown_prices(callees, max_spend)
+        check_prices(callees, max_spend)
         logged = next((member for member in members if member.origin.name == answered_by), None)
         if logged:
             _refuse_unusable_log(logged, dataset)
         if judge is None:
             _warn_of_a_misnamed_truth(dataset, config.labels)
-        with (
-            open_job(path, callees, check, max_spend, whole=bool(judge) or check.matching.extracts) as job,
-            # Beside the pool, since the usual temporary folder may be held in memory.
-            closing(Spool(path)) as answers,
-        ):
-            results = Results(dataset, members, judge, check, answers)
-            run = Recording(folder, job, results, logged)
-            run.run(show or (lambda _: None))
-            faults = list(run.faults())
-            if not results.rows.count:
-                raise VotesackError("\n".join(["no row is complete, so no tables were written.", *faults]))
-            results.write(folder)
-            for fault in faults:
-                _log.warning("%s", fault)
-            run.notes = [
-                *faults,
-                *results.notes(),
-                *run.notes_on_the_log(),
-                *_notes_on(config, judge, job.spending),
-            ]
+        whole = bool(judge) or check.matching.extracts
+        with BatchJob(Path(out), dataset, callees, check, max_spend, whole=whole) as job:
+            run = Recording(folder, job, Results(dataset, members, judge, check, job.spool()), logged)
+            run.run(show)
+            run.notes += _notes_on(config, judge, job)
             yield run
 
 
+@dataclass
 class Recording:
     """One run through the rows. Unlike a pool, it holds no answers. `logged` gave the data's responses."""
 
-    def __init__(self, folder: PoolFolder, job: BatchJob, results: Results, logged: Member | None) -> None:
-        self.folder = folder
-        self.job = job
-        self.results = results
-        self.dataset = results.dataset
-        self.notes: list[str] = []
-        self._logged = logged
-        # By number: the rows that were begun in vain, and those that were never begun.
-        self._incomplete: set[int] = set()
-        self._not_begun: list[int] = []
+    folder: PoolFolder
+    job: BatchJob
+    results: Results
+    logged: Member | None
+    notes: list[str] = field(default_factory=list)
+    # By number: the rows on which a call failed, and those that were never begun.
+    _incomplete: set[int] = field(default_factory=set)
+    _not_begun: list[int] = field(default_factory=list)
 
     @property
     def progress(self) -> RecordingProgress:
-        return self.job.progress(len(self.dataset), self.results.rows.count + len(self._incomplete))
+        return self.job.progress(self.results.rows.count + len(self._incomplete))
 
     @property
     def stand_in(self) -> dict[str, Any]:
         """The option with which the pool is read, if it lacks truths."""
         if self.results.is_scored or not self.results.without_truth:
             return {}
-        return {"reference": self._logged.origin.name} if self._logged else {"infer_truth": True}
+        return {"reference": self.logged.origin.name} if self.logged else {"infer_truth": True}
 
-    def run(self, show: Callable[[RecordingProgress], None]) -> None:
-        with self.job.reporting(lambda: self.progress):
-            self.job.loop.run(self._all_rows, tick=lambda: show(self.progress))
-        show(self.progress)
+    def run(self, show: Show | None) -> None:
+        """Ask about every row, and write the tables."""
+        job, results = self.job, self.results
+        order = job.dataset.shuffled().tolist()
+        with job.reporting(lambda: self.progress, show):
+            if any(member.has_price for member in results.members) and job.spending.cap != 0:
+                job.run(order[:1], self._check_units)
+            job.run(order, self._record)
+            job.run([*self._incomplete, *self._not_begun], self._complete_with_blanks)
+        faults = list(self._faults())
+        if not results.rows.count:
+            raise VotesackError("\n".join(["no row is complete, so no tables were written.", *faults]))
+        results.write(self.folder)
+        for fault in faults:
+            _log.warning("%s", fault)
+        self.notes = [*faults, *results.notes(), *self._notes_on_the_log()]
 
-    def faults(self) -> Iterator[str]:
+    def _faults(self) -> Iterator[str]:
         """Sentences on the calls that failed, and on why rows are missing."""
-        dataset, complete = self.dataset, self.results.rows.count
+        dataset, complete = self.job.dataset, self.results.rows.count
         yield from self.job.faults()
         if self._incomplete and self.progress.failed_calls and not self.job.spending.stopped:
             numbers = sorted(self._incomplete)
@@ -171,53 +166,43 @@ class Recording:
                 "rest: only the missing calls are made."
             )
 
-    def notes_on_the_log(self) -> Iterator[str]:
-        if logged := self._logged:
-            yield f"The data holds {self.dataset.responses:,} replies of {logged.title}, at no charge."
-            if len(models := self.dataset.responders - {""}) > 1:
+    def _notes_on_the_log(self) -> Iterator[str]:
+        if logged := self.logged:
+            yield f"The data holds {self.job.dataset.responses:,} replies of {logged.title}, at no charge."
+            if len(models := self.job.dataset.responders - {""}) > 1:
                 yield f"Those name several models, which all count as that member: {listed(sorted(models))}."
 
-    async def _all_rows(self) -> None:
-        order = self.dataset.shuffled().tolist()
-        await self.job.each(order[:1], self._check_units)
-        await self.job.each(order, self._record)
-        await self._complete_with_blanks()
-
-    async def _check_units(self, number: int) -> None:
+    async def _check_units(self, turn: Turn) -> None:
         """Ask the members without a price first, since only a reply tells whether they state their cost."""
-        if any(member.has_price for member in self.results.tallies) and self.job.spending.cap != 0:
-            for member, call in self.job.calls(self.dataset[number], self.results.members):
-                if not (member.has_price or member.sample) and await self.job.ask(member, call):
-                    self.results.check_unit(member, call)
+        for member, call in self.job.calls(turn.row, self.results.members):
+            if not (member.has_price or member.sample) and await self.job.ask(member, call):
+                self.results.check_unit(member, call)
 
-    async def _record(self, number: int) -> None:
-        row, asked, verdicts = await self._begun(number)
-        if missing := await self._missing(row, asked, verdicts, self.job.recall):
-            reserved = await self.job.start_row((member, call.request) for member, call in missing)
-            if reserved is None:
-                self._not_begun.append(number)
+    async def _record(self, turn: Turn) -> None:
+        asked, verdicts = await self._calls(turn)
+        if missing := await self._missing(turn.row, asked, verdicts, self.job.recall):
+            if not await self.job.may_start(turn, ((member, call.request) for member, call in missing)):
+                self._not_begun.append(turn.number)
                 return
             failed: list[Call] = []
-            # An answer that is cached may still have to be judged.
-            await self.job.together(asked, partial(self._fill, row, verdicts, failed))
-            self.job.end_row(reserved)
+            await self.job.together(asked, partial(self._fill, turn.row, verdicts, failed))
             if failed:
-                self._incomplete.add(number)
+                self._incomplete.add(turn.number)
                 return
-        self.results.add(number, row, asked, verdicts)
+        self.results.add(turn.number, turn.row, asked, verdicts)
         self.results.warn_of_useless_calls()
 
-    async def _begun(self, number: int) -> tuple[Row, list[Asked], _Verdicts]:
-        """The row and its calls, of which only a logged one is filled in."""
-        asked = self.job.calls(row := self.dataset[number], self.results.members)
-        if (logged := self._logged) and (response := self.dataset.response(number)):
+    async def _calls(self, turn: Turn) -> tuple[list[Asked], _Verdicts]:
+        """The row's calls, of which only a logged one is filled in."""
+        asked = self.job.calls(turn.row, self.results.members)
+        if (logged := self.logged) and (response := self.job.dataset.response(turn.number)):
             call = dict(asked)[logged]
             try:
                 await self.job.callers[logged.origin].read(call, logged.logged_reply(call.request, response))
             except CallError:
                 # The log holds a failure, so the member is asked.
                 call.reply = None
-        return row, asked, {call: [] for _, call in asked} if self.results.judge else {}
+        return asked, {call: [] for _, call in asked} if self.results.judge else {}
 
     def _judgings(self, row: Row, member: Member, call: Call, verdicts: _Verdicts) -> Iterator[Asked]:
         """The judge's calls about an answer. Fill each in before drawing the next, to note its verdict."""
@@ -229,11 +214,7 @@ class Recording:
             verdicts[call].append(judging.answer.label)
 
     async def _missing(
-        self,
-        row: Row,
-        asked: Sequence[Asked],
-        verdicts: _Verdicts,
-        recall: Callable[[Member, Call], Awaitable[bool]],
+        self, row: Row, asked: list[Asked], verdicts: _Verdicts, recall: _Recall
     ) -> list[Asked]:
         """Fill in what is known, and return the calls that come next."""
         missing = []
@@ -249,6 +230,7 @@ class Recording:
     async def _fill(
         self, row: Row, verdicts: _Verdicts, failed: list[Call], member: Member, call: Call
     ) -> None:
+        """Make a member's call, unless it is cached, and then the judge's calls about its answer."""
         if not (call.reply or await self.job.ask(member, call)):
             failed.append(call)
             return
@@ -258,23 +240,22 @@ class Recording:
                 failed.append(judging)
                 return
 
-    async def _complete_with_blanks(self) -> None:
-        """Keep the rows whose failed calls will fail in serving too: dropping them would flatter a member.
+    async def _complete_with_blanks(self, turn: Turn) -> None:
+        """Keep the row if its failed calls will fail in serving too: dropping it would flatter a member.
 
-        Those calls are blanks. Only at the end is it known which failures were the prompts' own.
+        Those calls are blanks. Only at the end is it known which failures the prompts were to blame for.
         """
 
         async def recall(member: Member, call: Call) -> bool:
             return await self.job.recall(member, call) or self.job.cache.recall_failure(call)
 
-        for number in [*self._incomplete, *self._not_begun]:
-            row, asked, verdicts = await self._begun(number)
-            missing = await self._missing(row, asked, verdicts, recall)
-            # A reminder to the judge is worth a try, but not a row.
-            judged = [(member, call) for member, call in asked if verdicts.get(call)]
-            if len(missing) == sum(any(self._judgings(row, *one, verdicts)) for one in judged):
-                self._incomplete.discard(number)
-                self.results.add(number, row, asked, verdicts)
+        asked, verdicts = await self._calls(turn)
+        missing = await self._missing(turn.row, asked, verdicts, recall)
+        # The row is kept if all that is missing are reminders to the judge.
+        judged = [(member, call) for member, call in asked if verdicts.get(call)]
+        if len(missing) == sum(any(self._judgings(turn.row, *one, verdicts)) for one in judged):
+            self._incomplete.discard(turn.number)
+            self.results.add(turn.number, turn.row, asked, verdicts)
 
 
 def _refuse_unusable_log(member: Member, dataset: Dataset) -> None:
@@ -297,8 +278,8 @@ def _warn_of_a_misnamed_truth(dataset: Dataset, labels: Sequence[str] | None) ->
                 _log.warning("There is no column 'truth'. If %s holds the truth, rename it.", quoted(title))
 
 
-def _notes_on(config: ModelsConfig, judge: Member | None, spending: Spending) -> Iterator[str]:
-    if judge and judge.connector.chats and spending.in_money and not judge.has_price:
+def _notes_on(config: ModelsConfig, judge: Member | None, job: BatchJob) -> Iterator[str]:
+    if judge and judge.connector.chats and job.spending.in_money and not judge.has_price:
         yield "The judge has no price, so the spend leaves its calls out."
     if not any(connector.chats for connector in config.members.values()):
         for key in sorted(config.model_fields_set & {"system", "template"}):

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -92,8 +92,7 @@ class Spool:
     """Numbered records of plain data. Unless they are few, they go to a temporary file in the folder."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
-        self._file: IO[bytes] = io.BytesIO()
+        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=folder and str(folder))  # noqa: SIM115
         self._offsets = array("q")
         self._sizes = array("q")
         self._end = 0
@@ -112,9 +111,6 @@ class Spool:
         self._offsets[number] = self._end
         self._sizes[number] = size = self._file.write(marshal.dumps(record))
         self._end += size
-        if self._end > _BYTES_IN_MEMORY and isinstance(memory := self._file, io.BytesIO):
-            self._file = TemporaryFile(dir=self._folder)  # noqa: SIM115
-            self._file.write(memory.getbuffer())
 
     def get(self, number: int) -> Any:
         """None if there is no such record."""
@@ -171,8 +167,7 @@ class Dataset:
                 raise VotesackError(f"{self.source}: two columns differ only in their spelling; rename one")
             titles: dict[str, None] = {}
             # Without ids, and in a program, labels are found by position, so an empty row keeps its place.
-            has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in places)
-            is_by_position = not (has_ids and isinstance(source, str | os.PathLike))
+            is_by_position = not (any(map(_is_an_id, places)) and isinstance(source, str | os.PathLike))
             for block in table.blocks(keep_empty=keeps_faulty and is_by_position):
                 columns = [block.values(place) for place in places.values()]
                 for row_number, *values in zip(block.row_numbers, *columns, strict=True):
@@ -187,6 +182,7 @@ class Dataset:
             )
             raise VotesackError(f"{self.source}: {cause}")
         self.titles = list(titles)
+        self.id_title = ID if ID in titles else next(filter(_is_an_id, titles), None)
 
     def __len__(self) -> int:
         return len(self._hashes)
@@ -243,6 +239,10 @@ class Dataset:
             self.responders.add(as_text(response.get("model")))
         content = row.get(PROMPT) or as_text([value for title, value in row.items() if title != TRUTH])
         self._hashes.append(zlib.crc32(content.encode(errors="replace")))
+
+
+def _is_an_id(title: str) -> bool:
+    return bool(ID_TITLE.fullmatch(fold(title)))
 
 
 def _columns_of(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
@@ -443,8 +443,7 @@ class Results:
 
     def _votes_rows(self) -> Iterator[list[Any]]:
         """The header, and then the complete rows in the data's order. Without ids, rows are numbered."""
-        titles = self.dataset.titles
-        has_ids = any(ID_TITLE.fullmatch(fold(title)) for title in titles)
+        titles, has_ids = self.dataset.titles, bool(self.dataset.id_title)
         carried = [EXPECTED_ANSWER if title == TRUTH and self.is_scored else title for title in titles]
         answered = [title for member in self.members for title in self._titles_of(member)]
         answered += filter(self._titles.__contains__, (f"{member.name}_seconds" for member in self.members))

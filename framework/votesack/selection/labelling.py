@@ -194,7 +194,7 @@ class LabellingPlan:
         self._candidates = dict(candidates)
         self._copies = copies
         self._mean_copies = float(copies.mean())
-        self._promise = promise
+        self.promise = promise
         self._rows = rows = len(copies)
         self._allowed = self._allowed_among(int(copies.sum()))
         wanted = max(round(_PILOT_ROWS * rows ** (2 / 3)), _FEWEST_PILOT_ROWS)
@@ -259,13 +259,13 @@ class LabellingPlan:
             return None
         everyone = [self._reference, *self._candidates]
         for replay in cascades(self.pool, self._reference, everyone) if self.members else ():
-            if difference_rate(replay) * OPTIMISM <= 1 - self._promise:
+            if difference_rate(replay) * OPTIMISM <= 1 - self.promise:
                 return replay.ensemble
         return on_its_own(self.pool, self._reference).ensemble
 
     def _allowed_among(self, labels: int) -> int:
         # A hair more, since 1 − 0.9 is less than 0.1 in floats.
-        return math.floor((1 - self._promise) * labels + 1e-9)
+        return math.floor((1 - self.promise) * labels + 1e-9)
 
     def _pilot(self, asker: Asker) -> int:
         """Successive halving: each stage has more rows, and only the members that its money pays for."""
@@ -281,7 +281,7 @@ class LabellingPlan:
                 left = self._money_at_hand(asker, PILOT_MONEY)
                 self._written_off += max(0, _LEAST_LEFT * self._rows - left)
         if pool := self.pool:
-            self.members = [name for name in self.members if is_of_use(pool, name, self._promise)]
+            self.members = [name for name in self.members if is_of_use(pool, name, self.promise)]
         return done
 
     def _stage(self, done: int, wanted: int, money: float) -> tuple[list[str], int]:
@@ -290,12 +290,13 @@ class LabellingPlan:
         members = self._within(money * share / (wanted - done))
         if done < _FEWEST_PILOT_ROWS:
             return members, wanted
-        few = self._within(max(_COST_OF_THE_FEW, self._cost_of(self.members[:1])))[:_BEST_FEW]
+        few = self._within(max(_COST_OF_THE_FEW, self.cost_of(self.members[:1])))[:_BEST_FEW]
         if set(few) <= set(members):
             return members, wanted if members else done
-        return few, min(wanted, done + int(money / max(self._cost_of(few), _TINY)))
+        return few, min(wanted, done + int(money / max(self.cost_of(few), _TINY)))
 
-    def _cost_of(self, members: Sequence[str]) -> float:
+    def cost_of(self, members: Sequence[str]) -> float:
+        """What it costs to ask these members about one row, with all their samples."""
         return sum(math.prod(self._candidates[name]) for name in members)
 
     def _money_at_hand(self, asker: Asker, share: float) -> float:
@@ -306,7 +307,7 @@ class LabellingPlan:
     def _within(self, money: float) -> list[str]:
         members = []
         for name in self.members:
-            if (cost := self._cost_of([name])) <= money:
+            if (cost := self.cost_of([name])) <= money:
                 money -= cost
                 members.append(name)
         return members
