@@ -61,6 +61,9 @@ class MockServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: MockServer
+    # Connections stay open between calls, as they do with a real server.
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -71,9 +74,11 @@ class _Handler(BaseHTTPRequestHandler):
             status, reply = 503, {"error": {"message": "The model is overloaded."}}
         else:
             status, reply = 200, completion(model, prompt)
+        body = json.dumps(reply).encode()
         self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
+        self.wfile.write(body)
 
     def log_message(self, format: str, *arguments: Any) -> None:
         pass
