@@ -1,4 +1,4 @@
-"""The README's two stories, with the real commands and offline: a gateway that learns, and a recording.
+"""What `make demo` runs, offline: a gateway that learns, and then recording, choosing and serving a cascade.
 
 The models and the reviews are made up, so the saving shows the method, and not what yours will be.
 """
