@@ -18,6 +18,8 @@ _MOST_STEPS = 80
 _STEP_LENGTHS = 0.4 ** np.arange(16)
 # In nats, for a logistic regression. The last step is still taken, so far less than this is left.
 _TOLERANCE = 0.05
+# Its exponential is still a finite float.
+_MOST_LOG_ODDS = 700
 # From members that differ widely to members that are much alike. The likelihood is flat between them.
 _PSEUDO_COUNTS = (2, 4, 8, 16, 32, 64)
 
@@ -75,10 +77,10 @@ class LogisticRegression:
     """Hits and trials may be weighted counts."""
     offsets: Floats | float = 0.0
 
-    def fit(self, start: Floats | None = None) -> Floats:
-        """The most probable coefficients."""
+    def fit(self, start: Floats | None = None, tolerance: float = _TOLERANCE) -> Floats:
+        """The most probable coefficients. `tolerance` is in nats, as for `minimise`."""
         start = np.zeros(len(self.features)) if start is None else start
-        return minimise(self._expansion, start, _TOLERANCE)[0]
+        return minimise(self._expansion, start, tolerance)[0]
 
     def log_marginal_likelihood(self, fitted: Floats) -> float:
         """Laplace's approximation. It compares models of any size, since each coefficient pays its way."""
@@ -88,15 +90,20 @@ class LogisticRegression:
     def _expansion(self, coefficients: Floats) -> Expansion:
         precision = self.prior_sd**-2.0
         logits = self.offsets + coefficients @ self.features
-        normalisers = np.logaddexp(0, logits)
-        shares = np.exp(logits - normalisers)
-        expected = self.trials * shares
+        odds = np.exp(np.minimum(logits, _MOST_LOG_ODDS))
+        # This is logaddexp(0, logits), which numpy computes several times more slowly.
+        normalisers = np.maximum(np.log1p(odds), logits)
+        misses = 1 / (1 + odds)
+        expected = self.trials * (odds * misses)
+        prior_gradient = precision * coefficients
+
+        def hessian() -> Floats:
+            whitened = self.features * np.sqrt(expected * misses)
+            return np.asarray(whitened @ whitened.T + np.diag(precision))
+
+        value = self.trials @ normalisers - self.hits @ logits + prior_gradient @ coefficients / 2
         return Expansion(
-            value=float(self.trials @ normalisers - self.hits @ logits + precision @ coefficients**2 / 2),
-            gradient=lambda: self.features @ (expected - self.hits) + precision * coefficients,
-            hessian=lambda: (
-                (self.features * (expected * (1 - shares))) @ self.features.T + np.diag(precision)
-            ),
+            float(value), lambda: self.features @ (expected - self.hits) + prior_gradient, hessian
         )
 
 

@@ -18,7 +18,7 @@ from votesack.plugin.disc import Disc, largest_groups
 from votesack.plugin.featurizer import Features, Featurizer, SparseFeatures
 from votesack.plugin.learner import Fit, Goal, Learned, Learner, cached_method, measured_on, memoised
 from votesack.plugin.metric import Metric, Outcomes
-from votesack.plugin.objective import BatchScoring, Bounding, Counting, Objective, Scorer, Screening
+from votesack.plugin.objective import BatchScoring, Bounding, Counting, Objective, Pruning, Scorer, Screening
 from votesack.plugin.provider import Provider, Tables
 from votesack.plugin.reader import Entries, Entry, LogFile, Reader, Setup
 from votesack.plugin.registry import hookimpl
@@ -72,6 +72,7 @@ __all__ = [
     "Policy",
     "Provider",
     "Proving",
+    "Pruning",
     "Reader",
     "Reply",
     "Request",

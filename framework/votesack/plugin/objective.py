@@ -144,6 +144,17 @@ class Screening(Protocol):
 
 
 @runtime_checkable
+class Pruning(Protocol):
+    """Goes with `Screening`, and makes the guesses for all who might leave in one call."""
+
+    def guesses_without(self, members: Members, candidates: Ints) -> Floats | None:
+        """Members × (1 + candidates): roughly the error without each, and then with each candidate for it.
+
+        With None, they are asked of `guesses_with`.
+        """
+
+
+@runtime_checkable
 class Bounding(Protocol):
     """Allows branch and bound, and gives every result an `error_bound`."""
 

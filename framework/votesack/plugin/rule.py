@@ -181,6 +181,10 @@ class Policy(ABC):
         """Orders of asking that are worth a try. The cheapest on the recorded votes becomes `panel.order`."""
         return [self.panel.order]
 
+    def asked_in(self, orders: Sequence[Sequence[str]], batch: Batch) -> Ints | None:
+        """Orders × examples: how many members it would ask. With None, it is run in each order."""
+        return None
+
     def predicted_cost(self, accuracy: Mapping[str, float] | None) -> float | None:
         """The mean cost of a decision, where no votes show it. None if that is not known."""
         return None

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Self, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from votesack.config import Config
@@ -136,13 +137,14 @@ def fit_calibration(
     )
 
 
-def _sides(decisions: Ints, heard: Heard, members: Sequence[str]) -> Floats:
+def _sides(decisions: Ints, heard: Heard, members: Sequence[str]) -> NDArray[np.bool_]:
     """2 × members × examples: who agreed with the decision, and who disagreed."""
     place_of = {name: place for place, name in enumerate(members)}
-    sides = np.zeros((2, len(members), len(decisions)))
+    answers = np.full((len(members), len(decisions)), ABSTAIN, dtype=np.int32)
     for name, rows, values in heard:
-        sides[(values != decisions[rows]).astype(int), place_of[name], rows] = values != ABSTAIN
-    return sides
+        answers[place_of[name]][rows] = values
+    agrees = answers == decisions
+    return np.asarray(np.array([agrees, ~agrees]) & (answers != ABSTAIN))
 
 
 def _mistakes(decisions: Ints, truth: Ints, weights: Floats, classes: Sequence[int]) -> list[list[float]]:

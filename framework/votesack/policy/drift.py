@@ -11,12 +11,13 @@ from statistics import NormalDist
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from votesack.config import Config, Record
 from votesack.data.examples import InputColumn, periods_of, random_rows
 from votesack.data.pool import Pool
-from votesack.data.types import Ints
+from votesack.data.types import Floats
 from votesack.errors import VotesackError, quoted
 from votesack.plugin.featurizer import Featurizer, SparseFeatures, dense_columns
 from votesack.plugin.metric import Metric
@@ -135,41 +136,44 @@ def baseline_of(service: Service, pool: Pool, metric: Metric, served: Served | N
 def observed(service: Service, pool: Pool, metric: Metric, served: Served | None) -> Baseline:
     """The figures on a pool whose truth is −1 where it is not known. `served` spares running it again."""
     new_batch, truth = service.quiet.from_pool(pool)
-    served, everyone = served or service.run(new_batch(metered=True)), new_batch(metered=False)
-    rows, decisions, spent = np.arange(pool.examples), served.proposed, served.batch.spent
-    asked: dict[str, Ints] = dict.fromkeys(service.policy.panel.costs, rows[:0])
-    for name, heard, _ in served.batch.heard:
-        asked[name] = np.append(asked[name], heard)
+    served = served or service.run(new_batch(metered=True))
+    batch, everything = served.batch, np.ones(pool.examples, dtype=bool)
     scale = _independent_share(pool, service)
-
-    answers = {name: everyone.ask(name, rows).values for name in asked}
-
-    def counts(name: str, rows: Ints) -> Counts:
-        values, true = answers[name][rows], truth[rows]
-        is_checked, is_right, moments = true >= 0, (values == true) & (true >= 0), None
+    overall, when_asked = {}, {}
+    for name in service.policy.panel.costs:
+        values = batch.recorded[name].values
+        if screen := service.screens.get(name):
+            values = screen.without_strays(values, batch.labels)
+        is_checked, is_right, scores = truth >= 0, values == truth, None
         if pool.scores:
-            scores = pool.scores.values[pool.positions(name)[0], rows]
+            scores = pool.scores.values[pool.positions(name)[0]]
             # A blank answer has a count of its own, and a log gives it no score.
-            is_checked = ~np.isnan(scores) & (values >= 0)
-            is_right = is_checked & (scores == 1)
-            known = scores[is_checked] if is_checked.any() else np.zeros(1)
-            moments = Moments(mean=known.mean(), spread=known.std())
-        parts = (values < 0, (values == decisions[rows]) & (values >= 0), is_checked, is_right)
-        blank, agreeing, checked, right = (round(scale * np.count_nonzero(part)) for part in parts)
-        examples = round(scale * len(rows))
-        return Counts(
-            examples=examples, blank=blank, agreeing=agreeing, checked=checked, right=right, scores=moments
-        )
-
+            is_checked, is_right = ~np.isnan(scores) & (values >= 0), scores == 1
+        is_agreeing = (values == served.proposed) & (values >= 0)
+        marks = np.array([everything, values < 0, is_agreeing, is_checked, is_checked & is_right])
+        overall[name] = _counted(marks, scores, scale)
+        when_asked[name] = _counted(marks & batch.was_asked(name), scores, scale)
     return Baseline(
         examples=round(scale * pool.examples),
         undecided=round(scale * np.count_nonzero(served.values < 0)),
-        mean_cost=float(spent.mean()),
-        cost_spread=float(spent.std()),
+        mean_cost=float(batch.spent.mean()),
+        cost_spread=float(batch.spent.std()),
         metric=metric.model_dump(mode="json"),
         estimate=None,
-        overall={name: counts(name, rows) for name in asked},
-        when_asked={name: counts(name, heard) for name, heard in asked.items()},
+        overall=overall,
+        when_asked=when_asked,
+    )
+
+
+def _counted(marks: NDArray[np.bool_], scores: Floats | None, scale: float) -> Counts:
+    """`marks` has a row for each count of `Counts`, in their order. An example counts for `scale`."""
+    examples, blank, agreeing, checked, right = (round(scale * np.count_nonzero(row)) for row in marks)
+    moments = None
+    if scores is not None:
+        known = scores[is_checked] if (is_checked := marks[3]).any() else np.zeros(1)
+        moments = Moments(mean=known.mean(), spread=known.std())
+    return Counts(
+        examples=examples, blank=blank, agreeing=agreeing, checked=checked, right=right, scores=moments
     )
 
 

@@ -255,7 +255,7 @@ class Ensemble(Config):
         parts["valid"] = reading.labels or None
         if pool.replies or pool.sparse:
             parts["missing"] = "unasked" if pool.sparse else reading.missing or "abstain"
-        return cls(members=names, costs=costs, priority=priority, order=order, rule=Rule.of(rule), **parts)
+        return cls(members=names, costs=costs, priority=priority, order=order, rule=rule, **parts)
 
     @property
     def labels(self) -> list[str]:

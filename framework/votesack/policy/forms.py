@@ -119,7 +119,9 @@ def has_probabilities(answers: Answers, codes: Collection[int] | None) -> NDArra
     if answers.probabilities is None:
         return np.zeros(len(answers.values), dtype=bool)
     counted = [codes is None or code in codes for code in answers.listed]
-    return np.asarray(~np.isnan(answers.probabilities) @ np.array(counted, dtype=bool))
+    if not (is_missing := np.isnan(answers.probabilities)).any():
+        return np.full(len(answers.values), any(counted))
+    return np.asarray(~is_missing @ np.array(counted, dtype=bool))
 
 
 def _enforceable_truths(truth: Ints, groups: Ints | None, mistakes: list[Ints]) -> set[int] | None:
@@ -131,16 +133,22 @@ def _enforceable_truths(truth: Ints, groups: Ints | None, mistakes: list[Ints]) 
         return None
     if (codes := closed_truths(seen, _LOSS_IN_NOISE / math.sqrt(len(seen)))) is None:
         return None
-    confused = np.isin(np.concatenate(mistakes), codes)
-    is_repetition = len(codes) > _OBVIOUS_CLASSES and confused.sum() <= _NEARLY_ALL * len(confused)
-    return None if is_repetition else set(codes.tolist())
+    if len(codes) > _OBVIOUS_CLASSES:
+        confused = np.isin(np.concatenate(mistakes), codes)
+        if confused.sum() <= _NEARLY_ALL * len(confused):
+            return None
+    return set(codes.tolist())
+
+
+def _codes_among(values: Ints) -> set[int]:
+    return set(np.bincount(values[values >= 0]).nonzero()[0].tolist())
 
 
 def _form_of(answers: Answers, labels: Sequence[str], truths: set[int] | None, is_declared: bool) -> Form:
     given = answers.values >= 0
     codes = None
     if truths is not None:
-        strays = set(np.unique(answers.values[given]).tolist()) - truths
+        strays = _codes_among(answers.values) - truths
         codes = truths | strays if sum(len(labels[code]) for code in strays) <= _MOST_STRAY_TEXT else None
     confidences = np.empty(0) if answers.confidence is None else answers.confidence[given]
     confidences = confidences[~np.isnan(confidences)].astype(float).clip(-_HUGE, _HUGE)
@@ -244,12 +252,9 @@ class Screen:
         values, scale = answers.values, self._form.confidences
         given = np.broadcast_to(np.nan, len(values)) if answers.confidence is None else answers.confidence
         flaws = np.zeros(len(values), dtype=np.int8)
-        codes, strays = None, set()
+        codes = None
         if self._labels is not None:
-            voted = np.flatnonzero(np.bincount(values[values >= 0])).tolist()
-            present = {*voted, *answers.listed} - {ABSTAIN}
-            codes = {code for code in present if labels[code] in self._labels}
-            strays = present - codes
+            codes = {code for code in answers.listed if code >= 0 and labels[code] in self._labels}
         if self._checks_soft_outputs:
             confidence = chances = None
             if self._form.with_probabilities:
@@ -264,13 +269,19 @@ class Screen:
                 confidence = np.where(admitted, given, np.nan)
             answers = replace(answers, confidence=confidence, probabilities=chances)
         flaws[values < 0] = self._blank
-        if strays:
-            is_stray = np.isin(values, list(strays))
-            flaws[is_stray] = self._stray
-            answers = replace(answers, values=np.where(is_stray, ABSTAIN, values))
+        if (trusted := self.without_strays(values, labels)) is not values:
+            flaws[trusted != values] = self._stray
+            answers = replace(answers, values=trusted)
         flawed = np.flatnonzero(flaws > Flaw.UNTESTED).tolist()
         sentences = {row: self._reported(Flaw(flaws[row]), labels[values[row]], given[row]) for row in flawed}
         return answers, flaws, sentences
+
+    def without_strays(self, values: Ints, labels: Sequence[str]) -> Ints:
+        """The codes, with an abstention for each label that is out of form."""
+        if self._labels is None:
+            return values
+        strays = [code for code in _codes_among(values) if labels[code] not in self._labels]
+        return np.where(np.isin(values, strays), ABSTAIN, values) if strays else values
 
     def _reported(self, flaw: Flaw, label: str, confidence: float | None) -> str:
         """The sentence for a reply. The first with each flaw is also a warning."""

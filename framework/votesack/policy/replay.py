@@ -1,7 +1,7 @@
 """An ensemble replayed on the recorded examples, which makes it ready to serve."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,13 +35,12 @@ def ready_to_serve(ensemble: Ensemble, pool: Pool, metric: Metric, *, is_cascade
     if ensemble.service.takes_points or pool.replies is None:
         return Ready(with_forms(ensemble, pool) if pool.sparse else ensemble, _predicted_cost(ensemble, pool))
 
-    has_one_order = len(_orders(ensemble)) == 1 and len(ensemble.members) <= 20
-    ensemble = in_cheapest_order(ensemble, pool)
+    unordered, ensemble = ensemble, in_cheapest_order(ensemble, pool)
     many = pool.sample(_most_rows(ensemble, _ROWS_FOR_A_CASCADE if is_cascade else _ROWS_TO_CALIBRATE))
     replay = Replay(ensemble, many)
     whole = replay if many is pool else None
     # Where the order is not open to choice, a budget may limit the mean cost, so it must be exact.
-    if whole is None and (is_cascade or has_one_order):
+    if whole is None and (is_cascade or (len(_orders(unordered)) == 1 and len(ensemble.members) <= 20)):
         whole = Replay(ensemble, pool)
     ensemble = with_forms(ensemble.replaced(calibration=replay.calibration(pool)), pool.whole or pool)
     if pool.whole:
@@ -54,11 +53,30 @@ def ready_to_serve(ensemble: Ensemble, pool: Pool, metric: Metric, *, is_cascade
 
 def in_cheapest_order(ensemble: Ensemble, pool: Pool) -> Ensemble:
     """The ensemble with the order of asking that costs least on the pool's examples."""
-    trials = [ensemble.replaced(order=list(order)) for order in _orders(ensemble)]
-    if len(trials) == 1:
-        return trials[0]
-    few = pool.sample(_most_rows(ensemble, _ROWS_TO_CHOOSE_AN_ORDER))
-    return min(trials, key=lambda trial: Replay(trial, few).mean_cost)
+    orders = _orders(ensemble)
+    if len(orders) > 1:
+        costs = _mean_costs(ensemble, orders, pool.sample(_most_rows(ensemble, _ROWS_TO_CHOOSE_AN_ORDER)))
+        orders = [orders[costs.index(min(costs))]]
+    return ensemble if list(orders[0]) == ensemble.order else ensemble.replaced(order=list(orders[0]))
+
+
+def _mean_costs(ensemble: Ensemble, orders: list[tuple[str, ...]], pool: Pool) -> list[float]:
+    policy = ensemble.service.policy
+    batch = ensemble.service.from_pool(pool)[0](metered=False)
+    if ensemble.quorum or (counts := policy.asked_in(orders, batch)) is None:
+        return [Replay(ensemble.replaced(order=list(order)), pool).mean_cost for order in orders]
+    bills = {name: batch.bills(name, answers) for name, answers in batch.recorded.items()}
+    spent = [
+        sum(bills[name] * (place < asked) for place, name in enumerate(order))
+        for order, asked in zip(orders, counts, strict=True)
+    ]
+    return [_mean_cost(ensemble, own, pool) for own in spent]
+
+
+def _mean_cost(ensemble: Ensemble, spent: Any, pool: Pool) -> float:
+    """Exactly the members' total, where only rounding tells it from that."""
+    mean, total = float(np.average(spent, weights=pool.weights)), math.fsum(ensemble.costs)
+    return total if math.isclose(mean, total, rel_tol=1e-12) else mean
 
 
 def _orders(ensemble: Ensemble) -> list[tuple[str, ...]]:
@@ -120,9 +138,7 @@ class Replay:
 
     @property
     def mean_cost(self) -> float:
-        mean = float(np.average(self.served.batch.spent, weights=self.examples.weights))
-        total = math.fsum(self.ensemble.costs)
-        return total if math.isclose(mean, total, rel_tol=1e-12) else mean
+        return _mean_cost(self.ensemble, self.served.batch.spent, self.examples)
 
     @property
     def accuracy(self) -> float:

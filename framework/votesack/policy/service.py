@@ -150,8 +150,7 @@ class Metered(Batch):
             for place, sentence in problems.items():
                 self.problems[name][int(rows[place])] = sentence
         if self.metered:
-            usual = self.service.policy.panel.costs[name]
-            self.spent[rows] += usual if answers.cost is None else np.nan_to_num(answers.cost, nan=usual)
+            self.spent[rows] += self.bills(name, answers)
             # A refusal is heard, although the policy takes it as a blank.
             values = answers.values
             heard = values if self.refusals is None else np.maximum(values, self.refusals[rows])
@@ -161,6 +160,11 @@ class Metered(Batch):
     def _answers(self, name: str, rows: Ints) -> Answers:
         return self.recorded[name] if len(rows) == self.examples else self.recorded[name].take(rows)
 
+    def bills(self, name: str, answers: Answers) -> Floats | float:
+        """What each of these answers cost."""
+        usual = self.service.policy.panel.costs[name]
+        return usual if answers.cost is None else np.nan_to_num(answers.cost, nan=usual)
+
     def answer_counts(self) -> Ints:
         """By row, how many members have given a label."""
         counts = np.zeros(self.examples, dtype=np.intp)
@@ -168,12 +172,16 @@ class Metered(Batch):
             counts[rows] += values != ABSTAIN
         return counts
 
+    def was_asked(self, name: str) -> NDArray[np.bool_]:
+        """By row, whether this member has been asked about it."""
+        marks = np.zeros(self.examples, dtype=bool)
+        for rows in (rows for asked, rows, _ in self.heard if asked == name):
+            marks[rows] = True
+        return marks
+
     def unasked(self, name: str, among: NDArray[np.bool_]) -> Ints:
         """Those of the marked rows that this member has not been asked about."""
-        among = among.copy()
-        for rows in (rows for asked, rows, _ in self.heard if asked == name):
-            among[rows] = False
-        return np.flatnonzero(among)
+        return np.flatnonzero(among & ~self.was_asked(name))
 
     def each(self, answers: Answers) -> list[Answer]:
         def by_label(row: Floats) -> dict[str, float] | None:

@@ -135,7 +135,7 @@ class Session:
     @property
     def summary(self) -> Floats | None:
         """All that the rule took from this example's inputs, for a log."""
-        return self._service.policy.summary(self._inputs) if self._inputs else None
+        return self._policy.summary(self._inputs) if self._inputs else None
 
     @property
     def numeric_inputs(self) -> dict[str, float | list[float] | None]:

@@ -144,7 +144,7 @@ class _StepwiseSearch(Shortlist):
         error = self.search.consider(members)
         while len(members) > 2:
             # By member: how much the error would rise without it.
-            harms = self.guesses_without(members) - error
+            harms = self.guesses_without(members, self.candidates[:0])[:, 0] - error
             # Of two that stand in for each other, the more expensive leaves first.
             order = np.lexsort((-self.price[members], (harms / (abs(error) or 1)).round(_DECIMALS)))
             least_missed = [members[place] for place in order]
@@ -175,11 +175,10 @@ class _StepwiseSearch(Shortlist):
         if before is None or not outsiders.size or not 2 <= len(members) <= _LARGE:
             return False
         added = self.guesses_with(members, outsiders)
-        # Members × outsiders: the error with the one in place of the other.
-        swapped = np.array([self.guesses_with(without(members, leaver), outsiders) for leaver in members])
+        guesses = self.guesses_without(members, outsiders)
         moves = [
-            *self._one_leaves(members, outsiders, swapped),
-            *self._one_joins(members, outsiders, added, swapped),
+            *self._one_leaves(members, outsiders, guesses),
+            *self._one_joins(members, outsiders, added, swapped=guesses[:, 1:]),
         ]
         moves.sort(key=itemgetter(0))
         promising = dict.fromkeys(ensemble for guess, ensemble in moves if guess < before.error)
@@ -188,12 +187,12 @@ class _StepwiseSearch(Shortlist):
                 self.search.consider(ensemble)
         return self.search.best is not before
 
-    def _one_leaves(self, members: list[int], outsiders: Ints, swapped: Floats) -> Iterator[_Guess]:
+    def _one_leaves(self, members: list[int], outsiders: Ints, guesses: Floats) -> Iterator[_Guess]:
         """The moves in which one member leaves, and the outsiders that gain most fill its room."""
-        for leaver, error, guesses in zip(members, self.guesses_without(members), swapped, strict=True):
+        for leaver, error, swapped in zip(members, guesses[:, 0], guesses[:, 1:], strict=True):
             rest = without(members, leaver)
-            gains = dict(zip(outsiders.tolist(), (error - guesses).tolist(), strict=True))
-            fitting = self.budget.additions(rest, outsiders[guesses < error]).tolist()
+            gains = dict(zip(outsiders.tolist(), (error - swapped).tolist(), strict=True))
+            fitting = self.budget.additions(rest, outsiders[swapped < error]).tolist()
             best_first = sorted(fitting, key=gains.__getitem__, reverse=True)
             larger = self.filled(rest, best_first[: _OUTSIDERS_TRIED * self.width])
             yield error - sum(gains[joiner] for joiner in larger[len(rest) :]), tuple(sorted(larger))
@@ -215,11 +214,15 @@ class _StepwiseSearch(Shortlist):
             return self.screening.guesses_with(members, joiners)
         return self.search.consider_each(members, joiners)
 
-    def guesses_without(self, members: list[int]) -> Floats:
-        """The error without each one of the members, of which there are two or more."""
-        # Guesses are for a base plus one, so the rest is split into its first member and the others.
+    def guesses_without(self, members: list[int], joiners: Ints) -> Floats:
+        """Members × (1 + joiners): the error without each member, and with each joiner in its place."""
+        pruning = self.search.scorer.offered(plugin.Pruning)
+        if pruning and (guesses := pruning.guesses_without(members, joiners)) is not None:
+            return guesses
         rests = [without(members, leaver) for leaver in members]
-        return np.array([self.guesses_with(rest[1:], np.array(rest[:1]))[0] for rest in rests])
+        swapped = [self.guesses_with(rest, joiners) for rest in rests]
+        # Guesses are for a base plus one, so the rest is split into its first member and the others.
+        return np.hstack([[self.guesses_with(rest[1:], np.array(rest[:1])) for rest in rests], swapped])
 
     def filled(self, members: list[int], joiners: list[int]) -> list[int]:
         """The members, and then each joiner in turn that still fits."""

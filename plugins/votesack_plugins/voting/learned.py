@@ -10,8 +10,8 @@ the sample grows. And a member that is far ahead stands alone if its helpers are
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -45,9 +45,23 @@ _ROUNDS, _PSEUDO_MEMBERS = 30, 0.5
 _ACCURACIES = np.linspace(0.005, 0.995, 100)
 # Bounds the memory of a frontier.
 _RULES_CACHED = 256
+_BLAS_LIBRARIES = ThreadpoolController().select(user_api="blas").lib_controllers
 
-# The matrix products are small, and on a busy machine their threads mostly wait for each other.
-one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The matrix products are small, and on a busy machine their threads mostly wait for each other.
+
+    A search enters this hundreds of times, and threadpoolctl's own `limit` takes ten times as long.
+    """
+    threads = {library: library.get_num_threads() for library in _BLAS_LIBRARIES}
+    for library in threads:
+        library.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for library, count in threads.items():
+            library.set_num_threads(count)
 
 
 class JudgedRule(NamedTuple):

@@ -10,8 +10,10 @@ Confidences and probabilities are called soft outputs. Their terms average 0, so
 back on the first term. The mix is fitted to the member alone, which makes its evidence calibrated.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -80,6 +82,9 @@ class Records:
     @plugin.cached_method()
     def sample(self, size: int) -> Sample:
         return Sample(self.rows[:size], self.weights)
+
+    def shares_weights(self, members: Sequence[int]) -> bool:
+        return bool(self._first_sample) or len(members) > MOST_OWN_WEIGHTS
 
     def weight_groups(self, members: Sequence[int]) -> list[list[int]]:
         """Who has each weight of a vote: one each, with their samples. In a large one, the weakest share."""
@@ -198,6 +203,11 @@ _LABEL_LEVEL_SD, _LABEL_SLOPE_SD = 1.5, 0.7
 _LEAST_GAIN = 1.0
 # Keeps a probability from rounding to 0 or 1.
 _MOST_LOG_ODDS = 15
+MEMBER_TOLERANCE = 1.0
+"""In nats, for fits to one member. Their last step is still taken, and chance alone moves them by more."""
+_KNOTS = np.arange(1, _PIECES)[:, np.newaxis] / _PIECES
+# The curve's hinges open outward from the middle, where most members turn very sure or very unsure.
+_HINGE_SLOPES = np.where(_KNOTS < 0.5, -_PIECES, _PIECES)
 
 
 @dataclass(frozen=True)
@@ -229,13 +239,13 @@ def fit_confidence(
     """
     confidence = answers.own_probability() if answers.confidence is None else answers.confidence
     rows = np.flatnonzero(~np.isnan(confidence) & (given >= 0))
-    rows = rows[np.argsort(confidence[rows])]
+    rows = rows[confidence[rows].argsort()]
     ordered = confidence[rows]
     if not rows.size or ordered[0] == ordered[-1]:
         return None
-    edges = _bin_edges(ordered)
-    bins = len(edges) + 1
-    cells = given[rows] * np.intp(bins) + np.searchsorted(edges, ordered, "right")
+    bounds = _bin_bounds(ordered)
+    bins = len(bounds) - 1
+    cells = given[rows] * np.intp(bins) + np.arange(bins).repeat(bounds[1:] - bounds[:-1])
     counts = np.ones(len(rows)) if weights is None else weights[rows]
     trials = np.bincount(cells, counts, labels * bins).reshape(labels, bins).astype(float)
     hits = np.bincount(cells, counts * right[rows], labels * bins).reshape(labels, bins).astype(float)
@@ -243,53 +253,59 @@ def fit_confidence(
         return None
     by_example = np.zeros(len(given))
     by_example[rows] = shifts.take(cells)
+    # A saved rule cannot hold infinity.
+    below, above = ordered[bounds[1:-1] - [[1], [0]]].clip(-1e300, 1e300)
+    # An edge lies just below its bin, which lets a value in that was rounded on its way, as to a float32.
+    edges = above - np.minimum(1e-6 * np.abs(above), (above - below) / 2)
     return ConfidenceCurve(edges, shifts, by_example, by_probability=answers.confidence is None)
 
 
-def _bin_edges(ordered: Floats) -> Floats:
-    """Edges just below each bin's first value, and just above a value that fills a bin: ties stay whole."""
+def _bin_bounds(ordered: Floats) -> Ints:
+    """Where each bin starts, and then the end. Ties stay whole, in a bin of their own if need be."""
     places = np.arange(1, _BINS) * len(ordered) // _BINS
-    starts = np.union1d(
-        np.searchsorted(ordered, ordered[places]), np.searchsorted(ordered, ordered[places - 1], "right")
-    )
-    starts = starts[(starts > 0) & (starts < len(ordered))]
-    # A saved rule cannot hold infinity.
-    below, above = ordered[[starts - 1, starts]].clip(-1e300, 1e300)
-    # The slack lets a value through that was rounded on its way, as to a float32.
-    return np.asarray(above - np.minimum(1e-6 * np.abs(above), (above - below) / 2))
+    starts = ordered.searchsorted(ordered[places]).tolist()
+    ends = ordered.searchsorted(ordered[places - 1], "right").tolist()
+    return np.array(sorted({0, *starts, *ends, len(ordered)}))
+
+
+@cache
+def _label_terms(labels: int) -> tuple[Floats, Floats]:
+    """Terms × labels: one for all, and then one for each. And the prior of their levels, slopes and bends."""
+    # Many labels get no terms of their own, which would make the fit slow.
+    own = labels if 1 < labels <= plugin.FEW_LABELS else 0
+    sds = [_LEVEL_SD, _LABEL_LEVEL_SD, _SLOPE_SD, _LABEL_SLOPE_SD, _BEND_SD]
+    return np.vstack([np.ones(labels), np.eye(own, labels)]), np.repeat(sds, [1, own, 1, own, len(_KNOTS)])
 
 
 def _fit_shifts(hits: Floats, trials: Floats) -> Floats | None:
     """A curve's shifts, from labels × bins counts; None if a flat curve explains the hits as well."""
     labels, bins = trials.shape
     bin_shares = trials.sum(axis=0) / trials.sum()
-    ranks = np.cumsum(bin_shares) - bin_shares / 2
+    ranks = bin_shares.cumsum() - bin_shares / 2
+    levels, prior_sd = _label_terms(labels)
+    terms = len(levels)
 
-    # Terms × labels. Many labels get no terms of their own, which would make the fit slow.
-    by_label = np.eye(labels) if 1 < labels <= plugin.FEW_LABELS else np.empty((0, labels))
-    levels = np.vstack([np.ones(labels), by_label])
-    level_sds = np.array([_LEVEL_SD] + [_LABEL_LEVEL_SD] * len(by_label))
-    flat = plugin.LogisticRegression(levels, level_sds, hits.sum(axis=1), trials.sum(axis=1))
-    flat_fit = flat.fit()
+    flat = plugin.LogisticRegression(levels, prior_sd[:terms], hits.sum(axis=1), trials.sum(axis=1))
+    start = np.zeros(len(prior_sd))
+    start[0] = math.log((flat.hits.sum() + 1) / ((flat.trials - flat.hits).sum() + 1))
+    start[:terms] = flat_fit = flat.fit(start[:terms], MEMBER_TOLERANCE)
 
-    # Terms × (labels · bins).
-    slopes = np.kron(levels, 2 * ranks - 1)
-    knots = np.arange(1, _PIECES)[:, np.newaxis] / _PIECES
-    # Hinges that open outward from the middle, where most members turn very sure or very unsure.
-    bends = np.tile(np.maximum((ranks - knots) * np.where(knots < 0.5, -1, 1), 0) * _PIECES, labels)
-    features = np.vstack([np.repeat(levels, bins, axis=1), slopes, bends])
-    curve_sds = [_SLOPE_SD] + [_LABEL_SLOPE_SD] * len(by_label) + [_BEND_SD] * len(bends)
+    features = np.empty((len(prior_sd), labels, bins))
+    features[:terms] = levels[:, :, np.newaxis]
+    features[terms : 2 * terms] = features[:terms] * (2 * ranks - 1)
+    features[2 * terms :] = np.maximum((ranks - _KNOTS) * _HINGE_SLOPES, 0)[:, np.newaxis]
     curved = plugin.LogisticRegression(
-        features, np.append(level_sds, curve_sds), hits.ravel(), trials.ravel()
+        features.reshape(-1, hits.size), prior_sd, hits.ravel(), trials.ravel()
     )
-    curved_fit = curved.fit(start=np.append(flat_fit, np.zeros(len(curve_sds))))
+    curved_fit = curved.fit(start, MEMBER_TOLERANCE)
     if curved.log_marginal_likelihood(curved_fit) < flat.log_marginal_likelihood(flat_fit) + _LEAST_GAIN:
         return None
 
-    log_odds = (curved_fit @ features).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS).reshape(labels, bins)
+    log_odds = (curved_fit @ curved.features).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS).reshape(labels, bins)
     # One pseudo-count, spread over the bins, stands in for a label that was never given.
-    usual = np.average(1 / (1 + np.exp(-log_odds)), axis=1, weights=trials + bin_shares, keepdims=True)
-    return np.asarray(log_odds - np.log(usual / (1 - usual)))
+    misses = (trials + bin_shares) / (1 + (odds := np.exp(log_odds)))
+    usual_odds = np.vecdot(misses, odds) / misses.sum(axis=1)
+    return np.asarray(log_odds - np.log(usual_odds)[:, np.newaxis])
 
 
 def curve_table(
@@ -321,7 +337,7 @@ class SoftOutputs:
     """
 
     def __init__(self, answers: plugin.Answers, truth: Ints, labels: int, weights: Floats | None) -> None:
-        self._given = answers.values
+        self._given = answers.values.astype(np.intp)
         self._curve = fit_confidence(answers, self._given, labels, self._given == truth, weights)
         self._usual_logs, self._centred_logs = _log_probabilities(answers, labels)
         self._is_used = np.array([True, self._curve is not None, self._centred_logs is not None])
@@ -340,8 +356,15 @@ class SoftOutputs:
         return terms
 
     def evidence(self, of_label: Floats32, rows: Ints) -> Floats32:
-        """Labels × rows: the mix of the terms."""
-        return np.asarray(sum(map(np.multiply, self.mix.astype(np.float32), self.terms(of_label, rows))))
+        """Labels × rows: the mix of the terms. It overwrites `of_label`."""
+        mix = self.mix.astype(np.float32)
+        of_label *= mix[0]
+        if self._curve:
+            own_cells = self._given.take(rows) * len(rows) + np.arange(len(rows))
+            of_label.ravel()[own_cells] += mix[1] * self._curve.by_example.take(rows)
+        if self._centred_logs is not None:
+            of_label += mix[-1] * self._centred_logs.take(rows, axis=1)
+        return of_label
 
     def score_table(self, weight: float, table: Floats, bare: Floats) -> ScoreTable:
         """The evidence times a weight, in the form that is served. `bare` is for a label that comes alone."""
@@ -368,20 +391,20 @@ def _log_probabilities(answers: plugin.Answers, labels: int) -> tuple[Floats | f
     """
     if answers.probabilities is None:
         return 0, None
-    probabilities = np.ascontiguousarray(answers.distribution(labels).T, dtype=np.float32)
-    given = np.where(np.isnan(probabilities[0]), -1, answers.values).astype(np.intp)
-    if 2 * np.count_nonzero(given >= 0) <= np.count_nonzero(answers.values >= 0):
-        return 0, None
+    logs = np.ascontiguousarray(answers.distribution(labels).T, dtype=np.float32)
+    given = np.where(np.isnan(logs[0]), -1, answers.values)
     missing = np.flatnonzero(given < 0)
-    logs = np.log(probabilities + np.float32(PROBABILITY_FLOOR))
+    if 2 * (len(given) - len(missing)) <= np.count_nonzero(answers.values >= 0):
+        return 0, None
+    logs += np.float32(PROBABILITY_FLOOR)
+    np.log(logs, out=logs)
     logs[:, missing] = 0
-    # Examples × labels. The last row of this identity is all 0, for the missing.
-    is_given = np.eye(labels + 1, labels, dtype=np.float32).take(given, axis=0)
+    # Labels × examples.
+    is_given = (given == np.arange(labels)[:, np.newaxis]).astype(np.float32)
     # One pseudo-count of an answer that is certain stands in for a label that was never given.
-    totals = (logs @ is_given).T + np.log(np.eye(labels) + PROBABILITY_FLOOR)
-    usual = totals / (np.bincount(given + 1, minlength=labels + 1)[1:, np.newaxis] + 1)
-    logs -= usual.T.astype(np.float32).take(given, axis=1)
-    logs[:, missing] = 0
+    totals = is_given @ logs.T + np.log(np.eye(labels) + PROBABILITY_FLOOR)
+    usual = totals / (is_given.sum(axis=1, keepdims=True) + 1)
+    logs -= usual.T.astype(np.float32) @ is_given
     return usual, logs
 
 

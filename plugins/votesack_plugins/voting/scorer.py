@@ -19,7 +19,7 @@ from functools import cache, cached_property, lru_cache
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import votesack
 from votesack import plugin
@@ -121,24 +121,36 @@ class Neighbours:
     def covers(self, base: Sequence[int]) -> bool:
         return len(self._place) - MOST_DROPPED <= len(base) and all(member in self._place for member in base)
 
-    def losses(self, base: Sequence[int], candidates: Sequence[int]) -> Floats:
-        """The least loss of `base` plus each candidate."""
+    def losses(self, bases: Sequence[Sequence[int]], candidates: Sequence[int]) -> Floats:
+        """Bases × candidates: the least loss of each of these equally large bases, plus each candidate."""
         unseen = [candidate for candidate in candidates if candidate not in self._rows]
         for start in range(0, len(unseen), _CANDIDATES_AT_ONCE):
             self._add_rows(unseen[start : start + _CANDIDATES_AT_ONCE])
-        rows = np.array([self._rows[candidate] for candidate in candidates])
-        own_b, with_itself, with_features = rows[:, 0], rows[:, 1], rows[:, 2:]
-        kept = [0, *(self._place[member] for member in base)]
+        rows = np.array([self._rows[candidate] for candidate in candidates]).T
+        own_b, with_itself, with_features = rows[0], rows[1], rows[2:]
         # The candidate comes last.
-        precision = prior_precision(len(base) + 1)
-        inverse = np.linalg.inv(self._hessian[kept][:, kept] + precision[:-1, :-1])
-        base_weights = inverse @ self._b[kept]
-        base_loss = self._at_zero - self._b[kept] @ base_weights / 2
+        precision = prior_precision(len(bases[0]) + 1)
+        kept, hessians = self._blocks(bases)
+        inverses = np.linalg.inv(hessians + precision[:-1, :-1])
+        base_weights = self._b[kept][:, np.newaxis] @ inverses
+        base_losses = self._at_zero - np.vecdot(base_weights, self._b[kept][:, np.newaxis]) / 2
 
-        coupling = with_features[:, kept] + precision[-1, :-1]
-        unexplained = own_b - coupling @ base_weights
-        complement = with_itself + precision[-1, -1] - ((coupling @ inverse) * coupling).sum(axis=1)
-        return np.asarray(base_loss - unexplained**2 / np.maximum(complement, _TINY) / 2)
+        # Bases × features × candidates.
+        coupling = with_features[kept] + precision[:-1, -1:]
+        unexplained = own_b - (base_weights @ coupling)[:, 0]
+        complement = with_itself + precision[-1, -1] - ((inverses @ coupling) * coupling).sum(axis=1)
+        return np.asarray(base_losses - unexplained**2 / np.maximum(complement, _TINY) / 2)
+
+    def own_losses(self, bases: Sequence[Sequence[int]]) -> Floats:
+        """The least loss of each of these equally large bases."""
+        kept, hessians = self._blocks(bases)
+        weights = np.linalg.solve(hessians + prior_precision(len(bases[0])), self._b[kept, np.newaxis])
+        return np.asarray(self._at_zero - np.vecdot(weights[..., 0], self._b[kept]) / 2)
+
+    def _blocks(self, bases: Sequence[Sequence[int]]) -> tuple[Ints, Floats]:
+        """For each base: the places of its features, and its block of H."""
+        kept = np.array([[0, *map(self._place.__getitem__, base)] for base in bases])
+        return kept, self._hessian[kept[:, :, np.newaxis], kept[:, np.newaxis]]
 
     def _add_rows(self, candidates: list[int]) -> None:
         evidence = [self._evidence_of(candidate) for candidate in candidates]
@@ -252,6 +264,10 @@ class Losses(ABC):
             guesses[adds_nothing] = self._fit(base).loss
         return guesses
 
+    def guesses_without(self, rests: list[list[int]], candidates: list[int]) -> Floats | None:
+        """As for `Pruning`, where each of the `rests` is the members without one."""
+        return None
+
     @abstractmethod
     def _guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats: ...
 
@@ -295,12 +311,26 @@ class _ClosedLosses(Losses):
     def _guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
         if not base:
             return np.array([self._alone(candidate) for candidate in candidates.tolist()])
+        return self._around(base).losses([self._one_per_weight(base)], candidates.tolist())[0]
+
+    def guesses_without(self, rests: list[list[int]], candidates: list[int]) -> Floats | None:
+        everyone = {*rests[0], *rests[1], *candidates}
+        subset = self.subset(list(everyone))
+        members = tuple(member for member in subset if member not in candidates)
+        # A copy, a mute member or a further sample has no weight of its own to drop.
+        if set(subset) != everyone or self._model.records.shares_weights(members) or len(rests) < 3:
+            return None
+        neighbours = self._around(members)
+        swapped = [neighbours.losses(rests, candidates)] if candidates else []
+        return np.column_stack([neighbours.own_losses(rests), *swapped])
+
+    def _around(self, base: tuple[int, ...]) -> Neighbours:
         if self._neighbours is None or not self._neighbours.covers(self._one_per_weight(base)):
             centre = self._centre_for(base)
             self._neighbours = Neighbours(
                 self._one_per_weight(centre), self._fit(centre).weights, self._design(centre), self._evidence
             )
-        return self._neighbours.losses(self._one_per_weight(base), candidates.tolist())
+        return self._neighbours
 
     def _centre_for(self, base: tuple[int, ...]) -> tuple[int, ...]:
         """A selector that drops members asks about parts of what it has just scored, so that serves."""
@@ -312,7 +342,7 @@ class _ClosedLosses(Losses):
 
     def _stacked(self, members: tuple[int, ...]) -> Design:
         groups = self._model.records.weight_groups(members)
-        return self._model.design_of((self._evidence(*group) for group in groups), self.sample)
+        return self._model.design_of(groups, lambda group: self._evidence(*group), self.sample)
 
     def _one_per_weight(self, members: tuple[int, ...]) -> list[int]:
         return [group[0] for group in self._model.records.weight_groups(members)]
@@ -347,7 +377,7 @@ class _OpenLosses(Losses):
         loss, chances = design.loss(weights)
         loss += float(weights @ prior_precision(len(weights) - 1) @ weights) / 2
         none_score = weights[0] * NONE_OF_THESE
-        counts = design.counted(np.ones(len(design.truth), dtype=np.float32))
+        counts = design.all_counts
 
         # These are candidates × examples.
         answers = self._answers[candidates]
@@ -396,7 +426,7 @@ _MISSING_ANSWER_PENALTY = 3.0
 class WeightedScorer(plugin.Scorer):
     basis = "measured"
     surrogate = "penalised log loss"
-    capabilities: ClassVar[tuple[type, ...]] = (plugin.Screening,)
+    capabilities: ClassVar[tuple[type, ...]] = (plugin.Screening, plugin.Pruning)
 
     def __init__(self, pool: votesack.Pool, goal: plugin.Goal, votes: LearnedVotes) -> None:
         super().__init__(pool)
@@ -420,10 +450,17 @@ class WeightedScorer(plugin.Scorer):
             return np.empty(0)
         with one_thread():
             losses = self._losses.guesses(self._losses.subset(base), candidates)
-        subsets = np.empty((len(candidates), len(base) + 1), dtype=np.intp)
-        subsets[:, :-1] = base
-        subsets[:, -1] = candidates
-        return np.asarray((losses + self._penalties(subsets)) / self._losses.examples)
+        return np.asarray((losses + self._penalties_with(base, candidates)) / self._losses.examples)
+
+    def guesses_without(self, members: Members, candidates: Ints) -> Floats | None:
+        rests = [[int(other) for other in members if other != leaver] for leaver in members]
+        with one_thread():
+            if (losses := self._losses.guesses_without(rests, candidates.tolist())) is None:
+                return None
+        losses[:, 0] += self._penalties(np.array(rests))
+        if len(candidates):
+            losses[:, 1:] += self._penalties_with(rests, candidates)
+        return losses / self._losses.examples
 
     def accuracy(self, members: Members) -> float:
         return self._vote(members).accuracy
@@ -445,6 +482,14 @@ class WeightedScorer(plugin.Scorer):
 
     def _vote(self, members: Members) -> JudgedRule:
         return self._votes.vote(tuple(sorted(map(int, members))))
+
+    def _penalties_with(self, bases: ArrayLike, candidates: Ints) -> Floats:
+        """For one base or several, with each candidate."""
+        *several, size = np.shape(bases)
+        subsets = np.empty((*several, len(candidates), size + 1), dtype=np.intp)
+        subsets[..., :-1] = np.expand_dims(bases, -2)
+        subsets[..., -1] = candidates
+        return self._penalties(subsets.reshape(-1, size + 1)).reshape(subsets.shape[:-1])
 
     def _penalties(self, subsets: Ints) -> Floats:
         """In nats, for each row of members."""

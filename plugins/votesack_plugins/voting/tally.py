@@ -16,10 +16,10 @@ from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import repeat
 from operator import add, mul, not_
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,7 @@ _MOST_LOG_ODDS = 700
 _STRONGEST = 2.0
 # Each order of asking that is offered is tried on the recorded examples, which is slow for many members.
 _MOST_MEMBERS_REORDERED = 30
+_CELLS_AT_ONCE = 100_000
 
 Table = list[list[Score]]
 
@@ -52,6 +53,9 @@ class ScoreTable(plugin.Config):
     Tables have a row for each label answered, and a column for each label scored. Among open labels they
     have one row and one column, and score only the label that was answered.
     """
+
+    # In a slot, the arrays are neither copied, compared nor pickled.
+    __slots__ = ("_made",)
 
     bare: Table
     """For an answer without the soft outputs that the rest needs."""
@@ -97,29 +101,37 @@ class ScoreTable(plugin.Config):
             scores[code] += self.sureness[code][bisect_right(self.edges, confidence)]
         return scores
 
+    @property
+    def arrays(self) -> "_ScoreArrays":
+        try:
+            return cast(_ScoreArrays, object.__getattribute__(self, "_made"))
+        except AttributeError:
+            object.__setattr__(self, "_made", _ScoreArrays(self))
+            return self.arrays
+
     def many(self, answers: plugin.Answers, codes: Ints) -> Floats:
         """`one` for each answer, as labels × examples. A code of −1 adds nothing."""
-        size = len(self.bare)
-        bare = np.array([*self.bare, [0] * size], dtype=float).T
+        arrays = self.arrays
         if not self.table:
-            return bare.take(codes, axis=1)
+            return arrays.bare.take(codes, axis=1)
+        scores = arrays.table.take(codes, axis=1)
+        lacks_soft_outputs = np.ones(len(codes), dtype=bool)
         confidence = answers.own_probability() if self.by_probability else answers.confidence
-        if confidence is None:
-            confidence = np.full(len(codes), np.nan)
-        is_given = ~np.isnan(confidence)
-        scores = np.array(self.table, dtype=float).T.take(codes, axis=1)
-        if self.sureness:
+        if self.sureness and confidence is not None:
+            lacks_soft_outputs = np.isnan(confidence)
             voted = np.maximum(codes, 0, dtype=np.intp)
-            shifts = np.take(self.sureness, voted * (len(self.edges) + 1) + _bins(self.edges, confidence))
-            scores.ravel()[voted * len(codes) + np.arange(len(codes))] += shifts * is_given
+            shifts = arrays.sureness.take(voted * (len(self.edges) + 1) + _bins(arrays.edges, confidence))
+            shifts[lacks_soft_outputs] = 0
+            scores.ravel()[voted * len(codes) + np.arange(len(codes))] += shifts
         if self.reads_probabilities:
-            chances = answers.distribution(size).T
-            is_given = ~np.isnan(chances[0])
-            logs = chances + PROBABILITY_FLOOR
-            scores += np.multiply(np.log(logs, out=logs), self.log_weight, out=logs)
-            scores += np.multiply(chances, self.weight, out=chances)
-        without = np.flatnonzero(~is_given | (codes < 0))
-        scores[:, without] = bare[:, codes[without]]
+            chances = answers.distribution(len(self.bare)).T
+            lacks_soft_outputs = np.isnan(chances[0])
+            if self.weight:
+                scores += self.weight * chances
+            chances += PROBABILITY_FLOOR
+            scores += np.multiply(np.log(chances, out=chances), self.log_weight, out=chances)
+        if (without := (lacks_soft_outputs | (codes < 0)).nonzero()[0]).size:
+            scores[:, without] = arrays.bare[:, codes[without]]
         return scores
 
     def scored(self, answers: plugin.Answers) -> tuple[Ints, Floats]:
@@ -130,26 +142,34 @@ class ScoreTable(plugin.Config):
         codes[codes >= len(self.bare)] = -1
         return codes, self.many(answers, codes)
 
+
+class _ScoreArrays:
+    """A `ScoreTable` for batches. Its tables are labels scored × labels answered; `bare` also has a blank."""
+
+    def __init__(self, lists: ScoreTable) -> None:
+        size = len(lists.bare)
+        self.bare = np.array([*lists.bare, [0] * size], dtype=float).T.copy()
+        self.table = np.array(lists.table, dtype=float).T.copy()
+        self.edges = np.array(lists.edges)
+        self.sureness = np.array(lists.sureness or [[0]] * size, dtype=float)
+        self._spans = [lists.log_weight * math.log(1 + 1 / PROBABILITY_FLOOR), lists.weight]
+
+    @cached_property
     def worst_swings(self) -> Floats:
         """[a, b]: no answer adds less than this to a's lead over b."""
-        lows, highs = self._score_ranges()
-        if len(self.bare) == 1:
+        lows, highs = self._extremes(np.minimum), self._extremes(np.maximum)
+        if len(lows) == 1:
             return np.full((2, 2), -float(np.abs([lows, highs]).max()))
-        swings = np.zeros((len(self.bare), len(self.bare)))
-        for low, high in zip(lows, highs, strict=True):
-            np.minimum(swings, low[:, np.newaxis] - high, out=swings)
-        return swings
+        step = max(1, _CELLS_AT_ONCE // highs.size)
+        parts = (lows[start : start + step, np.newaxis] for start in range(0, len(lows), step))
+        return np.concatenate([(part - highs).min(axis=2) for part in parts])
 
-    def _score_ranges(self) -> tuple[Floats, Floats]:
-        """The least and the most that each kind of answer adds to each label, up to a constant."""
-        bare = np.array(self.bare, dtype=float)
-        if not self.table:
-            return bare, bare
-        shifts = np.array(self.sureness or [[0]] * len(bare))
-        spans = np.array([self.log_weight * math.log(1 + 1 / PROBABILITY_FLOOR), self.weight])
-        low = self.table + np.diag(shifts.min(axis=1, initial=0)) + spans.clip(max=0).sum()
-        high = self.table + np.diag(shifts.max(axis=1, initial=0)) + spans.clip(min=0).sum()
-        return np.vstack([bare, low]), np.vstack([bare, high])
+    def _extremes(self, extreme: np.ufunc) -> Floats:
+        """Labels × kinds of answer: the least or the most that each adds, up to a constant."""
+        if not self.table.size:
+            return self.bare[:, :-1]
+        shifts = np.diag(extreme.reduce(self.sureness, axis=1, initial=0))
+        return np.hstack([self.bare[:, :-1], self.table + shifts + extreme(self._spans, 0).sum()])
 
 
 class Blend(plugin.Config):
@@ -188,8 +208,8 @@ class Contribution(NamedTuple):
         )
         if len(table.bare) == 1:
             return cls(codes, scores, np.zeros(len(codes)), fingerprints)
-        usual = np.append(np.diagonal(table.bare), 0)
-        added = scores[codes, np.arange(len(codes))] - usual[codes]
+        usual = np.append(table.arrays.bare.diagonal(), 0)
+        added = scores.take(codes * len(codes) + np.arange(len(codes))) - usual[codes]
         return cls(codes, scores, _STRONGEST * np.tanh(added / _STRONGEST), fingerprints)
 
     def take(self, rows: Ints | slice) -> "Contribution":
@@ -248,9 +268,11 @@ class SubsetVote(plugin.Config):
         for name, weight in self.weights.items():
             tally.add(name, heard[name].codes, weight * heard[name].scores)
         for name, correction in self.corrections.items():
-            codes, _, strength, _ = heard[name]
-            tally.scores += np.array([*correction.by_answer, [0] * len(self.bias)]).T.take(codes, axis=1)
-            tally.scores += np.outer(correction.by_strength, strength)
+            by_answer = np.array([*correction.by_answer, [0] * len(self.bias)])
+            tally.scores += by_answer.T.take(heard[name].codes, axis=1)
+        if self.corrections:
+            by_strength = np.array([correction.by_strength for correction in self.corrections.values()])
+            tally.scores += by_strength.T @ np.array([heard[name].strength for name in self.corrections])
         return tally
 
     def many(self, heard: Mapping[str, Contribution], gains: Table) -> Standing:
@@ -302,14 +324,9 @@ class Tally:
             _, top, others = self._open_leader()
             return np.asarray(self._answered & (top - others.max(axis=0, initial=0) >= needed[0, 1]))
         leads = self.scores.max(axis=0) - self.scores
-        # A cheap first pass, by the smallest of all the leads that are needed, rules out most examples.
-        least = needed[~np.eye(len(needed), dtype=bool)].min()
-        settled: NDArray[np.bool_] = self._answered & ((leads < least).sum(axis=0, dtype=np.int16) == 1)
-        if self._given is not None:
-            settled &= (self._given & (leads == 0)).any(axis=0)
-        close = leads[:, settled]
-        settled[settled] = (close >= needed.T.take(close.argmin(axis=0), axis=1)).all(axis=0)
-        return settled
+        leader = first_true(leads == 0)
+        settled: NDArray[np.bool_] = self._answered & (leads >= needed.T.take(leader, axis=1)).all(axis=0)
+        return settled if self._given is None else settled & (self._given & (leads == 0)).any(axis=0)
 
     def candidates(self) -> tuple[Ints, Floats]:
         """Members × examples: open answers, and each one's whole score where it is first given, else −∞."""
@@ -402,6 +419,7 @@ class TallyPolicy(plugin.Policy):
     """
 
     has_confidence = True
+    _inputs: plugin.Inputs | None = None
 
     def __init__(
         self,
@@ -425,13 +443,18 @@ class TallyPolicy(plugin.Policy):
         self.predicted = forecast.of(None, 1) if forecast else None
 
     def for_example(self, inputs: plugin.Inputs | None, examples: int = 1) -> Self:
-        policy = copy.copy(self)
-        policy.predicted = self._forecast.of(inputs, examples) if self._forecast else None
+        if self._forecast is None:
+            return self
+        # A gateway does this for each request, and `copy.copy` takes five times as long.
+        policy = object.__new__(type(self))
+        policy.__dict__ = vars(self) | {"predicted": self._forecast.of(inputs, examples), "_inputs": inputs}
         return policy
 
     def summary(self, inputs: plugin.Inputs) -> Floats | None:
         if self._forecast is None:
             return None
+        if self.predicted and inputs is self._inputs:
+            return self.predicted.summary
         column = next(iter(inputs.columns.values()), inputs.tickets)
         return self._forecast.of(inputs, 1 if column is None else len(column)).summary
 
@@ -506,12 +529,16 @@ class _Leads(NamedTuple):
 
     @classmethod
     def of(cls, tables: list[ScoreTable]) -> "_Leads":
-        swings = np.array([table.worst_swings() for table in tables])
+        swings = np.array([table.arrays.worst_swings for table in tables])
         others = ~np.eye(swings.shape[1], dtype=bool)
-        needed = (_MARGIN - np.cumsum(swings[::-1], axis=0)[::-1]) * others
-        largest = np.cumsum(-swings.min(axis=(1, 2)))
+        needed = (_MARGIN - swings[::-1].cumsum(axis=0)[::-1]) * others
+        largest = -swings.min(axis=(1, 2)).cumsum()
         least_needed = np.append(needed[1:, others].min(axis=1), 0)
         return cls(swings, needed, [0.0, *largest.tolist()], (largest - least_needed + _MARGIN).tolist())
+
+    def first_stop(self, bias: list[float]) -> int:
+        """No vote can be settled by fewer members than this."""
+        return bisect_left(self.surpluses, min(bias) - max(bias)) + 1
 
 
 class SoftPolicy(TallyPolicy):
@@ -561,22 +588,31 @@ class SoftPolicy(TallyPolicy):
         rows = np.arange(batch.examples)
         tally = Tally(self._vote, batch.examples)
         may_stop = batch.metered and not self._rule.gains
-        head_start = np.ptp(self._rule.bias)
+        stops = range(self._leads().first_stop(self._rule.bias), len(self.panel.order)) if may_stop else ()
         for asked, name in enumerate(self.panel.order, 1):
             tally.add(name, *self._rule.says[name].scored(self.ask(batch, name, rows)))
-            if (
-                may_stop
-                and asked < len(self.panel.order)
-                and self._leads().surpluses[asked - 1] >= -head_start
-            ):
-                settled = tally.settled(self._leads().needed[asked])
+            if asked in stops and (settled := tally.settled(self._leads().needed[asked])).any():
                 if settled.all():
                     break
-                if (done := np.flatnonzero(settled)).size:
-                    tally.take(done).standing([]).write(verdicts, rows[done])
-                    rows = rows[~settled]
-                    tally = tally.take(np.flatnonzero(~settled))
+                tally.take(settled.nonzero()[0]).standing([]).write(verdicts, rows[settled])
+                rows = rows[~settled]
+                tally = tally.take((~settled).nonzero()[0])
         tally.standing(self._rule.gains).write(verdicts, rows)
+
+    def asked_in(self, orders: Sequence[Sequence[str]], batch: plugin.Batch) -> Ints | None:
+        """Each answer is scored once, for all the orders."""
+        says, rows = self._rule.says, np.arange(batch.examples)
+        policy = self.for_example(batch.inputs, batch.examples)
+        scored = {name: says[name].scored(policy.ask(batch, name, rows)) for name in says}
+        counts = np.full((len(orders), batch.examples), len(says))
+        for order, own_counts in zip(orders, counts, strict=True):
+            leads, tally = _Leads.of([says[name] for name in order]), Tally(self._vote, batch.examples)
+            first_stop = leads.first_stop(self._rule.bias)
+            for asked, name in enumerate(order[:-1], 1):
+                tally.add(name, *scored[name])
+                if asked >= first_stop:
+                    np.minimum(own_counts, asked, out=own_counts, where=tally.settled(leads.needed[asked]))
+        return counts
 
     def orders(self) -> Iterable[Sequence[str]]:
         """By cost, to some power, for each unit of influence on the vote."""
@@ -606,11 +642,11 @@ def best_decision(
         expected_gains = np.where(allowed | ~answered, expected_gains, -np.inf)
     best = expected_gains.max(axis=0)
     codes = first_true(expected_gains >= best - tie)
-    rows = np.arange(len(best))
+    cells = codes * len(best) + np.arange(len(best))
     if not gains:
         # The label that won a tie must be the likeliest.
-        chances[codes, rows] = best * (1 + 1e-12)
-    return Standing(np.where(answered, codes, -1), chances[codes, rows].clip(0, 1), chances.T)
+        chances.put(cells, best * (1 + 1e-12))
+    return Standing(np.where(answered, codes, -1), np.minimum(chances.take(cells), 1), chances.T)
 
 
 def stopping_score(confidence: Floats, probabilities: Floats | None, gains: Floats | None) -> Floats:
@@ -643,10 +679,7 @@ def _distribution(listed: Mapping[str | None, float], labels: Sequence[str]) -> 
     return [chance / total for chance in chances]
 
 
-def _bins(edges: list[float], confidences: Floats) -> Ints:
+def _bins(edges: Floats, confidences: Floats) -> Ints:
     """Comparing with each edge beats a binary search, whose branches cannot be predicted."""
-    if len(edges) > np.iinfo(np.int8).max:
-        return np.searchsorted(edges, confidences, "right")
-    return np.asarray(
-        (confidences >= np.array(edges)[:, np.newaxis]).view(np.int8).sum(axis=0, dtype=np.int8)
-    )
+    is_past = (confidences >= edges[:, np.newaxis]).view(np.uint8)
+    return np.asarray(is_past.sum(axis=0, dtype=np.min_scalar_type(len(edges))))

@@ -12,11 +12,11 @@ put them in a `Design`. `fit` finds its weights, and a model's `rule` writes the
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.voting.member_models import (
+    MEMBER_TOLERANCE,
     PSEUDO_COUNTS,
     ConfidenceCurve,
     Floats32,
@@ -36,6 +37,8 @@ from votesack_plugins.voting.member_models import (
     rounded,
 )
 from votesack_plugins.voting.tally import ScoreTable, Soft
+
+_T = TypeVar("_T")
 
 # Evidence is calibrated already, so weights differ only as far as some members share more errors than others.
 _MEMBER_SD = 0.2
@@ -90,6 +93,11 @@ class Design:
     def counted(self, values: Floats32) -> Floats32:
         return values if self.counts is None else values * self.counts
 
+    @cached_property
+    def all_counts(self) -> Floats32:
+        """`counts`, also where each is one."""
+        return self.counted(np.ones(len(self.truth), dtype=np.float32))
+
     def residuals(self, probabilities: Floats32) -> Floats32:
         """Slots × examples. The loss's gradient is their inner product with each feature."""
         residuals = probabilities.copy()
@@ -108,7 +116,7 @@ class Design:
     def hessian_subsample(self, probabilities: Floats32) -> "HessianSubsample":
         """Draws examples in proportion to their uncertainty, since certain ones add nothing to a Hessian."""
         wanted = max(_HESSIAN_ROWS, _HESSIAN_ROWS_PER_WEIGHT * len(self.features))
-        counts = self.counted(np.ones(len(self.truth), dtype=np.float32))
+        counts = self.all_counts
         if len(counts) <= 2 * wanted:
             return HessianSubsample(np.arange(len(counts)), probabilities, counts)
         uncertainty = np.float32(1 + _LEAST_UNCERTAINTY) - np.einsum("kr,kr->r", probabilities, probabilities)
@@ -141,7 +149,7 @@ class HessianSubsample(NamedTuple):
 
 def systematic_draws(expected: Floats | Floats32) -> Floats:
     """How often each example is drawn in systematic sampling, which leaves less to luck than lots do."""
-    drawn = np.floor(np.cumsum(expected, dtype=float) + 0.5)
+    drawn = np.floor(expected.cumsum(dtype=float) + 0.5)
     drawn[1:] -= drawn[:-1].copy()
     return np.asarray(drawn)
 
@@ -172,9 +180,9 @@ def fit(
             hessian=lambda: design.hessian(probabilities) + precision,
         )
 
-    examples = len(design.truth) if design.counts is None else float(design.counts.sum())
     start = start_weights(members) if start is None else start
-    return FittedWeights(*plugin.minimise(penalised_loss, start, tolerance or _TOLERANCE * examples))
+    tolerance = tolerance or _TOLERANCE * float(design.all_counts.sum())
+    return FittedWeights(*plugin.minimise(penalised_loss, start, tolerance))
 
 
 @cache
@@ -251,7 +259,8 @@ class ClosedModel:
         answered = self._counts[:, :-1].sum(axis=(1, 2))
         accuracy = records.accuracy_among(answered) if has_strays else records.accuracy
         self._tables, self._left_out_tables = confusion_evidence(self._counts, accuracy, per_label=per_label)
-        self.is_mute = ~self._tables.any(axis=(1, 2)) & ~np.isin(range(len(counts)), list(votes.detailed))
+        self.is_mute = ~self._tables.any(axis=(1, 2))
+        self.is_mute[list(votes.detailed)] = False
 
     def answers(self, member: int) -> plugin.Answers:
         """The member's answers in slots, with −1 for an abstention."""
@@ -277,10 +286,12 @@ class ClosedModel:
         if len(outputs.mix) == 1:
             return None
         sample = self.records.sample(_ROWS_FOR_A_MIX)
-        design = self.design_of(outputs.terms(self._label_evidence(member, sample.rows), sample.rows), sample)
+        terms = outputs.terms(self._label_evidence(member, sample.rows), sample.rows)
         # The first weight is the bias's.
         mean = np.append(1, outputs.mix)
-        outputs.mix = fit(design, mean, np.diag(np.append(1, outputs.mix_sd) ** -2.0), mean).weights[1:]
+        precision = np.diag(np.append(1, outputs.mix_sd) ** -2.0)
+        design = self.design_of(terms, np.asarray, sample)
+        outputs.mix = fit(design, mean, precision, mean, MEMBER_TOLERANCE).weights[1:]
         return outputs
 
     def evidence(self, group: Sequence[int], rows: Ints, *, labels_only: bool = False) -> Floats32:
@@ -308,14 +319,20 @@ class ClosedModel:
         evidence.ravel()[truth * len(rows) + np.arange(len(rows))] = left_out
         return np.asarray(evidence)
 
-    def design_of(self, evidence: Iterable[Floats32], sample: Sample) -> Design:
-        """A design with a weight for the bias, and then one for each slots × rows array of evidence."""
-        bias = np.broadcast_to(self.bias[:, np.newaxis], (len(self.labels), len(sample.rows)))
-        return Design(np.array([bias, *evidence], dtype=np.float32), self.truth[sample.rows], sample.counts)
+    def design_of(
+        self, sources: Sequence[_T], evidence_of: Callable[[_T], Floats32], sample: Sample
+    ) -> Design:
+        """A design with a weight for the bias, and then one for the slots × rows evidence of each source."""
+        features = np.empty((1 + len(sources), len(self.labels), len(sample.rows)), dtype=np.float32)
+        features[0] = self.bias[:, np.newaxis]
+        for place, source in enumerate(sources, 1):
+            features[place] = evidence_of(source)
+        return Design(features, self.truth[sample.rows], sample.counts)
 
     def design(self, members: Sequence[int], sample: Sample) -> Design:
+        """For many votes among the same members, whose evidence is therefore cached."""
         groups = self.records.weight_groups(members)
-        return self.design_of((self._feature(sample, *group) for group in groups), sample)
+        return self.design_of(groups, lambda group: self._feature(sample, *group), sample)
 
     @plugin.cached_method(_FEATURES_CACHED)
     def _feature(self, sample: Sample, *group: int) -> Floats32:
@@ -333,7 +350,7 @@ class ClosedModel:
         named = list(zip(names, members, strict=True))
         groups = self.records.weight_groups(members)
         sample = _final_sample(self.records, len(self.labels), len(groups))
-        design = self.design(members, sample)
+        design = self.design_of(groups, lambda group: self.evidence(group, sample.rows), sample)
         fitted = fit(design).weights
         weights = _by_member(groups, fitted[1:])
         bias = fitted[0] * self.bias
@@ -349,25 +366,25 @@ class ClosedModel:
             )
         shifts = label_shifts(design, fitted) if self.per_label else np.zeros(len(self.labels))
         bias += shifts
-        bare = self._bare_tables(groups, weights, bias, sample)
+        design = _shifted(design, shifts)
+        bare = self._bare_tables(groups, design, fitted, sample)
         says = {name: self.score_table(member, weights[member], bare.get(member)) for name, member in named}
-        gains = _gains(metric, self.labels, _shifted(design, shifts), fitted) if metric else []
+        gains = _gains(metric, self.labels, design, fitted) if metric else []
         bias = rounded(bias - bias.max())
         return Soft(labels=self.labels, bias=bias, says=says, gains=gains, only_given=self.votes.are_keys)
 
     def _bare_tables(
-        self, groups: list[list[int]], weights: dict[int, float], bias: Floats, sample: Sample
+        self, groups: list[list[int]], design: Design, weights: Floats, sample: Sample
     ) -> dict[int, Floats]:
         """Tables for the members with soft outputs, fitted as if none gave any while all else stays fixed."""
         refitted = [group for group in groups if any(map(self.soft_outputs, group))]
         if not refitted:
             return {}
-        fixed: Floats32 = bias.astype(np.float32)[:, np.newaxis]
-        for group in groups:
-            if group not in refitted:
-                fixed = fixed + np.float32(weights[group[0]]) * self._feature(sample, *group)
-        evidence = (self.evidence(group, sample.rows, labels_only=True) for group in refitted)
-        fitted = fit(replace(self.design_of(evidence, sample), offsets=fixed)).weights
+        fixed = design.scores(weights * [True, *(group not in refitted for group in groups)])
+        bare = self.design_of(
+            refitted, lambda group: self.evidence(group, sample.rows, labels_only=True), sample
+        )
+        fitted = fit(replace(bare, offsets=fixed)).weights
         bare_weights = _by_member(refitted, fitted[1:])
         members = list(filter(self.soft_outputs, bare_weights))
         # The rule has only one bias, so the members' tables share out what this fit adds to it.
@@ -393,8 +410,7 @@ def _gains(
     metric: plugin.Metric, labels: Sequence[str], design: Design, weights: Floats
 ) -> list[list[float]]:
     """The metric's gains, as truths × decisions, scaled to at most 1; empty if the likeliest label serves."""
-    counts = design.counted(np.ones(len(design.truth), dtype=np.float32))
-    gains = metric.gains(design.loss(weights)[1].T.astype(float), counts.astype(float), labels)
+    gains = metric.gains(design.loss(weights)[1].T.astype(float), design.all_counts.astype(float), labels)
     return [] if gains is None else list((gains / (np.abs(gains).max() or 1)).round(8).tolist())
 
 
