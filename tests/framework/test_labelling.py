@@ -1,9 +1,12 @@
 """`label` as a user meets it, and the arithmetic of its promise."""
 
 import csv
+import html
+import io
 import json
 import math
 import random
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -531,6 +534,8 @@ def test_a_dry_run_calls_nobody_and_bounds_the_pilot(members, cascade, tmp_path)
         ({"reference": "larg", "promise": 0.9}, "reference: unknown member 'larg'; did you mean 'large'"),
         ({"reference": "large", "promise": 95}, "promise: "),
         ({"reference": "large", "promise": 0.9, "max_spend": -1}, "max_spend: "),
+        ({"reference": "large", "promise": 0.9, "report": "page.txt"}, "must end in .html"),
+        ({"reference": "large", "promise": 0.9, "report": "page.html", "dry_run": True}, "report: "),
     ],
 )
 def test_options_that_make_no_sense_are_refused(members, tmp_path, options, message):
@@ -557,6 +562,44 @@ def test_the_command_ends_with_its_statement(members, cli, write, tmp_path):
     assert ran.code == 0
     assert " ".join(ran.out.split()).endswith("are what 'large' would have said, with 90% confidence.")
     assert [line["id"] for line in written(tmp_path / "out")] == list(map(str, range(1, 1001)))
+
+
+def with_page(label, *arguments, **options):
+    result = label(*arguments, report=(page := io.StringIO()), **options)
+    text = re.sub(r"(?s)<style>.*?</style>|<[^>]*>", " ", page.getvalue())
+    return result, " ".join(html.unescape(text).split())
+
+
+def test_the_page_of_a_promise_has_its_bill_and_its_risk(members, tmp_path, monkeypatch):
+    plotted = []
+    monkeypatch.setattr(sys.modules[votesack.label.__module__], "curve_of_imitations", plotted.append)
+    _, page = with_page(promised, rows(1000), tmp_path / "out", promise=0.9, max_spend=300)
+    assert ("No promise is made" in page, "less than" in page, "Saved" in page) == (True, False, False)
+    result, page = with_page(promised, rows(1000), tmp_path / "out", promise=0.9)
+    assert f"large alone 10,000 This labelling {result.cost:,.0f} Saved" in page
+    assert "At most 100 in 1,000 labels differ from what large would have said, with 90% confidence." in page
+    assert f"large {result.members['large']} {result.members['large'] / 1000:.1%}" in page
+    assert plotted[-1].reading.reference == "large"
+    assert "All the labels are from large" in with_page(promised, rows(20), tmp_path / "few")[1]
+
+
+def test_the_page_of_an_ensemble_prices_its_rival_as_the_config_does(cascade, tmp_path):
+    models, data = config("small", "large", large=40), {"prompt": rows(100)["prompt"] * 2}
+    result, page = with_page(votesack.label, models, data, tmp_path / "out", cascade)
+    assert f"large alone 20,000 This labelling {5 * result.cost:,.0f} Saved" in page
+    assert "The risk is not known" in page
+
+    expected = cascade.expected.model_copy(update={"estimate": [0.9, 0.85, 0.95]})
+    easy = {
+        "prompt": [
+            row
+            for row, line in zip(data["prompt"], written(tmp_path / "out"), strict=True)
+            if line["cost"] == "0.5"
+        ]
+    }
+    _, page = with_page(votesack.label, models, easy, tmp_path / "out", cascade.replaced(expected=expected))
+    assert "large alone 40,000 This labelling 500 Saved" in page
+    assert "estimated at 90.00%. With 95% confidence, the true figure is between 85.00% and 95.00%." in page
 
 
 @given(st.integers(0, 400), st.floats(0.005, 0.5))

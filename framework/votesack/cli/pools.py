@@ -67,6 +67,7 @@ def label(
     max_spend: str | None = flag("AMOUNT", "The most that this run may spend, in the prices' unit."),
     seed: int = flag("N", "For the rows that are learned from and tested.", 0),
     dry_run: bool = terminal.switch("--dry-run", "Say what it will cost, and call nobody."),
+    report: terminal.Report = None,
     overrides: terminal.ModelsOverrides = None,
 ) -> None:
     """Label every row of a file, by an ensemble or under a promise."""
@@ -84,6 +85,7 @@ def label(
             seed,
             dry_run=dry_run,
             keep_labels=False,
+            report=report,
             overrides=overrides or [],
             progress=lambda now: show(f"Labelling: {now}"),
         )
@@ -96,6 +98,8 @@ def label(
         show_notes(done.notes)
         say()
     say(terminal.messages.spelling(done.statement))
+    if report:
+        say(f"The report is in {report}")
     if done.progress and done.progress.failed_calls:
         raise Exit(1)
 

@@ -427,7 +427,7 @@ def with_samples(config: ModelsConfig, folder: Path) -> list[Member]:
 
 
 def check_of(config: ModelsConfig, folder: Path) -> Check:
-    """The config's check. It warns at its first failure, since a check with a bug would blank every answer."""
+    """The config's check. It warns at its first failure, since a bug in it would blank every answer."""
     turns = itertools.count()
     return Check(
         config, folder, lambda error: None if next(turns) else _log.warning("The check failed: %s", error)

@@ -21,10 +21,12 @@ from pydantic import Field
 from votesack.config import Config, as_user_error
 from votesack.data.call import Tokens
 from votesack.data.text import as_text
+from votesack.display import Line, Tabulation
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io import outputs
 from votesack.io.files import ConfigSource
 from votesack.io.outputs import PoolFolder
+from votesack.plugin.metric import Metric
 from votesack.policy.ensemble import Ensemble
 from votesack.runtime.job import (
     BatchJob,
@@ -42,7 +44,10 @@ from votesack.runtime.member import Member, read_models, tokens_in
 from votesack.runtime.roster import changes_in, members_of
 from votesack.runtime.rows import ID, Row, Truths, chat_in
 from votesack.runtime.tables import Data, Dataset, Spool, needed_columns, refuse_clashes, write_rows
+from votesack.selection.frontier import curve_of_imitations
 from votesack.selection.labelling import PILOT_MONEY, CheaperMember, LabellingPlan
+from votesack.selection.page import PageTarget, ReportPage, check_page
+from votesack.selection.report import UNIT_OF_COST
 
 _LABELS, _EARLIER_LABELS, _ENSEMBLE = "labels.csv", "labels-earlier.csv", "ensemble.json"
 # It holds the digests of the pool and the ensemble that we wrote, and may therefore replace.
@@ -100,6 +105,7 @@ def label(
     *,
     dry_run: bool = False,
     keep_labels: bool = True,
+    report: PageTarget | None = None,
     overrides: Iterable[str] = (),
     progress: Callable[[RecordingProgress], None] | None = None,
 ) -> Labelling:
@@ -112,11 +118,15 @@ def label(
         seed: For the order of the rows, and for which of them are tested.
         dry_run: Only say what it will cost.
         keep_labels: Turn it off to leave the result's `labels` empty, so that long ones take no memory.
+        report: A file or a stream for a page on what was saved and what is risked, as for `select`.
     """
     with as_user_error():
         request = _LabelOptions.model_validate({"promise": promise, "seed": seed})
     if (ensemble is None) == (reference is None) or (reference is None) != (promise is None):
         raise VotesackError("give either an `ensemble`, or a `reference` and a `promise`")
+    if report and dry_run:
+        raise VotesackError("report: a `dry_run` labels nothing, so it has no page")
+    check_page(report)
     models, config_folder = read_models(config, overrides)
     models.refuse_unknown("reference", reference)
     # Answers are compared with each other, and never scored.
@@ -132,6 +142,8 @@ def label(
     check_prices(members, max_spend)
     for change in changes_in(members, saved, check) if saved else ():
         warnings.warn(change, stacklevel=2)
+    compared = saved.priority[0] if saved else reference
+    rival = next(member for member in members if member.name == compared)
     with closing(Spool()) as rows:
         dataset = Dataset(data, rows, needed_columns(models), Truths(None), keeps_faulty=True)
         open_job = partial(BatchJob, folder, dataset, members, check, max_spend)
@@ -141,21 +153,25 @@ def label(
             if dry_run:
                 return Labelling(f"{_quote_for_ensemble(saved, dataset)} Nobody was called.")
             with open_job(whole=saved.service.serves_replies) as job:
-                labeller = Labeller(job)
+                labeller = Labeller(job, rival)
                 result = _labelled(labeller, partial(labeller.run, saved), progress, keep_labels)
+            if report:
+                _ensemble_page(result, labeller, saved).write(report)
             return replace(result, statement=f"{result}.{_GO_ON * job.has_ended_early}")
 
         refuse_clashes(models, dataset.titles, dataset.source)
-        trusted = next(member for member in members if member.name == reference)
-        distinct = DistinctRows(dataset, trusted, rng := np.random.default_rng(request.seed))
+        distinct = DistinctRows(dataset, rival, rng := np.random.default_rng(request.seed))
         sample = [dataset[number] for number in distinct.numbers[:_ROWS_FOR_PRICES]]
-        price, candidates = _prices(members, trusted, sample)
-        plan = LabellingPlan(trusted.name, candidates, distinct.copies, request.promise or 1, rng)
+        price, candidates = _prices(members, rival, sample)
+        plan = LabellingPlan(rival.name, candidates, distinct.copies, request.promise or 1, rng)
         if dry_run:
-            return Labelling(f"{_quote_for_promise(plan, trusted, price)} Nobody was called.")
+            return Labelling(f"{_quote_for_promise(plan, rival, price)} Nobody was called.")
         with open_job(whole=check.matching.extracts) as job:
-            labeller = PromisingLabeller(job, trusted, distinct, plan)
-            return _with_promise(_labelled(labeller, labeller.label_all, progress, keep_labels), labeller)
+            labeller = PromisingLabeller(job, rival, distinct, plan)
+            result = _with_promise(_labelled(labeller, labeller.label_all, progress, keep_labels), labeller)
+        if report:
+            _promise_page(result, labeller).write(report)
+        return result
 
 
 def _labelled(
@@ -299,3 +315,66 @@ def _quote_for_promise(plan: LabellingPlan, reference: Member, price: float | No
     if reference.connector.input_per_million is not None:
         sentences.append(f"Replies of over {_USUAL_REPLY} tokens, and images, would cost more.")
     return " ".join(sentences)
+
+
+def _page(result: Labelling, labeller: Labeller, alone: float | None, risk: str) -> ReportPage:
+    """What both kinds of page say. `alone` is the rival's cost for the whole file, if a saving is claimed."""
+    job, rows, labelled = labeller.job, len(labeller.dataset), sum(result.members.values())
+    # A run that ended early has paid for only some of the rows.
+    paid_for = max(labelled, 1) if job.has_ended_early else rows
+    shares = Tabulation(
+        {"member": name or "(a vote)", ">labels": f"{count:,}", ">share": f"{count / labelled:.1%}"}
+        for name, count in result.members.items()
+    )
+    return ReportPage(
+        subject="This labelling",
+        description=f"It has labelled {labelled:,} of {rows:,} rows." + _GO_ON * job.has_ended_early,
+        rival=labeller.reference.name,
+        unit="rows",
+        cost=result.cost / paid_for,
+        rival_cost=alone and alone / rows,
+        risk=risk,
+        risks=[Line(risk), *([Line(f"Rows without a label: {rows - labelled:,}.")] * (labelled < rows))],
+        members=[shares],
+        curve=None,
+        assumptions=[
+            f"Where {labeller.reference.name} was not asked, its cost is an estimate.",
+            UNIT_OF_COST if job.spending.in_money else "No member has a price, so costs are seconds.",
+        ],
+        notes=result.notes,
+    )
+
+
+def _ensemble_page(result: Labelling, labeller: Labeller, ensemble: Ensemble) -> ReportPage:
+    risk = "The risk is not known, since the ensemble has no estimate against true answers."
+    if (expected := ensemble.expected) and expected.estimate:
+        metric = Metric.of(expected.metric)
+        value, low, high = map(metric.formatted, expected.estimate)
+        risk = (
+            f"When the ensemble was chosen, its {metric.heading} on new examples was estimated at {value}. "
+            f"With 95% confidence, the true figure is between {low} and {high}."
+        )
+    page = _page(result, labeller, labeller.reference_cost() if result.is_complete else None, risk)
+    alike = "These rows are like the examples that the ensemble was chosen on. Their labels were not checked."
+    return replace(page, assumptions=[alike, *page.assumptions])
+
+
+def _promise_page(result: Labelling, labeller: PromisingLabeller) -> ReportPage:
+    name, plan = labeller.reference.name, labeller.plan
+    if result.promise is None:
+        risk = "No promise is made, since calls are missing."
+    elif plan.test.is_kept.any():
+        risk = (
+            f"At most {round(1000 * (1 - result.promise), 6):g} in 1,000 labels differ from what {name} "
+            "would have said, with 90% confidence."
+        )
+    else:
+        risk = f"All the labels are from {name}, so none differs from what it said."
+    page = _page(result, labeller, result.reference_cost, risk)
+    trusted = f"The answers of {name} are taken as right. The promise is about agreement, not accuracy."
+    return replace(
+        page,
+        savings=[Line("The cost is the whole bill, with the calls for learning and for testing.")],
+        curve=curve_of_imitations(plan.pool) if plan.members else None,
+        assumptions=[trusted, "The promise is about this file as a whole.", *page.assumptions],
+    )

@@ -79,12 +79,14 @@ class Bills:
 
 
 class Labeller:
-    """Labels a dataset's rows, in steps. A row's later label replaces its earlier one."""
+    """Labels a dataset's rows, in steps. A row's later label replaces its earlier one.
 
-    reference: Member | None = None
+    `reference` is the member that the bill is compared with, so its calls are counted apart.
+    """
 
-    def __init__(self, job: BatchJob) -> None:
+    def __init__(self, job: BatchJob, reference: Member) -> None:
         self.job = job
+        self.reference = reference
         self.dataset = job.dataset
         self._members = {member.name: member for member in job.members}
         self._labels = job.spool()
@@ -107,6 +109,15 @@ class Labeller:
     def costs(self) -> Floats:
         """By row, what its calls cost."""
         return np.nan_to_num(self._bills.by_row()) + np.nan_to_num(self._reference_bills.by_row())
+
+    def reference_cost(self) -> float | None:
+        """About what the reference alone would cost for the file: by its calls, or else by its price."""
+        bills = self._reference_bills.by_row()
+        if not np.isnan(bills).all():
+            return float(np.nanmean(bills)) * (len(self.dataset) - len(self.dataset.faults))
+        # A row that cost nothing is a copy of another, or was not sent.
+        price = self.reference.connector.cost
+        return price and price * int(np.count_nonzero(self.costs()))
 
     def progress(self) -> RecordingProgress:
         done, rows = self._labels.count + len(self.dataset.faults), len(self.dataset)
@@ -192,13 +203,10 @@ class PromisingLabeller(Labeller, Asker):
         owed: The rows on which the reference's call failed for a reason that may pass.
     """
 
-    reference: Member
-
     def __init__(
         self, job: BatchJob, reference: Member, distinct: "DistinctRows", plan: LabellingPlan
     ) -> None:
-        super().__init__(job)
-        self.reference = reference
+        super().__init__(job, reference)
         self.plan = plan
         self.pilot: Results | None = None
         self.matching = job.check.matching

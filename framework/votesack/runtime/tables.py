@@ -92,7 +92,7 @@ class Spool:
     """Numbered records of plain data. Unless they are few, they go to a temporary file in the folder."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=folder and str(folder))  # noqa: SIM115
+        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=str(folder) if folder else None)  # noqa: SIM115
         self._offsets = array("q")
         self._sizes = array("q")
         self._end = 0
