@@ -47,7 +47,7 @@ class ApiError(Exception):
         return {"error": {"message": message, "type": kind, "param": self.param, "code": self.code}}
 
     def in_words_of(self, names: Mapping[str, str]) -> "ApiError":
-        """The same about another API's request, which has these names for the fields of a chat's."""
+        """The error for another API, which has these names for the fields of a chat request."""
         if self.param is None or (name := names.get(self.param.partition(".")[0])) is None:
             return self
         return replace(self, param=name, message=self.message.replace(f"{self.param}:", f"{name}:", 1))
@@ -103,36 +103,34 @@ class ChatRequest(_Strict):
         except ValidationError as error:
             first = error.errors()[0]
             raise invalid(".".join(map(str, first["loc"])), first["msg"]) from None
-        request._refuse_what_cannot_be_honoured()
+        if request.n not in (None, 1):
+            raise invalid("n", "an ensemble gives one answer, so it must be 1", "unsupported_value")
+        if request.top_logprobs and not request.logprobs:
+            raise invalid("top_logprobs", "it needs `logprobs` to be true")
         _check_messages(request.messages)
         return request
 
     def chat(self) -> Chat:
+        """The messages, and the options to pass on. Raises for an option that cannot be honoured."""
         options = {**(self.model_extra or {}), "logprobs": self.logprobs or None}
         if self.logprobs:
             options["top_logprobs"] = self.top_logprobs
         # OpenAI takes metadata only for a completion that it stores.
         if options.get("store"):
             options["metadata"] = self.metadata
-        return Chat(self.messages, {name: value for name, value in options.items() if value is not None})
+        options = {name: value for name, value in options.items() if value is not None}
+        if "audio" in options or options.get("modalities", ["text"]) != ["text"]:
+            name = "audio" if "audio" in options else "modalities"
+            raise invalid(name, "an ensemble decides on text and tool calls", "unsupported_parameter")
+        if steering := next(filter(_STEERING.fullmatch, options), None):
+            raise invalid(steering, "a request cannot choose a server or a key", "unsupported_parameter")
+        return Chat(self.messages, options)
 
     def row(self, chat: Chat) -> Row:
         """The request's row, as `record` would make it of a table's."""
         if not (chat.prompt.strip() or chat.has_attachments):
             raise invalid("messages", "the user's last message is empty")
         return Row({**_columns_in(self.metadata or {}), PROMPT: chat.prompt.replace("\r\n", "\n")})
-
-    def _refuse_what_cannot_be_honoured(self) -> None:
-        options = {name: value for name, value in (self.model_extra or {}).items() if value is not None}
-        if self.n not in (None, 1):
-            raise invalid("n", "an ensemble gives one answer, so it must be 1", "unsupported_value")
-        if self.top_logprobs and not self.logprobs:
-            raise invalid("top_logprobs", "it needs `logprobs` to be true")
-        if "audio" in options or options.get("modalities", ["text"]) != ["text"]:
-            name = "audio" if "audio" in options else "modalities"
-            raise invalid(name, "an ensemble decides on text and tool calls", "unsupported_parameter")
-        if steering := next(filter(_STEERING.fullmatch, options), None):
-            raise invalid(steering, "a request cannot choose a server or a key", "unsupported_parameter")
 
 
 def _check_messages(messages: list[dict[str, Any]]) -> None:

@@ -43,6 +43,7 @@ _MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 _STATE_PREFIX = "votesack:"
 _USUAL_FIELDS = ("role", "content", "refusal", "name", "tool_calls")
 _USUAL_FIELDS_OF_A_CALL = ("id", "type", "index", "function", "custom")
+_CACHE_COUNTS = ("cached_tokens", "cache_write_tokens")
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # By the kind of a tool: the type of a call's item, its field, and the name of that field's events.
 _CALLS = {
@@ -90,7 +91,7 @@ class ResponsesResponder(Responder):
 
 
 class RouteResponder(Responder):
-    """POST /v1/route: whom a request of either API would be put to first. It calls nobody."""
+    """POST /v1/route: which member would be asked first, for a request of either API. It calls nobody."""
 
     decides = False
 
@@ -142,18 +143,15 @@ def _translated(name: str, value: Any, messages: list[Json]) -> Json:
         case "text":
             form = value.get("format") or {"type": "text"}
             form = _nested(form) if form["type"] == "json_schema" else form
-            return {
-                "response_format": None if form["type"] == "text" else form,
-                "verbosity": value.get("verbosity"),
-            }
+            form = None if form["type"] == "text" else form
+            return {"response_format": form, "verbosity": value.get("verbosity")}
         case "tools":
             return {"tools": [_tool(tool, f"tools.{place}") for place, tool in enumerate(value)]}
         case "tool_choice" if not isinstance(value, str):
             if value["type"] != "allowed_tools":
                 return {"tool_choice": _tool(value, name)}
-            return {
-                "tool_choice": _nested({**value, "tools": [_tool(tool, name) for tool in value["tools"]]})
-            }
+            tools = [_tool(tool, name) for tool in value["tools"]]
+            return {"tool_choice": _nested({**value, "tools": tools})}
         case "include" if "message.output_text.logprobs" in value:
             return {"logprobs": True}
         case "top_logprobs" if value:
@@ -232,9 +230,7 @@ class _History:
                 own, *of_calls = json.loads(base64.b64decode(state.removeprefix(_STATE_PREFIX)))
                 for part, fields in zip([reply, *reply["tool_calls"]], [own, *of_calls], strict=False):
                     part |= _unusual(fields)
-        return [
-            message for message in self._messages if message["content"] is not None or "tool_calls" in message
-        ]
+        return [turn for turn in self._messages if turn["content"] is not None or "tool_calls" in turn]
 
     def _add_to_the_reply(self, kind: str, item: Json, param: str) -> None:
         if not self._messages or self._messages[-1]["role"] != "assistant":
@@ -259,11 +255,9 @@ class _History:
 
 
 def _parts_of(content: Any, param: str) -> list[Json]:
-    return (
-        [{"type": "text", "text": content}]
-        if isinstance(content, str)
-        else [_part(part, param) for part in content]
-    )
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return [_part(part, param) for part in content]
 
 
 def _part(part: Json, param: str) -> Json:
@@ -275,9 +269,8 @@ def _part(part: Json, param: str) -> Json:
     if part["type"] == "input_file" and part.get("file_data"):
         return _nested({"type": "file", "file_data": part["file_data"], "filename": part.get("filename")})
     if stored := next(filter(part.get, ("file_id", "file_url")), None):
-        raise invalid(
-            param, f"the gateway has no files, so it takes no `{stored}`; send the data", "unsupported_value"
-        )
+        problem = f"the gateway has no files, so it takes no `{stored}`; send the data"
+        raise invalid(param, problem, "unsupported_value")
     raise invalid(param, f"members take no part of the type {quoted(part['type'])}", "unsupported_value")
 
 
@@ -287,7 +280,7 @@ def _unusual(fields: Mapping[str, Any]) -> Json:
 
 
 def _state_of(message: Mapping[str, Any]) -> str | None:
-    """What items cannot hold of a message that calls tools, and of each of its calls."""
+    """The fields of a message with tool calls that no item can hold, such as signatures, encoded."""
     calls = message.get("tool_calls") or ()
     state = list(map(_unusual, [message, *calls]))
     return _STATE_PREFIX + base64.b64encode(as_json(state)).decode() if calls and any(state) else None
@@ -310,9 +303,8 @@ class _Output:
             "incomplete_details": None,
             "store": False,
             "truncation": "disabled",
-            **{
-                name: usual if request.get(name) is None else request[name] for name, usual in _ECHOED.items()
-            },
+            **_ECHOED,
+            **{name: request[name] for name in _ECHOED if request.get(name) is not None},
         }
         self._streams = streams
         self._events: list[bytes] = []
@@ -333,12 +325,8 @@ class _Output:
         self._mark = self._mark or "".join(MARK.findall(str(delta.get("name"))))
         tokens = (choice.get("logprobs") or {}).get("content") or []
         thinking = delta.get("reasoning_content") or delta.get("reasoning")
-        texts = {
-            "summary_text": thinking,
-            "output_text": delta.get("content"),
-            "refusal": delta.get("refusal"),
-        }
-        for kind, text in texts.items():
+        content, refusal = delta.get("content"), delta.get("refusal")
+        for kind, text in {"summary_text": thinking, "output_text": content, "refusal": refusal}.items():
             if text and isinstance(text, str):
                 self._grow(self._open.get(kind) or self._begin_text(kind), text, tokens)
         for call in delta.get("tool_calls") or ():
@@ -359,18 +347,12 @@ class _Output:
         read, written = (usage.get(f"{side}_tokens_details") or {} for side in ("prompt", "completion"))
         counts = {
             "input_tokens": usage["prompt_tokens"],
-            "input_tokens_details": {
-                name: read.get(name, 0) for name in ("cached_tokens", "cache_write_tokens")
-            },
+            "input_tokens_details": {name: read.get(name, 0) for name in _CACHE_COUNTS},
             "output_tokens": usage["completion_tokens"],
             "output_tokens_details": {"reasoning_tokens": written.get("reasoning_tokens", 0)},
             "total_tokens": usage["total_tokens"],
         }
-        self.response |= {
-            "status": status,
-            "incomplete_details": reason and {"reason": reason},
-            "usage": counts,
-        }
+        self.response.update(status=status, incomplete_details=reason and {"reason": reason}, usage=counts)
         self._tell(status, response=self.response)
 
     def fail(self, error: ApiError) -> None:
@@ -392,20 +374,17 @@ class _Output:
         return {"item_id": self._items[-1]["id"], "output_index": len(self._items) - 1}
 
     def _begin_text(self, kind: str) -> "_Growing":
-        self._close([other for other in self._open if isinstance(other, str)], "completed")
+        self._close_texts()
         field = "refusal" if kind == "refusal" else "text"
-        part: Json = {
-            "type": kind,
-            field: "",
-            **({"annotations": [], "logprobs": []} if kind == "output_text" else {}),
-        }
+        part: Json = {"type": kind, field: ""}
+        if kind == "output_text":
+            part.update(annotations=[], logprobs=[])
         if kind == "summary_text":
             place = self._begin("rs", {"type": "reasoning", "summary": []}) | {"summary_index": 0}
             growing = _Growing(part, field, "reasoning_summary_text", place, "reasoning_summary_part")
         else:
-            place = self._begin("msg", {"type": "message", "role": "assistant", "content": []}) | {
-                "content_index": 0
-            }
+            message = {"type": "message", "role": "assistant", "content": []}
+            place = self._begin("msg", message) | {"content_index": 0}
             growing = _Growing(part, field, kind, place, "content_part")
         self._items[-1]["summary" if kind == "summary_text" else "content"].append(part)
         self._tell(f"{growing.part_event}.added", **place, part=part)
@@ -414,7 +393,7 @@ class _Output:
 
     def _begin_call(self, call: Mapping[str, Any]) -> "_Growing":
         # Other calls stay open, since a server may send their pieces in turns.
-        self._close([other for other in self._open if isinstance(other, str)], "completed")
+        self._close_texts()
         tool = "custom" if call.get("custom") else "function"
         kind, field, event = _CALLS[tool]
         name = (call.get(tool) or {}).get("name") or ""
@@ -428,6 +407,9 @@ class _Output:
         if logprobs:
             growing.holder["logprobs"] += tokens
         self._tell(f"{growing.event}.delta", **growing.place, delta=text, **logprobs)
+
+    def _close_texts(self) -> None:
+        self._close([key for key in self._open if isinstance(key, str)], "completed")
 
     def _close(self, keys: list[int | str], status: str) -> None:
         for growing in map(self._open.pop, keys):

@@ -73,47 +73,41 @@ def serve(
         max_body: The most bytes in a request.
         max_open: The most open requests in each worker.
     """
-    options = live_options(locals())
+    arguments = locals()
+    options = live_options(arguments)
     if not all(map(find_spec, ("uvicorn", "starlette", "prometheus_client"))):
         raise VotesackError(
             "serving needs votesack's extra `llm`; install it again with that, as in: pip install '.[llm]'"
         )
     with as_user_error():
-        settings = GatewaySettings(
-            host=host,
-            port=port,
-            api_key_env=api_key_env,
-            workers=workers,
-            max_body=max_body,
-            max_open=max_open,
-        )
+        settings = GatewaySettings(**{name: arguments[name] for name in GatewaySettings.model_fields})
     settings.key()
     if workers > 1 and (isinstance(ensemble, Ensemble) or isinstance(config, Mapping)):
         raise VotesackError("workers: each reads the ensemble and the config itself, so give both as files")
-    port = _free_port(host, port)
+    settings = settings.model_copy(update={"port": _free_port(host, port)})
     _allow_many_connections()
     with tempfile.TemporaryDirectory(prefix="votesack-workers-") as folder:
         # Also with workers, so that a mistake is told once, and before any starts.
         live = LiveEnsemble(ensemble, config, options, Path(folder) if workers > 1 else None)
         if live.lineup.ladder.budget is None and promise is None:
             _log.info("The ensemble keeps no budget. To be warned of a high mean cost, give `mean_budget`.")
-        with closing(live), _announcing(live.lineup.home.ensemble, host, port), _taking_signals(live):
+        with closing(live), _announcing(live.lineup.home.ensemble, settings), _taking_signals(live):
             if workers == 1:
                 from votesack.gateway.app import gateway
 
-                _run(gateway(live, settings), settings, port)
+                _run(gateway(live, settings), settings)
             else:
                 live.watch()
                 setup = [ensemble, config, options.model_dump(), settings.model_dump()]
-                _run_workers(json.dumps(setup, default=os.fspath), folder, settings, port)
+                _run_workers(json.dumps(setup, default=os.fspath), folder, settings)
 
 
-def _run_workers(setup: str, folder: str, settings: GatewaySettings, port: int) -> None:
+def _run_workers(setup: str, folder: str, settings: GatewaySettings) -> None:
     """Start the workers. They read their setup from the environment, as prometheus-client must."""
     before = os.environ.copy()
     os.environ.update({_FOR_WORKERS: setup, _METRICS_FOLDER: folder})
     try:
-        _run(f"{__name__}:{worker_app.__name__}", settings, port)
+        _run(f"{__name__}:{worker_app.__name__}", settings)
     finally:
         os.environ.clear()
         os.environ.update(before)
@@ -144,7 +138,7 @@ def _end_with_parent() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _run(app: "ASGIApp | str", settings: GatewaySettings, port: int) -> None:
+def _run(app: "ASGIApp | str", settings: GatewaySettings) -> None:
     import uvicorn
     from uvicorn.supervisors.multiprocess import SIGNALS, Process
 
@@ -156,7 +150,7 @@ def _run(app: "ASGIApp | str", settings: GatewaySettings, port: int) -> None:
         app,
         factory=isinstance(app, str),
         host=settings.host,
-        port=port,
+        port=settings.port,
         workers=settings.workers,
         ws="none",
         lifespan="on",
@@ -192,8 +186,9 @@ def _allow_many_connections() -> None:
 
 
 @contextmanager
-def _announcing(ensemble: Ensemble, host: str, port: int) -> Iterator[None]:
-    """Gives the address once it takes connections, so that a script can wait for that line."""
+def _announcing(ensemble: Ensemble, settings: GatewaySettings) -> Iterator[None]:
+    """Print the address once it takes connections, so that a script can wait for that line."""
+    host, port = settings.host, settings.port
     has_ended = threading.Event()
 
     def announce() -> None:

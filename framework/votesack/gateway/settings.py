@@ -33,12 +33,8 @@ class GatewaySettings(Config):
         # This never repeats the name, which may be the key itself.
         key = os.environ.get(self.api_key_env, "").strip()
         if not re.fullmatch(r"[!-~]+", key):
-            problem = (
-                "its key should be ASCII without spaces" if key else "that variable is not set, or empty"
-            )
-            raise VotesackError(
-                f"api_key_env: {problem}; give the name of an environment variable, without $"
-            )
+            fault = "its key should be ASCII without spaces" if key else "that variable is not set, or empty"
+            raise VotesackError(f"api_key_env: {fault}; give the name of an environment variable, without $")
         return key
 
 

@@ -50,16 +50,13 @@ class Audits:
                         self.seen += 1
 
     def of(self, keys: Mapping[str, str], since: int = 0) -> list[Line]:
-        """Those from this lesson on that asked all these members, as they are called now."""
-        return [
-            line
-            for line in self.lines
-            if line[AUDIT]["lesson"] >= since and keys.items() <= line[AUDIT]["keys"].items()
-        ]
+        """The audits from this lesson on that asked all these members, as they are called now."""
+        recent = (line for line in self.lines if line[AUDIT]["lesson"] >= since)
+        return [line for line in recent if keys.items() <= line[AUDIT]["keys"].items()]
 
 
 def _members_table(brief: Brief, names: Iterable[str], lines: Sequence[Line]) -> dict[str, list[Any]]:
-    """Without the members whose cost is unknown, or in another unit than the reference's."""
+    """The members table, without those whose cost is unknown, or in another unit than the reference's."""
 
     def is_timed(name: str) -> bool:
         return any(brief.members[name].titles[0] in line[AUDIT]["timed"] for line in lines)
@@ -75,10 +72,9 @@ def _members_table(brief: Brief, names: Iterable[str], lines: Sequence[Line]) ->
         ]
         if costs and is_timed(name) == is_timed(brief.reference):
             setup = member.setup.model_copy(update={"is_timed": is_timed(name)}).model_dump_json()
-            for column, cell in zip(
-                table.values(), (name, math.fsum(costs) / len(costs), setup), strict=True
-            ):
-                column.append(cell)
+            table["name"].append(name)
+            table["cost"].append(math.fsum(costs) / len(costs))
+            table[SETUP_COLUMN].append(setup)
     return table
 
 
@@ -92,11 +88,9 @@ def _owns(titles: Collection[str], column: str) -> bool:
 
 
 def write_pool(folder: ServingFolder, brief: Brief, audits: Audits) -> None:
-    """The members of the latest audit, on all the latest rows that have them."""
-    keys = audits.lines[-1][AUDIT]["keys"]
-    keys = {
-        name: key for name, key in keys.items() if name in brief.members and brief.members[name].key == key
-    }
+    """Write the pool of the latest audit's members, with all the recent rows that have them."""
+    current = {name: member.key for name, member in brief.members.items()}
+    keys = {name: key for name, key in audits.lines[-1][AUDIT]["keys"].items() if current.get(name) == key}
     members = _members_table(brief, keys, lines := list(map(with_seconds, audits.of(keys))))
     if not members["name"]:
         return
@@ -111,9 +105,8 @@ def write_pool(folder: ServingFolder, brief: Brief, audits: Audits) -> None:
         titles.remove(VERSION)
     is_scored = any(f"{title}_score" in titles for title in kept)
     header = [EXPECTED_ANSWER if title == TRUTH and is_scored else title for title in titles]
-    write_rows(
-        votes := io.BytesIO(), [header, *([as_text(line.get(title)) for title in titles] for line in lines)]
-    )
+    rows = ([as_text(line.get(title)) for title in titles] for line in lines)
+    write_rows(votes := io.BytesIO(), [header, *rows])
     write_rows(table := io.BytesIO(), [list(members), *zip(*members.values(), strict=True)])
     folder.pool.write(table.getvalue(), votes)
 

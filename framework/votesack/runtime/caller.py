@@ -27,6 +27,7 @@ from votesack.runtime.check import Check
 from votesack.runtime.member import Member
 
 _Value = TypeVar("_Value")
+_Step = Callable[[], Awaitable[None]]
 
 # The waits between attempts double from half a second, as those of OpenAI's own client do.
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0
@@ -44,7 +45,7 @@ _FIRST_PROBE, _RAREST_PROBE = 1.0, 5.0
 _OVERDUE_FACTOR, _OVERDUE_SECONDS, _OVERDUE_TO_TRIP = 5, 10.0, 3
 _WAITS_KEPT = 100
 
-# Audits get one call at a time for so many that a member takes. One without a limit counts as taking these.
+# Audits may make one call at a time for every 4 of a member's `concurrency`, which is taken as 128 if unset.
 _SLOTS_FOR_A_LANE, _MOST_AT_THE_SIDE = 4, 128
 _SECONDS_TO_GIVE_WAY, _SECONDS_BETWEEN_LOOKS = 1, 0.002
 
@@ -73,9 +74,9 @@ class Patience(NamedTuple):
 
 
 RECORDING = Patience(concurrency=8, retries=4, longest_wait=600, longest_pause=math.inf, is_live=False)
-"""Few enough for the lowest tier of rate limits. Those by the minute are waited out, and not by the day."""
+"""Its concurrency suits providers' lowest rate limits. It waits out a limit by the minute, not by the day."""
 SERVING = Patience(concurrency=None, retries=1, longest_wait=2, longest_pause=30, is_live=True)
-"""The next member can answer, and one request's `Retry-After` of a day must not hold for everyone."""
+"""It gives up soon, since the next member can answer. A `Retry-After` of a day must not block everyone."""
 
 
 @dataclass(eq=False)
@@ -207,17 +208,14 @@ class Caller:
         return reply
 
     async def _fetch(self, call: Call, forward: Forward | None, may_pay_again: Callable[[], bool]) -> Reply:
-        """Get the reply. A call keeps its slot between attempts, to ease the load on a server in trouble."""
-        if self.patience.is_live:
-            return await self._fetch_live(call, forward, may_pay_again)
-        async with self.slots:
-            call.began = time.perf_counter()
-            return await self._retrying(call, None, lambda _: True)
+        """Get the reply. A call keeps its slot between attempts, to ease the load on a server in trouble.
 
-    async def _fetch_live(
-        self, call: Call, forward: Forward | None, may_pay_again: Callable[[], bool]
-    ) -> Reply:
-        """The same behind the circuit breaker, and with one deadline for all attempts."""
+        In serving, it passes the circuit breaker, and one deadline covers all its attempts.
+        """
+        if not self.patience.is_live:
+            async with self.slots:
+                call.began = time.perf_counter()
+                return await self._retrying(call, None, lambda _: True)
         timeout = self.member.connector.timeout
         next_extension = 0.0
 
@@ -422,12 +420,12 @@ class CircuitBreaker:
 
     def _seems_hung(self) -> bool:
         """Whether calls have heard nothing for far longer than usual, and may hang until their timeout."""
-        if (since := next(islice(self._waiting.values(), self._overdue_to_trip - 1, None), None)) is None:
+        now = time.monotonic()
+        if len(self._waiting) < self._overdue_to_trip or now - self._heard_at < _OVERDUE_SECONDS:
             return False
-        silence = time.monotonic() - max(since, self._heard_at)
-        if silence < max(_OVERDUE_SECONDS, self._timeout / 4):
-            return False
-        return silence > (_OVERDUE_FACTOR * max(self._waits) if self._waits else self._timeout / 2)
+        since = next(islice(self._waiting.values(), self._overdue_to_trip - 1, None))
+        unusual = _OVERDUE_FACTOR * max(self._waits) if self._waits else self._timeout / 2
+        return now - max(since, self._heard_at) > max(_OVERDUE_SECONDS, self._timeout / 4, unusual)
 
     def _put_off_the_probe(self) -> None:
         now = time.monotonic()
@@ -440,11 +438,7 @@ class BackgroundLoop:
     It starts on first use, so that a server may fork its workers before that.
     """
 
-    def __init__(
-        self,
-        close_clients: Callable[[], Awaitable[None]],
-        finish: Callable[[], Awaitable[None]] | None = None,
-    ) -> None:
+    def __init__(self, close_clients: _Step, finish: _Step | None = None) -> None:
         """As it closes, it awaits `finish`, cancels all that is left, and awaits `close_clients`."""
         self._close_clients = close_clients
         self._finish = finish

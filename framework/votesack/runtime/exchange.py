@@ -17,7 +17,6 @@ from votesack.runtime.conversation import mark_of, without_marks
 from votesack.runtime.folder import AUDIT
 from votesack.runtime.judge import Grader
 from votesack.runtime.lineup import Lineup
-from votesack.runtime.log import Logged
 from votesack.runtime.member import Member
 from votesack.runtime.rows import Chat, Row
 from votesack.runtime.steering import Assignment, Consulted
@@ -53,7 +52,7 @@ class Exchange:
         self._spare_budget = rung.spare_budget
         inputs = inputs_in(row, rung.service)
         self.session = Session(rung.service, inputs, forgiving=lineup.options.is_forgiving)
-        # Whom the next turn will find without a mark. Which neighbour gets that turn is not known.
+        # The members that the next turn may be routed to without a mark. After a neighbour, it may be any.
         self._routed = self.session.wanted
         if (conversations := lineup.conversations) and rung is not lineup.home:
             self._routed = list(conversations.rank)
@@ -64,7 +63,7 @@ class Exchange:
                 self.session.stay_with(member)
 
     def mark(self, speaker: str | None) -> str | None:
-        """What this member's reply must carry, if anything, for the next turn to find it."""
+        """The mark, if one is needed, by which the conversation's next turn will find this member."""
         if (conversations := self.lineup.conversations) is None or speaker not in conversations.rank:
             return None
         rank = conversations.rank
@@ -93,7 +92,7 @@ class Exchange:
             else:
                 self.decision = replace(decision, cost=self.calls.spent)
             if self.lineup.log and (self.decision.asked or decision):
-                self.lineup.log.write(self._logged(self.calls))
+                self.lineup.log.write(self, self.calls)
         return self.decision
 
     @property
@@ -111,7 +110,7 @@ class Exchange:
 
     @property
     def consulted(self) -> Consulted | None:
-        """What the reference's reply showed, if the decision has one."""
+        """How the decision compares with the reference's reply, if it asked the reference."""
         if not (brief := self.lineup.brief):
             return None
         return self._compared(self._made_already(self.lineup.audited[brief.reference_title]))
@@ -139,7 +138,7 @@ class Exchange:
         await all_of(map(survey, members))
         timed = [own.name for own in members if (reply := calls[own.name].reply) and own.is_timed(reply)]
         asked = {"lesson": assignment.lesson, "keys": keys, "logged": lineup.titles, "timed": timed}
-        lineup.audit_log.write(self._logged(calls), **scores, **{AUDIT: asked})
+        lineup.audit_log.write(self, calls, **scores, **{AUDIT: asked})
         return paid, self._compared(calls[brief.reference_title])
 
     async def _answer_of(self, member: Member, paid: Calls) -> Call:
@@ -168,7 +167,7 @@ class Exchange:
         return None
 
     def _compared(self, call: Call | None) -> Consulted | None:
-        """A request that the reference rejects has an answer too: none."""
+        """How the decision compares with this call to the reference. A rejection counts as a blank answer."""
         if call is None or call.outcome in ("failed", "cancelled"):
             return None
         served, key_of = self.decision.label, self.lineup.home.service.matching.label
@@ -204,9 +203,6 @@ class Exchange:
         call.bill = self.lineup.cost_of(call)
         if call.error:
             self.lineup.roster.report(call.member, call.error, _LACKING)
-
-    def _logged(self, calls: Calls) -> Logged:
-        return Logged(self.row, self.session, calls, self.decision, self.rung.service, self.rung.version)
 
     async def _with_fallback(self, decision: Decision) -> Decision:
         """The fallback's answer to what a promise defers. A reference's is served wherever it is known."""

@@ -126,18 +126,11 @@ class LessonPlanner:
         in_use = unchanged if self._reference in unchanged else set()
         newcomers = [name for name in keys if name not in in_use and name != self._reference]
         since = plan.since if len(in_use) > 1 else lesson
-        update = {
-            "lesson": lesson,
-            "since": since,
-            "keys": keys,
-            "newcomers": newcomers,
-            "rows": 0,
-            "reason": "",
-        }
-        return plan.model_copy(update=update)
+        update = {"lesson": lesson, "since": since, "keys": keys, "newcomers": newcomers}
+        return plan.model_copy(update=update | {"rows": 0, "reason": ""})
 
     def continued(self, plan: LearnerPlan) -> LearnerPlan | None:
-        """None if it is too early for another."""
+        """The next plan in the lesson; None until enough new audits have come in."""
         if plan.newcomers is None:
             lines = self._audits.of(plan.keys, plan.since)
             has_grown = len(lines) >= _GROWTH * plan.rows or self._audits.seen >= plan.seen + _NEW_ROWS
@@ -172,11 +165,7 @@ class LessonPlanner:
             return self._idle(plan, "The reference gave no answers to learn from.")
         titles = {name: self._brief.members[name].titles[0] for name in newcomers}
         unknown = [name for name in newcomers if titles[name] not in pool.names]
-        remark = (
-            f" Left out, with no answer or no price like the reference's: {listed(unknown)}."
-            if unknown
-            else ""
-        )
+        remark = _remark("Left out, with no answer or no price like the reference's:", unknown)
         useful = [name for name in newcomers if imitation.is_of_use(pool, name, self._promise)]
         adopted = self._most_promising(pool, useful, _COST_AFTER_THE_PILOT)
         if len(in_use) == 1:
@@ -185,11 +174,8 @@ class LessonPlanner:
             steps = self._steps(pool, [*in_use, *adopted])
             gain = self._bill(self._steps(pool, in_use)) - self._bill(steps)
             adopted = [name for name in adopted if gain > _LEAST_GAIN and self._asks(steps, name)]
-        verdicts = {
-            "Adopted": adopted,
-            "Tried, and of no gain:": [own for own in newcomers if own not in adopted + unknown],
-        }
-        remark += "".join(f" {verdict} {listed(names)}." for verdict, names in verdicts.items() if names)
+        useless = [name for name in newcomers if name not in adopted + unknown]
+        remark += _remark("Adopted", adopted) + _remark("Tried, and of no gain:", useless)
         return self._learned(plan, [*in_use, *adopted], remark)
 
     def _learned(self, plan: LearnerPlan, names: list[str], remark: str) -> LearnerPlan:
@@ -197,14 +183,10 @@ class LessonPlanner:
         lines = self._audits.of(keys, plan.since)
         pool = answers_of(self._brief, keys, lines[-_ROWS_TO_LEARN_FROM:])
         if not (pool and (steps := self._steps(pool, names))) or self._bill(steps) > imitation.HIGHEST_BILL:
-            return self._idle(
-                plan,
-                f"On {len(lines):,} audits, no cheaper member agreed often enough to save money.{remark}",
-            )
+            cause = f"On {len(lines):,} audits, no cheaper member agreed often enough to save money."
+            return self._idle(plan, cause + remark)
         if len(lines) >= _PILOTS_TO_BE_UNUSED * pilot_rows(self._promise):
-            keys = {
-                name: key for name, key in keys.items() if name == self._reference or self._asks(steps, name)
-            }
+            keys = {name: keys[name] for name in keys if name == self._reference or self._asks(steps, name)}
         ensemble = min(steps, key=lambda step: abs(step.differences - self._allowed)).ensemble
         for step in steps:
             self._folder.keep(step.ensemble)
@@ -232,12 +214,10 @@ class LessonPlanner:
         return LearnerPlan(terms=plan.terms, lesson=plan.lesson, since=plan.lesson, keys=keys, reason=reason)
 
     def _steps(self, pool: Pool, names: Sequence[str]) -> list[Step]:
-        """By rising cost, those that no mix of two others, or of one and the reference, does better than."""
+        """The learned cascades on the lower convex hull of cost against differences, the cheapest first."""
         price = imitation.mean_cost(pool, self._reference)
-        cheaper = list(
-            imitation.ranked(pool, self._reference, [own for own in names if own != self._reference])
-        )
-        cheaper = [name for name in cheaper if imitation.is_of_use(pool, name, self._promise)]
+        ranked = imitation.ranked(pool, self._reference, [name for name in names if name != self._reference])
+        cheaper = [name for name in ranked if imitation.is_of_use(pool, name, self._promise)]
         if not cheaper:
             return []
         replays = imitation.cascades(pool, self._reference, names) or [imitation.on_its_own(pool, cheaper[0])]
@@ -256,13 +236,15 @@ class LessonPlanner:
     def _bill(self, steps: Sequence[Step]) -> float:
         """A request's mean cost under the promise, with its audits."""
         differences = [0, *(step.differences for step in reversed(steps))]
-        return (
-            float(np.interp(self._allowed, differences, [1, *(step.cost for step in reversed(steps))]))
-            + _AUDITED
-        )
+        costs = [1, *(step.cost for step in reversed(steps))]
+        return float(np.interp(self._allowed, differences, costs)) + _AUDITED
 
     def _asks(self, steps: Sequence[Step], name: str) -> bool:
         return any(self._brief.members[name].titles[0] in step.ensemble.members for step in steps)
+
+
+def _remark(verdict: str, names: Sequence[str]) -> str:
+    return f" {verdict} {listed(names)}." if names else ""
 
 
 def run(folder: ServingFolder) -> None:

@@ -7,7 +7,6 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -123,9 +122,8 @@ class Lineup:
         self.edition = edition
         budget = ensemble.budget if options.mean_budget is None else options.mean_budget
         self.brief = brief = _brief_of(ensemble, roster, options, budget) if folder else None
-        self.audited = (
-            roster.members(title for own in brief.members.values() for title in own.titles) if brief else {}
-        )
+        auditees = brief.members.values() if brief else ()
+        self.audited = roster.members(title for auditee in auditees for title in auditee.titles)
         self.plan = LearnerPlan()
         self.fallback = options.on_defer and _title_of(options.on_defer, ensemble, roster.models)
         others = ensemble.neighbours
@@ -133,7 +131,7 @@ class Lineup:
             self.plan = plan if (plan := folder.plan()).terms == brief.terms else self.plan
             self.fallback = options.reference
             others = [load(path) for path in map(folder.ensemble, self.plan.differences) if path.exists()]
-        self.members = roster.members([*ensemble.members, *filter(None, [self.fallback])])
+        self.members = self._members_for(ensemble)
         self.remarks = list(changes_in(self.members.values(), ensemble, roster.check))
         self._climb(ensemble, [other for other in others if self._can_serve(other, ensemble)], budget)
         setups = (ensemble.recorded_with or {}).values()
@@ -141,9 +139,8 @@ class Lineup:
         has_choice = service.serves_whole and len(origins) > 1 and service.has_last_resort
         examples = {digest for setup in setups for digest in setup.examples}
         self.conversations = Conversations(service, examples) if options.sticky and has_choice else None
-        self._columns = {
-            title for member in self.members.values() if member.template for title in member.template.columns
-        }
+        templates = [member.template for member in self.members.values() if member.template]
+        self._columns = {title for template in templates for title in template.columns}
         self._has_functions = not all(member.connector.chats for member in self.members.values())
         self._has_prices = any(member.has_price for member in (self.members | self.audited).values())
         if options.promise and self._has_prices and not self.members[str(options.reference)].has_price:
@@ -151,16 +148,10 @@ class Lineup:
                 "reference: it has no price, while other members have, so nothing can be said of savings. "
                 "Give it a `cost` for each call; a cost that it states itself counts in place of that"
             )
-        logged = partial(
-            DecisionLog,
-            ensemble=ensemble,
-            labels=roster.models.labels,
-            columns=options.log_columns,
-            keeps_text=options.log_prompts,
-        )
         self.titles = list(self.members | self.audited)
-        self.log = options.log and logged(options.log, members=list(self.members))
-        self.audit_log = folder and logged(folder.audits, members=self.titles)
+        logging = (roster.models.labels, options.log_columns, options.log_prompts)
+        self.log = options.log and DecisionLog(options.log, ensemble, list(self.members), *logging)
+        self.audit_log = folder and DecisionLog(folder.audits, ensemble, self.titles, *logging)
 
     def suits_all(self, row: Row, chat: Chat | None) -> bool:
         """Whether every member can be asked this. If not, the ensemble itself gets it, with no audit."""
@@ -172,15 +163,14 @@ class Lineup:
         return self.roster.callers[self.members[title].origin.name]
 
     def usual_cost(self, title: str) -> float:
-        """For a call whose cost is not known: the config's, the recorded, or else the latest."""
+        """The cost to assume for a call: the config's, the recorded mean, or else the latest bill."""
         return self._usual_costs.get(title) or self.roster.latest_bills.get(title, 0)
 
     def cost_of(self, call: Call) -> float:
         """What a call that has ended cost, in the ensemble's unit, with the attempts that were lost."""
         if self._is_timed or (self.options.promise and not self._has_prices and call.bill is None):
-            return (
-                call.reply.seconds if call.reply else self._is_timed and call.lost_attempts and call.seconds
-            ) or 0.0
+            lost_seconds = call.seconds if self._is_timed and call.lost_attempts else 0.0
+            return (call.reply.seconds if call.reply else lost_seconds) or 0.0
         unbilled = call.lost_attempts + (call.reply is not None and call.bill is None)
         if call.bill:
             self.roster.latest_bills[call.member] = call.bill
@@ -190,31 +180,25 @@ class Lineup:
         """Put the ensemble and the others on the ladder."""
         options, plan = self.options, self.plan
         self._is_timed = any(setup.is_timed for setup in (ensemble.recorded_with or {}).values())
-        self._usual_costs = {
-            name: cost
-            for own in [ensemble, *others]
-            for name, cost in zip(own.members, own.costs, strict=True)
-        }
+        self._usual_costs: dict[str, float] = {}
+        for policy in [ensemble, *others]:
+            self._usual_costs.update(zip(policy.members, policy.costs, strict=True))
         self.members |= self.roster.members(self._usual_costs)
         for name, member in (self.members | self.audited).items():
             if member.connector.cost is not None and not self._is_timed:
                 self._usual_costs[name] = member.connector.cost
         # The ensemble was chosen within its budget, whatever a sample of its rows cost.
-        own_cost = (
-            plan.price if options.promise else min(recorded_mean_cost(ensemble), ensemble.budget or math.inf)
-        )
-        by_cost = sorted(
-            [(own_cost, ensemble), *((recorded_mean_cost(own), own) for own in others)],
-            key=lambda pair: pair[0],
-        )
+        own_cost = min(recorded_mean_cost(ensemble), ensemble.budget or math.inf)
+        by_cost = [(plan.price if options.promise else own_cost, ensemble)]
+        by_cost += [(recorded_mean_cost(other), other) for other in others]
+        by_cost.sort(key=lambda pair: pair[0])
         self.rungs = [self._rung(own) for _, own in by_cost]
         home = next(place for place, rung in enumerate(self.rungs) if rung.ensemble is ensemble)
         self.home = self.rungs[home]
+        differences = {**plan.differences, self.home.version: 0}
         self.ladder = Ladder(
             costs=[cost for cost, _ in by_cost],
-            differences=[
-                0 if rung is self.home else plan.differences.get(rung.version, 0) for rung in self.rungs
-            ],
+            differences=[differences.get(rung.version, 0) for rung in self.rungs],
             versions=[rung.version.encode() for rung in self.rungs],
             home=home,
             budget=budget,
@@ -226,13 +210,14 @@ class Lineup:
             idle_lesson=plan.lesson if len(plan.keys) == 1 else None,
         )
 
+    def _members_for(self, ensemble: Ensemble) -> dict[str, Member]:
+        return self.roster.members([*ensemble.members, *filter(None, [self.fallback])])
+
     def _rung(self, ensemble: Ensemble) -> Rung:
-        members = self.roster.members([*ensemble.members, *filter(None, [self.fallback])])
-        spare = _hard_budget(ensemble) * ROUNDING - math.fsum(
-            map(self._usual_costs.__getitem__, ensemble.members)
-        )
+        cost = math.fsum(self._usual_costs[name] for name in ensemble.members)
+        spare = math.inf if self.options.promise else _hard_budget(ensemble) * ROUNDING - cost
         service = replace(ensemble.service, quotes=self.options.log_prompts, warns=not self.options.promise)
-        return Rung(ensemble, service, ensemble.version, members, math.inf if self.options.promise else spare)
+        return Rung(ensemble, service, ensemble.version, self._members_for(ensemble), spare)
 
     def _can_serve(self, other: Ensemble, ensemble: Ensemble) -> bool:
         """Whether it can take the ensemble's requests. A learned one must be called as it was audited."""
@@ -247,9 +232,8 @@ class Lineup:
             return not any(differences_in(member, other, check) for member in members.values())
         self.remarks += changes_in((members[title] for title in members.keys() - self.members), other, check)
         if more := [name for name in other.inputs if name not in ensemble.inputs]:
-            self.remarks.append(
-                f"A neighbour is left out, since it needs {listed(more)} and the ensemble does not."
-            )
+            cause = f"it needs {listed(more)} and the ensemble does not"
+            self.remarks.append(f"A neighbour is left out, since {cause}.")
         return not more
 
 
@@ -300,10 +284,9 @@ def reference_alone(models: ModelsConfig, name: str) -> Ensemble:
 
 
 def digested(match: MatchSpec) -> MatchSpec:
-    is_already = (found := Matching(match).format) and found.kind == defaults.FORMAT_FOR_PRIVACY
-    return (
-        match if is_already else AnswerFormat.of({"kind": defaults.FORMAT_FOR_PRIVACY, "match": match}).spec
-    )
+    if (found := Matching(match).format) and found.kind == defaults.FORMAT_FOR_PRIVACY:
+        return match
+    return AnswerFormat.of({"kind": defaults.FORMAT_FOR_PRIVACY, "match": match}).spec
 
 
 def _usual_reference(ensemble: Ensemble, models: ModelsConfig) -> str:
@@ -312,12 +295,9 @@ def _usual_reference(ensemble: Ensemble, models: ModelsConfig) -> str:
     titles = (title for policy in policies for title in policy.priority)
     names = (title if title in models.members else sample_in(title)[0] for title in titles)
     asked = [name for name in dict.fromkeys(names) if name in models.members]
-    others = {
-        name: own.input_per_million or own.cost or 0
-        for name, own in models.members.items()
-        if name not in asked
-    }
-    return max(others, key=others.__getitem__) if others and len(asked) == 1 else asked[0]
+    prices = {name: own.input_per_million or own.cost or 0 for name, own in models.members.items()}
+    others = [name for name in prices if name not in asked]
+    return max(others, key=prices.__getitem__) if others and len(asked) == 1 else asked[0]
 
 
 def _title_of(name: str, ensemble: Ensemble, models: ModelsConfig) -> str:
@@ -326,7 +306,7 @@ def _title_of(name: str, ensemble: Ensemble, models: ModelsConfig) -> str:
 
 
 def recorded_mean_cost(ensemble: Ensemble) -> float:
-    """Of a decision; if that was not recorded, the most that one can cost."""
+    """The recorded mean cost of a decision; or if there is none, the most that a decision can cost."""
     return ensemble.expected.mean_cost if ensemble.expected else math.fsum(ensemble.costs)
 
 
@@ -335,12 +315,7 @@ def _is_too_expensive(name: str, reference: str, models: ModelsConfig) -> bool:
     own, theirs = models.members[name], models.members[reference]
     if own.input_per_million is not None and theirs.input_per_million is not None:
         pairs = list(zip(own.token_prices(None)[:2], theirs.token_prices(None)[:2], strict=True))
-    elif (
-        own.input_per_million is None
-        and theirs.input_per_million is None
-        and own.cost
-        and theirs.cost is not None
-    ):
+    elif own.cost and theirs.cost is not None:
         pairs = [(own.cost, theirs.cost)]
     else:
         return False
@@ -360,9 +335,8 @@ def _hard_budget(ensemble: Ensemble) -> float:
 
 def loaded(ensemble: str | os.PathLike[str] | Ensemble) -> Ensemble:
     if not isinstance(ensemble, Ensemble | str | os.PathLike):
-        raise VotesackError(
-            f"ensemble: should be a path or a result's `ensemble`, not {type(ensemble).__name__}"
-        )
+        kind = type(ensemble).__name__
+        raise VotesackError(f"ensemble: should be a path or a result's `ensemble`, not {kind}")
     found = ensemble if isinstance(ensemble, Ensemble) else load(ensemble)
     if found.service.takes_points:
         raise VotesackError("ensemble: it decides on points, and connectors give labels or text")

@@ -12,7 +12,7 @@ import threading
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ _SECONDS_AFTER_A_REPLY = 0.001
 _SECONDS_TO_FINISH_AUDITS = 5
 # An empty balance is a sign of overspending already, so fewer decisions must confirm it.
 _FEWEST_IN_DEBT = 20
+_UNCHECKED = "The ensemble does not say how its members were recorded, so the config is not checked."
+_RELOAD_FAILED = "The old ensemble and config go on serving, since the new ones failed: %s"
 _TAKEN_OVER = (
     "%s: another program has taken the folder, with another reference or promise. This one now counts and "
     "learns nothing; give each a folder of its own."
@@ -50,7 +52,7 @@ _log = logging.getLogger("votesack")
 
 
 class LiveEnsemble:
-    """`connect` documents the arguments.
+    """An ensemble that is being served. `connect` documents the arguments.
 
     Attributes:
         lineup: What new requests get.
@@ -90,9 +92,8 @@ class LiveEnsemble:
         self._watcher: threading.Thread | None = None
         if folder and not folder.account.exists():
             folder.pool.check()
-        self.steering = Steering(
-            SharedAccount(folder.account if folder else for_workers and for_workers / "account")
-        )
+        account = folder.account if folder else for_workers and for_workers / "account"
+        self.steering = Steering(SharedAccount(account))
         self._reloads = self.steering.shared.unlocked.reloads
         self._install(self._read(None), "Started")
         self._learner = LearnerProcess(folder) if folder and not is_worker else None
@@ -104,7 +105,7 @@ class LiveEnsemble:
 
     @property
     def version(self) -> str:
-        """Of the policy that a request would get now."""
+        """The version of the policy that a request would get now."""
         lineup = self.lineup
         return lineup.rungs[self.steering.foreseen(lineup.ladder)].version
 
@@ -113,7 +114,7 @@ class LiveEnsemble:
         return bool(self._overspending and self._overspending.is_over)
 
     def exchange(self, row: Row, chat: Chat | None, *, is_real: bool = True) -> Exchange:
-        """The decision to make, which must be given to `settle` once it has ended; unless it is not real."""
+        """The decision to make. Give it to `settle` once it has ended; without `is_real`, nothing counts."""
         lineup, ladder = self.lineup, self.lineup.ladder
         if self._watcher and not self._watcher.is_alive():
             # The process has forked.
@@ -147,12 +148,9 @@ class LiveEnsemble:
         if is_answered or decision.cost:
             self._watch_the_bill(exchange)
         if is_answered and exchange.assignment.is_audited:
-            audit = asyncio.create_task(self._audit(exchange, was_open=not (consulted or is_deferred)))
-            self._audits.add(audit)
-            audit.add_done_callback(self._audits.discard)
+            self._in_the_background(self._audit(exchange, was_open=not (consulted or is_deferred)))
         while self._retired:
-            self._audits.add(closing := asyncio.create_task(self._retired.pop().close()))
-            closing.add_done_callback(self._audits.discard)
+            self._in_the_background(self._retired.pop().close())
 
     def reload(self) -> None:
         """Read the ensemble and the config again, and then have the other workers do so."""
@@ -199,17 +197,15 @@ class LiveEnsemble:
         if ensemble is None:
             models = models.with_one_sample(str(options.reference))
             ensemble = reference_alone(models, str(options.reference))
-        return self._lined_up(
-            ensemble,
-            Roster(
-                models, folder, earlier, whole=ensemble.service.serves_replies, quotes=options.log_prompts
-            ),
-        )
+        whole = ensemble.service.serves_replies
+        roster = Roster(models, folder, earlier, whole=whole, quotes=options.log_prompts)
+        return self._lined_up(ensemble, roster)
 
     def _copies(self) -> list[Any]:
-        """The ensemble and the config for the workers, so that one that is replaced meets no bad file."""
+        """Where workers, if there are any, read the ensemble and the config. Only sound files get there."""
+        if not self._for_workers:
+            return []
         sources = {"ensemble": self._source, "config": self._config}
-        assert self._for_workers
         return [own and self._for_workers / f"{name}{Path(str(own)).suffix}" for name, own in sources.items()]
 
     def _lined_up(self, ensemble: Ensemble, roster: Roster) -> Lineup:
@@ -219,14 +215,10 @@ class LiveEnsemble:
         """Serve it from now on. Only the first process tells the user, the learner and the workers."""
         if not self._is_worker:
             if not (lineup.home.ensemble.recorded_with or self._options.promise):
-                _log.info(
-                    "The ensemble does not say how its members were recorded, so the config is not checked."
-                )
+                _log.info(_UNCHECKED)
             for remark in dict.fromkeys(lineup.remarks):
                 warnings.warn(remark, stacklevel=4)
-            for source, copy in (
-                zip((self._source, self._config), self._copies(), strict=True) if self._for_workers else ()
-            ):
+            for source, copy in zip((self._source, self._config), self._copies(), strict=False):
                 if copy:
                     write_atomically(copy, Path(str(source)).read_bytes())
             with self.steering.shared as account:
@@ -241,15 +233,14 @@ class LiveEnsemble:
         self._serve(lineup)
 
     def _serve(self, lineup: Lineup) -> None:
-        for caller in {*lineup.roster.callers.values(), *filter(None, [lineup.roster.judge])} - {
-            *self._callers
-        }:
+        callers = {*lineup.roster.callers.values(), *filter(None, [lineup.roster.judge])}
+        for caller in callers.difference(self._callers):
             self._callers.add(caller)
             weakref.finalize(caller, self._retired.append, caller.member.client).atexit = False
         self.lineup = lineup
 
     def _brief_the_learner(self, lineup: Lineup) -> str:
-        """Write the brief, and begin a lesson if the members have changed. Returns sentences on what has."""
+        """Write the brief, and begin a lesson if the members have changed. Returns what to tell the user."""
         if not (self._folder and (brief := lineup.brief)):
             return ""
         for rung in lineup.rungs:
@@ -301,15 +292,17 @@ class LiveEnsemble:
             except Exception as error:
                 # A config may run code, which can raise anything.
                 cause = error if isinstance(error, VotesackError) else f"{type(error).__name__}: {error}"
-                _log.warning(
-                    "The old ensemble and config go on serving, since the new ones failed: %s", cause
-                )
+                _log.warning(_RELOAD_FAILED, cause)
 
     def _take_up_the_plan(self) -> None:
         with self._changing:
             self._serve(lineup := self._lined_up(self.lineup.home.ensemble, self.lineup.roster))
         if lineup.plan.reason and not self._is_worker:
             _log.log(logging.INFO if lineup.plan.ensemble else logging.WARNING, "%s", lineup.plan.reason)
+
+    def _in_the_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._audits.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._audits.discard)
 
     async def _audit(self, exchange: Exchange, *, was_open: bool) -> None:
         await asyncio.sleep(_SECONDS_AFTER_A_REPLY)

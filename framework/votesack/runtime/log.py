@@ -15,7 +15,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
@@ -30,33 +30,24 @@ from votesack.io import outputs
 from votesack.io.frames import DECISION, SUFFIXES
 from votesack.io.outputs import make_private, writing
 from votesack.policy.ensemble import Ensemble
-from votesack.policy.service import Decision, Service
-from votesack.policy.session import Session
+from votesack.policy.service import Decision
 from votesack.runtime.folder import AUDIT
 from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Truths, cells_of
 
+if TYPE_CHECKING:
+    from votesack.runtime.exchange import Exchange
 if sys.platform != "win32":
     import fcntl
 
 # Each new title widens every row of the table that `evaluate` holds.
 _MOST_OTHER_COLUMNS = 64
 
+_TOO_LONG = "%s: a decision's text is left out, since `evaluate` reads no line that long"
 _APPENDING = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 # Requests share their titles.
 _words = lru_cache(maxsize=256)(words)
 
 _log = logging.getLogger("votesack")
-
-
-class Logged(NamedTuple):
-    """What a line is made of: a decision, with the policy that made it."""
-
-    row: Row
-    session: Session
-    calls: Calls
-    decision: Decision
-    service: Service
-    version: str
 
 
 class DecisionLog:
@@ -100,14 +91,12 @@ class DecisionLog:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._append(b"")
 
-    def write(self, entry: Logged, **more: Any) -> None:
+    def write(self, exchange: "Exchange", calls: Calls, **more: Any) -> None:
         """Add a line. A failure only warns, since it must not cost the caller a decision that is paid for."""
-        content = self._line(entry, more, keeps_text=self._keeps_text)
+        content = self._line(exchange, calls, more, None if self._keeps_text else self._withholding)
         if len(content) >= limits.LINE_LENGTH.most:
-            _log.warning(
-                "%s: a decision's text is left out, since `evaluate` reads no line that long", self._path
-            )
-            content = self._line(entry, more, keeps_text=False)
+            _log.warning(_TOO_LONG, self._path)
+            content = self._line(exchange, calls, more, self._withholding)
         try:
             self._append(content)
             self._is_failing = False
@@ -116,11 +105,12 @@ class DecisionLog:
                 _log.warning("%s: cannot write the log: %s", self._path, error.strerror)
             self._is_failing = True
 
-    def _line(self, entry: Logged, more: Mapping[str, Any], *, keeps_text: bool) -> bytes:
-        row, session, calls, decision, service, version = entry
-        withholding = None if keeps_text else self._withholding
-        line = self._columns_of(row, session.numeric_inputs, withholding) | self._blank_summary
-        line[VERSION] = version
+    def _line(
+        self, exchange: "Exchange", calls: Calls, more: Mapping[str, Any], withholding: "_Withholding | None"
+    ) -> bytes:
+        session, decision, service = exchange.session, exchange.decision, exchange.rung.service
+        line = self._columns_of(exchange.row, session.numeric_inputs, withholding) | self._blank_summary
+        line[VERSION] = exchange.rung.version
         needs_summary = withholding and (withholding.inputs or service.policy.draws_lots)
         if needs_summary and (summary := session.summary) is not None:
             line[service.summary_title] = to_json(summary[0].tolist()).decode()
@@ -169,13 +159,11 @@ class DecisionLog:
         if _words(title) in self._needed_titles:
             return True
         if title not in self._other_titles and not self._own_titles.fullmatch(words(title)):
-            if len(self._other_titles) < _MOST_OTHER_COLUMNS:
+            if (count := len(self._other_titles)) < _MOST_OTHER_COLUMNS:
                 self._other_titles.add(title)
             elif not self._is_full:
                 self._is_full = True
-                _log.warning(
-                    "%s: it has %d other columns, and takes no more", self._path, _MOST_OTHER_COLUMNS
-                )
+                _log.warning("%s: it has %d other columns, and takes no more", self._path, count)
         return title in self._other_titles
 
     def _append(self, content: bytes) -> None:

@@ -230,13 +230,11 @@ class Member:
         prompt = template.filled(row)
         system = [{"role": "system", "content": self._system}] if self._system else []
         if chat is None:
-            return Request(
-                row, [*system, {"role": "user", "content": prompt}], self.labels, sample=self.sample
-            )
+            messages = [*system, {"role": "user", "content": prompt}]
+            return Request(row, messages, self.labels, sample=self.sample)
         options = {name: value for name, value in chat.options.items() if name not in template.columns}
-        return Request(
-            row, chat.messages_with(system, prompt), self.labels, options=options, sample=self.sample
-        )
+        turns = chat.messages_with(system, prompt)
+        return Request(row, turns, self.labels, options=options, sample=self.sample)
 
     def key(self, request: Request) -> str:
         """A digest of all that shapes the call, but for the client's `dependencies`."""
@@ -329,9 +327,8 @@ class Member:
                 answer = self._as_usual_vote(answer) or self._as_vote(answer)
             return self._as_whole(answer) if whole else answer
         except VotesackError as error:
-            raise CallError(
-                self._redacted(error), summary="its reply is no answer", transient=False
-            ) from None
+            message = self._redacted(error)
+            raise CallError(message, summary="its reply is no answer", transient=False) from None
 
     def is_timed(self, reply: Reply) -> bool:
         """Whether the reply's cost is its time, since neither it nor the member has a price."""
@@ -360,16 +357,11 @@ class Member:
         return sum(count * price for count, price in sides if price) / 1e6
 
     def _as_usual_vote(self, answer: Answer) -> Answer | None:
-        """`_as_vote`, sooner, for a short text with at most a confidence."""
+        """What `_as_vote` gives, from a cache, for a short text with at most a confidence; or else None."""
         label, confidence = answer.label, answer.confidence
-        if (
-            type(label) is not str
-            or len(label) > _LONGEST_LABEL
-            or answer.probabilities is not None
-            or answer.cost is not None
-        ):
-            return None
-        if confidence is not None and not (type(confidence) is float and confidence == confidence):
+        is_short_text = type(label) is str and len(label) <= _LONGEST_LABEL
+        is_plain = confidence is None or (type(confidence) is float and confidence == confidence)
+        if not (is_short_text and is_plain and answer.probabilities is None and answer.cost is None):
             return None
         if (vote := self._vote_for(label)) == label:
             return answer
@@ -423,7 +415,7 @@ class Member:
 
 
 def tokens_in(request: Request) -> float:
-    """A guess, from the length of its text, its tools and its schema."""
+    """An estimate of the request's tokens, from the length of its text, its tools and its schema."""
     texts = [*map(text_in, request.messages), *map(as_text, request.options.values())]
     return sum(_TOKENS_AROUND_A_TURN + len(text) / _CHARACTERS_IN_A_TOKEN for text in texts)
 

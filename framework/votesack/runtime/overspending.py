@@ -32,45 +32,32 @@ class Overspending:
         self.is_over = False
         self._budget = budget
         self._recorded_spread = recorded_spread
-        self._costs = _Window()
-        self._squares = _Window()
-        self._squared_steps = _Window()
+        # For each decision in the window: its cost, the square of that, and of the step from the cost before.
+        self._window: deque[tuple[float, float, float]] = deque()
+        self._costs = self._squares = self._squared_steps = 0.0
 
     def add(self, cost: float) -> None:
         """Note a decision's cost. It warns once, and again only after the mean has been within the budget."""
-        if self._costs.values:
-            self._squared_steps.add((cost - self._costs.values[-1]) ** 2)
-        self._costs.add(cost)
-        self._squares.add(cost**2)
-        count, mean = len(self._costs.values), self._costs.mean
+        step = cost - self._window[-1][0] if self._window else 0
+        self._window.append((cost, cost**2, step**2))
+        old_cost, old_square, old_step = self._window.popleft() if len(self._window) > _WINDOW else (0, 0, 0)
+        self._costs += cost - old_cost
+        self._squares += cost**2 - old_square
+        self._squared_steps += step**2 - old_step
+        count = len(self._window)
+        mean = self._costs / count
         excess = mean - self._budget * (1 + _ROUNDING)
         if excess <= 0:
             self.is_over = False
-        elif not self.is_over and count >= self._fewest and excess > _LEAST_Z * self._standard_error():
+        elif not self.is_over and count >= self._fewest and excess > _LEAST_Z * self._standard_error(count):
             self.is_over = True
             latest = f"The mean cost of the last {count:,} decisions is {mean:.4g}"
             _log.warning("%s: over the budget of %.4g beyond noise.%s", latest, self._budget, self._cause)
 
-    def _standard_error(self) -> float:
-        variance = self._squares.mean - self._costs.mean**2
-        is_constant = variance <= _ROUNDING * self._squares.mean
-        correlation = 0 if is_constant else 1 - self._squared_steps.mean / (2 * variance)
+    def _standard_error(self, count: int) -> float:
+        variance = self._squares / count - (self._costs / count) ** 2
+        is_constant = variance <= _ROUNDING * self._squares / count
+        correlation = 0 if is_constant else 1 - self._squared_steps / (count - 1) / (2 * variance)
         correlation = min(max(correlation, 0), _MOST_CORRELATION)
-        independent = len(self._costs.values) * (1 - correlation) / (1 + correlation)
+        independent = count * (1 - correlation) / (1 + correlation)
         return math.sqrt(max(variance, self._recorded_spread**2) / independent)
-
-
-class _Window:
-    """The mean of the latest values."""
-
-    def __init__(self) -> None:
-        self.values: deque[float] = deque()
-        self._sum = 0.0
-
-    def add(self, value: float) -> None:
-        self.values.append(value)
-        self._sum += value - (self.values.popleft() if len(self.values) > _WINDOW else 0)
-
-    @property
-    def mean(self) -> float:
-        return self._sum / len(self.values)

@@ -54,9 +54,8 @@ class Roster:
     def bind_the_judge(self) -> None:
         """Only audits ask it, so without them it need not load."""
         if self.models.judge and not self.judge:
-            self.judge = SideCaller(
-                Caller(Grader(self.models, self._folder, has_truth=False), SERVING, whole=True)
-            )
+            grader = Grader(self.models, self._folder, has_truth=False)
+            self.judge = SideCaller(Caller(grader, SERVING, whole=True))
 
     def origin(self, name: str) -> Member:
         if name not in self.callers:
@@ -72,9 +71,8 @@ class Roster:
 
     def members(self, titles: Iterable[str]) -> dict[str, Member]:
         titles = list(titles)
-        self._members |= members_of(
-            [title for title in titles if title not in self._members], self.models, self.origin
-        )
+        new = [title for title in titles if title not in self._members]
+        self._members |= members_of(new, self.models, self.origin)
         return {title: self._members[title] for title in titles}
 
     def side_caller(self, name: str) -> SideCaller:
@@ -84,11 +82,8 @@ class Roster:
 
     def auditee(self, member: Member) -> Auditee:
         connector, setup = member.connector, member.setup(is_timed=False, check=self.check.digest)
-        prices = (
-            connector.cost,
-            connector.cost_per_second,
-            connector.input_per_million and connector.token_prices(None),
-        )
+        by_token = connector.input_per_million and connector.token_prices(None)
+        prices = (connector.cost, connector.cost_per_second, by_token)
         # A pool must not mix answers with their digests.
         is_quoted = self._quotes and not self.models.labels
         key = digest_of_document([setup.model_dump(), prices, connector.samples, is_quoted])[:8]
@@ -107,7 +102,7 @@ class Roster:
 def members_of(
     titles: Iterable[str], models: ModelsConfig, origin: Callable[[str], Member]
 ) -> dict[str, Member]:
-    """By an ensemble's titles, which say how many samples are asked, whatever the config does."""
+    """The members by an ensemble's titles. Those, and not the config, say how many samples are asked."""
     named = {title: (title, 0) if title in models.members else sample_in(title) for title in titles}
     if absent := [title for title, (name, _) in named.items() if name not in models.members]:
         raise VotesackError(

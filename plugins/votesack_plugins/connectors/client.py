@@ -158,8 +158,9 @@ def _has_passed(limit: float, reply: plugin.Reply) -> bool:
 
 def _calls_in(message: Mapping[str, Any]) -> list[Any]:
     """A message's calls of tools, without their ids, which differ from call to call."""
-    with suppress(*MALFORMED):
-        return [call.get("function") or call["custom"] for call in message["tool_calls"]]
+    if (calls := message.get("tool_calls")) is not None:
+        with suppress(*MALFORMED):
+            return [call.get("function") or call["custom"] for call in calls]
     return [message["function_call"]] if message.get("function_call") else []
 
 

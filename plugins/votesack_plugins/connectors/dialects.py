@@ -1,4 +1,4 @@
-"""How the servers that speak OpenAI's chat completions differ, as data. docs/providers.md has the sources.
+"""How the servers that speak OpenAI's chat completions differ, as data. The manual has the sources.
 
 Nothing here names a host. A server is known by what it says, so it is also understood behind a proxy.
 Patterns are searched for in any letter case, in all the words of an error but those that quote the request.
@@ -120,8 +120,9 @@ STATUS_OF_KIND = {
     "rate_limit_error": 429,
 }
 """An error inside a 200 has its real status in one of those fields, or else a `code` or `type` like these."""
+RETRY_DELAY = r'"retryDelay":\s*"([\d.]+s)'
 STATED_WAIT = r"(?:retry|try again).(?:in|after).((?:[\d.]+ ?(?:ms|h|m|s))+)"
-"""OpenAI's, Azure's, Groq's and Gemini's, where no header has it. Gemini's `retryDelay` comes first."""
+"""The wait in an error's text, where no header has it: in Gemini's field, or else in a sentence."""
 
 # What a request may have to do without.
 

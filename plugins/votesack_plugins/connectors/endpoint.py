@@ -147,9 +147,8 @@ class Endpoint:
         said = re.sub(dialects.QUOTATION, r"\1", words) + ("" if wait is None else "\nretry-after")
         signs = (sign for sign in dialects.SIGNS if status in sign.statuses)
         meaning = next((sign.meaning for sign in signs if re.search(sign.words, said, re.I)), dialects.RETRY)
-        meaning = {
-            name: fields[name] for name in ("code", "param") if isinstance(fields.get(name), str)
-        } | meaning
+        stated = {name: fields[name] for name in ("code", "param") if isinstance(fields.get(name), str)}
+        meaning = stated | meaning
         advice = f"; {meaning.pop('advice')}" if "advice" in meaning else ""
         if meaning.get("transient", True):
             meaning |= {"retry_after": wait, "transient": headers.get("x-should-retry") != "false"}
@@ -270,9 +269,7 @@ def _wait_in(headers: Mapping[str, str], text: str) -> float | None:
         if date := parsedate_tz(headers.get("retry-after", "")):
             return max(0, mktime_tz(date) - time.time())
     with suppress(ValueError):
-        if found := re.search(r'"retryDelay":\s*"([\d.]+s)', text) or re.search(
-            dialects.STATED_WAIT, text, re.I
-        ):
+        if found := re.search(dialects.RETRY_DELAY, text) or re.search(dialects.STATED_WAIT, text, re.I):
             amounts = re.findall(r"([\d.]{1,20}) ?(ms|h|m|s)", found[1].lower())
             return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in amounts)
     return None

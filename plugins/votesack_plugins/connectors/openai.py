@@ -91,9 +91,7 @@ class OpenAI(plugin.Connector):
     def _has_sound_headers_and_prices(self) -> Self:
         # These never repeat a name or a value, either of which may be a key.
         names = [*self.headers, self.api_key_header]
-        if not all(
-            re.fullmatch(_HEADER, name, re.ASCII) and name.lower() not in _OUR_HEADERS for name in names
-        ):
+        if any(name.lower() in _OUR_HEADERS or not re.fullmatch(_HEADER, name, re.ASCII) for name in names):
             raise ValueError("a header should have a name such as `api-key`, and not be about the body")
         if not all(value.isascii() and value.isprintable() for value in self.headers.values()):
             raise ValueError("`headers`: each value should be ASCII on one line")
@@ -101,9 +99,8 @@ class OpenAI(plugin.Connector):
             raise ValueError("`headers` and `api_key_env` both set the key's header; give just one")
         if self.api_key_header != "Authorization" and not self.api_key_env:
             raise ValueError("`api_key_header` needs `api_key_env`")
-        if self.input_per_million is None and (
-            self.service_tiers or self.cache_write_per_million is not None
-        ):
+        has_factors = self.service_tiers or self.cache_write_per_million is not None
+        if has_factors and self.input_per_million is None:
             raise ValueError("`service_tiers` and `cache_write_per_million` need prices by the token")
         return self
 

@@ -103,7 +103,7 @@ class Repairs:
         """What may help, the likeliest first."""
         words = complaint.words
         if complaint.code != dialects.TOO_LONG:
-            yield from (repair for pattern, repair in _FOR_CONVERSATIONS if re.search(pattern, words, re.I))
+            yield from (repair for sign, repair in _FOR_CONVERSATIONS.items() if re.search(sign, words, re.I))
         if re.search(dialects.NO_TOOLS_WHILE_REASONING, words) and "reasoning_effort" not in self._fixed:
             yield _setting("reasoning_effort", "none")
         # A complaint about a tool's schema, say, may hold any word.
@@ -144,9 +144,8 @@ class Repairs:
         if name in dialects.NEEDED:
             return name in dialects.DEFAULTS and value == dialects.DEFAULTS[name]
         if bounds := dialects.RANGES.get(name):
-            return (
-                name not in self._fixed and isinstance(value, int | float) and bounds[0] <= value <= bounds[1]
-            )
+            is_in_range = isinstance(value, int | float) and bounds[0] <= value <= bounds[1]
+            return is_in_range and name not in self._fixed
         return self._fixed.isdisjoint([name, *dialects.DEPENDENTS.get(name, ())])
 
 
@@ -260,15 +259,12 @@ def _with_the_system_as_user(messages: list[Message]) -> list[Message]:
     return [{**messages[1], "content": joined}, *messages[2:]]
 
 
-_FOR_CONVERSATIONS = [
-    (dialects.BAD_CALL_ID, _for_messages("the ids of tool calls are respelt", _with_portable_ids)),
-    (dialects.NO_SIGNATURE, _for_messages("unsigned tool calls get a stand-in signature", _with_signatures)),
-    (
-        dialects.USER_AFTER_TOOL,
-        _for_messages("a reply follows each tool's result", _with_a_reply_after_tools),
-    ),
-    (dialects.NO_SYSTEM_ROLE, _for_messages("the system message joins the user's", _with_the_system_as_user)),
-]
+_FOR_CONVERSATIONS = {
+    dialects.BAD_CALL_ID: _for_messages("the ids of tool calls are respelt", _with_portable_ids),
+    dialects.NO_SIGNATURE: _for_messages("unsigned tool calls get a stand-in signature", _with_signatures),
+    dialects.USER_AFTER_TOOL: _for_messages("a reply follows each tool's result", _with_a_reply_after_tools),
+    dialects.NO_SYSTEM_ROLE: _for_messages("the system message joins the user's", _with_the_system_as_user),
+}
 # Nothing tells whose thinking a conversation holds, and the next may hold this member's own.
 _FOR_ANY_COMPLAINT = [
     _for_messages("messages go without their empty fields", _without_empty_fields),
