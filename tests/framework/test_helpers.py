@@ -113,7 +113,7 @@ def test_no_core_is_spare_beside_another_thread(monkeypatch):
 
 def test_a_helper_ends_with_its_caller():
     program = (
-        "import os, threading; from votesack.selection.forks import SharedTasks; "
+        "import os, threading; from votesack.forks import SharedTasks; "
         "SharedTasks(1, 1, lambda *_: threading.Event().wait(), print, []); os._exit(0)"
     )
     # The helper holds the pipe open, so this returns only once it has ended too.

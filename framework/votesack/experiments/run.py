@@ -24,11 +24,11 @@ from votesack.errors import DeclinedError, VotesackError, printable, quoted
 from votesack.experiments.plan import Split, Task, TrialOptions, Workload, plan
 from votesack.experiments.records import Run
 from votesack.experiments.store import FORMAT, Manifest, Singles, Store
+from votesack.forks import end_with
 from votesack.io.files import ConfigSource
 from votesack.plugin.clock import running_clock
 from votesack.policy.judged import Judged
 from votesack.selection.estimate import halves
-from votesack.selection.forks import end_with
 from votesack.selection.selection import Selection
 from votesack.settings import Settings
 from votesack.sklearn.pools import Labelled, trial

@@ -18,12 +18,12 @@ from votesack.data.budget import Budget
 from votesack.data.pool import Pool, members_trend
 from votesack.data.types import Ints, Members
 from votesack.errors import VotesackError
+from votesack.forks import SharedTasks, spare_cores
 from votesack.plugin.clock import TIME_LIMIT, current_clock
 from votesack.plugin.learner import Fit
 from votesack.policy.judged import Interval, Judged
 from votesack.policy.replay import Ready
 from votesack.selection.figures import InputGain
-from votesack.selection.forks import SharedTasks, spare_cores
 from votesack.selection.solution import Judge, NoChoiceError, Solution, Terms, lone_member
 from votesack.settings import Settings
 
