@@ -62,7 +62,7 @@ def test_the_saving_and_the_risk_are_those_of_the_result(reported):
     large = np.mean(votes["large"] == votes["truth"])
     assert f"large alone {large:.2%} (" in said
     lead = 1000 * (result.estimate.accuracy - large)
-    found = re.search(r"about (\d+) (\w+) right answers.*?between (\d+) (\w+) and (\d+) (\w+)", said).groups()
+    found = re.search(r"about (\d+) (\w+) right than.*?between (\d+) (\w+) and (\d+) (\w+)", said).groups()
     middle, low, high = (signed(*found[place : place + 2]) for place in (0, 2, 4))
     margin = 1000 * result.comparison.gain_margin
     assert middle == round(lead) < 0
@@ -103,7 +103,7 @@ def test_a_frontier_is_about_the_cheapest_that_matches(reported):
     ("options", "expected"),
     [
         ({"reference": "large"}, r"about \d+ get another answer than large would give.*not accuracy"),
-        ({"infer_truth": True}, r"answers that agree with .* than large.*No true answers were known"),
+        ({"infer_truth": True}, r"it agrees with .* than large does.*No true answers were known"),
         ({"metric": "log_loss"}, r"Its log_loss is about [\d.]+ worse than that of large"),
         ({"metric": "f1_macro"}, r"Its f1_macro is about [\d.]+ points worse than that of large"),
         ({"estimate": False}, r"The risk is not known.*accuracy on the given examples"),

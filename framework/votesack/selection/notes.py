@@ -41,7 +41,7 @@ def on_stand_in(
     cost = pool.mean_cost[pool.positions(reading.reference)[0]]
     share = f", at {mean_cost / cost:.0%} of its cost" if mean_cost is not None and cost else ""
     if agreement is not None:
-        note = f"It agrees with {reading.reference} on {agreement:.1%} of {rows} examples{share}. {note}"
+        yield f"It agrees with {reading.reference} on {agreement:.1%} of {rows} examples{share}."
     yield note
 
 

@@ -122,9 +122,11 @@ def _risk(result: Result, comparison: MemberComparison) -> str:
     gain, margin = comparison.gain, comparison.gain_margin
     if not is_counted:
         claim = f"Its {metric.heading} is about {worded(gain, round)} than that of {rival}."
+    elif estimate.stand_in:
+        lead = f"about {worded(gain, round)} than {rival} does"
+        claim = f"Of 1,000 requests, it agrees with {estimate.stand_in} on {lead}."
     else:
-        right = f"answers that agree with {estimate.stand_in}" if estimate.stand_in else "right answers"
-        claim = f"In 1,000 requests it gives about {worded(gain, round)} {right} than {rival}."
+        claim = f"Of 1,000 requests, it gets about {worded(gain, round)} right than {rival}."
     ends = f"{worded(gain - margin, math.floor)} and {worded(gain + margin, math.ceil)}"
     return f"{claim} With 95% confidence, the true figure is between {ends}."
 
@@ -133,7 +135,7 @@ def differences(reference: str, agreement: float, low: float, high: float, *, co
     """An agreement with its interval, as the requests in 1,000 that get another answer."""
     fewest, most = math.floor(round(1000 * (1 - high), 6)), math.ceil(round(1000 * (1 - low), 6))
     return (
-        f"In 1,000 requests, about {1000 * (1 - agreement):,.0f} get another answer than {reference} would "
+        f"Of 1,000 requests, about {1000 * (1 - agreement):,.0f} get another answer than {reference} would "
         f"give. With {confidence:.0%} confidence, the true figure is between {fewest:,} and {most:,}."
     )
 

@@ -454,8 +454,8 @@ def _of_frontier(results: list[Result]) -> Iterator[Block]:
     if is_cascade:
         how = "add its --target" if has_targets else "run `votesack select` with its --mean-budget"
         yield Line(f"To see one in full and save it, {how} and --out FILE.", "hint")
-    # The points' notes can differ, and together would contradict each other.
-    yield Notes(results[-1].notes)
+    # A note on one point would be taken to be about all.
+    yield Notes([note for note in results[-1].notes if all(note in results[place].notes for place in places)])
     if matched := best_matched(results):
         yield from (Line(), Line(f"A cascade {_matching(matched)}.", "bold"))
 
