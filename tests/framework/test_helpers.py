@@ -118,3 +118,11 @@ def test_a_helper_ends_with_its_caller():
     )
     # The helper holds the pipe open, so this returns only once it has ended too.
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120).returncode == 0
+
+
+def test_only_the_caller_reports_progress(spare, monkeypatch, tmp_path):
+    spare(1)
+    monkeypatch.setattr("votesack.plugin.clock._SECONDS_BETWEEN_REPORTS", 0)
+    selector = selector_that(lambda: None)
+    chosen(VOTES, estimate=True, selector=selector, progress=lambda _: (tmp_path / str(os.getpid())).touch())
+    assert [path.name for path in tmp_path.iterdir()] == [str(os.getpid())]

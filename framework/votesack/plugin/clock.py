@@ -1,6 +1,7 @@
 """The time limit and Ctrl-C. Both end a search at its next checkpoint, so that its best answer survives."""
 
 import math
+import os
 import signal
 import threading
 import time
@@ -41,6 +42,7 @@ class Clock:
         self.deadline = math.inf
         self.ended_by: str | None = None
         self._progress = progress
+        self._process = os.getpid()
         self._next_report = _SECONDS_BETWEEN_REPORTS
         self._started = time.perf_counter()
         self._pauses = 0
@@ -62,7 +64,8 @@ class Clock:
         now = self.seconds
         if self.interrupted or now >= self.deadline:
             raise _TimeIsUp
-        if self._progress and now >= self._next_report:
+        # A fork inherits the clock, but leaves the reports to its parent.
+        if self._progress and now >= self._next_report and os.getpid() == self._process:
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
             self._progress(standing(now))
 

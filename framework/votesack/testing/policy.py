@@ -55,6 +55,10 @@ class RuleContract(Contract):
             for name in self.members if rule.takes != "points" else ():
                 table[f"{name}_confidence"] = rng.random(examples).round(2).tolist()
             assert_serves_alike(ensemble, table | inputs, tmp_path)
+            batch = ensemble.service.from_table(table | inputs)[0](metered=False)
+            if (counts := ensemble.service.policy.asked_in([ensemble.order], batch)) is not None:
+                asked = [len(decision.asked) for decision in ensemble.predict(table | inputs, trace=True)]
+                assert counts[0].tolist() == asked, "`asked_in` must count the members that `run` asks"
 
         self.for_all(tables, check)
 
