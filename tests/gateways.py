@@ -1,5 +1,6 @@
 """A gateway on 127.0.0.1 with OpenAI's own client, and ensembles to put behind it."""
 
+import asyncio
 import http.client
 import json
 import socket
@@ -7,6 +8,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import openai
 import uvicorn
@@ -42,7 +44,8 @@ class Gateway:
 
     def __post_init__(self):
         self.options = {"base_url": f"http://127.0.0.1:{self.port}/v1", "api_key": self.key, "max_retries": 0}
-        self.client = openai.OpenAI(**self.options)
+        # It speaks plain HTTP, and loading certificates would take longer than most tests.
+        self.client = openai.OpenAI(**self.options, http_client=openai.DefaultHttpxClient(verify=False))
 
     def ask(self, prompt, **fields):
         """The completion or the stream, and the headers."""
@@ -81,14 +84,31 @@ class Gateway:
         return found
 
 
+class _Server(uvicorn.Server):
+    """Stops as soon as it is told to, whereas uvicorn's own takes 0.2 s."""
+
+    def __init__(self, app):
+        super().__init__(uvicorn.Config(app, log_config=None, ws="none"))
+        self.stopping = threading.Event()
+
+    async def main_loop(self):
+        await asyncio.to_thread(self.stopping.wait)
+
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        await asyncio.gather(*self.server_state.tasks, return_exceptions=True)
+        await self.lifespan.shutdown()
+
+
 @contextmanager
 def running_gateway(ensemble, config, **options):
     usual = {name: votesack.serve.__kwdefaults__[name] for name in GatewaySettings.model_fields}
     shared = {name: options.pop(name) for name in LiveOptions.model_fields if name in options}
     live = LiveEnsemble(ensemble, config, LiveOptions(**shared))
-    server = uvicorn.Server(
-        uvicorn.Config(gateway(live, GatewaySettings(**usual | options)), log_config=None, ws="none")
-    )
+    server = _Server(gateway(live, GatewaySettings(**usual | options)))
     with socket.create_server(("127.0.0.1", 0)) as listening:
         thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)
         thread.start()
@@ -98,7 +118,7 @@ def running_gateway(ensemble, config, **options):
             yield running
         finally:
             running.client.close()
-            server.should_exit = True
+            server.stopping.set()
             thread.join(30)
 
 
@@ -110,11 +130,27 @@ def priced(server, **config):
     return server.config() | {"members": members, **config}
 
 
+_recordings = {}
+
+
+def recording(server, folder, config, data):
+    """The pool in `folder`/pool, and the bodies that were sent for it. Each is recorded once in a process."""
+    key, folder = (server.respond, json.dumps([config, data]).replace(server.url, "")), folder / "pool"
+    if key not in _recordings:
+        pool = votesack.record(config, data, folder)
+        bodies = {json.dumps(heard.body) for heard in server.take()}
+        _recordings[key] = pool, bodies, {path.name: path.read_bytes() for path in folder.glob("*.csv")}
+    pool, bodies, tables = _recordings[key]
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in tables.items():
+        (folder / name).write_bytes(content)
+    return pool, bodies
+
+
 def classifier(server, folder, config=None, **options):
     """An ensemble on labels, and its config. By default it asks all three."""
     config = config or priced(server)
-    pool = votesack.record(config, reviews(ROWS), folder / "pool")
-    server.take()
+    pool, _ = recording(server, folder, config, reviews(ROWS))
     options = options or {"include": list(PRICES), "quorum": 3}
     return votesack.select(pool, estimate=False, **options).ensemble, config
 
@@ -130,19 +166,21 @@ def essay(heard):
     return completion(f"An essay by {heard.model}.")
 
 
-def router(server, inputs=("topic",), **options):
-    """An ensemble that serves one member's answer whole, and its config."""
+@cache
+def _router(inputs):
     votes = topics()
     for name, subject in (("small", "chat"), ("large", "maths")):
         votes[f"{name}_score"] = [own == subject for own in votes["topic"]]
     members = {"name": ["small", "large"], "cost": [1, 10]}
-    result = votesack.select(
-        members, votes=votes, inputs=list(inputs), estimate=False, mean_budget=8, **options
-    )
+    return votesack.select(members, votes=votes, inputs=list(inputs), estimate=False, mean_budget=8).ensemble
+
+
+def router(server, inputs=("topic",)):
+    """An ensemble that serves one member's answer whole, and its config."""
     server.respond = essay
     prices = {"small": 1e6 / 22, "large": 1e7 / 22}
     config = {
         name: server.member(name, input_per_million=price, output_per_million=price)
         for name, price in prices.items()
     }
-    return result.ensemble, {"members": config}
+    return _router(tuple(inputs)), {"members": config}

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import votesack
@@ -12,6 +12,7 @@ PRICES = {"small": 1, "medium": 4, "twin": 0.5, "large": 20, "noise": 1}
 bound = SimpleNamespace()
 
 
+@cache
 def truth_of(prompt):
     return random.Random(prompt).choice(["secret yes", "secret no"])
 
@@ -44,7 +45,7 @@ class Members:
         other = "secret no" if truth == "secret yes" else "secret yes"
         if SKILLS[name] is None:
             return truth, None
-        if random.Random("topic" + prompt).random() < self.misled:
+        if self.misled and random.Random("topic" + prompt).random() < self.misled:
             return other, 0.99
         seen = rng.gauss(SKILLS[name])
         return truth if seen > 0 else other, round(1 - 0.5 / (1 + 4 * seen**2), 4)

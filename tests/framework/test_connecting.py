@@ -12,7 +12,7 @@ import pytest
 
 import votesack
 from chat import Raw, completion, noisy, reviews, truth_of
-from gateways import PRICES, ROWS, priced
+from gateways import PRICES, ROWS, priced, recording
 
 
 def data():
@@ -40,8 +40,7 @@ def assert_same(served, predicted):
 def recorded(server, tmp_path):
     """An ensemble that asks all three, and its config."""
     config = priced(server)
-    pool = votesack.record(config, data(), tmp_path / "pool")
-    server.take()
+    pool, _ = recording(server, tmp_path, config, data())
     return votesack.select(pool, include=list(PRICES), quorum=3, estimate=False).ensemble, config
 
 
@@ -59,10 +58,9 @@ def recorded(server, tmp_path):
 def test_replaying_the_recorded_rows_gives_the_decisions_of_predict(server, tmp_path, options):
     server.respond = sometimes_odd
     config, votes, log = priced(server), tmp_path / "pool/votes.csv", tmp_path / "log.jsonl"
-    pool = votesack.record(config, data(), tmp_path / "pool")
+    pool, recorded = recording(server, tmp_path, config, data())
     votesack.select(pool, estimate=False, **options).ensemble.save(tmp_path / "ensemble.json")
     assert "Review" not in (tmp_path / "ensemble.json").read_text()
-    recorded = {json.dumps(heard.body) for heard in server.take()}
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*(recorded:|price)")
         served = votesack.connect(tmp_path / "ensemble.json", config, log=log)

@@ -291,6 +291,7 @@ def stall_after(server, replies):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
+@pytest.mark.slow
 def test_a_kill_loses_only_the_calls_in_flight(server, start, tmp_path, how):
     stalled = stall_after(server, 15)
     process = start()

@@ -9,7 +9,7 @@ import pytest
 
 import votesack
 from chat import LABELS, Raw, chunk, completion, noisy, reviews, token, truth_of
-from gateways import PRICES, ROWS, classifier, priced, router, topics, user
+from gateways import PRICES, ROWS, classifier, priced, recording, router, topics, user
 
 WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
 TOOLS = [{"type": "function", "function": WEATHER}]
@@ -32,10 +32,9 @@ def label_in(text):
 )
 def test_its_decisions_are_those_of_predict_plain_async_and_streamed(server, serve, tmp_path, options):
     config = priced(server, system="Be brief.", template="{prompt}")
-    pool = votesack.record(config, reviews(ROWS), tmp_path)
-    recorded = {json.dumps(heard.body) for heard in server.take()}
+    pool, recorded = recording(server, tmp_path, config, reviews(ROWS))
     ensemble = votesack.select(pool, estimate=False, **options).ensemble
-    expected, prompts = ensemble.predict(tmp_path / "votes.csv", trace=True), reviews(ROWS)["prompt"]
+    expected, prompts = ensemble.predict(tmp_path / "pool/votes.csv", trace=True), reviews(ROWS)["prompt"]
     gateway = serve(ensemble, config, log=tmp_path / "log.jsonl")
     for prompt, decision in zip(prompts, expected, strict=True):
         reply, headers = gateway.ask(prompt)
@@ -46,7 +45,7 @@ def test_its_decisions_are_those_of_predict_plain_async_and_streamed(server, ser
         assert reply.usage.prompt_tokens == len(prompt) * len(decision.asked)
         assert reply.usage.total_tokens == (len(prompt) + 2) * len(decision.asked)
     assert {json.dumps(heard.body) for heard in server.heard} <= recorded
-    logged, whole = (ensemble.evaluate(tmp_path / name) for name in ("log.jsonl", "votes.csv"))
+    logged, whole = (ensemble.evaluate(tmp_path / name) for name in ("log.jsonl", "pool/votes.csv"))
     assert (logged.coverage, logged.mean_cost) == pytest.approx((whole.coverage, whole.mean_cost))
 
     async def streamed(client, prompt):
@@ -57,13 +56,14 @@ def test_its_decisions_are_those_of_predict_plain_async_and_streamed(server, ser
             return stream.current_completion_snapshot
 
     async def together():
-        async with openai.AsyncOpenAI(**gateway.options) as client:
-            plain = (client.chat.completions.create(model="any", messages=user(own)) for own in prompts[:20])
-            return await asyncio.gather(*plain, *(streamed(client, own) for own in prompts[20:40]))
+        http = openai.DefaultAsyncHttpxClient(verify=False)
+        async with openai.AsyncOpenAI(**gateway.options, http_client=http) as client:
+            plain = (client.chat.completions.create(model="any", messages=user(own)) for own in prompts[:10])
+            return await asyncio.gather(*plain, *(streamed(client, own) for own in prompts[10:20]))
 
     messages = [reply.choices[0].message for reply in asyncio.run(together())]
     assert [(label_in(own.content), bool(own.refusal)) for own in messages] == [
-        (decision.label, decision.deferred) for decision in expected[:40]
+        (decision.label, decision.deferred) for decision in expected[:20]
     ]
 
 

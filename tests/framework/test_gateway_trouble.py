@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from contextlib import closing
+from functools import cache
 
 import numpy as np
 import openai
@@ -29,6 +30,11 @@ def decisions_in(log):
 
 def confident_router(server):
     """Maths goes straight to `large`. Chat goes to `small`, and on if that is unsure."""
+    return _confident_ensemble(), router(server)[1]
+
+
+@cache
+def _confident_ensemble():
     rng, votes = np.random.default_rng(0), topics(1500)
     is_chat = np.array(votes["topic"]) == "chat"
     votes["small_confidence"] = rng.random(1500)
@@ -39,7 +45,7 @@ def confident_router(server):
         members, votes=votes, inputs=["topic"], mean_budget=8.5, estimate=False
     ).ensemble
     assert ensemble.rule.graph.routing
-    return ensemble, router(server)[1]
+    return ensemble
 
 
 def lone_member(server):
@@ -504,3 +510,10 @@ def test_a_number_too_large_for_a_float_is_refused_but_the_word_is_not(server, s
     assert gateway.send(body)[0] == 200
     status, text = gateway.send(body.replace("12345", "-1e400"))
     assert (status, json.loads(text)["error"]["param"]) == (400, "tools")
+
+
+def test_half_a_character_passes_from_a_member_to_the_client_and_the_log(server, serve, tmp_path):
+    gateway = serve(*router(server), log=tmp_path / "log.jsonl", log_prompts=True)
+    server.respond = lambda heard: completion("Cut at \ud83d")
+    assert gateway.ask("Prove it", **MATHS)[0].choices[0].message.content == "Cut at \ud83d"
+    assert [own["label"] for own in decisions_in(tmp_path / "log.jsonl")] == ["Cut at \ud83d"]

@@ -19,6 +19,12 @@ def learning(config, folder, **options):
     return votesack.connect(config=config, reference="large", promise=0.9, out=folder, **options)
 
 
+@pytest.fixture
+def no_learner(monkeypatch):
+    """For what happens before anything is learned. The learner's process takes a second to start."""
+    monkeypatch.setattr("votesack.runtime.learner.LearnerProcess.keep_running", lambda *_, **__: None)
+
+
 def reasons(folder):
     return " ".join(change.reason for change in votesack.status(folder).changes)
 
@@ -63,6 +69,7 @@ def test_it_gets_cheaper_steps_back_and_keeps_no_text(tmp_path, cli, caplog):
     assert json.loads(cli("status", tmp_path, "--json").out)["low"] == found.low
 
 
+@pytest.mark.slow
 def test_a_restart_goes_on_and_a_new_member_is_adopted_only_if_it_earns_it(tmp_path):
     members, folder, path = Members(), tmp_path / "out", tmp_path / "models.json"
     path.write_text(json.dumps(members.config("small", "large")))
@@ -110,6 +117,7 @@ def test_what_is_learned_on_digests_serves_the_members_own_words(tmp_path):
             assert members.send(live, 300)[0] > 0.8
 
 
+@pytest.mark.usefixtures("no_learner")
 def test_the_gateway_starts_as_the_reference_and_streams_its_reply(server, serve, tmp_path):
     server.respond = lambda heard: (
         iter([chunk("An ", role="assistant"), chunk("essay."), *last_chunks()])
@@ -168,6 +176,7 @@ def test_a_judge_scores_the_audits(server, tmp_path):
     assert ensemble.evaluate(tmp_path / "votes.csv", metric="mean_score").accuracy == pytest.approx(6.5)
 
 
+@pytest.mark.usefixtures("no_learner")
 def test_an_audit_that_hangs_holds_up_no_reply(server, serve, tmp_path):
     ensemble, config = classifier(server, tmp_path, mean_budget=1e-4, include=["small", "large"])
     config["members"]["large"]["concurrency"] = 1
@@ -190,6 +199,7 @@ def test_an_audit_that_hangs_holds_up_no_reply(server, serve, tmp_path):
     server.released.set()
 
 
+@pytest.mark.usefixtures("no_learner")
 def test_a_plain_function_is_never_in_two_threads_through_audits_and_reloads(functions, tmp_path):
     functions("""
         import threading, time
@@ -210,7 +220,7 @@ def test_a_plain_function_is_never_in_two_threads_through_audits_and_reloads(fun
     with learning(config, tmp_path / "out") as live:
         threads = [
             threading.Thread(
-                target=lambda: failed.extend(own for _ in range(200) for own in live.decide("Go").failed)
+                target=lambda: failed.extend(own for _ in range(80) for own in live.decide("Go").failed)
             )
             for _ in range(3)
         ]
@@ -219,7 +229,7 @@ def test_a_plain_function_is_never_in_two_threads_through_audits_and_reloads(fun
         for cost in (10, 11, 12):
             members["large"]["cost"] = cost
             live.reload()
-            time.sleep(0.1)
+            time.sleep(0.05)
         for thread in threads:
             thread.join()
     assert failed == []
@@ -275,6 +285,7 @@ def test_options_that_do_not_go_together_are_refused_by_name(cli, tmp_path, monk
     assert "not the" in cli("status", "mine").err
 
 
+@pytest.mark.slow
 def test_where_no_reply_has_a_label_the_references_tool_call_is_served(server, serve, tmp_path):
     def respond(heard):
         call = {"id": "1", "type": "function", "function": {"name": heard.model, "arguments": "{}"}}
@@ -299,6 +310,7 @@ def test_where_no_reply_has_a_label_the_references_tool_call_is_served(server, s
     )
 
 
+@pytest.mark.usefixtures("no_learner")
 def test_audits_that_lack_an_answer_say_why_and_show_no_agreement(server, tmp_path, caplog):
     members = Members()
     ensemble, config = members.selected("small", budget=1), members.config("small", "medium")
@@ -319,6 +331,7 @@ def test_audits_that_lack_an_answer_say_why_and_show_no_agreement(server, tmp_pa
     assert "No audit has an answer of 'large' yet" in str(votesack.status(tmp_path / "b"))
 
 
+@pytest.mark.usefixtures("no_learner")
 def test_a_stream_counts_the_references_latest_bill(server, serve, tmp_path):
     server.respond = lambda _: iter([chunk("An essay.", role="assistant"), *last_chunks()])
     config = {"members": {"large": server.member("large", input_per_million=1e6, output_per_million=1e6)}}

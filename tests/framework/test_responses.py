@@ -149,31 +149,31 @@ def test_a_stream_that_breaks_raises_in_the_client(server, gateway):
         list(gateway.client.responses.create(input="Go", stream=True, **MATHS))
 
 
-@pytest.mark.parametrize(
-    ("fields", "param"),
-    [
-        ({"previous_response_id": "resp_1"}, "previous_response_id"),
-        ({"conversation": "conv_1"}, "conversation"),
-        ({"background": True}, "background"),
-        ({"prompt": {"id": "pmpt_1"}}, "prompt"),
-        ({"tools": [{"type": "web_search"}]}, "tools.0"),
-        ({"tools": [{"type": "function"}]}, "tools"),
-        ({"tool_choice": {"type": "file_search"}}, "tool_choice"),
-        ({"input": [*user("Go"), {"id": "msg_1"}]}, "input.1"),
-        ({"input": [*user("Go"), {"type": "web_search_call"}]}, "input.1"),
-        ({"input": user([{"type": "input_image", "file_id": "file_1"}])}, "input.0"),
-        ({"input": user([{"type": "input_text", "text": 1}])}, "input.0"),
-        *(({"input": given}, "input") for given in (None, 1, "", [], [{"role": "system", "content": "A"}])),
-        *(({"input": [given]}, "input.0") for given in (1, {"role": "user"}, {"type": []})),
-        *(({name: 1}, name) for name in ("text", "reasoning", "instructions", "include", "tools")),
-        ({"api_base": "elsewhere"}, "api_base"),
-    ],
-)
-def test_what_needs_state_or_is_malformed_is_refused_by_name(server, gateway, fields, param):
-    status, text = gateway.send({"input": "Go", **MATHS, **fields}, "/v1/responses")
-    found = json.loads(text)["error"]
-    assert (status, found["param"], server.heard) == (400, param, [])
-    assert found["message"].startswith(f"{param}: ")
+REFUSED = [
+    ({"previous_response_id": "resp_1"}, "previous_response_id"),
+    ({"conversation": "conv_1"}, "conversation"),
+    ({"background": True}, "background"),
+    ({"prompt": {"id": "pmpt_1"}}, "prompt"),
+    ({"tools": [{"type": "web_search"}]}, "tools.0"),
+    ({"tools": [{"type": "function"}]}, "tools"),
+    ({"tool_choice": {"type": "file_search"}}, "tool_choice"),
+    ({"input": [*user("Go"), {"id": "msg_1"}]}, "input.1"),
+    ({"input": [*user("Go"), {"type": "web_search_call"}]}, "input.1"),
+    ({"input": user([{"type": "input_image", "file_id": "file_1"}])}, "input.0"),
+    ({"input": user([{"type": "input_text", "text": 1}])}, "input.0"),
+    *(({"input": given}, "input") for given in (None, 1, "", [], [{"role": "system", "content": "A"}])),
+    *(({"input": [given]}, "input.0") for given in (1, {"role": "user"}, {"type": []})),
+    *(({name: 1}, name) for name in ("text", "reasoning", "instructions", "include", "tools")),
+    ({"api_base": "elsewhere"}, "api_base"),
+]
+
+
+def test_what_needs_state_or_is_malformed_is_refused_by_name(server, gateway):
+    for fields, param in REFUSED:
+        status, text = gateway.send({"input": "Go", **MATHS, **fields}, "/v1/responses")
+        found = json.loads(text)["error"]
+        assert (status, found["param"], server.heard) == (400, param, []), fields
+        assert found["message"].startswith(f"{param}: ")
 
 
 def test_a_members_rejection_names_the_clients_own_field(server, gateway):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import cache
 
 import pytest
 
@@ -29,11 +30,18 @@ def by_words(server):
     return selected(server, votes, inputs=["prompt"], mean_budget=8)
 
 
+COSTS = {"small": 1, "large": 10}
+
+
+@cache
+def ensemble_of(arguments):
+    members = {"name": list(COSTS), "cost": list(COSTS.values())}
+    return votesack.select(members, estimate=False, **json.loads(arguments)).ensemble
+
+
 def selected(server, votes, **options):
-    costs = {"small": 1, "large": 10}
-    members = {"name": list(costs), "cost": list(costs.values())}
-    ensemble = votesack.select(members, votes=votes, estimate=False, **options).ensemble
-    return ensemble, {"members": {name: server.member(name, cost=cost) for name, cost in costs.items()}}
+    members = {name: server.member(name, cost=cost) for name, cost in COSTS.items()}
+    return ensemble_of(json.dumps({"votes": votes, **options})), {"members": members}
 
 
 def routed(gateway, messages, **fields):

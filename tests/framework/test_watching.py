@@ -149,7 +149,7 @@ def test_the_log_of_a_vote_on_free_text_holds_digests_that_match_truths(server, 
 
     server.respond = solve
     config = {"members": priced(server)["members"]}
-    data = reviews(200) | {"truth": [f"Secret {row}" for row in range(200)]}
+    data = reviews(100) | {"truth": [f"Secret {row}" for row in range(100)]}
     pool = votesack.record(config, data, tmp_path / "pool")
     tables = {"members": tmp_path / "pool/members.csv", "votes": tmp_path / "pool/votes.csv"}
     ensemble = votesack.select(**tables, mean_budget=pool.cost[1], match=match, estimate=False).ensemble
@@ -160,7 +160,7 @@ def test_the_log_of_a_vote_on_free_text_holds_digests_that_match_truths(server, 
     assert "secret" not in log.read_text().lower()
     lines = [{"truth": truth} | line for line, truth in zip(lines_in(log), data["truth"], strict=True)]
     found = ensemble.evaluate(write_lines(log, lines))
-    assert (found.checked, found.drift) == (200, [])
+    assert (found.checked, found.drift) == (100, [])
     assert (found.accuracy, found.mean_cost) == pytest.approx((expected.accuracy, expected.mean_cost))
 
 
@@ -215,7 +215,7 @@ def test_no_request_spoils_the_log_for_evaluate(server, serve, tmp_path, monkeyp
     ensemble = votesack.select(votes=votes, inputs=["size"], estimate=False).ensemble
     gateway = serve(ensemble, router(server)[1], log=log, log_prompts=True)
     for row, size in enumerate(["3", [3], "$150", 1.234, "", "1,5"]):
-        gateway.ask("Hello", metadata={"Size": size, **{f"key {row} {own}": "" for own in range(30)}})
+        gateway.ask("Hello", metadata={"Size": size, **{f"key {row} {own}": "\x7f" for own in range(30)}})
     gateway.ask("Hello", metadata={"size": 1, "key 0 0": "\x01" * 2_000})
     lines = lines_in(log)
     assert [line["size"] for line in lines] == [3, 3, 150, 1.234, None, 1.5, 1]

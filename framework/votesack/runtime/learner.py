@@ -295,8 +295,10 @@ def _warm_up() -> None:
 
 if __name__ == "__main__":
     logging.disable()
-    _warm_up()
+    served = ServingFolder(Path(sys.argv[1]))
+    if (first := served.brief()) and first.promise:
+        _warm_up()
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), b"ready\n")
     os.nice(_NICENESS)
-    run(ServingFolder(Path(sys.argv[1])))
+    run(served)
