@@ -1,20 +1,30 @@
 """Time and memory of `collect` on generated logs."""
 
 import json
+import os
+import subprocess
+import sys
 import tempfile
-import zipfile
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+from pydantic_core import to_json
 from scale import timed
+
+if sys.version_info >= (3, 14):
+    import zipfile
+else:
+    from backports.zstd import zipfile
 
 MEMBERS = 20
 RUNS = 3
+TREE = Path(__file__).resolve().parent.parent
 DATE = "2026-01-01T00-00-00.000000"
 
 
@@ -111,10 +121,36 @@ def write_inspect_json(folder: Path, quiz: Quiz) -> None:
 
 def write_inspect_archives(folder: Path, quiz: Quiz) -> None:
     for member in range(MEMBERS):
-        with zipfile.ZipFile(folder / f"m{member}.eval", "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr("header.json", json.dumps(inspect_header(member)))
-            for sample in inspect_samples(quiz, member):
-                archive.writestr(f"samples/{sample['id']}_epoch_1.json", json.dumps(sample))
+        samples = inspect_samples(quiz, member)
+        write_archive(folder / f"m{member}.eval", inspect_header(member), samples, zipfile.ZIP_DEFLATED)
+
+
+def write_archive(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any]], method: int) -> None:
+    with zipfile.ZipFile(path, "w", method) as archive:
+        archive.writestr("header.json", json.dumps(header))
+        for sample in samples:
+            archive.writestr(f"samples/{sample['id']}_epoch_1.json", json.dumps(sample))
+
+
+def write_transcripts(folder: Path, quiz: Quiz, suffix: str) -> None:
+    """Logs that Inspect itself wrote, with their samples of 7 kB repeated."""
+    sources = sorted(TREE.glob("tests/fixtures/logs/inspect-choices/*.eval"))
+    for member in range(MEMBERS):
+        source = sources[member % len(sources)]
+        with zipfile.ZipFile(source) as archive:
+            texts = {name: archive.read(name).decode() for name in archive.namelist()}
+        parts = {
+            name: json.loads(text.replace(f"mockllm/{source.stem}", f"m{member}"))
+            for name, text in texts.items()
+        }
+        header = parts["header.json"]
+        real = [part for name, part in parts.items() if name.startswith("samples/")]
+        samples = [real[row % len(real)] | {"id": row} for row in range(quiz.examples)]
+        path = folder / f"m{member}{suffix}"
+        if suffix == ".json":
+            path.write_bytes(to_json(header | {"samples": samples}, indent=2))
+        else:
+            write_archive(path, header, samples, zipfile.ZIP_ZSTANDARD)
 
 
 def write_each(folder: Path, quiz: Quiz, suffix: str, write: Callable[[pl.DataFrame, Path], None]) -> None:
@@ -152,3 +188,37 @@ def main(*, quick: bool) -> None:
             write(Path(logs), quiz)
             seconds, gigabytes = np.median([measured(logs) for _ in range(1 if quick else RUNS)], axis=0)
         print(f"{title:<26} {seconds:5.1f} s {gigabytes:5.2f} GB", flush=True)
+
+
+def seconds_with(checkout: Path, logs: str) -> float:
+    """The whole command's time with the code in a checkout."""
+    paths = os.pathsep.join(str(checkout.resolve() / folder) for folder in ("framework", "plugins"))
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "votesack", "collect", logs, "--out", out]
+        started = time.perf_counter()
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+
+def beside(checkout: Path, *, quick: bool) -> None:
+    """This tree and another checkout in turns, on the same logs. Each figure is the best of its runs."""
+    # The slower kinds of log get fewer examples and runs, so that all of it takes under three minutes.
+    cases = [
+        ("Inspect, JSON", write_inspect_json, 50_000, 3),
+        ("Inspect, `.eval`", write_inspect_archives, 15_000, 2),
+        ("Inspect, JSON with transcripts", partial(write_transcripts, suffix=".json"), 3_000, 2),
+        ("Inspect, `.eval` with transcripts", partial(write_transcripts, suffix=".eval"), 4_000, 2),
+        ("lm-eval, multiple choice", LOGS["lm-eval, multiple choice"], 15_000, 2),
+    ]
+    print(f"| logs | answers | {checkout.name}, seconds | this tree, seconds | times as fast |")
+    print("| --- | --- | --- | --- | --- |")
+    for title, write, examples, runs in cases:
+        quiz = Quiz(50 if quick else examples)
+        with tempfile.TemporaryDirectory() as logs:
+            write(Path(logs), quiz)
+            turns = [
+                [seconds_with(tree, logs) for tree in (checkout, TREE)] for _ in range(1 if quick else runs)
+            ]
+        theirs, ours = np.min(turns, axis=0)
+        answers = MEMBERS * quiz.examples
+        print(f"| {title} | {answers:,} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f} |", flush=True)

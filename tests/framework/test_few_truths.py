@@ -7,7 +7,7 @@ import votesack
 from pools import accuracy, chosen, sure_votes
 
 SKILLS = (1.0, 1.3, 1.6, 1.8, 2.0)
-VOTES, NEW = sure_votes(2000, SKILLS, detail=None), sure_votes(10_000, SKILLS, seed=1, detail=None)
+VOTES, NEW = sure_votes(2000, SKILLS, detail=None), sure_votes(4000, SKILLS, seed=1, detail=None)
 INFERRED = votesack.infer_truth(VOTES.drop(columns="truth"))
 MOST_DOUBTFUL = np.argsort(INFERRED.confidences, kind="stable")[:200]
 

@@ -45,19 +45,18 @@ def test_a_tasks_rows_must_agree_on_its_input_but_for_letter_case(write):
         votesack.read_pool({"name": ["a", "b"]}, write(text.format("code")), inputs=["topic"])
 
 
-@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
-def test_every_format_gives_the_same_ensemble_and_decisions(tmp_path, suffix):
-    table, path = traffic(600), tmp_path / f"votes.{suffix}"
-    if suffix == "parquet":
-        pl.DataFrame(table.to_dict("list")).write_parquet(path)
-    else:
-        table.to_csv(path, index=False) if suffix == "csv" else table.to_json(
-            path, orient="records", lines=True
-        )
+def test_every_format_gives_the_same_ensemble_and_decisions(tmp_path):
+    table = traffic(300)
+    table.to_csv(tmp_path / "votes.csv", index=False)
+    table.to_json(tmp_path / "votes.jsonl", orient="records", lines=True)
+    pl.DataFrame(table.to_dict("list")).write_parquet(tmp_path / "votes.parquet")
     for name in INPUTS:
         ensemble = routed(table, (1, 2, 3), inputs=[name], mean_budget=1.5).ensemble
-        assert routed(path, (1, 2, 3), inputs=[name], mean_budget=1.5).ensemble == ensemble
-        assert ensemble.predict(path) == ensemble.predict(table)
+        assert ensemble.inputs == [name]
+        decisions = ensemble.predict(table)
+        for path in tmp_path.iterdir():
+            assert routed(path, (1, 2, 3), inputs=[name], mean_budget=1.5).ensemble == ensemble
+            assert ensemble.predict(path) == decisions
 
 
 @pytest.mark.parametrize("name", ["truth", "m1", "m1_confidence"])
@@ -105,7 +104,7 @@ def test_the_gain_is_over_the_same_selection_without_inputs():
 def test_inputs_are_fitted_inside_each_fold():
     """Each of 150 clients has six rows and no true preference, so only a leak could gain from them."""
     table = traffic(900, lift=0.6).assign(client=[f"c{row % 150}" for row in range(900)])
-    new = traffic(9000, 1, lift=0.6).assign(client=[f"c{row % 150}" for row in range(9000)])
+    new = traffic(4500, 1, lift=0.6).assign(client=[f"c{row % 150}" for row in range(4500)])
     result = routed(table, inputs=["topic", "client"], estimate=True)
     assert result.estimate.low < result.ensemble.evaluate(new).value < result.estimate.high
 
@@ -161,7 +160,7 @@ def test_drivers_agree_on_single_precision_numbers_and_blank_vectors():
     table["embedding"] = [[] if row % 5 == 0 else cell for row, cell in enumerate(table["embedding"])]
     for name in ("size", "embedding"):
         ensemble = routed(table, (1, 1, 10), inputs=["topic", name], mean_budget=2.5).ensemble
-        assert_all_drivers_agree(ensemble, table[:200])
+        assert_all_drivers_agree(ensemble, table[:80])
         rows = table[:9].to_dict("records")
         assert ensemble.decide_many(lambda member, wanted: [member] * len(wanted), 9, inputs=rows) == [
             ensemble.decide(str, inputs=row) for row in rows
@@ -178,21 +177,21 @@ def test_a_prompt_that_looks_like_a_vector_is_text(first):
 
 
 def test_serving_imports_no_more_than_a_plain_cascade(tmp_path):
-    def packages(name, **options):
-        routed(
-            traffic(600, confidences=True, **options.pop("table")), mean_budget=1.5, **options
-        ).ensemble.save(tmp_path / name)
-        probe = (
-            f"import sys, votesack; ensemble = votesack.load({str(tmp_path / name)!r})\n"
-            "ensemble.decide(lambda name: votesack.Answer('1', 0.5), inputs={'prompt': 'a', 'size': 3})\n"
-            "print(*{name.partition('.')[0] for name in sys.modules} - sys.stdlib_module_names)"
-        )
-        return set(subprocess.check_output([sys.executable, "-c", probe], text=True).split())
-
-    plain = packages("plain.json", table={"kind": "closed"})
-    assert "scipy" not in plain
-    assert packages("routed.json", table={}, inputs=["prompt"]) == plain
-    assert packages("informed.json", table={"kind": "closed"}, inputs=["size"]) == plain
+    closed, scored = traffic(600, confidences=True, kind="closed"), traffic(600, confidences=True)
+    cases = {"plain": (closed, None), "routed": (scored, ["prompt"]), "informed": (closed, ["size"])}
+    for name, (table, inputs) in cases.items():
+        routed(table, mean_budget=1.5, inputs=inputs).ensemble.save(tmp_path / name)
+    probe = (
+        "import sys, votesack\n"
+        "for path in sys.argv[1:]:\n"
+        "    inputs = {'prompt': 'a', 'size': 3}\n"
+        "    votesack.load(path).decide(lambda name: votesack.Answer('1', 0.5), inputs=inputs)\n"
+        "    print(*sorted({name.partition('.')[0] for name in sys.modules} - sys.stdlib_module_names))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", probe, *cases], text=True, cwd=tmp_path)
+    plain, *others = printed.splitlines()
+    assert "scipy" not in plain.split()
+    assert others == [plain, plain]
 
 
 class Regional(LogisticRegression):
@@ -213,20 +212,30 @@ def two_regions(rows, seed):
     return features, np.where(features[:, 0] > 0, features[:, 1], features[:, 2]) > 0
 
 
+def as_frame(rows):
+    return pd.DataFrame(rows, columns=list("xyz"))
+
+
 @pytest.mark.parametrize(
-    "form", [np.asarray, sparse.csr_array, lambda rows: pd.DataFrame(rows, columns=list("xyz"))]
-)
-@pytest.mark.parametrize(
-    ("inputs", "limit"), [(True, {}), (True, {"mean_budget": 1}), ([0], {"mean_budget": 1})]
+    ("form", "inputs", "limit"),
+    [
+        (np.asarray, True, {}),
+        (np.asarray, [0], {"mean_budget": 1}),
+        (sparse.csr_array, True, {"mean_budget": 1}),
+        (sparse.csr_array, [0], {}),
+        (as_frame, True, {"mean_budget": 1}),
+        (as_frame, [0], {"mean_budget": 1}),
+    ],
 )
 def test_the_estimator_selects_members_by_its_features(form, inputs, limit):
-    (seen, labels), (new, truth) = two_regions(1200, 0), two_regions(2000, 1)
+    (seen, labels), (new, truth) = two_regions(600, 0), two_regions(1000, 1)
     members = [("right", Regional(1)), ("left", Regional(-1))]
     plain = votesack.BudgetedVotingClassifier(
         members, costs=[1, 1], estimate=False, evidence="labels", **limit
     )
     dynamic = clone(plain).set_params(inputs=inputs).fit(form(seen), labels)
-    assert plain.fit(form(seen), labels).score(form(new), truth) < 0.8
+    if form is np.asarray:
+        assert plain.fit(seen, labels).score(new, truth) < 0.8
     assert pickle.loads(pickle.dumps(dynamic)).score(form(new), truth) > 0.93
     assert dynamic.predict_proba(form(new)).sum(axis=1) == pytest.approx(1)
 

@@ -3,7 +3,10 @@
 import csv
 import gzip
 import json
+import multiprocessing
+import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -12,7 +15,9 @@ import votesack
 from logs import accuracies, json_lines, refused, said, write
 from votesack import testing
 from votesack.data import limits
+from votesack.io.logs import files
 from votesack.io.logs.files import DiskFile
+from votesack_plugins.readers import inspect_ai
 
 LOGS = Path(__file__).parent.parent / "fixtures/logs"
 MODELS = ("small", "medium", "large")
@@ -136,6 +141,82 @@ def test_a_damaged_archive_is_refused(tmp_path):
     (tmp_path / "cut.eval").write_bytes((LOGS / "inspect-choices/small.eval").read_bytes()[:5000])
     with refused(r"cut\.eval: it is not a readable zip"):
         votesack.collect(tmp_path)
+
+
+def written(logs, out):
+    notes = votesack.collect(logs, out=out).notes
+    return notes, (out / "members.csv").read_text(), (out / "votes.csv").read_text()
+
+
+DECOY = [{"a": 1}, {"id": 1, "epoch": 1}]
+
+
+@pytest.mark.parametrize(
+    ("edit", "layout"),
+    [
+        (dict, {"indent": 2}),
+        (dict, {"separators": (",", ":")}),
+        (dict, {"sort_keys": True}),
+        (lambda log: {"others": DECOY * 50, **log}, {}),
+        (lambda log: {"samples": log["samples"], **log}, {}),
+        (lambda log: log["samples"][9].update(store={"decoys": DECOY * 50}) or log, {}),
+    ],
+)
+def test_a_json_log_in_sections_is_the_same_as_whole(edit, layout, tmp_path, monkeypatch):
+    document = edit(DiskFile(LOGS / "inspect-epochs/small.json.gz").document())
+    (path := tmp_path / "log.json").write_text(json.dumps(document, **layout))
+    monkeypatch.setattr(files, "_SECTION", 2**30)
+    monkeypatch.setattr(inspect_ai, "_SAMPLE_START", "never")
+    whole = written(path, tmp_path / "whole")
+    monkeypatch.undo()
+    monkeypatch.setattr(files, "_SECTION", 500)
+    assert written(path, tmp_path / "cut") == whole
+    sections = list(DiskFile(path).sections("samples", inspect_ai._SAMPLE_START))
+    assert [sample for section in sections for sample in section["samples"]] == document["samples"]
+    assert len(sections) > 1 or "others" in document or "sort_keys" in layout
+
+
+def test_a_fault_late_in_a_json_log_is_reported_at_its_place(tmp_path):
+    path = edited_json("inspect-epochs/small.json.gz", tmp_path, lambda log: log["samples"][-2].pop("target"))
+    with refused(r"log\.json, sample 11: .* 'target' is missing"):
+        votesack.collect(path)
+    text = json.dumps(DiskFile(LOGS / "inspect-epochs/small.json.gz").document())
+    path.write_text(text[:-1])
+    with refused(f"not valid JSON .* at character {len(text)}"):
+        votesack.collect(path)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA])
+def test_an_archive_may_be_packed_in_any_way_and_a_damaged_part_is_refused(method, tmp_path):
+    source = DiskFile(LOGS / "inspect-choices/small.eval")
+    with zipfile.ZipFile(path := tmp_path / "small.eval", "w", method) as archive:
+        for document in source.parts(bool):
+            archive.writestr(source.place, json.dumps(document))
+        part = archive.getinfo("samples/3_epoch_1.json")
+    assert written(path, tmp_path / "ours") == written(source.path, tmp_path / "theirs")
+    content = bytearray(path.read_bytes())
+    content[part.header_offset + part.compress_size // 2] ^= 1
+    path.write_bytes(content)
+    with refused("it is not a readable zip"):
+        votesack.collect(path)
+
+
+def test_forks_read_the_same_and_report_the_same(tmp_path, monkeypatch):
+    def die_in_a_fork(*_):
+        os._exit(1)
+
+    logs = edited_lm_eval(write(tmp_path / "logs", notes_txt="", truth_csv="id,truth\npick/0,A"), "pick", id)
+    alone = [written(folder, tmp_path / "out") for folder in (logs, LOGS / "inspect-choices")]
+    monkeypatch.setattr(files, "spare_cores", lambda: 1)
+    monkeypatch.setattr(files, "_BYTES_WORTH_FORKS", 0)
+    assert [written(folder, tmp_path / "out") for folder in (logs, LOGS / "inspect-choices")] == alone
+    monkeypatch.setattr(files, "_start_fork", die_in_a_fork)
+    assert written(logs, tmp_path / "out") == alone[0]
+    monkeypatch.setattr(files, "_start_fork", id)
+    faulty = edited_lm_eval(write(tmp_path / "faulty"), "pick", lambda record: record.update(arguments=None))
+    with refused("large.* line 1: it is not as the reader 'lm-eval' expects"):
+        votesack.collect(faulty)
+    assert not multiprocessing.active_children()
 
 
 def test_promptfoos_repeats_prompts_and_templates(tmp_path):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -73,9 +74,8 @@ class Answers:
             return None if figures is None else figures.take(rows, axis=0) if is_positions else figures[rows]
 
         confidence, probabilities, cost = map(of_rows, (self.confidence, self.probabilities, self.cost))
-        return Answers(
-            self.values[rows], confidence, probabilities, self.listed, cost, of_rows(self.fingerprints)
-        )
+        fingerprints = of_rows(self.fingerprints)
+        return Answers(self.values[rows], confidence, probabilities, self.listed, cost, fingerprints)
 
     def recoded(self, codes: Ints) -> "Answers":
         """These answers with `codes[old]` for each code. The last of the `codes` is for an abstention."""
@@ -316,6 +316,7 @@ def weigh_choices(
         return merits.argmax(axis=1).tolist(), weights / weights.sum(axis=1, keepdims=True)
 
 
+@lru_cache(maxsize=1024)
 def _places_of(letters: str, count: int) -> list[int]:
     """Empty unless all are letters of different choices. Past Z, Inspect counts 1, 2, 3."""
     marks = re.findall(r"[1-9]\d{0,5}|[^,\s]", letters.upper())

@@ -37,10 +37,9 @@ class Budget:
         for place, column in enumerate(limits):
             self.costs[:, place] = pool.costs(column)
         self.ceilings: Floats = np.array(list(limits.values()), dtype=float) * (1 + FIT_TOLERANCE)
-        self.affordable: Ints = np.flatnonzero((self.costs <= self.ceilings).all(axis=1) & ~self._is_repeat)
+        self._count_affordable(max_members or len(pool))
         if not self.affordable.size:
             raise VotesackError(self._nothing_fits(pool))
-        self.max_size: int = min(max_members or len(pool), self.seats([], self.affordable))
 
     @property
     def mean_ceiling(self) -> float:
@@ -74,9 +73,7 @@ class Budget:
     def additions(self, members: Members, among: Ints | None = None) -> Ints:
         """Those of `among` (by default, all other members) that can each join within the budget."""
         if among is None:
-            outside = np.ones(len(self.costs), dtype=bool)
-            outside[np.asarray(members, dtype=np.intp)] = False
-            among = np.flatnonzero(outside)
+            among = np.delete(np.arange(len(self.costs)), np.asarray(members, dtype=np.intp))
         if len(members) >= self.max_size:
             return among[:0]
         joining: Ints = among[(self.costs[among] <= self.room(members)).all(axis=1)]
@@ -92,9 +89,7 @@ class Budget:
         return {column: math.fsum(chosen[:, place]) for place, column in enumerate(self.limits)}
 
     def with_mean(self, mean: float) -> "Budget":
-        changed = copy.copy(self)
-        changed.mean = mean
-        return changed
+        return self._with(mean=mean)
 
     def for_learner(self) -> "Budget":
         """A copy whose `mean` has the allowance for rounding, so that a plain `<=` is the right test."""
@@ -102,29 +97,30 @@ class Budget:
 
     def with_at_most(self, members: int | None) -> "Budget":
         """With a further limit on the size, which counts the required members too."""
-        changed = copy.copy(self)
-        changed.max_size = min(self.max_size, (members or len(self.costs)) - self.size_of(self.required))
-        return changed
+        others = (members or len(self.costs)) - self.size_of(self.required)
+        return self._with(max_size=min(self.max_size, others))
 
     def capped(self, amounts: Floats, ceiling: float) -> "Budget":
         """With a further column. It may leave nobody affordable."""
-        changed = copy.copy(self)
-        changed.costs = np.column_stack([self.costs, amounts])
-        changed.ceilings = np.append(self.ceilings, ceiling * (1 + FIT_TOLERANCE))
-        changed.affordable = np.flatnonzero(
-            (changed.costs <= changed.ceilings).all(axis=1) & ~self._is_repeat
-        )
-        changed.max_size = min(self.max_size, changed.seats([], changed.affordable))
+        ceilings = np.append(self.ceilings, ceiling * (1 + FIT_TOLERANCE))
+        changed = self._with(costs=np.column_stack([self.costs, amounts]), ceilings=ceilings)
+        changed._count_affordable(self.max_size)
         return changed
 
     def requiring(self, members: Sequence[int]) -> "Budget":
         """What is left for others beside these. A column of its own keeps them from being bought twice."""
-        left = copy.copy(self)
-        left.ceilings = self.room(members)
-        left.max_size -= self.size_of(members)
-        left.required = list(members)
-        left._whole = self
+        seats = self.max_size - self.size_of(members)
+        left = self._with(ceilings=self.room(members), max_size=seats, required=list(members), _whole=self)
         return left.capped(np.isin(np.arange(len(self.costs)), members).astype(float), 0)
+
+    def _with(self, **changes: object) -> "Budget":
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def _count_affordable(self, most: int) -> None:
+        self.affordable: Ints = np.flatnonzero((self.costs <= self.ceilings).all(axis=1) & ~self._is_repeat)
+        self.max_size: int = min(most, self.seats([], self.affordable))
 
     def _nothing_fits(self, pool: Pool) -> str:
         cheapest = self.costs.argmin(axis=0)

@@ -72,9 +72,8 @@ class Votes:
     def recoded(self, codes: Ints, labels: Sequence[str]) -> "Votes":
         codes = codes.astype(np.int8 if len(labels) <= 127 else np.int32)
         detailed = {member: answers.recoded(codes) for member, answers in self.detailed.items()}
-        return Votes(
-            codes[self.codes], codes[self.truth], tuple(labels), detailed, self.declared, self.are_keys
-        )
+        truth = codes[self.truth]
+        return replace(self, codes=codes[self.codes], truth=truth, labels=tuple(labels), detailed=detailed)
 
     def gathered(self, sources: Ints) -> "Votes":
         """Each cell's answer from the member that `sources`, as members × examples, names."""
@@ -170,7 +169,10 @@ class SparseVotes:
         return SparseVotes(*entries, self.truth[rows], self.labels, confidences)
 
     def possible_hits(self) -> list[tuple[Floats, Floats]]:
-        """If the truths are right, and if they are not: that chance by example, and each answer's then."""
+        """For the case that the truths are right, and the case that they are wrong, a pair of arrays.
+
+        They hold the case's probability by example, and each answer's probability of being right in it.
+        """
         agrees = self.codes == self.truth[self.examples]
         if self.confidences is None:
             return [(np.ones(len(self.truth)), agrees.astype(float))]
@@ -218,9 +220,7 @@ class Scores:
     def gathered(self, sources: Ints, replies: Votes) -> "Scores":
         """As `Votes.gathered`, which gave these `replies`. Their labels are the new members' places."""
         codes = np.where(replies.codes < 0, -1, np.arange(len(sources), dtype=replies.codes.dtype)[:, None])
-        detailed = {
-            member: replace(given, values=codes[member]) for member, given in replies.detailed.items()
-        }
+        detailed = {member: replace(own, values=codes[member]) for member, own in replies.detailed.items()}
         refused = None if self.refused is None else np.take_along_axis(self.refused, sources, axis=0)
         replies = replace(replies, codes=codes, detailed=detailed)
         return Scores(np.take_along_axis(self.values, sources, axis=0), replies, self.are_marks, refused)
@@ -266,7 +266,7 @@ class Sampling:
     known: Ints | None = None
     """Where something stands in for the truth: the real one, or −1."""
     verification: Floats | None = None
-    """Where those real truths are not typical: what each counts for, or 0 for all if none can be used."""
+    """Where those real truths are not typical: each one's weight, or 0 for all if none can be used."""
     tickets: Floats | None = None
     """In a scored pool: each example's `ticket_of`, if the table has prompts or ids."""
 
@@ -355,20 +355,20 @@ class Inputs:
 
 
 def lot_titles(titles: Iterable[Any]) -> list[Any]:
-    """Among these titles, the prompt's and the first id's: what an example's lot is drawn from."""
+    """Among these titles, the prompt's and the first id's: what seeds a policy's random draw."""
     folded = {title: fold(str(title)) for title in titles}
     ids = [title for title in folded if ID_TITLE.fullmatch(folded[title])]
     return [title for title in folded if folded[title] == "prompt"][:1] + ids[:1]
 
 
 def ticket_of(values: Iterable[Any]) -> float:
-    """From 0 to 1: a hash of the first value that is not blank, as a table gives it back. NaN if all are."""
+    """An example's repeatable random draw, from 0 to 1: a hash of its first filled value, or else NaN."""
     text = next(filter(None, (label_of(to_text(value)).replace("\r\n", "\n") for value in values)), None)
     return np.nan if text is None else fingerprint_of(text) / 2**32
 
 
 def drawn(tickets: Floats | None, examples: int, seed: int | None) -> Floats:
-    """With a random ticket for each example that has none, so that a lottery keeps its cost and its score."""
+    """The tickets, with a random one for each example that has none, so that they are uniform on 0 to 1."""
     if tickets is not None and not np.isnan(tickets).any():
         return tickets
     random = np.random.default_rng(seed).random(examples)

@@ -62,7 +62,7 @@ class Reading:
 
     @property
     def given(self) -> dict[str, Any]:
-        """The options that differ from their defaults. `abstain` and `exact` only rule a guess out."""
+        """The options that differ from their defaults. `abstain` and `exact` count as defaults."""
         usual = {"missing": "abstain", "match": defaults.FORMAT}
         options = {name: value for name, value in vars(self).items() if value != getattr(Reading, name)}
         return {name: value for name, value in options.items() if value != usual.get(name)}
@@ -133,7 +133,7 @@ class Pool:
 
     @cached_property
     def name_rank(self) -> Ints:
-        """Each member's place when sorted by name, which is the last word on ties."""
+        """Each member's place when sorted by name, which breaks any tie that remains."""
         return np.argsort(sorted(range(len(self)), key=lambda place: sample_in(self.names[place])))
 
     @cached_property
@@ -147,7 +147,7 @@ class Pool:
         accuracy = self._accuracy_by_column()
         if not self.first_sample:
             return accuracy
-        # What one sample has over another is luck.
+        # A member's samples are exchangeable, so they share their mean.
         firsts = np.array(self.first_sample)
         return np.asarray(np.bincount(firsts, accuracy)[firsts] / np.bincount(firsts)[firsts])
 
@@ -266,31 +266,24 @@ class Pool:
         cells = np.broadcast_to(sources.reshape(len(sources), -1), (len(sources), self.examples))
         replies = self.replies.gathered(cells)
         seconds = None if self.seconds is None else np.take_along_axis(self.seconds, cells, axis=0)
-        if self.scores is None:
-            return replace(self, votes=replies, seconds=seconds, whole=None)
-        return replace(self, scores=self.scores.gathered(cells, replies), seconds=seconds, whole=None)
+        scores = self.scores and self.scores.gathered(cells, replies)
+        return replace(self, votes=None if scores else replies, scores=scores, seconds=seconds, whole=None)
 
     def first_samples(self, of: int | None = None) -> "Pool":
         """This pool with each member, or the one at this position, asked only once."""
         is_kept = ~self.is_repeat | (of is not None and np.array(self.first_sample) != self.first_sample[of])
         kept = np.flatnonzero(is_kept)
-        names = tuple(self.names[member] for member in kept)
         firsts = np.searchsorted(kept, np.array(self.first_sample)[kept]).tolist()
-        firsts = tuple(firsts) if self.is_repeat[kept].any() else ()
         pool = replace(
-            self.rearranged(kept), names=names, sheet=self.sheet.take(kept.tolist()), first_sample=firsts
+            self.rearranged(kept), first_sample=tuple(firsts) if self.is_repeat[kept].any() else ()
         )
-        if pool.scores:
-            return replace(
-                pool, scores=replace(pool.scores, replies=replace(pool.scores.replies, labels=names))
-            )
-        return pool
+        names = tuple(self.names[member] for member in kept)
+        scores = pool.scores and replace(pool.scores, replies=replace(pool.scores.replies, labels=names))
+        return replace(pool, names=names, sheet=self.sheet.take(kept.tolist()), scores=scores)
 
     def with_earlier_samples(self, members: Iterable[int]) -> list[int]:
         """These positions, ascending, and those of the samples that must be asked before them."""
-        return sorted(
-            {sample for member in members for sample in self.samples_of(member) if sample <= member}
-        )
+        return sorted({own for member in members for own in self.samples_of(member) if own <= member})
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the named members stand in the pool, ascending."""
@@ -400,10 +393,8 @@ class Pool:
             parts += [replies.codes, replies.truth, replies.labels]
             for member, answers in replies.detailed.items():
                 # The keys of stored runs cover only the parts that their answers have.
-                parts += [
-                    member,
-                    *list(vars(answers).values())[: -1 if answers.fingerprints is None else None],
-                ]
+                figures = list(vars(answers).values())
+                parts += [member, *(figures[:-1] if answers.fingerprints is None else figures)]
         if self.scores:
             parts += [part for part in (self.scores.values, self.scores.refused) if part is not None]
         parts += [] if self.seconds is None else [self.seconds]

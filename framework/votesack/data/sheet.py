@@ -129,7 +129,6 @@ class Sheet:
     """Each row's number as its author sees it."""
     nested: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     """The cells as they are, for the columns that have lists or objects."""
-    _parsed: dict[int, list[WrittenNumber | None]] = field(default_factory=dict)
 
     @property
     def source(self) -> str:
@@ -170,9 +169,7 @@ class Sheet:
         unit = next(filter(None, units), "")
         if unit == "%":
             self.refuse(name, [sign == "%" for sign in units], "is a percentage; write a plain number")
-        self.refuse(
-            name, [sign not in ("", unit) for sign in units], f"is not in {unit}, as an earlier row is"
-        )
+        self.refuse(name, [own not in ("", unit) for own in units], f"is not in {unit}, as an earlier row is")
         return values
 
     def fractions(self, name: str) -> Floats:
@@ -183,23 +180,20 @@ class Sheet:
         percent = np.array(units) == "%" if units else np.zeros(len(values), dtype=bool)
         if (values[~percent] > 1).all():
             percent[:] = True
-        self.refuse(
-            name,
-            ~percent & (values > 1),
-            "is out of range: other rows are fractions, from 0 to 1 (write percentages with %)",
-        )
+        problem = "is out of range: other rows are fractions, from 0 to 1 (write percentages with %)"
+        self.refuse(name, ~percent & (values > 1), problem)
         # Through decimal text, so that 81.1% is the very same float as 0.811.
         values[percent] = [float(f"{value / 100:.15g}") for value in values[percent]]
         return values
 
     def _values(self, name: str, blanks: bool) -> tuple[Floats, list[str]]:
         """The numbers, and each one's unit if any may have one."""
-        cells = self.cells[place := self.columns.place(name)]
+        cells = self.cells[self.columns.place(name)]
         if (typed := cells.numbers() if isinstance(cells, Column) else _plain_numbers(cells)) is not None:
             self.refuse(name, np.isinf(typed), "is not a number")
             self.refuse(name, np.isnan(typed) & (not blanks), "is empty; it needs a number")
             return typed, []
-        numbers = self._numbers(place)
+        numbers = _parsed(cells)
         marks = decimal_marks(numbers)
         values = np.full(len(numbers), np.nan)
         for row, number in enumerate(numbers):
@@ -216,18 +210,19 @@ class Sheet:
             values[row] = value
         return values, [number.unit if number else "" for number in numbers]
 
-    def _numbers(self, place: int) -> list[WrittenNumber | None]:
-        if place not in self._parsed:
-            self._parsed[place] = [parse_number(cell.strip()) for cell in self.cells[place]]
-        return self._parsed[place]
-
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that the wholly numeric columns prove."""
-        columns = (self._numbers(place) for place, title in enumerate(self.header) if fold(title) != "name")
+        columns = (
+            _parsed(self.cells[place]) for place, title in enumerate(self.header) if fold(title) != "name"
+        )
         marks = decimal_marks(number for column in columns if all(column) for number in column)
         # Semicolons come from places that group digits with a point, so 1.200 must not pass by default.
         return marks or ({",", "."} if self.columns.separator == ";" else set())
+
+
+def _parsed(cells: Sequence[str]) -> list[WrittenNumber | None]:
+    return [parse_number(cell.strip()) for cell in cells]
 
 
 def _plain_numbers(cells: Sequence[str]) -> Floats | None:
@@ -325,9 +320,7 @@ class Column(Sequence[str]):
         """With NaN for a blank; None unless every cell is a typed number."""
         if self._distinct is not None:
             values = [value if to_text(value).strip() else math.nan for value in self._distinct]
-            if not all(
-                type(value) is float or (type(value) is int and abs(value) < 1e300) for value in values
-            ):
+            if not all(type(own) is float or (type(own) is int and abs(own) < 1e300) for own in values):
                 return None
             return np.array(values, dtype=float).take(self._values)
         if self._values.dtype.kind == "b":

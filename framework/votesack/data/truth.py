@@ -101,8 +101,6 @@ class Posterior:
 
 @dataclass(frozen=True)
 class Inference:
-    """What `infer` finds."""
-
     posterior: Posterior
     blind: Posterior
     """From the answers alone. Labelling more rows does not move it."""
@@ -135,14 +133,13 @@ def infer(votes: SparseVotes, members: int) -> Inference:
     posterior = _dawid_skene(votes, members) if known.size else blind
     confidences = _calibrated(posterior, blind, votes)
     overturned = _share_overturned(votes, members, posterior.codes)
-    if len(known) >= _TRUTHS_THAT_SETTLE_IT or overturned < _WIDE_DISAGREEMENT:
-        return Inference(posterior, blind, confidences, [])
+    is_doubtful = len(known) < _TRUTHS_THAT_SETTLE_IT and overturned >= _WIDE_DISAGREEMENT
     note = (
         f"On {overturned:.0%} of the examples, the inferred label is not the majority's. Either a few "
         "members know better, or related ones share their mistakes, and agreement cannot tell which. "
         f"About {_TRUTHS_THAT_SETTLE_IT} truths on random rows would."
     )
-    return Inference(posterior, blind, confidences, [note])
+    return Inference(posterior, blind, confidences, [note] if is_doubtful else [])
 
 
 def _calibrated(posterior: Posterior, blind: Posterior, votes: SparseVotes) -> Floats:
@@ -164,7 +161,7 @@ def _calibrated(posterior: Posterior, blind: Posterior, votes: SparseVotes) -> F
 
 
 def _discounted_log_odds(posterior: Posterior, votes: SparseVotes) -> Floats:
-    """The model multiplies the odds for each agreeing answer, as if it were independent evidence.
+    """The posterior's log odds, corrected for its taking each agreeing answer as independent evidence.
 
     1. Members share an example's difficulty, so evidence is added instead, much as in a Pólya urn:
        odds = 1 + the model's log odds. Those count for less where a member's table rests on few answers.
@@ -326,9 +323,8 @@ class _Candidates:
     def posterior(self, chances: Floats) -> Posterior:
         codes = self.likeliest(chances)
         confidences = np.bincount(self.examples, chances * (self.codes == codes[self.examples]), len(codes))
-        return Posterior.of(
-            self._votes, self._members, codes, np.asarray(confidences), chances[self.of_answer]
-        )
+        right = chances[self.of_answer]
+        return Posterior.of(self._votes, self._members, codes, np.asarray(confidences), right)
 
 
 def _fitted_weights(known: SparseVotes, members: int) -> Floats:
@@ -428,13 +424,13 @@ def _agreement(votes: SparseVotes, members: int) -> Floats:
 def verification_weights(
     known: NDArray[np.bool_], uncertainty: Floats, guesses: Ints, votes: Votes | None, groups: Ints | None
 ) -> Floats | None:
-    """None if the known rows look like a random sample. Else what each row counts for: all 0 if none will do.
+    """Each row's weight: all 0 if no weights will do, and None if the known rows look like a random sample.
 
     People label the rows that look doubtful (*verification bias*). So the known rows are compared with all
     rows, on covariates that need no truth. If they differ, each counts for 1 / P(known | uncertainty). If
-    they differ even then, or leave out the surest rows, nothing can stand on them.
+    they differ even then, or leave out the surest rows, no estimate can be made from them.
 
-    `uncertainty` and `guesses`, the likeliest labels, must owe nothing to the truths.
+    `uncertainty` and `guesses`, the likeliest labels, must not depend on the truths.
     """
     if known.all() or not known.any():
         return None

@@ -8,7 +8,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,24 +21,18 @@ from votesack.errors import VotesackError, listed, quoted
 from votesack.io.layout import MULTI_LABEL, splits
 
 
-class Tabled(NamedTuple):
-    votes: Any
-    truth: Any
-    labels: Sequence[str] | None
-    """The classes in the order of the columns, if there were probabilities to place."""
-
-
 def as_table(
     votes: Any, truth: Any, reading: Reading, names: Collection[str] | None, soft: Collection[str] = ()
-) -> Tabled:
-    """Any other kind of votes is left as it is.
+) -> tuple[Any, Any, Sequence[str] | None]:
+    """The votes as a table, any table of truths, and the classes if probabilities were placed by them.
 
     `names` are the members, if those are known. The `soft` ones are known to give probabilities.
+    Any other kind of votes is left as it is.
     """
     is_apart = not (
         truth is None or isinstance(truth, str | os.PathLike | Mapping) or hasattr(truth, "columns")
     )
-    as_given = Tabled(votes, truth, None)
+    as_given = votes, truth, None
     if hasattr(votes, "columns") and (is_apart or _has_float_members(votes, names or ())):
         votes = {title: votes[title] for title in getattr(votes, "column_names", votes.columns)}
     if not isinstance(votes, Mapping):
@@ -70,8 +64,8 @@ def as_table(
         # Such as the probabilities of a member that was not chosen.
         if is_member or words(name) in others or getattr(values, "ndim", 1) == 1:
             table[title] = values
-    is_changed = classes or is_apart or isinstance(as_given.votes, Mapping)
-    return Tabled(table, truth, classes) if is_changed else as_given
+    is_changed = classes or is_apart or isinstance(as_given[0], Mapping)
+    return (table, truth, classes) if is_changed else as_given
 
 
 def _has_float_members(frame: Any, names: Collection[str]) -> bool:

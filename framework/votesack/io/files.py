@@ -1,19 +1,19 @@
-"""Reads users' files, packed or not, as lines, JSON or configs: within the limits, with faults in words."""
+"""Reads users' files, packed or not, as lines, JSON or configs: within the limits, and with clear errors."""
 
 import gzip
+import hashlib
 import io
 import json
 import os
-import sys
 import tomllib
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO, cast
+from typing import IO, Any, BinaryIO, TextIO, cast
 
 from pydantic_core import from_json
 
@@ -31,7 +31,7 @@ def file_mistake(path: str | os.PathLike[str], problem: str) -> VotesackError:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Word whatever goes wrong while a user's file is read."""
+    """Turn whatever goes wrong while a user's file is read into an error that names the file."""
     if "\0" in str(path):
         raise file_mistake(path, "this is not a file name")
     try:
@@ -85,7 +85,7 @@ class UserFile:
 
     @contextmanager
     def unzipping(self, kind: str) -> Iterator[None]:
-        """Word an archive's damage. It surfaces as whatever a parser or a decompressor happens to raise."""
+        """Report a damaged archive, for which a parser or a decompressor may raise any kind of error."""
         try:
             yield
         except (VotesackError, MemoryError, FileNotFoundError, PermissionError):
@@ -93,28 +93,17 @@ class UserFile:
         except Exception as error:
             raise file_mistake(self.path, f"it is not a readable {kind} ({printable(str(error))})") from None
 
-    def zip_parts(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
-        """The names and contents of an archive's parts. Of parts that share a name, the last one counts."""
-        if sys.version_info >= (3, 14):
-            from zipfile import ZipFile
-        else:
-            from backports.zstd.zipfile import ZipFile
-
-        with self.unzipping("zip archive"), ZipFile(self.path) as archive:
-            parts = {part.filename: part for part in archive.infolist() if wanted(part.filename)}
-            limits.FILE_BYTES.check(sum(part.file_size for part in parts.values()), self.name)
-            for title, part in parts.items():
-                limits.JSON_BYTES.check(part.file_size, self.name)
-                with archive.open(part) as stream:
-                    # In small reads, or a part that understates its size would be unpacked whole.
-                    yield title, b"".join(iter(lambda: stream.read(4096), b""))
-
     def _open(self) -> BinaryIO:
         return cast(BinaryIO, gzip.open(self.path)) if self.is_gzipped else self.path.open("rb")
 
     def _chunks(self) -> Iterator[bytes]:
         with self._open() as stream:
             yield from iter(lambda: stream.read(2**22), b"")
+
+
+def digest_of_stream(stream: IO[bytes]) -> str:
+    stream.seek(0)
+    return hashlib.file_digest(cast(io.BufferedIOBase, stream), "sha256").hexdigest()
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

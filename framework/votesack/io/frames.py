@@ -21,7 +21,7 @@ from votesack.data import limits
 from votesack.data.sheet import HEADER_WITHIN, Expected, Header
 from votesack.data.text import fold, one_value, to_text, words
 from votesack.errors import VotesackError, listed, printable, quoted
-from votesack.io.files import UserFile, parsed_json, record_in
+from votesack.io.files import UserFile, digest_of_stream, parsed_json, record_in
 
 Loaded: TypeAlias = tuple[Header, Sequence[Any], Sequence[int]]
 """A header, the columns as their library holds them, and each row's number as its author sees it."""
@@ -31,7 +31,7 @@ SUFFIXES = (".jsonl", ".ndjson")
 """The suffixes of files in JSON Lines."""
 DECISION = "decision"
 """The key that each line of a log of decisions has."""
-_TRIAL_READ = "import sys, polars; polars.scan_parquet(sys.stdin.buffer).collect()"
+_TRIAL_READ = [sys.executable, "-Pc", "import sys, polars; polars.scan_parquet(sys.stdin.buffer).collect()"]
 # Enough records to spread the work for each key.
 _ROWS_AT_ONCE = 256
 _NESTED = frozenset([list, dict])
@@ -39,6 +39,7 @@ _ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
 # In a torn line, so many places are tried for the start of a whole one.
 _MOST_STARTS = 200
 
+_sound_files: set[str] = set()
 _log = logging.getLogger("votesack")
 
 
@@ -140,10 +141,7 @@ def from_parquet(file: UserFile, stream: BinaryIO, expected: Expected) -> Loaded
         scan = pl.scan_parquet(stream)
         titles = scan.collect_schema().names()
         expected.check(scan.select(pl.len()).collect().item(), len(titles), file.name)
-        # A damaged page can make polars abort, so another process reads the pages first.
-        stream.seek(0)
-        command = [sys.executable, "-P", "-c", _TRIAL_READ]
-        if subprocess.run(command, stdin=stream, capture_output=True).returncode:
+        if not _survives_trial(stream):
             raise VotesackError(f"{unreadable}; its data is damaged or too large")
         header, columns, row_numbers = from_frame(scan.collect(), expected, file.name)
         stream.seek(0)
@@ -154,6 +152,16 @@ def from_parquet(file: UserFile, stream: BinaryIO, expected: Expected) -> Loaded
         indexes = list(json.loads(pandas_note)["index_columns"])
         header.index = {place for place, title in enumerate(titles) if title in indexes}
     return header, columns, row_numbers
+
+
+def _survives_trial(stream: BinaryIO) -> bool:
+    """A damaged page can make polars abort, so another process reads the pages first: once for each file."""
+    if (digest := digest_of_stream(stream)) not in _sound_files:
+        stream.seek(0)
+        if subprocess.run(_TRIAL_READ, stdin=stream, capture_output=True).returncode:
+            return False
+        _sound_files.add(digest)
+    return True
 
 
 def from_workbook(file: UserFile, stream: BinaryIO, expected: Expected) -> Loaded:

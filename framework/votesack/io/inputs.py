@@ -1,7 +1,7 @@
 """Inputs: the columns that are known before anyone is asked, as text or numbers for their featurizers."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import filterfalse, islice
 from typing import Any
@@ -23,7 +23,7 @@ from votesack.data.examples import (
     lot_titles,
     ticket_of,
 )
-from votesack.data.pool import Pool, Reading
+from votesack.data.pool import Reading
 from votesack.data.sheet import Expected, Header, NotNumericError, numbers_in
 from votesack.data.text import ID_TITLE, fold, parse_number, to_text, words
 from votesack.data.types import Floats, Ints
@@ -39,14 +39,6 @@ _LONGEST_CATEGORY = 60
 # A column with so many numbers is one of numbers, with a few mistakes.
 _NEARLY_ALL = 0.9
 _CELLS_TO_JUDGE = 9
-
-# Enough to see a column that tells nearly all.
-_MOST_ROWS = 5_000
-_MOST_MEMBERS = 100
-# Fewer pairs of neighbours can be alike by chance.
-_FEWEST_PAIRS = 30
-# Of the difference between two random examples: how much may be left between two with the same input.
-_LITTLE_LEFT = 0.05
 
 
 def inputs_from(
@@ -106,8 +98,7 @@ def read_inputs(
             row_numbers += block.row_numbers
             for place, column in cells.items():
                 column += block.values(place)
-    if len(row_numbers) != examples:
-        raise VotesackError(f"inputs: the table has {len(row_numbers):,} rows, for {examples:,} examples")
+    _refuse_other_length(len(row_numbers), examples)
     return inputs_from(table.header, reading, cells, row_numbers, None)[0]
 
 
@@ -122,24 +113,28 @@ def example_inputs(given: Any, featurizers: Mapping[str, Featurizer]) -> Inputs:
 
 
 def ticket_in(row: Any) -> float:
-    """The ticket of an example whose values are given by name, if they are."""
+    """The `ticket_of` an example whose values are given by name. It is NaN for anything else."""
     return ticket_of(row[title] for title in lot_titles(row.keys() if hasattr(row, "keys") else ()))
 
 
 def tickets_in(source: TableSource | Sequence[Mapping[str, Any]] | None, examples: int) -> Floats | None:
-    """The same from what `read_inputs` takes."""
+    """The `ticket_of` each example in a table of inputs, or in a list of rows."""
     if source is None:
         return None
     if not isinstance(source, Sequence) or isinstance(source, str):
         with open_table(source, Expected("inputs", {"prompt", "id"}, limits.VOTE_CELLS)) as table:
             sheet = table.sheet(keep_empty=True)
-        columns = {title: sheet.text(title) for title in lot_titles(sheet.header)}
-        source = [
-            {title: cells[row] for title, cells in columns.items()} for row in range(len(sheet.row_numbers))
-        ]
-    if len(source) != examples:
-        raise VotesackError(f"inputs: the table has {len(source):,} rows, for {examples:,} examples")
-    return np.array(list(map(ticket_in, source)))
+        columns = [sheet.text(title) for title in lot_titles(sheet.header)]
+        tickets = [ticket_of(cells[row] for cells in columns) for row in range(len(sheet.row_numbers))]
+    else:
+        tickets = list(map(ticket_in, source))
+    _refuse_other_length(len(tickets), examples)
+    return np.array(tickets)
+
+
+def _refuse_other_length(rows: int, examples: int) -> None:
+    if rows != examples:
+        raise VotesackError(f"inputs: the table has {rows:,} rows, for {examples:,} examples")
 
 
 def _value_in(given: Any, name: str) -> Any:
@@ -188,7 +183,7 @@ def guessed_kind(title: str, cells: Sequence[Any]) -> str:
         return defaults.FEATURIZER_FOR_NUMBERS
     texts = [text for cell in cells if (text := to_text(cell).strip())]
     if sum(parse_number(text) is not None for text in texts) >= _NEARLY_ALL * len(texts):
-        # Reading them names the cell that is none.
+        # Reading the column will then name the cell that is not a number.
         return defaults.FEATURIZER_FOR_NUMBERS
     distinct = set(map(str.casefold, texts))
     recur = 2 * len(distinct) <= len(texts) and np.median(list(map(len, distinct))) <= _LONGEST_CATEGORY
@@ -258,50 +253,3 @@ def _vector(cell: Any) -> InputColumn | None:
     except (TypeError, ValueError):
         return None
     return np.atleast_1d(vector) if vector.ndim <= 1 else None
-
-
-def giveaways(pool: Pool) -> Iterator[str]:
-    """Notes on inputs that tell the truth or a score too well to have been known first (*label leakage*).
-
-    Examples with the same text, or with neighbouring numbers, are compared.
-    """
-    # Shuffled, since neighbours in a sorted table are alike whatever their input.
-    sample = pool.take(np.random.default_rng(0).permutation(pool.examples)[:_MOST_ROWS])
-    assert sample.inputs is not None
-    for name, column in sample.inputs.columns.items():
-        if told := next(_told_by(column, sample), None):
-            yield (
-                f"The input {quoted(name)} gives away {told}. If it is filled in only after the members "
-                "have answered, leave it out of `inputs`, or every figure will be too hopeful."
-            )
-
-
-def _told_by(column: InputColumn, pool: Pool) -> Iterator[str]:
-    ones, others = _neighbours(column)
-    if (votes := pool.votes) and (known := votes.truth >= 0).any():
-        shares = np.bincount(votes.truth[known]) / known.sum()
-        differ = (votes.truth[ones] != votes.truth[others])[known[ones] & known[others]]
-        is_copy = (
-            column.ndim == 1 and np.mean((np.take(votes.labels, votes.truth) != column)[known]) < _LITTLE_LEFT
-        )
-        # A question that is asked twice has one truth, too.
-        are_few_values = len(differ) >= max(_FEWEST_PAIRS, 0.9 * known.sum())
-        if is_copy or (are_few_values and differ.mean() < _LITTLE_LEFT * (1 - shares @ shares)):
-            yield "the truth"
-    for member, name in enumerate(pool.names[:_MOST_MEMBERS]):
-        if len(ones) >= max(_FEWEST_PAIRS, 0.9 * pool.examples) and _is_told(pool.hits(member), ones, others):
-            yield f"the scores of {quoted(name)}" if pool.scores else f"whether {quoted(name)} is right"
-
-
-def _is_told(hits: Floats, ones: Ints, others: Ints) -> bool:
-    return bool(np.mean((hits[ones] - hits[others]) ** 2) < _LITTLE_LEFT * 2 * hits.var())
-
-
-def _neighbours(column: InputColumn) -> tuple[Ints, Ints]:
-    """Pairs of rows with the same text or neighbouring numbers; none for vectors, which have no order."""
-    if column.ndim == 1:
-        order = np.argsort(column, kind="stable")
-        are_alike = column[order[1:]] == column[order[:-1]]
-        return order[1:][are_alike], order[:-1][are_alike]
-    order = np.argsort(column[:, 0], kind="stable")[: len(column) if column.shape[1] == 1 else 0]
-    return order[1:], order[:-1]

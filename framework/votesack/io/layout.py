@@ -96,7 +96,7 @@ class MemberColumns:
                 remark = f"counts as a label of its own, since it could be any of {listed(alike)}"
                 notes.append(header.note(place, remark))
             if (first := places.setdefault(alike[0] if len(alike) == 1 else label, place)) != place:
-                raise _twice(header, first, place)
+                raise _same_column_twice(header, first, place)
         return places, notes
 
 
@@ -112,7 +112,7 @@ class Layout:
         sampling: By option: `weights`, `groups` and `time`.
         inputs: By the input's name.
         ids: Those that name a wide table's examples. Selecting needs none.
-        lots: In a table of scores, those that an example's lot is drawn from.
+        lots: In a table of scores, those that seed a policy's random draw for an example.
         notes: About columns that are ignored.
     """
 
@@ -200,10 +200,8 @@ class Layout:
         header.places([*truth, *labelled], "column" if self.is_long else "column for the member")
         if self.truths == "required" and self.truth is None and self.truth_table is None:
             raise header.mistake("votes in long form need a column 'truth', or a table of them as `truth`")
-        ignored = []
+        ignored = [header.titles[own.score] for own in self.owners.values() if own.score is not None]
         for columns in self.owners.values():
-            if columns.score is not None:
-                ignored.append(header.titles[columns.score])
             columns.score = None
         if ignored:
             self.notes.append(
@@ -343,7 +341,7 @@ def _owners(
                 continue
             first = places.setdefault((owner, split.part, split.label), place)
             if first != place and (is_scored or split.part != "score"):
-                raise _twice(header, first, place)
+                raise _same_column_twice(header, first, place)
             if split.part == "p":
                 owners[owner].probabilities[place] = split.label
                 owners[owner].worded.update([place] * split.worded)
@@ -354,8 +352,7 @@ def _owners(
     return owners, _near_misses(header, spare.values(), names)
 
 
-def _twice(header: Header, first: int, second: int) -> VotesackError:
-    """The error for two columns that hold the same thing."""
+def _same_column_twice(header: Header, first: int, second: int) -> VotesackError:
     one, other = quoted(header.titles[first]), quoted(header.titles[second])
     if one == other:
         return header.mistake(f"the column {one} appears twice")
@@ -399,10 +396,11 @@ def members_in(
 ) -> tuple[list[str], str]:
     """The members of a votes table that comes without a members table, and a note that names them."""
     start = "There is no members table, so"
-    matching, expected = Matching(reading.match), expected_votes([], reading)
-    with open_table(
-        source, replace(expected, whole=EveryTitle()) if matching.extracts else expected
-    ) as table:
+    matching = Matching(reading.match)
+    expected = expected_votes([], reading)
+    if matching.extracts:
+        expected = replace(expected, whole=EveryTitle())
+    with open_table(source, expected) as table:
         header = table.header
         if all(map(header.has, _LONG_TITLES[:2])):
             workers = LabelCodes()
@@ -423,9 +421,8 @@ def members_in(
         first = next(blocks := table.blocks(), None)
         if first and reading.match is None and not reading.labels:
             places = [header.place("truth")] if header.has("truth") else list(titles)[-1:]
-            if found := recognised(
-                [cell for place in places for cell in first.values(place)[:_ROWS_TO_RECOGNISE]]
-            ):
+            replies = [cell for place in places for cell in first.values(place)[:_ROWS_TO_RECOGNISE]]
+            if found := recognised(replies):
                 # Answers that differ as text may agree, and so show their columns to be members'.
                 return members_in(source, replace(reading, match=found.spec), may_be_scored=may_be_scored)
         names, others = _answering(header, chain([first] if first else [], blocks), titles, matching)
@@ -458,9 +455,7 @@ def _answering(
     _, owned = _implied(header, figures)
     sampled = [place for place in titles if place in doubtful or place not in owned]
     truth_place = header.find("truth")
-    samples = _samples(
-        blocks, sampled if truth_place is None else [*sampled, truth_place], truth_place, matching
-    )
+    samples = _samples(blocks, sampled, truth_place, matching)
     truth = [] if truth_place is None else samples.pop(truth_place)
     for place in _not_probabilities(doubtful, samples, truth):
         del figures[place]
@@ -514,9 +509,9 @@ def _not_probabilities(
 def _samples(
     blocks: Iterable[Block], places: Sequence[int], truth: int | None, matching: Matching
 ) -> dict[int, list[str]]:
-    """The first answers in these columns, in their loose form."""
+    """The first answers in these columns and in the truth's, in their loose form."""
     form = lru_cache(maxsize=4096)(loose_form)
-    samples: dict[int, list[str]] = {place: [] for place in places}
+    samples: dict[int, list[str]] = {place: [] for place in (*places, truth) if place is not None}
     for block in blocks:
         for place, cells in samples.items():
             given = block.values(place) if matching.extracts else block.cells(place)

@@ -4,7 +4,6 @@ An output replaces only a file of its own kind, as told by the contents.
 """
 
 import csv
-import hashlib
 import io
 import json
 import os
@@ -12,16 +11,16 @@ import re
 import shutil
 import stat
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple
 
 from votesack.data import limits
 from votesack.data.text import ID_TITLE, fold
 from votesack.data.types import Floats
 from votesack.errors import printable
-from votesack.io.files import file_mistake, reading
+from votesack.io.files import digest_of_stream, file_mistake, reading
 
 CACHE = "calls.sqlite"
 _FORMULA_SIGNS = ("=", "+", "-", "@")
@@ -51,7 +50,7 @@ def rewound(content: str | bytes | IO[bytes]) -> IO[bytes]:
 
 
 def make_private(path: Path) -> None:
-    """Create or keep a file for users' text. A mode that shuts others out was chosen, and stays."""
+    """Create a file that only its owner can read, or restrict an existing one that everybody can."""
     # An existing file is not opened, since closing it would drop this process's locks on it.
     with suppress(FileExistsError):
         path.touch(_PRIVATE, exist_ok=False)
@@ -131,8 +130,9 @@ def lossless_csv(columns: Mapping[str, list[str] | Floats]) -> bytes:
     """CSV that reads back exactly, for numbers and for trimmed `storable` text."""
     import polars as pl
 
-    def inert(cells: Iterable[str]) -> list[str | None]:
-        return [(guarded(cell) if cell[0] in _FORMULA_SIGNS else cell) if cell else None for cell in cells]
+    def inert(cells: Collection[str]) -> list[str | None]:
+        odd = {cell: guarded(cell) or None for cell in set(cells) if not cell or cell[0] in _FORMULA_SIGNS}
+        return list(map(odd.get, cells, cells))
 
     def series(title: str | None, cells: list[str] | Floats) -> pl.Series:
         if isinstance(cells, list):
@@ -175,7 +175,7 @@ class Output(NamedTuple):
     """Whether it may hold users' text."""
 
     def check(self, path: Path, *inputs: Path | None) -> None:
-        """Call it before the work too, so that a refusal loses none."""
+        """Refuse a path that holds anything else. Call it before the work too, so that none is wasted."""
         with reading(path):
             if path.is_dir():
                 raise file_mistake(path, "it is a folder; name a file")
@@ -208,7 +208,7 @@ def _has_header(content: bytes, pattern: str) -> bool:
 
 
 def _is_summary(content: bytes) -> bool:
-    """As CSV, Markdown or LaTeX, with nothing of anybody's before or after it."""
+    """Whether it is a summary in CSV, Markdown or LaTeX, with no other text before or after it."""
     caption = "(?:Over seeds|Over pools|Methods by pools): .*\n"
     markdown = rf"(?:{caption}\n(?:\|.*\n)+\n)+(?:- .*\n)*"
     latex = rf"(?:%.*\n)*(?:\\begin.table.\n\\centering\n\\caption.{caption}(?:.*\n)*?\\end.table.\n+)+"
@@ -249,7 +249,7 @@ LOG = Output(
 class PoolFolder:
     """Where members.csv and votes.csv go. Votes can be expensive, so a receipt holds their digests.
 
-    Call `check` before the work, so that a refusal loses none.
+    Call `check` before the work, so that none is wasted.
     """
 
     def __init__(self, folder: Path, *, is_recording: bool = False) -> None:
@@ -277,19 +277,16 @@ class PoolFolder:
     def write(self, members: bytes, votes: bytes | IO[bytes]) -> None:
         files = {self.votes: rewound(votes), self.members: rewound(members)}
         # The old digests stay, so that a crash between these writes leaves both files replaceable.
-        write_atomically(self._receipt, "\n".join([*self.check(), *map(_digest, files.values()), ""]))
+        digests = [*self.check(), *map(digest_of_stream, files.values())]
+        write_atomically(self._receipt, "\n".join([*digests, ""]))
         for path, content in files.items():
             write_atomically(path, content, is_private=path == self.votes)
 
 
 def digests_of(paths: Iterable[Path]) -> list[str]:
-    """Of those that exist."""
+    """The SHA-256 digests of those of the files that exist."""
     digests = []
     for path in paths:
         with reading(path), suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as stream:
-            digests.append(_digest(stream))
+            digests.append(digest_of_stream(stream))
     return digests
-
-
-def _digest(content: IO[bytes]) -> str:
-    return hashlib.file_digest(cast(io.BufferedIOBase, content), "sha256").hexdigest()

@@ -23,10 +23,10 @@ from votesack.data.types import Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io import suspects
 from votesack.io.arrays import as_table
-from votesack.io.inputs import giveaways
+from votesack.io.cells import OtherFormatError, RereadError
 from votesack.io.layout import Truths, members_in
 from votesack.io.table import TableSource, TruthSource, open_table
-from votesack.io.votes import OtherFormatError, RereadError, Transcript, with_recorded
+from votesack.io.votes import Transcript, with_recorded
 from votesack.options import DataOptions, taking
 from votesack.plugin.answer_format import AnswerFormat, Matching
 from votesack.settings import DataSettings, Settings, refuse_clashes, settings_for, spelt
@@ -83,11 +83,12 @@ def pool_from(
     *,
     may_be_sparse: bool = True,
     warns: bool = True,
+    truths: Truths = "required",
     skips_unknown: bool = False,
 ) -> Pool:
     """`read_pool`, with checked options. `may_be_sparse` says if the others go with `missing="unasked"`.
 
-    With `skips_unknown`, the rows without a truth are left out, and not refused.
+    Where `truths` are optional, the rows without one are left out, and not refused.
     """
     if votes is None:
         if members is None:
@@ -95,9 +96,9 @@ def pool_from(
         if truth is not None:
             raise VotesackError("truth: it goes with votes in long form, and there are no votes")
         return _with_options(read_members(members), reading)
-    truths: Truths = "optional" if reading.stand_in or skips_unknown else "required"
-    pool, transcript = _read(members, votes, truth, reading, truths)
-    if skips_unknown and (answered := pool.answered()) and (answered.truth < 0).any():
+    truths = "optional" if skips_unknown else truths
+    pool, transcript = _read(members, votes, truth, reading, "optional" if reading.stand_in else truths)
+    if truths == "optional" and (answered := pool.answered()) and (answered.truth < 0).any():
         if not (known := np.flatnonzero(answered.truth >= 0)).size:
             raise VotesackError(f"{pool.source}: it needs labels and their truths")
         pool, transcript = pool.take(known), None
@@ -112,7 +113,7 @@ def pool_from(
         _refuse_for_scores(reading)
         pool, notes = suspects.with_gaps_settled(pool)
     if pool.inputs and pool.replies:
-        notes += giveaways(pool)
+        notes += suspects.leaky_inputs(pool)
     if pool.sparse and transcript:
         notes += _unused_when_sparse(transcript, reading, has_members_table=members is not None)
     if isinstance(members, Pool) and (lost := [*members.reading.given.keys() - reading.given.keys()]):
@@ -175,15 +176,15 @@ def _read(
         pool = replace(pool, table_notes=(note, *pool.table_notes))
         if transcript and len(costs := _mean_costs(transcript, reading)) == len(pool):
             pool = replace(pool, sheet=read_members({"name": pool.names, "cost": costs}).sheet)
-    return _relabelled(
-        pool if "match" in pool.reading.given else suspects.loosened_if_misspelt(pool)
-    ), transcript
+    if "match" not in pool.reading.given:
+        pool = suspects.loosened_if_misspelt(pool)
+    return _relabelled(pool), transcript
 
 
 def _with_all_found(
     pool: Pool, votes: TableSource, truth: TableSource | None, reading: Reading, truths: Truths
 ) -> tuple[Pool, Transcript | None]:
-    """The pool with its examples. They are read anew when they turn out to have samples, or a format."""
+    """The pool with its examples. The table is read again if it turns out to have samples, or a format."""
     guess: AnswerFormat | None = None
     while True:
         reading = replace(reading, match=guess.spec) if guess else reading
@@ -231,7 +232,7 @@ def _with_options(pool: Pool, reading: Reading) -> Pool:
     if "inputs" in changes and (pool.replies or pool.sparse):
         pool = replace(pool, inputs=_some_of(pool.carried_inputs or pool.inputs, changes["inputs"]))
         if pool.replies:
-            pool = pool.noted(*(note for note in giveaways(pool) if note not in pool.table_notes))
+            pool = pool.noted(*(note for note in suspects.leaky_inputs(pool) if note not in pool.table_notes))
     for option in changes:
         if not (pool.replies or pool.sparse) and option not in _NEED_NO_VOTES:
             raise VotesackError(f"{option}: it needs a votes table with labels")

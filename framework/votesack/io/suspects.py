@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 
 from votesack import defaults
 from votesack.data.answer import ABSTAIN
-from votesack.data.examples import SparseVotes, Votes, random_rows
+from votesack.data.examples import InputColumn, SparseVotes, Votes, random_rows
 from votesack.data.pool import Pool
+from votesack.data.samples import turns_among
 from votesack.data.text import loose_form, parse_number
-from votesack.data.types import Ints
+from votesack.data.types import Floats, Ints
 from votesack.errors import VotesackError, listed, quoted
 from votesack.io.layout import MULTI_LABEL, REGRESSION, are_quantities
 from votesack.io.votes import Transcript
@@ -36,6 +37,12 @@ _FEWEST_MISSPELT = 8
 _ROWS, _MEMBERS = 20_000, 40
 _MOST_NAMED = 5
 _ROWS_FOR_THE_TARGET, _HARDLY_EVER = 500, 0.05
+# So many rows and members are enough to see an input that leaks the truth or a score.
+_ROWS_FOR_LEAKS, _MEMBERS_FOR_LEAKS = 5_000, 100
+# Fewer pairs of neighbours can be alike by chance.
+_FEWEST_PAIRS = 30
+# Of the difference between two random examples: how much may be left between two with the same input.
+_LITTLE_LEFT = 0.05
 
 
 def notes_on(pool: Pool, *, may_be_sparse: bool) -> Iterator[str]:
@@ -65,7 +72,7 @@ def notes_on(pool: Pool, *, may_be_sparse: bool) -> Iterator[str]:
 
 
 def refuse_regression(pool: Pool) -> None:
-    """Answers to sums are numbers too, but those are mostly whole, and often right."""
+    """Refuse decimal answers that hardly ever equal the truth. Answers to sums are whole, or often right."""
     if not (votes := pool.votes) or len(votes.labels) <= _ROWS_THAT_SHOW_A_PATTERN:
         return
     rows = np.flatnonzero(votes.truth >= 0)[:_ROWS_FOR_THE_TARGET]
@@ -90,7 +97,7 @@ def _sets_of_labels(votes: Votes) -> Iterator[str]:
 
 
 def refuse_undeclared_crowd(pool: Pool, transcript: Transcript, *, may_be_sparse: bool) -> None:
-    """Counting unseen tasks as mistakes sinks a good worker, and excusing failed ones flatters a bad one."""
+    """Ask for `missing` where many rows are absent, since either guess at it could misjudge the workers."""
     asked = _asked(transcript, np.ones(len(transcript.votes.truth), dtype=bool))
     if len(asked) < _ROWS_THAT_SHOW_A_PATTERN:
         return
@@ -182,12 +189,9 @@ def _loosely_right(labels: Sequence[str], codes: Ints, truth: Ints) -> Iterator[
 
 def _foreign_labels(votes: Votes, names: Sequence[str]) -> Iterator[str]:
     """A member whose labels never occur as a truth most likely spells them differently."""
-    foreign = [names[member] for member in _strangers(votes) if (votes.codes[member] != ABSTAIN).any()]
-    if foreign:
-        yield (
-            f"no answer of {listed(foreign)} occurs in the column 'truth'; labels must match in spelling "
-            f"and letter case"
-        )
+    if who := listed(names[member] for member in _strangers(votes) if (votes.codes[member] >= 0).any()):
+        rule = "labels must match in spelling and letter case"
+        yield f"no answer of {who} occurs in the column 'truth'; {rule}"
 
 
 def _strangers(votes: Votes | SparseVotes) -> Ints:
@@ -196,9 +200,7 @@ def _strangers(votes: Votes | SparseVotes) -> Ints:
     if isinstance(votes, SparseVotes):
         return np.flatnonzero(np.bincount(votes.members, is_truth[votes.codes]) == 0)
     # The first rows mostly settle it.
-    return np.flatnonzero(
-        [not (is_truth[codes[:64]].any() or is_truth[codes].any()) for codes in votes.codes]
-    )
+    return np.flatnonzero([not (is_truth[own[:64]].any() or is_truth[own].any()) for own in votes.codes])
 
 
 def _lookalikes(votes: Votes) -> Iterator[str]:
@@ -277,7 +279,7 @@ def with_repeats_grouped(pool: Pool) -> Pool:
 
 
 def _groups_of_copies(votes: Votes) -> Ints | None:
-    """Groups of rows, if rows recur far more than the members' habits explain, side by side or anywhere."""
+    """Groups of equal rows, adjacent or not, if they recur far more often than in a shuffled table."""
     truth, codes = votes.truth[:_ROWS], votes.codes[:_MEMBERS, :_ROWS]
     # Rows where everyone is right would make any table look repetitive.
     telling = np.flatnonzero(((codes != truth) & (codes >= 0)).any(axis=0))
@@ -320,10 +322,8 @@ def _runs(keys: Ints) -> Ints:
 
 def _cut(keys: Ints, size: int) -> Ints:
     """Groups of up to so many rows with one key. Different questions may get the same answers too."""
-    _, kinds, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    # Each row's number among those of its kind.
-    ranks = np.argsort(np.argsort(kinds, kind="stable")) - (np.cumsum(sizes) - sizes)[kinds]
-    return np.unique(kinds * len(kinds) + ranks // size, return_inverse=True)[1]
+    kinds = np.unique(keys, return_inverse=True)[1]
+    return np.unique(kinds * len(kinds) + turns_among(kinds) // size, return_inverse=True)[1]
 
 
 def with_gaps_settled(pool: Pool) -> tuple[Pool, list[str]]:
@@ -374,3 +374,50 @@ def with_gaps_settled(pool: Pool) -> tuple[Pool, list[str]]:
             "result. If they stand for errors, blank them."
         )
     return replace(pool, scores=scores), notes
+
+
+def leaky_inputs(pool: Pool) -> Iterator[str]:
+    """Notes on inputs that tell the truth or a score too well to have been known first (*label leakage*).
+
+    Examples with the same text, or with neighbouring numbers, are compared.
+    """
+    # Shuffled, since neighbours in a sorted table are alike whatever their input.
+    sample = pool.take(np.random.default_rng(0).permutation(pool.examples)[:_ROWS_FOR_LEAKS])
+    assert sample.inputs is not None
+    for name, column in sample.inputs.columns.items():
+        if told := next(_told_by(column, sample), None):
+            yield (
+                f"The input {quoted(name)} gives away {told}. If it is filled in only after the members "
+                "have answered, leave it out of `inputs`, or every figure will be too hopeful."
+            )
+
+
+def _told_by(column: InputColumn, pool: Pool) -> Iterator[str]:
+    ones, others = _neighbours(column)
+    if (votes := pool.votes) and (known := votes.truth >= 0).any():
+        shares = np.bincount(votes.truth[known]) / known.sum()
+        differ = (votes.truth[ones] != votes.truth[others])[known[ones] & known[others]]
+        is_copy = (
+            column.ndim == 1 and np.mean((np.take(votes.labels, votes.truth) != column)[known]) < _LITTLE_LEFT
+        )
+        # A question that is asked twice has one truth, too.
+        are_few_values = len(differ) >= max(_FEWEST_PAIRS, 0.9 * known.sum())
+        if is_copy or (are_few_values and differ.mean() < _LITTLE_LEFT * (1 - shares @ shares)):
+            yield "the truth"
+    for member, name in enumerate(pool.names[:_MEMBERS_FOR_LEAKS]):
+        if len(ones) >= max(_FEWEST_PAIRS, 0.9 * pool.examples) and _is_told(pool.hits(member), ones, others):
+            yield f"the scores of {quoted(name)}" if pool.scores else f"whether {quoted(name)} is right"
+
+
+def _is_told(hits: Floats, ones: Ints, others: Ints) -> bool:
+    return bool(np.mean((hits[ones] - hits[others]) ** 2) < _LITTLE_LEFT * 2 * hits.var())
+
+
+def _neighbours(column: InputColumn) -> tuple[Ints, Ints]:
+    """Pairs of rows with the same text or neighbouring numbers; none for vectors, which have no order."""
+    if column.ndim == 1:
+        order = np.argsort(column, kind="stable")
+        are_alike = column[order[1:]] == column[order[:-1]]
+        return order[1:][are_alike], order[:-1][are_alike]
+    order = np.argsort(column[:, 0], kind="stable")[: len(column) if column.shape[1] == 1 else 0]
+    return order[1:], order[:-1]

@@ -38,7 +38,7 @@ class Setup:
         returns: What the member must return when it is served, unless that is its reply as it is.
         confidence: What the confidence is, such as "the sum of its tokens' log probabilities".
         in_crowd: Each member gets only some of the examples, so none is dropped for lack of an answer.
-        scores_may_be_confidences: Then they count only if they look like credit.
+        scores_may_be_confidences: The scores are then ignored if they look like confidences.
     """
 
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -56,7 +56,7 @@ class Entry:
     Attributes:
         member: None for an entry that gives only a truth or inputs.
         example: An id that is the same in every member's log. A position in the file is not.
-        answer: It must owe nothing to the truth. Its cost is the call's bill.
+        answer: It must not depend on the truth. Its cost is the call's bill.
         question: Any JSON value that tells questions apart. Logs that differ in it are not joined.
         correct: The tool's own verdict. Unless the answers and the truths give every verdict, the result is a
             scored pool.
@@ -64,7 +64,7 @@ class Entry:
         tokens: The call's `Tokens`, or a pair of those that it read and wrote.
         failed: The call gave neither an answer nor a verdict.
         score: In place of `correct`, where there is partial credit.
-        other_truths: Aliases, or other ways to read the target. They must owe nothing to the answer.
+        other_truths: Aliases, or other ways to read the target. They must not depend on the answer.
         cached_tokens: Beside a pair of `tokens`: how many were read from the provider's cache.
         reply: The whole reply, if the answer is only a part of it. A scored pool holds this.
         inputs: What is known before anyone is asked: `task`, `category` and `prompt`.
@@ -89,7 +89,7 @@ class Entry:
     seconds: float | None = None
 
 
-# Speed earns this second form: going through `Entry` makes a reader twice (JSON) to six times (CSV) as slow.
+# This second form exists for speed: through `Entry`, a reader is twice (JSON) to six times (CSV) as slow.
 @dataclass(frozen=True, eq=False)
 class Entries:
     """One member's entries from one run, as columns, which are far quicker. A column may be left out.
@@ -147,9 +147,7 @@ class Entries:
         if label in (None, "") and any(chances.values()):
             label = max(chances, key=chances.__getitem__)
         target = cell(self.truths)
-        forms = [
-            form for form in (target if isinstance(target, tuple) else [target]) if form not in (None, "")
-        ]
+        forms = [own for own in (target if isinstance(target, tuple) else [target]) if own not in (None, "")]
         read, written, cached = map(cell, [None] * 3 if self.tokens is None else self.tokens)
         score = cell(self.scores)
         return Entry(
@@ -190,6 +188,14 @@ class LogFile(ABC):
     @abstractmethod
     def document(self) -> Any:
         """The whole file as JSON. It is parsed once."""
+
+    @abstractmethod
+    def sections(self, key: str, item_start: str) -> Iterator[Any]:
+        """The same document in sections, each with some items of its long list `key`. That is quicker.
+
+        The first also has the fields before the list, and the last those after it. The list is cut where the
+        regular expression `item_start` finds an item. If it finds none, the one section is `document()`.
+        """
 
     @abstractmethod
     def records(self) -> Iterator[dict[str, Any]]:

@@ -9,4 +9,5 @@ from votesack_plugins.readers.table import TableReader
 
 __all__ = ["Inspect", "LabelStudio", "LmEval", "OpenAIBatch", "Promptfoo", "TableReader"]
 
-COMPONENTS: list[type] = [TableReader, LmEval, Inspect, Promptfoo, OpenAIBatch, LabelStudio]
+# Inspect's logs are claimed by their first section, before another reader parses them whole.
+COMPONENTS: list[type] = [TableReader, Inspect, LmEval, Promptfoo, OpenAIBatch, LabelStudio]

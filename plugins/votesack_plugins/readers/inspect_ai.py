@@ -5,8 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from string import digits
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
 
 import votesack
 from votesack import plugin
@@ -14,17 +17,24 @@ from votesack_plugins import chat
 
 # A run that was cut short has only the second.
 _HEADERS = ("header.json", "_journal/start.json")
+_SAMPLE_START = r'\{\s*"id":[^,]{1,200},\s*"epoch":'
 # As Inspect's `value_to_float` has them.
 _GRADES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _UNNAMED = "score"
 # For these scorers, the options tell how an answer is taken.
 _BUILT_IN = ("answer", "choice", "exact", "f1", "includes", "match", "pattern", _UNNAMED)
+_TELLING_EVENTS = ("span_begin", "model", "step", "tool", "subtask")
+# Enough to spread the work for each column, and few enough to stay in the processor's cache.
+_PARTS_AT_ONCE = 32
+
+_Samples: TypeAlias = list[dict[str, Any]]
 
 
 class Inspect(plugin.Reader):
     """The logs of Inspect. A multiple-choice answer is the choice's text, since choices may be shuffled."""
 
     kind: Literal["inspect"] = "inspect"
+    survives_fork: ClassVar[bool] = True
     scorer: str | None = None
     """What scores an answer. The default is the task's first."""
     epoch: int | None = None
@@ -39,35 +49,38 @@ class Inspect(plugin.Reader):
     def claims(self, file: plugin.LogFile) -> bool:
         if file.suffix != ".json":
             return file.suffix == ".eval"
-        return isinstance(file.document(), dict) and {"eval", "status"} <= file.document().keys()
+        return _is_log(next(file.sections("samples", _SAMPLE_START))) or _is_log(file.document())
 
     def read(self, file: plugin.LogFile) -> Iterable[plugin.Entry]:
         return super().read(file)
 
     def read_columns(self, file: plugin.LogFile) -> Iterator[plugin.Entries]:
-        header, samples = _header_and_samples(file)
+        header, batches = _header_and_samples(file)
         model, task = header["eval"]["model"], header["eval"]["task"]
         if not file.offers("task", self.task, [task, task.rpartition("/")[2]]):
             return
         if (status := header.get("status", "started")) != "success":
             file.notes.append(f"{file.where}: the run did not finish; its status is {status!r}.")
         scorer = _ScoreReader(self.scorer, self.metric, file)
-        settings = _settings(header)
         columns: dict[str, Any] = defaultdict(list)
-        for count, sample in enumerate(samples, 1):
-            file.place = f"sample {sample.get('id', count)!r}"
-            _add_sample(columns, sample, model, scorer, file)
-            if count == 1:
-                messages = [] if isinstance(sample["input"], str) else sample["input"]
-                settings["system"] = chat.text_of([turn for turn in messages if turn.get("role") == "system"])
+        system = None
+        for samples in filter(None, batches):
+            for name, cells in _columns_or_fault(
+                samples, len(columns["places"]), model, scorer, file
+            ).items():
+                columns[name] += cells
+            if system is None:
+                messages = [] if isinstance(samples[0]["input"], str) else samples[0]["input"]
+                system = chat.text_of([turn for turn in messages if turn.get("role") == "system"])
         file.place = ""
         if not columns:
             raise file.mistake(
                 f"the log of {model!r} holds no samples; remove it, or run with samples logged"
             )
 
+        settings = _settings(header) | {"system": system}
         labels, returns = _labels(columns, scorer.name, header)
-        bills, *tokens, seconds = zip(*columns.pop("usage"), strict=True)
+        bills, *tokens, seconds = np.concatenate(columns.pop("usage")).T
         inputs = {name: columns.pop(name) for name in ("category", "prompt")}
         if self.tasks_are_prompts:
             settings = {"task": task, **settings}
@@ -99,19 +112,26 @@ class _ScoreReader:
         self.name = ""
         """Empty until a sample with scores has been seen."""
 
-    def answer_and_score(self, sample: dict[str, Any]) -> tuple[Any, float | None]:
+    def answers_and_scores(self, samples: _Samples) -> tuple[list[Any], list[float | None]]:
         # The first format of logs had one score, without a name.
-        scores = sample.get("scores") or ({_UNNAMED: sample["score"]} if sample.get("score") else {})
-        if scores and not self.name:
-            self.name = self._file.pick("scorer", self._wanted, list(scores))
-        score = scores.get(self.name) or {}
-        value = score.get("value")
+        by_scorer = [
+            own.get("scores") or ({_UNNAMED: own["score"]} if own.get("score") else {}) for own in samples
+        ]
+        if not self.name and (first := next(filter(None, by_scorer), None)):
+            self.name = self._file.pick("scorer", self._wanted, list(first))
+        scores = [own.get(self.name) or {} for own in by_scorer]
+        values = [score.get("value") for score in scores]
+        grades = {value: self._score(value) for value in {value for value in values if type(value) is str}}
+        numbers = [grades[value] if type(value) is str else self._score(value) for value in values]
+        return [score.get("answer") for score in scores], numbers
+
+    def _score(self, value: Any) -> float | None:
         if isinstance(value, dict):
             self._metric = self._file.pick("metric", self._metric, list(value))
-            value = value[self._metric]
-        elif self._metric and (number := self._number(value)) is not None:
+            return self._number(value[self._metric])
+        if (number := self._number(value)) is not None and self._metric:
             raise self._file.mistake(f"there is no metric {self._metric!r}; the score is just {number:g}")
-        return score.get("answer"), self._number(value)
+        return number
 
     def _number(self, value: Any) -> float | None:
         if value is None:
@@ -125,11 +145,27 @@ class _ScoreReader:
         )
 
 
-def _header_and_samples(file: plugin.LogFile) -> tuple[dict[str, Any], Iterable[dict[str, Any]]]:
-    if file.suffix == ".json":
-        return file.document(), file.document().get("samples") or ()
-    header = {key: value for part in file.parts(_HEADERS.__contains__) for key, value in part.items()}
-    return header, file.parts(lambda name: name.startswith("samples/") and name.endswith(".json"))
+def _is_log(document: Any) -> bool:
+    return isinstance(document, dict) and {"eval", "status"} <= document.keys()
+
+
+def _header_and_samples(file: plugin.LogFile) -> tuple[dict[str, Any], Iterable[_Samples]]:
+    """The samples come in batches. Fields that follow them in a JSON log join the header as they are read."""
+    if file.suffix == ".eval":
+        header = {key: value for part in file.parts(_HEADERS.__contains__) for key, value in part.items()}
+        parts = file.parts(lambda name: name.startswith("samples/") and name.endswith(".json"))
+        return header, iter(lambda: list(islice(parts, _PARTS_AT_ONCE)), [])
+    sections = file.sections("samples", _SAMPLE_START)
+    if not _is_log(header := next(sections)):
+        return file.document(), [file.document().get("samples")]
+
+    def batches() -> Iterator[_Samples]:
+        yield header.get("samples")
+        for section in sections:
+            header.update(section)
+            yield section["samples"]
+
+    return header, batches()
 
 
 def _settings(header: dict[str, Any]) -> dict[str, Any]:
@@ -148,31 +184,62 @@ def _settings(header: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _add_sample(
-    columns: dict[str, Any], sample: dict[str, Any], model: str, scorer: _ScoreReader, file: plugin.LogFile
-) -> None:
-    """Keeps the little that is needed of a sample. Most of the columns are those of `Entries`."""
-    choices, target, output = sample.get("choices"), sample["target"], sample.get("output") or {}
-    first = output["choices"][0] if output.get("choices") else {}
-    answer, score = scorer.answer_and_score(sample)
-    has_failed = score is None and bool(sample.get("error"))
-    right_choice = choices and _chosen(",".join(target) if isinstance(target, list) else target, choices)
-    prompt = chat.prompt_of(sample["input"])
-    reply = None if has_failed else output.get("completion") or _reply_in(first.get("message") or {})
-    columns["places"].append(file.place)
-    columns["examples"].append(sample["id"])
-    columns["repeats"].append(sample["epoch"])
-    columns["prompt"].append(prompt)
-    columns["category"].append(chat.category_of(sample["metadata"]) if sample.get("metadata") else "")
-    columns["questions"].append("\n".join([prompt, *sorted(choices)]) if choices else prompt)
-    columns["truths"].append(right_choice or (tuple(target) if isinstance(target, list) else target))
-    columns["choices"].append(choices if right_choice else None)
-    columns["failed"].append(has_failed)
-    columns["replies"].append(reply)
-    columns["answers"].append(answer)
-    columns["scores"].append(score)
-    columns["confidences"].append(chat.log_probability(first) if first else None)
-    columns["usage"].append(_usage(sample, model, file))
+def _columns_or_fault(
+    samples: _Samples, before: int, model: str, scorer: _ScoreReader, file: plugin.LogFile
+) -> dict[str, list[Any]]:
+    """A batch with a fault is read again sample by sample, so that the message can name the sample."""
+    places = [f"sample {sample.get('id', count)!r}" for count, sample in enumerate(samples, before + 1)]
+    try:
+        return {"places": places, **_columns(samples, model, scorer, file)}
+    except Exception:
+        for file.place, sample in zip(places, samples, strict=True):
+            _columns([sample], model, scorer, file)
+        raise
+
+
+def _columns(
+    samples: _Samples, model: str, scorer: _ScoreReader, file: plugin.LogFile
+) -> dict[str, list[Any]]:
+    """The little that is needed of the samples. Most of the columns are those of `Entries`."""
+    truths = [sample["target"] for sample in samples]
+    answers, scores = scorer.answers_and_scores(samples)
+    prompts = [chat.prompt_of(sample["input"]) for sample in samples]
+    outputs = [sample.get("output") or {} for sample in samples]
+    firsts: list[Any] = [output["choices"][0] if output.get("choices") else {} for output in outputs]
+    replies = [
+        output.get("completion") or _reply_in(first.get("message") or {})
+        for output, first in zip(outputs, firsts, strict=True)
+    ]
+    failed = [False] * len(samples)
+    questions = prompts.copy()
+    offered = [None] * len(samples)
+    for row, sample in enumerate(samples):
+        if scores[row] is None and sample.get("error"):
+            failed[row] = True
+            replies[row] = None
+        if isinstance(target := truths[row], list):
+            truths[row] = tuple(target)
+        if choices := sample.get("choices"):
+            questions[row] = "\n".join([prompts[row], *sorted(choices)])
+            if right := _chosen(",".join(target) if isinstance(target, list) else target, choices):
+                truths[row] = right
+                offered[row] = choices
+    usages = [_usage(sample, model, file) for sample in samples]
+    return {
+        "examples": [sample["id"] for sample in samples],
+        "repeats": [sample["epoch"] for sample in samples],
+        "prompt": prompts,
+        "category": [chat.category_of(own["metadata"]) if own.get("metadata") else "" for own in samples],
+        "questions": questions,
+        "truths": truths,
+        "choices": offered,
+        "failed": failed,
+        "replies": replies,
+        "answers": answers,
+        "scores": scores,
+        "confidences": [chat.log_probability(first) if first else None for first in firsts],
+        "usage": [np.fromiter(chain.from_iterable(usages), float).reshape(len(samples), -1)],
+    }
 
 
 def _reply_in(message: dict[str, Any]) -> str:
@@ -252,11 +319,10 @@ def _usage(sample: dict[str, Any], model: str, file: plugin.LogFile) -> tuple[fl
     too, the tokens read are infinite, since no one price fits them.
     """
     events = sample.get("events") or (sample["transcript"]["events"] if sample.get("transcript") else None)
-    calls = [call for call in _solver_calls(events) if call["output"].get("usage")] if events else []
-    if not calls:
+    if not (calls := events and [call for call in _solver_calls(events) if call["output"].get("usage")]):
         # Of a model that graded itself, only the last call is known to be the member's.
         totals, output = sample.get("model_usage") or {}, sample.get("output") or {}
-        graded_itself = len(totals) == 1 and "model_graded" in "".join(sample.get("scores") or ())
+        graded_itself = "model_graded" in "".join(sample.get("scores") or ()) and len(totals) == 1
         return _counted((not graded_itself and totals.get(model)) or output.get("usage") or {}, output)
     counts = (_counted(call["output"]["usage"], call["output"]) for call in calls)
     bill, read, *rest = map(sum, zip(*counts, strict=True))
@@ -284,7 +350,9 @@ def _solver_calls(events: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     scoring_spans = set()
     open_steps = 0
     for event in events:
-        kind, is_scorer = event.get("event"), event.get("type") in ("scorer", "scorers")
+        if (kind := event.get("event")) not in _TELLING_EVENTS:
+            continue
+        is_scorer = event.get("type") in ("scorer", "scorers")
         if kind == "span_begin" and (is_scorer or event.get("parent_id") in scoring_spans):
             scoring_spans.add(event["id"])
         elif kind == "step" and is_scorer:

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class LmEval(plugin.Reader):
     """The samples of lm-evaluation-harness, for multiple-choice and generative tasks."""
 
     kind: Literal["lm-eval"] = "lm-eval"
+    survives_fork: ClassVar[bool] = True
     task: str | None = None
     """Read only this task, group or tag; or several, with commas."""
     filter: str | None = None

@@ -1,7 +1,7 @@
 """The files of OpenAI's batch API, for chat completions, completions and responses. vLLM writes them too."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import votesack
 from votesack import plugin
@@ -12,6 +12,7 @@ class OpenAIBatch(plugin.Reader):
     """A batch's output, joined by `custom_id`. Its input file, if that is given too, adds the prompts."""
 
     kind: Literal["openai-batch"] = "openai-batch"
+    survives_fork: ClassVar[bool] = True
 
     def claims(self, file: plugin.LogFile) -> bool:
         first = next(file.records(), {}) if file.suffix == ".jsonl" else {}

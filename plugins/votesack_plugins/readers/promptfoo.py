@@ -5,7 +5,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import votesack
 from votesack import plugin
@@ -20,6 +20,7 @@ class Promptfoo(plugin.Reader):
     """The results of promptfoo. A member is a provider, with its prompt if it has several."""
 
     kind: Literal["promptfoo"] = "promptfoo"
+    survives_fork: ClassVar[bool] = True
     truth: str | None = None
     """The test variable that holds the truth. The default is the value of an assertion such as `equals`."""
     metric: str | None = None

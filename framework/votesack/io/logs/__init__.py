@@ -149,16 +149,12 @@ class _PriceTable:
     def bills(self, joined: Joined) -> _Bills:
         counts = [joined.by_member(kind) for kind in Tokens._fields]
         return {
-            title: self._members_bill(
-                name, joined.runs[title][0].model, *(column.get(title, np.nan) for column in counts)
-            )
+            title: self._bill(name, joined.runs[title][0].model, *(own.get(title, np.nan) for own in counts))
             for name, titles in joined.titles.items()
             for title in titles
         }
 
-    def _members_bill(
-        self, name: str, model: str | None, read: Any, written: Any, cached: Any
-    ) -> float | Floats:
+    def _bill(self, name: str, model: str | None, read: Any, written: Any, cached: Any) -> float | Floats:
         """What a member's calls cost. One without a price of its own has its model's."""
         if (row := self._rows.get(name, self._rows.get(model or name))) is None:
             hint = suggestion(name, self._rows).replace("choose from", "it lists")
@@ -205,9 +201,7 @@ def _pool_and_tables(
     unknown = 0 if judged.truths is None else int((judged.truths < 0).sum())
     firsts = np.cumsum([0, *map(len, joined.titles.values())])[:-1]
     has_unasked = (joined.rows[firsts] < 0).any()
-    pool = read_pool(
-        members, votes, infer_truth=bool(unknown), missing="unasked" if has_unasked else "abstain"
-    )
+    pool = read_pool(members, votes, infer_truth=unknown > 0, missing="unasked" if has_unasked else "abstain")
 
     form = Matching(pool.reading.match).format
     if joined.ledger.objects and not (pool.scores or (form and form.extracts and form.strict)):
@@ -227,9 +221,7 @@ def _pool_and_tables(
         accuracy = dict(zip(joined.names, pool.accuracy, strict=True))
         for name, (title, *_) in joined.titles.items():
             if title in judged.scored_members:
-                notes += _figure_notes(
-                    name, joined.runs[title], accuracy[title], ".2%" if are_shares else ".4g"
-                )
+                notes += _figure_notes(name, joined.runs[title], accuracy[title], are_shares)
     if has_unasked:
         notes.append('Not every member was asked about every example; select with `missing="unasked"`.')
     forms = list(_returns(joined, is_scored=judged.scores is not None))
@@ -296,11 +288,12 @@ def _inputs(joined: Joined) -> Inputs | None:
     return Inputs(columns, featurizers) if columns else None
 
 
-def _figure_notes(name: str, runs: list[LoggedRun], in_pool: float, style: str) -> Iterator[str]:
+def _figure_notes(name: str, runs: list[LoggedRun], in_pool: float, is_share: bool) -> Iterator[str]:
     """A note if a member's figure in the pool is not the mean of all its logged scores."""
     scores = np.concatenate([run["score"] for run in runs])
     scores = scores[~np.isnan(scores)]
     if not math.isclose(scores.mean(), in_pool):
+        style = ".2%" if is_share else ".4g"
         yield (
             f"{quoted(name)} scores {scores.mean():{style if scores.max() <= 1 else '.4g'}} on the "
             f"{len(scores):,} answers in its log, and {in_pool:{style}} here."
@@ -343,7 +336,6 @@ def _returns_notes(names: list[str], returns: list[str]) -> Iterator[str]:
     for name, form in zip(names, returns, strict=True):
         members[form].append(name)
     for form, alike in members.items():
-        shown = (
-            form if len(form) <= _LONGEST_NOTE else "what the members' column 'returns' says for each task"
-        )
+        is_short = len(form) <= _LONGEST_NOTE
+        shown = form if is_short else "what the members' column 'returns' says for each task"
         yield f"When served, {'each member' if len(members) == 1 else listed(alike, 6)} must return {shown}."

@@ -1,16 +1,37 @@
 """The logs on disk: which files there are, and which reader reads each into the ledger."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property, partial
+import multiprocessing
+import os
+import re
+import signal
+import struct
+import sys
+import warnings
+import zlib
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache, partial
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
+
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression import zstd
+else:
+    from backports import zstd
+    from backports.zstd import zipfile
 
 from votesack.data import limits
 from votesack.data.pool import Reading
 from votesack.data.sheet import Expected, Sheet
 from votesack.data.text import words
 from votesack.errors import VotesackError, listed, printable, quoted
+from votesack.forks import end_with, spare_cores
 from votesack.io.files import UserFile, parsed_json, reading, record_in
 from votesack.io.layout import members_in
 from votesack.io.logs.ledger import Ledger
@@ -22,6 +43,17 @@ _RECORDS = Expected("answers", (), limits.LOGGED_ANSWERS)
 _OPENING = 1024
 # Counting a file's lines takes a tenth as long as reading it, so only a long one is counted ahead.
 _LINES_BEFORE_COUNTING = 100_000
+# The objects that are parsed from so many characters stay in the processor's cache, which halves the time.
+_SECTION = 2**16
+# Forks pay off from this many bytes of logs. More of them would only wait for the ledger.
+_BYTES_WORTH_FORKS = 2**23
+_MOST_FORKS = 4
+_DECOMPRESSORS: dict[int, Callable[[], Any]] = {
+    zipfile.ZIP_DEFLATED: partial(zlib.decompressobj, -zlib.MAX_WBITS),
+    zipfile.ZIP_ZSTANDARD: zstd.ZstdDecompressor,
+}
+# The header before a part's data. It ends with the lengths of the name and the extra field that follow it.
+_PART_HEADER = struct.Struct("<26xHH")
 
 
 class DiskFile(UserFile, LogFile):
@@ -40,8 +72,39 @@ class DiskFile(UserFile, LogFile):
             limits.JSON_BYTES.check(self.size, self.name)
             return parsed_json(stream.read(), self.name)
 
+    @cached_property
+    def _archive(self) -> zipfile.ZipFile:
+        """It closes when it is let go."""
+        return zipfile.ZipFile(self.path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_document", "_archive")}
+
     def document(self) -> Any:
         return self._document
+
+    def sections(self, key: str, item_start: str) -> Iterator[Any]:
+        """A section that ends inside a text or a nested value is not valid JSON, so a wrong cut shows."""
+        between_items = re.compile(rf"\}},\s*(?={item_start})")
+        opening = ""
+        pending: list[str] = []
+        taken = 0
+        with reading(self.path), self.open_text() as stream, suppress(VotesackError):
+            limits.JSON_BYTES.check(self.size, self.name)
+            while text := stream.read(_SECTION):
+                if cut := between_items.search(text):
+                    section = parsed_json("".join([opening, *pending, text[: cut.start()], "}]}"]), self.name)
+                    if list(section)[-1] != key:
+                        break
+                    taken += len(section[key])
+                    yield section
+                    opening, pending, text = f'{{"{key}": [', [], text[cut.end() :]
+                pending.append(text)
+            if taken and not text:
+                yield parsed_json("".join([opening, *pending]), self.name)
+                return
+        # The rest comes from the whole document, which also reports any fault at its true place.
+        yield self._document | {key: self._document[key][taken:]} if taken else self._document
 
     def records(self) -> Iterator[dict[str, Any]]:
         with reading(self.path), self.open_text() as stream:
@@ -62,10 +125,13 @@ class DiskFile(UserFile, LogFile):
         self.place = ""
 
     def parts(self, wanted: Callable[[str], bool]) -> Iterator[Any]:
-        with reading(self.path):
-            for title, content in self.zip_parts(wanted):
-                self.place = title
-                yield parsed_json(content.decode(), self.where)
+        with reading(self.path), self.unzipping("zip archive"):
+            # Of parts that share a name, the last one counts.
+            parts = {part.filename: part for part in self._archive.infolist() if wanted(part.filename)}
+            limits.FILE_BYTES.check(sum(part.file_size for part in parts.values()), self.name)
+            for self.place, part in parts.items():
+                limits.JSON_BYTES.check(part.file_size, self.name)
+                yield parsed_json(_unzipped(self._archive, part).decode(), self.where)
         self.place = ""
 
     def table(self, titles: Iterable[str]) -> Sheet:
@@ -96,6 +162,31 @@ def _expecting(titles: set[str]) -> Expected:
     return Expected("votes", titles, limits.LOGGED_CELLS, whole=set(map(words, titles)))
 
 
+def _unzipped(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> bytes:
+    """A part's content. Opening a small part takes far longer than unpacking it, so that is tried first."""
+    stream = cast(IO[bytes], archive.fp)
+    with suppress(KeyError, struct.error, zlib.error, zstd.ZstdError):
+        decompressor = _DECOMPRESSORS[part.compress_type]()
+        stream.seek(part.header_offset)
+        stream.read(sum(_PART_HEADER.unpack(stream.read(_PART_HEADER.size))))
+        packed = stream.read(min(part.compress_size, limits.JSON_BYTES.most))
+        content: bytes = decompressor.decompress(packed, part.file_size + 1)
+        if zlib.crc32(content) == part.CRC:
+            return content
+    with archive.open(part) as stream:
+        # In small reads, or a part that understates its size would be unpacked whole.
+        return b"".join(iter(lambda: stream.read(4096), b""))
+
+
+@dataclass
+class _Log:
+    """A file, the reader that claims it, and its runs. Each comes with whether it has whole replies."""
+
+    file: DiskFile
+    reader: Reader | None
+    runs: Iterable[tuple[Entries, bool]]
+
+
 def read_logs(
     ledger: Ledger,
     paths: Sequence[Path],
@@ -109,20 +200,21 @@ def read_logs(
     unused_names = dict(names)
     skipped = []
     kinds = listed(reader.kind for reader in readers)
-    for path in _files(paths, is_ours):
-        file = DiskFile(path)
-        if reader := _reader_of(file, readers):
-            # The file's own name counts first, and then that of the innermost folder around it.
-            outward = map(Path.resolve, [path, *path.absolute().parents] if names else [])
-            named = next(filter(None, map(named_paths.get, outward)), None)
-            if _read(file, reader, ledger, names[named] if named else None) and named:
-                unused_names.pop(named, None)
-            wanted |= file.wanted
-            offered |= file.offered
-        elif path in paths:
-            raise file.mistake(f"no reader knows this file (tried {kinds})")
-        else:
-            skipped.append(path.name)
+    with closing(_logs(_files(paths, is_ours), sorted(readers, key=lambda reader: reader.generic))) as logs:
+        for log in logs:
+            path = log.file.path
+            if log.reader:
+                # The file's own name counts first, and then that of the innermost folder around it.
+                outward = map(Path.resolve, [path, *path.absolute().parents] if names else [])
+                named = next(filter(None, map(named_paths.get, outward)), None)
+                if _add(log, log.reader, ledger, names[named] if named else None) and named:
+                    unused_names.pop(named, None)
+                wanted |= log.file.wanted
+                offered |= log.file.offered
+            elif path in paths:
+                raise log.file.mistake(f"no reader knows this file (tried {kinds})")
+            else:
+                skipped.append(path.name)
 
     if unknown := wanted - offered:
         option, name = min(unknown)
@@ -158,10 +250,81 @@ def _files_under(folder: Path) -> Iterator[Path]:
             yield from _files_under(path)
 
 
+def _logs(paths: Sequence[Path], readers: Sequence[Reader]) -> Generator[_Log, None, None]:
+    """Each file's log, in order. Forks read ahead, and whatever they fail on is read again here."""
+    forks = min(spare_cores() + 1, _MOST_FORKS, len(paths))
+    if forks < 2 or sum(path.stat().st_size for path in paths) < _BYTES_WORTH_FORKS:
+        yield from (_opened(path, readers) for path in paths)
+        return
+    in_forks = list(takewhile(lambda reader: reader.survives_fork, readers))
+    workers = ProcessPoolExecutor(forks, multiprocessing.get_context("fork"), _start_fork, (os.getpid(),))
+    # Members' logs tend to have the same ids and prompts.
+    split_text = lru_cache(maxsize=8)(lambda text: text.split("\0"))
+
+    def split(cells: Any) -> Any:
+        return split_text(cells) if isinstance(cells, str) else cells
+
+    ahead = deque[Future[_Log]]()
+    try:
+        # Python warns of the idle threads of native libraries too, which the readers do not use.
+        with suppress(OSError, BrokenExecutor), warnings.catch_warnings(action="ignore"):
+            ahead += (workers.submit(_read_whole, path, in_forks) for path in paths)
+        for path in paths:
+            log = None
+            with suppress(Exception):
+                log = _with_texts(ahead.popleft().result(), split)
+            yield log if log and log.reader else _opened(path, readers)
+    finally:
+        workers.shutdown(cancel_futures=True)
+
+
+def _start_fork(parent: int) -> None:
+    # Ctrl-C ends it without a traceback.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    end_with(parent)
+
+
+def _opened(path: Path, readers: Sequence[Reader]) -> _Log:
+    """The log, with runs that are read as they are asked for."""
+    file = DiskFile(path)
+    reader = _reader_of(file, readers)
+    return _Log(file, reader, _runs(file, reader) if reader else ())
+
+
+def _read_whole(path: Path, readers: Sequence[Reader]) -> _Log:
+    log = _opened(path, readers)
+    return _with_texts(log, _joined)
+
+
+def _with_texts(log: _Log, converted: Callable[[Any], Any]) -> _Log:
+    """The log with each column converted in which, as a rule, every row has another text."""
+
+    def of_run(run: Entries) -> Entries:
+        columns = {name: converted(getattr(run, name)) for name in ("examples", "places", "questions")}
+        return replace(run, **columns, inputs={name: converted(cells) for name, cells in run.inputs.items()})
+
+    return replace(log, runs=[(of_run(run), has_replies) for run, has_replies in log.runs])
+
+
+def _joined(cells: Any) -> Any:
+    """Texts as one, which passes between processes five times as quickly. Other cells stay as they are."""
+    with suppress(TypeError):
+        if (text := "\0".join(cells)).count("\0") == len(cells) - 1:
+            return text
+    return cells
+
+
+def _runs(file: LogFile, reader: Reader) -> Iterator[tuple[Entries, bool]]:
+    """Only a scored pool needs the whole replies, and they can run to gigabytes; so they are left out."""
+    for entries in _columns(file, reader):
+        file.place = ""
+        yield replace(entries, replies=None), bool(entries.replies and entries.replies != entries.labels)
+
+
 def _reader_of(file: LogFile, readers: Sequence[Reader]) -> Reader | None:
     """The first to claim the file. What one cannot parse may be another's, such as JSON Lines named .json."""
     faults = []
-    for reader in sorted(readers, key=lambda reader: reader.generic):
+    for reader in readers:
         try:
             with _faults_worded(file, reader):
                 if reader.claims(file):
@@ -175,27 +338,26 @@ def _reader_of(file: LogFile, readers: Sequence[Reader]) -> Reader | None:
     return None
 
 
-def _read(file: LogFile, reader: Reader, ledger: Ledger, name: str | None) -> bool:
+def _add(log: _Log, reader: Reader, ledger: Ledger, name: str | None) -> bool:
     """Adds a file's runs to the ledger. Returns whether the user's `name` went to a member."""
+    file = log.file
     path = file.path
 
     @cache
     def replies_by_run() -> list[Sequence[Any]]:
-        # Only a scored pool needs the whole replies, and they can run to gigabytes; so they are read again.
         with _faults_worded(again := DiskFile(path), reader):
             return [entries.replies or () for entries in _columns(again, reader)]
 
     models = set[str | None]()
     with _faults_worded(file, reader):
-        for turn, entries in enumerate(_columns(file, reader)):
-            file.place = ""
+        for turn, (entries, has_replies) in enumerate(log.runs):
             # A file of failed requests may not say whose they are.
             if is_named := name and (entries.member is not None or any(entries.failed or ())):
                 models.add(entries.member)
             if len(models) > 1:
                 held = listed(sorted(map(str, models)))
                 raise file.mistake(f"it holds {held}, so `names` cannot name its member")
-            replies = partial(lambda turn: replies_by_run()[turn], turn)
+            replies = partial(lambda turn: replies_by_run()[turn], turn) if has_replies else None
             ledger.add(entries, path, name if is_named else None, replies)
     ledger.notes += map(printable, file.notes)
     return bool(models)

@@ -50,7 +50,7 @@ class Joined:
         limits.MEMBERS.check(len(members), "the logs")
         samples = _samples(ledger, members)
         self.titles = {name: titles_of(name, len(rows)) for name, rows in samples.items()}
-        """By member: those of its samples, which stand as members in all else here."""
+        """By member: its samples' titles. Everywhere else in this class, each sample counts as a member."""
         self.runs = {title: members[name] for name in members for title in self.titles[name]}
         self.names = list(self.runs)
         examples, self.rows = _kept_rows(ledger, samples)
@@ -174,14 +174,18 @@ def _samples(ledger: Ledger, members: dict[str, list[LoggedRun]]) -> dict[str, l
             run["repeat"] = turns
     examples, epochs, failed = ledger["example"], ledger["repeat"], ledger["failed"]
     labels, scores = ledger["label"], ledger["score"]
+
+    def differs_from_previous(rows: Ints) -> NDArray[np.bool_]:
+        differs = (np.diff(labels[rows]) != 0) | (np.abs(np.diff(scores[rows])) > 0)
+        return np.asarray(differs & ~failed[rows[1:]])
+
     taken = {}
     copies = repeats = 0
     for name, runs in members.items():
         rows = np.concatenate([np.arange(run.rows.start, run.rows.stop) for run in runs])
         order = rows[np.lexsort((failed[rows], epochs[rows], examples[rows]))]
         is_copy = (np.diff(examples[order]) == 0) & (np.diff(epochs[order]) == 0)
-        differs = (np.diff(labels[order]) != 0) | (np.abs(np.diff(scores[order])) > 0)
-        for pair in np.flatnonzero(is_copy & differs & ~failed[order[1:]]):
+        for pair in np.flatnonzero(is_copy & differs_from_previous(order)):
             first, row = order[pair : pair + 2]
             is_one_file = ledger.run_at(first).path == ledger.run_at(row).path
             advice = "" if is_one_file else ", or make them separate members with `names`"
@@ -192,10 +196,8 @@ def _samples(ledger: Ledger, members: dict[str, list[LoggedRun]]) -> dict[str, l
         # Of copies, the first that did not fail.
         kept = order[np.append(True, ~is_copy)]
         turns = turns_among(examples[kept])
-        is_new = (np.diff(labels[kept]) != 0) | (np.abs(np.diff(scores[kept])) > 0)
-        count = samples_among(
-            turns, is_crowd or not is_new[(turns[1:] > 0) & ~failed[kept[1:]] & ~failed[kept[:-1]]].any()
-        )
+        is_new = differs_from_previous(kept) & (turns[1:] > 0) & ~failed[kept[:-1]]
+        count = samples_among(turns, is_crowd or not is_new.any())
         if count == 1:
             # A single answer is the first that did not fail.
             kept = kept[np.argsort(failed[kept], kind="stable")]
@@ -228,9 +230,7 @@ def _kept_rows(ledger: Ledger, samples: dict[str, list[Ints]]) -> tuple[Ints, In
         as_logged = examples[next(iter(answers.values()))]
         kept = as_logged[asked[as_logged] == len(answers)]
         if not kept.size:
-            firsts = [
-                f"{name}: {ledger.examples.labels[examples[rows[0]]]}" for name, rows in answers.items()
-            ]
+            firsts = [f"{name}: {ledger.examples.labels[examples[own[0]]]}" for name, own in answers.items()]
             raise VotesackError(
                 f"no example id is common to all members (their first ids are {listed(firsts, 4)}); collect "
                 "only logs of the same task, give the files of one member one name with `names` or, for a "
@@ -265,7 +265,7 @@ class Judgement:
 
 
 def judge(joined: Joined, wants_scores: bool | None) -> Judgement:
-    """Votes where they would be judged as the tool judged, and otherwise scores; or as the user wants."""
+    """Choose votes if they reproduce the tool's verdicts, and otherwise scores, unless the user chose."""
     logged = joined.by_member("score")
     notes = [] if wants_scores else _drop_confidences(joined, logged)
     if not logged and not wants_scores:
@@ -284,9 +284,8 @@ def judge(joined: Joined, wants_scores: bool | None) -> Judgement:
     obstacle = "as was asked" if wants_scores else next(_obstacles(joined, truths, scores), None)
     if obstacle and wants_scores is not False:
         kind = f"This is a scored pool, so one member's answer is served whole: {obstacle}."
-        return Judgement(
-            [kind, *notes, *_scores_notes(joined, unscored, scores)], list(logged), scores=scores
-        )
+        notes += _scores_notes(joined, unscored, scores)
+        return Judgement([kind, *notes], list(logged), scores=scores)
     if obstacle:
         kind = "This is a pool of votes, as was asked: an answer is right only if it equals the truth."
     else:
@@ -407,11 +406,8 @@ def _obstacles(joined: Joined, truths: Ints, scores: Floats) -> Iterator[str]:
     if (differing := np.argwhere(is_judged & ((labels == truths) != (scores == 1)))).size:
         member, example = differing[0]
         answer, truth = map(quoted, texts.spelt([labels[member, example], truths[example]]))
-        verdict = (
-            f"accepted for {truth}"
-            if scores[member, example]
-            else "rejected, though as a label it is the truth"
-        )
+        is_accepted = scores[member, example]
+        verdict = f"accepted for {truth}" if is_accepted else "rejected, though as a label it is the truth"
         yield (
             f"comparing the answers with one form of the truth misses {len(differing):,} of the "
             f"{is_judged.sum():,} verdicts. On {quoted(joined.ids[example])}, the answer {answer} of "

@@ -11,6 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,10 @@ _BLANKS: dict[str | int, Any] = {
     "repeat": np.int64(0),
     "failed": np.False_,
 }
+_HASHABLE = (str, int, type(None))
 _AMOUNTS = ("bill", *Tokens._fields)
+
+_sorted_json = partial(json.dumps, sort_keys=True, default=str)
 
 _CREDENTIAL = re.compile(r"(?i)token$|key|secret|password|credential|auth|header")
 _OF_NO_EFFECT = re.compile(
@@ -154,7 +158,7 @@ class Ledger:
         return quoted(self.examples.labels[self["example"][row]])
 
     def add(
-        self, entries: Entries, path: Path, name: str | None, replies: Callable[[], Sequence[Any]]
+        self, entries: Entries, path: Path, name: str | None, replies: Callable[[], Sequence[Any]] | None
     ) -> None:
         start = self.runs[-1].rows.stop if self.runs else 0
         rows = range(start, start + len(entries.examples))
@@ -170,7 +174,7 @@ class Ledger:
             path=path,
             rows=rows,
             places=entries.places if isinstance(entries.places, np.ndarray) else "\0".join(entries.places),
-            replies=replies if entries.replies and entries.replies != entries.labels else None,
+            replies=replies,
         )
         ids, row = as_texts(entries.examples)
         if row is not None:
@@ -182,7 +186,7 @@ class Ledger:
         labels = self.texts.codes(self._plain(entries.labels, "answer", run))
         run["label"] = np.where(run["failed"], ABSTAIN, labels)
         run["target"] = self._target_codes(entries.truths or (), run)
-        run["question"] = list(map(_hash_of, entries.questions or ()))
+        run["question"] = _hashes_of(entries.questions or ())
         run["repeat"] = entries.repeats
         run["score"] = entries.scores
         run["confidence"] = entries.confidences
@@ -210,9 +214,7 @@ class Ledger:
 
     def _target_codes(self, truths: Sequence[Any], run: LoggedRun) -> list[int]:
         if not set(map(type, truths)) <= {str, tuple, type(None)}:
-            texts = self._plain(
-                [None if isinstance(truth, tuple) else truth for truth in truths], "truth", run
-            )
+            texts = self._plain([None if isinstance(own, tuple) else own for own in truths], "truth", run)
             truths = [truth if isinstance(truth, tuple) else texts[row] for row, truth in enumerate(truths)]
         codes = self._codes_by_truth
         for truth in filterfalse(codes.__contains__, truths):
@@ -250,10 +252,10 @@ def _within_task(example: str | None, task: str) -> str | None:
     return f"{task}/{example}" if task and example and not example.startswith(f"{task}/") else example
 
 
-def _hash_of(question: Any) -> int:
-    if type(question) in (int, str):
-        return UNKNOWN if question == "" else hash(question)
-    return UNKNOWN if question is None else hash(json.dumps(question, sort_keys=True, default=str))
+def _hashes_of(questions: Sequence[Any]) -> Ints:
+    """A question is any JSON value. None and the empty text are unknown."""
+    keys = (question if type(question) in _HASHABLE else _sorted_json(question) for question in questions)
+    return np.fromiter((hash(key) if key or key == 0 else UNKNOWN for key in keys), np.int64, len(questions))
 
 
 def _refuse_impossible(run: LoggedRun) -> None:
@@ -299,9 +301,7 @@ def _shown_settings(settings: Mapping[str, Any]) -> dict[str, str]:
             continue
         if isinstance(value, float):
             value = f"{value:.12g}"
-        shown[key] = _short(
-            value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
-        )
+        shown[key] = _short(value if isinstance(value, str) else _sorted_json(value))
     return shown
 
 
