@@ -32,7 +32,7 @@ PRICES = {"small": 1, "medium": 3, "large": 10}
 ROWS = 600
 ROUNDS, CLIENTS, SOAK_CLIENTS = 5, 32, 200
 FEW_CLIENTS, LONG_STREAM, RELOADS = 2, 200_000, 100
-TIMED_ROUNDS, SECONDS = 9, 0.7
+TIMED_ROUNDS, SECONDS = 9, 0.6
 BARE = "a bare proxy"
 KEY = f"sk-{secrets.token_hex(32)}"
 # So that LiteLLM fetches nothing as it starts.

@@ -298,7 +298,7 @@ def test_if_all_ask_for_a_pause_the_client_is_told_the_shortest(server, serve):
 
 
 def test_a_client_that_stops_reading_loses_its_place(server, serve, monkeypatch):
-    monkeypatch.setattr("votesack.gateway.visit._SECONDS_FOR_A_CLIENT", 0.1)
+    monkeypatch.setattr("votesack.gateway.admission._SECONDS_FOR_A_CLIENT", 0.1)
     gateway = serve(*router(server))
     server.respond = lambda heard: iter([chunk("a" * 2**20)] * 30)
     with closing(gateway.start({"messages": user("Prove it"), **STREAM})):
@@ -334,7 +334,7 @@ def test_a_function_whose_client_has_left_still_runs_alone(serve, functions):
 
 
 def test_past_its_limits_it_refuses_without_waiting(server, serve, monkeypatch):
-    monkeypatch.setattr("votesack.gateway.visit._SECONDS_FOR_A_CLIENT", 0.1)
+    monkeypatch.setattr("votesack.gateway.admission._SECONDS_FOR_A_CLIENT", 0.1)
     gateway = serve(*router(server), max_open=2, max_body=1000)
     # The first sends no body at all, and the second does not say how long it is.
     assert gateway.send("", **{"Content-Length": "1001"})[0] == 413
@@ -421,7 +421,7 @@ def test_the_wait_in_our_own_queue_is_not_the_members_time(server, serve):
 
 @pytest.mark.parametrize("limit", ["requests", "bytes"])
 def test_stalled_requests_give_way(server, serve, monkeypatch, limit):
-    monkeypatch.setattr("votesack.gateway.visit._MOST_BYTES", 0)
+    monkeypatch.setattr("votesack.gateway.admission._MOST_BYTES", 0)
     gateway = serve(*router(server), max_open=2 if limit == "requests" else 100, max_body=1000)
     stalled = [gateway.start(" " * 990, **{"Content-Length": "1000"}) for _ in range(2)]
     time.sleep(0.3)
@@ -432,7 +432,7 @@ def test_stalled_requests_give_way(server, serve, monkeypatch, limit):
 
 
 def test_open_requests_have_a_cap_on_their_bytes(server, serve, monkeypatch):
-    monkeypatch.setattr("votesack.gateway.visit._MOST_BYTES", 0)
+    monkeypatch.setattr("votesack.gateway.admission._MOST_BYTES", 0)
     gateway, body = serve(*router(server), max_body=1000), {"messages": user("a" * 800), **MATHS}
     server.respond = lambda heard: server.hang() or essay(heard)
     held = [gateway.start(body) for _ in range(2)]

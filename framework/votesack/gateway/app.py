@@ -26,12 +26,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from votesack.data.call import Call
 from votesack.errors import quoted
+from votesack.gateway.admission import Admission, OpenRequest
 from votesack.gateway.metrics import Metrics
 from votesack.gateway.protocol import ApiError, document_in
 from votesack.gateway.responder import MODEL, Responder
 from votesack.gateway.responses import ResponsesResponder, RouteResponder
 from votesack.gateway.settings import GatewaySettings, is_loopback
-from votesack.gateway.visit import Admission, Visit
 from votesack.runtime.live import LiveEnsemble
 
 _HEALTH = "/health"
@@ -198,25 +198,24 @@ class _DecidingRoute:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, status, failure = time.perf_counter(), _HUNG_UP, None
-        visit = Visit(receive, send)
+        request = OpenRequest(receive, send)
         try:
-            async with visit.deadline:
-                self.admission.admit(visit, int(scope[_HEADERS].get(b"content-length", 0)))
-                responder = self.responder(self.live, document_in(await visit.body(self.admission)))
-                status = await (
-                    self._decide(responder, visit) if responder.decides else _reply(responder, visit)
-                )
+            async with request.deadline:
+                self.admission.admit(request, int(scope[_HEADERS].get(b"content-length", 0)))
+                responder = self.responder(self.live, document_in(await request.body(self.admission)))
+                answer = self._decide if responder.decides else _reply
+                status = await answer(responder, request)
         except ApiError as error:
             failure = error.in_words_of(self.responder.their_names)
         except (ClientDisconnect, TimeoutError) as error:
-            failure = _TOO_SLOW if isinstance(error, TimeoutError) and not visit.has_body else None
+            failure = _TOO_SLOW if isinstance(error, TimeoutError) and not request.has_body else None
         except Exception as error:
             # Its own text may quote the request, which the server would print.
             frames = "".join(traceback.format_tb(error.__traceback__))
             _log.error("The gateway met a %s at:\n%s", type(error).__name__, frames)
             failure = _OUR_FAULT
         finally:
-            self.admission.release(visit)
+            self.admission.release(request)
         if failure:
             status = failure.status
             # A stream may have begun.
@@ -225,10 +224,10 @@ class _DecidingRoute:
         if self.responder.decides:
             self.metrics.count_request(status, time.perf_counter() - started)
 
-    async def _decide(self, responder: Responder, visit: Visit) -> int:
+    async def _decide(self, responder: Responder, request: OpenRequest) -> int:
         """Make the decision and send it. Returns the status to count."""
         exchange = responder.exchange
-        relay = _Relay(responder, visit) if responder.streams else None
+        relay = _Relay(responder, request) if responder.streams else None
         try:
             await _next_stage()
             await exchange.decide(relay.add if relay else None)
@@ -237,7 +236,7 @@ class _DecidingRoute:
             if exchange.has_failed:
                 raise responder.failure()
             await _next_stage()
-            return await _reply(responder, visit)
+            return await _reply(responder, request)
         finally:
             if relay and relay.writer:
                 relay.writer.cancel()
@@ -250,29 +249,29 @@ def _next_stage() -> Awaitable[None]:
     return asyncio.sleep(0)
 
 
-async def _reply(responder: Responder, visit: Visit) -> int:
+async def _reply(responder: Responder, request: OpenRequest) -> int:
     """Send a reply of which nothing was streamed."""
     body, headers = responder.whole()
     of_json = {"content-type": "application/json", "content-length": str(len(body))}
-    visit.head = (200, headers | (_STREAM_HEADERS if responder.streams else of_json))
-    await visit.write(body, is_last=True)
+    request.head = (200, headers | (_STREAM_HEADERS if responder.streams else of_json))
+    await request.write(body, is_last=True)
     return 200
 
 
 class _Relay:
     """Streams a member's chunks to the client. Those that came together go out in one write."""
 
-    def __init__(self, responder: Responder, visit: Visit) -> None:
+    def __init__(self, responder: Responder, request: OpenRequest) -> None:
         self.writer: asyncio.Task[None] | None = None
         self._responder = responder
-        self._visit = visit
+        self._request = request
         self._has_begun = False
         self._chunks: list[Mapping[str, Any]] = []
 
     def add(self, chunk: Mapping[str, Any]) -> None:
         if not self._has_begun:
             self._has_begun = True
-            self._visit.head = (200, self._responder.early_headers() | _STREAM_HEADERS)
+            self._request.head = (200, self._responder.early_headers() | _STREAM_HEADERS)
         self._chunks.append(chunk)
         self.writer = self.writer or asyncio.create_task(self._write())
 
@@ -286,12 +285,12 @@ class _Relay:
             events += self._responder.error_events(ApiError(502, "member_failed", message))
         else:
             events += self._responder.last_events()
-        await self._visit.write(events, is_last=True)
+        await self._request.write(events, is_last=True)
         return 502 if streamer.error else 200
 
     async def _write(self) -> None:
         while self._chunks:
-            await self._visit.write(self._take_events())
+            await self._request.write(self._take_events())
         self.writer = None
 
     def _take_events(self) -> bytes:

@@ -17,6 +17,7 @@ from votesack.runtime.conversation import mark_of, without_marks
 from votesack.runtime.folder import AUDIT
 from votesack.runtime.judge import Grader
 from votesack.runtime.lineup import Lineup
+from votesack.runtime.log import Logged
 from votesack.runtime.member import Member
 from votesack.runtime.rows import Chat, Row
 from votesack.runtime.steering import Assignment, Consulted
@@ -92,7 +93,7 @@ class Exchange:
             else:
                 self.decision = replace(decision, cost=self.calls.spent)
             if self.lineup.log and (self.decision.asked or decision):
-                self.lineup.log.write(self, self.calls)
+                self.lineup.log.write(self._logged(self.calls))
         return self.decision
 
     @property
@@ -138,7 +139,7 @@ class Exchange:
         await all_of(map(survey, members))
         timed = [own.name for own in members if (reply := calls[own.name].reply) and own.is_timed(reply)]
         asked = {"lesson": assignment.lesson, "keys": keys, "logged": lineup.titles, "timed": timed}
-        lineup.audit_log.write(self, calls, **scores, **{AUDIT: asked})
+        lineup.audit_log.write(self._logged(calls), **scores, **{AUDIT: asked})
         return paid, self._compared(calls[brief.reference_title])
 
     async def _answer_of(self, member: Member, paid: Calls) -> Call:
@@ -203,6 +204,9 @@ class Exchange:
         call.bill = self.lineup.cost_of(call)
         if call.error:
             self.lineup.roster.report(call.member, call.error, _LACKING)
+
+    def _logged(self, calls: Calls) -> Logged:
+        return Logged(self.row, self.session, calls, self.decision, self.rung.service, self.rung.version)
 
     async def _with_fallback(self, decision: Decision) -> Decision:
         """The fallback's answer to what a promise defers. A reference's is served wherever it is known."""

@@ -15,7 +15,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
@@ -30,12 +30,11 @@ from votesack.io import outputs
 from votesack.io.frames import DECISION, SUFFIXES
 from votesack.io.outputs import make_private, writing
 from votesack.policy.ensemble import Ensemble
-from votesack.policy.service import Decision
+from votesack.policy.service import Decision, Service
+from votesack.policy.session import Session
 from votesack.runtime.folder import AUDIT
 from votesack.runtime.rows import ID, PROMPT, TRUTH, Row, Truths, cells_of
 
-if TYPE_CHECKING:
-    from votesack.runtime.exchange import Exchange
 if sys.platform != "win32":
     import fcntl
 
@@ -48,6 +47,17 @@ _APPENDING = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _words = lru_cache(maxsize=256)(words)
 
 _log = logging.getLogger("votesack")
+
+
+class Logged(NamedTuple):
+    """What a line is made of: a decision, with the policy that made it."""
+
+    row: Row
+    session: Session
+    calls: Calls
+    decision: Decision
+    service: Service
+    version: str
 
 
 class DecisionLog:
@@ -91,12 +101,12 @@ class DecisionLog:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._append(b"")
 
-    def write(self, exchange: "Exchange", calls: Calls, **more: Any) -> None:
+    def write(self, entry: Logged, **more: Any) -> None:
         """Add a line. A failure only warns, since it must not cost the caller a decision that is paid for."""
-        content = self._line(exchange, calls, more, None if self._keeps_text else self._withholding)
+        content = self._line(entry, more, None if self._keeps_text else self._withholding)
         if len(content) >= limits.LINE_LENGTH.most:
             _log.warning(_TOO_LONG, self._path)
-            content = self._line(exchange, calls, more, self._withholding)
+            content = self._line(entry, more, self._withholding)
         try:
             self._append(content)
             self._is_failing = False
@@ -105,12 +115,10 @@ class DecisionLog:
                 _log.warning("%s: cannot write the log: %s", self._path, error.strerror)
             self._is_failing = True
 
-    def _line(
-        self, exchange: "Exchange", calls: Calls, more: Mapping[str, Any], withholding: "_Withholding | None"
-    ) -> bytes:
-        session, decision, service = exchange.session, exchange.decision, exchange.rung.service
-        line = self._columns_of(exchange.row, session.numeric_inputs, withholding) | self._blank_summary
-        line[VERSION] = exchange.rung.version
+    def _line(self, entry: Logged, more: Mapping[str, Any], withholding: "_Withholding | None") -> bytes:
+        row, session, calls, decision, service, version = entry
+        line = self._columns_of(row, session.numeric_inputs, withholding) | self._blank_summary
+        line[VERSION] = version
         needs_summary = withholding and (withholding.inputs or service.policy.draws_lots)
         if needs_summary and (summary := session.summary) is not None:
             line[service.summary_title] = to_json(summary[0].tolist()).decode()

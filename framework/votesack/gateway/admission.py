@@ -17,7 +17,7 @@ _SECONDS_FOR_A_CLIENT = 60
 _SECONDS_BETWEEN_CHECKS = 0.05
 
 
-class Visit:
+class OpenRequest:
     """One request's connection.
 
     Attributes:
@@ -90,30 +90,30 @@ class Admission:
         self._most_requests = settings.max_open
         self._most_bytes = max(_MOST_BYTES, 2 * settings.max_body)
         self._bytes = 0
-        self._sizes: dict[Visit, int] = {}
+        self._sizes: dict[OpenRequest, int] = {}
         self._is_checking = False
 
-    def admit(self, visit: Visit, stated_size: int) -> None:
-        self._sizes[visit] = 0
-        self.grow(visit, 0)
+    def admit(self, request: OpenRequest, stated_size: int) -> None:
+        self._sizes[request] = 0
+        self.grow(request, 0)
         self._refuse_if_too_large(stated_size)
         if not self._is_checking:
             self._check_clients()
 
-    def release(self, visit: Visit) -> None:
-        self._bytes -= self._sizes.pop(visit, 0)
-        visit.close()
+    def release(self, request: OpenRequest) -> None:
+        self._bytes -= self._sizes.pop(request, 0)
+        request.close()
 
-    def grow(self, visit: Visit, size: int) -> None:
+    def grow(self, request: OpenRequest, size: int) -> None:
         """Raises if there is no room for so many more bytes."""
-        if visit not in self._sizes:
+        if request not in self._sizes:
             raise TimeoutError
-        self._refuse_if_too_large(self._sizes[visit] + size)
-        self._sizes[visit] += size
+        self._refuse_if_too_large(self._sizes[request] + size)
+        self._sizes[request] += size
         self._bytes += size
         while (is_crowded := len(self._sizes) > self._most_requests) or self._bytes > self._most_bytes:
             others = (
-                other for other, held in self._sizes.items() if other is not visit and (is_crowded or held)
+                other for other, held in self._sizes.items() if other is not request and (is_crowded or held)
             )
             if not (stalled := [other for other in others if other.waiting_since]):
                 limit = f"{self._most_requests:,} open requests" if is_crowded else "bytes in open requests"
@@ -130,8 +130,8 @@ class Admission:
             )
 
     def _check_clients(self) -> None:
-        for visit in self._sizes:
-            visit.check()
+        for request in self._sizes:
+            request.check()
         self._is_checking = bool(self._sizes)
         if self._is_checking:
             asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_CHECKS, self._check_clients)
