@@ -202,18 +202,19 @@ class Fit(ABC):
         if (within := members[self.pool.mean_cost[members] <= budget.mean]).size:
             members = within
         losses = self.lone_losses(members)
-        leaders = members[np.isclose(losses, losses.min(), rtol=10**-_DIGITS, atol=0)]
+        leaders = members[losses <= losses.min() + abs(losses.min()) * 10**-_DIGITS]
         return self.best_of({(int(member),): 0.0 for member in leaders})[0]
 
     def best_of(self, losses: Mapping[_Set, float]) -> _Set:
         """The set of members with the least loss. Ties go to the cheaper, the smaller, and then by name."""
 
-        def rank(members: _Set) -> tuple[float, float, int, list[str]]:
+        def rank(members: _Set) -> tuple[float, int, list[str]]:
             cost = float(f"{math.fsum(self.pool.cost[list(members)]):.{_DIGITS}g}")
             names = sorted(self.pool.names[member] for member in members)
-            return round(losses[members], _DIGITS), cost, len(members), names
+            return cost, len(members), names
 
-        return min(losses, key=rank)
+        least = round(min(losses.values()), _DIGITS)
+        return min((members for members in losses if not round(losses[members], _DIGITS) > least), key=rank)
 
 
 def cached_method(most: int | None = None) -> Callable[[_Function], _Function]:

@@ -11,6 +11,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +23,13 @@ from votesack_plugins.cascades.graph import (
     Pick,
     Prediction,
     agreements,
-    lottery_ticket,
+    cached_ticket,
     predicted_scores,
     same_answers,
     ticket_from,
 )
 from votesack_plugins.cascades.samples import by_member
-from votesack_plugins.forecasts.forecast import Predicted
+from votesack_plugins.forecasts.forecast import MemberForecast, Predicted
 from votesack_plugins.voting.member_models import (
     Floats32,
     curve_table,
@@ -47,6 +48,13 @@ _TEACHER_SIZE, _TEACHER_SHARE = 12, 0.6
 _TEACHERS_SAMPLES = 30
 # Room for the teacher and a shortlist.
 _MEMBERS_CACHED = 40
+# A ridge is a gain's variance, about 0.1, over its coefficient's prior variance. Those are 0.7² along a
+# member's skill, and 0.15² in any other direction.
+_SKILL_RIDGE, _OTHER_RIDGE = 0.2, 4.5
+
+# Once glibc has freed so large a block, it keeps smaller ones for reuse. Until then it returns each array of
+# a few hundred kilobytes to the system, and the page faults take a sixth of a cascade's time.
+np.empty(30_000_000, dtype=np.uint8)
 
 
 class Examples(ABC):
@@ -144,12 +152,25 @@ class Examples(ABC):
         assert self.pool.votes is not None
         codes, places = np.unique(self.evidence(member).codes, return_inverse=True)
         labels = self.pool.votes.labels
-        return np.array([lottery_ticket(labels[code] if code >= 0 else None) for code in codes])[places]
+        return np.array([cached_ticket(labels[code] if code >= 0 else None) for code in codes])[places]
 
-    def loadings(self, member: int) -> Floats:
-        """What each principal component adds to the member's skill."""
+    def forecast_of(self, member: int) -> MemberForecast:
         assert self.predicted is not None
-        return np.array(self.predicted.members[self.pool.names[member]].skill_by_component)
+        return self.predicted.members[self.pool.names[member]]
+
+    @plugin.cached_method()
+    def component_precision(self, members: frozenset[int]) -> Floats:
+        """The prior's precision for a gain's terms by component, where these members are in play.
+
+        It is wide along their skills, and narrow elsewhere. One that is narrow all round loses 0.1 points.
+        """
+        skills = np.array([self.forecast_of(member).skill_by_component for member in sorted(members)])
+        return np.linalg.inv(skills.T @ skills / _SKILL_RIDGE + np.eye(skills.shape[1]) / _OTHER_RIDGE)
+
+    @plugin.cached_method()
+    def unknown_costs(self, member: int) -> Floats32:
+        """Each call's expected cost, less what is known of it."""
+        return np.asarray(self.costs(member)[0] - self.known_costs(member), dtype=np.float32)
 
     @plugin.cached_method()
     def known_costs(self, member: int) -> Floats:
@@ -479,11 +500,7 @@ class ScoredExamples(Examples):
     def decide(self, members: Sequence[int], rows: int, *, screening: bool) -> tuple[Pick, Standing]:
         heard = self._heard(members, rows)
         evidence = np.array([member.scores[0] for member in heard.values()])
-        agreements = self._agreements([*heard.values()])
-        predictions = [
-            self._prediction(member, evidence, agreements[place], place)
-            for place, member in enumerate(members)
-        ]
+        predictions = self._predictions(members, evidence, self._agreements([*heard.values()]))
         pick = Pick(predictions=dict(zip(heard, predictions, strict=True)))
         return pick, pick.many(heard, self.components[:rows])
 
@@ -499,8 +516,8 @@ class ScoredExamples(Examples):
         teachers = dict.fromkeys([member, *self._teachers])
         heard = list(map(self.evidence, teachers))
         evidence, agreement = np.array([said.scores[0] for said in heard]), self._agreements(heard)
-        prediction = self._prediction(member, evidence, agreement[0], 0)
-        (believed,) = predicted_scores([prediction], evidence, agreement, self.components)
+        predictions = self._predictions([member], evidence, agreement)
+        (believed,) = predicted_scores(predictions, evidence, agreement, self.components)
         return _with_teacher(believed, self._recorded_rewards(member))
 
     def _agreements(self, heard: Sequence[Contribution]) -> Floats:
@@ -509,45 +526,56 @@ class ScoredExamples(Examples):
             return agreements(heard)
         return np.empty((len(heard), 0, len(heard[0].codes)))
 
-    def _prediction(self, member: int, evidence: Floats, agreement: Floats, place: int) -> Prediction:
-        """A ridge regression of what the forecast left of the member's score.
+    def _predictions(self, members: Sequence[int], evidence: Floats, agreement: Floats) -> list[Prediction]:
+        """For each member, a ridge regression of what the forecast left of its score.
 
-        `evidence` is members × examples, and has this member's at `place`. `agreement` is its own.
+        These members come first in `evidence`, which is members × examples, and in their `agreements`.
         """
-        assert self.predicted is not None
-        name = self.pool.names[member]
-        rows = slice(min(evidence.shape[1], _ROWS_FOR_A_PICK))
-        components = self.components[rows].T
-        counts = self.counts[rows] * ~self.is_missing(member)[rows]
+        rows = min(evidence.shape[1], _ROWS_FOR_A_PICK)
+        components = self.components[:rows].T.astype(np.float32, order="C")
+        own, agrees = evidence[: len(members), np.newaxis, :rows], agreement[: len(members), :, :rows]
+        # Each has a row for each of its terms, perhaps by member. They are in the order of `Prediction`.
         blocks = [
-            np.ones((1, len(counts))),
-            evidence[:, rows],
+            np.ones((1, 1)),
+            evidence[:, :rows],
             components,
-            components * evidence[place, rows],
-            agreement[:2, rows],
-            agreement[2:, rows],
-            components * agreement[0, rows] if len(agreement) else components[:0],
+            components * own.astype(np.float32),
+            agrees,
         ]
-        ridges = [1.0, _EVIDENCE_RIDGE, _COMPONENT_RIDGE, _COMPONENT_RIDGE * np.var(evidence[place]) + 1e-3]
-        ridges += [_EVIDENCE_RIDGE, _AGREEMENT_RIDGE, _COMPONENT_RIDGE]
-        sizes = list(map(len, blocks))
-        features = np.vstack(blocks)
-        weighted = features * counts
-        residuals = self._recorded_rewards(member)[rows] - self.predicted.take(rows).skill(name)
-        fitted = np.linalg.solve(
-            weighted @ features.T + np.diag(np.repeat(ridges, sizes)), weighted @ residuals
-        )
-        level, by_evidence, by_component, by_both, *by_agreement, when_backed = np.split(
-            fitted, np.cumsum(sizes[:-1])
-        )
-        return Prediction(
-            level=rounded(self.predicted.members[name].skill + level[0]),
-            by_evidence=rounded(by_evidence),
-            by_component=rounded(self.loadings(member) + by_component),
-            by_component_and_evidence=rounded(by_both),
-            by_agreement=rounded(np.concatenate(by_agreement)),
-            by_component_if_backed=rounded(when_backed),
-        )
+        blocks.append(components * agrees[:, :1].astype(np.float32) if agrees.size else agrees)
+        ends = list(accumulate(block.shape[-2] for block in blocks))
+        parts = list(starmap(slice, pairwise([0, *ends])))
+        # Members × terms × examples, with the target as a last term.
+        table = np.empty((len(members), ends[-1] + 1, rows), dtype=np.float32)
+        for part, block in zip(parts, blocks, strict=True):
+            table[:, part] = block
+        table[:, -1] = [self._residuals(member)[:rows] for member in members]
+        table *= np.array([self._root_counts(member)[np.newaxis, :rows] for member in members])
+        products = (table @ table.transpose(0, 2, 1)).astype(float)
+
+        ridges = np.full((len(members), ends[-1]), _COMPONENT_RIDGE)
+        ridges[:, 0] = 1
+        ridges[:, parts[1]] = _EVIDENCE_RIDGE
+        ridges[:, parts[3]] = _COMPONENT_RIDGE * own.var(axis=2) + 1e-3
+        ridges[:, parts[4]] = _AGREEMENT_RIDGE
+        ridges[:, parts[4]][:, :2] = _EVIDENCE_RIDGE
+        precisions = products[:, :-1, :-1] + ridges[:, np.newaxis] * np.eye(ends[-1])
+        fitted = np.linalg.solve(precisions, products[:, :-1, -1:])[:, :, 0]
+        forecasts = [self.forecast_of(member) for member in members]
+        fitted[:, 0] += [forecast.skill for forecast in forecasts]
+        fitted[:, parts[2]] += [forecast.skill_by_component for forecast in forecasts]
+        fields = list(zip(Prediction.model_fields, [0, *parts[1:]], strict=True))
+        return [Prediction(**{field: terms[part] for field, part in fields}) for terms in rounded(fitted)]
+
+    @plugin.cached_method()
+    def _residuals(self, member: int) -> Floats:
+        assert self.predicted is not None
+        return self._recorded_rewards(member) - self.predicted.skill(self.pool.names[member])
+
+    @plugin.cached_method()
+    def _root_counts(self, member: int) -> Floats32:
+        """The square root of what each example counts for, or 0 where the member gave no answer."""
+        return np.asarray(np.sqrt(self.counts) * ~self.is_missing(member), dtype=np.float32)
 
     @plugin.cached_method()
     def _recorded_rewards(self, member: int) -> Floats:

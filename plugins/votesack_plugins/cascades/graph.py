@@ -16,7 +16,7 @@ A chain is a graph with one branch in each state.
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import zip_longest
 from operator import not_
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -65,11 +65,11 @@ class Prediction(WithComponents):
     level: Score
     by_evidence: list[Score]
     """For each member that has been asked, in the order of the pick."""
-    by_component: list[Score] = Field(default=[])
-    by_component_and_evidence: list[Score] = Field(default=[])
-    by_agreement: list[Score] = Field(default=[], exclude_if=not_)
+    by_component: list[Score] = Field(default_factory=list)
+    by_component_and_evidence: list[Score] = Field(default_factory=list)
+    by_agreement: list[Score] = Field(default_factory=list, exclude_if=not_)
     """Empty if answers are not compared."""
-    by_component_if_backed: list[Score] = Field(default=[], exclude_if=not_)
+    by_component_if_backed: list[Score] = Field(default_factory=list, exclude_if=not_)
 
 
 def predicted_scores(
@@ -157,15 +157,15 @@ class Branch(WithComponents):
     ask: str
     curve: list[Score]
     """Its value at each of the state's knots. It is straight between them, and level beyond."""
-    by_label: list[Score] = Field(default=[])
-    by_component: list[Score] = Field(default=[])
-    by_component_in_doubt: list[Score] = Field(default=[])
+    by_label: list[Score] = Field(default_factory=list)
+    by_component: list[Score] = Field(default_factory=list)
+    by_component_in_doubt: list[Score] = Field(default_factory=list)
 
 
 class Fork(plugin.Config):
-    knots: list[Score] = Field(default=[])
+    knots: list[Score] = Field(default_factory=list)
     """Stopping scores, ascending."""
-    branches: list[Branch] = Field(default=[])
+    branches: list[Branch] = Field(default_factory=list)
     price: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
 
 
@@ -177,7 +177,7 @@ class State(Fork):
     least_gain: Score = 0.0
     lottery: bool = False
     """Whether the gain includes a ticket from the first member's answer."""
-    tables: dict[str, ScoreTable] = Field(default={}, exclude_if=lambda tables: not tables)
+    tables: dict[str, ScoreTable] = Field(default_factory=dict, exclude_if=lambda tables: not tables)
     """From format 2: score tables in place of the graph's. A tie then goes to the most accurate member."""
 
     @property
@@ -202,14 +202,14 @@ class Graph(plugin.Config):
     """Any other answer abstains. Empty for an open set of labels."""
     evidence: dict[str, ScoreTable]
     """Each member's score table."""
-    gains: Table = Field(default=[])
+    gains: Table = Field(default_factory=list)
     """gains[truth][decision]. The highest expected gain decides; without gains, the likeliest label."""
     opening: list[str]
     """The members that are always asked."""
     routing: Fork | None = None
     """In place of an opening: the forecast decides who is asked first. The stopping score is 0 there."""
     states: list[State]
-    paths: list[Path] = Field(default=[])
+    paths: list[Path] = Field(default_factory=list)
     """The commonest, for people to read. They decide nothing."""
 
     @model_validator(mode="after")
@@ -550,6 +550,10 @@ def lottery_ticket(label: str | None) -> float:
     return float(ticket_from(plugin.checksum_of(label or "")))
 
 
+# For batches, where each budget and each fold draws from the same answers.
+cached_ticket = lru_cache(2**13)(lottery_ticket)
+
+
 def ticket_from(hashes: Any) -> Any:
     """The same from one or many hashes of 32 bits, with −1 for none."""
     return hashes * (hashes > 0) / 2**32 * LOTTERY_SPAN
@@ -557,7 +561,7 @@ def ticket_from(hashes: Any) -> Any:
 
 def _tickets(batch: plugin.Batch, codes: Ints) -> Floats:
     distinct, places = np.unique(codes, return_inverse=True)
-    return np.array([lottery_ticket(answer.label) for answer in batch.each(plugin.Answers(distinct))])[places]
+    return np.array([cached_ticket(answer.label) for answer in batch.each(plugin.Answers(distinct))])[places]
 
 
 def _graph_of_chain(chain: list[dict[str, Any]]) -> dict[str, Any]:

@@ -38,7 +38,7 @@ from votesack.plugin import Floats, Ints
 from votesack_plugins.cascades.examples import Examples
 from votesack_plugins.cascades.graph import GAIN_TIE, Pick, best_of
 from votesack_plugins.voting.member_models import Floats32
-from votesack_plugins.voting.tally import SubsetVote, stopping_score
+from votesack_plugins.voting.tally import Standing, SubsetVote, stopping_score
 
 Asked = frozenset[int]
 """A state: the members that have been asked."""
@@ -58,19 +58,17 @@ _KNOTS = 6
 _KNOT_DECIMALS = 5
 # In examples: how firmly the curve is held straight, and the labels alike. A third or thrice does as well.
 _STRAIGHTNESS, _LABEL_RIDGE = 10.0, 100.0
-# A ridge is a gain's variance, about 0.1, over its coefficient's prior variance. Those are 0.7² along a
-# member's skill, and 0.15² in any other direction.
-_SKILL_RIDGE, _COMPONENT_RIDGE = 0.2, 4.5
 # Keeps the design invertible where a knot has no example near it.
 _LEAST_RIDGE = 1e-3
 # Rows × states that are kept. One takes about 200 bytes.
 _CELLS_CACHED = 1_500_000
 
 
-def any_order(members: Sequence[Sequence[int]], first: int | None = None) -> Actions:
+@lru_cache(1024)
+def any_order(members: tuple[tuple[int, ...], ...], first: int | None = None) -> Actions:
     """The actions of a cascade that may branch. Without a `first`, any member may come first.
 
-    Each member is the list of its samples, which are asked in order.
+    Each member is given by its samples, which are asked in order.
     """
     actions: dict[Asked, Sequence[int]] = {}
     for counts in sorted(product(*(range(len(own), -1, -1) for own in members)), key=sum, reverse=True):
@@ -103,53 +101,49 @@ class FittedState:
     def __init__(self, examples: Examples, asked: Asked, *, rows: int, screening: bool) -> None:
         self._examples = examples
         self._asked = asked
-        self._counts = examples.counts[: min(rows, _ROWS_TO_REGRESS)].astype(np.float32)
+        self._regressed = np.s_[..., : min(rows, _ROWS_TO_REGRESS)]
         self._components = examples.components[:rows].T
         self._labels = len(examples.labels) if asked and not screening else 0
         self.decider: SubsetVote | Pick | None = None
-        if not asked:
-            self.decisions = np.full(rows, -1)
-            self.confidence = self.scores = self.rewards = np.zeros(rows)
-            return
-        self.decider, decided = examples.decide(examples.best_first(asked), rows, screening=screening)
+        decided = Standing(np.full(rows, -1), np.zeros(rows))
+        if asked:
+            self.decider, decided = examples.decide(examples.best_first(asked), rows, screening=screening)
         self.decisions = decided.decision
         self.confidence = decided.confidence
         gains = np.array(examples.gains) if examples.gains else None
         self.scores = stopping_score(decided.confidence, decided.probabilities, gains)
-        self.rewards = examples.rewards(decided)
+        self.rewards = examples.rewards(decided) if asked else np.zeros(rows)
 
     @cached_property
     def outcomes(self) -> Floats:
-        """Examples × 3, for stopping here: the reward, and the two `Examples.costs` summed over all calls."""
-        costs = np.sum([self._examples.costs(member) for member in sorted(self._asked)], axis=0)
-        return np.column_stack([self.rewards, *costs])
+        """Examples × 4, for stopping here: the reward, the expected cost, the bill, and its square."""
+        expected, bill = sum(map(self._examples.costs, sorted(self._asked)), start=np.zeros((2, 1)))
+        return np.column_stack([self.rewards, expected, bill, bill**2])
 
     @cached_property
     def knots(self) -> Floats:
-        scores = np.sort(self.scores[: len(self._counts)])
-        places = np.linspace(0, len(scores) - 1, _KNOTS).astype(np.intp)
-        return np.unique(scores[places].round(_KNOT_DECIMALS))
+        scores = np.sort(self.scores[self._regressed])
+        quantiles = scores[np.arange(_KNOTS) * (len(scores) - 1) // (_KNOTS - 1)]
+        return np.array(sorted(set(quantiles.round(_KNOT_DECIMALS).tolist())))
 
-    def regress(self, gains: Floats32, member: int) -> tuple[Floats32, Floats32]:
-        """From prices × examples gains of asking the member: prices × features coefficients, and the fit."""
-        features, weighted, _ = self._design
-        if self._examples.is_informed:
-            coefficients = gains @ weighted.T @ self._inverse(member)
-        else:
-            coefficients = gains @ self._projection
-        return coefficients, coefficients @ features
+    def regress(self, gains: Floats32, members: Sequence[int]) -> tuple[Floats32, Floats32]:
+        """From members × prices × examples gains: members × prices × features coefficients, and the fit."""
+        features, weighted = self._design
+        # Without components, all members have one prior.
+        inverses = list(map(self._inverse, members if self._examples.is_informed else [None]))
+        products = gains.reshape(-1, gains.shape[2]) @ weighted.T
+        coefficients = (products.reshape(len(members), -1, len(features)) @ inverses).astype(np.float32)
+        return coefficients, (coefficients.reshape(products.shape) @ features).reshape(gains.shape)
 
-    def parts(self, coefficients: Floats) -> list[Floats]:
-        """Splits the last axis into the curve, and the terms by label, by component, and by that in doubt."""
-        return np.split(coefficients, self._splits, axis=-1)
-
-    @property
-    def _splits(self) -> list[int]:
-        return list(accumulate([len(self.knots), self._labels, len(self._components)]))
+    @cached_property
+    def parts(self) -> list[slice]:
+        """Where the features are: those of the curve, by label, by component, and by component in doubt."""
+        sizes = [0, len(self.knots), self._labels, len(self._components), len(self._components)]
+        return [slice(start, end) for start, end in pairwise(accumulate(sizes))]
 
     def predict(self, coefficients: Floats) -> Floats:
         """The gain on all examples for each row of coefficients, computed as exactly as by a saved rule."""
-        curves, by_label, by_component, in_doubt = self.parts(coefficients)
+        curves, by_label, by_component, in_doubt = (coefficients[:, part] for part in self.parts)
         gains = curves @ self._hats
         if self._labels:
             gains += by_label.take(self.decisions, axis=1) * ((1 - self.scores) * (self.decisions >= 0))
@@ -160,55 +154,52 @@ class FittedState:
     @cached_property
     def _hats(self) -> Floats:
         """Knots × examples: the spline's basis. Each hat function is the difference of two ramps."""
-        ramps = ((self.scores - self.knots[:-1, np.newaxis]) / np.diff(self.knots)[:, np.newaxis]).clip(0, 1)
-        hats = np.vstack([np.ones(len(self.scores)), ramps])
+        knots = self.knots[:, np.newaxis]
+        hats = np.ones((len(knots), len(self.scores)))
+        ramps = (self.scores - knots[:-1]) * (1 / (knots[1:] - knots[:-1]))
+        hats[1:] = ramps.clip(0, 1, out=ramps)
         hats[:-1] -= ramps
         return hats
 
     @cached_property
-    def _design(self) -> tuple[Floats32, Floats32, Floats32]:
-        """Features × the examples that are regressed on; the same times the counts; and the Gram matrix."""
-        rows = np.s_[..., : len(self._counts)]
-        doubts = 1 - self.scores[rows]
-        by_label = (self.decisions[rows] == np.arange(self._labels)[:, np.newaxis]) * doubts.astype(
-            np.float32
-        )
-        components = self._components[rows]
-        features = np.vstack([self._hats[rows], by_label, components, components * doubts], dtype=np.float32)
-        weighted = features * self._counts
-        return features, weighted, weighted @ features.T
+    def _design(self) -> tuple[Floats32, Floats32]:
+        """Features × the examples that are regressed on; and the same times their counts."""
+        rows = self._regressed
+        curve, by_label, by_component, in_doubt = self.parts
+        doubts = (1 - self.scores[rows]).astype(np.float32)
+        features = np.empty((in_doubt.stop, len(doubts)), dtype=np.float32)
+        features[curve] = self._hats[rows]
+        features[by_label] = (self.decisions[rows] == np.arange(self._labels)[:, np.newaxis]) * doubts
+        features[by_component] = self._components[rows]
+        features[in_doubt] = features[by_component] * doubts
+        counts = self._examples.counts[: len(doubts)]
+        return features, features if (counts == 1).all() else features * counts.astype(np.float32)
 
     @cached_property
-    def _projection(self) -> Floats32:
-        """From gains to coefficients. Without components, all members have one prior, and so share this."""
-        return self._design[1].T @ self._inverse(None)
+    def _precision(self) -> Floats:
+        """The Gram matrix, plus the precision of two priors: the curve is straight, and labels add 0."""
+        features, weighted = self._design
+        precision = np.asarray(weighted @ features.T, dtype=float)
+        curve, by_label, *_ = self.parts
+        size = len(self.knots)
+        precision[curve, curve] += _LEAST_RIDGE * np.eye(size)
+        if size > 2:
+            slope = self.knots - self.knots.sum() / size
+            off_the_line = np.eye(size) - 1 / size - slope[:, np.newaxis] * slope / (slope @ slope)
+            precision[curve, curve] += _STRAIGHTNESS * off_the_line
+        if self._labels:
+            typical_doubt = np.mean((1 - self.scores) ** 2) + _LEAST_RIDGE**2
+            # With samples, the rows are copies of fewer examples.
+            ridge = _LABEL_RIDGE * (10 if self._examples.pool.first_sample else 1)
+            precision[by_label, by_label] += ridge * typical_doubt * np.eye(self._labels)
+        return precision
 
     @plugin.cached_method()
-    def _inverse(self, member: int | None) -> Floats32:
-        """The inverse of the Gram matrix plus the prior's precision.
-
-        The curve's prior is a straight line, and the labels' is 0. The components' is wide along the skills
-        of the members in play, and narrow elsewhere; one that is narrow all round loses 0.1 points.
-        """
-        *_, gram = self._design
-        precision = np.zeros(gram.shape)
-        blocks = (np.s_[start:end, start:end] for start, end in pairwise([0, *self._splits, len(gram)]))
-        curve, by_label, by_component, in_doubt = blocks
-        size = len(self.knots)
-        precision[curve] = _LEAST_RIDGE * np.eye(size)
-        if size > 2:
-            slope = self.knots - self.knots.mean()
-            off_the_line = np.eye(size) - 1 / size - np.outer(slope, slope) / (slope @ slope)
-            precision[curve] += _STRAIGHTNESS * off_the_line
-        typical_doubt = np.mean((1 - self.scores) ** 2) + _LEAST_RIDGE**2
-        # With samples, the rows are copies of fewer examples.
-        ridge = _LABEL_RIDGE * (10 if self._examples.pool.first_sample else 1)
-        precision[by_label] = ridge * typical_doubt * np.eye(self._labels)
-        if member is not None:
-            skills = np.array(list(map(self._examples.loadings, [member, *sorted(self._asked)])))
-            covariance = skills.T @ skills / _SKILL_RIDGE + np.eye(skills.shape[1]) / _COMPONENT_RIDGE
-            precision[by_component] = precision[in_doubt] = np.linalg.inv(covariance)
-        return np.linalg.inv(gram + precision).astype(np.float32)
+    def _inverse(self, member: int | None) -> Floats:
+        precision = self._precision.copy()
+        for part in self.parts[2:] if member is not None else ():
+            precision[part, part] += self._examples.component_precision(self._asked | {member})
+        return np.linalg.inv(precision)
 
 
 class States:
@@ -228,7 +219,7 @@ class Induction:
     """The backward induction. Its arrays are prices × examples, since all prices are done at once.
 
     Attributes:
-        coefficients: By state, for each member that it may ask: prices × features, of the gain's regression.
+        coefficients: By state: the members that it may ask × prices × features, of the gains' regression.
         values: By first member: each example's reward, less the price of the further calls. For `ROUTED`,
             less that of all calls.
         mean_values: By first member and by price: the mean of those.
@@ -238,59 +229,60 @@ class Induction:
         self.states = states
         self.actions = actions
         self.prices = prices
-        self.coefficients: dict[Asked, list[Floats32]] = {}
-        examples = states.examples
-        rows = slice(min(states.rows, _ROWS_TO_REGRESS))
-        members = members_in(actions)
-
-        def priced(costs: Floats) -> Floats32:
-            return np.outer(prices, costs[rows]).astype(np.float32)
-
-        charges = {member: priced(examples.costs(member)[0]) for member in members}
-        known = {member: priced(examples.known_costs(member)) for member in members if examples.is_informed}
-        missing = {member: np.flatnonzero(examples.is_missing(member)[rows]) for member in members}
-        values: dict[Asked, Floats32] = {}
-        continuation_values: dict[Asked, Floats32] = {}
-
-        def value_after(asked: Asked, member: int) -> Floats32:
-            """The value of asked + member. Where the member gave no answer, stopping is not allowed."""
-            after = asked | {member}
-            if not actions[after] or not missing[member].size:
-                return values[after]
-            value = values[after].copy()
-            value[:, missing[member]] = continuation_values[after][:, missing[member]]
-            return value
-
-        def regressed(asked: Asked, member: int, rewards: Floats32) -> tuple[Floats32, Floats32]:
-            """The gain of asking the member, and its prediction. A known cost stays out of the regression."""
-            gain = value_after(asked, member) - charges[member] - rewards
-            coefficients, predicted = states.of(asked).regress(
-                gain + known[member] if known else gain, member
-            )
-            self.coefficients.setdefault(asked, []).append(coefficients)
-            return gain, predicted - known[member] if known else predicted
-
+        self.coefficients: dict[Asked, Floats32] = {}
+        self._rows = slice(min(states.rows, _ROWS_TO_REGRESS))
+        # Prices × 2. Its product with a reward and a cost is reward − price · cost.
+        self._net = np.array([np.ones(len(prices)), -prices], dtype=np.float32).T
+        # By state with branches: the gain of the branch that is predicted best, and whether it is taken.
+        self._best: dict[Asked, tuple[Floats32, NDArray[np.bool_]]] = {}
         for asked, successors in actions.items():
             plugin.checkpoint()
-            rewards = states.of(asked).rewards[rows].astype(np.float32)
-            if not successors:
-                values[asked] = np.broadcast_to(rewards, (len(prices), len(rewards)))
-                continue
-            (gain, predicted), *others = (regressed(asked, member, rewards) for member in successors)
-            for other_gain, other_predicted in others:
-                # Several times quicker than `where`, whose branches the processor cannot predict.
-                gain += (other_predicted > predicted) * (other_gain - gain)
-                np.maximum(predicted, other_predicted, out=predicted)
-            values[asked] = rewards + gain * (predicted > 0)
-            continuation_values[asked] = rewards + gain
+            if successors:
+                self._best[asked] = self._best_branch(asked, successors)
 
-        self.values = {
-            first: value_after(NOBODY, first) for first in members if frozenset([first]) in actions
-        }
-        if NOBODY in actions:
-            self.values[ROUTED] = continuation_values[NOBODY]
-        shares = (examples.counts[rows] / examples.counts[rows].sum()).astype(np.float32)
+        self.values = {ROUTED: self._best[NOBODY][0]} if NOBODY in actions else {}
+        for first in members_in(actions):
+            if (alone := frozenset([first])) in actions:
+                further = self._further_gain(alone, first) if actions[alone] else np.zeros((len(prices), 1))
+                self.values[first] = further + self._rewards(alone).astype(np.float32)
+        counts = states.examples.counts[self._rows]
+        shares = (counts / counts.sum()).astype(np.float32)
         self.mean_values = {first: (value @ shares).astype(float) for first, value in self.values.items()}
+        del self._best
+
+    def _best_branch(self, asked: Asked, successors: Sequence[int]) -> tuple[Floats32, NDArray[np.bool_]]:
+        examples, rows = self.states.examples, self._rows
+        rewards = self._rewards(asked)
+        # A known cost stays out of the regression.
+        changes = [
+            (self._rewards(asked | {member}) - rewards, examples.unknown_costs(member)[rows])
+            for member in successors
+        ]
+        gains = self._net @ np.array(changes, dtype=np.float32)
+        for gain, member in zip(gains, successors, strict=True):
+            if asked | {member} in self._best:
+                gain += self._further_gain(asked | {member}, member)
+        self.coefficients[asked], predicted = self.states.of(asked).regress(gains, successors)
+        for place, member in enumerate(successors if examples.is_informed else ()):
+            charges = self._net[:, 1:] * examples.known_costs(member)[rows].astype(np.float32)
+            gains[place] += charges
+            predicted[place] += charges
+        best_gain, best_predicted = gains[0].copy(), predicted[0]
+        for gain, prediction in zip(gains[1:], predicted[1:], strict=True):
+            # Several times quicker than `where`, whose branches the processor cannot predict.
+            gain -= best_gain
+            gain *= prediction > best_predicted
+            best_gain += gain
+            np.maximum(best_predicted, prediction, out=best_predicted)
+        return best_gain, best_predicted > 0
+
+    def _rewards(self, asked: Asked) -> Floats:
+        return self.states.of(asked).rewards[self._rows]
+
+    def _further_gain(self, asked: Asked, latest: int) -> Floats32:
+        """value − reward in this state. Where the latest member gave no answer, stopping is not allowed."""
+        gain, goes_on = self._best[asked]
+        return gain * (goes_on | self.states.examples.is_missing(latest)[self._rows])
 
 
 # Prices matter while some call costs between these, in units of the reward: a twentieth of a point, and
@@ -304,6 +296,8 @@ _FREE = 1e-6
 _NO_CHARGE, _ENDLESS_CHARGE = 1e-7, 1e7
 # Enough to part two neighbours among a million lottery tickets.
 _HALVINGS = 32
+# A bisection ends once it has spent this part of the budget.
+_ALL_SPENT = 0.9998
 
 
 def prices_for(costs: Floats, ratio: float) -> Floats:
@@ -327,10 +321,12 @@ def price_within(budget: float, spending: Callable[[float], float], highest_cost
         return None
     for _ in range(_HALVINGS):
         middle = math.sqrt(too_low) * math.sqrt(enough)
-        if spending(middle) <= budget:
+        if (spent := spending(middle)) > budget:
+            too_low = middle
+        elif spent < _ALL_SPENT * budget:
             enough = middle
         else:
-            too_low = middle
+            return middle
     return enough
 
 
@@ -340,24 +336,29 @@ _NEVER = 1e6
 _DECIMALS = 7
 # While a plan falls short, another state's threshold moves too, up to so many in all.
 _MOST_MOVES = 3
+# A move tries so many states, the busiest first. The others hold too few examples to fill a gap.
+_MOST_STATES = 4
+# As a part of a negligible shortfall: a move that comes so close ends the search for a better one.
+_CLOSE = 0.1
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Choice:
     """How one state chooses among its branches, which are the members that it may ask."""
 
     knots: Floats
     coefficients: Floats
-    """Branches × features, as `FittedState.parts` splits them."""
-    price: float
+    """Branches × features, in the order of `FittedState.parts`."""
+    gains: Callable[[], Floats]
+    """Branches × examples, as predicted. Many states are never reached, so they are computed on demand."""
+    price: float = 0.0
     """The price on known costs."""
-    branch: Ints
-    gain: Floats
-    """Each example's best branch, and its predicted gain."""
 
-    @classmethod
-    def of(cls, knots: Floats, coefficients: Floats, gains: Floats, price: float = 0.0) -> "Choice":
-        """From branches × examples predicted gains."""
-        return cls(knots, coefficients, price, best_of(gains), gains.max(axis=0))
+    @cached_property
+    def best(self) -> tuple[Ints, Floats]:
+        """Each example's best branch, and its predicted gain."""
+        gains = self.gains()
+        return best_of(gains), gains.max(axis=0)
 
 
 class Visit(NamedTuple):
@@ -366,6 +367,18 @@ class Visit(NamedTuple):
     path: tuple[int, ...]
     rows: Ints
     stops: NDArray[np.bool_]
+
+    @property
+    def ending(self) -> Ints:
+        return self.rows.compress(self.stops)
+
+
+class _Sweep(NamedTuple):
+    """Each threshold that one state may have, falling, with the plan's reward and cost at it."""
+
+    thresholds: Floats
+    rewards: Floats
+    costs: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -385,15 +398,21 @@ class Plan:
         rows = np.arange(self.states.rows)
         return list(self._walk_on((), rows) if self.first == ROUTED else self._walk((self.first,), rows))
 
-    @cached_property
-    def outcomes(self) -> Floats:
-        """Examples × 3: the reward, the expected cost and the bill, where each example stops."""
-        return self._outcomes_of(self.visits)
+    @property
+    def rewards(self) -> Floats:
+        """By example."""
+        return self._outcomes_of(self.visits, np.arange(self.states.rows))[:, 0]
 
     @cached_property
     def _means(self) -> Floats:
-        counts = self.states.examples.counts
-        return np.asarray(counts @ self.outcomes / counts.sum())
+        """Of `FittedState.outcomes`, where each example stops."""
+        counts, totals = self.states.examples.counts, np.zeros(4)
+        for visit in self.visits:
+            ending = visit.ending
+            totals += counts.take(ending) @ self.states.of(frozenset(visit.path)).outcomes.take(
+                ending, axis=0
+            )
+        return np.asarray(totals / counts.sum())
 
     @property
     def reward(self) -> float:
@@ -402,12 +421,16 @@ class Plan:
     @property
     def cost(self) -> float:
         """What must fit the budget: the higher of the mean expected cost and the mean bill."""
-        return float(self._means[1:].max())
+        return float(max(self._means[1:3]))
 
     @property
     def bill(self) -> float:
         """The mean of the recorded bills, which is the mean cost that is reported."""
         return float(self._means[2])
+
+    @property
+    def mean_square_bill(self) -> float:
+        return float(self._means[3])
 
     @property
     def members(self) -> frozenset[int]:
@@ -434,90 +457,96 @@ class Plan:
         gains = self._gains(path, rows, with_lottery=self.has_lottery(asked))
         goes_on = (gains > self.thresholds.get(asked, 0)) | self.states.examples.is_missing(path[-1])[rows]
         yield Visit(path, rows, ~goes_on)
-        yield from self._walk_on(path, rows[goes_on])
+        yield from self._walk_on(path, rows.compress(goes_on))
 
     def _walk_on(self, path: tuple[int, ...], rows: Ints) -> Iterator[Visit]:
         """The later visits of these examples, if none of them stops at the end of the path."""
-        branches = self.choices[frozenset(path)].branch[rows]
-        for branch, member in enumerate(self.actions[frozenset(path)]):
-            if (taking := rows[branches == branch]).size:
+        members = self.actions[asked := frozenset(path)]
+        branches = self.choices[asked].best[0].take(rows)
+        for branch, member in enumerate(members):
+            if (taking := rows.compress(branches == branch) if len(members) > 1 else rows).size:
                 yield from self._walk((*path, member), taking)
 
     def _gains(self, path: tuple[int, ...], rows: Ints, *, with_lottery: bool) -> Floats:
-        gains = self.choices[frozenset(path)].gain[rows]
+        gains = self.choices[frozenset(path)].best[1].take(rows)
         return gains + self.states.examples.tickets(path[0])[rows] if with_lottery else gains
 
-    def _outcomes_of(self, visits: Iterable[Visit]) -> Floats:
-        outcomes = np.empty((self.states.rows, 3))
-        for path, rows, stops in visits:
-            ending = rows[stops]
-            outcomes[ending] = self.states.of(frozenset(path)).outcomes.take(ending, axis=0)
-        return outcomes
-
-    def moves(self, budget: float) -> Iterator[tuple[float, "Plan"]]:
-        """For each state: the most reward within the budget if only its threshold moves, and that plan."""
-        for asked, (thresholds, means) in self._sweeps.items():
-            if affordable := int(np.searchsorted(np.maximum(means[:, 1], means[:, 2]), budget, "right")):
-                best = int(means[:affordable, 0].argmax())
-                moved = {**self.thresholds, asked: float(thresholds[best])}
-                yield float(means[best, 0]), replace(self, thresholds=moved)
+    def _outcomes_of(self, visits: Iterable[Visit], rows: Ints) -> Floats:
+        """`FittedState.outcomes` where these examples stop, which each does in one of the visits."""
+        endings = {visit.path: visit.ending for visit in visits}
+        parts = [self.states.of(frozenset(path)).outcomes.take(own, axis=0) for path, own in endings.items()]
+        places = np.empty(self.states.rows, dtype=np.intp)
+        places[np.concatenate([*endings.values()])] = np.arange(len(rows))
+        return np.concatenate(parts).take(places.take(rows), axis=0)
 
     @cached_property
-    def _sweeps(self) -> dict[Asked, tuple[Floats, Floats]]:
-        free_to_stop: dict[Asked, list[Visit]] = {}
+    def free_to_stop(self) -> dict[Asked, list[Visit]]:
+        """By state with branches: the visits of the examples whose latest answer is not missing."""
+        by_state: dict[Asked, list[Visit]] = {}
         for path, rows, stops in self.visits:
-            is_free = ~self.states.examples.is_missing(path[-1])[rows]
-            if (asked := frozenset(path)) in self.choices and is_free.any():
-                free_to_stop.setdefault(asked, []).append(Visit(path, rows[is_free], stops[is_free]))
-        return {asked: self._sweep(asked, visits) for asked, visits in free_to_stop.items()}
+            if (asked := frozenset(path)) in self.choices:
+                is_free = ~self.states.examples.is_missing(path[-1])[rows]
+                if is_free.any():
+                    by_state.setdefault(asked, []).append(Visit(path, rows[is_free], stops[is_free]))
+        return by_state
 
-    def _sweep(self, asked: Asked, visits: list[Visit]) -> tuple[Floats, Floats]:
-        """Each threshold that the state may have, falling; and thresholds × 3, the plan's mean outcomes."""
-        examples = self.states.examples
+    def moved(self, asked: Asked, budget: float) -> "tuple[float, Plan]":
+        """The most reward within the budget if only this state's threshold moves, or −∞; and that plan."""
+        thresholds, rewards, costs = self._sweep(asked)
+        if not (affordable := costs.searchsorted(budget, "right")):
+            return -math.inf, self
+        best = rewards[:affordable].argmax()
+        return float(rewards[best]), replace(
+            self, thresholds={**self.thresholds, asked: float(thresholds[best])}
+        )
+
+    @plugin.cached_method()
+    def _sweep(self, asked: Asked) -> _Sweep:
+        examples, visits = self.states.examples, self.free_to_stop[asked]
         gains = np.concatenate(
             [self._gains(visit.path, visit.rows, with_lottery=examples.draws_lots) for visit in visits]
         )
+        rows = np.concatenate([visit.rows for visit in visits])
+        stops = np.concatenate([visit.stops for visit in visits])
+        # What follows depends on the state, not on the order that led to it, so any of the paths will do.
+        later = self._walk_on(visits[0].path, rows)
         order = np.argsort(-gains)
-        gains = gains[order]
-        rows = np.concatenate([visit.rows for visit in visits])[order]
-        stops = np.concatenate([visit.stops for visit in visits])[order]
+        gains, rows, stops = gains.take(order), rows.take(order), stops.take(order)
 
-        # Those examples × 3: what going on adds to each mean. What follows depends on the state, not on
-        # the order that led to it, so any one of the paths will do.
-        added = self._outcomes_of(self._walk_on(visits[0].path, rows)).take(rows, axis=0)
-        added -= self.states.of(asked).outcomes.take(rows, axis=0)
-        added *= (examples.counts[rows] / examples.counts.sum())[:, np.newaxis]
+        # 3 × those examples: what going on adds to the mean reward, the expected cost and the bill.
+        changes = self._outcomes_of(later, rows) - self.states.of(asked).outcomes.take(rows, axis=0)
+        added = np.multiply(changes.T[:3], examples.counts.take(rows) / examples.counts.sum(), order="C")
         # The plan's means, without what the examples that now go on add to them.
-        if_all_stop = self._means - ~stops @ added
+        if_all_stop = self._means[:3] - added @ (1.0 - stops)
         if examples.draws_lots:
             # A lottery cannot tell lucky examples from others that look alike, so neither may its threshold.
-            alike = np.unique(self.choices[asked].gain[rows].round(_DECIMALS), return_inverse=True)[1]
-            added[:, 0] = (np.bincount(alike, added[:, 0]) / np.bincount(alike))[alike]
+            alike = np.unique(self.choices[asked].best[1][rows].round(_DECIMALS), return_inverse=True)[1]
+            added[0] = (np.bincount(alike, added[0]) / np.bincount(alike))[alike]
 
         # The places after which a threshold fits. Examples with equal gains stay on one side.
         ends = np.flatnonzero(gains[:-1] - gains[1:] > 10 * GAIN_TIE)
-        means = if_all_stop + np.vstack([np.zeros(3), added.cumsum(axis=0)[np.append(ends, -1)]])
-        return np.concatenate([[_NEVER], (gains[ends] + gains[ends + 1]) / 2, [-_NEVER]]), means
+        totals = added.cumsum(axis=1).take(np.append(ends, -1), axis=1)
+        rewards, expected, bills = np.hstack([np.zeros((3, 1)), totals]) + if_all_stop[:, np.newaxis]
+        thresholds = np.concatenate([[_NEVER], (gains[ends] + gains[ends + 1]) / 2, [-_NEVER]])
+        return _Sweep(thresholds, rewards, np.maximum(expected, bills))
 
     def rerouted(self, budget: float) -> "Plan | None":
         """A routed plan with the lowest price on its first call that keeps to the budget, if any does."""
-        examples = self.states.examples
-        choice = self.choices[NOBODY]
+        examples, choice, firsts = self.states.examples, self.choices[NOBODY], self.actions[NOBODY]
         rows = np.arange(self.states.rows)
-        # First members × examples; and for what follows each, × the two costs.
+        shares = examples.counts / examples.counts.sum()
+        # First members × examples; and for each such pair in turn, the outcomes that follow.
         gains = self.states.of(NOBODY).predict(choice.coefficients)
-        known = np.array(list(map(examples.known_costs, self.actions[NOBODY])))
-        costs = np.array(
-            [self._outcomes_of(self._walk((first,), rows))[:, 1:] for first in self.actions[NOBODY]]
-        )
+        known = np.array(list(map(examples.known_costs, firsts)))
+        outcomes = np.vstack([self._outcomes_of(self._walk((first,), rows), rows) for first in firsts])
 
         def spending(price: float) -> float:
-            totals = examples.counts @ costs[best_of(gains - price * known), rows]
-            return float(totals.max() / examples.counts.sum())
+            means = shares @ outcomes.take(best_of(gains - price * known) * len(rows) + rows, axis=0)
+            return float(max(means[1:3]))
 
         if (price := price_within(budget, spending, float(known.max()))) is None:
             return None
-        routing = Choice.of(choice.knots, choice.coefficients, gains - price * known, price)
+        routing = replace(choice, gains=lambda: gains - price * known, price=price)
         return replace(self, choices={**self.choices, NOBODY: routing})
 
 
@@ -551,6 +580,10 @@ class PricedPlans:
         left = min(budget, self._whole_cost) - self._first_cost
         return np.asarray(self._induction.mean_values[self.first] + self._induction.prices * left)
 
+    @plugin.cached_method(1)
+    def bound(self, budget: float) -> float:
+        return float(self.bounds(budget).min())
+
     def values_at(self, budget: float) -> Floats:
         """Each example's value, at the price that suits the budget."""
         return np.asarray(self._induction.values[self.first][self.bounds(budget).argmin()], dtype=float)
@@ -576,12 +609,18 @@ class PricedPlans:
             return Planned(near[0])
         under, over = near
         mixed = float(np.interp(budget, [under.cost, over.cost], [under.reward, over.reward]))
-        rerouted = [plan.rerouted(budget) for plan in near if self.first == ROUTED]
-        best = max([under, *filter(None, rerouted)], key=lambda plan: plan.reward)
-        starts = [under, over, best]
+        # The plan that is nearer to the budget needs the smaller change.
+        near.sort(key=lambda plan: abs(plan.cost - budget))
+        enough = mixed - _CLOSE * self._negligible
+        best = under
+        for plan in near if self.first == ROUTED else ():
+            if (rerouted := plan.rerouted(budget)) and rerouted.reward > best.reward:
+                best = rerouted
+                if best.reward >= enough:
+                    return Planned(best)
+        starts = [best, *near] if best is not under else near
         for _ in range(_MOST_MOVES):
-            moves = (move for start in dict.fromkeys(starts) for move in start.moves(budget))
-            reward, moved = max(moves, key=itemgetter(0), default=(-math.inf, best))
+            reward, moved = _best_move(starts, budget, enough)
             if reward <= best.reward + GAIN_TIE:
                 break
             if reward > mixed - self._negligible:
@@ -598,12 +637,31 @@ class PricedPlans:
         examples = induction.states.examples
         price = float(induction.prices[place]) if examples.is_informed else 0.0
         choices = {}
-        for asked, by_branch in induction.coefficients.items():
-            coefficients = np.array([by_price[place] for by_price in by_branch], dtype=float)
-            coefficients = coefficients.round(_DECIMALS).clip(-_NEVER / 4, _NEVER / 4)
+        for asked, by_price in induction.coefficients.items():
+            coefficients = by_price[:, place].astype(float).round(_DECIMALS).clip(-_NEVER / 4, _NEVER / 4)
             state = induction.states.of(asked)
-            gains = state.predict(coefficients)
-            if price:
-                gains -= price * np.array(list(map(examples.known_costs, induction.actions[asked])))
-            choices[asked] = Choice.of(state.knots, coefficients, gains, price)
+            known = [examples.known_costs(member) for member in induction.actions[asked] if price]
+            choices[asked] = Choice(
+                state.knots, coefficients, partial(_net_gains, state, coefficients, price, known), price
+            )
         return Plan(induction.states, induction.actions, self.first, choices)
+
+
+def _net_gains(state: FittedState, coefficients: Floats, price: float, known: list[Floats]) -> Floats:
+    gains = state.predict(coefficients)
+    return gains - price * np.array(known) if known else gains
+
+
+def _best_move(starts: list[Plan], budget: float, enough: float) -> tuple[float, Plan]:
+    """Moves one threshold of one plan. Returns the best reward, or the first that is `enough`."""
+    busiest = [
+        (sum(len(visit.rows) for visit in visits), plan, asked)
+        for plan in starts
+        for asked, visits in plan.free_to_stop.items()
+    ]
+    best = (-math.inf, starts[0])
+    for _, plan, asked in sorted(busiest, key=itemgetter(0), reverse=True)[:_MOST_STATES]:
+        best = max(best, plan.moved(asked, budget), key=itemgetter(0))
+        if best[0] >= enough:
+            break
+    return best

@@ -13,16 +13,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
+from functools import partial
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.cascades.examples import Examples
-from votesack_plugins.cascades.graph import Branch, Fork, Graph, Path, Pick, State
+from votesack_plugins.cascades.graph import Fork, Graph, Path, Pick, State
 from votesack_plugins.cascades.induction import (
     NOBODY,
     ROUTED,
@@ -45,6 +46,7 @@ FEW_MEMBERS = 4
 """Up to so many, every subset of the members gets a full induction. For more, screening chooses."""
 # Between one price and the next. A moved threshold fills the gaps, so finer steps gain nothing.
 _PRICE_RATIO, _SCREENING_PRICE_RATIO = 1.75, 3.0
+_MOST_SCREENING_PRICES = 24
 # In standard errors of the reward: what each further member must earn.
 _MEMBER_PENALTY = 0.07
 # In standard errors of the paired difference: what branches must earn over a chain, and routing over none.
@@ -61,6 +63,22 @@ _MOST_SUBSETS = 4
 _INDUCTIONS_CACHED = 48
 # A knapsack's work grows with their square. This allows six members on two labels, four on three, two on ten.
 _MOST_PATTERNS = 128
+
+
+class _Screening(NamedTuple):
+    """Screenings of sets of members. Each array has a row for each set and each of its first members."""
+
+    firsts: Ints
+    prices: Floats
+    values: Floats
+    """By price: the mean reward, less the price of all calls."""
+    least_budgets: Floats
+    whole_costs: Floats
+
+    def bounds(self, budget: float) -> Floats:
+        """The Lagrangian bound, which assumes that plans can be mixed at random; −∞ if too expensive."""
+        bounds = (self.values + self.prices * np.minimum(budget, self.whole_costs)).min(axis=1)
+        return np.where(self.least_budgets <= budget, bounds, -np.inf)
 
 
 class Planner:
@@ -89,40 +107,47 @@ class Planner:
         routed = max(self._subset_plans(ROUTED, members, optional, budget), key=self._merit, default=None)
         if routed is None or fixed is None:
             return routed or fixed
-        noise = self.examples.standard_error(routed.plan.outcomes[:, 0] - fixed.plan.outcomes[:, 0])
+        noise = self.examples.standard_error(routed.plan.rewards - fixed.plan.rewards)
         return routed if self._merit(routed) > self._merit(fixed) + _ROUTING_MARGIN * noise else fixed
 
-    def guesses(self, members: Asked, budgets: Sequence[float]) -> Floats:
-        """First members × budgets: roughly the most reward, or −∞ where that member is too expensive.
-
-        The members ascend, and a last row is for routing if that is allowed. Each guess is the Lagrangian
-        bound of a screening, which assumes that any two plans can be mixed at random.
-        """
-        prices, values = self._screened(members)
-        limits = np.minimum(budgets, self._costs[sorted(members)].sum())
-        left = limits - self._costs[self.firsts(members), np.newaxis]
-        is_affordable = left >= 0
-        if self._may_route(members):
-            left = np.vstack([left, limits])
-            is_affordable = np.vstack([is_affordable, is_affordable.any(axis=0)])
-        bounds = (values[:, np.newaxis] + left[:, :, np.newaxis] * prices).min(axis=2)
-        return np.where(is_affordable, bounds, -np.inf)
+    def guesses(self, sets: tuple[Asked, ...], budget: float) -> Floats:
+        """For each set of members: roughly the most reward, or −∞ if they are all too expensive."""
+        screening, starts = self._screened_together(sets)
+        return np.maximum.reduceat(screening.bounds(budget), starts)
 
     @plugin.cached_method()
-    def _screened(self, members: Asked) -> tuple[Floats, Floats]:
-        """The prices of a screening, and first members × prices mean values."""
-        # The cheapest is mostly asked first, so no price need be high enough to deter from it.
-        prices = prices_for(np.sort(self._costs[list(members)])[1:], _SCREENING_PRICE_RATIO)
-        routed = [ROUTED] if self._may_route(members) else []
-        induction = Induction(self._screening, self._any_order(members, *routed), prices)
-        return prices, np.array([induction.mean_values[first] for first in [*self.firsts(members), *routed]])
+    def _screened_together(self, sets: tuple[Asked, ...]) -> tuple[_Screening, Ints]:
+        """Their screenings joined, and the row at which each starts."""
+        each = list(map(self._screened, sets))
+        starts = np.cumsum([0, *(len(screening.firsts) for screening in each[:-1])])
+        return _Screening(*map(np.concatenate, zip(*each, strict=True))), starts
 
+    @plugin.cached_method()
+    def _screened(self, members: Asked) -> _Screening:
+        costs = np.sort(self._costs[list(members)])
+        # The cheapest is mostly asked first, so no price need be high enough to deter from it.
+        prices = prices_for(costs[1:], _SCREENING_PRICE_RATIO)
+        routed = [ROUTED] if self._may_route(members) else []
+        means = Induction(self._screening, self._any_order(members, *routed), prices).mean_values
+        firsts = np.array([*self.firsts(members), *routed])
+        first_costs = np.where(firsts == ROUTED, 0, self._costs[firsts])
+        values = [means[first] for first in firsts.tolist()] - first_costs[:, np.newaxis] * prices
+        # The prices are repeated up to one length, so that screenings can be joined.
+        padded = np.arange(_MOST_SCREENING_PRICES) % len(prices)
+        least_budgets = np.where(firsts == ROUTED, first_costs[:-1].min(initial=np.inf), first_costs)
+        whole_costs = np.full((len(firsts), 1), costs.sum())
+        return _Screening(
+            firsts, prices[[padded] * len(firsts)], values[:, padded], least_budgets, whole_costs
+        )
+
+    @plugin.cached_method()
     def firsts(self, members: Asked) -> list[int]:
         """The members without their further samples, ascending."""
         return [member for member in sorted(members) if not self.examples.pool.is_repeat[member]]
 
     def _any_order(self, members: Asked, first: int | None = None) -> Actions:
-        return any_order(by_member(self.examples.pool, self.examples.best_first(members)), first)
+        everyone = by_member(self.examples.pool, self.examples.best_first(members))
+        return any_order(tuple(map(tuple, everyone)), first)
 
     def _may_route(self, members: Asked) -> bool:
         return self._branching and self.examples.is_informed and len(self.firsts(members)) > 1
@@ -132,10 +157,10 @@ class Planner:
 
     def _with_one_first(self, members: Asked, optional: Asked, budget: float) -> Planned | None:
         """The best plan that asks the same member first on every example."""
-        guesses = dict(zip(self.firsts(members), self.guesses(members, [budget])[:, 0], strict=False))
-        affordable = [
-            first for first in self.examples.best_first(members) if guesses.get(first, -math.inf) > -math.inf
-        ]
+        screening = self._screened(members)
+        guesses = dict(zip(screening.firsts.tolist(), screening.bounds(budget).tolist(), strict=True))
+        in_turn = self.examples.best_first(self.firsts(members))
+        affordable = [first for first in in_turn if guesses[first] > -math.inf]
         firsts = sorted(affordable, key=lambda first: -guesses[first])
         by_first = (self._subset_plans(first, members, optional, budget) for first in firsts)
         # Those of the most promising first member that has any within the budget.
@@ -159,9 +184,7 @@ class Planner:
         """A plan for the subset with the best bound; and for the next, while a shortfall leaves a chance."""
 
         def net_bound(branches: PricedPlans) -> float:
-            return float(branches.bounds(budget).min()) - self.member_penalty * len(
-                self.firsts(branches.members)
-            )
+            return branches.bound(budget) - self.member_penalty * len(self.firsts(branches.members))
 
         everyone = by_member(self.examples.pool, self.examples.best_first(members))
         may_leave = [own for own in everyone if own[0] in optional - {first} and len(everyone) <= FEW_MEMBERS]
@@ -190,7 +213,7 @@ class Planner:
         if len(branches.members) < 3 or branches.first == ROUTED or (has_samples and self._branching):
             return self._within(branches, budget)
         chains = map(self._chain, self._orders(branches, budget))
-        chain = max(chains, key=lambda plans: float(plans.bounds(budget).min()))
+        chain = max(chains, key=lambda plans: plans.bound(budget))
         chained = self._within(chain, budget)
         if not self._branching:
             return chained
@@ -199,7 +222,7 @@ class Planner:
         noise = self.examples.standard_error(branches.values_at(budget) - chain.values_at(budget))
         margin = max(_BRANCHING_MARGIN * noise, self.member_penalty)
         # The two bounds are loose alike, so their difference says whether branches stand a chance.
-        if branches.bounds(budget).min() - chain.bounds(budget).min() + chained.shortfall <= margin:
+        if branches.bound(budget) - chain.bound(budget) + chained.shortfall <= margin:
             return chained
         branched = self._within(branches, budget)
         return branched if branched and self._merit(branched) > self._merit(chained) + margin else chained
@@ -229,7 +252,7 @@ class Planner:
         # In a random mix of two plans, the bill's mean and its mean square both lie on a straight line.
         costs = [plan.cost for plan in near]
         mean = np.interp(budget, costs, [plan.bill for plan in near])
-        square = np.interp(budget, costs, [examples.mean(plan.outcomes[:, 2] ** 2) for plan in near])
+        square = np.interp(budget, costs, [plan.mean_square_bill for plan in near])
         reserve = _RESERVE * math.sqrt(outside * max(0.0, square - mean**2) / examples.counts.sum())
         return plans.within(budget - reserve) or plans.within(budget)
 
@@ -333,7 +356,7 @@ class Knapsack:
     def _totals(self, asked: Asked) -> Floats:
         """2 × patterns: the cost and the reward of stopping in this state."""
         counts = self._states.examples.counts
-        outcomes = self._states.of(asked).outcomes.T
+        outcomes = self._states.of(asked).outcomes.T[:3]
         reward, *costs = (np.bincount(self._patterns, column * counts) / counts.sum() for column in outcomes)
         return np.array([np.max(costs, axis=0), reward])
 
@@ -351,7 +374,7 @@ class Knapsack:
                 if state == asked:
                     curves[successors.index(member), np.abs(knots - scores[example]).argmin()] = 1
             gains = np.array([np.interp(scores[self._example_of], knots, curve) for curve in curves])
-            choices[asked] = Choice.of(knots, curves, gains.take(self._patterns, axis=1))
+            choices[asked] = Choice(knots, curves, partial(gains.take, self._patterns, axis=1))
         return Plan(self._states, self._actions, self._first, choices)
 
 
@@ -398,7 +421,7 @@ def graph_of(plan: Plan, members: Collection[int]) -> Graph:
         evidence={names[member]: examples.table(member) for member in sorted(members)},
         gains=examples.gains,
         opening=[names[member] for member in opening],
-        routing=None if opening else _fork(plan, NOBODY, members),
+        routing=None if opening else Fork(**_fork(plan, NOBODY, members)),
         states=[_saved_state(plan, asked, members) for asked in reversed(kept)],
         paths=_commonest_paths(plan, max(len(opening), 1)),
     )
@@ -406,37 +429,40 @@ def graph_of(plan: Plan, members: Collection[int]) -> Graph:
 
 def _saved_state(plan: Plan, asked: Asked, members: Collection[int]) -> State:
     decider = plan.states.of(asked).decider
-    state = State(pick=decider) if isinstance(decider, Pick) else State(vote=decider)
-    if set(plan.actions[asked]).isdisjoint(members):
-        return state
-    stopping = {"least_gain": plan.thresholds.get(asked, 0.0), "lottery": plan.has_lottery(asked)}
-    return state.model_copy(update={**dict(_fork(plan, asked, members)), **stopping})
+    fields: dict[str, Any] = {"pick" if isinstance(decider, Pick) else "vote": decider}
+    if not set(plan.actions[asked]).isdisjoint(members):
+        fields |= _fork(plan, asked, members)
+        fields |= {"least_gain": plan.thresholds.get(asked, 0.0), "lottery": plan.has_lottery(asked)}
+    return State(**fields)
 
 
-def _fork(plan: Plan, asked: Asked, members: Collection[int]) -> Fork:
+def _fork(plan: Plan, asked: Asked, members: Collection[int]) -> dict[str, Any]:
+    """The fields of a `Fork`."""
     choice = plan.choices[asked]
     names = plan.states.examples.pool.names
     branches = []
     for member, row in zip(plan.actions[asked], choice.coefficients, strict=True):
         if member in members:
             # A `Knapsack` writes its choices as curves alone, with knots of its own.
-            parts = [row] if len(row) == len(choice.knots) else plan.states.of(asked).parts(row)
+            parts = [slice(None)] if len(row) == len(choice.knots) else plan.states.of(asked).parts
             fields = zip(("curve", "by_label", "by_component", "by_component_in_doubt"), parts, strict=False)
-            branches.append(Branch(ask=names[member], **{name: part.tolist() for name, part in fields}))
-    return Fork(knots=choice.knots.tolist(), branches=branches, price=choice.price)
+            branches.append({"ask": names[member]} | {name: row[part].tolist() for name, part in fields})
+    return {"knots": choice.knots.tolist(), "branches": branches, "price": choice.price}
 
 
 def _commonest_paths(plan: Plan, opening: int) -> list[Path]:
     """The paths for people to read, with the median confidence after the `opening` calls and each further."""
     examples = plan.states.examples
     counts = examples.counts
-    shares = [(float(counts[visit.rows] @ visit.stops / counts.sum()), visit) for visit in plan.visits]
+    endings = {visit.path: visit.ending for visit in plan.visits}
+    shares = Counter({path: float(counts.take(rows).sum() / counts.sum()) for path, rows in endings.items()})
     paths = []
-    for share, (path, rows, stops) in sorted(shares, key=lambda pair: -pair[0])[:_MOST_PATHS]:
+    for path, share in shares.most_common(_MOST_PATHS):
         if share >= _LEAST_SHARE:
+            rows = endings[path][:_ROWS_FOR_A_MEDIAN]
             states = [plan.states.of(frozenset(path[:end])) for end in range(opening, len(path) + 1)]
-            medians = [np.median(state.confidence[rows[stops][:_ROWS_FOR_A_MEDIAN]]) for state in states]
-            shown = [round(float(median.clip(0, 1)), 4) for median in medians if examples.has_probabilities]
+            medians = np.sort([state.confidence.take(rows) for state in states])[:, len(rows) // 2]
+            shown = medians.clip(0, 1).round(4).tolist() if examples.has_probabilities else []
             asked = [examples.pool.names[member] for member in path]
             paths.append(Path(asked=asked, share=min(round(share, 4), 1), confidences=shown))
     return paths

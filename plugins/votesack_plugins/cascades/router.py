@@ -10,6 +10,7 @@ Predictions are shrunk already, so a set is not chosen for its luck on the recor
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -29,8 +30,10 @@ from votesack_plugins.cascades.search import (
     CascadeSearch,
     MemberSearch,
     Shortlists,
+    grown_sets,
 )
 from votesack_plugins.forecasts.fit import Routers, fit_forecast
+from votesack_plugins.forecasts.forecast import Loadings
 from votesack_plugins.voting.learned import one_thread
 
 # In standard errors of a mean score: what each further member must earn.
@@ -39,7 +42,7 @@ _MEMBER_PENALTY = 0.03
 _MOST_CANDIDATES = 32
 # Sets are scored by falling bound, which is seldom loose. Without lots it can be, and so many then get a try.
 _MOST_SCORED = 24
-# Each takes up to 25 bytes for an example.
+# Each takes 32 bytes for an example.
 _MEMBERS_CACHED = 64
 
 _Merit = Callable[[frozenset[int]], float]
@@ -52,17 +55,6 @@ class _Routed(NamedTuple):
     skill: float
     cost: float
     """The higher of what was predicted and what was recorded."""
-
-
-class _Columns(NamedTuple):
-    """By example, for one member."""
-
-    skill: Floats
-    worth: Floats
-    """The skill where it answers. The forecast also counts the calls that failed."""
-    forecast_cost: Floats
-    recorded_cost: Floats
-    answers: NDArray[np.bool_]
 
 
 class RouterFit(plugin.Fit):
@@ -83,10 +75,12 @@ class RouterFit(plugin.Fit):
             # Another sample can stand in for a blank, even if it tells nothing.
             answers_tell = has_confidences or examples.compares_answers or pool.first_sample
             self._planner = Planner(examples, branching=True) if answers_tell and len(pool) > 1 else None
+        self.predicted = self._fitted.predicted
+        self.lowest = scores.lowest
         self.note = " ".join([plugin.measured_on(pool), *self._fitted.notes])
         self._shortlists: Shortlists = {}
-        self.routers = Routers(taught, self._fitted.predicted.take(examples.rows), examples.counts)
-        self.columns = plugin.memoised(self._columns, _MEMBERS_CACHED)
+        self.routers = Routers(taught, self.predicted.take(examples.rows), examples.counts)
+        self.calls = plugin.memoised(self._calls, _MEMBERS_CACHED)
 
     def policy(self, budget: plugin.Budget) -> plugin.Learned | None:
         searches: list[CascadeSearch | _RouterSearch] = [_RouterSearch(self, budget)]
@@ -126,19 +120,20 @@ class RouterFit(plugin.Fit):
             return RouterRule()
         price = search.price(members) if isinstance(search, _RouterSearch) and len(members) > 1 else 0.0
         # Lots are needed only if the lowest and the highest ticket lead to different members.
-        ends = self._fitted.predicted.take(np.zeros(2, dtype=np.intp))._replace(tickets=np.array([0.0, 1.0]))
+        ends = self.predicted.take(np.zeros(2, dtype=np.intp))._replace(tickets=np.array([0.0, 1.0]))
         merits = np.array([ends.skill(name) - price * ends.cost(name) for name in forecast.members])
         needs_lots = len({tuple(np.argsort(-own, kind="stable")) for own in merits.T}) > 1
         return RouterRule(forecast=forecast if needs_lots else without_lots, price=price, chances=chances)
 
-    def _columns(self, member: int) -> _Columns:
-        pool, predicted, lowest = self.pool, self._fitted.predicted, self._scores.lowest
-        skill = predicted.skill(pool.names[member])
+    def _calls(self, member: int) -> Floats:
+        """Examples × 4: whether it answers, its gain over the lowest score, its forecast cost and bill."""
+        pool, predicted = self.pool, self.predicted
         answers = pool.answers(member).values >= 0
-        worth = np.where(answers, lowest + (skill - lowest) / max(answers.mean(), 1e-9), lowest)
+        # The forecast also counts the calls that failed.
+        worth = answers * (predicted.skill(pool.names[member]) - self.lowest) / max(answers.mean(), 1e-9)
         recorded = pool.call_costs(member)
         bills = np.full(pool.examples, pool.cost[member]) if recorded is None else recorded
-        return _Columns(skill, worth, predicted.cost(pool.names[member]), bills, answers)
+        return np.column_stack([answers, worth, predicted.cost(pool.names[member]), bills])
 
 
 class _RouterSearch(MemberSearch):
@@ -183,7 +178,7 @@ class _RouterSearch(MemberSearch):
                 break
             best_merit = max(best_merit, 1 - self.consider(members) - self._penalty)
         chosen = self.fit.best_of(self.losses)
-        if not np.any([self.fit.columns(member).answers for member in chosen], axis=0).all():
+        if not np.any([self.fit.calls(member)[:, 0] for member in chosen], axis=0).all():
             # A forecast has no use for a member that only stands in for missing answers.
             others = [
                 member for member in self.fit.examples.best_first(budget.affordable) if member not in chosen
@@ -216,26 +211,27 @@ class _RouterSearch(MemberSearch):
 
     def _router_among(self, members: frozenset[int]) -> _Routed | None:
         """At the lowest price that keeps to the mean budget; None if no price does."""
-        by_member = map(self.fit.columns, self.fit.examples.best_first(members))
-        columns = _Columns(*map(np.array, zip(*by_member, strict=True)))
-        highest_cost = float(columns.forecast_cost.max())
-        price = price_within(self.limit, lambda price: self._at(price, columns).cost, highest_cost)
-        return None if price is None else self._at(price, columns)
+        fit, ranked = self.fit, self.fit.examples.best_first(members)
+        loadings = Loadings.of(fit.predicted.members[self.pool.names[member]] for member in ranked)
+        skills, costs = fit.predicted.skill(loadings), fit.predicted.cost(loadings)
+        calls = np.vstack(list(map(fit.calls, ranked)))
 
-    def _at(self, price: float, columns: _Columns) -> _Routed:
-        """The router at one price. Each of the columns is members × examples here."""
-        earned, forecast_bill, recorded_bill = np.zeros((3, len(self._shares)))
+        @cache
+        def at(price: float) -> _Routed:
+            means = np.zeros(4)
 
-        def ask(rows: Ints, chosen: Ints) -> NDArray[np.bool_]:
-            earned[rows] = columns.worth[chosen, rows]
-            forecast_bill[rows] += columns.forecast_cost[chosen, rows]
-            recorded_bill[rows] += columns.recorded_cost[chosen, rows]
-            return columns.answers[chosen, rows]
+            def ask(rows: Ints, chosen: Ints) -> NDArray[np.bool_]:
+                made = calls.take(chosen * self.pool.examples + rows, axis=0)
+                means[:] += self._shares.take(rows) @ made
+                return made[:, 0] > 0
 
-        ask_in_turn(columns.skill - price * columns.forecast_cost, ask)
-        # A lone member has no choice, and costs just its mean.
-        bills = [recorded_bill] if len(columns.skill) == 1 else [recorded_bill, forecast_bill]
-        return _Routed(price, float(self._shares @ earned), max(float(self._shares @ bill) for bill in bills))
+            ask_in_turn(skills - price * costs, ask)
+            _, worth, forecast_cost, bill = means.tolist()
+            # A lone member has no choice, and costs just its mean.
+            return _Routed(price, fit.lowest + worth, max(bill, forecast_cost) if len(members) > 1 else bill)
+
+        price = price_within(self.limit, lambda price: at(price).cost, float(costs.max()))
+        return None if price is None else at(price)
 
 
 def _dropping(candidates: list[int], merit: _Merit) -> Iterator[frozenset[int]]:
@@ -251,10 +247,8 @@ def _adding(
     members: frozenset[int], candidates: list[int], budget: plugin.Budget, merit: _Merit
 ) -> Iterator[frozenset[int]]:
     """Growing sets. Under a tight hard budget, dropping may end among members that are cheap but poor."""
-    while joiners := [
-        joiner for joiner in candidates if joiner not in members and budget.fits([*members, joiner])
-    ]:
-        members = max((members | {joiner} for joiner in joiners), key=merit)
+    while grown := grown_sets(members, candidates, budget):
+        members = max(grown, key=merit)
         yield members
 
 

@@ -8,8 +8,9 @@ sets, and one or two finalists are planned. One shortlist serves a whole *band*,
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import combinations, islice
 
 import numpy as np
@@ -242,35 +243,43 @@ class CascadeSearch(MemberSearch):
 
     def _finalists(self) -> list[frozenset[int]]:
         """The band's best set, cut down for this budget; and another set, if that is clearly better here."""
-        required = self.required
-        merit = cache(lambda members: self._guessed_merit(members))
         tried = self._shortlist()
-        usual = _pruned(tried[0], max(1, FEW_MEMBERS - len(required)), merit)
-        best = max(tried, key=merit)
-        self._rivals = list(
-            map(self._sampled, [tried[0], *(members for members in tried if len(members) == 1)])
-        )
+        merits = self._guessed_merits(tried)
+        ranked = [tried[place] for place in np.argsort(-merits, kind="stable")]
+        self._rivals = [
+            self._sampled(members) for members in tried if members == tried[0] or len(members) == 1
+        ]
         if self.pool.first_sample:
-            return sorted(tried, key=merit, reverse=True)[:_FINALISTS_WITH_SAMPLES]
-        return [usual, best] if merit(best) > merit(usual) + _CLEARLY * self._planner.noise else [usual]
+            return ranked[:_FINALISTS_WITH_SAMPLES]
+        # Members leave singly, while that raises the merit, since two may stand in for each other.
+        usual, merit = tried[0], merits[0]
+        while len(usual) > max(1, FEW_MEMBERS - len(self.required)):
+            smaller = [usual - {member} for member in sorted(usual)]
+            if (their_merits := self._guessed_merits(smaller)).max() < merit:
+                break
+            usual, merit = smaller[their_merits.argmax()], their_merits.max()
+        return [usual, ranked[0]] if merits.max() > merit + _CLEARLY * self._planner.noise else [usual]
 
-    def _guessed_merit(self, members: frozenset[int]) -> float:
+    def _guessed_merits(self, sets: list[frozenset[int]]) -> Floats:
         """A quick guess of 1 − `loss`, up to a constant. It also charges for the work of a large set."""
-        reward = float(self._planner.guesses(self._sampled(members), [self.limit]).max())
-        size = len(self._planner.firsts(self.required | members))
-        return reward - self._planner.member_penalty * (size + _FOR_MANY * max(0, size - FEW_MEMBERS))
+        sampled = tuple(map(self._sampled, sets))
+        sizes = np.array([len(self._planner.firsts(members)) for members in sampled])
+        penalties = sizes + _FOR_MANY * np.maximum(sizes - FEW_MEMBERS, 0)
+        return np.asarray(
+            self._planner.guesses(sampled, self.limit) - self._planner.member_penalty * penalties
+        )
 
     def _shortlist(self) -> list[frozenset[int]]:
-        budget, planner, required = self.budget, self._planner, self.required
+        budget, planner = self.budget, self._planner
         band = _band_for(planner.examples, budget)
-        key = (band, required, budget.max_size, budget.costs.tobytes(), budget.ceilings.tobytes())
+
+        def guesses(sets: list[frozenset[int]]) -> Floats:
+            return np.transpose([planner.guesses(tuple(map(self._sampled, sets)), limit) for limit in band])
+
+        key = (band, self.required, budget.max_size, budget.costs.tobytes(), budget.ceilings.tobytes())
         if key not in self._shortlists:
-            beam = _Beam(
-                budget,
-                lambda members: planner.guesses(self._sampled(members), band).max(axis=0),
-                planner.noise,
-            )
-            self._shortlists[key] = beam.ranked(_candidates_for(planner.examples, budget, band))
+            candidates = _candidates_for(planner.examples, budget, band)
+            self._shortlists[key] = _beam_search(candidates, budget, guesses, planner.noise)
         return self._shortlists[key]
 
     def remarks(self, members: frozenset[int]) -> Iterator[str]:
@@ -320,15 +329,17 @@ def _band_for(examples: Examples, budget: plugin.Budget) -> tuple[float, ...]:
     """Budgets in even ratios, that stand for the part of the frontier in which this one lies."""
     members = np.append(budget.affordable, budget.required).astype(np.intp)
     costs = examples.pool.mean_cost[members[np.argsort(-examples.skill[members], kind="stable")]]
-    cheapest, *others = np.unique(costs)
+    cheapest, *others = sorted(set(costs.tolist()))
     # Below a small part of the second price, a budget buys nothing more.
     low = max(cheapest, min(others, default=0) / _OUT_OF_REACH)
     high = max(costs[:_BEST_MEMBERS].sum(), low)
     if not low:
         return (0.0,)
-    edges = np.geomspace(low, high, 1 + max(1, math.ceil(math.log(high / low, _WIDEST_BAND))))
-    band = int(np.searchsorted(edges[1:-1], budget.mean))
-    return tuple(np.geomspace(edges[band], edges[band + 1], _BUDGETS_IN_BAND + 1)[1:].tolist())
+    bands = max(1, math.ceil(math.log(high / low, _WIDEST_BAND)))
+    steps = bands * _BUDGETS_IN_BAND
+    budgets = [float(low * (high / low) ** (step / steps)) for step in range(1, steps + 1)]
+    start = min(bisect_left(budgets, budget.mean) // _BUDGETS_IN_BAND, bands - 1) * _BUDGETS_IN_BAND
+    return tuple(budgets[start : start + _BUDGETS_IN_BAND])
 
 
 def _candidates_for(examples: Examples, budget: plugin.Budget, band: tuple[float, ...]) -> list[int]:
@@ -368,74 +379,50 @@ def _lags(costs: Floats, accuracy: Floats) -> Floats:
     return np.asarray(behind + _LAG_FOR_COST * np.minimum(overpriced, math.log(_OUT_OF_REACH)))
 
 
-class _Beam:
-    """A beam search for the best set of members, for a whole band of budgets at once.
+def _beam_search(
+    candidates: list[int],
+    budget: plugin.Budget,
+    guesses: Callable[[list[frozenset[int]]], Floats],
+    noise: float,
+) -> list[frozenset[int]]:
+    """All the sets of members that it tried, by their mean reward over a band of budgets.
 
-    `guess` gives the rewards of some members, beside the required ones, at each budget of the band.
+    `guesses` gives sets × budgets rewards, for members beside the required ones.
     """
+    if len(candidates) + len(budget.required) <= FEW_MEMBERS and budget.fits(candidates):
+        return [frozenset(candidates)]
+    # Where a set does worse than a single member, that member would be served.
+    alone = guesses([frozenset([member]) for member in candidates]).max(axis=0)
+    scores: dict[frozenset[int], float] = {}
 
-    def __init__(
-        self, budget: plugin.Budget, guess: Callable[[frozenset[int]], Floats], noise: float
-    ) -> None:
-        self._budget = budget
-        self._guess = guess
-        self._noise = noise
-        self._scores: dict[frozenset[int], float] = {}
-        self._alone: Floats = np.empty(0)
-
-    def ranked(self, candidates: list[int]) -> list[frozenset[int]]:
-        """All the sets that it tried, by their mean reward over the band."""
-        if len(candidates) + len(self._budget.required) <= FEW_MEMBERS and self._budget.fits(candidates):
-            return [frozenset(candidates)]
-        # Where a set does worse than a single member, that member would be served.
-        self._alone = np.max([self._guess(frozenset([member])) for member in candidates], axis=0)
-        self._best_first(combinations(candidates, 1))
-        level, joiners = self._best_first(combinations(candidates, 2)), candidates
-        while children := self._children(level, joiners):
-            best_before = max(self._scores.values())
-            level = self._best_first(children)
-            # Gains fall with each member, but only after the first few: one bare answer hardly shows doubt.
-            beyond = len(level[0]) + len(self._budget.required) - FEW_MEMBERS
-            if (
-                beyond >= 0
-                and self._scores[level[0]] - best_before < _LEAST_GAIN * _STEEPER**beyond * self._noise
-            ):
-                break
-            joiners = list(dict.fromkeys(member for members in level for member in sorted(members)))
-        return sorted(self._scores, key=lambda members: -self._scores[members])
-
-    def _children(self, level: list[frozenset[int]], joiners: list[int]) -> list[frozenset[int]]:
-        """The best sets that can still grow, each with the most promising members that may join it."""
-        if not level:
-            return []
-        size = len(level[0]) + len(self._budget.required)
-        families = (
-            [
-                parent | {member}
-                for member in joiners
-                if member not in parent and self._budget.fits([*parent, member])
-            ]
-            for parent in level
-        )
-        growing = islice(filter(None, families), _PAIRS_THAT_GROW if size == 2 else 1)
-        return [child for family in growing for child in family[: _JOINERS_BY_SIZE.get(size)]]
-
-    def _best_first(self, sets: Iterable[Iterable[int]]) -> list[frozenset[int]]:
+    def best_first(sets: Iterable[Iterable[int]]) -> list[frozenset[int]]:
         """Scores the sets that the budget allows, and returns them."""
-        allowed = [
-            members for members in dict.fromkeys(map(frozenset, sets)) if self._budget.fits([*members])
-        ]
-        for members in allowed:
-            rewards = np.maximum(self._guess(members), self._alone)
-            self._scores[members] = float(rewards[np.isfinite(self._alone)].sum() / len(rewards))
-        return sorted(allowed, key=lambda members: -self._scores[members])
+        allowed = [members for members in dict.fromkeys(map(frozenset, sets)) if budget.fits([*members])]
+        for members, rewards in zip(allowed, guesses(allowed) if allowed else (), strict=True):
+            scores[members] = np.maximum(rewards, alone)[np.isfinite(alone)].sum() / len(alone)
+        return sorted(allowed, key=lambda members: -scores[members])
 
-
-def _pruned(members: frozenset[int], size: int, score: Callable[[frozenset[int]], float]) -> frozenset[int]:
-    """Drops members down to this size while the score rises: singly, as two may stand in for each other."""
-    while len(members) > size:
-        smaller = max((members - {member} for member in sorted(members)), key=score)
-        if score(smaller) < score(members):
+    best_first(combinations(candidates, 1))
+    level, joiners = best_first(combinations(candidates, 2)), candidates
+    while level and (children := _children(level, joiners, budget)):
+        best_before = max(scores.values())
+        level = best_first(children)
+        # Gains fall with each member, but only after the first few: one bare answer hardly shows doubt.
+        beyond = len(level[0]) + len(budget.required) - FEW_MEMBERS
+        if beyond >= 0 and scores[level[0]] - best_before < _LEAST_GAIN * _STEEPER**beyond * noise:
             break
-        members = smaller
-    return members
+        joiners = list(dict.fromkeys(member for members in level for member in sorted(members)))
+    return sorted(scores, key=lambda members: -scores[members])
+
+
+def _children(level: list[frozenset[int]], joiners: list[int], budget: plugin.Budget) -> list[frozenset[int]]:
+    """The best sets that can still grow, each with the most promising members that may join it."""
+    size = len(level[0]) + len(budget.required)
+    families = (grown_sets(parent, joiners, budget) for parent in level)
+    growing = islice(filter(None, families), _PAIRS_THAT_GROW if size == 2 else 1)
+    return [child for family in growing for child in family[: _JOINERS_BY_SIZE.get(size)]]
+
+
+def grown_sets(members: frozenset[int], joiners: list[int], budget: plugin.Budget) -> list[frozenset[int]]:
+    """The members with each one of the joiners that the budget allows."""
+    return [members | {other} for other in joiners if other not in members and budget.fits([*members, other])]

@@ -39,10 +39,10 @@ BUCKETS = 2**_BITS
 # Of a longer text, so many characters are read at each end. That bounds the time of a decision.
 _AT_EACH_END = 2_000
 # A selection reads the same texts for each fold, so the terms of large batches are kept: up to about 60 MB.
-_LARGE_BATCH, _MOST_TEXTS_KEPT, _MOST_TERMS_KEPT = 100, 120_000, 10_000_000
+_LARGE_BATCH, _MOST_TEXTS_KEPT, _MOST_BYTES_KEPT = 100, 150_000, 40_000_000
 _WORDS_CACHED = 2**14
 # Two further buckets, which stand for a text's length and its logarithm.
-_LENGTH_BUCKETS = array("I", [BUCKETS, BUCKETS + 1])
+_LENGTH_BUCKETS = (BUCKETS, BUCKETS + 1)
 
 # Thai and Lao, Tibetan, Myanmar, Khmer, kana and Han, Hangul (whose words are long chains), and more Han.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
@@ -188,7 +188,7 @@ class Text(plugin.Featurizer):
     def fit(self, column: plugin.InputColumn) -> Self:
         # A prompt that is repeated is still one, and its words are as rare as they were.
         texts = list(dict.fromkeys(filter(None, column.tolist())))
-        counts = np.bincount(np.frombuffer(b"".join(_terms_of_each(texts)), np.uintc), minlength=BUCKETS)
+        counts = np.bincount(_buckets_of(texts)[1], minlength=BUCKETS)[:BUCKETS]
         recurring = np.flatnonzero(counts >= _FEWEST_FOR_A_TERM)
         kept = recurring[np.argsort(-counts[recurring], kind="stable")[:_MOST_TERMS]]
         # Difficulty tends to go with the logarithm, and cost with the length itself.
@@ -202,14 +202,10 @@ class Text(plugin.Featurizer):
 
     def transform(self, column: plugin.InputColumn) -> plugin.SparseFeatures:
         texts, lookup = column.tolist(), self._lookup
-        buckets = [
-            _LENGTH_BUCKETS + terms if text else terms
-            for text, terms in zip(texts, _terms_of_each(texts), strict=True)
-        ]
-        columns = lookup.columns.take(np.frombuffer(b"".join(buckets), np.uintc))
-        is_known = columns >= 0
-        columns = columns[is_known]
-        rows = np.arange(len(texts)).repeat(list(map(len, buckets)))[is_known]
+        rows, buckets = _buckets_of(texts)
+        columns = lookup.columns.take(buckets)
+        known = (columns >= 0).nonzero()[0]
+        rows, columns = rows.take(known), columns.take(known)
         values = lookup.rarities.take(columns)
         values /= np.sqrt(np.bincount(rows, values * values)).take(rows)
         values[columns < 2] = [feature for text in texts if text for feature in self._of_length(len(text))]
@@ -246,20 +242,26 @@ def _bounded(deviations: float) -> float:
 
 
 # By the hash of a text, so that no text is kept.
-_kept_terms: "dict[int, array[int]]" = {}
+_kept: dict[int, bytes] = {}
 
 
-def _terms_of_each(texts: list[str]) -> "list[array[int]]":
+def _buckets_of(texts: list[str]) -> tuple[Ints, Ints]:
+    """The row and the bucket of each feature that the texts may have. A blank has none."""
     if len(texts) < _LARGE_BATCH:
-        return list(map(terms_of, texts))
-    if len(_kept_terms) > _MOST_TEXTS_KEPT or sum(map(len, [*_kept_terms.values()])) > _MOST_TERMS_KEPT:
-        _kept_terms.clear()
-    return [
-        _kept_terms.get(hash(text)) or _kept_terms.setdefault(hash(text), terms_of(text)) for text in texts
-    ]
+        packed = list(map(_packed, texts))
+    else:
+        if len(_kept) > _MOST_TEXTS_KEPT or sum(map(len, [*_kept.values()])) > _MOST_BYTES_KEPT:
+            _kept.clear()
+        packed = [_kept.get(hash(text)) or _kept.setdefault(hash(text), _packed(text)) for text in texts]
+    rows = np.arange(len(texts)).repeat([len(own) // 4 for own in packed])
+    return rows, np.frombuffer(b"".join(packed), np.int32)
 
 
-def terms_of(text: str) -> "array[int]":
+def _packed(text: str) -> bytes:
+    return array("i", [*_LENGTH_BUCKETS, *terms_of(text)]).tobytes() if text else b""
+
+
+def terms_of(text: str) -> list[int]:
     """The distinct buckets of a text's terms, ascending. Saved ensembles depend on these hashes.
 
     A term is a word or a sign, in any letter case; all digits count as one. In scripts without spaces, such
@@ -274,7 +276,7 @@ def terms_of(text: str) -> "array[int]":
     encoded = text.casefold().encode(errors="replace")
     buckets.update(map(_word_bucket, set(encoded.translate(_ONLY_WORDS).split())))
     buckets.update(map(_SIGN_BUCKETS.__getitem__, encoded.translate(None, _NO_SIGNS)))
-    return array("I", sorted(buckets))
+    return sorted(buckets)
 
 
 @lru_cache(_WORDS_CACHED)

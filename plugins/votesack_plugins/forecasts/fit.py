@@ -328,7 +328,9 @@ _PATIENCE = 1.5
 # A feature with so many examples is not rare, whatever the featurizer.
 _SURELY_KEPT = 5
 # Of the residual, as a part of the right-hand side. Stopping early is only a little more shrinkage.
-_TOLERANCE, _MOST_STEPS = 0.02, 40
+_TOLERANCE, _MOST_STEPS = 0.15, 40
+# So many of the commonest features are preconditioned together. They hold the largest eigenvalues.
+_HEAD = 128
 
 
 class Ridge:
@@ -346,11 +348,19 @@ class Ridge:
         if isinstance(features, plugin.SparseFeatures):
             from scipy import sparse
 
-            entries = features.values.astype(np.float32), (features.rows, features.columns)
+            starts = features.rows.searchsorted(np.arange(len(counts) + 1))
+            entries = features.values.astype(np.float32), features.columns, starts
             self._matrix = sparse.csr_array(entries, shape=features.shape)
+            squares = np.bincount(features.columns, features.values**2 * counts[features.rows], self.width)
         else:
             self._matrix = np.asarray(features, dtype=np.float32)
-        self._squares: Floats32 = (self._matrix**2).T @ self._counts
+            squares = self._counts @ self._matrix**2
+        self._squares: Floats32 = squares.astype(np.float32)
+        self._head = np.argsort(-squares, kind="stable")[:_HEAD]
+        head = self._matrix[:, self._head]
+        head = head if isinstance(head, np.ndarray) else head.toarray()
+        variances, self._axes = np.linalg.eigh((head.T * self._counts) @ head)
+        self._variances = np.maximum(variances, 0)
 
     def cross_validate(self, targets: Floats32, folds: Ints) -> tuple[Floats, Floats, Floats32]:
         """By target: its best penalty, the nats that this gains over predicting 0, and held-out predictions.
@@ -364,14 +374,14 @@ class Ridge:
         active = np.flatnonzero(variances > 1e-12)
         seen = self._seen(folds, int(folds.max()) + 1)
         sides = _product(self._matrix.T, seen * targets[:, np.newaxis, active])
-        weights = np.zeros_like(sides)
+        weights, residuals = np.zeros_like(sides), sides.copy()
         # At the sum of all the eigenvalues, each direction would be shrunk by more than half.
         total = float(self._squares.sum())
         penalty = total / _PENALTY_RATIO**2
         while (
             total and active.size and penalty > _LEAST_PENALTY * total / self._counts.sum() / self.width**0.5
         ):
-            weights = self._solve(sides, seen, np.full(len(active), penalty, dtype=np.float32), weights)
+            self._solve(sides, seen, np.float32(penalty), weights, residuals)
             predictions = _product(self._matrix, weights)[np.arange(len(folds)), folds]
             saved = self._counts @ (predictions * (2 * targets[:, active] - predictions))
             gains = saved / (2 * variances[active])
@@ -380,7 +390,11 @@ class Ridge:
             best_gains[active[is_better]] = gains[is_better]
             best_predictions[:, active[is_better]] = predictions[:, is_better]
             goes_on = gains > best_gains[active] - _PATIENCE
-            active, sides, weights = active[goes_on], sides[..., goes_on], weights[..., goes_on]
+            active = active[goes_on]
+            sides, weights, residuals = (
+                stack.compress(goes_on, axis=2) for stack in (sides, weights, residuals)
+            )
+            residuals += (penalty - penalty / _PENALTY_RATIO) * weights
             penalty /= _PENALTY_RATIO
         return penalties, best_gains, best_predictions
 
@@ -388,7 +402,8 @@ class Ridge:
         """The weights for each of `count` folds, fitted without it. A single fold leaves nothing out."""
         seen = self._seen(folds, count) if count > 1 else self._counts[:, np.newaxis, np.newaxis]
         sides = _product(self._matrix.T, seen * targets[:, np.newaxis])
-        weights = self._solve(sides, seen, penalties.astype(np.float32), np.zeros_like(sides))
+        weights = np.zeros_like(sides)
+        self._solve(sides, seen, penalties.astype(np.float32), weights, sides.copy())
         if count > 1 and not isinstance(self._matrix, np.ndarray):
             # A featurizer drops rare features. It would have dropped one that only this fold makes common.
             is_present = (self._matrix != 0).T.astype(np.float32)
@@ -400,31 +415,36 @@ class Ridge:
         """Examples × folds × 1: the diagonals of W."""
         return np.atleast_3d(self._counts[:, np.newaxis] * (folds[:, np.newaxis] != np.arange(count)))
 
-    def _solve(self, sides: Floats32, seen: Floats32, penalties: Floats32, start: Floats32) -> Floats32:
-        """Conjugate gradients, preconditioned by the diagonal, which solves a one-hot design in a step."""
+    def _solve(
+        self, sides: Floats32, seen: Floats32, penalties: Any, weights: Floats32, residuals: Floats32
+    ) -> None:
+        """Conjugate gradients, which improve the weights and their residuals in place.
 
-        def applied(weights: Floats32) -> Floats32:
-            fitted = _product(self._matrix, weights)
-            fitted *= seen
-            return np.asarray(_product(self._matrix.T, fitted) + penalties * weights)
+        The preconditioner is exact among the commonest features, and diagonal among the rest.
+        """
 
-        scaling = 1 / (self._squares[:, np.newaxis, np.newaxis] + penalties)
-        weights = start.copy()
-        residuals = sides - applied(start) if start.any() else sides.copy()
-        direction = residuals * scaling
+        def preconditioned(residuals: Floats32) -> Floats32:
+            scaled = residuals / (self._squares[:, np.newaxis, np.newaxis] + penalties)
+            on_axes = _product(self._axes.T, residuals[self._head])
+            on_axes /= self._variances[:, np.newaxis, np.newaxis] + penalties
+            scaled[self._head] = _product(self._axes, on_axes)
+            return scaled
+
+        direction = preconditioned(residuals)
         size = _dot(residuals, direction)
-        enough = _TOLERANCE**2 * _dot(sides, sides * scaling)
+        enough = _TOLERANCE**2 * _dot(sides, preconditioned(sides))
         for _ in range(_MOST_STEPS):
             if (size <= enough).all():
                 break
-            image = applied(direction)
+            fitted = _product(self._matrix, direction)
+            fitted *= seen
+            image = _product(self._matrix.T, fitted) + penalties * direction
             step = size / (_dot(direction, image) + 1e-30)
             weights += step * direction
             residuals -= step * image
-            scaled = residuals * scaling
+            scaled = preconditioned(residuals)
             size, size_before = _dot(residuals, scaled), size
             direction = scaled + size / (size_before + 1e-30) * direction
-        return weights
 
 
 def _product(matrix: Any, stack: Any) -> Floats32:
