@@ -40,6 +40,7 @@ def minimise(
         step = Hessian⁻¹ · gradient,     predicted gain = gradient · step / 2
 
     The first step that would gain at most `tolerance` is the last. Its gain is predicted, and not checked.
+    For a sum of independent problems, `start` may have a row for each, with a stack of Hessians to match.
     """
     point = start
     here = function(point)
@@ -47,11 +48,12 @@ def minimise(
     for _ in range(_MOST_STEPS):
         gradient = here.gradient()
         # For the last step, the Hessian of the one before is good enough.
-        if hessian is None or gradient @ (step := np.linalg.solve(hessian, gradient)) / 2 > tolerance:
-            hessian = here.hessian()
-            step = np.linalg.solve(hessian, gradient)
-        if (gain := float(gradient @ step) / 2) <= tolerance:
-            return point - step, here.value - gain
+        if hessian is not None:
+            step, gains = _newton_step(hessian, gradient)
+        if hessian is None or max(gains) > tolerance:
+            step, gains = _newton_step(hessian := here.hessian(), gradient)
+        if max(gains) <= tolerance:
+            return point - step, here.value - sum(gains)
         for length in _STEP_LENGTHS:
             if (trial := function(point - length * step)).value < here.value:
                 break
@@ -60,6 +62,12 @@ def minimise(
         point = point - length * step
         here = trial
     return point, here.value
+
+
+def _newton_step(hessian: Floats, gradient: Floats) -> tuple[Floats, list[float]]:
+    """The step, and each problem's predicted gain."""
+    step = np.linalg.solve(hessian, gradient[..., np.newaxis])[..., 0]
+    return step, (np.vecdot(gradient, step) / 2).ravel().tolist()
 
 
 @dataclass(frozen=True)
@@ -77,10 +85,10 @@ class LogisticRegression:
     """Hits and trials may be weighted counts."""
     offsets: Floats | float = 0.0
 
-    def fit(self, start: Floats | None = None, tolerance: float = _TOLERANCE) -> Floats:
-        """The most probable coefficients. `tolerance` is in nats, as for `minimise`."""
+    def fit(self, start: Floats | None = None) -> Floats:
+        """The most probable coefficients."""
         start = np.zeros(len(self.features)) if start is None else start
-        return minimise(self._expansion, start, tolerance)[0]
+        return minimise(self._expansion, start, _TOLERANCE)[0]
 
     def log_marginal_likelihood(self, fitted: Floats) -> float:
         """Laplace's approximation. It compares models of any size, since each coefficient pays its way."""

@@ -10,11 +10,10 @@ Confidences and probabilities are called soft outputs. Their terms average 0, so
 back on the first term. The mix is fitted to the member alone, which makes its evidence calibrated.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +30,8 @@ MOST_OWN_WEIGHTS = 64
 """A fit takes time in the square of its weights, so any further members share one more."""
 # Enough members to tell how easy each example is.
 _MEMBERS_TO_JUDGE_EASE = 50
+# Only one member of a batch may be needed, so a batch has few answers, and few members.
+_ANSWERS_IN_A_BATCH, _MOST_IN_A_BATCH = 200_000, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,9 @@ class Records:
         self.examples = pool.examples if self.weights is None else float(self.weights.sum())
         self.rows = shuffled_rows(pool)
         self._first_sample = pool.first_sample
+        self._batch = pool.name_rank // int(
+            np.clip(_ANSWERS_IN_A_BATCH // pool.examples, 1, _MOST_IN_A_BATCH)
+        )
         self.right = np.array([self._count(answers == votes.truth) for answers in votes.codes])
         self.answered = np.array([self._count(answers >= 0) for answers in votes.codes])
         self.accuracy = self.accuracy_among(self.answered)
@@ -82,6 +86,10 @@ class Records:
     @plugin.cached_method()
     def sample(self, size: int) -> Sample:
         return Sample(self.rows[:size], self.weights)
+
+    def batch_of(self, member: int) -> tuple[int, ...]:
+        """Those whose curves are fitted together. It goes by their names, and not by what is asked first."""
+        return tuple((self._batch == self._batch[member]).nonzero()[0].tolist())
 
     def shares_weights(self, members: Sequence[int]) -> bool:
         return bool(self._first_sample) or len(members) > MOST_OWN_WEIGHTS
@@ -203,8 +211,10 @@ _LABEL_LEVEL_SD, _LABEL_SLOPE_SD = 1.5, 0.7
 _LEAST_GAIN = 1.0
 # Keeps a probability from rounding to 0 or 1.
 _MOST_LOG_ODDS = 15
-MEMBER_TOLERANCE = 1.0
-"""In nats, for fits to one member. Their last step is still taken, and chance alone moves them by more."""
+# Keeps the odds finite on the way.
+_OVERFLOW = 300
+# In nats. The last step is still taken, and chance alone moves a curve by more than this.
+_TOLERANCE = 1.0
 _KNOTS = np.arange(1, _PIECES)[:, np.newaxis] / _PIECES
 # The curve's hinges open outward from the middle, where most members turn very sure or very unsure.
 _HINGE_SLOPES = np.where(_KNOTS < 0.5, -_PIECES, _PIECES)
@@ -230,34 +240,65 @@ class ConfidenceCurve:
     """Whether the answer's own probability stands for its confidence."""
 
 
+class Binned(NamedTuple):
+    """A member's answers, counted in cells by their label and by the bin of their confidence."""
+
+    edges: Floats
+    by_probability: bool
+    cells: Ints
+    """Each example's cell, or −1."""
+    hits: Floats
+    trials: Floats
+    """Both are labels × bins."""
+
+
 def fit_confidence(
     answers: plugin.Answers, given: Ints, labels: int, right: NDArray[Any], weights: Floats | None
 ) -> ConfidenceCurve | None:
-    """A member's curve; None if it has no confidences, or they tell nothing.
+    """A member's curve; None if it has no confidences, or they tell nothing. The arguments are `binned`'s."""
+    return fit_confidences({0: binned(answers, given, labels, right, weights)}).get(0)
 
-    By example, `given` is a label below `labels`, or −1 to skip it, and `right` is from 0 to 1.
-    """
+
+def fit_confidences(members: Mapping[int, Binned | None]) -> dict[int, ConfidenceCurve]:
+    """The curves of those whose confidences tell anything. A fit of many takes little longer than of one."""
+    if not (counted := {member: own for member, own in members.items() if own}):
+        return {}
+    # Members × labels × bins, padded with empty bins.
+    hits, trials = np.zeros((2, len(counted), *max(own.hits.shape for own in counted.values())))
+    for place, own in enumerate(counted.values()):
+        hits[place, :, : len(own.edges) + 1] = own.hits
+        trials[place, :, : len(own.edges) + 1] = own.trials
+    curves = {}
+    for (member, own), padded, gain in zip(counted.items(), *_fit_shifts(hits, trials), strict=True):
+        if gain >= _LEAST_GAIN:
+            shifts = padded[:, : len(own.edges) + 1]
+            by_example = np.append(shifts, 0).take(own.cells)
+            curves[member] = ConfidenceCurve(own.edges, shifts, by_example, own.by_probability)
+    return curves
+
+
+def binned(
+    answers: plugin.Answers, given: Ints, labels: int, right: NDArray[Any], weights: Floats | None
+) -> Binned | None:
+    """By example, `given` is a label below `labels` or −1 to skip it, and `right` is from 0 to 1."""
     confidence = answers.own_probability() if answers.confidence is None else answers.confidence
-    rows = np.flatnonzero(~np.isnan(confidence) & (given >= 0))
+    rows = (~np.isnan(confidence) & (given >= 0)).nonzero()[0]
     rows = rows[confidence[rows].argsort()]
     ordered = confidence[rows]
     if not rows.size or ordered[0] == ordered[-1]:
         return None
     bounds = _bin_bounds(ordered)
     bins = len(bounds) - 1
-    cells = given[rows] * np.intp(bins) + np.arange(bins).repeat(bounds[1:] - bounds[:-1])
+    cells = np.full(len(given), -1)
+    cells[rows] = counted = given[rows] * np.intp(bins) + np.arange(bins).repeat(bounds[1:] - bounds[:-1])
     counts = np.ones(len(rows)) if weights is None else weights[rows]
-    trials = np.bincount(cells, counts, labels * bins).reshape(labels, bins).astype(float)
-    hits = np.bincount(cells, counts * right[rows], labels * bins).reshape(labels, bins).astype(float)
-    if (shifts := _fit_shifts(hits, trials)) is None:
-        return None
-    by_example = np.zeros(len(given))
-    by_example[rows] = shifts.take(cells)
+    trials = np.bincount(counted, counts, labels * bins).reshape(labels, bins)
+    hits = np.bincount(counted, counts * right[rows], labels * bins).reshape(labels, bins)
     # A saved rule cannot hold infinity.
     below, above = ordered[bounds[1:-1] - [[1], [0]]].clip(-1e300, 1e300)
     # An edge lies just below its bin, which lets a value in that was rounded on its way, as to a float32.
     edges = above - np.minimum(1e-6 * np.abs(above), (above - below) / 2)
-    return ConfidenceCurve(edges, shifts, by_example, by_probability=answers.confidence is None)
+    return Binned(edges, answers.confidence is None, cells, hits.astype(float), trials.astype(float))
 
 
 def _bin_bounds(ordered: Floats) -> Ints:
@@ -268,44 +309,84 @@ def _bin_bounds(ordered: Floats) -> Ints:
     return np.array(sorted({0, *starts, *ends, len(ordered)}))
 
 
-@cache
-def _label_terms(labels: int) -> tuple[Floats, Floats]:
-    """Terms × labels: one for all, and then one for each. And the prior of their levels, slopes and bends."""
-    # Many labels get no terms of their own, which would make the fit slow.
-    own = labels if 1 < labels <= plugin.FEW_LABELS else 0
-    sds = [_LEVEL_SD, _LABEL_LEVEL_SD, _SLOPE_SD, _LABEL_SLOPE_SD, _BEND_SD]
-    return np.vstack([np.ones(labels), np.eye(own, labels)]), np.repeat(sds, [1, own, 1, own, len(_KNOTS)])
+def _fit_shifts(hits: Floats, trials: Floats) -> tuple[Floats, Floats]:
+    """From members × labels × bins counts: the curves' shifts, and what each gains over a flat one."""
+    bin_shares = trials.sum(axis=1, keepdims=True) / trials.sum(axis=(1, 2), keepdims=True)
+    ranks = bin_shares.cumsum(axis=2) - bin_shares / 2
+    # Members × pieces × bins: the level, the slope and the hinges.
+    pieces = np.hstack([np.ones_like(ranks), 2 * ranks - 1, np.maximum((ranks - _KNOTS) * _HINGE_SLOPES, 0)])
+    terms, prior_sd = _terms_for(trials.shape[1])
+    start = np.zeros((len(hits), len(prior_sd)))
+    start[:, 0] = np.log((hits.sum(axis=(1, 2)) + 1) / ((trials - hits).sum(axis=(1, 2)) + 1))
 
+    is_level = terms[:, 0].any(axis=0)
+    totals = hits.sum(axis=2, keepdims=True), trials.sum(axis=2, keepdims=True)
+    flat = _Regressions(terms[:, :1, is_level], prior_sd[is_level], pieces[:, :1, :1], *totals)
+    start[:, is_level], flat_likelihoods = flat.fit(start[:, is_level])
+    curved = _Regressions(terms, prior_sd, pieces, hits, trials)
+    fitted, likelihoods = curved.fit(start)
 
-def _fit_shifts(hits: Floats, trials: Floats) -> Floats | None:
-    """A curve's shifts, from labels × bins counts; None if a flat curve explains the hits as well."""
-    labels, bins = trials.shape
-    bin_shares = trials.sum(axis=0) / trials.sum()
-    ranks = bin_shares.cumsum() - bin_shares / 2
-    levels, prior_sd = _label_terms(labels)
-    terms = len(levels)
-
-    flat = plugin.LogisticRegression(levels, prior_sd[:terms], hits.sum(axis=1), trials.sum(axis=1))
-    start = np.zeros(len(prior_sd))
-    start[0] = math.log((flat.hits.sum() + 1) / ((flat.trials - flat.hits).sum() + 1))
-    start[:terms] = flat_fit = flat.fit(start[:terms], MEMBER_TOLERANCE)
-
-    features = np.empty((len(prior_sd), labels, bins))
-    features[:terms] = levels[:, :, np.newaxis]
-    features[terms : 2 * terms] = features[:terms] * (2 * ranks - 1)
-    features[2 * terms :] = np.maximum((ranks - _KNOTS) * _HINGE_SLOPES, 0)[:, np.newaxis]
-    curved = plugin.LogisticRegression(
-        features.reshape(-1, hits.size), prior_sd, hits.ravel(), trials.ravel()
-    )
-    curved_fit = curved.fit(start, MEMBER_TOLERANCE)
-    if curved.log_marginal_likelihood(curved_fit) < flat.log_marginal_likelihood(flat_fit) + _LEAST_GAIN:
-        return None
-
-    log_odds = (curved_fit @ curved.features).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS).reshape(labels, bins)
+    log_odds = curved.log_odds(fitted).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
     # One pseudo-count, spread over the bins, stands in for a label that was never given.
     misses = (trials + bin_shares) / (1 + (odds := np.exp(log_odds)))
-    usual_odds = np.vecdot(misses, odds) / misses.sum(axis=1)
-    return np.asarray(log_odds - np.log(usual_odds)[:, np.newaxis])
+    usual_odds = np.vecdot(misses, odds) / misses.sum(axis=2)
+    return log_odds - np.log(usual_odds)[:, :, np.newaxis], likelihoods - flat_likelihoods
+
+
+@cache
+def _terms_for(labels: int) -> tuple[Floats, Floats]:
+    """Labels × pieces × coefficients: 1 where a coefficient adds to that label's piece; and their prior."""
+    shared = np.tile(np.eye(2 + len(_KNOTS)), (labels, 1, 1))
+    # Many labels get no level and slope of their own, which would make the fit slow.
+    is_own = np.eye(labels, labels if 1 < labels <= plugin.FEW_LABELS else 0)[:, np.newaxis]
+    terms = np.dstack([shared, shared[:, :, :1] * is_own, shared[:, :, 1:2] * is_own])
+    sds = [_LEVEL_SD, _SLOPE_SD, _BEND_SD, _LABEL_LEVEL_SD, _LABEL_SLOPE_SD]
+    return terms, np.repeat(sds, [1, 1, len(_KNOTS), is_own.shape[2], is_own.shape[2]])
+
+
+class _Regressions(NamedTuple):
+    """A `LogisticRegression` for each member, with features in two factors that make its Hessian cheap.
+
+    log odds[member, label, bin] = coefficients[member] · terms[label]ᵀ · pieces[member, :, bin]
+    """
+
+    terms: Floats
+    prior_sd: Floats
+    pieces: Floats
+    hits: Floats
+    trials: Floats
+
+    def log_odds(self, coefficients: Floats) -> Floats:
+        return np.asarray((self.terms @ coefficients.T).transpose(2, 0, 1) @ self.pieces)
+
+    def fit(self, start: Floats) -> tuple[Floats, Floats]:
+        """By member: the most probable coefficients, and Laplace's log marginal likelihood."""
+        members, size, bins = self.pieces.shape
+        products = (self.pieces[:, np.newaxis] * self.pieces[:, :, np.newaxis]).reshape(members, -1, bins)
+        all_terms, precision = np.vstack(self.terms), self.prior_sd**-2.0
+        losses = np.empty(members)
+
+        def penalised_loss(coefficients: Floats) -> plugin.Expansion:
+            log_odds = self.log_odds(coefficients).clip(-_OVERFLOW, _OVERFLOW)
+            misses = 1 / (1 + (odds := np.exp(log_odds)))
+            expected = self.trials * odds * misses
+            by_label = np.vecdot(self.trials, np.log(misses)) + np.vecdot(self.hits, log_odds)
+            losses[:] = coefficients**2 @ precision / 2 - by_label.sum(axis=1)
+
+            def gradient() -> Floats:
+                by_piece = (expected - self.hits) @ self.pieces.mT
+                return np.asarray(by_piece.reshape(members, -1) @ all_terms + precision * coefficients)
+
+            def hessian() -> Floats:
+                by_pieces = ((expected * misses) @ products.mT).reshape(members, -1, size, size)
+                halfway = (by_pieces @ self.terms).reshape(members, *all_terms.shape)
+                return np.asarray(all_terms.T @ halfway + np.diag(precision))
+
+            return plugin.Expansion(float(losses.sum()), gradient, hessian)
+
+        fitted = plugin.minimise(penalised_loss, start, _TOLERANCE)[0]
+        volumes = np.linalg.slogdet(penalised_loss(fitted).hessian())[1] / 2 + np.log(self.prior_sd).sum()
+        return fitted, -losses - volumes
 
 
 def curve_table(
@@ -336,9 +417,9 @@ class SoftOutputs:
         mix: The weights of the terms in use. They start at the prior's mean, whose spread is `mix_sd`.
     """
 
-    def __init__(self, answers: plugin.Answers, truth: Ints, labels: int, weights: Floats | None) -> None:
-        self._given = answers.values.astype(np.intp)
-        self._curve = fit_confidence(answers, self._given, labels, self._given == truth, weights)
+    def __init__(self, answers: plugin.Answers, labels: int, curve: ConfidenceCurve | None) -> None:
+        self._given = answers.values.astype(np.intp, copy=False)
+        self._curve = curve
         self._usual_logs, self._centred_logs = _log_probabilities(answers, labels)
         self._is_used = np.array([True, self._curve is not None, self._centred_logs is not None])
         self.mix = _MIX_MEAN[self._is_used]
@@ -352,7 +433,7 @@ class SoftOutputs:
             of_confidence[self._given.take(rows), np.arange(len(rows))] = self._curve.by_example.take(rows)
             terms.append(of_confidence)
         if self._centred_logs is not None:
-            terms.append(self._centred_logs.take(rows, axis=1))
+            terms.append(self._centred_logs.take(rows, axis=1, mode="wrap"))
         return terms
 
     def evidence(self, of_label: Floats32, rows: Ints) -> Floats32:
@@ -363,7 +444,7 @@ class SoftOutputs:
             own_cells = self._given.take(rows) * len(rows) + np.arange(len(rows))
             of_label.ravel()[own_cells] += mix[1] * self._curve.by_example.take(rows)
         if self._centred_logs is not None:
-            of_label += mix[-1] * self._centred_logs.take(rows, axis=1)
+            of_label += mix[-1] * self._centred_logs.take(rows, axis=1, mode="wrap")
         return of_label
 
     def score_table(self, weight: float, table: Floats, bare: Floats) -> ScoreTable:

@@ -113,8 +113,8 @@ class ScoreTable(plugin.Config):
         """`one` for each answer, as labels × examples. A code of −1 adds nothing."""
         arrays = self.arrays
         if not self.table:
-            return arrays.bare.take(codes, axis=1)
-        scores = arrays.table.take(codes, axis=1)
+            return arrays.bare.take(codes, axis=1, mode="wrap")
+        scores = arrays.table.take(codes, axis=1, mode="wrap")
         lacks_soft_outputs = np.ones(len(codes), dtype=bool)
         confidence = answers.own_probability() if self.by_probability else answers.confidence
         if self.sureness and confidence is not None:
@@ -681,5 +681,8 @@ def _distribution(listed: Mapping[str | None, float], labels: Sequence[str]) -> 
 
 def _bins(edges: Floats, confidences: Floats) -> Ints:
     """Comparing with each edge beats a binary search, whose branches cannot be predicted."""
-    is_past = (confidences >= edges[:, np.newaxis]).view(np.uint8)
+    with np.errstate():
+        # numpy copies rows that are shorter than its buffer, which makes this four times slower.
+        np.setbufsize(256)
+        is_past = (confidences >= edges[:, np.newaxis]).view(np.uint8)
     return np.asarray(is_past.sum(axis=0, dtype=np.min_scalar_type(len(edges))))

@@ -24,16 +24,16 @@ import votesack
 from votesack import plugin
 from votesack.plugin import Floats, Ints
 from votesack_plugins.voting.member_models import (
-    MEMBER_TOLERANCE,
     PSEUDO_COUNTS,
     ConfidenceCurve,
     Floats32,
     Records,
     Sample,
     SoftOutputs,
+    binned,
     confusion_evidence,
     curve_table,
-    fit_confidence,
+    fit_confidences,
     rounded,
 )
 from votesack_plugins.voting.tally import ScoreTable, Soft
@@ -224,6 +224,8 @@ def _shifted(design: Design, shifts: Floats) -> Design:
 _GAIN_FOR_A_BIAS = 1.0
 # Enough examples to fit the three weights of a member's mix.
 _ROWS_FOR_A_MIX = 2000
+# In nats. The last step is still taken, and leaves less than the 2 by which chance moves four weights.
+_MIX_TOLERANCE = 4.0
 # Room for the members of all the cascades on one frontier.
 _FEATURES_CACHED = 32
 
@@ -249,6 +251,7 @@ class ClosedModel:
         # By code. Abstentions and strays share one more slot, after the labels'.
         self._slot = np.full(len(votes.labels) + 1, size)
         self._slot[labels] = np.arange(size)
+        self._slot_or_blank = np.where(self._slot == size, -1, self._slot)
         self.truth = self._slot[votes.truth]
         self.bias = _log_frequencies(np.bincount(self.truth, records.weights, size).astype(float)) * per_label
 
@@ -264,7 +267,7 @@ class ClosedModel:
 
     def answers(self, member: int) -> plugin.Answers:
         """The member's answers in slots, with −1 for an abstention."""
-        return self.votes.answers(member).recoded(np.where(self._slot == len(self.labels), -1, self._slot))
+        return self.votes.answers(member).recoded(self._slot_or_blank)
 
     def table(self, member: int) -> Floats:
         """Labels given × labels scored: the evidence of a label alone."""
@@ -279,10 +282,10 @@ class ClosedModel:
     @plugin.cached_method()
     def soft_outputs(self, member: int) -> SoftOutputs | None:
         """The member's soft outputs with their fitted mix; None if it has none that tell anything."""
-        answers = self.votes.detailed.get(member)
-        if answers is None or (answers.confidence is None and answers.probabilities is None):
+        if member not in self.votes.detailed:
             return None
-        outputs = SoftOutputs(self.answers(member), self.truth, len(self.labels), self.records.weights)
+        curve = self._curves(self.records.batch_of(member)).get(member)
+        outputs = SoftOutputs(self.answers(member), len(self.labels), curve)
         if len(outputs.mix) == 1:
             return None
         sample = self.records.sample(_ROWS_FOR_A_MIX)
@@ -291,8 +294,13 @@ class ClosedModel:
         mean = np.append(1, outputs.mix)
         precision = np.diag(np.append(1, outputs.mix_sd) ** -2.0)
         design = self.design_of(terms, np.asarray, sample)
-        outputs.mix = fit(design, mean, precision, mean, MEMBER_TOLERANCE).weights[1:]
+        outputs.mix = fit(design, mean, precision, mean, _MIX_TOLERANCE).weights[1:]
         return outputs
+
+    @plugin.cached_method()
+    def _curves(self, batch: tuple[int, ...]) -> dict[int, ConfidenceCurve]:
+        answers = {member: self.answers(member) for member in batch if member in self.votes.detailed}
+        return _curves_of(answers, len(self.labels), self.truth, self.records)
 
     def evidence(self, group: Sequence[int], rows: Ints, *, labels_only: bool = False) -> Floats32:
         """Slots × rows: the sum of these members' evidence.
@@ -314,7 +322,7 @@ class ClosedModel:
     def _label_evidence(self, member: int, rows: Ints) -> Floats32:
         voted = self._slot.take(self.votes.codes[member].take(rows))
         truth = self.truth.take(rows)
-        evidence = self._tables[member].T.astype(np.float32).take(voted, axis=1)
+        evidence = self._tables[member].T.astype(np.float32).take(voted, axis=1, mode="wrap")
         left_out = self._left_out_tables[member].take(voted * len(self.labels) + truth)
         evidence.ravel()[truth * len(rows) + np.arange(len(rows))] = left_out
         return np.asarray(evidence)
@@ -380,16 +388,28 @@ class ClosedModel:
         refitted = [group for group in groups if any(map(self.soft_outputs, group))]
         if not refitted:
             return {}
-        fixed = design.scores(weights * [True, *(group not in refitted for group in groups)])
+        is_fixed = np.array([True, *(group not in refitted for group in groups)])
+        fixed = design.scores(weights * is_fixed)
         bare = self.design_of(
             refitted, lambda group: self.evidence(group, sample.rows, labels_only=True), sample
         )
-        fitted = fit(replace(bare, offsets=fixed)).weights
+        fitted = fit(replace(bare, offsets=fixed), np.append(0, weights[~is_fixed])).weights
         bare_weights = _by_member(refitted, fitted[1:])
         members = list(filter(self.soft_outputs, bare_weights))
         # The rule has only one bias, so the members' tables share out what this fit adds to it.
         share_of_bias = fitted[0] * self.bias / len(members)
         return {member: bare_weights[member] * self.table(member) + share_of_bias for member in members}
+
+
+def _curves_of(
+    answers: dict[int, plugin.Answers], labels: int, truth: Ints, records: Records
+) -> dict[int, ConfidenceCurve]:
+    """With one label, all answers count as that."""
+    counted = {
+        member: binned(own, np.minimum(own.values, labels - 1), labels, own.values == truth, records.weights)
+        for member, own in answers.items()
+    }
+    return fit_confidences(counted)
 
 
 def _log_frequencies(counts: Floats) -> Floats:
@@ -454,10 +474,12 @@ class OpenModel:
     @plugin.cached_method()
     def soft_outputs(self, member: int) -> ConfidenceCurve | None:
         """The member's confidence curve, which all its answers share as if they were one label."""
-        if (answers := self.votes.detailed.get(member)) is None:
-            return None
-        given = np.minimum(answers.values, 0)
-        return fit_confidence(answers, given, 1, answers.values == self.truth, self.records.weights)
+        return self._curves(self.records.batch_of(member)).get(member)
+
+    @plugin.cached_method()
+    def _curves(self, batch: tuple[int, ...]) -> dict[int, ConfidenceCurve]:
+        answers = {member: self.answers(member) for member in batch if member in self.votes.detailed}
+        return _curves_of(answers, 1, self.truth, self.records)
 
     def evidence(self, member: int, rows: Ints, *, labels_only: bool = False) -> Floats32:
         """The evidence for the member's answer on each row; or without confidences, one figure for all."""
