@@ -30,8 +30,8 @@ MOST_OWN_WEIGHTS = 64
 """A fit takes time in the square of its weights, so any further members share one more."""
 # Enough members to tell how easy each example is.
 _MEMBERS_TO_JUDGE_EASE = 50
-# Only one member of a batch may be needed, so a batch has few answers, and few members.
-_ANSWERS_IN_A_BATCH, _MOST_IN_A_BATCH = 200_000, 32
+# A batch has few members × examples × labels, and few members, since only one of them may be needed.
+_CELLS_IN_A_BATCH, _MOST_IN_A_BATCH = 600_000, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +69,7 @@ class Records:
         self.examples = pool.examples if self.weights is None else float(self.weights.sum())
         self.rows = shuffled_rows(pool)
         self._first_sample = pool.first_sample
-        self._batch = pool.name_rank // int(
-            np.clip(_ANSWERS_IN_A_BATCH // pool.examples, 1, _MOST_IN_A_BATCH)
-        )
+        self._name_rank = pool.name_rank
         self.right = np.array([self._count(answers == votes.truth) for answers in votes.codes])
         self.answered = np.array([self._count(answers >= 0) for answers in votes.codes])
         self.accuracy = self.accuracy_among(self.answered)
@@ -87,9 +85,11 @@ class Records:
     def sample(self, size: int) -> Sample:
         return Sample(self.rows[:size], self.weights)
 
-    def batch_of(self, member: int) -> tuple[int, ...]:
-        """Those whose curves are fitted together. It goes by their names, and not by what is asked first."""
-        return tuple((self._batch == self._batch[member]).nonzero()[0].tolist())
+    def batch_of(self, member: int, labels: int) -> tuple[int, ...]:
+        """Those whose soft outputs are fitted together. It goes by names, and not by who is needed first."""
+        size = max(1, min(_CELLS_IN_A_BATCH // (len(self.rows) * labels), _MOST_IN_A_BATCH))
+        batches = self._name_rank // size
+        return tuple((batches == batches[member]).nonzero()[0].tolist())
 
     def shares_weights(self, members: Sequence[int]) -> bool:
         return bool(self._first_sample) or len(members) > MOST_OWN_WEIGHTS
@@ -214,7 +214,7 @@ _MOST_LOG_ODDS = 15
 # Keeps the odds finite on the way.
 _OVERFLOW = 300
 # In nats. The last step is still taken, and chance alone moves a curve by more than this.
-_TOLERANCE = 1.0
+_TOLERANCE = 0.3
 _KNOTS = np.arange(1, _PIECES)[:, np.newaxis] / _PIECES
 # The curve's hinges open outward from the middle, where most members turn very sure or very unsure.
 _HINGE_SLOPES = np.where(_KNOTS < 0.5, -_PIECES, _PIECES)
@@ -404,54 +404,46 @@ def curve_table(
     )
 
 
-# The prior on the mix: table, confidence, probability. The table is calibrated already. The other two say
-# much the same thing, so each starts at less than its full weight.
-_MIX_MEAN = np.array([1.0, 0.5, 0.3])
-_MIX_SD = np.array([0.5, 0.4, 0.4])
-
-
 class SoftOutputs:
-    """The terms of one member's evidence on closed labels. Only those that tell anything are in use.
+    """The three terms of one member's evidence on closed labels. One that tells nothing is 0.
 
     Attributes:
-        mix: The weights of the terms in use. They start at the prior's mean, whose spread is `mix_sd`.
+        mix: The terms' weights, once they are fitted.
     """
+
+    mix: Floats
 
     def __init__(self, answers: plugin.Answers, labels: int, curve: ConfidenceCurve | None) -> None:
         self._given = answers.values.astype(np.intp, copy=False)
         self._curve = curve
         self._usual_logs, self._centred_logs = _log_probabilities(answers, labels)
-        self._is_used = np.array([True, self._curve is not None, self._centred_logs is not None])
-        self.mix = _MIX_MEAN[self._is_used]
-        self.mix_sd = _MIX_SD[self._is_used]
 
-    def terms(self, of_label: Floats32, rows: Ints) -> list[Floats32]:
-        """The terms in use, each as labels × rows. The first is the evidence of the label alone."""
-        terms = [of_label]
-        if self._curve:
-            of_confidence = np.zeros_like(of_label)
-            of_confidence[self._given.take(rows), np.arange(len(rows))] = self._curve.by_example.take(rows)
-            terms.append(of_confidence)
-        if self._centred_logs is not None:
-            terms.append(self._centred_logs.take(rows, axis=1, mode="wrap"))
-        return terms
+    @property
+    def tell_anything(self) -> bool:
+        return self._curve is not None or self._centred_logs is not None
 
-    def evidence(self, of_label: Floats32, rows: Ints) -> Floats32:
-        """Labels × rows: the mix of the terms. It overwrites `of_label`."""
-        mix = self.mix.astype(np.float32)
-        of_label *= mix[0]
+    def add_confidence(self, evidence: Floats32, rows: Ints, weight: float = 1) -> None:
+        """Add the second term to labels × rows of evidence."""
         if self._curve:
             own_cells = self._given.take(rows) * len(rows) + np.arange(len(rows))
-            of_label.ravel()[own_cells] += mix[1] * self._curve.by_example.take(rows)
+            evidence.ravel()[own_cells] += weight * self._curve.by_example.take(rows)
+
+    def add_probabilities(self, evidence: Floats32, rows: Ints, weight: float = 1) -> None:
+        """Likewise the third."""
         if self._centred_logs is not None:
-            of_label += mix[-1] * self._centred_logs.take(rows, axis=1, mode="wrap")
+            evidence += np.float32(weight) * self._centred_logs.take(rows, axis=1, mode="wrap")
+
+    def evidence(self, of_label: Floats32, rows: Ints) -> Floats32:
+        """Labels × rows: the mix of the terms. It overwrites the first, `of_label`."""
+        of_label *= np.float32(self.mix[0])
+        self.add_confidence(of_label, rows, self.mix[1])
+        self.add_probabilities(of_label, rows, self.mix[2])
         return of_label
 
     def score_table(self, weight: float, table: Floats, bare: Floats) -> ScoreTable:
         """The evidence times a weight, in the form that is served. `bare` is for a label that comes alone."""
-        weights = np.zeros(len(_MIX_MEAN))
-        weights[self._is_used] = (weight * self.mix).round(5)
-        of_table, of_confidence, of_probability = weights
+        is_used = [True, self._curve is not None, self._centred_logs is not None]
+        of_table, of_confidence, of_probability = (weight * self.mix * is_used).round(5) + 0.0
         curve = self._curve
         if not curve and not of_probability:
             return ScoreTable(bare=rounded(bare))

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -37,8 +37,6 @@ from votesack_plugins.voting.member_models import (
     rounded,
 )
 from votesack_plugins.voting.tally import ScoreTable, Soft
-
-_T = TypeVar("_T")
 
 # Evidence is calibrated already, so weights differ only as far as some members share more errors than others.
 _MEMBER_SD = 0.2
@@ -62,7 +60,7 @@ class Design:
     """The data of one softmax regression. Each example has some slots, one of which is the truth."""
 
     features: Floats32
-    """Weights × slots × examples."""
+    """Weights × slots × examples. With one more axis in front, it is a stack of independent regressions."""
     truth: Ints
     """Each example's true slot."""
     counts: Floats32 | None = None
@@ -74,8 +72,8 @@ class Design:
 
     def scores(self, weights: Floats) -> Floats32:
         """Slots × examples."""
-        flat = weights.astype(np.float32) @ self.features.reshape(len(weights), -1)
-        scores = flat.reshape(self.features.shape[1:])
+        flat = weights.astype(np.float32)[..., np.newaxis, :] @ self._flat
+        scores = flat.reshape(*weights.shape[:-1], *self.features.shape[-2:])
         if self.offsets is not None:
             scores += self.offsets
         return np.asarray(scores)
@@ -83,10 +81,10 @@ class Design:
     def loss(self, weights: Floats) -> tuple[float, Floats32]:
         """The negative log likelihood in nats, and the slots × examples probabilities."""
         scores = self.scores(weights)
-        scores -= scores.max(axis=0)
-        of_truth = scores.take(self._true_cells)
+        scores -= scores.max(axis=-2, keepdims=True)
+        of_truth = scores.reshape(*weights.shape[:-1], 1, -1).take(self._true_cells, axis=-1)
         probabilities = np.exp(scores, out=scores)
-        totals = probabilities.sum(axis=0)
+        totals = probabilities.sum(axis=-2, keepdims=True)
         probabilities /= totals
         return float(self.counted(np.log(totals) - of_truth).sum(dtype=float)) + self.constant, probabilities
 
@@ -100,32 +98,41 @@ class Design:
 
     def residuals(self, probabilities: Floats32) -> Floats32:
         """Slots × examples. The loss's gradient is their inner product with each feature."""
-        residuals = probabilities.copy()
-        residuals.ravel()[self._true_cells] -= 1
-        return self.counted(residuals)
+        return self.counted(probabilities - self._is_truth)
 
     def gradient(self, probabilities: Floats32) -> Floats:
-        flat = self.features.reshape(len(self.features), -1)
-        return np.asarray(flat @ self.residuals(probabilities).ravel(), dtype=float)
+        residuals = self.residuals(probabilities).reshape(*probabilities.shape[:-2], -1, 1)
+        return np.asarray((self._flat @ residuals)[..., 0], dtype=float)
 
     def hessian(self, probabilities: Floats32) -> Floats:
         subsample = self.hessian_subsample(probabilities)
-        whitened = subsample.whitened(self.features.take(subsample.rows, axis=2))
-        return np.asarray(whitened @ whitened.T, dtype=float)
+        whitened = subsample.whitened(self.features.take(subsample.rows, axis=-1, mode="wrap"))
+        return np.asarray(whitened @ whitened.mT, dtype=float)
 
     def hessian_subsample(self, probabilities: Floats32) -> "HessianSubsample":
         """Draws examples in proportion to their uncertainty, since certain ones add nothing to a Hessian."""
-        wanted = max(_HESSIAN_ROWS, _HESSIAN_ROWS_PER_WEIGHT * len(self.features))
+        wanted = max(_HESSIAN_ROWS, _HESSIAN_ROWS_PER_WEIGHT * self.features.shape[-3])
         counts = self.all_counts
         if len(counts) <= 2 * wanted:
             return HessianSubsample(np.arange(len(counts)), probabilities, counts)
-        uncertainty = np.float32(1 + _LEAST_UNCERTAINTY) - np.einsum("kr,kr->r", probabilities, probabilities)
-        expected = uncertainty * counts
+        stacked = probabilities.reshape(-1, len(counts))
+        certainty = np.einsum("kr,kr->r", stacked, stacked) * (probabilities.shape[-2] / len(stacked))
+        expected = (1 + _LEAST_UNCERTAINTY - certainty) * counts
         expected *= wanted / expected.sum()
         draws = systematic_draws(expected)
-        rows = np.flatnonzero(draws > 0)
+        rows = (draws > 0).nonzero()[0]
         reweighted = counts[rows] * draws[rows] / expected[rows]
-        return HessianSubsample(rows, probabilities.take(rows, axis=1), reweighted.astype(np.float32))
+        return HessianSubsample(rows, probabilities.take(rows, axis=-1), reweighted.astype(np.float32))
+
+    @property
+    def _flat(self) -> Floats32:
+        return self.features.reshape(*self.features.shape[:-2], -1)
+
+    @cached_property
+    def _is_truth(self) -> Floats32:
+        marks = np.zeros(self.features.shape[-2:], dtype=np.float32)
+        marks.put(self._true_cells, 1)
+        return marks
 
     @cached_property
     def _true_cells(self) -> Ints:
@@ -142,9 +149,10 @@ class HessianSubsample(NamedTuple):
 
     def whitened(self, features: Floats32) -> Floats32:
         """Overwrites these examples' features, so that their inner products are the second derivatives."""
-        features -= np.einsum("jkr,kr->jr", features, self.probabilities)[:, np.newaxis]
-        features *= np.sqrt(self.probabilities * self.counts)
-        return np.asarray(features.reshape(len(features), -1))
+        probabilities = self.probabilities[..., np.newaxis, :, :]
+        features -= np.einsum("...kr,...kr->...r", features, probabilities)[..., np.newaxis, :]
+        features *= np.sqrt(probabilities * self.counts)
+        return features.reshape(*features.shape[:-2], -1)
 
 
 def systematic_draws(expected: Floats | Floats32) -> Floats:
@@ -173,9 +181,9 @@ def fit(
 
     def penalised_loss(weights: Floats) -> plugin.Expansion:
         loss, probabilities = design.loss(weights)
-        prior_gradient = precision @ (weights - mean)
+        prior_gradient = (weights - mean) @ precision
         return plugin.Expansion(
-            value=loss + float((weights - mean) @ prior_gradient) / 2,
+            value=loss + float(np.vdot(weights - mean, prior_gradient)) / 2,
             gradient=lambda: design.gradient(probabilities) + prior_gradient,
             hessian=lambda: design.hessian(probabilities) + precision,
         )
@@ -224,8 +232,10 @@ def _shifted(design: Design, shifts: Floats) -> Design:
 _GAIN_FOR_A_BIAS = 1.0
 # Enough examples to fit the three weights of a member's mix.
 _ROWS_FOR_A_MIX = 2000
-# In nats. The last step is still taken, and leaves less than the 2 by which chance moves four weights.
-_MIX_TOLERANCE = 4.0
+# The prior on the weights of the bias, and of a mix's table, confidence and probability. The table is
+# calibrated already. The last two say much the same thing, so each starts at less than its full weight.
+_MIX_MEAN = np.array([1.0, 1.0, 0.5, 0.3])
+_MIX_PRECISION = np.diag(np.array([1.0, 0.5, 0.4, 0.4]) ** -2)
 # Room for the members of all the cascades on one frontier.
 _FEATURES_CACHED = 32
 
@@ -284,23 +294,27 @@ class ClosedModel:
         """The member's soft outputs with their fitted mix; None if it has none that tell anything."""
         if member not in self.votes.detailed:
             return None
-        curve = self._curves(self.records.batch_of(member)).get(member)
-        outputs = SoftOutputs(self.answers(member), len(self.labels), curve)
-        if len(outputs.mix) == 1:
-            return None
-        sample = self.records.sample(_ROWS_FOR_A_MIX)
-        terms = outputs.terms(self._label_evidence(member, sample.rows), sample.rows)
-        # The first weight is the bias's.
-        mean = np.append(1, outputs.mix)
-        precision = np.diag(np.append(1, outputs.mix_sd) ** -2.0)
-        design = self.design_of(terms, np.asarray, sample)
-        outputs.mix = fit(design, mean, precision, mean, _MIX_TOLERANCE).weights[1:]
-        return outputs
+        return self._fitted_outputs(self.records.batch_of(member, len(self.labels))).get(member)
 
     @plugin.cached_method()
-    def _curves(self, batch: tuple[int, ...]) -> dict[int, ConfidenceCurve]:
+    def _fitted_outputs(self, batch: tuple[int, ...]) -> dict[int, SoftOutputs]:
+        size, sample = len(self.labels), self.records.sample(_ROWS_FOR_A_MIX)
         answers = {member: self.answers(member) for member in batch if member in self.votes.detailed}
-        return _curves_of(answers, len(self.labels), self.truth, self.records)
+        curves = _curves_of(answers, size, self.truth, self.records)
+        outputs = {member: SoftOutputs(own, size, curves.get(member)) for member, own in answers.items()}
+        if not (outputs := {member: own for member, own in outputs.items() if own.tell_anything}):
+            return {}
+        features = np.zeros((len(outputs), len(_MIX_MEAN), size, len(sample.rows)), dtype=np.float32)
+        for terms, (member, own) in zip(features, outputs.items(), strict=True):
+            terms[0] = self.bias[:, np.newaxis]
+            terms[1] = self._label_evidence(member, sample.rows)
+            own.add_confidence(terms[2], sample.rows)
+            own.add_probabilities(terms[3], sample.rows)
+        design = Design(features, self.truth[sample.rows], sample.counts)
+        fitted = fit(design, np.tile(_MIX_MEAN, (len(outputs), 1)), _MIX_PRECISION, _MIX_MEAN).weights
+        for own, weights in zip(outputs.values(), fitted, strict=True):
+            own.mix = weights[1:]
+        return outputs
 
     def evidence(self, group: Sequence[int], rows: Ints, *, labels_only: bool = False) -> Floats32:
         """Slots × rows: the sum of these members' evidence.
@@ -328,13 +342,13 @@ class ClosedModel:
         return np.asarray(evidence)
 
     def design_of(
-        self, sources: Sequence[_T], evidence_of: Callable[[_T], Floats32], sample: Sample
+        self, groups: list[list[int]], evidence_of: Callable[[list[int]], Floats32], sample: Sample
     ) -> Design:
-        """A design with a weight for the bias, and then one for the slots × rows evidence of each source."""
-        features = np.empty((1 + len(sources), len(self.labels), len(sample.rows)), dtype=np.float32)
+        """A design with a weight for the bias, and then one for the slots × rows evidence of each group."""
+        features = np.empty((1 + len(groups), len(self.labels), len(sample.rows)), dtype=np.float32)
         features[0] = self.bias[:, np.newaxis]
-        for place, source in enumerate(sources, 1):
-            features[place] = evidence_of(source)
+        for place, group in enumerate(groups, 1):
+            features[place] = evidence_of(group)
         return Design(features, self.truth[sample.rows], sample.counts)
 
     def design(self, members: Sequence[int], sample: Sample) -> Design:
@@ -474,7 +488,7 @@ class OpenModel:
     @plugin.cached_method()
     def soft_outputs(self, member: int) -> ConfidenceCurve | None:
         """The member's confidence curve, which all its answers share as if they were one label."""
-        return self._curves(self.records.batch_of(member)).get(member)
+        return self._curves(self.records.batch_of(member, 1)).get(member)
 
     @plugin.cached_method()
     def _curves(self, batch: tuple[int, ...]) -> dict[int, ConfidenceCurve]:
