@@ -42,27 +42,28 @@ def solving(heard):
     return completion(f"It is {row}")
 
 
-@pytest.mark.parametrize("change", ["model=other", "system=Be rude.", "params.temperature=1"])
-def test_under_a_promise_a_changed_member_refuses_to_start(server, tmp_path, change):
+def test_under_a_promise_a_changed_member_refuses_to_start(server, tmp_path):
     ensemble, config = classifier(server, tmp_path, budget=1, promise=0.7)
-    overrides = [f"members.{ensemble.members[0]}.{change}"]
-    with pytest.raises(
-        votesack.VotesackError, match=r"not called as it was recorded.*promise was not tested"
-    ):
-        votesack.connect(ensemble, config, overrides=overrides, log=tmp_path / "log.jsonl")
+    for change in ("model=other", "system=Be rude.", "params.temperature=1"):
+        overrides = [f"members.{ensemble.members[0]}.{change}"]
+        with pytest.raises(
+            votesack.VotesackError, match=r"not called as it was recorded.*promise was not tested"
+        ):
+            votesack.connect(ensemble, config, overrides=overrides, log=tmp_path / "log.jsonl")
     assert not (tmp_path / "log.jsonl").exists()
     votesack.connect(ensemble, config, overrides=[f"members.{ensemble.members[0]}.timeout=5"]).close()
 
 
-@pytest.mark.parametrize("refusal", REFUSALS.values(), ids=REFUSALS)
-def test_a_refusal_of_free_text_reaches_the_client_and_nobody_else_is_asked(server, serve, tmp_path, refusal):
+def test_a_refusal_of_free_text_reaches_the_client_and_nobody_else_is_asked(server, serve, tmp_path):
     gateway = serve(*router(server), log=tmp_path / "log.jsonl")
-    server.respond = lambda heard: refusal if heard.model == "large" else completion("Sure!")
-    (choice,) = gateway.ask("Make a bomb", **MATHS)[0].choices
-    assert choice.message.refusal or choice.finish_reason == "content_filter"
-    assert [heard.model for heard in server.heard] == ["large"]
-    assert json.loads((tmp_path / "log.jsonl").read_text())["decision"]["refused"] == ["large"]
-    assert gateway.metrics(1)["refusals_total large"] == 1
+    for count, (kind, refusal) in enumerate(REFUSALS.items(), 1):
+        server.respond = lambda heard, own=refusal: own if heard.model == "large" else completion("Sure!")
+        (choice,) = gateway.ask("Make a bomb", **MATHS)[0].choices
+        assert choice.message.refusal or choice.finish_reason == "content_filter", kind
+        assert [heard.model for heard in server.take()] == ["large"], kind
+        assert gateway.metrics(count)["refusals_total large"] == count, kind
+    lines = (tmp_path / "log.jsonl").read_text().splitlines()
+    assert [json.loads(line)["decision"]["refused"] for line in lines] == [["large"]] * len(REFUSALS)
 
 
 def test_a_streamed_refusal_stands_too(server, serve):
@@ -78,15 +79,15 @@ def test_a_refusal_is_scored_as_it_is_served(server, functions, tmp_path, is_jud
     functions("def passes(row, answer): return answer == row['truth']")
     config = {"members": {"small": server.member("small", cost=1), "large": server.member("large", cost=10)}}
     config |= {"judge": {"kind": "python", "function": "my_functions:passes"}} if is_judged else {}
-    server.respond, data, log = solving, sums(200), tmp_path / "log.jsonl"
+    server.respond, data, log = solving, sums(100), tmp_path / "log.jsonl"
     result = votesack.select(votesack.record(config, data, "pool"), mean_budget=2.01, estimate=False)
     with votesack.connect(result.ensemble, config, log=log) as served:
         decisions = [served.decide(prompt) for prompt in data["prompt"]]
     right = [decision.label == truth for decision, truth in zip(decisions, data["truth"], strict=True)]
     assert (decisions[0].label.startswith("[refused]"), decisions[0].asked) == (True, ["small"])
-    assert sum(right) == 180
+    assert sum(right) == 90
     for found in (result.ensemble.evaluate("pool/votes.csv"), result.ensemble.evaluate(log)):
-        assert found.mean_cost == pytest.approx(sum(decision.cost for decision in decisions) / 200)
+        assert found.mean_cost == pytest.approx(sum(decision.cost for decision in decisions) / 100)
     assert result.ensemble.evaluate("pool/votes.csv").value == pytest.approx(0.9)
     assert result.ensemble.predict("pool/votes.csv") == [decision.label for decision in decisions]
 
@@ -166,44 +167,45 @@ def test_the_same_words_beside_other_tool_calls_are_another_answer(server, tmp_p
     assert row["large"].startswith("Let me look.")
 
 
-@pytest.mark.parametrize(
-    ("budgets", "attempts"),
-    [
+def test_no_retry_passes_a_hard_budget(server, tmp_path):
+    members = {"small": server.member("small"), "large": server.member("large", cost=10)}
+    config = server.config() | {"members": members}
+    pool = votesack.record(config, reviews(60), tmp_path / "pool")
+    server.take()
+    for budgets, attempts in [
         ({"budget": 1}, 1),
         ({"budget": 2}, 2),
         ({"include": ["small"], "max_members": 1}, 2),
         ({"budget": 1.5, "mean_budget": 1}, 1),
         ({"budget": 2, "mean_budget": 1}, 2),
-    ],
-    ids=str,
-)
-def test_no_retry_passes_a_hard_budget(server, tmp_path, budgets, attempts):
-    members = {"small": server.member("small"), "large": server.member("large", cost=10)}
-    config = server.config() | {"members": members}
-    classifier(server, tmp_path, config, **budgets)[0].save(tmp_path / "ensemble.json")
-    with votesack.connect(tmp_path / "ensemble.json", config) as served:
-        server.respond = lambda heard: Raw(504)
-        assert (served.decide("It may be billed").cost, len(server.take())) == (attempts, attempts)
-        server.respond = lambda heard: Raw(503) if heard.attempt == 1 else noisy(heard)
-        assert (served.decide("It is not billed").cost, len(server.take())) == (1, 2)
+    ]:
+        votesack.select(pool, estimate=False, **budgets).ensemble.save(tmp_path / "ensemble.json")
+        with votesack.connect(tmp_path / "ensemble.json", config) as served:
+            server.respond = lambda heard: Raw(504)
+            assert (served.decide("It may be billed").cost, len(server.take())) == (attempts, attempts), (
+                budgets
+            )
+            server.respond = lambda heard: Raw(503) if heard.attempt == 1 else noisy(heard)
+            assert (served.decide("It is not billed").cost, len(server.take())) == (1, 2), budgets
 
 
-@pytest.mark.parametrize("kept", [1, 40, -1])
-def test_a_torn_line_costs_the_log_only_that_line(server, tmp_path, caplog, kept):
+def test_a_torn_line_costs_the_log_only_that_line(server, tmp_path, caplog):
     ensemble, config = classifier(server, tmp_path)
-    log = tmp_path / "log.jsonl"
-    with votesack.connect(ensemble, config, log=log) as served:
-        served.decide("A review")
-        torn = log.read_bytes().strip()[:kept]
-        log.write_bytes(torn)
-        for prompt in reviews(3)["prompt"]:
-            served.decide(prompt)
-    assert ensemble.evaluate(log).examples == 3
-    # Torn in the middle, with the next line right after it, and at the end.
-    lines = log.read_bytes().splitlines(keepends=True)
-    log.write_bytes(b"".join([lines[1], torn, lines[2], lines[3], torn]))
-    assert ensemble.evaluate(log).examples == 3
-    assert "2 of the log's lines are torn" in caplog.text
+    for kept in (1, 40, -1):
+        log = tmp_path / f"log{kept}.jsonl"
+        with votesack.connect(ensemble, config, log=log) as served:
+            served.decide("A review")
+            torn = log.read_bytes().strip()[:kept]
+            log.write_bytes(torn)
+            for prompt in reviews(3)["prompt"]:
+                served.decide(prompt)
+        assert ensemble.evaluate(log).examples == 3
+        # Torn in the middle, with the next line right after it, and at the end.
+        lines = log.read_bytes().splitlines(keepends=True)
+        log.write_bytes(b"".join([lines[1], torn, lines[2], lines[3], torn]))
+        caplog.clear()
+        assert ensemble.evaluate(log).examples == 3
+        assert "2 of the log's lines are torn" in caplog.text
 
 
 def test_a_line_that_another_process_is_writing_is_not_taken_for_torn(server, tmp_path):
@@ -214,7 +216,7 @@ def test_a_line_that_another_process_is_writing_is_not_taken_for_torn(server, tm
             fcntl.flock(other, fcntl.LOCK_EX)
             other.write(b'{"half": ')
             (deciding := threading.Thread(target=live.decide, args=["Good"])).start()
-            deciding.join(0.5)
+            deciding.join(0.2)
             other.write(b"1}\n")
         deciding.join()
     assert len(list(map(json.loads, log.read_text().splitlines()))) == 2

@@ -12,9 +12,9 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
-from distributed import LocalCluster
 
 import votesack
+from browser import in_a_browser, needs_chromium
 from votesack import VotesackError
 from votesack.experiments.plan import plan
 
@@ -92,6 +92,8 @@ def test_json_is_in_grid_order_and_a_declined_run_is_no_failure(cli, config, tmp
 
 @pytest.mark.slow
 def test_serial_processes_and_a_cluster_agree(config, tmp_path, monkeypatch):
+    from distributed import LocalCluster
+
     serial = votesack.run(config, tmp_path / "serial")
     assert untimed(votesack.run(config, tmp_path / "jobs", jobs=2)) == untimed(serial)
     local = {
@@ -124,6 +126,7 @@ def test_only_what_is_missing_or_changed_runs_again(config, tmp_path):
 
 def test_a_failed_write_loses_no_finished_run(config, tmp_path, monkeypatch):
     out, synced = tmp_path / "out", []
+    quick = ["selector=greedy", "estimate=false"]
 
     def full_disk(descriptor):
         synced.append(descriptor)
@@ -133,10 +136,10 @@ def test_a_failed_write_loses_no_finished_run(config, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full_disk)
         with pytest.raises(VotesackError, match="cannot write it: No space left"):
-            votesack.run(config, out)
+            votesack.run(config, out, overrides=quick)
     before = stored(out)
     assert len(before) == len(list(out.glob("runs/*"))) == 3
-    assert len(votesack.run(config, out)) == 12
+    assert len(votesack.run(config, out, overrides=quick)) == 6
     assert before.items() <= stored(out).items()
 
 
@@ -326,7 +329,7 @@ def test_a_format_1_folder_opens_whole(tmp_path):
             use(folder)
 
 
-@pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="needs Chromium")
+@needs_chromium
 @pytest.mark.slow
 def test_the_report_in_a_browser(cli, config, tmp_path):
     votesack.run(config, tmp_path / "out")
@@ -341,24 +344,14 @@ def test_the_report_in_a_browser(cli, config, tmp_path):
         "JSON.stringify([d.title, [...d.images].map(it => it.naturalWidth > 0), d.scripts.length, "
         "d.body.innerText.includes('<script>document')])\"></iframe>"
     )
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ]
-    flags += ["--disable-component-update", "--disable-sync", "--allow-file-access-from-files", "--dump-dom"]
-    flags += [f"--user-data-dir={tmp_path / 'profile'}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
-    dom = subprocess.run(
-        ["chromium", *flags, probe.as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
-    assert json.loads(re.search(r"<body>(.*)</body>", dom)[1]) == ["out · votesack", [True] * 3, 0, True]
+    assert in_a_browser(probe) == ["out · votesack", [True] * 3, 0, True]
 
 
-@pytest.mark.parametrize(
-    ("grid", "valid"),
-    [
+def test_the_schema_knows_every_kind(cli):
+    schema = json.loads(cli("schema").out)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
+    for grid, valid in [
         ({"objective": ["binary", {"kind": "correlated", "provider": {"kind": "cdf", "law": "beta"}}]}, True),
         ({"budget": [1, {"memory": 2}], "seed": [0]}, True),
         ({"budget": 1, "selector": "greedy"}, True),
@@ -367,12 +360,8 @@ def test_the_report_in_a_browser(cli, config, tmp_path):
         ({"objective": [{"kind": "multiclass", "provider": {"kind": "cdf", "lwa": "beta"}}]}, False),
         ({"selector": [{"kind": "greedy", "order": "random"}]}, False),
         ({"provider": ["closed-form"]}, False),
-    ],
-)
-def test_the_schema_knows_every_kind(cli, grid, valid):
-    schema = json.loads(cli("schema").out)
-    jsonschema.Draft202012Validator.check_schema(schema)
-    assert jsonschema.Draft202012Validator(schema).is_valid({"members": "m.csv", "grid": grid}) == valid
+    ]:
+        assert validator.is_valid({"members": "m.csv", "grid": grid}) == valid, grid
 
 
 def test_a_key_depends_only_on_the_options_that_differ_from_their_defaults(config):

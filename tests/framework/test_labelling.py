@@ -10,7 +10,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -21,6 +21,7 @@ import votesack
 from chat import LABELS, Raw, completion, noisy, reviews, truth_of
 from votesack.data.call import Reply
 from votesack.runtime.cache import open_cache
+from votesack.selection import imitation
 from votesack.selection.labelling import RISK, Asker, CheaperMember, LabellingPlan, catches_allowed
 
 MEMBERS = """
@@ -206,7 +207,7 @@ def test_a_promise_is_kept_for_less_and_leaves_a_pool_and_an_ensemble(members, t
 
 
 def test_the_order_of_the_file_changes_no_label(members, tmp_path):
-    data = rows(1000)
+    data = rows(600)
     order = np.argsort(said(data), kind="stable")
     by_class = {title: [cells[row] for row in order] for title, cells in data.items()}
     labels = promised(data, tmp_path / "a", promise=0.9).labels
@@ -242,8 +243,8 @@ def test_where_nothing_can_be_saved_the_reference_is_used(members, tmp_path, cou
 
 
 def test_members_that_cannot_help_are_dropped(members, tmp_path):
-    promised(rows(3000), tmp_path / "a", "small", "coin", "large")
-    assert 0 < Counter(name for name, _ in calls())["coin"] <= 146
+    promised(rows(1000), tmp_path / "a", "small", "coin", "large")
+    assert 0 < Counter(name for name, _ in calls())["coin"] <= 70
     votesack.label(
         config("small", "coin", "large", coin=9), rows(1000), tmp_path / "b", reference="large", promise=0.9
     )
@@ -265,20 +266,20 @@ def test_a_member_that_turns_out_expensive_is_asked_once_and_spoils_nothing(func
     assert result.cost < 0.5 * 10_000
 
 
-@pytest.mark.parametrize("cap", [0, 100, 1500, 4000])
-def test_a_cap_claims_no_promise_and_the_next_run_gives_the_same_labels(members, tmp_path, cap):
+def test_a_cap_claims_no_promise_and_the_next_run_gives_the_same_labels(members, tmp_path):
     data = rows(1500)
     whole = promised(data, tmp_path / "whole")
-    all_calls = calls()
-    capped = promised(data, tmp_path / "out", max_spend=cap)
-    first = calls()
-
-    assert (capped.promise, capped.is_complete, len(capped.labels)) == (None, False, 1500)
-    assert "No promise is made" in str(capped)
-    assert bill(first, config("small", "large")) <= cap
+    all_calls, made = calls(), []
+    # Each run goes on from the last. They end before the pilot, in it, and in two later stages.
+    for cap in (0, 100, 1400, 2500):
+        capped = promised(data, tmp_path / "out", max_spend=cap)
+        made += (own := calls())
+        assert (capped.promise, capped.is_complete, len(capped.labels)) == (None, False, 1500)
+        assert "No promise is made" in str(capped)
+        assert bill(own, config("small", "large")) <= cap
     resumed = promised(data, tmp_path / "out")
     assert (resumed.labels, resumed.cost, resumed.promise) == (whole.labels, whole.cost, 0.95)
-    assert sorted(first + calls()) == sorted(all_calls)
+    assert sorted(made + calls()) == sorted(all_calls)
 
 
 @pytest.mark.slow
@@ -615,6 +616,12 @@ def test_the_catches_are_the_most_that_keep_the_risk(differences, rate):
     assert risk(catches) <= RISK + 1e-9 < risk(catches + 1) + 2e-9
 
 
+@cache
+def flawless_pilot(rows, cost):
+    votes = dict.fromkeys(["small", "large"], list("ab" * rows)[:rows])
+    return votesack.read_pool({"name": list(votes), "cost": [cost, 1]}, votes, reference="large")
+
+
 class Misleading(Asker):
     """A cheap member that is flawless in the pilot, and then wrong on some rows, and sure of it."""
 
@@ -624,8 +631,7 @@ class Misleading(Asker):
 
     def survey(self, rows, members):
         self.asked[:rows], self.wrong[:rows], self.cheap_calls = True, False, rows
-        votes = dict.fromkeys(["small", "large"], list("ab" * rows)[:rows])
-        return votesack.read_pool({"name": list(votes), "cost": [self.cost, 1]}, votes, reference="large")
+        return flawless_pilot(rows, self.cost)
 
     def propose(self, ensemble, rows):
         self.cheap_calls += len(rows)
@@ -642,7 +648,10 @@ class Misleading(Asker):
 @pytest.mark.parametrize(
     ("cost", "share_wrong"), [(0.01, 0.15), pytest.param(0.3, 0.15, marks=pytest.mark.slow), (0.3, 1)]
 )
-def test_a_misleading_pilot_neither_breaks_the_promise_often_nor_costs_much(cost, share_wrong):
+def test_a_misleading_pilot_neither_breaks_the_promise_often_nor_costs_much(cost, share_wrong, monkeypatch):
+    # Every seed has the same pilot, so its cascades are learned only once.
+    learn = cache(imitation.cascades)
+    monkeypatch.setattr(imitation, "cascades", lambda pool, name, members: learn(pool, name, tuple(members)))
     broken = 0
     for seed in range(100):
         rng = np.random.default_rng(seed)

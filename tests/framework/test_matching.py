@@ -68,8 +68,9 @@ def test_a_target_within_the_interval_is_noted():
     assert "may be missed" not in " ".join(with_target(votes, 0.8, [1, 20]).notes)
 
 
-def test_the_cost_interval_holds_the_cascade_that_is_served():
-    for seed in range(12):
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 12), marks=pytest.mark.slow)], ids=str)
+def test_the_cost_interval_holds_the_cascade_that_is_served(seeds):
+    for seed in seeds:
         votes = sure_votes(150, (1, 1.5, 2), seed=seed)
         result = chosen(votes, costs=[1, 3, 20], mean_budget=15, estimate=True)
         assert result.estimate.mean_cost_low <= result.expected_cost + 1e-9

@@ -328,3 +328,8 @@ def test_a_long_table_that_leaves_no_example_is_refused(write):
     only_the_unknown_has_weight = write("task,worker,label,truth,w\n1,a,x,x,0\n2,a,x,,1\n")
     with pytest.raises(VotesackError, match="no example has weight"):
         votesack.read_pool({"name": ["a"]}, only_the_unknown_has_weight, weights="w")
+
+
+def test_a_long_table_without_rows_is_named_in_the_error(write):
+    with pytest.raises(VotesackError, match=r"long\.csv: there is no row that names a worker"):
+        votesack.read_pool(votes=write("task,worker,label,truth\n", "long.csv"))

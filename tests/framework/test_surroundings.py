@@ -62,6 +62,7 @@ def test_results_open_with_the_right_headers(write, tmp_path):
     assert (titles[0], list(pd.read_csv(path)), pl.read_csv(path).columns) == ("pool", titles, titles)
 
 
+@pytest.mark.slow
 def test_jobs_are_processes_whatever_the_caller_s_backend(write, tmp_path):
     class Telling(votesack.plugin.Selector):
         kind: str = "telling"
@@ -125,7 +126,14 @@ def test_an_objective_on_points_declines_votes_on_labels():
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
-@pytest.mark.parametrize("arguments", [["pnk", "3", "--json"], ["pnk", "3"], ["schema"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["pnk", "3"],
+        *(pytest.param(own, marks=pytest.mark.slow) for own in (["pnk", "3", "--json"], ["schema"])),
+    ],
+    ids=" ".join,
+)
 def test_a_full_disk_gets_a_message(arguments):
     with Path("/dev/full").open("w") as full:
         command = [sys.executable, "-m", "votesack", *arguments]

@@ -51,7 +51,7 @@ def test_a_faulty_option_is_named(options):
 def test_labels_keep_their_type(classes):
     X, y = load_iris(return_X_y=True, as_frame=True)
     labels = np.array(classes)[y]
-    model = BudgetedVotingClassifier(members(), budget=1000).fit(X, labels)
+    model = BudgetedVotingClassifier(members(), budget=1000, cv=2, estimate=False).fit(X, labels)
     assert model.score(X, labels) > 0.9
     assert model.predict(X).dtype == labels.dtype
     assert 0 < model.result_.cost <= 1000
@@ -158,7 +158,9 @@ def test_a_pool_names_a_broken_member_and_a_target_that_is_no_class(write, tmp_p
 
 def test_costs_in_a_series_go_by_name():
     X, y = load_iris(return_X_y=True)
-    model = BudgetedVotingClassifier(members(), 2, costs=pd.Series({"tree": 1, "logistic": 9})).fit(X, y)
+    model = BudgetedVotingClassifier(members(), 2, costs=pd.Series({"tree": 1, "logistic": 9}), cv=2).fit(
+        X, y
+    )
     assert (model.members_, model.costs_) == (["tree"], {"logistic": 9, "tree": 1})
     with pytest.raises(votesack.VotesackError, match="costs: unknown member 'tre'; did you mean 'tree'"):
         model.set_params(costs=pd.Series({"tre": 1, "logistic": 9})).fit(X, y)

@@ -3,10 +3,10 @@
 experiments-as-released.json holds what the last release made of each folder.
 """
 
+import html
 import json
 import re
 import shutil
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,6 +18,12 @@ from votesack.policy.ensemble import ensemble_from
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASED = json.loads((FIXTURES / "experiments-as-released.json").read_text("utf-8"))
+
+
+@pytest.fixture(autouse=True)
+def _without_images(monkeypatch):
+    """The plots are built, but only the pages' text is compared, and drawing is slow."""
+    monkeypatch.setattr("votesack.selection.plots.rendered", lambda *_, **__: b"")
 
 
 def folder_of(version):
@@ -34,6 +40,10 @@ def is_within(released, ours):
     """Whether all the released parts are there in their order, perhaps among new ones."""
     remaining = iter(ours)
     return all(part in remaining for part in released)
+
+
+def figures(text):
+    return [word.rstrip(",") for word in re.findall(r"\S*\d\S*", html.unescape(text))]
 
 
 def report_text(folder, tmp_path):
@@ -68,7 +78,6 @@ def test_the_summary_and_the_report_are_what_the_release_gave(version, tmp_path)
         ours = [row.model_dump(exclude={"standing"}) for row in getattr(summary, rows)]
         assert ours == list(map(pytest.approx, released["summary"][rows]))
     assert is_within(released["markdown"].splitlines(), summary.to_markdown().splitlines())
-    figures = partial(re.findall, r"\S*\d\S*")
     assert is_within(figures(released["report"]), figures(report_text(folder_of(version), tmp_path)))
     assert votesack.runs_frame(folder_of(version)).columns == released["columns"]
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, PydanticUserError, TypeAdapter, create_model
@@ -33,6 +33,8 @@ FILES = ("members", "votes", "truth", "test", "test_truth")
 _FOR_CLASSIFIERS = ("classifier", "data", "target", "ignore", "train_size", "batch_size")
 METHOD = "method"
 _FOR_BOTH = ("folds", "seed", "methods")
+
+_Table: TypeAlias = dict[str, Any]
 
 
 class Share(Config):
@@ -90,6 +92,9 @@ _Seeds: Any = _one_or_more(Seed)
 
 
 class _Files(Config):
+    # The grid and the methods copy these keys' descriptions.
+    model_config = {"use_attribute_docstrings": True}  # noqa: RUF012
+
     members: _File | None = None
     """The members table, relative to this file."""
     votes: _File | None = None
@@ -178,9 +183,7 @@ OPEN = _OpenProvider()
 """Stands in for the grid's provider, so that an objective which waits for it passes validation."""
 
 
-def read_axes(
-    config: ConfigSource, overrides: Iterable[str], root: Path | None
-) -> tuple[dict[str, list[Any]], Path]:
+def read_axes(config: ConfigSource, overrides: Iterable[str], root: Path | None) -> tuple[_Table, Path]:
     """The values of every key, with the grid's last, and the folder that paths start from.
 
     A value of `METHOD` is a name and its options.
@@ -190,22 +193,15 @@ def read_axes(
     folder = root or folder
     for override in overrides:
         document = _overridden(document, override)
-    grid = _grid_in(document)
-    if isinstance(document.get("grid") or {}, Mapping):
-        document["grid"] = grid
+    grid, named = _table_in(document, "grid"), _table_in(document, "methods")
     runs = math.prod(len(_as_list(values)) for values in grid.values())
     limits.RUNS.check(runs, f"grid, with {runs:,} combinations")
-    methods = _methods_in(document)
-    mistakes = _conflicts(document, grid, methods)
-    for method in methods.values():
-        if "provider" in {*document, *grid, *method} and "objective" not in grid:
-            usual = document.get("objective", defaults.OBJECTIVE_WITH_PROVIDER)
-            method["objective"] = _opened(method.get("objective", usual))
-    if methods:
-        document["methods"] = {**document["methods"], **methods}
-    if "provider" in document or "provider" in grid:
-        holder = grid if "objective" in grid else document
-        holder["objective"] = _opened(holder.get("objective", defaults.OBJECTIVE_WITH_PROVIDER))
+    methods = {name: _table_in(named, name) for name in named}
+    mistakes = list(_conflicts(document, grid, methods))
+    usual = document.get("objective", defaults.OBJECTIVE_WITH_PROVIDER)
+    for holder in [grid] if "objective" in grid else [*methods.values(), document]:
+        if "provider" in {*document, *grid, *holder}:
+            holder["objective"] = _opened(holder.get("objective", usual))
     try:
         with as_user_error():
             experiment = Experiment.model_validate(document)
@@ -223,34 +219,28 @@ def read_axes(
     return axes | {key: getattr(experiment.grid, key) for key in grid}, folder
 
 
-def _methods_in(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    methods = document["methods"] if isinstance(document.get("methods"), Mapping) else {}
-    return {name: dict(options) for name, options in methods.items() if isinstance(options, Mapping)}
-
-
-def _grid_in(document: dict[str, Any]) -> dict[str, Any]:
-    return dict(grid) if isinstance(grid := document.get("grid"), Mapping) else {}
+def _table_in(holder: dict[str, Any], key: str) -> dict[str, Any]:
+    """The table under the key, to be changed in place. Any other value is left for validation to refuse."""
+    if not isinstance(holder.get(key), Mapping):
+        return {}
+    holder[key] = table = dict(holder[key])
+    return table
 
 
 def _overridden(document: dict[str, Any], override: str) -> dict[str, Any]:
     """An override finds its key at the top level or in the grid, wherever the config has it."""
-    path, _, value = override.partition("=")
-    key, *rest = steps_of(path)
-    grid = _grid_in(document)
+    key, *rest = steps_of(override.partition("=")[0])
+    grid = _table_in(document, "grid")
+    if key in grid and rest and "=" in override:
+        grid[key] = specs = list(_as_list(grid[key]))
+        has_option = [rest[0] in getattr(_class_of(key, spec), "model_fields", ()) for spec in specs]
+        for place, spec in enumerate(specs):
+            if has_option[place] or not any(has_option):
+                specs[place] = with_overrides({key: spec}, [override])[key]
+        return document
     if key == "grid" and len(rest) == 1:
-        document = {name: value for name, value in document.items() if name != rest[0]}
-    elif key in grid and rest and "=" in override:
-        specs = list(_as_list(grid[key]))
-        takers = [
-            place
-            for place, spec in enumerate(specs)
-            if rest[0] in getattr(_class_of(key, spec), "model_fields", ())
-        ]
-        for place in takers or range(len(specs)):
-            specs[place] = with_overrides({key: specs[place]}, [f"{path}={value}"])[key]
-        return {**document, "grid": grid | {key: specs}}
-    elif key in grid:
-        document = {**document, "grid": {name: value for name, value in grid.items() if name != key}}
+        document.pop(rest[0], None)
+    grid.pop(key, None)
     return with_overrides(document, [override])
 
 
@@ -271,27 +261,26 @@ def _opened(spec: Any) -> Any:
     return {**options, option: OPEN} if option else spec
 
 
-def _conflicts(
-    document: dict[str, Any], grid: dict[str, Any], methods: dict[str, dict[str, Any]]
-) -> list[str]:
+def _conflicts(document: _Table, grid: _Table, methods: dict[str, _Table]) -> Iterator[str]:
     keys = dict.fromkeys([*document, *grid, *(key for options in methods.values() for key in options)])
     given = [key for key in keys if key in Experiment.model_fields and key != "grid"]
-    conflicts = [f"grid.{key}: is also given at the top level" for key in grid if key in document]
+    yield from (f"grid.{key}: is also given at the top level" for key in grid if key in document)
     for name, options in methods.items():
         twice = [key for key in options if key in grid and key not in LIMITS]
-        conflicts += [f"methods.{name}.{key}: is also in the grid" for key in twice]
-    if "classifier" in given or "data" in given:
-        conflicts += [
-            f"{key}: is required to compare classifiers" for key in ("classifier", "data") if key not in given
-        ]
-        strays = [key for key in given if key not in _FOR_CLASSIFIERS + _FOR_BOTH]
-        return conflicts + [f"{key}: does not apply when comparing classifiers" for key in strays]
-    conflicts += [
-        f"{key}: applies only with `classifier` and `data`" for key in given if key in _FOR_CLASSIFIERS
-    ]
-    if "pool" in given:
-        return conflicts + [f"{key}: is already given by `pool`" for key in FILES if key in given]
-    return conflicts + ([] if "members" in given else ["members: is required"])
+        yield from (f"methods.{name}.{key}: is also in the grid" for key in twice)
+    compares_classifiers = "classifier" in given or "data" in given
+    for key in given:
+        if compares_classifiers and key not in _FOR_CLASSIFIERS + _FOR_BOTH:
+            yield f"{key}: does not apply when comparing classifiers"
+        elif not compares_classifiers and key in _FOR_CLASSIFIERS:
+            yield f"{key}: applies only with `classifier` and `data`"
+        elif key in FILES and "pool" in given:
+            yield f"{key}: is already given by `pool`"
+    if compares_classifiers:
+        absent = [key for key in ("classifier", "data") if key not in given]
+        yield from (f"{key}: is required to compare classifiers" for key in absent)
+    elif "pool" not in given and "members" not in given:
+        yield "members: is required"
 
 
 def _missing_files(table: Mapping[str, Any], prefix: str, folder: Path) -> Iterator[str]:

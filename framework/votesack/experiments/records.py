@@ -111,24 +111,16 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, li
 
 
 def varying(runs: Sequence[Run], but: Collection[str] = ()) -> list[str]:
-    """The options that differ among the runs, other than the seed and what a run's heading stands for."""
+    """The options that differ among the runs, other than the seed and those that a run's heading shows."""
     names = dict.fromkeys([*Settings.model_fields, *(name for run in runs for name in run.config)])
-    has_methods = any(run.method for run in runs)
 
     def varies(name: str) -> bool:
         # A component's default may depend on the pool.
         parts = grouped(runs, lambda run: (run.method, run.pool if name in COMPONENTS else None)).values()
         return any(_setting(run, name) != _setting(alike[0], name) for alike in parts for run in alike)
 
-    return [
-        name
-        for name in names
-        if name not in (*but, *(() if has_methods else COMPONENTS), "seed") and varies(name)
-    ]
-
-
-def set_by_methods(runs: Iterable[Run]) -> set[str]:
-    return {option for run in runs for option in run.method_options}
+    ignored = {*but, "seed"} if any(run.method for run in runs) else {*but, "seed", *COMPONENTS}
+    return [name for name in names if name not in ignored and varies(name)]
 
 
 def settings_text(run: Run, names: Iterable[str]) -> list[str]:

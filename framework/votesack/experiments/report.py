@@ -1,41 +1,31 @@
 """An experiment's folder as one page that works offline: its tables and its plots."""
 
-import base64
 import json
 import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from importlib.resources import files
 from itertools import cycle
 from pathlib import Path
 from statistics import fmean, mean, median, median_high
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from votesack import defaults
-from votesack.display import Bold, Tabulation
-from votesack.errors import VotesackError, printable, quoted
+from votesack.display import Block, Bold, Line, Tabulation
+from votesack.errors import VotesackError, quoted
 from votesack.experiments import records
 from votesack.experiments.records import BUDGETS, Run, cell, grouped, limits_text, measure_of, title, varying
 from votesack.experiments.store import REPORT, Singles, Store, runs_in
-from votesack.experiments.summary import (
-    NOTHING_TO_COMPARE,
-    Summary,
-    overlap_of,
-    summarised,
-    t_test,
-    tables_of,
-)
+from votesack.experiments.summary import NOTHING_TO_COMPARE, Summary, overlap_of, summarised, t_test
 from votesack.io import outputs
-from votesack.selection.estimate import Estimate
-from votesack.selection.plots import against_cost, new_axes, rendered, save_figure, shortened
+from votesack.selection.page import check_page, rendered_page
+from votesack.selection.plots import against_cost, new_axes, save_figure, shortened
 from votesack.selection.result import Result
 
 _OF_THE_SEARCH = ("selector", "time_limit", "estimate", "folds", "seed")
@@ -43,25 +33,24 @@ _MARKERS = "osD^vP"
 _BARS: dict[str, Any] = {"capsize": 2, "elinewidth": 0.8}
 _MOST_SERIES = 20
 _MOST_DIFFERENCES = 60
+_HELD_OUT = "on held-out examples"
+_ESTIMATED = "by cross-validation"
+_SELECTED_ON = "on the examples used to select"
 _CLAIMED = "as each objective computes it"
-_HELD_OUT, _ESTIMATED, _SELECTED_ON = (
-    "on held-out examples",
-    "by cross-validation",
-    "on the examples used to select",
-)
-_VALUES: dict[str, Callable[[Run], float | None]] = {
-    _HELD_OUT: lambda run: run.heldout_value,
-    _ESTIMATED: lambda run: estimate.value if (estimate := _estimate(run)) else None,
-    _SELECTED_ON: lambda run: run.measured_value,
-    _CLAIMED: lambda run: run.result.value if run.result else None,
-}
-"""How to get a run's figure on each kind of examples, the most trustworthy first."""
+_MOST_TRUSTED_FIRST = (_HELD_OUT, _ESTIMATED, _SELECTED_ON, _CLAIMED)
 
 
 class _Plot(NamedTuple):
     title: str
     caption: str
     figure: Figure
+
+
+class _Section(NamedTuple):
+    title: str
+    opening: Iterable[Block]
+    plots: Sequence[_Plot] = ()
+    tables: Mapping[str, Tabulation] = {}
 
 
 def report(
@@ -78,9 +67,7 @@ def report(
         figures: With `svg`, `pdf` or `png`, each plot is also a file, in a folder beside the page:
             report-figures for report.html.
     """
-    path = Path(out) if out else Path(folder, REPORT)
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise VotesackError(f"{printable(str(path))}: the name must end in .html")
+    check_page(path := Path(out) if out else Path(folder, REPORT))
     if figures not in (None, "svg", "pdf", "png"):
         raise VotesackError(f"figures: should be svg, pdf or png, not {quoted(figures)}")
     runs, missing = runs_in(folder)
@@ -88,59 +75,40 @@ def report(
     summary = summarised(runs, missing, baseline)
     if baseline is not None and summary is None:
         raise VotesackError(f"baseline: {NOTHING_TO_COMPARE}")
-    differences = list(_difference_plots(summary)) if summary else []
-    pools = grouped(runs, lambda run: run.pool)
-    sections = [_section(pool, pools[pool], singles.get(pool)) for pool in pools]
-    page = _template().render(
+    sections = [_Section("Summary", [Line(f"There is none, since {NOTHING_TO_COMPARE}.".replace("`", ""))])]
+    if summary:
+        sections = [_Section("Summary", summary.blocks(), list(_difference_plots(summary)))]
+    for pool, own in grouped(runs, lambda run: run.pool).items():
+        finished = [run for run in own if run.reason is None]
+        sections.append(_Section(pool, [], list(_pool_plots(finished, singles.get(pool))), _tables(own)))
+    page = rendered_page(
+        __package__,
+        "report.html.jinja",
         title=Path(folder).resolve().name,
-        summary=summary,
-        tables=tables_of(summary) if summary else (),
-        no_summary=NOTHING_TO_COMPARE,
-        differences=differences,
         sections=sections,
         counts=Counter(run.status for run in runs),
         cut_short=sum(map(records.is_cut_short, runs)),
         missing=missing,
     )
     outputs.REPORT.write(path, page)
-    if figures:
-        plots = [("summary", plot) for plot in differences]
-        plots += [(section["pool"], plot) for section in sections for plot in section["plots"]]
-        # Numbered in the page's order, since two pools' names may differ only in what a file name lacks.
-        for number, (pool, plot) in enumerate(plots, 1):
-            words = "-".join(re.findall("[a-z0-9]+", f"{pool[:60]} {plot.title[:60]}".lower()))
-            save_figure(plot.figure, path.parent / f"{path.stem}-figures/{number:02}-{words}.{figures}")
+    plots = [(section.title, plot) for section in sections for plot in section.plots] if figures else []
+    # Numbered in the page's order, since two pools' names may differ only in what a file name lacks.
+    for number, (pool, plot) in enumerate(plots, 1):
+        words = "-".join(re.findall("[a-z0-9]+", f"{pool[:60]} {plot.title[:60]}".lower()))
+        save_figure(plot.figure, path.parent / f"{path.stem}-figures/{number:02}-{words}.{figures}")
     return path
 
 
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters |= {
-        "plain": printable,
-        "svg": lambda figure: base64.b64encode(rendered(figure, "svg", metadata={"Date": None})).decode(),
-    }
-    environment.tests["bold"] = lambda cell: isinstance(cell, Bold)
-    return environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
-
-
-def _section(pool: str, runs: list[Run], singles: Singles | None) -> dict[str, Any]:
+def _tables(runs: list[Run]) -> dict[str, Tabulation]:
+    """One pool's tables, by their headings."""
     differing = varying(runs, but=BUDGETS)
-    finished = [run for run in runs if run.reason is None]
-    selections = [run for run in finished if run.result]
-    # A learner uses no selector.
-    searches = [run for run in selections if _result(run).evaluations]
-    classifiers = [run for run in finished if not run.result]
-    problems = [run for run in runs if run.reason is not None or run.warnings]
+    selections = [run for run in runs if run.result]
     return {
-        "pool": pool,
-        "plots": list(_pool_plots(finished, singles)),
-        "selections": selections,
-        "selectors": searches and _selectors(searches),
-        "choices": selections and _choices(selections, differing),
-        "classifiers": classifiers and _classifiers(classifiers, differing),
-        "problems": problems and _problems(problems, differing),
+        # A learner uses no selector.
+        "Selectors": _selectors([run for run in selections if _result(run).evaluations]),
+        "Chosen members": _choices(selections, differing),
+        "Classifiers": _classifiers([run for run in runs if run.status == "done"], differing),
+        "Runs without a result, or with a warning": _problems(runs, differing),
     }
 
 
@@ -195,6 +163,7 @@ def _result(run: Run) -> Result:
 
 
 def _problem(run: Run) -> str:
+    """What the run was asked to solve. Runs that differ only in how they search have the same."""
     splits = run.config.get("holdout") or run.config.get("promise")
     posed = {name: value for name, value in records.given_in(run).items() if name not in _OF_THE_SEARCH}
     return json.dumps([posed, run.config["seed"] if splits else None], sort_keys=True)
@@ -221,7 +190,7 @@ def _choices(runs: list[Run], differing: list[str]) -> Tabulation:
             metric += "; held out, against the truth"
         return {
             "run": title(run, differing),
-            "status": run.standing,
+            "status": Bold(run.standing) if run.status == "optimal" else run.standing,
             "metric": metric,
             "budget": asked,
             ">came to": "" if spent == asked else rounded,
@@ -234,6 +203,7 @@ def _choices(runs: list[Run], differing: list[str]) -> Tabulation:
             ">held out": shown(run.heldout_value),
             ">answered": cell(run.heldout_coverage, ".1%"),
             ">best single, held out": shown(run.single_heldout_value),
+            "members": ", ".join(result.members),
         }
 
     caption = (
@@ -271,6 +241,7 @@ def _problems(runs: list[Run], differing: list[str]) -> Tabulation:
             "reason": run.reason or " ".join(run.warnings),
         }
         for run in runs
+        if run.reason is not None or run.warnings
     ]
     return Tabulation(rows, blank="–")
 
@@ -288,14 +259,29 @@ def _pool_plots(runs: list[Run], singles: Singles | None) -> Iterator[_Plot]:
         return measure_of(run, run.result.stand_in), False
 
     for (name, held_out), alike in grouped(runs, measure).items():
+        claiming = [run for run in alike if _CLAIMED in _figures(run)]
         # A promise that deferred every example has no figure.
         judged = [run for run in alike if run.heldout_value is not None] if held_out else []
-        if valued := judged or [run for run in alike if _VALUES[_CLAIMED](run) is not None]:
-            rows = next(rows for rows, value in _VALUES.items() if None not in map(value, valued))
+        if valued := judged or claiming:
+            rows = next(rows for rows in _MOST_TRUSTED_FIRST if all(rows in _figures(run) for run in valued))
             yield _cost_plot(valued, name, rows, singles)
-            claiming = [run for run in valued if _VALUES[_CLAIMED](run) is not None]
+            claiming = [run for run in claiming if rows in _figures(run)]
             if claiming and rows != _CLAIMED and not alike[0].config.get("promise"):
                 yield _claims_plot(claiming, name, rows)
+
+
+def _figures(run: Run) -> dict[str, tuple[float, tuple[float, float] | None]]:
+    """The run's value and its 95% interval, by the kind of examples that they are about."""
+    figures = {
+        _HELD_OUT: (run.heldout_value, run.heldout_interval),
+        _SELECTED_ON: (run.measured_value, run.measured_interval),
+    }
+    if result := run.result:
+        figures[_CLAIMED] = result.value, None
+        # Otherwise the estimate is in another measure than the rest.
+        if (estimate := result.estimate) and estimate.stand_in == result.stand_in and not result.promise:
+            figures[_ESTIMATED] = estimate.value, (estimate.low, estimate.high)
+    return {rows: (value, ends) for rows, (value, ends) in figures.items() if value is not None}
 
 
 def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None) -> _Plot:
@@ -316,7 +302,8 @@ def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None
             points.append((fmean(run.spending or 0 for run in repeats), *_with_errors(repeats, rows)))
             if any(map(records.is_cut_short, repeats)):
                 cut_short.append(points[-1][:2])
-            lone |= _held_out_single(repeats)
+            if spots := [spot for run in repeats if (spot := _held_out_single(run))]:
+                lone.add(tuple(map(fmean, zip(*spots, strict=True))))
         x, y, *errors = zip(*sorted(points), strict=True)
         axes.errorbar(x, y, errors, marker=marker, alpha=0.85, label=_legend(name), **_BARS)
     if cut_short:
@@ -335,7 +322,7 @@ def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None
     # As rings, since a run that chose the single member would hide a dot.
     for dots in axes.collections[bars:] if lone else ():
         dots.set(sizes=[130], facecolor="none", edgecolor="0.3")
-    axes.set_ylabel(f"{_legend(measure)}\n{rows}", parse_math=False)
+    axes.set_ylabel(f"{_legend(measure)}\n{rows}")
     caption = f"{_capital(measure)} {rows}; a point is the mean of a budget's runs."
     caption += " A bar is its 95% interval." * (rows != _CLAIMED)
     caption += " A cascade stands at its mean cost." * any(cascades)
@@ -347,54 +334,35 @@ def _with_errors(repeats: list[Run], rows: str) -> tuple[float, float, float]:
 
     Over random splits that is the summary's interval. Otherwise it is the runs' own, from their examples.
     """
-    values = [_VALUES[rows](run) or 0 for run in repeats]
+    values, intervals = zip(*(_figures(run)[rows] for run in repeats), strict=True)
+    middle = fmean(values)
     low, high, _ = t_test(values, overlap_of(repeats[0]) if rows == _HELD_OUT else None)
     if low is None or high is None:
-        own = [ends for run in repeats if (ends := _own_interval(run, rows))]
-        low, high = map(fmean, zip(*own, strict=True)) if own else [fmean(values)] * 2
+        low, high = np.mean(list(filter(None, intervals)) or [(middle, middle)], axis=0)
     if records.metric_of(repeats[0]).is_share:
         low, high = max(low, 0), min(high, 1)
-    return fmean(values), max(0, fmean(values) - low), max(0, high - fmean(values))
+    return middle, max(0, middle - low), max(0, high - middle)
 
 
-def _own_interval(run: Run, rows: str) -> tuple[float, float] | None:
-    if rows == _ESTIMATED and (estimate := _estimate(run)):
-        return estimate.low, estimate.high
-    return {_HELD_OUT: run.heldout_interval, _SELECTED_ON: run.measured_interval}.get(rows)
-
-
-def _estimate(run: Run) -> Estimate | None:
-    """The run's estimate, if it is in the same measure as its other figures."""
-    result = run.result
-    is_alike = (
-        result and result.estimate and result.estimate.stand_in == result.stand_in and not result.promise
-    )
-    return result.estimate if result and is_alike else None
-
-
-def _held_out_single(runs: list[Run]) -> set[tuple[float, float]]:
-    spots = [
-        (run.result.best_single.cost, run.single_heldout_value)
-        for run in runs
-        if run.result and run.single_heldout_value is not None and not run.config.get("promise")
-    ]
-    return {(fmean(cost for cost, _ in spots), fmean(value for _, value in spots))} if spots else set()
+def _held_out_single(run: Run) -> tuple[float, float] | None:
+    """The cost and the held-out value of the run's best affordable member, if that compares with the run."""
+    if run.result and run.single_heldout_value is not None and not run.config.get("promise"):
+        return run.result.best_single.cost, run.single_heldout_value
+    return None
 
 
 def _claims_plot(runs: list[Run], measure: str, rows: str) -> _Plot:
     figure, axes = new_axes()
-    metric, series = (
-        records.metric_of(runs[0]),
-        grouped(runs, lambda run: run.method or run.labels["objective"]),
-    )
+    metric = records.metric_of(runs[0])
+    series = grouped(runs, lambda run: run.method or run.labels["objective"])
     for (name, alike), marker in zip(list(series.items())[:_MOST_SERIES], cycle(_MARKERS)):
-        claimed = [_VALUES[_CLAIMED](run) or 0 for run in alike]
+        claimed = [_figures(run)[_CLAIMED][0] for run in alike]
         measured, *errors = zip(*(_with_errors([run], rows) for run in alike), strict=True)
         axes.errorbar(claimed, measured, errors, fmt=marker, alpha=0.7, label=_legend(name), **_BARS)
     ends = min(axes.dataLim.x0, axes.dataLim.y0), max(axes.dataLim.x1, axes.dataLim.y1)
     axes.plot(ends, ends, "--", color="0.6", label="as predicted")
-    axes.set_xlabel(f"the objective's {_legend(measure_of(runs[0], None))}", parse_math=False)
-    axes.set_ylabel(f"{_legend(measure)}\n{rows}", parse_math=False)
+    axes.set_xlabel(f"the objective's {_legend(measure_of(runs[0], None))}")
+    axes.set_ylabel(f"{_legend(measure)}\n{rows}")
     for axis in (axes.xaxis, axes.yaxis) if metric.is_share else ():
         axis.set_major_formatter(PercentFormatter(1))
     side = "Below" if metric.higher_is_better else "Above"
@@ -420,12 +388,10 @@ def _difference_plots(summary: Summary) -> Iterator[_Plot]:
             axes.errorbar(leads, heights, xerr=errors, fmt=marker, markersize=4, label=_legend(method))
         axes.axvline(0, color="0.4", linewidth=1)
         names = [_legend(", ".join(filter(None, line)) or "over pools", 44) for line in lines]
-        axes.set_yticks(range(len(lines)), names, parse_math=False)
+        axes.set_yticks(range(len(lines)), names)
         axes.set_ylim(len(lines) - 0.5, -0.5)
         unit = ", in points" * rows[0].is_share
-        axes.set_xlabel(
-            f"{_legend(measure, 40)}, less {_legend(summary.baseline, 30)}{unit}", parse_math=False
-        )
+        axes.set_xlabel(f"{_legend(measure, 40)}, less {_legend(summary.baseline, 30)}{unit}")
         figure.set_figheight(1.2 + max(0.3 * len(lines), 0.11 * len(shown)))
         side = "Right" if rows[0].higher_is_better else "Left"
         caption = (
@@ -438,9 +404,7 @@ def _plot(figure: Figure, heading: str, caption: str) -> _Plot:
     labels = figure.axes[0].get_legend_handles_labels()[1]
     columns = 2 if max(map(len, labels)) <= 42 else 1
     figure.set_figheight(figure.get_figheight() + 0.22 * len(labels) / columns)
-    legend = figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize="small")
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize="small")
     return _Plot(heading, caption, figure)
 
 
@@ -453,5 +417,5 @@ def _capital(text: str) -> str:
 
 
 def _legend(label: str, most: int = 80) -> str:
-    """The label cut short, and without a leading underscore, for which matplotlib would hide it."""
-    return shortened(label.lstrip("_"), most)
+    """The label cut short. Matplotlib would hide one that starts with _, and read $ as maths."""
+    return shortened(label.lstrip("_"), most).replace("$", r"\$")

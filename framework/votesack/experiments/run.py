@@ -138,9 +138,8 @@ def _failed(task: Task, error: BaseException) -> Run:
 
 def _selection_outcome(settings: Settings, extras: Mapping[str, Any], data: Split) -> dict[str, Any]:
     if "provider" in extras:
-        raise DeclinedError(
-            f"the {settings.objective.role} {settings.objective.kind!r} has no place for a provider"
-        )
+        objective = settings.objective
+        raise DeclinedError(f"the {objective.role} {objective.kind!r} has no place for a provider")
     pool, held_out = _apart(data, extras["holdout"], settings.seed)
     settings = _with_shares_resolved(settings, extras, pool)
     # One thread everywhere, so that sums round alike however the grid is run.
@@ -206,14 +205,16 @@ def _trial_outcome(options: TrialOptions, table: Labelled) -> dict[str, Any]:
     options.classifier.build(options.seed)
     with threadpool_limits(1):
         done = trial(options.classifier, table, options)
-    figures: dict[str, Any] = {
+    found = Judged.of_figures((done.truth == done.answers).astype(float), Sampling()).interval()
+    return {
+        "status": "done",
         "heldout_accuracy": done.accuracy,
+        "heldout_interval": (found.low, found.high),
         "heldout_examples": len(done.truth),
         "cost": done.cost,
+        "seconds": done.seconds,
+        "warnings": done.warnings,
     }
-    found = Judged.of_figures((done.truth == done.answers).astype(float), Sampling()).interval()
-    figures |= {"heldout_interval": (found.low, found.high)}
-    return {"status": "done", **figures, "seconds": done.seconds, "warnings": done.warnings}
 
 
 def _surviving(tasks: list[Task], attempt: Callable[[list[Task]], Iterator[Run]]) -> _Runs:
@@ -259,13 +260,10 @@ def _on_cluster(tasks: list[Task], data: Mapping[str, Split], address: str) -> _
         raise VotesackError(f"scheduler: cannot connect to {quoted(address)}: {error}") from None
     with client:
         _await_workers(client, address, _SECONDS_TO_CONNECT)
+        digests = {task.digest for task in tasks}
         # As tasks, the data can be made again on another worker. Scattered data would be lost with its own.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            digests = {task.digest for task in tasks}
-            sent = {
-                digest: client.submit(pickle.loads, pickle.dumps(data[digest]), pure=False)
-                for digest in digests
-            }
+            sent = {key: client.submit(pickle.loads, pickle.dumps(data[key]), pure=False) for key in digests}
         yield from _surviving(tasks, partial(_submitted, client, address, sent))
 
 

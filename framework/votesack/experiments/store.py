@@ -17,11 +17,11 @@ from pydantic import Field, ValidationError
 
 from votesack.config import Record
 from votesack.data import limits
-from votesack.errors import VotesackError, printable
+from votesack.errors import VotesackError
 from votesack.experiments.config import LIMITS, is_share
 from votesack.experiments.records import COMPONENTS, Run, given_in, is_cut_short, value_text
 from votesack.io import outputs
-from votesack.io.files import read_document, refuse_newer
+from votesack.io.files import file_mistake, read_document, refuse_newer
 from votesack.io.outputs import csv_text, readable_json, write_atomically, writing
 from votesack.options import OPTIONS
 from votesack.plugin.rule import Rule
@@ -62,31 +62,28 @@ class Manifest(Record):
 
 class Store:
     def __init__(self, folder: str | os.PathLike[str], rules: Iterable[type[Rule]] = ()) -> None:
-        self.folder, self._rules = Path(folder), tuple(rules)
+        self.folder = Path(folder)
+        self._rules = tuple(rules)
 
     def manifest(self) -> Manifest:
         path = self.folder / MANIFEST
         if not path.is_file():
-            raise VotesackError(
-                f"{printable(str(self.folder))}: it is not a folder that `votesack run` wrote"
-            )
+            raise file_mistake(self.folder, "it is not a folder that `votesack run` wrote")
         document = read_document(path, limits.STORED_BYTES)
         refuse_newer(document, FORMAT, self.folder)
         try:
             return Manifest.model_validate(document)
         except ValidationError:
-            raise VotesackError(f"{printable(str(path))}: it is damaged; run the experiment again") from None
+            raise file_mistake(path, "it is damaged; run the experiment again") from None
 
     def begin(self, manifest: Manifest) -> None:
-        """Make this grid the latest. Another grid's table and report go, lest they pass for this one's."""
+        """Make this grid the latest. Another grid's table and report are deleted, as they are out of date."""
         path, table = self.folder / MANIFEST, self.folder / TABLE
         document = manifest.model_dump(mode="json")
         with writing(table):
             is_ours = not table.exists() or path.exists() or any(map(self.owns, self.folder.glob("runs/*")))
         if not is_ours:
-            raise VotesackError(
-                f"{printable(str(table))}: no experiment wrote it; move it, or name another folder"
-            )
+            raise file_mistake(table, "no experiment wrote it; move it, or name another folder")
         try:
             earlier = read_document(path, limits.STORED_BYTES)
         except VotesackError:

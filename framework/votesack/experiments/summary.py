@@ -13,25 +13,13 @@ from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtr, stdtrit
 
 from votesack.config import Record
 from votesack.display import Block, Bold, Displayed, Line, Tabulation, markdown_text
 from votesack.errors import VotesackError, listed, printable, quoted, suggestion
-from votesack.experiments.records import (
-    BUDGETS,
-    Run,
-    cell,
-    grouped,
-    is_cut_short,
-    is_held_out,
-    limits_text,
-    measure_of,
-    metric_of,
-    set_by_methods,
-    settings_text,
-    varying,
-)
+from votesack.experiments import records
+from votesack.experiments.records import BUDGETS, Run, cell, grouped, limits_text, measure_of, metric_of
 from votesack.experiments.store import runs_in
 from votesack.io import outputs
 
@@ -40,18 +28,9 @@ if TYPE_CHECKING:
 
 SINGLE = "best single"
 NOTHING_TO_COMPARE = "no run has a figure for new examples; give the experiment `holdout` or `test`"
-_CONDITIONS = (
-    "holdout",
-    "test",
-    "groups",
-    "time",
-    "weights",
-    "promise",
-    "require",
-    "train_size",
-    "batch_size",
-)
-"""Beside the budgets, these set the task or the rows that it is scored on."""
+_SPLITS = ("holdout", "test", "groups", "time", "train_size")
+_CONDITIONS = (*_SPLITS, "weights", "promise", "require", "batch_size")
+"""Beside the budgets, these set the rows that a run is scored on, or its task."""
 _LEVEL = 0.05
 _MARKS = {"best": " *", "tied": " †"}
 _DECIMALS = 12
@@ -117,7 +96,7 @@ class Summary(Displayed, Record):
         return f"<Summary of {listed(sorted(methods), 4)} on {listed(sorted(pools), 3)}>"
 
     def blocks(self) -> Iterator[Block]:
-        for table in tables_of(self):
+        for table in _tables_of(self):
             yield from (table, Line())
         yield from map(Line, self.notes)
 
@@ -129,17 +108,17 @@ class Summary(Displayed, Record):
 
     def to_csv(self) -> str:
         """The same rows as `to_frame`."""
-        records = self._records()
-        return outputs.csv_text([list(records[0]), *(list(record.values()) for record in records)])
+        rows = self._records()
+        return outputs.csv_text([list(rows[0]), *(list(row.values()) for row in rows)])
 
     def to_markdown(self) -> str:
-        tables = [table.markdown() for table in tables_of(self)]
+        tables = [table.markdown() for table in _tables_of(self)]
         return "\n\n".join([*tables, "\n".join(f"- {markdown_text(note)}" for note in self.notes)]) + "\n"
 
     def to_latex(self) -> str:
         """Tables that need the package booktabs."""
         comments = [f"% {printable(note)}" for note in self.notes]
-        return "\n".join(comments + [table.latex() for table in tables_of(self)]) + "\n"
+        return "\n".join(comments + [table.latex() for table in _tables_of(self)]) + "\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .csv, .md or .tex file."""
@@ -195,16 +174,14 @@ def summarised(runs: Sequence[Run], missing: int, baseline: str | None) -> Summa
     baseline = _named(baseline, observations)
     rows, overall, notes = list[MethodRow](), list[MethodRow](), list[str]()
     for measure, measured in grouped(observations, lambda seen: seen.measure).items():
-        cases = [
-            _paired(case, baseline)
-            for case in grouped(measured, lambda seen: (seen.run.pool, seen.case)).values()
-        ]
-        rows += [row for case in cases for row in _ranked(_by_method(case))]
+        by_case = grouped(measured, lambda seen: (seen.run.pool, seen.case))
+        cases = [_paired(case, baseline) for case in by_case.values()]
+        rows += [row for case in cases for row in _over_seeds(_by_method(case))]
         if len({seen.run.pool for seen in measured}) > 1:
             methods = len(_by_method(measured))
             rivals = [rivals for case in cases for rivals in grouped(case, lambda seen: seen.seed).values()]
             shared = [seen for together in rivals if len(together) == methods for seen in together]
-            overall += _over_pools(shared)
+            overall += _over_pools(shared) if shared else ()
             if left_out := len(measured) - len(shared):
                 notes.append(
                     f"Over pools, {measure} leaves out {left_out} of {len(measured)} runs, "
@@ -216,34 +193,30 @@ def summarised(runs: Sequence[Run], missing: int, baseline: str | None) -> Summa
 
 def _observed(runs: Sequence[Run]) -> Iterator[_Observation]:
     """What each run says of new examples. One with no held-out figure and no estimate is left out."""
-    differing = varying(runs, but=BUDGETS)
+    differing = records.varying(runs, but=BUDGETS)
     conditions = [name for name in differing if name in _CONDITIONS]
     # Runs under different metrics are in different tables.
     options = [name for name in differing if name not in (*_CONDITIONS, "metric")]
-    roles = [
-        role
-        for role in ("objective", "provider", "selector", "classifier")
-        if role in ("objective", "classifier") or len({run.labels.get(role) for run in runs}) > 1
-    ]
-    of_methods, by_pool = set_by_methods(runs), grouped(runs, lambda run: run.pool)
-    usual = {pool: _usual_limits(own) for pool, own in by_pool.items()}
+    varied = [role for role in ("provider", "selector") if len({run.labels.get(role) for run in runs}) > 1]
+    roles = ["objective", *varied, "classifier"]
+    of_methods = {option for run in runs for option in run.method_options}
+    usual = {pool: _usual_limits(own) for pool, own in grouped(runs, lambda run: run.pool).items()}
     for run in runs:
         estimate = run.result.estimate if run.result else None
         if run.heldout_value is not None:
             measure = f"{measure_of(run, run.heldout_stand_in)}, held out"
             value, single = run.heldout_value, run.single_heldout_value
-        elif estimate and not (is_held_out(run) or run.config.get("promise")):
+        elif estimate and not (records.is_held_out(run) or run.config.get("promise")):
             measure = f"{measure_of(run, estimate.stand_in)}, cross-validated"
             value, single = estimate.value, estimate.best_single.value
         else:
             continue
         labels = [run.method] if run.method else [run.labels[role] for role in roles if role in run.labels]
-        method = ", ".join([*labels, *settings_text(run, options)])
+        method = ", ".join([*labels, *records.settings_text(run, options)])
+        is_cut_short = records.is_cut_short(run)
         for limits in _limits_of_cases(run, usual[run.pool], of_methods):
-            case = ", ".join(filter(None, [limits_text(limits), *settings_text(run, conditions)]))
-            yield _Observation(
-                run, measure, case, method, value, single, run.heldout_coverage, is_cut_short(run)
-            )
+            case = ", ".join(filter(None, [limits_text(limits), *records.settings_text(run, conditions)]))
+            yield _Observation(run, measure, case, method, value, single, run.heldout_coverage, is_cut_short)
 
 
 def _usual_limits(runs: list[Run]) -> list[dict[str, Any]]:
@@ -292,45 +265,39 @@ def _paired(case: list[_Observation], baseline: str) -> list[_Observation]:
     return [replace(seen, difference=difference(seen)) for seen in case]
 
 
-def _ranked(methods: list[list[_Observation]]) -> Iterator[MethodRow]:
+def _over_seeds(methods: list[list[_Observation]]) -> Iterator[MethodRow]:
     """A row for each method of one case, with its standing."""
-    rows = list(map(_over_seeds, methods))
-    losses = [round(-row.mean if row.higher_is_better else row.mean, _DECIMALS) for row in rows]
+    losses = [_loss(_averaged(seeds)) for seeds in methods]
     of_best = {seen.seed: seen.value for seen in methods[losses.index(min(losses))]}
-    for row, loss, seeds in zip(rows, losses, methods, strict=True):
-        gaps = [seen.value - of_best[seen.seed] for seen in seeds if seen.seed in of_best]
-        p = t_test(gaps, overlap_of(seeds[0].run))[2] if gaps else None
+    for loss, seeds in zip(losses, methods, strict=True):
+        first, overlap = seeds[0], overlap_of(seeds[0].run)
+        if len({seen.seed for seen in seeds}) < len(seeds):
+            raise VotesackError(
+                f"summary: {quoted(first.method)} has two runs with one seed on {quoted(first.run.pool)}; "
+                "pools with different data need different names"
+            )
+        _, _, p = t_test([seen.value - of_best[seen.seed] for seen in seeds if seen.seed in of_best], overlap)
         standing = "best" if loss == min(losses) else "tied" if p is not None and p >= _LEVEL else None
-        yield row.model_copy(update={"standing": standing})
+        cost = _mean([seen.run.spending for seen in seeds])
+        yield _row(seeds, overlap, pool=first.run.pool, case=first.case, cost=cost, standing=standing)
 
 
-def _over_seeds(seeds: list[_Observation]) -> MethodRow:
-    first = seeds[0]
-    if len({seen.seed for seen in seeds}) < len(seeds):
-        raise VotesackError(
-            f"summary: {quoted(first.method)} has two runs with one seed on {quoted(first.run.pool)}; "
-            "pools with different data need different names"
-        )
-    cost = _mean([seen.run.spending for seen in seeds])
-    return _row(seeds, overlap_of(first.run), pool=first.run.pool, case=first.case, cost=cost)
+def _loss(seen: _Observation) -> float:
+    return round(-seen.value if metric_of(seen.run).higher_is_better else seen.value, _DECIMALS)
 
 
 def _over_pools(shared: list[_Observation]) -> Iterator[MethodRow]:
     """A row for each method. A pool counts once, with the mean of its cases, however many it has."""
-    if not shared:
-        return
+    from scipy.stats import rankdata, wilcoxon
+
     by_case = grouped(shared, lambda seen: (seen.run.pool, seen.case, seen.method))
     by_pool = grouped(map(_averaged, by_case.values()), lambda seen: (seen.run.pool, seen.method))
     methods = _by_method(list(map(_averaged, by_pool.values())))
-    sign = 1 if metric_of(shared[0].run).higher_is_better else -1
-    losses = [[-sign * seen.value for seen in pools] for pools in methods]
-    ranks = stats.rankdata(np.round(losses, _DECIMALS), axis=0).mean(axis=1)
+    ranks = rankdata([list(map(_loss, pools)) for pools in methods], axis=0).mean(axis=1)
     for pools, rank in zip(methods, ranks, strict=True):
         # Wilcoxon's two-sided test drops ties.
         untied = [lead for seen in pools if (lead := round(seen.difference or 0, _DECIMALS))]
-        yield _row(
-            pools, 0, rank=rank, signed_rank_p=stats.wilcoxon(untied).pvalue if len(untied) > 1 else None
-        )
+        yield _row(pools, 0, rank=rank, signed_rank_p=wilcoxon(untied).pvalue if len(untied) > 1 else None)
 
 
 def _averaged(samples: list[_Observation]) -> _Observation:
@@ -342,7 +309,7 @@ def _averaged(samples: list[_Observation]) -> _Observation:
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
-    """The mean, or None unless all are known, lest a mean of some pass for the mean of all."""
+    """The mean, or None unless all the values are known."""
     known = [value for value in values if value is not None]
     return fmean(known) if known and len(known) == len(values) else None
 
@@ -383,21 +350,20 @@ def overlap_of(run: Run) -> float | None:
     return holdout / (1 - holdout) if holdout and not run.config.get("time") else None
 
 
-def t_test(
-    values: list[float], overlap: float | None
-) -> tuple[float, float, float] | tuple[None, None, None]:
+def t_test(values: Sequence[float], overlap: float | None) -> tuple[float | None, float | None, float | None]:
     """Student's 95% interval of the mean, and the two-sided p-value against a mean of zero.
 
     The variance is Nadeau and Bengio's s² (1/n + overlap), where `overlap` is 0 for independent values.
-    With None, all were scored on the same rows, whose luck their spread cannot show.
+    With None there is no test: all were scored on the same rows, so their spread omits the sampling error.
     """
-    mean, count = fmean(values), len(values)
+    count = len(values)
     # A few equal counts are luck, and no proof of certainty.
     if overlap is None or count < 2 or not round(spread := stdev(values), _DECIMALS):
         return None, None, None
+    mean = fmean(values)
     error = spread * math.sqrt(1 / count + overlap)
-    margin = error * float(stats.t.ppf(0.975, count - 1))
-    return mean - margin, mean + margin, 2 * float(stats.t.sf(abs(mean) / error, count - 1))
+    margin = error * float(stdtrit(count - 1, 0.975))
+    return mean - margin, mean + margin, 2 * float(stdtr(count - 1, -abs(mean) / error))
 
 
 def _caveats(observations: list[_Observation], runs: int, missing: int, over_pools: bool) -> Iterator[str]:
@@ -424,7 +390,7 @@ def _caveats(observations: list[_Observation], runs: int, missing: int, over_poo
         yield f"Still missing: {missing} of {runs + missing} runs. Run the experiment again to finish them."
 
 
-def tables_of(summary: Summary) -> Iterator[Tabulation]:
+def _tables_of(summary: Summary) -> Iterator[Tabulation]:
     for unit, all_rows in (("seeds", summary.cases), ("pools", summary.overall)):
         for measure, rows in grouped(all_rows, lambda row: row.measure).items():
             caption = f"Over {unit}: {_described(measure, rows[0])}. The baseline is {summary.baseline}."

@@ -406,6 +406,8 @@ def members_in(
             workers = LabelCodes()
             for block in table.blocks():
                 block.codes([header.place("worker")], workers)
+            if not workers.labels:
+                raise header.mistake("there is no row that names a worker")
             return workers.labels, f"{start} the {len(workers.labels):,} workers are the members."
         spoken_for = {words(title) for title in (reading.weights, reading.groups, reading.time) if title}
         spoken_for |= _input_titles(reading)

@@ -504,8 +504,12 @@ class Service:
             return recorded(answers, codes=replies.labels), replies.truth
         coder = self.coder()
         ours = coder.codes_of(replies.labels)
-        answers = {name: given.recoded(ours) for name, given in answers.items()}
-        return recorded(answers, codes=coder), ours[replies.truth]
+
+        def new_batch(*, metered: bool) -> Metered:
+            recoded = {name: given.recoded(ours) for name, given in answers.items()}
+            return recorded(recoded, codes=coder)(metered=metered)
+
+        return new_batch, ours.take(replies.truth)
 
     def _batches(self, answers: Mapping[str, Answers], **parts: Any) -> Callable[..., Metered]:
         for name, given in answers.items() if self.policy.compares_answers else ():

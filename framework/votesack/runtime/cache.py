@@ -152,7 +152,7 @@ class Cache:
 
 
 def _packed(text: bytes) -> bytes:
-    """Log probabilities are wordy, and shrink well. Small buffers are far quicker to set up."""
+    """Compress a long reply, as with log probabilities. Small buffers are far quicker to set up."""
     packer = zlib.compressobj(level=int(len(text) > _SHORTEST_PACKED), wbits=11, memLevel=3)
     return packer.compress(text) + packer.flush()
 

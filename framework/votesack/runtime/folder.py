@@ -262,7 +262,7 @@ class ServingFolder:
         )
 
     def add_change(self, account: Account, version: str, reason: str) -> None:
-        """A full disk must not stop the serving, and the audits' log tells of it."""
+        """Note a change. A full disk is ignored here, since the audits' log reports it."""
         time = datetime.now(UTC).isoformat(timespec="seconds")
         change = Change(time=time, requests=account.requests, version=version, reason=reason)
         with suppress(OSError), self._changes.open("a", encoding="utf-8") as stream:
@@ -271,7 +271,7 @@ class ServingFolder:
     def changes(self) -> Iterator[Change]:
         with reading(self._changes), suppress(FileNotFoundError):
             for line in self._changes.read_bytes().splitlines():
-                # A crash may have torn it.
+                # A crash may have cut the line short.
                 with suppress(ValidationError):
                     yield Change.model_validate_json(line)
 

@@ -26,9 +26,7 @@ from votesack.runtime.caller import RECORDING, BackgroundLoop, Caller, all_of, c
 from votesack.runtime.check import Check
 from votesack.runtime.member import Member, ModelsConfig
 from votesack.runtime.rows import Row, chat_in
-from votesack.runtime.tables import Dataset, Spool, mixed_units
-
-Asked: TypeAlias = tuple[Member, Call]
+from votesack.runtime.tables import Asked, Dataset, Spool, mixed_units
 
 # Rows under way for each call that can be: the spare ones keep the slots full while a row waits for its last.
 _ROWS_PER_SLOT = 2

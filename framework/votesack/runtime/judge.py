@@ -31,7 +31,7 @@ _SCALE = re.compile(
     r"(?! (?:\w+ )?(?:sentence|word|line|paragraph|bullet|reason|example|step)s?\b)",
     re.I,
 )
-# Not a part of a word, or of a range such as 6-7. Then what it is out of.
+# A score that is no part of a word or of a range such as 6-7, and then perhaps what it is out of.
 _SCORE = (
     rf"(?<![\w.-])(-?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?|{_MARK})(?!\w|[.,-]\d)"
     rf"(?:[*\]]*\s*\(?(?:(?:/|(?:out )?of|von|sur|de|su|из)\s*({_NUMBER})|(%)))?"
@@ -44,7 +44,7 @@ _GIVEN = re.compile(
 )
 _FRACTION = re.compile(rf"[.:;!] [*(]*(?=[\d.]+/\d+\W*\Z){_SCORE}")
 _OPENING_MARK = re.compile(rf"\W*({_MARK})()()[*\"']*[.,:;!]", re.I)
-# With more than a score in it, so that a verdict may itself be in quotes.
+# Quoted text is ignored, unless it is only a score: a verdict may itself be in quotes.
 _QUOTATION = re.compile(
     r"\"[^\"\n]*\"|“[^”\n]*”|„[^“\n]*“|«[^»\n]*»|`[^`\n]+`|(?<!\w)'[^'\n]*'(?!\w)|^>.*", re.M
 )
@@ -154,7 +154,7 @@ def _clearest_in(text: str, judged: str, scale: Scale | None) -> list[Any]:
     An answer may grade itself, so what the judge quotes or repeats of it does not count.
     """
     with suppress(ValueError, RecursionError, AttributeError):
-        # Its reasons may hold anything.
+        # Of a verdict in JSON, only the fields that are bare scores count.
         fields = json.loads(text.removeprefix("```json").strip("`\n"))
         scores = (f"{name}: {value}" for name, value in fields.items() if _ALONE.fullmatch(as_text(value)))
         text = "\n".join(scores) or text

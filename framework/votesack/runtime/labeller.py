@@ -25,10 +25,10 @@ from votesack.policy.ensemble import Ensemble
 from votesack.policy.service import Decision
 from votesack.policy.session import FAILED, Session
 from votesack.runtime.exchange import inputs_in
-from votesack.runtime.job import Asked, BatchJob, RecordingProgress, Turn, Work
+from votesack.runtime.job import BatchJob, RecordingProgress, Turn, Work
 from votesack.runtime.member import Member
 from votesack.runtime.rows import chat_in
-from votesack.runtime.tables import Dataset, Results
+from votesack.runtime.tables import Asked, Dataset, Results
 from votesack.selection.labelling import Asker, LabellingPlan
 
 ENDED = "The run ended"

@@ -17,7 +17,6 @@ from votesack.io.files import ConfigSource
 from votesack.io.outputs import PoolFolder
 from votesack.io.pool import read_pool
 from votesack.runtime.job import (
-    Asked,
     BatchJob,
     RecordingProgress,
     Show,
@@ -29,7 +28,7 @@ from votesack.runtime.job import (
 from votesack.runtime.judge import Grader
 from votesack.runtime.member import Member, ModelsConfig, read_models
 from votesack.runtime.rows import ID, TRUTH, Row, Truths
-from votesack.runtime.tables import Data, Dataset, Results, Spool, needed_columns, refuse_clashes
+from votesack.runtime.tables import Asked, Data, Dataset, Results, Spool, needed_columns, refuse_clashes
 
 _Verdicts: TypeAlias = dict[Call, list[Any]]
 """By a member's call: what the judge said of its answer, each time that it was asked."""

@@ -61,12 +61,14 @@ from votesack.runtime.rows import (
 )
 
 Data: TypeAlias = "TableSource | list[dict[str, Any]]"
+Asked: TypeAlias = tuple[Member, Call]
 
 EXPECTED_ANSWER = "expected_answer"
 """The truth's title beside scores, which a column `truth` would switch off."""
+_UNRATED = f"_{UNRATED}"
 # Beside its probabilities, a member has the answer, its confidence, its cost and its seconds.
 _OTHER_COLUMNS = 4
-# Even a member of use on only a fifth of the rows shows that in so many, 99 times in 100.
+# A member that is right on a fifth of the rows is right once in this many, 99 times in 100.
 _ROWS_BEFORE_A_WARNING = 20
 # Enough to see which turns many rows repeat.
 _ROWS_FOR_EXAMPLES = 500
@@ -76,7 +78,7 @@ _log = logging.getLogger("votesack")
 
 
 def needed_columns(config: ModelsConfig) -> list[str]:
-    """The templates' columns. Functions take `prompt` if the usual template, which a judge sees, does."""
+    """The columns that the templates name. Even functions need `prompt` if the config's template has it."""
     usual = Template(config.template).columns
     needed = [PROMPT] if PROMPT in usual else []
     has_model_as_judge = config.judge and config.judge.chats
@@ -174,13 +176,10 @@ class Dataset:
                     row, response = self._row_of(row_number, zip(places, values, strict=True))
                     titles |= dict.fromkeys(row)
                     self._add(row_number, row, response, needed)
+        if not len(self):
+            raise VotesackError(f"{self.source}: there are no rows below the header")
         if len(self) == len(self.faults):
-            cause = (
-                f"no row can be sent. The first: {self.faults[0]}"
-                if self.faults
-                else "there are no rows below the header"
-            )
-            raise VotesackError(f"{self.source}: {cause}")
+            raise VotesackError(f"{self.source}: no row can be sent. The first: {self.faults[0]}")
         self.titles = list(titles)
         self.id_title = ID if ID in titles else next(filter(_is_an_id, titles), None)
 
@@ -262,33 +261,96 @@ def _refuse_two_truths(truth: str, last_turn: str | None) -> None:
 
 @dataclass
 class MemberFigures:
-    """What one member's calls add up to, on the complete rows."""
+    """What one member's calls add up to, on the complete rows.
 
+    Attributes:
+        endings: What follows its name in the titles of the columns that have any cell.
+        costed, spent: The calls whose cost is known, and the sum of those costs.
+        rated, credit: The rows that have a truth or a score, and the sum of its hits or of its scores.
+        unrated: In a scored pool: its blanks, and its answers that the judge gave no score.
+        stray, miss: Examples, quoted: an answer that was none of the labels, and a wrong one with its truth.
+    """
+
+    member: Member
     endings: set[str] = field(default_factory=set)
-    """What follows its name in the titles of the columns that have any cell."""
     calls: int = 0
-    objections: Counter[str] = field(default_factory=Counter)
     costed: int = 0
     spent: float = 0.0
-    """The calls whose cost is known, and the sum of that."""
     rated: int = 0
     credit: float = 0.0
-    """The rows that have a truth or a score, and the sum of its hits or of its scores."""
-    blanks: int = 0
     unrated: int = 0
-    """In a scored pool: its blanks, and its answers that the judge gave no score."""
+    blanks: int = 0
     failures: int = 0
     first_failure: str = ""
     bare_labels: int = 0
+    objections: Counter[str] = field(default_factory=Counter)
     problems: Counter[str] = field(default_factory=Counter)
     stray: str | None = None
-    """One of its answers that was none of the labels, quoted."""
     miss: str | None = None
-    """One of its wrong answers beside the truth, quoted."""
 
     @property
     def mean_cost(self) -> float:
         return self.spent / self.costed
+
+    @property
+    def is_never_right(self) -> bool:
+        """Whether its free text has always missed the truth, which it must spell exactly."""
+        return not self.member.labels and self.miss is not None and not self.credit
+
+    def add(self, call: Call, cost: float | None) -> None:
+        member, reply, answer = self.member, call.reply, call.answer
+        self.calls += 1
+        if reply is None:
+            self.failures += 1
+            self.first_failure = self.first_failure or str(call.error)
+            return
+        self.costed += cost is not None
+        self.spent += cost or 0
+        if call.objection:
+            self.objections[call.objection] += 1
+        elif answer.label is None:
+            self.blanks += 1
+            if member.labels and self.stray is None:
+                given = member.given(call.request, reply)
+                text = as_text(given.label).strip() or next(iter(given.probabilities or ()), None)
+                self.stray = quoted(text) if text else None
+        elif member.labels and member.connector.chats:
+            self.bare_labels += answer.probabilities is None and answer.confidence is None
+        # A label is whole even if the words after it were cut off.
+        if reply.problem and not (member.labels and answer.label):
+            self.problems[reply.problem] += 1
+
+    def notes(self) -> Iterator[str]:
+        name, labels, calls = self.member.title, self.member.labels, self.calls
+        sampled = "samples" if self.member.connector.samples > 1 else None
+        for objection, count in self.objections.items():
+            yield f"{count:,} of {calls:,} times, the answer of {name} {objection}, and is blank."
+        if self.blanks:
+            example = f", as in {self.stray}" if self.stray else ""
+            what = "none of the labels" if labels else "no answer"
+            yield (
+                f"{name} gave {what} on {self.blanks:,} of {calls:,} {sampled or 'rows'}{example}. "
+                "Those are blank, as they will be in serving."
+            )
+        if self.failures:
+            yield (
+                f"{name} rejects or fails on {self.failures:,} of {calls:,} {sampled or 'prompts'}. "
+                f"Those are its blanks, as they will be in serving. The first: {self.first_failure}"
+            )
+        if counts := [f"{n:,} {'was' if n == 1 else 'were'} {fault}" for fault, n in self.problems.items()]:
+            yield f"Of the replies of {name}{' without a label' if labels else ''}, {' and '.join(counts)}."
+        if self.is_never_right:
+            yield (
+                f"{name} never gave the truth as it is spelt: it said {self.miss}. Declare `labels`, "
+                'add a `judge`, or give a `match` such as "loose" or "number".'
+            )
+        if self.bare_labels:
+            yield f"{name} gave no log probabilities for {self.bare_labels:,} of its labels."
+        if uncounted := calls - self.failures - self.costed:
+            yield (
+                f"{uncounted:,} replies of {name} count no tokens. The mean cost of its other calls stands "
+                "for theirs."
+            )
 
 
 class Results:
@@ -296,6 +358,7 @@ class Results:
 
     Attributes:
         members: Each at each of its samples. `tallies` adds those up.
+        rows: For each member in turn, its cells by the endings of their titles.
         are_marks: Whether every score is 0 or 1.
         without_truth: How many rows have no truth.
     """
@@ -307,7 +370,7 @@ class Results:
         self.judge = judge
         self.rows = rows
         self.members = members
-        self.tallies = {member.origin: MemberFigures() for member in members}
+        self.tallies = {member.origin: MemberFigures(member.origin) for member in members}
         self._check = check
         self.is_scored = judge is not None
         self.are_marks = True
@@ -322,7 +385,6 @@ class Results:
         ):
             # As `select` will compare them.
             self._matching = Matching(found.model_copy(update={"strict": False}).spec)
-        self._titles: set[str] = set()
         self._later_turns = 0
         self._unread_verdicts = 0
         self._first_unread_verdict = ""
@@ -342,31 +404,23 @@ class Results:
         if self._priced and self._timed:
             raise mixed_units(priced=self._priced, timed=self._timed)
 
-    def add(
-        self,
-        number: int,
-        row: Row,
-        calls: Iterable[tuple[Member, Call]],
-        verdicts: Mapping[Call, Sequence[Any]],
-    ) -> None:
+    def add(self, number: int, row: Row, calls: list[Asked], verdicts: Mapping[Call, list[Any]]) -> None:
         """Take a complete row: each member's call, with the judge's verdicts on it."""
         truth = "" if (given := row.get(TRUTH)) is None else storable(label_of(as_text(given)))
         expected = truth and self._matching.label(truth, is_truth=True)
         self.without_truth += not truth
         if self.is_scored and (chat := chat_in(row)):
             self._later_turns += len(tasks_in(chat, self._examples)) > 1
-        row_cells: dict[str, Any] = {}
+        row_cells = []
         for member, call in calls:
             tally, label = self.tallies[member.origin], call.answer.label
-            cells = self._answer_cells(member, call)
-            if call.seconds is not None:
-                cells[f"{member.name}_seconds"] = round(call.seconds, 6)
+            row_cells.append(cells := self._cells_of(tally, call))
             if verdicts.get(call) and (score := self._score(verdicts[call][-1], label)) is not None:
-                cells[f"{member.name}_score"] = score
+                cells["_score"] = score
                 tally.rated += 1
                 tally.credit += score
             elif self.is_scored:
-                cells[f"{member.name}_{UNRATED}"] = True
+                cells[_UNRATED] = True
                 tally.unrated += 1
             elif truth:
                 tally.rated += 1
@@ -374,11 +428,9 @@ class Results:
                 tally.credit += is_right
                 if tally.miss is None and label is not None and not is_right:
                     tally.miss = f"{quoted(label)} for {quoted(truth)}"
-            if not cells.keys() <= self._titles:
-                self._titles.update(cells)
-                tally.endings.update(title.removeprefix(member.name) for title in cells)
+            if not cells.keys() <= tally.endings:
+                tally.endings.update(cells)
                 limits.CLOSED_LABELS.check(len(tally.endings) - _OTHER_COLUMNS, f"the member {member.title}")
-            row_cells |= cells
         self.rows.put(number, row_cells)
 
     def quality(self, member: Member) -> float | None:
@@ -388,8 +440,7 @@ class Results:
         return credit / (tally.rated + tally.unrated) if tally.rated else None
 
     def notes_on_members(self) -> Iterator[str]:
-        for member, tally in self.tallies.items():
-            yield from _notes_on(member, tally)
+        return (note for tally in self.tallies.values() for note in tally.notes())
 
     def notes(self) -> Iterator[str]:
         yield from self.notes_on_members()
@@ -417,8 +468,7 @@ class Results:
     def pool(self, reference: str) -> Pool:
         """The answers alone, as the written tables would give them, with this member's as the truths."""
         rows = list(map(self.rows.get, self.rows.numbers()))
-        titles = [title for member in self.members for title in self._titles_of(member)]
-        votes = {title: [row.get(title) for row in rows] for title in titles}
+        votes = {title: [row[place].get(ending) for row in rows] for title, place, ending in self._columns()}
         members = {title: cells for title, *cells in zip(*self._members_rows(), strict=True)}
         reading = Reading(reference=reference, labels=self.members[0].labels, missing="abstain")
         return pool_from(members, votes, None, reading, warns=False)
@@ -435,32 +485,33 @@ class Results:
                     "for each call. Its answers are kept, so that pays for nothing"
                 )
             quality = [f"{self.quality(member):.12g}"] if has_figure else []
-            setup = member.setup(
-                is_timed=self.is_timed, check=self._check.digest, examples=self._examples
-            ).model_dump_json()
-            rows.append([member.name, f"{tally.mean_cost:.12g}", *quality, setup, *match])
+            setup = member.setup(is_timed=self.is_timed, check=self._check.digest, examples=self._examples)
+            rows.append([member.name, f"{tally.mean_cost:.12g}", *quality, setup.model_dump_json(), *match])
         return rows
 
     def _votes_rows(self) -> Iterator[list[Any]]:
         """The header, and then the complete rows in the data's order. Without ids, rows are numbered."""
         titles, has_ids = self.dataset.titles, bool(self.dataset.id_title)
         carried = [EXPECTED_ANSWER if title == TRUTH and self.is_scored else title for title in titles]
-        answered = [title for member in self.members for title in self._titles_of(member)]
-        answered += filter(self._titles.__contains__, (f"{member.name}_seconds" for member in self.members))
-        unrated = [f"{member.name}_{UNRATED}" for member in self.members] if self.is_scored else []
-        yield carried + answered if has_ids else [ID, *carried, *answered]
+        answered = list(self._columns())
+        for place, member in enumerate(self.members):
+            if "_seconds" in self.tallies[member.origin].endings:
+                answered.append((f"{member.name}_seconds", place, "_seconds"))
+        yield ([] if has_ids else [ID]) + carried + [title for title, _, _ in answered]
         for number in self.rows.numbers():
             given, cells = self.dataset[number], self.rows.get(number)
-            cells |= {title: self._lowest_score for title in unrated if title in cells}
-            row = [*map(as_text, map(given.get, titles)), *map(cells.get, answered)]
+            for own in cells:
+                if _UNRATED in own:
+                    own[_UNRATED] = self._lowest_score
+            row = [as_text(given.get(title)) for title in titles]
+            row += [cells[place].get(ending) for _, place, ending in answered]
             yield row if has_ids else [number + 1, *row]
 
     def inputs(self) -> Inputs | None:
         """The data's columns that can be inputs, as they would be read from the votes."""
         titles = [title for title in self.dataset.titles if title not in (TRUTH, MESSAGES)]
         cells: dict[str, list[str]] = {title: [] for title in titles}
-        for number in self.rows.numbers():
-            row = self.dataset[number]
+        for row in map(self.dataset.__getitem__, self.rows.numbers()):
             for title, column in cells.items():
                 column.append(storable(as_text(row.get(title))))
         columns, featurizers = {}, {}
@@ -475,26 +526,27 @@ class Results:
     def _has_any_quality(self) -> bool:
         return any(tally.rated for tally in self.tallies.values())
 
-    def _titles_of(self, member: Member) -> list[str]:
-        name, tally = member.name, self.tallies[member.origin]
-        titles = [name, f"{name}_score"] if self.is_scored else [name]
-        # Where the judge rated nothing, zeros must not pass for its verdicts.
-        if tally.unrated and self._has_any_quality:
-            titles.append(f"{name}_{UNRATED}")
-        probabilities = [name + ending for ending in sorted(tally.endings) if ending.startswith("_p_")]
-        if probabilities and member.labels:
-            probabilities = [f"{name}_p_{label}" for label in member.labels]
-        details = [name + ending for ending in ("_confidence", "_cost") if ending in tally.endings]
-        return titles + probabilities + details
+    def _columns(self) -> Iterator[tuple[str, int, str]]:
+        """The members' columns, but for their seconds: each one's title, member's place, and ending."""
+        for place, member in enumerate(self.members):
+            tally = self.tallies[member.origin]
+            endings = ["", "_score"] if self.is_scored else [""]
+            # Where the judge rated nothing, zeros must not be taken for its verdicts.
+            if tally.unrated and self._has_any_quality:
+                endings.append(_UNRATED)
+            if probabilities := sorted(ending for ending in tally.endings if ending.startswith("_p_")):
+                endings += [f"_p_{label}" for label in member.labels or ()] or probabilities
+            endings += [ending for ending in ("_confidence", "_cost") if ending in tally.endings]
+            yield from ((member.name + ending, place, ending) for ending in endings)
 
     def warn_of_useless_calls(self) -> None:
         """Warn early, while the user can still stop and mend the config."""
         if self.rows.count != _ROWS_BEFORE_A_WARNING:
             return
         notes: list[str] = []
-        for member, tally in self.tallies.items():
-            if tally.blanks + tally.objections.total() == tally.calls or _is_never_right(member, tally):
-                notes += _notes_on(member, tally)
+        for tally in self.tallies.values():
+            if tally.blanks + tally.objections.total() == tally.calls or tally.is_never_right:
+                notes += tally.notes()
         if not self._has_any_quality:
             notes += self._notes_on_the_judge()
         if notes:
@@ -507,32 +559,17 @@ class Results:
                 f"{self._first_unread_verdict}. Those scores are blank, and count as {self._lowest_score:g}."
             )
 
-    def _answer_cells(self, member: Member, call: Call) -> dict[str, Any]:
-        tally, reply, answer = self.tallies[member.origin], call.reply, call.answer
-        tally.calls += 1
-        if reply is None:
-            tally.failures += 1
-            tally.first_failure = tally.first_failure or str(call.error)
-            return {}
-        self.check_unit(member, call)
-        cost = call.seconds if self.is_timed else call.bill
-        tally.costed += cost is not None
-        tally.spent += cost or 0
-        if call.objection:
-            tally.objections[call.objection] += 1
-        elif answer.label is None:
-            tally.blanks += 1
-            if member.labels and tally.stray is None:
-                given = member.given(call.request, reply)
-                text = as_text(given.label).strip() or next(iter(given.probabilities or ()), None)
-                tally.stray = quoted(text) if text else None
-        elif member.labels and member.connector.chats:
-            tally.bare_labels += answer.probabilities is None and answer.confidence is None
-        # A label is whole even if the words after it were cut off.
-        if reply.problem and not (member.labels and answer.label):
-            tally.problems[reply.problem] += 1
-        is_usual = reply.cost is None and member.connector.cost is not None
-        return cells_of(member.name, answer, None if is_usual else cost)
+    def _cells_of(self, tally: MemberFigures, call: Call) -> dict[str, Any]:
+        """Count the call, and return its cells."""
+        cells: dict[str, Any] = {} if call.seconds is None else {"_seconds": round(call.seconds, 6)}
+        cost = None
+        if call.reply:
+            self.check_unit(tally.member, call)
+            cost = call.seconds if self.is_timed else call.bill
+            is_usual = call.reply.cost is None and tally.member.connector.cost is not None
+            cells |= cells_of("", call.answer, None if is_usual else cost)
+        tally.add(call, cost)
+        return cells
 
     def _score(self, verdict: Any, answer: Any) -> float | None:
         assert self.judge is not None
@@ -550,48 +587,6 @@ def mixed_units(*, priced: Member, timed: Member) -> VotesackError:
         f"costs would be in two units: {priced.title} has a price, but {timed.title} has none, so that its "
         f"cost is its time. Give {timed.title} a `cost` for each call, or a `cost_per_second`"
     )
-
-
-def _is_never_right(member: Member, tally: MemberFigures) -> bool:
-    """Whether its free text has always missed the truth, which it must spell exactly."""
-    return not member.labels and tally.miss is not None and not tally.credit
-
-
-def _notes_on(member: Member, tally: MemberFigures) -> Iterator[str]:
-    rows, blank = tally.calls, "as they will be in serving"
-    sampled = "samples" if member.connector.samples > 1 else None
-    for objection, count in tally.objections.items():
-        yield f"{count:,} of {rows:,} times, the answer of {member.title} {objection}, and is blank."
-    problems = " and ".join(
-        f"{count:,} {'was' if count == 1 else 'were'} {problem}" for problem, count in tally.problems.items()
-    )
-    if tally.blanks:
-        example = f", as in {tally.stray}" if tally.stray else ""
-        what = "none of the labels" if member.labels else "no answer"
-        yield (
-            f"{member.title} gave {what} on {tally.blanks:,} of {rows:,} {sampled or 'rows'}{example}. "
-            f"Those are blank, {blank}."
-        )
-    if tally.failures:
-        yield (
-            f"{member.title} rejects or fails on {tally.failures:,} of {rows:,} {sampled or 'prompts'}. "
-            f"Those are its blanks, {blank}. The first: {tally.first_failure}"
-        )
-    if problems:
-        which = " without a label" if member.labels else ""
-        yield f"Of the replies of {member.title}{which}, {problems}."
-    if _is_never_right(member, tally):
-        yield (
-            f"{member.title} never gave the truth as it is spelt: it said {tally.miss}. Declare `labels`, "
-            'add a `judge`, or give a `match` such as "loose" or "number".'
-        )
-    if tally.bare_labels:
-        yield f"{member.title} gave no log probabilities for {tally.bare_labels:,} of its labels."
-    if uncounted := rows - tally.failures - tally.costed:
-        yield (
-            f"{uncounted:,} replies of {member.title} count no tokens. The mean cost of its other "
-            "calls stands for theirs."
-        )
 
 
 def refuse_clashes(config: ModelsConfig, titles: Sequence[str], source: str) -> None:

@@ -26,11 +26,11 @@ HIGHEST_COST, HIGHEST_BILL = 0.7, 0.95
 ROWS_FOR_COSTS = 3
 """A first call may have had to load a model, so fewer rows than this rule nobody out."""
 OPTIMISM, PRIOR_CATCHES = 1.4, 5
-"""On new rows a cascade differs more often than on its own, until so many catches show otherwise."""
+"""How many times as often a cascade differs on new rows as it predicts, and that prior's pseudo-count."""
 
 # About what it costs to avoid one difference, by asking the reference.
 _PRICE_OF_A_DIFFERENCE = 2
-# A member's record counts half on this many rows.
+# A member's error rate is shrunk by half when it is measured on this many rows.
 _ROWS_FOR_HALF_TRUST = 16
 _ROWS_FOR_A_MEAN = 24
 _BUDGETS = (0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.55, 0.7, 0.85)
@@ -73,7 +73,7 @@ def is_of_use(pool: Pool, name: str, promise: float) -> bool:
 
 
 def cascades(pool: Pool, reference: str, members: Iterable[str]) -> list[Replay]:
-    """Of these members, from the cheapest to nearly the reference's cost. One truth teaches none."""
+    """Cascades of these members, up to nearly the reference's cost. A pool with one label gives none."""
     if pool.votes is None or has_one_truth(pool.votes):
         return []
     price = mean_cost(pool, reference)
@@ -113,7 +113,7 @@ def _has(pool: Pool, name: str) -> bool:
 
 
 def _usual_cost(pool: Pool, name: str) -> float:
-    """The mean; but of a few calls the median, which a slow first one does not move."""
+    """The mean cost of a call. Of only a few calls it is the median, which ignores a slow first one."""
     costs = pool.call_costs(pool.positions(name)[0])
     is_few = costs is not None and len(costs) < _ROWS_FOR_A_MEAN
     return float(np.median(costs)) if costs is not None and is_few else mean_cost(pool, name)

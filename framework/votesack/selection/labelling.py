@@ -28,28 +28,18 @@ from numpy.typing import NDArray
 from votesack.data.pool import Pool
 from votesack.data.types import Floats, Ints
 from votesack.policy.ensemble import Ensemble
-from votesack.selection.imitation import (
-    HIGHEST_BILL,
-    HIGHEST_COST,
-    OPTIMISM,
-    PRIOR_CATCHES,
-    ROWS_FOR_COSTS,
-    cascades,
-    difference_rate,
-    is_of_use,
-    mean_cost,
-    on_its_own,
-    ranked,
-)
+from votesack.policy.replay import Replay
+from votesack.selection import imitation
+from votesack.selection.imitation import HIGHEST_BILL, HIGHEST_COST, OPTIMISM, PRIOR_CATCHES, ROWS_FOR_COSTS
 
 RISK = 0.07
-"""The bound is exact, so this is under the 10% that is stated, for a count of runs to bear that out too."""
+"""The chance that the promise breaks. It leaves a margin under the stated 10%, since the bound is exact."""
 MOST_LOSS = 0.025
 """What the cheaper members may cost beyond all that they have saved, as a share of the reference's bill."""
 PILOT_MONEY = 0.018
 """The pilot's part of that. The rest pays for the first round."""
 
-# In units of rows^(2/3), which balances what examples cost against what they teach.
+# The pilot has this many times rows^(2/3), which balances what examples cost against what they teach.
 _PILOT_ROWS = 0.7
 _FEWEST_PILOT_ROWS, _MOST_PILOT_ROWS = 24, 4000
 # By the pilot's rows after a stage: the share of its money that the stage may take. The last may take all.
@@ -59,9 +49,9 @@ _LEAST_LEFT = PILOT_MONEY / 2
 _RATES: list[float] = np.geomspace(0.001, 0.4, 30).tolist()
 # Cheap members show their doubt by disagreeing, so the pilot keeps so many of the best, within this cost.
 _BEST_FEW, _COST_OF_THE_FEW = 3, 0.3
-# The test's rate must suit any of these factors.
+# The test's rate must suit a cascade that differs this many times as often as the pilot predicts.
 _OPTIMISMS = (1, 2, 4)
-# And its further members gain less than they seemed to, so its cost counts as this much higher.
+# A cascade's further members gain less on new rows than in the pilot, so its cost is marked up.
 _COST_MARKUP = 1.25
 # An early round uses only this part of its share of the catches. The last one chooses among all that is left.
 _PACE = 0.45
@@ -104,17 +94,20 @@ class Comparison(NamedTuple):
     excess: float
 
 
-class Proposer(NamedTuple):
-    """A cascade, with its mean cost and each pilot row's chance of a difference, ascending."""
+class Proposer:
+    """A cascade that was replayed on the pilot. `price` is the reference's mean cost."""
 
-    ensemble: Ensemble
-    cost: float
-    doubts: Floats
+    def __init__(self, replay: Replay, price: float) -> None:
+        self.ensemble = replay.ensemble
+        self.cost = replay.mean_cost / price
+        doubts = np.sort(1 - np.nan_to_num(replay.served.confidence))
+        # For each share of the rows, from the surest: the differences that it is expected to hold, per row.
+        self._shares = np.linspace(0, 1, len(doubts) + 1)
+        self._differences = np.append(0, doubts.cumsum()) / len(doubts)
 
     def kept(self, differences: float) -> float:
         """The share of its labels that can be kept, with so many differences for each row."""
-        cumulative = np.append(0, self.doubts.cumsum()) / len(self.doubts)
-        return float(np.interp(differences, cumulative, np.linspace(0, 1, len(cumulative))))
+        return float(np.interp(differences, self._differences, self._shares))
 
     def bill(self, differences: float, rate: float, markup: float = 1.0) -> float:
         """A row's mean cost, with the test and the mending."""
@@ -155,7 +148,7 @@ class AgreementTest:
         self.is_kept &= self._caught_before < catches
 
     def run(self, asker: Asker, rows: Ints, most_rows: int, most_catches: float) -> tuple[Ints, Ints]:
-        """Go down the rows, within these limits. Returns each one's coins that came up heads, and catches."""
+        """Go down the rows, within these limits. Returns how often each was sampled, and caught differing."""
         heads = self._rng.binomial(self._copies[rows], self.rate)
         caught = heads.copy()
         caught[heads > 0] *= asker.test(rows[heads > 0])
@@ -203,10 +196,8 @@ class LabellingPlan:
         self.test = AgreementTest(copies, rng)
         self.forecast: float | None = None
         self.setback = ""
-        self.members = sorted(
-            (name for name, own in candidates.items() if own.cost <= HIGHEST_COST),
-            key=candidates.__getitem__,
-        )
+        cheap = (name for name, own in candidates.items() if own.cost <= HIGHEST_COST)
+        self.members = sorted(cheap, key=candidates.__getitem__)
         if not self.members:
             self.setback = "no other member is clearly cheaper"
         elif 2 * self.pilot_rows > rows or not catches_allowed(self._allowed, _RATES[-1] / self._mean_copies):
@@ -246,7 +237,7 @@ class LabellingPlan:
         return bool(self.test.is_kept.sum() < kept)
 
     def bills(self, asker: Asker, *, is_mended: bool = False) -> Comparison:
-        """Once all is mended, a row that the reference has no bill for is one that it fails on."""
+        """The bill so far, against the reference's alone. Once mended, rows that it failed on cost 0."""
         costs, others = asker.paid()
         price = _mean(costs[: self.pilot_rows], 0)
         saved = float(self.test.is_kept.sum()) * _mean(costs[self.test.is_sampled], price)
@@ -258,10 +249,10 @@ class LabellingPlan:
         if self.pool is None:
             return None
         everyone = [self._reference, *self._candidates]
-        for replay in cascades(self.pool, self._reference, everyone) if self.members else ():
-            if difference_rate(replay) * OPTIMISM <= 1 - self.promise:
+        for replay in imitation.cascades(self.pool, self._reference, everyone) if self.members else ():
+            if imitation.difference_rate(replay) * OPTIMISM <= 1 - self.promise:
                 return replay.ensemble
-        return on_its_own(self.pool, self._reference).ensemble
+        return imitation.on_its_own(self.pool, self._reference).ensemble
 
     def _allowed_among(self, labels: int) -> int:
         # A hair more, since 1 − 0.9 is less than 0.1 in floats.
@@ -281,7 +272,7 @@ class LabellingPlan:
                 left = self._money_at_hand(asker, PILOT_MONEY)
                 self._written_off += max(0, _LEAST_LEFT * self._rows - left)
         if pool := self.pool:
-            self.members = [name for name in self.members if is_of_use(pool, name, self.promise)]
+            self.members = [name for name in self.members if imitation.is_of_use(pool, name, self.promise)]
         return done
 
     def _stage(self, done: int, wanted: int, money: float) -> tuple[list[str], int]:
@@ -313,28 +304,21 @@ class LabellingPlan:
         return members
 
     def _ranked(self, pool: Pool, members: Sequence[str]) -> list[str]:
-        costs = ranked(pool, self._reference, members)
+        costs = imitation.ranked(pool, self._reference, members)
         for name, cost in costs.items():
             if cost is not None:
                 self._candidates[name] = self._candidates[name]._replace(cost=cost)
         return list(costs)
 
     def _proposers(self, pool: Pool) -> list[Proposer]:
-        price = mean_cost(pool, self._reference)
-        replays = cascades(pool, self._reference, self.members) or [on_its_own(pool, self.members[0])]
-        return [
-            Proposer(
-                replay.ensemble,
-                replay.mean_cost / price,
-                np.sort(1 - np.nan_to_num(replay.served.confidence)),
-            )
-            for replay in replays
-        ]
+        replays = imitation.cascades(pool, self._reference, self.members)
+        replays = replays or [imitation.on_its_own(pool, self.members[0])]
+        return [Proposer(replay, imitation.mean_cost(pool, self._reference)) for replay in replays]
 
     def _best_rate(self, proposers: Sequence[Proposer], copies: int) -> float:
-        """f for so many rows. A higher one costs more calls, but leaves a narrower margin.
+        """The test's rate f for so many rows. A higher one costs more calls, but needs less margin.
 
-        It is judged with good luck in the catches and with bad. Where rows repeat, each copy has a coin.
+        It is judged at one standard deviation of the catches either way. Each copy of a row has a coin.
         """
 
         def bill(share: float) -> float:
@@ -364,9 +348,8 @@ class LabellingPlan:
         end = self._proposed(asker, proposer, done)
         if done < end < self._rows:
             catches = 2 * test.catches_left * (end - done) / left + 1
-            self._test(
-                asker, np.arange(done, end), catches, _PACE * differences * self._copies[done:end].sum()
-            )
+            rows = np.arange(done, end)
+            self._test(asker, rows, catches, _PACE * differences * self._copies[rows].sum())
         return end - done
 
     def _proposed(self, asker: Asker, proposer: Proposer, done: int) -> int:

@@ -1,4 +1,4 @@
-"""The answer formats, which the option `match` names. docs/answers.md has what each reads."""
+"""The answer formats, which the option `match` names. docs/reference/answers.md has what each reads."""
 
 import re
 from functools import cached_property

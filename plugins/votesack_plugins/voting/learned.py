@@ -54,7 +54,7 @@ def one_thread() -> Iterator[None]:
 
     A search enters this hundreds of times, and threadpoolctl's own `limit` takes ten times as long.
     """
-    threads = {library: library.get_num_threads() for library in _BLAS_LIBRARIES}
+    threads = {library: count for library in _BLAS_LIBRARIES if (count := library.get_num_threads()) != 1}
     for library in threads:
         library.set_num_threads(1)
     try:

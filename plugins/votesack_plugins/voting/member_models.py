@@ -205,6 +205,8 @@ _BINS = 48
 _PIECES = 7
 # The priors' standard deviations, in log odds. Members' levels and slopes vary widely; their bends do not.
 _LEVEL_SD, _SLOPE_SD, _BEND_SD = 5.0, 2.0, 0.5
+# Where a fit starts, which saves it a step.
+_USUAL_SLOPE = 1.5
 # A label strays from its member by about a third of that.
 _LABEL_LEVEL_SD, _LABEL_SLOPE_SD = 1.5, 0.7
 # In nats of marginal likelihood: what the curve must gain, or the confidences are taken for noise.
@@ -323,6 +325,7 @@ def _fit_shifts(hits: Floats, trials: Floats) -> tuple[Floats, Floats]:
     totals = hits.sum(axis=2, keepdims=True), trials.sum(axis=2, keepdims=True)
     flat = _Regressions(terms[:, :1, is_level], prior_sd[is_level], pieces[:, :1, :1], *totals)
     start[:, is_level], flat_likelihoods = flat.fit(start[:, is_level])
+    start[:, 1] = _USUAL_SLOPE
     curved = _Regressions(terms, prior_sd, pieces, hits, trials)
     fitted, likelihoods = curved.fit(start)
 
@@ -364,29 +367,29 @@ class _Regressions(NamedTuple):
         members, size, bins = self.pieces.shape
         products = (self.pieces[:, np.newaxis] * self.pieces[:, :, np.newaxis]).reshape(members, -1, bins)
         all_terms, precision = np.vstack(self.terms), self.prior_sd**-2.0
-        losses = np.empty(members)
+        latest: dict[str, Floats] = {}
 
         def penalised_loss(coefficients: Floats) -> plugin.Expansion:
             log_odds = self.log_odds(coefficients).clip(-_OVERFLOW, _OVERFLOW)
             misses = 1 / (1 + (odds := np.exp(log_odds)))
             expected = self.trials * odds * misses
             by_label = np.vecdot(self.trials, np.log(misses)) + np.vecdot(self.hits, log_odds)
-            losses[:] = coefficients**2 @ precision / 2 - by_label.sum(axis=1)
-
-            def gradient() -> Floats:
-                by_piece = (expected - self.hits) @ self.pieces.mT
-                return np.asarray(by_piece.reshape(members, -1) @ all_terms + precision * coefficients)
+            losses = coefficients**2 @ precision / 2 - by_label.sum(axis=1)
+            by_piece = (expected - self.hits) @ self.pieces.mT
+            gradient = by_piece.reshape(members, -1) @ all_terms + precision * coefficients
+            latest.update(point=coefficients, losses=losses, gradient=gradient)
 
             def hessian() -> Floats:
                 by_pieces = ((expected * misses) @ products.mT).reshape(members, -1, size, size)
                 halfway = (by_pieces @ self.terms).reshape(members, *all_terms.shape)
-                return np.asarray(all_terms.T @ halfway + np.diag(precision))
+                latest["hessian"] = all_terms.T @ halfway + np.diag(precision)
+                return latest["hessian"]
 
-            return plugin.Expansion(float(losses.sum()), gradient, hessian)
+            return plugin.Expansion(float(losses.sum()), lambda: gradient, hessian)
 
         fitted = plugin.minimise(penalised_loss, start, _TOLERANCE)[0]
-        volumes = np.linalg.slogdet(penalised_loss(fitted).hessian())[1] / 2 + np.log(self.prior_sd).sum()
-        return fitted, -losses - volumes
+        least = latest["losses"] + np.vecdot(latest["gradient"], fitted - latest["point"]) / 2
+        return fitted, -least - np.linalg.slogdet(latest["hessian"])[1] / 2 - np.log(self.prior_sd).sum()
 
 
 def curve_table(

@@ -204,7 +204,7 @@ def prior_precision(members: int) -> Floats:
 
 def start_weights(members: int, correlation: float = _USUAL_CORRELATION, bias: float = 0.5) -> Floats:
     """The weights that would be best if all members were alike, with this correlation between any two."""
-    return np.append(bias, np.full(members, 1 / (1 + max(members - 1, 0) * correlation)))
+    return np.array([bias, *[1 / (1 + max(members - 1, 0) * correlation)] * members])
 
 
 def label_shifts(design: Design, weights: Floats) -> Floats:
@@ -232,6 +232,8 @@ def _shifted(design: Design, shifts: Floats) -> Design:
 _GAIN_FOR_A_BIAS = 1.0
 # Enough examples to fit the three weights of a member's mix.
 _ROWS_FOR_A_MIX = 2000
+# In nats. At 1, the members' errors add up to a tenth of the log loss of a vote that is seldom wrong.
+_MIX_TOLERANCE = 0.3
 # The prior on the weights of the bias, and of a mix's table, confidence and probability. The table is
 # calibrated already. The last two say much the same thing, so each starts at less than its full weight.
 _MIX_MEAN = np.array([1.0, 1.0, 0.5, 0.3])
@@ -311,7 +313,8 @@ class ClosedModel:
             own.add_confidence(terms[2], sample.rows)
             own.add_probabilities(terms[3], sample.rows)
         design = Design(features, self.truth[sample.rows], sample.counts)
-        fitted = fit(design, np.tile(_MIX_MEAN, (len(outputs), 1)), _MIX_PRECISION, _MIX_MEAN).weights
+        start = np.tile(_MIX_MEAN, (len(outputs), 1))
+        fitted = fit(design, start, _MIX_PRECISION, _MIX_MEAN, _MIX_TOLERANCE).weights
         for own, weights in zip(outputs.values(), fitted, strict=True):
             own.mix = weights[1:]
         return outputs

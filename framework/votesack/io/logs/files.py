@@ -1,6 +1,5 @@
 """The logs on disk: which files there are, and which reader reads each into the ledger."""
 
-import multiprocessing
 import os
 import re
 import signal
@@ -10,11 +9,12 @@ import warnings
 import zlib
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 from itertools import takewhile
+from multiprocessing import get_context
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -253,29 +253,23 @@ def _files_under(folder: Path) -> Iterator[Path]:
 def _logs(paths: Sequence[Path], readers: Sequence[Reader]) -> Generator[_Log, None, None]:
     """Each file's log, in order. Forks read ahead, and whatever they fail on is read again here."""
     forks = min(spare_cores() + 1, _MOST_FORKS, len(paths))
-    if forks < 2 or sum(path.stat().st_size for path in paths) < _BYTES_WORTH_FORKS:
-        yield from (_opened(path, readers) for path in paths)
-        return
     in_forks = list(takewhile(lambda reader: reader.survives_fork, readers))
-    workers = ProcessPoolExecutor(forks, multiprocessing.get_context("fork"), _start_fork, (os.getpid(),))
     # Members' logs tend to have the same ids and prompts.
-    split_text = lru_cache(maxsize=8)(lambda text: text.split("\0"))
-
-    def split(cells: Any) -> Any:
-        return split_text(cells) if isinstance(cells, str) else cells
-
+    split = lru_cache(maxsize=8)(lambda text: text.split("\0"))
     ahead = deque[Future[_Log]]()
-    try:
-        # Python warns of the idle threads of native libraries too, which the readers do not use.
-        with suppress(OSError, BrokenExecutor), warnings.catch_warnings(action="ignore"):
-            ahead += (workers.submit(_read_whole, path, in_forks) for path in paths)
+    with ExitStack() as stack:
+        if forks > 1 and sum(path.stat().st_size for path in paths) >= _BYTES_WORTH_FORKS:
+            # Python warns of the idle threads of native libraries too, which the readers do not use.
+            with suppress(OSError, RuntimeError), warnings.catch_warnings(action="ignore"):
+                workers = ProcessPoolExecutor(forks, get_context("fork"), _start_fork, (os.getpid(),))
+                stack.callback(workers.shutdown, cancel_futures=True)
+                ahead += (workers.submit(_read_whole, path, in_forks) for path in paths)
         for path in paths:
-            log = None
-            with suppress(Exception):
-                log = _with_texts(ahead.popleft().result(), split)
-            yield log if log and log.reader else _opened(path, readers)
-    finally:
-        workers.shutdown(cancel_futures=True)
+            future = ahead.popleft() if ahead else None
+            if future and not future.exception() and future.result().reader:
+                yield _with_texts(future.result(), lambda own: split(own) if isinstance(own, str) else own)
+            else:
+                yield _opened(path, readers)
 
 
 def _start_fork(parent: int) -> None:
@@ -292,12 +286,11 @@ def _opened(path: Path, readers: Sequence[Reader]) -> _Log:
 
 
 def _read_whole(path: Path, readers: Sequence[Reader]) -> _Log:
-    log = _opened(path, readers)
-    return _with_texts(log, _joined)
+    return _with_texts(_opened(path, readers), _joined)
 
 
 def _with_texts(log: _Log, converted: Callable[[Any], Any]) -> _Log:
-    """The log with each column converted in which, as a rule, every row has another text."""
+    """The log with its ids, places, questions and inputs converted, column by column."""
 
     def of_run(run: Entries) -> Entries:
         columns = {name: converted(getattr(run, name)) for name in ("examples", "places", "questions")}
@@ -315,7 +308,7 @@ def _joined(cells: Any) -> Any:
 
 
 def _runs(file: LogFile, reader: Reader) -> Iterator[tuple[Entries, bool]]:
-    """Only a scored pool needs the whole replies, and they can run to gigabytes; so they are left out."""
+    """The runs without their whole replies, which can run to gigabytes. A scored pool reads those again."""
     for entries in _columns(file, reader):
         file.place = ""
         yield replace(entries, replies=None), bool(entries.replies and entries.replies != entries.labels)
