@@ -19,8 +19,6 @@ from scipy.stats import binomtest
 from worlds import MEMBERS, NAMES, Situation, Table, World
 
 import votesack
-from votesack.selection.page import ReportPage
-from votesack.selection.report import recommended
 
 RUNS, QUICK_RUNS = 200, 1
 # How often each claim may be false, as a share of the selections that could have made it.
@@ -98,9 +96,9 @@ def with_target(world: World, found: Situation) -> Verdicts:
 def with_report(world: World, found: Situation) -> Verdicts:
     """The page of a frontier, which picks its ensemble and its member by looking at the estimates."""
     options = {"cascade": world.rng.random() < 0.7, "time_limit": 600, **found.options}
-    with mock.patch.object(ReportPage, "write"):
-        results = votesack.frontier(MEMBERS, votes=found.votes, report=io.StringIO(), **options)
-    result = recommended(results)
+    with mock.patch("votesack.selection.frontier.page_of") as page_of:
+        votesack.frontier(MEMBERS, votes=found.votes, report=io.StringIO(), **options)
+    result = page_of.call_args.args[0]
     claimed = result.comparison
     lead = result.ensemble.evaluate(found.future).accuracy - _accuracy_of(claimed.member.name, found.future)
     yield "report", result.estimate and abs(lead - claimed.gain) <= claimed.gain_margin

@@ -1,14 +1,11 @@
 """Time and memory of `collect` on generated logs."""
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -188,37 +185,3 @@ def main(*, quick: bool) -> None:
             write(Path(logs), quiz)
             seconds, gigabytes = np.median([measured(logs) for _ in range(1 if quick else RUNS)], axis=0)
         print(f"{title:<26} {seconds:5.1f} s {gigabytes:5.2f} GB", flush=True)
-
-
-def seconds_with(checkout: Path, logs: str) -> float:
-    """The whole command's time with the code in a checkout."""
-    paths = os.pathsep.join(str(checkout.resolve() / folder) for folder in ("framework", "plugins"))
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "votesack", "collect", logs, "--out", out]
-        started = time.perf_counter()
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=True, capture_output=True)
-        return time.perf_counter() - started
-
-
-def beside(checkout: Path, *, quick: bool) -> None:
-    """This tree and another checkout in turns, on the same logs. Each figure is the best of its runs."""
-    # The slower kinds of log get fewer examples and runs, so that all of it takes under three minutes.
-    cases = [
-        ("Inspect, JSON", write_inspect_json, 50_000, 3),
-        ("Inspect, `.eval`", write_inspect_archives, 15_000, 2),
-        ("Inspect, JSON with transcripts", partial(write_transcripts, suffix=".json"), 3_000, 2),
-        ("Inspect, `.eval` with transcripts", partial(write_transcripts, suffix=".eval"), 4_000, 2),
-        ("lm-eval, multiple choice", LOGS["lm-eval, multiple choice"], 15_000, 2),
-    ]
-    print(f"| logs | answers | {checkout.name}, seconds | this tree, seconds | times as fast |")
-    print("| --- | --- | --- | --- | --- |")
-    for title, write, examples, runs in cases:
-        quiz = Quiz(50 if quick else examples)
-        with tempfile.TemporaryDirectory() as logs:
-            write(Path(logs), quiz)
-            turns = [
-                [seconds_with(tree, logs) for tree in (checkout, TREE)] for _ in range(1 if quick else runs)
-            ]
-        theirs, ours = np.min(turns, axis=0)
-        answers = MEMBERS * quiz.examples
-        print(f"| {title} | {answers:,} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f} |", flush=True)

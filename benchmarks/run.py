@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import answers
+import beside
 import cascades
 import claims
 import collecting
@@ -96,9 +97,14 @@ if __name__ == "__main__":
     parser.add_argument(
         "--quick", action="store_true", help="a short pass without peers, to see that it runs"
     )
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="only compare with another checkout")
     given = parser.parse_args()
-    if not given.folder and set(given.only or ()) & set(WITH_DATA):
+    if not given.folder and (given.beside or set(given.only or ()) & set(WITH_DATA)):
         parser.error("these benchmarks need the folder")
+    if given.beside:
+        print(machine())
+        beside.main(given.folder, given.beside, quick=given.quick)
+        parser.exit()
     has_peers = not (given.quick or given.no_peers)
     peers = importlib.import_module("peers") if has_peers and given.folder else None
     WITHOUT_DATA["gateway"] = partial(gateway.beside_litellm, has_peers=has_peers)

@@ -11,12 +11,18 @@ INTRODUCTION = """\
 
 <!-- Written by write_options.py. -->
 
-No option is ignored in silence: it has its effect, or it is refused by name, or a note says why it has none.
+No option is silently ignored. If an option cannot work, you get an error that names it. If it has no effect,
+a note says why.
 
-The option `objective` names an [objective or a learner](selecting.md#objectives). Each declares what it
-needs, and which of these options it honours. It refuses the others, except `groups`, which the estimate
-follows in any case; `samples`, of which it gets the first; and `require`, which is then tested with no
-threshold moved for it. Only a learner takes a `mean_budget`. All other options hold for any pool of labels.
+The option `objective` names an [objective or a learner](selecting.md#objectives). The table shows what each
+one needs, and which options it supports. An empty cell means that the option is refused, with three
+exceptions:
+
+- `groups` is always used to split the examples for the estimate.
+- Without support for `samples`, only each member's first sample is used.
+- Without support for `require`, the requirement is still tested. No threshold is moved to meet it.
+
+Only a learner takes a `mean_budget`. Options that are not in the table work with any pool of labels.
 """
 REMARKS = """\
 - With a `mean_budget`, `weighted` hands over to `cascade`. That takes no `quorum`, since a cascade may stop

@@ -6,7 +6,7 @@ They are numpy alone, since scipy takes longer to import than a small selection 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,7 @@ def minimise(
 
 def _newton_step(hessian: Floats, gradient: Floats) -> tuple[Floats, list[float]]:
     """The step, and each problem's predicted gain."""
-    step = np.linalg.solve(hessian, gradient[..., np.newaxis])[..., 0]
+    step: Any = np.linalg.solve(hessian, gradient[..., np.newaxis])[..., 0]
     return step, (np.vecdot(gradient, step) / 2).ravel().tolist()
 
 

@@ -62,8 +62,9 @@ def test_the_saving_and_the_risk_are_those_of_the_result(reported):
     large = np.mean(votes["large"] == votes["truth"])
     assert f"large alone {large:.2%} (" in said
     lead = 1000 * (result.estimate.accuracy - large)
-    found = re.search(r"about (\d+) (\w+) right than.*?between (\d+) (\w+) and (\d+) (\w+)", said).groups()
-    middle, low, high = (signed(*found[place : place + 2]) for place in (0, 2, 4))
+    found = re.search(r"about (\d+) (\w+) right than.*?between (\d+) (\w*) ?and (\d+) (\w+)", said).groups()
+    middle = signed(*found[:2])
+    low, high = sorted([signed(found[2], found[3] or found[5]), signed(*found[4:])])
     margin = 1000 * result.comparison.gain_margin
     assert middle == round(lead) < 0
     assert (low, high) == (np.floor(lead - margin), np.ceil(lead + margin))
@@ -102,14 +103,20 @@ def test_a_frontier_is_about_the_cheapest_that_matches(reported):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"reference": "large"}, r"about \d+ get another answer than large would give.*not accuracy"),
+        ({"reference": "large"}, r"about \d+ get a different answer from that of large.*not accuracy"),
         ({"infer_truth": True}, r"it agrees with .* than large does.*No true answers were known"),
         ({"metric": "log_loss"}, r"Its log_loss is about [\d.]+ worse than that of large"),
         ({"metric": "f1_macro"}, r"Its f1_macro is about [\d.]+ points worse than that of large"),
         ({"estimate": False}, r"The risk is not known.*accuracy on the given examples"),
-        ({"promise": 0.85}, r"defers the others to a person.*an accuracy of at least 85.00%"),
+        (
+            {"promise": 0.85},
+            r"than large, but defers \d+% of the requests.*an accuracy of at least 85.00%",
+        ),
         ({"require": "accuracy >= 0.5"}, r"The requirement accuracy >= 0.5 is met"),
-        ({"exclude": ["small", "medium"], "budget": 20}, r"The choice is large itself"),
+        (
+            {"exclude": ["small", "medium"], "budget": 20},
+            r"Keep using large The answers are those of large itself",
+        ),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
 )
@@ -118,6 +125,35 @@ def test_each_kind_of_figure_is_called_what_it_is(reported, options, expected):
     if {"reference", "infer_truth"} & options.keys():
         del votes["truth"]
     assert re.search(expected, reported(votesack.select, MEMBERS, votes=votes, **{"budget": 4} | options)[1])
+
+
+def test_a_frontier_is_tested_against_the_named_member(reported):
+    options = {"votes": table(3000), "cascade": True, "steps": 12}
+    _, said = reported(votesack.frontier, MEMBERS, against="medium", **options)
+    (matching,) = votesack.frontier(MEMBERS, target="medium", **options)
+    assert f"This cascade costs {1 - matching.matches.cost_share:.0%} less than medium" in said
+
+
+def test_the_member_keeps_its_own_threshold_under_a_requirement(reported):
+    rng = np.random.default_rng(0)
+    votes = {"truth": (rng.random(2000) < 0.2).astype(int)}
+    for name, skill in zip(MEMBERS["name"], (1, 1.5, 2), strict=True):
+        odds = np.exp(skill * (votes["truth"] - 1 + rng.normal(0, 0.5, 2000)))
+        votes |= {f"{name}_p_1": odds / (1 + odds), f"{name}_p_0": 1 / (1 + odds)}
+    options = {"votes": votes, "budget": 20, "require": "recall >= 0.9", "include": ["large"]}
+    _, said = reported(votesack.select, MEMBERS, against="large", **options)
+    shown = float(re.search(r"large alone ([\d.]+)%", said)[1])
+    assert shown == pytest.approx(100 * np.mean((votes["large_p_1"] > 0.5) == votes["truth"]), abs=0.1)
+    assert "large alone was not shown to meet the requirements" in said
+    assert not re.search("nothing is risked|Keep using", said)
+
+
+@pytest.mark.parametrize(
+    ("costs", "budget", "unit"),
+    [({}, 2, "a cost is a number of calls"), ({"watts": [1, 2, 3]}, {"watts": 3}, "column 'watts'")],
+)
+def test_it_says_what_a_cost_is(reported, costs, budget, unit):
+    assert unit in reported(votesack.select, {"name": MEMBERS["name"]} | costs, budget, votes=table())[1]
 
 
 def test_accuracies_alone_claim_no_interval(reported):
@@ -142,8 +178,8 @@ def test_a_gateways_page_has_its_account(reported, tmp_path):
         members.send(live, 200)
     found, said = reported(votesack.status, tmp_path)
     assert f"large alone 20,000 This gateway {per_thousand(found.cost / 200)}" in said
-    assert f"about {1000 * (1 - found.agreement):.0f} get another answer than large" in said
-    assert "With 80% confidence, the true figure is between" in said
+    assert f"about {1000 * (1 - found.agreement):.0f} get a different answer from that of large" in said
+    assert "With 80% confidence, the true figure is " in said
     assert "100.0% of the requests were answered without asking large" in said
     assert "How often cascades agree with large" in said
 

@@ -1,4 +1,4 @@
-"""The stated limits on input. docs/formats.md lists them for users."""
+"""The stated limits on input. docs/reference/formats.md lists them for users."""
 
 from votesack.errors import Limit as Limit
 

@@ -307,8 +307,9 @@ def _cost_plot(runs: list[Run], measure: str, rows: str, singles: Singles | None
         x, y, *errors = zip(*sorted(points), strict=True)
         axes.errorbar(x, y, errors, marker=marker, alpha=0.85, label=_legend(name), **_BARS)
     if cut_short:
-        spots = zip(*cut_short, strict=True)
-        axes.plot(*spots, "x", color="C3", markersize=12, label="cut short by the time limit")
+        axes.plot(
+            *np.transpose(cut_short), "x", color="C3", markersize=12, label="cut short by the time limit"
+        )
 
     # The stored members were scored on all rows, by plain accuracy, so they suit no other kind of figure.
     is_plain = measure == defaults.METRIC and not any(map(records.is_held_out, runs))

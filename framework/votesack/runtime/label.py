@@ -317,7 +317,7 @@ def _quote_for_promise(plan: LabellingPlan, reference: Member, price: float | No
     return " ".join(sentences)
 
 
-def _page(result: Labelling, labeller: Labeller, alone: float | None, risk: str) -> ReportPage:
+def _page(result: Labelling, labeller: Labeller, alone: float | None, risk: str, detail: str) -> ReportPage:
     """What both kinds of page say. `alone` is the rival's cost for the whole file, if a saving is claimed."""
     job, rows, labelled = labeller.job, len(labeller.dataset), sum(result.members.values())
     # A run that ended early has paid for only some of the rows.
@@ -333,8 +333,9 @@ def _page(result: Labelling, labeller: Labeller, alone: float | None, risk: str)
         unit="rows",
         cost=result.cost / paid_for,
         rival_cost=alone and alone / rows,
+        catch=f"but leaves {rows - labelled:,} of {rows:,} rows without a label" * (labelled < rows),
         risk=risk,
-        risks=[Line(risk), *([Line(f"Rows without a label: {rows - labelled:,}.")] * (labelled < rows))],
+        risks=[Line(detail)],
         members=[shares],
         curve=None,
         assumptions=[
@@ -354,8 +355,11 @@ def _ensemble_page(result: Labelling, labeller: Labeller, ensemble: Ensemble) ->
             f"When the ensemble was chosen, its {metric.heading} on new examples was estimated at {value}. "
             f"With 95% confidence, the true figure is between {low} and {high}."
         )
-    page = _page(result, labeller, labeller.reference_cost() if result.is_complete else None, risk)
-    alike = "These rows are like the examples that the ensemble was chosen on. Their labels were not checked."
+    name, detail = labeller.reference.name, "No label in this file was checked."
+    if expected and (own := expected.overall.get(name)) and own.checked and not own.scores:
+        risk += f" {name} alone was right on {own.right / own.checked:.2%} of {own.checked:,} examples."
+    page = _page(result, labeller, labeller.reference_cost() if result.is_complete else None, risk, detail)
+    alike = "These rows are like the examples that the ensemble was chosen on."
     return replace(page, assumptions=[alike, *page.assumptions])
 
 
@@ -370,11 +374,12 @@ def _promise_page(result: Labelling, labeller: PromisingLabeller) -> ReportPage:
         )
     else:
         risk = f"All the labels are from {name}, so none differs from what it said."
-    page = _page(result, labeller, result.reference_cost, risk)
+    detail = "The promise is about this file as a whole. The rows of a rare label may differ more often."
+    page = _page(result, labeller, result.reference_cost, risk, detail)
     trusted = f"The answers of {name} are taken as right. The promise is about agreement, not accuracy."
     return replace(
         page,
         savings=[Line("The cost is the whole bill, with the calls for learning and for testing.")],
         curve=curve_of_imitations(plan.pool) if plan.members else None,
-        assumptions=[trusted, "The promise is about this file as a whole.", *page.assumptions],
+        assumptions=[trusted, *page.assumptions],
     )

@@ -121,17 +121,12 @@ def status(folder: str | os.PathLike[str], *, report: PageTarget | None = None) 
 
 def _page(found: Status, without_reference: int, files: ServingFolder, brief: Brief) -> ReportPage:
     name, requests = found.reference, found.requests
-    risk = f"It is not known how many requests got another answer than {name} would give."
+    risk = f"It is not known how many requests got a different answer from that of {name}."
     risks = [Line("Only a judge could compare these answers." if found.low is None else _NO_AUDIT)]
     if found.agreement is not None and found.low is not None and found.high is not None:
         # Each bound has the risk, so the two together have twice that.
         risk = differences(name, found.agreement, found.low, found.high, confidence=1 - 2 * RISK)
-        risks = [
-            Line(
-                f"About {found.agreement:.1%} of the requests so far got the answer of {name}. With "
-                f"{1 - RISK:.0%} confidence, at least {found.low:.1%} did."
-            )
-        ]
+        risks = [Line(f"About {found.agreement:.1%} of the requests so far got the answer of {name}.")]
     if found.promise:
         risks.append(Line(f"The gateway promises at least {100 * found.promise:.10g}%."))
     share = without_reference / requests

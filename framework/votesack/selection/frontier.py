@@ -23,7 +23,7 @@ from votesack.policy.requirements import refuse_unmet
 from votesack.selection.claims import Matcher, is_non_inferior, match_of
 from votesack.selection.estimate import Validated
 from votesack.selection.page import Curve, PageTarget
-from votesack.selection.report import check_report, page_of, recommended
+from votesack.selection.report import check_report, page_of
 from votesack.selection.result import Frontier, Result
 from votesack.selection.selection import Point, Selection
 from votesack.selection.solution import NoChoiceError, Terms, lone_member
@@ -115,9 +115,10 @@ def frontier(
             results = [sweep.cheapest(MemberTarget(selection, selection.pool.positions(target)[0]))]
         else:
             results = [sweep.cheapest(Target(selection, cast(float, request.target)))]
-    if report:
-        curve = results if target is None else curve_around(results[0], selection)
-        page_of(recommended(results), curve, selection.recorded).write(report)
+    if report and target is None:
+        page_of(sweep.recommended(results), results, selection.recorded).write(report)
+    elif report:
+        page_of(results[0], curve_around(results[0], selection), selection.recorded).write(report)
     return Frontier(results)
 
 
@@ -142,7 +143,7 @@ def curve_around(result: Result, selection: Selection) -> list[Result]:
         wider: dict[str, Any] = {"mean_budget": math.inf}
     else:
         most = max(_COARSE_RATIO * result.cost, result.comparison.member.cost if result.comparison else 0)
-        wider = {"budget": {pool.cost_column: most} | settings.limits | {pool.cost_column: most}}
+        wider = {"budget": _with_limit(settings, pool.cost_column, most)}
     if not selection.clock.interrupted:
         # The plot only illustrates, so a failure at other budgets must not cost the result.
         with running_clock(None), suppress(VotesackError):
@@ -260,6 +261,7 @@ class Sweep:
         self._metric = selection.judge.metric
         self._points: dict[float, Point] = {}
         """By the budget that was tried, ascending."""
+        self._frontier: list[Point] = []
         self._is_unfinished = False
         settings, pool = selection.settings, selection.pool
         self._time_limit = float(settings.time_limit)
@@ -283,7 +285,7 @@ class Sweep:
             self._lowest = min(max(self._lowest, self._floor) * _RAISE, self._highest)
 
     def whole(self) -> list[Result]:
-        points = self._traced()
+        points = self._frontier = self._traced()
 
         def within(budget: float) -> Point:
             return next((point for point in points[::-1] if self._cost(point) <= budget), points[0])
@@ -300,6 +302,17 @@ class Sweep:
             pairs = zip(results, matcher.matches(), strict=True)
             return [result.model_copy(update={"matches": match}) for result, match in pairs]
         return results
+
+    def recommended(self, results: list[Result]) -> Result:
+        """Of `whole`'s results, the cheapest that matches the rival, or else is within noise of the best."""
+        selection = self._selection
+        assert selection.rival is not None
+        # Beside a requirement, or without an accuracy, no member is a target.
+        with suppress(VotesackError):
+            target = MemberTarget(selection, selection.rival)
+            if (place := self._cheapest_reaching(target, self._frontier)) is not None:
+                return results[place]
+        return next((result for result in results if result.cheapest_within_noise), results[-1])
 
     def cheapest(self, target: Target) -> Result:
         """One fit serves all mean budgets, so their frontier is traced whole. Hard ones are bisected."""
@@ -425,16 +438,9 @@ class Sweep:
         """One of the points that `whole` gives; or else the member that is the target."""
         points = self._traced()
         note = _MAYBE_CHEAPER if self._is_unfinished else None
-        matcher = self._matcher(points)
-        looks = matcher.looks(target.member) if matcher else 1
-        places = list(reversed(range(len(points))))
-        if target.fallback and target.member is not None:
-            places = matcher.cheaper_than(target.member) if matcher else []
-        # Tests go in the matcher's fixed sequence.
-        sift = takewhile if target.is_tested else filter
-        if reaching := list(sift(lambda place: target.is_reached(points[place], looks), places)):
-            point = points[reaching[-1]]
-            match = matcher.matches()[reaching[-1]] if matcher else None
+        if (place := self._cheapest_reaching(target, points)) is not None:
+            point, matcher = points[place], self._matcher(points)
+            match = matcher.matches()[place] if matcher else None
             result = self._result(point, note).model_copy(update={"matches": match})
             return target.described(result, point.validated)
         if target.fallback is None or target.fallback[1] > self._highest:
@@ -443,6 +449,17 @@ class Sweep:
         point = self._try(cost, self._time_limit, options)
         self._selection.validated(lambda: [point], [point.terms])
         return target.described(self._result(point, note), point.validated)
+
+    def _cheapest_reaching(self, target: Target, points: list[Point]) -> int | None:
+        """Its place among the points. Tests go in the matcher's fixed sequence, the most expensive first."""
+        matcher = self._matcher(points)
+        looks = matcher.looks(target.member) if matcher else 1
+        places = list(reversed(range(len(points))))
+        if target.fallback and target.member is not None:
+            affordable = [place for place in places if self._cost(points[place]) <= target.fallback[1]]
+            places = matcher.cheaper_than(target.member) if matcher else affordable
+        sift = takewhile if target.is_tested else filter
+        return min(sift(lambda place: target.is_reached(points[place], looks), places), default=None)
 
     def _cheapest_bisected(self, target: Target) -> Result:
         # Estimates need not rise with the budget, so the steps must not pass over a member that is enough.
@@ -520,9 +537,8 @@ class Sweep:
         return point
 
     def _settings_at(self, budget: float, options: Mapping[str, Any] | None) -> Settings:
-        settings, column = self._selection.settings, self._selection.pool.cost_column
-        # The swept column comes first, since the first one stands in for a missing `cost`.
-        limits = {column: budget} | settings.limits | {column: budget}
+        settings = self._selection.settings
+        limits = _with_limit(settings, self._selection.pool.cost_column, budget)
         hard = {"budget": budget if list(limits) == ["cost"] else limits}
         change = {"mean_budget": budget} if self._is_mean else hard
         return settings.model_copy(update={**change, **(options or {})})
@@ -553,6 +569,11 @@ class Sweep:
     def _result(self, point: Point, note: str | None) -> Result:
         result = self._selection.result(point)
         return _noted(result, note) if note else result
+
+
+def _with_limit(settings: Settings, column: str, limit: float) -> dict[str, float]:
+    # The column comes first, since the first one stands in for a missing `cost`.
+    return {column: limit} | settings.limits | {column: limit}
 
 
 def _credible_value(point: Point) -> float:

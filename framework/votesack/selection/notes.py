@@ -35,7 +35,7 @@ def on_stand_in(
     if estimate and not estimate.stand_in:
         note += f" Only the estimate rests on the truth, of {estimate.examples:,} examples."
     if not reading.reference:
-        yield f"{note} The members' own answers made those labels, which flatters them."
+        yield f"{note} The members' own answers made those labels, so the figures are too good."
         return
     rows, agreement = ("new", estimate.accuracy) if estimate and estimate.stand_in else ("these", agreement)
     cost = pool.mean_cost[pool.positions(reading.reference)[0]]

@@ -36,7 +36,10 @@ class Curve(NamedTuple):
     def figure(self, inches: float) -> "Figure":
         from votesack.selection.plots import frontier_figure
 
-        return frontier_figure(self.results, self.pool, chosen=self.chosen, inches=inches)
+        figure = frontier_figure(self.results, self.pool, chosen=self.chosen, inches=inches)
+        figure.axes[0].xaxis.set_major_formatter(lambda cost, _: per_thousand(cost))
+        figure.axes[0].set_xlabel("cost of 1,000 requests")
+        return figure
 
 
 @dataclass(kw_only=True)
@@ -47,6 +50,8 @@ class ReportPage:
         subject: What is compared with the member `rival`, as it starts a sentence: "This cascade".
         unit: What is counted by the thousand.
         cost, rival_cost: For one of those. The rival's is None if it is not known.
+        is_the_rival: Whether the subject is just that member, so that nothing is saved.
+        catch: What the headline would mislead without: "but defers 20% of the requests to a person".
         risk: The main risk with its interval, in a sentence or two. It stands under the headline.
         savings, risks, members: The sections' blocks. The table of costs comes before the `savings`.
     """
@@ -57,6 +62,8 @@ class ReportPage:
     unit: str = "requests"
     cost: float
     rival_cost: float | None
+    is_the_rival: bool = False
+    catch: str = ""
     risk: str
     savings: Sequence[Block] = ()
     risks: Sequence[Block]
@@ -67,9 +74,14 @@ class ReportPage:
 
     @property
     def headline(self) -> str:
+        return ", ".join(filter(None, [self._saving(), self.catch]))
+
+    def _saving(self) -> str:
         if not self.rival_cost:
             return f"{self.subject} costs {per_thousand(self.cost)} for each 1,000 {self.unit}"
         change = self.cost / self.rival_cost - 1
+        if self.is_the_rival:
+            return f"Keep using {self.rival}"
         if abs(change) < 0.005:
             return f"{self.subject} costs about as much as {self.rival}"
         # What still costs something is never said to cost 100% less.

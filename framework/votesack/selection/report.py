@@ -1,12 +1,14 @@
 """What the page of `select` and `frontier` says: one result against one member, in plain words."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from votesack.data.pool import Pool
 from votesack.display import Block, Line, Tabulation
-from votesack.errors import VotesackError
+from votesack.errors import VotesackError, quoted
 from votesack.plugin.learner import Goal
+from votesack.plugin.metric import Metric
+from votesack.policy.ensemble import Promise
 from votesack.policy.judged import Interval
 from votesack.selection.figures import MemberComparison, Usage
 from votesack.selection.page import Curve, PageTarget, ReportPage, check_page, per_thousand
@@ -21,26 +23,6 @@ def check_report(report: PageTarget | None, against: str | None) -> None:
     check_page(report)
 
 
-def recommended(results: Sequence[Result]) -> Result:
-    """The cheapest that matches the rival, or else the cheapest within noise of the best.
-
-    Without estimates, it is the cheapest that looks as good as the rival, or else the best.
-    """
-
-    def rank(result: Result) -> tuple[bool, ...]:
-        rival, loss = _comparison(result).member, result.reported_metric.loss
-        is_matched = bool(result.matches and result.matches.name == rival.name)
-        looks_as_good = loss(result.credible_value or 0) <= loss(rival.value or 0)
-        return (
-            is_matched,
-            not is_matched and result.cheapest_within_noise,
-            looks_as_good and not result.estimate,
-        )
-
-    best = max(results, key=rank)
-    return best if any(rank(best)) else results[-1]
-
-
 def page_of(result: Result, curve: Sequence[Result], pool: Pool) -> ReportPage:
     """`curve` is the frontier around the result, and may be empty."""
     comparison, estimate = _comparison(result), result.estimate
@@ -49,9 +31,13 @@ def page_of(result: Result, curve: Sequence[Result], pool: Pool) -> ReportPage:
     if estimate and estimate.mean_cost_low is not None and estimate.mean_cost_high is not None:
         ends = f"{per_thousand(estimate.mean_cost_low)} and {per_thousand(estimate.mean_cost_high)}"
         savings.append(Line(f"With 95% confidence, the cost of 1,000 new requests is between {ends}."))
-    caption = "Each point on the line is the best choice that was found at that cost for one request."
+    caption = "Each point on the line is the best choice that was found at that cost."
     if not result.is_cascade:
         caption += " A vote is drawn at the cost of asking all its members."
+    risk, catch = _risk(result, comparison), ""
+    if promise := result.promise:
+        catch = f"but defers {1 - promise.coverage:.0%} of the requests to a person" * (promise.coverage < 1)
+        risk = f"{_promised(promise, result)} If it deferred nothing: {risk[0].lower()}{risk[1:]}"
     return ReportPage(
         subject=subject,
         description=description,
@@ -59,7 +45,9 @@ def page_of(result: Result, curve: Sequence[Result], pool: Pool) -> ReportPage:
         # The higher of the two figures, as for `matches`.
         cost=max(result.expected_cost or 0, (estimate and estimate.mean_cost) or 0) or result.spending,
         rival_cost=comparison.member.cost,
-        risk=_risk(result, comparison),
+        is_the_rival=_is_the_rival(result),
+        catch=catch,
+        risk=risk,
         savings=savings,
         risks=list(_risks(result, comparison, subject)),
         members=list(_members(result, comparison)),
@@ -71,11 +59,12 @@ def page_of(result: Result, curve: Sequence[Result], pool: Pool) -> ReportPage:
 
 def who_answers(usage: dict[str, Usage], served: dict[str, float]) -> Iterator[Block]:
     """`served` has the share of the requests that get each member's answer."""
+    yield Line("For what share of the requests is each member asked, and how often is its answer served?")
     yield Tabulation(
         {
             "member": name,
-            ">requests that ask it": f"{own.examples:.1%}",
-            ">requests that get its answer": f"{served[name]:.1%}",
+            ">is asked": f"{own.examples:.1%}",
+            ">gives the answer": f"{served[name]:.1%}",
             ">share of the bill": f"{own.bill:.1%}",
         }
         for name, own in sorted(usage.items(), key=lambda pair: -pair[1].examples)
@@ -83,7 +72,7 @@ def who_answers(usage: dict[str, Usage], served: dict[str, float]) -> Iterator[B
     if sum(own.examples for own in usage.values()) > 1.0005:
         yield Line("Where several members give the answer, it is counted for the most accurate of them.")
     if (rest := 1 - sum(served.values())) >= 0.0005:
-        yield Line(f"The other {rest:.1%} get no answer, or one that was no member's first choice.")
+        yield Line(f"The other {rest:.1%} are not answered, or get a label that no member put first.")
 
 
 def _comparison(result: Result) -> MemberComparison:
@@ -91,8 +80,16 @@ def _comparison(result: Result) -> MemberComparison:
     return result.comparison
 
 
+def _is_the_rival(result: Result) -> bool:
+    """Whether it serves just that member's answers. A threshold or a rule may overrule a lone member."""
+    comparison = _comparison(result)
+    return result.members == [comparison.member.name] and set(comparison.served.values()) <= {1}
+
+
 def _described(result: Result) -> tuple[str, str]:
     """What to call the ensemble, and what that means."""
+    if len(result.members) == 1 and result.ensemble.gains:
+        return f"Retuning {result.members[0]}", "The best choice is one member, with another threshold."
     if len(result.members) == 1:
         return f"Using only {result.members[0]}", "The best choice is one member alone."
     if result.reported_metric.needs_scores:
@@ -104,39 +101,53 @@ def _described(result: Result) -> tuple[str, str]:
 
 def _risk(result: Result, comparison: MemberComparison) -> str:
     rival, estimate, metric = comparison.member.name, result.estimate, result.reported_metric
-    if result.members == [rival]:
-        return f"The choice is {rival} itself, so nothing changes."
+    if _is_the_rival(result):
+        return f"The answers are those of {rival} itself, so nothing is risked."
     if estimate is None:
         return "The risk is not known, since the choice was not tested on new examples."
     if estimate.stand_in and comparison.is_reference and Goal(metric).is_accuracy:
         return differences(rival, estimate.value, estimate.low, estimate.high, confidence=0.95)
-    is_counted = Goal(metric).is_accuracy or (metric.needs_scores and metric.is_share)
-
-    def worded(gain: float, rounded: Callable[[float], int]) -> str:
-        if is_counted:
-            count = rounded(1000 * gain)
-            return f"{abs(count):,} {'more' if count >= 0 else 'fewer'}"
-        size = f"{100 * abs(gain):.2f} points" if metric.is_share else f"{abs(gain):.3g}"
-        return f"{size} {'better' if gain >= 0 else 'worse'}"
-
     gain, margin = comparison.gain, comparison.gain_margin
-    if not is_counted:
-        claim = f"Its {metric.heading} is about {worded(gain, round)} than that of {rival}."
-    elif estimate.stand_in:
-        lead = f"about {worded(gain, round)} than {rival} does"
-        claim = f"Of 1,000 requests, it agrees with {estimate.stand_in} on {lead}."
+    if Goal(metric).is_accuracy or (metric.needs_scores and metric.is_share):
+        count = round(1000 * gain)
+        low, high = math.floor(1000 * (gain - margin)), math.ceil(1000 * (gain + margin))
+        ends = f"{abs(low):,} {_more(low)} and {abs(high):,} {_more(high)}"
+        if low * high > 0:
+            ends = "{:,} and {:,} {}".format(*sorted([abs(low), abs(high)]), _more(low))
+        lead = f"about {abs(count):,} {_more(count)}" if count else "about as many"
+        than = f"{'than' if count else 'as'} {rival}"
+        claim = f"Of 1,000 requests, it gets {lead} right {than}."
+        if estimate.stand_in:
+            claim = f"Of 1,000 requests, it agrees with {estimate.stand_in} on {lead} {than} does."
     else:
-        claim = f"Of 1,000 requests, it gets about {worded(gain, round)} right than {rival}."
-    ends = f"{worded(gain - margin, math.floor)} and {worded(gain + margin, math.ceil)}"
+        ends = f"{_better(gain - margin, metric)} and {_better(gain + margin, metric)}"
+        claim = f"Its {metric.heading} is about {_better(gain, metric)} than that of {rival}."
     return f"{claim} With 95% confidence, the true figure is between {ends}."
+
+
+def _more(count: int) -> str:
+    return "more" if count >= 0 else "fewer"
+
+
+def _better(gain: float, metric: Metric) -> str:
+    size = f"{100 * abs(gain):.2f} points" if metric.is_share else f"{abs(gain):.3g}"
+    return f"{size} {'better' if gain >= 0 else 'worse'}"
+
+
+def _promised(promise: Promise, result: Result) -> str:
+    if not promise.coverage:
+        return "The promise could not be shown to hold, so every request is deferred."
+    figure = promise.figure(is_scored=result.reported_metric.needs_scores)
+    return f"It answers {promise.coverage:.1%} of the requests, and those have {figure}, with 90% confidence."
 
 
 def differences(reference: str, agreement: float, low: float, high: float, *, confidence: float) -> str:
     """An agreement with its interval, as the requests in 1,000 that get another answer."""
     fewest, most = math.floor(round(1000 * (1 - high), 6)), math.ceil(round(1000 * (1 - low), 6))
+    bounds = f"between {fewest:,} and {most:,}" if fewest else f"at most {most:,}"
     return (
-        f"Of 1,000 requests, about {1000 * (1 - agreement):,.0f} get another answer than {reference} would "
-        f"give. With {confidence:.0%} confidence, the true figure is between {fewest:,} and {most:,}."
+        f"Of 1,000 requests, about {1000 * (1 - agreement):,.0f} get a different answer from that of "
+        f"{reference}. With {confidence:.0%} confidence, the true figure is {bounds}."
     )
 
 
@@ -158,18 +169,14 @@ def _risks(result: Result, comparison: MemberComparison, subject: str) -> Iterat
         (subject, figure(estimate, result.value)),
     ]
     yield Tabulation({"": who, f">{title}": shown} for who, shown in figures)
-    if estimate and not comparison.is_reference and result.members != [rival.name]:
-        yield Line("Both were tested on the same examples. The difference above compares them one by one.")
+    if estimate:
+        yield Line(f"Both were tested on the same {estimate.examples:,} examples.")
     for found in result.requirements:
         yield Line(f"The requirement {found.requirement} is met, with 90% confidence: it is {found}.")
     if not rival.meets_requirements:
         yield Line(f"{rival.name} alone was not shown to meet the requirements.")
-    if promise := result.promise:
-        promised = promise.figure(is_scored=metric.needs_scores)
-        yield Line(
-            f"It answers {promise.coverage:.1%} of the requests, and defers the others to a person. "
-            + f"Those that it answers have {promised}, with 90% confidence." * bool(promise.coverage)
-        )
+    if result.promise:
+        yield Line("The table shows the quality as if nothing were deferred.")
 
 
 def _members(result: Result, comparison: MemberComparison) -> Iterator[Block]:
@@ -178,7 +185,8 @@ def _members(result: Result, comparison: MemberComparison) -> Iterator[Block]:
         yield Tabulation({"member": name, ">cost of 1,000 calls": per_thousand(cost)} for name, cost in costs)
         return
     yield from who_answers(comparison.usage, comparison.served)
-    yield from (routes_table(name, routes) for name, routes in (result.routes or {}).items())
+    for name, routes in (result.routes or {}).items():
+        yield routes_table(name, routes, "cost of 1,000", per_thousand)
 
 
 def _assumptions(result: Result, pool: Pool) -> Iterator[str]:
@@ -189,19 +197,18 @@ def _assumptions(result: Result, pool: Pool) -> Iterator[str]:
         yield f"New requests are like the {pool.examples:,} recorded examples, in their mix and difficulty."
         yield "The members go on answering as they did when they were recorded."
     if estimate:
-        yield (
-            f"Cross-validation tells how the choice will do: it was made again without each of "
-            f"{estimate.folds} parts of the examples, and tested on that part."
-            if estimate.folds > 1
-            else f"A choice made without {estimate.examples:,} of the examples, and tested on those, tells "
-            "how this one will do."
-        )
+        yield "This choice does as well as those that were made in the same way, and tested on new examples."
         if pool.groups is None and pool.sampling.time is None:
             yield "The examples are independent. If many are near copies, the intervals are too narrow."
     if stand_in := estimate.stand_in if estimate else result.stand_in:
         yield f"No true answers were known. The figures measure agreement with {stand_in}, not accuracy."
     elif pool.examples:
         yield f"The recorded {'scores' if pool.scores else 'true answers'} are right."
-    yield UNIT_OF_COST
+    if pool.sheet.has(pool.cost_column) and pool.cost_column != "cost":
+        yield f"Costs are those in the members' column {quoted(pool.cost_column)}, and they stay as they are."
+    elif pool.sheet.has("cost") or (pool.mean_cost != 1).any():
+        yield UNIT_OF_COST
+    else:
+        yield "No prices were given, so a cost is a number of calls."
     if result.promise:
-        yield "The table of risks counts deferred requests too. What a person costs for those is left out."
+        yield "What a person costs for the deferred requests is left out."

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from operator import not_
@@ -334,10 +334,15 @@ def _gain_from_inputs(found: InputGain, metric: Metric) -> str:
     )
 
 
-def routes_table(name: str, routes: dict[str, Route]) -> Tabulation:
-    titles = (f" {name}", ">examples", ">mean cost", "asked first")
+def routes_table(
+    name: str,
+    routes: dict[str, Route],
+    cost_title: str = "mean cost",
+    cost: Callable[[float], str] = "{:.4g}".format,
+) -> Tabulation:
+    titles = (f" {name}", ">examples", f">{cost_title}", "asked first")
     rows = [
-        (value or "(blank)", f"{route.examples:.1%}", f"{route.mean_cost:.4g}", _firsts(route))
+        (value or "(blank)", f"{route.examples:.1%}", cost(route.mean_cost), _firsts(route))
         for value, route in routes.items()
     ]
     if (rest := 1 - sum(route.examples for route in routes.values())) >= 0.0005:

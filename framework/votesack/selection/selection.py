@@ -255,7 +255,7 @@ class Selection:
             members = members[np.argsort(-pool.accuracy[members], kind="stable")[:_MOST_RIVALS]]
 
         def rank(member: int) -> tuple[float, float]:
-            single = self.single(member)
+            single = self._unmoved(member)
             return single.error if single.value is None else self.judge.metric.loss(single.value), single.cost
 
         self.rival = min(members.tolist(), key=rank)
@@ -528,7 +528,7 @@ class Selection:
         pool = self.pool
         figures: dict[str, Any] = {}
         if validated := point.validated:
-            theirs = self.judge(self.single_ensemble(member), validated.held_out)
+            theirs = self.judge(lone_member(self.fit, member), validated.held_out)
             theirs = theirs.over_time(
                 validated.held_out.sampling.time, is_trending=validated.single.is_trending
             )
@@ -537,7 +537,7 @@ class Selection:
         if pool.replies and not ensemble.service.takes_points:
             replay = Replay(ensemble, self.recorded.sample(_ROWS_FOR_USAGE))
             figures |= {"usage": usage_in(replay), "served": served_in(replay)}
-        single = self.single(member).model_copy(update={"cost": float(self.recorded.mean_cost[member])})
+        single = self._unmoved(member).model_copy(update={"cost": float(self.recorded.mean_cost[member])})
         reference = pool.reading.reference
         is_reference = bool(reference and pool.positions(reference)[0] == member)
         return MemberComparison(member=single, is_reference=is_reference, **figures)
@@ -604,9 +604,16 @@ class Selection:
         ensemble = with_baseline(ensemble, whole or held_out, self.judge.metric)
         return ensemble, promise_note(promise, held_out, is_declining=is_declining)
 
+    def _unmoved(self, member: int) -> Single:
+        """One member as it answers today, even where `single` moves its threshold to meet a requirement."""
+        if not self.has_threshold:
+            return self.single(member)
+        figures = self.judge.figures(lone_member(self.fit, member), self.pool)
+        return self.single(member).model_copy(update={**figures._asdict(), "meets_requirements": False})
+
     @cached_method()
     def single(self, member: int) -> Single:
-        """One member as it is, for comparison."""
+        """One member alone, for comparison."""
         pool = self.pool
         tested = self._on_metrics and self._on_metrics.single(member)
         if tested and self.has_threshold:

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -535,7 +536,7 @@ class ScoredExamples(Examples):
         components = self.components[:rows].T.astype(np.float32, order="C")
         own, agrees = evidence[: len(members), np.newaxis, :rows], agreement[: len(members), :, :rows]
         # Each has a row for each of its terms, perhaps by member. They are in the order of `Prediction`.
-        blocks = [
+        blocks: list[NDArray[Any]] = [
             np.ones((1, 1)),
             evidence[:, :rows],
             components,

@@ -435,7 +435,7 @@ class GraphPolicy(TallyPolicy):
             state = state.model_copy(update={"vote": state.vote.model_copy(update={"weights": weights})})
         tables = state.tables or graph.evidence
         tally = SingleTally(state.vote, tables, graph.labels, graph.gains) if state.vote else None
-        return state, _Node(state, graph, self._forecast), tally
+        return state, _Node(state, graph, self.forecast), tally
 
     def orders(self) -> Iterable[Sequence[str]]:
         """The graph decides the order. This one lists the members as they first come up in it."""

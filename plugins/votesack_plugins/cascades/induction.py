@@ -197,9 +197,10 @@ class FittedState:
     @plugin.cached_method()
     def _inverse(self, member: int | None) -> Floats:
         precision = self._precision.copy()
-        for part in self.parts[2:] if member is not None else ():
-            precision[part, part] += self._examples.component_precision(self._asked | {member})
-        return np.linalg.inv(precision)
+        if member is not None:
+            for part in self.parts[2:]:
+                precision[part, part] += self._examples.component_precision(self._asked | {member})
+        return np.asarray(np.linalg.inv(precision), np.float64)
 
 
 class States:
@@ -241,9 +242,10 @@ class Induction:
                 self._best[asked] = self._best_branch(asked, successors)
 
         self.values = {ROUTED: self._best[NOBODY][0]} if NOBODY in actions else {}
+        no_gain = np.zeros((len(prices), 1), np.float32)
         for first in members_in(actions):
             if (alone := frozenset([first])) in actions:
-                further = self._further_gain(alone, first) if actions[alone] else np.zeros((len(prices), 1))
+                further = self._further_gain(alone, first) if actions[alone] else no_gain
                 self.values[first] = further + self._rewards(alone).astype(np.float32)
         counts = states.examples.counts[self._rows]
         shares = (counts / counts.sum()).astype(np.float32)

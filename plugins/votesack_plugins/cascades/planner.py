@@ -374,7 +374,7 @@ class Knapsack:
                 if state == asked:
                     curves[successors.index(member), np.abs(knots - scores[example]).argmin()] = 1
             gains = np.array([np.interp(scores[self._example_of], knots, curve) for curve in curves])
-            choices[asked] = Choice(knots, curves, partial(gains.take, self._patterns, axis=1))
+            choices[asked] = Choice(knots, curves, partial(gains.__getitem__, np.s_[:, self._patterns]))
         return Plan(self._states, self._actions, self._first, choices)
 
 

@@ -424,7 +424,7 @@ class Ridge:
         """
 
         def preconditioned(residuals: Floats32) -> Floats32:
-            scaled = residuals / (self._squares[:, np.newaxis, np.newaxis] + penalties)
+            scaled: Floats32 = residuals / (self._squares[:, np.newaxis, np.newaxis] + penalties)
             on_axes = _product(self._axes.T, residuals[self._head])
             on_axes /= self._variances[:, np.newaxis, np.newaxis] + penalties
             scaled[self._head] = _product(self._axes, on_axes)
@@ -444,7 +444,8 @@ class Ridge:
             residuals -= step * image
             scaled = preconditioned(residuals)
             size, size_before = _dot(residuals, scaled), size
-            direction = scaled + size / (size_before + 1e-30) * direction
+            direction *= size / (size_before + 1e-30)
+            direction += scaled
 
 
 def _product(matrix: Any, stack: Any) -> Floats32:

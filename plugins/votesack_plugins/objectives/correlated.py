@@ -38,6 +38,8 @@ class Correlated(WithProvider):
     correlation: Annotated[float, Field(ge=0, le=_HIGHEST_CORRELATION)] | None = None
     """ρ, the correlation of the members' latent scores. By default it is fitted to the votes, or else 0.7."""
 
+    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
+
     def bind(self, pool: votesack.Pool) -> plugin.Scorer:
         correlation = correlation_in(pool) if self.correlation is None else self.correlation
         return CorrelatedScorer(pool, self.chosen_provider(), correlation)

@@ -44,7 +44,6 @@ class WithProvider(plugin.Objective):
     """Any p(n,k) provider, instead of `classes`."""
 
     needs: ClassVar[tuple[str, ...]] = ("accuracy",)
-    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
 
     @model_validator(mode="after")
     def _has_at_most_one_table(self) -> Self:
@@ -65,6 +64,8 @@ class Multiclass(WithProvider):
     """The error of a plurality vote among independent members, or of any provider's vote."""
 
     kind: Literal["multiclass"] = "multiclass"
+
+    honours: ClassVar[tuple[str, ...]] = ("weights", "quorum")
 
     @model_validator(mode="after")
     def _has_a_table(self) -> Self:

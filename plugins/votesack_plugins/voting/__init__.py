@@ -28,7 +28,7 @@ from votesack_plugins.voting.tally import Soft
 class Weighted(plugin.Objective):
     """A vote with learned, regularised weights: per member, and per label where the data support it.
 
-    With a `mean_budget`, it hands over to the learner `cascade`. docs/weighted.md has the method.
+    With a `mean_budget`, it hands over to the learner `cascade`. docs/reference/weighted.md has the method.
     """
 
     kind: Literal["weighted"] = "weighted"

@@ -297,7 +297,7 @@ def binned(
     trials = np.bincount(counted, counts, labels * bins).reshape(labels, bins)
     hits = np.bincount(counted, counts * right[rows], labels * bins).reshape(labels, bins)
     # A saved rule cannot hold infinity.
-    below, above = ordered[bounds[1:-1] - [[1], [0]]].clip(-1e300, 1e300)
+    below, above = ordered[np.stack([bounds[1:-1] - 1, bounds[1:-1]])].clip(-1e300, 1e300)
     # An edge lies just below its bin, which lets a value in that was rounded on its way, as to a float32.
     edges = above - np.minimum(1e-6 * np.abs(above), (above - below) / 2)
     return Binned(edges, answers.confidence is None, cells, hits.astype(float), trials.astype(float))
@@ -366,7 +366,7 @@ class _Regressions(NamedTuple):
         """By member: the most probable coefficients, and Laplace's log marginal likelihood."""
         members, size, bins = self.pieces.shape
         products = (self.pieces[:, np.newaxis] * self.pieces[:, :, np.newaxis]).reshape(members, -1, bins)
-        all_terms, precision = np.vstack(self.terms), self.prior_sd**-2.0
+        all_terms, precision = np.concatenate(self.terms), self.prior_sd**-2.0
         latest: dict[str, Floats] = {}
 
         def penalised_loss(coefficients: Floats) -> plugin.Expansion:

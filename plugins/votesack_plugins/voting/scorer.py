@@ -311,7 +311,7 @@ class _ClosedLosses(Losses):
     def _guesses(self, base: tuple[int, ...], candidates: Ints) -> Floats:
         if not base:
             return np.array([self._alone(candidate) for candidate in candidates.tolist()])
-        return self._around(base).losses([self._one_per_weight(base)], candidates.tolist())[0]
+        return self._around(base).losses([self._one_per_weight(base)], candidates.tolist()).ravel()
 
     def guesses_without(self, rests: list[list[int]], candidates: list[int]) -> Floats | None:
         everyone = {*rests[0], *rests[1], *candidates}

@@ -430,7 +430,7 @@ class TallyPolicy(plugin.Policy):
         blends: Mapping[str, Blend] | None,
     ) -> None:
         super().__init__(panel)
-        self._forecast = forecast
+        self.forecast = forecast
         self._blends = blends or {}
         if tables.keys() != set(panel.order):
             raise ValueError("the ensemble and its score tables must cover the same members")
@@ -443,20 +443,20 @@ class TallyPolicy(plugin.Policy):
         self.predicted = forecast.of(None, 1) if forecast else None
 
     def for_example(self, inputs: plugin.Inputs | None, examples: int = 1) -> Self:
-        if self._forecast is None:
+        if self.forecast is None:
             return self
         # A gateway does this for each request, and `copy.copy` takes five times as long.
         policy = object.__new__(type(self))
-        policy.__dict__ = vars(self) | {"predicted": self._forecast.of(inputs, examples), "_inputs": inputs}
+        policy.__dict__ = vars(self) | {"predicted": self.forecast.of(inputs, examples), "_inputs": inputs}
         return policy
 
     def summary(self, inputs: plugin.Inputs) -> Floats | None:
-        if self._forecast is None:
+        if self.forecast is None:
             return None
         if self.predicted and inputs is self._inputs:
             return self.predicted.summary
         column = next(iter(inputs.columns.values()), inputs.tickets)
-        return self._forecast.of(inputs, 1 if column is None else len(column)).summary
+        return self.forecast.of(inputs, 1 if column is None else len(column)).summary
 
     def run(self, batch: plugin.Batch) -> plugin.Verdicts:
         probabilities = np.zeros((batch.examples, len(self.labels))) if self.labels else None
