@@ -53,7 +53,9 @@ LOGS = [
 def python_in(checkout: Path, *arguments: str) -> str:
     paths = os.pathsep.join(str(checkout.resolve() / folder) for folder in ("framework", "plugins"))
     environment = os.environ | {"PYTHONPATH": paths}
-    return subprocess.check_output([sys.executable, *arguments], env=environment, text=True)
+    ran = subprocess.run([sys.executable, *arguments], env=environment, text=True, capture_output=True)
+    assert not ran.returncode, ran.stderr
+    return ran.stdout
 
 
 def selections(folder: Path, trees: list[Path], kind: str, *, quick: bool) -> None:

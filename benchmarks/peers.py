@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterator
 
 import numba
 import numpy as np
@@ -149,18 +148,23 @@ def autogluon_heldout(seen: votesack.Pool, new: votesack.Pool, budget: float) ->
         allowed = np.delete(allowed, used[np.argmin(selection.weights_[used] / seen.cost[allowed[used]])])
 
 
-def on_probabilities(seen: votesack.Pool, new: votesack.Pool) -> Iterator[tuple[float, float]]:
-    """The held-out accuracy and the seconds to fit, of AutoGluon's selection and then of stacking."""
-    train, test = (
-        [pool.votes.answers(member).distribution(len(pool.votes.labels)) for member in range(len(pool))]
-        for pool in (seen, new)
-    )
+def _probabilities(pool: votesack.Pool) -> list[np.ndarray]:
+    return [pool.votes.answers(member).distribution(len(pool.votes.labels)) for member in range(len(pool))]
+
+
+def by_autogluon(seen: votesack.Pool, new: votesack.Pool) -> tuple[float, float]:
+    """The held-out accuracy and the seconds to fit."""
+    train, test = _probabilities(seen), _probabilities(new)
     started = time.perf_counter()
     selection = _selection(25).fit(train, seen.votes.truth)
     seconds = time.perf_counter() - started
-    yield float(np.mean(selection.predict_proba(test).argmax(axis=1) == new.votes.truth)), seconds
-    # StackingClassifier's default final estimator, on the members' recorded probabilities.
+    return float(np.mean(selection.predict_proba(test).argmax(axis=1) == new.votes.truth)), seconds
+
+
+def by_stacking(seen: votesack.Pool, new: votesack.Pool) -> tuple[float, float]:
+    """Likewise for StackingClassifier's default final estimator, on the members' recorded probabilities."""
+    train, test = np.hstack(_probabilities(seen)), np.hstack(_probabilities(new))
     started = time.perf_counter()
-    stacked = LogisticRegression(max_iter=1000).fit(np.hstack(train), seen.votes.truth)
+    stacked = LogisticRegression(max_iter=1000).fit(train, seen.votes.truth)
     seconds = time.perf_counter() - started
-    yield stacked.score(np.hstack(test), new.votes.truth), seconds
+    return stacked.score(test, new.votes.truth), seconds

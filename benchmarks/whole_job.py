@@ -78,7 +78,7 @@ def default(*, quick: bool) -> None:
 
 def beside_peers(folder: Path, peers: ModuleType | None, *, quick: bool) -> None:
     """With no budget, since the peers know none, and without the estimate."""
-    print("| table | votesack | AutoGluon | stacking |")
+    print("| table | votesack | AutoGluon | stacking | AutoGluon's time / ours |")
     pools = {
         name: read(folder, name)
         for name in ("proba_phoneme", "proba_digits", "proba_wine")[: 1 if quick else None]
@@ -87,9 +87,19 @@ def beside_peers(folder: Path, peers: ModuleType | None, *, quick: bool) -> None
         pools if quick else pools | {"30 × 10,000 × 10, generated": on_probabilities(30, 20_000, 10)}
     ).items():
         runs = []
-        for seen, new in halves(pool, 1 if quick else 3 if pool.examples > 10_000 else 10):
-            result, seconds = timed(lambda seen=seen: votesack.select(seen, estimate=False))
-            theirs = [*peers.on_probabilities(seen, new)] if peers else []
-            runs.append([(result.ensemble.right_on(new).mean(), seconds), *theirs])
-        cells = (f"{accuracy:.2%} in {seconds:.2f} s" for accuracy, seconds in np.mean(runs, axis=0))
+        splits = list(halves(pool, 1 if quick else 3 if pool.examples > 10_000 else 10))
+        # Each tool has its turn whole: after a product, BLAS's idle threads spin and would slow the next.
+        # The first run of each is not timed, since it imports.
+        for tool in (ours_on_probabilities, *((peers.by_autogluon, peers.by_stacking) if peers else ())):
+            runs.append(np.mean([tool(seen, new) for seen, new in [splits[0], *splits]][1:], axis=0))
+        cells = [f"{accuracy:.2%} in {seconds:.3f} s" for accuracy, seconds in runs]
+        cells += [f"{runs[1][1] / runs[0][1]:.1f}"] if peers else []
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def ours_on_probabilities(seen: votesack.Pool, new: votesack.Pool) -> tuple[float, float]:
+    """The held-out accuracy and the seconds to fit."""
+    # A copy has nothing cached from an earlier run.
+    seen = seen.take(np.arange(seen.examples))
+    result, seconds = timed(lambda: votesack.select(seen, estimate=False))
+    return result.ensemble.right_on(new).mean(), seconds
