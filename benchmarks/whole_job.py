@@ -89,9 +89,9 @@ def beside_peers(folder: Path, peers: ModuleType | None, *, quick: bool) -> None
         runs = []
         splits = list(halves(pool, 1 if quick else 3 if pool.examples > 10_000 else 10))
         # Each tool has its turn whole: after a product, BLAS's idle threads spin and would slow the next.
-        # The first run of each is not timed, since it imports.
+        # The faster of two runs counts, which leaves out imports and a collection of the others' garbage.
         for tool in (ours_on_probabilities, *((peers.by_autogluon, peers.by_stacking) if peers else ())):
-            runs.append(np.mean([tool(seen, new) for seen, new in [splits[0], *splits]][1:], axis=0))
+            runs.append(np.mean([min(tool(seen, new), tool(seen, new)) for seen, new in splits], axis=0))
         cells = [f"{accuracy:.2%} in {seconds:.3f} s" for accuracy, seconds in runs]
         cells += [f"{runs[1][1] / runs[0][1]:.1f}"] if peers else []
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

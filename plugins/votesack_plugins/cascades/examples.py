@@ -53,10 +53,6 @@ _MEMBERS_CACHED = 40
 # member's skill, and 0.15² in any other direction.
 _SKILL_RIDGE, _OTHER_RIDGE = 0.2, 4.5
 
-# Once glibc has freed so large a block, it keeps smaller ones for reuse. Until then it returns each array of
-# a few hundred kilobytes to the system, and the page faults take a sixth of a cascade's time.
-np.empty(30_000_000, dtype=np.uint8)
-
 
 class Examples(ABC):
     """Some of a pool's `rows`. They are shuffled, so a shorter array holds a random sample of them.

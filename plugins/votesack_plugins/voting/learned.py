@@ -47,6 +47,10 @@ _ACCURACIES = np.linspace(0.005, 0.995, 100)
 _RULES_CACHED = 256
 _BLAS_LIBRARIES = ThreadpoolController().select(user_api="blas").lib_controllers
 
+# Once glibc has freed so large a block, it keeps smaller ones for reuse. Until then it returns each array of
+# a few hundred kilobytes to the system, and the page faults take a sixth of a fit's time.
+np.empty(30_000_000, dtype=np.uint8)
+
 
 @contextmanager
 def one_thread() -> Iterator[None]:
