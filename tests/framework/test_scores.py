@@ -173,10 +173,12 @@ def test_the_frontier_and_its_matches_are_in_the_scores_unit():
 
 
 def test_a_promise_holds_on_marks_and_is_refused_for_grades():
-    result = routed(traffic(4000, confidences=True, lift=0), mean_budget=2, promise=0.85)
-    found = result.ensemble.evaluate(traffic(8000, 1, confidences=True, lift=0))
-    assert found.high >= 0.85
-    assert 0.2 < found.coverage < 0.8
+    later = traffic(8000, 99, confidences=True, lift=0)
+    tables = (traffic(4000, seed, confidences=True, lift=0) for seed in range(5))
+    found = [routed(table, mean_budget=2, promise=0.85).ensemble.evaluate(later) for table in tables]
+    # One promise in ten may break.
+    assert sum(own.high < 0.85 for own in found) <= 1
+    assert all(0.2 < own.coverage < 0.8 for own in found)
     with pytest.raises(VotesackError, match="promise: it needs scores that are pass or fail"):
         routed(traffic(100, kind="grades"), promise=0.85)
 
