@@ -94,7 +94,7 @@ def main(*, quick: bool) -> None:
         digits = Path(__file__).parents[1] / "examples/digits"
         flags = ("--votes", digits / "votes.csv", "--mean-budget", 0.8)
         spent, result = select(digits, *flags)
-        print(f"the a cascade on the digits on digits: {spent}")
+        print(f"a cascade on the digits: {spent}")
         if not quick:
             print(under_load(result, digits, *flags))
 
