@@ -253,7 +253,4 @@ def _is_position(its_type: type) -> bool:
 
 def measured_on(pool: Pool) -> str:
     """The note that goes with a figure from the very examples that a choice was made on."""
-    return (
-        f"The choice was made on the {pool.examples:,} given examples, so a figure on them is too good. "
-        "Expect less on new ones."
-    )
+    return f"A figure on the {pool.examples:,} given examples is optimistic: the choice was made on them."
