@@ -57,7 +57,7 @@ def test_the_saving_and_the_risk_are_those_of_the_result(reported):
     votes = table()
     result, said = reported(votesack.select, MEMBERS, votes=votes, mean_budget=4)
     cost = max(result.expected_cost, result.estimate.mean_cost)
-    assert f"This cascade costs {1 - cost / 20:.0%} less than large" in said
+    assert f"This cascade costs {1 - cost / 20:.0%} less than “large”" in said
     assert f"large alone 20,000 This cascade {1000 * cost:,.0f} Saved {20_000 - 1000 * cost:,.0f}" in said
     large = np.mean(votes["large"] == votes["truth"])
     assert f"large alone {large:.2%} (" in said
@@ -79,7 +79,7 @@ def test_against_the_best_member_within_the_budget_it_is_the_printed_gain(report
     assert result.best_single.name == "medium"
     gain = result.estimate.gain, result.estimate.gain_margin
     assert (result.comparison.gain, result.comparison.gain_margin) == pytest.approx(gain)
-    assert re.search(r"This vote costs \d+% more than medium.* Extra cost", said)
+    assert re.search(r"This vote costs \d+% more than “medium”.* Extra cost", said)
 
 
 def test_a_report_changes_no_result(reported):
@@ -97,7 +97,7 @@ def test_a_frontier_is_about_the_cheapest_that_matches(reported):
     results, said = reported(votesack.frontier, MEMBERS, votes=table(2000), cascade=True, steps=8)
     matching = next(result for result in results if result.matches and result.matches.name == "large")
     assert f"This cascade {matching.estimate.accuracy:.2%} (" in said
-    assert f"costs {1 - matching.matches.cost_share:.0%} less than large" in said
+    assert f"costs {1 - matching.matches.cost_share:.0%} less than “large”" in said
 
 
 @pytest.mark.parametrize(
@@ -110,12 +110,12 @@ def test_a_frontier_is_about_the_cheapest_that_matches(reported):
         ({"estimate": False}, r"The risk is not known.*accuracy on the given examples"),
         (
             {"promise": 0.85},
-            r"than large, but defers \d+% of the requests.*an accuracy of at least 85.00%",
+            r"than “large”, but defers \d+% of the requests.*an accuracy of at least 85.00%",
         ),
         ({"require": "accuracy >= 0.5"}, r"The requirement accuracy >= 0.5 is met"),
         (
             {"exclude": ["small", "medium"], "budget": 20},
-            r"Keep using large The answers are those of large itself",
+            r"Keep using “large” The answers are those of large itself",
         ),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
@@ -127,11 +127,20 @@ def test_each_kind_of_figure_is_called_what_it_is(reported, options, expected):
     assert re.search(expected, reported(votesack.select, MEMBERS, votes=votes, **{"budget": 4} | options)[1])
 
 
+def test_a_member_that_its_rule_overrules_is_not_called_unchanged(reported):
+    rng = np.random.default_rng(0)
+    truth, sure = rng.integers(2, size=1000), rng.random(1000)
+    votes = {"truth": truth, "only": np.where(sure > 0.2, truth, 1 - truth), "only_confidence": sure}
+    result, said = reported(votesack.select, votes=votes)
+    assert "the same member, but the rule overrules some" in str(result)
+    assert re.search(r"about \d+ more right than only", said)
+
+
 def test_a_frontier_is_tested_against_the_named_member(reported):
     options = {"votes": table(3000), "cascade": True, "steps": 12}
     _, said = reported(votesack.frontier, MEMBERS, against="medium", **options)
     (matching,) = votesack.frontier(MEMBERS, target="medium", **options)
-    assert f"This cascade costs {1 - matching.matches.cost_share:.0%} less than medium" in said
+    assert f"This cascade costs {1 - matching.matches.cost_share:.0%} less than “medium”" in said
 
 
 def test_the_member_keeps_its_own_threshold_under_a_requirement(reported):
@@ -179,7 +188,7 @@ def test_a_gateways_page_has_its_account(reported, tmp_path):
     found, said = reported(votesack.status, tmp_path)
     assert f"large alone 20,000 This gateway {per_thousand(found.cost / 200)}" in said
     assert f"about {1000 * (1 - found.agreement):.0f} get a different answer from that of large" in said
-    assert "With 80% confidence, the true figure is " in said
+    assert f"With 90% confidence, the true figure is at most {np.ceil(1000 * (1 - found.low)):.0f}." in said
     assert "100.0% of the requests were answered without asking large" in said
     assert "How often cascades agree with large" in said
 

@@ -374,7 +374,10 @@ def _promise_page(result: Labelling, labeller: PromisingLabeller) -> ReportPage:
         )
     else:
         risk = f"All the labels are from {name}, so none differs from what it said."
-    detail = "The promise is about this file as a whole. The rows of a rare label may differ more often."
+    detail = (
+        f"The promise asked for is that {100 * plan.promise:.10g}% of the labels are those of {name}. It is "
+        "about this file as a whole, so the rows of a rare label may differ more often."
+    )
     page = _page(result, labeller, result.reference_cost, risk, detail)
     trusted = f"The answers of {name} are taken as right. The promise is about agreement, not accuracy."
     return replace(

@@ -123,9 +123,8 @@ def _page(found: Status, without_reference: int, files: ServingFolder, brief: Br
     name, requests = found.reference, found.requests
     risk = f"It is not known how many requests got a different answer from that of {name}."
     risks = [Line("Only a judge could compare these answers." if found.low is None else _NO_AUDIT)]
-    if found.agreement is not None and found.low is not None and found.high is not None:
-        # Each bound has the risk, so the two together have twice that.
-        risk = differences(name, found.agreement, found.low, found.high, confidence=1 - 2 * RISK)
+    if found.agreement is not None and found.low is not None:
+        risk = differences(name, found.agreement, found.low, 1, confidence=1 - RISK)
         risks = [Line(f"About {found.agreement:.1%} of the requests so far got the answer of {name}.")]
     if found.promise:
         risks.append(Line(f"The gateway promises at least {100 * found.promise:.10g}%."))

@@ -132,7 +132,9 @@ def curve_of_imitations(pool: Pool | None) -> Curve | None:
                 f"{pool.examples:,} examples that were put to several members. It leaves out the cost of "
                 "learning and of keeping a promise."
             )
-            return Curve(results, pool, caption)
+            # The page chose none of them, so none is marked.
+            unmarked = {"cheapest_within_noise": False, "matches": None}
+            return Curve([result.model_copy(update=unmarked) for result in results], pool, caption)
     return None
 
 

@@ -4,6 +4,7 @@
 """
 
 import base64
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,8 +38,13 @@ class Curve(NamedTuple):
         from votesack.selection.plots import frontier_figure
 
         figure = frontier_figure(self.results, self.pool, chosen=self.chosen, inches=inches)
-        figure.axes[0].xaxis.set_major_formatter(lambda cost, _: per_thousand(cost))
-        figure.axes[0].set_xlabel("cost of 1,000 requests")
+        axes = figure.axes[0]
+        left, right = axes.get_xlim()
+        ticks = [tick for tick in axes.get_xticks() if left <= tick <= right]
+        # One label to an inch leaves room for long ones.
+        ticks = ticks[:: math.ceil(len(ticks) / int(inches)) or 1]
+        axes.set_xticks(ticks, map(per_thousand, ticks))
+        axes.set_xlabel("cost of 1,000 requests")
         return figure
 
 
@@ -81,12 +87,13 @@ class ReportPage:
             return f"{self.subject} costs {per_thousand(self.cost)} for each 1,000 {self.unit}"
         change = self.cost / self.rival_cost - 1
         if self.is_the_rival:
-            return f"Keep using {self.rival}"
+            return f"Keep using “{self.rival}”"
         if abs(change) < 0.005:
-            return f"{self.subject} costs about as much as {self.rival}"
+            return f"{self.subject} costs about as much as “{self.rival}”"
         # What still costs something is never said to cost 100% less.
         change = max(change, -0.99) if self.cost else change
-        return f"{self.subject} costs {abs(change):.0%} {'more' if change > 0 else 'less'} than {self.rival}"
+        direction = "more" if change > 0 else "less"
+        return f"{self.subject} costs {abs(change):.0%} {direction} than “{self.rival}”"
 
     def sections(self) -> dict[str, Sequence[Block]]:
         costs = [(self.subject, per_thousand(self.cost))]
@@ -97,7 +104,11 @@ class ReportPage:
         table = Tabulation({"": who, f">cost of 1,000 {self.unit}": cost} for who, cost in costs)
         unknown = [Line(f"What {self.rival} would cost is not known.")] * (self.rival_cost is None)
         return {
-            "What is saved": [table, *unknown, *self.savings],
+            "What is saved" if self.cost <= (self.rival_cost or 0) else "What it costs": [
+                table,
+                *unknown,
+                *self.savings,
+            ],
             "What is risked": self.risks,
             "Who answers what": self.members,
         }

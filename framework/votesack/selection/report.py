@@ -12,9 +12,11 @@ from votesack.policy.ensemble import Promise
 from votesack.policy.judged import Interval
 from votesack.selection.figures import MemberComparison, Usage
 from votesack.selection.page import Curve, PageTarget, ReportPage, check_page, per_thousand
-from votesack.selection.result import Result, figure_name, routes_table, with_interval
+from votesack.selection.result import Result, figure_name, matching_text, routes_table, with_interval
 
-UNIT_OF_COST = "Costs are in the unit in which the members' prices were given, and those prices hold."
+UNIT_OF_COST = (
+    "Each member's price is for one request, and will not change. Costs are in the prices' own unit."
+)
 
 
 def check_report(report: PageTarget | None, against: str | None) -> None:
@@ -72,7 +74,9 @@ def who_answers(usage: dict[str, Usage], served: dict[str, float]) -> Iterator[B
     if sum(own.examples for own in usage.values()) > 1.0005:
         yield Line("Where several members give the answer, it is counted for the most accurate of them.")
     if (rest := 1 - sum(served.values())) >= 0.0005:
-        yield Line(f"The other {rest:.1%} are not answered, or get a label that no member put first.")
+        yield Line(
+            f"The other {rest:.1%} get no member's own answer: the rule overrules them all, or abstains."
+        )
 
 
 def _comparison(result: Result) -> MemberComparison:
@@ -112,8 +116,8 @@ def _risk(result: Result, comparison: MemberComparison) -> str:
         count = round(1000 * gain)
         low, high = math.floor(1000 * (gain - margin)), math.ceil(1000 * (gain + margin))
         ends = f"{abs(low):,} {_more(low)} and {abs(high):,} {_more(high)}"
-        if low * high > 0:
-            ends = "{:,} and {:,} {}".format(*sorted([abs(low), abs(high)]), _more(low))
+        if low * high >= 0:
+            ends = "{:,} and {:,} {}".format(*sorted([abs(low), abs(high)]), _more(low or high))
         lead = f"about {abs(count):,} {_more(count)}" if count else "about as many"
         than = f"{'than' if count else 'as'} {rival}"
         claim = f"Of 1,000 requests, it gets {lead} right {than}."
@@ -164,13 +168,19 @@ def _risks(result: Result, comparison: MemberComparison, subject: str) -> Iterat
             return with_interval(interval, metric)
         return "not known" if value is None else metric.formatted(value)
 
+    is_its_own_truth = comparison.is_reference and estimate and estimate.stand_in
     figures = [
-        (f"{rival.name} alone", figure(comparison.interval, rival.value)),
+        (f"{rival.name} alone", figure(None if is_its_own_truth else comparison.interval, rival.value)),
         (subject, figure(estimate, result.value)),
     ]
     yield Tabulation({"": who, f">{title}": shown} for who, shown in figures)
     if estimate:
         yield Line(f"Both were tested on the same {estimate.examples:,} examples.")
+    if result.matches and result.matches.name == rival.name:
+        yield Line(
+            f"It {matching_text(result)}. That test looks only for a loss, so its limit is closer than the "
+            "end of the interval at the top of this page."
+        )
     for found in result.requirements:
         yield Line(f"The requirement {found.requirement} is met, with 90% confidence: it is {found}.")
     if not rival.meets_requirements:
@@ -197,7 +207,7 @@ def _assumptions(result: Result, pool: Pool) -> Iterator[str]:
         yield f"New requests are like the {pool.examples:,} recorded examples, in their mix and difficulty."
         yield "The members go on answering as they did when they were recorded."
     if estimate:
-        yield "This choice does as well as those that were made in the same way, and tested on new examples."
+        yield "The final choice is as good as the trial choices that were tested on unseen examples."
         if pool.groups is None and pool.sampling.time is None:
             yield "The examples are independent. If many are near copies, the intervals are too narrow."
     if stand_in := estimate.stand_in if estimate else result.stand_in:

@@ -301,7 +301,7 @@ def _outlook(result: Result, *, for_target: bool) -> dict[str, str]:
     if result.input_gain:
         facts["Gain from the inputs"] = _gain_from_inputs(result.input_gain, metric)
     if result.matches:
-        facts["Saving"] = f"it {_matching(result)}"
+        facts["Saving"] = f"it {matching_text(result)}"
     if (
         overview
         and overview.best
@@ -359,6 +359,8 @@ def _gain(result: Result, estimate: Estimate) -> str:
     gain = _lead(estimate.gain, estimate.gain_margin, result.reported_metric)
     single = result.best_single.name
     if result.members == [single]:
+        if not math.isclose(result.value or 0, result.best_single.value or 0):
+            return f"{gain}: it is the same member, but the rule overrules some of its answers"
         return f"none: the result is that member. What the folds chose gained {gain}"
     if result.ensemble.quorum or set(result.config.get("include") or ()) - {single}:
         flag = "--quorum" if result.ensemble.quorum else "--include"
@@ -462,7 +464,7 @@ def _of_frontier(results: list[Result]) -> Iterator[Block]:
     # A note on one point would be taken to be about all.
     yield Notes([note for note in results[-1].notes if all(note in results[place].notes for place in places)])
     if matched := best_matched(results):
-        yield from (Line(), Line(f"A cascade {_matching(matched)}.", "bold"))
+        yield from (Line(), Line(f"A cascade {matching_text(matched)}.", "bold"))
 
 
 def _frontier_row(result: Result, any_estimate: Estimate | None) -> dict[str, str]:
@@ -577,7 +579,7 @@ def _lead(gain: float, margin: float, metric: Metric) -> str:
     )
 
 
-def _matching(result: Result) -> str:
+def matching_text(result: Result) -> str:
     """How a result that matches a member compares with it."""
     match, metric = result.matches, result.reported_metric
     assert match is not None
