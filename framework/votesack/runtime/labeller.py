@@ -250,7 +250,7 @@ class PromisingLabeller(Labeller, Asker):
             notes = " ".join(self.pilot.notes_on_members())
             raise VotesackError(f"the reference gave no label in the pilot. {notes}")
         self._passed_over = {}
-        self._stage = "mending"
+        self._stage = "correcting labels"
         self._mend()
         self.plan.forecast = float(self.costs().sum())
 
@@ -293,7 +293,7 @@ class PromisingLabeller(Labeller, Asker):
         return pool
 
     def propose(self, ensemble: Ensemble, rows: Ints) -> Floats:
-        self._stage = "proposing"
+        self._stage = "asking cheaper members"
         self._decide(ensemble, numbers := self._distinct.numbers[rows])
         confidences = (self[number].confidence for number in numbers)
         return np.fromiter((math.nan if found is None else 1 - found for found in confidences), float)
@@ -331,7 +331,7 @@ class PromisingLabeller(Labeller, Asker):
         self._step_rows = len(numbers)
         super()._step(numbers, work, members)
         # A failure that the plan builds on must stand, or a later run would pay for another plan.
-        if self._stage != "mending":
+        if self._stage != "correcting labels":
             self._pass_over(self._passed_over | {call.keys[0]: str(call.error) for call in self._failed})
 
     def _pass_over(self, causes: dict[str, str]) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
-from matplotlib.transforms import Bbox
 
 from votesack import defaults
 from votesack.data.pool import Pool
@@ -291,7 +290,7 @@ def _name_points(axes: Axes, points: Sequence[tuple[str, float, float]]) -> None
         axes.figure.figure.draw_without_rendering()
         dots = axes.transData.transform(np.reshape([(x, y) for _, x, y in points], (-1, 2)))
         curves = _curve_dots(axes)
-        taken: list[Bbox] = []
+        taken = [line.get_window_extent() for line in axes.lines if line.get_marker() == "*"]
         for name, x, y in points[:_MOST_NAMES]:
             text = axes.annotate(
                 shortened(name), (x, y), (0, 0), textcoords="offset points", parse_math=False

@@ -178,8 +178,8 @@ def _risks(result: Result, comparison: MemberComparison, subject: str) -> Iterat
         yield Line(f"Both were tested on the same {estimate.examples:,} examples.")
     if result.matches and result.matches.name == rival.name:
         yield Line(
-            f"It {matching_text(result)}. That test looks only for a loss, so its limit is closer than the "
-            "end of the interval at the top of this page."
+            f"It {matching_text(result)}. That test looks only for a loss, so its limit can differ from the "
+            "interval at the top of this page."
         )
     for found in result.requirements:
         yield Line(f"The requirement {found.requirement} is met, with 90% confidence: it is {found}.")
