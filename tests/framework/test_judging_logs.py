@@ -169,6 +169,19 @@ def test_inspects_grades_and_several_values(tmp_path):
     inspect_log(tmp_path / "a", [sample("t", "essay", "good")])
     with refused("sample 0: the score 'good' is no number"):
         votesack.collect(tmp_path)
+    inspect_log(tmp_path / "a", [sample("t", "essay", value) for value in ("C", {"style": 3}, "I")])
+    with refused("there is no metric 'style'"):
+        votesack.collect(tmp_path)
+
+
+def test_inspects_failed_sample_may_hold_anything_and_a_damaged_one_is_named(tmp_path):
+    failed = {"target": "t", "error": {"message": "x"}, "output": {"choices": [{"message": "boom"}]}}
+    inspect_log(tmp_path / "a", [sample("t", "essay", "C"), failed, sample("t", "essay", "I")])
+    assert list(votesack.collect(tmp_path).names) == ["a"]
+    log = tmp_path / "a.json"
+    log.write_text(log.read_text().removesuffix("]}") + ", null]}")
+    with refused("sample 4"):
+        votesack.collect(tmp_path)
 
 
 @pytest.mark.parametrize(

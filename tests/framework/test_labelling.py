@@ -769,3 +769,35 @@ def test_evaluate_refuses_a_reference_that_answered_only_where_it_was_served(cas
     with pytest.raises(votesack.VotesackError, match="as in a log"):
         cascade.evaluate(tmp_path / "log.jsonl", reference="large")
     assert 0.9 < cascade.evaluate(tmp_path / "pool/votes.csv", reference="large").accuracy < 1
+
+
+def test_the_page_quotes_no_error(members, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules[votesack.label.__module__], "curve_of_imitations", lambda _: None)
+    promised(rows(5), tmp_path / "first")
+    sys.modules["my_functions"].broken.add(("large", "text 7"))
+    result, page = with_page(promised, rows(20), tmp_path / "out")
+    assert "out of order" in " ".join(result.notes)
+    assert "out of order" not in page
+    assert "for the engineer" in page
+
+
+def test_the_page_does_not_price_the_file_by_its_longest_rows(write, tmp_path, monkeypatch):
+    functions = """
+import votesack
+def large(row):
+    return votesack.Answer(row["prompt"][-1], cost=len(row["prompt"]))
+def small(row):
+    is_long = len(row["prompt"]) > 50
+    return votesack.Answer("0" if is_long else row["prompt"][-1], 0.1 if is_long else 0.9, cost=0.01)
+"""
+    monkeypatch.syspath_prepend(write(functions, "by_length.py").parent)
+    models = {
+        "members": {name: {"kind": "python", "function": f"by_length:{name}"} for name in ("small", "large")}
+    }
+    prompts = [f"{row:04}{row % 2}".rjust(10 if row % 5 else 110, "x") for row in range(300)]
+    pool = votesack.record(
+        models, {"prompt": prompts, "truth": [own[-1] for own in prompts]}, tmp_path / "pool"
+    )
+    ensemble = votesack.select(pool, mean_budget=25, estimate=False).ensemble
+    _, page = with_page(votesack.label, models, {"prompt": prompts}, tmp_path / "out", ensemble)
+    assert "large alone 30,000" in page

@@ -4,6 +4,7 @@ import html
 import io
 import json
 import re
+import signal
 
 import numpy as np
 import pytest
@@ -163,6 +164,33 @@ def test_the_member_keeps_its_own_threshold_under_a_requirement(reported):
 )
 def test_it_says_what_a_cost_is(reported, costs, budget, unit):
     assert unit in reported(votesack.select, {"name": MEMBERS["name"]} | costs, budget, votes=table())[1]
+
+
+def test_a_member_that_meets_the_requirement_as_it_is_is_not_faulted(reported):
+    votes = table()
+    votes["large"] = np.where(np.arange(600) % 10, votes["large"], None)
+    options = {"votes": votes, "budget": 20, "exclude": ["small", "medium"]}
+    assert "not shown" not in reported(votesack.select, MEMBERS, require="recall(1) >= 0.5", **options)[1]
+    _, said = reported(votesack.select, MEMBERS, evidence="labels", **options)
+    assert "Keep using “large”" in said
+    assert not re.search(r"Using only large [\d.]+%", said)
+
+
+def test_repeated_prompts_are_not_shown_as_categories(reported):
+    votes = traffic(600)
+    votes["prompt"] = [f"My secret about {topic}" for topic in votes["topic"]]
+    result, said = reported(votesack.select, votes=votes, inputs=["prompt"], estimate=False)
+    assert "prompt" in result.routes
+    assert "secret" not in said
+
+
+def test_a_first_ctrl_c_while_the_page_is_drawn_loses_no_result(reported, monkeypatch):
+    monkeypatch.setattr(Curve, "figure", lambda _, inches: inches < 5 and signal.raise_signal(signal.SIGINT))
+    try:
+        result, _ = reported(votesack.select, MEMBERS, votes=table(), budget=4)
+    except KeyboardInterrupt:
+        pytest.fail("the result was lost")
+    assert result.members
 
 
 def test_accuracies_alone_claim_no_interval(reported):

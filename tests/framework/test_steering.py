@@ -132,3 +132,9 @@ def test_an_account_is_shared_at_once_and_a_damaged_one_is_refused(tmp_path):
         (tmp_path / "other").write_bytes(content)
         with pytest.raises(VotesackError, match=message):
             SharedAccount(tmp_path / "other")
+
+
+def test_a_paid_request_without_an_answer_is_no_loss_against_the_reference():
+    own = Steering(SharedAccount(None))
+    own.settled(own.assigned(PROMISING, None, may_audit=False), 1, None, is_answered=False)
+    assert reference_cost(own.shared.unlocked) == own.shared.unlocked.spent == 1

@@ -342,7 +342,7 @@ def _page(result: Labelling, labeller: Labeller, alone: float | None, risk: str,
             f"Where {labeller.reference.name} was not asked, its cost is an estimate.",
             UNIT_OF_COST if job.spending.in_money else "No member has a price, so costs are seconds.",
         ],
-        notes=result.notes,
+        notes=len(result.notes),
     )
 
 
@@ -358,7 +358,8 @@ def _ensemble_page(result: Labelling, labeller: Labeller, ensemble: Ensemble) ->
     name, detail = labeller.reference.name, "No label in this file was checked."
     if expected and (own := expected.overall.get(name)) and own.checked and not own.scores:
         risk += f" {name} alone was right on {own.right / own.checked:.2%} of {own.checked:,} examples."
-    page = _page(result, labeller, labeller.reference_cost() if result.is_complete else None, risk, detail)
+    alone = labeller.reference_cost(ensemble.costs[ensemble.members.index(name)])
+    page = _page(result, labeller, alone if result.is_complete else None, risk, detail)
     alike = "These rows are like the examples that the ensemble was chosen on."
     return replace(page, assumptions=[alike, *page.assumptions])
 

@@ -110,14 +110,15 @@ class Labeller:
         """By row, what its calls cost."""
         return np.nan_to_num(self._bills.by_row()) + np.nan_to_num(self._reference_bills.by_row())
 
-    def reference_cost(self) -> float | None:
-        """About what the reference alone would cost for the file: by its calls, or else by its price."""
-        bills = self._reference_bills.by_row()
-        if not np.isnan(bills).all():
-            return float(np.nanmean(bills)) * (len(self.dataset) - len(self.dataset.faults))
-        # A row that cost nothing is a copy of another, or was not sent.
-        price = self.reference.connector.cost
-        return price and price * int(np.count_nonzero(self.costs()))
+    def reference_cost(self, recorded: float) -> float | None:
+        """About what the reference alone would cost for the file. `recorded` is its mean cost when chosen."""
+        bills, price = self._reference_bills.by_row(), self.reference.connector.cost
+        if np.isnan(bills).all():
+            # A row that cost nothing is a copy of another, or was not sent.
+            return price and price * int(np.count_nonzero(self.costs()))
+        # Unless all calls cost the same, the rows that it was asked about may be the longest.
+        most = math.inf if (bills[bills > 0] == price).all() else recorded
+        return min(float(np.nanmean(bills)), most) * (len(self.dataset) - len(self.dataset.faults))
 
     def progress(self) -> RecordingProgress:
         done, rows = self._labels.count + len(self.dataset.faults), len(self.dataset)

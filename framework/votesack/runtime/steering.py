@@ -193,6 +193,8 @@ class Steering:
                 account.unverified -= 1
                 _count_catches(account, given.rate, -given.is_audited)
             if not is_answered:
+                # The reference alone would have lost such requests too, so they are neither saving nor loss.
+                account.reference_spent += cost
                 return
             account.requests += 1
             if not is_deferred and (given.is_open or (consulted and ladder.promise)):

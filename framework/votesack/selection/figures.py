@@ -89,6 +89,8 @@ class MemberComparison(Record):
     member: Single
     """With the mean cost of its calls."""
     is_reference: bool
+    is_the_same: bool
+    """Whether the ensemble is that member alone, and neither overrules nor defers any of its answers."""
     interval: Interval | None = None
     """The member's, on the examples that the estimate held out."""
     gain: float = 0.0

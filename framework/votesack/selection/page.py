@@ -18,6 +18,7 @@ from votesack.data.pool import Pool
 from votesack.display import Block, Bold, Line, Tabulation, in_html
 from votesack.errors import VotesackError, printable
 from votesack.io import outputs
+from votesack.plugin.clock import running_clock
 from votesack.selection.result import Result
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class ReportPage:
         catch: What the headline would mislead without: "but defers 20% of the requests to a person".
         risk: The main risk with its interval, in a sentence or two. It stands under the headline.
         savings, risks, members: The sections' blocks. The table of costs comes before the `savings`.
+        notes: How many the command printed. They may quote answers and errors, so the page only counts them.
     """
 
     subject: str
@@ -76,7 +78,7 @@ class ReportPage:
     members: Sequence[Block]
     curve: Curve | None
     assumptions: Sequence[str]
-    notes: Sequence[str] = ()
+    notes: int = 0
 
     @property
     def headline(self) -> str:
@@ -98,7 +100,7 @@ class ReportPage:
     def sections(self) -> dict[str, Sequence[Block]]:
         costs = [(self.subject, per_thousand(self.cost))]
         if self.rival_cost is not None:
-            saved = self.rival_cost - self.cost
+            saved = 0 if math.isclose(self.rival_cost, self.cost) else self.rival_cost - self.cost
             costs.insert(0, (f"{self.rival} alone", per_thousand(self.rival_cost)))
             costs.append((Bold("Saved" if saved >= 0 else "Extra cost"), Bold(per_thousand(abs(saved)))))
         table = Tabulation({"": who, f">cost of 1,000 {self.unit}": cost} for who, cost in costs)
@@ -114,7 +116,9 @@ class ReportPage:
         }
 
     def write(self, target: PageTarget) -> None:
-        page = rendered_page(__package__, "page.html.jinja", page=self)
+        # The result is not saved yet, so a first Ctrl-C must not lose it.
+        with running_clock():
+            page = rendered_page(__package__, "page.html.jinja", page=self)
         if isinstance(target, str | os.PathLike):
             outputs.REPORT.write(Path(target), page)
         else:

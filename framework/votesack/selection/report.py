@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from votesack.data.pool import Pool
+from votesack.data.text import words
 from votesack.display import Block, Line, Tabulation
 from votesack.errors import VotesackError, quoted
 from votesack.plugin.learner import Goal
@@ -47,7 +50,7 @@ def page_of(result: Result, curve: Sequence[Result], pool: Pool) -> ReportPage:
         # The higher of the two figures, as for `matches`.
         cost=max(result.expected_cost or 0, (estimate and estimate.mean_cost) or 0) or result.spending,
         rival_cost=comparison.member.cost,
-        is_the_rival=_is_the_rival(result),
+        is_the_rival=comparison.is_the_same,
         catch=catch,
         risk=risk,
         savings=savings,
@@ -55,7 +58,7 @@ def page_of(result: Result, curve: Sequence[Result], pool: Pool) -> ReportPage:
         members=list(_members(result, comparison)),
         curve=Curve(curve or [result], pool, caption, result),
         assumptions=list(_assumptions(result, pool)),
-        notes=result.notes,
+        notes=len(set(result.notes)),
     )
 
 
@@ -84,15 +87,10 @@ def _comparison(result: Result) -> MemberComparison:
     return result.comparison
 
 
-def _is_the_rival(result: Result) -> bool:
-    """Whether it serves just that member's answers. A threshold or a rule may overrule a lone member."""
-    comparison = _comparison(result)
-    return result.members == [comparison.member.name] and set(comparison.served.values()) <= {1}
-
-
 def _described(result: Result) -> tuple[str, str]:
     """What to call the ensemble, and what that means."""
-    if len(result.members) == 1 and result.ensemble.gains:
+    gains = result.ensemble.gains
+    if len(result.members) == 1 and gains and not np.array_equal(gains, np.eye(len(gains))):
         return f"Retuning {result.members[0]}", "The best choice is one member, with another threshold."
     if len(result.members) == 1:
         return f"Using only {result.members[0]}", "The best choice is one member alone."
@@ -105,7 +103,7 @@ def _described(result: Result) -> tuple[str, str]:
 
 def _risk(result: Result, comparison: MemberComparison) -> str:
     rival, estimate, metric = comparison.member.name, result.estimate, result.reported_metric
-    if _is_the_rival(result):
+    if comparison.is_the_same:
         return f"The answers are those of {rival} itself, so nothing is risked."
     if estimate is None:
         return "The risk is not known, since the choice was not tested on new examples."
@@ -173,8 +171,10 @@ def _risks(result: Result, comparison: MemberComparison, subject: str) -> Iterat
         (f"{rival.name} alone", figure(None if is_its_own_truth else comparison.interval, rival.value)),
         (subject, figure(estimate, result.value)),
     ]
-    yield Tabulation({"": who, f">{title}": shown} for who, shown in figures)
-    if estimate:
+    yield Tabulation(
+        {"": who, f">{title}": shown} for who, shown in figures[: 1 if comparison.is_the_same else 2]
+    )
+    if estimate and not comparison.is_the_same:
         yield Line(f"Both were tested on the same {estimate.examples:,} examples.")
     if result.matches and result.matches.name == rival.name:
         yield Line(
@@ -196,7 +196,9 @@ def _members(result: Result, comparison: MemberComparison) -> Iterator[Block]:
         return
     yield from who_answers(comparison.usage, comparison.served)
     for name, routes in (result.routes or {}).items():
-        yield routes_table(name, routes, "cost of 1,000", per_thousand)
+        # Prompts that repeat are read as categories too, and they are users' text.
+        if words(name) != "prompt":
+            yield routes_table(name, routes, "cost of 1,000", per_thousand)
 
 
 def _assumptions(result: Result, pool: Pool) -> Iterator[str]:
@@ -220,5 +222,7 @@ def _assumptions(result: Result, pool: Pool) -> Iterator[str]:
         yield UNIT_OF_COST
     else:
         yield "No prices were given, so a cost is a number of calls."
+    if result.cut_short:
+        yield "The search was cut short, so a better choice may exist."
     if result.promise:
         yield "What a person costs for the deferred requests is left out."

@@ -526,9 +526,10 @@ class Selection:
 
     def _compared(self, point: Point, ensemble: Ensemble, member: int) -> MemberComparison:
         pool = self.pool
-        figures: dict[str, Any] = {}
+        alone = lone_member(self.fit, member)
+        figures: dict[str, Any] = {"is_the_same": ensemble.members == alone.members}
         if validated := point.validated:
-            theirs = self.judge(lone_member(self.fit, member), validated.held_out)
+            theirs = self.judge(alone, validated.held_out)
             theirs = theirs.over_time(
                 validated.held_out.sampling.time, is_trending=validated.single.is_trending
             )
@@ -537,6 +538,10 @@ class Selection:
         if pool.replies and not ensemble.service.takes_points:
             replay = Replay(ensemble, self.recorded.sample(_ROWS_FOR_USAGE))
             figures |= {"usage": usage_in(replay), "served": served_in(replay)}
+            if figures["is_the_same"]:
+                figures["is_the_same"] = (
+                    replay.served.labels() == Replay(alone, replay.examples).served.labels()
+                )
         single = self._unmoved(member).model_copy(update={"cost": float(self.recorded.mean_cost[member])})
         reference = pool.reading.reference
         is_reference = bool(reference and pool.positions(reference)[0] == member)
@@ -606,10 +611,13 @@ class Selection:
 
     def _unmoved(self, member: int) -> Single:
         """One member as it answers today, even where `single` moves its threshold to meet a requirement."""
-        if not self.has_threshold:
-            return self.single(member)
-        figures = self.judge.figures(lone_member(self.fit, member), self.pool)
-        return self.single(member).model_copy(update={**figures._asdict(), "meets_requirements": False})
+        single = self.single(member)
+        if not (self.has_threshold and self._on_metrics):
+            return single
+        alone = lone_member(self.fit, member)
+        meets = single.meets_requirements and self._on_metrics.are_met_by(alone)
+        figures = self.judge.figures(alone, self.pool)
+        return single.model_copy(update={**figures._asdict(), "meets_requirements": meets})
 
     @cached_method()
     def single(self, member: int) -> Single:

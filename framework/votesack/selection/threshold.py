@@ -144,6 +144,13 @@ class MetricRequirements:
     def single(self, member: int) -> Tested:
         return self.tested(lone_member(self._fit, member))
 
+    def are_met_by(self, ensemble: Ensemble) -> bool:
+        """On the given examples, with no threshold moved."""
+        examples = self._fit.pool.verified()
+        given = self._judge(ensemble, examples).over_time(examples.sampling.time)
+        findings = (_on_both(*required, given, None, None, 1) for required in self.metrics.items())
+        return all(found.status == "met" for found in findings)
+
     def tested(self, ensemble: Ensemble, validated: Validated | None = None) -> Tested:
         """The best threshold that meets the requirements, or else the nearest.
 

@@ -121,8 +121,12 @@ class _ScoreReader:
             self.name = self._file.pick("scorer", self._wanted, list(first))
         scores = [own.get(self.name) or {} for own in by_scorer]
         values = [score.get("value") for score in scores]
+        # Grades repeat, so each is read once. That comes last, since another value may name a metric.
+        numbers = [None if type(value) is str else self._score(value) for value in values]
         grades = {value: self._score(value) for value in {value for value in values if type(value) is str}}
-        numbers = [grades[value] if type(value) is str else self._score(value) for value in values]
+        numbers = [
+            grades[own] if type(own) is str else number for own, number in zip(values, numbers, strict=True)
+        ]
         return [score.get("answer") for score in scores], numbers
 
     def _score(self, value: Any) -> float | None:
@@ -188,7 +192,8 @@ def _columns_or_fault(
     samples: _Samples, before: int, model: str, scorer: _ScoreReader, file: plugin.LogFile
 ) -> dict[str, list[Any]]:
     """A batch with a fault is read again sample by sample, so that the message can name the sample."""
-    places = [f"sample {sample.get('id', count)!r}" for count, sample in enumerate(samples, before + 1)]
+    numbered = enumerate(samples, before + 1)
+    places = [f"sample {own.get('id', count) if type(own) is dict else count!r}" for count, own in numbered]
     try:
         return {"places": places, **_columns(samples, model, scorer, file)}
     except Exception:
@@ -204,19 +209,16 @@ def _columns(
     truths = [sample["target"] for sample in samples]
     answers, scores = scorer.answers_and_scores(samples)
     prompts = [chat.prompt_of(sample["input"]) for sample in samples]
+    failed = [score is None and bool(own.get("error")) for own, score in zip(samples, scores, strict=True)]
     outputs = [sample.get("output") or {} for sample in samples]
     firsts: list[Any] = [output["choices"][0] if output.get("choices") else {} for output in outputs]
     replies = [
-        output.get("completion") or _reply_in(first.get("message") or {})
-        for output, first in zip(outputs, firsts, strict=True)
+        None if has_failed else output.get("completion") or _reply_in(first.get("message") or {})
+        for output, first, has_failed in zip(outputs, firsts, failed, strict=True)
     ]
-    failed = [False] * len(samples)
     questions = prompts.copy()
     offered = [None] * len(samples)
     for row, sample in enumerate(samples):
-        if scores[row] is None and sample.get("error"):
-            failed[row] = True
-            replies[row] = None
         if isinstance(target := truths[row], list):
             truths[row] = tuple(target)
         if choices := sample.get("choices"):
