@@ -376,3 +376,21 @@ def test_a_word_that_is_rare_or_only_in_copies_of_one_text_is_not_kept():
         ["secret word"] * 9 + [f"{other} word" for other in ("one", "two", "three")], dtype=object
     )
     assert set(Text().fit(column).buckets) == buckets_of("word")
+
+
+def test_a_few_prompts_unlike_the_others_are_learned_too():
+    words = np.random.default_rng(0).choice
+    proofs = [
+        f"Prove the {' '.join(words(['prime', 'ring', 'field', 'limit'], 5))} theorem." for _ in range(120)
+    ]
+    chat = [" ".join(words(["hi", "bye", "cheers", "mate", "well"], 3)) for _ in range(120)]
+    notices = [f"[notice] the quota is nearly used up, call {letter}" for letter in "abcdefgh"]
+    votes = {
+        "prompt": proofs + chat + notices,
+        "a_score": [1] * 120 + [9] * 128,
+        "b_score": [9] * 120 + [8] * 128,
+    }
+    result = votesack.select(
+        {"name": ["a", "b"], "cost": [1, 10]}, votes=votes, inputs=["prompt"], estimate=False
+    )
+    assert result.value == pytest.approx(9)

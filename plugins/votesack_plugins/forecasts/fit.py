@@ -327,8 +327,8 @@ _LEAST_PENALTY = 0.05
 _PATIENCE = 1.5
 # A feature with so many examples is not rare, whatever the featurizer.
 _SURELY_KEPT = 5
-# Of the residual, as a part of the right-hand side. Stopping early is only a little more shrinkage.
-_TOLERANCE, _MOST_STEPS = 0.15, 40
+# Of the residual, as a part of the right-hand side. At 0.15, a few prompts unlike the rest are not learned.
+_TOLERANCE, _MOST_STEPS = 0.02, 40
 # So many of the commonest features are preconditioned together. They hold the largest eigenvalues.
 _HEAD = 128
 
