@@ -31,6 +31,7 @@ from votesack.runtime.rows import chat_in
 from votesack.runtime.tables import Asked, Dataset, Results
 from votesack.selection.labelling import Asker, LabellingPlan
 
+_CORRECTING = "correcting labels"
 ENDED = "The run ended"
 """How a row's problem begins if a later run has work to do on it."""
 # The cache's entry for the failed calls that a plan has skipped.
@@ -251,7 +252,7 @@ class PromisingLabeller(Labeller, Asker):
             notes = " ".join(self.pilot.notes_on_members())
             raise VotesackError(f"the reference gave no label in the pilot. {notes}")
         self._passed_over = {}
-        self._stage = "correcting labels"
+        self._stage = _CORRECTING
         self._mend()
         self.plan.forecast = float(self.costs().sum())
 
@@ -332,7 +333,7 @@ class PromisingLabeller(Labeller, Asker):
         self._step_rows = len(numbers)
         super()._step(numbers, work, members)
         # A failure that the plan builds on must stand, or a later run would pay for another plan.
-        if self._stage != "correcting labels":
+        if self._stage != _CORRECTING:
             self._pass_over(self._passed_over | {call.keys[0]: str(call.error) for call in self._failed})
 
     def _pass_over(self, causes: dict[str, str]) -> None:

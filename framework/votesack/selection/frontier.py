@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise, takewhile
 from typing import Annotated, Any, Unpack, cast
 
@@ -264,6 +265,7 @@ class Sweep:
         self._points: dict[float, Point] = {}
         """By the budget that was tried, ascending."""
         self._frontier: list[Point] = []
+        """Set by `_traced`."""
         self._is_unfinished = False
         settings, pool = selection.settings, selection.pool
         self._time_limit = float(settings.time_limit)
@@ -287,7 +289,7 @@ class Sweep:
             self._lowest = min(max(self._lowest, self._floor) * _RAISE, self._highest)
 
     def whole(self) -> list[Result]:
-        points = self._frontier = self._traced()
+        points = self._traced()
 
         def within(budget: float) -> Point:
             return next((point for point in points[::-1] if self._cost(point) <= budget), points[0])
@@ -300,7 +302,7 @@ class Sweep:
             best = min(validated, key=lambda one: self._metric.loss(one.estimate.value))
             enough = next(place for place, one in enumerate(validated) if one.is_within_noise_of(best))
             results[enough] = results[enough].model_copy(update={"cheapest_within_noise": True})
-        if matcher := self._matcher(points):
+        if matcher := self._matcher:
             pairs = zip(results, matcher.matches(), strict=True)
             return [result.model_copy(update={"matches": match}) for result, match in pairs]
         return results
@@ -312,7 +314,7 @@ class Sweep:
         # Beside a requirement, or without an accuracy, no member is a target.
         with suppress(VotesackError):
             target = MemberTarget(selection, selection.rival)
-            if (place := self._cheapest_reaching(target, self._frontier)) is not None:
+            if (place := self._cheapest_reaching(target)) is not None:
                 return results[place]
         return next((result for result in results if result.cheapest_within_noise), results[-1])
 
@@ -330,7 +332,8 @@ class Sweep:
         budgets = [] if self._selection.search else self._ladder(_GUESSES)
         guesses = [Terms(self._settings_at(budget, None)) for budget in budgets]
         # The figures of a run may put a few in another order.
-        return self._rising(self._selection.validated(self._swept, guesses=guesses))
+        self._frontier = self._rising(self._selection.validated(self._swept, guesses=guesses))
+        return self._frontier
 
     def _swept(self) -> list[Point]:
         clock, has_estimates = self._clock, self._selection.validation is not None
@@ -440,9 +443,9 @@ class Sweep:
         """One of the points that `whole` gives; or else the member that is the target."""
         points = self._traced()
         note = _MAYBE_CHEAPER if self._is_unfinished else None
-        if (place := self._cheapest_reaching(target, points)) is not None:
-            point, matcher = points[place], self._matcher(points)
-            match = matcher.matches()[place] if matcher else None
+        if (place := self._cheapest_reaching(target)) is not None:
+            point = points[place]
+            match = self._matcher.matches()[place] if self._matcher else None
             result = self._result(point, note).model_copy(update={"matches": match})
             return target.described(result, point.validated)
         if target.fallback is None or target.fallback[1] > self._highest:
@@ -452,9 +455,9 @@ class Sweep:
         self._selection.validated(lambda: [point], [point.terms])
         return target.described(self._result(point, note), point.validated)
 
-    def _cheapest_reaching(self, target: Target, points: list[Point]) -> int | None:
-        """Its place among the points. Tests go in the matcher's fixed sequence, the most expensive first."""
-        matcher = self._matcher(points)
+    def _cheapest_reaching(self, target: Target) -> int | None:
+        """Its place on the frontier. Tests go in the matcher's fixed sequence, the most expensive first."""
+        points, matcher = self._frontier, self._matcher
         looks = matcher.looks(target.member) if matcher else 1
         places = list(reversed(range(len(points))))
         if target.fallback and target.member is not None:
@@ -560,8 +563,10 @@ class Sweep:
     def _is_allowed(self, point: Point) -> bool:
         return len(point.solution.members) >= self._selection.pool.quorum and point.meets_requirements
 
-    def _matcher(self, points: list[Point]) -> Matcher | None:
-        cascades = [(self._cost(point), point.validated) for point in points if point.validated]
+    @cached_property
+    def _matcher(self) -> Matcher | None:
+        """For the traced frontier. Making one runs each rival on the held-out examples."""
+        cascades = [(self._cost(point), point.validated) for point in self._frontier if point.validated]
         return (
             Matcher(self._selection.fit, self._selection.judge, cascades)
             if cascades and self._is_mean and not self._selection.has_threshold

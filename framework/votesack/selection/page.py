@@ -87,9 +87,9 @@ class ReportPage:
     def _saving(self) -> str:
         if not self.rival_cost:
             return f"{self.subject} costs {per_thousand(self.cost)} for each 1,000 {self.unit}"
-        change = self.cost / self.rival_cost - 1
         if self.is_the_rival:
             return f"Keep using “{self.rival}”"
+        change = self.cost / self.rival_cost - 1
         if abs(change) < 0.005:
             return f"{self.subject} costs about as much as “{self.rival}”"
         # What still costs something is never said to cost 100% less.
@@ -105,12 +105,9 @@ class ReportPage:
             costs.append((Bold("Saved" if saved >= 0 else "Extra cost"), Bold(per_thousand(abs(saved)))))
         table = Tabulation({"": who, f">cost of 1,000 {self.unit}": cost} for who, cost in costs)
         unknown = [Line(f"What {self.rival} would cost is not known.")] * (self.rival_cost is None)
+        heading = "What is saved" if self.cost <= (self.rival_cost or 0) else "What it costs"
         return {
-            "What is saved" if self.cost <= (self.rival_cost or 0) else "What it costs": [
-                table,
-                *unknown,
-                *self.savings,
-            ],
+            heading: [table, *unknown, *self.savings],
             "What is risked": self.risks,
             "Who answers what": self.members,
         }

@@ -527,7 +527,8 @@ class Selection:
     def _compared(self, point: Point, ensemble: Ensemble, member: int) -> MemberComparison:
         pool = self.pool
         alone = lone_member(self.fit, member)
-        figures: dict[str, Any] = {"is_the_same": ensemble.members == alone.members}
+        is_the_same = ensemble.members == alone.members
+        figures: dict[str, Any] = {}
         if validated := point.validated:
             theirs = self.judge(alone, validated.held_out)
             theirs = theirs.over_time(
@@ -538,14 +539,12 @@ class Selection:
         if pool.replies and not ensemble.service.takes_points:
             replay = Replay(ensemble, self.recorded.sample(_ROWS_FOR_USAGE))
             figures |= {"usage": usage_in(replay), "served": served_in(replay)}
-            if figures["is_the_same"]:
-                figures["is_the_same"] = (
-                    replay.served.labels() == Replay(alone, replay.examples).served.labels()
-                )
+            if is_the_same:
+                is_the_same = replay.served.labels() == Replay(alone, replay.examples).served.labels()
         single = self._unmoved(member).model_copy(update={"cost": float(self.recorded.mean_cost[member])})
         reference = pool.reading.reference
         is_reference = bool(reference and pool.positions(reference)[0] == member)
-        return MemberComparison(member=single, is_reference=is_reference, **figures)
+        return MemberComparison(member=single, is_reference=is_reference, is_the_same=is_the_same, **figures)
 
     def _score_fields(self, point: Point) -> dict[str, Any]:
         """The fields that a `Score` and a `Result` share."""
@@ -609,6 +608,7 @@ class Selection:
         ensemble = with_baseline(ensemble, whole or held_out, self.judge.metric)
         return ensemble, promise_note(promise, held_out, is_declining=is_declining)
 
+    @cached_method()
     def _unmoved(self, member: int) -> Single:
         """One member as it answers today, even where `single` moves its threshold to meet a requirement."""
         single = self.single(member)

@@ -146,8 +146,7 @@ class MetricRequirements:
 
     def are_met_by(self, ensemble: Ensemble) -> bool:
         """On the given examples, with no threshold moved."""
-        examples = self._fit.pool.verified()
-        given = self._judge(ensemble, examples).over_time(examples.sampling.time)
+        given = self._on_given(ensemble)
         findings = (_on_both(*required, given, None, None, 1) for required in self.metrics.items())
         return all(found.status == "met" for found in findings)
 
@@ -157,8 +156,7 @@ class MetricRequirements:
         A limit on the estimate's own metric is held against the interval that the estimate shows.
         """
         pool = self._fit.pool
-        examples = pool.verified()
-        given = self._judge(ensemble, examples).over_time(examples.sampling.time)
+        given = self._on_given(ensemble)
         held_out, rows, inflation = None, None, 1.0
         if validated and not self._is_one_score(ensemble, validated):
             held_out, inflation = validated.judged, validated.inflation
@@ -210,6 +208,10 @@ class MetricRequirements:
             best = _best_along(axis, best, best_of)
         shifted, ours, _ = decided(best)
         return Tested(shifted, findings(best), ours, best @ directions)
+
+    def _on_given(self, ensemble: Ensemble) -> Judged:
+        examples = self._fit.pool.verified()
+        return self._judge(ensemble, examples).over_time(examples.sampling.time)
 
     def _is_one_score(self, ensemble: Ensemble, validated: Validated) -> bool:
         """Whether it is a threshold on one member that every fold chose too.

@@ -373,8 +373,8 @@ class Knapsack:
             for state, example, member in self._front.calls[point]:
                 if state == asked:
                     curves[successors.index(member), np.abs(knots - scores[example]).argmin()] = 1
-            gains = np.array([np.interp(scores[self._example_of], knots, curve) for curve in curves])
-            choices[asked] = Choice(knots, curves, partial(gains.__getitem__, np.s_[:, self._patterns]))
+            gains: Any = np.array([np.interp(scores[self._example_of], knots, curve) for curve in curves])
+            choices[asked] = Choice(knots, curves, partial(gains.take, self._patterns, axis=1))
         return Plan(self._states, self._actions, self._first, choices)
 
 
