@@ -1,6 +1,7 @@
 """Whether logs give votes or scores. Either way no answer changes, and each figure is the tool's own."""
 
 import csv
+import json
 import tempfile
 from pathlib import Path
 
@@ -376,3 +377,14 @@ def test_an_agent_that_ends_on_a_tool_has_answered_and_other_blanks_are_noted(tm
     )
     assert said(votesack.collect(tmp_path, out=tmp_path / "pool"), "1 answers of 'a' are blank")
     assert written(tmp_path / "pool")["a"][0] == '[{"function": "f", "arguments": {}}]'
+
+
+@pytest.mark.parametrize("again", [0, 1, 2000])
+def test_a_long_log_with_two_lists_of_samples_is_not_read_in_part(tmp_path, again):
+    inspect_log(tmp_path / "a", [sample("t", "essay", "CI"[row % 2]) for row in range(2000)])
+    log = tmp_path / "a.json"
+    assert votesack.collect(log).examples == 2000
+    second = json.dumps(json.loads(log.read_text())["samples"][:again])
+    log.write_text(f'{log.read_text()[:-1]}, "samples": {second}}}')
+    with refused("the key 'samples' appears twice"):
+        votesack.collect(log)

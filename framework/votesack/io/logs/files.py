@@ -45,6 +45,8 @@ _OPENING = 1024
 _LINES_BEFORE_COUNTING = 100_000
 # The objects that are parsed from so many characters stay in the processor's cache, which halves the time.
 _SECTION = 2**16
+# A later section opens with this key, so that a repeat of the real one shows.
+_CONTINUED = "(continued)"
 # Forks pay off from this many bytes of logs. More of them would only wait for the ledger.
 _BYTES_WORTH_FORKS = 2**23
 _MOST_FORKS = 4
@@ -89,20 +91,32 @@ class DiskFile(UserFile, LogFile):
         opening = ""
         pending: list[str] = []
         taken = 0
+        is_repeated = False
+
+        def section_to(end: str) -> Any:
+            nonlocal is_repeated
+            section = parsed_json("".join([opening, *pending, end]), self.name)
+            if not opening:
+                return section
+            is_repeated |= key in section
+            return {key: section.pop(_CONTINUED), **section}
+
         with reading(self.path), self.open_text() as stream, suppress(VotesackError):
             limits.JSON_BYTES.check(self.size, self.name)
             while text := stream.read(_SECTION):
                 if cut := between_items.search(text):
-                    section = parsed_json("".join([opening, *pending, text[: cut.start()], "}]}"]), self.name)
-                    if list(section)[-1] != key:
+                    section = section_to(text[: cut.start()] + "}]}")
+                    if is_repeated or list(section)[-1] != key:
                         break
                     taken += len(section[key])
                     yield section
-                    opening, pending, text = f'{{"{key}": [', [], text[cut.end() :]
+                    opening, pending, text = f'{{"{_CONTINUED}": [', [], text[cut.end() :]
                 pending.append(text)
-            if taken and not text:
-                yield parsed_json("".join([opening, *pending]), self.name)
+            if taken and not text and (section := section_to("")) and not is_repeated:
+                yield section
                 return
+        if is_repeated:
+            raise self.mistake(f"the key {quoted(key)} appears twice")
         # The rest comes from the whole document, which also reports any fault at its true place.
         yield self._document | {key: self._document[key][taken:]} if taken else self._document
 
